@@ -1,0 +1,61 @@
+cmake_minimum_required(VERSION 3.25)
+project(vgpu VERSION 0.1.0 LANGUAGES C)
+
+set(VGPU_CUDA_ROOT /usr/local/cuda CACHE PATH "The CUDA 13.0 toolkit")
+set(VGPU_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
+option(VGPU_PRIVATE_TABLES "Answer the undocumented tables that NVIDIA's runtime needs" ON)
+option(VGPU_TESTS "Build the tests" ON)
+option(VGPU_WERROR "Treat compiler warnings as errors" ON)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
+endif()
+if(NOT EXISTS ${VGPU_CUDA_ROOT}/include/cuda.h)
+  message(FATAL_ERROR "No cuda.h under ${VGPU_CUDA_ROOT}/include. Run ./dev build, which "
+                      "installs the headers, or set VGPU_CUDA_ROOT.")
+endif()
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# The build tree has the installed tree's shape, so programs find their parts the same way in both.
+set(VGPU_BIN_DIR ${CMAKE_BINARY_DIR}/bin)
+set(VGPU_LIB_DIR ${CMAKE_BINARY_DIR}/lib/vgpu)
+set(VGPU_TEST_DIR ${CMAKE_BINARY_DIR}/tests)
+set(VGPU_GEN_DIR ${CMAKE_BINARY_DIR}/gen)
+
+add_compile_definitions(_GNU_SOURCE CUDA_ENABLE_DEPRECATED VGPU_VERSION="${PROJECT_VERSION}")
+add_compile_options(-Wall -Wextra -Wshadow -Wformat=2 -Wmissing-prototypes -Wstrict-prototypes
+                    -Wvla -fstack-protector-strong -ffunction-sections -fdata-sections
+                    $<$<BOOL:${VGPU_WERROR}>:-Werror>)
+add_link_options(LINKER:--gc-sections LINKER:--as-needed LINKER:-z,relro,-z,now)
+include_directories(${CMAKE_SOURCE_DIR})
+include_directories(SYSTEM ${VGPU_GEN_DIR} ${VGPU_CUDA_ROOT}/include)
+if(VGPU_SANITIZE)
+  add_compile_options(-O1 -fsanitize=${VGPU_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${VGPU_SANITIZE})
+endif()
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+link_libraries(Threads::Threads)
+
+# Sets `out` to the C files of the named folders.
+function(vgpu_sources out)
+  list(TRANSFORM ARGN APPEND /*.c)
+  file(GLOB found CONFIGURE_DEPENDS ${ARGN})
+  set(${out} ${found} PARENT_SCOPE)
+endfunction()
+
+add_subdirectory(proto)
+add_subdirectory(codec)
+add_subdirectory(auth)
+add_subdirectory(stub)
+add_subdirectory(host)
+if(VGPU_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,28 @@
+/* One line per event on standard error. Any thread may log. Control characters are escaped, so
+ * text from a peer can neither forge a line nor drive a terminal. */
+#ifndef VGPU_BASE_LOG_H
+#define VGPU_BASE_LOG_H
+
+#include <stdbool.h>
+
+#include "codec/base/status.h"
+
+enum vgpu_log_level {
+    VGPU_LOG_ERROR,
+    VGPU_LOG_WARN,
+    VGPU_LOG_INFO,
+    VGPU_LOG_TRACE,
+};
+
+/* Sets the name that starts each line ("vgpu" until then). Call it before any thread starts. */
+void vgpu_log_set_name(const char *name);
+
+/* Takes `error`, `warn`, `info` or `trace`, in any case; false for anything else. */
+bool vgpu_log_set_level(const char *level);
+
+bool vgpu_log_enabled(enum vgpu_log_level level);
+
+/* Leaves errno alone, and raises no SIGPIPE. */
+VGPU_PRINTF(2, 3) void vgpu_log(enum vgpu_log_level level, const char *format, ...);
+
+#endif

@@ -1,0 +1,65 @@
+/* A transport is an ordered, reliable byte stream in each direction, behind one table.
+ *
+ * One thread at a time may send (`send`, `flush`) while another receives (`receive`, `watch`,
+ * `unwatch`) and a third waits in `await_watch`. Any thread may call `nudge` and `shutdown`. */
+#ifndef VGPU_TRANSPORT_TRANSPORT_H
+#define VGPU_TRANSPORT_TRANSPORT_H
+
+#include <openssl/types.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "codec/base/status.h"
+
+struct vgpu_transport {
+    const struct vgpu_transport_ops *ops;
+    /* Where both sides can map the same pages, a sparse file whose offsets are addresses; or -1. */
+    int shared_memory;
+};
+
+enum vgpu_side {
+    VGPU_SIDE_CLIENT,
+    VGPU_SIDE_WORKER,
+};
+
+struct vgpu_transport_ops {
+    const char *name;
+    uint32_t number; /* its Vgpu__Transport */
+    bool batches;    /* a flush costs a system call, so it pays to gather frames first */
+
+    /* Takes over `fd` and `proof`, on failure too. `proof` has finished its handshake on `fd`,
+     * and has read nothing beyond it. */
+    vgpu_status (*create)(enum vgpu_side side, int fd, SSL *proof, int64_t deadline,
+                          struct vgpu_transport **out);
+    void (*destroy)(struct vgpu_transport *transport);
+
+    /* Waits for room. The bytes may stay on this side until the next flush. */
+    vgpu_status (*send)(struct vgpu_transport *transport, const void *bytes, size_t size);
+    vgpu_status (*flush)(struct vgpu_transport *transport);
+
+    /* Waits for at least one byte, and copies out up to `capacity`. */
+    vgpu_status (*receive)(struct vgpu_transport *transport, void *bytes, size_t capacity,
+                           size_t *size);
+
+    /* For a receiver that steps away: until `unwatch`, input ends an `await_watch`. So does a
+     * `nudge`, whenever it came, and so may nothing at all. */
+    void (*watch)(struct vgpu_transport *transport);
+    void (*unwatch)(struct vgpu_transport *transport);
+    void (*await_watch)(struct vgpu_transport *transport);
+    void (*nudge)(struct vgpu_transport *transport);
+
+    /* Makes waiting and later sends and receives fail, on both sides. */
+    void (*shutdown)(struct vgpu_transport *transport);
+
+    /* In a forked child: closes its copies of the descriptors, and touches nothing shared. */
+    void (*abandon)(struct vgpu_transport *transport);
+};
+
+extern const struct vgpu_transport_ops vgpu_transport_shm;
+extern const struct vgpu_transport_ops vgpu_transport_tls;
+
+/* By its number on the wire; null if there is none. */
+const struct vgpu_transport_ops *vgpu_transport_find(uint32_t number);
+
+#endif

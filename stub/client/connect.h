@@ -1,0 +1,32 @@
+/* Opens a session on a host: the control connection, then the channel's transport. It logs no
+ * failure itself, so that its caller can give the user exactly one line. */
+#ifndef VGPU_CLIENT_CONNECT_H
+#define VGPU_CLIENT_CONNECT_H
+
+#include "codec/transport/transport.h"
+#include "codec/window.h"
+#include "stub/client/settings.h"
+
+struct vgpu_connect_request {
+    const struct vgpu_settings *settings;
+    uint32_t host_index;
+    const struct vgpu_window *windows; /* to offer, best first */
+    size_t window_count;
+};
+
+struct vgpu_connection {
+    struct vgpu_transport *transport;
+    struct vgpu_window window;    /* one of those offered, or empty */
+    uint32_t version;             /* of the protocol */
+    struct vgpu_control *control; /* the session lasts as long as this does */
+};
+
+VGPU_MUST_CHECK vgpu_status vgpu_connection_init(struct vgpu_connection *connection,
+                                                 const struct vgpu_connect_request *request,
+                                                 struct vgpu_error *error);
+void vgpu_connection_fini(struct vgpu_connection *connection);
+
+/* In a forked child: closes its copies of the descriptors, says nothing and frees nothing. */
+void vgpu_connection_abandon(struct vgpu_connection *connection);
+
+#endif

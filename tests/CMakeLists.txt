@@ -1,0 +1,20 @@
+pkg_check_modules(CRITERION REQUIRED IMPORTED_TARGET criterion)
+
+# A Criterion program, build/tests/NAME, that ctest runs.
+function(vgpu_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES;NEEDS")
+  add_executable(${name} ${arg_SOURCES} ${CMAKE_SOURCE_DIR}/tests/support/sanitizers.c)
+  target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} PkgConfig::CRITERION)
+  target_compile_definitions(${name} PRIVATE VGPU_BUILD_DIR="${CMAKE_BINARY_DIR}"
+                                             VGPU_SOURCE_DIR="${CMAKE_SOURCE_DIR}")
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${VGPU_TEST_DIR})
+  if(arg_NEEDS)
+    add_dependencies(${name} ${arg_NEEDS})
+  endif()
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900)
+endfunction()
+
+add_subdirectory(cuda)
+add_subdirectory(unit)
+add_subdirectory(e2e)

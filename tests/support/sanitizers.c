@@ -1,0 +1,30 @@
+/* Makes Criterion and the sanitizers work together; linked into every test program. */
+
+#define HOOK __attribute__((visibility("default"), used))
+
+#ifdef __SANITIZE_ADDRESS__
+/* Criterion ignores a test's exit status once the test has passed, but not a signal. */
+HOOK const char *__asan_default_options(void);
+const char *__asan_default_options(void)
+{
+    return "abort_on_error=1";
+}
+#endif
+
+#ifdef __SANITIZE_THREAD__
+#include <stdlib.h>
+
+HOOK const char *__tsan_default_options(void);
+const char *__tsan_default_options(void)
+{
+    return "halt_on_error=1:abort_on_error=1";
+}
+
+/* Criterion maps its arenas at 0x200000000000 + rand_r() * 16 MiB, nearly all of which
+ * ThreadSanitizer keeps for itself. These draws land in the range that it leaves to programs. */
+HOOK int rand_r(unsigned *seed)
+{
+    *seed = *seed * 1103515245U + 12345U;
+    return 0x350000 + (int)(*seed >> 20);
+}
+#endif
