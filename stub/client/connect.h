@@ -26,6 +26,10 @@ VGPU_MUST_CHECK vgpu_status vgpu_connection_init(struct vgpu_connection *connect
                                                  struct vgpu_error *error);
 void vgpu_connection_fini(struct vgpu_connection *connection);
 
+/* What the host said of the session, safe to print. Both last as long as the connection. */
+const char *vgpu_connection_tenant(const struct vgpu_connection *connection);
+const char *vgpu_connection_release(const struct vgpu_connection *connection);
+
 /* In a forked child: closes its copies of the descriptors, says nothing and frees nothing. */
 void vgpu_connection_abandon(struct vgpu_connection *connection);
 

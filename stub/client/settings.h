@@ -1,5 +1,5 @@
 /* The client's settings. Each comes from the first of these that has it: the environment, the
- * user's client.conf, the machine's client.conf. */
+ * user's client.conf, the machine's client.conf. Any thread may call these. */
 #ifndef VGPU_CLIENT_SETTINGS_H
 #define VGPU_CLIENT_SETTINGS_H
 
@@ -9,16 +9,38 @@
 
 #include "codec/base/status.h"
 
+#define VGPU_MACHINE_SETTINGS "/etc/vgpu/client.conf"
+
+enum {
+    VGPU_SETTING_COUNT = 7
+};
+
 struct vgpu_settings {
     char host[PATH_MAX];        /* VGPU_HOST; empty if not set */
     char credentials[PATH_MAX]; /* VGPU_CREDENTIALS; empty if not set */
     char stats[PATH_MAX];       /* VGPU_STATS; empty if not set */
     uint32_t transport;         /* VGPU_TRANSPORT as a Vgpu__Transport; none means `auto` */
     bool sync;                  /* VGPU_SYNC */
+    unsigned timeout;           /* VGPU_TIMEOUT: the seconds that opening a session may take */
+};
+
+/* How one setting came about, for showing to the user. */
+struct vgpu_setting_origin {
+    const char *variable;
+    char value[PATH_MAX];  /* as it was written */
+    char source[PATH_MAX]; /* `default`, `environment` or a file's path */
 };
 
 /* Also applies VGPU_LOG. */
 VGPU_MUST_CHECK vgpu_status vgpu_settings_load(struct vgpu_settings *settings,
                                                struct vgpu_error *error);
+
+/* The same, and fills in `origins`. */
+VGPU_MUST_CHECK vgpu_status vgpu_settings_trace(
+    struct vgpu_settings *settings, struct vgpu_setting_origin origins[VGPU_SETTING_COUNT],
+    struct vgpu_error *error);
+
+/* Where the user's client.conf is or would be; false if the user has no home. */
+bool vgpu_settings_user_file(char path[PATH_MAX]);
 
 #endif

@@ -1,0 +1,130 @@
+#include "auth/credentials.h"
+
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#include <openssl/x509v3.h>
+#include <string.h>
+
+#include "auth/openssl.h"
+#include "auth/pem.h"
+#include "codec/base/address.h"
+
+/* Moves the key and its certificate out of `pem`, which was read from `path`. */
+static vgpu_status take_identity(struct vgpu_identity *identity, struct vgpu_pem *pem,
+                                 const char *path, struct vgpu_error *error)
+{
+    if (!pem->key)
+        return vgpu_fail(error, VGPU_INVALID, "cannot use %s: the private key is missing", path);
+    for (int i = 0; !identity->certificate && i < sk_X509_num(pem->certificates); i++) {
+        if (X509_check_private_key(sk_X509_value(pem->certificates, i), pem->key))
+            identity->certificate = sk_X509_delete(pem->certificates, i);
+    }
+    ERR_clear_error();
+    if (!identity->certificate)
+        return vgpu_fail(error, VGPU_INVALID,
+                         "cannot use %s: no certificate in it belongs to the private key", path);
+    identity->key = pem->key;
+    pem->key = NULL;
+    return VGPU_OK;
+}
+
+static vgpu_status take_authorities(struct vgpu_credentials *credentials, struct vgpu_pem *pem,
+                                    const char *path, struct vgpu_error *error)
+{
+    if (sk_X509_num(pem->certificates) <= 0)
+        return vgpu_fail(error, VGPU_INVALID, "cannot use %s: the CA's certificate is missing",
+                         path);
+    credentials->authorities = pem->certificates;
+    pem->certificates = NULL;
+    return VGPU_OK;
+}
+
+vgpu_status vgpu_credentials_load(struct vgpu_credentials *credentials, const char *path,
+                                  struct vgpu_error *error)
+{
+    *credentials = (struct vgpu_credentials){0};
+    struct vgpu_pem pem = {0};
+    vgpu_status status = vgpu_pem_read(&pem, path, error);
+    if (status == VGPU_OK)
+        status = take_identity(&credentials->identity, &pem, path, error);
+    if (status == VGPU_OK)
+        status = take_authorities(credentials, &pem, path, error);
+    vgpu_pem_fini(&pem);
+    if (status != VGPU_OK)
+        vgpu_credentials_fini(credentials);
+    return status;
+}
+
+vgpu_status vgpu_credentials_load_parts(struct vgpu_credentials *credentials, const char *key,
+                                        const char *certificate, const char *authorities,
+                                        struct vgpu_error *error)
+{
+    *credentials = (struct vgpu_credentials){0};
+    struct vgpu_pem pem = {0};
+    vgpu_status status = vgpu_pem_read(&pem, key, error);
+    if (status == VGPU_OK)
+        status = vgpu_pem_read(&pem, certificate, error);
+    if (status == VGPU_OK)
+        status = take_identity(&credentials->identity, &pem, pem.key ? certificate : key, error);
+    credentials->intermediates = pem.certificates;
+    pem.certificates = NULL;
+    if (status == VGPU_OK)
+        status = vgpu_pem_read(&pem, authorities, error);
+    if (status == VGPU_OK)
+        status = take_authorities(credentials, &pem, authorities, error);
+    vgpu_pem_fini(&pem);
+    if (status != VGPU_OK)
+        vgpu_credentials_fini(credentials);
+    return status;
+}
+
+void vgpu_credentials_fini(struct vgpu_credentials *credentials)
+{
+    vgpu_identity_fini(&credentials->identity);
+    sk_X509_pop_free(credentials->intermediates, X509_free);
+    sk_X509_pop_free(credentials->authorities, X509_free);
+    *credentials = (struct vgpu_credentials){0};
+}
+
+/* OpenSSL checks the peer's role by itself: a client asks for serverAuth, a server clientAuth. */
+static bool configure(SSL_CTX *context, const struct vgpu_credentials *credentials)
+{
+    X509_STORE *trusted = SSL_CTX_get_cert_store(context);
+    for (int i = 0; i < sk_X509_num(credentials->authorities); i++) {
+        if (!X509_STORE_add_cert(trusted, sk_X509_value(credentials->authorities, i)))
+            return false;
+    }
+    /* An operator's issuing CA is often not a root, and its siblings must not be trusted. */
+    return X509_STORE_set_flags(trusted, X509_V_FLAG_PARTIAL_CHAIN) &&
+           SSL_CTX_use_cert_and_key(context, credentials->identity.certificate,
+                                    credentials->identity.key, credentials->intermediates, 1);
+}
+
+vgpu_status vgpu_credentials_context(const struct vgpu_credentials *credentials,
+                                     enum vgpu_tls_role role, SSL_CTX **out,
+                                     struct vgpu_error *error)
+{
+    *out = vgpu_tls_context_create(role);
+    if (*out && configure(*out, credentials))
+        return VGPU_OK;
+    SSL_CTX_free(*out);
+    *out = NULL;
+    return vgpu_fail(error, VGPU_SYSTEM, "cannot set up TLS with these credentials: %s",
+                     vgpu_openssl_reason());
+}
+
+vgpu_status vgpu_credentials_expect_host(SSL *tls, const char *name)
+{
+    /* Certificates carry neither an IPv6 zone nor the dot that ends an absolute DNS name. */
+    size_t size = strcspn(name, "%");
+    size -= size && name[size - 1] == '.';
+    char plain[VGPU_HOST_NAME_BYTES];
+    /* To OpenSSL, no name means any host, and a leading dot any host of a domain. */
+    if (size == 0 || size >= sizeof plain || name[0] == '.')
+        return VGPU_INVALID;
+    memcpy(plain, name, size);
+    plain[size] = '\0';
+    SSL_set_hostflags(tls,
+                      X509_CHECK_FLAG_NEVER_CHECK_SUBJECT | X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+    return SSL_set1_host(tls, plain) ? VGPU_OK : VGPU_INVALID;
+}

@@ -1,0 +1,37 @@
+/* What one end of a control connection holds: its key and certificate, and the authorities that it
+ * trusts. Any thread may call these. */
+#ifndef VGPU_AUTH_CREDENTIALS_H
+#define VGPU_AUTH_CREDENTIALS_H
+
+#include <openssl/x509.h>
+
+#include "auth/certificate.h"
+#include "auth/tls.h"
+
+struct vgpu_credentials {
+    struct vgpu_identity identity;
+    STACK_OF(X509) * intermediates; /* sent along with the certificate; may be null */
+    STACK_OF(X509) * authorities;
+};
+
+/* From a tenant's one file, whose key, certificate and authorities may come in any order. */
+VGPU_MUST_CHECK vgpu_status vgpu_credentials_load(struct vgpu_credentials *credentials,
+                                                  const char *path, struct vgpu_error *error);
+
+/* From three files. Others in the certificate's file are intermediates. */
+VGPU_MUST_CHECK vgpu_status vgpu_credentials_load_parts(struct vgpu_credentials *credentials,
+                                                        const char *key, const char *certificate,
+                                                        const char *authorities,
+                                                        struct vgpu_error *error);
+void vgpu_credentials_fini(struct vgpu_credentials *credentials);
+
+/* A context that presents these credentials and demands a certificate of the opposite role. It
+ * does not need `credentials` afterwards. */
+VGPU_MUST_CHECK vgpu_status vgpu_credentials_context(const struct vgpu_credentials *credentials,
+                                                     enum vgpu_tls_role role, SSL_CTX **out,
+                                                     struct vgpu_error *error);
+
+/* Makes a client's handshake fail unless the host's certificate lists this name or address. */
+VGPU_MUST_CHECK vgpu_status vgpu_credentials_expect_host(SSL *tls, const char *name);
+
+#endif

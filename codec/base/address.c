@@ -1,0 +1,160 @@
+#include "codec/base/address.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "codec/base/clock.h"
+#include "codec/base/file.h"
+#include "codec/base/socket.h"
+#include "codec/base/text.h"
+
+enum {
+    KEEPALIVE_PROBES = 3,
+    KEEPALIVE_MOST_SECONDS = 32767, /* the kernel's limit */
+    BACKLOG_RETRY_MILLISECONDS = 2,
+};
+
+static const char NAME_CHARACTERS[] =
+    "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._:%";
+
+bool vgpu_endpoint_parse(const char *text, struct vgpu_endpoint *endpoint)
+{
+    bool bracketed = text[0] == '[';
+    const char *name = text + bracketed;
+    size_t size = strspn(name, NAME_CHARACTERS);
+    if (bracketed && name[size] != ']')
+        return false;
+    const char *colon = strchr(name, ':');
+    if (!bracketed && colon && colon == strrchr(name, ':') && colon < name + size)
+        size = (size_t)(colon - name);
+    const char *rest = name + size + bracketed;
+    unsigned port = VGPU_DEFAULT_PORT;
+    if (*rest && (*rest != ':' || !vgpu_text_number(rest + 1, 0, UINT16_MAX, &port)))
+        return false;
+    if (size == 0 || size >= sizeof endpoint->name)
+        return false;
+    memcpy(endpoint->name, name, size);
+    endpoint->name[size] = '\0';
+    snprintf(endpoint->port, sizeof endpoint->port, "%hu", (unsigned short)port);
+    return true;
+}
+
+void vgpu_address_format(const struct sockaddr *address, socklen_t size,
+                         char text[VGPU_ADDRESS_TEXT_BYTES])
+{
+    char host[INET6_ADDRSTRLEN + 16], port[sizeof "65535"];
+    if (address->sa_family == AF_UNIX || getnameinfo(address, size, host, sizeof host, port,
+                                                     sizeof port, NI_NUMERICHOST | NI_NUMERICSERV))
+        snprintf(text, VGPU_ADDRESS_TEXT_BYTES, "local");
+    else if (address->sa_family == AF_INET6)
+        snprintf(text, VGPU_ADDRESS_TEXT_BYTES, "[%s]:%s", host, port);
+    else
+        snprintf(text, VGPU_ADDRESS_TEXT_BYTES, "%s:%s", host, port);
+}
+
+/* Closes `fd`, and returns -1 with errno set to `cause`. */
+static int give_up(int fd, int cause)
+{
+    vgpu_close(&fd);
+    errno = cause;
+    return -1;
+}
+
+static int open_socket(int family)
+{
+    return socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+}
+
+static int finish_connect(int fd, int64_t deadline)
+{
+    if (vgpu_socket_wait(fd, POLLOUT, deadline) != VGPU_OK)
+        return give_up(fd, ETIMEDOUT);
+    int cause = 0;
+    getsockopt(fd, SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){sizeof cause});
+    return cause ? give_up(fd, cause) : fd;
+}
+
+int vgpu_connect(const struct sockaddr *address, socklen_t size, int64_t deadline)
+{
+    int fd = open_socket(address->sa_family);
+    while (fd >= 0 && connect(fd, address, size) != 0) {
+        if (errno == EINPROGRESS)
+            return finish_connect(fd, deadline);
+        if (errno != EAGAIN)
+            return give_up(fd, errno);
+        /* A Unix socket's backlog is full, and nothing signals when it has room. */
+        if (vgpu_now() >= deadline)
+            return give_up(fd, ETIMEDOUT);
+        poll(NULL, 0, BACKLOG_RETRY_MILLISECONDS);
+    }
+    return fd;
+}
+
+/* A long path goes by way of its folder, which stays open in `*folder` while it is used. */
+static bool unix_address(const char *path, struct sockaddr_un *address, int *folder)
+{
+    const size_t room = sizeof address->sun_path;
+    *address = (struct sockaddr_un){.sun_family = AF_UNIX};
+    *folder = -1;
+    if ((size_t)snprintf(address->sun_path, room, "%s", path) < room)
+        return true;
+    char parent[PATH_MAX];
+    vgpu_path_parent(parent, path);
+    *folder = open(parent, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (*folder < 0)
+        return false;
+    errno = ENAMETOOLONG;
+    return (size_t)snprintf(address->sun_path, room, "/proc/self/fd/%d/%s", *folder,
+                            basename(path)) < room;
+}
+
+int vgpu_unix_connect(const char *path, int64_t deadline)
+{
+    struct sockaddr_un address;
+    int folder, fd = -1;
+    if (unix_address(path, &address, &folder))
+        fd = vgpu_connect((struct sockaddr *)&address, sizeof address, deadline);
+    give_up(folder, errno);
+    return fd;
+}
+
+int vgpu_unix_bind(const char *path)
+{
+    struct sockaddr_un address;
+    int folder, fd = -1;
+    if (unix_address(path, &address, &folder))
+        fd = open_socket(AF_UNIX);
+    if (fd >= 0 && bind(fd, (struct sockaddr *)&address, sizeof address) != 0)
+        fd = give_up(fd, errno);
+    give_up(folder, errno);
+    return fd;
+}
+
+static void set_option(int fd, int level, int name, unsigned value)
+{
+    setsockopt(fd, level, name, &(int){(int)value}, sizeof(int));
+}
+
+static unsigned keepalive_seconds(unsigned wanted)
+{
+    if (wanted > KEEPALIVE_MOST_SECONDS)
+        return KEEPALIVE_MOST_SECONDS;
+    return wanted ? wanted : 1;
+}
+
+void vgpu_tcp_tune(int fd, unsigned silence)
+{
+    set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, keepalive_seconds(silence / 2));
+    set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, keepalive_seconds(silence / 2 / KEEPALIVE_PROBES));
+    set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES);
+    set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+}

@@ -1,0 +1,41 @@
+/* Network addresses as users write them, and sockets on them. Any thread may call these. Sockets
+ * made here are non-blocking and close-on-exec. */
+#ifndef VGPU_BASE_ADDRESS_H
+#define VGPU_BASE_ADDRESS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/socket.h>
+
+#include "codec/base/status.h"
+
+enum {
+    VGPU_DEFAULT_PORT = 7447,
+    VGPU_HOST_NAME_BYTES = 256,
+    VGPU_ADDRESS_TEXT_BYTES = 80,
+};
+
+struct vgpu_endpoint {
+    char name[VGPU_HOST_NAME_BYTES]; /* a DNS name, or an IP address without brackets */
+    char port[sizeof "65535"];
+};
+
+/* Takes `name`, `name:port`, `[v6]`, `[v6]:port` or a bare IPv6 address. Port 0 passes. */
+bool vgpu_endpoint_parse(const char *text, struct vgpu_endpoint *endpoint);
+
+/* As `1.2.3.4:5` or `[::1]:5`; any Unix socket is `local`. */
+void vgpu_address_format(const struct sockaddr *address, socklen_t size,
+                         char text[VGPU_ADDRESS_TEXT_BYTES]);
+
+/* These return a socket, or -1 with errno set: ETIMEDOUT at the deadline. */
+int vgpu_connect(const struct sockaddr *address, socklen_t size, int64_t deadline);
+
+/* The folder part of these paths may be longer than a sockaddr_un holds. */
+int vgpu_unix_connect(const char *path, int64_t deadline);
+int vgpu_unix_bind(const char *path);
+
+/* Sends small writes at once, and breaks the connection about `silence` seconds after the peer's
+ * machine last answered. Does nothing to a Unix socket. */
+void vgpu_tcp_tune(int fd, unsigned silence);
+
+#endif

@@ -1,0 +1,129 @@
+#include "stub/client/connect.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "codec/base/clock.h"
+#include "codec/base/log.h"
+#include "codec/base/socket.h"
+#include "proto/control.pb-c.h"
+#include "stub/client/control.h"
+
+/* Takes over `fd`. */
+static vgpu_status open_channel(struct vgpu_connection *connection, uint32_t transport, int fd,
+                                int64_t deadline)
+{
+    const struct vgpu_control *control = connection->control;
+    struct vgpu_greeting greeting = {.version = control->version, .transport = transport};
+    memcpy(greeting.session_id, control->session_id, sizeof greeting.session_id);
+    uint8_t bytes[VGPU_GREETING_BYTES];
+    vgpu_greeting_encode(&greeting, bytes);
+
+    SSL *proof = NULL;
+    vgpu_status status = vgpu_socket_send(fd, bytes, sizeof bytes, deadline);
+    if (status == VGPU_OK)
+        status = vgpu_session_key_connect(&control->key, fd, deadline, &proof);
+    if (status != VGPU_OK) {
+        vgpu_close(&fd);
+        return status;
+    }
+    return vgpu_transport_find(transport)->create(VGPU_SIDE_CLIENT, fd, proof, deadline,
+                                                  &connection->transport);
+}
+
+static vgpu_status open_shm(struct vgpu_connection *connection, const struct vgpu_dialer *dialer,
+                            int64_t deadline, struct vgpu_error *error)
+{
+    /* In a container, the socket may be mounted somewhere other than where the host made it. */
+    const char *path = dialer->path ? dialer->path : connection->control->socket_path;
+    int fd = vgpu_unix_connect(path, deadline);
+    if (fd < 0)
+        return vgpu_fail(error, VGPU_NOT_FOUND,
+                         "shm needs the host's socket %s, which is out of reach: %s; set "
+                         "VGPU_TRANSPORT to tls or auto, or run on the host's machine",
+                         path, strerror(errno));
+    vgpu_status status = open_channel(connection, VGPU__TRANSPORT__TRANSPORT_SHM, fd, deadline);
+    if (status != VGPU_OK)
+        vgpu_explain(error,
+                     "cannot open an shm channel through %s, which may be another host's socket: "
+                     "%s; set VGPU_TRANSPORT to tls or auto",
+                     path, vgpu_status_text(status));
+    return status;
+}
+
+static vgpu_status open_tls(struct vgpu_connection *connection, struct vgpu_dialer *dialer,
+                            int64_t deadline, struct vgpu_error *error)
+{
+    int fd;
+    VGPU_TRY(vgpu_dial(dialer, deadline, &fd, error));
+    vgpu_status status = open_channel(connection, VGPU__TRANSPORT__TRANSPORT_TLS, fd, deadline);
+    if (status != VGPU_OK)
+        vgpu_explain(error,
+                     "%s admitted the session, but its channel did not open: %s; see the host's "
+                     "log, and check that VGPU_HOST leads to one host and not to a balancer",
+                     dialer->host, vgpu_status_text(status));
+    return status;
+}
+
+static vgpu_status open_transport(struct vgpu_connection *connection, uint32_t wanted,
+                                  struct vgpu_dialer *dialer, int64_t deadline,
+                                  struct vgpu_error *error)
+{
+    if (wanted == VGPU__TRANSPORT__TRANSPORT_SHM)
+        return open_shm(connection, dialer, deadline, error);
+    if (wanted == VGPU__TRANSPORT__TRANSPORT_NONE) {
+        /* Whatever owns that path on this machine may never answer, so leave time for TLS. */
+        int64_t now = vgpu_now();
+        struct vgpu_error cause;
+        if (open_shm(connection, dialer, now + (deadline - now) / 2, &cause) == VGPU_OK)
+            return VGPU_OK;
+        vgpu_log(VGPU_LOG_INFO, "using tls: %.*s", (int)strcspn(cause.text, ";"), cause.text);
+    }
+    return open_tls(connection, dialer, deadline, error);
+}
+
+vgpu_status vgpu_connection_init(struct vgpu_connection *connection,
+                                 const struct vgpu_connect_request *request,
+                                 struct vgpu_error *error)
+{
+    const struct vgpu_settings *settings = request->settings;
+    int64_t deadline = vgpu_now() + settings->timeout * VGPU_SECOND;
+    *connection = (struct vgpu_connection){0};
+    struct vgpu_dialer dialer;
+    VGPU_TRY(vgpu_dialer_init(&dialer, settings->host, error));
+    VGPU_TRY(vgpu_control_create(request, &dialer, deadline, &connection->control, error));
+    connection->version = connection->control->version;
+    connection->window = connection->control->window;
+    vgpu_status status = open_transport(connection, settings->transport, &dialer, deadline, error);
+    if (status != VGPU_OK) {
+        vgpu_control_destroy(connection->control);
+        *connection = (struct vgpu_connection){0};
+    }
+    return status;
+}
+
+void vgpu_connection_fini(struct vgpu_connection *connection)
+{
+    if (connection->transport)
+        connection->transport->ops->destroy(connection->transport);
+    vgpu_control_destroy(connection->control);
+    *connection = (struct vgpu_connection){0};
+}
+
+const char *vgpu_connection_tenant(const struct vgpu_connection *connection)
+{
+    return connection->control->tenant;
+}
+
+const char *vgpu_connection_release(const struct vgpu_connection *connection)
+{
+    return connection->control->release;
+}
+
+void vgpu_connection_abandon(struct vgpu_connection *connection)
+{
+    if (connection->transport)
+        connection->transport->ops->abandon(connection->transport);
+    if (connection->control)
+        vgpu_close(&connection->control->fd);
+}

@@ -1,0 +1,32 @@
+/* The control connection: mutual TLS, a Hello, and the host's answer. Private to connect.c. */
+#ifndef VGPU_CLIENT_CONTROL_H
+#define VGPU_CLIENT_CONTROL_H
+
+#include "auth/certificate.h"
+#include "auth/session_key.h"
+#include "codec/greeting.h"
+#include "stub/client/connect.h"
+#include "stub/client/dial.h"
+
+struct vgpu_control {
+    int fd;
+    SSL *tls;
+    /* From the host's Welcome. */
+    uint32_t version;
+    struct vgpu_window window;
+    uint8_t session_id[VGPU_SESSION_ID_BYTES];
+    struct vgpu_session_key key;
+    char socket_path[PATH_MAX];
+    char tenant[VGPU_SUBJECT_BYTES];
+    char release[32];
+};
+
+VGPU_MUST_CHECK vgpu_status vgpu_control_create(const struct vgpu_connect_request *request,
+                                                struct vgpu_dialer *dialer, int64_t deadline,
+                                                struct vgpu_control **out,
+                                                struct vgpu_error *error);
+
+/* Takes null too. */
+void vgpu_control_destroy(struct vgpu_control *control);
+
+#endif

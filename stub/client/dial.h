@@ -1,0 +1,24 @@
+/* Turns VGPU_HOST into connections. One thread at a time may use a dialer. */
+#ifndef VGPU_CLIENT_DIAL_H
+#define VGPU_CLIENT_DIAL_H
+
+#include "codec/base/address.h"
+
+struct vgpu_dialer {
+    const char *host;              /* as the user wrote it; borrowed */
+    const char *path;              /* inside `host`, for a Unix socket; else null */
+    struct vgpu_endpoint endpoint; /* its name is the one that the certificate must list */
+    struct sockaddr_storage address;
+    socklen_t address_size; /* 0 until a TCP connection has been made */
+};
+
+/* Checks the form of `host`, and touches no network. */
+VGPU_MUST_CHECK vgpu_status vgpu_dialer_init(struct vgpu_dialer *dialer, const char *host,
+                                             struct vgpu_error *error);
+
+/* Makes a non-blocking connection. Later calls go to the very address that the first one reached,
+ * since a name may stand for several hosts. */
+VGPU_MUST_CHECK vgpu_status vgpu_dial(struct vgpu_dialer *dialer, int64_t deadline, int *fd,
+                                      struct vgpu_error *error);
+
+#endif
