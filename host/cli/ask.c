@@ -1,0 +1,94 @@
+#include "host/cli/ask.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "codec/base/address.h"
+#include "codec/base/clock.h"
+#include "codec/base/file.h"
+#include "codec/base/socket.h"
+#include "host/daemon/folder.h"
+
+enum {
+    PATIENCE_SECONDS = 8
+};
+
+struct source {
+    int fd;
+    int64_t deadline;
+};
+
+static size_t read_some(void *bytes, size_t size, void *argument)
+{
+    const struct source *source = argument;
+    return vgpu_socket_receive_fds(source->fd, bytes, &size, NULL, 0, source->deadline) ? 0 : size;
+}
+
+static vgpu_status reach(const char *given, struct source *source, struct vgpu_error *error)
+{
+    char folder[PATH_MAX], path[PATH_MAX];
+    VGPU_TRY(vgpu_folder_find(given, folder, error));
+    VGPU_TRY(vgpu_path_join(path, folder, VGPU_FOLDER_ADMIN_SOCKET, error));
+    source->fd = vgpu_unix_connect(path, source->deadline);
+    if (source->fd >= 0)
+        return VGPU_OK;
+    if (errno == ENOENT || errno == ECONNREFUSED)
+        return vgpu_fail(error, VGPU_NOT_FOUND,
+                         "no host is serving %s; start one with `vgpu-host serve`", given);
+    return vgpu_fail(error, VGPU_SYSTEM, "cannot open %s: %s; run this as the host's user", path,
+                     strerror(errno));
+}
+
+vgpu_status ask_host(const char *folder, const char *command, json_t **result,
+                     struct vgpu_error *error)
+{
+    struct source source = {.deadline = vgpu_now() + PATIENCE_SECONDS * VGPU_SECOND};
+    VGPU_TRY(reach(folder, &source, error));
+    char request[64];
+    int size = snprintf(request, sizeof request, "{\"command\": \"%s\"}\n", command);
+    json_t *reply = NULL;
+    if (vgpu_socket_send(source.fd, request, (size_t)size, source.deadline) == VGPU_OK)
+        reply = json_load_callback(read_some, &source, 0, NULL);
+    vgpu_close(&source.fd);
+
+    *result = json_incref(json_object_get(reply, "result"));
+    if (!reply)
+        vgpu_explain(error,
+                     "the host that serves %s did not answer; run this as the host's user, and see "
+                     "its log",
+                     folder);
+    else if (!*result)
+        vgpu_explain(error, "%s", text_of(reply, "error"));
+    json_decref(reply);
+    return *result ? VGPU_OK : VGPU_PROTOCOL;
+}
+
+void print_json(const json_t *value)
+{
+    json_dumpf(value, stdout, JSON_INDENT(2));
+    putchar('\n');
+}
+
+const char *text_of(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "-";
+}
+
+long long number_of(const json_t *object, const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
+}
+
+void format_duration(long long seconds, char *text, size_t capacity)
+{
+    long long minutes = seconds / 60, hours = minutes / 60, days = hours / 24;
+    if (days)
+        snprintf(text, capacity, "%lldd%02lldh", days, hours % 24);
+    else if (hours)
+        snprintf(text, capacity, "%lldh%02lldm", hours, minutes % 60);
+    else if (minutes)
+        snprintf(text, capacity, "%lldm%02llds", minutes, seconds % 60);
+    else
+        snprintf(text, capacity, "%llds", seconds);
+}

@@ -1,0 +1,94 @@
+/* vgpu-host shares a machine's GPUs. `serve` is one daemon that authenticates clients and starts a
+ * worker process for each session. Only workers load the driver, and a session's calls go straight
+ * to its worker. The other verbs prepare the daemon's folder, or ask it over its admin socket. */
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "codec/base/log.h"
+#include "host/cli/command.h"
+
+static const struct command *const COMMANDS[] = {
+    &command_init,  &command_tenant_add, &command_probe,
+    &command_serve, &command_status,     &command_sessions,
+};
+
+static void print_help(FILE *out)
+{
+    fputs("Usage: vgpu-host COMMAND [FLAG]...\n\nShares this machine's GPUs with vgpu clients.\n\n",
+          out);
+    for (size_t i = 0; i < VGPU_COUNT(COMMANDS); i++)
+        fprintf(out, "  %-12s%s\n", COMMANDS[i]->name, COMMANDS[i]->summary);
+    fputs("\n`vgpu-host COMMAND --help` lists its flags, and `vgpu-host --version` the release.\n",
+          out);
+}
+
+/* How many of `words` spell `name`; 0 if they don't. */
+static int match(const char *name, char **words)
+{
+    for (int used = 0; words[used]; used++) {
+        size_t size = strcspn(name, " ");
+        if (strlen(words[used]) != size || strncmp(words[used], name, size) != 0)
+            break;
+        if (!name[size])
+            return used + 1;
+        name += size + 1;
+    }
+    return 0;
+}
+
+static bool asks_for_help(char **words)
+{
+    for (; *words; words++) {
+        if (strcmp(*words, "--help") == 0 || strcmp(*words, "-h") == 0)
+            return true;
+    }
+    return false;
+}
+
+static int run(const struct command *command, int count, char **words)
+{
+    struct arguments arguments;
+    struct vgpu_error error;
+    if (asks_for_help(words)) {
+        command_print_help(command);
+    } else if (arguments_parse(&arguments, command, count, words, &error) != VGPU_OK) {
+        vgpu_log(VGPU_LOG_ERROR, "%s; see `vgpu-host %s --help`", error.text, command->name);
+        return EXIT_USAGE;
+    } else if (command->run(&arguments, &error) != VGPU_OK) {
+        vgpu_log(VGPU_LOG_ERROR, "%s", error.text);
+        return EXIT_FAILURE;
+    }
+    if (fflush(stdout) == 0)
+        return EXIT_SUCCESS;
+    vgpu_log(VGPU_LOG_ERROR, "cannot write the output: %s", strerror(errno));
+    return EXIT_FAILURE;
+}
+
+int main(int count, char **words)
+{
+    vgpu_log_set_name("vgpu-host");
+    /* If it was inherited as ignored, workers' exit statuses would be lost. */
+    signal(SIGCHLD, SIG_DFL);
+    if (count < 2) {
+        print_help(stderr);
+        return EXIT_USAGE;
+    }
+    for (size_t i = 0; i < VGPU_COUNT(COMMANDS); i++) {
+        int used = match(COMMANDS[i]->name, words + 1);
+        if (used)
+            return run(COMMANDS[i], count - 1 - used, words + 1 + used);
+    }
+    if (strcmp(words[1], "--version") == 0) {
+        puts("vgpu-host " VGPU_VERSION);
+    } else if (asks_for_help(words + 1) || strcmp(words[1], "help") == 0) {
+        print_help(stdout);
+    } else {
+        bool two = count > 2 && strcmp(words[1], "tenant") == 0;
+        vgpu_log(VGPU_LOG_ERROR, "there is no command \"%s%s%s\"; see `vgpu-host --help`", words[1],
+                 two ? " " : "", two ? words[2] : "");
+        return EXIT_USAGE;
+    }
+    return EXIT_SUCCESS;
+}

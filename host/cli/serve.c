@@ -1,0 +1,35 @@
+#include <fcntl.h>
+
+#include "codec/base/text.h"
+#include "host/cli/command.h"
+#include "host/daemon/daemon.h"
+
+static vgpu_status run(const struct arguments *arguments, struct vgpu_error *error)
+{
+    const char *ready_text = arguments_get(arguments, "ready-fd");
+    unsigned ready_fd = 0;
+    if (ready_text &&
+        (!vgpu_text_number(ready_text, 1, INT_MAX, &ready_fd) || fcntl((int)ready_fd, F_GETFD) < 0))
+        return vgpu_fail(error, VGPU_INVALID,
+                         "--ready-fd cannot be \"%.40s\"; use the number of an open descriptor",
+                         ready_text);
+    struct vgpu_host_config config;
+    VGPU_TRY(vgpu_host_config_load(&config, arguments_get(arguments, "dir"), error));
+    VGPU_TRY(arguments_override(arguments, &config, error));
+    return vgpu_daemon_serve(&config, ready_text ? (int)ready_fd : -1, error);
+}
+
+static const struct option_row OPTIONS[] = {
+    {"dir", "D", "The host's folder; the flags below override its vgpu-host.conf", true},
+    {"ready-fd", "N", "Once serving, write the address here instead of the ready line", false},
+    {0},
+};
+
+const struct command command_serve = {
+    .name = "serve",
+    .summary = "Serve clients until SIGTERM or SIGINT",
+    .example = "vgpu-host serve --dir /var/lib/vgpu --listen 0.0.0.0:7447",
+    .options = OPTIONS,
+    .takes_settings = true,
+    .run = run,
+};

@@ -1,0 +1,189 @@
+#include "host/daemon/config.h"
+
+#include <errno.h>
+#include <stddef.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "codec/base/config_file.h"
+#include "codec/base/file.h"
+#include "codec/base/log.h"
+#include "codec/base/text.h"
+#include "host/daemon/folder.h"
+
+struct vgpu_setting_kind {
+    /* Relative paths start at `base`. */
+    bool (*parse)(void *field, const char *value, const char *base);
+    const char *remedy;
+};
+
+static bool parse_endpoint(void *field, const char *value, const char *base)
+{
+    (void)base;
+    return vgpu_endpoint_parse(value, field);
+}
+
+static bool parse_path(void *field, const char *value, const char *base)
+{
+    return *value && vgpu_path_join(field, base, value, NULL) == VGPU_OK;
+}
+
+static bool parse_driver(void *field, const char *value, const char *base)
+{
+    static const char *const NAMES[] = {"nvidia", "soft"};
+    for (size_t i = 0; i < VGPU_COUNT(NAMES); i++) {
+        if (strcasecmp(value, NAMES[i]) == 0)
+            return snprintf(field, PATH_MAX, "%s", NAMES[i]) > 0;
+    }
+    return strchr(value, '/') && parse_path(field, value, base);
+}
+
+static bool parse_count(void *field, const char *value, const char *base)
+{
+    (void)base;
+    return vgpu_text_number(value, 1, 100000, field);
+}
+
+static bool parse_seconds(void *field, const char *value, const char *base)
+{
+    (void)base;
+    return vgpu_text_seconds(value, field);
+}
+
+static bool parse_level(void *field, const char *value, const char *base)
+{
+    (void)field, (void)base;
+    return vgpu_log_set_level(value);
+}
+
+static const struct vgpu_setting_kind
+    ENDPOINT = {parse_endpoint, "use ADDR:PORT, such as 127.0.0.1:7447, 0.0.0.0:7447 or [::]:7447"},
+    PATH = {parse_path, "use a file's path"},
+    DRIVER = {parse_driver, "use nvidia, soft, or a library's path with a / in it"},
+    COUNT = {parse_count, "use a whole number from 1 to 100000"},
+    SECONDS = {parse_seconds, "use a time from 1 s to 24 h, such as 30 or 2 min"},
+    LEVEL = {parse_level, "use error, warn, info or trace"};
+
+#define FIELD(name) offsetof(struct vgpu_host_config, name)
+
+const struct vgpu_host_setting vgpu_host_settings[] = {
+    {"listen", "listen", "ADDR:PORT", "127.0.0.1:7447",
+     "Where clients connect; port 0 picks a free one", &ENDPOINT, FIELD(listen)},
+    {"socket", "socket", "PATH", "vgpu.sock", "The Unix socket for clients on this machine", &PATH,
+     FIELD(socket)},
+    {"driver", "driver", "nvidia|soft|PATH", "nvidia", "The GPU driver that sessions load", &DRIVER,
+     FIELD(driver)},
+    {"log", "log", "LEVEL", "info", "How much to log: error, warn, info or trace", &LEVEL, 0},
+    {"max_sessions", "max-sessions", "N", "256", "Sessions at once; further ones are refused",
+     &COUNT, FIELD(max_sessions)},
+    {"max_handshakes", "max-handshakes", "N", "1024",
+     "Connections not yet admitted; the oldest makes way", &COUNT, FIELD(max_handshakes)},
+    {"handshake_timeout", "handshake-timeout", "SECONDS", "10",
+     "Time for a client to authenticate, and to open its channel", &SECONDS,
+     FIELD(handshake_timeout)},
+    {"start_timeout", "start-timeout", "SECONDS", "60", "Time for a worker to start the driver",
+     &SECONDS, FIELD(start_timeout)},
+    {"stop_timeout", "stop-timeout", "SECONDS", "5",
+     "Time for a worker to exit before it is killed", &SECONDS, FIELD(stop_timeout)},
+    {"peer_timeout", "peer-timeout", "SECONDS", "60",
+     "Time after which an unreachable client counts as dead", &SECONDS, FIELD(peer_timeout)},
+};
+
+static bool parse(struct vgpu_host_config *config, const struct vgpu_host_setting *setting,
+                  const char *value, const char *base)
+{
+    return setting->kind->parse((char *)config + setting->offset, value, base);
+}
+
+static vgpu_status check_format(const char *value, struct vgpu_error *error)
+{
+    unsigned format;
+    if (vgpu_text_number(value, 1, VGPU_FOLDER_FORMAT, &format))
+        return VGPU_OK;
+    return vgpu_fail(error, VGPU_INVALID,
+                     "the folder has format \"%.40s\", and this release reads up to %d; upgrade "
+                     "vgpu-host",
+                     value, VGPU_FOLDER_FORMAT);
+}
+
+static vgpu_status take_line(void *user, const char *key, const char *value,
+                             struct vgpu_error *error)
+{
+    struct vgpu_host_config *config = user;
+    if (strcmp(key, "format") == 0)
+        return check_format(value, error);
+    char known[256] = "";
+    for (size_t i = 0; i < VGPU_HOST_SETTING_COUNT; i++) {
+        const struct vgpu_host_setting *setting = &vgpu_host_settings[i];
+        vgpu_text_list(known, sizeof known, setting->key);
+        if (strcmp(key, setting->key) != 0)
+            continue;
+        if (parse(config, setting, value, config->folder))
+            return VGPU_OK;
+        return vgpu_fail(error, VGPU_INVALID, "%s cannot be \"%.200s\"; %s", key, value,
+                         setting->kind->remedy);
+    }
+    return vgpu_fail(error, VGPU_INVALID, "there is no setting \"%s\"; use one of %s", key, known);
+}
+
+static vgpu_status set_defaults(struct vgpu_host_config *config, struct vgpu_error *error)
+{
+    for (size_t i = 0; i < VGPU_HOST_SETTING_COUNT; i++) {
+        if (!parse(config, &vgpu_host_settings[i], vgpu_host_settings[i].fallback, config->folder))
+            return vgpu_fail(error, VGPU_INVALID, "the folder's path is too long; move the folder");
+    }
+    return VGPU_OK;
+}
+
+vgpu_status vgpu_host_config_init(struct vgpu_host_config *config, struct vgpu_error *error)
+{
+    *config = (struct vgpu_host_config){.folder = "."};
+    return set_defaults(config, error);
+}
+
+vgpu_status vgpu_host_config_load(struct vgpu_host_config *config, const char *folder,
+                                  struct vgpu_error *error)
+{
+    *config = (struct vgpu_host_config){0};
+    VGPU_TRY(vgpu_folder_find(folder, config->folder, error));
+    VGPU_TRY(set_defaults(config, error));
+    char path[PATH_MAX];
+    VGPU_TRY(vgpu_path_join(path, config->folder, VGPU_FOLDER_CONFIG, error));
+    return vgpu_config_file_read(path, "host", take_line, config, error);
+}
+
+vgpu_status vgpu_host_config_override(struct vgpu_host_config *config,
+                                      const struct vgpu_host_setting *setting, const char *value,
+                                      struct vgpu_error *error)
+{
+    char here[PATH_MAX];
+    if (!parse(config, setting, value, getcwd(here, sizeof here) ? here : "."))
+        return vgpu_fail(error, VGPU_INVALID, "--%s cannot be \"%.200s\"; %s", setting->flag, value,
+                         setting->kind->remedy);
+    return VGPU_OK;
+}
+
+vgpu_status vgpu_host_config_write(const char *path, struct vgpu_error *error)
+{
+    char *text = NULL;
+    size_t size = 0;
+    FILE *out = open_memstream(&text, &size);
+    if (!out)
+        return vgpu_fail(error, VGPU_NO_MEMORY, "cannot write %s: %s", path, strerror(errno));
+    fprintf(out,
+            "# The settings of a vgpu host, each shown with its default. Paths start at this\n"
+            "# folder. `vgpu-host serve` reads them when it starts, and its flags override them.\n"
+            "[host]\n\n# The layout of this folder; leave it as it is\nformat = %d\n",
+            VGPU_FOLDER_FORMAT);
+    for (size_t i = 0; i < VGPU_HOST_SETTING_COUNT; i++) {
+        const struct vgpu_host_setting *setting = &vgpu_host_settings[i];
+        fprintf(out, "\n# %s\n#%s = %s\n", setting->help, setting->key, setting->fallback);
+    }
+    vgpu_status status = fclose(out) == 0
+                             ? vgpu_file_write(path, text, size, 0644, VGPU_WRITE_NEW, error)
+                             : vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
+    free(text);
+    return status;
+}

@@ -1,0 +1,228 @@
+#include "host/daemon/daemon.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <openssl/ssl.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "codec/base/clock.h"
+#include "codec/base/log.h"
+#include "codec/base/socket.h"
+#include "host/daemon/admin.h"
+#include "host/daemon/folder.h"
+#include "host/daemon/listener.h"
+#include "host/daemon/peer.h"
+#include "host/daemon/session.h"
+
+static const int SIGNALS[] = {SIGTERM, SIGINT, SIGHUP, SIGCHLD};
+static const struct timeval TICK = {.tv_usec = 250000};
+
+/* What only this file needs of a running daemon. */
+struct service {
+    struct vgpu_daemon daemon;
+    int folder_lock;
+    struct event *signals[VGPU_COUNT(SIGNALS)];
+    struct event *tick;
+};
+
+static void prepare_process(void)
+{
+    /* Otherwise a client's socket could become standard error. */
+    int fd;
+    while ((fd = open("/dev/null", O_RDWR)) >= 0 && fd <= STDERR_FILENO)
+        continue;
+    vgpu_close(&fd);
+
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    signal(SIGPIPE, SIG_IGN);
+}
+
+/* Strangers may hold only half of the descriptors, so that they can't starve sessions. */
+static unsigned share_descriptors(const struct vgpu_host_config *config)
+{
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) != 0)
+        return config->max_handshakes;
+    struct rlimit raised = {files.rlim_max, files.rlim_max};
+    if (setrlimit(RLIMIT_NOFILE, &raised) == 0)
+        files = raised;
+    rlim_t half = (files.rlim_cur + 1) / 2;
+    return half < config->max_handshakes ? (unsigned)half : config->max_handshakes;
+}
+
+/* The lock is on the folder itself, so it needs no file and ends with the process. */
+static vgpu_status lock_folder(struct service *service, struct vgpu_error *error)
+{
+    const char *folder = service->daemon.config->folder;
+    service->folder_lock = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (service->folder_lock < 0)
+        return vgpu_fail(error, VGPU_SYSTEM, "cannot open %s: %s; run this as the folder's owner",
+                         folder, strerror(errno));
+    /* Where a file system has no such locks, the live admin socket stops a second daemon. */
+    if (flock(service->folder_lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+        return vgpu_fail(error, VGPU_DENIED,
+                         "another vgpu-host is serving %s; stop it first, or serve a copy of the "
+                         "folder",
+                         folder);
+    return VGPU_OK;
+}
+
+/* On failure the daemon keeps what it had. Open connections hold their own reference. */
+static vgpu_status load_certificates(struct vgpu_daemon *daemon, struct vgpu_error *error)
+{
+    struct vgpu_credentials host;
+    VGPU_TRY(vgpu_folder_load_host(daemon->config->folder, &host, error));
+    if (vgpu_certificate_expired(host.identity.certificate))
+        vgpu_log(VGPU_LOG_WARN, "this host's certificate has expired, so clients will refuse it; "
+                                "run `vgpu-host init --renew`, then send this process SIGHUP");
+    SSL_CTX *context;
+    vgpu_status status = vgpu_credentials_context(&host, VGPU_TLS_SERVER, &context, error);
+    vgpu_credentials_fini(&host);
+    VGPU_TRY(status);
+    SSL_CTX_free(daemon->tls);
+    daemon->tls = context;
+    return VGPU_OK;
+}
+
+static void reload(struct vgpu_daemon *daemon)
+{
+    struct vgpu_error error;
+    if (load_certificates(daemon, &error) == VGPU_OK)
+        vgpu_log(VGPU_LOG_INFO, "read the certificates again");
+    else
+        vgpu_log(VGPU_LOG_ERROR, "keeping the old certificates: %s", error.text);
+}
+
+static void close_doors(struct vgpu_daemon *daemon)
+{
+    vgpu_listeners_close(daemon);
+    vgpu_sessions_end(daemon);
+    vgpu_peers_expire(daemon, VGPU_NEVER);
+    vgpu_admin_expire(daemon, VGPU_NEVER);
+}
+
+static void stop(struct vgpu_daemon *daemon)
+{
+    if (daemon->stop_deadline) {
+        vgpu_sessions_expire(daemon, VGPU_NEVER);
+        return;
+    }
+    vgpu_log(VGPU_LOG_INFO, "stopping, with %u sessions open", daemon->session_count);
+    /* Workers get one period to exit and one more to die: a driver can hold up even SIGKILL. */
+    daemon->stop_deadline = vgpu_now() + 2 * VGPU_SECOND * (daemon->config->stop_timeout + 1);
+    close_doors(daemon);
+}
+
+static void leave_if_stopped(struct vgpu_daemon *daemon)
+{
+    if (daemon->stop_deadline && (!daemon->worker_count || vgpu_now() >= daemon->stop_deadline))
+        event_base_loopbreak(daemon->events);
+}
+
+static void on_signal(evutil_socket_t number, short what, void *daemon)
+{
+    (void)what;
+    if (number == SIGCHLD)
+        vgpu_sessions_reap(daemon);
+    else if (number == SIGHUP)
+        reload(daemon);
+    else
+        stop(daemon);
+    leave_if_stopped(daemon);
+}
+
+static void on_tick(evutil_socket_t fd, short what, void *daemon)
+{
+    (void)fd, (void)what;
+    int64_t now = vgpu_now();
+    vgpu_peers_expire(daemon, now);
+    vgpu_sessions_expire(daemon, now);
+    vgpu_admin_expire(daemon, now);
+    vgpu_listeners_resume(daemon);
+    leave_if_stopped(daemon);
+}
+
+static bool start_events(struct service *service)
+{
+    struct vgpu_daemon *daemon = &service->daemon;
+    daemon->events = event_base_new();
+    if (!daemon->events)
+        return false;
+    for (size_t i = 0; i < VGPU_COUNT(SIGNALS); i++) {
+        service->signals[i] = evsignal_new(daemon->events, SIGNALS[i], on_signal, daemon);
+        if (!service->signals[i] || event_add(service->signals[i], NULL) != 0)
+            return false;
+    }
+    service->tick = event_new(daemon->events, -1, EV_PERSIST, on_tick, daemon);
+    return service->tick && event_add(service->tick, &TICK) == 0;
+}
+
+static vgpu_status service_init(struct service *service, struct vgpu_error *error)
+{
+    struct vgpu_daemon *daemon = &service->daemon;
+    TAILQ_INIT(&daemon->strangers);
+    TAILQ_INIT(&daemon->sessions);
+    TAILQ_INIT(&daemon->admin_calls);
+    daemon->stranger_limit = share_descriptors(daemon->config);
+    VGPU_TRY(lock_folder(service, error));
+    VGPU_TRY(load_certificates(daemon, error));
+    VGPU_TRY(vgpu_worker_recipe_init(&daemon->recipe, daemon->config->driver, error));
+    VGPU_TRY(vgpu_worker_probe(&daemon->recipe, daemon->config, &daemon->driver, error));
+    if (!start_events(service))
+        return vgpu_fail(error, VGPU_SYSTEM, "cannot start the event loop: %s", strerror(errno));
+    daemon->started = vgpu_now();
+    return vgpu_listeners_open(daemon, error);
+}
+
+static void service_fini(struct service *service)
+{
+    struct vgpu_daemon *daemon = &service->daemon;
+    close_doors(daemon);
+    vgpu_sessions_abandon(daemon);
+    for (size_t i = 0; i < VGPU_COUNT(SIGNALS); i++) {
+        if (service->signals[i])
+            event_free(service->signals[i]);
+    }
+    if (service->tick)
+        event_free(service->tick);
+    if (daemon->events)
+        event_base_free(daemon->events);
+    vgpu__worker_ready__free_unpacked(daemon->driver, NULL);
+    SSL_CTX_free(daemon->tls);
+    vgpu_close(&service->folder_lock);
+}
+
+static void announce(const struct vgpu_daemon *daemon, int ready_fd)
+{
+    if (ready_fd >= 0) {
+        dprintf(ready_fd, "%s\n", daemon->address);
+        if (ready_fd > STDERR_FILENO)
+            close(ready_fd);
+        return;
+    }
+    size_t devices = daemon->driver->n_devices;
+    dprintf(STDOUT_FILENO, "Serving %zu device%s (driver %s) on %s and unix:%s\n", devices,
+            devices == 1 ? "" : "s", daemon->config->driver, daemon->address,
+            daemon->config->socket);
+}
+
+vgpu_status vgpu_daemon_serve(const struct vgpu_host_config *config, int ready_fd,
+                              struct vgpu_error *error)
+{
+    prepare_process();
+    struct service service = {.daemon.config = config, .folder_lock = -1};
+    vgpu_status status = service_init(&service, error);
+    if (status == VGPU_OK) {
+        announce(&service.daemon, ready_fd);
+        if (event_base_dispatch(service.daemon.events) != 0)
+            status = vgpu_fail(error, VGPU_SYSTEM, "the event loop failed: %s", strerror(errno));
+    }
+    service_fini(&service);
+    return status;
+}

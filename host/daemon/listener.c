@@ -1,0 +1,183 @@
+#include "host/daemon/listener.h"
+
+#include <errno.h>
+#include <event2/listener.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "codec/base/clock.h"
+#include "codec/base/file.h"
+#include "codec/base/log.h"
+#include "codec/base/socket.h"
+#include "host/daemon/admin.h"
+#include "host/daemon/folder.h"
+#include "host/daemon/peer.h"
+
+#define COMPLAINT_INTERVAL (10 * VGPU_SECOND)
+
+struct vgpu_listener {
+    struct vgpu_daemon *daemon;
+    enum vgpu_listener_role role;
+    struct evconnlistener *events;
+    char path[PATH_MAX]; /* of the socket file that it made, or empty */
+    int64_t quiet_until;
+};
+
+static void on_accept(struct evconnlistener *events, evutil_socket_t fd, struct sockaddr *address,
+                      int size, void *argument)
+{
+    (void)events;
+    struct vgpu_listener *listener = argument;
+    if (listener->role == VGPU_LISTENER_ADMIN)
+        vgpu_admin_accept(listener->daemon, fd);
+    else
+        vgpu_peer_accept(listener->daemon, fd, address, (socklen_t)size);
+}
+
+/* The connection stays in the backlog, so trying again at once would spin. */
+static void on_error(struct evconnlistener *events, void *argument)
+{
+    struct vgpu_listener *listener = argument;
+    int cause = errno;
+    if (vgpu_now() >= listener->quiet_until) {
+        listener->quiet_until = vgpu_now() + COMPLAINT_INTERVAL;
+        vgpu_log(VGPU_LOG_WARN, "cannot accept a connection: %s%s", strerror(cause),
+                 cause == EMFILE ? "; raise the hard limit on open files (ulimit -Hn)" : "");
+    }
+    evconnlistener_disable(events);
+}
+
+/* Takes over `fd`. */
+static vgpu_status start(struct vgpu_listener *listener, int fd, struct vgpu_error *error)
+{
+    listener->events =
+        evconnlistener_new(listener->daemon->events, on_accept, listener,
+                           LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, SOMAXCONN, fd);
+    if (!listener->events) {
+        vgpu_explain(error, "cannot listen: %s", strerror(errno));
+        close(fd);
+        return VGPU_SYSTEM;
+    }
+    evconnlistener_set_error_cb(listener->events, on_error);
+    return VGPU_OK;
+}
+
+static int bind_tcp(const struct addrinfo *address)
+{
+    int fd = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return -1;
+    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+    if (address->ai_family == AF_INET6)
+        setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
+    if (bind(fd, address->ai_addr, address->ai_addrlen) == 0)
+        return fd;
+    int cause = errno;
+    close(fd);
+    errno = cause;
+    return -1;
+}
+
+static vgpu_status open_tcp(struct vgpu_listener *listener, struct vgpu_error *error)
+{
+    const struct vgpu_endpoint *wanted = &listener->daemon->config->listen;
+    struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV}, *found;
+    int result = getaddrinfo(wanted->name, wanted->port, &hints, &found);
+    if (result != 0)
+        return vgpu_fail(error, VGPU_NOT_FOUND,
+                         "cannot look up %s: %s; give --listen one of this machine's addresses",
+                         wanted->name, gai_strerror(result));
+    int fd = bind_tcp(found);
+    for (const struct addrinfo *at = found->ai_next; fd < 0 && errno != EADDRINUSE && at;
+         at = at->ai_next)
+        fd = bind_tcp(at);
+    int cause = errno;
+    freeaddrinfo(found);
+    if (fd < 0)
+        return vgpu_fail(error, VGPU_SYSTEM,
+                         "cannot listen on port %s of %s: %s; choose another with --listen",
+                         wanted->port, wanted->name, strerror(cause));
+    struct sockaddr_storage bound = {0};
+    socklen_t size = sizeof bound;
+    getsockname(fd, (struct sockaddr *)&bound, &size);
+    vgpu_address_format((struct sockaddr *)&bound, size, listener->daemon->address);
+    return start(listener, fd, error);
+}
+
+/* Removes a socket that a dead host left behind, and nothing else. */
+static vgpu_status clear_stale(const char *path, struct vgpu_error *error)
+{
+    struct stat found;
+    if (lstat(path, &found) != 0)
+        return VGPU_OK;
+    if (!S_ISSOCK(found.st_mode))
+        return vgpu_fail(error, VGPU_INVALID, "%s exists and is not a socket; move it away", path);
+    int fd = vgpu_unix_connect(path, 0);
+    if (fd >= 0 || errno == ETIMEDOUT) {
+        vgpu_close(&fd);
+        return vgpu_fail(error, VGPU_DENIED,
+                         "another program is listening on %s; stop it, or choose another --socket",
+                         path);
+    }
+    if (errno == ECONNREFUSED)
+        unlink(path);
+    return VGPU_OK;
+}
+
+static vgpu_status open_unix(struct vgpu_listener *listener, const char *path, mode_t permissions,
+                             struct vgpu_error *error)
+{
+    VGPU_TRY(clear_stale(path, error));
+    mode_t mask = umask(0777 & ~permissions);
+    int fd = vgpu_unix_bind(path);
+    umask(mask);
+    if (fd < 0)
+        return vgpu_fail(error, VGPU_SYSTEM,
+                         "cannot make the socket %s: %s; its folder must exist and be writable",
+                         path, strerror(errno));
+    snprintf(listener->path, sizeof listener->path, "%s", path);
+    return start(listener, fd, error);
+}
+
+vgpu_status vgpu_listeners_open(struct vgpu_daemon *daemon, struct vgpu_error *error)
+{
+    for (enum vgpu_listener_role role = 0; role < VGPU_LISTENER_COUNT; role++) {
+        daemon->listeners[role] = malloc(sizeof *daemon->listeners[role]);
+        if (!daemon->listeners[role])
+            return vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
+        *daemon->listeners[role] = (struct vgpu_listener){.daemon = daemon, .role = role};
+    }
+    char admin[PATH_MAX];
+    VGPU_TRY(vgpu_path_join(admin, daemon->config->folder, VGPU_FOLDER_ADMIN_SOCKET, error));
+    VGPU_TRY(open_tcp(daemon->listeners[VGPU_LISTENER_TCP], error));
+    /* Anyone may connect here, as to the port: certificates decide who is served. */
+    VGPU_TRY(open_unix(daemon->listeners[VGPU_LISTENER_UNIX], daemon->config->socket, 0666, error));
+    return open_unix(daemon->listeners[VGPU_LISTENER_ADMIN], admin, 0600, error);
+}
+
+void vgpu_listeners_close(struct vgpu_daemon *daemon)
+{
+    for (size_t i = 0; i < VGPU_LISTENER_COUNT; i++) {
+        struct vgpu_listener *listener = daemon->listeners[i];
+        if (!listener)
+            continue;
+        if (listener->path[0])
+            unlink(listener->path);
+        if (listener->events)
+            evconnlistener_free(listener->events);
+        free(listener);
+        daemon->listeners[i] = NULL;
+    }
+}
+
+void vgpu_listeners_resume(struct vgpu_daemon *daemon)
+{
+    for (size_t i = 0; i < VGPU_LISTENER_COUNT; i++) {
+        if (daemon->listeners[i])
+            evconnlistener_enable(daemon->listeners[i]->events);
+    }
+}

@@ -1,0 +1,69 @@
+/* A session as the daemon sees it: a control connection and a worker process. Losing either ends
+ * it. It stays in the daemon's list until its worker has been reaped, so its pid can't be stale. */
+#ifndef VGPU_DAEMON_SESSION_H
+#define VGPU_DAEMON_SESSION_H
+
+#include "auth/certificate.h"
+#include "auth/session_key.h"
+#include "codec/greeting.h"
+#include "host/daemon/peer.h"
+
+enum vgpu_session_state {
+    VGPU_SESSION_STARTING,  /* the worker is loading the driver */
+    VGPU_SESSION_ATTACHING, /* the client has the key, and no channel has proved it */
+    VGPU_SESSION_ACTIVE,
+    VGPU_SESSION_ENDING, /* the worker has been told to exit */
+    VGPU_SESSION_KILLED,
+};
+
+struct vgpu_host_session {
+    TAILQ_ENTRY(vgpu_host_session) place;
+    struct vgpu_daemon *daemon;
+    enum vgpu_session_state state;
+    int64_t started, deadline; /* the latter for leaving this state */
+    uint64_t number;
+    uint32_t version;
+    uint8_t id[VGPU_SESSION_ID_BYTES];
+    struct vgpu_session_key key;
+    struct vgpu_peer *peer; /* null once it is ending */
+
+    pid_t worker;
+    int link;
+    struct event *link_readable;
+    unsigned channels_passed;
+    Vgpu__Transport transport;
+
+    char tenant[VGPU_SUBJECT_BYTES];
+    char address[VGPU_ADDRESS_TEXT_BYTES];
+    char program[128]; /* this and the pid are the client's own word; safe to print */
+    uint32_t client_pid;
+};
+
+/* On success the session has adopted `peer`, and will answer its Hello. */
+VGPU_MUST_CHECK vgpu_status vgpu_session_start(struct vgpu_daemon *daemon, struct vgpu_peer *peer,
+                                               const char *tenant, uint32_t version,
+                                               const Vgpu__Hello *hello, struct vgpu_error *error);
+
+/* Sends a copy of `fd` to the worker of the session that `greeting` names. */
+VGPU_MUST_CHECK vgpu_status vgpu_session_pass_channel(struct vgpu_daemon *daemon,
+                                                      const struct vgpu_greeting *greeting, int fd,
+                                                      bool local, struct vgpu_error *error);
+
+/* Closes the control connection and the link, if that has not happened yet. */
+void vgpu_session_end(struct vgpu_host_session *session, const char *why);
+
+/* `shm` or `tls`; null until a channel has attached. */
+const char *vgpu_session_transport(const struct vgpu_host_session *session);
+
+void vgpu_sessions_end(struct vgpu_daemon *daemon);
+
+/* Moves on each session whose deadline is not after `now`. */
+void vgpu_sessions_expire(struct vgpu_daemon *daemon, int64_t now);
+
+/* Frees the sessions whose workers have exited. */
+void vgpu_sessions_reap(struct vgpu_daemon *daemon);
+
+/* Frees the ended sessions whose workers are still there, when the daemon can wait no longer. */
+void vgpu_sessions_abandon(struct vgpu_daemon *daemon);
+
+#endif
