@@ -1,0 +1,146 @@
+#include <cuda.h>
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "auth/credentials.h"
+#include "codec/base/file.h"
+#include "codec/base/text.h"
+#include "stub/cli/verbs.h"
+#include "stub/client/connect.h"
+
+struct driver {
+    __typeof__(cuInit) *init;
+    __typeof__(cuDriverGetVersion) *version;
+    __typeof__(cuDeviceGetCount) *count;
+    __typeof__(cuDeviceGet) *get;
+    __typeof__(cuDeviceGetName) *name;
+    __typeof__(cuDeviceGetAttribute) *attribute;
+    __typeof__(cuDeviceTotalMem) *memory;
+};
+
+static void print_row(const char *label, const char *text, const char *note)
+{
+    char clean[PATH_MAX];
+    vgpu_text_clean(clean, sizeof clean, text);
+    printf("%-18s%s", label, clean);
+    vgpu_text_clean(clean, sizeof clean, note ? note : "");
+    printf(note ? " (%s)\n" : "%s\n", clean);
+}
+
+static vgpu_status show_settings(struct vgpu_settings *settings, struct vgpu_error *error)
+{
+    struct vgpu_setting_origin origins[VGPU_SETTING_COUNT];
+    VGPU_TRY(vgpu_settings_trace(settings, origins, error));
+    for (size_t i = 0; i < VGPU_SETTING_COUNT; i++) {
+        if (origins[i].value[0])
+            print_row(origins[i].variable, origins[i].value, origins[i].source);
+        else
+            print_row(origins[i].variable, "not set", NULL);
+    }
+    putchar('\n');
+    return VGPU_OK;
+}
+
+static void show_expiry(const char *path)
+{
+    struct vgpu_credentials credentials;
+    if (vgpu_credentials_load(&credentials, path, NULL) != VGPU_OK)
+        return;
+    char expiry[VGPU_DATE_BYTES];
+    vgpu_certificate_expiry(credentials.identity.certificate, expiry);
+    vgpu_credentials_fini(&credentials);
+    print_row("Valid until", expiry, NULL);
+}
+
+/* CUDA's API has no place for these facts, so they come from a session of our own. */
+static vgpu_status show_session(const struct vgpu_settings *settings, struct vgpu_error *error)
+{
+    struct vgpu_connection connection;
+    VGPU_TRY(vgpu_connection_init(&connection, &(struct vgpu_connect_request){.settings = settings},
+                                  error));
+    char release[64];
+    snprintf(release, sizeof release, "vgpu %s, protocol %u", vgpu_connection_release(&connection),
+             connection.version);
+    print_row("Host", settings->host, release);
+    print_row("Transport", connection.transport->ops->name, NULL);
+    print_row("Tenant", vgpu_connection_tenant(&connection), NULL);
+    vgpu_connection_fini(&connection);
+    show_expiry(settings->credentials);
+    return VGPU_OK;
+}
+
+static vgpu_status load_driver(struct driver *driver, struct vgpu_error *error)
+{
+    char path[PATH_MAX];
+    VGPU_TRY(vgpu_path_installed(path, STUB_PATH, error));
+    void *stub = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    if (!stub || !(driver->init = dlsym(stub, "cuInit")) ||
+        !(driver->version = dlsym(stub, "cuDriverGetVersion")) ||
+        !(driver->count = dlsym(stub, "cuDeviceGetCount")) ||
+        !(driver->get = dlsym(stub, "cuDeviceGet")) ||
+        !(driver->name = dlsym(stub, "cuDeviceGetName")) ||
+        !(driver->attribute = dlsym(stub, "cuDeviceGetAttribute")) ||
+        !(driver->memory = dlsym(stub, "cuDeviceTotalMem_v2")))
+        return vgpu_fail(error, VGPU_SYSTEM, "cannot load the stub: %s; install vgpu again",
+                         dlerror());
+    return VGPU_OK;
+}
+
+static bool show_device(const struct driver *driver, int ordinal)
+{
+    CUdevice device;
+    char name[256], label[32], facts[96];
+    int major, minor;
+    size_t bytes;
+    if (driver->get(&device, ordinal) || driver->name(name, sizeof name, device) ||
+        driver->attribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device) ||
+        driver->attribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device) ||
+        driver->memory(&bytes, device))
+        return false;
+    snprintf(label, sizeof label, "Device %d", ordinal);
+    snprintf(facts, sizeof facts, "%.1f GiB, compute capability %d.%d", (double)bytes / (1 << 30),
+             major, minor);
+    print_row(label, name, facts);
+    return true;
+}
+
+static vgpu_status show_devices(struct vgpu_error *error)
+{
+    struct driver driver;
+    VGPU_TRY(load_driver(&driver, error));
+    fflush(stdout);
+    CUresult result = driver.init(0);
+    if (result == CUDA_ERROR_NO_DEVICE && getenv("CUDA_VISIBLE_DEVICES"))
+        return vgpu_fail(error, VGPU_NOT_FOUND,
+                         "no device is visible; correct or unset CUDA_VISIBLE_DEVICES");
+    int version = 0, count = 0;
+    if (result || (result = driver.version(&version)) || (result = driver.count(&count)))
+        return vgpu_fail(error, VGPU_SYSTEM, "CUDA failed to start, with error %d", (int)result);
+    printf("%-18s%d.%d\n", "CUDA", version / 1000, version % 1000 / 10);
+    for (int i = 0; i < count; i++) {
+        if (!show_device(&driver, i))
+            return vgpu_fail(error, VGPU_SYSTEM, "cannot query device %d; see the host's log", i);
+    }
+    return VGPU_OK;
+}
+
+static int run(char **words)
+{
+    if (*words)
+        return report_usage(&verb_info, "info takes no arguments");
+    struct vgpu_settings settings;
+    struct vgpu_error error;
+    if (show_settings(&settings, &error) != VGPU_OK || show_session(&settings, &error) != VGPU_OK ||
+        show_devices(&error) != VGPU_OK)
+        return report_failure(&error);
+    return EXIT_SUCCESS;
+}
+
+const struct verb verb_info = {
+    .name = "info",
+    .arguments = "",
+    .summary = "Show the settings, and the host and devices that they lead to",
+    .details = "It exits 0 only if a CUDA program could start with these settings.\n",
+    .run = run,
+};

@@ -1,0 +1,218 @@
+#include "stub/cli/local_host.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "codec/base/clock.h"
+#include "codec/base/file.h"
+#include "codec/base/log.h"
+#include "codec/base/socket.h"
+
+enum {
+    READY_FD = 3,
+    WALK_DESCRIPTORS = 8,
+};
+
+enum output {
+    OUTPUT_ALL,
+    OUTPUT_ERRORS,
+    OUTPUT_NONE,
+};
+
+struct keeper {
+    char program[PATH_MAX]; /* vgpu-host */
+    char folder[PATH_MAX];
+    struct local_host *host;
+    pid_t daemon;
+};
+
+static bool same_file(const char *one, const char *other)
+{
+    struct stat a, b;
+    return stat(one, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
+}
+
+/* Takes the entries that are `unwanted` out of a variable's list of paths. */
+static void remove_entries(const char *variable, const char *separators, const char *unwanted)
+{
+    const char *value = getenv(variable);
+    char *entries = value ? strdup(value) : NULL, *rest = entries;
+    char *kept = value ? calloc(1, strlen(value) + 2) : NULL, *end = kept;
+    if (entries && kept) {
+        for (char *entry; (entry = strsep(&rest, separators));) {
+            if (!same_file(entry, unwanted))
+                end += sprintf(end, "%s%s", end == kept ? "" : ":", entry);
+        }
+        setenv(variable, kept, 1);
+    }
+    free(kept);
+    free(entries);
+}
+
+/* The host must never take a vgpu stub for NVIDIA's driver. Ours leaves the library path, and any
+ * other that the loader finds is given a host that can't exist. */
+static void hide_stubs(const char *stub_folder)
+{
+    char stub[PATH_MAX];
+    if (vgpu_path_join(stub, stub_folder, "libcuda.so.1", NULL) == VGPU_OK)
+        remove_entries("LD_PRELOAD", ": ", stub);
+    remove_entries("LD_LIBRARY_PATH", ":;", stub_folder);
+    setenv("VGPU_HOST", "unix:/dev/null/none", 1);
+    unsetenv("VGPU_STATS");
+}
+
+static pid_t start(const char *const *words, enum output output, int ready)
+{
+    pid_t parent = getpid(), pid = fork();
+    if (pid != 0)
+        return pid;
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+    dup2(null, STDIN_FILENO);
+    if (output != OUTPUT_ALL)
+        dup2(null, STDOUT_FILENO);
+    if (output == OUTPUT_NONE)
+        dup2(null, STDERR_FILENO);
+    if (ready >= 0 && dup2(ready, READY_FD) == READY_FD)
+        fcntl(READY_FD, F_SETFD, 0);
+    closefrom(READY_FD + (ready >= 0));
+    if (prctl(PR_SET_PDEATHSIG, SIGTERM) == 0 && getppid() == parent)
+        execv(words[0], (char *const *)words);
+    vgpu_log(VGPU_LOG_ERROR, "cannot run %s: %s", words[0], strerror(errno));
+    _exit(EXIT_FAILURE);
+}
+
+static bool succeeds(const char *const *words, enum output output)
+{
+    int wait_status;
+    pid_t pid = start(words, output, -1);
+    return pid > 0 && waitpid(pid, &wait_status, 0) == pid && wait_status == 0;
+}
+
+static const char *choose_driver(const struct keeper *keeper)
+{
+    if (succeeds((const char *[]){keeper->program, "probe", "--driver", "nvidia", NULL},
+                 OUTPUT_NONE))
+        return "nvidia";
+    vgpu_log(VGPU_LOG_WARN, "no NVIDIA GPU is usable here (`vgpu-host probe` says why), so the "
+                            "software device runs the kernels on the CPU");
+    return "soft";
+}
+
+static bool serve(struct keeper *keeper)
+{
+    int ready[2];
+    if (pipe2(ready, O_CLOEXEC) != 0)
+        return false;
+    keeper->daemon = start((const char *[]){keeper->program, "serve", "--dir", keeper->folder,
+                                            "--listen", "127.0.0.1:0", "--log", "warn", "--driver",
+                                            choose_driver(keeper), "--ready-fd", "3", NULL},
+                           OUTPUT_ALL, ready[1]);
+    close(ready[1]);
+    char *address = keeper->host->address;
+    ssize_t size = read(ready[0], address, sizeof keeper->host->address);
+    close(ready[0]);
+    if (size <= 0)
+        return false;
+    address[size - 1] = '\0';
+    return true;
+}
+
+static bool set_up(struct keeper *keeper)
+{
+    const char *folder = keeper->folder, *credentials = keeper->host->credentials;
+    return vgpu_path_join(keeper->host->credentials, folder, "local.pem", NULL) == VGPU_OK &&
+           succeeds((const char *[]){keeper->program, "init", "--dir", folder, NULL},
+                    OUTPUT_ERRORS) &&
+           succeeds((const char *[]){keeper->program, "tenant", "add", "local", "--dir", folder,
+                                     "--out", credentials, NULL},
+                    OUTPUT_ERRORS) &&
+           serve(keeper);
+}
+
+static vgpu_status make_folder(char folder[PATH_MAX], struct vgpu_error *error)
+{
+    const char *base = getenv("TMPDIR");
+    if (!base || !*base)
+        base = "/tmp";
+    /* Absolute, since the command may change its working folder. */
+    if (!realpath(base, folder) || vgpu_path_join(folder, folder, "vgpu-local-XXXXXX", NULL) ||
+        !mkdtemp(folder))
+        return vgpu_fail(error, VGPU_SYSTEM,
+                         "cannot make a folder in %s: %s; set TMPDIR to a writable one", base,
+                         strerror(errno));
+    return VGPU_OK;
+}
+
+static int remove_entry(const char *path, const struct stat *found, int kind, struct FTW *place)
+{
+    (void)found, (void)kind, (void)place;
+    remove(path);
+    return 0;
+}
+
+/* Its own session spares it the signals that a terminal or `timeout` sends to the command. */
+static void keep(struct local_host *host, int lifeline, const char *stub_folder)
+{
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, NULL);
+    setsid();
+    hide_stubs(stub_folder);
+    struct keeper keeper = {.host = host};
+    struct vgpu_error error;
+    if (vgpu_path_installed(keeper.program, "bin/vgpu-host", &error) != VGPU_OK ||
+        make_folder(keeper.folder, &error) != VGPU_OK) {
+        vgpu_log(VGPU_LOG_ERROR, "%s", error.text);
+        return;
+    }
+    char byte;
+    if (set_up(&keeper) && vgpu_socket_send(lifeline, host, sizeof *host, VGPU_NEVER) == VGPU_OK)
+        recv(lifeline, &byte, 1, 0);
+    if (keeper.daemon > 0) {
+        kill(keeper.daemon, SIGTERM);
+        waitpid(keeper.daemon, NULL, 0);
+    }
+    nftw(keeper.folder, remove_entry, WALK_DESCRIPTORS, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+}
+
+vgpu_status local_host_init(struct local_host *host, const char *stub_folder)
+{
+    *host = (struct local_host){0};
+    int ends[2] = {-1, -1};
+    pid_t keeper = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0 ? fork() : -1;
+    if (keeper == 0) {
+        close(ends[0]);
+        keep(host, ends[1], stub_folder);
+        _exit(EXIT_SUCCESS);
+    }
+    if (keeper < 0)
+        vgpu_log(VGPU_LOG_ERROR, "cannot start a process: %s", strerror(errno));
+    vgpu_close(&ends[1]);
+    bool serving = keeper > 0 && recv(ends[0], host, sizeof *host, 0) == sizeof *host;
+    host->keeper = keeper;
+    host->lifeline = ends[0];
+    if (serving)
+        return VGPU_OK;
+    local_host_fini(host);
+    return VGPU_SYSTEM;
+}
+
+void local_host_fini(struct local_host *host)
+{
+    vgpu_close(&host->lifeline);
+    if (host->keeper > 0)
+        waitpid(host->keeper, NULL, 0);
+}

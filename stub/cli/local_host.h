@@ -1,0 +1,26 @@
+/* A throw-away host on loopback, with its own credentials.
+ *
+ * A keeper process makes its folder and runs it. When the lifeline closes, which it does however
+ * this process ends, the keeper stops the host and removes the folder. For single-threaded use. */
+#ifndef VGPU_CLI_LOCAL_HOST_H
+#define VGPU_CLI_LOCAL_HOST_H
+
+#include <limits.h>
+#include <sys/types.h>
+
+#include "codec/base/address.h"
+
+struct local_host {
+    pid_t keeper;
+    int lifeline;
+    char address[VGPU_ADDRESS_TEXT_BYTES];
+    char credentials[PATH_MAX];
+};
+
+/* `stub_folder` is kept off the host's library path. A failure has been logged. */
+VGPU_MUST_CHECK vgpu_status local_host_init(struct local_host *host, const char *stub_folder);
+
+/* Returns once the host has stopped and its folder is gone. */
+void local_host_fini(struct local_host *host);
+
+#endif

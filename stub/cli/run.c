@@ -1,0 +1,146 @@
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "codec/base/file.h"
+#include "codec/base/log.h"
+#include "stub/cli/local_host.h"
+#include "stub/cli/verbs.h"
+
+/* As env(1) and the shells have them. */
+enum {
+    EXIT_SET_UP_FAILED = 125,
+    EXIT_CANNOT_RUN = 126,
+    EXIT_NOT_FOUND = 127,
+    EXIT_SIGNAL_BASE = 128,
+};
+
+static const int PASSED_ON[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM};
+
+static vgpu_status find_stub_folder(char folder[PATH_MAX], struct vgpu_error *error)
+{
+    VGPU_TRY(vgpu_path_installed(folder, STUB_PATH, error));
+    vgpu_path_parent(folder, folder);
+    if (strpbrk(folder, ":;"))
+        return vgpu_fail(error, VGPU_INVALID,
+                         "LD_LIBRARY_PATH cannot hold %s; move vgpu to a path without : or ;",
+                         folder);
+    return VGPU_OK;
+}
+
+/* Returns only if the command could not be run. */
+static int become(char **command, const char *stub_folder)
+{
+    const char *others = getenv("LD_LIBRARY_PATH");
+    char *path;
+    /* An empty entry would mean the working folder. */
+    if (asprintf(&path, "%s%s%s", stub_folder, others && *others ? ":" : "", others ? others : "") <
+        0)
+        return EXIT_SET_UP_FAILED;
+    setenv("LD_LIBRARY_PATH", path, 1);
+    free(path);
+    execvp(command[0], command);
+    int cause = errno;
+    bool here = cause == ENOENT && !strchr(command[0], '/') && access(command[0], F_OK) == 0;
+    vgpu_log(VGPU_LOG_ERROR, "cannot run %s: %s%s", command[0], strerror(cause),
+             here ? "; put ./ before the name of a program in this folder" : "");
+    return cause == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+}
+
+static int await_command(pid_t pid, const sigset_t *signals)
+{
+    int wait_status = 0;
+    while (waitpid(pid, &wait_status, WNOHANG) == 0) {
+        siginfo_t signal;
+        if (sigwaitinfo(signals, &signal) < 0 || signal.si_signo == SIGCHLD)
+            continue;
+        /* The terminal's keys reach the command by themselves. */
+        if (signal.si_code != SI_KERNEL || signal.si_signo == SIGHUP)
+            kill(pid, signal.si_signo);
+    }
+    return wait_status;
+}
+
+/* Ends this process in the way that the command ended. */
+static int end_like(int wait_status)
+{
+    if (!WIFSIGNALED(wait_status))
+        return WEXITSTATUS(wait_status);
+    int number = WTERMSIG(wait_status);
+    sigset_t only;
+    sigemptyset(&only);
+    sigaddset(&only, number);
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0}); /* ours would replace the command's */
+    signal(number, SIG_DFL);
+    sigprocmask(SIG_UNBLOCK, &only, NULL);
+    raise(number);
+    return EXIT_SIGNAL_BASE + number;
+}
+
+static int run_locally(char **command, const char *stub_folder)
+{
+    signal(SIGCHLD, SIG_DFL);
+    struct local_host host;
+    if (local_host_init(&host, stub_folder) != VGPU_OK)
+        return EXIT_SET_UP_FAILED;
+    setenv("VGPU_HOST", host.address, 1);
+    setenv("VGPU_CREDENTIALS", host.credentials, 1);
+
+    sigset_t signals, before;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGCHLD);
+    for (size_t i = 0; i < VGPU_COUNT(PASSED_ON); i++)
+        sigaddset(&signals, PASSED_ON[i]);
+    sigprocmask(SIG_BLOCK, &signals, &before);
+    pid_t parent = getpid(), pid = fork();
+    if (pid == 0) {
+        sigprocmask(SIG_SETMASK, &before, NULL);
+        /* SIGKILL is the one signal that we can't pass on ourselves. */
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        _exit(getppid() == parent ? become(command, stub_folder) : EXIT_SET_UP_FAILED);
+    }
+    if (pid < 0)
+        vgpu_log(VGPU_LOG_ERROR, "cannot start a process: %s", strerror(errno));
+    int wait_status = pid < 0 ? W_EXITCODE(EXIT_SET_UP_FAILED, 0) : await_command(pid, &signals);
+    local_host_fini(&host);
+    return end_like(wait_status);
+}
+
+static int run(char **words)
+{
+    bool local = *words && strcmp(*words, "--local") == 0;
+    words += local;
+    struct vgpu_error error;
+    if (*words && strcmp(*words, "--") == 0) {
+        words++;
+    } else if (*words && **words == '-') {
+        vgpu_explain(&error, "there is no flag %s", *words);
+        return report_usage(&verb_run, error.text);
+    }
+    if (!*words)
+        return report_usage(&verb_run, "the command is missing");
+    char stub_folder[PATH_MAX];
+    if (find_stub_folder(stub_folder, &error) != VGPU_OK) {
+        report_failure(&error);
+        return EXIT_SET_UP_FAILED;
+    }
+    return local ? run_locally(words, stub_folder) : become(words, stub_folder);
+}
+
+const struct verb verb_run = {
+    .name = "run",
+    .arguments = " [--local] -- COMMAND [ARGUMENT]...",
+    .summary = "Run a command with vgpu's libcuda.so.1 first on its library path",
+    .details =
+        "  --local  Start a throw-away host on this machine for it. That uses the NVIDIA GPU\n"
+        "           if there is one, and otherwise the software device.\n\n"
+        "The exit status is the command's, or 125 if vgpu itself fails.\n\n"
+        "Example:\n  vgpu run --local -- ./a.out\n",
+    .run = run,
+};
