@@ -1,0 +1,16 @@
+pkg_check_modules(E2E_NEEDS REQUIRED IMPORTED_TARGET jansson openssl>=3)
+
+vgpu_driver_program(scenario programs/scenario.cu KERNELS programs/scenario.cu)
+
+add_executable(loader programs/loader.c)
+target_link_libraries(loader PRIVATE ${CMAKE_DL_LIBS})
+
+vgpu_sources(sources . harness)
+vgpu_test(test_e2e SOURCES ${sources}
+          LIBRARIES vgpu_codec vgpu_auth PkgConfig::E2E_NEEDS
+          NEEDS vgpu_cli vgpu_host vgpu_cuda_programs loader)
+foreach(part vgpu_stub vgpu_worker vgpu_soft)
+  if(TARGET ${part})
+    add_dependencies(test_e2e ${part})
+  endif()
+endforeach()

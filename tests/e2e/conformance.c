@@ -1,0 +1,49 @@
+/* Every conformance program, built each way, gives right answers on each transport and in each
+ * mode of the software device. */
+#include "tests/e2e/harness/host.h"
+
+SANDBOXED_SUITE(conformance);
+
+static const char *const TRANSPORTS[] = {"shm", "tls"};
+static const char *const VARIANTS[] = {"static", "shared", "driver"};
+
+static void check_one(const struct host *host, const char *program, const char *transport)
+{
+    const char *stats = scratch(text("%s.%s.json", program, transport));
+    struct process *client =
+        client_start(host, WORDS(cuda_program(program)),
+                     WORDS(text("VGPU_TRANSPORT=%s", transport), text("VGPU_STATS=%s", stats)));
+    client->name = text("%s over %s", program, transport);
+    cr_assert_str_empty(assert_passes(client)->err, "%s logged:\n%s", client->name, client->err);
+    cr_assert_str_eq(json_text(parse_json(read_text(stats)), "transport"), transport);
+}
+
+static void check_everywhere(const char *name, const char *mode)
+{
+    struct host *host = host_start(WORDS(text("VGPU_SOFT_MODE=%s", mode)));
+    for (size_t t = 0; t < VGPU_COUNT(TRANSPORTS); t++) {
+        for (size_t v = 0; v < VGPU_COUNT(VARIANTS); v++)
+            check_one(host, text("%s_%s", name, VARIANTS[v]), TRANSPORTS[t]);
+    }
+    host_await_idle(host);
+    host_stop(host);
+}
+
+#define CONFORMANCE(name)                                                                          \
+    Test(conformance, name##_async)                                                                \
+    {                                                                                              \
+        check_everywhere(#name, "async");                                                          \
+    }                                                                                              \
+    Test(conformance, name##_lazy)                                                                 \
+    {                                                                                              \
+        check_everywhere(#name, "lazy");                                                           \
+    }
+
+CONFORMANCE(vector_add)
+CONFORMANCE(reduction)
+CONFORMANCE(matrix_product)
+CONFORMANCE(histogram)
+CONFORMANCE(struct_arguments)
+CONFORMANCE(variables)
+CONFORMANCE(streams_events)
+CONFORMANCE(threads)

@@ -1,0 +1,107 @@
+#include "tests/e2e/harness/host.h"
+
+#include <signal.h>
+
+struct process *host_command(const struct host *host, const char *const *words)
+{
+    const char *const *command = join_words(WORDS(built("bin/vgpu-host")), words);
+    return run(join_words(command, WORDS("--dir", host->folder)), NULL);
+}
+
+struct host *host_create(const char *name)
+{
+    struct host *host = keep(calloc(1, sizeof *host), free);
+    host->folder = scratch(name);
+    host->credentials = text("%s.pem", host->folder);
+    assert_succeeds(host_command(host, WORDS("init")));
+    assert_succeeds(host_command(host, WORDS("tenant", "add", TENANT, "--out", host->credentials)));
+    return host;
+}
+
+void host_serve(struct host *host, const char *const *flags, const char *const *variables)
+{
+    const char *const *words =
+        join_words(WORDS(built("bin/vgpu-host"), "serve", "--dir", host->folder, "--listen",
+                         "127.0.0.1:0", "--driver", "soft"),
+                   flags);
+    host->daemon = process_start(words, variables);
+    process_await_output(host->daemon, "Serving");
+    json_t *status = host_ask(host, "status");
+    host->address = json_text(status, "listen");
+    host->socket = json_text(status, "socket");
+}
+
+struct host *host_start(const char *const *variables)
+{
+    struct host *host = host_create("host");
+    host_serve(host, NULL, variables);
+    return host;
+}
+
+void host_stop_after_deaths(struct host *host, size_t deaths)
+{
+    kill(host->daemon->pid, SIGTERM);
+    const char *log = assert_succeeds(host->daemon)->err;
+    size_t found = count_occurrences(log, "died of signal") +
+                   count_occurrences(log, "exited with status") +
+                   count_occurrences(log, "killing worker");
+    cr_assert_eq(found, deaths, "%zu workers ended badly, not %zu:\n%s", found, deaths, log);
+    cr_assert(!exists(host->socket) && !exists(text("%s/admin.sock", host->folder)));
+}
+
+void host_stop(struct host *host)
+{
+    host_stop_after_deaths(host, 0);
+}
+
+json_t *host_ask(const struct host *host, const char *command)
+{
+    return parse_json(assert_succeeds(host_command(host, WORDS(command, "--json")))->out);
+}
+
+static bool is_idle(const struct host *host)
+{
+    const json_t *status = host_ask(host, "status");
+    return json_number(status, "workers") == 0 && json_number(status, "handshakes") == 0;
+}
+
+void host_await_idle(const struct host *host)
+{
+    ASSERT_EVENTUALLY(is_idle(host));
+}
+
+const char *host_log(const struct host *host)
+{
+    return read_text(host->daemon->err_path);
+}
+
+const char *const *client_variables(const struct host *host, const char *const *more)
+{
+    return join_words(WORDS(text("LD_LIBRARY_PATH=%s", built("lib/vgpu")),
+                            text("VGPU_HOST=%s", host->address ? host->address : ""),
+                            text("VGPU_CREDENTIALS=%s", host->credentials)),
+                      more);
+}
+
+struct process *client_start(const struct host *host, const char *const *words,
+                             const char *const *variables)
+{
+    return process_start(words, client_variables(host, variables));
+}
+
+struct process *client_run(const struct host *host, const char *const *words,
+                           const char *const *variables)
+{
+    return process_wait(client_start(host, words, variables));
+}
+
+const char *cuda_program(const char *name)
+{
+    return built(text("tests/cuda/%s", name));
+}
+
+struct process *assert_passes(struct process *process)
+{
+    ASSERT_CONTAINS(assert_succeeds(process)->out, "PASSED");
+    return process;
+}

@@ -1,0 +1,58 @@
+/* A host of the test's own, on loopback with the software device, and clients of it. A test that
+ * serves must end with host_stop, which is what checks the daemon and its workers. */
+#ifndef VGPU_TESTS_E2E_HOST_H
+#define VGPU_TESTS_E2E_HOST_H
+
+#include "tests/e2e/harness/process.h"
+
+#define TENANT "research"
+
+struct host {
+    const char *folder;
+    const char *credentials; /* of TENANT */
+    /* These are filled in once it serves. */
+    struct process *daemon;
+    const char *address, *socket;
+};
+
+/* Runs `init` and `tenant add` for the folder scratch(name). */
+struct host *host_create(const char *name);
+
+/* Returns once it is serving. `flags` are added to those of `serve`; either list may be null. */
+void host_serve(struct host *host, const char *const *flags, const char *const *variables);
+
+/* Both of the above. */
+struct host *host_start(const char *const *variables);
+
+/* Stops it, and fails the test unless it stops cleanly and no worker has crashed. */
+void host_stop(struct host *host);
+
+/* The same, where the test has made workers die. */
+void host_stop_after_deaths(struct host *host, size_t deaths);
+
+/* Runs vgpu-host with these words and the host's --dir. */
+struct process *host_command(const struct host *host, const char *const *words);
+
+/* The answer to `status` or `sessions`. */
+json_t *host_ask(const struct host *host, const char *command);
+
+/* Waits until it has no session, worker or other connection. */
+void host_await_idle(const struct host *host);
+
+const char *host_log(const struct host *host);
+
+/* The variables that point a program at the stub and the host, then `more`, which may be null. */
+const char *const *client_variables(const struct host *host, const char *const *more);
+
+struct process *client_start(const struct host *host, const char *const *words,
+                             const char *const *variables);
+struct process *client_run(const struct host *host, const char *const *words,
+                           const char *const *variables);
+
+/* The path of what vgpu_runtime_program or vgpu_driver_program built under this name. */
+const char *cuda_program(const char *name);
+
+/* A program that uses tests/cuda/support/gpu.h must end by saying that its checks held. */
+struct process *assert_passes(struct process *process);
+
+#endif

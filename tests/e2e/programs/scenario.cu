@@ -1,0 +1,116 @@
+/* Clients that the session tests hold, kill or let misbehave. The argument picks one. Those that
+ * print "ready" have a session at that point. */
+#include "tests/cuda/support/gpu.h"
+
+#ifdef __CUDACC__
+extern "C" __global__ void increment(unsigned *values, size_t first)
+{
+    values[first + threadIdx.x]++;
+}
+
+extern "C" __global__ void await_change(const volatile unsigned *flag, unsigned value)
+{
+    while (*flag == value)
+        continue;
+}
+#else
+
+enum {
+    COUNT = 64,
+    LARGE_BYTES = 32 << 20
+};
+
+static unsigned *start(void)
+{
+    gpu_start();
+    unsigned values[COUNT];
+    for (unsigned i = 0; i < COUNT; i++)
+        values[i] = i;
+    return gpu_copy_of(values, sizeof values);
+}
+
+static void say_ready(void)
+{
+    puts("ready");
+    fflush(stdout);
+}
+
+static int init(void)
+{
+    CHECK(cuInit(0));
+    puts("PASSED");
+    return EXIT_SUCCESS;
+}
+
+/* Keeps device memory until standard input closes, then computes with it. */
+static int hold(void)
+{
+    unsigned *device = start(), values[COUNT];
+    gpu_synchronize();
+    say_ready();
+    while (getchar() != EOF)
+        continue;
+    size_t first = 0;
+    LAUNCH(increment, covering(COUNT, COUNT, NULL), device, first);
+    gpu_download(values, device, sizeof values);
+    for (unsigned i = 0; i < COUNT; i++)
+        EXPECT(values[i] == i + 1, "value %u is %u", i, values[i]);
+    return gpu_passed();
+}
+
+static int overrun(void)
+{
+    unsigned *device = start();
+    size_t first = (size_t)1 << 34;
+    LAUNCH(increment, covering(COUNT, COUNT, NULL), device, first);
+    for (int i = 0; i < 2; i++) {
+        CUresult result = cuCtxSynchronize();
+        EXPECT(result == CUDA_ERROR_ILLEGAL_ADDRESS, "synchronize %d returned %d", i, result);
+    }
+    puts("PASSED");
+    return EXIT_SUCCESS;
+}
+
+/* Stays inside one call until something ends it. */
+static int wait_forever(void)
+{
+    unsigned *device = start(), value = 0;
+    LAUNCH(await_change, covering(1, 1, NULL), device, value);
+    EXPECT(!gpu_stream_done(NULL), "the endless kernel ended");
+    say_ready();
+    gpu_synchronize();
+    return EXIT_SUCCESS;
+}
+
+/* Spends nearly all of its time with a copy half done. */
+static int copy_forever(void)
+{
+    static char bytes[LARGE_BYTES];
+    gpu_start();
+    void *device = gpu_copy_of(bytes, sizeof bytes);
+    say_ready();
+    for (;;) {
+        gpu_download(bytes, device, sizeof bytes);
+        gpu_upload(device, bytes, sizeof bytes);
+    }
+    return EXIT_FAILURE;
+}
+
+int main(int count, char **words)
+{
+    static const struct {
+        const char *name;
+        int (*run)(void);
+    } SCENARIOS[] = {{"init", init},
+                     {"hold", hold},
+                     {"overrun", overrun},
+                     {"wait", wait_forever},
+                     {"copy", copy_forever}};
+    for (size_t i = 0; count == 2 && i < sizeof SCENARIOS / sizeof *SCENARIOS; i++) {
+        if (strcmp(words[1], SCENARIOS[i].name) == 0)
+            return SCENARIOS[i].run();
+    }
+    puts("FAILED: no such scenario");
+    return EXIT_FAILURE;
+}
+#endif
