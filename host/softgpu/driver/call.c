@@ -1,0 +1,99 @@
+#include "host/softgpu/driver/call.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "host/softgpu/driver/device.h"
+#include "host/softgpu/driver/settings.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static bool initialized, forked;
+static atomic_int sticky_fault;
+
+void soft_lock(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+void soft_unlock(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+/* `cuMemAlloc` names `cuMemAlloc_v2` too. */
+static CUresult planned_failure(const char *function)
+{
+    CUresult result = CUDA_SUCCESS;
+    for (unsigned i = 0; i < soft_settings.failure_count; i++) {
+        struct soft_failure *failure = &soft_settings.failures[i];
+        size_t size = strlen(failure->function);
+        if (strncmp(function, failure->function, size) == 0 &&
+            (function[size] == '\0' || function[size] == '_') && --failure->calls_left == 0)
+            result = failure->result;
+    }
+    if (result != CUDA_SUCCESS)
+        vgpu_log(VGPU_LOG_INFO, "%s fails, as VGPU_SOFT_FAIL asks", function);
+    return result;
+}
+
+CUresult soft_enter(const char *function, enum soft_need need)
+{
+    soft_lock();
+    if (need == SOFT_NEEDS_INIT && !initialized)
+        return CUDA_ERROR_NOT_INITIALIZED;
+    return planned_failure(function);
+}
+
+void soft_leave(const CUresult *entered)
+{
+    (void)entered;
+    soft_unlock();
+}
+
+CUresult soft_sticky_fault(void)
+{
+    return (CUresult)sticky_fault;
+}
+
+bool soft_set_sticky_fault(CUresult fault)
+{
+    return atomic_compare_exchange_strong(&sticky_fault, &(int){CUDA_SUCCESS}, (int)fault);
+}
+
+/* The child has none of the stream threads, so it can't go on. */
+static void disable_in_child(void)
+{
+    initialized = false;
+    forked = true;
+    soft_unlock();
+}
+
+CUresult cuInit(unsigned int Flags)
+{
+    SOFT_ENTER_IF(SOFT_NEEDS_NOTHING);
+    SOFT_REQUIRE(Flags == 0);
+    if (initialized || forked)
+        return forked ? CUDA_ERROR_NOT_INITIALIZED : CUDA_SUCCESS;
+    const char *level = getenv("VGPU_LOG");
+    vgpu_log_set_name("vgpu software device");
+    if (level)
+        vgpu_log_set_level(level);
+    SOFT_TRY(soft_settings_load());
+    SOFT_TRY(planned_failure(__func__));
+    if (soft_settings.devices == 0)
+        return CUDA_ERROR_NO_DEVICE;
+    if (pthread_atfork(soft_lock, soft_unlock, disable_in_child) != 0)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    initialized = true;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDriverGetVersion(int *driverVersion)
+{
+    SOFT_ENTER_IF(SOFT_NEEDS_NOTHING);
+    SOFT_REQUIRE(driverVersion);
+    *driverVersion = SOFT_DRIVER_VERSION;
+    return CUDA_SUCCESS;
+}

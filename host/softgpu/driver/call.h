@@ -1,0 +1,46 @@
+/* What every entry point shares: one lock, the checks that come first, and the sticky fault.
+ *
+ * The lock guards all of the driver's objects. It is let go only to wait or to do long work, and
+ * any pointer to an object is stale after that. Functions that let it go say so. */
+#ifndef VGPU_SOFTGPU_DRIVER_CALL_H
+#define VGPU_SOFTGPU_DRIVER_CALL_H
+
+#include <cuda.h>
+#include <stdbool.h>
+
+#include "codec/base/log.h"
+
+enum soft_need {
+    SOFT_NEEDS_NOTHING,
+    SOFT_NEEDS_INIT,
+};
+
+#define SOFT_TRY(step)                                                                             \
+    do {                                                                                           \
+        CUresult tried_ = (step);                                                                  \
+        if (tried_ != CUDA_SUCCESS)                                                                \
+            return tried_;                                                                         \
+    } while (0)
+
+#define SOFT_REQUIRE(condition) SOFT_TRY((condition) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE)
+
+/* Holds the lock until the function returns, and returns at once if the call must fail. */
+#define SOFT_ENTER_IF(need)                                                                        \
+    __attribute__((cleanup(soft_leave))) CUresult entered_ = soft_enter(__func__, (need));         \
+    SOFT_TRY(entered_)
+#define SOFT_ENTER() SOFT_ENTER_IF(SOFT_NEEDS_INIT)
+
+CUresult soft_enter(const char *function, enum soft_need need);
+void soft_leave(const CUresult *entered);
+void soft_lock(void);
+void soft_unlock(void);
+
+/* A kernel's fault is fatal to the process's use of CUDA, as the driver documents. Neither of
+ * these needs the lock; the second is true for the first fault. */
+CUresult soft_sticky_fault(void);
+bool soft_set_sticky_fault(CUresult fault);
+
+/* Logs why the call fails, and yields `result`. */
+#define soft_refuse(result, ...) (vgpu_log(VGPU_LOG_ERROR, __VA_ARGS__), (result))
+
+#endif

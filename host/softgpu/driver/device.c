@@ -1,0 +1,251 @@
+#include "host/softgpu/driver/device.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "host/softgpu/driver/call.h"
+#include "host/softgpu/driver/settings.h"
+#include "host/softgpu/engine/engine.h"
+
+#define HAS(name, value) [CU_DEVICE_ATTRIBUTE_##name] = (value)
+
+/* What is not listed is 0: absent. */
+static const int ATTRIBUTES[CU_DEVICE_ATTRIBUTE_MAX] = {
+    HAS(MAX_THREADS_PER_BLOCK, SOFT_THREADS_PER_BLOCK),
+    HAS(MAX_BLOCK_DIM_X, SOFT_THREADS_PER_BLOCK),
+    HAS(MAX_BLOCK_DIM_Y, SOFT_THREADS_PER_BLOCK),
+    HAS(MAX_BLOCK_DIM_Z, SOFT_BLOCK_Z_MAX),
+    HAS(MAX_GRID_DIM_X, SOFT_GRID_X_MAX),
+    HAS(MAX_GRID_DIM_Y, SOFT_GRID_YZ_MAX),
+    HAS(MAX_GRID_DIM_Z, SOFT_GRID_YZ_MAX),
+    HAS(MAX_SHARED_MEMORY_PER_BLOCK, SOFT_SHARED_DEFAULT),
+    HAS(TOTAL_CONSTANT_MEMORY, 64 * 1024),
+    HAS(WARP_SIZE, PTX_WARP_SIZE),
+    HAS(MAX_PITCH, SOFT_PITCH_MAX),
+    HAS(MAX_REGISTERS_PER_BLOCK, 64 * 1024),
+    HAS(MAX_REGISTERS_PER_MULTIPROCESSOR, 64 * 1024),
+    HAS(MULTIPROCESSOR_COUNT, SOFT_MULTIPROCESSORS),
+    HAS(MAX_THREADS_PER_MULTIPROCESSOR, SOFT_THREADS_PER_MULTIPROCESSOR),
+    HAS(MAX_BLOCKS_PER_MULTIPROCESSOR, SOFT_BLOCKS_PER_MULTIPROCESSOR),
+    HAS(CLOCK_RATE, 1000000),
+    HAS(MEMORY_CLOCK_RATE, 1000000),
+    HAS(GLOBAL_MEMORY_BUS_WIDTH, 64),
+    HAS(L2_CACHE_SIZE, 1 << 20),
+    HAS(SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO, 1),
+    HAS(TEXTURE_ALIGNMENT, SOFT_PITCH_ALIGN),
+    HAS(TEXTURE_PITCH_ALIGNMENT, 32),
+    HAS(SURFACE_ALIGNMENT, SOFT_PITCH_ALIGN),
+    HAS(GPU_OVERLAP, 1),
+    HAS(CONCURRENT_KERNELS, 1),
+    HAS(ASYNC_ENGINE_COUNT, 2),
+    HAS(STREAM_PRIORITIES_SUPPORTED, 1),
+    HAS(COMPUTE_PREEMPTION_SUPPORTED, 1),
+    HAS(GLOBAL_L1_CACHE_SUPPORTED, 1),
+    HAS(LOCAL_L1_CACHE_SUPPORTED, 1),
+    HAS(COOPERATIVE_LAUNCH, 1),
+    HAS(UNIFIED_ADDRESSING, 1),
+    HAS(CAN_MAP_HOST_MEMORY, 1),
+    HAS(HOST_REGISTER_SUPPORTED, 1),
+    HAS(READ_ONLY_HOST_REGISTER_SUPPORTED, 1),
+    HAS(CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, 1),
+    HAS(MEM_SYNC_DOMAIN_COUNT, 1),
+    HAS(NUMA_ID, -1),
+    HAS(HOST_NUMA_ID, -1),
+};
+
+CUresult soft_check_device(CUdevice device)
+{
+    return device >= 0 && device < soft_settings.devices ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+/* Libraries pick kernels by compute capability, and expect the shared memory that goes with it. */
+uint32_t soft_shared_bytes(void)
+{
+    unsigned arch = soft_settings.arch;
+    if (arch < 80)
+        return 64 * 1024;
+    if (arch == 80 || arch == 87)
+        return 163 * 1024;
+    return arch >= 90 && arch < 120 ? 227 * 1024 : 99 * 1024;
+}
+
+static int pci_bus(CUdevice device)
+{
+    return device + 1;
+}
+
+static int attribute_of(CUdevice device, CUdevice_attribute attribute)
+{
+    switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
+        return (int)soft_settings.arch / 10;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
+        return (int)soft_settings.arch % 10;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR:
+        return (int)soft_shared_bytes();
+    case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
+        return pci_bus(device);
+    case CU_DEVICE_ATTRIBUTE_MULTI_GPU_BOARD_GROUP_ID:
+        return device;
+    default:
+        return ATTRIBUTES[attribute];
+    }
+}
+
+CUresult cuDeviceGetCount(int *count)
+{
+    SOFT_ENTER();
+    SOFT_REQUIRE(count);
+    *count = soft_settings.devices;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal)
+{
+    SOFT_ENTER();
+    SOFT_REQUIRE(device);
+    SOFT_TRY(soft_check_device(ordinal));
+    *device = ordinal;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetName(char *name, int len, CUdevice dev)
+{
+    SOFT_ENTER();
+    SOFT_REQUIRE(name && len > 0);
+    SOFT_TRY(soft_check_device(dev));
+    snprintf(name, (size_t)len, "%s", "vgpu software device");
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice dev)
+{
+    SOFT_ENTER();
+    SOFT_REQUIRE(uuid);
+    SOFT_TRY(soft_check_device(dev));
+    /* The number comes early, because a UUID may be named by its first digits. */
+    *uuid = (CUuuid){"vgp?-software-0"};
+    uuid->bytes[3] = (char)dev;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceTotalMem(size_t *bytes, CUdevice dev)
+{
+    SOFT_ENTER();
+    SOFT_REQUIRE(bytes);
+    SOFT_TRY(soft_check_device(dev));
+    *bytes = SOFT_DEVICE_BYTES;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev)
+{
+    SOFT_ENTER();
+    SOFT_REQUIRE(pi);
+    SOFT_TRY(soft_check_device(dev));
+    SOFT_REQUIRE(attrib > 0 && attrib < CU_DEVICE_ATTRIBUTE_MAX);
+    *pi = attribute_of(dev, attrib);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceComputeCapability(int *major, int *minor, CUdevice dev)
+{
+    SOFT_ENTER();
+    SOFT_REQUIRE(major && minor);
+    SOFT_TRY(soft_check_device(dev));
+    *major = attribute_of(dev, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+    *minor = attribute_of(dev, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetProperties(CUdevprop *prop, CUdevice dev)
+{
+    SOFT_ENTER();
+    SOFT_REQUIRE(prop);
+    SOFT_TRY(soft_check_device(dev));
+    *prop = (CUdevprop){
+        .maxThreadsPerBlock = SOFT_THREADS_PER_BLOCK,
+        .maxThreadsDim = {SOFT_THREADS_PER_BLOCK, SOFT_THREADS_PER_BLOCK, SOFT_BLOCK_Z_MAX},
+        .maxGridSize = {SOFT_GRID_X_MAX, SOFT_GRID_YZ_MAX, SOFT_GRID_YZ_MAX},
+        .sharedMemPerBlock = SOFT_SHARED_DEFAULT,
+        .totalConstantMemory = ATTRIBUTES[CU_DEVICE_ATTRIBUTE_TOTAL_CONSTANT_MEMORY],
+        .SIMDWidth = PTX_WARP_SIZE,
+        .memPitch = SOFT_PITCH_MAX,
+        .regsPerBlock = ATTRIBUTES[CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK],
+        .clockRate = ATTRIBUTES[CU_DEVICE_ATTRIBUTE_CLOCK_RATE],
+        .textureAlign = SOFT_PITCH_ALIGN,
+    };
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetPCIBusId(char *pciBusId, int len, CUdevice dev)
+{
+    SOFT_ENTER();
+    SOFT_REQUIRE(pciBusId && len > 0);
+    SOFT_TRY(soft_check_device(dev));
+    snprintf(pciBusId, (size_t)len, "0000:%02X:00.0", pci_bus(dev));
+    return CUDA_SUCCESS;
+}
+
+/* Takes domain:bus:device.function, bus:device.function or domain:bus:device. */
+CUresult cuDeviceGetByPCIBusId(CUdevice *dev, const char *pciBusId)
+{
+    SOFT_ENTER();
+    SOFT_REQUIRE(dev && pciBusId);
+    unsigned long fields[3] = {0}, function = 0;
+    int count = 0;
+    char *rest;
+    for (const char *text = pciBusId;; text = rest + 1) {
+        fields[count++] = strtoul(text, &rest, 16);
+        SOFT_REQUIRE(rest != text);
+        if (*rest != ':' || count == 3)
+            break;
+    }
+    SOFT_REQUIRE(count == 3 || (count == 2 && *rest == '.'));
+    if (*rest == '.')
+        function = strtoul(rest + 1, &rest, 16);
+    SOFT_REQUIRE(*rest == '\0');
+    bool rest_is_zero = !function && !fields[count - 1] && (count == 2 || !fields[0]);
+    for (CUdevice device = 0; rest_is_zero && device < soft_settings.devices; device++) {
+        if (fields[count - 2] == (unsigned long)pci_bus(device)) {
+            *dev = device;
+            return CUDA_SUCCESS;
+        }
+    }
+    return CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult cuDeviceGetExecAffinitySupport(int *pi, CUexecAffinityType type, CUdevice dev)
+{
+    SOFT_ENTER();
+    SOFT_REQUIRE(pi && type < CU_EXEC_AFFINITY_TYPE_MAX);
+    SOFT_TRY(soft_check_device(dev));
+    *pi = 0;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceCanAccessPeer(int *canAccessPeer, CUdevice dev, CUdevice peerDev)
+{
+    SOFT_ENTER();
+    SOFT_REQUIRE(canAccessPeer);
+    SOFT_TRY(soft_check_device(dev));
+    SOFT_TRY(soft_check_device(peerDev));
+    *canAccessPeer = dev != peerDev;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetP2PAttribute(int *value, CUdevice_P2PAttribute attrib, CUdevice srcDevice,
+                                 CUdevice dstDevice)
+{
+    SOFT_ENTER();
+    SOFT_TRY(soft_check_device(srcDevice));
+    SOFT_TRY(soft_check_device(dstDevice));
+    if (srcDevice == dstDevice)
+        return CUDA_ERROR_INVALID_DEVICE;
+    SOFT_REQUIRE(value && attrib >= CU_DEVICE_P2P_ATTRIBUTE_PERFORMANCE_RANK &&
+                 attrib <= CU_DEVICE_P2P_ATTRIBUTE_ONLY_PARTIAL_NATIVE_ATOMIC_SUPPORTED);
+    *value = attrib == CU_DEVICE_P2P_ATTRIBUTE_ACCESS_SUPPORTED ||
+             attrib == CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED;
+    return CUDA_SUCCESS;
+}

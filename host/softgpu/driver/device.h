@@ -1,0 +1,26 @@
+/* The software devices, which are all alike. */
+#ifndef VGPU_SOFTGPU_DRIVER_DEVICE_H
+#define VGPU_SOFTGPU_DRIVER_DEVICE_H
+
+#include <cuda.h>
+#include <stdint.h>
+
+enum {
+    SOFT_DRIVER_VERSION = 13000,
+    SOFT_SHARED_DEFAULT = 48 * 1024, /* what a block may use without opting in */
+    SOFT_BLOCK_Z_MAX = 64,
+    SOFT_GRID_X_MAX = INT32_MAX,
+    SOFT_GRID_YZ_MAX = 65535,
+    SOFT_PITCH_MAX = INT32_MAX,
+    SOFT_PITCH_ALIGN = 512,
+    SOFT_PRIORITY_GREATEST = -5,
+};
+
+#define SOFT_DEVICE_BYTES (UINT64_C(16) << 30)
+
+CUresult soft_check_device(CUdevice device);
+
+/* A multiprocessor's shared memory, all of which one block may ask for. */
+uint32_t soft_shared_bytes(void);
+
+#endif

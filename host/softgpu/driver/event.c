@@ -1,0 +1,214 @@
+#include "host/softgpu/driver/event.h"
+
+#include <stdlib.h>
+
+#include "codec/base/clock.h"
+#include "host/softgpu/driver/handle.h"
+
+/* The time of one record. Queued work shares it, since the event may be recorded again or
+ * destroyed before the work runs. */
+struct stamp {
+    atomic_uint references;
+    atomic_int_least64_t time;
+};
+
+struct event {
+    CUevent handle;
+    const struct soft_context *context;
+    bool timed;
+    struct soft_point point;
+    struct stamp *stamp; /* null until a timed event is recorded */
+};
+
+static void drop_stamp(struct stamp *stamp)
+{
+    if (stamp && --stamp->references == 0)
+        free(stamp);
+}
+
+static void run_stamp(const void *data, const void *bytes, struct soft_runner *runner)
+{
+    (void)bytes, (void)runner;
+    (*(struct stamp *const *)data)->time = vgpu_now();
+}
+
+static void finish_stamp(const void *data)
+{
+    drop_stamp(*(struct stamp *const *)data);
+}
+
+static CUresult find_event(CUevent handle, struct event **event)
+{
+    *event = soft_handle_find(SOFT_EVENT, handle);
+    return *event ? soft_sticky_fault() : CUDA_ERROR_INVALID_HANDLE;
+}
+
+static void destroy(struct event *event)
+{
+    soft_handle_close(SOFT_EVENT, event->handle);
+    soft_point_drop(event->point);
+    drop_stamp(event->stamp);
+    free(event);
+}
+
+void soft_events_forget(const struct soft_context *context)
+{
+    uint32_t cursor = 0;
+    for (struct event *event; (event = soft_handle_next(SOFT_EVENT, &cursor));)
+        if (event->context == context)
+            destroy(event);
+}
+
+static CUresult record(CUevent handle, struct soft_stream *stream, bool after_all)
+{
+    struct event *event;
+    SOFT_TRY(find_event(handle, &event));
+    if (event->context != stream->context)
+        return CUDA_ERROR_INVALID_HANDLE;
+    struct soft_work work = {.manner = SOFT_INSTANT};
+    struct stamp *stamp;
+    if (event->timed) {
+        stamp = malloc(sizeof *stamp);
+        if (!stamp)
+            return CUDA_ERROR_OUT_OF_MEMORY;
+        *stamp = (struct stamp){.references = 2};
+        drop_stamp(event->stamp);
+        event->stamp = stamp;
+        work = (struct soft_work){.run = run_stamp,
+                                  .finish = finish_stamp,
+                                  .data = &stamp,
+                                  .data_size = sizeof stamp,
+                                  .manner = SOFT_INSTANT};
+    }
+    soft_point_drop(event->point);
+    return (after_all ? soft_submit_after_all : soft_submit)(stream, &work, &event->point);
+}
+
+static CUresult wait_in(struct soft_stream *stream, CUevent handle)
+{
+    struct event *event;
+    SOFT_TRY(find_event(handle, &event));
+    struct soft_work work = {.manner = SOFT_INSTANT, .after = &event->point, .after_count = 1};
+    return soft_submit(stream, &work, NULL);
+}
+
+CUresult soft_event_record(CUevent handle, CUstream stream)
+{
+    struct soft_stream *found;
+    SOFT_TRY(soft_stream_find(stream, &found));
+    return record(handle, found, false);
+}
+
+CUresult soft_event_check_for_launch(CUevent handle, const struct soft_context *context)
+{
+    struct event *event;
+    SOFT_TRY(find_event(handle, &event));
+    SOFT_REQUIRE(!event->timed);
+    return event->context == context ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+}
+
+CUresult cuEventCreate(CUevent *phEvent, unsigned int Flags)
+{
+    SOFT_ENTER_CONTEXT(context);
+    SOFT_REQUIRE(phEvent && Flags < 2 * CU_EVENT_INTERPROCESS);
+    SOFT_REQUIRE(!(Flags & CU_EVENT_INTERPROCESS) || Flags & CU_EVENT_DISABLE_TIMING);
+    if (Flags & CU_EVENT_INTERPROCESS)
+        return soft_refuse(CUDA_ERROR_NOT_SUPPORTED, "cuEventCreate: events can't cross processes");
+    struct event *event = malloc(sizeof *event);
+    CUevent handle = soft_handle_open(SOFT_EVENT, event);
+    if (!event || !handle) {
+        free(event);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    *event = (struct event){
+        .handle = handle, .context = context, .timed = !(Flags & CU_EVENT_DISABLE_TIMING)};
+    *phEvent = handle;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventDestroy(CUevent hEvent)
+{
+    SOFT_ENTER();
+    struct event *event;
+    SOFT_TRY(find_event(hEvent, &event));
+    destroy(event);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent hEvent, CUstream hStream)
+{
+    SOFT_ENTER();
+    return soft_event_record(hEvent, hStream);
+}
+
+CUresult cuEventRecordWithFlags(CUevent hEvent, CUstream hStream, unsigned int flags)
+{
+    SOFT_ENTER();
+    SOFT_REQUIRE(flags <= CU_EVENT_RECORD_EXTERNAL);
+    /* The flag is valid only during capture. */
+    return flags ? CUDA_ERROR_ILLEGAL_STATE : soft_event_record(hEvent, hStream);
+}
+
+CUresult cuStreamWaitEvent(CUstream hStream, CUevent hEvent, unsigned int Flags)
+{
+    SOFT_ENTER_STREAM(stream, hStream);
+    SOFT_REQUIRE(Flags <= CU_EVENT_WAIT_EXTERNAL);
+    return Flags ? CUDA_ERROR_ILLEGAL_STATE : wait_in(stream, hEvent);
+}
+
+CUresult cuCtxRecordEvent(CUcontext hCtx, CUevent hEvent)
+{
+    SOFT_ENTER();
+    struct soft_context *context;
+    SOFT_TRY(soft_context_find(hCtx, &context));
+    if (!context->recorder)
+        context->recorder = soft_stream_create(context, CU_STREAM_NON_BLOCKING);
+    return context->recorder ? record(hEvent, context->recorder, true) : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult cuCtxWaitEvent(CUcontext hCtx, CUevent hEvent)
+{
+    SOFT_ENTER();
+    struct soft_context *context;
+    SOFT_TRY(soft_context_find(hCtx, &context));
+    if (!context->gate)
+        context->gate = soft_stream_create(context, CU_STREAM_NON_BLOCKING);
+    return context->gate ? wait_in(context->gate, hEvent) : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult cuEventQuery(CUevent hEvent)
+{
+    SOFT_ENTER();
+    struct event *event;
+    SOFT_TRY(find_event(hEvent, &event));
+    return soft_point_ask(event->point) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}
+
+CUresult cuEventSynchronize(CUevent hEvent)
+{
+    SOFT_ENTER();
+    struct event *event;
+    SOFT_TRY(find_event(hEvent, &event));
+    struct soft_point point = soft_point_hold(event->point);
+    soft_unlock();
+    soft_point_wait(point, VGPU_NEVER);
+    soft_point_drop(point);
+    soft_lock();
+    return soft_sticky_fault();
+}
+
+CUresult cuEventElapsedTime(float *pMilliseconds, CUevent hStart, CUevent hEnd)
+{
+    SOFT_ENTER();
+    struct event *start, *end;
+    SOFT_TRY(find_event(hStart, &start));
+    SOFT_TRY(find_event(hEnd, &end));
+    SOFT_REQUIRE(pMilliseconds);
+    if (!start->stamp || !end->stamp || start->context != end->context)
+        return CUDA_ERROR_INVALID_HANDLE;
+    bool started = soft_point_ask(start->point), ended = soft_point_ask(end->point);
+    if (!started || !ended)
+        return CUDA_ERROR_NOT_READY;
+    *pMilliseconds = (float)(end->stamp->time - start->stamp->time) / (float)VGPU_MILLISECOND;
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,19 @@
+/* Loading an image under the caller's JIT options. */
+#ifndef VGPU_SOFTGPU_DRIVER_JIT_H
+#define VGPU_SOFTGPU_DRIVER_JIT_H
+
+#include "host/softgpu/ptx/program.h"
+
+/* An image in memory or in a file. */
+struct soft_source {
+    const void *image;
+    const char *path;
+    unsigned option_count;
+    const CUjit_option *options;
+    void **values;
+};
+
+/* Fills the options' outputs, and logs a failure. Lets go of the driver's lock. */
+CUresult soft_compile(const struct soft_source *source, struct ptx_program **program);
+
+#endif

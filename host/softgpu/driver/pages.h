@@ -1,0 +1,17 @@
+/* The host's pages behind device and pinned memory. Any thread may call these. */
+#ifndef VGPU_SOFTGPU_DRIVER_PAGES_H
+#define VGPU_SOFTGPU_DRIVER_PAGES_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Wherever the kernel puts them; 0 if it can't. They hold zeros unless `patterned`. */
+uint64_t soft_pages_map(uint64_t size, bool patterned);
+void soft_pages_unmap(uint64_t base, uint64_t size);
+
+bool soft_pages_exist(uint64_t base, uint64_t size);
+
+/* Faults the pages in, as pinning does. False if they don't allow that access. */
+bool soft_pages_touch(uint64_t base, uint64_t size, bool for_writing);
+
+#endif

@@ -1,0 +1,214 @@
+#include "host/softgpu/driver/region.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "host/softgpu/driver/device.h"
+#include "host/softgpu/driver/pages.h"
+#include "host/softgpu/driver/settings.h"
+
+enum {
+    GRANULE = 512, /* device memory is counted in these */
+    PEERINGS_MAX = 4 * SOFT_DEVICES_MAX * SOFT_DEVICES_MAX,
+};
+
+#define PINNED_MAX (UINT64_C(1) << 38)
+
+static struct {
+    pthread_mutex_t lock;
+    struct soft_region **regions; /* by address */
+    size_t count, capacity;
+    uint64_t last_id;
+    uint64_t used[SOFT_DEVICES_MAX];
+    struct peering {
+        uint64_t context, peer;
+    } peerings[PEERINGS_MAX];
+    size_t peering_count;
+} map = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+/* The index of the first region that ends after `address`. */
+static size_t search(uint64_t address)
+{
+    size_t low = 0, high = map.count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (map.regions[middle]->base + map.regions[middle]->size <= address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static uint64_t charge_of(const struct soft_region *region)
+{
+    return soft_is_host(region) ? 0 : ptx_align(region->size, GRANULE);
+}
+
+static CUresult insert(struct soft_region *region)
+{
+    size_t index = search(region->base);
+    if (index < map.count && map.regions[index]->base < region->base + region->size)
+        return map.regions[index]->kind == SOFT_REGISTERED
+                   ? CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED
+                   : CUDA_ERROR_INVALID_VALUE;
+    if (charge_of(region) > SOFT_DEVICE_BYTES - map.used[region->owner.device])
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    if (map.count == map.capacity) {
+        size_t capacity = 2 * map.capacity + 64;
+        struct soft_region **regions = realloc(map.regions, capacity * sizeof *regions);
+        if (!regions)
+            return CUDA_ERROR_OUT_OF_MEMORY;
+        map.regions = regions;
+        map.capacity = capacity;
+    }
+    memmove(&map.regions[index + 1], &map.regions[index],
+            (map.count++ - index) * sizeof *map.regions);
+    map.regions[index] = region;
+    map.used[region->owner.device] += charge_of(region);
+    region->id = ++map.last_id;
+    return CUDA_SUCCESS;
+}
+
+CUresult soft_region_add(struct soft_region *wanted)
+{
+    if (wanted->size > (soft_is_host(wanted) ? PINNED_MAX : SOFT_DEVICE_BYTES))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    struct soft_region *region = malloc(sizeof *region);
+    if (region && wanted->kind != SOFT_REGISTERED)
+        wanted->base = soft_pages_map(wanted->size, wanted->kind != SOFT_VARIABLE);
+    if (!region || !wanted->base) {
+        free(region);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    *region = *wanted;
+    region->references = 1;
+    pthread_mutex_lock(&map.lock);
+    CUresult result = insert(region);
+    wanted->id = region->id;
+    pthread_mutex_unlock(&map.lock);
+    if (result != CUDA_SUCCESS)
+        soft_region_drop(region);
+    return result;
+}
+
+struct soft_region *soft_region_find(uint64_t address)
+{
+    pthread_mutex_lock(&map.lock);
+    size_t index = search(address);
+    struct soft_region *region = NULL;
+    if (index < map.count && map.regions[index]->base <= address) {
+        region = map.regions[index];
+        region->references++;
+    }
+    pthread_mutex_unlock(&map.lock);
+    return region;
+}
+
+void soft_region_drop(struct soft_region *region)
+{
+    if (!region || --region->references)
+        return;
+    if (region->kind != SOFT_REGISTERED)
+        soft_pages_unmap(region->base, region->size);
+    free(region);
+}
+
+bool soft_region_remove(uint64_t base, uint64_t id)
+{
+    pthread_mutex_lock(&map.lock);
+    size_t index = search(base);
+    struct soft_region *region = NULL;
+    if (index < map.count && map.regions[index]->id == id) {
+        region = map.regions[index];
+        map.used[region->owner.device] -= charge_of(region);
+        memmove(&map.regions[index], &map.regions[index + 1],
+                (--map.count - index) * sizeof *map.regions);
+    }
+    pthread_mutex_unlock(&map.lock);
+    bool found = region != NULL;
+    soft_region_drop(region);
+    return found;
+}
+
+void soft_regions_forget(uint64_t context_id)
+{
+    pthread_mutex_lock(&map.lock);
+    size_t kept = 0;
+    for (size_t i = 0; i < map.count; i++) {
+        struct soft_region *region = map.regions[i];
+        if (region->owner.id != context_id) {
+            map.regions[kept++] = region;
+            continue;
+        }
+        map.used[region->owner.device] -= charge_of(region);
+        soft_region_drop(region);
+    }
+    map.count = kept;
+    for (size_t i = map.peering_count; i--;)
+        if (map.peerings[i].context == context_id || map.peerings[i].peer == context_id)
+            map.peerings[i] = map.peerings[--map.peering_count];
+    pthread_mutex_unlock(&map.lock);
+}
+
+uint64_t soft_device_bytes_used(CUdevice device)
+{
+    pthread_mutex_lock(&map.lock);
+    uint64_t used = map.used[device];
+    pthread_mutex_unlock(&map.lock);
+    return used;
+}
+
+static struct peering *find_peering(uint64_t context_id, uint64_t peer_id)
+{
+    for (size_t i = 0; i < map.peering_count; i++)
+        if (map.peerings[i].context == context_id && map.peerings[i].peer == peer_id)
+            return &map.peerings[i];
+    return NULL;
+}
+
+CUresult soft_set_peer_access(uint64_t context_id, uint64_t peer_id, bool enabled)
+{
+    pthread_mutex_lock(&map.lock);
+    struct peering *peering = find_peering(context_id, peer_id);
+    CUresult result = CUDA_SUCCESS;
+    if (enabled == (peering != NULL))
+        result =
+            enabled ? CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED : CUDA_ERROR_PEER_ACCESS_NOT_ENABLED;
+    else if (peering)
+        *peering = map.peerings[--map.peering_count];
+    else if (map.peering_count == PEERINGS_MAX)
+        result = CUDA_ERROR_TOO_MANY_PEERS;
+    else
+        map.peerings[map.peering_count++] = (struct peering){context_id, peer_id};
+    pthread_mutex_unlock(&map.lock);
+    return result;
+}
+
+/* Under unified addressing, all pinned memory is portable and mapped. */
+bool soft_region_is_reachable(const struct soft_region *region, uint64_t context_id)
+{
+    if (soft_is_host(region) || region->owner.id == context_id)
+        return true;
+    pthread_mutex_lock(&map.lock);
+    bool peered = find_peering(context_id, region->owner.id) != NULL;
+    pthread_mutex_unlock(&map.lock);
+    return peered;
+}
+
+bool soft_region_pin(void *owner, uint64_t address, struct soft_span *span)
+{
+    struct soft_region *region = soft_region_find(address);
+    if (!region || !soft_region_is_reachable(region, ((const struct soft_owner *)owner)->id)) {
+        soft_region_drop(region);
+        return false;
+    }
+    *span = (struct soft_span){region->base, region->size, !region->read_only, region};
+    return true;
+}
+
+void soft_region_unpin(const struct soft_span *span)
+{
+    soft_region_drop(span->owner);
+}

@@ -1,0 +1,39 @@
+/* The VGPU_SOFT_ variables, read by cuInit. Only the failures' counts change afterwards, under the
+ * driver's lock. */
+#ifndef VGPU_SOFTGPU_DRIVER_SETTINGS_H
+#define VGPU_SOFTGPU_DRIVER_SETTINGS_H
+
+#include <cuda.h>
+#include <stdint.h>
+
+enum {
+    SOFT_DEVICES_MAX = 16,
+    SOFT_FAILURES_MAX = 16,
+};
+
+enum soft_mode {
+    SOFT_ASYNC,
+    SOFT_LAZY,
+    SOFT_INLINE,
+};
+
+struct soft_failure {
+    char function[64];
+    int64_t calls_left;
+    CUresult result;
+};
+
+struct soft_settings {
+    enum soft_mode mode;
+    int devices;
+    unsigned arch; /* 75 for 7.5 */
+    struct soft_failure failures[SOFT_FAILURES_MAX];
+    unsigned failure_count;
+};
+
+extern struct soft_settings soft_settings;
+
+/* Logs a bad setting, with its remedy. */
+CUresult soft_settings_load(void);
+
+#endif

@@ -1,0 +1,283 @@
+#include "host/softgpu/driver/stream.h"
+
+#include <stdlib.h>
+
+#include "host/softgpu/driver/device.h"
+#include "host/softgpu/driver/handle.h"
+#include "host/softgpu/driver/thread.h"
+
+static void free_finished(struct soft_context *context)
+{
+    for (struct soft_stream **link = &context->streams, *stream; (stream = *link);) {
+        if (!stream->closed || !soft_queue_is_idle(stream->queue)) {
+            link = &stream->next;
+            continue;
+        }
+        *link = stream->next;
+        soft_queue_close(stream->queue);
+        free(stream);
+    }
+}
+
+struct soft_stream *soft_stream_create(struct soft_context *context, unsigned flags)
+{
+    free_finished(context);
+    struct soft_stream *stream = malloc(sizeof *stream);
+    struct soft_queue *queue = stream ? soft_queue_create() : NULL;
+    if (!queue) {
+        free(stream);
+        return NULL;
+    }
+    *stream = (struct soft_stream){.next = context->streams,
+                                   .context = context,
+                                   .queue = queue,
+                                   .id = soft_new_id(),
+                                   .flags = flags,
+                                   .attributes.sync_policy = CU_SYNC_POLICY_AUTO};
+    context->streams = stream;
+    return stream;
+}
+
+/* Asks for its work too, or closed streams could pile up without bound in `lazy` mode. */
+void soft_stream_close(struct soft_stream *stream)
+{
+    struct soft_point end = soft_queue_end(stream->queue);
+    soft_point_ask(end);
+    soft_point_drop(end);
+    soft_handle_close(SOFT_STREAM, stream->handle);
+    stream->handle = NULL;
+    stream->thread = 0;
+    stream->closed = true;
+}
+
+static struct soft_stream *find_for_thread(const struct soft_context *context, uint64_t thread)
+{
+    struct soft_stream *stream = context->streams;
+    while (stream && stream->thread != thread)
+        stream = stream->next;
+    return stream;
+}
+
+void soft_streams_close_for_thread(uint64_t thread)
+{
+    uint32_t cursor = 0;
+    for (struct soft_context *context; (context = soft_handle_next(SOFT_CONTEXT, &cursor));) {
+        struct soft_stream *stream = find_for_thread(context, thread);
+        if (stream)
+            soft_stream_close(stream);
+        free_finished(context);
+    }
+}
+
+static struct soft_stream *per_thread_stream(struct soft_context *context)
+{
+    /* A thread that has a current context has an identity. */
+    uint64_t thread = soft_thread_identity();
+    struct soft_stream *stream = find_for_thread(context, thread);
+    if (!stream && (stream = soft_stream_create(context, CU_STREAM_DEFAULT)))
+        stream->thread = thread;
+    return stream;
+}
+
+CUresult soft_stream_find(CUstream handle, struct soft_stream **stream)
+{
+    if (handle && handle != CU_STREAM_LEGACY && handle != CU_STREAM_PER_THREAD) {
+        *stream = soft_handle_find(SOFT_STREAM, handle);
+        return *stream ? soft_sticky_fault() : CUDA_ERROR_INVALID_HANDLE;
+    }
+    struct soft_context *context;
+    SOFT_TRY(soft_context_find(NULL, &context));
+    *stream = handle == CU_STREAM_PER_THREAD ? per_thread_stream(context) : context->legacy;
+    return *stream ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+static int clamp_priority(int priority)
+{
+    return priority > 0 ? 0 : priority < SOFT_PRIORITY_GREATEST ? SOFT_PRIORITY_GREATEST : priority;
+}
+
+static CUresult create(struct soft_context *context, CUstream *handle, unsigned flags, int priority)
+{
+    SOFT_REQUIRE(handle && flags <= CU_STREAM_NON_BLOCKING);
+    struct soft_stream *stream = soft_stream_create(context, flags);
+    if (!stream)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    stream->attributes.priority = clamp_priority(priority);
+    stream->handle = soft_handle_open(SOFT_STREAM, stream);
+    if (!stream->handle) {
+        soft_stream_close(stream);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    *handle = stream->handle;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamCreate(CUstream *phStream, unsigned int Flags)
+{
+    SOFT_ENTER_CONTEXT(context);
+    return create(context, phStream, Flags, 0);
+}
+
+CUresult cuStreamCreateWithPriority(CUstream *phStream, unsigned int flags, int priority)
+{
+    SOFT_ENTER_CONTEXT(context);
+    return create(context, phStream, flags, priority);
+}
+
+CUresult cuStreamDestroy(CUstream hStream)
+{
+    SOFT_ENTER_STREAM(stream, hStream);
+    if (!stream->handle)
+        return CUDA_ERROR_INVALID_HANDLE;
+    soft_stream_close(stream);
+    free_finished(stream->context);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamSynchronize(CUstream hStream)
+{
+    SOFT_ENTER_STREAM(stream, hStream);
+    return soft_stream_synchronize(stream);
+}
+
+CUresult cuStreamQuery(CUstream hStream)
+{
+    SOFT_ENTER_STREAM(stream, hStream);
+    return soft_stream_query(stream);
+}
+
+CUresult cuStreamGetPriority(CUstream hStream, int *priority)
+{
+    SOFT_ENTER_STREAM(stream, hStream);
+    SOFT_REQUIRE(priority);
+    *priority = stream->attributes.priority;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetFlags(CUstream hStream, unsigned int *flags)
+{
+    SOFT_ENTER_STREAM(stream, hStream);
+    SOFT_REQUIRE(flags);
+    *flags = stream->flags;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetId(CUstream hStream, unsigned long long *streamId)
+{
+    SOFT_ENTER_STREAM(stream, hStream);
+    SOFT_REQUIRE(streamId);
+    *streamId = stream->id;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetDevice(CUstream hStream, CUdevice *device)
+{
+    SOFT_ENTER_STREAM(stream, hStream);
+    SOFT_REQUIRE(device);
+    *device = stream->context->owner.device;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetCtx(CUstream hStream, CUcontext *pctx)
+{
+    SOFT_ENTER_STREAM(stream, hStream);
+    SOFT_REQUIRE(pctx);
+    *pctx = stream->context->owner.handle;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetCtx_v2(CUstream hStream, CUcontext *pCtx, CUgreenCtx *pGreenCtx)
+{
+    SOFT_ENTER_STREAM(stream, hStream);
+    if (pCtx)
+        *pCtx = stream->context->owner.handle;
+    if (pGreenCtx)
+        *pGreenCtx = NULL;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamIsCapturing(CUstream hStream, CUstreamCaptureStatus *captureStatus)
+{
+    SOFT_ENTER_STREAM(stream, hStream);
+    SOFT_REQUIRE(captureStatus);
+    *captureStatus = CU_STREAM_CAPTURE_STATUS_NONE;
+    return CUDA_SUCCESS;
+}
+
+/* The other outputs are defined only while a capture is active. */
+CUresult cuStreamGetCaptureInfo(CUstream hStream, CUstreamCaptureStatus *captureStatus_out,
+                                cuuint64_t *id_out, CUgraph *graph_out,
+                                const CUgraphNode **dependencies_out,
+                                const CUgraphEdgeData **edgeData_out, size_t *numDependencies_out)
+{
+    (void)id_out, (void)graph_out, (void)numDependencies_out;
+    SOFT_ENTER_STREAM(stream, hStream);
+    SOFT_REQUIRE(captureStatus_out && (dependencies_out || !edgeData_out));
+    *captureStatus_out = CU_STREAM_CAPTURE_STATUS_NONE;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetAttribute(CUstream hStream, CUstreamAttrID attr, CUstreamAttrValue *value_out)
+{
+    SOFT_ENTER_STREAM(stream, hStream);
+    SOFT_REQUIRE(value_out);
+    if (attr == CU_STREAM_ATTRIBUTE_ACCESS_POLICY_WINDOW)
+        value_out->accessPolicyWindow = stream->attributes.window;
+    else if (attr == CU_STREAM_ATTRIBUTE_SYNCHRONIZATION_POLICY)
+        value_out->syncPolicy = stream->attributes.sync_policy;
+    else if (attr == CU_STREAM_ATTRIBUTE_PRIORITY)
+        value_out->priority = stream->attributes.priority;
+    else if (attr == CU_STREAM_ATTRIBUTE_MEM_SYNC_DOMAIN_MAP)
+        value_out->memSyncDomainMap = stream->attributes.domain_map;
+    else if (attr == CU_STREAM_ATTRIBUTE_MEM_SYNC_DOMAIN)
+        value_out->memSyncDomain = stream->attributes.domain;
+    else
+        return CUDA_ERROR_INVALID_VALUE;
+    return CUDA_SUCCESS;
+}
+
+CUresult soft_set_stream_attribute(struct soft_stream_attributes *attributes, CUstreamAttrID id,
+                                   const CUstreamAttrValue *value)
+{
+    switch (id) {
+    case CU_STREAM_ATTRIBUTE_ACCESS_POLICY_WINDOW: /* the device's largest window is 0 bytes */
+        SOFT_REQUIRE(value->accessPolicyWindow.num_bytes == 0);
+        attributes->window = value->accessPolicyWindow;
+        return CUDA_SUCCESS;
+    case CU_STREAM_ATTRIBUTE_SYNCHRONIZATION_POLICY:
+        SOFT_REQUIRE(value->syncPolicy >= CU_SYNC_POLICY_AUTO &&
+                     value->syncPolicy <= CU_SYNC_POLICY_BLOCKING_SYNC);
+        attributes->sync_policy = value->syncPolicy;
+        return CUDA_SUCCESS;
+    case CU_STREAM_ATTRIBUTE_PRIORITY:
+        attributes->priority = clamp_priority(value->priority);
+        return CUDA_SUCCESS;
+    case CU_STREAM_ATTRIBUTE_MEM_SYNC_DOMAIN_MAP: /* there is one domain */
+        SOFT_REQUIRE(!value->memSyncDomainMap.default_ && !value->memSyncDomainMap.remote);
+        attributes->domain_map = value->memSyncDomainMap;
+        return CUDA_SUCCESS;
+    case CU_STREAM_ATTRIBUTE_MEM_SYNC_DOMAIN:
+        SOFT_REQUIRE(value->memSyncDomain <= CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE);
+        attributes->domain = value->memSyncDomain;
+        return CUDA_SUCCESS;
+    default:
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+}
+
+CUresult cuStreamSetAttribute(CUstream hStream, CUstreamAttrID attr, const CUstreamAttrValue *value)
+{
+    SOFT_ENTER_STREAM(stream, hStream);
+    SOFT_REQUIRE(value);
+    return soft_set_stream_attribute(&stream->attributes, attr, value);
+}
+
+CUresult cuStreamCopyAttributes(CUstream dst, CUstream src)
+{
+    SOFT_ENTER_STREAM(target, dst);
+    struct soft_stream *source;
+    SOFT_TRY(soft_stream_find(src, &source));
+    SOFT_REQUIRE(source->context == target->context);
+    target->attributes = source->attributes;
+    return CUDA_SUCCESS;
+}

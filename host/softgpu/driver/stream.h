@@ -1,0 +1,60 @@
+/* Streams: queues, and the ordering that CUDA adds between them. Callers hold the driver's lock. */
+#ifndef VGPU_SOFTGPU_DRIVER_STREAM_H
+#define VGPU_SOFTGPU_DRIVER_STREAM_H
+
+#include "host/softgpu/driver/context.h"
+#include "host/softgpu/driver/queue.h"
+
+struct soft_stream_attributes {
+    CUaccessPolicyWindow window;
+    CUsynchronizationPolicy sync_policy;
+    CUlaunchMemSyncDomainMap domain_map;
+    CUlaunchMemSyncDomain domain;
+    int priority;
+};
+
+/* Belongs to its context, where a closed one stays until its work has finished. */
+struct soft_stream {
+    struct soft_stream *next;
+    struct soft_context *context;
+    struct soft_queue *queue;
+    CUstream handle; /* null for the implicit streams */
+    uint64_t id;
+    uint64_t thread; /* whose default stream it is, or 0 */
+    unsigned flags;
+    bool closed;
+    struct soft_stream_attributes attributes;
+};
+
+/* As SOFT_ENTER, and declares `stream`: the one that `handle` names. */
+#define SOFT_ENTER_STREAM(stream, handle)                                                          \
+    SOFT_ENTER();                                                                                  \
+    struct soft_stream *stream; /* NOLINT(bugprone-macro-parentheses): a declaration */            \
+    SOFT_TRY(soft_stream_find((handle), &(stream)))
+
+/* The default streams are those of the current context. Fails after a sticky fault. */
+CUresult soft_stream_find(CUstream handle, struct soft_stream **stream);
+
+/* One with no handle; null if out of memory. */
+struct soft_stream *soft_stream_create(struct soft_context *context, unsigned flags);
+void soft_stream_close(struct soft_stream *stream);
+void soft_streams_close_for_thread(uint64_t thread);
+
+/* As soft_queue_add, after whatever else the stream must wait for. */
+CUresult soft_submit(struct soft_stream *stream, const struct soft_work *work,
+                     struct soft_point *done);
+
+/* The same, after all work in the stream's context. */
+CUresult soft_submit_after_all(struct soft_stream *stream, const struct soft_work *work,
+                               struct soft_point *done);
+
+/* These let go of the lock. A null context means every context. */
+CUresult soft_synchronize(struct soft_context *context);
+CUresult soft_stream_synchronize(struct soft_stream *stream);
+void soft_streams_end(struct soft_context *context);
+
+CUresult soft_stream_query(struct soft_stream *stream);
+CUresult soft_set_stream_attribute(struct soft_stream_attributes *attributes, CUstreamAttrID id,
+                                   const CUstreamAttrValue *value);
+
+#endif

@@ -1,0 +1,59 @@
+/* Runs a linked kernel on the calling thread. An engine keeps its working memory between launches,
+ * and serves one thread at a time; several engines may run at once. */
+#ifndef VGPU_SOFTGPU_ENGINE_H
+#define VGPU_SOFTGPU_ENGINE_H
+
+#include "host/softgpu/ptx/program.h"
+
+/* The machine that programs are told about. */
+enum {
+    SOFT_MULTIPROCESSORS = 4,
+    SOFT_BLOCKS_PER_MULTIPROCESSOR = 16,
+    SOFT_THREADS_PER_MULTIPROCESSOR = 1024,
+    SOFT_THREADS_PER_BLOCK = 1024,
+    SOFT_PATTERN = 0xa5, /* fills memory that nothing has written yet */
+};
+
+/* Global memory that stays mapped until it is unpinned. Its address is a host address too. */
+struct soft_span {
+    uint64_t base, size;
+    bool writable;
+    void *owner;
+};
+
+struct soft_shape {
+    uint32_t grid[3], block[3];
+    uint32_t dynamic_shared;
+};
+
+struct soft_launch {
+    const struct ptx_program *program;
+    const struct ptx_function *function;
+    const uint64_t *variables; /* the addresses of the program's variables */
+    const void *params;
+    struct soft_shape shape;
+    uint64_t id;
+    bool cooperative;
+
+    void *context; /* for `pin`, which is false if the kernel can't reach the address */
+    bool (*pin)(void *context, uint64_t address, struct soft_span *span);
+    void (*unpin)(const struct soft_span *span);
+    const atomic_bool *cancel; /* ends the kernel soon after it is set */
+};
+
+struct soft_engine;
+
+struct soft_engine *soft_engine_create(void);
+void soft_engine_destroy(struct soft_engine *engine);
+
+/* Returns the kernel's fault, if any, and explains it. A cancelled kernel has none. */
+CUresult soft_engine_run(struct soft_engine *engine, const struct soft_launch *launch,
+                         struct vgpu_error *error);
+
+/* The device's addresses are the host's. */
+static inline void *soft_pointer(uint64_t address)
+{
+    return (void *)(uintptr_t)address;
+}
+
+#endif

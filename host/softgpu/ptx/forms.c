@@ -1,0 +1,241 @@
+#include "host/softgpu/ptx/forms.h"
+
+#include "host/softgpu/ptx/declaration.h"
+
+#define T(type) (UINT32_C(1) << PTX_##type)
+#define NONE T(UNTYPED)
+#define SIGNED (T(S16) | T(S32) | T(S64))
+#define INTS (T(U16) | T(U32) | T(U64) | SIGNED)
+#define INT32 (T(U32) | T(S32))
+#define WORDS (INT32 | T(U64) | T(S64))
+#define NARROW (INT32 | T(U16) | T(S16))
+#define BITS (T(B16) | T(B32) | T(B64))
+#define BITWORDS (T(B32) | T(B64))
+#define FULL (T(F32) | T(F64))
+#define HALVES (T(F16) | T(F16X2) | T(BF16) | T(BF16X2))
+#define FLOATS (FULL | HALVES)
+#define VALUES (BITS | INTS | FULL)
+#define STORED (VALUES | T(B8) | T(U8) | T(S8))
+#define NUMBERS (INTS | T(U8) | T(S8) | FULL | T(F16) | T(BF16))
+#define POINTER T(U64)
+
+#define ROUND "rn rz rm rp "
+#define COMPARISONS "eq ne lt le gt ge lo ls hi hs equ neu ltu leu gtu geu num nan"
+#define SPACES                                                                                     \
+    "global const shared shared::cta shared::cluster local param param::entry param::func "
+#define SCOPES "cta cluster gpu sys "
+#define CACHING                                                                                    \
+    "L1::evict_normal L1::evict_unchanged L1::evict_first L1::evict_last L1::no_allocate "         \
+    "L2::evict_normal L2::evict_first L2::evict_last L2::cache_hint L2::64B L2::128B L2::256B "
+#define ACCESS SPACES SCOPES CACHING "v2 v4 v8 weak volatile relaxed mmio "
+#define ATOMIC                                                                                     \
+    "global shared shared::cta shared::cluster relaxed acquire release acq_rel noftz "             \
+    "L2::cache_hint " SCOPES
+
+/* The first form that fits wins, so those with a key come before their plain namesakes. */
+static const struct ptx_form FORMS[] = {
+    {"ld", "", PTX_LD, STORED, NONE, "Vmh", ACCESS "acquire nc ca cg cs lu cv", 0},
+    {"ldu", "", PTX_LD, STORED, NONE, "Vm", "global v2 v4", 0},
+    {"st", "", PTX_ST, STORED, NONE, "mvh", ACCESS "release wb cg cs wt", 0},
+    {"mov", "", PTX_MOV, VALUES | T(PRED), NONE, "*", "", 0},
+    {"add", "cc", PTX_CARRY_ADD, WORDS, NONE, "daa", "", 0},
+    {"add", "sat", PTX_ADD_SAT, T(S32), NONE, "daa", "", 0},
+    {"add", "", PTX_ADD, INTS, NONE, "daa", "", 0},
+    {"add", "", PTX_FADD, FLOATS, NONE, "daa", ROUND "ftz sat", 0},
+    {"addc", "", PTX_CARRY_ADD, WORDS, NONE, "daa", "cc", PTX_CARRY_IN},
+    {"sub", "cc", PTX_CARRY_SUB, WORDS, NONE, "daa", "", 0},
+    {"sub", "sat", PTX_SUB_SAT, T(S32), NONE, "daa", "", 0},
+    {"sub", "", PTX_SUB, INTS, NONE, "daa", "", 0},
+    {"sub", "", PTX_FSUB, FLOATS, NONE, "daa", ROUND "ftz sat", 0},
+    {"subc", "", PTX_CARRY_SUB, WORDS, NONE, "daa", "cc", PTX_CARRY_IN},
+    {"mul", "lo", PTX_MUL_LO, INTS, NONE, "daa", "", 0},
+    {"mul", "hi", PTX_MUL_HI, INTS, NONE, "daa", "", 0},
+    {"mul", "wide", PTX_MUL_WIDE, NARROW, NONE, "Daa", "", 0},
+    {"mul", "", PTX_FMUL, FLOATS, NONE, "daa", ROUND "ftz sat", 0},
+    {"mad", "cc", PTX_CARRY_MAD, WORDS, NONE, "daaa", "lo hi", 0},
+    {"mad", "lo", PTX_MAD_LO, INTS, NONE, "daaa", "", 0},
+    {"mad", "hi", PTX_MAD_HI, INTS, NONE, "daaa", "sat", 0},
+    {"mad", "wide", PTX_MAD_WIDE, NARROW, NONE, "DaaA", "", 0},
+    {"mad", "", PTX_FMA, FULL, NONE, "daaa", ROUND "ftz sat", 0},
+    {"madc", "lo hi", PTX_CARRY_MAD, WORDS, NONE, "daaa", "cc", PTX_CARRY_IN},
+    {"fma", ROUND, PTX_FMA, FLOATS, NONE, "daaa", "ftz sat relu", 0},
+    {"mul24", "lo hi", PTX_MUL24, INT32, NONE, "daa", "", 0},
+    {"mad24", "lo hi", PTX_MUL24, INT32, NONE, "daaa", "sat", 0},
+    {"sad", "", PTX_SAD, INTS, NONE, "daaa", "", 0},
+    {"div", "", PTX_DIV, INTS, NONE, "daa", "", 0},
+    {"div", ROUND "approx full", PTX_FDIV, FULL, NONE, "daa", "ftz", 0},
+    {"rem", "", PTX_REM, INTS, NONE, "daa", "", 0},
+    {"abs", "", PTX_ABS, SIGNED, NONE, "da", "", 0},
+    {"abs", "", PTX_FABS, FLOATS, NONE, "da", "ftz", 0},
+    {"neg", "", PTX_NEG, SIGNED, NONE, "da", "", 0},
+    {"neg", "", PTX_FNEG, FLOATS, NONE, "da", "ftz", 0},
+    {"min", "", PTX_MIN, INTS, NONE, "daa", "relu", 0},
+    {"min", "xorsign", PTX_FMIN, FLOATS, NONE, "daa", "ftz NaN abs", 0},
+    {"min", "", PTX_FMIN, FLOATS, NONE, "daa", "ftz NaN", 0},
+    {"max", "", PTX_MAX, INTS, NONE, "daa", "relu", 0},
+    {"max", "xorsign", PTX_FMAX, FLOATS, NONE, "daa", "ftz NaN abs", 0},
+    {"max", "", PTX_FMAX, FLOATS, NONE, "daa", "ftz NaN", 0},
+    {"dp4a", "", PTX_DP4A, INT32, INT32, "dasa", "", 0},
+    {"dp2a", "lo hi", PTX_DP2A, INT32, INT32, "dasa", "", 0},
+
+    {"and", "", PTX_AND, BITS | T(PRED), NONE, "daa", "", 0},
+    {"or", "", PTX_OR, BITS | T(PRED), NONE, "daa", "", 0},
+    {"xor", "", PTX_XOR, BITS | T(PRED), NONE, "daa", "", 0},
+    {"not", "", PTX_NOT, BITS | T(PRED), NONE, "da", "", 0},
+    {"cnot", "", PTX_CNOT, BITS, NONE, "da", "", 0},
+    {"lop3", "", PTX_LOP3, T(B32), NONE, "daaau", "", 0},
+    {"shl", "", PTX_SHL, BITS, NONE, "dau", "", 0},
+    {"shr", "", PTX_SHR, BITS | INTS, NONE, "dau", "", 0},
+    {"shf", "l r", PTX_SHF, T(B32), NONE, "daau", "clamp wrap", 0},
+    {"prmt", "", PTX_PRMT, T(B32), NONE, "daaa", "f4e b4e rc8 ecl ecr rc16", 0},
+    {"popc", "", PTX_POPC, BITWORDS, NONE, "Ua", "", 0},
+    {"clz", "", PTX_CLZ, BITWORDS, NONE, "Ua", "", 0},
+    {"bfind", "", PTX_BFIND, WORDS, NONE, "Ua", "shiftamt", 0},
+    {"fns", "", PTX_FNS, T(B32), NONE, "daaa", "", 0},
+    {"brev", "", PTX_BREV, BITWORDS, NONE, "da", "", 0},
+    {"bfe", "", PTX_BFE, WORDS, NONE, "dauu", "", 0},
+    {"bfi", "", PTX_BFI, BITWORDS, NONE, "daauu", "", 0},
+    {"szext", "clamp wrap", PTX_SZEXT, INT32, NONE, "dau", "", 0},
+    {"bmsk", "clamp wrap", PTX_BMSK, T(B32), NONE, "duu", "", 0},
+
+    {"rcp", ROUND "approx", PTX_RCP, FULL, NONE, "da", "ftz", 0},
+    {"sqrt", ROUND "approx", PTX_SQRT, FULL, NONE, "da", "ftz", 0},
+    {"rsqrt", "approx", PTX_RSQRT, FULL, NONE, "da", "ftz", 0},
+    {"sin", "approx", PTX_SIN, T(F32), NONE, "da", "ftz", 0},
+    {"cos", "approx", PTX_COS, T(F32), NONE, "da", "ftz", 0},
+    {"lg2", "approx", PTX_LG2, T(F32), NONE, "da", "ftz", 0},
+    {"ex2", "approx", PTX_EX2, T(F32) | HALVES, NONE, "da", "ftz", 0},
+    {"tanh", "approx", PTX_TANH, T(F32) | HALVES, NONE, "da", "", 0},
+    {"copysign", "", PTX_COPYSIGN, FULL, NONE, "daa", "", 0},
+
+    {"setp", COMPARISONS, PTX_SETP, VALUES | HALVES, NONE, "P|aa?p", "and or xor ftz", 0},
+    {"set", COMPARISONS, PTX_SET, NARROW | T(F32) | HALVES, VALUES | HALVES, "dss?p",
+     "and or xor ftz", 0},
+    {"selp", "", PTX_SELP, VALUES, NONE, "daap", "", 0},
+    {"slct", "", PTX_SLCT, VALUES, T(S32) | T(F32), "daas", "ftz", 0},
+    {"testp", "finite infinite number notanumber normal subnormal", PTX_TESTP, FULL, NONE, "Pa", "",
+     0},
+    {"cvt", "", PTX_CVT, NUMBERS, NUMBERS, "ds", ROUND "rni rzi rmi rpi ftz sat relu satfinite", 0},
+    {"cvt", "rn rz", PTX_CVT, T(F16X2) | T(BF16X2), T(F32), "dss", "relu satfinite", 0},
+
+    {"cvta", "to", PTX_CVTA_TO, POINTER, NONE, "da", SPACES, 0},
+    {"cvta", SPACES, PTX_CVTA, POINTER, NONE, "da", "", 0},
+    {"isspacep", SPACES, PTX_ISSPACEP, NONE, NONE, "Pa", "", 0},
+    {"atom", "cas", PTX_ATOM, BITS, NONE, "dmaa", ATOMIC, PTX_POLLS},
+    {"atom", "and or xor exch", PTX_ATOM, BITWORDS, NONE, "dmah", ATOMIC, PTX_POLLS},
+    {"atom", "add", PTX_ATOM, WORDS | FLOATS, NONE, "dmah", ATOMIC, PTX_POLLS},
+    {"atom", "min max inc dec", PTX_ATOM, WORDS, NONE, "dmah", ATOMIC, PTX_POLLS},
+    {"red", "and or xor", PTX_ATOM, BITWORDS, NONE, "mah", ATOMIC, 0},
+    {"red", "add", PTX_ATOM, WORDS | FLOATS, NONE, "mah", ATOMIC, 0},
+    {"red", "min max inc dec", PTX_ATOM, WORDS, NONE, "mah", ATOMIC, 0},
+    {"membar", "cta gl sys", PTX_FENCE, NONE, NONE, "", "", PTX_POLLS},
+    {"fence", SCOPES, PTX_FENCE, NONE, NONE, "", "sc acq_rel acquire release", PTX_POLLS},
+    {"prefetch", "", PTX_HINT, NONE, NONE, "m", "global local L1 L2 " CACHING, 0},
+    {"prefetchu", "L1", PTX_HINT, NONE, NONE, "m", "", 0},
+    /* Kernels in a stream never overlap here, so the one before has always finished. */
+    {"griddepcontrol", "wait launch_dependents", PTX_HINT, NONE, NONE, "", "", 0},
+
+    {"bra", "", PTX_BRA, NONE, NONE, "l", "uni", 0},
+    {"brx", "idx", PTX_BRX, NONE, NONE, "*", "uni", 0},
+    {"call", "", PTX_CALL, NONE, NONE, "*", "uni", 0},
+    {"ret", "", PTX_RET, NONE, NONE, "", "uni", 0},
+    {"exit", "", PTX_EXIT, NONE, NONE, "", "", 0},
+    {"trap", "", PTX_TRAP, NONE, NONE, "", "", 0},
+    {"brkpt", "", PTX_TRAP, NONE, NONE, "", "", 0},
+    {"nanosleep", "", PTX_NANOSLEEP, T(U32), NONE, "u", "", 0},
+    {"bar", "warp", PTX_BAR_WARP, NONE, NONE, "u", "sync", 0},
+    {"bar", "sync", PTX_BAR_SYNC, NONE, NONE, "u?u", "cta", 0},
+    {"bar", "arrive", PTX_BAR_ARRIVE, NONE, NONE, "uu", "cta", 0},
+    {"bar", "popc and or", PTX_BAR_RED, T(U32) | T(PRED), NONE, "*", "red cta", 0},
+    {"barrier", "sync", PTX_BAR_SYNC, NONE, NONE, "u?u", "cta aligned", 0},
+    {"barrier", "arrive", PTX_BAR_ARRIVE, NONE, NONE, "uu", "cta aligned", 0},
+    {"barrier", "popc and or", PTX_BAR_RED, T(U32) | T(PRED), NONE, "*", "red cta aligned", 0},
+    {"activemask", "", PTX_ACTIVEMASK, T(B32), NONE, "d", "", 0},
+    {"shfl", "up down bfly idx", PTX_SHFL, T(B32), NONE, "d|auuu", "sync", 0},
+    {"vote", "all any uni", PTX_VOTE, T(PRED), NONE, "dpu", "sync", 0},
+    {"vote", "ballot", PTX_VOTE, T(B32), NONE, "dpu", "sync", 0},
+    {"match", "any all", PTX_MATCH, BITWORDS, NONE, "U|au", "sync", 0},
+    {"redux", "add min max", PTX_REDUX, INT32, NONE, "dau", "sync", 0},
+    {"redux", "and or xor", PTX_REDUX, T(B32), NONE, "dau", "sync", 0},
+};
+
+const struct ptx_form *ptx_next_form(struct ptx_text name, const struct ptx_form *previous)
+{
+    for (const struct ptx_form *form = previous ? previous + 1 : FORMS;
+         name.size && form < FORMS + VGPU_COUNT(FORMS); form++)
+        if (form->name[0] == name.start[0] && ptx_text_is(name, form->name))
+            return form;
+    return NULL;
+}
+
+/* clang-format off */
+static const char *const MODES[] = {
+    "", "lo", "hi", "add", "min", "max", "inc", "dec", "cas", "exch", "and", "or", "xor", "popc",
+    "up", "down", "bfly", "idx", "all", "any", "uni", "ballot", "l", "r",
+    "f4e", "b4e", "rc8", "ecl", "ecr", "rc16",
+    "finite", "infinite", "number", "notanumber", "normal", "subnormal",
+};
+
+/* By the set of outcomes that each accepts. */
+static const char *const OUTCOMES[] = {
+    "", "lt lo", "eq", "le ls", "gt hi", "ne", "ge hs", "num",
+    "nan", "ltu", "equ", "leu", "gtu", "neu", "geu",
+};
+
+static const char *const ROUNDINGS[] = {"rn rni", "rz rzi", "rm rmi", "rp rpi"};
+
+/* By bit of enum ptx_flag. */
+static const char *const FLAGS[] = {
+    "ftz", "sat", "relu", "satfinite", "approx", "rni rzi rmi rpi", "cc", "", "clamp", "shiftamt",
+    "NaN", "xorsign", "volatile relaxed acquire mmio cv cg",
+};
+/* clang-format on */
+
+_Static_assert(VGPU_COUNT(MODES) == PTX_M_SUBNORMAL + 1, "a name for each mode");
+_Static_assert(1 << (VGPU_COUNT(FLAGS) - 1) == PTX_POLLS, "a name for each flag");
+
+static bool pick(struct ptx_text word, const char *const *names, size_t count, uint8_t *index)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (ptx_text_among(word, names[i])) {
+            *index = (uint8_t)i;
+            return true;
+        }
+    }
+    return false;
+}
+
+void ptx_apply_modifier(struct ptx_text word, struct ptx_insn *insn)
+{
+    uint8_t bit;
+    if (ptx_space_named(word) != PTX_GENERIC) {
+        insn->space = (uint8_t)ptx_space_named(word);
+        return;
+    }
+    if ((insn->op == PTX_SET || insn->op == PTX_SETP) &&
+        pick(word, OUTCOMES, VGPU_COUNT(OUTCOMES), &insn->compare))
+        return;
+    if (ptx_text_among(word, "v2 v4 v8"))
+        insn->vector = (uint8_t)(word.start[1] - '0');
+    if (pick(word, FLAGS, VGPU_COUNT(FLAGS), &bit))
+        insn->flags |= (uint16_t)(1U << bit);
+    if (!pick(word, ROUNDINGS, VGPU_COUNT(ROUNDINGS), &insn->round))
+        pick(word, MODES, VGPU_COUNT(MODES), &insn->mode);
+}
+
+bool ptx_is_missing_opcode(struct ptx_text word)
+{
+    return ptx_text_among(
+        word, "tex tld4 txq istypep suld sust sured suq wmma mma wgmma tcgen05 ldmatrix stmatrix "
+              "movmatrix cp mbarrier multimem tensormap mapa getctarank elect setmaxnreg "
+              "clusterlaunchcontrol createpolicy applypriority discard alloca stacksave "
+              "stackrestore pmevent vadd vsub vabsdiff vmin vmax vshl vshr vmad vset vadd2 vsub2 "
+              "vavrg2 vabsdiff2 vmin2 vmax2 vset2 vadd4 vsub4 vavrg4 vabsdiff4 vmin4 vmax4 vset4");
+}
+
+bool ptx_is_missing_modifier(struct ptx_text word)
+{
+    return ptx_text_among(word, "b128 tf32 rna rs f32x2 u16x2 s16x2 e4m3x2 e5m2x2 e2m1x2 e2m3x2 "
+                                "e3m2x2 ue8m0x2 pack async bulk proxy cluster oob tensormap "
+                                "mbarrier_init v2 v4 v8");
+}

@@ -1,0 +1,305 @@
+#include "host/softgpu/ptx/decoder.h"
+#include "host/softgpu/ptx/forms.h"
+
+enum {
+    MODIFIERS_MAX = 12,
+    OPERANDS_MAX = 4096,
+};
+
+/* An opcode as written, with its types apart from its other modifiers. */
+struct spelling {
+    struct ptx_text whole, opcode;
+    struct ptx_text modifiers[MODIFIERS_MAX];
+    size_t modifier_count, type_count;
+    enum ptx_type types[2];
+};
+
+static void parse_spelling(struct ptx_lexer *lexer, struct spelling *spelling)
+{
+    while (lexer->token.kind == PTX_DOTTED && spelling->modifier_count < MODIFIERS_MAX) {
+        struct ptx_text word = ptx_take(lexer).text;
+        enum ptx_type type = ptx_type_named(word);
+        spelling->whole.size = (size_t)(word.start + word.size - spelling->whole.start);
+        if (type != PTX_UNTYPED && spelling->type_count < VGPU_COUNT(spelling->types))
+            spelling->types[spelling->type_count++] = type;
+        else
+            spelling->modifiers[spelling->modifier_count++] = word;
+    }
+}
+
+static bool fits(const struct ptx_form *form, const struct spelling *spelling)
+{
+    if (!(form->types >> spelling->types[0] & 1) || !(form->source_types >> spelling->types[1] & 1))
+        return false;
+    size_t keys = 0;
+    for (size_t i = 0; i < spelling->modifier_count; i++) {
+        if (ptx_text_among(spelling->modifiers[i], form->key))
+            keys++;
+        else if (!ptx_text_among(spelling->modifiers[i], form->modifiers))
+            return false;
+    }
+    return keys == (form->key[0] != '\0');
+}
+
+static const struct ptx_form *find_form(struct ptx_lexer *lexer, const struct spelling *spelling,
+                                        uint32_t line)
+{
+    bool known = false;
+    for (const struct ptx_form *form = NULL; (form = ptx_next_form(spelling->opcode, form));) {
+        if (fits(form, spelling))
+            return form;
+        known = true;
+    }
+    bool missing = ptx_is_missing_opcode(spelling->opcode);
+    for (size_t i = 0; known && i < spelling->modifier_count; i++)
+        missing |= ptx_is_missing_modifier(spelling->modifiers[i]);
+    if (missing)
+        ptx_fail_at(lexer, CUDA_ERROR_NOT_SUPPORTED, line,
+                    "the software device does not run '%.*s'; this kernel needs a real GPU",
+                    PTX_SHOW(spelling->whole));
+    else
+        ptx_fail_at(lexer, CUDA_ERROR_INVALID_PTX, line, "unknown instruction '%.*s'",
+                    PTX_SHOW(spelling->whole));
+    return NULL;
+}
+
+static void add_output(struct ptx_decoder *decoder, struct ptx_insn *insn, unsigned bits)
+{
+    ptx_emit(decoder, ptx_parse_output(decoder, bits));
+    if (++insn->outputs > OPERANDS_MAX)
+        ptx_invalid(decoder->lexer, "an instruction has more than %d results", OPERANDS_MAX);
+}
+
+static void add_operand(struct ptx_decoder *decoder, struct ptx_insn *insn,
+                        struct ptx_operand operand)
+{
+    ptx_emit(decoder, operand);
+    if (++insn->inputs > OPERANDS_MAX)
+        ptx_invalid(decoder->lexer, "an instruction has more than %d operands", OPERANDS_MAX);
+}
+
+static void add_input(struct ptx_decoder *decoder, struct ptx_insn *insn, enum ptx_type type)
+{
+    add_operand(decoder, insn, ptx_parse_input(decoder, type));
+}
+
+static void parse_vector(struct ptx_decoder *decoder, struct ptx_insn *insn, bool output)
+{
+    bool braced = ptx_accept(decoder->lexer, '{');
+    if (!braced && insn->vector > 1)
+        ptx_unexpected(decoder->lexer, "'{'");
+    for (unsigned i = 0; i < insn->vector; i++) {
+        if (i)
+            ptx_expect(decoder->lexer, ',');
+        if (output)
+            add_output(decoder, insn, ptx_type_bits(insn->type));
+        else
+            add_input(decoder, insn, insn->type);
+    }
+    if (braced)
+        ptx_expect(decoder->lexer, '}');
+}
+
+static void parse_lettered(struct ptx_decoder *decoder, struct ptx_insn *insn, char letter)
+{
+    unsigned bits = ptx_type_bits(insn->type);
+    switch (letter) {
+    case 'd':
+    case 'D':
+        add_output(decoder, insn, letter == 'D' ? 2 * bits : bits);
+        break;
+    case 'U':
+    case 'P':
+        add_output(decoder, insn, letter == 'U' ? 32 : 1);
+        break;
+    case 'V':
+    case 'v':
+        parse_vector(decoder, insn, letter == 'V');
+        break;
+    case 'a':
+    case 's':
+        add_input(decoder, insn, letter == 'a' ? insn->type : insn->source_type);
+        break;
+    case 'A':
+        add_input(decoder, insn, bits == 16 ? PTX_B32 : PTX_B64);
+        break;
+    case 'u':
+    case 'p':
+        add_input(decoder, insn, letter == 'u' ? PTX_U32 : PTX_PRED);
+        break;
+    case 'm':
+        add_operand(decoder, insn, ptx_parse_address(decoder, insn));
+        break;
+    default:
+        ptx_emit_label(decoder);
+        insn->inputs++;
+    }
+}
+
+static void parse_operands(struct ptx_decoder *decoder, struct ptx_insn *insn, const char *letters)
+{
+    struct ptx_lexer *lexer = decoder->lexer;
+    for (const char *letter = letters; *letter; letter++) {
+        if (*letter == '|') {
+            if (ptx_accept(lexer, '|'))
+                add_output(decoder, insn, 1);
+        } else if (*letter == 'h') {
+            if (ptx_accept(lexer, ','))
+                ptx_parse_input(decoder, PTX_B64);
+        } else if (*letter == '?') {
+            if (!ptx_at(lexer, ','))
+                return;
+        } else {
+            if (letter != letters)
+                ptx_expect(lexer, ',');
+            parse_lettered(decoder, insn, *letter);
+        }
+    }
+}
+
+/* `mov` also joins the parts in braces into one value, or splits one into them. */
+static void parse_mov(struct ptx_decoder *decoder, struct ptx_insn *insn)
+{
+    struct ptx_lexer *lexer = decoder->lexer;
+    bool splits = ptx_accept(lexer, '{');
+    do
+        add_output(decoder, insn, splits ? 8 : ptx_type_bits(insn->type));
+    while (splits && ptx_accept(lexer, ','));
+    if (splits)
+        ptx_expect(lexer, '}');
+    ptx_expect(lexer, ',');
+    bool joins = !splits && ptx_accept(lexer, '{');
+    do
+        add_input(decoder, insn, joins ? PTX_UNTYPED : insn->type);
+    while (joins && ptx_accept(lexer, ','));
+    if (joins)
+        ptx_expect(lexer, '}');
+    unsigned parts = splits ? insn->outputs : insn->inputs;
+    if (parts == 1)
+        return;
+    insn->op = splits ? PTX_UNPACK : PTX_PACK;
+    if ((parts != 2 && parts != 4) || ptx_type_bits(insn->type) / parts < 8)
+        ptx_invalid(lexer, "'mov' takes two or four parts of at least 8 bits");
+}
+
+static void note_callee(struct ptx_decoder *decoder, struct ptx_text name)
+{
+    struct ptx_code *code = decoder->code;
+    const struct ptx_symbol *symbol =
+        decoder->lexer->result ? NULL : ptx_lookup(decoder, decoder->scope, name);
+    if (!symbol || symbol->kind != PTX_IS_FUNCTION) {
+        code->calls_indirectly = true;
+        return;
+    }
+    /* The driver supplies these. They fail only when reached, since many kernels hold an
+     * assertion that never fires. */
+    if (decoder->program->functions[symbol->operand.index].body.size)
+        PTX_APPEND(decoder->lexer, code->callees, code->callee_count, symbol->operand.index);
+    else if (!ptx_text_among(name, "vprintf __assertfail malloc free"))
+        ptx_invalid(decoder->lexer, "'%.*s' is declared but not defined; link the module",
+                    PTX_SHOW(name));
+}
+
+/* The first input is the function's address, and the rest are its arguments. */
+static void parse_call(struct ptx_decoder *decoder, struct ptx_insn *insn)
+{
+    struct ptx_lexer *lexer = decoder->lexer;
+    if (ptx_accept(lexer, '(')) {
+        do
+            add_output(decoder, insn, 0);
+        while (ptx_accept(lexer, ','));
+        ptx_expect(lexer, ')');
+        ptx_expect(lexer, ',');
+    }
+    note_callee(decoder, lexer->token.text);
+    add_input(decoder, insn, PTX_U64);
+    if (!ptx_accept(lexer, ','))
+        return;
+    if (ptx_accept(lexer, '(')) {
+        if (!ptx_at(lexer, ')'))
+            do
+                add_input(decoder, insn, PTX_UNTYPED);
+            while (ptx_accept(lexer, ','));
+        ptx_expect(lexer, ')');
+        if (!ptx_accept(lexer, ','))
+            return;
+    }
+    ptx_expect_name(lexer);
+}
+
+/* The second input stands for the list: `value` labels, from operand `index` on. */
+static void parse_brx(struct ptx_decoder *decoder, struct ptx_insn *insn)
+{
+    struct ptx_lexer *lexer = decoder->lexer;
+    add_input(decoder, insn, PTX_U32);
+    ptx_expect(lexer, ',');
+    struct ptx_text name = ptx_expect_name(lexer);
+    const struct ptx_symbol *list =
+        lexer->result ? NULL : ptx_lookup(decoder, decoder->scope, name);
+    if (list && list->kind == PTX_IS_TARGETS)
+        add_operand(decoder, insn, list->operand);
+    else
+        ptx_invalid(lexer, "'%.*s' is not a list of branch targets", PTX_SHOW(name));
+}
+
+/* The count of threads is optional, and comes before the predicate. */
+static void parse_bar_red(struct ptx_decoder *decoder, struct ptx_insn *insn)
+{
+    struct ptx_lexer *lexer = decoder->lexer;
+    parse_operands(decoder, insn, "du");
+    ptx_expect(lexer, ',');
+    struct ptx_lexer ahead = *lexer;
+    ptx_take(&ahead);
+    if (ptx_at(&ahead, ',')) {
+        add_input(decoder, insn, PTX_U32);
+        ptx_expect(lexer, ',');
+    }
+    add_input(decoder, insn, PTX_PRED);
+}
+
+static void check_meaning(struct ptx_lexer *lexer, const struct ptx_insn *insn)
+{
+    bool compares = insn->op == PTX_SET || insn->op == PTX_SETP;
+    if (compares && (insn->mode != PTX_PLAIN) != (insn->inputs == 3))
+        ptx_invalid(lexer, "'.and', '.or' and '.xor' go with a third operand");
+    if (insn->op == PTX_CVT && ptx_is_float(insn->source_type) && !ptx_is_float(insn->type) &&
+        !(insn->flags & PTX_INTEGRAL))
+        ptx_invalid(lexer, "'cvt' to an integer needs '.rni', '.rzi', '.rmi' or '.rpi'");
+    if (insn->op == PTX_ST && insn->space == PTX_CONST)
+        ptx_invalid(lexer, "constant memory can't be written");
+}
+
+void ptx_parse_instruction(struct ptx_decoder *decoder, struct ptx_token opcode,
+                           struct ptx_operand guard)
+{
+    struct ptx_lexer *lexer = decoder->lexer;
+    struct spelling spelling = {.whole = opcode.text, .opcode = opcode.text};
+    parse_spelling(lexer, &spelling);
+    const struct ptx_form *form = find_form(lexer, &spelling, opcode.line);
+    if (!form)
+        return;
+    struct ptx_insn insn = {.op = (uint8_t)form->op,
+                            .type = (uint8_t)spelling.types[0],
+                            .source_type = (uint8_t)spelling.types[1],
+                            .vector = 1,
+                            .flags = form->flags,
+                            .line = opcode.line,
+                            .first = decoder->code->operand_count,
+                            .guard = guard};
+    for (size_t i = 0; i < spelling.modifier_count; i++)
+        ptx_apply_modifier(spelling.modifiers[i], &insn);
+
+    if (form->operands[0] != '*')
+        parse_operands(decoder, &insn, form->operands);
+    else if (form->op == PTX_MOV)
+        parse_mov(decoder, &insn);
+    else if (form->op == PTX_CALL)
+        parse_call(decoder, &insn);
+    else if (form->op == PTX_BRX)
+        parse_brx(decoder, &insn);
+    else
+        parse_bar_red(decoder, &insn);
+    check_meaning(lexer, &insn);
+    ptx_expect(lexer, ';');
+    PTX_APPEND(lexer, decoder->code->insns, decoder->code->insn_count, insn);
+}
