@@ -62,10 +62,13 @@ static vgpu_status prove(enum vgpu_tls_role role, const struct vgpu_session_key 
         SSL_free(tls);
         return VGPU_NO_MEMORY;
     }
-    if (role == VGPU_TLS_CLIENT)
+    if (role == VGPU_TLS_CLIENT) {
         SSL_set_psk_use_session_callback(tls, offer_key);
-    else
+    } else {
         SSL_set_psk_find_session_callback(tls, find_key);
+        /* The key takes the place of the client's certificate. */
+        SSL_set_verify(tls, SSL_VERIFY_NONE, NULL);
+    }
 
     vgpu_status status = vgpu_tls_handshake(tls, deadline);
     /* A peer may ignore the key and offer a certificate. None is trusted, but check anyway. */

@@ -14,3 +14,6 @@ foreach(part vgpu_stub vgpu_worker vgpu_soft)
     add_dependencies(test_e2e ${part})
   endif()
 endforeach()
+
+# Criterion finds its tests in sections that no code refers to.
+target_link_options(test_e2e PRIVATE LINKER:--no-gc-sections)

@@ -100,6 +100,20 @@ const char *cuda_program(const char *name)
     return built(text("tests/cuda/%s", name));
 }
 
+struct process *client_ready(const struct host *host, const char *scenario,
+                             const char *const *variables)
+{
+    struct process *client =
+        client_start(host, WORDS(cuda_program("scenario"), scenario), variables);
+    process_await_output(client, "ready");
+    return client;
+}
+
+void assert_serves(const struct host *host, const char *const *variables)
+{
+    assert_passes(client_start(host, WORDS(cuda_program("scenario"), "hold"), variables));
+}
+
 struct process *assert_passes(struct process *process)
 {
     ASSERT_CONTAINS(assert_succeeds(process)->out, "PASSED");

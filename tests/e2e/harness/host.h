@@ -52,6 +52,13 @@ struct process *client_run(const struct host *host, const char *const *words,
 /* The path of what vgpu_runtime_program or vgpu_driver_program built under this name. */
 const char *cuda_program(const char *name);
 
+/* Starts a client of programs/scenario.cu, and waits until it has its session. */
+struct process *client_ready(const struct host *host, const char *scenario,
+                             const char *const *variables);
+
+/* A new client must get right answers from it. */
+void assert_serves(const struct host *host, const char *const *variables);
+
 /* A program that uses tests/cuda/support/gpu.h must end by saying that its checks held. */
 struct process *assert_passes(struct process *process);
 
