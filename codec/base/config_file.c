@@ -28,6 +28,16 @@ static void configure_inih(void)
     ini_inline_comment_prefixes = ";#";
 }
 
+/* Text from a web page has no-break spaces. Those inside a value, as in a path, stay. */
+static void plain_spaces(char *line)
+{
+    static const char NO_BREAK[] = "\xc2\xa0";
+    for (char *at = line; (at = strstr(at, NO_BREAK)); at += 2) {
+        if (at == line || at[-1] == '=' || at[-1] == ' ' || strchr("= #", at[2]))
+            at[0] = at[1] = ' ';
+    }
+}
+
 /* Feeding inih from here gives each setting its line number, and stops at the first fault. */
 static char *next_line(char *line, int capacity, void *stream)
 {
@@ -43,6 +53,7 @@ static char *next_line(char *line, int capacity, void *stream)
     }
     memcpy(line, reader->next, size);
     line[size] = '\0';
+    plain_spaces(line);
     reader->next += size;
     reader->next += reader->next[0] == '\r';
     reader->next += reader->next[0] == '\n';

@@ -38,6 +38,7 @@ Test(input, a_config_reads_the_same_however_it_was_saved)
         "\xef\xbb\xbf[host]\r\nmax_sessions = 4\r\n\r\nlisten = [::1]:7447",
         "[host]\rmax_sessions = 4\rlisten = [::1]:7447\r",
         "# a\n; b\n [ HOST ] \n  Max-Sessions\t=\t4  # c\n    LISTEN = \"[::1]:7447\" ; d\n",
+        "\u00a0max_sessions\u00a0=\u00a04\nlisten = [::1]:7447\u00a0\n",
         "max sessions: '4'\nlisten: [::1]:7447\n",
     };
     for (size_t i = 0; i < VGPU_COUNT(FORMS); i++) {
