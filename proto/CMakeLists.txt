@@ -14,3 +14,33 @@ function(vgpu_proto_library target name)
 endfunction()
 
 vgpu_proto_library(vgpu_control_proto control)
+vgpu_proto_library(vgpu_cuda_proto cuda)
+
+find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter)
+file(GLOB generator CONFIGURE_DEPENDS generator/*.py)
+set(VGPU_GENERATOR ${Python3_EXECUTABLE} -B -m proto.generator --compiler ${CMAKE_C_COMPILER}
+                   --cuda-include ${VGPU_CUDA_ROOT}/include)
+set(VGPU_GENERATOR ${VGPU_GENERATOR} PARENT_SCOPE)
+set(VGPU_GENERATOR_SOURCES ${generator} PARENT_SCOPE)
+
+set(generated
+    cuda_coders.c cuda_coders.h cuda_errors.inc cuda_procs.inc
+    stub_bodies.h stub_callers.c stub_callers.h stub_entries.c stub_exports.map
+    stub_functions.inc stub_unserved.c
+    worker_bodies.h worker_dispatch.c worker_driver.inc)
+list(TRANSFORM generated PREPEND ${VGPU_GEN_DIR}/proto/)
+
+# This also fails the build if cuda.proto has drifted from the headers and annotations.
+add_custom_command(
+  OUTPUT ${generated}
+  COMMAND ${VGPU_GENERATOR} --out ${VGPU_GEN_DIR}/proto
+  WORKING_DIRECTORY ${CMAKE_SOURCE_DIR}
+  DEPENDS ${generator} cuda.toml cuda.proto session.h ${VGPU_CUDA_ROOT}/include/cuda.h
+  COMMENT "Generating C from the CUDA headers")
+add_custom_target(vgpu_generated DEPENDS ${generated})
+add_custom_target(update-schema COMMAND ${VGPU_GENERATOR} --update
+                  WORKING_DIRECTORY ${CMAKE_SOURCE_DIR})
+
+add_library(vgpu_cuda_coders STATIC ${VGPU_GEN_DIR}/proto/cuda_coders.c)
+add_dependencies(vgpu_cuda_coders vgpu_generated)
+target_link_libraries(vgpu_cuda_coders PUBLIC vgpu_cuda_proto vgpu_codec)

@@ -1,0 +1,80 @@
+"""Emits the stub's callers. Each one's name shows its cost: vgpu_post_X sends without waiting,
+vgpu_wait_X takes a round trip, and vgpu_cached_X takes one unless the answer is known."""
+
+from . import ctext, names
+from .model import Call, Model, Output
+from .shapes import block, length_of, shape_depth
+
+CALL = "struct vgpu_call *call"
+VERBS = {"posted": "post", "waited": "wait", "cached": "cached"}
+
+
+def caller_name(call: Call) -> str:
+    return f"vgpu_{VERBS[call.note.text('class')]}_{call.name}"
+
+
+def capacities(outputs: list[Output]) -> list[str]:
+    return [f"size_t {o.name}_capacity = {length_of(o.length)};" for o in outputs if o.length]
+
+
+def _head(call: Call) -> str:
+    """The stub picks a new handle's id, so its caller takes the id in place of the pointer."""
+    created = call.created[0] if call.created else None
+    parameters = ["uint64_t new_id" if v.name == created else v.declaration for v in call.sent]
+    return f"CUresult {caller_name(call)}({', '.join([CALL, *parameters])})"
+
+
+def _pack_request(call: Call) -> list[str]:
+    lines = [
+        "struct vgpu_coder *coder = vgpu_call_coder(call);",
+        f"{names.c_type(call.request)} request[] = {{{names.c_initializer(call.request)}}};",
+        *capacities(call.outputs),
+        *(line for slot in call.inputs for line in slot.pack("request")),
+    ]
+    for output in call.outputs:
+        lines.append(f"request->{output.null_field()} = !{output.name};")
+        if output.also_read:
+            lines += block(f"if ({output.name})", output.slot().pack("request"))
+    if call.created:
+        lines.append("request->new_id = new_id;")
+    if condition := call.note.text("posted_if"):
+        lines += [f"if (!({condition}))", "    call->must_wait = true;"]
+    return lines
+
+
+def _exchange(call: Call) -> list[str]:
+    method, kind = names.c_method(call.name), call.note.text("class")
+    if kind == "posted":
+        return [
+            f"return coder->error ? coder->error : vgpu_call_post(call, {method}, &request->base);"
+        ]
+    lines = [
+        "if (coder->error)",
+        "    return coder->error;",
+        "const ProtobufCMessage *answer = NULL;",
+        f"CUresult result = vgpu_call_{VERBS[kind]}(call, {method}, &request->base,",
+        f"    &{names.c_descriptor(call.reply)}, &answer);",
+    ]
+    if call.note.flag("forgets"):
+        lines.append("vgpu_call_forget(call);")
+    if call.outputs:
+        unpacking = [f"const {names.c_type(call.reply)} *reply = (const void *)answer;"]
+        for output in sorted(call.outputs, key=lambda output: shape_depth(output.shape)):
+            unpacking += block(f"if ({output.name})", output.slot().unpack("reply"))
+        wanted = "answer" if call.note.flag("always") else "result == CUDA_SUCCESS"
+        lines += block(f"if ({wanted})", unpacking)
+    return [*lines, "return result ? result : coder->error;"]
+
+
+def emit(model: Model) -> dict[str, str]:
+    methods = [call for call in model.methods if not call.note.flag("to_stub")]
+    heads = [f"{_head(call)};" for call in methods]
+    bodies = [
+        line
+        for call in methods
+        for line in ctext.function(_head(call), _pack_request(call) + _exchange(call))
+    ]
+    return {
+        "stub_callers.h": ctext.header(['"proto/session.h"', '"stub/cuda/call.h"'], heads),
+        "stub_callers.c": ctext.source(['"proto/stub_callers.h"', '"proto/cuda_coders.h"'], bodies),
+    }

@@ -1,0 +1,97 @@
+/* vgpu's own methods, which travel on the channel beside the driver's. The generator reads these
+ * prototypes just as it reads cuda.h's; no functions of these names exist. */
+#ifndef VGPU_PROTO_SESSION_H
+#define VGPU_PROTO_SESSION_H
+
+#include <cuda.h>
+
+enum {
+    VGPU_DEVICE_MAX = 64,
+    VGPU_DEVICE_ATTRIBUTE_MAX = 256,
+    VGPU_CHUNK_BYTES = 256 << 10,
+    VGPU_ARGUMENT_BYTES_MAX = 32 << 10,
+    VGPU_DELIVERY_MAX = 4096,
+    VGPU_JIT_OPTION_MAX = 256,
+};
+
+typedef struct {
+    char name[256];
+    CUuuid uuid;
+    size_t memory;
+    int attributes[VGPU_DEVICE_ATTRIBUTE_MAX];
+    unsigned char answered[VGPU_DEVICE_ATTRIBUTE_MAX]; /* 1 where the driver knew the attribute */
+} vgpuDevice;
+
+typedef struct {
+    unsigned int offset;
+    unsigned int size;
+} vgpuParameter;
+
+/* A kernel's arguments, each at its parameter's offset. */
+typedef struct {
+    const void *bytes;
+    size_t size;
+} vgpuArguments;
+
+/* A log buffer's value is 1 if the program gave a buffer, and never its address. */
+typedef struct {
+    CUjit_option option;
+    uint64_t value;
+} vgpuJitOption;
+
+/* Lanes */
+
+/* The lane's later calls run under this context, or under none if it does not exist. */
+CUresult vgpuLaneSetContext(uint64_t id);
+/* The lane's thread has ended; its number may be used again. */
+CUresult vgpuLaneClose(void);
+
+/* Descriptions */
+
+CUresult vgpuDescribeDevices(const vgpuDevice **devices, unsigned int *count, int *driverVersion);
+/* As it would be launched into `stream`. A driver before 12.4 gives null `parameters`. */
+CUresult vgpuDescribeFunction(CUfunction function, CUstream stream,
+                              const vgpuParameter **parameters, unsigned int *count,
+                              int *maxThreads, int *maxDynamicShared);
+/* The names one after another, each with its terminator. */
+CUresult vgpuListKernels(CUlibrary library, const char **names, size_t *size);
+/* Gives an id to a kernel from that list. */
+CUresult vgpuNameKernel(CUkernel *kernel, CUlibrary library, const char *name);
+/* `lenient` asks as cuPointerGetAttributes does. No value is longer than two words. */
+CUresult vgpuDescribePointer(CUdeviceptr address, CUpointer_attribute attribute, int lenient,
+                             uint64_t *first, uint64_t *second);
+
+/* Images: the bulk bytes are a piece of the image that the lane's next load uses. */
+CUresult vgpuStageImage(size_t offset, size_t size);
+
+/* Pageable memory */
+
+/* Copies the bulk bytes in stream order. `size` is what is left of the whole copy, for checking.
+ * If `settle`, the reply waits for the stream. */
+CUresult vgpuUpload(CUdeviceptr target, size_t size, CUstream stream, int settle);
+/* A later piece of a settled upload. It runs on the worker's own stream, which the last drains. */
+CUresult vgpuUploadMore(CUdeviceptr target, CUstream stream, int last);
+/* The bytes come in vgpuData frames, before the reply. */
+CUresult vgpuDownload(CUdeviceptr source, size_t size, CUstream stream);
+
+/* Pinned memory that the two sides can't share */
+
+/* Writes the bulk bytes into the host's twin, at once. If `masked`, they are a set of changes. */
+CUresult vgpuTwinWrite(CUdeviceptr address, int masked);
+/* Kernels can reach this allocation: from now on, whatever the device changes in it is to be
+ * delivered under `ticket`, before every reply. */
+CUresult vgpuTwinTrack(CUdeviceptr address, uint64_t ticket);
+/* Once the stream gets here, these rows of the twin are to be delivered under `ticket`. */
+CUresult vgpuTwinPublish(CUdeviceptr address, size_t pitch, size_t width, size_t height,
+                         CUstream stream, uint64_t ticket);
+
+/* From the worker to the stub; none is answered */
+
+/* The bulk bytes are the next piece of the lane's download. */
+CUresult vgpuData(void);
+/* The bulk bytes belong `offset` bytes after the ticket's address. `last` returns the ticket. */
+CUresult vgpuDelivery(uint64_t ticket, size_t offset, int masked, int last);
+/* The reply that follows carries the error of this posted call, after which `later` more failed. */
+CUresult vgpuFailure(const char *method, CUresult error, unsigned int later);
+
+#endif
