@@ -1,6 +1,7 @@
 #include "codec/link.h"
 
 #include <string.h>
+#include <sys/socket.h>
 
 #include "codec/base/socket.h"
 #include "proto/control.pb-c.h"
@@ -11,6 +12,13 @@ static const ProtobufCMessageDescriptor *const BODIES[] = {
     [VGPU__CONTROL_METHOD__CONTROL_WORKER_CHANNEL] = &vgpu__worker_channel__descriptor,
     [VGPU__CONTROL_METHOD__CONTROL_WORKER_ATTACHED] = &vgpu__worker_attached__descriptor,
 };
+
+bool vgpu_link_is_open(int link)
+{
+    int type;
+    socklen_t size = sizeof type;
+    return getsockopt(link, SOL_SOCKET, SO_TYPE, &type, &size) == 0 && type == SOCK_SEQPACKET;
+}
 
 vgpu_status vgpu_link_send(int link, uint16_t method, const ProtobufCMessage *body, int fd,
                            int64_t deadline)

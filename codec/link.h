@@ -3,6 +3,8 @@
 #ifndef VGPU_CODEC_LINK_H
 #define VGPU_CODEC_LINK_H
 
+#include <stdbool.h>
+
 #include "codec/frame.h"
 
 enum {
@@ -14,6 +16,8 @@ struct vgpu_link_message {
     ProtobufCMessage *body; /* of the type that `method` names */
     int fd;                 /* or -1; set it to -1 to keep the descriptor */
 };
+
+bool vgpu_link_is_open(int link);
 
 /* `fd` is -1 for none. A deadline of 0 never waits, and gives VGPU_TIMEOUT instead. */
 VGPU_MUST_CHECK vgpu_status vgpu_link_send(int link, uint16_t method, const ProtobufCMessage *body,

@@ -1,0 +1,69 @@
+#include "codec/base/arena.h"
+
+#include <stdalign.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    BLOCK_BYTES = 16 << 10,
+    ALIGNMENT = alignof(max_align_t)
+};
+
+struct vgpu_arena_block {
+    struct vgpu_arena_block *older;
+    size_t start, end; /* the values of `used` that it covers */
+    alignas(max_align_t) unsigned char bytes[];
+};
+
+static struct vgpu_arena_block *grow(struct vgpu_arena *arena, size_t size)
+{
+    size_t start = arena->block ? arena->block->end : 0;
+    /* The first block outlasts every rewind, so it is never a large one. */
+    size_t room = size > BLOCK_BYTES && start ? size : BLOCK_BYTES;
+    if (start + room > VGPU_ARENA_MAX)
+        return NULL;
+    struct vgpu_arena_block *block = malloc(sizeof *block + room);
+    if (!block)
+        return NULL;
+    *block = (struct vgpu_arena_block){arena->block, start, start + room};
+    arena->block = block;
+    arena->used = start;
+    return block;
+}
+
+void *vgpu_arena_alloc(struct vgpu_arena *arena, size_t size)
+{
+    if (size > VGPU_ARENA_MAX)
+        return NULL;
+    size = (size + ALIGNMENT - 1) & ~(size_t)(ALIGNMENT - 1);
+    struct vgpu_arena_block *block = arena->block;
+    while (!block || block->end - arena->used < size) {
+        block = grow(arena, size);
+        if (!block)
+            return NULL;
+    }
+    void *bytes = block->bytes + (arena->used - block->start);
+    arena->used += size;
+    return memset(bytes, 0, size);
+}
+
+static void drop_block(struct vgpu_arena *arena)
+{
+    struct vgpu_arena_block *older = arena->block->older;
+    free(arena->block);
+    arena->block = older;
+}
+
+void vgpu_arena_rewind(struct vgpu_arena *arena, size_t used)
+{
+    while (arena->block && arena->block->older && arena->block->start >= used)
+        drop_block(arena);
+    arena->used = used;
+}
+
+void vgpu_arena_fini(struct vgpu_arena *arena)
+{
+    while (arena->block)
+        drop_block(arena);
+    arena->used = 0;
+}

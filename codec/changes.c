@@ -1,0 +1,91 @@
+#include "codec/changes.h"
+
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    BLOCK_BYTES = 256,
+    SEARCH_BYTES = 1 << 20
+};
+
+/* These read memory that its owner may be writing. A byte seen too early is seen again later. */
+#define RACY __attribute__((no_sanitize("thread")))
+typedef uint64_t __attribute__((aligned(1), may_alias)) word;
+
+size_t vgpu_changes_span(size_t bulk)
+{
+    size_t size = bulk - (bulk + 8) / 9;
+    return size <= VGPU_CHANGES_SPAN_MAX && vgpu_changes_bulk(size) == bulk ? size : 0;
+}
+
+RACY uint64_t vgpu_changes_peek(const unsigned char *memory)
+{
+    return *(const volatile word *)memory;
+}
+
+RACY unsigned char *vgpu_changes_snapshot(const unsigned char *memory, size_t size)
+{
+    unsigned char *shadow = malloc(size);
+    size_t at = 0;
+    for (; shadow && at + sizeof(word) <= size; at += sizeof(word))
+        *(word *)(shadow + at) = *(const volatile word *)(memory + at);
+    for (; shadow && at < size; at++)
+        shadow[at] = *(const volatile unsigned char *)(memory + at);
+    return shadow;
+}
+
+RACY static bool block_differs(const unsigned char *memory, const unsigned char *shadow,
+                               size_t size)
+{
+    uint64_t difference = 0;
+    if (size == BLOCK_BYTES) {
+        for (size_t at = 0; at < BLOCK_BYTES; at += sizeof(word))
+            difference |= *(const word *)(memory + at) ^ *(const word *)(shadow + at);
+    } else {
+        for (size_t at = 0; at < size; at++)
+            difference |= memory[at] ^ shadow[at];
+    }
+    return difference;
+}
+
+RACY static void take(struct vgpu_changes *changes, const volatile unsigned char *memory,
+                      unsigned char *shadow)
+{
+    unsigned char *mask = changes->bytes + changes->size;
+    memset(mask, 0, (changes->size + 7) / 8);
+    for (size_t at = 0; at < changes->size; at++) {
+        unsigned char now = memory[at];
+        mask[at / 8] |= (unsigned char)((now != shadow[at]) << at % 8);
+        changes->bytes[at] = shadow[at] = now;
+    }
+}
+
+size_t vgpu_changes_find(struct vgpu_changes *changes, const unsigned char *memory,
+                         unsigned char *shadow, size_t *next, size_t end)
+{
+    size_t start = *next, at = start;
+    while (at < end && at - *next < SEARCH_BYTES && at - start < VGPU_CHANGES_SPAN_MAX) {
+        size_t step = end - at < BLOCK_BYTES ? end - at : BLOCK_BYTES;
+        bool differs = block_differs(memory + at, shadow + at, step);
+        if (!differs && at > start)
+            break;
+        at += step;
+        if (!differs)
+            start = at;
+    }
+    *next = at;
+    changes->size = at - start;
+    take(changes, memory + start, shadow + start);
+    return start;
+}
+
+void vgpu_changes_apply(const struct vgpu_changes *changes, unsigned char *memory,
+                        unsigned char *shadow)
+{
+    const unsigned char *mask = changes->bytes + changes->size;
+    for (size_t at = 0; at < changes->size; at++) {
+        if (mask[at / 8] >> at % 8 & 1)
+            memory[at] = shadow[at] = changes->bytes[at];
+    }
+}

@@ -1,0 +1,82 @@
+/* Numbered, acknowledged frames over a transport: a session's one ordered queue in each direction.
+ *
+ * Any thread may send. One thread at a time receives, and may pass that role to another between
+ * any two calls. The first failure stays, and every later call gets it. */
+#ifndef VGPU_CODEC_CHANNEL_H
+#define VGPU_CODEC_CHANNEL_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "codec/frame.h"
+#include "codec/transport/transport.h"
+
+/* When a frame must leave. */
+enum vgpu_urgency {
+    VGPU_SEND_NOW,
+    VGPU_SEND_SOON,  /* with a full batch, or in about 50 us */
+    VGPU_SEND_LATER, /* with a full batch, or with the next frame that must leave */
+};
+
+struct vgpu_outgoing {
+    uint16_t method;
+    uint16_t flags;
+    uint32_t lane;
+    const void *message;
+    size_t message_size;
+    const void *bulk;
+    size_t bulk_size;
+    enum vgpu_urgency urgency;
+};
+
+struct vgpu_channel {
+    struct vgpu_transport *transport; /* not owned */
+    _Atomic vgpu_status failure;
+    _Atomic uint32_t sent, received; /* the numbers of the latest frames */
+    _Atomic uint64_t bytes_sent, bytes_received;
+
+    pthread_mutex_t send_lock;
+    size_t batched; /* bytes sent but not flushed */
+    pthread_cond_t timer_wanted;
+    pthread_t timer;
+    bool has_timer, timer_runs;
+
+    /* The receiver's. */
+    uint32_t acknowledged;   /* the latest frame that the peer has confirmed */
+    struct vgpu_frame frame; /* the one being received */
+    enum {
+        VGPU_AT_HEADER,
+        VGPU_AT_MESSAGE,
+        VGPU_AT_BULK
+    } stage;
+    size_t bulk_left;
+    unsigned char *buffer;
+    size_t capacity, start, end;
+};
+
+VGPU_MUST_CHECK vgpu_status vgpu_channel_init(struct vgpu_channel *channel,
+                                              struct vgpu_transport *transport);
+void vgpu_channel_fini(struct vgpu_channel *channel);
+
+/* Records the failure, unless there is one already, and shuts the transport. Returns the first. */
+vgpu_status vgpu_channel_fail(struct vgpu_channel *channel, vgpu_status why);
+
+VGPU_MUST_CHECK vgpu_status vgpu_channel_send(struct vgpu_channel *channel,
+                                              const struct vgpu_outgoing *frame);
+
+/* Waits for the next header, passing over any bulk bytes left unread. It gives the same one again
+ * until vgpu_channel_take. */
+VGPU_MUST_CHECK vgpu_status vgpu_channel_peek(struct vgpu_channel *channel,
+                                              struct vgpu_frame *frame);
+
+/* That frame's message, in private memory that lasts until the receiver's next call. */
+VGPU_MUST_CHECK vgpu_status vgpu_channel_take(struct vgpu_channel *channel, const void **message);
+
+/* The next `size` of its bulk bytes. */
+VGPU_MUST_CHECK vgpu_status vgpu_channel_read_bulk(struct vgpu_channel *channel, void *bytes,
+                                                   size_t size);
+
+/* The transport's `watch`, allowing for what the channel has read ahead. */
+void vgpu_channel_watch(struct vgpu_channel *channel);
+
+#endif

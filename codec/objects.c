@@ -1,0 +1,161 @@
+#include "codec/objects.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "codec/base/status.h"
+
+static uint32_t slot_of(uint64_t id)
+{
+    return (uint32_t)(id >> 4 & 0xffffff);
+}
+
+static struct vgpu_object_table *table_of(struct vgpu_objects *objects, uint64_t id)
+{
+    if (vgpu_id_kind(id) < VGPU_WORKER_PICKS)
+        return &objects->tables[0];
+    return vgpu_id_host(id) < VGPU_HOST_MAX ? &objects->tables[1 + vgpu_id_host(id)] : NULL;
+}
+
+/* Pages never move or go, which is what lets a lookup do without the lock. */
+static struct vgpu_object *object_at(const struct vgpu_objects *objects,
+                                     struct vgpu_object_table *table, uint32_t slot)
+{
+    if (!table || slot >= VGPU_OBJECT_MAX)
+        return NULL;
+    char *page =
+        atomic_load_explicit(&table->pages[slot / VGPU_OBJECTS_PER_PAGE], memory_order_acquire);
+    return page ? (void *)(page + slot % VGPU_OBJECTS_PER_PAGE * objects->object_size) : NULL;
+}
+
+static struct vgpu_object *make_slot(struct vgpu_objects *objects, struct vgpu_object_table *table,
+                                     uint32_t slot)
+{
+    if (!table || slot >= VGPU_OBJECT_MAX)
+        return NULL;
+    if (!object_at(objects, table, slot))
+        atomic_store_explicit(&table->pages[slot / VGPU_OBJECTS_PER_PAGE],
+                              calloc(VGPU_OBJECTS_PER_PAGE, objects->object_size),
+                              memory_order_release);
+    struct vgpu_object *object = object_at(objects, table, slot);
+    if (object && slot >= table->used)
+        table->used = slot + 1;
+    return object;
+}
+
+void *vgpu_objects_find(struct vgpu_objects *objects, uint64_t id)
+{
+    struct vgpu_object *object = object_at(objects, table_of(objects, id), slot_of(id));
+    bool live = id && object && atomic_load_explicit(&object->id, memory_order_acquire) == id;
+    return live ? object : NULL;
+}
+
+static void *occupy(struct vgpu_objects *objects, struct vgpu_object *object, uint64_t id,
+                    uint64_t parent, uint64_t context)
+{
+    const struct vgpu_object *owner = vgpu_objects_find(objects, parent);
+    if (owner && owner->context)
+        context = owner->context;
+    memset(object + 1, 0, objects->object_size - sizeof *object);
+    object->parent = parent;
+    object->context = vgpu_kind_has_context(vgpu_id_kind(id)) ? context : 0;
+    atomic_store_explicit(&object->id, id, memory_order_release);
+    return object;
+}
+
+static void vacate(struct vgpu_objects *objects, struct vgpu_object *object)
+{
+    uint64_t id = object->id;
+    objects->fini(objects, object);
+    atomic_store_explicit(&object->id, 0, memory_order_release);
+    if (objects->picks(vgpu_id_kind(id))) {
+        struct vgpu_object_table *table = table_of(objects, id);
+        object->next_free = table->first_free;
+        table->first_free = slot_of(id) + 1;
+    }
+}
+
+void *vgpu_objects_pick(struct vgpu_objects *objects, unsigned host, enum vgpu_kind kind,
+                        uint64_t parent, uint64_t context)
+{
+    struct vgpu_object_table *table = table_of(objects, vgpu_id(host, kind, 0, 0));
+    if (!table)
+        return NULL;
+    uint32_t slot = table->first_free ? table->first_free - 1 : table->used;
+    struct vgpu_object *object = make_slot(objects, table, slot);
+    if (!object)
+        return NULL;
+    table->first_free = object->next_free;
+    object->next_free = 0;
+    uint64_t id = vgpu_id(host, kind, object->generation++, slot);
+    return occupy(objects, object, id, parent, context);
+}
+
+void *vgpu_objects_adopt(struct vgpu_objects *objects, uint64_t id, uint64_t parent,
+                         uint64_t context)
+{
+    if (!id || objects->picks(vgpu_id_kind(id)))
+        return NULL;
+    struct vgpu_object *object = make_slot(objects, table_of(objects, id), slot_of(id));
+    if (!object)
+        return NULL;
+    if (object->id)
+        vacate(objects, object);
+    return occupy(objects, object, id, parent, context);
+}
+
+static bool is_gone(struct vgpu_objects *objects, uint64_t owner, uint64_t going)
+{
+    return owner && (owner == going || !vgpu_objects_find(objects, owner));
+}
+
+/* One pass over every object; true if it removed any, which may have orphaned more. */
+static bool remove_orphans(struct vgpu_objects *objects, uint64_t going)
+{
+    bool removed = false;
+    for (size_t t = 0; t < VGPU_COUNT(objects->tables); t++) {
+        for (uint32_t slot = 0; slot < objects->tables[t].used; slot++) {
+            struct vgpu_object *object = object_at(objects, &objects->tables[t], slot);
+            if (object && object->id &&
+                (is_gone(objects, object->parent, going) ||
+                 is_gone(objects, object->context, going))) {
+                vacate(objects, object);
+                removed = true;
+            }
+        }
+    }
+    return removed;
+}
+
+void vgpu_objects_remove_owned(struct vgpu_objects *objects, uint64_t id)
+{
+    while (remove_orphans(objects, id)) {
+    }
+}
+
+void vgpu_objects_remove(struct vgpu_objects *objects, uint64_t id)
+{
+    struct vgpu_object *object = vgpu_objects_find(objects, id);
+    if (!object)
+        return;
+    /* Streams and events come and go on the fast path, and own nothing. */
+    if (vgpu_id_kind(id) != VGPU_STREAM && vgpu_id_kind(id) != VGPU_EVENT)
+        vgpu_objects_remove_owned(objects, id);
+    if (object->id == id)
+        vacate(objects, object);
+}
+
+void vgpu_objects_fini(struct vgpu_objects *objects)
+{
+    for (size_t t = 0; t < VGPU_COUNT(objects->tables); t++) {
+        struct vgpu_object_table *table = &objects->tables[t];
+        for (uint32_t slot = 0; slot < table->used; slot++) {
+            struct vgpu_object *object = object_at(objects, table, slot);
+            if (object && object->id)
+                vacate(objects, object);
+        }
+        for (size_t page = 0; page < VGPU_COUNT(table->pages); page++)
+            free(table->pages[page]);
+        memset(table, 0, sizeof *table);
+    }
+}

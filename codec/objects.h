@@ -1,0 +1,108 @@
+/* Ids, and the tables that they index. The program sees an id as its handle; the worker maps it to
+ * the driver's. Each side keeps its own tables, and applies the same rules of ownership.
+ *
+ * Any thread may call vgpu_objects_find with no lock. The caller serializes all the rest. */
+#ifndef VGPU_CODEC_OBJECTS_H
+#define VGPU_CODEC_OBJECTS_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* On the wire, so never renumbered. The stub picks the ids of kinds below VGPU_WORKER_PICKS. */
+enum vgpu_kind {
+    VGPU_CONTEXT = 1,
+    VGPU_STREAM = 2,
+    VGPU_EVENT = 3,
+    VGPU_LIBRARY = 4,
+    VGPU_KERNEL = 5,
+
+    VGPU_WORKER_PICKS = 64,
+    VGPU_MODULE = 64,
+    VGPU_FUNCTION = 65,
+};
+
+enum {
+    VGPU_HOST_MAX = 16,
+    VGPU_ANY_HOST = 127, /* in the id of an object that has no context, and so no one host */
+    VGPU_OBJECT_MAX = 1 << 20,
+    VGPU_OBJECTS_PER_PAGE = 1 << 10,
+};
+
+/* From the top: a zero bit, host (7), kind (8), generation (20), slot (24), four zero bits. The
+ * zeros make an id look like an aligned pointer, which PyTorch expects of a stream. */
+static inline uint64_t vgpu_id(unsigned host, enum vgpu_kind kind, uint32_t generation,
+                               uint32_t slot)
+{
+    return (uint64_t)host << 56 | (uint64_t)kind << 48 | (uint64_t)(generation & 0xfffff) << 28 |
+           (uint64_t)slot << 4;
+}
+
+static inline unsigned vgpu_id_host(uint64_t id)
+{
+    return (unsigned)(id >> 56);
+}
+
+static inline enum vgpu_kind vgpu_id_kind(uint64_t id)
+{
+    return (enum vgpu_kind)(id >> 48 & 0xff);
+}
+
+/* The driver takes a kernel wherever it takes a function. */
+static inline bool vgpu_id_is(uint64_t id, enum vgpu_kind kind)
+{
+    return vgpu_id_kind(id) == kind || (kind == VGPU_FUNCTION && vgpu_id_kind(id) == VGPU_KERNEL);
+}
+
+static inline bool vgpu_kind_has_context(enum vgpu_kind kind)
+{
+    return kind != VGPU_CONTEXT && kind != VGPU_LIBRARY && kind != VGPU_KERNEL;
+}
+
+/* The start of each side's own object. It dies with its parent, and with its context. */
+struct vgpu_object {
+    _Atomic uint64_t id; /* zero while the slot is free */
+    uint64_t parent;
+    uint64_t context;
+    uint32_t generation;
+    uint32_t next_free; /* a slot plus one */
+};
+
+struct vgpu_object_table {
+    _Atomic(char *) pages[VGPU_OBJECT_MAX / VGPU_OBJECTS_PER_PAGE];
+    uint32_t used; /* no slot from here on has been taken */
+    uint32_t first_free;
+};
+
+/* Set `object_size`, `picks` and `fini`; the rest starts as zeros. */
+struct vgpu_objects {
+    size_t object_size;
+    bool (*picks)(enum vgpu_kind kind); /* whether this side picks such ids */
+    void (*fini)(struct vgpu_objects *objects,
+                 struct vgpu_object *object); /* just before an object goes */
+    /* The stub's picks, then each worker's. */
+    struct vgpu_object_table tables[1 + VGPU_HOST_MAX];
+};
+
+void vgpu_objects_fini(struct vgpu_objects *objects);
+
+/* Null for an id that is stale or made up. */
+void *vgpu_objects_find(struct vgpu_objects *objects, uint64_t id);
+
+/* A zeroed object under a new id; null past VGPU_OBJECT_MAX. It belongs to its parent's context if
+ * it has one, else to `context`. */
+void *vgpu_objects_pick(struct vgpu_objects *objects, unsigned host, enum vgpu_kind kind,
+                        uint64_t parent, uint64_t context);
+
+/* The same under an id that the peer picked, displacing whatever had the slot. */
+void *vgpu_objects_adopt(struct vgpu_objects *objects, uint64_t id, uint64_t parent,
+                         uint64_t context);
+
+/* Removes an object, and all that dies with it. */
+void vgpu_objects_remove(struct vgpu_objects *objects, uint64_t id);
+
+/* Removes only what dies with it, as a reset of a primary context does. */
+void vgpu_objects_remove_owned(struct vgpu_objects *objects, uint64_t id);
+
+#endif

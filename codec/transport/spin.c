@@ -1,0 +1,49 @@
+#include "codec/transport/spin.h"
+
+#include <sched.h>
+
+#include "codec/base/clock.h"
+
+#define BUDGET (64 * VGPU_MICROSECOND)
+/* Past this the peer may be waiting for this very core, so each turn offers it up. */
+#define YIELD_AFTER (4 * VGPU_MICROSECOND)
+/* A wait this short, with the wake-up's own delay in it, would have been worth spinning for. */
+#define SHORT_WAIT (3 * BUDGET)
+
+enum {
+    SHIFT_MAX = 5
+};
+
+static void relax(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+bool vgpu_spin_again(struct vgpu_spin *spin)
+{
+    int64_t now = vgpu_now();
+    if (!spin->began)
+        spin->began = now;
+    if (now - spin->began > BUDGET >> spin->shift)
+        return false;
+    if (now - spin->began > YIELD_AFTER)
+        sched_yield();
+    else
+        relax();
+    return true;
+}
+
+void vgpu_spin_done(struct vgpu_spin *spin)
+{
+    if (!spin->began)
+        return;
+    if (vgpu_now() - spin->began < SHORT_WAIT)
+        spin->shift = 0;
+    else if (spin->shift < SHIFT_MAX)
+        spin->shift++;
+    spin->began = 0;
+}

@@ -1,0 +1,21 @@
+/* Polling briefly before sleeping. A sleep and a wake cost tens of microseconds, so a short wait
+ * is better spun; a waiter whose waits turn out long learns to spin less. One thread at a time. */
+#ifndef VGPU_TRANSPORT_SPIN_H
+#define VGPU_TRANSPORT_SPIN_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* All zero is a fresh one. */
+struct vgpu_spin {
+    int64_t began;  /* zero between waits */
+    unsigned shift; /* how many times the budget has been halved */
+};
+
+/* Call after each poll that found nothing. False once it is time to sleep. */
+bool vgpu_spin_again(struct vgpu_spin *spin);
+
+/* Call when the wait is over, whether or not it spun or slept. */
+void vgpu_spin_done(struct vgpu_spin *spin);
+
+#endif

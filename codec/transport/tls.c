@@ -1,0 +1,311 @@
+/* The transport for anywhere: the TLS connection in which the session's key was proved.
+ *
+ * An SSL object serves one thread at a time, but a sender and a receiver must be able to wait on
+ * the socket together. So OpenSSL never touches the socket: under a lock it works between memory
+ * buffers, and each direction's thread moves its own buffer with the lock released. */
+#include <errno.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "codec/base/clock.h"
+#include "codec/base/socket.h"
+#include "codec/transport/spin.h"
+#include "codec/transport/transport.h"
+#include "proto/control.pb-c.h"
+
+enum {
+    RECORD_BYTES = SSL3_RT_MAX_PLAIN_LENGTH,
+    /* Bulk bytes go to and from the socket several records at a time. */
+    WIRE_BYTES = 8 * (RECORD_BYTES + 256),
+    /* A record's header and tag, and a key update that may come before it. */
+    RECORD_OVERHEAD = 256,
+};
+
+struct tls {
+    struct vgpu_transport base;
+    int socket;
+    int poller, bell; /* for `watch`, which only a worker uses */
+    BIO_METHOD *method;
+
+    pthread_mutex_t lock;
+    SSL *ssl;
+    bool sealing; /* the sender is inside OpenSSL */
+
+    /* The sender's. */
+    size_t plain_size, sealed_size;
+    unsigned char plain[RECORD_BYTES], sealed[WIRE_BYTES];
+
+    /* The receiver's. */
+    struct vgpu_spin spin;
+    size_t arrived_start, arrived_end;
+    bool has_plain; /* OpenSSL holds the rest of a record */
+    unsigned char arrived[WIRE_BYTES];
+};
+
+static struct tls *tls_of(struct vgpu_transport *transport)
+{
+    return (struct tls *)transport;
+}
+
+static int buffer_write(BIO *bio, const char *bytes, size_t size, size_t *written)
+{
+    struct tls *tls = BIO_get_data(bio);
+    /* All that a read ever writes is a fatal alert. The hang-up that follows says as much. */
+    if (!tls->sealing || size > sizeof tls->sealed - tls->sealed_size)
+        return 0;
+    memcpy(tls->sealed + tls->sealed_size, bytes, size);
+    tls->sealed_size += size;
+    *written = size;
+    return 1;
+}
+
+static int buffer_read(BIO *bio, char *bytes, size_t capacity, size_t *size)
+{
+    struct tls *tls = BIO_get_data(bio);
+    BIO_clear_retry_flags(bio);
+    size_t held = tls->sealing ? 0 : tls->arrived_end - tls->arrived_start;
+    if (!held) {
+        BIO_set_retry_read(bio);
+        return 0;
+    }
+    *size = held < capacity ? held : capacity;
+    memcpy(bytes, tls->arrived + tls->arrived_start, *size);
+    tls->arrived_start += *size;
+    return 1;
+}
+
+static long buffer_control(BIO *bio, int command, long number, void *pointer)
+{
+    (void)bio, (void)number, (void)pointer;
+    return command == BIO_CTRL_FLUSH;
+}
+
+static vgpu_status attach_buffers(struct tls *tls)
+{
+    tls->method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "vgpu channel");
+    if (!tls->method || !BIO_meth_set_write_ex(tls->method, buffer_write) ||
+        !BIO_meth_set_read_ex(tls->method, buffer_read) ||
+        !BIO_meth_set_ctrl(tls->method, buffer_control))
+        return VGPU_NO_MEMORY;
+    BIO *bio = BIO_new(tls->method);
+    if (!bio)
+        return VGPU_NO_MEMORY;
+    BIO_set_data(bio, tls);
+    BIO_set_init(bio, 1);
+    SSL_set_bio(tls->ssl, bio, bio);
+    return VGPU_OK;
+}
+
+static int poll_socket_for(struct tls *tls, int operation, uint32_t events)
+{
+    struct epoll_event event = {.events = events | EPOLLONESHOT, .data.fd = tls->socket};
+    return epoll_ctl(tls->poller, operation, tls->socket, &event);
+}
+
+static vgpu_status make_poller(struct tls *tls)
+{
+    tls->poller = epoll_create1(EPOLL_CLOEXEC);
+    tls->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    struct epoll_event event = {.events = EPOLLIN, .data.fd = tls->bell};
+    if (tls->poller < 0 || tls->bell < 0 || poll_socket_for(tls, EPOLL_CTL_ADD, 0) != 0 ||
+        epoll_ctl(tls->poller, EPOLL_CTL_ADD, tls->bell, &event) != 0)
+        return VGPU_SYSTEM;
+    return VGPU_OK;
+}
+
+static void tls_abandon(struct vgpu_transport *transport)
+{
+    struct tls *tls = tls_of(transport);
+    vgpu_close(&tls->socket);
+    vgpu_close(&tls->poller);
+    vgpu_close(&tls->bell);
+}
+
+static void tls_destroy(struct vgpu_transport *transport)
+{
+    struct tls *tls = tls_of(transport);
+    tls_abandon(transport);
+    SSL_free(tls->ssl);
+    BIO_meth_free(tls->method);
+    pthread_mutex_destroy(&tls->lock);
+    free(tls);
+}
+
+static vgpu_status tls_create(enum vgpu_side side, int fd, SSL *proof, int64_t deadline,
+                              struct vgpu_transport **out)
+{
+    (void)deadline;
+    struct tls *tls = calloc(1, sizeof *tls);
+    if (!tls) {
+        SSL_free(proof);
+        close(fd);
+        return VGPU_NO_MEMORY;
+    }
+    tls->base = (struct vgpu_transport){&vgpu_transport_tls, -1};
+    tls->socket = fd;
+    tls->poller = tls->bell = -1;
+    tls->ssl = proof;
+    pthread_mutex_init(&tls->lock, NULL);
+    vgpu_status status = attach_buffers(tls);
+    if (status == VGPU_OK && side == VGPU_SIDE_WORKER)
+        status = make_poller(tls);
+    if (status == VGPU_OK)
+        *out = &tls->base;
+    else
+        tls_destroy(&tls->base);
+    return status;
+}
+
+static vgpu_status send_sealed(struct tls *tls)
+{
+    size_t size = tls->sealed_size;
+    tls->sealed_size = 0;
+    return vgpu_socket_send(tls->socket, tls->sealed, size, VGPU_NEVER);
+}
+
+static vgpu_status seal(struct tls *tls, const void *bytes, size_t size)
+{
+    if (tls->sealed_size + size + RECORD_OVERHEAD > sizeof tls->sealed)
+        VGPU_TRY(send_sealed(tls));
+    size_t written;
+    pthread_mutex_lock(&tls->lock);
+    tls->sealing = true;
+    int done = SSL_write_ex(tls->ssl, bytes, size, &written);
+    tls->sealing = false;
+    pthread_mutex_unlock(&tls->lock);
+    if (done)
+        return VGPU_OK;
+    ERR_clear_error();
+    return VGPU_CLOSED;
+}
+
+static vgpu_status seal_plain(struct tls *tls)
+{
+    size_t size = tls->plain_size;
+    tls->plain_size = 0;
+    return size ? seal(tls, tls->plain, size) : VGPU_OK;
+}
+
+static vgpu_status tls_send(struct vgpu_transport *transport, const void *bytes, size_t size)
+{
+    struct tls *tls = tls_of(transport);
+    for (const unsigned char *next = bytes; size;) {
+        size_t step = RECORD_BYTES - tls->plain_size;
+        step = step < size ? step : size;
+        if (step == RECORD_BYTES) {
+            VGPU_TRY(seal(tls, next, step));
+        } else {
+            memcpy(tls->plain + tls->plain_size, next, step);
+            tls->plain_size += step;
+        }
+        if (tls->plain_size == RECORD_BYTES)
+            VGPU_TRY(seal_plain(tls));
+        next += step;
+        size -= step;
+    }
+    return VGPU_OK;
+}
+
+static vgpu_status tls_flush(struct vgpu_transport *transport)
+{
+    VGPU_TRY(seal_plain(tls_of(transport)));
+    return send_sealed(tls_of(transport));
+}
+
+static vgpu_status fill(struct tls *tls)
+{
+    ssize_t got;
+    while ((got = recv(tls->socket, tls->arrived, sizeof tls->arrived, MSG_DONTWAIT)) <= 0) {
+        if (got == 0 || (errno != EAGAIN && errno != EINTR))
+            return VGPU_CLOSED;
+        if (!vgpu_spin_again(&tls->spin))
+            VGPU_TRY(vgpu_socket_wait(tls->socket, POLLIN, VGPU_NEVER));
+    }
+    vgpu_spin_done(&tls->spin);
+    tls->arrived_start = 0;
+    tls->arrived_end = (size_t)got;
+    return VGPU_OK;
+}
+
+static bool holds_input(const struct tls *tls)
+{
+    return tls->has_plain || tls->arrived_start < tls->arrived_end;
+}
+
+static vgpu_status tls_receive(struct vgpu_transport *transport, void *bytes, size_t capacity,
+                               size_t *size)
+{
+    struct tls *tls = tls_of(transport);
+    for (;;) {
+        if (!holds_input(tls))
+            VGPU_TRY(fill(tls));
+        pthread_mutex_lock(&tls->lock);
+        bool done = SSL_read_ex(tls->ssl, bytes, capacity, size);
+        /* Not SSL_get_error, which would be misled by what the thread's error queue holds. */
+        bool starved = !done && SSL_want_read(tls->ssl);
+        tls->has_plain = done && SSL_pending(tls->ssl) > 0;
+        pthread_mutex_unlock(&tls->lock);
+        if (done)
+            return VGPU_OK;
+        if (!starved || holds_input(tls)) {
+            ERR_clear_error();
+            return VGPU_PROTOCOL;
+        }
+    }
+}
+
+static void tls_nudge(struct vgpu_transport *transport)
+{
+    eventfd_write(tls_of(transport)->bell, 1);
+}
+
+static void tls_watch(struct vgpu_transport *transport)
+{
+    struct tls *tls = tls_of(transport);
+    if (holds_input(tls) || poll_socket_for(tls, EPOLL_CTL_MOD, EPOLLIN) != 0)
+        tls_nudge(transport);
+}
+
+static void tls_unwatch(struct vgpu_transport *transport)
+{
+    poll_socket_for(tls_of(transport), EPOLL_CTL_MOD, 0);
+}
+
+static void tls_await_watch(struct vgpu_transport *transport)
+{
+    struct tls *tls = tls_of(transport);
+    struct epoll_event event;
+    eventfd_t rings;
+    if (epoll_wait(tls->poller, &event, 1, -1) == 1 && event.data.fd == tls->bell)
+        eventfd_read(tls->bell, &rings);
+}
+
+static void tls_shutdown(struct vgpu_transport *transport)
+{
+    shutdown(tls_of(transport)->socket, SHUT_RDWR);
+}
+
+const struct vgpu_transport_ops vgpu_transport_tls = {
+    .name = "tls",
+    .number = VGPU__TRANSPORT__TRANSPORT_TLS,
+    .batches = true,
+    .create = tls_create,
+    .destroy = tls_destroy,
+    .send = tls_send,
+    .flush = tls_flush,
+    .receive = tls_receive,
+    .watch = tls_watch,
+    .unwatch = tls_unwatch,
+    .await_watch = tls_await_watch,
+    .nudge = tls_nudge,
+    .shutdown = tls_shutdown,
+    .abandon = tls_abandon,
+};
