@@ -1,0 +1,199 @@
+#include "host/worker/context.h"
+
+#include <stdlib.h>
+
+#include "host/worker/handles.h"
+#include "host/worker/memory.h"
+#include "host/worker/twin.h"
+#include "proto/worker_bodies.h"
+
+void vgpu_context_bind(struct vgpu_job *job, uint64_t id)
+{
+    struct vgpu_runner *runner = job->runner;
+    if (runner->bound_context == id && runner->bound_epoch == job->session->context_epoch)
+        return;
+    struct vgpu_handle *handle = vgpu_id_is(id, VGPU_CONTEXT) ? vgpu_handle_find(job, id) : NULL;
+    /* A call must never run under whichever context the last lane left here. */
+    if (!handle || vgpu_driver.cuCtxSetCurrent(handle->real) != CUDA_SUCCESS)
+        vgpu_driver.cuCtxSetCurrent(NULL);
+    runner->bound_context = id;
+    runner->bound_epoch = job->session->context_epoch;
+}
+
+CUresult vgpu_context_enter(struct vgpu_job *job, uint64_t id, struct vgpu_context **out)
+{
+    struct vgpu_handle *handle = vgpu_handle_find(job, id);
+    if (!handle || !handle->context || handle->doomed)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    vgpu_context_bind(job, id);
+    *out = handle->context;
+    return CUDA_SUCCESS;
+}
+
+void vgpu_context_drain_all(struct vgpu_job *job)
+{
+    size_t count = 0;
+    struct vgpu_context *context;
+    LIST_FOREACH (context, &job->session->contexts, link)
+        count++;
+    /* The list may change while this thread is away. */
+    uint64_t *ids = vgpu_coder_alloc(&job->coder, count, sizeof *ids);
+    if (!ids)
+        return;
+    count = 0;
+    LIST_FOREACH (context, &job->session->contexts, link)
+        ids[count++] = context->id;
+    for (size_t i = 0; i < count; i++) {
+        if (vgpu_context_enter(job, ids[i], &context) == CUDA_SUCCESS)
+            VGPU_AWAY(job, vgpu_driver.cuCtxSynchronize());
+    }
+}
+
+CUresult vgpu_context_mark(struct vgpu_context *context, CUstream stream, CUevent *event)
+{
+    if (context->spare_event_count)
+        *event = context->spare_events[--context->spare_event_count];
+    else
+        VGPU_CUDA_TRY(vgpu_driver.cuEventCreate(event, CU_EVENT_DISABLE_TIMING));
+    CUresult result = vgpu_driver.cuEventRecord(*event, stream);
+    if (result != CUDA_SUCCESS)
+        vgpu_context_recycle(context, *event);
+    return result;
+}
+
+void vgpu_context_recycle(struct vgpu_context *context, CUevent event)
+{
+    if (context->spare_event_count < VGPU_SPARE_EVENT_MAX)
+        context->spare_events[context->spare_event_count++] = event;
+    else
+        vgpu_driver.cuEventDestroy(event);
+}
+
+static CUresult activate(struct vgpu_job *job, CUcontext real, CUdevice primary_of)
+{
+    VGPU_CUDA_TRY(vgpu_job_bind(job, real));
+    struct vgpu_handle *handle = vgpu_handle_find(job, job->new_id);
+    job->session->context_epoch++;
+    if (handle->context)
+        return CUDA_SUCCESS;
+    handle->context = calloc(1, sizeof *handle->context);
+    if (!handle->context)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    handle->context->id = job->new_id;
+    handle->context->primary_of = primary_of;
+    LIST_INSERT_HEAD(&job->session->contexts, handle->context, link);
+    return CUDA_SUCCESS;
+}
+
+/* After the driver has destroyed everything in the context. Needs the delivery lock too. */
+static void deactivate(struct vgpu_job *job, uint64_t id)
+{
+    struct vgpu_handle *handle = vgpu_handle_find(job, id);
+    if (!handle || !handle->context)
+        return;
+    LIST_REMOVE(handle->context, link);
+    free(handle->context);
+    handle->context = NULL;
+    job->session->context_epoch++;
+    vgpu_twin_forget_events(job->session, id);
+    vgpu_memory_forget_context(job->session, id);
+    vgpu_objects_remove_owned(&job->session->objects, id);
+}
+
+static uint64_t active_primary(const struct vgpu_job *job, CUdevice device)
+{
+    const struct vgpu_context *context;
+    LIST_FOREACH (context, &job->session->contexts, link) {
+        if (context->primary_of == device)
+            return context->id;
+    }
+    return 0;
+}
+
+CUresult vgpu_serve_vgpuLaneSetContext(struct vgpu_job *job, uint64_t id)
+{
+    job->lane->context = id;
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_serve_cuDevicePrimaryCtxRetain(struct vgpu_job *job, CUdevice dev, uint64_t id,
+                                             unsigned int *flags)
+{
+    if (vgpu_id_kind(id) != VGPU_CONTEXT)
+        return CUDA_ERROR_INVALID_VALUE;
+    CUcontext real;
+    int active;
+    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuDevicePrimaryCtxRetain(&real, dev)));
+    job->new_id = id;
+    VGPU_CUDA_TRY(activate(job, real, dev));
+    return vgpu_driver.cuDevicePrimaryCtxGetState(dev, flags, &active);
+}
+
+/* A release or a reset. The driver keeps the count, so it is asked what became of the context. */
+static CUresult let_go(struct vgpu_job *job, CUdevice device, bool resets, unsigned *flags,
+                       int *active)
+{
+    if (!flags || !active)
+        return CUDA_ERROR_INVALID_VALUE;
+    vgpu_twin_lock(job);
+    uint64_t id = active_primary(job, device);
+    CUresult result = VGPU_AWAY(job, resets ? vgpu_driver.cuDevicePrimaryCtxReset(device)
+                                            : vgpu_driver.cuDevicePrimaryCtxRelease(device));
+    if (result == CUDA_SUCCESS)
+        result = vgpu_driver.cuDevicePrimaryCtxGetState(device, flags, active);
+    if (result == CUDA_SUCCESS && (resets || !*active)) {
+        *active = false;
+        deactivate(job, id);
+    }
+    vgpu_twin_unlock(job);
+    return result;
+}
+
+CUresult vgpu_serve_cuDevicePrimaryCtxRelease(struct vgpu_job *job, CUdevice dev,
+                                              unsigned int *flags, int *active)
+{
+    return let_go(job, dev, false, flags, active);
+}
+
+CUresult vgpu_serve_cuDevicePrimaryCtxReset(struct vgpu_job *job, CUdevice dev, unsigned int *flags,
+                                            int *active)
+{
+    return let_go(job, dev, true, flags, active);
+}
+
+CUresult vgpu_serve_cuDevicePrimaryCtxSetFlags(struct vgpu_job *job, CUdevice dev,
+                                               unsigned int flags, unsigned int *taken)
+{
+    int active;
+    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuDevicePrimaryCtxSetFlags(dev, flags)));
+    return vgpu_driver.cuDevicePrimaryCtxGetState(dev, taken, &active);
+}
+
+CUresult vgpu_serve_cuCtxCreate(struct vgpu_job *job, CUcontext *pctx,
+                                CUctxCreateParams *ctxCreateParams, unsigned int flags,
+                                CUdevice dev)
+{
+    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuCtxCreate(pctx, ctxCreateParams, flags, dev)));
+    /* The stub keeps each thread's stack of contexts; here there is only ever the top. */
+    CUcontext pushed;
+    vgpu_driver.cuCtxPopCurrent(&pushed);
+    return activate(job, *pctx, CU_DEVICE_INVALID);
+}
+
+CUresult vgpu_serve_cuCtxDestroy(struct vgpu_job *job, CUcontext ctx)
+{
+    vgpu_twin_lock(job);
+    CUresult result = VGPU_AWAY(job, vgpu_driver.cuCtxDestroy(ctx));
+    if (result == CUDA_SUCCESS)
+        deactivate(job, job->parent);
+    vgpu_twin_unlock(job);
+    return result;
+}
+
+/* Drivers before 13.0 can only synchronize the current context. */
+CUresult vgpu_serve_cuCtxSynchronize(struct vgpu_job *job, CUcontext ctx)
+{
+    if (ctx)
+        vgpu_context_bind(job, job->parent);
+    return VGPU_AWAY(job, vgpu_driver.cuCtxSynchronize());
+}

@@ -1,0 +1,37 @@
+/* Contexts, and what the worker keeps in each for its own use. All of this needs the session's
+ * lock. The driver's objects in here die with their context, so nothing destroys them. */
+#ifndef VGPU_WORKER_CONTEXT_H
+#define VGPU_WORKER_CONTEXT_H
+
+#include "host/worker/job.h"
+#include "host/worker/staging.h"
+
+enum {
+    VGPU_SPARE_EVENT_MAX = 512
+};
+
+struct vgpu_context {
+    LIST_ENTRY(vgpu_context) link;
+    uint64_t id;
+    CUdevice primary_of; /* or CU_DEVICE_INVALID */
+    CUstream copy_stream;
+    struct vgpu_staging staging;
+    size_t spare_event_count;
+    CUevent spare_events[VGPU_SPARE_EVENT_MAX];
+    CUstream lane_streams[VGPU_LANE_MAX];
+};
+
+/* Makes it current on the job's thread; with an id that does not exist, none is. */
+void vgpu_context_bind(struct vgpu_job *job, uint64_t id);
+
+/* Binds it, and finds its state. */
+CUresult vgpu_context_enter(struct vgpu_job *job, uint64_t id, struct vgpu_context **out);
+
+/* Waits for the work of every active context. */
+void vgpu_context_drain_all(struct vgpu_job *job);
+
+/* An event that completes when `stream` gets to where it is now. The context must be bound. */
+CUresult vgpu_context_mark(struct vgpu_context *context, CUstream stream, CUevent *event);
+void vgpu_context_recycle(struct vgpu_context *context, CUevent event);
+
+#endif

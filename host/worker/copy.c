@@ -1,0 +1,78 @@
+/* Copies to and from the client's pageable memory, whose bytes cross the channel in chunks. */
+#include <stdlib.h>
+
+#include "host/worker/context.h"
+#include "host/worker/memory.h"
+#include "proto/cuda.pb-c.h"
+#include "proto/worker_bodies.h"
+
+static CUresult make_chunk(struct vgpu_runner *runner)
+{
+    if (!runner->chunk)
+        runner->chunk = malloc(VGPU_CHUNK_BYTES);
+    return runner->chunk ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+/* From pageable memory, which the driver has taken by the time that it returns. */
+static CUresult upload_chunk(struct vgpu_job *job, CUdeviceptr target, CUstream stream, bool waits)
+{
+    size_t size = job->frame->bulk_size;
+    if (size > VGPU_CHUNK_BYTES)
+        return CUDA_ERROR_INVALID_VALUE;
+    VGPU_CUDA_TRY(make_chunk(job->runner));
+    vgpu_job_read_bulk(job, job->runner->chunk);
+    VGPU_CUDA_TRY(
+        VGPU_AWAY(job, vgpu_driver.cuMemcpyHtoDAsync(target, job->runner->chunk, size, stream)));
+    return waits ? VGPU_AWAY(job, vgpu_driver.cuStreamSynchronize(stream)) : CUDA_SUCCESS;
+}
+
+CUresult vgpu_serve_vgpuUpload(struct vgpu_job *job, CUdeviceptr target, size_t size,
+                               CUstream stream, int settle)
+{
+    size_t here = job->frame->bulk_size;
+    if (here > size)
+        return CUDA_ERROR_INVALID_VALUE;
+    struct vgpu_context *context;
+    VGPU_CUDA_TRY(vgpu_context_enter(job, job->stream_context, &context));
+    void *room = settle ? NULL : vgpu_staging_reserve(context, here);
+    if (!room)
+        return upload_chunk(job, target, stream, settle);
+    vgpu_job_read_bulk(job, room);
+    VGPU_CUDA_TRY(vgpu_driver.cuMemcpyHtoDAsync(target, room, here, stream));
+    return vgpu_staging_commit(context, here, stream);
+}
+
+/* The program's stream has drained, and its thread is still inside the copy, so the rest need not
+ * be in that stream. In one of the worker's own, no kernel can hold up the queue's holder. */
+CUresult vgpu_serve_vgpuUploadMore(struct vgpu_job *job, CUdeviceptr target, CUstream stream,
+                                   int last)
+{
+    (void)stream;
+    struct vgpu_context *context;
+    VGPU_CUDA_TRY(vgpu_context_enter(job, job->stream_context, &context));
+    if (!vgpu_owns(job, target, job->frame->bulk_size))
+        return job->coder.error;
+    if (!context->copy_stream)
+        VGPU_CUDA_TRY(vgpu_driver.cuStreamCreate(&context->copy_stream, CU_STREAM_NON_BLOCKING));
+    return upload_chunk(job, target, context->copy_stream, last);
+}
+
+static CUresult download(struct vgpu_job *job, CUdeviceptr source, size_t size, CUstream stream)
+{
+    Vgpu__Cuda__VgpuDataRequest data = VGPU__CUDA__VGPU_DATA_REQUEST__INIT;
+    void *chunk = job->runner->chunk;
+    for (size_t done = 0, step; done < size; done += step) {
+        step = VGPU_MIN(size - done, VGPU_CHUNK_BYTES);
+        VGPU_CUDA_TRY(vgpu_driver.cuMemcpyDtoHAsync(chunk, source + done, step, stream));
+        VGPU_CUDA_TRY(vgpu_driver.cuStreamSynchronize(stream));
+        vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuData, &data.base, chunk, step);
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_serve_vgpuDownload(struct vgpu_job *job, CUdeviceptr source, size_t size,
+                                 CUstream stream)
+{
+    VGPU_CUDA_TRY(make_chunk(job->runner));
+    return VGPU_AWAY(job, download(job, source, size, stream));
+}

@@ -1,0 +1,37 @@
+/* Tells the stub all about the devices at once, so that it can answer for them itself. */
+#include "proto/worker_bodies.h"
+
+static CUresult describe(vgpuDevice *description, int ordinal)
+{
+    CUdevice device;
+    VGPU_CUDA_TRY(vgpu_driver.cuDeviceGet(&device, ordinal));
+    VGPU_CUDA_TRY(vgpu_driver.cuDeviceGetName(description->name, sizeof description->name, device));
+    VGPU_CUDA_TRY(vgpu_driver.cuDeviceGetUuid(&description->uuid, device));
+    VGPU_CUDA_TRY(vgpu_driver.cuDeviceTotalMem(&description->memory, device));
+    for (int i = 1; i < CU_DEVICE_ATTRIBUTE_MAX; i++) {
+        CUresult result = vgpu_driver.cuDeviceGetAttribute(&description->attributes[i],
+                                                           (CUdevice_attribute)i, device);
+        description->answered[i] = result == CUDA_SUCCESS;
+    }
+    return CUDA_SUCCESS;
+}
+
+_Static_assert((int)CU_DEVICE_ATTRIBUTE_MAX <= (int)VGPU_DEVICE_ATTRIBUTE_MAX, "they all fit");
+
+CUresult vgpu_serve_vgpuDescribeDevices(struct vgpu_job *job, const vgpuDevice **devices,
+                                        unsigned int *count, int *driverVersion)
+{
+    int found;
+    if (!devices || !count)
+        return CUDA_ERROR_INVALID_VALUE;
+    VGPU_CUDA_TRY(vgpu_driver.cuDriverGetVersion(driverVersion));
+    VGPU_CUDA_TRY(vgpu_driver.cuDeviceGetCount(&found));
+    *count = (unsigned)VGPU_MIN(found, VGPU_DEVICE_MAX);
+    vgpuDevice *descriptions = vgpu_coder_alloc(&job->coder, *count, sizeof *descriptions);
+    if (!descriptions)
+        return job->coder.error;
+    for (unsigned i = 0; i < *count; i++)
+        VGPU_CUDA_TRY(describe(&descriptions[i], (int)i));
+    *devices = descriptions;
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,62 @@
+#include "host/worker/driver.h"
+
+#include <dlfcn.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "codec/base/log.h"
+
+struct vgpu_driver vgpu_driver;
+
+static CUresult lacking(const char *symbol, atomic_flag *said)
+{
+    if (!atomic_flag_test_and_set(said))
+        vgpu_log(VGPU_LOG_WARN, "the driver has no %s; programs that need it need a newer driver",
+                 symbol);
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+#define VGPU_DRIVER_FUNCTION(symbol, older)                                                        \
+    static CUresult lacking_##symbol(void)                                                         \
+    {                                                                                              \
+        static atomic_flag said = ATOMIC_FLAG_INIT;                                                \
+        return lacking(#symbol, &said);                                                            \
+    }
+#include "proto/worker_driver.inc"
+#undef VGPU_DRIVER_FUNCTION
+
+static const struct {
+    const char *symbol;
+    const char *older; /* with the same signature, or null */
+    size_t offset;
+    CUresult (*lacking)(void);
+} FUNCTIONS[] = {
+#define VGPU_DRIVER_FUNCTION(symbol, older)                                                        \
+    {#symbol, older, offsetof(struct vgpu_driver, symbol), lacking_##symbol},
+#include "proto/worker_driver.inc"
+#undef VGPU_DRIVER_FUNCTION
+};
+
+vgpu_status vgpu_driver_load(const char *path, struct vgpu_error *error)
+{
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    if (!library)
+        return vgpu_fail(error, VGPU_NOT_FOUND, "cannot load the driver: %s", dlerror());
+    if (!dlsym(library, "cuInit"))
+        return vgpu_fail(error, VGPU_INVALID, "%s is not a CUDA driver: it has no cuInit", path);
+    for (size_t i = 0; i < VGPU_COUNT(FUNCTIONS); i++) {
+        void *found = dlsym(library, FUNCTIONS[i].symbol);
+        if (!found && FUNCTIONS[i].older)
+            found = dlsym(library, FUNCTIONS[i].older);
+        if (!found)
+            found = (void *)FUNCTIONS[i].lacking;
+        memcpy((char *)&vgpu_driver + FUNCTIONS[i].offset, &found, sizeof found);
+    }
+    CUresult result = vgpu_driver.cuInit(0);
+    if (result == CUDA_SUCCESS)
+        return VGPU_OK;
+    const char *name = NULL;
+    vgpu_driver.cuGetErrorName(result, &name);
+    return vgpu_fail(error, VGPU_SYSTEM, "cuInit in %s failed with %s (%d)", path,
+                     name ? name : "an unknown error", (int)result);
+}

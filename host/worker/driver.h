@@ -1,0 +1,21 @@
+/* The GPU driver, as a table that is filled once, before any other thread starts. No entry is
+ * null: one that the driver lacks logs its name and returns CUDA_ERROR_NOT_SUPPORTED. */
+#ifndef VGPU_WORKER_DRIVER_H
+#define VGPU_WORKER_DRIVER_H
+
+#include <cudaProfiler.h>
+
+#include "codec/base/status.h"
+
+struct vgpu_driver {
+#define VGPU_DRIVER_FUNCTION(symbol, older) __typeof__(symbol) *(symbol);
+#include "proto/worker_driver.inc"
+#undef VGPU_DRIVER_FUNCTION
+};
+
+extern struct vgpu_driver vgpu_driver;
+
+/* Loads and initializes it. It is never unloaded. */
+VGPU_MUST_CHECK vgpu_status vgpu_driver_load(const char *path, struct vgpu_error *error);
+
+#endif

@@ -1,0 +1,40 @@
+/* The driver's handles, under their ids. All of this needs the session's lock. */
+#ifndef VGPU_WORKER_HANDLES_H
+#define VGPU_WORKER_HANDLES_H
+
+#include "host/worker/job.h"
+#include "proto/session.h"
+
+struct vgpu_layout {
+    unsigned count;
+    vgpuParameter parameters[];
+};
+
+struct vgpu_handle {
+    struct vgpu_object base;
+    void *real;
+    bool doomed;                  /* a call that destroys it is in the driver */
+    struct vgpu_layout *layout;   /* a function's or kernel's, once asked for; owned */
+    struct vgpu_context *context; /* a context's, while it is active */
+};
+
+void vgpu_handles_init(struct vgpu_session *session);
+
+static inline struct vgpu_handle *vgpu_handle_find(const struct vgpu_job *job, uint64_t id)
+{
+    return vgpu_objects_find(&job->session->objects, id);
+}
+
+/* The other way round. Null for a handle that the program has not been given. */
+struct vgpu_handle *vgpu_handle_of(struct vgpu_job *job, enum vgpu_kind kind, const void *real);
+
+/* A call that creates: check the stub's id before the driver is called, and bind it after. */
+void vgpu_job_expect_new(struct vgpu_job *job, enum vgpu_kind kind, uint64_t id);
+CUresult vgpu_job_bind(struct vgpu_job *job, void *real);
+
+/* A call that destroys. Between the two the driver may give the same pointer to another thread,
+ * which must not be taken for the old object. `unbind` spares the object if the call failed. */
+void vgpu_job_doom(struct vgpu_job *job, uint64_t id, bool doomed);
+void vgpu_job_unbind(struct vgpu_job *job, uint64_t id, CUresult result);
+
+#endif

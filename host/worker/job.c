@@ -1,0 +1,132 @@
+#include "host/worker/job.h"
+
+#include "codec/base/log.h"
+#include "host/worker/context.h"
+#include "host/worker/queue.h"
+#include "host/worker/twin.h"
+#include "proto/cuda.pb-c.h"
+
+/* For a method that a newer client knows. */
+static const struct vgpu_method UNKNOWN = {.name = "a method that this host does not know"};
+
+static void must(vgpu_status status)
+{
+    if (status != VGPU_OK)
+        vgpu_session_end(status);
+}
+
+static bool is_waited(const struct vgpu_job *job)
+{
+    return job->frame->flags & VGPU_FRAME_WAITED;
+}
+
+void vgpu_job_leave(struct vgpu_job *job)
+{
+    pthread_mutex_unlock(&job->session->lock);
+    if (is_waited(job))
+        vgpu_queue_offer(job->runner);
+}
+
+CUresult vgpu_job_return(struct vgpu_job *job, CUresult result)
+{
+    /* Before the reply leaves, or the caller's next frame would wake the standby. */
+    vgpu_queue_try_take(job->runner);
+    pthread_mutex_lock(&job->session->lock);
+    return result;
+}
+
+void vgpu_job_read_bulk(struct vgpu_job *job, void *bytes)
+{
+    must(vgpu_channel_read_bulk(&job->session->channel, bytes, job->frame->bulk_size));
+}
+
+static void send_frame(struct vgpu_job *job, struct vgpu_outgoing frame,
+                       const ProtobufCMessage *message)
+{
+    size_t mark = job->runner->arena.used;
+    frame.lane = job->lane->number;
+    frame.message = vgpu_coder_serialize(&job->coder, message, &frame.message_size);
+    must(frame.message ? vgpu_channel_send(&job->session->channel, &frame) : VGPU_NO_MEMORY);
+    vgpu_arena_rewind(&job->runner->arena, mark);
+}
+
+void vgpu_job_send(struct vgpu_job *job, uint16_t method, const ProtobufCMessage *message,
+                   const void *bulk, size_t bulk_size)
+{
+    struct vgpu_outgoing frame = {
+        .method = method, .bulk = bulk, .bulk_size = bulk_size, .urgency = VGPU_SEND_LATER};
+    send_frame(job, frame, message);
+}
+
+static void send_reply(struct vgpu_job *job, CUresult result, struct vgpu_failure failure)
+{
+    if (failure.error) {
+        Vgpu__Cuda__VgpuFailureRequest notice = VGPU__CUDA__VGPU_FAILURE_REQUEST__INIT;
+        notice.method = (char *)failure.method;
+        notice.error = (int32_t)failure.error;
+        notice.later = failure.later;
+        vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuFailure, &notice.base, NULL, 0);
+        result = failure.error;
+    }
+    Vgpu__Cuda__Status status = VGPU__CUDA__STATUS__INIT;
+    ProtobufCMessage *reply = job->reply ? job->reply : &status.base;
+    if (protobuf_c_message_get_packed_size(reply) > VGPU_MESSAGE_MAX - 16) {
+        vgpu_log(VGPU_LOG_WARN, "%s: the reply is over %d MiB", job->coder.name,
+                 VGPU_MESSAGE_MAX >> 20);
+        reply = &status.base;
+        result = CUDA_ERROR_INVALID_VALUE;
+    }
+    /* Every reply's first field is its result. */
+    memcpy((char *)reply + reply->descriptor->fields[0].offset, &result, sizeof result);
+    struct vgpu_outgoing frame = {.method = job->frame->method, .flags = VGPU_FRAME_REPLY};
+    send_frame(job, frame, reply);
+}
+
+static const struct vgpu_method *find_method(uint16_t number)
+{
+    bool known = number < vgpu_method_count && vgpu_methods[number].handle;
+    return known ? &vgpu_methods[number] : &UNKNOWN;
+}
+
+static const ProtobufCMessage *take_request(struct vgpu_job *job, const struct vgpu_method *method)
+{
+    const void *bytes;
+    must(vgpu_channel_take(&job->session->channel, &bytes));
+    if (!method->request)
+        return NULL;
+    const ProtobufCMessage *request =
+        vgpu_coder_parse(&job->coder, method->request, bytes, job->frame->message_size);
+    must(request ? VGPU_OK : VGPU_PROTOCOL);
+    return request;
+}
+
+void vgpu_job_run(struct vgpu_runner *runner, struct vgpu_lane *lane,
+                  const struct vgpu_frame *frame)
+{
+    const struct vgpu_method *method = find_method(frame->method);
+    struct vgpu_job job = {.coder = {.arena = &runner->arena, .name = method->name},
+                           .session = runner->session,
+                           .runner = runner,
+                           .lane = lane,
+                           .frame = frame};
+    const ProtobufCMessage *request = take_request(&job, method);
+
+    pthread_mutex_lock(&job.session->lock);
+    job.context = job.stream_context = lane->context;
+    vgpu_context_bind(&job, job.context);
+    CUresult result = request ? method->handle(&job, request) : CUDA_ERROR_NOT_SUPPORTED;
+    struct vgpu_failure failure = {0};
+    if (is_waited(&job)) {
+        /* Any reply may be what tells the program that a download is complete. */
+        vgpu_twin_deliver(&job);
+        if (method->reports)
+            failure = vgpu_failures_take(&job.session->failures, &lane->failure, result);
+    } else if (result != CUDA_SUCCESS) {
+        vgpu_failures_add(&job.session->failures, &lane->failure, method->name, result);
+    }
+    pthread_mutex_unlock(&job.session->lock);
+
+    if (is_waited(&job))
+        send_reply(&job, result, failure);
+    vgpu_arena_rewind(&runner->arena, 0);
+}

@@ -1,0 +1,51 @@
+/* One call, from its frame to its reply. A job lives on the stack of the thread that runs it. */
+#ifndef VGPU_WORKER_JOB_H
+#define VGPU_WORKER_JOB_H
+
+#include "codec/coder.h"
+#include "host/worker/driver.h"
+#include "host/worker/session.h"
+
+struct vgpu_job {
+    struct vgpu_coder coder;
+    struct vgpu_session *session;
+    struct vgpu_runner *runner;
+    struct vgpu_lane *lane;
+    const struct vgpu_frame *frame;
+    uint64_t context;        /* the lane's when the call began */
+    uint64_t stream_context; /* that of the stream that the call names; else `context` */
+    uint64_t parent;         /* the first handle that it names, which owns those that it finds */
+    uint64_t function;       /* the last function or kernel that it names */
+    uint64_t new_id;         /* for the object that it creates */
+    ProtobufCMessage *reply; /* null for a bare status */
+};
+
+struct vgpu_method {
+    const char *name;
+    const ProtobufCMessageDescriptor *request;
+    CUresult (*handle)(struct vgpu_job *job, const ProtobufCMessage *request);
+    bool reports; /* it returns the error of an earlier posted call */
+};
+
+/* Generated, and indexed by method number. */
+extern const struct vgpu_method vgpu_methods[];
+extern const size_t vgpu_method_count;
+
+/* Takes the frame that the runner has peeked at, and serves it. */
+void vgpu_job_run(struct vgpu_runner *runner, struct vgpu_lane *lane,
+                  const struct vgpu_frame *frame);
+
+/* Evaluates a step that may block, without the session's lock and, if the caller is waiting, with
+ * the queue on offer. Pointers into the session's state do not outlast it. */
+#define VGPU_AWAY(job, step) (vgpu_job_leave(job), vgpu_job_return((job), (step)))
+void vgpu_job_leave(struct vgpu_job *job);
+CUresult vgpu_job_return(struct vgpu_job *job, CUresult result);
+
+/* Reads all of the frame's bulk bytes. Only before the job's first VGPU_AWAY. */
+void vgpu_job_read_bulk(struct vgpu_job *job, void *bytes);
+
+/* Sends a frame to the job's lane, ahead of its reply. It may block, so only while away. */
+void vgpu_job_send(struct vgpu_job *job, uint16_t method, const ProtobufCMessage *message,
+                   const void *bulk, size_t bulk_size);
+
+#endif

@@ -1,0 +1,161 @@
+/* Launches. Their arguments arrive as one buffer, laid out as the driver said they should be. */
+#include <stdlib.h>
+
+#include "host/worker/context.h"
+#include "host/worker/handles.h"
+#include "proto/worker_bodies.h"
+
+/* The two ways in which the driver takes arguments; at most one is set. */
+struct arguments {
+    void **each;
+    void **extra;
+    void *extra_items[5];
+    size_t size;
+};
+
+/* The driver ends the list of parameters with CUDA_ERROR_INVALID_VALUE. */
+static CUresult read_layout(CUfunction function, struct vgpu_layout **out)
+{
+    size_t offset, size;
+    unsigned count = 0;
+    CUresult result;
+    while ((result = vgpu_driver.cuFuncGetParamInfo(function, count, &offset, &size)) == 0)
+        count++;
+    if (result != CUDA_ERROR_INVALID_VALUE)
+        return result;
+    struct vgpu_layout *layout = malloc(sizeof *layout + count * sizeof(vgpuParameter));
+    if (!layout)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    layout->count = count;
+    for (unsigned i = 0; i < count; i++) {
+        vgpu_driver.cuFuncGetParamInfo(function, i, &offset, &size);
+        layout->parameters[i] = (vgpuParameter){(unsigned)offset, (unsigned)size};
+    }
+    *out = layout;
+    return CUDA_SUCCESS;
+}
+
+static CUresult describe(CUfunction function, bool is_kernel, struct vgpu_layout **layout,
+                         int *threads, int *shared)
+{
+    if (is_kernel)
+        VGPU_CUDA_TRY(vgpu_driver.cuKernelGetFunction(&function, (CUkernel)function));
+    VGPU_CUDA_TRY(
+        vgpu_driver.cuFuncGetAttribute(threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function));
+    VGPU_CUDA_TRY(vgpu_driver.cuFuncGetAttribute(
+        shared, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, function));
+    CUresult result = read_layout(function, layout);
+    return result == CUDA_ERROR_NOT_SUPPORTED ? CUDA_SUCCESS : result;
+}
+
+CUresult vgpu_serve_vgpuDescribeFunction(struct vgpu_job *job, CUfunction function, CUstream stream,
+                                         const vgpuParameter **parameters, unsigned int *count,
+                                         int *maxThreads, int *maxDynamicShared)
+{
+    (void)stream;
+    if (!function || !parameters || !count)
+        return CUDA_ERROR_INVALID_VALUE;
+    /* A kernel has no context of its own, and runs in its stream's. */
+    bool is_kernel = vgpu_id_kind(job->parent) == VGPU_KERNEL;
+    if (is_kernel)
+        vgpu_context_bind(job, job->stream_context);
+    struct vgpu_layout *layout = NULL;
+    VGPU_CUDA_TRY(
+        VGPU_AWAY(job, describe(function, is_kernel, &layout, maxThreads, maxDynamicShared)));
+    struct vgpu_handle *handle = vgpu_handle_find(job, job->parent);
+    if (!handle || !layout) {
+        free(layout);
+        return handle ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+    }
+    free(handle->layout);
+    handle->layout = layout;
+    *count = layout->count;
+    *parameters = layout->parameters;
+    return CUDA_SUCCESS;
+}
+
+static CUresult point_at_each(struct vgpu_job *job, CUfunction function, const char *bytes,
+                              size_t size, void ***each)
+{
+    if (!bytes)
+        return CUDA_SUCCESS;
+    const struct vgpu_handle *handle = vgpu_handle_find(job, job->function);
+    if (!handle || handle->real != function)
+        handle = vgpu_handle_of(job, VGPU_FUNCTION, function);
+    if (!handle)
+        handle = vgpu_handle_of(job, VGPU_KERNEL, function);
+    if (!handle || !handle->layout)
+        return CUDA_ERROR_INVALID_HANDLE;
+    *each = vgpu_coder_alloc(&job->coder, handle->layout->count, sizeof **each);
+    for (unsigned i = 0; *each && i < handle->layout->count; i++) {
+        vgpuParameter parameter = handle->layout->parameters[i];
+        if ((size_t)parameter.offset + parameter.size > size)
+            return CUDA_ERROR_INVALID_VALUE;
+        (*each)[i] = (void *)(bytes + parameter.offset);
+    }
+    return job->coder.error;
+}
+
+static CUresult unpack(struct vgpu_job *job, CUfunction function, const void *bytes, size_t size,
+                       bool packed, struct arguments *out)
+{
+    *out = (struct arguments){.size = size};
+    if (!packed)
+        return point_at_each(job, function, bytes, size, &out->each);
+    void *items[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, (void *)bytes, CU_LAUNCH_PARAM_BUFFER_SIZE,
+                     &out->size, CU_LAUNCH_PARAM_END};
+    out->extra = memcpy(out->extra_items, items, sizeof items);
+    return bytes ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult vgpu_serve_cuLaunchKernel(struct vgpu_job *job, CUfunction f, unsigned int gridDimX,
+                                   unsigned int gridDimY, unsigned int gridDimZ,
+                                   unsigned int blockDimX, unsigned int blockDimY,
+                                   unsigned int blockDimZ, unsigned int sharedMemBytes,
+                                   CUstream hStream, const void *arguments, size_t size, int packed)
+{
+    struct arguments given;
+    VGPU_CUDA_TRY(unpack(job, f, arguments, size, packed, &given));
+    return VGPU_AWAY(job, vgpu_driver.cuLaunchKernel(f, gridDimX, gridDimY, gridDimZ, blockDimX,
+                                                     blockDimY, blockDimZ, sharedMemBytes, hStream,
+                                                     given.each, given.extra));
+}
+
+CUresult vgpu_serve_cuLaunchKernelEx(struct vgpu_job *job, const CUlaunchConfig *config,
+                                     CUfunction f, const void *arguments, size_t size, int packed)
+{
+    struct arguments given;
+    VGPU_CUDA_TRY(unpack(job, f, arguments, size, packed, &given));
+    return VGPU_AWAY(job, vgpu_driver.cuLaunchKernelEx(config, f, given.each, given.extra));
+}
+
+CUresult vgpu_serve_cuLaunchCooperativeKernel(struct vgpu_job *job, CUfunction f,
+                                              unsigned int gridDimX, unsigned int gridDimY,
+                                              unsigned int gridDimZ, unsigned int blockDimX,
+                                              unsigned int blockDimY, unsigned int blockDimZ,
+                                              unsigned int sharedMemBytes, CUstream hStream,
+                                              const void *arguments, size_t size)
+{
+    void **each = NULL;
+    VGPU_CUDA_TRY(point_at_each(job, f, arguments, size, &each));
+    return VGPU_AWAY(job, vgpu_driver.cuLaunchCooperativeKernel(f, gridDimX, gridDimY, gridDimZ,
+                                                                blockDimX, blockDimY, blockDimZ,
+                                                                sharedMemBytes, hStream, each));
+}
+
+CUresult vgpu_serve_cuLaunchCooperativeKernelMultiDevice(struct vgpu_job *job,
+                                                         CUDA_LAUNCH_PARAMS *launchParamsList,
+                                                         unsigned int numDevices,
+                                                         unsigned int flags,
+                                                         const vgpuArguments *arguments)
+{
+    if (!launchParamsList || !arguments)
+        return CUDA_ERROR_INVALID_VALUE;
+    for (unsigned i = 0; i < numDevices; i++) {
+        CUDA_LAUNCH_PARAMS *launch = &launchParamsList[i];
+        VGPU_CUDA_TRY(point_at_each(job, launch->function, arguments[i].bytes, arguments[i].size,
+                                    &launch->kernelParams));
+    }
+    return VGPU_AWAY(
+        job, vgpu_driver.cuLaunchCooperativeKernelMultiDevice(launchParamsList, numDevices, flags));
+}

@@ -1,0 +1,163 @@
+/* vgpu-worker: one process for one session.
+ *
+ * The daemon starts it with nothing but a link (codec/link.h). A session is a process because CUDA
+ * makes a GPU fault fatal to the whole process, and gives a process one primary context per device.
+ *
+ *   main thread   loads the driver, admits the channel, and ends the process if the link closes
+ *   standby       takes the queue while a lane's thread is blocked (queue.h)
+ *   lanes         one for each of the program's threads that has waited
+ */
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+
+#include "auth/session_key.h"
+#include "codec/base/clock.h"
+#include "codec/base/log.h"
+#include "codec/link.h"
+#include "host/worker/driver.h"
+#include "host/worker/queue.h"
+#include "host/worker/steer.h"
+#include "proto/control.pb-c.h"
+#include "proto/session.h"
+
+#define HANDSHAKE_TIME (5 * VGPU_SECOND)
+
+struct worker {
+    struct vgpu_session_key key;
+    unsigned host_index;
+    struct vgpu_session *session; /* null until a channel has proved the key */
+};
+
+static vgpu_status tell_daemon(Vgpu__ControlMethod method, const ProtobufCMessage *message)
+{
+    return vgpu_link_send(VGPU_LINK_FD, (uint16_t)method, message, -1, VGPU_NEVER);
+}
+
+static Vgpu__Window *take_window(const Vgpu__WorkerStart *start)
+{
+    for (size_t i = 0; i < start->n_windows; i++) {
+        Vgpu__Window *window = start->windows[i];
+        if (vgpu_steer_into((struct vgpu_window){window->start, window->size}))
+            return window;
+    }
+    return NULL;
+}
+
+static vgpu_status report_ready(Vgpu__Window *window)
+{
+    char names[VGPU_DEVICE_MAX][128] = {{0}};
+    char *devices[VGPU_DEVICE_MAX];
+    int count = 0, version = 0;
+    vgpu_driver.cuDriverGetVersion(&version);
+    vgpu_driver.cuDeviceGetCount(&count);
+    Vgpu__WorkerReady ready = VGPU__WORKER_READY__INIT;
+    ready.window = window;
+    ready.driver_version = (uint32_t)version;
+    ready.devices = devices;
+    for (int i = 0; i < count && i < VGPU_DEVICE_MAX; i++) {
+        vgpu_driver.cuDeviceGetName(names[i], sizeof names[i] - 1, i);
+        devices[ready.n_devices++] = names[i];
+    }
+    return tell_daemon(VGPU__CONTROL_METHOD__CONTROL_WORKER_READY, &ready.base);
+}
+
+/* The daemon tells the operator and the client why, so this ends the worker quietly. */
+static vgpu_status report_failure(struct vgpu_error *error)
+{
+    Vgpu__WorkerReady ready = VGPU__WORKER_READY__INIT;
+    ready.error = error->text;
+    VGPU_TRY(tell_daemon(VGPU__CONTROL_METHOD__CONTROL_WORKER_READY, &ready.base));
+    return VGPU_CLOSED;
+}
+
+static vgpu_status prepare(struct worker *worker, const Vgpu__WorkerStart *start)
+{
+    char name[64];
+    snprintf(name, sizeof name, "vgpu-worker: session %" PRIu64, start->number);
+    vgpu_log_set_name(name);
+    if (start->session_key.len == sizeof worker->key.bytes)
+        memcpy(worker->key.bytes, start->session_key.data, sizeof worker->key.bytes);
+    else
+        VGPU_TRY(vgpu_session_key_generate(&worker->key)); /* a probe, which nobody may join */
+    worker->host_index = start->host_index;
+
+    struct vgpu_error error;
+    if (start->host_index >= VGPU_HOST_MAX) {
+        vgpu_explain(&error, "a program may use at most %d hosts", VGPU_HOST_MAX);
+        return report_failure(&error);
+    }
+    Vgpu__Window *window = take_window(start);
+    if (vgpu_driver_load(start->driver, &error) != VGPU_OK)
+        return report_failure(&error);
+    return report_ready(window);
+}
+
+static vgpu_status open_channel(const struct worker *worker, struct vgpu_link_message *message,
+                                struct vgpu_transport **transport)
+{
+    const Vgpu__WorkerChannel *request = (const Vgpu__WorkerChannel *)message->body;
+    const struct vgpu_transport_ops *ops = vgpu_transport_find(request->transport);
+    if (!ops || message->fd < 0 || worker->session)
+        return VGPU_DENIED;
+    int64_t deadline = vgpu_now() + HANDSHAKE_TIME;
+    SSL *proof;
+    VGPU_TRY(vgpu_session_key_accept(&worker->key, message->fd, deadline, &proof));
+    int fd = message->fd;
+    message->fd = -1;
+    return ops->create(VGPU_SIDE_WORKER, fd, proof, deadline, transport);
+}
+
+/* Anyone can name a session, so a connection that fails here costs the session nothing. */
+static vgpu_status admit(struct worker *worker, struct vgpu_link_message *message)
+{
+    struct vgpu_transport *transport;
+    vgpu_status status = open_channel(worker, message, &transport);
+    if (status != VGPU_OK) {
+        vgpu_log(VGPU_LOG_WARN, "a channel was not admitted: %s", vgpu_status_text(status));
+        return VGPU_OK;
+    }
+    Vgpu__WorkerAttached attached = VGPU__WORKER_ATTACHED__INIT;
+    attached.transport = (Vgpu__Transport)transport->ops->number;
+    VGPU_TRY(vgpu_session_create(transport, worker->host_index, &worker->session));
+    VGPU_TRY(tell_daemon(VGPU__CONTROL_METHOD__CONTROL_WORKER_ATTACHED, &attached.base));
+    return vgpu_queue_start(worker->session);
+}
+
+static vgpu_status obey(struct worker *worker, Vgpu__ControlMethod expected)
+{
+    struct vgpu_link_message message;
+    VGPU_TRY(vgpu_link_receive(VGPU_LINK_FD, VGPU_NEVER, &message));
+    vgpu_status status = VGPU_PROTOCOL;
+    if (message.method == expected && expected == VGPU__CONTROL_METHOD__CONTROL_WORKER_START)
+        status = prepare(worker, (const Vgpu__WorkerStart *)message.body);
+    else if (message.method == expected)
+        status = admit(worker, &message);
+    vgpu_link_message_fini(&message);
+    return status;
+}
+
+int main(void)
+{
+    vgpu_log_set_name("vgpu-worker");
+    const char *level = getenv("VGPU_LOG");
+    if (level)
+        vgpu_log_set_level(level);
+    if (!vgpu_link_is_open(VGPU_LINK_FD)) {
+        vgpu_log(VGPU_LOG_ERROR, "this program is started by `vgpu-host serve`, not by hand");
+        return EXIT_FAILURE;
+    }
+    /* The link's closing says the same, but not to a thread that is stuck in the driver. */
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+
+    struct worker worker = {0};
+    vgpu_status status = obey(&worker, VGPU__CONTROL_METHOD__CONTROL_WORKER_START);
+    while (status == VGPU_OK)
+        status = obey(&worker, VGPU__CONTROL_METHOD__CONTROL_WORKER_CHANNEL);
+    vgpu_session_end(status);
+}

@@ -1,0 +1,78 @@
+/* Everything that a worker holds for its one session. It lasts until the process exits.
+ *
+ * `lock` guards all that follows it. A handler runs with the lock held, and lets go of it
+ * only for its calls into the driver (VGPU_AWAY in job.h). */
+#ifndef VGPU_WORKER_SESSION_H
+#define VGPU_WORKER_SESSION_H
+
+#include <cuda.h>
+#include <semaphore.h>
+
+#include "codec/base/arena.h"
+#include "codec/channel.h"
+#include "codec/objects.h"
+#include "codec/ranges.h"
+#include "host/worker/failure.h"
+#include "host/worker/ledger.h"
+
+/* One of the worker's threads. Only that thread touches it. */
+struct vgpu_runner {
+    struct vgpu_session *session;
+    struct vgpu_arena arena;
+    bool holds_queue;
+    uint64_t bound_context; /* the id of the driver's current context on this thread */
+    uint64_t bound_epoch;
+    void *chunk; /* VGPU_CHUNK_BYTES for pageable copies, made on first use */
+};
+
+struct vgpu_image {
+    char *bytes;
+    size_t size, filled;
+};
+
+/* One of the program's threads. */
+struct vgpu_lane {
+    uint32_t number;
+    uint64_t context;
+    struct vgpu_lane_failure failure;
+    struct vgpu_image image;
+
+    /* Its own thread, started by its first waited call. A post to `turn` hands it the queue. */
+    bool has_thread;
+    sem_t turn;
+    struct vgpu_runner runner;
+};
+
+struct vgpu_session {
+    struct vgpu_channel channel;
+    unsigned host_index;
+
+    pthread_mutex_t offer_lock;
+    bool queue_is_offered;
+    struct vgpu_runner standby;
+    struct vgpu_lane *lanes[VGPU_LANE_MAX]; /* belongs to whoever holds the queue */
+
+    pthread_mutex_t lock;
+    struct vgpu_objects objects;
+    void *by_handle;        /* a tsearch tree of those objects */
+    uint64_t context_epoch; /* moves whenever a context comes or goes */
+    LIST_HEAD(, vgpu_context) contexts;
+    struct vgpu_ranges memory;
+    struct vgpu_ledger ledger;
+    struct vgpu_failures failures;
+
+    /* Held, before `lock`, by whoever delivers or unmaps a twin. */
+    pthread_mutex_t delivery_lock;
+    TAILQ_HEAD(, vgpu_delivery) deliveries;
+    size_t delivery_count;
+    LIST_HEAD(, vgpu_allocation) tracked;
+};
+
+/* Takes over the transport. */
+VGPU_MUST_CHECK vgpu_status vgpu_session_create(struct vgpu_transport *transport,
+                                                unsigned host_index, struct vgpu_session **out);
+
+/* Ends the session by ending the process, which is how the driver frees all that it held. */
+_Noreturn void vgpu_session_end(vgpu_status why);
+
+#endif

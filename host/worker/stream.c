@@ -1,0 +1,37 @@
+#include "host/worker/stream.h"
+
+#include <stdlib.h>
+
+#include "host/worker/context.h"
+#include "proto/worker_bodies.h"
+
+CUstream vgpu_stream_of_lane(struct vgpu_job *job)
+{
+    struct vgpu_context *context;
+    CUresult result = vgpu_context_enter(job, job->context, &context);
+    vgpu_coder_fail(&job->coder, result);
+    if (result != CUDA_SUCCESS)
+        return NULL;
+    CUstream *stream = &context->lane_streams[job->lane->number];
+    if (!*stream)
+        vgpu_coder_fail(&job->coder, vgpu_driver.cuStreamCreate(stream, CU_STREAM_DEFAULT));
+    return *stream;
+}
+
+CUresult vgpu_serve_vgpuLaneClose(struct vgpu_job *job)
+{
+    struct vgpu_lane *lane = job->lane;
+    struct vgpu_context *context;
+    LIST_FOREACH (context, &job->session->contexts, link) {
+        CUstream *stream = &context->lane_streams[lane->number];
+        struct vgpu_context *entered;
+        if (*stream && vgpu_context_enter(job, context->id, &entered) == CUDA_SUCCESS)
+            vgpu_driver.cuStreamDestroy(*stream);
+        *stream = NULL;
+    }
+    vgpu_failures_close_lane(&lane->failure);
+    lane->context = 0;
+    free(lane->image.bytes);
+    lane->image = (struct vgpu_image){0};
+    return CUDA_SUCCESS;
+}
