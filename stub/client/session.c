@@ -1,0 +1,198 @@
+#include "stub/client/session.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "codec/base/log.h"
+
+#define TEBIBYTE (UINT64_C(1) << 40)
+
+/* Where windows are looked for: in each area, the first that is free here is offered. */
+static const struct {
+    struct vgpu_window first;
+    unsigned count;
+} AREAS[] = {
+    {{32 * TEBIBYTE, 4 * TEBIBYTE}, 12},                     /* empty in ordinary processes */
+    {{4 * TEBIBYTE, 2 * TEBIBYTE}, 6},                       /* for a worker with no stack limit */
+    {{UINT64_C(0x7e8000000000), UINT64_C(0x4000000000)}, 2}, /* all that ThreadSanitizer allows */
+};
+
+static size_t reserve_windows(struct vgpu_window windows[VGPU_COUNT(AREAS)])
+{
+    size_t count = 0;
+    for (size_t area = 0; area < VGPU_COUNT(AREAS); area++) {
+        struct vgpu_window window = AREAS[area].first;
+        for (unsigned i = 0; i < AREAS[area].count; i++, window.base += window.size) {
+            if (vgpu_window_reserve(window)) {
+                windows[count++] = window;
+                break;
+            }
+        }
+    }
+    return count;
+}
+
+vgpu_status vgpu_session_init(struct vgpu_session *session, const struct vgpu_settings *settings,
+                              unsigned host_index, vgpu_notice_fn *notice, struct vgpu_error *error)
+{
+    struct vgpu_window windows[VGPU_COUNT(AREAS)];
+    struct vgpu_connect_request request = {settings, host_index, windows, reserve_windows(windows)};
+    struct vgpu_connection *connection = &session->connection;
+    vgpu_status status = vgpu_connection_init(connection, &request, error);
+    if (status == VGPU_OK && vgpu_channel_init(&session->channel, connection->transport) != 0) {
+        vgpu_connection_fini(connection);
+        status = vgpu_fail(error, VGPU_NO_MEMORY, "out of memory while opening the session");
+    }
+    for (size_t i = 0; i < request.window_count; i++) {
+        if (status != VGPU_OK || windows[i].base != connection->window.base)
+            vgpu_window_release(windows[i]);
+    }
+    session->host = settings->host;
+    session->notice = notice;
+    pthread_mutex_init(&session->lock, NULL);
+    return status;
+}
+
+struct vgpu_lane *vgpu_session_open_lane(struct vgpu_session *session)
+{
+    pthread_mutex_lock(&session->lock);
+    uint32_t number = 0;
+    while (number < VGPU_LANE_MAX && session->lanes[number] && session->lanes[number]->is_open)
+        number++;
+    struct vgpu_lane *lane = number < VGPU_LANE_MAX ? session->lanes[number] : NULL;
+    if (!lane && number < VGPU_LANE_MAX) {
+        lane = session->lanes[number] = calloc(1, sizeof *lane);
+        if (lane)
+            pthread_cond_init(&lane->wake, NULL);
+    }
+    if (lane) {
+        lane->number = number;
+        lane->context = 0;
+        lane->is_open = true;
+    }
+    pthread_mutex_unlock(&session->lock);
+    return lane;
+}
+
+void vgpu_session_close_lane(struct vgpu_session *session, struct vgpu_lane *lane)
+{
+    pthread_mutex_lock(&session->lock);
+    lane->is_open = false;
+    pthread_mutex_unlock(&session->lock);
+}
+
+void vgpu_session_fail(struct vgpu_session *session, vgpu_status why)
+{
+    why = vgpu_channel_fail(&session->channel, why);
+    if (!atomic_flag_test_and_set(&session->loss_was_logged))
+        vgpu_log(VGPU_LOG_ERROR,
+                 "the session with %s is lost (%s), so CUDA calls fail from now on; the host's log "
+                 "may say why. Restart the program.",
+                 session->host, vgpu_status_text(why));
+}
+
+vgpu_status vgpu_session_post(struct vgpu_session *session, struct vgpu_lane *lane,
+                              struct vgpu_outgoing *frame)
+{
+    frame->lane = lane->number;
+    frame->urgency = VGPU_SEND_SOON;
+    vgpu_status status = vgpu_channel_send(&session->channel, frame);
+    if (status != VGPU_OK)
+        vgpu_session_fail(session, status);
+    return status;
+}
+
+static vgpu_status keep_reply(struct vgpu_lane *lane, const void *message, size_t size)
+{
+    if (size >= lane->reply_capacity) {
+        unsigned char *larger = realloc(lane->reply, size + 256);
+        if (!larger)
+            return VGPU_NO_MEMORY;
+        lane->reply = larger;
+        lane->reply_capacity = size + 256;
+    }
+    memcpy(lane->reply, message, size);
+    lane->reply_size = size;
+    return VGPU_OK;
+}
+
+/* A lane that waits stays put until it is answered, which only the reader can do. */
+static vgpu_status read_frame(struct vgpu_session *session, struct vgpu_lane **answered)
+{
+    struct vgpu_frame frame;
+    const void *message;
+    VGPU_TRY(vgpu_channel_peek(&session->channel, &frame));
+    VGPU_TRY(vgpu_channel_take(&session->channel, &message));
+    pthread_mutex_lock(&session->lock);
+    struct vgpu_lane *lane = session->lanes[frame.lane];
+    uint16_t awaited = lane ? lane->awaited : 0;
+    pthread_mutex_unlock(&session->lock);
+    if (!(frame.flags & VGPU_FRAME_REPLY))
+        return session->notice(session, awaited ? lane : NULL, &frame, message);
+    if (!awaited || awaited != frame.method)
+        return VGPU_PROTOCOL;
+    VGPU_TRY(keep_reply(lane, message, frame.message_size));
+    *answered = lane;
+    return VGPU_OK;
+}
+
+static void stop_waiting(struct vgpu_lane *lane)
+{
+    lane->awaited = 0;
+    LIST_REMOVE(lane, waiting);
+}
+
+/* With the lock held. After a failure each waiter in turn becomes the reader, and meets it. */
+static vgpu_status await_reply(struct vgpu_session *session, struct vgpu_lane *lane)
+{
+    vgpu_status status = VGPU_OK;
+    while (lane->awaited) {
+        if (session->has_reader) {
+            pthread_cond_wait(&lane->wake, &session->lock);
+            continue;
+        }
+        session->has_reader = true;
+        pthread_mutex_unlock(&session->lock);
+        struct vgpu_lane *answered = lane;
+        struct vgpu_lane *found = NULL;
+        status = read_frame(session, &found);
+        if (status == VGPU_OK)
+            answered = found;
+        else
+            vgpu_session_fail(session, status);
+        pthread_mutex_lock(&session->lock);
+        session->has_reader = false;
+        if (answered) {
+            stop_waiting(answered);
+            pthread_cond_signal(&answered->wake);
+        }
+    }
+    return status;
+}
+
+vgpu_status vgpu_session_exchange(struct vgpu_session *session, struct vgpu_lane *lane,
+                                  struct vgpu_outgoing *frame)
+{
+    pthread_mutex_lock(&session->lock);
+    lane->awaited = frame->method;
+    LIST_INSERT_HEAD(&session->waiting, lane, waiting);
+    pthread_mutex_unlock(&session->lock);
+
+    frame->lane = lane->number;
+    frame->flags = VGPU_FRAME_WAITED;
+    frame->urgency = VGPU_SEND_NOW;
+    vgpu_status status = vgpu_channel_send(&session->channel, frame);
+    if (status != VGPU_OK)
+        vgpu_session_fail(session, status);
+
+    pthread_mutex_lock(&session->lock);
+    status = await_reply(session, lane);
+    /* All of them, since the first may still be sending, and be stuck until somebody reads. */
+    struct vgpu_lane *other;
+    LIST_FOREACH (other, &session->waiting, waiting) {
+        if (!session->has_reader)
+            pthread_cond_signal(&other->wake);
+    }
+    pthread_mutex_unlock(&session->lock);
+    return status;
+}

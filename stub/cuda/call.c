@@ -1,0 +1,210 @@
+#include "stub/cuda/call.h"
+
+#include "codec/base/clock.h"
+#include "codec/base/log.h"
+#include "proto/cuda.pb-c.h"
+#include "stub/cuda/context.h"
+#include "stub/cuda/error.h"
+#include "stub/cuda/stats.h"
+
+/* What every call that needs a lost session returns. */
+#define SESSION_LOST CUDA_ERROR_DEVICE_UNAVAILABLE
+
+enum {
+    CANCEL_UNTOUCHED = -1
+};
+
+const char *const vgpu_function_names[VGPU_FUNCTION_COUNT] = {
+#define VGPU_SERVED(name) #name,
+#include "proto/stub_functions.inc"
+#undef VGPU_SERVED
+};
+
+CUresult vgpu_call_init(struct vgpu_call *call, enum vgpu_function function, unsigned flags)
+{
+    *call = (struct vgpu_call){.coder.name = vgpu_function_names[function],
+                               .function = function,
+                               .flags = flags,
+                               .cancel_state = CANCEL_UNTOUCHED};
+    if (vgpu_log_enabled(VGPU_LOG_TRACE) && !(flags & VGPU_CALL_INNER))
+        call->began = vgpu_now();
+    if (!vgpu_is_ready() && !(flags & VGPU_CALL_BEFORE_INIT))
+        return CUDA_ERROR_NOT_INITIALIZED;
+    call->thread = vgpu_thread_self();
+    if (!call->thread)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    call->coder.arena = &call->thread->arena;
+    call->arena_mark = call->thread->arena.used;
+    return CUDA_SUCCESS;
+}
+
+static void trace(const struct vgpu_call *call, CUresult result)
+{
+    const char *class = call->cost.round_trips  ? "waited"
+                        : call->cost.posts      ? "posted"
+                        : call->cost.cache_hits ? "cached"
+                                                : "local";
+    vgpu_log(VGPU_LOG_TRACE, "%s %s %s %.1f us", call->coder.name, class, vgpu_error_name(result),
+             (double)(vgpu_now() - call->began) / (double)VGPU_MICROSECOND);
+}
+
+CUresult vgpu_call_fini(struct vgpu_call *call, CUresult result)
+{
+    if (call->thread && call->thread->arena.used != call->arena_mark)
+        vgpu_arena_rewind(&call->thread->arena, call->arena_mark);
+    vgpu_stats_add(call);
+    if (call->began)
+        trace(call, result);
+    if (call->cancel_state != CANCEL_UNTOUCHED)
+        pthread_setcancelstate(call->cancel_state, NULL);
+    return result;
+}
+
+struct vgpu_host *vgpu_call_host(struct vgpu_call *call)
+{
+    if (!call->host)
+        call->host = vgpu_host_of(call->thread->current);
+    return call->host;
+}
+
+struct vgpu_coder *vgpu_call_coder(struct vgpu_call *call)
+{
+    call->coder.error = CUDA_SUCCESS;
+    call->parent = 0;
+    return &call->coder;
+}
+
+/* The thread's lane on the call's host, with the worker told of the current context. */
+static CUresult enter_lane(struct vgpu_call *call, struct vgpu_lane **out)
+{
+    /* A thread that was cancelled in mid-frame would leave the channel locked and torn. */
+    if (call->cancel_state == CANCEL_UNTOUCHED)
+        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &call->cancel_state);
+    struct vgpu_host *host = vgpu_call_host(call);
+    struct vgpu_lane *lane = *out = vgpu_thread_lane(call->thread, host);
+    if (!lane)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    if (lane->context == call->thread->current)
+        return CUDA_SUCCESS;
+    Vgpu__Cuda__VgpuLaneSetContextRequest request = VGPU__CUDA__VGPU_LANE_SET_CONTEXT_REQUEST__INIT;
+    request.id = lane->context = call->thread->current;
+    uint8_t bytes[16];
+    struct vgpu_outgoing frame = {.method = VGPU__CUDA__METHOD__METHOD_vgpuLaneSetContext,
+                                  .message = bytes,
+                                  .message_size = protobuf_c_message_pack(&request.base, bytes)};
+    call->cost.bytes_sent += VGPU_FRAME_HEADER_BYTES + frame.message_size;
+    return vgpu_session_post(&host->session, lane, &frame) == VGPU_OK ? CUDA_SUCCESS : SESSION_LOST;
+}
+
+/* Consumes what the call had set aside for this message. */
+static CUresult make_frame(struct vgpu_call *call, uint16_t method, const ProtobufCMessage *request,
+                           struct vgpu_outgoing *frame)
+{
+    *frame =
+        (struct vgpu_outgoing){.method = method, .bulk = call->bulk, .bulk_size = call->bulk_size};
+    call->bulk_size = 0;
+    call->must_wait = call->cannot_fail = call->uncacheable = false;
+    frame->message = vgpu_coder_serialize(&call->coder, request, &frame->message_size);
+    return call->coder.error;
+}
+
+static void count_sent(struct vgpu_call *call, const struct vgpu_outgoing *frame)
+{
+    call->cost.bytes_sent += VGPU_FRAME_HEADER_BYTES + frame->message_size + frame->bulk_size;
+}
+
+static CUresult parse_reply(struct vgpu_call *call, const ProtobufCMessageDescriptor *type,
+                            const void *bytes, size_t size, const ProtobufCMessage **reply)
+{
+    *reply = vgpu_coder_parse(&call->coder, type, bytes, size);
+    if (!*reply) {
+        vgpu_session_fail(&call->host->session, VGPU_PROTOCOL);
+        return SESSION_LOST;
+    }
+    /* Every reply's first field is its result. */
+    CUresult result;
+    memcpy(&result, (const char *)*reply + type->fields[0].offset, sizeof result);
+    return result;
+}
+
+static CUresult exchange(struct vgpu_call *call, struct vgpu_outgoing *frame,
+                         const ProtobufCMessageDescriptor *type, const ProtobufCMessage **reply)
+{
+    struct vgpu_lane *lane;
+    VGPU_CUDA_TRY(enter_lane(call, &lane));
+    size_t wanted = call->sink_size;
+    call->sink_size = 0;
+    lane->sink = call->sink;
+    lane->sink_left = wanted;
+    count_sent(call, frame);
+    call->cost.round_trips++;
+    if (vgpu_session_exchange(&call->host->session, lane, frame) != VGPU_OK)
+        return SESSION_LOST;
+    call->cost.bytes_received +=
+        VGPU_FRAME_HEADER_BYTES + lane->reply_size + (wanted - lane->sink_left);
+    CUresult result = parse_reply(call, type, lane->reply, lane->reply_size, reply);
+    if (result == CUDA_SUCCESS && lane->sink_left) {
+        vgpu_session_fail(&call->host->session, VGPU_PROTOCOL);
+        return SESSION_LOST;
+    }
+    if (result == CUDA_ERROR_NOT_SUPPORTED)
+        vgpu_log(VGPU_LOG_WARN, "%s: the host or its driver does not support this call as made",
+                 call->coder.name);
+    return result == CUDA_SUCCESS ? result : vgpu_context_note_error(call, result);
+}
+
+CUresult vgpu_call_wait(struct vgpu_call *call, uint16_t method, const ProtobufCMessage *request,
+                        const ProtobufCMessageDescriptor *type, const ProtobufCMessage **reply)
+{
+    struct vgpu_outgoing frame;
+    VGPU_CUDA_TRY(make_frame(call, method, request, &frame));
+    return exchange(call, &frame, type, reply);
+}
+
+CUresult vgpu_call_post(struct vgpu_call *call, uint16_t method, const ProtobufCMessage *request)
+{
+    if (call->must_wait || vgpu_process.settings.sync ||
+        !(call->cannot_fail || vgpu_context_is_sound(call->thread->current))) {
+        const ProtobufCMessage *reply;
+        return vgpu_call_wait(call, method, request, &vgpu__cuda__status__descriptor, &reply);
+    }
+    size_t mark = call->thread->arena.used;
+    struct vgpu_outgoing frame;
+    struct vgpu_lane *lane;
+    VGPU_CUDA_TRY(make_frame(call, method, request, &frame));
+    VGPU_CUDA_TRY(enter_lane(call, &lane));
+    count_sent(call, &frame);
+    call->cost.posts++;
+    vgpu_status status = vgpu_session_post(&call->host->session, lane, &frame);
+    vgpu_arena_rewind(&call->thread->arena, mark);
+    return status == VGPU_OK ? CUDA_SUCCESS : SESSION_LOST;
+}
+
+CUresult vgpu_call_cached(struct vgpu_call *call, uint16_t method, const ProtobufCMessage *request,
+                          const ProtobufCMessageDescriptor *type, const ProtobufCMessage **reply)
+{
+    uint64_t context = call->thread->current;
+    if (call->uncacheable || vgpu_process.settings.sync ||
+        (context && !vgpu_context_is_sound(context)))
+        return vgpu_call_wait(call, method, request, type, reply);
+    struct vgpu_outgoing frame;
+    VGPU_CUDA_TRY(make_frame(call, method, request, &frame));
+    struct vgpu_cache *cache = &vgpu_call_host(call)->cache;
+    struct vgpu_question question = {method, context, frame.message, frame.message_size};
+    size_t size;
+    const void *known = vgpu_cache_get(cache, &question, call->coder.arena, &size);
+    if (known) {
+        call->cost.cache_hits++;
+        return parse_reply(call, type, known, size, reply);
+    }
+    uint32_t epoch = cache->epoch;
+    VGPU_CUDA_TRY(exchange(call, &frame, type, reply));
+    const struct vgpu_lane *lane = call->thread->lanes[call->host->index];
+    vgpu_cache_put(cache, &question, epoch, lane->reply, lane->reply_size);
+    return CUDA_SUCCESS;
+}
+
+void vgpu_call_forget(struct vgpu_call *call)
+{
+    vgpu_cache_clear(&vgpu_call_host(call)->cache);
+}

@@ -1,0 +1,80 @@
+/* One call by the program, from its entry point to its return. It lives on that thread's stack.
+ *
+ * A call may send several messages, each through a generated caller (vgpu_post_X, vgpu_wait_X,
+ * vgpu_cached_X). The rule for posting is: when in doubt, wait. Whatever the stub can see might
+ * fail is sent as a waited call instead, so that the driver's own verdict comes back at once. */
+#ifndef VGPU_STUB_CALL_H
+#define VGPU_STUB_CALL_H
+
+#include "codec/coder.h"
+#include "stub/cuda/thread.h"
+
+#define VGPU_EXPORT __attribute__((visibility("default")))
+
+enum vgpu_function {
+#define VGPU_SERVED(name) VGPU_FUNCTION_##name,
+#include "proto/stub_functions.inc"
+#undef VGPU_SERVED
+    VGPU_FUNCTION_COUNT
+};
+
+extern const char *const vgpu_function_names[VGPU_FUNCTION_COUNT];
+
+enum vgpu_call_flags {
+    VGPU_CALL_PER_THREAD = 1 << 0, /* the null stream is the thread's own */
+    VGPU_CALL_BLOCKING = 1 << 1,   /* the form without `Async` */
+    VGPU_CALL_BEFORE_INIT = 1 << 2,
+    VGPU_CALL_INNER = 1 << 3, /* part of another call, and not counted as one */
+};
+
+/* What a call has cost so far. */
+struct vgpu_cost {
+    uint32_t posts, round_trips, cache_hits;
+    uint64_t bytes_sent, bytes_received;
+};
+
+struct vgpu_call {
+    struct vgpu_coder coder;
+    struct vgpu_thread *thread;
+    enum vgpu_function function;
+    unsigned flags;
+    struct vgpu_host *host; /* from its first handle or device, else from its context */
+    bool any_context;       /* its handles need not belong to the current context */
+
+    /* For the next message only. */
+    bool must_wait;
+    bool cannot_fail; /* it needs no context, so it is posted whatever state that is in */
+    bool uncacheable;
+    const void *bulk;
+    size_t bulk_size;
+    void *sink; /* for a download's bytes */
+    size_t sink_size;
+    uint64_t parent; /* its first handle, which owns those that come back */
+
+    size_t arena_mark;
+    int cancel_state;
+    int64_t began; /* if it is being traced */
+    struct vgpu_cost cost;
+};
+
+/* `fini` follows `init`, even a failed one, and returns `result`. */
+CUresult vgpu_call_init(struct vgpu_call *call, enum vgpu_function function, unsigned flags);
+CUresult vgpu_call_fini(struct vgpu_call *call, CUresult result);
+
+struct vgpu_host *vgpu_call_host(struct vgpu_call *call);
+
+/* For the generated callers. `vgpu_call_coder` begins a message. A reply lasts as long as the
+ * call, and is null if none came. */
+struct vgpu_coder *vgpu_call_coder(struct vgpu_call *call);
+CUresult vgpu_call_post(struct vgpu_call *call, uint16_t method, const ProtobufCMessage *request);
+CUresult vgpu_call_wait(struct vgpu_call *call, uint16_t method, const ProtobufCMessage *request,
+                        const ProtobufCMessageDescriptor *type, const ProtobufCMessage **reply);
+CUresult vgpu_call_cached(struct vgpu_call *call, uint16_t method, const ProtobufCMessage *request,
+                          const ProtobufCMessageDescriptor *type, const ProtobufCMessage **reply);
+void vgpu_call_forget(struct vgpu_call *call);
+
+/* Stores an answer that the stub has, with the driver's check of the pointer. */
+#define VGPU_ANSWER(out, value)                                                                    \
+    ((out) ? (*(out) = (value), CUDA_SUCCESS) : CUDA_ERROR_INVALID_VALUE)
+
+#endif

@@ -1,0 +1,117 @@
+#include "stub/cuda/image.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "codec/base/log.h"
+#include "codec/image.h"
+#include "codec/jit.h"
+#include "proto/stub_callers.h"
+
+static CUresult stage(struct vgpu_call *call, const char *bytes, size_t size)
+{
+    for (size_t done = 0; done < size; done += VGPU_CHUNK_BYTES) {
+        call->bulk = bytes + done;
+        call->bulk_size = VGPU_MIN(size - done, VGPU_CHUNK_BYTES);
+        call->cannot_fail = true;
+        VGPU_CUDA_TRY(vgpu_post_vgpuStageImage(call, done, size));
+    }
+    return CUDA_SUCCESS;
+}
+
+static CUresult too_large(const struct vgpu_call *call)
+{
+    vgpu_log(VGPU_LOG_ERROR, "%s: the image is damaged, or over the limit of %zu GiB",
+             call->coder.name, VGPU_IMAGE_MAX >> 30);
+    return CUDA_ERROR_INVALID_IMAGE;
+}
+
+CUresult vgpu_image_stage(struct vgpu_call *call, const void *image)
+{
+    if (!image)
+        return CUDA_ERROR_INVALID_VALUE;
+    image = vgpu_image_unwrap(image);
+    size_t size;
+    if (!image || vgpu_image_size(image, VGPU_IMAGE_MAX, &size) != VGPU_OK)
+        return too_large(call);
+    return stage(call, image, size);
+}
+
+static CUresult stage_open_file(struct vgpu_call *call, FILE *file)
+{
+    struct stat facts;
+    if (fstat(fileno(file), &facts) != 0 || !S_ISREG(facts.st_mode))
+        return CUDA_ERROR_FILE_NOT_FOUND;
+    size_t size = (size_t)facts.st_size;
+    if (size > VGPU_IMAGE_MAX)
+        return too_large(call);
+    if (!size)
+        return CUDA_ERROR_INVALID_IMAGE;
+    char *bytes = malloc(size);
+    if (!bytes)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    bool is_whole = fread(bytes, 1, size, file) == size;
+    CUresult result = is_whole ? stage(call, bytes, size) : CUDA_ERROR_INVALID_IMAGE;
+    free(bytes);
+    return result;
+}
+
+CUresult vgpu_image_stage_file(struct vgpu_call *call, const char *path)
+{
+    if (!path)
+        return CUDA_ERROR_INVALID_VALUE;
+    FILE *file = fopen(path, "rbe");
+    if (!file)
+        return CUDA_ERROR_FILE_NOT_FOUND;
+    CUresult result = stage_open_file(call, file);
+    fclose(file);
+    return result;
+}
+
+CUresult vgpu_jit_pack(struct vgpu_call *call, struct vgpu_jit *jit)
+{
+    if (jit->count > VGPU_JIT_OPTION_MAX || (jit->count && (!jit->keys || !jit->values)))
+        return CUDA_ERROR_INVALID_VALUE;
+    jit->options = vgpu_coder_alloc(&call->coder, jit->count, sizeof *jit->options);
+    for (unsigned i = 0; jit->options && i < jit->count; i++) {
+        enum vgpu_jit_form form = vgpu_jit_form(jit->keys[i]);
+        if (form == VGPU_JIT_UNSERVED) {
+            vgpu_log(VGPU_LOG_WARN, "%s: JIT option %d is not served", call->coder.name,
+                     (int)jit->keys[i]);
+            return (unsigned)jit->keys[i] < CU_JIT_NUM_OPTIONS ? CUDA_ERROR_NOT_SUPPORTED
+                                                               : CUDA_ERROR_INVALID_VALUE;
+        }
+        uint64_t value = (uintptr_t)jit->values[i];
+        jit->options[i] = (vgpuJitOption){jit->keys[i], form == VGPU_JIT_LOG ? !!value : value};
+    }
+    return call->coder.error;
+}
+
+/* By the program's own figures, and never the host's. */
+static void fill_log(const struct vgpu_jit *jit, CUjit_option buffer_key, CUjit_option size_key,
+                     const char *text)
+{
+    char *buffer = NULL;
+    size_t size = 0;
+    for (unsigned i = 0; i < jit->count; i++) {
+        if (jit->keys[i] == buffer_key)
+            buffer = jit->values[i];
+        else if (jit->keys[i] == size_key)
+            size = (unsigned)(uintptr_t)jit->values[i];
+    }
+    if (buffer && size && text)
+        snprintf(buffer, size, "%s", text);
+}
+
+void vgpu_jit_unpack(const struct vgpu_jit *jit)
+{
+    fill_log(jit, CU_JIT_INFO_LOG_BUFFER, CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES, jit->info_log);
+    fill_log(jit, CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, jit->error_log);
+    for (unsigned i = 0; i < jit->count; i++) {
+        void *value = (void *)(uintptr_t)jit->options[i].value;
+        /* An array of inputs alone may be read-only. */
+        if (vgpu_jit_form(jit->keys[i]) == VGPU_JIT_NUMBER && jit->values[i] != value)
+            jit->values[i] = value;
+    }
+}

@@ -1,0 +1,117 @@
+/* cuInit, and the two ends of a process's life that the stub must notice: fork and exit. */
+#include <stdlib.h>
+
+#include "codec/base/log.h"
+#include "proto/stub_bodies.h"
+#include "stub/cuda/device.h"
+#include "stub/cuda/notice.h"
+#include "stub/cuda/object.h"
+#include "stub/cuda/stats.h"
+
+enum {
+    OLDEST_FULL_DRIVER = 12050
+};
+
+struct vgpu_process vgpu_process;
+
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static CUresult outcome;
+
+/* The child must not keep the connections open, or the host would miss the parent's death. */
+static void after_fork_in_child(void)
+{
+    if (atomic_exchange(&vgpu_process.phase, VGPU_FORKED) == VGPU_FORKED)
+        return;
+    for (unsigned i = 0; i < vgpu_process.host_count; i++)
+        vgpu_connection_abandon(&vgpu_process.hosts[i]->session.connection);
+}
+
+static vgpu_status open_host(struct vgpu_error *error)
+{
+    struct vgpu_host *host = calloc(1, sizeof *host);
+    if (!host)
+        return vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
+    host->index = vgpu_process.host_count;
+    vgpu_status status = vgpu_session_init(&host->session, &vgpu_process.settings, host->index,
+                                           vgpu_take_notice, error);
+    if (status != VGPU_OK) {
+        free(host);
+        return status;
+    }
+    vgpu_cache_init(&host->cache);
+    vgpu_twins_init(&host->twins);
+    vgpu_process.hosts[vgpu_process.host_count++] = host;
+    return VGPU_OK;
+}
+
+static CUresult learn_devices(struct vgpu_call *call, struct vgpu_host *host)
+{
+    const vgpuDevice *devices = NULL;
+    unsigned count = 0;
+    int version = 0;
+    call->host = host;
+    VGPU_CUDA_TRY(vgpu_wait_vgpuDescribeDevices(call, &devices, &count, &version));
+    vgpu_log(VGPU_LOG_INFO, "%s has %u device(s) and a CUDA %d.%d driver; the transport is %s",
+             host->session.host, count, version / 1000, version % 1000 / 10,
+             host->session.channel.transport->ops->name);
+    if (version < OLDEST_FULL_DRIVER)
+        vgpu_log(VGPU_LOG_WARN,
+                 "%s has a CUDA %d.%d driver, so some calls will fail; it needs 12.5 or later",
+                 host->session.host, version / 1000, version % 1000 / 10);
+    return vgpu_devices_add(host, devices, devices ? count : 0);
+}
+
+static void start(void)
+{
+    struct vgpu_error error;
+    pthread_mutex_init(&vgpu_process.lock, NULL);
+    vgpu_items_init();
+    if (vgpu_settings_load(&vgpu_process.settings, &error) != VGPU_OK ||
+        open_host(&error) != VGPU_OK) {
+        vgpu_log(VGPU_LOG_ERROR, "%s", error.text);
+        outcome = CUDA_ERROR_NO_DEVICE;
+        return;
+    }
+    pthread_atfork(NULL, NULL, after_fork_in_child);
+    vgpu_stats_start();
+
+    struct vgpu_call call;
+    outcome = vgpu_call_init(&call, VGPU_FUNCTION_cuInit, VGPU_CALL_BEFORE_INIT | VGPU_CALL_INNER);
+    if (outcome == CUDA_SUCCESS)
+        outcome = learn_devices(&call, vgpu_process.hosts[0]);
+    outcome = vgpu_call_fini(&call, outcome);
+    if (outcome == CUDA_SUCCESS)
+        outcome = vgpu_devices_select(getenv("CUDA_VISIBLE_DEVICES"));
+    if (outcome == CUDA_SUCCESS)
+        atomic_store(&vgpu_process.phase, VGPU_READY);
+}
+
+/* As with NVIDIA's driver, the first outcome stands. */
+CUresult vgpu_cuInit(struct vgpu_call *call, unsigned int Flags)
+{
+    (void)call;
+    if (Flags)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (vgpu_process.phase == VGPU_FORKED)
+        return CUDA_ERROR_NOT_INITIALIZED;
+    pthread_once(&once, start);
+    return outcome;
+}
+
+/* That of the headers, whatever the host has: programs ask before there is a host, and NVIDIA's
+ * runtime expects the answer not to change. */
+CUresult vgpu_cuDriverGetVersion(struct vgpu_call *call, int *driverVersion)
+{
+    (void)call;
+    if (!driverVersion)
+        return CUDA_ERROR_INVALID_VALUE;
+    *driverVersion = CUDA_VERSION;
+    return CUDA_SUCCESS;
+}
+
+/* Nothing is torn down, since other threads and later destructors may still make calls. */
+__attribute__((destructor)) static void at_exit(void)
+{
+    if (vgpu_is_ready())
+        vgpu_stats_write();
+}

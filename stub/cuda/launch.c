@@ -1,0 +1,196 @@
+/* Launches, in all their forms. */
+#include "codec/base/log.h"
+#include "proto/stub_bodies.h"
+#include "stub/cuda/profile.h"
+
+struct launch {
+    struct vgpu_shape shape;
+    struct vgpu_profile *profile;
+    uint32_t epoch;
+    bool on_trial;
+    vgpuArguments arguments; /* null if the program gave none */
+    bool packed;
+};
+
+static CUresult gather(struct vgpu_call *call, struct launch *launch, void **each)
+{
+    const struct vgpu_profile *profile = launch->profile;
+    if (!profile->has_layout) {
+        vgpu_log(VGPU_LOG_ERROR,
+                 "%s: the host's driver can't describe a kernel's parameters; it "
+                 "needs CUDA 12.4 or later",
+                 call->coder.name);
+        return CUDA_ERROR_NOT_SUPPORTED;
+    }
+    char *bytes = vgpu_coder_alloc(&call->coder, profile->argument_bytes, 1);
+    if (!bytes)
+        return call->coder.error;
+    for (unsigned i = 0; i < profile->parameter_count; i++) {
+        if (!each[i])
+            return CUDA_ERROR_INVALID_VALUE;
+        memcpy(bytes + profile->parameters[i].offset, each[i], profile->parameters[i].size);
+    }
+    launch->arguments = (vgpuArguments){bytes, profile->argument_bytes};
+    return CUDA_SUCCESS;
+}
+
+static CUresult read_extra(struct launch *launch, void **extra)
+{
+    const size_t *size = NULL;
+    for (; extra[0] != CU_LAUNCH_PARAM_END; extra += 2) {
+        if (extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER)
+            launch->arguments.bytes = extra[1];
+        else if (extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE)
+            size = extra[1];
+        else
+            return CUDA_ERROR_INVALID_VALUE;
+    }
+    if (!launch->arguments.bytes)
+        return CUDA_SUCCESS;
+    if (!size || *size > VGPU_ARGUMENT_BYTES_MAX)
+        return CUDA_ERROR_INVALID_VALUE;
+    launch->arguments.size = *size;
+    launch->packed = true;
+    return CUDA_SUCCESS;
+}
+
+/* Leaves the call ready for the launch's own message. */
+static CUresult prepare(struct vgpu_call *call, struct launch *launch, CUfunction function,
+                        CUstream stream, void **each, void **extra)
+{
+    VGPU_CUDA_TRY(vgpu_profile_find(call, function, stream, &launch->profile));
+    if (extra)
+        VGPU_CUDA_TRY(read_extra(launch, extra));
+    if (each && launch->packed)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (each)
+        VGPU_CUDA_TRY(gather(call, launch, each));
+    struct vgpu_host *host = call->host = launch->profile->device->host;
+    VGPU_CUDA_TRY(vgpu_twin_reach_through(call, launch->arguments.bytes, launch->arguments.size));
+    VGPU_CUDA_TRY(vgpu_twin_before_kernel(call));
+
+    launch->epoch = host->cache.epoch;
+    bool odd_size = launch->arguments.size != launch->profile->argument_bytes;
+    launch->shape.odd_size = odd_size ? (unsigned)launch->arguments.size + 1 : 0;
+    launch->shape.needs_trial |= odd_size;
+    launch->on_trial = !vgpu_profile_accepts(launch->profile, &launch->shape, launch->epoch);
+    call->must_wait = launch->on_trial;
+    return CUDA_SUCCESS;
+}
+
+static CUresult conclude(const struct launch *launch, CUresult result)
+{
+    if (launch->on_trial && result == CUDA_SUCCESS)
+        vgpu_profile_learn(launch->profile, &launch->shape, launch->epoch);
+    return result;
+}
+
+CUresult vgpu_cuLaunchKernel(struct vgpu_call *call, CUfunction f, unsigned int gridDimX,
+                             unsigned int gridDimY, unsigned int gridDimZ, unsigned int blockDimX,
+                             unsigned int blockDimY, unsigned int blockDimZ,
+                             unsigned int sharedMemBytes, CUstream hStream, void **kernelParams,
+                             void **extra)
+{
+    struct launch launch = {.shape = {.grid = {gridDimX, gridDimY, gridDimZ},
+                                      .block = {blockDimX, blockDimY, blockDimZ},
+                                      .shared = sharedMemBytes}};
+    VGPU_CUDA_TRY(prepare(call, &launch, f, hStream, kernelParams, extra));
+    return conclude(&launch, vgpu_post_cuLaunchKernel(
+                                 call, f, gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY,
+                                 blockDimZ, sharedMemBytes, hStream, launch.arguments.bytes,
+                                 launch.arguments.size, launch.packed));
+}
+
+CUresult vgpu_cuLaunchCooperativeKernel(struct vgpu_call *call, CUfunction f, unsigned int gridDimX,
+                                        unsigned int gridDimY, unsigned int gridDimZ,
+                                        unsigned int blockDimX, unsigned int blockDimY,
+                                        unsigned int blockDimZ, unsigned int sharedMemBytes,
+                                        CUstream hStream, void **kernelParams)
+{
+    struct launch launch = {.shape = {.grid = {gridDimX, gridDimY, gridDimZ},
+                                      .block = {blockDimX, blockDimY, blockDimZ},
+                                      .shared = sharedMemBytes,
+                                      .cooperative = true,
+                                      .needs_trial = true}};
+    VGPU_CUDA_TRY(prepare(call, &launch, f, hStream, kernelParams, NULL));
+    return conclude(&launch,
+                    vgpu_post_cuLaunchCooperativeKernel(
+                        call, f, gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ,
+                        sharedMemBytes, hStream, launch.arguments.bytes, launch.arguments.size));
+}
+
+static void note_attribute(struct vgpu_shape *shape, const CUlaunchAttribute *attribute)
+{
+    if (attribute->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE && attribute->value.cooperative)
+        shape->cooperative = true;
+    else if (attribute->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+        memcpy(shape->cluster, &attribute->value.clusterDim, sizeof shape->cluster);
+    else if (attribute->id == CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION)
+        memcpy(shape->preferred_cluster, &attribute->value.preferredClusterDim,
+               sizeof shape->preferred_cluster);
+    else
+        return;
+    shape->needs_trial = true;
+}
+
+CUresult vgpu_cuLaunchKernelEx(struct vgpu_call *call, const CUlaunchConfig *config, CUfunction f,
+                               void **kernelParams, void **extra)
+{
+    if (!config || (config->numAttrs && !config->attrs))
+        return CUDA_ERROR_INVALID_VALUE;
+    struct launch launch = {
+        .shape = {.grid = {config->gridDimX, config->gridDimY, config->gridDimZ},
+                  .block = {config->blockDimX, config->blockDimY, config->blockDimZ},
+                  .shared = config->sharedMemBytes}};
+    for (unsigned i = 0; i < config->numAttrs; i++)
+        note_attribute(&launch.shape, &config->attrs[i]);
+    VGPU_CUDA_TRY(prepare(call, &launch, f, config->hStream, kernelParams, extra));
+    return conclude(&launch, vgpu_post_cuLaunchKernelEx(call, config, f, launch.arguments.bytes,
+                                                        launch.arguments.size, launch.packed));
+}
+
+CUresult vgpu_cuLaunchCooperativeKernelMultiDevice(struct vgpu_call *call,
+                                                   CUDA_LAUNCH_PARAMS *launchParamsList,
+                                                   unsigned int numDevices, unsigned int flags)
+{
+    if (!launchParamsList || numDevices > VGPU_DEVICE_MAX)
+        return CUDA_ERROR_INVALID_VALUE;
+    vgpuArguments arguments[VGPU_DEVICE_MAX];
+    for (unsigned i = 0; i < numDevices; i++) {
+        const CUDA_LAUNCH_PARAMS *one = &launchParamsList[i];
+        struct launch launch = {0};
+        VGPU_CUDA_TRY(prepare(call, &launch, one->function, one->hStream, one->kernelParams, NULL));
+        call->must_wait = false;
+        arguments[i] = launch.arguments;
+    }
+    return vgpu_wait_cuLaunchCooperativeKernelMultiDevice(call, launchParamsList, numDevices, flags,
+                                                          arguments);
+}
+
+/* The forms from before CUDA 4.0, whose shape and arguments the driver keeps in the function. */
+
+CUresult vgpu_cuParamSetv(struct vgpu_call *call, CUfunction hfunc, int offset, void *ptr,
+                          unsigned int numbytes)
+{
+    VGPU_CUDA_TRY(vgpu_wait_cuParamSetv(call, hfunc, offset, ptr, numbytes));
+    return vgpu_twin_reach_through(call, ptr, ptr ? numbytes : 0);
+}
+
+CUresult vgpu_cuLaunch(struct vgpu_call *call, CUfunction f)
+{
+    VGPU_CUDA_TRY(vgpu_twin_before_kernel(call));
+    return vgpu_wait_cuLaunch(call, f);
+}
+
+CUresult vgpu_cuLaunchGrid(struct vgpu_call *call, CUfunction f, int grid_width, int grid_height)
+{
+    VGPU_CUDA_TRY(vgpu_twin_before_kernel(call));
+    return vgpu_wait_cuLaunchGrid(call, f, grid_width, grid_height);
+}
+
+CUresult vgpu_cuLaunchGridAsync(struct vgpu_call *call, CUfunction f, int grid_width,
+                                int grid_height, CUstream hStream)
+{
+    VGPU_CUDA_TRY(vgpu_twin_before_kernel(call));
+    return vgpu_wait_cuLaunchGridAsync(call, f, grid_width, grid_height, hStream);
+}

@@ -1,0 +1,171 @@
+#include "stub/cuda/object.h"
+
+#include <search.h>
+#include <stdlib.h>
+
+#include "codec/base/log.h"
+#include "stub/cuda/memory.h"
+#include "stub/cuda/profile.h"
+#include "stub/cuda/storage.h"
+
+static struct vgpu_call *call_of(struct vgpu_coder *coder)
+{
+    return VGPU_OWNER(coder, struct vgpu_call, coder);
+}
+
+static bool stub_picks(enum vgpu_kind kind)
+{
+    return kind < VGPU_WORKER_PICKS;
+}
+
+static void leave_alone(void *kernel)
+{
+    (void)kernel;
+}
+
+static void item_fini(struct vgpu_objects *objects, struct vgpu_object *object)
+{
+    (void)objects;
+    struct vgpu_item *item = (struct vgpu_item *)object;
+    if (vgpu_id_is(object->id, VGPU_FUNCTION)) {
+        free(item->code.name);
+        vgpu_profiles_destroy(item->code.profiles);
+    } else if (vgpu_id_is(object->id, VGPU_LIBRARY)) {
+        tdestroy(item->kernels, leave_alone);
+    } else if (vgpu_id_is(object->id, VGPU_CONTEXT)) {
+        vgpu_storage_fini(&item->context);
+    }
+}
+
+void vgpu_items_init(void)
+{
+    vgpu_process.objects.object_size = sizeof(struct vgpu_item);
+    vgpu_process.objects.picks = stub_picks;
+    vgpu_process.objects.fini = item_fini;
+}
+
+struct vgpu_item *vgpu_item_create(struct vgpu_call *call, enum vgpu_kind kind, uint64_t parent)
+{
+    bool has_host = kind != VGPU_LIBRARY && kind != VGPU_KERNEL;
+    unsigned host = has_host ? vgpu_call_host(call)->index : VGPU_ANY_HOST;
+    pthread_mutex_lock(&vgpu_process.lock);
+    struct vgpu_item *item =
+        vgpu_objects_pick(&vgpu_process.objects, host, kind, parent, call->thread->current);
+    pthread_mutex_unlock(&vgpu_process.lock);
+    if (!item)
+        vgpu_log(VGPU_LOG_ERROR, "%s: at most %d objects may be alive at once; destroy some first",
+                 call->coder.name, VGPU_OBJECT_MAX);
+    return item;
+}
+
+static void destroy(uint64_t id, void (*remove)(struct vgpu_objects *, uint64_t))
+{
+    bool may_own_memory = !vgpu_id_is(id, VGPU_STREAM) && !vgpu_id_is(id, VGPU_EVENT);
+    if (may_own_memory)
+        vgpu_memory_forget_owned(id);
+    pthread_mutex_lock(&vgpu_process.lock);
+    remove(&vgpu_process.objects, id);
+    pthread_mutex_unlock(&vgpu_process.lock);
+}
+
+void vgpu_item_destroy(uint64_t id)
+{
+    destroy(id, vgpu_objects_remove);
+}
+
+void vgpu_item_destroy_owned(uint64_t id)
+{
+    destroy(id, vgpu_objects_remove_owned);
+}
+
+CUresult vgpu_item_created(struct vgpu_item *item, void *out, CUresult result)
+{
+    void *handle = vgpu_handle_for(item->base.id);
+    if (result == CUDA_SUCCESS)
+        memcpy(out, &handle, sizeof handle);
+    else
+        vgpu_item_destroy(item->base.id);
+    return result;
+}
+
+CUresult vgpu_item_destroyed(const void *handle, CUresult result)
+{
+    if (result == CUDA_SUCCESS)
+        vgpu_item_destroy(vgpu_id_of(handle));
+    return result;
+}
+
+static void route(struct vgpu_call *call, struct vgpu_host *host)
+{
+    if (!call->host)
+        call->host = host;
+    else if (host && host != call->host)
+        vgpu_coder_fail(&call->coder, CUDA_ERROR_INVALID_VALUE);
+}
+
+uint64_t vgpu_pack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, const void *handle)
+{
+    struct vgpu_call *call = call_of(coder);
+    if (kind == VGPU_STREAM && !handle && (call->flags & VGPU_CALL_PER_THREAD))
+        handle = CU_STREAM_PER_THREAD;
+    uint64_t id = vgpu_id_of(handle);
+    if (kind == VGPU_STREAM && id <= vgpu_id_of(CU_STREAM_PER_THREAD)) {
+        call->uncacheable |= handle == CU_STREAM_PER_THREAD;
+        return id;
+    }
+    /* A null context means the current one. No call takes any other null handle, and not every
+     * driver checks. */
+    if (kind == VGPU_CONTEXT && !id) {
+        call->must_wait = true;
+        return 0;
+    }
+    const struct vgpu_item *item = vgpu_item_find(kind, id);
+    if (!item) {
+        vgpu_coder_fail(coder, kind == VGPU_CONTEXT ? CUDA_ERROR_INVALID_CONTEXT
+                                                    : CUDA_ERROR_INVALID_HANDLE);
+        return 0;
+    }
+    route(call, vgpu_host_of(id));
+    if (item->base.context && item->base.context != call->thread->current && !call->any_context)
+        call->must_wait = true;
+    if (!call->parent)
+        call->parent = id;
+    return id;
+}
+
+void *vgpu_unpack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, uint64_t id)
+{
+    struct vgpu_call *call = call_of(coder);
+    if (!id || vgpu_item_find(kind, id))
+        return vgpu_handle_for(id);
+    pthread_mutex_lock(&vgpu_process.lock);
+    bool known =
+        vgpu_item_find(kind, id) ||
+        (vgpu_id_kind(id) == kind && vgpu_host_of(id) == call->host &&
+         vgpu_objects_adopt(&vgpu_process.objects, id, call->parent, call->thread->current));
+    pthread_mutex_unlock(&vgpu_process.lock);
+    if (!known)
+        vgpu_coder_fail(coder, CUDA_ERROR_INVALID_HANDLE);
+    return known ? vgpu_handle_for(id) : NULL;
+}
+
+int32_t vgpu_pack_device(struct vgpu_coder *coder, CUdevice device)
+{
+    if (device < 0 || device >= vgpu_process.device_count) {
+        vgpu_coder_fail(coder, CUDA_ERROR_INVALID_DEVICE);
+        return CU_DEVICE_INVALID;
+    }
+    route(call_of(coder), vgpu_process.devices[device].host);
+    return vgpu_process.devices[device].ordinal;
+}
+
+CUdevice vgpu_unpack_device(struct vgpu_coder *coder, int32_t ordinal)
+{
+    for (CUdevice device = 0; device < vgpu_process.device_count; device++) {
+        const struct vgpu_device *visible = &vgpu_process.devices[device];
+        if (visible->host == call_of(coder)->host && visible->ordinal == ordinal)
+            return device;
+    }
+    vgpu_coder_fail(coder, CUDA_ERROR_INVALID_DEVICE);
+    return CU_DEVICE_INVALID;
+}

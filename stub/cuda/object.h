@@ -1,0 +1,68 @@
+/* The stub's record of each object that the program has a handle to. The handle is the id.
+ *
+ * Finding takes no lock, and an item's memory is never freed, so a program that destroys an object
+ * while it uses it on another thread gets wrong answers at worst from the item itself. */
+#ifndef VGPU_STUB_OBJECT_H
+#define VGPU_STUB_OBJECT_H
+
+#include "stub/cuda/call.h"
+
+struct vgpu_context {
+    CUdevice device;
+    bool is_primary;
+    atomic_bool is_active;
+    _Atomic CUresult fault;                /* the sticky error, once a reply has carried it */
+    atomic_uint references;                /* retains of a primary context, attaches to another */
+    atomic_uint flags;                     /* of a primary context */
+    _Atomic(struct vgpu_stored *) storage; /* see storage.h */
+};
+
+/* A function or a kernel. */
+struct vgpu_code {
+    _Atomic(char *) name;                    /* a kernel's always; a function's once asked for */
+    _Atomic(struct vgpu_profile *) profiles; /* see profile.h */
+};
+
+struct vgpu_item {
+    struct vgpu_object base;
+    union {
+        struct vgpu_context context;
+        struct vgpu_code code;
+        unsigned stream_flags;
+        void *kernels; /* a library's, in a tsearch tree by name, under the process's lock */
+    };
+};
+
+void vgpu_items_init(void);
+
+static inline uint64_t vgpu_id_of(const void *handle)
+{
+    return (uintptr_t)handle;
+}
+
+static inline void *vgpu_handle_for(uint64_t id)
+{
+    return (void *)(uintptr_t)id;
+}
+
+/* Null unless the handle is a live one of that kind. */
+static inline struct vgpu_item *vgpu_item_find(enum vgpu_kind kind, uint64_t id)
+{
+    return vgpu_id_is(id, kind) ? vgpu_objects_find(&vgpu_process.objects, id) : NULL;
+}
+
+/* Under a new id, on the call's host and in its context if the kind has them. Null, with a line in
+ * the log, past the limit. */
+struct vgpu_item *vgpu_item_create(struct vgpu_call *call, enum vgpu_kind kind, uint64_t parent);
+
+/* With all that it owns, memory included. Send the call that destroys it first, since its slot may
+ * be used again at once. */
+void vgpu_item_destroy(uint64_t id);
+void vgpu_item_destroy_owned(uint64_t id);
+
+/* Each finishes a call that creates or destroys, and returns `result`. On success `*out` gets the
+ * new handle; on failure the new item goes. */
+CUresult vgpu_item_created(struct vgpu_item *item, void *out, CUresult result);
+CUresult vgpu_item_destroyed(const void *handle, CUresult result);
+
+#endif

@@ -1,0 +1,63 @@
+/* What the stub knows that belongs to the process as a whole: its hosts, its devices, and the
+ * objects and memory that it has been given. cuInit fills it, and nothing empties it.
+ *
+ * `lock` guards changes to `objects` and all use of what follows. It is never held while sending.
+ */
+#ifndef VGPU_STUB_PROCESS_H
+#define VGPU_STUB_PROCESS_H
+
+#include "codec/objects.h"
+#include "codec/ranges.h"
+#include "proto/session.h"
+#include "stub/client/session.h"
+#include "stub/cuda/cache.h"
+#include "stub/cuda/twin.h"
+
+struct vgpu_host {
+    struct vgpu_session session;
+    unsigned index;
+    struct vgpu_cache cache;
+    struct vgpu_twins twins;
+};
+
+struct vgpu_device {
+    struct vgpu_host *host;
+    int32_t ordinal;          /* on that host */
+    uint64_t primary_context; /* which has its id from the start, active or not */
+    vgpuDevice facts;
+};
+
+enum vgpu_phase {
+    VGPU_UNINITIALIZED,
+    VGPU_READY,
+    VGPU_FORKED, /* this is a child, and the sessions are its parent's */
+};
+
+struct vgpu_process {
+    _Atomic enum vgpu_phase phase;
+    struct vgpu_settings settings;
+    unsigned host_count;
+    struct vgpu_host *hosts[VGPU_HOST_MAX];
+    int device_count;
+    struct vgpu_device devices[VGPU_DEVICE_MAX]; /* the visible ones, in the program's order */
+
+    pthread_mutex_t lock;
+    struct vgpu_objects objects;
+    struct vgpu_ranges memory;
+    uint64_t allocation_count;
+    struct vgpu_ranges reserved; /* outside the hosts' windows */
+};
+
+extern struct vgpu_process vgpu_process;
+
+static inline bool vgpu_is_ready(void)
+{
+    return atomic_load_explicit(&vgpu_process.phase, memory_order_acquire) == VGPU_READY;
+}
+
+static inline struct vgpu_host *vgpu_host_of(uint64_t id)
+{
+    return vgpu_id_host(id) < VGPU_HOST_MAX ? vgpu_process.hosts[vgpu_id_host(id)] : NULL;
+}
+
+#endif

@@ -1,0 +1,14 @@
+/* Keeps the addresses that hosts use empty in this process, so that none can be mistaken for the
+ * program's own. Most lie in a host's window. Needs the process's lock. */
+#ifndef VGPU_STUB_RESERVATION_H
+#define VGPU_STUB_RESERVATION_H
+
+#include "stub/cuda/process.h"
+
+/* False if the program, or another host, already has some of the span. What lies outside the host's
+ * window is reserved for good, since a driver uses the same addresses again and again. */
+bool vgpu_reservation_cover(const struct vgpu_host *host, struct vgpu_window span);
+
+bool vgpu_reservation_holds(uint64_t address);
+
+#endif

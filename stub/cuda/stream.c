@@ -1,0 +1,110 @@
+#include "stub/cuda/stream.h"
+
+#include "proto/stub_bodies.h"
+#include "stub/cuda/context.h"
+
+static bool is_default(CUstream stream)
+{
+    return !stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+}
+
+CUresult vgpu_stream_context(struct vgpu_call *call, CUstream stream, struct vgpu_item **context)
+{
+    if (is_default(stream))
+        return vgpu_context_find(call, NULL, context);
+    const struct vgpu_item *item = vgpu_item_find(VGPU_STREAM, vgpu_id_of(stream));
+    if (!item)
+        return CUDA_ERROR_INVALID_HANDLE;
+    return vgpu_context_find(call, vgpu_handle_for(item->base.context), context);
+}
+
+CUresult vgpu_cuStreamCreateWithPriority(struct vgpu_call *call, CUstream *phStream,
+                                         unsigned int flags, int priority)
+{
+    if (!phStream)
+        return CUDA_ERROR_INVALID_VALUE;
+    struct vgpu_item *item = vgpu_item_create(call, VGPU_STREAM, 0);
+    if (!item)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    item->stream_flags = flags;
+    CUresult result = vgpu_post_cuStreamCreateWithPriority(call, item->base.id, flags, priority);
+    return vgpu_item_created(item, phStream, result);
+}
+
+CUresult vgpu_cuStreamCreate(struct vgpu_call *call, CUstream *phStream, unsigned int Flags)
+{
+    return vgpu_cuStreamCreateWithPriority(call, phStream, Flags, 0);
+}
+
+CUresult vgpu_cuStreamDestroy(struct vgpu_call *call, CUstream hStream)
+{
+    if (is_default(hStream))
+        return CUDA_ERROR_INVALID_HANDLE;
+    call->any_context = true;
+    return vgpu_item_destroyed(hStream, vgpu_post_cuStreamDestroy(call, hStream));
+}
+
+CUresult vgpu_cuStreamWaitEvent(struct vgpu_call *call, CUstream hStream, CUevent hEvent,
+                                unsigned int Flags)
+{
+    call->any_context = true;
+    return vgpu_post_cuStreamWaitEvent(call, hStream, hEvent, Flags);
+}
+
+CUresult vgpu_cuStreamGetFlags(struct vgpu_call *call, CUstream hStream, unsigned int *flags)
+{
+    struct vgpu_item *context;
+    VGPU_CUDA_TRY(vgpu_stream_context(call, hStream, &context));
+    const struct vgpu_item *stream = vgpu_item_find(VGPU_STREAM, vgpu_id_of(hStream));
+    return VGPU_ANSWER(flags, stream ? stream->stream_flags : CU_STREAM_DEFAULT);
+}
+
+CUresult vgpu_cuStreamGetCtx(struct vgpu_call *call, CUstream hStream, CUcontext *pCtx,
+                             CUgreenCtx *pGreenCtx)
+{
+    struct vgpu_item *context;
+    VGPU_CUDA_TRY(vgpu_stream_context(call, hStream, &context));
+    if (pGreenCtx)
+        *pGreenCtx = NULL;
+    if (pCtx)
+        *pCtx = vgpu_handle_for(context->base.id);
+    return pCtx || pGreenCtx ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult vgpu_cuStreamGetDevice(struct vgpu_call *call, CUstream hStream, CUdevice *device)
+{
+    struct vgpu_item *context;
+    VGPU_CUDA_TRY(vgpu_stream_context(call, hStream, &context));
+    return VGPU_ANSWER(device, context->context.device);
+}
+
+/* No call that begins a capture is served, so no stream is ever capturing. */
+CUresult vgpu_cuStreamIsCapturing(struct vgpu_call *call, CUstream hStream,
+                                  CUstreamCaptureStatus *captureStatus)
+{
+    struct vgpu_item *context;
+    VGPU_CUDA_TRY(vgpu_stream_context(call, hStream, &context));
+    return VGPU_ANSWER(captureStatus, CU_STREAM_CAPTURE_STATUS_NONE);
+}
+
+/* The other outputs are defined only for a stream that is capturing. */
+CUresult vgpu_cuStreamGetCaptureInfo(struct vgpu_call *call, CUstream hStream,
+                                     CUstreamCaptureStatus *captureStatus_out, cuuint64_t *id_out,
+                                     CUgraph *graph_out, const CUgraphNode **dependencies_out,
+                                     const CUgraphEdgeData **edgeData_out,
+                                     size_t *numDependencies_out)
+{
+    (void)id_out, (void)graph_out, (void)dependencies_out, (void)edgeData_out,
+        (void)numDependencies_out;
+    return vgpu_cuStreamIsCapturing(call, hStream, captureStatus_out);
+}
+
+CUresult vgpu_cuThreadExchangeStreamCaptureMode(struct vgpu_call *call, CUstreamCaptureMode *mode)
+{
+    if (!mode || (unsigned)*mode > CU_STREAM_CAPTURE_MODE_RELAXED)
+        return CUDA_ERROR_INVALID_VALUE;
+    CUstreamCaptureMode before = call->thread->capture_mode;
+    call->thread->capture_mode = *mode;
+    *mode = before;
+    return CUDA_SUCCESS;
+}

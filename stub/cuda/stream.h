@@ -1,0 +1,11 @@
+/* Streams. The stub picks their ids, so creating one takes no round trip. */
+#ifndef VGPU_STUB_STREAM_H
+#define VGPU_STUB_STREAM_H
+
+#include "stub/cuda/object.h"
+
+/* The context that a stream's work runs in, or the driver's error. A default stream's is the
+ * thread's current one. */
+CUresult vgpu_stream_context(struct vgpu_call *call, CUstream stream, struct vgpu_item **context);
+
+#endif

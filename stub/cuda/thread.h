@@ -1,0 +1,30 @@
+/* What the stub keeps for each of the program's threads. Only that thread touches it. */
+#ifndef VGPU_STUB_THREAD_H
+#define VGPU_STUB_THREAD_H
+
+#include "codec/base/arena.h"
+#include "stub/cuda/process.h"
+
+enum {
+    VGPU_CONTEXT_STACK_MAX = 1 << 16
+};
+
+struct vgpu_thread {
+    struct vgpu_arena arena;
+    struct vgpu_lane *lanes[VGPU_HOST_MAX]; /* opened on first use */
+    CUstreamCaptureMode capture_mode;
+    uint64_t current; /* the top of its stack of contexts, or zero */
+    uint64_t *below;  /* the rest of that stack */
+    size_t below_count, below_capacity;
+};
+
+/* Made on first use, and freed when the thread ends. Null if there is no memory. */
+struct vgpu_thread *vgpu_thread_self(void);
+
+/* Null if the session has too many threads. */
+struct vgpu_lane *vgpu_thread_lane(struct vgpu_thread *thread, struct vgpu_host *host);
+
+CUresult vgpu_thread_push(struct vgpu_thread *thread, uint64_t context);
+void vgpu_thread_pop(struct vgpu_thread *thread);
+
+#endif

@@ -1,0 +1,165 @@
+#include <stdlib.h>
+
+#include "codec/changes.h"
+#include "stub/cuda/call.h"
+#include "stub/cuda/twin_state.h"
+
+void vgpu_twins_init(struct vgpu_twins *twins)
+{
+    pthread_mutex_init(&twins->sending, NULL);
+    pthread_mutex_init(&twins->lock, NULL);
+    twins->lowest = UINT64_MAX;
+    TAILQ_INIT(&twins->tickets);
+    TAILQ_INIT(&twins->tracked);
+}
+
+struct vgpu_twin *vgpu_twin_create(struct vgpu_host *host, struct vgpu_window span)
+{
+    struct vgpu_twin *twin = malloc(sizeof *twin);
+    if (twin) {
+        *twin = (struct vgpu_twin){.host = host, .span = span};
+        struct vgpu_twins *twins = &host->twins;
+        twins->lowest = VGPU_MIN(twins->lowest, span.base);
+        if (span.base + span.size > twins->highest)
+            twins->highest = span.base + span.size;
+        twins->passive_count++;
+    }
+    return twin;
+}
+
+void vgpu_twin_retire(struct vgpu_twin *twin)
+{
+    struct vgpu_twins *twins = &twin->host->twins;
+    pthread_mutex_lock(&twins->sending);
+    twin->is_retired = true;
+    pthread_mutex_unlock(&twins->sending);
+}
+
+void vgpu_twin_destroy(struct vgpu_twin *twin)
+{
+    struct vgpu_twins *twins = &twin->host->twins;
+    pthread_mutex_lock(&twins->lock);
+    for (struct vgpu_ticket *ticket = TAILQ_FIRST(&twins->tickets); twin->ticket_count && ticket;
+         ticket = TAILQ_NEXT(ticket, link)) {
+        if (ticket->twin == twin)
+            ticket->twin = NULL;
+    }
+    if (twin->shadow) {
+        TAILQ_REMOVE(&twins->tracked, twin, link);
+        twins->tracked_count--;
+    } else {
+        twins->passive_count--;
+    }
+    pthread_mutex_unlock(&twins->lock);
+    free(twin->shadow);
+    free(twin);
+}
+
+struct vgpu_twin *vgpu_twins_from(struct vgpu_twins *twins, uint64_t ticket)
+{
+    struct vgpu_twin *twin = TAILQ_FIRST(&twins->tracked);
+    while (twin && twin->ticket < ticket)
+        twin = TAILQ_NEXT(twin, link);
+    return twin;
+}
+
+/* The first of the rows that ends after `address`; false if none does. */
+static bool row_after(struct vgpu_rows rows, uint64_t address, struct vgpu_window *row)
+{
+    uint64_t index = 0;
+    if (address >= rows.address + rows.width)
+        index = rows.height > 1 ? (address - rows.address - rows.width) / rows.pitch + 1 : 1;
+    *row = (struct vgpu_window){rows.address + index * rows.pitch, rows.width};
+    return index < rows.height;
+}
+
+void vgpu_twin_clip(const struct vgpu_twin *twin, uint64_t *start, uint64_t *end)
+{
+    uint64_t limit = *end;
+    for (bool moved = twin->ticket_count > 0; moved && *start < limit;) {
+        moved = false;
+        *end = limit;
+        const struct vgpu_ticket *ticket;
+        TAILQ_FOREACH (ticket, &twin->host->twins.tickets, link) {
+            struct vgpu_window row;
+            if (ticket->twin != twin || !row_after(ticket->rows, *start, &row))
+                continue;
+            if (row.base <= *start) {
+                *start = VGPU_MIN(row.base + row.size, limit);
+                moved = true;
+            } else {
+                *end = VGPU_MIN(*end, row.base);
+            }
+        }
+    }
+    *end = *end < *start ? *start : *end;
+}
+
+static struct vgpu_ticket *find_ticket(struct vgpu_twins *twins, uint64_t number)
+{
+    struct vgpu_ticket *ticket = TAILQ_FIRST(&twins->tickets);
+    while (ticket && ticket->number != number)
+        ticket = TAILQ_NEXT(ticket, link);
+    return ticket;
+}
+
+static vgpu_status take_rows(struct vgpu_channel *channel, const struct vgpu_ticket *ticket,
+                             const struct vgpu_delivery *delivery)
+{
+    const struct vgpu_twin *twin = ticket->twin;
+    if (!twin || !delivery->bulk_size)
+        return VGPU_OK;
+    uint64_t address = ticket->rows.address + delivery->offset;
+    struct vgpu_window row;
+    if (!row_after(ticket->rows, address, &row) ||
+        !vgpu_window_holds(row, address, delivery->bulk_size))
+        return VGPU_PROTOCOL;
+    void *bytes = (void *)(uintptr_t)address;
+    VGPU_TRY(vgpu_channel_read_bulk(channel, bytes, delivery->bulk_size));
+    if (twin->shadow)
+        memcpy(twin->shadow + (address - twin->span.base), bytes, delivery->bulk_size);
+    return VGPU_OK;
+}
+
+static vgpu_status take_published(struct vgpu_twins *twins, struct vgpu_channel *channel,
+                                  const struct vgpu_delivery *delivery)
+{
+    struct vgpu_ticket *ticket = find_ticket(twins, delivery->ticket);
+    if (!ticket)
+        return VGPU_PROTOCOL;
+    VGPU_TRY(take_rows(channel, ticket, delivery));
+    if (delivery->last) {
+        if (ticket->twin)
+            ticket->twin->ticket_count--;
+        TAILQ_REMOVE(&twins->tickets, ticket, link);
+        twins->ticket_count--;
+        free(ticket);
+    }
+    return VGPU_OK;
+}
+
+static vgpu_status take_changes(struct vgpu_twins *twins, struct vgpu_channel *channel,
+                                const struct vgpu_delivery *delivery)
+{
+    const struct vgpu_twin *twin = vgpu_twins_from(twins, delivery->ticket);
+    if (!twin || twin->ticket != delivery->ticket)
+        return VGPU_OK; /* it was freed while these were on their way */
+    struct vgpu_changes changes;
+    changes.size = vgpu_changes_span(delivery->bulk_size);
+    uint64_t address = twin->span.base + delivery->offset;
+    if (!changes.size || !vgpu_window_holds(twin->span, address, changes.size))
+        return VGPU_PROTOCOL;
+    VGPU_TRY(vgpu_channel_read_bulk(channel, changes.bytes, delivery->bulk_size));
+    vgpu_changes_apply(&changes, (void *)(uintptr_t)address, twin->shadow + delivery->offset);
+    return VGPU_OK;
+}
+
+vgpu_status vgpu_twins_receive(struct vgpu_twins *twins, struct vgpu_channel *channel,
+                               const struct vgpu_delivery *delivery)
+{
+    pthread_mutex_lock(&twins->lock);
+    vgpu_status status = delivery->masked ? take_changes(twins, channel, delivery)
+                                          : take_published(twins, channel, delivery);
+    pthread_mutex_unlock(&twins->lock);
+    return status;
+}

@@ -1,0 +1,86 @@
+/* Pinned memory that the host can't share has a twin there, at the same address, and this keeps the
+ * two alike in stream order. Where the transport shares pages, there are no twins.
+ *
+ * A twin starts out passive: only what a copy or a set names moves. Bytes that the device will read
+ * are written ahead of the call; those that it will write get a ticket, and are delivered under it
+ * before the first reply that could show them to be complete.
+ *
+ * Once kernels can reach it, it is tracked: each side keeps a shadow, the program's changes go
+ * before every kernel, and the device's come back before every reply.
+ *
+ * Any thread may call these. Locks nest in this order: `sending`, the process's lock, `lock`. */
+#ifndef VGPU_STUB_TWIN_H
+#define VGPU_STUB_TWIN_H
+
+#include <cuda.h>
+#include <sys/queue.h>
+
+#include "codec/channel.h"
+#include "codec/window.h"
+
+enum {
+    VGPU_SCANNED_UPLOAD_MAX = 64 << 10
+};
+
+struct vgpu_call;
+struct vgpu_host;
+struct vgpu_twin;
+
+struct vgpu_rows {
+    uint64_t address, pitch, width, height;
+};
+
+static inline struct vgpu_rows vgpu_one_row(uint64_t address, uint64_t size)
+{
+    return (struct vgpu_rows){address, 0, size, 1};
+}
+
+/* One host's. */
+struct vgpu_twins {
+    atomic_uint passive_count, tracked_count;
+    _Atomic uint64_t lowest, highest; /* no twin has ever lain outside these */
+    /* Held from finding changes until they are queued, so that no kernel overtakes them. */
+    pthread_mutex_t sending;
+
+    /* Never held while sending, since the channel's reader needs it. */
+    pthread_mutex_t lock;
+    uint64_t last_ticket;
+    TAILQ_HEAD(, vgpu_ticket) tickets;
+    size_t ticket_count;
+    TAILQ_HEAD(, vgpu_twin) tracked; /* by ticket */
+};
+
+void vgpu_twins_init(struct vgpu_twins *twins);
+
+/* `retire` comes before the call that frees the memory, and `destroy` before it is unmapped.
+ * `create` and `destroy` need the process's lock. */
+struct vgpu_twin *vgpu_twin_create(struct vgpu_host *host, struct vgpu_window span);
+void vgpu_twin_retire(struct vgpu_twin *twin);
+void vgpu_twin_destroy(struct vgpu_twin *twin);
+
+/* Around a copy or a set. */
+CUresult vgpu_twin_before_read(struct vgpu_call *call, struct vgpu_twin *twin,
+                               struct vgpu_rows rows);
+CUresult vgpu_twin_before_write(struct vgpu_call *call, struct vgpu_twin *twin,
+                                struct vgpu_rows rows);
+CUresult vgpu_twin_after_write(struct vgpu_call *call, struct vgpu_twin *twin,
+                               struct vgpu_rows rows, CUstream stream);
+
+/* Kernels can reach the twin at this address, or those that these bytes' aligned words point into,
+ * if there are any. */
+CUresult vgpu_twin_reach(struct vgpu_call *call, uint64_t address);
+CUresult vgpu_twin_reach_through(struct vgpu_call *call, const void *bytes, size_t size);
+
+CUresult vgpu_twin_before_kernel(struct vgpu_call *call);
+
+/* For the channel's reader: takes the bulk bytes of a vgpuDelivery. */
+struct vgpu_delivery {
+    uint64_t ticket, offset;
+    size_t bulk_size;
+    bool masked, last;
+};
+VGPU_MUST_CHECK vgpu_status vgpu_twins_receive(struct vgpu_twins *twins,
+                                               struct vgpu_channel *channel,
+                                               const struct vgpu_delivery *delivery);
+
+#endif

@@ -1,0 +1,237 @@
+/* The sending half of twin.h. */
+#include <stdlib.h>
+
+#include "codec/changes.h"
+#include "proto/stub_callers.h"
+#include "stub/cuda/memory.h"
+#include "stub/cuda/twin_state.h"
+
+static CUresult send_bytes(struct vgpu_call *call, uint64_t address, const void *bytes, size_t size,
+                           bool masked)
+{
+    call->bulk = bytes;
+    call->bulk_size = size;
+    call->cannot_fail = true;
+    return vgpu_post_vgpuTwinWrite(call, address, masked);
+}
+
+/* All of the span but what awaits delivery, where the twin has, or will have, the newer bytes. */
+static CUresult write_span(struct vgpu_call *call, const struct vgpu_twin *twin,
+                           struct vgpu_window span, const unsigned char *bytes)
+{
+    struct vgpu_twins *twins = &twin->host->twins;
+    for (uint64_t start = span.base, limit = start + span.size, end; start < limit; start = end) {
+        end = limit;
+        pthread_mutex_lock(&twins->lock);
+        vgpu_twin_clip(twin, &start, &end);
+        pthread_mutex_unlock(&twins->lock);
+        end = VGPU_MIN(end, start + VGPU_CHUNK_BYTES);
+        if (start < end)
+            VGPU_CUDA_TRY(send_bytes(call, start, bytes + (start - span.base), end - start, false));
+    }
+    return CUDA_SUCCESS;
+}
+
+/* Needs `sending`. */
+static CUresult track(struct vgpu_call *call, struct vgpu_twin *twin)
+{
+    struct vgpu_twins *twins = &twin->host->twins;
+    const unsigned char *memory = (void *)(uintptr_t)twin->span.base;
+    pthread_mutex_lock(&twins->lock);
+    bool is_new = !twin->shadow && !twin->is_retired;
+    if (is_new)
+        twin->shadow = vgpu_changes_snapshot(memory, twin->span.size);
+    if (is_new && twin->shadow) {
+        twin->ticket = ++twins->last_ticket;
+        TAILQ_INSERT_TAIL(&twins->tracked, twin, link);
+        twins->tracked_count++;
+        twins->passive_count--;
+    }
+    pthread_mutex_unlock(&twins->lock);
+    if (!is_new)
+        return CUDA_SUCCESS;
+    if (!twin->shadow)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    VGPU_CUDA_TRY(write_span(call, twin, twin->span, twin->shadow));
+    call->cannot_fail = true;
+    return vgpu_post_vgpuTwinTrack(call, twin->span.base, twin->ticket);
+}
+
+/* Needs `sending`, which keeps a twin that is not yet retired from going. */
+static CUresult reach_words(struct vgpu_call *call, const unsigned char *bytes, size_t size)
+{
+    struct vgpu_host *host = vgpu_call_host(call);
+    uint64_t lowest = host->twins.lowest, highest = host->twins.highest;
+    for (size_t at = 0; at + sizeof(uint64_t) <= size && host->twins.passive_count;
+         at += sizeof(uint64_t)) {
+        uint64_t word = vgpu_changes_peek(bytes + at);
+        if (word < lowest || word >= highest)
+            continue;
+        struct vgpu_twin *twin = vgpu_memory_find_twin(word, host);
+        if (twin)
+            VGPU_CUDA_TRY(track(call, twin));
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_twin_reach_through(struct vgpu_call *call, const void *bytes, size_t size)
+{
+    struct vgpu_twins *twins = &vgpu_call_host(call)->twins;
+    /* While another thread tracks the last passive twin, it holds `sending`, and this call's kernel
+     * will wait for that in vgpu_twin_before_kernel. */
+    if (!twins->passive_count || !size)
+        return CUDA_SUCCESS;
+    pthread_mutex_lock(&twins->sending);
+    CUresult result = reach_words(call, bytes, size);
+    pthread_mutex_unlock(&twins->sending);
+    return result;
+}
+
+CUresult vgpu_twin_reach(struct vgpu_call *call, uint64_t address)
+{
+    return vgpu_twin_reach_through(call, &address, sizeof address);
+}
+
+/* Sends what the program has changed between two offsets of a tracked twin. Needs `sending`. */
+static CUresult push_changes(struct vgpu_call *call, uint64_t ticket, size_t next, size_t end)
+{
+    struct vgpu_twins *twins = &call->host->twins;
+    struct vgpu_changes changes;
+    while (next < end) {
+        uint64_t address = 0;
+        pthread_mutex_lock(&twins->lock);
+        struct vgpu_twin *twin = vgpu_twins_from(twins, ticket);
+        if (twin && twin->ticket == ticket && !twin->is_retired)
+            address =
+                twin->span.base + vgpu_changes_find(&changes, (void *)(uintptr_t)twin->span.base,
+                                                    twin->shadow, &next, end);
+        pthread_mutex_unlock(&twins->lock);
+        if (!address)
+            break;
+        if (!changes.size)
+            continue;
+        VGPU_CUDA_TRY(
+            send_bytes(call, address, changes.bytes, vgpu_changes_bulk(changes.size), true));
+        size_t skew = VGPU_MIN(-address % sizeof(uint64_t), changes.size);
+        VGPU_CUDA_TRY(reach_words(call, changes.bytes + skew, changes.size - skew));
+    }
+    return CUDA_SUCCESS;
+}
+
+/* Twins that turn out to be reachable meanwhile join the end of the list, and so get their turn. */
+static CUresult push_all(struct vgpu_call *call)
+{
+    struct vgpu_twins *twins = &call->host->twins;
+    for (uint64_t ticket = 0;; ticket++) {
+        pthread_mutex_lock(&twins->lock);
+        struct vgpu_twin *found = vgpu_twins_from(twins, ticket), twin = {0};
+        if (found) {
+            twin = *found;
+            found->is_scanned = true;
+        }
+        pthread_mutex_unlock(&twins->lock);
+        if (!found)
+            return CUDA_SUCCESS;
+        ticket = twin.ticket;
+        if (!twin.is_scanned && !twin.is_retired)
+            VGPU_CUDA_TRY(reach_words(call, (void *)(uintptr_t)twin.span.base, twin.span.size));
+        VGPU_CUDA_TRY(push_changes(call, ticket, 0, twin.span.size));
+    }
+}
+
+CUresult vgpu_twin_before_kernel(struct vgpu_call *call)
+{
+    struct vgpu_twins *twins = &vgpu_call_host(call)->twins;
+    if (!twins->tracked_count)
+        return CUDA_SUCCESS;
+    pthread_mutex_lock(&twins->sending);
+    CUresult result = push_all(call);
+    pthread_mutex_unlock(&twins->sending);
+    return result;
+}
+
+/* Zero if it is passive. */
+static uint64_t ticket_of(struct vgpu_twin *twin)
+{
+    pthread_mutex_lock(&twin->host->twins.lock);
+    uint64_t ticket = twin->ticket;
+    pthread_mutex_unlock(&twin->host->twins.lock);
+    return ticket;
+}
+
+/* A chunk at a time, so that a large copy holds up no other thread's kernels. */
+static CUresult bring_up_to_date(struct vgpu_call *call, struct vgpu_twin *twin,
+                                 struct vgpu_rows rows, bool is_read)
+{
+    struct vgpu_twins *twins = &twin->host->twins;
+    CUresult result = CUDA_SUCCESS;
+    call->host = twin->host;
+    for (uint64_t row = 0; row < rows.height; row++) {
+        for (uint64_t done = 0; done < rows.width && !result; done += VGPU_CHUNK_BYTES) {
+            struct vgpu_window span = {rows.address + row * rows.pitch + done,
+                                       VGPU_MIN(rows.width - done, VGPU_CHUNK_BYTES)};
+            size_t offset = span.base - twin->span.base;
+            pthread_mutex_lock(&twins->sending);
+            uint64_t ticket = ticket_of(twin);
+            if (ticket)
+                result = push_changes(call, ticket, offset, offset + span.size);
+            else if (is_read)
+                result = write_span(call, twin, span, (void *)(uintptr_t)span.base);
+            pthread_mutex_unlock(&twins->sending);
+        }
+    }
+    return result;
+}
+
+CUresult vgpu_twin_before_read(struct vgpu_call *call, struct vgpu_twin *twin,
+                               struct vgpu_rows rows)
+{
+    VGPU_CUDA_TRY(bring_up_to_date(call, twin, rows, true));
+    if (rows.height > 1 || rows.width > VGPU_SCANNED_UPLOAD_MAX)
+        return CUDA_SUCCESS;
+    return vgpu_twin_reach_through(call, (void *)(uintptr_t)rows.address, rows.width);
+}
+
+/* Or a write of the very bytes that the host's shadow has would not undo the program's changes. */
+CUresult vgpu_twin_before_write(struct vgpu_call *call, struct vgpu_twin *twin,
+                                struct vgpu_rows rows)
+{
+    return ticket_of(twin) ? bring_up_to_date(call, twin, rows, false) : CUDA_SUCCESS;
+}
+
+/* False if too many are out. */
+static bool issue(struct vgpu_twins *twins, struct vgpu_ticket *ticket, uint64_t *number)
+{
+    pthread_mutex_lock(&twins->lock);
+    bool has_room = twins->ticket_count < VGPU_DELIVERY_MAX;
+    if (has_room) {
+        *number = ticket->number = ++twins->last_ticket;
+        TAILQ_INSERT_TAIL(&twins->tickets, ticket, link);
+        twins->ticket_count++;
+        ticket->twin->ticket_count++;
+    }
+    pthread_mutex_unlock(&twins->lock);
+    return has_room;
+}
+
+CUresult vgpu_twin_after_write(struct vgpu_call *call, struct vgpu_twin *twin,
+                               struct vgpu_rows rows, CUstream stream)
+{
+    if (ticket_of(twin))
+        return CUDA_SUCCESS;
+    struct vgpu_ticket *ticket = malloc(sizeof *ticket);
+    if (!ticket)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    *ticket = (struct vgpu_ticket){.twin = twin, .rows = rows};
+    uint64_t number;
+    /* Tickets come back with replies. The driver too makes a caller wait when its queue is full. */
+    while (!issue(&twin->host->twins, ticket, &number)) {
+        CUresult result = vgpu_wait_cuStreamSynchronize(call, stream);
+        if (result != CUDA_SUCCESS) {
+            free(ticket);
+            return result;
+        }
+    }
+    return vgpu_post_vgpuTwinPublish(call, rows.address, rows.pitch, rows.width, rows.height,
+                                     stream, number);
+}

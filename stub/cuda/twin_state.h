@@ -1,0 +1,38 @@
+/* What twin.c, which keeps the records and takes deliveries, shares with twin_send.c. */
+#ifndef VGPU_STUB_TWIN_STATE_H
+#define VGPU_STUB_TWIN_STATE_H
+
+#include "stub/cuda/twin.h"
+
+/* `lock` guards these. */
+struct vgpu_twin {
+    struct vgpu_host *host;
+    struct vgpu_window span;
+    atomic_bool is_retired;
+    size_t ticket_count;
+
+    /* Once tracked. */
+    unsigned char *shadow;
+    uint64_t ticket;
+    bool is_scanned; /* all of it has been searched for pointers into other twins */
+    TAILQ_ENTRY(vgpu_twin) link;
+};
+
+/* Rows that the device is to write, and that have not been delivered yet. */
+struct vgpu_ticket {
+    TAILQ_ENTRY(vgpu_ticket) link;
+    uint64_t number;
+    struct vgpu_twin *twin; /* null once that is gone */
+    struct vgpu_rows rows;
+};
+
+/* All of these need `lock`. */
+
+/* The tracked twin with the lowest ticket from this one up, or null. A twin may go whenever the
+ * lock is free, so a walk that sends keeps its place by ticket. */
+struct vgpu_twin *vgpu_twins_from(struct vgpu_twins *twins, uint64_t ticket);
+
+/* Moves `*start` past bytes that await delivery, and `*end` back to the next that does. */
+void vgpu_twin_clip(const struct vgpu_twin *twin, uint64_t *start, uint64_t *end);
+
+#endif
