@@ -81,8 +81,8 @@ static json_t *report_session(const struct vgpu_host_session *session)
 static json_t *report_sessions(const struct vgpu_daemon *daemon)
 {
     json_t *rows = json_array();
-    for (const struct vgpu_host_session *session = TAILQ_FIRST(&daemon->sessions); session;
-         session = TAILQ_NEXT(session, place))
+    const struct vgpu_host_session *session;
+    TAILQ_FOREACH (session, &daemon->sessions, place)
         json_array_append_new(rows, report_session(session));
     return rows;
 }

@@ -128,12 +128,12 @@ static void leave_if_stopped(struct vgpu_daemon *daemon)
 static void on_signal(evutil_socket_t number, short what, void *daemon)
 {
     (void)what;
-    if (number == SIGCHLD)
-        vgpu_sessions_reap(daemon);
-    else if (number == SIGHUP)
+    if (number == SIGHUP)
         reload(daemon);
-    else
+    else if (number != SIGCHLD)
         stop(daemon);
+    while (vgpu_sessions_reap(daemon))
+        continue;
     leave_if_stopped(daemon);
 }
 

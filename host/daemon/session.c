@@ -167,8 +167,8 @@ vgpu_status vgpu_session_start(struct vgpu_daemon *daemon, struct vgpu_peer *pee
 
 static struct vgpu_host_session *find_attaching(struct vgpu_daemon *daemon, const uint8_t *id)
 {
-    for (struct vgpu_host_session *session = TAILQ_FIRST(&daemon->sessions); session;
-         session = TAILQ_NEXT(session, place)) {
+    struct vgpu_host_session *session;
+    TAILQ_FOREACH (session, &daemon->sessions, place) {
         if (session->state == VGPU_SESSION_ATTACHING &&
             CRYPTO_memcmp(session->id, id, sizeof session->id) == 0)
             return session;
@@ -209,8 +209,8 @@ const char *vgpu_session_transport(const struct vgpu_host_session *session)
 
 void vgpu_sessions_end(struct vgpu_daemon *daemon)
 {
-    for (struct vgpu_host_session *session = TAILQ_FIRST(&daemon->sessions); session;
-         session = TAILQ_NEXT(session, place))
+    struct vgpu_host_session *session;
+    TAILQ_FOREACH (session, &daemon->sessions, place)
         vgpu_session_end(session, "the host is stopping");
 }
 
@@ -230,8 +230,8 @@ static void expire(struct vgpu_host_session *session)
 
 void vgpu_sessions_expire(struct vgpu_daemon *daemon, int64_t now)
 {
-    for (struct vgpu_host_session *session = TAILQ_FIRST(&daemon->sessions); session;
-         session = TAILQ_NEXT(session, place)) {
+    struct vgpu_host_session *session;
+    TAILQ_FOREACH (session, &daemon->sessions, place) {
         if (session->deadline <= now)
             expire(session);
     }
@@ -260,17 +260,17 @@ static void bury(struct vgpu_host_session *session, int wait_status)
     destroy(session);
 }
 
-void vgpu_sessions_reap(struct vgpu_daemon *daemon)
+bool vgpu_sessions_reap(struct vgpu_daemon *daemon)
 {
     /* Any child, since a container's first process also inherits orphans. */
     int wait_status;
-    for (pid_t pid; (pid = waitpid(-1, &wait_status, WNOHANG)) > 0;) {
-        struct vgpu_host_session *session = TAILQ_FIRST(&daemon->sessions);
-        while (session && session->worker != pid)
-            session = TAILQ_NEXT(session, place);
-        if (session)
-            bury(session, wait_status);
-    }
+    pid_t pid = waitpid(-1, &wait_status, WNOHANG);
+    struct vgpu_host_session *session = TAILQ_FIRST(&daemon->sessions);
+    while (session && session->worker != pid)
+        session = TAILQ_NEXT(session, place);
+    if (session)
+        bury(session, wait_status);
+    return pid > 0;
 }
 
 void vgpu_sessions_abandon(struct vgpu_daemon *daemon)

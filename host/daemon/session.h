@@ -60,8 +60,8 @@ void vgpu_sessions_end(struct vgpu_daemon *daemon);
 /* Moves on each session whose deadline is not after `now`. */
 void vgpu_sessions_expire(struct vgpu_daemon *daemon, int64_t now);
 
-/* Frees the sessions whose workers have exited. */
-void vgpu_sessions_reap(struct vgpu_daemon *daemon);
+/* Reaps one child that has exited, and frees its session; false if there was none. */
+bool vgpu_sessions_reap(struct vgpu_daemon *daemon);
 
 /* Frees the ended sessions whose workers are still there, when the daemon can wait no longer. */
 void vgpu_sessions_abandon(struct vgpu_daemon *daemon);

@@ -3,12 +3,12 @@
 #include <errno.h>
 #include <netdb.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "codec/base/clock.h"
+#include "codec/base/thread.h"
 
 enum {
     SILENCE_SECONDS = 60
@@ -73,17 +73,6 @@ static void *lookup_run(void *argument)
     return NULL;
 }
 
-/* The program's signals are not for our thread. */
-static bool lookup_start(struct lookup *lookup, pthread_t *thread)
-{
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    bool started = pthread_create(thread, NULL, lookup_run, lookup) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return started;
-}
-
 static bool join_by(pthread_t thread, int64_t deadline)
 {
     struct timespec wall;
@@ -103,7 +92,7 @@ static int resolve(const struct vgpu_endpoint *endpoint, int64_t deadline, struc
         return EAI_MEMORY;
     *lookup = (struct lookup){.endpoint = *endpoint, .holders = 2};
     pthread_t thread;
-    if (!lookup_start(lookup, &thread)) {
+    if (vgpu_thread_start(&thread, "vgpu-lookup", lookup_run, lookup) != VGPU_OK) {
         free(lookup);
         return get_addresses(endpoint, 0, found);
     }

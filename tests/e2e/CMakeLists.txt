@@ -8,12 +8,7 @@ target_link_libraries(loader PRIVATE ${CMAKE_DL_LIBS})
 vgpu_sources(sources . harness)
 vgpu_test(test_e2e SOURCES ${sources}
           LIBRARIES vgpu_codec vgpu_auth PkgConfig::E2E_NEEDS
-          NEEDS vgpu_cli vgpu_host vgpu_cuda_programs loader)
-foreach(part vgpu_stub vgpu_worker vgpu_soft)
-  if(TARGET ${part})
-    add_dependencies(test_e2e ${part})
-  endif()
-endforeach()
+          NEEDS vgpu_cli vgpu_host vgpu_stub vgpu_worker vgpu_soft vgpu_cuda_programs loader)
 
 # Criterion finds its tests in sections that no code refers to.
 target_link_options(test_e2e PRIVATE LINKER:--no-gc-sections)

@@ -110,7 +110,8 @@ Test(bad_peers, a_bad_frame_on_the_channel_ends_that_session)
     assert_passes(bystander);
     assert_serves(host, NULL);
     host_await_idle(host);
-    host_stop_after_deaths(host, count_occurrences(host_log(host), "exited with status 1\n"));
+    cr_assert_eq(count_occurrences(host_log(host), "exited with status 1\n"), VGPU_COUNT(FRAMES));
+    host_stop_after_deaths(host, VGPU_COUNT(FRAMES));
 }
 
 Test(bad_peers, a_channel_needs_the_sessions_id_and_key)

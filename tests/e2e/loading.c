@@ -72,8 +72,9 @@ Test(loading, the_tree_can_be_moved)
     const char *tree = scratch("moved tree");
     assert_succeeds(run(WORDS("mkdir", tree), NULL));
     assert_succeeds(run(WORDS("cp", "-a", built("bin"), built("lib"), tree), NULL));
-    const char *script = "\"$0\" && grep -l \"$1/lib/vgpu\" /proc/self/environ";
-    assert_passes(run(WORDS(text("%s/bin/vgpu", tree), "run", "--local", "--", "sh", "-c", script,
-                            cuda_program("vector_add_static"), tree),
-                      WORDS(text("LD_LIBRARY_PATH=%s/lib/vgpu/soft", tree))));
+    struct process *client = process_start(WORDS(text("%s/bin/vgpu", tree), "run", "--local", "--",
+                                                 "sh", "-c", "\"$0\" && echo \"$LD_LIBRARY_PATH\"",
+                                                 cuda_program("vector_add_static")),
+                                           NULL);
+    ASSERT_CONTAINS(assert_passes(client)->out, "/moved tree/lib/vgpu");
 }

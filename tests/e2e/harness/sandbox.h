@@ -16,7 +16,7 @@
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 /* How long anything may take before the test calls it a hang. */
-#define PATIENCE (120 * VGPU_SECOND)
+#define PATIENCE (60 * VGPU_SECOND)
 
 #define ASSERT_EVENTUALLY(condition)                                                               \
     for (int64_t deadline_ = vgpu_now() + PATIENCE; !(condition); pause_briefly())                 \
