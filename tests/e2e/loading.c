@@ -47,7 +47,8 @@ Test(loading, preloading_alone_serves_every_kind_of_program)
 {
     struct host *host = host_start(NULL);
     const char *const *variables =
-        WORDS("LD_LIBRARY_PATH", preload(), "ASAN_OPTIONS=verify_asan_link_order=0");
+        WORDS("LD_LIBRARY_PATH", preload(),
+              text("ASAN_OPTIONS=%s:verify_asan_link_order=0", getenv("ASAN_OPTIONS")));
     assert_passes(client_start(host, WORDS(built("tests/e2e/loader"), "libcuda.so.1"), variables));
     assert_passes(client_start(host, WORDS(cuda_program("vector_add_static")), variables));
     assert_passes(client_start(host, WORDS(cuda_program("vector_add_shared")), variables));
