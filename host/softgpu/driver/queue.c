@@ -18,6 +18,7 @@ enum {
 };
 
 #define SPIN_TIME (50 * VGPU_MICROSECOND)
+#define YIELD_TIME (2 * VGPU_MICROSECOND)
 #define CANCEL_CHECK_TIME (100 * VGPU_MILLISECOND)
 #define NOBODY_WAITS UINT64_MAX
 
@@ -30,8 +31,8 @@ struct task {
 };
 
 /* Tasks form one list. The thread stands on the last that it finished, and whoever adds work
- * reuses those before it. */
-struct soft_queue {
+ * reuses those before it. What each side writes has cache lines of its own. */
+struct soft_queue { /* NOLINT(clang-analyzer-optin.performance.Padding) */
     atomic_uint references;
     struct task *oldest, *newest;
     uint64_t added;
@@ -132,14 +133,20 @@ static void release(struct soft_queue *queue, uint64_t count)
     wake(queue);
 }
 
-/* Gives the processor away while it waits, since whoever it waits for may need it. */
+/* Gives the processor away now and then, since whoever it waits for may need it. */
 static bool spin_until(const atomic_uint_least64_t *counter, uint64_t count)
 {
     if (*counter >= count)
         return true;
-    for (int64_t end = vgpu_now() + SPIN_TIME; vgpu_now() < end; sched_yield())
+    int64_t start = vgpu_now(), yielded = start;
+    for (int64_t now = start; now - start < SPIN_TIME; now = vgpu_now()) {
         if (*counter >= count)
             return true;
+        if (now - yielded > YIELD_TIME) {
+            sched_yield();
+            yielded = vgpu_now();
+        }
+    }
     return false;
 }
 

@@ -46,6 +46,13 @@ static uint64_t charge_of(const struct soft_region *region)
     return soft_is_host(region) ? 0 : ptx_align(region->size, GRANULE);
 }
 
+static void destroy(struct soft_region *region)
+{
+    if (region->kind != SOFT_REGISTERED)
+        soft_pages_unmap(region->base, region->size);
+    free(region);
+}
+
 static CUresult insert(struct soft_region *region)
 {
     size_t index = search(region->base);
@@ -89,7 +96,7 @@ CUresult soft_region_add(struct soft_region *wanted)
     wanted->id = region->id;
     pthread_mutex_unlock(&map.lock);
     if (result != CUDA_SUCCESS)
-        soft_region_drop(region);
+        destroy(region);
     return result;
 }
 
@@ -108,11 +115,8 @@ struct soft_region *soft_region_find(uint64_t address)
 
 void soft_region_drop(struct soft_region *region)
 {
-    if (!region || --region->references)
-        return;
-    if (region->kind != SOFT_REGISTERED)
-        soft_pages_unmap(region->base, region->size);
-    free(region);
+    if (region && --region->references == 0)
+        destroy(region);
 }
 
 bool soft_region_remove(uint64_t base, uint64_t id)

@@ -79,7 +79,7 @@ void soft_settle_barriers(const struct soft_step *step)
         struct soft_step waiter = *step;
         for (waiter.warp = block->warps; waiter.warp < block->warps + block->warp_count;
              waiter.warp++)
-            if (waiter.warp->barrier == (int)id)
+            if (waiter.warp->barrier >= 0 && (uint32_t)waiter.warp->barrier == id)
                 release_warp(waiter, barrier);
         block->barriers_in_use &= ~(1U << id);
     }

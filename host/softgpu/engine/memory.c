@@ -135,14 +135,56 @@ static uint8_t *locate_anew(struct access *access, uint32_t lane, uint64_t addre
     return window.host + (address - window.first);
 }
 
+static inline uint64_t address_of(const struct access *access, uint32_t lane)
+{
+    return ((access->bases[lane] & access->base_bits) + access->offset) & access->address_bits;
+}
+
 /* Null after a fault. */
 static inline uint8_t *locate(struct access *access, uint32_t lane)
 {
-    uint64_t address =
-        ((access->bases[lane] & access->base_bits) + access->offset) & access->address_bits;
+    uint64_t address = address_of(access, lane);
     if (holds(&access->window, address, access->bytes) && !(address & (access->bytes - 1)))
         return access->window.host + (address - access->window.first);
     return locate_anew(access, lane, address);
+}
+
+/* The usual case, in which a whole warp stays inside the window of its first lane. Sets each lane's
+ * offset in it. Free of branches, so that the compiler can vectorize it. */
+static bool locate_together(struct access *access, uint64_t *restrict offsets)
+{
+    if (access->step->mask != SOFT_ALL_LANES || !locate(access, 0) || !access->window.size)
+        return false;
+    uint64_t first = access->window.first, last = access->window.size - access->bytes;
+    uint64_t low_bits = 0, signs = 0;
+    for (uint32_t lane = 0; lane < PTX_WARP_SIZE; lane++) {
+        uint64_t address = address_of(access, lane);
+        offsets[lane] = address - first;
+        low_bits |= address;
+        signs |= offsets[lane] | (last - offsets[lane]);
+    }
+    return !(low_bits & (access->bytes - 1)) && !(signs >> 63);
+}
+
+/* Inlined with each constant size, which leaves one instruction in the loop. */
+static inline void gather(const uint8_t *host, const uint64_t *offsets, unsigned bytes,
+                          uint64_t *values)
+{
+    for (int lane = 0; lane < PTX_WARP_SIZE; lane++)
+        values[lane] = soft_load(host + offsets[lane], bytes);
+}
+
+static void load_together(const uint8_t *host, const uint64_t *offsets, struct soft_width width,
+                          uint64_t *values)
+{
+    if (width.bits == 32)
+        gather(host, offsets, 4, values);
+    else if (width.bits == 64)
+        gather(host, offsets, 8, values);
+    else
+        gather(host, offsets, width.bits / 8, values);
+    for (int lane = 0; width.sign && lane < PTX_WARP_SIZE; lane++)
+        values[lane] = soft_extend(width, values[lane]);
 }
 
 static void access_init(struct access *access, const struct soft_step *step)
@@ -166,8 +208,11 @@ static void load(const struct soft_step *step)
     access_init(&access, step);
     struct soft_width width = soft_width_of(step->insn->type);
     unsigned count = step->insn->vector, bytes = width.bits / 8;
-    struct soft_lanes values[PTX_MAX_VECTOR];
-    SOFT_EACH_LANE (lane, step->mask) {
+    struct soft_lanes values[PTX_MAX_VECTOR], offsets;
+    bool together = locate_together(&access, offsets.lane);
+    for (unsigned i = 0; together && i < count; i++)
+        load_together(access.window.host + (size_t)i * bytes, offsets.lane, width, values[i].lane);
+    SOFT_EACH_LANE (lane, together ? 0 : step->mask) {
         const uint8_t *where = locate(&access, lane);
         if (!where)
             return;

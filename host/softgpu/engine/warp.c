@@ -54,7 +54,7 @@ static void gather_around(struct soft_step *step, uint32_t leader, uint32_t lane
     struct soft_frame *frame = warp->frame[leader];
     uint32_t pc = warp->pc[leader], together = 0;
     SOFT_EACH_LANE (lane, lanes) {
-        together |= (uint32_t)(warp->pc[lane] == pc && warp->frame[lane] == frame) << lane;
+        together |= (uint32_t)((warp->pc[lane] == pc) & (warp->frame[lane] == frame)) << lane;
     }
     step->frame = frame;
     step->insn = &frame->code->insns[pc];

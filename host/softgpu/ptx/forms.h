@@ -17,7 +17,7 @@
  *   h  optional cache policy, dropped       ?  the operands after it are optional
  *   *  the instruction has its own syntax
  */
-struct ptx_form {
+struct ptx_form { /* NOLINT(clang-analyzer-optin.performance.Padding): in reading order */
     const char *name;
     const char *key; /* one of these modifiers must be present; "" asks for none */
     enum ptx_op op;

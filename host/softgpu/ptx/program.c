@@ -77,6 +77,7 @@ static struct ptx_variable *variable_named(struct ptx_lexer *lexer, struct ptx_p
     const struct ptx_symbol *known =
         ptx_symbols_find(&program->symbols, 0, declaration->name, false);
     if (known && known->operand.kind == PTX_VARIABLE &&
+        known->operand.index < program->variable_count &&
         !program->variables[known->operand.index].defined)
         return &program->variables[known->operand.index];
     uint32_t index = program->variable_count;
@@ -207,7 +208,7 @@ static struct ptx_function *function_named(struct ptx_lexer *lexer, struct ptx_p
                                            struct ptx_text name, bool has_body)
 {
     const struct ptx_symbol *known = ptx_symbols_find(&program->symbols, 0, name, false);
-    if (known && known->kind == PTX_IS_FUNCTION) {
+    if (known && known->kind == PTX_IS_FUNCTION && known->operand.index < program->function_count) {
         struct ptx_function *function = &program->functions[known->operand.index];
         if (!has_body || !function->body.size)
             return has_body ? function : NULL;
@@ -272,6 +273,21 @@ static void parse_item(struct ptx_lexer *lexer, struct ptx_program *program)
     }
 }
 
+static void destroy(struct ptx_program *program)
+{
+    for (uint32_t i = 0; i < program->function_count; i++)
+        function_fini(&program->functions[i]);
+    for (uint32_t i = 0; i < program->variable_count; i++) {
+        free(program->variables[i].initial);
+        free(program->variables[i].relocations);
+    }
+    ptx_symbols_fini(&program->symbols);
+    free(program->functions);
+    free(program->variables);
+    free(program->text);
+    free(program);
+}
+
 CUresult ptx_program_create(char *text, size_t size, unsigned arch, struct vgpu_error *error,
                             struct ptx_program **program)
 {
@@ -294,7 +310,7 @@ CUresult ptx_program_create(char *text, size_t size, unsigned arch, struct vgpu_
     if (lexer.result == CUDA_SUCCESS)
         *program = made;
     else
-        ptx_program_drop(made);
+        destroy(made);
     return lexer.result;
 }
 
@@ -306,19 +322,8 @@ struct ptx_program *ptx_program_hold(struct ptx_program *program)
 
 void ptx_program_drop(struct ptx_program *program)
 {
-    if (!program || --program->references)
-        return;
-    for (uint32_t i = 0; i < program->function_count; i++)
-        function_fini(&program->functions[i]);
-    for (uint32_t i = 0; i < program->variable_count; i++) {
-        free(program->variables[i].initial);
-        free(program->variables[i].relocations);
-    }
-    ptx_symbols_fini(&program->symbols);
-    free(program->functions);
-    free(program->variables);
-    free(program->text);
-    free(program);
+    if (program && --program->references == 0)
+        destroy(program);
 }
 
 static const struct ptx_symbol *find(const struct ptx_program *program, const char *name)

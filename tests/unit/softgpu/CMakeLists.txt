@@ -26,3 +26,5 @@ target_compile_definitions(test_softgpu PRIVATE SOFT_IMAGES="${images}/"
                                                 SOFT_PTXAS="${VGPU_CUDA_ROOT}/bin/ptxas")
 # Nothing refers to the sections in which Criterion lists its tests.
 target_link_options(test_softgpu PRIVATE LINKER:--no-gc-sections)
+# ThreadSanitizer would wait a second at each test's exit, because stream threads are still there.
+set_tests_properties(test_softgpu PROPERTIES ENVIRONMENT TSAN_OPTIONS=atexit_sleep_ms=0)

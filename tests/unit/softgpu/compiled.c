@@ -154,3 +154,25 @@ TEST_BOTH_BUILDS(mathematics)
                           "function %d of %g", i, x);
     }
 }
+
+TEST_BOTH_BUILDS(coordinates)
+{
+    OK(cuLaunchKernel(kernel, 2, 3, 2, 5, 3, 4, 0, NULL, (void *[]){&data}, NULL));
+    OK(cuCtxSynchronize());
+    for (int rank = 0; rank < 12 * 60; rank++) {
+        int block = rank / 60, thread = rank % 60;
+        expect_at(2 * rank, block / 6 * 100000 + block / 2 % 3 * 10000 + block % 2 * 1000 +
+                                thread / 15 * 100 + thread / 5 % 3 * 10 + thread % 5);
+        expect_at(2 * rank + 1, thread % 32);
+    }
+}
+
+TEST_BOTH_BUILDS(complain)
+{
+    capture_log();
+    run(1, 1, 0);
+    data[0] = 1;
+    OK(launch_one(kernel, NULL, data, 0));
+    GIVES(cuCtxSynchronize(), CUDA_ERROR_LAUNCH_FAILED);
+    expect_logged("does not supply 'vprintf'");
+}

@@ -148,3 +148,30 @@ TEST_EVERY_MODE(contexts, a_reset_frees_all_and_keeps_the_handle)
     OK(cuDevicePrimaryCtxRelease(0));
     GIVES(cuDevicePrimaryCtxRelease(0), CUDA_ERROR_INVALID_CONTEXT);
 }
+
+Test(contexts, settings_are_kept_until_a_reset)
+{
+    CUcontext context;
+    CUfunc_cache cache;
+    size_t stack;
+    unsigned flags;
+    unsigned long long ids[2];
+    OK(cuInit(0));
+    OK(cuDevicePrimaryCtxSetFlags(0, CU_CTX_SCHED_YIELD));
+    start("async");
+    OK(cuCtxSetLimit(CU_LIMIT_STACK_SIZE, 4096));
+    GIVES(cuCtxSetLimit(CU_LIMIT_STACK_SIZE, 512 * 1024 + 1), CUDA_ERROR_INVALID_VALUE);
+    OK(cuCtxSetCacheConfig(CU_FUNC_CACHE_PREFER_L1));
+    for (int resets = 0; resets < 2; resets++) {
+        OK(cuCtxGetFlags(&flags));
+        OK(cuCtxGetLimit(&stack, CU_LIMIT_STACK_SIZE));
+        OK(cuCtxGetCacheConfig(&cache));
+        OK(cuCtxGetId(NULL, &ids[resets]));
+        cr_expect_eq(flags, resets ? 0 : CU_CTX_SCHED_YIELD);
+        cr_expect_eq(stack, resets ? 1024 : 4096);
+        cr_expect_eq(cache, resets ? CU_FUNC_CACHE_PREFER_NONE : CU_FUNC_CACHE_PREFER_L1);
+        OK(cuDevicePrimaryCtxReset(0));
+        OK(cuDevicePrimaryCtxRetain(&context, 0));
+    }
+    cr_expect_neq(ids[0], ids[1]);
+}

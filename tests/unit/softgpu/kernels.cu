@@ -1,5 +1,6 @@
 // Kernels for the tests of compiled code. Each takes the address of an array of ints.
 #include <cooperative_groups.h>
+#include <cstdio>
 #include <cuda_fp16.h>
 
 #define KERNEL(name) extern "C" __global__ void name(int *data)
@@ -163,4 +164,21 @@ KERNEL(mathematics)
     results[6] = erff(x / 30);
     results[7] =
         __half2float(__hfma(__int2half_rn(threadIdx.x), __float2half(0.5f), __int2half_rn(3)));
+}
+
+// Each thread stores its six coordinates as decimal digits, in the order of their ranks.
+KERNEL(coordinates)
+{
+    int block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
+    int thread = (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
+    int rank = block * blockDim.x * blockDim.y * blockDim.z + thread;
+    data[2 * rank] = blockIdx.z * 100000 + blockIdx.y * 10000 + blockIdx.x * 1000 +
+                     threadIdx.z * 100 + threadIdx.y * 10 + threadIdx.x;
+    asm("mov.u32 %0, %%laneid;" : "=r"(data[2 * rank + 1]));
+}
+
+KERNEL(complain)
+{
+    if (data[0])
+        printf("%d\n", data[0]);
 }

@@ -97,3 +97,22 @@ Test(launches, occupancy_follows_threads_shared_memory_and_bounds)
     OK(cuOccupancyMaxPotentialBlockSize(&grid, &threads, largest, shared_for, 0, 0));
     cr_expect(threads == 32 && grid == 12);
 }
+
+TEST_EVERY_MODE(launches, attributes_are_obeyed_or_refused)
+{
+    uint32_t *word = pinned(4), digit = 3;
+    void *params[] = {&word, &digit};
+    CUfunction append = driver_kernel("append");
+    CUlaunchAttribute attribute = {.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+                                   .value.clusterDim = {2, 1, 1}};
+    CUlaunchConfig config = {2, 1, 1, 1, 1, 1, 0, NULL, &attribute, 1};
+    capture_log();
+    GIVES(cuLaunchKernelEx(&config, append, params, NULL), CUDA_ERROR_NOT_SUPPORTED);
+    config.gridDimX = 1;
+    attribute = (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT};
+    GIVES(cuLaunchKernelEx(&config, append, params, NULL), CUDA_ERROR_INVALID_HANDLE);
+    OK(cuEventCreate(&attribute.value.programmaticEvent.event, CU_EVENT_DISABLE_TIMING));
+    OK(cuLaunchKernelEx(&config, append, params, NULL));
+    OK(cuEventSynchronize(attribute.value.programmaticEvent.event));
+    cr_expect_eq(*word, 3);
+}

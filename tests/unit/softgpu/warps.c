@@ -65,6 +65,11 @@ static const struct fault {
 } FAULTS[] = {
     {"st.u8 [self+32], 1", CUDA_ERROR_ILLEGAL_ADDRESS, "thread (63,0,0): a 1-byte write of global"},
     {"ld.u8 d32, [self+-1]", CUDA_ERROR_ILLEGAL_ADDRESS, "PTX line 13, block (0,0,0)"},
+    {"ld.u8 d32, [self+32]", CUDA_ERROR_ILLEGAL_ADDRESS, "thread (63,0,0): a 1-byte read"},
+    {"mul.wide.s32 t64, lane, -33; add.u64 t64, t64, self; ld.u8 d32, [t64]",
+     CUDA_ERROR_ILLEGAL_ADDRESS, "thread (1,0,0)"},
+    {"mad.wide.u32 t64, lane, 1, self; ld.u16 d32, [t64]", CUDA_ERROR_MISALIGNED_ADDRESS,
+     "thread (1,0,0)"},
     {"ld.u32 d32, [a64]", CUDA_ERROR_ILLEGAL_ADDRESS, "address 0x0 is out of bounds"},
     {"st.shared.u8 [tile+256], 1", CUDA_ERROR_ILLEGAL_ADDRESS, "shared address 0x100"},
     {".local .b32 x; st.local.u32 [x+4], 1", CUDA_ERROR_ILLEGAL_ADDRESS, "local address 0x4"},
