@@ -161,6 +161,9 @@ static void deliver_changes(struct vgpu_job *job, const struct vgpu_allocation *
     for (size_t next = 0; next < twin->range.span.size;) {
         piece.offset =
             vgpu_changes_find(&changes, memory, twin->shadow, &next, twin->range.span.size);
+        /* A search is cut into steps so that other threads get the lock between them. */
+        if (!changes.size && next == twin->range.span.size)
+            break;
         vgpu_job_leave(job);
         if (changes.size)
             vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuDelivery, &piece.base, changes.bytes,

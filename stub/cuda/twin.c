@@ -10,7 +10,6 @@ void vgpu_twins_init(struct vgpu_twins *twins)
     pthread_mutex_init(&twins->lock, NULL);
     twins->lowest = UINT64_MAX;
     TAILQ_INIT(&twins->tickets);
-    TAILQ_INIT(&twins->tracked);
 }
 
 struct vgpu_twin *vgpu_twin_create(struct vgpu_host *host, struct vgpu_window span)
@@ -35,6 +34,19 @@ void vgpu_twin_retire(struct vgpu_twin *twin)
     pthread_mutex_unlock(&twins->sending);
 }
 
+static size_t index_from(const struct vgpu_twins *twins, uint64_t ticket)
+{
+    size_t low = 0, high = twins->tracked_count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (twins->tracked[middle]->ticket < ticket)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 void vgpu_twin_destroy(struct vgpu_twin *twin)
 {
     struct vgpu_twins *twins = &twin->host->twins;
@@ -45,8 +57,8 @@ void vgpu_twin_destroy(struct vgpu_twin *twin)
             ticket->twin = NULL;
     }
     if (twin->shadow) {
-        TAILQ_REMOVE(&twins->tracked, twin, link);
-        twins->tracked_count--;
+        struct vgpu_twin **at = &twins->tracked[index_from(twins, twin->ticket)];
+        memmove(at, at + 1, (size_t)(&twins->tracked[--twins->tracked_count] - at) * sizeof *at);
     } else {
         twins->passive_count--;
     }
@@ -57,10 +69,28 @@ void vgpu_twin_destroy(struct vgpu_twin *twin)
 
 struct vgpu_twin *vgpu_twins_from(struct vgpu_twins *twins, uint64_t ticket)
 {
-    struct vgpu_twin *twin = TAILQ_FIRST(&twins->tracked);
-    while (twin && twin->ticket < ticket)
-        twin = TAILQ_NEXT(twin, link);
-    return twin;
+    size_t index = index_from(twins, ticket);
+    return index < twins->tracked_count ? twins->tracked[index] : NULL;
+}
+
+bool vgpu_twin_list(struct vgpu_twin *twin)
+{
+    struct vgpu_twins *twins = &twin->host->twins;
+    if (twins->tracked_count == twins->tracked_capacity) {
+        size_t capacity = 2 * twins->tracked_capacity + 16;
+        struct vgpu_twin **larger = realloc(twins->tracked, capacity * sizeof *larger);
+        if (!larger)
+            return false;
+        twins->tracked = larger;
+        twins->tracked_capacity = capacity;
+    }
+    twin->shadow = vgpu_changes_snapshot((void *)(uintptr_t)twin->span.base, twin->span.size);
+    if (!twin->shadow)
+        return false;
+    twin->ticket = ++twins->last_ticket;
+    twins->tracked[twins->tracked_count++] = twin;
+    twins->passive_count--;
+    return true;
 }
 
 /* The first of the rows that ends after `address`; false if none does. */

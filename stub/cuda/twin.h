@@ -47,7 +47,8 @@ struct vgpu_twins {
     uint64_t last_ticket;
     TAILQ_HEAD(, vgpu_ticket) tickets;
     size_t ticket_count;
-    TAILQ_HEAD(, vgpu_twin) tracked; /* by ticket */
+    struct vgpu_twin **tracked; /* `tracked_count` of them, by ticket */
+    size_t tracked_capacity;
 };
 
 void vgpu_twins_init(struct vgpu_twins *twins);

@@ -36,21 +36,12 @@ static CUresult write_span(struct vgpu_call *call, const struct vgpu_twin *twin,
 static CUresult track(struct vgpu_call *call, struct vgpu_twin *twin)
 {
     struct vgpu_twins *twins = &twin->host->twins;
-    const unsigned char *memory = (void *)(uintptr_t)twin->span.base;
-    pthread_mutex_lock(&twins->lock);
-    bool is_new = !twin->shadow && !twin->is_retired;
-    if (is_new)
-        twin->shadow = vgpu_changes_snapshot(memory, twin->span.size);
-    if (is_new && twin->shadow) {
-        twin->ticket = ++twins->last_ticket;
-        TAILQ_INSERT_TAIL(&twins->tracked, twin, link);
-        twins->tracked_count++;
-        twins->passive_count--;
-    }
-    pthread_mutex_unlock(&twins->lock);
-    if (!is_new)
+    if (twin->shadow)
         return CUDA_SUCCESS;
-    if (!twin->shadow)
+    pthread_mutex_lock(&twins->lock);
+    bool listed = vgpu_twin_list(twin);
+    pthread_mutex_unlock(&twins->lock);
+    if (!listed)
         return CUDA_ERROR_OUT_OF_MEMORY;
     VGPU_CUDA_TRY(write_span(call, twin, twin->span, twin->shadow));
     call->cannot_fail = true;

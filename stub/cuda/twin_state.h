@@ -15,7 +15,6 @@ struct vgpu_twin {
     unsigned char *shadow;
     uint64_t ticket;
     bool is_scanned; /* all of it has been searched for pointers into other twins */
-    TAILQ_ENTRY(vgpu_twin) link;
 };
 
 /* Rows that the device is to write, and that have not been delivered yet. */
@@ -27,6 +26,9 @@ struct vgpu_ticket {
 };
 
 /* All of these need `lock`. */
+
+/* Gives a passive twin its shadow and its ticket; false if there is no memory. */
+bool vgpu_twin_list(struct vgpu_twin *twin);
 
 /* The tracked twin with the lowest ticket from this one up, or null. A twin may go whenever the
  * lock is free, so a walk that sends keeps its place by ticket. */
