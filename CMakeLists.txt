@@ -40,6 +40,7 @@ if(VGPU_SANITIZE)
 endif()
 
 find_package(PkgConfig REQUIRED)
+find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter)
 find_package(Threads REQUIRED)
 link_libraries(Threads::Threads)
 

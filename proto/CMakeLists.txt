@@ -16,12 +16,9 @@ endfunction()
 vgpu_proto_library(vgpu_control_proto control)
 vgpu_proto_library(vgpu_cuda_proto cuda)
 
-find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter)
 file(GLOB generator CONFIGURE_DEPENDS generator/*.py)
 set(VGPU_GENERATOR ${Python3_EXECUTABLE} -B -m proto.generator --compiler ${CMAKE_C_COMPILER}
                    --cuda-include ${VGPU_CUDA_ROOT}/include)
-set(VGPU_GENERATOR ${VGPU_GENERATOR} PARENT_SCOPE)
-set(VGPU_GENERATOR_SOURCES ${generator} PARENT_SCOPE)
 
 set(generated
     cuda_coders.c cuda_coders.h cuda_errors.inc cuda_procs.inc

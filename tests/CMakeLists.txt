@@ -7,6 +7,8 @@ function(vgpu_test name)
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} PkgConfig::CRITERION)
   target_compile_definitions(${name} PRIVATE VGPU_BUILD_DIR="${CMAKE_BINARY_DIR}"
                                              VGPU_SOURCE_DIR="${CMAKE_SOURCE_DIR}")
+  # Criterion finds its tests in sections that no code refers to.
+  target_link_options(${name} PRIVATE LINKER:--no-gc-sections)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${VGPU_TEST_DIR})
   if(arg_NEEDS)
     add_dependencies(${name} ${arg_NEEDS})

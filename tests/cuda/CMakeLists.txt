@@ -61,3 +61,7 @@ foreach(name vector_add reduction matrix_product histogram struct_arguments vari
   vgpu_runtime_program(${name}_static ${name}.cu SHARED ${name}_shared)
   vgpu_driver_program(${name}_driver ${name}.cu KERNELS ${name}.cu)
 endforeach()
+
+foreach(name launches objects host_memory ordering)
+  vgpu_driver_program(${name} ${name}.cu KERNELS ${name}.cu)
+endforeach()

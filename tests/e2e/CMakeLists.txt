@@ -12,3 +12,9 @@ vgpu_test(test_e2e SOURCES ${sources}
 
 # Criterion finds its tests in sections that no code refers to.
 target_link_options(test_e2e PRIVATE LINKER:--no-gc-sections)
+
+vgpu_driver_program(remoting programs/remoting.cu KERNELS programs/remoting.cu)
+
+add_library(old_driver MODULE programs/old_driver.c)
+target_compile_definitions(old_driver PRIVATE SOFT_DEVICE="${VGPU_LIB_DIR}/soft/libcuda.so.1")
+add_dependencies(test_e2e old_driver)

@@ -1,0 +1,107 @@
+/* For driver API programs that are a list of cases. With no arguments all of them run; else those
+ * that are named. */
+#ifndef VGPU_TESTS_CUDA_CASES_H
+#define VGPU_TESTS_CUDA_CASES_H
+
+#include <pthread.h>
+
+#include "tests/cuda/support/gpu.h"
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+
+#define FAILS(call, expected)                                                                      \
+    do {                                                                                           \
+        int result_ = (int)(call);                                                                 \
+        EXPECT(result_ == (expected), "%s returned %d, not %s", #call, result_, #expected);        \
+    } while (0)
+
+#define SAME(found, expected)                                                                      \
+    do {                                                                                           \
+        long long found_ = (long long)(found), expected_ = (long long)(expected);                  \
+        EXPECT(found_ == expected_, "%s is %lld, not %lld", #found, found_, expected_);            \
+    } while (0)
+
+#define CASE(function)                                                                             \
+    {                                                                                              \
+#function, function                                                                        \
+    }
+
+struct test_case {
+    const char *name;
+    void (*run)(void);
+};
+
+static inline struct shape one_thread(gpu_stream stream)
+{
+    return covering(1, 1, stream);
+}
+
+static inline CUfunction kernel_named(const char *name)
+{
+    CUfunction kernel;
+    CHECK(cuModuleGetFunction(&kernel, gpu.module, name));
+    return kernel;
+}
+
+static inline CUstream new_stream(unsigned flags)
+{
+    CUstream stream;
+    CHECK(cuStreamCreate(&stream, flags));
+    return stream;
+}
+
+static inline CUevent new_event(void)
+{
+    CUevent event;
+    CHECK(cuEventCreate(&event, CU_EVENT_DEFAULT));
+    return event;
+}
+
+static inline unsigned *zeroed_words(size_t count)
+{
+    unsigned *words = gpu_allocate(count * sizeof *words);
+    gpu_fill(words, 0, count * sizeof *words);
+    gpu_synchronize();
+    return words;
+}
+
+static inline unsigned word_at(const unsigned *on_device)
+{
+    unsigned word;
+    gpu_download(&word, on_device, sizeof word);
+    return word;
+}
+
+static inline pthread_t start_thread(void *(*run)(void *), void *argument)
+{
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, run, argument));
+    return thread;
+}
+
+static inline void on_another_thread(void *(*run)(void *), void *argument)
+{
+    CHECK(pthread_join(start_thread(run, argument), NULL));
+}
+
+static inline int run_cases(const struct test_case *cases, size_t count, int argc, char **argv)
+{
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    gpu_start();
+    int ran = 0;
+    for (size_t i = 0; i < count; i++) {
+        bool wanted = argc == 1;
+        for (int a = 1; a < argc; a++)
+            wanted |= strcmp(argv[a], cases[i].name) == 0;
+        if (!wanted)
+            continue;
+        printf("%s\n", cases[i].name);
+        cases[i].run();
+        gpu_synchronize();
+        ran++;
+    }
+    EXPECT(ran >= argc - 1, "one of those cases does not exist");
+    return gpu_passed();
+}
+
+#endif

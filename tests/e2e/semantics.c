@@ -1,0 +1,46 @@
+/* The programs that check CUDA's own rules hold through vgpu, however it is run. They also hold on
+ * the software device alone, so a failure here is the stub's or the worker's. */
+#include "tests/e2e/harness/host.h"
+
+SANDBOXED_SUITE(semantics);
+
+static void check_through_vgpu(const char *const *words, const char *mode)
+{
+    struct host *host = host_start(WORDS(text("VGPU_SOFT_MODE=%s", mode)));
+    for (const char *const *transport = WORDS("shm", "tls"); *transport; transport++) {
+        for (int sync = 0; sync <= (strcmp(mode, "async") == 0); sync++) {
+            const char *const *variables =
+                WORDS(text("VGPU_TRANSPORT=%s", *transport), text("VGPU_SYNC=%d", sync));
+            struct process *client = client_start(host, words, variables);
+            client->name = text("%s with %s %s", words[0], variables[0], variables[1]);
+            cr_assert_str_empty(assert_passes(client)->err, "%s logged:\n%s", client->name,
+                                client->err);
+        }
+    }
+    host_stop(host);
+}
+
+static void check(const char *program, const char *mode, const char *const *cases)
+{
+    const char *const *words = join_words(WORDS(cuda_program(program)), cases);
+    assert_passes(process_start(words, WORDS(text("LD_LIBRARY_PATH=%s", built("lib/vgpu/soft")),
+                                             text("VGPU_SOFT_MODE=%s", mode))));
+    check_through_vgpu(words, mode);
+}
+
+#define SEMANTICS(program, lazy_cases)                                                             \
+    Test(semantics, program##_async)                                                               \
+    {                                                                                              \
+        check(#program, "async", NULL);                                                            \
+    }                                                                                              \
+    Test(semantics, program##_lazy)                                                                \
+    {                                                                                              \
+        check(#program, "lazy", lazy_cases);                                                       \
+    }
+
+SEMANTICS(launches, NULL)
+SEMANTICS(objects, NULL)
+SEMANTICS(host_memory, NULL)
+/* The case that is left out needs streams that run at the same time. */
+SEMANTICS(ordering,
+          WORDS("calls_keep_their_order_across_threads", "threads_create_and_destroy_at_once"))

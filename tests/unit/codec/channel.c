@@ -1,0 +1,114 @@
+#include "codec/channel.h"
+
+#include <string.h>
+
+#include "tests/unit/codec/pair.h"
+
+static struct vgpu_channel client, worker;
+static unsigned char bytes[VGPU_MESSAGE_MAX + 1];
+
+static void open_channels(struct pair *pair)
+{
+    for (size_t i = 0; i < sizeof bytes; i++)
+        bytes[i] = (unsigned char)(i % 251);
+    cr_assert_eq(vgpu_channel_init(&client, pair->client), VGPU_OK);
+    cr_assert_eq(vgpu_channel_init(&worker, pair->worker), VGPU_OK);
+}
+
+static void close_channels(void)
+{
+    vgpu_channel_fini(&client);
+    vgpu_channel_fini(&worker);
+}
+
+static struct vgpu_frame take(struct vgpu_channel *channel)
+{
+    struct vgpu_frame frame;
+    const void *message;
+    cr_assert_eq(vgpu_channel_peek(channel, &frame), VGPU_OK);
+    cr_assert_eq(vgpu_channel_take(channel, &message), VGPU_OK);
+    cr_assert_eq(memcmp(message, bytes, frame.message_size), 0);
+    return frame;
+}
+
+static const struct {
+    size_t message, bulk;
+} SIZES[] = {{0, 0}, {1, 1}, {40000, 0}, {0, VGPU_BULK_MAX}, {VGPU_MESSAGE_MAX, 70000}, {5, 9}};
+
+enum {
+    SENDERS = 3
+};
+
+static void *send_each_size(void *lane)
+{
+    vgpu_status status = VGPU_OK;
+    for (size_t i = 0; i < VGPU_COUNT(SIZES) && status == VGPU_OK; i++) {
+        struct vgpu_outgoing frame = {(uint16_t)i,
+                                      0,
+                                      (uint32_t)(uintptr_t)lane,
+                                      bytes,
+                                      SIZES[i].message,
+                                      bytes + 1,
+                                      SIZES[i].bulk,
+                                      VGPU_SEND_SOON};
+        status = vgpu_channel_send(&client, &frame);
+    }
+    return (void *)status;
+}
+
+/* The last frame is small, so only the timer can make it leave. */
+static void frames_arrive_whole_numbered_and_acknowledged(struct pair *pair)
+{
+    static unsigned char bulk[VGPU_BULK_MAX];
+    open_channels(pair);
+    pthread_t threads[SENDERS];
+    uint16_t next[SENDERS] = {0};
+    for (uintptr_t lane = 0; lane < SENDERS; lane++)
+        threads[lane] = spawn(send_each_size, (void *)lane);
+    for (uint32_t number = 1; number <= SENDERS * VGPU_COUNT(SIZES); number++) {
+        struct vgpu_frame frame = take(&worker);
+        cr_assert_eq(frame.number, number);
+        cr_assert_eq(frame.method, next[frame.lane]++);
+        cr_assert_eq(frame.bulk_size, SIZES[frame.method].bulk);
+        /* What a lane leaves unread must not disturb the next frame. */
+        size_t wanted =
+            frame.method == VGPU_COUNT(SIZES) - 1 ? frame.bulk_size : frame.bulk_size >> frame.lane;
+        cr_assert_eq(vgpu_channel_read_bulk(&worker, bulk, wanted), VGPU_OK);
+        cr_assert_eq(memcmp(bulk, bytes + 1, wanted), 0);
+    }
+    for (size_t lane = 0; lane < SENDERS; lane++)
+        cr_assert_null(join(threads[lane]));
+    cr_assert_eq(vgpu_channel_send(&worker, &(struct vgpu_outgoing){0}), VGPU_OK);
+    cr_assert_eq(take(&client).acknowledged, SENDERS * VGPU_COUNT(SIZES));
+
+    struct vgpu_outgoing too_long = {.message = bytes, .message_size = VGPU_MESSAGE_MAX + 1};
+    cr_assert_eq(vgpu_channel_send(&client, &too_long), VGPU_INVALID);
+    close_channels();
+}
+ON_EVERY_TRANSPORT(channel, frames_arrive_whole_numbered_and_acknowledged)
+
+static void a_bad_header_ends_the_channel(struct pair *pair)
+{
+    static const struct vgpu_frame BAD[] = {
+        {.number = 1, .message_size = VGPU_MESSAGE_MAX + 1},
+        {.number = 1, .bulk_size = VGPU_BULK_MAX + 1},
+        {.number = 1, .lane = VGPU_LANE_MAX},
+        {.number = 1, .acknowledged = 1},
+        {.number = 2},
+    };
+    const struct vgpu_transport_ops *ops = pair->client->ops;
+    for (size_t i = 0; i < VGPU_COUNT(BAD); i++) {
+        pair_fini(pair);
+        pair_init(pair, ops);
+        open_channels(pair);
+        uint8_t header[VGPU_FRAME_HEADER_BYTES];
+        struct vgpu_frame frame;
+        vgpu_frame_encode(&BAD[i], header);
+        cr_assert(!ops->send(pair->client, header, sizeof header) && !ops->flush(pair->client));
+        cr_assert_eq(vgpu_channel_peek(&worker, &frame), VGPU_PROTOCOL, "header %zu", i);
+        cr_assert_eq(vgpu_channel_send(&worker, &(struct vgpu_outgoing){0}), VGPU_PROTOCOL);
+        cr_assert_eq(vgpu_channel_peek(&client, &frame), VGPU_CLOSED);
+        close_channels();
+    }
+}
+ON_EVERY_TRANSPORT(channel, a_bad_header_ends_the_channel)

@@ -1,0 +1,65 @@
+#include "codec/image.h"
+
+#include <criterion/criterion.h>
+#include <elf.h>
+#include <string.h>
+
+/* Measures a copy that ends exactly at `limit`, so that a sanitizer sees any read beyond it. */
+static size_t measure(const void *image, size_t limit)
+{
+    void *copy = memcpy(malloc(limit), image, limit);
+    size_t size;
+    vgpu_status status = vgpu_image_size(copy, limit, &size);
+    free(copy);
+    return status == VGPU_OK ? size : 0;
+}
+
+static void assert_size(const void *image, size_t size)
+{
+    cr_assert_eq(measure(image, size), size);
+    for (size_t limit = 4; limit < size; limit++)
+        cr_assert_eq(measure(image, limit), 0, "%zu bytes pass for %zu", limit, size);
+}
+
+Test(image, text_ends_with_its_terminator)
+{
+    assert_size("", 1);
+    assert_size("// .version", 12);
+}
+
+Test(image, a_fatbin_states_its_size)
+{
+    uint64_t fatbin[8] = {UINT64_C(0x00100001ba55ed50), 40};
+    assert_size(fatbin, 56);
+    const void *wrapper[3] = {(void *)UINT64_C(0x1466243b1), fatbin};
+    cr_assert_eq(vgpu_image_unwrap(wrapper), fatbin);
+    cr_assert_eq(vgpu_image_unwrap(fatbin), fatbin);
+    cr_assert_eq(measure(wrapper, sizeof wrapper), 0);
+    fatbin[1] = UINT64_MAX - 8;
+    cr_assert_eq(measure(fatbin, sizeof fatbin), 0);
+}
+
+Test(image, an_elf_file_ends_with_its_furthest_part)
+{
+    struct {
+        Elf64_Ehdr header;
+        Elf64_Shdr sections[3];
+        Elf64_Phdr segment;
+        char rest[200];
+    } elf = {.header = {.e_ident = ELFMAG "\2",
+                        .e_shoff = 64,
+                        .e_shentsize = 64,
+                        .e_shnum = 3,
+                        .e_phoff = 256,
+                        .e_phentsize = 56,
+                        .e_phnum = 1},
+             .sections[2] = {.sh_type = SHT_NOBITS, .sh_offset = 300, .sh_size = 1 << 30}};
+    assert_size(&elf, 312);
+    elf.sections[1] = (Elf64_Shdr){.sh_type = SHT_PROGBITS, .sh_offset = 320, .sh_size = 30};
+    assert_size(&elf, 350);
+    elf.segment = (Elf64_Phdr){.p_offset = 320, .p_filesz = 80};
+    assert_size(&elf, 400);
+    elf.header.e_shnum = 0;
+    elf.sections[0].sh_size = UINT64_MAX;
+    cr_assert_eq(measure(&elf, sizeof elf), 0);
+}

@@ -1,0 +1,34 @@
+/* Both ends of a transport in one process, and tests that run over every transport. */
+#ifndef VGPU_TESTS_UNIT_CODEC_PAIR_H
+#define VGPU_TESTS_UNIT_CODEC_PAIR_H
+
+#include <criterion/criterion.h>
+#include <pthread.h>
+
+#include "codec/transport/transport.h"
+
+struct pair {
+    struct vgpu_transport *client, *worker;
+};
+
+void pair_init(struct pair *pair, const struct vgpu_transport_ops *ops);
+
+/* Either may be null by then. */
+void pair_fini(struct pair *pair);
+
+pthread_t spawn(void *(*run)(void *), void *argument);
+void *join(pthread_t thread);
+
+#define ON_TRANSPORT(suite, name, transport)                                                       \
+    Test(suite, name##_##transport, .timeout = 120)                                                \
+    {                                                                                              \
+        struct pair pair;                                                                          \
+        pair_init(&pair, &vgpu_transport_##transport);                                             \
+        name(&pair);                                                                               \
+        pair_fini(&pair);                                                                          \
+    }
+
+#define ON_EVERY_TRANSPORT(suite, name)                                                            \
+    ON_TRANSPORT(suite, name, shm) ON_TRANSPORT(suite, name, tls)
+
+#endif

@@ -1,0 +1,81 @@
+"""The generator refuses what it can't be sure of, and never changes a number."""
+
+import os
+import re
+import tempfile
+import unittest
+from pathlib import Path
+
+from proto.generator import GeneratorError, entries
+from proto.generator.abi import Abi
+from proto.generator.annotations import Annotations
+from proto.generator.headers import Headers
+from proto.generator.model import Model
+from proto.generator.schema import write_schema
+
+HEADERS = Headers([Path(os.environ["CUDA_INCLUDE"])], "cc")
+ABI = Abi(HEADERS, [])
+
+NAME = 'cuDeviceGetName = { class = "cached", out = "name[len]" }'
+COUNT = 'cuDeviceGetCount = { class = "cached", out = "count" }'
+
+
+def model_of(*lines):
+    with tempfile.NamedTemporaryFile("w") as file:
+        file.write("\n".join(['[handles]\nCUstream = "VGPU_STREAM"\n[calls]', *lines]))
+        file.flush()
+        return Model(HEADERS, ABI, Annotations(Path(file.name)))
+
+
+class Refusals(unittest.TestCase):
+    def refuses(self, text, *lines):
+        with self.assertRaisesRegex(GeneratorError, re.escape(text)):
+            entries.emit(model_of(*lines))
+
+    def test_an_unclassified_pointer(self):
+        self.refuses("the pointer count is unclassified", 'cuDeviceGetCount = { class = "waited" }')
+
+    def test_an_unclassified_pointer_inside_a_struct(self):
+        self.refuses(
+            "CUDA_MEMCPY2D: the pointer srcHost is unclassified",
+            'cuMemcpy2D = { class = "waited", in = "pCopy" }',
+        )
+
+    def test_a_handle_of_an_unlisted_type(self):
+        self.refuses("the pointer hEvent is unclassified", 'cuEventQuery = { class = "waited" }')
+
+    def test_a_union_with_no_selector(self):
+        self.refuses(
+            "the union value needs select",
+            'cuStreamSetAttribute = { class = "waited", in = "value" }',
+        )
+
+    def test_misspellings(self):
+        self.refuses("it has no length", NAME.replace("[len]", "[length]"))
+        self.refuses("unknown key output", NAME.replace("out =", "output ="))
+        self.refuses("give it a class", NAME.replace("cached", "quick"))
+        self.refuses("declare no cuDeviceGetNames", NAME.replace("Name", "Names"))
+
+    def test_a_posted_call_with_an_output(self):
+        self.refuses("a posted call can have no outputs", COUNT.replace("cached", "posted"))
+
+    def test_an_old_form_that_does_not_map_onto_the_new(self):
+        self.refuses("cuCtxCreate_v3's", 'cuCtxCreate = { class = "local" }')
+
+
+class Numbers(unittest.TestCase):
+    def test_a_new_method_takes_a_new_number_wherever_it_is_listed(self):
+        first = write_schema(model_of(NAME), "")
+        second = write_schema(model_of(COUNT, NAME), first)
+        self.assertIn("METHOD_cuDeviceGetName = 1;\n  METHOD_cuDeviceGetCount = 2;", second)
+
+    def test_a_field_keeps_its_committed_number(self):
+        committed = write_schema(model_of(NAME), "").replace("len = 1;", "len = 9;")
+        self.assertIn("int32 len = 9;", write_schema(model_of(NAME), committed))
+
+    def test_nothing_leaves_the_schema_or_changes_its_type(self):
+        committed = write_schema(model_of(COUNT, NAME), "")
+        with self.assertRaisesRegex(GeneratorError, "METHOD_cuDeviceGetCount` would leave"):
+            write_schema(model_of(NAME), committed)
+        with self.assertRaisesRegex(GeneratorError, "uint64 len` would leave"):
+            write_schema(model_of(COUNT, NAME), committed.replace("int32 len", "uint64 len"))
