@@ -14,7 +14,7 @@ enum progress {
 struct grid {
     uint32_t next[3];
     bool all_started;
-    uint32_t started, resident, capacity;
+    uint32_t started, resident;
 };
 
 struct soft_engine *soft_engine_create(void)
@@ -47,6 +47,13 @@ static uint32_t warps_per_block(const struct soft_shape *shape)
 {
     return (shape->block[0] * shape->block[1] * shape->block[2] + PTX_WARP_SIZE - 1) /
            PTX_WARP_SIZE;
+}
+
+static bool has_room(const struct grid *grid, const struct soft_shape *shape)
+{
+    uint32_t warps = (grid->resident / SOFT_MULTIPROCESSORS + 1) * warps_per_block(shape);
+    return grid->resident < SOFT_RESIDENT_BLOCKS &&
+           warps * PTX_WARP_SIZE <= SOFT_THREADS_PER_MULTIPROCESSOR;
 }
 
 static struct soft_block *block_in_slot(struct soft_engine *engine, uint32_t slot)
@@ -161,13 +168,9 @@ CUresult soft_engine_run(struct soft_engine *engine, const struct soft_launch *l
     engine->grid_workspace[0] = sizeof engine->grid_workspace;
     engine->grid_workspace[1] = 0;
 
-    uint32_t fit =
-        SOFT_THREADS_PER_MULTIPROCESSOR / PTX_WARP_SIZE / warps_per_block(&launch->shape);
-    struct grid grid = {.capacity = fit < SOFT_BLOCKS_PER_MULTIPROCESSOR
-                                        ? fit * SOFT_MULTIPROCESSORS
-                                        : SOFT_RESIDENT_BLOCKS};
+    struct grid grid = {0};
     while ((grid.resident || !grid.all_started) && !should_stop(engine)) {
-        if (!grid.all_started && grid.resident < grid.capacity)
+        if (!grid.all_started && has_room(&grid, &launch->shape))
             start_block(engine, &grid);
         run_resident_blocks(engine, &grid);
     }

@@ -200,7 +200,8 @@ struct ptx_operand ptx_parse_input(struct ptx_decoder *decoder, enum ptx_type ty
         check_width(lexer, name, operand.bits, ptx_type_bits(type));
     else if (operand.kind == PTX_VARIABLE && ptx_type_bits(type) < 64)
         ptx_unsupported(lexer, "the address of '%.*s' needs 64 bits here", PTX_SHOW(name));
-    if (space != PTX_REG)
+    bool names_data = space != PTX_REG && space != PTX_GENERIC;
+    if (names_data)
         operand.value += ptx_parse_offset(lexer);
     return operand;
 }

@@ -74,6 +74,7 @@ static const char *const INVALID[][2] = {
     {KERNEL(".shared .b8 big[49153]; mov.b32 r0, big;"), "static shared memory"},
     {KERNEL("/* "), "never closed"},
     {PREAMBLE ".extern .func f();\n.entry k() { call f; }", "'f' is declared but not defined"},
+    {PREAMBLE ".func f() {}\n.entry k() { call f+1; }", "expected ';'"},
     {PREAMBLE ".const .b8 big[65537];", "more than 65536 bytes"},
     {PREAMBLE ".global .b8 two[2] = {1, 2, 3};", "too many values"},
     {PREAMBLE ".entry k(.param .b8 big[32765]) {}", "more than 32764 bytes"},
