@@ -202,13 +202,12 @@ void vgpu_certificate_names(const X509 *certificate, char *names, size_t capacit
     GENERAL_NAMES_free(list);
 }
 
-void vgpu_certificate_serial(const X509 *certificate, char serial[VGPU_SERIAL_BYTES])
+bool vgpu_certificate_fingerprint(const X509 *certificate, char text[VGPU_FINGERPRINT_BYTES])
 {
-    const ASN1_INTEGER *number = X509_get0_serialNumber(certificate);
-    const unsigned char *bytes = ASN1_STRING_get0_data(number);
-    serial[0] = '\0';
-    for (int i = 0; i < ASN1_STRING_length(number) && 2 * i + 2 < VGPU_SERIAL_BYTES; i++)
-        snprintf(serial + 2 * i, sizeof "ff", "%02x", bytes[i]);
+    unsigned char digest[EVP_MAX_MD_SIZE];
+    return X509_digest(certificate, EVP_sha256(), digest, NULL) &&
+           OPENSSL_buf2hexstr_ex(text, VGPU_FINGERPRINT_BYTES, NULL, digest,
+                                 VGPU_FINGERPRINT_BYTES / 2, '\0');
 }
 
 void vgpu_certificate_expiry(const X509 *certificate, char date[VGPU_DATE_BYTES])

@@ -10,7 +10,7 @@
 
 enum {
     VGPU_SUBJECT_BYTES = 65, /* X.509 allows 64 characters */
-    VGPU_SERIAL_BYTES = 41,
+    VGPU_FINGERPRINT_BYTES = 33,
     VGPU_DATE_BYTES = 32,
 };
 
@@ -48,7 +48,9 @@ bool vgpu_certificate_subject(const X509 *certificate, char subject[VGPU_SUBJECT
 /* The host names and addresses that it is valid for, separated by commas. */
 void vgpu_certificate_names(const X509 *certificate, char *names, size_t capacity);
 
-void vgpu_certificate_serial(const X509 *certificate, char serial[VGPU_SERIAL_BYTES]);
+/* The first half of its SHA-256 digest, in hexadecimal; false if that can't be computed. */
+bool vgpu_certificate_fingerprint(const X509 *certificate, char text[VGPU_FINGERPRINT_BYTES]);
+
 void vgpu_certificate_expiry(const X509 *certificate, char date[VGPU_DATE_BYTES]);
 bool vgpu_certificate_expired(const X509 *certificate);
 

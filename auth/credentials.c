@@ -86,6 +86,22 @@ void vgpu_credentials_fini(struct vgpu_credentials *credentials)
     *credentials = (struct vgpu_credentials){0};
 }
 
+vgpu_status vgpu_credentials_save(const struct vgpu_credentials *credentials, const char *path,
+                                  enum vgpu_write_mode mode, struct vgpu_error *error)
+{
+    int count = 1 + sk_X509_num(credentials->authorities);
+    X509 **certificates = calloc((size_t)count, sizeof *certificates);
+    if (!certificates)
+        return vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
+    certificates[0] = credentials->identity.certificate;
+    for (int i = 1; i < count; i++)
+        certificates[i] = sk_X509_value(credentials->authorities, i - 1);
+    vgpu_status status =
+        vgpu_pem_write(path, credentials->identity.key, certificates, (size_t)count, mode, error);
+    free(certificates);
+    return status;
+}
+
 /* OpenSSL checks the peer's role by itself: a client asks for serverAuth, a server clientAuth. */
 static bool configure(SSL_CTX *context, const struct vgpu_credentials *credentials)
 {

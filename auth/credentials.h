@@ -7,6 +7,7 @@
 
 #include "auth/certificate.h"
 #include "auth/tls.h"
+#include "codec/base/file.h"
 
 struct vgpu_credentials {
     struct vgpu_identity identity;
@@ -24,6 +25,11 @@ VGPU_MUST_CHECK vgpu_status vgpu_credentials_load_parts(struct vgpu_credentials 
                                                         const char *authorities,
                                                         struct vgpu_error *error);
 void vgpu_credentials_fini(struct vgpu_credentials *credentials);
+
+/* Writes a tenant's one file, with mode 0600. */
+VGPU_MUST_CHECK vgpu_status vgpu_credentials_save(const struct vgpu_credentials *credentials,
+                                                  const char *path, enum vgpu_write_mode mode,
+                                                  struct vgpu_error *error);
 
 /* A context that presents these credentials and demands a certificate of the opposite role. It
  * does not need `credentials` afterwards. */

@@ -1,6 +1,8 @@
 #include "host/daemon/peer.h"
 
 #include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <openssl/ssl.h>
 #include <string.h>
 #include <unistd.h>
@@ -95,6 +97,14 @@ static vgpu_status read_plain(struct vgpu_peer *peer, size_t size, int flags)
     return VGPU_OK;
 }
 
+/* Keepalive is off while anything that we sent is unacknowledged. Channels don't get this limit,
+ * since it would also cut off a live client that is slow to read, such as one in a debugger. */
+static void limit_retransmission(const struct vgpu_peer *peer)
+{
+    unsigned milliseconds = peer->daemon->config->peer_timeout * 1000;
+    setsockopt(peer->fd, IPPROTO_TCP, TCP_USER_TIMEOUT, &milliseconds, sizeof milliseconds);
+}
+
 /* Each step below handles one readiness of the socket, and may destroy the peer. Input that it
  * leaves in the socket brings the next step. */
 
@@ -109,6 +119,7 @@ static void step_new(struct vgpu_peer *peer)
         peer->phase = PHASE_GREETING;
     } else if (peer->input.bytes[0] == SSL3_RT_HANDSHAKE) {
         peer->phase = PHASE_HANDSHAKE;
+        limit_retransmission(peer);
         peer->tls = vgpu_tls_create(peer->daemon->tls, peer->fd);
         if (!peer->tls)
             drop(peer, VGPU_LOG_ERROR, "out of memory");

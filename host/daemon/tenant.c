@@ -1,11 +1,9 @@
 #include "host/daemon/tenant.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "auth/pem.h"
 #include "codec/base/config_file.h"
 #include "host/daemon/folder.h"
 
@@ -53,36 +51,20 @@ static vgpu_status declare(const char *path, struct vgpu_error *error)
     return vgpu_file_write(path, TEXT, strlen(TEXT), 0644, VGPU_WRITE_NEW, error);
 }
 
-static vgpu_status write_credentials(const char *path, const struct vgpu_identity *tenant,
-                                     STACK_OF(X509) * authorities, struct vgpu_error *error)
-{
-    int count = 1 + sk_X509_num(authorities);
-    X509 **certificates = calloc((size_t)count, sizeof *certificates);
-    if (!certificates)
-        return vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
-    certificates[0] = tenant->certificate;
-    for (int i = 1; i < count; i++)
-        certificates[i] = sk_X509_value(authorities, i - 1);
-    vgpu_status status =
-        vgpu_pem_write(path, tenant->key, certificates, (size_t)count, VGPU_WRITE_NEW, error);
-    free(certificates);
-    return status;
-}
-
 static vgpu_status issue(const char *folder, const struct vgpu_tenant_request *request,
                          char expiry[VGPU_DATE_BYTES], struct vgpu_error *error)
 {
     struct vgpu_credentials authority;
     VGPU_TRY(vgpu_folder_load_authority(folder, &authority, error));
-    struct vgpu_identity tenant = {0};
+    struct vgpu_credentials tenant = {.authorities = authority.authorities};
     struct vgpu_certificate_request wanted = {
         .role = VGPU_ROLE_TENANT, .subject = request->name, .days = request->days};
-    vgpu_status status = vgpu_identity_issue(&tenant, &authority.identity, &wanted, error);
+    vgpu_status status = vgpu_identity_issue(&tenant.identity, &authority.identity, &wanted, error);
     if (status == VGPU_OK) {
-        vgpu_certificate_expiry(tenant.certificate, expiry);
-        status = write_credentials(request->out, &tenant, authority.authorities, error);
+        vgpu_certificate_expiry(tenant.identity.certificate, expiry);
+        status = vgpu_credentials_save(&tenant, request->out, VGPU_WRITE_NEW, error);
     }
-    vgpu_identity_fini(&tenant);
+    vgpu_identity_fini(&tenant.identity);
     vgpu_credentials_fini(&authority);
     return status;
 }

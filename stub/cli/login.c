@@ -13,61 +13,47 @@
 #include "stub/client/settings.h"
 
 struct login {
+    struct vgpu_credentials credentials; /* read once, since the file may be a pipe */
     char tenant[VGPU_SUBJECT_BYTES];
     char config[PATH_MAX];
-    char copy[sizeof "credentials/.pem" + VGPU_SERIAL_BYTES]; /* from the config's folder */
+    char copy[sizeof "credentials/.pem" + VGPU_FINGERPRINT_BYTES]; /* from the config's folder */
 };
 
 static vgpu_status inspect(struct login *login, const char *path, struct vgpu_error *error)
 {
-    struct vgpu_credentials credentials;
     struct vgpu_error cause;
-    if (vgpu_credentials_load(&credentials, path, &cause) != VGPU_OK)
+    if (vgpu_credentials_load(&login->credentials, path, &cause) != VGPU_OK)
         return vgpu_fail(error, VGPU_INVALID,
                          "%s; give the file that `vgpu-host tenant add` wrote, then the host",
                          cause.text);
-    const X509 *certificate = credentials.identity.certificate;
-    char subject[VGPU_SUBJECT_BYTES], serial[VGPU_SERIAL_BYTES], expiry[VGPU_DATE_BYTES];
-    vgpu_certificate_subject(certificate, subject);
-    vgpu_certificate_serial(certificate, serial);
+    const X509 *certificate = login->credentials.identity.certificate;
+    char subject[VGPU_SUBJECT_BYTES], fingerprint[VGPU_FINGERPRINT_BYTES], expiry[VGPU_DATE_BYTES];
     vgpu_certificate_expiry(certificate, expiry);
-    bool expired = vgpu_certificate_expired(certificate);
-    vgpu_credentials_fini(&credentials);
-    if (expired)
+    if (vgpu_certificate_expired(certificate))
         return vgpu_fail(error, VGPU_INVALID,
                          "the certificate in %s expired on %s; get a new file from `vgpu-host "
                          "tenant add --renew`",
                          path, expiry);
+    if (!vgpu_certificate_subject(certificate, subject) ||
+        !vgpu_certificate_fingerprint(certificate, fingerprint))
+        return vgpu_fail(error, VGPU_INVALID,
+                         "the certificate in %s names no tenant; give the file that `vgpu-host "
+                         "tenant add` wrote",
+                         path);
     vgpu_text_clean(login->tenant, sizeof login->tenant, subject);
-    /* A name for each certificate, so that logging in elsewhere never costs the user a key. */
-    snprintf(login->copy, sizeof login->copy, "credentials/%s.pem", serial);
+    snprintf(login->copy, sizeof login->copy, "credentials/%s.pem", fingerprint);
     return VGPU_OK;
 }
 
-static bool holds(const char *path, const struct vgpu_file *wanted)
-{
-    struct vgpu_file found;
-    if (vgpu_file_read(path, &found, NULL) != VGPU_OK)
-        return false;
-    bool same = found.size == wanted->size && memcmp(found.bytes, wanted->bytes, found.size) == 0;
-    vgpu_file_fini(&found);
-    return same;
-}
-
-static vgpu_status copy_credentials(struct login *login, const char *from, struct vgpu_error *error)
+/* The copy is named for its certificate, so whatever it replaces held the same key. */
+static vgpu_status copy_credentials(const struct login *login, struct vgpu_error *error)
 {
     char folder[PATH_MAX], to[PATH_MAX];
     vgpu_path_parent(folder, login->config);
     VGPU_TRY(vgpu_path_join(to, folder, login->copy, error));
     vgpu_path_parent(folder, to);
     VGPU_TRY(vgpu_folder_make(folder, 0700, error));
-    struct vgpu_file file;
-    VGPU_TRY(vgpu_file_read(from, &file, error));
-    vgpu_status status = VGPU_OK;
-    if (!holds(to, &file))
-        status = vgpu_file_write(to, file.bytes, file.size, 0600, VGPU_WRITE_NEW, error);
-    vgpu_file_fini(&file);
-    return status;
+    return vgpu_credentials_save(&login->credentials, to, VGPU_WRITE_REPLACE, error);
 }
 
 static bool sets_login(const char *line)
@@ -143,19 +129,19 @@ static vgpu_status settle_host(char out[PATH_MAX], const char *host, struct vgpu
     return VGPU_OK;
 }
 
-static vgpu_status log_in(const char *file, const char *given_host, struct vgpu_error *error)
+static vgpu_status log_in(struct login *login, const char *file, const char *given_host,
+                          struct vgpu_error *error)
 {
-    struct login login;
     char host[PATH_MAX];
-    VGPU_TRY(inspect(&login, file, error));
+    VGPU_TRY(inspect(login, file, error));
     VGPU_TRY(settle_host(host, given_host, error));
-    if (!vgpu_settings_user_file(login.config))
+    if (!vgpu_settings_user_file(login->config))
         return vgpu_fail(error, VGPU_INVALID, "there is no home folder to save in; set HOME");
-    VGPU_TRY(copy_credentials(&login, file, error));
-    VGPU_TRY(write_config(&login, host, error));
+    VGPU_TRY(copy_credentials(login, error));
+    VGPU_TRY(write_config(login, host, error));
     printf("Saved the host %s and the credentials of the tenant %s in %s.\n"
            "Try them with `vgpu info`.\n",
-           host, login.tenant, login.config);
+           host, login->tenant, login->config);
     if (getenv("VGPU_HOST") || getenv("VGPU_CREDENTIALS"))
         vgpu_log(VGPU_LOG_WARN,
                  "VGPU_HOST or VGPU_CREDENTIALS is set, and overrides what was saved");
@@ -167,7 +153,10 @@ static int run(char **words)
     if (!words[0] || !words[1] || words[2])
         return report_usage(&verb_login, "login takes a file and a host");
     struct vgpu_error error;
-    return log_in(words[0], words[1], &error) == VGPU_OK ? EXIT_SUCCESS : report_failure(&error);
+    struct login login = {0};
+    vgpu_status status = log_in(&login, words[0], words[1], &error);
+    vgpu_credentials_fini(&login.credentials);
+    return status == VGPU_OK ? EXIT_SUCCESS : report_failure(&error);
 }
 
 const struct verb verb_login = {

@@ -2,16 +2,16 @@ pkg_check_modules(E2E_NEEDS REQUIRED IMPORTED_TARGET jansson openssl>=3)
 
 vgpu_driver_program(scenario programs/scenario.cu KERNELS programs/scenario.cu)
 
+add_library(failing_driver MODULE programs/failing_driver.c)
+
 add_executable(loader programs/loader.c)
 target_link_libraries(loader PRIVATE ${CMAKE_DL_LIBS})
 
 vgpu_sources(sources . harness)
 vgpu_test(test_e2e SOURCES ${sources}
           LIBRARIES vgpu_codec vgpu_auth PkgConfig::E2E_NEEDS
-          NEEDS vgpu_cli vgpu_host vgpu_stub vgpu_worker vgpu_soft vgpu_cuda_programs loader)
-
-# Criterion finds its tests in sections that no code refers to.
-target_link_options(test_e2e PRIVATE LINKER:--no-gc-sections)
+          NEEDS vgpu_cli vgpu_host vgpu_stub vgpu_worker vgpu_soft vgpu_cuda_programs
+                loader failing_driver)
 
 vgpu_driver_program(remoting programs/remoting.cu KERNELS programs/remoting.cu)
 

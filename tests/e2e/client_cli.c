@@ -116,8 +116,10 @@ Test(client_cli, login_is_all_that_a_program_needs)
     const char *config = write_user_config("# mine\r\nHOST = stale\r\ntransport = tls\r\n");
     assert_succeeds(vgpu(WORDS("login", former->credentials, "unix:former.sock"), NULL));
     ASSERT_CONTAINS(read_text(config), text("host = unix:%s\n", scratch("former.sock")));
-    for (int i = 0; i < 2; i++)
-        assert_succeeds(vgpu(WORDS("login", host->credentials, host->address), NULL));
+    assert_succeeds(vgpu(WORDS("login", host->credentials, host->address), NULL));
+    assert_succeeds(run(WORDS("sh", "-c", "cat \"$1\" | \"$0\" login /dev/stdin \"$2\"",
+                              built("bin/vgpu"), host->credentials, host->address),
+                        NULL));
     cr_assert(unlink(host->credentials) == 0);
     cr_assert_eq(count_entries(scratch("home/.config/vgpu/credentials")), 2);
     cr_assert_eq(count_occurrences(read_text(config), "\n"), 4);

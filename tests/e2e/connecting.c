@@ -295,6 +295,27 @@ Test(connecting, to_a_host_whose_driver_has_broken)
     host_stop(host);
 }
 
+Test(connecting, to_a_host_whose_driver_has_begun_to_crash_or_hang)
+{
+    struct host *host = host_create("host");
+    const char *driver = scratch("driver.so");
+    cr_assert(symlink(built("lib/vgpu/soft/libcuda.so.1"), driver) == 0);
+    host_serve(host, WORDS("--driver", driver, "--start-timeout", "4", "--stop-timeout", "1"),
+               NULL);
+    cr_assert(unlink(driver) == 0 && symlink(built("tests/e2e/libfailing_driver.so"), driver) == 0);
+
+    assert_init_fails(host, NULL, WORDS("GPU driver failed", "died while loading"));
+    assert_fails_with(host_command(host, WORDS("probe", "--driver", driver)),
+                      WORDS("died of signal"));
+    write_text("hang", "");
+    assert_init_fails(host, NULL, WORDS("GPU driver failed", "start_timeout"));
+    assert_fails_with(
+        host_command(host, WORDS("probe", "--driver", driver, "--start-timeout", "1")),
+        WORDS("did not start in 1 s"));
+    host_await_idle(host);
+    host_stop_after_deaths(host, 2);
+}
+
 static const Vgpu__Refusal *refusal_of(const struct host *host, uint32_t oldest, uint32_t newest)
 {
     SSL *tls = wire_log_in(host, wire_connect(host->address));

@@ -1,5 +1,8 @@
 /* One host and many clients: each session's fate is its own, and leaves nothing behind. */
+#include <net/if.h>
+#include <sched.h>
 #include <signal.h>
+#include <sys/ioctl.h>
 
 #include "codec/base/socket.h"
 #include "tests/e2e/harness/host.h"
@@ -186,5 +189,26 @@ Test(sessions, a_killed_daemon_leaves_no_worker_and_starts_again)
     assert_fails_with(host_command(host, WORDS("status")), WORDS("no host is serving"));
     host_serve(host, NULL, NULL);
     assert_serves(host, WORDS("VGPU_TRANSPORT=shm"));
+    host_stop(host);
+}
+
+static void set_loopback(short flags)
+{
+    int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    cr_assert(ioctl(fd, SIOCSIFFLAGS, &(struct ifreq){.ifr_name = "lo", .ifr_flags = flags}) == 0);
+    vgpu_close(&fd);
+}
+
+Test(sessions, a_client_that_the_network_loses_is_reaped)
+{
+    if (unshare(CLONE_NEWNET) != 0)
+        cr_skip_test("this user may not make a network namespace");
+    set_loopback(IFF_UP);
+    struct host *host = host_create("host");
+    host_serve(host, WORDS("--peer-timeout", "2"), NULL);
+    struct process *client = client_ready(host, "hold", WORDS("VGPU_TRANSPORT=tls"));
+    set_loopback(0);
+    host_await_idle(host);
+    cr_assert(is_running(client->pid));
     host_stop(host);
 }
