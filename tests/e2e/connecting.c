@@ -92,7 +92,7 @@ Test(connecting, by_name_and_by_socket)
 Test(connecting, over_ipv6)
 {
     if (!exists("/proc/net/if_inet6") || !strstr(read_text("/proc/net/if_inet6"), " lo\n"))
-        cr_skip_test("this machine has no IPv6 loopback");
+        SKIP("this machine has no IPv6 loopback");
     struct host *host = host_create("host");
     host_serve(host, WORDS("--listen", "[::1]:0"), NULL);
     ASSERT_CONTAINS(host->address, "[::1]:");
@@ -117,7 +117,7 @@ Test(connecting, auto_falls_back_to_tls_where_the_socket_is_missing_or_another_h
 Test(connecting, with_nothing_set)
 {
     if (exists("/etc/vgpu/client.conf"))
-        cr_skip_test("this machine has a /etc/vgpu/client.conf");
+        SKIP("this machine has a /etc/vgpu/client.conf");
     struct host *host = host_start(NULL);
     assert_init_fails(host, WORDS("VGPU_HOST"), WORDS("VGPU_HOST", "vgpu login", "run --local"));
     assert_init_fails(host, WORDS("VGPU_CREDENTIALS"), WORDS("no credentials", "VGPU_CREDENTIALS"));

@@ -25,7 +25,7 @@ static void assert_quiet_under_preload(const char *const *command)
 Test(loading, preloading_with_no_host_does_nothing)
 {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-    cr_skip_test("a sanitized stub can't be preloaded into the system's programs");
+    SKIP("a sanitized stub can't be preloaded into the system's programs");
 #endif
     assert_quiet_under_preload(WORDS("true"));
     assert_quiet_under_preload(WORDS("sh", "-c", ":"));

@@ -202,7 +202,7 @@ static void set_loopback(short flags)
 Test(sessions, a_client_that_the_network_loses_is_reaped)
 {
     if (unshare(CLONE_NEWNET) != 0)
-        cr_skip_test("this user may not make a network namespace");
+        SKIP("this user may not make a network namespace");
     set_loopback(IFF_UP);
     struct host *host = host_create("host");
     host_serve(host, WORDS("--peer-timeout", "2"), NULL);

@@ -6,6 +6,7 @@
 #include <criterion/criterion.h>
 #include <jansson.h>
 #include <stdint.h>
+#include <stdio.h>
 
 #include "codec/base/clock.h"
 #include "codec/base/status.h"
@@ -24,6 +25,15 @@
 
 #define ASSERT_CONTAINS(whole, part)                                                               \
     cr_assert(strstr((whole), (part)), "\"%s\" is not in:\n%s", (part), (whole))
+
+/* Criterion's own skip prints nothing, and leaves out the suite's clean-up. */
+#define SKIP(reason)                                                                               \
+    do {                                                                                           \
+        sandbox_fini();                                                                            \
+        fprintf(stderr, "SKIPPED %s::%s: %s\n", criterion_current_test->category,                  \
+                criterion_current_test->name, reason);                                             \
+        cr_skip_test();                                                                            \
+    } while (0)
 
 void sandbox_init(void);
 void sandbox_fini(void);
