@@ -19,19 +19,34 @@ size_t vgpu_changes_span(size_t bulk)
     return size <= VGPU_CHANGES_SPAN_MAX && vgpu_changes_bulk(size) == bulk ? size : 0;
 }
 
+RACY static unsigned char peek_byte(const unsigned char *memory)
+{
+    return *(const volatile unsigned char *)memory;
+}
+
 RACY uint64_t vgpu_changes_peek(const unsigned char *memory)
 {
     return *(const volatile word *)memory;
 }
 
-RACY unsigned char *vgpu_changes_snapshot(const unsigned char *memory, size_t size)
+void vgpu_changes_copy(unsigned char *to, const unsigned char *memory, size_t size)
+{
+#ifdef __SANITIZE_THREAD__
+    size_t at = 0;
+    for (; at + sizeof(word) <= size; at += sizeof(word))
+        *(word *)(to + at) = vgpu_changes_peek(memory + at);
+    for (; at < size; at++)
+        to[at] = peek_byte(memory + at);
+#else
+    memcpy(to, memory, size);
+#endif
+}
+
+unsigned char *vgpu_changes_snapshot(const unsigned char *memory, size_t size)
 {
     unsigned char *shadow = malloc(size);
-    size_t at = 0;
-    for (; shadow && at + sizeof(word) <= size; at += sizeof(word))
-        *(word *)(shadow + at) = *(const volatile word *)(memory + at);
-    for (; shadow && at < size; at++)
-        shadow[at] = *(const volatile unsigned char *)(memory + at);
+    if (shadow)
+        vgpu_changes_copy(shadow, memory, size);
     return shadow;
 }
 
@@ -49,13 +64,12 @@ RACY static bool block_differs(const unsigned char *memory, const unsigned char 
     return difference;
 }
 
-RACY static void take(struct vgpu_changes *changes, const volatile unsigned char *memory,
-                      unsigned char *shadow)
+static void take(struct vgpu_changes *changes, const unsigned char *memory, unsigned char *shadow)
 {
     unsigned char *mask = changes->bytes + changes->size;
     memset(mask, 0, (changes->size + 7) / 8);
     for (size_t at = 0; at < changes->size; at++) {
-        unsigned char now = memory[at];
+        unsigned char now = peek_byte(memory + at);
         mask[at / 8] |= (unsigned char)((now != shadow[at]) << at % 8);
         changes->bytes[at] = shadow[at] = now;
     }

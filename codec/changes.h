@@ -25,7 +25,8 @@ static inline size_t vgpu_changes_bulk(size_t size)
 /* The inverse; zero if no set of changes is that long. */
 size_t vgpu_changes_span(size_t bulk);
 
-/* Eight bytes of such memory. */
+/* Both read such memory: the first any amount, and the second eight bytes. */
+void vgpu_changes_copy(unsigned char *to, const unsigned char *memory, size_t size);
 uint64_t vgpu_changes_peek(const unsigned char *memory);
 
 /* A new shadow, which the caller frees; null if there is no memory. */

@@ -1,17 +1,8 @@
 /* Copies to and from the client's pageable memory, whose bytes cross the channel in chunks. */
-#include <stdlib.h>
-
 #include "host/worker/context.h"
 #include "host/worker/memory.h"
 #include "proto/cuda.pb-c.h"
 #include "proto/worker_bodies.h"
-
-static CUresult make_chunk(struct vgpu_runner *runner)
-{
-    if (!runner->chunk)
-        runner->chunk = malloc(VGPU_CHUNK_BYTES);
-    return runner->chunk ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
-}
 
 /* From pageable memory, which the driver has taken by the time that it returns. */
 static CUresult upload_chunk(struct vgpu_job *job, CUdeviceptr target, CUstream stream, bool waits)
@@ -19,7 +10,6 @@ static CUresult upload_chunk(struct vgpu_job *job, CUdeviceptr target, CUstream 
     size_t size = job->frame->bulk_size;
     if (size > VGPU_CHUNK_BYTES)
         return CUDA_ERROR_INVALID_VALUE;
-    VGPU_CUDA_TRY(make_chunk(job->runner));
     vgpu_job_read_bulk(job, job->runner->chunk);
     VGPU_CUDA_TRY(
         VGPU_AWAY(job, vgpu_driver.cuMemcpyHtoDAsync(target, job->runner->chunk, size, stream)));
@@ -73,6 +63,5 @@ static CUresult download(struct vgpu_job *job, CUdeviceptr source, size_t size, 
 CUresult vgpu_serve_vgpuDownload(struct vgpu_job *job, CUdeviceptr source, size_t size,
                                  CUstream stream)
 {
-    VGPU_CUDA_TRY(make_chunk(job->runner));
     return VGPU_AWAY(job, download(job, source, size, stream));
 }

@@ -14,6 +14,7 @@
 #include "codec/ranges.h"
 #include "host/worker/failure.h"
 #include "host/worker/ledger.h"
+#include "proto/session.h"
 
 /* One of the worker's threads. Only that thread touches it. */
 struct vgpu_runner {
@@ -22,7 +23,7 @@ struct vgpu_runner {
     bool holds_queue;
     uint64_t bound_context; /* the id of the driver's current context on this thread */
     uint64_t bound_epoch;
-    void *chunk; /* VGPU_CHUNK_BYTES for pageable copies, made on first use */
+    unsigned char chunk[VGPU_CHUNK_BYTES]; /* for bulk bytes; untouched, it takes no memory */
 };
 
 struct vgpu_image {

@@ -86,45 +86,59 @@ CUresult vgpu_serve_vgpuTwinPublish(struct vgpu_job *job, CUdeviceptr address, s
     return watch(job, delivery);
 }
 
-static CUresult send_rows(struct vgpu_job *job, const struct vgpu_delivery *delivery,
-                          bool has_bytes)
+/* Later work may be writing these bytes by now, and the twin may have come to be tracked. Its
+ * shadow must then get the very bytes that the client gets. */
+static void send_piece(struct vgpu_job *job, const struct vgpu_allocation *twin,
+                       CUdeviceptr address, size_t size,
+                       const Vgpu__Cuda__VgpuDeliveryRequest *piece)
+{
+    unsigned char *bytes = job->runner->chunk;
+    if (size)
+        vgpu_changes_copy(bytes, (void *)(uintptr_t)address, size);
+    if (size && twin->shadow)
+        memcpy(twin->shadow + (address - twin->range.span.base), bytes, size);
+    vgpu_job_leave(job);
+    vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuDelivery, &piece->base, bytes, size);
+    vgpu_job_return(job, CUDA_SUCCESS);
+}
+
+/* With no twin, this only returns the ticket. */
+static void send_rows(struct vgpu_job *job, const struct vgpu_delivery *delivery,
+                      const struct vgpu_allocation *twin)
 {
     Vgpu__Cuda__VgpuDeliveryRequest piece = VGPU__CUDA__VGPU_DELIVERY_REQUEST__INIT;
     piece.ticket = delivery->ticket;
-    const char *start = (const char *)(uintptr_t)delivery->address;
-    for (size_t row = 0; has_bytes && row < delivery->height; row++) {
+    for (size_t row = 0; twin && row < delivery->height; row++) {
         for (size_t done = 0, step; done < delivery->width; done += step) {
             step = VGPU_MIN(delivery->width - done, VGPU_CHUNK_BYTES);
             piece.offset = row * delivery->pitch + done;
             piece.last = piece.offset + step == delivery->extent;
-            vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuDelivery, &piece.base,
-                          start + piece.offset, step);
+            send_piece(job, twin, delivery->address + piece.offset, step, &piece);
         }
     }
     if (!piece.last) {
         piece.last = true;
-        vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuDelivery, &piece.base, NULL, 0);
+        send_piece(job, NULL, 0, 0, &piece);
     }
-    return CUDA_SUCCESS;
 }
 
 /* False if its stream has not reached it. */
 static bool try_deliver(struct vgpu_job *job, const struct vgpu_delivery *delivery)
 {
-    bool has_bytes = false;
+    const struct vgpu_allocation *twin = NULL;
     if (delivery->ready) {
         vgpu_context_bind(job, delivery->context);
         CUresult state = VGPU_AWAY(job, vgpu_driver.cuEventQuery(delivery->ready));
         if (state == CUDA_ERROR_NOT_READY)
             return false;
         /* After a fault the program gets the driver's sticky error, in place of the bytes. */
-        has_bytes = state == CUDA_SUCCESS &&
-                    vgpu_memory_find_pinned(job->session, delivery->address, delivery->extent);
+        if (state == CUDA_SUCCESS)
+            twin = vgpu_memory_find_pinned(job->session, delivery->address, delivery->extent);
         struct vgpu_context *context;
         if (vgpu_context_enter(job, delivery->context, &context) == CUDA_SUCCESS)
             vgpu_context_recycle(context, delivery->ready);
     }
-    VGPU_AWAY(job, send_rows(job, delivery, has_bytes));
+    send_rows(job, delivery, twin);
     return true;
 }
 
