@@ -14,7 +14,9 @@ function(vgpu_test name)
     add_dependencies(${name} ${arg_NEEDS})
   endif()
   add_test(NAME ${name} COMMAND ${name})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 900)
+  # ThreadSanitizer would sleep for a second in each process that exits with threads alive.
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900
+                                          ENVIRONMENT TSAN_OPTIONS=atexit_sleep_ms=0)
 endfunction()
 
 add_subdirectory(cuda)

@@ -62,6 +62,6 @@ foreach(name vector_add reduction matrix_product histogram struct_arguments vari
   vgpu_driver_program(${name}_driver ${name}.cu KERNELS ${name}.cu)
 endforeach()
 
-foreach(name launches objects host_memory ordering)
+foreach(name launches objects host_memory large_memory ordering)
   vgpu_driver_program(${name} ${name}.cu KERNELS ${name}.cu)
 endforeach()

@@ -287,26 +287,6 @@ static void read_fills_pinned_memory(void)
     SAME(*pinned, 42);
 }
 
-static void thousands_of_buffers_and_downloads(void)
-{
-    enum {
-        BUFFERS = 5000
-    };
-    static unsigned *buffers[BUFFERS], values[BUFFERS];
-    for (unsigned i = 0; i < BUFFERS; i++) {
-        buffers[i] = pinned_word(0);
-        values[i] = i + 1;
-    }
-    unsigned *device = gpu_copy_of(values, sizeof values);
-    for (unsigned i = 0; i < BUFFERS; i++)
-        gpu_download_async(buffers[i], device + i, sizeof *device, NULL);
-    gpu_synchronize();
-    for (unsigned i = 0; i < BUFFERS; i++) {
-        SAME(*buffers[i], i + 1);
-        gpu_free_pinned(buffers[i]);
-    }
-}
-
 int main(int argc, char **argv)
 {
     static const struct test_case CASES[] = {
@@ -319,7 +299,6 @@ int main(int argc, char **argv)
         CASE(the_legacy_stream_waits_for_blocking_streams),
         CASE(a_pitched_set_spares_the_padding),
         CASE(addresses_decide_a_copys_kind),
-        CASE(thousands_of_buffers_and_downloads),
         CASE(kernels_use_pinned_memory),
         CASE(kernels_follow_pointers_into_pinned_memory),
         CASE(the_program_and_a_kernel_own_neighbouring_bytes),

@@ -9,6 +9,7 @@ extern "C" __global__ void await_flag(unsigned *flag)
 {
     while (!atomicAdd(flag, 0))
         __nanosleep(1000);
+    __threadfence();
 }
 #else
 #include <semaphore.h>
@@ -111,8 +112,8 @@ static void *wait_for_flag(void *argument)
     unsigned found = 0;
     if (stream == CU_STREAM_PER_THREAD)
         gpu_stream_synchronize(stream);
-    gpu_download_async(&found, waiter->flag, sizeof found, stream);
-    SAME(found, 1);
+    gpu_download_async(&found, waiter->flag + 1, sizeof found, stream);
+    SAME(found, 2);
     return NULL;
 }
 
@@ -123,7 +124,7 @@ static void a_waiting_thread_holds_up_no_other(void)
     enum {
         BYTES = 3 << 20
     };
-    unsigned *flag = zeroed_words(1);
+    unsigned *flag = zeroed_words(2), *beside = flag + 1;
     char *bytes = calloc(1, BYTES), *device = gpu_allocate(BYTES);
     CUstream mine = new_stream(CU_STREAM_NON_BLOCKING);
     struct waiter waiters[] = {{.stream = new_stream(CU_STREAM_NON_BLOCKING), .flag = flag},
@@ -141,7 +142,8 @@ static void a_waiting_thread_holds_up_no_other(void)
         gpu_stream_synchronize(CU_STREAM_PER_THREAD);
     }
     FAILS(cuStreamQuery(waiters[0].stream), CUDA_ERROR_NOT_READY);
-    unsigned one = 1;
+    unsigned one = 1, two = 2;
+    LAUNCH(append, one_thread(mine), beside, two);
     LAUNCH(append, one_thread(mine), flag, one);
     for (size_t i = 0; i < COUNT_OF(waiters); i++)
         CHECK(pthread_join(threads[i], NULL));

@@ -1,5 +1,7 @@
 /* The programs that check CUDA's own rules hold through vgpu, however it is run. They also hold on
  * the software device alone, so a failure here is the stub's or the worker's. */
+#include <unistd.h>
+
 #include "tests/e2e/harness/host.h"
 
 SANDBOXED_SUITE(semantics);
@@ -44,3 +46,29 @@ SEMANTICS(host_memory, NULL)
 /* The case that is left out needs streams that run at the same time. */
 SEMANTICS(ordering,
           WORDS("calls_keep_their_order_across_threads", "threads_create_and_destroy_at_once"))
+
+static void check_large(const char *name, const char *mode)
+{
+    struct host *host = host_create(mode);
+    host_serve(host, NULL, WORDS(text("VGPU_SOFT_MODE=%s", mode)));
+    const char *const *words = WORDS(cuda_program("large_memory"), name);
+    assert_passes(client_start(host, words, WORDS("VGPU_TRANSPORT=shm")));
+    assert_passes(client_start(host, words, WORDS("VGPU_TRANSPORT=tls")));
+    host_stop(host);
+}
+
+Test(semantics, thousands_of_buffers)
+{
+    check_large("thousands_of_buffers_and_downloads", "async");
+    check_large("thousands_of_buffers_and_downloads", "lazy");
+}
+
+Test(semantics, very_large_copies)
+{
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+    cr_skip_test("a sanitizer's shadow of these copies would not fit in memory");
+#endif
+    if (sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) < 12L << 30)
+        cr_skip_test("it needs 12 GiB of memory");
+    check_large("copies_past_2_and_4_gib", "async");
+}
