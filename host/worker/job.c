@@ -27,12 +27,12 @@ void vgpu_job_leave(struct vgpu_job *job)
         vgpu_queue_offer(job->runner);
 }
 
-CUresult vgpu_job_return(struct vgpu_job *job, CUresult result)
+void vgpu_job_return(struct vgpu_job *job)
 {
     /* Before the reply leaves, or the caller's next frame would wake the standby. */
-    vgpu_queue_try_take(job->runner);
+    if (is_waited(job))
+        vgpu_queue_try_take(job->runner);
     pthread_mutex_lock(&job->session->lock);
-    return result;
 }
 
 void vgpu_job_read_bulk(struct vgpu_job *job, void *bytes)

@@ -37,9 +37,15 @@ void vgpu_job_run(struct vgpu_runner *runner, struct vgpu_lane *lane,
 
 /* Evaluates a step that may block, without the session's lock and, if the caller is waiting, with
  * the queue on offer. Pointers into the session's state do not outlast it. */
-#define VGPU_AWAY(job, step) (vgpu_job_leave(job), vgpu_job_return((job), (step)))
+#define VGPU_AWAY(job, step) (vgpu_job_leave(job), vgpu_job_return_with((job), (step)))
 void vgpu_job_leave(struct vgpu_job *job);
-CUresult vgpu_job_return(struct vgpu_job *job, CUresult result);
+void vgpu_job_return(struct vgpu_job *job);
+
+static inline CUresult vgpu_job_return_with(struct vgpu_job *job, CUresult result)
+{
+    vgpu_job_return(job);
+    return result;
+}
 
 /* Reads all of the frame's bulk bytes. Only before the job's first VGPU_AWAY. */
 void vgpu_job_read_bulk(struct vgpu_job *job, void *bytes);

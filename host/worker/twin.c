@@ -99,7 +99,7 @@ static void send_piece(struct vgpu_job *job, const struct vgpu_allocation *twin,
         memcpy(twin->shadow + (address - twin->range.span.base), bytes, size);
     vgpu_job_leave(job);
     vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuDelivery, &piece->base, bytes, size);
-    vgpu_job_return(job, CUDA_SUCCESS);
+    vgpu_job_return(job);
 }
 
 /* With no twin, this only returns the ticket. */
@@ -182,7 +182,7 @@ static void deliver_changes(struct vgpu_job *job, const struct vgpu_allocation *
         if (changes.size)
             vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuDelivery, &piece.base, changes.bytes,
                           vgpu_changes_bulk(changes.size));
-        vgpu_job_return(job, CUDA_SUCCESS);
+        vgpu_job_return(job);
     }
 }
 
@@ -204,7 +204,7 @@ void vgpu_twin_lock(struct vgpu_job *job)
 {
     vgpu_job_leave(job);
     pthread_mutex_lock(&job->session->delivery_lock);
-    vgpu_job_return(job, CUDA_SUCCESS);
+    vgpu_job_return(job);
 }
 
 void vgpu_twin_unlock(struct vgpu_job *job)

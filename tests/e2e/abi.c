@@ -103,7 +103,7 @@ Test(abi, it_exports_the_link_stubs_symbols_and_no_others)
 Test(abi, it_needs_only_glibc)
 {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-    cr_skip_test("a sanitized stub needs its sanitizer too");
+    SKIP("a sanitized stub needs its sanitizer too");
 #endif
     const char *facts = assert_succeeds(run(WORDS("readelf", "-d", STUB), WORDS("LC_ALL=C")))->out;
     ASSERT_CONTAINS(facts, "soname: [libcuda.so.1]");

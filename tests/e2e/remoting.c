@@ -57,7 +57,7 @@ static long system_calls(const struct host *host, const char *name)
 Test(remoting, a_launch_over_shm_makes_no_system_call)
 {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-    cr_skip_test("the sanitizers make system calls of their own, and do not run under strace");
+    SKIP("the sanitizers make system calls of their own, and do not run under strace");
 #endif
     struct host *host = host_start(NULL);
     long with = system_calls(host, "many_launches"), without = system_calls(host, "no_launches");

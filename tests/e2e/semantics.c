@@ -66,9 +66,9 @@ Test(semantics, thousands_of_buffers)
 Test(semantics, very_large_copies)
 {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-    cr_skip_test("a sanitizer's shadow of these copies would not fit in memory");
+    SKIP("a sanitizer's shadow of these copies would not fit in memory");
 #endif
     if (sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) < 12L << 30)
-        cr_skip_test("it needs 12 GiB of memory");
+        SKIP("it needs 12 GiB of memory");
     check_large("copies_past_2_and_4_gib", "async");
 }
