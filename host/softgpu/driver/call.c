@@ -5,7 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "host/softgpu/driver/callback.h"
 #include "host/softgpu/driver/device.h"
+#include "host/softgpu/driver/output.h"
 #include "host/softgpu/driver/settings.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -43,13 +45,20 @@ CUresult soft_enter(const char *function, enum soft_need need)
     soft_lock();
     if (need == SOFT_NEEDS_INIT && !initialized)
         return CUDA_ERROR_NOT_INITIALIZED;
+    if (need == SOFT_NEEDS_INIT && soft_in_callback())
+        return soft_refuse(
+            CUDA_ERROR_NOT_PERMITTED,
+            "%s is called from a host function or callback; call it from another thread", function);
     return planned_failure(function);
 }
 
 void soft_leave(const CUresult *entered)
 {
     (void)entered;
+    bool usable = initialized;
     soft_unlock();
+    if (usable)
+        soft_output_leave();
 }
 
 CUresult soft_sticky_fault(void)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "host/softgpu/driver/array.h"
 #include "host/softgpu/driver/device.h"
 #include "host/softgpu/driver/event.h"
 #include "host/softgpu/driver/handle.h"
@@ -62,6 +63,8 @@ CUresult soft_context_activate(struct soft_context *context)
         return CUDA_ERROR_OUT_OF_MEMORY;
     context->owner.id = soft_new_id();
     context->active = true;
+    context->heap_bytes = 0;
+    context->has_heap = false;
     context->cache_config = CU_FUNC_CACHE_PREFER_NONE;
     memcpy(context->limits, LIMITS, sizeof LIMITS);
     return CUDA_SUCCESS;
@@ -74,6 +77,7 @@ void soft_context_deactivate(struct soft_context *context)
     uint64_t id = context->owner.id;
     context->active = false;
     soft_events_forget(context);
+    soft_arrays_forget(id);
     soft_modules_forget(id);
     soft_streams_end(context);
     soft_regions_forget(id);
@@ -257,6 +261,7 @@ CUresult cuCtxSetLimit(CUlimit limit, size_t value)
     SOFT_TRY(check_limit(limit));
     if (limit == CU_LIMIT_PERSISTING_L2_CACHE_SIZE)
         return CUDA_ERROR_UNSUPPORTED_LIMIT;
+    SOFT_REQUIRE(limit != CU_LIMIT_MALLOC_HEAP_SIZE || !context->has_heap);
     SOFT_REQUIRE(limit != CU_LIMIT_STACK_SIZE || value <= PTX_MAX_STACK_BYTES);
     SOFT_REQUIRE(limit != CU_LIMIT_MAX_L2_FETCH_GRANULARITY || value <= FETCH_GRANULARITY_MAX);
     context->limits[limit] = limit == CU_LIMIT_STACK_SIZE ? ptx_align(value, STACK_ALIGN) : value;

@@ -13,6 +13,8 @@ struct soft_context {
     unsigned users; /* who retained or attached it */
     unsigned flags;
     size_t limits[CU_LIMIT_MAX];
+    size_t heap_bytes; /* that kernels hold */
+    bool has_heap;     /* its size is fixed from then on */
     CUfunc_cache cache_config;
     struct soft_stream *streams; /* all of them, the next three included */
     struct soft_stream *legacy;

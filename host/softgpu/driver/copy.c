@@ -1,67 +1,126 @@
-/* Linear copies and sets. When each returns follows "API synchronization behavior" in the driver's
- * manual. */
+#include "host/softgpu/driver/copy.h"
+
 #include <string.h>
 
+#include "host/softgpu/driver/array.h"
+#include "host/softgpu/driver/device.h"
+#include "host/softgpu/driver/output.h"
 #include "host/softgpu/driver/pages.h"
-#include "host/softgpu/driver/stream.h"
 
 enum {
     STAGED_MAX = 64 * 1024 /* a larger upload from pageable memory waits for its stream */
 };
 
-/* What the function's name says about one end of a copy. */
-enum side {
-    HOST,
-    DEVICE,
-    EITHER,
-};
-
-struct end {
-    uint64_t address;
-    enum side side;
-    struct soft_region *region; /* null for pageable memory */
+/* One end, as the program gives it. */
+struct operand {
+    CUmemorytype type;
+    const void *host;
+    CUdeviceptr device;
+    CUarray array;
+    size_t x, y, z, pitch, height;
 };
 
 struct copy {
-    struct end to, from;
-    size_t size;
+    struct soft_end to, from;
+    size_t width, height, depth;
+    size_t from_extent;
 };
 
-struct fill {
-    struct end to;
-    uint32_t value, element;
-    size_t width, height, pitch; /* in bytes, rows and bytes */
-};
-
-static bool is_device(const struct end *end)
-{
-    return end->region && !soft_is_host(end->region);
-}
-
-/* Sets the end's region, which the caller drops in any case. */
-static bool resolve(struct end *end, size_t size, bool written)
+bool soft_end_resolve(struct soft_end *end, CUmemorytype type, size_t extent, bool written)
 {
     const struct soft_region *region = end->region = soft_region_find(end->address);
     if (!region)
-        return end->address &&
-               (end->side == HOST || (end->side == EITHER && soft_pages_exist(end->address, size)));
-    if (written && region->read_only && soft_is_host(region))
+        return end->address && end->address + extent >= extent &&
+               (type == CU_MEMORYTYPE_HOST ||
+                (type == CU_MEMORYTYPE_UNIFIED && soft_pages_exist(end->address, extent)));
+    if (type == CU_MEMORYTYPE_HOST && soft_end_is_device(end) && region->kind != SOFT_MANAGED)
         return false;
-    return size <= region->size - (end->address - region->base) &&
-           !(end->side == HOST && is_device(end));
+    return (type == CU_MEMORYTYPE_ARRAY) == (region->kind == SOFT_TEXELS) &&
+           soft_region_allows(region, end->address, extent, written);
 }
 
-static bool must_be_synchronous(const struct soft_stream *stream, const struct end *end)
+struct soft_residence soft_end_residence(const struct soft_end *end)
 {
-    return stream->context->flags & CU_CTX_SYNC_MEMOPS || (end->region && end->region->sync_memops);
+    const struct soft_region *region = end->region;
+    if (!region)
+        return (struct soft_residence){0};
+    CUmemorytype type = soft_is_host(region)          ? CU_MEMORYTYPE_HOST
+                        : region->kind == SOFT_TEXELS ? CU_MEMORYTYPE_ARRAY
+                                                      : CU_MEMORYTYPE_DEVICE;
+    return (struct soft_residence){region->owner.id, region->owner.device, type};
+}
+
+bool soft_end_is_synchronous(const struct soft_end *end, const struct soft_stream *stream)
+{
+    return !soft_end_is_device(end) || end->region->kind == SOFT_MANAGED ||
+           end->region->sync_memops || stream->context->flags & CU_CTX_SYNC_MEMOPS;
+}
+
+static bool fits(size_t start, size_t count, size_t room)
+{
+    return start <= room && count <= room - start;
+}
+
+/* False if the sum overflows. */
+static bool offset_of(const struct soft_end *end, size_t x, size_t y, size_t z, size_t *offset)
+{
+    return !__builtin_mul_overflow(y, end->pitch, &y) &&
+           !__builtin_mul_overflow(z, end->slice, &z) && !__builtin_add_overflow(x, y, offset) &&
+           !__builtin_add_overflow(*offset, z, offset);
+}
+
+static CUresult place_in_array(const struct operand *operand, const struct copy *copy,
+                               struct soft_end *end)
+{
+    struct soft_array *array;
+    SOFT_TRY(soft_array_find(operand->array, &array));
+    *end = (struct soft_end){array->base, array->pitch, array->pitch * array->rows, NULL};
+    SOFT_REQUIRE(operand->x % array->element == 0 && copy->width % array->element == 0);
+    SOFT_REQUIRE(fits(operand->x, copy->width, array->pitch) &&
+                 fits(operand->y, copy->height, array->rows) &&
+                 fits(operand->z, copy->depth, array->slices));
+    return CUDA_SUCCESS;
+}
+
+/* A pitch matters only with several rows, and a height only with several slices. */
+static CUresult place_in_memory(const struct operand *operand, const struct copy *copy,
+                                struct soft_end *end)
+{
+    SOFT_REQUIRE(operand->type >= CU_MEMORYTYPE_HOST && operand->type <= CU_MEMORYTYPE_UNIFIED);
+    end->address = operand->type == CU_MEMORYTYPE_HOST ? (uintptr_t)operand->host : operand->device;
+    end->pitch = operand->pitch;
+    SOFT_REQUIRE(!__builtin_mul_overflow(operand->pitch, operand->height, &end->slice));
+    if (copy->height > 1 || copy->depth > 1)
+        SOFT_REQUIRE(operand->pitch <= SOFT_PITCH_MAX &&
+                     fits(operand->x, copy->width, operand->pitch));
+    SOFT_REQUIRE(copy->depth == 1 || fits(operand->y, copy->height, operand->height));
+    return CUDA_SUCCESS;
+}
+
+static CUresult place(const struct operand *operand, struct copy *copy, struct soft_end *end)
+{
+    SOFT_TRY((operand->type == CU_MEMORYTYPE_ARRAY ? place_in_array : place_in_memory)(operand,
+                                                                                       copy, end));
+    size_t start, extent;
+    SOFT_REQUIRE(end->address && offset_of(end, operand->x, operand->y, operand->z, &start) &&
+                 offset_of(end, copy->width, copy->height - 1, copy->depth - 1, &extent) &&
+                 !__builtin_add_overflow(end->address, start, &end->address));
+    SOFT_REQUIRE(soft_end_resolve(end, operand->type, extent, end == &copy->to));
+    if (end == &copy->from)
+        copy->from_extent = extent;
+    return CUDA_SUCCESS;
 }
 
 static void run_copy(const void *data, const void *staged, struct soft_runner *runner)
 {
     (void)runner;
     const struct copy *copy = data;
-    memmove(soft_pointer(copy->to.address), staged ? staged : soft_pointer(copy->from.address),
-            copy->size);
+    uint8_t *to = soft_pointer(copy->to.address);
+    const uint8_t *from = staged ? staged : soft_pointer(copy->from.address);
+    for (size_t z = 0; z < copy->depth; z++)
+        for (size_t y = 0; y < copy->height; y++)
+            memmove(to + z * copy->to.slice + y * copy->to.pitch,
+                    from + z * copy->from.slice + y * copy->from.pitch, copy->width);
 }
 
 static void finish_copy(const void *data)
@@ -71,254 +130,114 @@ static void finish_copy(const void *data)
     soft_region_drop(copy->from.region);
 }
 
-static CUresult submit_copy(struct copy copy, CUstream handle, bool async)
+static bool is_empty(const CUDA_MEMCPY3D *copy)
 {
-    struct soft_stream *stream;
-    SOFT_TRY(soft_stream_find(handle, &stream));
-    if (copy.size == 0)
-        return CUDA_SUCCESS;
-    if (!resolve(&copy.to, copy.size, true) || !resolve(&copy.from, copy.size, false)) {
-        finish_copy(&copy);
-        return CUDA_ERROR_INVALID_VALUE;
-    }
-    struct soft_work work = {
-        .run = run_copy, .finish = finish_copy, .data = &copy, .data_size = sizeof copy};
-    bool within_device = is_device(&copy.to) && is_device(&copy.from);
-    bool within_host = !is_device(&copy.to) && !is_device(&copy.from);
-    bool blocks =
-        async ? within_host || !copy.to.region || (!copy.from.region && copy.size > STAGED_MAX)
-              : !within_device || must_be_synchronous(stream, &copy.to) ||
-                    must_be_synchronous(stream, &copy.from);
-    if (blocks) {
-        work.manner = SOFT_BLOCKING;
-    } else if (!copy.from.region) {
-        work.bytes = soft_pointer(copy.from.address);
-        work.byte_count = copy.size;
-    }
-    return soft_submit(stream, &work, NULL);
+    return !copy->WidthInBytes || !copy->Height || !copy->Depth;
 }
 
-static struct copy between(enum side to_side, uint64_t to, enum side from_side, uint64_t from,
-                           size_t size)
+/* On success the copy holds its regions. */
+static CUresult prepare(const CUDA_MEMCPY3D *given, struct copy *copy)
 {
-    return (struct copy){{to, to_side, NULL}, {from, from_side, NULL}, size};
+    struct operand to = {given->dstMemoryType, given->dstHost,     given->dstDevice,
+                         given->dstArray,      given->dstXInBytes, given->dstY,
+                         given->dstZ,          given->dstPitch,    given->dstHeight};
+    struct operand from = {given->srcMemoryType, given->srcHost,     given->srcDevice,
+                           given->srcArray,      given->srcXInBytes, given->srcY,
+                           given->srcZ,          given->srcPitch,    given->srcHeight};
+    *copy =
+        (struct copy){.width = given->WidthInBytes, .height = given->Height, .depth = given->Depth};
+    SOFT_REQUIRE(!is_empty(given) && !given->srcLOD && !given->dstLOD && !given->reserved0 &&
+                 !given->reserved1);
+    CUresult result = place(&to, copy, &copy->to);
+    if (result == CUDA_SUCCESS)
+        result = place(&from, copy, &copy->from);
+    if (result != CUDA_SUCCESS)
+        finish_copy(copy);
+    return result;
 }
 
-CUresult cuMemcpy(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount)
+CUresult soft_copy_check(const CUDA_MEMCPY3D *copy, struct soft_residence residences[2])
 {
-    SOFT_ENTER_CONTEXT(context);
-    return submit_copy(between(EITHER, dst, EITHER, src, ByteCount), NULL, false);
-}
-
-CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount, CUstream hStream)
-{
-    SOFT_ENTER_CONTEXT(context);
-    return submit_copy(between(EITHER, dst, EITHER, src, ByteCount), hStream, true);
-}
-
-CUresult cuMemcpyHtoD(CUdeviceptr dstDevice, const void *srcHost, size_t ByteCount)
-{
-    SOFT_ENTER_CONTEXT(context);
-    return submit_copy(between(DEVICE, dstDevice, HOST, (uintptr_t)srcHost, ByteCount), NULL,
-                       false);
-}
-
-CUresult cuMemcpyHtoDAsync(CUdeviceptr dstDevice, const void *srcHost, size_t ByteCount,
-                           CUstream hStream)
-{
-    SOFT_ENTER_CONTEXT(context);
-    return submit_copy(between(DEVICE, dstDevice, HOST, (uintptr_t)srcHost, ByteCount), hStream,
-                       true);
-}
-
-CUresult cuMemcpyDtoH(void *dstHost, CUdeviceptr srcDevice, size_t ByteCount)
-{
-    SOFT_ENTER_CONTEXT(context);
-    return submit_copy(between(HOST, (uintptr_t)dstHost, DEVICE, srcDevice, ByteCount), NULL,
-                       false);
-}
-
-CUresult cuMemcpyDtoHAsync(void *dstHost, CUdeviceptr srcDevice, size_t ByteCount, CUstream hStream)
-{
-    SOFT_ENTER_CONTEXT(context);
-    return submit_copy(between(HOST, (uintptr_t)dstHost, DEVICE, srcDevice, ByteCount), hStream,
-                       true);
-}
-
-CUresult cuMemcpyDtoD(CUdeviceptr dstDevice, CUdeviceptr srcDevice, size_t ByteCount)
-{
-    SOFT_ENTER_CONTEXT(context);
-    return submit_copy(between(DEVICE, dstDevice, DEVICE, srcDevice, ByteCount), NULL, false);
-}
-
-CUresult cuMemcpyDtoDAsync(CUdeviceptr dstDevice, CUdeviceptr srcDevice, size_t ByteCount,
-                           CUstream hStream)
-{
-    SOFT_ENTER_CONTEXT(context);
-    return submit_copy(between(DEVICE, dstDevice, DEVICE, srcDevice, ByteCount), hStream, true);
-}
-
-static CUresult find_peers(const CUcontext handles[2], struct soft_context *peers[2])
-{
-    for (int i = 0; i < 2; i++)
-        SOFT_TRY(handles[i] ? soft_context_find(handles[i], &peers[i])
-                            : CUDA_ERROR_INVALID_CONTEXT);
+    struct copy prepared;
+    SOFT_TRY(prepare(copy, &prepared));
+    residences[0] = soft_end_residence(&prepared.to);
+    residences[1] = soft_end_residence(&prepared.from);
+    finish_copy(&prepared);
     return CUDA_SUCCESS;
 }
 
-/* It is ordered with the work of both contexts, which waiting for all of it ensures. */
-CUresult cuMemcpyPeer(CUdeviceptr dstDevice, CUcontext dstContext, CUdeviceptr srcDevice,
-                      CUcontext srcContext, size_t ByteCount)
+static bool blocks(const struct copy *copy, const struct soft_stream *stream,
+                   enum soft_timing timing)
 {
-    SOFT_ENTER_CONTEXT(context);
-    const CUcontext handles[] = {dstContext, srcContext};
-    for (int i = 0; i < 2; i++) {
-        struct soft_context *peers[2];
-        SOFT_TRY(find_peers(handles, peers));
-        SOFT_TRY(soft_stream_synchronize(peers[i]->legacy));
+    if (timing == SOFT_SYNCHRONOUS)
+        return soft_end_is_synchronous(&copy->to, stream) ||
+               soft_end_is_synchronous(&copy->from, stream);
+    bool within_host = !soft_end_is_device(&copy->to) && !soft_end_is_device(&copy->from);
+    return timing == SOFT_ASYNCHRONOUS && (within_host || !copy->to.region ||
+                                           (!copy->from.region && copy->from_extent > STAGED_MAX));
+}
+
+CUresult soft_copy_submit(struct soft_stream *stream, const CUDA_MEMCPY3D *copy,
+                          enum soft_timing timing)
+{
+    struct copy prepared;
+    SOFT_TRY(prepare(copy, &prepared));
+    struct soft_work work = {
+        .run = run_copy, .finish = finish_copy, .data = &prepared, .data_size = sizeof prepared};
+    if (blocks(&prepared, stream, timing)) {
+        work.manner = SOFT_BLOCKING;
+        soft_output_flush_on_leave();
+    } else if (!prepared.from.region && timing != SOFT_REPLAYED) {
+        work.bytes = soft_pointer(prepared.from.address);
+        work.byte_count = prepared.from_extent;
     }
-    SOFT_TRY(submit_copy(between(DEVICE, dstDevice, DEVICE, srcDevice, ByteCount), NULL, false));
-    SOFT_TRY(soft_context_find(NULL, &context));
-    return soft_stream_synchronize(context->legacy);
-}
-
-CUresult cuMemcpyPeerAsync(CUdeviceptr dstDevice, CUcontext dstContext, CUdeviceptr srcDevice,
-                           CUcontext srcContext, size_t ByteCount, CUstream hStream)
-{
-    SOFT_ENTER_CONTEXT(context);
-    struct soft_context *peers[2];
-    SOFT_TRY(find_peers((CUcontext[]){dstContext, srcContext}, peers));
-    return submit_copy(between(DEVICE, dstDevice, DEVICE, srcDevice, ByteCount), hStream, true);
-}
-
-static void run_fill(const void *data, const void *bytes, struct soft_runner *runner)
-{
-    (void)bytes, (void)runner;
-    const struct fill *fill = data;
-    for (size_t y = 0; y < fill->height; y++) {
-        void *row = soft_pointer(fill->to.address + y * fill->pitch);
-        if (fill->element == 1)
-            memset(row, (int)fill->value, fill->width);
-        else if (fill->element == 2)
-            for (size_t x = 0; x < fill->width / 2; x++)
-                ((uint16_t *)row)[x] = (uint16_t)fill->value;
-        else
-            for (size_t x = 0; x < fill->width / 4; x++)
-                ((uint32_t *)row)[x] = fill->value;
-    }
-}
-
-static void finish_fill(const void *data)
-{
-    soft_region_drop(((const struct fill *)data)->to.region);
-}
-
-/* `fill.width` comes in elements. */
-static CUresult submit_fill(struct fill fill, CUstream handle, bool async)
-{
-    struct soft_stream *stream;
-    SOFT_TRY(soft_stream_find(handle, &stream));
-    if (fill.width == 0 || fill.height == 0)
-        return CUDA_SUCCESS;
-    size_t extent;
-    SOFT_REQUIRE(!__builtin_mul_overflow(fill.width, fill.element, &fill.width) &&
-                 !__builtin_mul_overflow(fill.pitch, fill.height - 1, &extent) &&
-                 !__builtin_add_overflow(extent, fill.width, &extent));
-    SOFT_REQUIRE(fill.to.address % fill.element == 0);
-    SOFT_REQUIRE(fill.height == 1 || (fill.pitch >= fill.width && fill.pitch % fill.element == 0));
-    if (!resolve(&fill.to, extent, true)) {
-        finish_fill(&fill);
-        return CUDA_ERROR_INVALID_VALUE;
-    }
-    bool blocks = !async && (!is_device(&fill.to) || must_be_synchronous(stream, &fill.to));
-    struct soft_work work = {.run = run_fill,
-                             .finish = finish_fill,
-                             .data = &fill,
-                             .data_size = sizeof fill,
-                             .manner = blocks ? SOFT_BLOCKING : SOFT_QUEUED};
     return soft_submit(stream, &work, NULL);
 }
 
-static struct fill rows(uint64_t to, size_t pitch, uint32_t value, uint32_t element, size_t width,
-                        size_t height)
+CUresult soft_copy(const CUDA_MEMCPY3D *copy, CUstream stream, enum soft_timing timing)
 {
-    return (struct fill){{to, DEVICE, NULL}, value, element, width, height, pitch};
+    struct soft_stream *found;
+    SOFT_TRY(soft_stream_find(stream, &found));
+    SOFT_REQUIRE(copy);
+    if (is_empty(copy))
+        return CUDA_SUCCESS;
+    return soft_copy_submit(found, copy, timing);
 }
 
-CUresult cuMemsetD8(CUdeviceptr dstDevice, unsigned char uc, size_t N)
+static CUresult synchronize_legacy(CUcontext handle)
 {
-    SOFT_ENTER_CONTEXT(context);
-    return submit_fill(rows(dstDevice, 0, uc, sizeof uc, N, 1), NULL, false);
+    struct soft_context *context;
+    SOFT_TRY(soft_context_find(handle, &context));
+    return soft_stream_synchronize(context->legacy);
 }
 
-CUresult cuMemsetD8Async(CUdeviceptr dstDevice, unsigned char uc, size_t N, CUstream hStream)
+CUresult soft_copy_peer(const CUDA_MEMCPY3D *copy, CUcontext to, CUcontext from, CUstream stream,
+                        enum soft_timing timing)
 {
-    SOFT_ENTER_CONTEXT(context);
-    return submit_fill(rows(dstDevice, 0, uc, sizeof uc, N, 1), hStream, true);
+    struct soft_context *peer;
+    if (!to || !from)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    SOFT_TRY(soft_context_find(to, &peer));
+    SOFT_TRY(soft_context_find(from, &peer));
+    if (timing != SOFT_SYNCHRONOUS)
+        return soft_copy(copy, stream, timing);
+    SOFT_TRY(synchronize_legacy(to));
+    SOFT_TRY(synchronize_legacy(from));
+    SOFT_TRY(soft_copy(copy, stream, timing));
+    return synchronize_legacy(NULL);
 }
 
-CUresult cuMemsetD16(CUdeviceptr dstDevice, unsigned short us, size_t N)
+CUDA_MEMCPY3D soft_linear_copy(CUmemorytype to_type, uint64_t to, CUmemorytype from_type,
+                               uint64_t from, size_t size)
 {
-    SOFT_ENTER_CONTEXT(context);
-    return submit_fill(rows(dstDevice, 0, us, sizeof us, N, 1), NULL, false);
-}
-
-CUresult cuMemsetD16Async(CUdeviceptr dstDevice, unsigned short us, size_t N, CUstream hStream)
-{
-    SOFT_ENTER_CONTEXT(context);
-    return submit_fill(rows(dstDevice, 0, us, sizeof us, N, 1), hStream, true);
-}
-
-CUresult cuMemsetD32(CUdeviceptr dstDevice, unsigned int ui, size_t N)
-{
-    SOFT_ENTER_CONTEXT(context);
-    return submit_fill(rows(dstDevice, 0, ui, sizeof ui, N, 1), NULL, false);
-}
-
-CUresult cuMemsetD32Async(CUdeviceptr dstDevice, unsigned int ui, size_t N, CUstream hStream)
-{
-    SOFT_ENTER_CONTEXT(context);
-    return submit_fill(rows(dstDevice, 0, ui, sizeof ui, N, 1), hStream, true);
-}
-
-CUresult cuMemsetD2D8(CUdeviceptr dstDevice, size_t dstPitch, unsigned char uc, size_t Width,
-                      size_t Height)
-{
-    SOFT_ENTER_CONTEXT(context);
-    return submit_fill(rows(dstDevice, dstPitch, uc, sizeof uc, Width, Height), NULL, false);
-}
-
-CUresult cuMemsetD2D8Async(CUdeviceptr dstDevice, size_t dstPitch, unsigned char uc, size_t Width,
-                           size_t Height, CUstream hStream)
-{
-    SOFT_ENTER_CONTEXT(context);
-    return submit_fill(rows(dstDevice, dstPitch, uc, sizeof uc, Width, Height), hStream, true);
-}
-
-CUresult cuMemsetD2D16(CUdeviceptr dstDevice, size_t dstPitch, unsigned short us, size_t Width,
-                       size_t Height)
-{
-    SOFT_ENTER_CONTEXT(context);
-    return submit_fill(rows(dstDevice, dstPitch, us, sizeof us, Width, Height), NULL, false);
-}
-
-CUresult cuMemsetD2D16Async(CUdeviceptr dstDevice, size_t dstPitch, unsigned short us, size_t Width,
-                            size_t Height, CUstream hStream)
-{
-    SOFT_ENTER_CONTEXT(context);
-    return submit_fill(rows(dstDevice, dstPitch, us, sizeof us, Width, Height), hStream, true);
-}
-
-CUresult cuMemsetD2D32(CUdeviceptr dstDevice, size_t dstPitch, unsigned int ui, size_t Width,
-                       size_t Height)
-{
-    SOFT_ENTER_CONTEXT(context);
-    return submit_fill(rows(dstDevice, dstPitch, ui, sizeof ui, Width, Height), NULL, false);
-}
-
-CUresult cuMemsetD2D32Async(CUdeviceptr dstDevice, size_t dstPitch, unsigned int ui, size_t Width,
-                            size_t Height, CUstream hStream)
-{
-    SOFT_ENTER_CONTEXT(context);
-    return submit_fill(rows(dstDevice, dstPitch, ui, sizeof ui, Width, Height), hStream, true);
+    bool to_host = to_type == CU_MEMORYTYPE_HOST, from_host = from_type == CU_MEMORYTYPE_HOST;
+    return (CUDA_MEMCPY3D){.dstMemoryType = to_type,
+                           .dstHost = soft_pointer(to_host ? to : 0),
+                           .dstDevice = to_host ? 0 : to,
+                           .srcMemoryType = from_type,
+                           .srcHost = soft_pointer(from_host ? from : 0),
+                           .srcDevice = from_host ? 0 : from,
+                           .WidthInBytes = size,
+                           .Height = 1,
+                           .Depth = 1};
 }

@@ -4,6 +4,7 @@
 
 #include "codec/base/clock.h"
 #include "host/softgpu/driver/handle.h"
+#include "host/softgpu/driver/output.h"
 
 /* The time of one record. Queued work shares it, since the event may be recorded again or
  * destroyed before the work runs. */
@@ -194,6 +195,7 @@ CUresult cuEventSynchronize(CUevent hEvent)
     soft_point_wait(point, VGPU_NEVER);
     soft_point_drop(point);
     soft_lock();
+    soft_output_flush_on_leave();
     return soft_sticky_fault();
 }
 

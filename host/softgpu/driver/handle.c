@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 enum {
-    KIND_SHIFT = 4,
+    KIND_SHIFT = 3,
     SLOT_SHIFT = 8,
     GENERATION_SHIFT = 32,
     SLOTS_MAX = 1 << (GENERATION_SHIFT - SLOT_SHIFT),

@@ -13,6 +13,7 @@ enum soft_kind {
     SOFT_FUNCTION,
     SOFT_LIBRARY,
     SOFT_KERNEL,
+    SOFT_ARRAY,
     SOFT_KIND_COUNT,
 };
 

@@ -76,16 +76,8 @@ static CUresult load(const struct soft_source *source, struct vgpu_error *error,
                      struct ptx_program **program)
 {
     unsigned arch = soft_settings.arch;
-    SOFT_TRY(source->path ? soft_image_load_file(source->path, arch, error, program)
-                          : soft_image_load(source->image, arch, error, program));
-    for (uint32_t i = 0; i < (*program)->variable_count; i++) {
-        if ((*program)->variables[i].managed) {
-            ptx_program_drop(*program);
-            return vgpu_fail(error, CUDA_ERROR_NOT_SUPPORTED,
-                             "the module has a managed variable, which needs a real GPU");
-        }
-    }
-    return CUDA_SUCCESS;
+    return source->path ? soft_image_load_file(source->path, arch, error, program)
+                        : soft_image_load(source->image, arch, error, program);
 }
 
 CUresult soft_compile(const struct soft_source *source, struct ptx_program **program)

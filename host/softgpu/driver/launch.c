@@ -7,6 +7,7 @@
 #include "host/softgpu/driver/event.h"
 #include "host/softgpu/driver/function.h"
 #include "host/softgpu/driver/handle.h"
+#include "host/softgpu/driver/services.h"
 
 enum {
     EXTRA_MAX = 16 /* entries of `extra`, keys and values together */
@@ -32,8 +33,7 @@ static void run_launch(const void *data, const void *params, struct soft_runner 
         .id = queued->id,
         .cooperative = queued->cooperative,
         .context = &queued->module->owner,
-        .pin = soft_region_pin,
-        .unpin = soft_region_unpin,
+        .services = &SOFT_SERVICES,
         .cancel = &runner->cancelled,
     };
     struct vgpu_error error;

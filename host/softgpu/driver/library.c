@@ -22,6 +22,8 @@ static void unload(struct soft_library *library)
             soft_handle_close(SOFT_KERNEL, library->kernels[i]->handle);
         free(library->kernels[i]);
     }
+    if (library->common)
+        soft_module_unload(library->common);
     soft_handle_close(SOFT_LIBRARY, library->handle);
     ptx_program_drop(library->program);
     free(library->kernels);
@@ -46,7 +48,8 @@ static CUresult load(CUlibrary *handle, struct soft_source source, const CUlibra
         .program = program,
         .kernels = calloc(program->function_count + 1U, sizeof *library->kernels),
     };
-    if (!library->handle || !library->kernels) {
+    if (!library->handle || !library->kernels ||
+        soft_module_create(NULL, program, NULL, &library->common) != CUDA_SUCCESS) {
         unload(library);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
@@ -60,7 +63,7 @@ static CUresult module_in(struct soft_library *library, const struct soft_contex
     for (*module = library->modules; *module; *module = (*module)->next_in_library)
         if ((*module)->owner.id == context->owner.id)
             return CUDA_SUCCESS;
-    SOFT_TRY(soft_module_create(context, library->program, module));
+    SOFT_TRY(soft_module_create(context, library->program, library->common, module));
     (*module)->library = library;
     (*module)->next_in_library = library->modules;
     library->modules = *module;
@@ -170,14 +173,18 @@ CUresult cuLibraryGetGlobal(CUdeviceptr *dptr, size_t *bytes, CUlibrary library,
     return soft_module_global(module, name, dptr, bytes);
 }
 
-/* A library that has managed variables or unified functions does not load. */
 CUresult cuLibraryGetManaged(CUdeviceptr *dptr, size_t *bytes, CUlibrary library, const char *name)
 {
     ENTER_LIBRARY(found, library);
     SOFT_REQUIRE(name && (dptr || bytes));
-    return CUDA_ERROR_NOT_FOUND;
+    uint32_t index;
+    if (!ptx_find_variable(found->program, name, &index) ||
+        !found->program->variables[index].managed)
+        return CUDA_ERROR_NOT_FOUND;
+    return soft_module_global(found->common, name, dptr, bytes);
 }
 
+/* A library that has unified functions does not load. */
 CUresult cuLibraryGetUnifiedFunction(void **fptr, CUlibrary library, const char *symbol)
 {
     ENTER_LIBRARY(found, library);

@@ -18,7 +18,7 @@ static CUresult add(const struct soft_context *context, struct soft_region *regi
     soft_unlock();
     bool usable = region->kind != SOFT_REGISTERED ||
                   soft_pages_touch(region->base, region->size, !region->read_only);
-    CUresult result = usable ? soft_region_add(region) : CUDA_ERROR_INVALID_VALUE;
+    CUresult result = usable ? soft_region_add(region, false) : CUDA_ERROR_INVALID_VALUE;
     soft_lock();
     context = soft_handle_find(SOFT_CONTEXT, region->owner.handle);
     if (result != CUDA_SUCCESS ||
@@ -35,10 +35,11 @@ static bool describe(uint64_t address, struct soft_region *description)
     if (!region)
         return false;
     *description = (struct soft_region){.base = region->base,
-                                        .size = region->size,
+                                        .size = region->size - region->padding,
                                         .id = region->id,
                                         .kind = region->kind,
                                         .owner = region->owner,
+                                        .variable = region->variable,
                                         .host_flags = region->host_flags};
     soft_region_drop(region);
     return true;
@@ -51,9 +52,11 @@ static CUresult remove_region(uint64_t base, enum soft_region_kind kind)
     if (!describe(base, &region))
         return kind == SOFT_REGISTERED ? CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED
                                        : CUDA_ERROR_INVALID_VALUE;
-    SOFT_REQUIRE(region.base == base && region.kind == kind);
-    SOFT_TRY(soft_synchronize(
-        soft_is_host(&region) ? NULL : soft_handle_find(SOFT_CONTEXT, region.owner.handle)));
+    bool managed = region.kind == SOFT_MANAGED && !region.variable;
+    SOFT_REQUIRE(region.base == base && (managed ? SOFT_ALLOCATED : region.kind) == kind);
+    SOFT_TRY(soft_synchronize(managed || soft_is_host(&region)
+                                  ? NULL
+                                  : soft_handle_find(SOFT_CONTEXT, region.owner.handle)));
     soft_unlock();
     bool removed = soft_region_remove(base, region.id);
     soft_lock();
@@ -73,6 +76,17 @@ CUresult cuMemAlloc(CUdeviceptr *dptr, size_t bytesize)
 {
     SOFT_ENTER_CONTEXT(context);
     return allocate(context, dptr, bytesize);
+}
+
+CUresult cuMemAllocManaged(CUdeviceptr *dptr, size_t bytesize, unsigned int flags)
+{
+    SOFT_ENTER_CONTEXT(context);
+    SOFT_REQUIRE(dptr && bytesize &&
+                 (flags == CU_MEM_ATTACH_GLOBAL || flags == CU_MEM_ATTACH_HOST));
+    struct soft_region region = {.size = bytesize, .kind = SOFT_MANAGED};
+    SOFT_TRY(add(context, &region));
+    *dptr = region.base;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuMemAllocPitch(CUdeviceptr *dptr, size_t *pPitch, size_t WidthInBytes, size_t Height,

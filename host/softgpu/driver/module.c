@@ -14,6 +14,8 @@ void soft_module_drop(struct soft_module *module)
     for (uint32_t i = 0; module->region_ids && i < module->program->variable_count; i++)
         if (module->region_ids[i])
             soft_region_remove(module->addresses[i], module->region_ids[i]);
+    if (module->common)
+        soft_module_drop(module->common);
     ptx_program_drop(module->program);
     free(module->addresses);
     free(module->region_ids);
@@ -49,14 +51,21 @@ void soft_modules_forget(uint64_t context_id)
             soft_module_unload(module);
 }
 
+/* A shared variable's pointers to unshared ones are filled in by the first context to come. */
 static void initialize(const struct soft_module *module, uint32_t index)
 {
     const struct ptx_variable *variable = &module->program->variables[index];
     uint8_t *bytes = soft_pointer(module->addresses[index]);
-    if (variable->initial_size)
+    bool own = module->region_ids[index];
+    if (!bytes)
+        return;
+    if (own && variable->initial_size)
         memcpy(bytes, variable->initial, variable->initial_size);
     for (uint32_t i = 0; i < variable->relocation_count; i++) {
         const struct ptx_relocation *relocation = &variable->relocations[i];
+        if (!own &&
+            (module->common->references > 2 || module->common->addresses[relocation->variable]))
+            continue;
         uint64_t value =
             (module->addresses[relocation->variable] + relocation->addend) >> relocation->shift;
         memcpy(bytes + relocation->offset, &value, relocation->size);
@@ -69,11 +78,16 @@ static CUresult place_variables(struct soft_module *module)
     const struct ptx_program *program = module->program;
     for (uint32_t i = 0; i < program->variable_count; i++) {
         const struct ptx_variable *variable = &program->variables[i];
+        if (variable->managed && module->common)
+            module->addresses[i] = module->common->addresses[i];
+        if (variable->managed ? module->common != NULL : !module->handle)
+            continue;
         struct soft_region region = {.size = variable->size ? variable->size : 1,
-                                     .kind = SOFT_VARIABLE,
+                                     .kind = variable->managed ? SOFT_MANAGED : SOFT_VARIABLE,
+                                     .variable = true,
                                      .owner = module->owner,
                                      .read_only = variable->space == PTX_CONST};
-        SOFT_TRY(soft_region_add(&region));
+        SOFT_TRY(soft_region_add(&region, true));
         module->addresses[i] = region.base;
         module->region_ids[i] = region.id;
     }
@@ -83,21 +97,25 @@ static CUresult place_variables(struct soft_module *module)
 }
 
 CUresult soft_module_create(const struct soft_context *context, struct ptx_program *program,
-                            struct soft_module **module)
+                            struct soft_module *common, struct soft_module **module)
 {
     struct soft_module *made = malloc(sizeof *made);
     if (!made)
         return CUDA_ERROR_OUT_OF_MEMORY;
     *made = (struct soft_module){
         .references = 1,
-        .handle = soft_handle_open(SOFT_MODULE, made),
-        .owner = context->owner,
+        .handle = context ? soft_handle_open(SOFT_MODULE, made) : NULL,
+        .owner = context ? context->owner : (struct soft_owner){0},
+        .common = common,
         .program = ptx_program_hold(program),
         .addresses = calloc(program->variable_count + 1U, sizeof *made->addresses),
         .region_ids = calloc(program->variable_count + 1U, sizeof *made->region_ids),
         .functions = calloc(program->function_count + 1U, sizeof *made->functions),
     };
-    bool whole = made->handle && made->addresses && made->region_ids && made->functions;
+    if (common)
+        common->references++;
+    bool whole =
+        (made->handle || !context) && made->addresses && made->region_ids && made->functions;
     CUresult result = whole ? place_variables(made) : CUDA_ERROR_OUT_OF_MEMORY;
     if (result == CUDA_SUCCESS)
         *module = made;
@@ -147,7 +165,7 @@ static CUresult load(CUmodule *handle, struct soft_source source)
     struct soft_module *module;
     CUresult result = soft_context_find(NULL, &context);
     if (result == CUDA_SUCCESS)
-        result = soft_module_create(context, program, &module);
+        result = soft_module_create(context, program, NULL, &module);
     if (result == CUDA_SUCCESS)
         *handle = module->handle;
     ptx_program_drop(program);

@@ -28,6 +28,7 @@ struct soft_module {
     struct ptx_program *program;
     struct soft_library *library;
     struct soft_module *next_in_library;
+    struct soft_module *common;       /* its library's, or null */
     uint64_t *addresses, *region_ids; /* of the program's variables */
     struct soft_function **functions; /* by index, each made when first asked for */
 };
@@ -43,11 +44,13 @@ struct soft_library {
     CUlibrary handle;
     struct ptx_program *program;
     struct soft_module *modules;
+    struct soft_module *common;   /* in no context; holds the managed variables, which all share */
     struct soft_kernel **kernels; /* as a module's functions */
 };
 
+/* With no context, it gets only the managed variables. With `common`, it uses that one's. */
 CUresult soft_module_create(const struct soft_context *context, struct ptx_program *program,
-                            struct soft_module **module);
+                            struct soft_module *common, struct soft_module **module);
 void soft_module_unload(struct soft_module *module);
 void soft_module_drop(struct soft_module *module);
 void soft_modules_forget(uint64_t context_id);

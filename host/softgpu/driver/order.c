@@ -3,6 +3,8 @@
 
 #include "codec/base/clock.h"
 #include "host/softgpu/driver/handle.h"
+#include "host/softgpu/driver/list.h"
+#include "host/softgpu/driver/output.h"
 #include "host/softgpu/driver/stream.h"
 
 /* How long a context that is being destroyed may go on working. */
@@ -16,16 +18,10 @@ struct points {
 
 static void add_point(struct points *points, struct soft_point point)
 {
-    if (!(points->count & (points->count - 1))) {
-        struct soft_point *items = realloc(points->items, (2 * points->count + 1) * sizeof *items);
-        if (!items) {
-            points->out_of_memory = true;
-            soft_point_drop(point);
-            return;
-        }
-        points->items = items;
-    }
-    points->items[points->count++] = point;
+    if (SOFT_APPEND(points->items, points->count, point))
+        return;
+    points->out_of_memory = true;
+    soft_point_drop(point);
 }
 
 static void add_stream(struct points *points, const struct soft_stream *stream)
@@ -72,6 +68,7 @@ static CUresult wait_for_all(struct points *points)
             soft_point_wait(points->items[i], VGPU_NEVER);
         soft_lock();
     }
+    soft_output_flush_on_leave();
     return points_fini(points, soft_sticky_fault());
 }
 
@@ -124,6 +121,16 @@ CUresult soft_synchronize(struct soft_context *context)
     return wait_for_all(&points);
 }
 
+void soft_ask_for_everything(void)
+{
+    struct points points = {0};
+    uint32_t cursor = 0;
+    for (struct soft_context *context; (context = soft_handle_next(SOFT_CONTEXT, &cursor));)
+        add_streams(&points, context, false, NULL);
+    ask_all(&points);
+    points_fini(&points, CUDA_SUCCESS);
+}
+
 static struct points work_of(const struct soft_stream *stream)
 {
     struct points points = {0};
@@ -172,6 +179,7 @@ void soft_streams_end(struct soft_context *context)
     /* Nothing else can reach these streams any more. */
     soft_unlock();
     drain(streams);
+    soft_output_flush_on_leave();
     soft_lock();
     for (struct soft_stream *stream; (stream = streams); free(stream)) {
         streams = stream->next;

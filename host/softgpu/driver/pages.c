@@ -11,7 +11,7 @@ enum {
     EAGER_MAX = 8 * TILE_BYTES,
 };
 
-static uint64_t page_size(void)
+uint64_t soft_page_size(void)
 {
     return (uint64_t)sysconf(_SC_PAGESIZE);
 }
@@ -19,7 +19,7 @@ static uint64_t page_size(void)
 /* One spare page keeps the next region away, so that a small overrun faults. */
 static uint64_t mapped_size(uint64_t size)
 {
-    return ptx_align(size, page_size()) + page_size();
+    return ptx_align(size, soft_page_size()) + soft_page_size();
 }
 
 /* Covers whole tiles with private views of one patterned file, which cost nothing until they are
@@ -65,14 +65,14 @@ void soft_pages_unmap(uint64_t base, uint64_t size)
 
 bool soft_pages_exist(uint64_t base, uint64_t size)
 {
-    uint64_t before = base % page_size();
+    uint64_t before = base % soft_page_size();
     return base + size >= base && msync(soft_pointer(base - before), before + size, MS_ASYNC) == 0;
 }
 
 bool soft_pages_touch(uint64_t base, uint64_t size, bool for_writing)
 {
     int advice = for_writing ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
-    uint64_t before = base % page_size();
+    uint64_t before = base % soft_page_size();
     bool kernel_can = madvise(NULL, 0, advice) == 0;
     return soft_pages_exist(base, size) &&
            (!kernel_can || madvise(soft_pointer(base - before), before + size, advice) == 0);

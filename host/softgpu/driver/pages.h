@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+uint64_t soft_page_size(void);
+
 /* Wherever the kernel puts them; 0 if it can't. They hold zeros unless `patterned`. */
 uint64_t soft_pages_map(uint64_t size, bool patterned);
 void soft_pages_unmap(uint64_t base, uint64_t size);

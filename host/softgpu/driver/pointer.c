@@ -30,7 +30,7 @@ static struct answer answer_for(const struct soft_region *region, CUpointer_attr
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
         return wide(address);
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
-        return wide(soft_is_host(region) ? address : 0);
+        return wide(soft_is_host(region) || region->kind == SOFT_MANAGED ? address : 0);
     case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
         return narrow(region->sync_memops);
     case CU_POINTER_ATTRIBUTE_BUFFER_ID:
@@ -42,6 +42,7 @@ static struct answer answer_for(const struct soft_region *region, CUpointer_attr
     case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
         return wide(region->base);
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+        return wide(region->size - region->padding);
     case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
         return wide(region->size);
     case CU_POINTER_ATTRIBUTE_MAPPED:
@@ -50,6 +51,7 @@ static struct answer answer_for(const struct soft_region *region, CUpointer_attr
         return narrow(region->read_only ? CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READ
                                         : CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE);
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
+        return narrow(region->kind == SOFT_MANAGED);
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
     case CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE:
     case CU_POINTER_ATTRIBUTE_IS_HW_DECOMPRESS_CAPABLE:

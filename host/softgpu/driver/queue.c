@@ -310,7 +310,7 @@ static bool append(struct soft_queue *queue, const struct soft_work *work)
     task->number = ++queue->added;
     queue->newest->next = task;
     queue->newest = task;
-    if (soft_settings.mode == SOFT_ASYNC)
+    if (soft_settings.mode == SOFT_ASYNC || work->eager)
         release(queue, queue->added);
     return true;
 }

@@ -38,6 +38,7 @@ struct soft_work {
     const void *data, *bytes;
     size_t data_size, byte_count;
     enum soft_manner manner;
+    bool eager; /* the host may be watching for its effect, so adding it asks for it */
     const struct soft_point *after;
     size_t after_count;
 };

@@ -43,13 +43,16 @@ static size_t search(uint64_t address)
 
 static uint64_t charge_of(const struct soft_region *region)
 {
-    return soft_is_host(region) ? 0 : ptx_align(region->size, GRANULE);
+    return region->kind > SOFT_TEXELS ? 0 : ptx_align(region->size, GRANULE);
 }
 
 static void destroy(struct soft_region *region)
 {
-    if (region->kind != SOFT_REGISTERED)
+    if (region->kind == SOFT_HEAP)
+        free(soft_pointer(region->base));
+    else if (region->kind != SOFT_REGISTERED)
         soft_pages_unmap(region->base, region->size);
+    free(region->advice);
     free(region);
 }
 
@@ -78,13 +81,29 @@ static CUresult insert(struct soft_region *region)
     return CUDA_SUCCESS;
 }
 
-CUresult soft_region_add(struct soft_region *wanted)
+/* A heap's blocks are too many for a mapping each. */
+static uint64_t back(const struct soft_region *region, bool zeroed)
 {
-    if (wanted->size > (soft_is_host(wanted) ? PINNED_MAX : SOFT_DEVICE_BYTES))
+    if (region->kind == SOFT_REGISTERED)
+        return region->base;
+    if (region->kind != SOFT_HEAP)
+        return soft_pages_map(region->size, !zeroed);
+    void *block = malloc(region->size);
+    return block ? (uintptr_t)memset(block, SOFT_PATTERN, region->size) : 0;
+}
+
+CUresult soft_region_add(struct soft_region *wanted, bool zeroed)
+{
+    bool in_host = soft_is_host(wanted) || wanted->kind == SOFT_MANAGED;
+    if (wanted->size > (in_host ? PINNED_MAX : SOFT_DEVICE_BYTES))
         return CUDA_ERROR_OUT_OF_MEMORY;
+    if (wanted->kind == SOFT_MANAGED) {
+        wanted->padding = ptx_align(wanted->size, soft_page_size()) - wanted->size;
+        wanted->size += wanted->padding;
+    }
     struct soft_region *region = malloc(sizeof *region);
-    if (region && wanted->kind != SOFT_REGISTERED)
-        wanted->base = soft_pages_map(wanted->size, wanted->kind != SOFT_VARIABLE);
+    if (region)
+        wanted->base = back(wanted, zeroed);
     if (!region || !wanted->base) {
         free(region);
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -117,6 +136,14 @@ void soft_region_drop(struct soft_region *region)
 {
     if (region && --region->references == 0)
         destroy(region);
+}
+
+bool soft_region_allows(const struct soft_region *region, uint64_t address, uint64_t size,
+                        bool written)
+{
+    if (region->kind == SOFT_HEAP || (written && region->read_only && soft_is_host(region)))
+        return false;
+    return size <= region->size - (address - region->base);
 }
 
 bool soft_region_remove(uint64_t base, uint64_t id)
@@ -193,7 +220,7 @@ CUresult soft_set_peer_access(uint64_t context_id, uint64_t peer_id, bool enable
 /* Under unified addressing, all pinned memory is portable and mapped. */
 bool soft_region_is_reachable(const struct soft_region *region, uint64_t context_id)
 {
-    if (soft_is_host(region) || region->owner.id == context_id)
+    if (soft_is_host(region) || region->kind == SOFT_MANAGED || region->owner.id == context_id)
         return true;
     pthread_mutex_lock(&map.lock);
     bool peered = find_peering(context_id, region->owner.id) != NULL;

@@ -9,6 +9,9 @@
 enum soft_region_kind {
     SOFT_ALLOCATED, /* device memory from cuMemAlloc */
     SOFT_VARIABLE,  /* device memory of a module */
+    SOFT_TEXELS,    /* device memory of an array */
+    SOFT_MANAGED,
+    SOFT_HEAP, /* from a kernel's malloc; only kernels may use it */
     SOFT_PINNED,
     SOFT_REGISTERED, /* the program's own pages */
 };
@@ -22,11 +25,17 @@ struct soft_owner {
 struct soft_region {
     atomic_uint references;
     uint64_t base, size, id;
+    uint64_t padding; /* the part of `size` that was not asked for */
     enum soft_region_kind kind;
     struct soft_owner owner;
     unsigned host_flags; /* as cuMemHostGetFlags gives them */
+    bool variable;       /* a module's, so the program can't free it */
     bool read_only;      /* for kernels */
-    bool sync_memops;    /* guarded by the driver's lock */
+
+    /* The driver's lock guards these. */
+    bool sync_memops;
+    struct soft_advice
+        *advice; /* for each page of managed memory; from malloc, when first needed */
 };
 
 static inline bool soft_is_host(const struct soft_region *region)
@@ -35,12 +44,16 @@ static inline bool soft_is_host(const struct soft_region *region)
 }
 
 /* Adds a copy of `wanted` to the map, and maps memory for it unless it is registered. Sets its
- * `base`. Variables start as zeros, and the rest as a pattern. */
-CUresult soft_region_add(struct soft_region *wanted);
+ * `base`. It holds a pattern unless `zeroed`. */
+CUresult soft_region_add(struct soft_region *wanted, bool zeroed);
 
 /* A reference to the region that holds `address`, or null. */
 struct soft_region *soft_region_find(uint64_t address);
 void soft_region_drop(struct soft_region *region);
+
+/* Whether a copy, set or memory operation may use these bytes, which start in the region. */
+bool soft_region_allows(const struct soft_region *region, uint64_t address, uint64_t size,
+                        bool written);
 
 /* False if no region with this base and id is in the map. */
 bool soft_region_remove(uint64_t base, uint64_t id);

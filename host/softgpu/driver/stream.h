@@ -53,6 +53,9 @@ CUresult soft_synchronize(struct soft_context *context);
 CUresult soft_stream_synchronize(struct soft_stream *stream);
 void soft_streams_end(struct soft_context *context);
 
+/* Lets all queued work run, in `lazy` mode too. */
+void soft_ask_for_everything(void);
+
 CUresult soft_stream_query(struct soft_stream *stream);
 CUresult soft_set_stream_attribute(struct soft_stream_attributes *attributes, CUstreamAttrID id,
                                    const CUstreamAttrValue *value);

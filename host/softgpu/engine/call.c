@@ -161,6 +161,50 @@ static const struct ptx_function *find_callee(const struct soft_step *step, uint
     return NULL;
 }
 
+/* The function at `address` if it is one that the driver supplies, and the call suits it. */
+static const struct soft_system_call *find_system_call(const struct soft_step *step,
+                                                       uint64_t address)
+{
+    const struct ptx_program *program = step->engine->launch->program;
+    uint64_t index = address - program->code_base;
+    if (index >= program->function_count || program->functions[index].body.size)
+        return NULL;
+    const struct soft_system_call *call = soft_system_call_named(program->functions[index].name);
+    return call && call->results >= step->insn->outputs && call->params + 1 == step->insn->inputs
+               ? call
+               : NULL;
+}
+
+/* Arguments and results pass through the registers of a frame that nothing enters. */
+static void call_system(const struct soft_step *step, const struct soft_system_call *call)
+{
+    struct soft_frame *frame = take_frame(step->engine, SOFT_SYSTEM_PARAMS_MAX);
+    uint32_t first = soft_first_lane(step->mask);
+    if (!frame) {
+        soft_fault(step, first, CUDA_ERROR_LAUNCH_FAILED, "out of host memory");
+        return;
+    }
+    memset(frame->registers, 0, SOFT_SYSTEM_PARAMS_MAX * sizeof *frame->registers);
+    for (uint32_t i = 0; i < call->params; i++)
+        pass(step, frame, &(struct ptx_operand){.kind = PTX_REGISTER, .index = i}, step->frame,
+             soft_input(step, 1 + i));
+    SOFT_EACH_LANE (lane, step->mask) {
+        uint64_t arguments[SOFT_SYSTEM_PARAMS_MAX];
+        for (uint32_t i = 0; i < SOFT_SYSTEM_PARAMS_MAX; i++)
+            arguments[i] = frame->registers[i].lane[lane];
+        if (step->engine->fault == CUDA_SUCCESS)
+            frame->registers[0].lane[lane] = call->run(step, lane, arguments);
+    }
+    if (step->insn->outputs)
+        pass(step, step->frame, soft_output(step, 0), frame,
+             &(struct ptx_operand){.kind = PTX_REGISTER});
+    leave_frame(step->engine, frame, SOFT_ALL_LANES);
+    if (call->ends_kernel)
+        soft_fault(step, first, CUDA_ERROR_ASSERT, "an assertion failed");
+    move_lanes(step->warp, step->mask, step->frame,
+               (uint32_t)(step->insn - step->frame->code->insns) + 1);
+}
+
 void soft_call(const struct soft_step *step)
 {
     struct soft_lanes scratch;
@@ -171,6 +215,11 @@ void soft_call(const struct soft_step *step)
         group.mask = 0;
         SOFT_EACH_LANE (lane, rest) {
             group.mask |= (uint32_t)(addresses[lane] == address) << lane;
+        }
+        const struct soft_system_call *system = find_system_call(&group, address);
+        if (system) {
+            call_system(&group, system);
+            continue;
         }
         const struct ptx_function *callee = find_callee(&group, address);
         struct soft_frame *frame = callee ? enter(&group, callee) : NULL;

@@ -26,6 +26,17 @@ struct soft_shape {
     uint32_t dynamic_shared;
 };
 
+/* What a kernel needs of the driver. */
+struct soft_services {
+    /* False if the kernel can't reach the address. */
+    bool (*pin)(void *context, uint64_t address, struct soft_span *span);
+    void (*unpin)(const struct soft_span *span);
+    void (*print)(void *context, bool is_error, const char *text, size_t size);
+    /* 0 if the heap is full, and false if the address is no block of it. */
+    uint64_t (*allocate)(void *context, uint64_t size);
+    bool (*release)(void *context, uint64_t address);
+};
+
 struct soft_launch {
     const struct ptx_program *program;
     const struct ptx_function *function;
@@ -35,9 +46,8 @@ struct soft_launch {
     uint64_t id;
     bool cooperative;
 
-    void *context; /* for `pin`, which is false if the kernel can't reach the address */
-    bool (*pin)(void *context, uint64_t address, struct soft_span *span);
-    void (*unpin)(const struct soft_span *span);
+    const struct soft_services *services;
+    void *context;             /* for the services */
     const atomic_bool *cancel; /* ends the kernel soon after it is set */
 };
 

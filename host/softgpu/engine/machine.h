@@ -141,6 +141,27 @@ void soft_memory(const struct soft_step *step);
 /* memory.c */
 void soft_unpin_all(struct soft_engine *engine);
 
+/* Where one lane's access lies, for an instruction with no state space. Null after a fault. */
+uint8_t *soft_locate(const struct soft_step *step, uint32_t lane, uint64_t address, unsigned bytes,
+                     bool writes);
+
+/* system.c. The functions that the driver supplies; a call runs for one lane at a time. */
+enum {
+    SOFT_SYSTEM_PARAMS_MAX = 5
+};
+struct soft_system_call {
+    const char *name;
+    uint32_t results, params;
+    uint64_t (*run)(const struct soft_step *step, uint32_t lane, const uint64_t *arguments);
+    bool ends_kernel; /* as a failed assertion */
+};
+const struct soft_system_call *soft_system_call_named(const char *name);
+
+/* print.c */
+uint64_t soft_printf(const struct soft_step *step, uint32_t lane, const uint64_t *arguments);
+uint64_t soft_print_assertion(const struct soft_step *step, uint32_t lane,
+                              const uint64_t *arguments);
+
 /* call.c */
 void soft_enter_kernel(struct soft_step *step, uint32_t lanes);
 void soft_call(const struct soft_step *step);

@@ -41,7 +41,7 @@ static enum ptx_space space_of(uint64_t generic)
 void soft_unpin_all(struct soft_engine *engine)
 {
     while (engine->span_count)
-        engine->launch->unpin(&engine->spans[--engine->span_count]);
+        engine->launch->services->unpin(&engine->spans[--engine->span_count]);
 }
 
 static const struct soft_span *find_span(struct soft_engine *engine, uint64_t address)
@@ -50,14 +50,14 @@ static const struct soft_span *find_span(struct soft_engine *engine, uint64_t ad
         if (address - engine->spans[i].base < engine->spans[i].size)
             return &engine->spans[i];
     struct soft_span span;
-    if (!engine->launch->pin(engine->launch->context, address, &span))
+    if (!engine->launch->services->pin(engine->launch->context, address, &span))
         return NULL;
     struct soft_span *slot;
     if (engine->span_count < SOFT_PINNED_SPANS) {
         slot = &engine->spans[engine->span_count++];
     } else {
         slot = &engine->spans[engine->next_evicted++ % SOFT_PINNED_SPANS];
-        engine->launch->unpin(slot);
+        engine->launch->services->unpin(slot);
     }
     *slot = span;
     return slot;
@@ -133,6 +133,16 @@ static uint8_t *locate_anew(struct access *access, uint32_t lane, uint64_t addre
     if (window.space == PTX_LOCAL) /* each lane has its own */
         access->window.size = 0;
     return window.host + (address - window.first);
+}
+
+uint8_t *soft_locate(const struct soft_step *step, uint32_t lane, uint64_t address, unsigned bytes,
+                     bool writes)
+{
+    struct access access;
+    access.step = step;
+    access.bytes = bytes;
+    access.writes = writes;
+    return locate_anew(&access, lane, address);
 }
 
 static inline uint64_t address_of(const struct access *access, uint32_t lane)

@@ -191,8 +191,7 @@ static void note_callee(struct ptx_decoder *decoder, struct ptx_text name)
         code->calls_indirectly = true;
         return;
     }
-    /* The driver supplies these. They fail only when reached, since many kernels hold an
-     * assertion that never fires. */
+    /* The driver supplies the ones named here. */
     if (decoder->program->functions[symbol->operand.index].body.size)
         PTX_APPEND(decoder->lexer, code->callees, code->callee_count, symbol->operand.index);
     else if (!ptx_text_among(name, "vprintf __assertfail malloc free"))

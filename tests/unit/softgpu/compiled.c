@@ -1,5 +1,6 @@
 /* The kernels of kernels.cu, both optimized and as built for debugging. */
 #include <math.h>
+#include <unistd.h>
 
 #include "tests/unit/softgpu/support.h"
 
@@ -167,12 +168,42 @@ TEST_BOTH_BUILDS(coordinates)
     }
 }
 
-TEST_BOTH_BUILDS(complain)
+TEST_BOTH_BUILDS(greet)
+{
+    capture(STDOUT_FILENO);
+    OK(cuLaunchKernel(kernel, 1, 1, 1, 2, 1, 1, 0, NULL, (void *[]){&data}, NULL));
+    while (cuStreamQuery(NULL) == CUDA_ERROR_NOT_READY)
+        continue;
+    cr_expect_eq(lseek(STDOUT_FILENO, 0, SEEK_END), 0, "printed before any synchronize");
+    OK(cuStreamSynchronize(NULL));
+    expect_written(STDOUT_FILENO, "0: -5000000000 1.50 ab  |0x00ff x 100% -1   7 %y\n"
+                                  "1: -5000000000 1.50 ab  |0x00ff x 100% -1   7 %y\n");
+    expect_at(0, 9);
+}
+
+TEST_BOTH_BUILDS(insist)
 {
     capture_log();
-    run(1, 1, 0);
-    data[0] = 1;
+    data[0] = 4;
+    run(1, 4, 0);
+    OK(cuLaunchKernel(kernel, 1, 1, 1, 6, 1, 1, 0, NULL, (void *[]){&data}, NULL));
+    GIVES(cuCtxSynchronize(), CUDA_ERROR_ASSERT);
+    GIVES(cuStreamQuery(NULL), CUDA_ERROR_ASSERT);
+    expect_logged(
+        ": void insist(int *): block: [0,0,0], thread: [4,0,0] Assertion `t < data[0]` failed.\n");
+    expect_logged("thread: [5,0,0] Assertion");
+}
+
+TEST_BOTH_BUILDS(borrow)
+{
+    OK(cuCtxSetLimit(CU_LIMIT_MALLOC_HEAP_SIZE, 1024));
+    for (int round = 0; round < 2; round++) {
+        data[0] = 0;
+        run(1, 8, 0);
+        expect_at(0, 4);
+    }
+    GIVES(cuCtxSetLimit(CU_LIMIT_MALLOC_HEAP_SIZE, 2048), CUDA_ERROR_INVALID_VALUE);
+    data[1] = 64; /* one past the block */
     OK(launch_one(kernel, NULL, data, 0));
-    GIVES(cuCtxSynchronize(), CUDA_ERROR_LAUNCH_FAILED);
-    expect_logged("does not supply 'vprintf'");
+    GIVES(cuCtxSynchronize(), CUDA_ERROR_ILLEGAL_ADDRESS);
 }

@@ -1,4 +1,5 @@
 // Kernels for the tests of compiled code. Each takes the address of an array of ints.
+#include <cassert>
 #include <cooperative_groups.h>
 #include <cstdio>
 #include <cuda_fp16.h>
@@ -177,8 +178,27 @@ KERNEL(coordinates)
     asm("mov.u32 %0, %%laneid;" : "=r"(data[2 * rank + 1]));
 }
 
-KERNEL(complain)
+KERNEL(greet)
 {
-    if (data[0])
-        printf("%d\n", data[0]);
+    char word[] = "abc";
+    const char *volatile format = "%u: %lld %.2f %-4.2s|%#06x %c 100%% %hd %*d %y\n";
+    data[0] = printf(format, threadIdx.x, -5000000000LL, 1.5F, word, 255, 'x', 65535, 3, 7);
+}
+
+KERNEL(insist)
+{
+    int t = threadIdx.x;
+    assert(t < data[0]);
+}
+
+// Counts the threads that get 256 bytes at once. Each writes its block at index data[1].
+KERNEL(borrow)
+{
+    volatile int *block = static_cast<int *>(malloc(256));
+    __syncthreads();
+    if (block) {
+        block[data[1]] = 1;
+        atomicAdd(data, block[data[1]]);
+    }
+    free(const_cast<int *>(block));
 }

@@ -66,18 +66,28 @@ char *read_file(const char *path, size_t *size)
     return bytes;
 }
 
+void capture(int target)
+{
+    int fd = memfd_create("output", 0);
+    cr_assert_eq(dup2(fd, target), target);
+    close(fd);
+}
+
+void expect_written(int fd, const char *text)
+{
+    char output[8192] = "";
+    cr_assert_geq(pread(fd, output, sizeof output - 1, 0), 0);
+    cr_expect_not_null(strstr(output, text), "'%s' is not in the output: %s", text, output);
+}
+
 void capture_log(void)
 {
-    int fd = memfd_create("log", 0);
-    cr_assert_eq(dup2(fd, STDERR_FILENO), STDERR_FILENO);
-    close(fd);
+    capture(STDERR_FILENO);
 }
 
 void expect_logged(const char *text)
 {
-    char log[8192] = "";
-    cr_assert_geq(pread(STDERR_FILENO, log, sizeof log - 1, 0), 0);
-    cr_expect_not_null(strstr(log, text), "'%s' is not in the log: %s", text, log);
+    expect_written(STDERR_FILENO, text);
 }
 
 void expect_valid_ptx(const char *text, const char *arch)
@@ -100,4 +110,23 @@ uint64_t next_random(uint64_t *state)
     *state ^= *state >> 7;
     *state ^= *state << 17;
     return *state;
+}
+
+CUdeviceptr device_memory(size_t size)
+{
+    CUdeviceptr memory;
+    OK(cuMemAlloc(&memory, size));
+    return memory;
+}
+
+uint32_t word_at(CUdeviceptr address)
+{
+    uint32_t word = 0;
+    OK(cuMemcpyDtoH(&word, address, sizeof word));
+    return word;
+}
+
+void append_nine(void *word)
+{
+    *(uint32_t *)word = *(uint32_t *)word * 10 + 9;
 }

@@ -12,6 +12,7 @@
 #define DRIVER_PTX VGPU_SOURCE_DIR "/tests/unit/softgpu/driver.ptx"
 
 #define GIVES(call, expected) check_result((call), (expected), #call, __LINE__)
+#define INVALID(call) GIVES(call, CUDA_ERROR_INVALID_VALUE)
 #define OK(call) GIVES(call, CUDA_SUCCESS)
 
 /* Defines a test for each mode, which starts the device and runs the block that follows. */
@@ -46,6 +47,16 @@ CUstream new_stream(unsigned flags);
 
 /* The file's bytes and a null, for the caller to free. */
 char *read_file(const char *path, size_t *size);
+
+CUdeviceptr device_memory(size_t size);
+uint32_t word_at(CUdeviceptr address);
+
+/* A host function that does what the kernel `append` does. */
+void append_nine(void *word);
+
+/* After this, expect_written checks what has been written to the descriptor. */
+void capture(int target);
+void expect_written(int fd, const char *text);
 
 /* After this, expect_logged checks what the device has written to standard error. */
 void capture_log(void);
