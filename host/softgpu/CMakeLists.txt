@@ -1,7 +1,7 @@
 pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET libzstd)
 pkg_check_modules(LZ4 REQUIRED IMPORTED_TARGET liblz4)
 
-vgpu_sources(sources driver engine image ptx)
+vgpu_sources(sources driver engine graph image ptx)
 add_library(vgpu_soft SHARED ${sources})
 add_dependencies(vgpu_soft vgpu_generated)
 target_link_libraries(vgpu_soft PRIVATE vgpu_base PkgConfig::ZSTD PkgConfig::LZ4 m ${CMAKE_DL_LIBS})

@@ -4,6 +4,7 @@
 
 #include "host/softgpu/driver/handle.h"
 #include "host/softgpu/driver/stream.h"
+#include "host/softgpu/graph/capture.h"
 
 CUresult soft_array_find(CUarray handle, struct soft_array **array)
 {
@@ -75,6 +76,7 @@ static CUresult create(const struct soft_context *context, CUarray *handle,
     made.pitch = shape->Width * made.element;
     struct soft_region region = {
         .size = made.pitch * made.rows * made.slices, .kind = SOFT_TEXELS, .owner = made.owner};
+    SOFT_TRY(soft_capture_check_unsafe());
     SOFT_TRY(soft_region_add(&region, false));
     made.base = region.base;
     made.region_id = region.id;
@@ -113,6 +115,7 @@ CUresult cuArrayDestroy(CUarray hArray)
     SOFT_ENTER();
     struct soft_array *array;
     SOFT_TRY(soft_array_find(hArray, &array));
+    SOFT_TRY(soft_capture_check_unsafe());
     SOFT_TRY(soft_synchronize(soft_handle_find(SOFT_CONTEXT, array->owner.handle)));
     SOFT_TRY(soft_array_find(hArray, &array));
     soft_region_remove(array->base, array->region_id);

@@ -24,6 +24,8 @@ enum soft_need {
 
 #define SOFT_REQUIRE(condition) SOFT_TRY((condition) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE)
 
+#define SOFT_NEED_MEMORY(got) SOFT_TRY((got) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY)
+
 /* Holds the lock until the function returns, and returns at once if the call must fail. */
 #define SOFT_ENTER_IF(need)                                                                        \
     __attribute__((cleanup(soft_leave))) CUresult entered_ = soft_enter(__func__, (need));         \

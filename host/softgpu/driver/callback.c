@@ -6,6 +6,7 @@
 
 #include "codec/base/thread.h"
 #include "host/softgpu/driver/output.h"
+#include "host/softgpu/graph/capture.h"
 
 static struct {
     pthread_mutex_t lock;
@@ -132,6 +133,10 @@ CUresult cuLaunchHostFunc(CUstream hStream, CUhostFn fn, void *userData)
 {
     SOFT_ENTER_STREAM(stream, hStream);
     SOFT_REQUIRE(fn);
+    if (stream->capture)
+        return soft_capture_add(
+            stream, &(CUgraphNodeParams){.type = CU_GRAPH_NODE_TYPE_HOST, .host = {fn, userData}},
+            NULL);
     return soft_submit_host_function(stream, fn, userData);
 }
 

@@ -11,6 +11,7 @@
 #include "host/softgpu/driver/module.h"
 #include "host/softgpu/driver/stream.h"
 #include "host/softgpu/driver/thread.h"
+#include "host/softgpu/graph/capture.h"
 
 enum {
     API_VERSION = 3020,
@@ -192,6 +193,7 @@ CUresult cuCtxGetDevice_v2(CUdevice *device, CUcontext ctx)
 CUresult cuCtxSynchronize(void)
 {
     SOFT_ENTER_CONTEXT(context);
+    SOFT_TRY(soft_capture_check_context(context));
     return soft_synchronize(context);
 }
 
@@ -200,6 +202,7 @@ CUresult cuCtxSynchronize_v2(CUcontext ctx)
     SOFT_ENTER();
     struct soft_context *context;
     SOFT_TRY(soft_context_find(ctx, &context));
+    SOFT_TRY(soft_capture_check_context(context));
     return soft_synchronize(context);
 }
 

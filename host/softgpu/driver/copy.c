@@ -6,6 +6,7 @@
 #include "host/softgpu/driver/device.h"
 #include "host/softgpu/driver/output.h"
 #include "host/softgpu/driver/pages.h"
+#include "host/softgpu/graph/capture.h"
 
 enum {
     STAGED_MAX = 64 * 1024 /* a larger upload from pageable memory waits for its stream */
@@ -201,6 +202,13 @@ CUresult soft_copy(const CUDA_MEMCPY3D *copy, CUstream stream, enum soft_timing 
     SOFT_REQUIRE(copy);
     if (is_empty(copy))
         return CUDA_SUCCESS;
+    if (found->capture)
+        return soft_capture_add(
+            found,
+            &(CUgraphNodeParams){
+                .type = CU_GRAPH_NODE_TYPE_MEMCPY,
+                .memcpy = {.copyCtx = found->context->owner.handle, .copyParams = *copy}},
+            NULL);
     return soft_copy_submit(found, copy, timing);
 }
 

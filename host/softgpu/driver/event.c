@@ -5,6 +5,8 @@
 #include "codec/base/clock.h"
 #include "host/softgpu/driver/handle.h"
 #include "host/softgpu/driver/output.h"
+#include "host/softgpu/driver/pool.h"
+#include "host/softgpu/graph/capture.h"
 
 /* The time of one record. Queued work shares it, since the event may be recorded again or
  * destroyed before the work runs. */
@@ -16,7 +18,9 @@ struct stamp {
 struct event {
     CUevent handle;
     const struct soft_context *context;
-    bool timed;
+    bool timed, recorded;
+    uint64_t capture_id; /* of the capture that it was last recorded in, or 0 */
+    struct soft_frontier frontier;
     struct soft_point point;
     struct stamp *stamp; /* null until a timed event is recorded */
 };
@@ -49,6 +53,7 @@ static void destroy(struct event *event)
     soft_handle_close(SOFT_EVENT, event->handle);
     soft_point_drop(event->point);
     drop_stamp(event->stamp);
+    soft_frontier_clear(&event->frontier);
     free(event);
 }
 
@@ -60,12 +65,16 @@ void soft_events_forget(const struct soft_context *context)
             destroy(event);
 }
 
-static CUresult record(CUevent handle, struct soft_stream *stream, bool after_all)
+/* For the calls that ask whether an event has happened. */
+static CUresult find_uncaptured(CUevent handle, struct event **event)
 {
-    struct event *event;
-    SOFT_TRY(find_event(handle, &event));
-    if (event->context != stream->context)
-        return CUDA_ERROR_INVALID_HANDLE;
+    SOFT_TRY(find_event(handle, event));
+    return (*event)->capture_id ? soft_capture_refuse_event((*event)->capture_id) : CUDA_SUCCESS;
+}
+
+static CUresult submit_record(struct event *event, struct soft_stream *stream, bool after_all)
+{
+    SOFT_TRY(soft_capture_check_stream(stream));
     struct soft_work work = {.manner = SOFT_INSTANT};
     struct stamp *stamp;
     if (event->timed) {
@@ -82,15 +91,51 @@ static CUresult record(CUevent handle, struct soft_stream *stream, bool after_al
                                   .manner = SOFT_INSTANT};
     }
     soft_point_drop(event->point);
+    event->capture_id = 0;
+    event->recorded = true;
     return (after_all ? soft_submit_after_all : soft_submit)(stream, &work, &event->point);
+}
+
+static CUresult record(CUevent handle, struct soft_stream *stream, bool after_all)
+{
+    struct event *event;
+    SOFT_TRY(find_event(handle, &event));
+    if (event->context != stream->context)
+        return CUDA_ERROR_INVALID_HANDLE;
+    if (stream->capture)
+        return soft_capture_record(stream, &event->capture_id, &event->frontier);
+    return submit_record(event, stream, after_all);
+}
+
+CUresult soft_event_replay_record(CUevent handle, struct soft_stream *stream)
+{
+    struct event *event;
+    SOFT_TRY(find_event(handle, &event));
+    return submit_record(event, stream, false);
+}
+
+CUresult soft_event_replay_wait(CUevent handle, struct soft_stream *stream)
+{
+    struct event *event;
+    SOFT_TRY(find_event(handle, &event));
+    struct soft_work work = {.manner = SOFT_INSTANT, .after = &event->point, .after_count = 1};
+    return soft_submit(stream, &work, NULL);
 }
 
 static CUresult wait_in(struct soft_stream *stream, CUevent handle)
 {
     struct event *event;
     SOFT_TRY(find_event(handle, &event));
-    struct soft_work work = {.manner = SOFT_INSTANT, .after = &event->point, .after_count = 1};
-    return soft_submit(stream, &work, NULL);
+    if (event->capture_id || (stream->capture && event->recorded))
+        return soft_capture_wait(stream, event->capture_id, &event->frontier);
+    return stream->capture ? CUDA_SUCCESS : soft_event_replay_wait(handle, stream);
+}
+
+/* The external flags make a node, so they are valid only during capture. */
+static CUresult add_node(struct soft_stream *stream, CUgraphNodeType type, CUevent handle)
+{
+    CUgraphNodeParams params = {.type = type, .eventRecord = {handle}};
+    return stream->capture ? soft_capture_add(stream, &params, NULL) : CUDA_ERROR_ILLEGAL_STATE;
 }
 
 CUresult soft_event_record(CUevent handle, CUstream stream)
@@ -144,17 +189,18 @@ CUresult cuEventRecord(CUevent hEvent, CUstream hStream)
 
 CUresult cuEventRecordWithFlags(CUevent hEvent, CUstream hStream, unsigned int flags)
 {
-    SOFT_ENTER();
+    SOFT_ENTER_STREAM(stream, hStream);
     SOFT_REQUIRE(flags <= CU_EVENT_RECORD_EXTERNAL);
-    /* The flag is valid only during capture. */
-    return flags ? CUDA_ERROR_ILLEGAL_STATE : soft_event_record(hEvent, hStream);
+    return flags ? add_node(stream, CU_GRAPH_NODE_TYPE_EVENT_RECORD, hEvent)
+                 : record(hEvent, stream, false);
 }
 
 CUresult cuStreamWaitEvent(CUstream hStream, CUevent hEvent, unsigned int Flags)
 {
     SOFT_ENTER_STREAM(stream, hStream);
     SOFT_REQUIRE(Flags <= CU_EVENT_WAIT_EXTERNAL);
-    return Flags ? CUDA_ERROR_ILLEGAL_STATE : wait_in(stream, hEvent);
+    return Flags ? add_node(stream, CU_GRAPH_NODE_TYPE_WAIT_EVENT, hEvent)
+                 : wait_in(stream, hEvent);
 }
 
 CUresult cuCtxRecordEvent(CUcontext hCtx, CUevent hEvent)
@@ -162,6 +208,7 @@ CUresult cuCtxRecordEvent(CUcontext hCtx, CUevent hEvent)
     SOFT_ENTER();
     struct soft_context *context;
     SOFT_TRY(soft_context_find(hCtx, &context));
+    SOFT_TRY(soft_capture_check_context(context));
     if (!context->recorder)
         context->recorder = soft_stream_create(context, CU_STREAM_NON_BLOCKING);
     return context->recorder ? record(hEvent, context->recorder, true) : CUDA_ERROR_OUT_OF_MEMORY;
@@ -172,6 +219,7 @@ CUresult cuCtxWaitEvent(CUcontext hCtx, CUevent hEvent)
     SOFT_ENTER();
     struct soft_context *context;
     SOFT_TRY(soft_context_find(hCtx, &context));
+    SOFT_TRY(soft_capture_check_context(context));
     if (!context->gate)
         context->gate = soft_stream_create(context, CU_STREAM_NON_BLOCKING);
     return context->gate ? wait_in(context->gate, hEvent) : CUDA_ERROR_OUT_OF_MEMORY;
@@ -181,7 +229,8 @@ CUresult cuEventQuery(CUevent hEvent)
 {
     SOFT_ENTER();
     struct event *event;
-    SOFT_TRY(find_event(hEvent, &event));
+    SOFT_TRY(find_uncaptured(hEvent, &event));
+    SOFT_TRY(soft_capture_check_unsafe());
     return soft_point_ask(event->point) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
@@ -189,13 +238,15 @@ CUresult cuEventSynchronize(CUevent hEvent)
 {
     SOFT_ENTER();
     struct event *event;
-    SOFT_TRY(find_event(hEvent, &event));
+    SOFT_TRY(find_uncaptured(hEvent, &event));
+    SOFT_TRY(soft_capture_check_unsafe());
     struct soft_point point = soft_point_hold(event->point);
     soft_unlock();
     soft_point_wait(point, VGPU_NEVER);
     soft_point_drop(point);
     soft_lock();
     soft_output_flush_on_leave();
+    soft_pools_release();
     return soft_sticky_fault();
 }
 
@@ -203,8 +254,8 @@ CUresult cuEventElapsedTime(float *pMilliseconds, CUevent hStart, CUevent hEnd)
 {
     SOFT_ENTER();
     struct event *start, *end;
-    SOFT_TRY(find_event(hStart, &start));
-    SOFT_TRY(find_event(hEnd, &end));
+    SOFT_TRY(find_uncaptured(hStart, &start));
+    SOFT_TRY(find_uncaptured(hEnd, &end));
     SOFT_REQUIRE(pMilliseconds);
     if (!start->stamp || !end->stamp || start->context != end->context)
         return CUDA_ERROR_INVALID_HANDLE;

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "host/softgpu/driver/copy.h"
+#include "host/softgpu/graph/capture.h"
 
 struct fill {
     struct soft_end to;
@@ -79,6 +80,10 @@ static CUresult add_fill(CUDA_MEMSET_NODE_PARAMS_v2 fill, CUstream handle, enum 
     SOFT_TRY(soft_stream_find(handle, &stream));
     if (fill.width == 0 || fill.height == 0)
         return CUDA_SUCCESS;
+    fill.ctx = stream->context->owner.handle;
+    if (stream->capture)
+        return soft_capture_add(
+            stream, &(CUgraphNodeParams){.type = CU_GRAPH_NODE_TYPE_MEMSET, .memset = fill}, NULL);
     return soft_fill_submit(stream, &fill, timing);
 }
 

@@ -14,6 +14,11 @@ enum soft_kind {
     SOFT_LIBRARY,
     SOFT_KERNEL,
     SOFT_ARRAY,
+    SOFT_POOL,
+    SOFT_GRAPH,
+    SOFT_NODE,
+    SOFT_EXEC,
+    SOFT_USER_OBJECT,
     SOFT_KIND_COUNT,
 };
 

@@ -8,6 +8,7 @@
 #include "host/softgpu/driver/function.h"
 #include "host/softgpu/driver/handle.h"
 #include "host/softgpu/driver/services.h"
+#include "host/softgpu/graph/capture.h"
 
 enum {
     EXTRA_MAX = 16 /* entries of `extra`, keys and values together */
@@ -118,6 +119,29 @@ static CUresult find_function(CUfunction handle, const struct soft_stream *strea
     return at_home ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
 }
 
+CUresult soft_launch_prepare(const struct soft_view *view, const struct soft_request *request,
+                             uint8_t *params)
+{
+    SOFT_TRY(check_shape(view, request));
+    return copy_params(view->function, request, params);
+}
+
+CUresult soft_launch_submit(struct soft_stream *stream, const struct soft_function *function,
+                            const struct soft_request *request, const void *params)
+{
+    struct queued_launch queued = {function->module,
+                                   &function->module->program->functions[function->index],
+                                   request->shape, request->cooperative, soft_new_id()};
+    struct soft_work work = {.run = run_launch,
+                             .finish = finish_launch,
+                             .data = &queued,
+                             .data_size = sizeof queued,
+                             .bytes = params,
+                             .byte_count = queued.function->param_bytes};
+    function->module->references++;
+    return soft_submit(stream, &work, NULL);
+}
+
 CUresult soft_launch(const struct soft_request *request)
 {
     struct soft_stream *stream;
@@ -127,18 +151,9 @@ CUresult soft_launch(const struct soft_request *request)
     SOFT_TRY(soft_stream_find(request->stream, &stream));
     SOFT_TRY(find_function(request->function, stream, &function));
     SOFT_TRY(soft_view_function(function, &view));
-    SOFT_TRY(check_shape(&view, request));
-    SOFT_TRY(copy_params(view.function, request, params));
-    struct queued_launch queued = {function->module, view.function, request->shape,
-                                   request->cooperative, soft_new_id()};
-    struct soft_work work = {.run = run_launch,
-                             .finish = finish_launch,
-                             .data = &queued,
-                             .data_size = sizeof queued,
-                             .bytes = params,
-                             .byte_count = view.function->param_bytes};
-    function->module->references++;
-    return soft_submit(stream, &work, NULL);
+    SOFT_TRY(soft_launch_prepare(&view, request, params));
+    return stream->capture ? soft_capture_launch(stream, request)
+                           : soft_launch_submit(stream, function, request, params);
 }
 
 CUresult cuLaunchKernel(CUfunction f, unsigned int gridDimX, unsigned int gridDimY,
@@ -149,7 +164,8 @@ CUresult cuLaunchKernel(CUfunction f, unsigned int gridDimX, unsigned int gridDi
     SOFT_ENTER();
     struct soft_shape shape = {
         {gridDimX, gridDimY, gridDimZ}, {blockDimX, blockDimY, blockDimZ}, sharedMemBytes};
-    return soft_launch(&(struct soft_request){f, hStream, shape, false, kernelParams, extra});
+    return soft_launch(
+        &(struct soft_request){f, hStream, shape, false, kernelParams, extra, NULL, 0});
 }
 
 CUresult cuLaunchCooperativeKernel(CUfunction f, unsigned int gridDimX, unsigned int gridDimY,
@@ -161,7 +177,8 @@ CUresult cuLaunchCooperativeKernel(CUfunction f, unsigned int gridDimX, unsigned
     SOFT_ENTER();
     struct soft_shape shape = {
         {gridDimX, gridDimY, gridDimZ}, {blockDimX, blockDimY, blockDimZ}, sharedMemBytes};
-    return soft_launch(&(struct soft_request){f, hStream, shape, true, kernelParams, NULL});
+    return soft_launch(
+        &(struct soft_request){f, hStream, shape, true, kernelParams, NULL, NULL, 0});
 }
 
 /* The event that an attribute wants recorded. Both kinds may fire as late as the kernel's end. */
@@ -214,7 +231,8 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction f, void **ker
     struct soft_shape shape = {{config->gridDimX, config->gridDimY, config->gridDimZ},
                                {config->blockDimX, config->blockDimY, config->blockDimZ},
                                config->sharedMemBytes};
-    struct soft_request request = {f, config->hStream, shape, false, kernelParams, extra};
+    struct soft_request request = {f,     config->hStream, shape,           false, kernelParams,
+                                   extra, config->attrs,   config->numAttrs};
     for (unsigned i = 0; i < config->numAttrs; i++)
         SOFT_TRY(apply(&config->attrs[i], stream, &request));
     SOFT_TRY(soft_launch(&request));

@@ -5,6 +5,7 @@
 
 #include "codec/base/clock.h"
 #include "host/softgpu/driver/settings.h"
+#include "host/softgpu/graph/capture.h"
 
 enum {
     BATCH_MAX = 255,
@@ -148,6 +149,12 @@ static CUresult add_batch(struct soft_stream *stream, CUstreamBatchMemOpParams *
                           unsigned count, unsigned flags)
 {
     SOFT_TRY(soft_memops_check(operations, count, flags));
+    if (stream->capture)
+        return soft_capture_add(stream,
+                                &(CUgraphNodeParams){.type = CU_GRAPH_NODE_TYPE_BATCH_MEM_OP,
+                                                     .memOp = {stream->context->owner.handle, count,
+                                                               operations, flags}},
+                                NULL);
     return soft_memops_submit(stream, operations, count);
 }
 

@@ -2,7 +2,9 @@
 #include "host/softgpu/driver/device.h"
 #include "host/softgpu/driver/handle.h"
 #include "host/softgpu/driver/pages.h"
+#include "host/softgpu/driver/pool.h"
 #include "host/softgpu/driver/stream.h"
+#include "host/softgpu/graph/capture.h"
 
 enum {
     HOST_ALLOC_FLAGS =
@@ -14,6 +16,7 @@ enum {
 /* Lets go of the lock, since filling or touching the pages can take long. */
 static CUresult add(const struct soft_context *context, struct soft_region *region)
 {
+    SOFT_TRY(soft_capture_check_unsafe());
     region->owner = context->owner;
     soft_unlock();
     bool usable = region->kind != SOFT_REGISTERED ||
@@ -40,6 +43,7 @@ static bool describe(uint64_t address, struct soft_region *description)
                                         .kind = region->kind,
                                         .owner = region->owner,
                                         .variable = region->variable,
+                                        .freed = region->freed,
                                         .host_flags = region->host_flags};
     soft_region_drop(region);
     return true;
@@ -53,7 +57,9 @@ static CUresult remove_region(uint64_t base, enum soft_region_kind kind)
         return kind == SOFT_REGISTERED ? CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED
                                        : CUDA_ERROR_INVALID_VALUE;
     bool managed = region.kind == SOFT_MANAGED && !region.variable;
-    SOFT_REQUIRE(region.base == base && (managed ? SOFT_ALLOCATED : region.kind) == kind);
+    SOFT_REQUIRE(region.base == base && !region.freed &&
+                 (managed ? SOFT_ALLOCATED : region.kind) == kind);
+    SOFT_TRY(soft_capture_check_unsafe());
     SOFT_TRY(soft_synchronize(managed || soft_is_host(&region)
                                   ? NULL
                                   : soft_handle_find(SOFT_CONTEXT, region.owner.handle)));
@@ -106,6 +112,11 @@ CUresult cuMemAllocPitch(CUdeviceptr *dptr, size_t *pPitch, size_t WidthInBytes,
 CUresult cuMemFree(CUdeviceptr dptr)
 {
     SOFT_ENTER_CONTEXT(context);
+    struct soft_region region;
+    if (describe(dptr, &region) && (region.kind == SOFT_POOLED || region.kind == SOFT_OF_GRAPH)) {
+        SOFT_TRY(soft_capture_check_unsafe());
+        return soft_free_in_order(NULL, dptr);
+    }
     return dptr ? remove_region(dptr, SOFT_ALLOCATED) : CUDA_SUCCESS;
 }
 

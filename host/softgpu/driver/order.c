@@ -5,7 +5,9 @@
 #include "host/softgpu/driver/handle.h"
 #include "host/softgpu/driver/list.h"
 #include "host/softgpu/driver/output.h"
+#include "host/softgpu/driver/pool.h"
 #include "host/softgpu/driver/stream.h"
+#include "host/softgpu/graph/capture.h"
 
 /* How long a context that is being destroyed may go on working. */
 #define GRACE_TIME (2 * VGPU_SECOND)
@@ -69,6 +71,7 @@ static CUresult wait_for_all(struct points *points)
         soft_lock();
     }
     soft_output_flush_on_leave();
+    soft_pools_release();
     return points_fini(points, soft_sticky_fault());
 }
 
@@ -90,6 +93,12 @@ static CUresult submit(struct soft_stream *stream, const struct soft_work *work,
 CUresult soft_submit(struct soft_stream *stream, const struct soft_work *work,
                      struct soft_point *done)
 {
+    CUresult refusal = soft_capture_check_stream(stream);
+    if (refusal != CUDA_SUCCESS) {
+        if (work->finish)
+            work->finish(work->data);
+        return refusal;
+    }
     const struct soft_context *context = stream->context;
     struct points after = {0};
     if (stream == context->legacy)

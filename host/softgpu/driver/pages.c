@@ -45,9 +45,9 @@ static uint64_t lay_tiles(uint8_t *base, uint64_t size)
     return covered;
 }
 
-uint64_t soft_pages_map(uint64_t size, bool patterned)
+uint64_t soft_pages_map(uint64_t hint, uint64_t size, bool patterned)
 {
-    uint8_t *base = mmap(NULL, mapped_size(size), PROT_READ | PROT_WRITE,
+    uint8_t *base = mmap(soft_pointer(hint), mapped_size(size), PROT_READ | PROT_WRITE,
                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (base == MAP_FAILED)
         return 0;

@@ -7,8 +7,9 @@
 
 uint64_t soft_page_size(void);
 
-/* Wherever the kernel puts them; 0 if it can't. They hold zeros unless `patterned`. */
-uint64_t soft_pages_map(uint64_t size, bool patterned);
+/* At `hint` if that is free, else anywhere; 0 if there is no room. They hold zeros unless
+ * `patterned`. */
+uint64_t soft_pages_map(uint64_t hint, uint64_t size, bool patterned);
 void soft_pages_unmap(uint64_t base, uint64_t size);
 
 bool soft_pages_exist(uint64_t base, uint64_t size);

@@ -57,8 +57,9 @@ static struct answer answer_for(const struct soft_region *region, CUpointer_attr
     case CU_POINTER_ATTRIBUTE_IS_HW_DECOMPRESS_CAPABLE:
         return narrow(false);
     case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
-    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
         return wide(0);
+    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
+        return wide((uintptr_t)region->pool);
     default:
         return (struct answer){0};
     }
@@ -68,7 +69,7 @@ static bool reachable_now(const struct soft_region *region)
 {
     struct soft_context *context;
     return soft_context_find(NULL, &context) != CUDA_SUCCESS ||
-           soft_region_is_reachable(region, context->owner.id);
+           soft_region_is_reachable(region, &context->owner);
 }
 
 /* Memory that CUDA doesn't know gets null values, and device -1. */

@@ -13,6 +13,8 @@ enum {
     PEERINGS_MAX = 4 * SOFT_DEVICES_MAX * SOFT_DEVICES_MAX,
 };
 
+#define POOLS_START UINT64_C(0x200000000) /* where NVIDIA's driver is known to put them */
+#define POOL_ALIGN (UINT64_C(1) << 16)
 #define PINNED_MAX (UINT64_C(1) << 38)
 
 static struct {
@@ -81,13 +83,26 @@ static CUresult insert(struct soft_region *region)
     return CUDA_SUCCESS;
 }
 
+static uint64_t lowest_gap(uint64_t size)
+{
+    uint64_t start = POOLS_START, spare = soft_page_size();
+    pthread_mutex_lock(&map.lock);
+    for (size_t i = search(start); i < map.count && map.regions[i]->base < start + size + spare;
+         i++)
+        start = ptx_align(map.regions[i]->base + map.regions[i]->size + spare, POOL_ALIGN);
+    pthread_mutex_unlock(&map.lock);
+    return start;
+}
+
 /* A heap's blocks are too many for a mapping each. */
 static uint64_t back(const struct soft_region *region, bool zeroed)
 {
     if (region->kind == SOFT_REGISTERED)
         return region->base;
+    if (region->kind == SOFT_POOLED || region->kind == SOFT_OF_GRAPH)
+        return soft_pages_map(lowest_gap(region->size), region->size, !zeroed);
     if (region->kind != SOFT_HEAP)
-        return soft_pages_map(region->size, !zeroed);
+        return soft_pages_map(0, region->size, !zeroed);
     void *block = malloc(region->size);
     return block ? (uintptr_t)memset(block, SOFT_PATTERN, region->size) : 0;
 }
@@ -191,6 +206,31 @@ uint64_t soft_device_bytes_used(CUdevice device)
     return used;
 }
 
+bool soft_device_charge(CUdevice device, uint64_t bytes)
+{
+    pthread_mutex_lock(&map.lock);
+    bool fits = bytes <= SOFT_DEVICE_BYTES - map.used[device];
+    map.used[device] += fits ? bytes : 0;
+    pthread_mutex_unlock(&map.lock);
+    return fits;
+}
+
+void soft_device_refund(CUdevice device, uint64_t bytes)
+{
+    pthread_mutex_lock(&map.lock);
+    map.used[device] -= bytes;
+    pthread_mutex_unlock(&map.lock);
+}
+
+void soft_regions_set_access(CUmemoryPool pool, unsigned access)
+{
+    pthread_mutex_lock(&map.lock);
+    for (size_t i = 0; i < map.count; i++)
+        if (map.regions[i]->pool == pool)
+            map.regions[i]->access = access;
+    pthread_mutex_unlock(&map.lock);
+}
+
 static struct peering *find_peering(uint64_t context_id, uint64_t peer_id)
 {
     for (size_t i = 0; i < map.peering_count; i++)
@@ -217,25 +257,36 @@ CUresult soft_set_peer_access(uint64_t context_id, uint64_t peer_id, bool enable
     return result;
 }
 
-/* Under unified addressing, all pinned memory is portable and mapped. */
-bool soft_region_is_reachable(const struct soft_region *region, uint64_t context_id)
+static bool is_granted_to_devices(const struct soft_region *region)
 {
-    if (soft_is_host(region) || region->kind == SOFT_MANAGED || region->owner.id == context_id)
+    return region->kind >= SOFT_POOLED && !soft_is_host(region);
+}
+
+/* Under unified addressing, all pinned memory is portable and mapped. */
+bool soft_region_is_reachable(const struct soft_region *region, const struct soft_owner *user)
+{
+    if (is_granted_to_devices(region))
+        return soft_access_of(region->access, user->device);
+    if (soft_is_host(region) || region->kind == SOFT_MANAGED || region->owner.id == user->id)
         return true;
     pthread_mutex_lock(&map.lock);
-    bool peered = find_peering(context_id, region->owner.id) != NULL;
+    bool peered = find_peering(user->id, region->owner.id) != NULL;
     pthread_mutex_unlock(&map.lock);
     return peered;
 }
 
 bool soft_region_pin(void *owner, uint64_t address, struct soft_span *span)
 {
+    const struct soft_owner *user = owner;
     struct soft_region *region = soft_region_find(address);
-    if (!region || !soft_region_is_reachable(region, ((const struct soft_owner *)owner)->id)) {
+    if (!region || region->dormant || !soft_region_is_reachable(region, user)) {
         soft_region_drop(region);
         return false;
     }
-    *span = (struct soft_span){region->base, region->size, !region->read_only, region};
+    bool writable = is_granted_to_devices(region) ? soft_access_of(region->access, user->device) ==
+                                                        CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+                                                  : !region->read_only;
+    *span = (struct soft_span){region->base, region->size, writable, region};
     return true;
 }
 

@@ -11,7 +11,9 @@ enum soft_region_kind {
     SOFT_VARIABLE,  /* device memory of a module */
     SOFT_TEXELS,    /* device memory of an array */
     SOFT_MANAGED,
-    SOFT_HEAP, /* from a kernel's malloc; only kernels may use it */
+    SOFT_HEAP,   /* from a kernel's malloc; only kernels may use it */
+    SOFT_POOLED, /* from here to the host's kinds, access is granted to devices */
+    SOFT_OF_GRAPH,
     SOFT_PINNED,
     SOFT_REGISTERED, /* the program's own pages */
 };
@@ -31,8 +33,15 @@ struct soft_region {
     unsigned host_flags; /* as cuMemHostGetFlags gives them */
     bool variable;       /* a module's, so the program can't free it */
     bool read_only;      /* for kernels */
+    atomic_uint access;  /* the CUmemAccess_flags of each device, two bits each */
+    atomic_uint holders; /* of graph memory, which stays in the map while it has any */
+    atomic_bool dormant; /* graph memory that is not allocated at this point of its stream */
+    CUmemoryPool pool;
 
     /* The driver's lock guards these. */
+    bool freed;                       /* as calls see it; the stream may not have got there yet */
+    uint64_t graph_id;                /* of the graph that allocates it */
+    bool freed_inside, freed_outside; /* by a node of that graph, or of another */
     bool sync_memops;
     struct soft_advice
         *advice; /* for each page of managed memory; from malloc, when first needed */
@@ -43,6 +52,17 @@ static inline bool soft_is_host(const struct soft_region *region)
     return region->kind >= SOFT_PINNED;
 }
 
+static inline unsigned soft_access_of(unsigned access, CUdevice device)
+{
+    return access >> 2 * device & CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+}
+
+static inline unsigned soft_access_with(unsigned access, CUdevice device, unsigned flags)
+{
+    return (access & ~((unsigned)CU_MEM_ACCESS_FLAGS_PROT_READWRITE << 2 * device)) |
+           flags << 2 * device;
+}
+
 /* Adds a copy of `wanted` to the map, and maps memory for it unless it is registered. Sets its
  * `base`. It holds a pattern unless `zeroed`. */
 CUresult soft_region_add(struct soft_region *wanted, bool zeroed);
@@ -50,6 +70,16 @@ CUresult soft_region_add(struct soft_region *wanted, bool zeroed);
 /* A reference to the region that holds `address`, or null. */
 struct soft_region *soft_region_find(uint64_t address);
 void soft_region_drop(struct soft_region *region);
+
+static inline void soft_region_leave(struct soft_region **region)
+{
+    soft_region_drop(*region);
+}
+
+/* Declares `region`, as soft_region_find gives it, and drops it when the function returns. */
+#define SOFT_WITH_REGION(region, address)                                                          \
+    __attribute__((cleanup(soft_region_leave))) struct soft_region *region =                       \
+        /* NOLINT(bugprone-macro-parentheses): a declaration */ soft_region_find(address)
 
 /* Whether a copy, set or memory operation may use these bytes, which start in the region. */
 bool soft_region_allows(const struct soft_region *region, uint64_t address, uint64_t size,
@@ -63,8 +93,14 @@ void soft_regions_forget(uint64_t context_id);
 
 uint64_t soft_device_bytes_used(CUdevice device);
 
+/* Counts memory that is no region's own. False if the device hasn't that much. */
+bool soft_device_charge(CUdevice device, uint64_t bytes);
+void soft_device_refund(CUdevice device, uint64_t bytes);
+
+void soft_regions_set_access(CUmemoryPool pool, unsigned access);
+
 CUresult soft_set_peer_access(uint64_t context_id, uint64_t peer_id, bool enabled);
-bool soft_region_is_reachable(const struct soft_region *region, uint64_t context_id);
+bool soft_region_is_reachable(const struct soft_region *region, const struct soft_owner *user);
 
 /* For the engine. `owner` is the struct soft_owner of the kernel's context. */
 bool soft_region_pin(void *owner, uint64_t address, struct soft_span *span);

@@ -5,6 +5,7 @@
 #include "host/softgpu/driver/device.h"
 #include "host/softgpu/driver/handle.h"
 #include "host/softgpu/driver/thread.h"
+#include "host/softgpu/graph/capture.h"
 
 static void free_finished(struct soft_context *context)
 {
@@ -44,6 +45,7 @@ void soft_stream_close(struct soft_stream *stream)
     struct soft_point end = soft_queue_end(stream->queue);
     soft_point_ask(end);
     soft_point_drop(end);
+    soft_capture_leave(stream);
     soft_handle_close(SOFT_STREAM, stream->handle);
     stream->handle = NULL;
     stream->thread = 0;
@@ -137,12 +139,16 @@ CUresult cuStreamDestroy(CUstream hStream)
 CUresult cuStreamSynchronize(CUstream hStream)
 {
     SOFT_ENTER_STREAM(stream, hStream);
+    SOFT_TRY(soft_capture_check_stream(stream));
+    SOFT_TRY(soft_capture_check_unsafe());
     return soft_stream_synchronize(stream);
 }
 
 CUresult cuStreamQuery(CUstream hStream)
 {
     SOFT_ENTER_STREAM(stream, hStream);
+    SOFT_TRY(soft_capture_check_stream(stream));
+    SOFT_TRY(soft_capture_check_unsafe());
     return soft_stream_query(stream);
 }
 
@@ -196,44 +202,29 @@ CUresult cuStreamGetCtx_v2(CUstream hStream, CUcontext *pCtx, CUgreenCtx *pGreen
     return CUDA_SUCCESS;
 }
 
-CUresult cuStreamIsCapturing(CUstream hStream, CUstreamCaptureStatus *captureStatus)
+CUresult soft_get_stream_attribute(const struct soft_stream_attributes *attributes,
+                                   CUstreamAttrID id, CUstreamAttrValue *value)
 {
-    SOFT_ENTER_STREAM(stream, hStream);
-    SOFT_REQUIRE(captureStatus);
-    *captureStatus = CU_STREAM_CAPTURE_STATUS_NONE;
-    return CUDA_SUCCESS;
-}
-
-/* The other outputs are defined only while a capture is active. */
-CUresult cuStreamGetCaptureInfo(CUstream hStream, CUstreamCaptureStatus *captureStatus_out,
-                                cuuint64_t *id_out, CUgraph *graph_out,
-                                const CUgraphNode **dependencies_out,
-                                const CUgraphEdgeData **edgeData_out, size_t *numDependencies_out)
-{
-    (void)id_out, (void)graph_out, (void)numDependencies_out;
-    SOFT_ENTER_STREAM(stream, hStream);
-    SOFT_REQUIRE(captureStatus_out && (dependencies_out || !edgeData_out));
-    *captureStatus_out = CU_STREAM_CAPTURE_STATUS_NONE;
+    SOFT_REQUIRE(value);
+    if (id == CU_STREAM_ATTRIBUTE_ACCESS_POLICY_WINDOW)
+        value->accessPolicyWindow = attributes->window;
+    else if (id == CU_STREAM_ATTRIBUTE_SYNCHRONIZATION_POLICY)
+        value->syncPolicy = attributes->sync_policy;
+    else if (id == CU_STREAM_ATTRIBUTE_PRIORITY)
+        value->priority = attributes->priority;
+    else if (id == CU_STREAM_ATTRIBUTE_MEM_SYNC_DOMAIN_MAP)
+        value->memSyncDomainMap = attributes->domain_map;
+    else if (id == CU_STREAM_ATTRIBUTE_MEM_SYNC_DOMAIN)
+        value->memSyncDomain = attributes->domain;
+    else
+        return CUDA_ERROR_INVALID_VALUE;
     return CUDA_SUCCESS;
 }
 
 CUresult cuStreamGetAttribute(CUstream hStream, CUstreamAttrID attr, CUstreamAttrValue *value_out)
 {
     SOFT_ENTER_STREAM(stream, hStream);
-    SOFT_REQUIRE(value_out);
-    if (attr == CU_STREAM_ATTRIBUTE_ACCESS_POLICY_WINDOW)
-        value_out->accessPolicyWindow = stream->attributes.window;
-    else if (attr == CU_STREAM_ATTRIBUTE_SYNCHRONIZATION_POLICY)
-        value_out->syncPolicy = stream->attributes.sync_policy;
-    else if (attr == CU_STREAM_ATTRIBUTE_PRIORITY)
-        value_out->priority = stream->attributes.priority;
-    else if (attr == CU_STREAM_ATTRIBUTE_MEM_SYNC_DOMAIN_MAP)
-        value_out->memSyncDomainMap = stream->attributes.domain_map;
-    else if (attr == CU_STREAM_ATTRIBUTE_MEM_SYNC_DOMAIN)
-        value_out->memSyncDomain = stream->attributes.domain;
-    else
-        return CUDA_ERROR_INVALID_VALUE;
-    return CUDA_SUCCESS;
+    return soft_get_stream_attribute(&stream->attributes, attr, value_out);
 }
 
 CUresult soft_set_stream_attribute(struct soft_stream_attributes *attributes, CUstreamAttrID id,

@@ -13,6 +13,13 @@ struct soft_stream_attributes {
     int priority;
 };
 
+/* The nodes that the next captured one will depend on. Both arrays are from malloc. */
+struct soft_frontier {
+    CUgraphNode *nodes;
+    CUgraphEdgeData *data;
+    size_t count;
+};
+
 /* Belongs to its context, where a closed one stays until its work has finished. */
 struct soft_stream {
     struct soft_stream *next;
@@ -24,6 +31,8 @@ struct soft_stream {
     unsigned flags;
     bool closed;
     struct soft_stream_attributes attributes;
+    struct soft_capture *capture; /* or null */
+    struct soft_frontier frontier;
 };
 
 /* As SOFT_ENTER, and declares `stream`: the one that `handle` names. */
@@ -40,7 +49,8 @@ struct soft_stream *soft_stream_create(struct soft_context *context, unsigned fl
 void soft_stream_close(struct soft_stream *stream);
 void soft_streams_close_for_thread(uint64_t thread);
 
-/* As soft_queue_add, after whatever else the stream must wait for. */
+/* As soft_queue_add, after whatever else the stream must wait for. Work that comes here is
+ * never captured, so it is refused if a capture is in the way. */
 CUresult soft_submit(struct soft_stream *stream, const struct soft_work *work,
                      struct soft_point *done);
 
@@ -57,6 +67,8 @@ void soft_streams_end(struct soft_context *context);
 void soft_ask_for_everything(void);
 
 CUresult soft_stream_query(struct soft_stream *stream);
+CUresult soft_get_stream_attribute(const struct soft_stream_attributes *attributes,
+                                   CUstreamAttrID id, CUstreamAttrValue *value);
 CUresult soft_set_stream_attribute(struct soft_stream_attributes *attributes, CUstreamAttrID id,
                                    const CUstreamAttrValue *value);
 

@@ -65,6 +65,11 @@ CUcontext soft_thread_pop(void)
     return self.depth ? self.stack[--self.depth] : NULL;
 }
 
+CUstreamCaptureMode soft_thread_capture_mode(void)
+{
+    return self.capture_mode;
+}
+
 CUresult cuCtxPushCurrent(CUcontext ctx)
 {
     SOFT_ENTER();

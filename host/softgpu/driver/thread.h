@@ -10,6 +10,8 @@ CUcontext soft_thread_current(void);
 CUresult soft_thread_push(CUcontext context);
 CUcontext soft_thread_pop(void);
 
+CUstreamCaptureMode soft_thread_capture_mode(void);
+
 /* Never 0 unless out of resources. The thread's own streams are closed when it exits. */
 uint64_t soft_thread_identity(void);
 

@@ -130,3 +130,30 @@ void append_nine(void *word)
 {
     *(uint32_t *)word = *(uint32_t *)word * 10 + 9;
 }
+
+CUevent new_event(void)
+{
+    CUevent event;
+    OK(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
+    return event;
+}
+
+CUgraph new_graph(void)
+{
+    CUgraph graph;
+    OK(cuGraphCreate(&graph, 0));
+    return graph;
+}
+
+CUgraphExec instantiate(CUgraph graph)
+{
+    CUgraphExec exec;
+    OK(cuGraphInstantiate(&exec, graph, 0));
+    return exec;
+}
+
+void run_graph(CUgraphExec exec)
+{
+    OK(cuGraphLaunch(exec, NULL));
+    OK(cuStreamSynchronize(NULL));
+}

@@ -44,6 +44,12 @@ CUresult launch_one(CUfunction kernel, CUstream stream, const void *word, uint32
 void *pinned(size_t size);
 
 CUstream new_stream(unsigned flags);
+CUevent new_event(void);
+CUgraph new_graph(void);
+CUgraphExec instantiate(CUgraph graph);
+
+/* Launches it in the legacy stream, and waits. */
+void run_graph(CUgraphExec exec);
 
 /* The file's bytes and a null, for the caller to free. */
 char *read_file(const char *path, size_t *size);
