@@ -35,6 +35,13 @@ bool vgpu_coder_expect(struct vgpu_coder *coder, bool holds)
     return holds;
 }
 
+void vgpu_coder_unserved(struct vgpu_coder *coder)
+{
+    vgpu_log(VGPU_LOG_WARN, "%s is not served with these arguments; see docs/compatibility.md",
+             coder->name);
+    vgpu_coder_fail(coder, CUDA_ERROR_NOT_SUPPORTED);
+}
+
 void vgpu_coder_refuse(struct vgpu_coder *coder, const char *pointer)
 {
     vgpu_log(VGPU_LOG_WARN, "%s: %s can't cross to the host, so it must be null", coder->name,

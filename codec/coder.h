@@ -40,6 +40,7 @@ void *vgpu_coder_alloc(struct vgpu_coder *coder, size_t count, size_t size);
 /* Returns `holds`. A message for which it does not hold contradicts itself. */
 bool vgpu_coder_expect(struct vgpu_coder *coder, bool holds);
 
+void vgpu_coder_unserved(struct vgpu_coder *coder);
 void vgpu_coder_refuse(struct vgpu_coder *coder, const char *pointer);
 void vgpu_coder_unknown(struct vgpu_coder *coder, const char *union_name, int selector);
 

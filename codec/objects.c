@@ -50,6 +50,31 @@ void *vgpu_objects_find(struct vgpu_objects *objects, uint64_t id)
     return live ? object : NULL;
 }
 
+static bool has_context(enum vgpu_kind kind)
+{
+    return kind == VGPU_STREAM || kind == VGPU_EVENT || kind == VGPU_MODULE ||
+           kind == VGPU_FUNCTION || kind == VGPU_ARRAY;
+}
+
+/* A call may name a handle that does not own what it gives back, as the graph does in a clone. */
+static uint64_t true_parent(enum vgpu_kind kind, const struct vgpu_object *named)
+{
+    if (!named)
+        return 0;
+    enum vgpu_kind named_kind = vgpu_id_kind(named->id);
+    switch (kind) {
+    case VGPU_NODE:
+        return named_kind == VGPU_NODE ? named->parent : named_kind == VGPU_GRAPH ? named->id : 0;
+    case VGPU_GRAPH:
+        return named_kind == VGPU_NODE ? named->id : 0;
+    case VGPU_EXECUTABLE:
+    case VGPU_POOL:
+        return 0;
+    default:
+        return named->id;
+    }
+}
+
 static void *occupy(struct vgpu_objects *objects, struct vgpu_object *object, uint64_t id,
                     uint64_t parent, uint64_t context)
 {
@@ -57,8 +82,8 @@ static void *occupy(struct vgpu_objects *objects, struct vgpu_object *object, ui
     if (owner && owner->context)
         context = owner->context;
     memset(object + 1, 0, objects->object_size - sizeof *object);
-    object->parent = parent;
-    object->context = vgpu_kind_has_context(vgpu_id_kind(id)) ? context : 0;
+    object->parent = true_parent(vgpu_id_kind(id), owner);
+    object->context = has_context(vgpu_id_kind(id)) ? context : 0;
     atomic_store_explicit(&object->id, id, memory_order_release);
     return object;
 }
@@ -138,8 +163,7 @@ void vgpu_objects_remove(struct vgpu_objects *objects, uint64_t id)
     struct vgpu_object *object = vgpu_objects_find(objects, id);
     if (!object)
         return;
-    /* Streams and events come and go on the fast path, and own nothing. */
-    if (vgpu_id_kind(id) != VGPU_STREAM && vgpu_id_kind(id) != VGPU_EVENT)
+    if (vgpu_may_own(id))
         vgpu_objects_remove_owned(objects, id);
     if (object->id == id)
         vacate(objects, object);

@@ -17,10 +17,17 @@ enum vgpu_kind {
     VGPU_EVENT = 3,
     VGPU_LIBRARY = 4,
     VGPU_KERNEL = 5,
+    VGPU_CALLBACK = 6, /* a function of the program, with its argument */
 
     VGPU_WORKER_PICKS = 64,
     VGPU_MODULE = 64,
     VGPU_FUNCTION = 65,
+    VGPU_ARRAY = 66,
+    VGPU_POOL = 67,
+    VGPU_GRAPH = 68,
+    VGPU_NODE = 69,
+    VGPU_EXECUTABLE = 70,
+    VGPU_USER_OBJECT = 71,
 };
 
 enum {
@@ -55,9 +62,18 @@ static inline bool vgpu_id_is(uint64_t id, enum vgpu_kind kind)
     return vgpu_id_kind(id) == kind || (kind == VGPU_FUNCTION && vgpu_id_kind(id) == VGPU_KERNEL);
 }
 
-static inline bool vgpu_kind_has_context(enum vgpu_kind kind)
+/* Those that can't are the ones that come and go on the fast path. */
+static inline bool vgpu_may_own(uint64_t id)
 {
-    return kind != VGPU_CONTEXT && kind != VGPU_LIBRARY && kind != VGPU_KERNEL;
+    return !vgpu_id_is(id, VGPU_STREAM) && !vgpu_id_is(id, VGPU_EVENT) &&
+           !vgpu_id_is(id, VGPU_CALLBACK);
+}
+
+/* Of the handles that a call names, the one that may own those that it gives back: the first graph
+ * if there is one, else the first of all. Call this with each in turn. */
+static inline uint64_t vgpu_choose_parent(uint64_t so_far, uint64_t id)
+{
+    return !so_far || (vgpu_id_is(id, VGPU_GRAPH) && !vgpu_id_is(so_far, VGPU_GRAPH)) ? id : so_far;
 }
 
 /* The start of each side's own object. It dies with its parent, and with its context. */

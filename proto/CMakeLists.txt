@@ -38,6 +38,6 @@ add_custom_target(vgpu_generated DEPENDS ${generated})
 add_custom_target(update-schema COMMAND ${VGPU_GENERATOR} --update
                   WORKING_DIRECTORY ${CMAKE_SOURCE_DIR})
 
-add_library(vgpu_cuda_coders STATIC ${VGPU_GEN_DIR}/proto/cuda_coders.c)
+add_library(vgpu_cuda_coders STATIC ${VGPU_GEN_DIR}/proto/cuda_coders.c node_versions.c)
 add_dependencies(vgpu_cuda_coders vgpu_generated)
 target_link_libraries(vgpu_cuda_coders PUBLIC vgpu_cuda_proto vgpu_codec)

@@ -39,10 +39,49 @@ typedef struct {
     uint64_t value;
 } vgpuJitOption;
 
+/* Some of CUDA's structs travel as these; see `travels_as` in cuda.toml. */
+
+/* One side of a copy of up to three dimensions. With no array, `address` is one that the host's
+ * driver knows, or zero for the side that bulk bytes stand for. */
+typedef struct {
+    CUmemorytype type;
+    CUdeviceptr address;
+    CUarray array;
+    CUcontext context; /* in a copy between peers */
+    size_t x, y, z, level, pitch, height;
+} vgpuBoxSide;
+
+typedef struct {
+    vgpuBoxSide source, target;
+    size_t width, height, depth; /* the first in bytes */
+} vgpuBox;
+
+typedef struct {
+    CUfunction function;
+    CUkernel kernel;
+    CUcontext context;
+    unsigned int grid[3], block[3], shared;
+    vgpuArguments arguments;
+    int packed;
+} vgpuKernelNode;
+
+typedef struct {
+    uint64_t callback;
+} vgpuHostNode;
+
+typedef struct {
+    CUstreamBatchMemOpType operation;
+    CUdeviceptr address;
+    uint64_t value;
+    unsigned int flags;
+} vgpuMemoryOperation;
+
 /* Lanes */
 
 /* The lane's later calls run under this context, or under none if it does not exist. */
 CUresult vgpuLaneSetContext(uint64_t id);
+/* As cuThreadExchangeStreamCaptureMode, for the lane's later calls. */
+CUresult vgpuLaneSetCaptureMode(CUstreamCaptureMode mode);
 /* The lane's thread has ended; its number may be used again. */
 CUresult vgpuLaneClose(void);
 
@@ -74,13 +113,26 @@ CUresult vgpuUploadMore(CUdeviceptr target, CUstream stream, int last);
 /* The bytes come in vgpuData frames, before the reply. */
 CUresult vgpuDownload(CUdeviceptr source, size_t size, CUstream stream);
 
-/* Pinned memory that the two sides can't share */
+/* A box whose source is the bulk bytes, or whose target is a vgpuData frame; a chunk at most. Each
+ * waits for its stream. */
+CUresult vgpuBoxUpload(const vgpuBox *box, CUstream stream);
+CUresult vgpuBoxDownload(const vgpuBox *box, CUstream stream);
+/* A box between memories that the host's driver knows. */
+CUresult vgpuBoxCopy(const vgpuBox *box, CUstream stream);
+
+/* The program's function has returned, and its stream may go on. */
+CUresult vgpuCallbackDone(uint64_t turn);
+
+/* Host memory that the two sides can't share */
 
 /* Writes the bulk bytes into the host's twin, at once. If `masked`, they are a set of changes. */
 CUresult vgpuTwinWrite(CUdeviceptr address, int masked);
-/* Kernels can reach this allocation: from now on, whatever the device changes in it is to be
- * delivered under `ticket`, before every reply. */
-CUresult vgpuTwinTrack(CUdeviceptr address, uint64_t ticket);
+/* Kernels can reach this range: from now on, whatever the device changes in it is to be
+ * delivered under `ticket`, before every reply. With `fromZero`, the client has only zeros so far.
+ */
+CUresult vgpuTwinTrack(CUdeviceptr address, size_t size, int fromZero, uint64_t ticket);
+/* Ends that for a managed variable, whose module is about to go. */
+CUresult vgpuTwinDrop(CUdeviceptr address);
 /* Once the stream gets here, these rows of the twin are to be delivered under `ticket`. */
 CUresult vgpuTwinPublish(CUdeviceptr address, size_t pitch, size_t width, size_t height,
                          CUstream stream, uint64_t ticket);
@@ -91,6 +143,11 @@ CUresult vgpuTwinPublish(CUdeviceptr address, size_t pitch, size_t width, size_t
 CUresult vgpuData(void);
 /* The bulk bytes belong `offset` bytes after the ticket's address. `last` returns the ticket. */
 CUresult vgpuDelivery(uint64_t ticket, size_t offset, int masked, int last);
+/* Run this function of the program. Unless `turn` is zero, its stream waits for vgpuCallbackDone.
+ */
+CUresult vgpuCallback(uint64_t callback, CUresult status, uint64_t turn);
+/* The bulk bytes are what kernels printed, to standard error or else to standard output. */
+CUresult vgpuOutput(int isError);
 /* The reply that follows carries the error of this posted call, after which `later` more failed. */
 CUresult vgpuFailure(const char *method, CUresult error, unsigned int later);
 

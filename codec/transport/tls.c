@@ -32,7 +32,7 @@ enum {
 struct tls {
     struct vgpu_transport base;
     int socket;
-    int poller, bell; /* for `watch`, which only a worker uses */
+    int poller, bell; /* for `watch` */
     BIO_METHOD *method;
 
     pthread_mutex_t lock;
@@ -142,7 +142,7 @@ static void tls_destroy(struct vgpu_transport *transport)
 static vgpu_status tls_create(enum vgpu_side side, int fd, SSL *proof, int64_t deadline,
                               struct vgpu_transport **out)
 {
-    (void)deadline;
+    (void)side, (void)deadline;
     struct tls *tls = calloc(1, sizeof *tls);
     if (!tls) {
         SSL_free(proof);
@@ -155,7 +155,7 @@ static vgpu_status tls_create(enum vgpu_side side, int fd, SSL *proof, int64_t d
     tls->ssl = proof;
     pthread_mutex_init(&tls->lock, NULL);
     vgpu_status status = attach_buffers(tls);
-    if (status == VGPU_OK && side == VGPU_SIDE_WORKER)
+    if (status == VGPU_OK)
         status = make_poller(tls);
     if (status == VGPU_OK)
         *out = &tls->base;

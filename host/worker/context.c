@@ -49,16 +49,12 @@ void vgpu_context_drain_all(struct vgpu_job *job)
     }
 }
 
-CUresult vgpu_context_mark(struct vgpu_context *context, CUstream stream, CUevent *event)
+CUresult vgpu_context_take_event(struct vgpu_context *context, CUevent *event)
 {
-    if (context->spare_event_count)
-        *event = context->spare_events[--context->spare_event_count];
-    else
-        VGPU_CUDA_TRY(vgpu_driver.cuEventCreate(event, CU_EVENT_DISABLE_TIMING));
-    CUresult result = vgpu_driver.cuEventRecord(*event, stream);
-    if (result != CUDA_SUCCESS)
-        vgpu_context_recycle(context, *event);
-    return result;
+    if (!context->spare_event_count)
+        return vgpu_driver.cuEventCreate(event, CU_EVENT_DISABLE_TIMING);
+    *event = context->spare_events[--context->spare_event_count];
+    return CUDA_SUCCESS;
 }
 
 void vgpu_context_recycle(struct vgpu_context *context, CUevent event)

@@ -30,8 +30,8 @@ CUresult vgpu_context_enter(struct vgpu_job *job, uint64_t id, struct vgpu_conte
 /* Waits for the work of every active context. */
 void vgpu_context_drain_all(struct vgpu_job *job);
 
-/* An event that completes when `stream` gets to where it is now. The context must be bound. */
-CUresult vgpu_context_mark(struct vgpu_context *context, CUstream stream, CUevent *event);
+/* Events for the worker's own use. The context must be bound. */
+CUresult vgpu_context_take_event(struct vgpu_context *context, CUevent *event);
 void vgpu_context_recycle(struct vgpu_context *context, CUevent event);
 
 #endif

@@ -24,7 +24,11 @@ CUresult vgpu_serve_vgpuUpload(struct vgpu_job *job, CUdeviceptr target, size_t 
         return CUDA_ERROR_INVALID_VALUE;
     struct vgpu_context *context;
     VGPU_CUDA_TRY(vgpu_context_enter(job, job->stream_context, &context));
-    void *room = settle ? NULL : vgpu_staging_reserve(context, here);
+    /* A caller that waits may be one that the driver blocks, and the ring needs the lock held. */
+    if (job->frame->flags & VGPU_FRAME_WAITED)
+        return upload_chunk(job, target, stream, settle);
+    vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
+    void *room = vgpu_staging_reserve(context, here);
     if (!room)
         return upload_chunk(job, target, stream, settle);
     vgpu_job_read_bulk(job, room);

@@ -33,7 +33,10 @@ static void unlist(struct vgpu_session *session, struct vgpu_handle *handle)
 static void handle_fini(struct vgpu_objects *objects, struct vgpu_object *object)
 {
     struct vgpu_handle *handle = (struct vgpu_handle *)object;
-    unlist(VGPU_OWNER(objects, struct vgpu_session, objects), handle);
+    struct vgpu_session *session = VGPU_OWNER(objects, struct vgpu_session, objects);
+    unlist(session, handle);
+    if (handle->charge)
+        vgpu_ledger_refund(&session->ledger, VGPU_DEVICE_MEMORY, handle->charge);
     free(handle->layout);
 }
 
@@ -81,11 +84,16 @@ uint64_t vgpu_pack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, const v
     struct vgpu_job *job = job_of(coder);
     struct vgpu_session *session = job->session;
     struct vgpu_handle *known = handle ? vgpu_handle_of(job, kind, handle) : NULL;
+    /* A node that was given a kernel in place of a function may give it back so. */
+    if (handle && !known && kind == VGPU_FUNCTION)
+        known = vgpu_handle_of(job, VGPU_KERNEL, handle);
     if (handle && worker_picks(kind) && (!known || is_doomed(job, known))) {
         known = vgpu_objects_pick(&session->objects, session->host_index, kind, job->parent,
                                   job->context);
         vgpu_coder_fail(coder, enlist(session, known, handle));
     }
+    if (known && kind == VGPU_GRAPH)
+        job->parent = vgpu_choose_parent(job->parent, known->base.id);
     return known ? known->base.id : 0;
 }
 
@@ -106,8 +114,7 @@ void *vgpu_unpack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, uint64_t
         job->stream_context = handle->base.context;
     if (kind == VGPU_FUNCTION)
         job->function = id;
-    if (!job->parent)
-        job->parent = id;
+    job->parent = vgpu_choose_parent(job->parent, id);
     return handle->real;
 }
 

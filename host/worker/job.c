@@ -2,6 +2,7 @@
 
 #include "codec/base/log.h"
 #include "host/worker/context.h"
+#include "host/worker/output.h"
 #include "host/worker/queue.h"
 #include "host/worker/twin.h"
 #include "proto/cuda.pb-c.h"
@@ -35,6 +36,14 @@ void vgpu_job_return(struct vgpu_job *job)
     pthread_mutex_lock(&job->session->lock);
 }
 
+void vgpu_job_set_capture_mode(struct vgpu_job *job, CUstreamCaptureMode mode)
+{
+    if (job->runner->capture_mode == mode)
+        return;
+    job->runner->capture_mode = mode;
+    vgpu_driver.cuThreadExchangeStreamCaptureMode(&mode);
+}
+
 void vgpu_job_read_bulk(struct vgpu_job *job, void *bytes)
 {
     must(vgpu_channel_read_bulk(&job->session->channel, bytes, job->frame->bulk_size));
@@ -56,6 +65,11 @@ void vgpu_job_send(struct vgpu_job *job, uint16_t method, const ProtobufCMessage
     struct vgpu_outgoing frame = {
         .method = method, .bulk = bulk, .bulk_size = bulk_size, .urgency = VGPU_SEND_LATER};
     send_frame(job, frame, message);
+}
+
+void vgpu_job_send_now(struct vgpu_job *job, uint16_t method, const ProtobufCMessage *message)
+{
+    send_frame(job, (struct vgpu_outgoing){.method = method, .urgency = VGPU_SEND_NOW}, message);
 }
 
 static void send_reply(struct vgpu_job *job, CUresult result, struct vgpu_failure failure)
@@ -114,13 +128,16 @@ void vgpu_job_run(struct vgpu_runner *runner, struct vgpu_lane *lane,
     pthread_mutex_lock(&job.session->lock);
     job.context = job.stream_context = lane->context;
     vgpu_context_bind(&job, job.context);
+    vgpu_job_set_capture_mode(&job, lane->capture_mode);
     CUresult result = request ? method->handle(&job, request) : CUDA_ERROR_NOT_SUPPORTED;
     struct vgpu_failure failure = {0};
     if (is_waited(&job)) {
         /* Any reply may be what tells the program that a download is complete. */
         vgpu_twin_deliver(&job);
-        if (method->reports)
+        if (method->reports) {
+            vgpu_output_forward(&job);
             failure = vgpu_failures_take(&job.session->failures, &lane->failure, result);
+        }
     } else if (result != CUDA_SUCCESS) {
         vgpu_failures_add(&job.session->failures, &lane->failure, method->name, result);
     }

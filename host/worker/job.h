@@ -14,7 +14,7 @@ struct vgpu_job {
     const struct vgpu_frame *frame;
     uint64_t context;        /* the lane's when the call began */
     uint64_t stream_context; /* that of the stream that the call names; else `context` */
-    uint64_t parent;         /* the first handle that it names, which owns those that it finds */
+    uint64_t parent;         /* see vgpu_choose_parent */
     uint64_t function;       /* the last function or kernel that it names */
     uint64_t new_id;         /* for the object that it creates */
     ProtobufCMessage *reply; /* null for a bare status */
@@ -47,11 +47,17 @@ static inline CUresult vgpu_job_return_with(struct vgpu_job *job, CUresult resul
     return result;
 }
 
+/* Sets the driver's capture mode for the rest of the job. The worker's own calls are made in the
+ * relaxed one, so that they can't spoil a capture. */
+void vgpu_job_set_capture_mode(struct vgpu_job *job, CUstreamCaptureMode mode);
+
 /* Reads all of the frame's bulk bytes. Only before the job's first VGPU_AWAY. */
 void vgpu_job_read_bulk(struct vgpu_job *job, void *bytes);
 
 /* Sends a frame to the job's lane, ahead of its reply. It may block, so only while away. */
 void vgpu_job_send(struct vgpu_job *job, uint16_t method, const ProtobufCMessage *message,
                    const void *bulk, size_t bulk_size);
+/* The same, where no reply follows. */
+void vgpu_job_send_now(struct vgpu_job *job, uint16_t method, const ProtobufCMessage *message);
 
 #endif

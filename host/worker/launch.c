@@ -1,17 +1,11 @@
 /* Launches. Their arguments arrive as one buffer, laid out as the driver said they should be. */
+#include "host/worker/launch.h"
+
 #include <stdlib.h>
 
 #include "host/worker/context.h"
 #include "host/worker/handles.h"
 #include "proto/worker_bodies.h"
-
-/* The two ways in which the driver takes arguments; at most one is set. */
-struct arguments {
-    void **each;
-    void **extra;
-    void *extra_items[5];
-    size_t size;
-};
 
 /* The driver ends the list of parameters with CUDA_ERROR_INVALID_VALUE. */
 static CUresult read_layout(CUfunction function, struct vgpu_layout **out)
@@ -74,16 +68,20 @@ CUresult vgpu_serve_vgpuDescribeFunction(struct vgpu_job *job, CUfunction functi
     return CUDA_SUCCESS;
 }
 
+static struct vgpu_handle *find_code(struct vgpu_job *job, CUfunction function)
+{
+    struct vgpu_handle *handle = vgpu_handle_find(job, job->function);
+    if (!handle || handle->real != function)
+        handle = vgpu_handle_of(job, VGPU_FUNCTION, function);
+    return handle ? handle : vgpu_handle_of(job, VGPU_KERNEL, function);
+}
+
 static CUresult point_at_each(struct vgpu_job *job, CUfunction function, const char *bytes,
                               size_t size, void ***each)
 {
     if (!bytes)
         return CUDA_SUCCESS;
-    const struct vgpu_handle *handle = vgpu_handle_find(job, job->function);
-    if (!handle || handle->real != function)
-        handle = vgpu_handle_of(job, VGPU_FUNCTION, function);
-    if (!handle)
-        handle = vgpu_handle_of(job, VGPU_KERNEL, function);
+    const struct vgpu_handle *handle = find_code(job, function);
     if (!handle || !handle->layout)
         return CUDA_ERROR_INVALID_HANDLE;
     *each = vgpu_coder_alloc(&job->coder, handle->layout->count, sizeof **each);
@@ -96,16 +94,59 @@ static CUresult point_at_each(struct vgpu_job *job, CUfunction function, const c
     return job->coder.error;
 }
 
-static CUresult unpack(struct vgpu_job *job, CUfunction function, const void *bytes, size_t size,
-                       bool packed, struct arguments *out)
+CUresult vgpu_arguments_unpack(struct vgpu_job *job, CUfunction function, vgpuArguments arguments,
+                               bool packed, struct vgpu_given *out)
 {
-    *out = (struct arguments){.size = size};
+    *out = (struct vgpu_given){0};
     if (!packed)
-        return point_at_each(job, function, bytes, size, &out->each);
-    void *items[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, (void *)bytes, CU_LAUNCH_PARAM_BUFFER_SIZE,
-                     &out->size, CU_LAUNCH_PARAM_END};
-    out->extra = memcpy(out->extra_items, items, sizeof items);
-    return bytes ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+        return point_at_each(job, function, arguments.bytes, arguments.size, &out->each);
+    struct extra {
+        void *items[5];
+        size_t size;
+    } *extra = vgpu_coder_alloc(&job->coder, 1, sizeof *extra);
+    if (!extra || !arguments.bytes)
+        return CUDA_ERROR_INVALID_VALUE;
+    *extra = (struct extra){{CU_LAUNCH_PARAM_BUFFER_POINTER, (void *)arguments.bytes,
+                             CU_LAUNCH_PARAM_BUFFER_SIZE, &extra->size, CU_LAUNCH_PARAM_END},
+                            arguments.size};
+    out->extra = extra->items;
+    return CUDA_SUCCESS;
+}
+
+static CUresult pack_each(struct vgpu_job *job, const struct vgpu_layout *layout, void **each,
+                          vgpuArguments *out)
+{
+    vgpuParameter last = layout->count ? layout->parameters[layout->count - 1] : (vgpuParameter){0};
+    out->size = (size_t)last.offset + last.size;
+    char *bytes = vgpu_coder_alloc(&job->coder, out->size, 1);
+    for (unsigned i = 0; bytes && i < layout->count; i++)
+        memcpy(bytes + layout->parameters[i].offset, each[i], layout->parameters[i].size);
+    out->bytes = bytes;
+    return job->coder.error;
+}
+
+CUresult vgpu_arguments_pack(struct vgpu_job *job, CUfunction function, bool is_kernel,
+                             struct vgpu_given given, vgpuArguments *out)
+{
+    for (void **item = given.extra; item && item[0] != CU_LAUNCH_PARAM_END; item += 2) {
+        if (item[0] == CU_LAUNCH_PARAM_BUFFER_POINTER)
+            out->bytes = item[1];
+        else if (item[0] == CU_LAUNCH_PARAM_BUFFER_SIZE)
+            out->size = *(size_t *)item[1];
+    }
+    if (!given.each)
+        return CUDA_SUCCESS;
+    const struct vgpu_handle *handle = find_code(job, function);
+    if (handle && handle->layout)
+        return pack_each(job, handle->layout, given.each, out);
+    /* The driver may name a kernel's function, which the program has never seen. */
+    struct vgpu_layout *layout = NULL;
+    int threads, shared;
+    CUresult result = describe(function, is_kernel, &layout, &threads, &shared);
+    if (result == CUDA_SUCCESS)
+        result = layout ? pack_each(job, layout, given.each, out) : CUDA_ERROR_NOT_SUPPORTED;
+    free(layout);
+    return result;
 }
 
 CUresult vgpu_serve_cuLaunchKernel(struct vgpu_job *job, CUfunction f, unsigned int gridDimX,
@@ -114,8 +155,8 @@ CUresult vgpu_serve_cuLaunchKernel(struct vgpu_job *job, CUfunction f, unsigned 
                                    unsigned int blockDimZ, unsigned int sharedMemBytes,
                                    CUstream hStream, const void *arguments, size_t size, int packed)
 {
-    struct arguments given;
-    VGPU_CUDA_TRY(unpack(job, f, arguments, size, packed, &given));
+    struct vgpu_given given;
+    VGPU_CUDA_TRY(vgpu_arguments_unpack(job, f, (vgpuArguments){arguments, size}, packed, &given));
     return VGPU_AWAY(job, vgpu_driver.cuLaunchKernel(f, gridDimX, gridDimY, gridDimZ, blockDimX,
                                                      blockDimY, blockDimZ, sharedMemBytes, hStream,
                                                      given.each, given.extra));
@@ -124,8 +165,8 @@ CUresult vgpu_serve_cuLaunchKernel(struct vgpu_job *job, CUfunction f, unsigned 
 CUresult vgpu_serve_cuLaunchKernelEx(struct vgpu_job *job, const CUlaunchConfig *config,
                                      CUfunction f, const void *arguments, size_t size, int packed)
 {
-    struct arguments given;
-    VGPU_CUDA_TRY(unpack(job, f, arguments, size, packed, &given));
+    struct vgpu_given given;
+    VGPU_CUDA_TRY(vgpu_arguments_unpack(job, f, (vgpuArguments){arguments, size}, packed, &given));
     return VGPU_AWAY(job, vgpu_driver.cuLaunchKernelEx(config, f, given.each, given.extra));
 }
 

@@ -5,6 +5,7 @@
  *
  *   main thread   loads the driver, admits the channel, and ends the process if the link closes
  *   standby       takes the queue while a lane's thread is blocked (queue.h)
+ *   courier       passes on the driver's callbacks, once there are any (callback.h)
  *   lanes         one for each of the program's threads that has waited
  */
 #include <inttypes.h>
@@ -19,6 +20,7 @@
 #include "codec/base/log.h"
 #include "codec/link.h"
 #include "host/worker/driver.h"
+#include "host/worker/output.h"
 #include "host/worker/queue.h"
 #include "host/worker/steer.h"
 #include "proto/control.pb-c.h"
@@ -93,6 +95,7 @@ static vgpu_status prepare(struct worker *worker, const Vgpu__WorkerStart *start
     Vgpu__Window *window = take_window(start);
     if (vgpu_driver_load(start->driver, &error) != VGPU_OK)
         return report_failure(&error);
+    VGPU_TRY(vgpu_output_capture());
     return report_ready(window);
 }
 

@@ -1,14 +1,21 @@
-/* The session's allocations, device and pinned. All of this needs the session's lock. */
+/* The session's allocations. All of this needs the session's lock. */
 #ifndef VGPU_WORKER_MEMORY_H
 #define VGPU_WORKER_MEMORY_H
 
 #include "host/worker/job.h"
 
+enum vgpu_memory_kind {
+    VGPU_ON_DEVICE,
+    VGPU_PINNED,
+    VGPU_MANAGED,
+};
+
 struct vgpu_allocation {
     struct vgpu_range range;
-    enum vgpu_resource resource;
-    uint64_t context;
+    enum vgpu_memory_kind kind;
+    uint64_t context; /* zero if it outlives every context */
     /* For a twin that kernels can reach: what the client is known to have, and its ticket. */
+    struct vgpu_window shadowed;
     unsigned char *shadow;
     uint64_t ticket;
     LIST_ENTRY(vgpu_allocation) tracked;
@@ -20,9 +27,21 @@ bool vgpu_owns(struct vgpu_job *job, CUdeviceptr address, size_t size);
 bool vgpu_owns_rows(struct vgpu_job *job, CUdeviceptr address, size_t pitch, size_t element_size,
                     size_t width, size_t height);
 
-/* The pinned allocation that holds all of the bytes, or null. */
-struct vgpu_allocation *vgpu_memory_find_pinned(struct vgpu_session *session, CUdeviceptr address,
-                                                size_t size);
+/* The pinned or managed allocation that holds all of the bytes, or null. */
+struct vgpu_allocation *vgpu_memory_find_twin(struct vgpu_session *session, CUdeviceptr address,
+                                              size_t size);
+
+/* These charge and refund the ledger. Untracking a twin needs the delivery lock too. */
+CUresult vgpu_memory_track(struct vgpu_session *session, struct vgpu_allocation made);
+CUresult vgpu_memory_track_pooled(struct vgpu_job *job, CUdeviceptr address, size_t size);
+CUresult vgpu_memory_track_variable(struct vgpu_job *job, CUdeviceptr address, size_t size);
+void vgpu_memory_untrack(struct vgpu_session *session, struct vgpu_allocation *allocation);
+
+/* Around the driver's freeing of device memory. The record goes first, since the driver may give
+ * the address to another thread at once, and comes back if `result` is an error. */
+struct vgpu_allocation vgpu_memory_begin_free(struct vgpu_session *session, CUdeviceptr address);
+CUresult vgpu_memory_end_free(struct vgpu_session *session, const struct vgpu_allocation *going,
+                              CUresult result);
 
 /* After the driver has destroyed the context. Needs the delivery lock too. */
 void vgpu_memory_forget_context(struct vgpu_session *session, uint64_t context);

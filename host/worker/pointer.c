@@ -20,7 +20,7 @@ CUresult vgpu_serve_vgpuDescribePointer(struct vgpu_job *job, CUdeviceptr addres
     if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT)
         value.words[0] = vgpu_pack_handle(&job->coder, VGPU_CONTEXT, value.handle);
     if (attribute == CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE)
-        value.words[0] = 0; /* nothing that the program can allocate comes from a pool */
+        value.words[0] = vgpu_pack_handle(&job->coder, VGPU_POOL, value.handle);
     *first = value.words[0];
     *second = value.words[1];
     return CUDA_SUCCESS;

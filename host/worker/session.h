@@ -23,6 +23,7 @@ struct vgpu_runner {
     bool holds_queue;
     uint64_t bound_context; /* the id of the driver's current context on this thread */
     uint64_t bound_epoch;
+    CUstreamCaptureMode capture_mode;      /* the driver's, on this thread */
     unsigned char chunk[VGPU_CHUNK_BYTES]; /* for bulk bytes; untouched, it takes no memory */
 };
 
@@ -35,6 +36,7 @@ struct vgpu_image {
 struct vgpu_lane {
     uint32_t number;
     uint64_t context;
+    CUstreamCaptureMode capture_mode;
     struct vgpu_lane_failure failure;
     struct vgpu_image image;
 

@@ -47,7 +47,8 @@ CUresult vgpu_staging_commit(struct vgpu_context *context, size_t size, CUstream
     struct vgpu_staging *staging = &context->staging;
     size_t slot = staging->newest % VGPU_STAGING_UPLOADS;
     staging->head = start_for(staging, size) + size;
-    VGPU_CUDA_TRY(vgpu_context_mark(context, stream, &staging->uploads[slot].done));
+    VGPU_CUDA_TRY(vgpu_context_take_event(context, &staging->uploads[slot].done));
+    VGPU_CUDA_TRY(vgpu_driver.cuEventRecord(staging->uploads[slot].done, stream));
     staging->uploads[slot].end = staging->head;
     staging->newest++;
     return CUDA_SUCCESS;

@@ -18,6 +18,14 @@ CUstream vgpu_stream_of_lane(struct vgpu_job *job)
     return *stream;
 }
 
+CUresult vgpu_serve_vgpuLaneSetCaptureMode(struct vgpu_job *job, CUstreamCaptureMode mode)
+{
+    if ((unsigned)mode > CU_STREAM_CAPTURE_MODE_RELAXED)
+        return CUDA_ERROR_INVALID_VALUE;
+    job->lane->capture_mode = mode;
+    return CUDA_SUCCESS;
+}
+
 CUresult vgpu_serve_vgpuLaneClose(struct vgpu_job *job)
 {
     struct vgpu_lane *lane = job->lane;
@@ -31,6 +39,7 @@ CUresult vgpu_serve_vgpuLaneClose(struct vgpu_job *job)
     }
     vgpu_failures_close_lane(&lane->failure);
     lane->context = 0;
+    lane->capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
     free(lane->image.bytes);
     lane->image = (struct vgpu_image){0};
     return CUDA_SUCCESS;

@@ -21,8 +21,9 @@ struct vgpu_delivery {
 CUresult vgpu_serve_vgpuTwinWrite(struct vgpu_job *job, CUdeviceptr address, int masked)
 {
     size_t bulk = job->frame->bulk_size, size = masked ? vgpu_changes_span(bulk) : bulk;
-    struct vgpu_allocation *twin = vgpu_memory_find_pinned(job->session, address, size);
-    if (!twin || (masked && !size) || !twin->shadow != !masked)
+    struct vgpu_allocation *twin = vgpu_memory_find_twin(job->session, address, size);
+    if (!twin || !twin->shadow != !masked ||
+        (masked && (!size || !vgpu_window_holds(twin->shadowed, address, size))))
         return CUDA_ERROR_INVALID_VALUE;
     void *bytes = (void *)(uintptr_t)address;
     if (!masked) {
@@ -32,20 +33,37 @@ CUresult vgpu_serve_vgpuTwinWrite(struct vgpu_job *job, CUdeviceptr address, int
     struct vgpu_changes changes;
     changes.size = size;
     vgpu_job_read_bulk(job, changes.bytes);
-    vgpu_changes_apply(&changes, bytes, twin->shadow + (address - twin->range.span.base));
+    vgpu_changes_apply(&changes, bytes, twin->shadow + (address - twin->shadowed.base));
     return CUDA_SUCCESS;
 }
 
-CUresult vgpu_serve_vgpuTwinTrack(struct vgpu_job *job, CUdeviceptr address, uint64_t ticket)
+CUresult vgpu_serve_vgpuTwinTrack(struct vgpu_job *job, CUdeviceptr address, size_t size,
+                                  int fromZero, uint64_t ticket)
 {
-    struct vgpu_allocation *twin = vgpu_memory_find_pinned(job->session, address, 1);
-    if (!twin || twin->shadow || twin->range.span.base != address)
+    if (!size)
         return CUDA_ERROR_INVALID_VALUE;
-    twin->shadow = vgpu_changes_snapshot((void *)(uintptr_t)address, twin->range.span.size);
+    if (!vgpu_memory_find_twin(job->session, address, size))
+        VGPU_CUDA_TRY(vgpu_memory_track_variable(job, address, size));
+    struct vgpu_allocation *twin = vgpu_memory_find_twin(job->session, address, size);
+    if (!twin || twin->shadow)
+        return CUDA_ERROR_INVALID_VALUE;
+    twin->shadow =
+        fromZero ? calloc(1, size) : vgpu_changes_snapshot((void *)(uintptr_t)address, size);
     if (!twin->shadow)
         return CUDA_ERROR_OUT_OF_MEMORY;
+    twin->shadowed = (struct vgpu_window){address, size};
     twin->ticket = ticket;
     LIST_INSERT_HEAD(&job->session->tracked, twin, tracked);
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_serve_vgpuTwinDrop(struct vgpu_job *job, CUdeviceptr address)
+{
+    vgpu_twin_lock(job);
+    struct vgpu_allocation *twin = vgpu_memory_find_twin(job->session, address, 1);
+    if (twin && twin->kind == VGPU_MANAGED)
+        vgpu_memory_untrack(job->session, twin);
+    vgpu_twin_unlock(job);
     return CUDA_SUCCESS;
 }
 
@@ -59,7 +77,9 @@ static CUresult watch(struct vgpu_job *job, struct vgpu_delivery *delivery)
     struct vgpu_context *context;
     CUevent ready;
     VGPU_CUDA_TRY(vgpu_context_enter(job, delivery->context, &context));
-    VGPU_CUDA_TRY(vgpu_context_mark(context, delivery->stream, &ready));
+    VGPU_CUDA_TRY(vgpu_context_take_event(context, &ready));
+    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuEventRecord(ready, delivery->stream)));
+    VGPU_CUDA_TRY(vgpu_context_enter(job, delivery->context, &context));
     delivery->ready = ready;
     return CUDA_SUCCESS;
 }
@@ -80,10 +100,11 @@ CUresult vgpu_serve_vgpuTwinPublish(struct vgpu_job *job, CUdeviceptr address, s
                                        .height = height,
                                        .context = job->stream_context,
                                        .stream = stream};
+    CUresult result = watch(job, delivery);
     /* Listed even if it can't be watched, so that the stub gets its ticket back. */
     TAILQ_INSERT_TAIL(&session->deliveries, delivery, link);
     session->delivery_count++;
-    return watch(job, delivery);
+    return result;
 }
 
 /* Later work may be writing these bytes by now, and the twin may have come to be tracked. Its
@@ -95,8 +116,8 @@ static void send_piece(struct vgpu_job *job, const struct vgpu_allocation *twin,
     unsigned char *bytes = job->runner->chunk;
     if (size)
         vgpu_changes_copy(bytes, (void *)(uintptr_t)address, size);
-    if (size && twin->shadow)
-        memcpy(twin->shadow + (address - twin->range.span.base), bytes, size);
+    if (size && vgpu_window_holds(twin->shadowed, address, size))
+        memcpy(twin->shadow + (address - twin->shadowed.base), bytes, size);
     vgpu_job_leave(job);
     vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuDelivery, &piece->base, bytes, size);
     vgpu_job_return(job);
@@ -133,7 +154,7 @@ static bool try_deliver(struct vgpu_job *job, const struct vgpu_delivery *delive
             return false;
         /* After a fault the program gets the driver's sticky error, in place of the bytes. */
         if (state == CUDA_SUCCESS)
-            twin = vgpu_memory_find_pinned(job->session, delivery->address, delivery->extent);
+            twin = vgpu_memory_find_twin(job->session, delivery->address, delivery->extent);
         struct vgpu_context *context;
         if (vgpu_context_enter(job, delivery->context, &context) == CUDA_SUCCESS)
             vgpu_context_recycle(context, delivery->ready);
@@ -170,13 +191,13 @@ static void deliver_changes(struct vgpu_job *job, const struct vgpu_allocation *
     Vgpu__Cuda__VgpuDeliveryRequest piece = VGPU__CUDA__VGPU_DELIVERY_REQUEST__INIT;
     piece.ticket = twin->ticket;
     piece.masked = true;
-    const unsigned char *memory = (void *)(uintptr_t)twin->range.span.base;
+    const unsigned char *memory = (void *)(uintptr_t)twin->shadowed.base;
     struct vgpu_changes changes;
-    for (size_t next = 0; next < twin->range.span.size;) {
+    for (size_t next = 0; next < twin->shadowed.size;) {
         piece.offset =
-            vgpu_changes_find(&changes, memory, twin->shadow, &next, twin->range.span.size);
+            vgpu_changes_find(&changes, memory, twin->shadow, &next, twin->shadowed.size);
         /* A search is cut into steps so that other threads get the lock between them. */
-        if (!changes.size && next == twin->range.span.size)
+        if (!changes.size && next == twin->shadowed.size)
             break;
         vgpu_job_leave(job);
         if (changes.size)
@@ -193,6 +214,7 @@ void vgpu_twin_deliver(struct vgpu_job *job)
     if (TAILQ_EMPTY(&session->deliveries) && LIST_EMPTY(&session->tracked))
         return;
     vgpu_twin_lock(job);
+    vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
     deliver_published(job);
     const struct vgpu_allocation *twin;
     LIST_FOREACH (twin, &session->tracked, tracked)

@@ -1,4 +1,5 @@
-/* Where the client can't map the worker's pinned pages, they are a twin of its own. This takes in
+/* Where the client can't map the worker's pinned or managed pages, they are a twin of its own.
+ * This takes in
  * what the client wrote, and delivers what the device wrote. Needs the session's lock. */
 #ifndef VGPU_WORKER_TWIN_H
 #define VGPU_WORKER_TWIN_H
@@ -6,7 +7,7 @@
 #include "host/worker/job.h"
 
 /* Sends every published range whose stream has reached it, and what has changed in tracked twins.
- * For waited jobs; it goes away. */
+ * Not for posted jobs; it goes away. */
 void vgpu_twin_deliver(struct vgpu_job *job);
 
 /* The delivery lock, which keeps twins mapped and their events alive. Taking it goes away. */

@@ -12,9 +12,9 @@ CLASSES = ("local", "cached", "posted", "waited")
 POINTER_KEYS = {"in", "out", "inout", "address", "omit", "refuse", "select"}
 CALL_KEYS = POINTER_KEYS | {
     *("class", "hand", "via", "blocking_form_of", "add", "creates", "destroys", "posted_if"),
-    *("guard", "reports", "always", "forgets", "before_init", "to_stub"),
+    *("guard", "reports", "always", "forgets", "before_init", "to_stub", "requires"),
 }
-TYPE_KEYS = POINTER_KEYS | {"cases"}
+TYPE_KEYS = POINTER_KEYS | {"cases", "travels_as"}
 POINTER_SPEC = re.compile(r"(\w+)(?:\[(\*?\w+)\])?")
 
 
@@ -79,6 +79,7 @@ class Annotations:
         self.undeclared: list[str] = symbols.get("undeclared", [])
         self.absent: list[str] = symbols.get("absent", [])
         self.adapted_by_hand: list[str] = symbols.get("adapted_by_hand", [])
+        self.retired: list[str] = symbols.get("retired", [])
         self.handles: dict[str, str] = top.get("handles", {})
         self.calls = {k: Note(k, v, CALL_KEYS) for k, v in top.get("calls", {}).items()}
         self.types = {k: Note(k, v, TYPE_KEYS) for k, v in top.get("types", {}).items()}

@@ -35,6 +35,8 @@ def _pack_request(call: Call) -> list[str]:
         lines.append(f"request->{output.null_field()} = !{output.name};")
         if output.also_read:
             lines += block(f"if ({output.name})", output.slot().pack("request"))
+    if condition := call.note.text("requires"):
+        lines += [f"if (!({condition}))", "    vgpu_coder_unserved(coder);"]
     if call.created:
         lines.append("request->new_id = new_id;")
     if condition := call.note.text("posted_if"):

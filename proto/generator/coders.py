@@ -6,15 +6,22 @@ from . import ctext, names
 from .model import Model, member_slots
 from .shapes import Layout, Slot
 
+CODER = "struct vgpu_coder *coder"
 
-def _heads(layout: Layout) -> tuple[str, str]:
-    wire, selector = names.c_type(layout.message), ", int selector" if layout.cases else ""
-    coder = "struct vgpu_coder *coder"
-    return (
-        f"{wire} *vgpu_pack_{layout.message}({coder}, const {layout.c_type} *it{selector})",
-        f"void vgpu_unpack_{layout.message}({coder}, const {wire} *wire, {layout.c_type} *it"
-        f"{selector})",
-    )
+
+def _heads(layout: Layout) -> list[str]:
+    """To pack and to unpack; then, with a stand-in, the hooks that each side defines."""
+    name, wire, own = layout.message, names.c_type(layout.message), layout.c_type
+    value = ("value" if layout.stand_in else "it") + (", int selector" if layout.cases else "")
+    heads = [
+        f"{wire} *vgpu_pack_{name}({CODER}, const {own} *{value})",
+        f"void vgpu_unpack_{name}({CODER}, const {wire} *wire, {own} *{value})",
+    ]
+    hooks = [
+        f"void vgpu_outbound_{name}({CODER}, const {own} *value, {layout.stand_in} *sent)",
+        f"void vgpu_inbound_{name}({CODER}, const {layout.stand_in} *sent, {own} *value)",
+    ]
+    return heads + (hooks if layout.stand_in else [])
 
 
 def _members(layout: Layout, move: Callable[[Slot], list[str]]) -> list[str]:
@@ -34,7 +41,7 @@ def _members(layout: Layout, move: Callable[[Slot], list[str]]) -> list[str]:
 
 
 def _definitions(layout: Layout) -> list[str]:
-    pack, unpack = _heads(layout)
+    pack, unpack, *_ = _heads(layout)
     wire = names.c_type(layout.message)
     packing = [
         f"{wire} *wire = vgpu_coder_alloc(coder, 1, sizeof *wire);",
@@ -49,6 +56,15 @@ def _definitions(layout: Layout) -> list[str]:
         "    return;",
         *_members(layout, lambda slot: slot.unpack("wire")),
     ]
+    if layout.stand_in:
+        packing[:0] = [
+            f"{layout.stand_in} *it = vgpu_coder_alloc(coder, 1, sizeof *it);",
+            "if (!it || coder->error)",
+            "    return NULL;",
+            f"vgpu_outbound_{layout.message}(coder, value, it);",
+        ]
+        unpacking.insert(0, f"{layout.stand_in} arrived = {{0}}, *it = &arrived;")
+        unpacking += ["if (!coder->error)", f"    vgpu_inbound_{layout.message}(coder, it, value);"]
     return ctext.function(pack, packing) + ctext.function(unpack, unpacking)
 
 

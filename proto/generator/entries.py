@@ -55,9 +55,10 @@ def _entry(model: Model, call: Call, symbol: Symbol) -> list[str]:
         "VGPU_CALL_BLOCKING": target is not call,
         "VGPU_CALL_BEFORE_INIT": call.note.flag("before_init"),
     }
-    if symbol.name in model.annotations.adapted_by_hand:
+    plain = symbol.name.removesuffix("_ptsz")
+    if plain in model.annotations.adapted_by_hand:
         arguments = ", ".join(["&call", *(v.name for v in parameters)])
-        work = [f"result = vgpu_{symbol.name}_old({arguments});"]
+        work = [f"result = vgpu_{plain}_old({arguments});"]
     else:
         work = _adapt(target, symbol.name, parameters, target.parameters)
     chosen = " | ".join(flag for flag, is_set in flags.items() if is_set) or "0"
@@ -77,7 +78,8 @@ def _served(model: Model) -> dict[Symbol, Call]:
         symbol: call
         for call in model.calls.values()
         for symbol in model.abi.forms.get(call.name, [])
-        if not any(_has_short_address(v.ctype) for v in model.headers.functions[symbol.name])
+        if symbol.name not in model.annotations.retired
+        and not any(_has_short_address(v.ctype) for v in model.headers.functions[symbol.name])
     }
 
 

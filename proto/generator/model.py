@@ -186,7 +186,8 @@ class Model:
 
     def _nested(self, scope: Scope, name: str, record: Record) -> Value:
         selector = scope.note.table("select").get(name)
-        if record.is_union and not selector:
+        stand_in = self.annotations.of_type(_record_name(record) or "").text("travels_as")
+        if record.is_union and not selector and not stand_in:
             raise scope.note.error(f'the union {name} needs select = {{ {name} = "SELECTOR" }}')
         key = c_type = _record_name(record)
         if not key or not c_type:
@@ -200,8 +201,17 @@ class Model:
         if key in self.layouts:
             return self.layouts[key]
         note = self.annotations.of_type(key)
+        layout = Layout(names.message_name(key), c_type, note.text("travels_as"))
+        if layout.stand_in:
+            stand_in = resolve(self.headers.typedefs.get(layout.stand_in, Number("void")))
+            if not isinstance(stand_in, Record):
+                raise note.error(f"{layout.stand_in} is no struct; declare it in session.h")
+            note, record, c_type = (
+                self.annotations.of_type(layout.stand_in),
+                stand_in,
+                layout.stand_in,
+            )
         note.check_names({member.name or "union" for member in record.members})
-        layout = Layout(names.message_name(key), c_type)
         if record.is_union:
             layout.cases = note.table("cases")
             if not layout.cases:

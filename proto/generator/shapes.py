@@ -106,10 +106,12 @@ class Handle(Value):
 
 @dataclass
 class Layout:
-    """A struct or union. A union's `cases` give the member for each value of its selector."""
+    """A struct or union. A union's `cases` give the member for each value of its selector.
+    With a `stand_in`, the members are that type's, and hand-written hooks convert."""
 
     message: str
     c_type: str
+    stand_in: str = ""
     members: dict[str, Shape] = field(default_factory=dict)
     cases: dict[str, str] | None = None
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "codec/base/log.h"
+#include "codec/base/thread.h"
 
 #define TEBIBYTE (UINT64_C(1) << 40)
 
@@ -142,38 +143,46 @@ static void stop_waiting(struct vgpu_lane *lane)
     LIST_REMOVE(lane, waiting);
 }
 
-/* With the lock held. After a failure each waiter in turn becomes the reader, and meets it. */
-static vgpu_status await_reply(struct vgpu_session *session, struct vgpu_lane *lane)
+/* With the lock held, and no other reader. A failure counts as the answer to `own`, if not null. */
+static vgpu_status take_turn_reading(struct vgpu_session *session, struct vgpu_lane *own)
 {
-    vgpu_status status = VGPU_OK;
-    while (lane->awaited) {
-        if (session->has_reader) {
-            pthread_cond_wait(&lane->wake, &session->lock);
-            continue;
-        }
-        session->has_reader = true;
-        pthread_mutex_unlock(&session->lock);
-        struct vgpu_lane *answered = lane;
-        struct vgpu_lane *found = NULL;
-        status = read_frame(session, &found);
-        if (status == VGPU_OK)
-            answered = found;
-        else
-            vgpu_session_fail(session, status);
-        pthread_mutex_lock(&session->lock);
-        session->has_reader = false;
-        if (answered) {
-            stop_waiting(answered);
-            pthread_cond_signal(&answered->wake);
-        }
+    session->has_reader = true;
+    pthread_mutex_unlock(&session->lock);
+    struct vgpu_lane *answered = NULL;
+    vgpu_status status = read_frame(session, &answered);
+    if (status != VGPU_OK && own) {
+        vgpu_session_fail(session, status);
+        answered = own;
+    }
+    pthread_mutex_lock(&session->lock);
+    session->has_reader = false;
+    if (answered) {
+        stop_waiting(answered);
+        pthread_cond_signal(&answered->wake);
     }
     return status;
+}
+
+/* With the lock held, by a thread that will read no more. */
+static void pass_on_reading(struct vgpu_session *session)
+{
+    if (session->has_reader)
+        return;
+    /* All of them, since the first may still be sending, and be stuck until somebody reads. */
+    struct vgpu_lane *other;
+    LIST_FOREACH (other, &session->waiting, waiting)
+        pthread_cond_signal(&other->wake);
+    if (session->has_listener && LIST_EMPTY(&session->waiting))
+        vgpu_channel_watch(&session->channel);
 }
 
 vgpu_status vgpu_session_exchange(struct vgpu_session *session, struct vgpu_lane *lane,
                                   struct vgpu_outgoing *frame)
 {
+    struct vgpu_transport *transport = session->channel.transport;
     pthread_mutex_lock(&session->lock);
+    if (session->has_listener && LIST_EMPTY(&session->waiting))
+        transport->ops->unwatch(transport);
     lane->awaited = frame->method;
     LIST_INSERT_HEAD(&session->waiting, lane, waiting);
     pthread_mutex_unlock(&session->lock);
@@ -185,14 +194,47 @@ vgpu_status vgpu_session_exchange(struct vgpu_session *session, struct vgpu_lane
     if (status != VGPU_OK)
         vgpu_session_fail(session, status);
 
+    /* After a failure each waiter in turn becomes the reader, and meets it. */
     pthread_mutex_lock(&session->lock);
-    status = await_reply(session, lane);
-    /* All of them, since the first may still be sending, and be stuck until somebody reads. */
-    struct vgpu_lane *other;
-    LIST_FOREACH (other, &session->waiting, waiting) {
-        if (!session->has_reader)
-            pthread_cond_signal(&other->wake);
+    while (lane->awaited) {
+        if (session->has_reader)
+            pthread_cond_wait(&lane->wake, &session->lock);
+        else
+            status = take_turn_reading(session, lane);
     }
+    pass_on_reading(session);
+    pthread_mutex_unlock(&session->lock);
+    return status;
+}
+
+/* It leaves a lost session for the program's next call to report. */
+static void *listen_for_notices(void *argument)
+{
+    struct vgpu_session *session = argument;
+    struct vgpu_transport *transport = session->channel.transport;
+    for (vgpu_status status = VGPU_OK; status == VGPU_OK;) {
+        transport->ops->await_watch(transport);
+        pthread_mutex_lock(&session->lock);
+        if (!session->has_reader && LIST_EMPTY(&session->waiting)) {
+            status = take_turn_reading(session, NULL);
+            if (status != VGPU_OK)
+                vgpu_channel_fail(&session->channel, status);
+            pass_on_reading(session);
+        }
+        pthread_mutex_unlock(&session->lock);
+    }
+    return NULL;
+}
+
+vgpu_status vgpu_session_listen(struct vgpu_session *session)
+{
+    pthread_t thread;
+    vgpu_status status = VGPU_OK;
+    pthread_mutex_lock(&session->lock);
+    if (!session->has_listener)
+        status = vgpu_thread_start(&thread, "vgpu-listen", listen_for_notices, session);
+    session->has_listener = status == VGPU_OK;
+    pass_on_reading(session);
     pthread_mutex_unlock(&session->lock);
     return status;
 }

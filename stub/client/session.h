@@ -1,8 +1,8 @@
 /* A session with one host: its connection, its window of addresses, and a lane for each thread.
  *
- * There is no reader thread. Of the threads that wait for a reply, one reads the channel on behalf
- * of all, and passes that duty on when its own reply has come. Any thread may call these; a lane
- * belongs to the thread that opened it. */
+ * No reply passes through a reader thread. Of the threads that wait for a reply, one reads the
+ * channel on behalf of all, and passes that duty on when its own reply has come. Any thread may
+ * call these; a lane belongs to the thread that opened it. */
 #ifndef VGPU_CLIENT_SESSION_H
 #define VGPU_CLIENT_SESSION_H
 
@@ -45,7 +45,7 @@ struct vgpu_session {
     atomic_flag loss_was_logged;
 
     pthread_mutex_t lock;
-    bool has_reader;
+    bool has_reader, has_listener;
     LIST_HEAD(, vgpu_lane) waiting;
     struct vgpu_lane *lanes[VGPU_LANE_MAX];
 };
@@ -66,6 +66,9 @@ VGPU_MUST_CHECK vgpu_status vgpu_session_post(struct vgpu_session *session, stru
 VGPU_MUST_CHECK vgpu_status vgpu_session_exchange(struct vgpu_session *session,
                                                   struct vgpu_lane *lane,
                                                   struct vgpu_outgoing *frame);
+
+/* From now on a thread reads the frames that arrive while no lane waits. */
+VGPU_MUST_CHECK vgpu_status vgpu_session_listen(struct vgpu_session *session);
 
 /* Ends the session over a fault that the caller found in what the host said. */
 void vgpu_session_fail(struct vgpu_session *session, vgpu_status why);

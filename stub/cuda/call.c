@@ -7,9 +7,6 @@
 #include "stub/cuda/error.h"
 #include "stub/cuda/stats.h"
 
-/* What every call that needs a lost session returns. */
-#define SESSION_LOST CUDA_ERROR_DEVICE_UNAVAILABLE
-
 enum {
     CANCEL_UNTOUCHED = -1
 };
@@ -60,6 +57,24 @@ CUresult vgpu_call_fini(struct vgpu_call *call, CUresult result)
     return result;
 }
 
+struct vgpu_call vgpu_call_begin_inner(const struct vgpu_call *outer)
+{
+    return (struct vgpu_call){.coder = {.arena = outer->coder.arena, .name = outer->coder.name},
+                              .thread = outer->thread,
+                              .function = outer->function,
+                              .flags = outer->flags,
+                              .host = outer->host,
+                              .cancel_state = outer->cancel_state,
+                              .cost = outer->cost};
+}
+
+void vgpu_call_end_inner(struct vgpu_call *outer, const struct vgpu_call *inner, CUresult result)
+{
+    outer->cancel_state = inner->cancel_state;
+    outer->cost = inner->cost;
+    vgpu_coder_fail(&outer->coder, result);
+}
+
 struct vgpu_host *vgpu_call_host(struct vgpu_call *call)
 {
     if (!call->host)
@@ -93,7 +108,8 @@ static CUresult enter_lane(struct vgpu_call *call, struct vgpu_lane **out)
                                   .message = bytes,
                                   .message_size = protobuf_c_message_pack(&request.base, bytes)};
     call->cost.bytes_sent += VGPU_FRAME_HEADER_BYTES + frame.message_size;
-    return vgpu_session_post(&host->session, lane, &frame) == VGPU_OK ? CUDA_SUCCESS : SESSION_LOST;
+    return vgpu_session_post(&host->session, lane, &frame) == VGPU_OK ? CUDA_SUCCESS
+                                                                      : VGPU_SESSION_LOST;
 }
 
 /* Consumes what the call had set aside for this message. */
@@ -103,7 +119,7 @@ static CUresult make_frame(struct vgpu_call *call, uint16_t method, const Protob
     *frame =
         (struct vgpu_outgoing){.method = method, .bulk = call->bulk, .bulk_size = call->bulk_size};
     call->bulk_size = 0;
-    call->must_wait = call->cannot_fail = call->uncacheable = false;
+    call->must_wait = call->takes_null = call->cannot_fail = call->uncacheable = false;
     frame->message = vgpu_coder_serialize(&call->coder, request, &frame->message_size);
     return call->coder.error;
 }
@@ -119,7 +135,7 @@ static CUresult parse_reply(struct vgpu_call *call, const ProtobufCMessageDescri
     *reply = vgpu_coder_parse(&call->coder, type, bytes, size);
     if (!*reply) {
         vgpu_session_fail(&call->host->session, VGPU_PROTOCOL);
-        return SESSION_LOST;
+        return VGPU_SESSION_LOST;
     }
     /* Every reply's first field is its result. */
     CUresult result;
@@ -130,6 +146,9 @@ static CUresult parse_reply(struct vgpu_call *call, const ProtobufCMessageDescri
 static CUresult exchange(struct vgpu_call *call, struct vgpu_outgoing *frame,
                          const ProtobufCMessageDescriptor *type, const ProtobufCMessage **reply)
 {
+    /* Its stream is stopped until it returns, so the wait might never end. */
+    if (call->thread->in_callback)
+        return CUDA_ERROR_NOT_PERMITTED;
     struct vgpu_lane *lane;
     VGPU_CUDA_TRY(enter_lane(call, &lane));
     size_t wanted = call->sink_size;
@@ -139,13 +158,13 @@ static CUresult exchange(struct vgpu_call *call, struct vgpu_outgoing *frame,
     count_sent(call, frame);
     call->cost.round_trips++;
     if (vgpu_session_exchange(&call->host->session, lane, frame) != VGPU_OK)
-        return SESSION_LOST;
+        return VGPU_SESSION_LOST;
     call->cost.bytes_received +=
         VGPU_FRAME_HEADER_BYTES + lane->reply_size + (wanted - lane->sink_left);
     CUresult result = parse_reply(call, type, lane->reply, lane->reply_size, reply);
     if (result == CUDA_SUCCESS && lane->sink_left) {
         vgpu_session_fail(&call->host->session, VGPU_PROTOCOL);
-        return SESSION_LOST;
+        return VGPU_SESSION_LOST;
     }
     if (result == CUDA_ERROR_NOT_SUPPORTED)
         vgpu_log(VGPU_LOG_WARN, "%s: the host or its driver does not support this call as made",
@@ -161,10 +180,20 @@ CUresult vgpu_call_wait(struct vgpu_call *call, uint16_t method, const ProtobufC
     return exchange(call, &frame, type, reply);
 }
 
+/* A captured call has errors of its own, and rules for which thread makes it. */
+static bool may_post(struct vgpu_call *call)
+{
+    if (call->must_wait || vgpu_process.settings.sync)
+        return false;
+    struct vgpu_host *host = vgpu_call_host(call);
+    return call->cannot_fail ||
+           (vgpu_context_is_sound(call->thread->current) && !host->open_captures &&
+            vgpu_callbacks_allow_post(&host->callbacks, call->bulk_size));
+}
+
 CUresult vgpu_call_post(struct vgpu_call *call, uint16_t method, const ProtobufCMessage *request)
 {
-    if (call->must_wait || vgpu_process.settings.sync ||
-        !(call->cannot_fail || vgpu_context_is_sound(call->thread->current))) {
+    if (!may_post(call)) {
         const ProtobufCMessage *reply;
         return vgpu_call_wait(call, method, request, &vgpu__cuda__status__descriptor, &reply);
     }
@@ -177,7 +206,7 @@ CUresult vgpu_call_post(struct vgpu_call *call, uint16_t method, const ProtobufC
     call->cost.posts++;
     vgpu_status status = vgpu_session_post(&call->host->session, lane, &frame);
     vgpu_arena_rewind(&call->thread->arena, mark);
-    return status == VGPU_OK ? CUDA_SUCCESS : SESSION_LOST;
+    return status == VGPU_OK ? CUDA_SUCCESS : VGPU_SESSION_LOST;
 }
 
 CUresult vgpu_call_cached(struct vgpu_call *call, uint16_t method, const ProtobufCMessage *request,

@@ -11,6 +11,9 @@
 
 #define VGPU_EXPORT __attribute__((visibility("default")))
 
+/* What every call that needs a lost session returns. */
+#define VGPU_SESSION_LOST CUDA_ERROR_DEVICE_UNAVAILABLE
+
 enum vgpu_function {
 #define VGPU_SERVED(name) VGPU_FUNCTION_##name,
 #include "proto/stub_functions.inc"
@@ -44,12 +47,13 @@ struct vgpu_call {
     /* For the next message only. */
     bool must_wait;
     bool cannot_fail; /* it needs no context, so it is posted whatever state that is in */
+    bool takes_null;  /* of any kind of handle, which the driver is known to check */
     bool uncacheable;
     const void *bulk;
     size_t bulk_size;
     void *sink; /* for a download's bytes */
     size_t sink_size;
-    uint64_t parent; /* its first handle, which owns those that come back */
+    uint64_t parent; /* see vgpu_choose_parent */
 
     size_t arena_mark;
     int cancel_state;
@@ -60,6 +64,24 @@ struct vgpu_call {
 /* `fini` follows `init`, even a failed one, and returns `result`. */
 CUresult vgpu_call_init(struct vgpu_call *call, enum vgpu_function function, unsigned flags);
 CUresult vgpu_call_fini(struct vgpu_call *call, CUresult result);
+
+/* For a hook that must send messages of its own while one of `outer`'s is half packed. `end` adds
+ * the cost to `outer`, and gives its coder the result. Memory from the arena lasts as `outer` does.
+ */
+struct vgpu_call vgpu_call_begin_inner(const struct vgpu_call *outer);
+void vgpu_call_end_inner(struct vgpu_call *outer, const struct vgpu_call *inner, CUresult result);
+
+static inline struct vgpu_call *vgpu_call_of(struct vgpu_coder *coder)
+{
+    return VGPU_OWNER(coder, struct vgpu_call, coder);
+}
+
+/* For `requires` in cuda.toml. A null location is the driver's to refuse. */
+static inline bool vgpu_is_device_pool(const CUmemLocation *location, CUmemAllocationType type)
+{
+    return !location || (location->type == CU_MEM_LOCATION_TYPE_DEVICE &&
+                         type != CU_MEM_ALLOCATION_TYPE_MANAGED);
+}
 
 struct vgpu_host *vgpu_call_host(struct vgpu_call *call);
 

@@ -107,8 +107,10 @@ static CUresult let_go(struct vgpu_call *call, CUdevice dev, bool resets)
     unsigned flags = 0;
     int active = 0;
     pthread_mutex_lock(&lifecycle);
-    if (resets || context->references == 1)
+    if (context->is_active && (resets || context->references == 1)) {
         vgpu_storage_clear(primary);
+        vgpu_item_retire(call, primary->base.id);
+    }
     CUresult result = resets ? vgpu_wait_cuDevicePrimaryCtxReset(call, dev, &flags, &active)
                              : vgpu_wait_cuDevicePrimaryCtxRelease(call, dev, &flags, &active);
     if (result == CUDA_SUCCESS) {
@@ -168,6 +170,7 @@ CUresult vgpu_cuCtxDestroy(struct vgpu_call *call, CUcontext ctx)
     if (!item || item->context.is_primary)
         return CUDA_ERROR_INVALID_CONTEXT;
     vgpu_storage_clear(item);
+    VGPU_CUDA_TRY(vgpu_item_retire(call, item->base.id));
     VGPU_CUDA_TRY(vgpu_item_destroyed(ctx, vgpu_wait_cuCtxDestroy(call, ctx)));
     if (call->thread->current == vgpu_id_of(ctx))
         vgpu_thread_pop(call->thread);

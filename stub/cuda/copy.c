@@ -12,7 +12,7 @@ static CUresult upload(struct vgpu_call *call, const struct vgpu_operand *target
     CUdeviceptr address = target->rows.address;
     VGPU_CUDA_TRY(vgpu_twin_reach_through(call, bytes, size <= VGPU_SCANNED_UPLOAD_MAX ? size : 0));
     bool settles = size > VGPU_CHUNK_BYTES || (call->flags & VGPU_CALL_BLOCKING);
-    call->must_wait = target->place.kind == VGPU_UNSEEN;
+    VGPU_CUDA_TRY(vgpu_operands_before(call, target, NULL));
     call->bulk = bytes;
     call->bulk_size = VGPU_MIN(size, VGPU_CHUNK_BYTES);
     VGPU_CUDA_TRY(vgpu_post_vgpuUpload(call, address, size, stream, settles));
@@ -20,18 +20,11 @@ static CUresult upload(struct vgpu_call *call, const struct vgpu_operand *target
     for (size_t done = VGPU_CHUNK_BYTES; done < size; done += VGPU_CHUNK_BYTES) {
         call->bulk = bytes + done;
         call->bulk_size = VGPU_MIN(size - done, VGPU_CHUNK_BYTES);
+        call->cannot_fail = true;
         bool is_last = size - done <= VGPU_CHUNK_BYTES;
         VGPU_CUDA_TRY(vgpu_post_vgpuUploadMore(call, address + done, stream, is_last));
     }
-    return CUDA_SUCCESS;
-}
-
-static CUresult download(struct vgpu_call *call, void *bytes, CUdeviceptr source, size_t size,
-                         CUstream stream)
-{
-    call->sink = bytes;
-    call->sink_size = size;
-    return vgpu_wait_vgpuDownload(call, source, size, stream);
+    return vgpu_operands_after(call, target, NULL, stream, CUDA_SUCCESS);
 }
 
 enum typed_sides {
@@ -57,21 +50,26 @@ static CUresult copy(struct vgpu_call *call, CUdeviceptr to, CUdeviceptr from, s
         return CUDA_SUCCESS;
     struct vgpu_operand target, source;
     VGPU_CUDA_TRY(find_operands(&target, to, &source, from, size, typed));
-    void *to_bytes = (void *)(uintptr_t)to, *from_bytes = (void *)(uintptr_t)from;
-
-    /* The driver too makes a copy within host memory synchronous. */
-    if (vgpu_operand_is_on_host(&target) && vgpu_operand_is_on_host(&source)) {
+    if (vgpu_stream_is_capturing(call, stream)) {
+        VGPU_CUDA_TRY(vgpu_operand_keep(call, &target));
+        VGPU_CUDA_TRY(vgpu_operand_keep(call, &source));
+    } else if (vgpu_operand_is_on_host(&target) && vgpu_operand_is_on_host(&source)) {
+        /* The driver too makes a copy within host memory synchronous. */
         VGPU_CUDA_TRY(vgpu_wait_cuStreamSynchronize(call, stream));
-        memmove(to_bytes, from_bytes, size);
+        memmove(target.bytes, source.bytes, size);
         return CUDA_SUCCESS;
     }
     if (source.place.kind == VGPU_PAGEABLE)
-        return upload(call, &target, from_bytes, size, stream);
-    if (target.place.kind == VGPU_PAGEABLE)
-        return download(call, to_bytes, from, size, stream);
+        return upload(call, &target, source.bytes, size, stream);
     VGPU_CUDA_TRY(vgpu_operands_before(call, &target, &source));
-    return vgpu_operands_after(call, &target, &source, stream,
-                               vgpu_post_cuMemcpyAsync(call, to, from, size, stream));
+    if (target.place.kind == VGPU_PAGEABLE) {
+        call->sink = target.bytes;
+        call->sink_size = size;
+        return vgpu_wait_vgpuDownload(call, source.rows.address, size, stream);
+    }
+    return vgpu_operands_after(
+        call, &target, &source, stream,
+        vgpu_post_cuMemcpyAsync(call, target.rows.address, source.rows.address, size, stream));
 }
 
 CUresult vgpu_cuMemcpyAsync(struct vgpu_call *call, CUdeviceptr dst, CUdeviceptr src,
@@ -105,8 +103,55 @@ CUresult vgpu_cuMemcpyPeerAsync(struct vgpu_call *call, CUdeviceptr dstDevice, C
     struct vgpu_operand target, source;
     VGPU_CUDA_TRY(
         find_operands(&target, dstDevice, &source, srcDevice, ByteCount, TO_DEVICE | FROM_DEVICE));
+    /* The contexts say nothing about host memory. */
+    if (target.place.twin || source.place.twin)
+        return copy(call, dstDevice, srcDevice, ByteCount, hStream, TO_DEVICE | FROM_DEVICE);
     VGPU_CUDA_TRY(vgpu_operands_before(call, &target, &source));
     return vgpu_operands_after(call, &target, &source, hStream,
                                vgpu_post_cuMemcpyPeerAsync(call, dstDevice, dstContext, srcDevice,
                                                            srcContext, ByteCount, hStream));
+}
+
+/* The attributes only allow the driver to read a source early or late, and plain copies take
+ * neither liberty. `failed` gets the index of a copy that is refused. */
+static CUresult copy_each(struct vgpu_call *call, const CUdeviceptr *targets,
+                          const CUdeviceptr *sources, const size_t *sizes, size_t count,
+                          CUstream stream, size_t *failed)
+{
+    bool is_legacy =
+        stream == CU_STREAM_LEGACY || (!stream && !(call->flags & VGPU_CALL_PER_THREAD));
+    if (!targets || !sources || !sizes || !count || is_legacy)
+        return CUDA_ERROR_INVALID_VALUE;
+    for (*failed = 0; *failed < count; ++*failed) {
+        struct vgpu_operand target, source;
+        VGPU_CUDA_TRY(find_operands(&target, targets[*failed], &source, sources[*failed],
+                                    sizes[*failed], UNTYPED));
+    }
+    for (*failed = 0; *failed < count; ++*failed)
+        VGPU_CUDA_TRY(
+            copy(call, targets[*failed], sources[*failed], sizes[*failed], stream, UNTYPED));
+    *failed = SIZE_MAX;
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_cuMemcpyBatchAsync_old(struct vgpu_call *call, CUdeviceptr *dsts, CUdeviceptr *srcs,
+                                     size_t *sizes, size_t count, CUmemcpyAttributes *attrs,
+                                     size_t *attrsIdxs, size_t numAttrs, size_t *failIdx,
+                                     CUstream hStream)
+{
+    size_t failed = SIZE_MAX;
+    bool has_attributes = attrs && attrsIdxs && numAttrs && numAttrs <= count && attrsIdxs[0] == 0;
+    CUresult result = has_attributes ? copy_each(call, dsts, srcs, sizes, count, hStream, &failed)
+                                     : CUDA_ERROR_INVALID_VALUE;
+    if (failIdx)
+        *failIdx = failed;
+    return result;
+}
+
+CUresult vgpu_cuMemcpyBatchAsync(struct vgpu_call *call, CUdeviceptr *dsts, CUdeviceptr *srcs,
+                                 size_t *sizes, size_t count, CUmemcpyAttributes *attrs,
+                                 size_t *attrsIdxs, size_t numAttrs, CUstream hStream)
+{
+    return vgpu_cuMemcpyBatchAsync_old(call, dsts, srcs, sizes, count, attrs, attrsIdxs, numAttrs,
+                                       NULL, hStream);
 }

@@ -21,10 +21,10 @@ static const CUdevice_attribute ABSENT[] = {
     CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED,
     CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED,
     /* The calls behind these are not served. */
-    CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY,
-    CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED,
-    CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED,
-    CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
+    CU_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES,
+    CU_DEVICE_ATTRIBUTE_HOST_MEMORY_POOLS_SUPPORTED,
+    CU_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED,
+    CU_DEVICE_ATTRIBUTE_SPARSE_CUDA_ARRAY_SUPPORTED,
     CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
     CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED,
     CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED,
@@ -37,8 +37,12 @@ CUresult vgpu_devices_add(struct vgpu_host *host, const vgpuDevice *devices, uns
         struct vgpu_device *device = &vgpu_process.devices[vgpu_process.device_count++];
         *device = (struct vgpu_device){.host = host, .ordinal = (int32_t)i, .facts = devices[i]};
         device->facts.name[sizeof device->facts.name - 1] = '\0';
+        /* The worker reads managed memory while kernels run. */
+        int *attributes = device->facts.attributes;
+        if (!attributes[CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS])
+            attributes[CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY] = 0;
         for (size_t a = 0; a < VGPU_COUNT(ABSENT); a++)
-            device->facts.attributes[ABSENT[a]] = 0;
+            attributes[ABSENT[a]] = 0;
     }
     return CUDA_SUCCESS;
 }

@@ -40,6 +40,7 @@ static vgpu_status open_host(struct vgpu_error *error)
     }
     vgpu_cache_init(&host->cache);
     vgpu_twins_init(&host->twins);
+    vgpu_callbacks_init(&host->callbacks);
     vgpu_process.hosts[vgpu_process.host_count++] = host;
     return VGPU_OK;
 }

@@ -1,72 +1,24 @@
 /* Launches, in all their forms. */
-#include "codec/base/log.h"
 #include "proto/stub_bodies.h"
-#include "stub/cuda/profile.h"
+#include "stub/cuda/arguments.h"
 
 struct launch {
     struct vgpu_shape shape;
     struct vgpu_profile *profile;
     uint32_t epoch;
     bool on_trial;
-    vgpuArguments arguments; /* null if the program gave none */
-    bool packed;
+    vgpuArguments arguments;
+    int packed;
 };
-
-static CUresult gather(struct vgpu_call *call, struct launch *launch, void **each)
-{
-    const struct vgpu_profile *profile = launch->profile;
-    if (!profile->has_layout) {
-        vgpu_log(VGPU_LOG_ERROR,
-                 "%s: the host's driver can't describe a kernel's parameters; it "
-                 "needs CUDA 12.4 or later",
-                 call->coder.name);
-        return CUDA_ERROR_NOT_SUPPORTED;
-    }
-    char *bytes = vgpu_coder_alloc(&call->coder, profile->argument_bytes, 1);
-    if (!bytes)
-        return call->coder.error;
-    for (unsigned i = 0; i < profile->parameter_count; i++) {
-        if (!each[i])
-            return CUDA_ERROR_INVALID_VALUE;
-        memcpy(bytes + profile->parameters[i].offset, each[i], profile->parameters[i].size);
-    }
-    launch->arguments = (vgpuArguments){bytes, profile->argument_bytes};
-    return CUDA_SUCCESS;
-}
-
-static CUresult read_extra(struct launch *launch, void **extra)
-{
-    const size_t *size = NULL;
-    for (; extra[0] != CU_LAUNCH_PARAM_END; extra += 2) {
-        if (extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER)
-            launch->arguments.bytes = extra[1];
-        else if (extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE)
-            size = extra[1];
-        else
-            return CUDA_ERROR_INVALID_VALUE;
-    }
-    if (!launch->arguments.bytes)
-        return CUDA_SUCCESS;
-    if (!size || *size > VGPU_ARGUMENT_BYTES_MAX)
-        return CUDA_ERROR_INVALID_VALUE;
-    launch->arguments.size = *size;
-    launch->packed = true;
-    return CUDA_SUCCESS;
-}
 
 /* Leaves the call ready for the launch's own message. */
 static CUresult prepare(struct vgpu_call *call, struct launch *launch, CUfunction function,
                         CUstream stream, void **each, void **extra)
 {
     VGPU_CUDA_TRY(vgpu_profile_find(call, function, stream, &launch->profile));
-    if (extra)
-        VGPU_CUDA_TRY(read_extra(launch, extra));
-    if (each && launch->packed)
-        return CUDA_ERROR_INVALID_VALUE;
-    if (each)
-        VGPU_CUDA_TRY(gather(call, launch, each));
     struct vgpu_host *host = call->host = launch->profile->device->host;
-    VGPU_CUDA_TRY(vgpu_twin_reach_through(call, launch->arguments.bytes, launch->arguments.size));
+    VGPU_CUDA_TRY(vgpu_arguments_pack(call, launch->profile, each, extra, &launch->arguments,
+                                      &launch->packed));
     VGPU_CUDA_TRY(vgpu_twin_before_kernel(call));
 
     launch->epoch = host->cache.epoch;

@@ -71,6 +71,7 @@ CUresult vgpu_cuLibraryLoadFromFile(struct vgpu_call *call, CUlibrary *library,
 
 CUresult vgpu_cuLibraryUnload(struct vgpu_call *call, CUlibrary library)
 {
+    VGPU_CUDA_TRY(vgpu_item_retire(call, vgpu_id_of(library)));
     return vgpu_item_destroyed(library, vgpu_wait_cuLibraryUnload(call, library));
 }
 
@@ -80,6 +81,16 @@ CUresult vgpu_cuLibraryGetGlobal(struct vgpu_call *call, CUdeviceptr *dptr, size
     CUdeviceptr address = 0;
     size_t size = 0;
     VGPU_CUDA_TRY(vgpu_cached_cuLibraryGetGlobal(call, &address, &size, library, name));
+    return vgpu_memory_add_variable(call, vgpu_id_of(library), (struct vgpu_window){address, size},
+                                    dptr, bytes);
+}
+
+CUresult vgpu_cuLibraryGetManaged(struct vgpu_call *call, CUdeviceptr *dptr, size_t *bytes,
+                                  CUlibrary library, const char *name)
+{
+    CUdeviceptr address = 0;
+    size_t size = 0;
+    VGPU_CUDA_TRY(vgpu_cached_cuLibraryGetManaged(call, &address, &size, library, name));
     return vgpu_memory_add_variable(call, vgpu_id_of(library), (struct vgpu_window){address, size},
                                     dptr, bytes);
 }

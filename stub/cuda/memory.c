@@ -3,21 +3,33 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "codec/base/log.h"
-#include "proto/stub_bodies.h"
-#include "stub/cuda/context.h"
+#include "proto/stub_callers.h"
 #include "stub/cuda/reservation.h"
 #include "stub/cuda/twin_state.h"
 
 struct allocation {
     struct vgpu_range range;
     struct vgpu_place place;
+    struct vgpu_range original; /* a backing's: the program's own addresses */
 };
+
+static struct vgpu_ranges *originals(bool of_mirrors)
+{
+    return of_mirrors ? &vgpu_process.mirrored : &vgpu_process.registered;
+}
 
 static struct allocation *find(CUdeviceptr address)
 {
     return vgpu_ranges_find(&vgpu_process.memory, (struct vgpu_window){address, 1});
+}
+
+static struct allocation *find_backing(struct vgpu_window span, bool of_mirror)
+{
+    struct vgpu_range *original = vgpu_ranges_find(originals(of_mirror), span);
+    return original ? VGPU_OWNER(original, struct allocation, original) : NULL;
 }
 
 struct vgpu_place vgpu_memory_locate(CUdeviceptr address, bool on_device)
@@ -25,8 +37,25 @@ struct vgpu_place vgpu_memory_locate(CUdeviceptr address, bool on_device)
     pthread_mutex_lock(&vgpu_process.lock);
     const struct allocation *allocation = find(address);
     struct vgpu_place place = allocation ? allocation->place : (struct vgpu_place){0};
-    if (!allocation && (on_device || vgpu_reservation_holds(address)))
+    const struct allocation *backing =
+        allocation ? NULL : find_backing((struct vgpu_window){address, 1}, false);
+    if (backing) {
+        place = backing->place;
+        place.kind = VGPU_REGISTERED;
+        place.alias = place.span.base;
+        place.span = backing->original.span;
+    } else if (!allocation && (on_device || vgpu_reservation_holds(address))) {
         place.kind = VGPU_UNSEEN;
+    }
+    pthread_mutex_unlock(&vgpu_process.lock);
+    return place;
+}
+
+struct vgpu_place vgpu_memory_locate_backing(struct vgpu_window span, bool of_mirror)
+{
+    pthread_mutex_lock(&vgpu_process.lock);
+    const struct allocation *backing = find_backing(span, of_mirror);
+    struct vgpu_place place = backing ? backing->place : (struct vgpu_place){0};
     pthread_mutex_unlock(&vgpu_process.lock);
     return place;
 }
@@ -48,26 +77,57 @@ static void drop(struct allocation *allocation)
     const struct vgpu_place *place = &allocation->place;
     if (place->twin)
         vgpu_twin_destroy(place->twin);
-    if (place->kind == VGPU_PINNED)
+    /* A managed variable may share its pages with others, so those stay. */
+    if (place->kind == VGPU_PINNED || (place->kind == VGPU_MANAGED && !place->owner))
         vgpu_window_reclaim(place->span);
+    if (allocation->original.span.size)
+        vgpu_ranges_remove(originals(place->is_mirror), &allocation->original);
     vgpu_ranges_remove(&vgpu_process.memory, &allocation->range);
     free(allocation);
 }
 
-static CUresult map_pinned(struct vgpu_host *host, struct vgpu_place *place)
+/* Over the reservation, from the host's `file` if it is not -1. */
+static bool map(const struct vgpu_place *place, int file)
 {
-    int file = host->session.channel.transport->shared_memory;
-    int sharing = file >= 0 ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS;
-    if (mmap((void *)(uintptr_t)place->span.base, place->span.size, PROT_READ | PROT_WRITE,
-             sharing | MAP_FIXED, file, file >= 0 ? (off_t)place->span.base : 0) == MAP_FAILED)
+    void *bytes = (void *)(uintptr_t)place->span.base;
+    if (!place->owner)
+        return mmap(bytes, place->span.size, PROT_READ | PROT_WRITE,
+                    MAP_FIXED | (file >= 0 ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS), file,
+                    file >= 0 ? (off_t)place->span.base : 0) != MAP_FAILED;
+    size_t skew = place->span.base % (size_t)sysconf(_SC_PAGESIZE);
+    if (mprotect((char *)bytes - skew, skew + place->span.size, PROT_READ | PROT_WRITE) != 0)
+        return false;
+    memset(bytes, 0, place->span.size);
+    return true;
+}
+
+/* Gives it the mapping and the twin that its kind needs. */
+static CUresult furnish(struct vgpu_host *host, struct allocation *allocation)
+{
+    struct vgpu_place *place = &allocation->place;
+    int file = place->kind == VGPU_PINNED ? host->session.channel.transport->shared_memory : -1;
+    if (place->kind == VGPU_BACKING) {
+        allocation->original.span = (struct vgpu_window){place->alias, place->span.size};
+        if (vgpu_ranges_insert(originals(place->is_mirror), &allocation->original) != VGPU_OK) {
+            allocation->original.span.size = 0;
+            return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
+        }
+    } else if (place->kind != VGPU_PINNED && place->kind != VGPU_MANAGED) {
+        return CUDA_SUCCESS;
+    } else if (!map(place, file)) {
         return CUDA_ERROR_OUT_OF_MEMORY;
-    place->twin = file >= 0 ? NULL : vgpu_twin_create(host, place->span);
-    return file >= 0 || place->twin ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    if (file >= 0)
+        return CUDA_SUCCESS;
+    void *memory = (void *)(uintptr_t)vgpu_place_alias(place, place->span.base);
+    place->twin = vgpu_twin_create(host, place->span, memory, place->is_mirror);
+    return place->twin ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 /* With the lock held. */
-static CUresult insert(struct vgpu_call *call, struct vgpu_place place)
+static CUresult insert(struct vgpu_call *call, struct vgpu_place *made)
 {
+    struct vgpu_place place = *made;
     /* What the driver gives out again it has freed, though the freeing thread has yet to hear. */
     struct allocation *allocation;
     while ((allocation = vgpu_ranges_find(&vgpu_process.memory, place.span)))
@@ -86,37 +146,104 @@ static CUresult insert(struct vgpu_call *call, struct vgpu_place place)
         free(allocation);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    CUresult result =
-        place.kind == VGPU_PINNED ? map_pinned(call->host, &allocation->place) : CUDA_SUCCESS;
-    if (result != CUDA_SUCCESS)
+    CUresult result = furnish(call->host, allocation);
+    if (result == CUDA_SUCCESS)
+        *made = allocation->place;
+    else
         drop(allocation);
     return result;
 }
 
-static CUresult add(struct vgpu_call *call, struct vgpu_place place)
+CUresult vgpu_memory_add(struct vgpu_call *call, struct vgpu_place *place)
 {
-    if (!place.span.size)
+    if (!place->span.size)
         return CUDA_SUCCESS;
-    place.context = call->thread->current;
+    place->context = place->kind == VGPU_POOLED ? 0 : call->thread->current;
     pthread_mutex_lock(&vgpu_process.lock);
-    const struct allocation *known = find(place.span.base);
-    bool is_known = known && place.owner && known->place.kind == VGPU_VARIABLE &&
-                    known->place.span.base == place.span.base &&
-                    known->place.span.size == place.span.size;
-    place.serial = ++vgpu_process.allocation_count;
-    CUresult result = is_known ? CUDA_SUCCESS : insert(call, place);
+    place->serial = ++vgpu_process.allocation_count;
+    CUresult result = insert(call, place);
     pthread_mutex_unlock(&vgpu_process.lock);
+    if (result == CUDA_SUCCESS && (place->kind == VGPU_MANAGED || place->is_mirror))
+        return vgpu_twin_track_from_zero(call, place->twin);
     return result;
 }
 
-/* Unless another allocation has taken its address since it was located. */
-static void forget(const struct vgpu_place *place)
+static CUresult learn_variable(struct vgpu_call *call, uint64_t owner, struct vgpu_window span)
+{
+    struct vgpu_place known = vgpu_memory_locate(span.base, true);
+    if (!span.size || (known.owner && known.span.base == span.base && known.span.size == span.size))
+        return CUDA_SUCCESS;
+    uint64_t is_managed = 0, unused;
+    VGPU_CUDA_TRY(vgpu_wait_vgpuDescribePointer(call, span.base, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                                                true, &is_managed, &unused));
+    struct vgpu_place place = {is_managed ? VGPU_MANAGED : VGPU_VARIABLE, span, .owner = owner};
+    VGPU_CUDA_TRY(vgpu_memory_add(call, &place));
+    /* Any reply brings a managed variable's first value. */
+    return is_managed
+               ? vgpu_wait_vgpuDescribePointer(call, span.base, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                                               true, &is_managed, &unused)
+               : CUDA_SUCCESS;
+}
+
+CUresult vgpu_memory_add_variable(struct vgpu_call *call, uint64_t owner, struct vgpu_window span,
+                                  CUdeviceptr *address, size_t *size)
+{
+    /* Two threads that learnt one variable at once would each displace the other's record. */
+    static pthread_mutex_t learning = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&learning);
+    CUresult result = learn_variable(call, owner, span);
+    pthread_mutex_unlock(&learning);
+    VGPU_CUDA_TRY(result);
+    if (address)
+        *address = span.base;
+    if (size)
+        *size = span.size;
+    return address || size ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+void vgpu_memory_forget(const struct vgpu_place *place)
 {
     pthread_mutex_lock(&vgpu_process.lock);
     struct allocation *allocation = find(place->span.base);
     if (allocation && allocation->place.serial == place->serial)
         drop(allocation);
     pthread_mutex_unlock(&vgpu_process.lock);
+}
+
+static bool is_owned_by(const struct allocation *allocation, uint64_t owner)
+{
+    return owner && (allocation->place.context == owner || allocation->place.owner == owner);
+}
+
+/* Retires twins until one is a managed variable, whose address it returns; zero when all are done.
+ */
+static uint64_t retire_some(uint64_t owner)
+{
+    struct vgpu_range *range;
+    LIST_FOREACH (range, &vgpu_process.memory.all, link) {
+        const struct allocation *allocation = (struct allocation *)range;
+        struct vgpu_twin *twin = allocation->place.twin;
+        if (twin && is_owned_by(allocation, owner) && !atomic_exchange(&twin->is_retired, true) &&
+            allocation->place.owner)
+            return range->span.base;
+    }
+    return 0;
+}
+
+CUresult vgpu_memory_retire_owned(struct vgpu_call *call, uint64_t owner)
+{
+    struct vgpu_twins *twins = &vgpu_call_host(call)->twins;
+    while (twins->tracked_count || twins->passive_count) {
+        pthread_mutex_lock(&twins->sending);
+        pthread_mutex_lock(&vgpu_process.lock);
+        uint64_t variable = retire_some(owner);
+        pthread_mutex_unlock(&vgpu_process.lock);
+        pthread_mutex_unlock(&twins->sending);
+        if (!variable)
+            break;
+        VGPU_CUDA_TRY(vgpu_wait_vgpuTwinDrop(call, variable));
+    }
+    return CUDA_SUCCESS;
 }
 
 void vgpu_memory_forget_owned(uint64_t owner)
@@ -126,119 +253,8 @@ void vgpu_memory_forget_owned(uint64_t owner)
     for (struct vgpu_range *next; range; range = next) {
         struct allocation *allocation = (struct allocation *)range;
         next = LIST_NEXT(range, link);
-        if (allocation->place.context == owner || allocation->place.owner == owner)
+        if (is_owned_by(allocation, owner))
             drop(allocation);
     }
     pthread_mutex_unlock(&vgpu_process.lock);
-}
-
-CUresult vgpu_memory_add_variable(struct vgpu_call *call, uint64_t owner, struct vgpu_window span,
-                                  CUdeviceptr *address, size_t *size)
-{
-    VGPU_CUDA_TRY(add(call, (struct vgpu_place){VGPU_VARIABLE, span, .owner = owner}));
-    if (address)
-        *address = span.base;
-    if (size)
-        *size = span.size;
-    return address || size ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
-}
-
-static CUresult add_allocated(struct vgpu_call *call, struct vgpu_window span, CUdeviceptr *out)
-{
-    CUresult result = add(call, (struct vgpu_place){.kind = VGPU_ALLOCATED, .span = span});
-    if (result == CUDA_SUCCESS)
-        *out = span.base;
-    else
-        vgpu_wait_cuMemFree(call, span.base);
-    return result;
-}
-
-CUresult vgpu_cuMemAlloc(struct vgpu_call *call, CUdeviceptr *dptr, size_t bytesize)
-{
-    if (!dptr)
-        return CUDA_ERROR_INVALID_VALUE;
-    CUdeviceptr address = 0;
-    VGPU_CUDA_TRY(vgpu_wait_cuMemAlloc(call, &address, bytesize));
-    return add_allocated(call, (struct vgpu_window){address, bytesize}, dptr);
-}
-
-CUresult vgpu_cuMemAllocPitch(struct vgpu_call *call, CUdeviceptr *dptr, size_t *pPitch,
-                              size_t WidthInBytes, size_t Height, unsigned int ElementSizeBytes)
-{
-    if (!dptr || !pPitch)
-        return CUDA_ERROR_INVALID_VALUE;
-    CUdeviceptr address = 0;
-    VGPU_CUDA_TRY(
-        vgpu_wait_cuMemAllocPitch(call, &address, pPitch, WidthInBytes, Height, ElementSizeBytes));
-    return add_allocated(call, (struct vgpu_window){address, *pPitch * Height}, dptr);
-}
-
-CUresult vgpu_cuMemFree(struct vgpu_call *call, CUdeviceptr dptr)
-{
-    struct vgpu_place place = vgpu_memory_locate(dptr, true);
-    if (place.context)
-        call->host = vgpu_host_of(place.context);
-    VGPU_CUDA_TRY(vgpu_wait_cuMemFree(call, dptr));
-    forget(&place);
-    return CUDA_SUCCESS;
-}
-
-CUresult vgpu_cuMemHostAlloc(struct vgpu_call *call, void **pp, size_t bytesize, unsigned int Flags)
-{
-    if (!pp)
-        return CUDA_ERROR_INVALID_VALUE;
-    void *pages = NULL;
-    VGPU_CUDA_TRY(vgpu_wait_cuMemHostAlloc(call, &pages, bytesize, Flags));
-    struct vgpu_place place = {VGPU_PINNED, {(uintptr_t)pages, bytesize}, .flags = Flags};
-    CUresult result = add(call, place);
-    if (result != CUDA_SUCCESS) {
-        vgpu_wait_cuMemFreeHost(call, pages);
-        return result;
-    }
-    *pp = bytesize ? pages : NULL;
-    return vgpu_process.settings.sync ? vgpu_twin_reach(call, place.span.base) : CUDA_SUCCESS;
-}
-
-CUresult vgpu_cuMemAllocHost(struct vgpu_call *call, void **pp, size_t bytesize)
-{
-    return vgpu_cuMemHostAlloc(call, pp, bytesize, 0);
-}
-
-CUresult vgpu_cuMemFreeHost(struct vgpu_call *call, void *p)
-{
-    struct vgpu_place place = vgpu_memory_locate((uintptr_t)p, false);
-    if (place.context)
-        call->host = vgpu_host_of(place.context);
-    if (place.twin && place.span.base == (uintptr_t)p)
-        vgpu_twin_retire(place.twin);
-    VGPU_CUDA_TRY(vgpu_wait_cuMemFreeHost(call, p));
-    forget(&place);
-    return CUDA_SUCCESS;
-}
-
-static CUresult find_pinned(struct vgpu_call *call, const void *address, struct vgpu_place *place)
-{
-    struct vgpu_item *context;
-    VGPU_CUDA_TRY(vgpu_context_find(call, NULL, &context));
-    *place = vgpu_memory_locate((uintptr_t)address, false);
-    return place->kind == VGPU_PINNED ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
-}
-
-CUresult vgpu_cuMemHostGetDevicePointer(struct vgpu_call *call, CUdeviceptr *pdptr, void *p,
-                                        unsigned int Flags)
-{
-    struct vgpu_place place;
-    VGPU_CUDA_TRY(find_pinned(call, p, &place));
-    if (Flags || !pdptr)
-        return CUDA_ERROR_INVALID_VALUE;
-    *pdptr = (uintptr_t)p;
-    return vgpu_twin_reach(call, *pdptr);
-}
-
-/* With unified addressing, all pinned memory is mapped. */
-CUresult vgpu_cuMemHostGetFlags(struct vgpu_call *call, unsigned int *pFlags, void *p)
-{
-    struct vgpu_place place;
-    VGPU_CUDA_TRY(find_pinned(call, p, &place));
-    return VGPU_ANSWER(pFlags, place.flags | CU_MEMHOSTALLOC_DEVICEMAP);
 }

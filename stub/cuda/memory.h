@@ -1,6 +1,6 @@
-/* The memory that the program has been given: device allocations, module variables and pinned
- * memory. Every such address is kept from the program's own use, so an address alone says what it
- * is. Any thread may call these; they take the process's lock. */
+/* The memory that the program has been given: of every kind, or has registered.
+ * Every address that a host chose is kept from the program's own use, so an address alone says what
+ * it is. Any thread may call these; they take the process's lock. */
 #ifndef VGPU_STUB_MEMORY_H
 #define VGPU_STUB_MEMORY_H
 
@@ -9,35 +9,59 @@
 enum vgpu_memory_kind {
     VGPU_PAGEABLE, /* the program's own */
     VGPU_ALLOCATED,
+    VGPU_POOLED,
     VGPU_VARIABLE,
     VGPU_PINNED,
-    VGPU_UNSEEN, /* on the device, if anywhere: only the driver can say */
+    VGPU_MANAGED,
+    VGPU_REGISTERED, /* the program's own, with a twin at another address */
+    VGPU_BACKING,    /* that other address, or a mirror's */
+    VGPU_UNSEEN,     /* on the device, if anywhere: only the driver can say */
 };
 
 /* A copy of what is known of an address. All but `kind` is zero for pageable and unseen ones. */
 struct vgpu_place {
     enum vgpu_memory_kind kind;
     struct vgpu_window span; /* the whole allocation */
+    uint64_t alias;          /* where it starts by its other address, if it has two */
     uint64_t serial;         /* tells it from a later allocation at the same address */
     uint64_t context;
-    uint64_t owner;         /* a variable's module or library */
-    unsigned flags;         /* as given to cuMemHostAlloc */
-    struct vgpu_twin *twin; /* for pinned memory that the host can't share */
+    uint64_t owner; /* a variable's module or library */
+    unsigned flags; /* as given when it was allocated or registered */
+    bool is_mirror;
+    struct vgpu_twin *twin;
 };
+
+/* The same byte by its other address; the same address if it has only one. */
+static inline uint64_t vgpu_place_alias(const struct vgpu_place *place, uint64_t address)
+{
+    return place->alias ? place->alias + (address - place->span.base) : address;
+}
 
 /* An address that is not known is unseen if the program says that it is `on_device`, or if it lies
  * in a host's window. */
 struct vgpu_place vgpu_memory_locate(CUdeviceptr address, bool on_device);
 
+/* The backing of any registered memory, or else any mirror, that overlaps the program's span.
+ * Pageable if there is none. */
+struct vgpu_place vgpu_memory_locate_backing(struct vgpu_window span, bool of_mirror);
+
 /* That host's twin at the address, if it has one that is not retired. Holding the host's `sending`
  * lock keeps it so. */
 struct vgpu_twin *vgpu_memory_find_twin(CUdeviceptr address, const struct vgpu_host *host);
 
-/* Records a variable that the driver has named, and stores whichever outputs are not null. */
+/* Records what the host has allocated, maps it if it is the program's to touch, and fills in the
+ * rest of `place`. A backing comes with the program's address as its `alias`. */
+CUresult vgpu_memory_add(struct vgpu_call *call, struct vgpu_place *place);
+
+/* The same for a variable that the driver has named; stores whichever outputs are not null. */
 CUresult vgpu_memory_add_variable(struct vgpu_call *call, uint64_t owner, struct vgpu_window span,
                                   CUdeviceptr *address, size_t *size);
 
-/* After the host has freed all the memory of a context, module or library. */
+/* After the host has freed it; nothing if another allocation has its address by now. */
+void vgpu_memory_forget(const struct vgpu_place *place);
+
+/* Before and after the host frees all the memory of a context, module or library. */
+CUresult vgpu_memory_retire_owned(struct vgpu_call *call, uint64_t owner);
 void vgpu_memory_forget_owned(uint64_t owner);
 
 #endif

@@ -49,6 +49,7 @@ CUresult vgpu_cuModuleLoad(struct vgpu_call *call, CUmodule *module, const char 
 
 CUresult vgpu_cuModuleUnload(struct vgpu_call *call, CUmodule hmod)
 {
+    VGPU_CUDA_TRY(vgpu_item_retire(call, vgpu_id_of(hmod)));
     return vgpu_item_destroyed(hmod, vgpu_wait_cuModuleUnload(call, hmod));
 }
 

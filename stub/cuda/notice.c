@@ -1,5 +1,7 @@
 #include "stub/cuda/notice.h"
 
+#include <stdio.h>
+
 #include "codec/base/log.h"
 #include "proto/cuda.pb-c.h"
 #include "stub/cuda/call.h"
@@ -18,8 +20,6 @@ static vgpu_status take_data(struct vgpu_session *session, struct vgpu_lane *lan
 static vgpu_status take_delivery(struct vgpu_session *session,
                                  const Vgpu__Cuda__VgpuDeliveryRequest *piece, size_t size)
 {
-    if (!piece)
-        return VGPU_PROTOCOL;
     struct vgpu_delivery delivery = {piece->ticket, piece->offset, size, piece->masked,
                                      piece->last};
     struct vgpu_host *host = VGPU_OWNER(session, struct vgpu_host, session);
@@ -28,8 +28,6 @@ static vgpu_status take_delivery(struct vgpu_session *session,
 
 static vgpu_status take_failure(const Vgpu__Cuda__VgpuFailureRequest *failure)
 {
-    if (!failure)
-        return VGPU_PROTOCOL;
     vgpu_log(VGPU_LOG_WARN,
              "an earlier %s, sent without waiting, failed on the host with %s (and %u later calls "
              "failed); VGPU_SYNC=1 makes each call return its own error",
@@ -37,31 +35,68 @@ static vgpu_status take_failure(const Vgpu__Cuda__VgpuFailureRequest *failure)
     return VGPU_OK;
 }
 
+static vgpu_status take_callback(struct vgpu_session *session,
+                                 const Vgpu__Cuda__VgpuCallbackRequest *request)
+{
+    struct vgpu_host *host = VGPU_OWNER(session, struct vgpu_host, session);
+    return vgpu_callbacks_receive(&host->callbacks, request->callback, (CUresult)request->status,
+                                  request->turn);
+}
+
+/* Through stdio, as the driver does, so that it falls in order with what the program prints. */
+static vgpu_status take_output(struct vgpu_session *session, FILE *stream, size_t size)
+{
+    char text[4096];
+    for (size_t step; size; size -= step) {
+        step = VGPU_MIN(size, sizeof text);
+        VGPU_TRY(vgpu_channel_read_bulk(&session->channel, text, step));
+        fwrite(text, 1, step, stream);
+    }
+    fflush(stream);
+    return VGPU_OK;
+}
+
+static const ProtobufCMessageDescriptor *const TYPES[] = {
+    [VGPU__CUDA__METHOD__METHOD_vgpuData] = &vgpu__cuda__vgpu_data_request__descriptor,
+    [VGPU__CUDA__METHOD__METHOD_vgpuDelivery] = &vgpu__cuda__vgpu_delivery_request__descriptor,
+    [VGPU__CUDA__METHOD__METHOD_vgpuFailure] = &vgpu__cuda__vgpu_failure_request__descriptor,
+    [VGPU__CUDA__METHOD__METHOD_vgpuCallback] = &vgpu__cuda__vgpu_callback_request__descriptor,
+    [VGPU__CUDA__METHOD__METHOD_vgpuOutput] = &vgpu__cuda__vgpu_output_request__descriptor,
+};
+
+static vgpu_status take(struct vgpu_session *session, struct vgpu_lane *lane,
+                        const struct vgpu_frame *frame, const void *notice)
+{
+    switch (frame->method) {
+    case VGPU__CUDA__METHOD__METHOD_vgpuData:
+        return take_data(session, lane, frame->bulk_size);
+    case VGPU__CUDA__METHOD__METHOD_vgpuDelivery:
+        return take_delivery(session, notice, frame->bulk_size);
+    case VGPU__CUDA__METHOD__METHOD_vgpuFailure:
+        return take_failure(notice);
+    case VGPU__CUDA__METHOD__METHOD_vgpuCallback:
+        return take_callback(session, notice);
+    default: {
+        const Vgpu__Cuda__VgpuOutputRequest *output = notice;
+        return take_output(session, output->is_error ? stderr : stdout, frame->bulk_size);
+    }
+    }
+}
+
 vgpu_status vgpu_take_notice(struct vgpu_session *session, struct vgpu_lane *lane,
                              const struct vgpu_frame *frame, const void *message)
 {
-    /* The reader is inside a call, so its thread has an arena. */
-    struct vgpu_coder coder = {.arena = &vgpu_thread_self()->arena};
-    size_t mark = coder.arena->used, size = frame->message_size;
-    vgpu_status status = VGPU_OK;
-    switch (frame->method) {
-    case VGPU__CUDA__METHOD__METHOD_vgpuData:
-        status = take_data(session, lane, frame->bulk_size);
-        break;
-    case VGPU__CUDA__METHOD__METHOD_vgpuDelivery:
-        status = take_delivery(
-            session,
-            (void *)vgpu_coder_parse(&coder, &vgpu__cuda__vgpu_delivery_request__descriptor,
-                                     message, size),
-            frame->bulk_size);
-        break;
-    case VGPU__CUDA__METHOD__METHOD_vgpuFailure:
-        status = take_failure((void *)vgpu_coder_parse(
-            &coder, &vgpu__cuda__vgpu_failure_request__descriptor, message, size));
-        break;
-    default:
-        break; /* from a newer host, which sends nothing that an older client needs */
-    }
-    vgpu_arena_rewind(coder.arena, mark);
+    /* Any other is from a newer host, which sends nothing that an older client needs. */
+    if (frame->method >= VGPU_COUNT(TYPES) || !TYPES[frame->method])
+        return VGPU_OK;
+    struct vgpu_thread *thread = vgpu_thread_self();
+    if (!thread)
+        return VGPU_NO_MEMORY;
+    struct vgpu_coder coder = {.arena = &thread->arena};
+    size_t mark = thread->arena.used;
+    const void *notice =
+        vgpu_coder_parse(&coder, TYPES[frame->method], message, frame->message_size);
+    vgpu_status status = notice ? take(session, lane, frame, notice) : VGPU_PROTOCOL;
+    vgpu_arena_rewind(&thread->arena, mark);
     return status;
 }

@@ -4,14 +4,10 @@
 #include <stdlib.h>
 
 #include "codec/base/log.h"
+#include "proto/stub_callers.h"
 #include "stub/cuda/memory.h"
 #include "stub/cuda/profile.h"
 #include "stub/cuda/storage.h"
-
-static struct vgpu_call *call_of(struct vgpu_coder *coder)
-{
-    return VGPU_OWNER(coder, struct vgpu_call, coder);
-}
 
 static bool stub_picks(enum vgpu_kind kind)
 {
@@ -32,6 +28,8 @@ static void item_fini(struct vgpu_objects *objects, struct vgpu_object *object)
         vgpu_profiles_destroy(item->code.profiles);
     } else if (vgpu_id_is(object->id, VGPU_LIBRARY)) {
         tdestroy(item->kernels, leave_alone);
+    } else if (vgpu_id_is(object->id, VGPU_NODE)) {
+        free(item->kept.bytes);
     } else if (vgpu_id_is(object->id, VGPU_CONTEXT)) {
         vgpu_storage_fini(&item->context);
     }
@@ -60,8 +58,7 @@ struct vgpu_item *vgpu_item_create(struct vgpu_call *call, enum vgpu_kind kind, 
 
 static void destroy(uint64_t id, void (*remove)(struct vgpu_objects *, uint64_t))
 {
-    bool may_own_memory = !vgpu_id_is(id, VGPU_STREAM) && !vgpu_id_is(id, VGPU_EVENT);
-    if (may_own_memory)
+    if (vgpu_id_is(id, VGPU_CONTEXT) || vgpu_id_is(id, VGPU_MODULE) || vgpu_id_is(id, VGPU_LIBRARY))
         vgpu_memory_forget_owned(id);
     pthread_mutex_lock(&vgpu_process.lock);
     remove(&vgpu_process.objects, id);
@@ -76,6 +73,15 @@ void vgpu_item_destroy(uint64_t id)
 void vgpu_item_destroy_owned(uint64_t id)
 {
     destroy(id, vgpu_objects_remove_owned);
+}
+
+CUresult vgpu_item_retire(struct vgpu_call *call, uint64_t id)
+{
+    struct vgpu_host *host = vgpu_call_host(call);
+    /* The worker can't pass a callback on while the driver takes a context apart. */
+    if (vgpu_id_is(id, VGPU_CONTEXT) && host->callbacks.pending_count)
+        vgpu_wait_cuCtxSynchronize(call, vgpu_handle_for(id));
+    return vgpu_memory_retire_owned(call, id);
 }
 
 CUresult vgpu_item_created(struct vgpu_item *item, void *out, CUresult result)
@@ -105,7 +111,7 @@ static void route(struct vgpu_call *call, struct vgpu_host *host)
 
 uint64_t vgpu_pack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, const void *handle)
 {
-    struct vgpu_call *call = call_of(coder);
+    struct vgpu_call *call = vgpu_call_of(coder);
     if (kind == VGPU_STREAM && !handle && (call->flags & VGPU_CALL_PER_THREAD))
         handle = CU_STREAM_PER_THREAD;
     uint64_t id = vgpu_id_of(handle);
@@ -113,10 +119,9 @@ uint64_t vgpu_pack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, const v
         call->uncacheable |= handle == CU_STREAM_PER_THREAD;
         return id;
     }
-    /* A null context means the current one. No call takes any other null handle, and not every
-     * driver checks. */
-    if (kind == VGPU_CONTEXT && !id) {
-        call->must_wait = true;
+    /* These are optional in some structs. No call takes any other null handle, and not every driver
+     * checks. */
+    if (!id && (kind == VGPU_CONTEXT || kind == VGPU_ARRAY || call->takes_null)) {
         return 0;
     }
     const struct vgpu_item *item = vgpu_item_find(kind, id);
@@ -128,21 +133,22 @@ uint64_t vgpu_pack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, const v
     route(call, vgpu_host_of(id));
     if (item->base.context && item->base.context != call->thread->current && !call->any_context)
         call->must_wait = true;
-    if (!call->parent)
-        call->parent = id;
+    call->parent = vgpu_choose_parent(call->parent, id);
     return id;
 }
 
 void *vgpu_unpack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, uint64_t id)
 {
-    struct vgpu_call *call = call_of(coder);
+    struct vgpu_call *call = vgpu_call_of(coder);
+    uint64_t parent = call->parent;
+    if (id && kind == VGPU_GRAPH)
+        call->parent = vgpu_choose_parent(parent, id);
     if (!id || vgpu_item_find(kind, id))
         return vgpu_handle_for(id);
     pthread_mutex_lock(&vgpu_process.lock);
-    bool known =
-        vgpu_item_find(kind, id) ||
-        (vgpu_id_kind(id) == kind && vgpu_host_of(id) == call->host &&
-         vgpu_objects_adopt(&vgpu_process.objects, id, call->parent, call->thread->current));
+    bool known = vgpu_item_find(kind, id) ||
+                 (vgpu_id_kind(id) == kind && vgpu_host_of(id) == call->host &&
+                  vgpu_objects_adopt(&vgpu_process.objects, id, parent, call->thread->current));
     pthread_mutex_unlock(&vgpu_process.lock);
     if (!known)
         vgpu_coder_fail(coder, CUDA_ERROR_INVALID_HANDLE);
@@ -155,7 +161,7 @@ int32_t vgpu_pack_device(struct vgpu_coder *coder, CUdevice device)
         vgpu_coder_fail(coder, CUDA_ERROR_INVALID_DEVICE);
         return CU_DEVICE_INVALID;
     }
-    route(call_of(coder), vgpu_process.devices[device].host);
+    route(vgpu_call_of(coder), vgpu_process.devices[device].host);
     return vgpu_process.devices[device].ordinal;
 }
 
@@ -163,7 +169,7 @@ CUdevice vgpu_unpack_device(struct vgpu_coder *coder, int32_t ordinal)
 {
     for (CUdevice device = 0; device < vgpu_process.device_count; device++) {
         const struct vgpu_device *visible = &vgpu_process.devices[device];
-        if (visible->host == call_of(coder)->host && visible->ordinal == ordinal)
+        if (visible->host == vgpu_call_of(coder)->host && visible->ordinal == ordinal)
             return device;
     }
     vgpu_coder_fail(coder, CUDA_ERROR_INVALID_DEVICE);

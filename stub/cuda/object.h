@@ -28,6 +28,11 @@ struct vgpu_item {
     union {
         struct vgpu_context context;
         struct vgpu_code code;
+        struct vgpu_callback callback;
+        struct {
+            void *bytes;
+            size_t size;
+        } kept; /* what a node's parameters point at; owned */
         unsigned stream_flags;
         void *kernels; /* a library's, in a tsearch tree by name, under the process's lock */
     };
@@ -59,6 +64,9 @@ struct vgpu_item *vgpu_item_create(struct vgpu_call *call, enum vgpu_kind kind, 
  * be used again at once. */
 void vgpu_item_destroy(uint64_t id);
 void vgpu_item_destroy_owned(uint64_t id);
+
+/* Before a call that destroys a context, module or library, or resets one. */
+CUresult vgpu_item_retire(struct vgpu_call *call, uint64_t id);
 
 /* Each finishes a call that creates or destroys, and returns `result`. On success `*out` gets the
  * new handle; on failure the new item goes. */

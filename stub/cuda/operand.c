@@ -1,46 +1,106 @@
 #include "stub/cuda/operand.h"
 
+#include "codec/box.h"
 #include "proto/stub_callers.h"
+#include "stub/cuda/pinned.h"
 
-CUresult vgpu_operand_init(struct vgpu_operand *operand, struct vgpu_rows rows, bool on_device)
+static uint64_t extent_of(const struct vgpu_operand *operand)
 {
     uint64_t extent;
-    if (!vgpu_rows_extent(rows.pitch, rows.width, rows.height, &extent) ||
-        (extent && !rows.address) || (rows.height > 1 && rows.pitch < rows.width))
+    vgpu_rows_extent(operand->rows.pitch, operand->rows.width, operand->rows.height, &extent);
+    return extent && operand->depth ? extent + (operand->depth - 1) * operand->slice : 0;
+}
+
+static CUresult locate(struct vgpu_operand *operand, bool on_device)
+{
+    struct vgpu_rows *rows = &operand->rows;
+    uint64_t extent = extent_of(operand);
+    if ((extent && !rows->address) || (rows->height > 1 && rows->pitch < rows->width))
         return CUDA_ERROR_INVALID_VALUE;
-    operand->rows = rows;
-    operand->place = extent ? vgpu_memory_locate(rows.address, on_device)
+    operand->bytes = (void *)(uintptr_t)rows->address;
+    operand->place = extent ? vgpu_memory_locate(rows->address, on_device)
                             : (struct vgpu_place){.kind = VGPU_UNSEEN};
     /* A module's variables lie side by side in memory that only the driver knows the end of. */
-    if (operand->place.span.size && !vgpu_window_holds(operand->place.span, rows.address, extent)) {
+    if (operand->place.span.size &&
+        !vgpu_window_holds(operand->place.span, rows->address, extent)) {
         if (operand->place.kind != VGPU_VARIABLE)
             return CUDA_ERROR_INVALID_VALUE;
         operand->place = (struct vgpu_place){.kind = VGPU_UNSEEN};
     }
+    if (operand->place.kind == VGPU_REGISTERED)
+        rows->address = vgpu_place_alias(&operand->place, rows->address);
     return CUDA_SUCCESS;
+}
+
+CUresult vgpu_operand_init(struct vgpu_operand *operand, struct vgpu_rows rows, bool on_device)
+{
+    uint64_t extent;
+    *operand = (struct vgpu_operand){.rows = rows, .depth = 1};
+    return vgpu_rows_extent(rows.pitch, rows.width, rows.height, &extent)
+               ? locate(operand, on_device)
+               : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult vgpu_operand_init_box(struct vgpu_operand *operand, const vgpuBox *box,
+                               const vgpuBoxSide *side)
+{
+    *operand = (struct vgpu_operand){.place.kind = VGPU_UNSEEN};
+    if (side->type < CU_MEMORYTYPE_HOST || side->type > CU_MEMORYTYPE_UNIFIED)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (!vgpu_box_is_linear(side))
+        return CUDA_SUCCESS;
+    struct vgpu_window span;
+    if (!vgpu_box_span(box, side, &span) || (box->depth > 1 && side->height < box->height))
+        return CUDA_ERROR_INVALID_VALUE;
+    operand->rows = (struct vgpu_rows){span.base, side->pitch, box->width, box->height};
+    operand->depth = box->depth;
+    operand->slice = side->pitch * side->height;
+    return locate(operand, side->type == CU_MEMORYTYPE_DEVICE);
+}
+
+CUresult vgpu_operand_keep(struct vgpu_call *call, struct vgpu_operand *operand)
+{
+    if (operand->place.kind == VGPU_PAGEABLE) {
+        struct vgpu_place *backing = &operand->place;
+        VGPU_CUDA_TRY(vgpu_mirror_find(
+            call, (struct vgpu_window){operand->rows.address, extent_of(operand)}, backing));
+        operand->rows.address = backing->span.base + (operand->rows.address - backing->alias);
+    }
+    return operand->place.twin ? vgpu_twin_reach(call, operand->rows.address) : CUDA_SUCCESS;
+}
+
+static struct vgpu_rows slice_of(const struct vgpu_operand *operand, uint64_t z)
+{
+    struct vgpu_rows rows = operand->rows;
+    rows.address += z * operand->slice;
+    return rows;
 }
 
 CUresult vgpu_operands_before(struct vgpu_call *call, const struct vgpu_operand *target,
                               const struct vgpu_operand *source)
 {
-    if (source && source->place.twin)
-        VGPU_CUDA_TRY(vgpu_twin_before_read(call, source->place.twin, source->rows));
-    if (target->place.twin)
-        VGPU_CUDA_TRY(vgpu_twin_before_write(call, target->place.twin, target->rows));
+    for (uint64_t z = 0; source && source->place.twin && z < source->depth; z++)
+        VGPU_CUDA_TRY(vgpu_twin_before_read(call, source->place.twin, slice_of(source, z)));
+    for (uint64_t z = 0; target->place.twin && z < target->depth; z++)
+        VGPU_CUDA_TRY(vgpu_twin_before_write(call, target->place.twin, slice_of(target, z)));
     call->must_wait =
         target->place.kind == VGPU_UNSEEN || (source && source->place.kind == VGPU_UNSEEN);
     return CUDA_SUCCESS;
+}
+
+static bool program_can_touch(const struct vgpu_operand *operand)
+{
+    return operand && (operand->place.kind == VGPU_PINNED || operand->place.twin);
 }
 
 CUresult vgpu_operands_after(struct vgpu_call *call, const struct vgpu_operand *target,
                              const struct vgpu_operand *source, CUstream stream, CUresult result)
 {
     VGPU_CUDA_TRY(result);
-    if (target->place.twin)
-        VGPU_CUDA_TRY(vgpu_twin_after_write(call, target->place.twin, target->rows, stream));
-    bool touches_host =
-        vgpu_operand_is_on_host(target) || (source && vgpu_operand_is_on_host(source));
-    if (touches_host && (call->flags & VGPU_CALL_BLOCKING))
+    for (uint64_t z = 0; target->place.twin && z < target->depth; z++)
+        VGPU_CUDA_TRY(vgpu_twin_after_write(call, target->place.twin, slice_of(target, z), stream));
+    if ((call->flags & VGPU_CALL_BLOCKING) &&
+        (program_can_touch(target) || program_can_touch(source)))
         return vgpu_wait_cuStreamSynchronize(call, stream);
     return CUDA_SUCCESS;
 }

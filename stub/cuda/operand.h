@@ -6,23 +6,38 @@
 #include "stub/cuda/memory.h"
 
 struct vgpu_operand {
-    struct vgpu_rows rows;
-    struct vgpu_place place;
+    struct vgpu_rows rows;   /* at the address that the host knows them by */
+    uint64_t depth, slice;   /* how many times they repeat, and how far apart */
+    struct vgpu_place place; /* unseen for an array */
+    void *bytes;             /* their start as the program named it */
 };
 
-/* Refuses rows that run past the end of a known allocation. See vgpu_memory_locate. */
+/* These refuse what runs past the end of a known allocation. See vgpu_memory_locate. */
 CUresult vgpu_operand_init(struct vgpu_operand *operand, struct vgpu_rows rows, bool on_device);
+CUresult vgpu_operand_init_box(struct vgpu_operand *operand, const vgpuBox *box,
+                               const vgpuBoxSide *side);
+
+/* For work that a graph will do later, and again: host memory becomes tracked, and pageable memory
+ * gets a mirror. */
+CUresult vgpu_operand_keep(struct vgpu_call *call, struct vgpu_operand *operand);
+
+/* How far the host's address lies from the program's, modulo 2^64. */
+static inline uint64_t vgpu_operand_shift(const struct vgpu_operand *operand)
+{
+    return operand->rows.address - (uintptr_t)operand->bytes;
+}
 
 static inline bool vgpu_operand_is_on_host(const struct vgpu_operand *operand)
 {
-    return operand->place.kind == VGPU_PAGEABLE || operand->place.kind == VGPU_PINNED;
+    enum vgpu_memory_kind kind = operand->place.kind;
+    return kind == VGPU_PAGEABLE || kind == VGPU_PINNED || kind == VGPU_REGISTERED;
 }
 
-/* Before the message that does the work; `source` is null for a set. Neither is pageable. */
+/* Before the message that does the work; `source` is null for a set. */
 CUresult vgpu_operands_before(struct vgpu_call *call, const struct vgpu_operand *target,
                               const struct vgpu_operand *source);
 
-/* After it, with its result. The blocking forms wait here if either is in host memory. */
+/* After it, with its result. The blocking forms wait here if either is pinned or a twin. */
 CUresult vgpu_operands_after(struct vgpu_call *call, const struct vgpu_operand *target,
                              const struct vgpu_operand *source, CUstream stream, CUresult result);
 

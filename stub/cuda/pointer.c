@@ -29,13 +29,18 @@ static const unsigned char SIZES[] = {
     [CU_POINTER_ATTRIBUTE_IS_HW_DECOMPRESS_CAPABLE] = sizeof(bool),
 };
 
+static CUdeviceptr on_host(const struct vgpu_place *place, CUdeviceptr address)
+{
+    return place->kind == VGPU_REGISTERED ? vgpu_place_alias(place, address) : address;
+}
+
 /* False where only the driver knows. */
 static bool answer(const struct vgpu_place *place, CUpointer_attribute attribute,
                    CUdeviceptr address, uint64_t *value)
 {
     const struct vgpu_item *context = vgpu_item_find(VGPU_CONTEXT, place->context);
-    bool is_pinned = place->kind == VGPU_PINNED;
-    if (!context || place->kind == VGPU_VARIABLE)
+    bool is_pinned = place->kind != VGPU_ALLOCATED && place->kind != VGPU_MANAGED;
+    if (!context || place->owner)
         return false;
     switch (attribute) {
     case CU_POINTER_ATTRIBUTE_CONTEXT:
@@ -45,10 +50,10 @@ static bool answer(const struct vgpu_place *place, CUpointer_attribute attribute
         *value = is_pinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
         return true;
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
-        *value = address;
+        *value = on_host(place, address);
         return true;
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
-        *value = false;
+        *value = place->kind == VGPU_MANAGED;
         return true;
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
         *value = (uint64_t)context->context.device;
@@ -71,6 +76,8 @@ static CUresult ask(struct vgpu_call *call, CUpointer_attribute attribute, CUdev
         vgpu_wait_vgpuDescribePointer(call, address, attribute, lenient, &value[0], &value[1]));
     if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT)
         value[0] = vgpu_id_of(vgpu_unpack_handle(&call->coder, VGPU_CONTEXT, value[0]));
+    if (attribute == CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE)
+        value[0] = vgpu_id_of(vgpu_unpack_handle(&call->coder, VGPU_POOL, value[0]));
     if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL && (int32_t)value[0] >= 0)
         value[0] = (uint64_t)vgpu_unpack_device(&call->coder, (int32_t)value[0]);
     return call->coder.error;
@@ -85,12 +92,13 @@ static CUresult get(struct vgpu_call *call, const struct vgpu_place *place, void
     uint64_t value[2] = {0};
     bool has_value = place->kind != VGPU_PAGEABLE;
     if (attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER) {
-        has_value = place->kind == VGPU_PINNED;
-        value[0] = has_value ? address : 0;
+        has_value = place->kind == VGPU_PINNED || place->twin;
+        if (has_value)
+            value[0] = place->kind == VGPU_BACKING ? vgpu_place_alias(place, address) : address;
     } else if (!has_value) {
         value[0] = attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL ? UINT64_MAX : 0;
     } else if (!answer(place, attribute, address, value)) {
-        VGPU_CUDA_TRY(ask(call, attribute, address, lenient, value));
+        VGPU_CUDA_TRY(ask(call, attribute, on_host(place, address), lenient, value));
     }
     if (!has_value && !lenient)
         return CUDA_ERROR_INVALID_VALUE;
@@ -119,10 +127,10 @@ CUresult vgpu_cuPointerGetAttributes(struct vgpu_call *call, unsigned int numAtt
 CUresult vgpu_cuPointerSetAttribute(struct vgpu_call *call, const void *value,
                                     CUpointer_attribute attribute, CUdeviceptr ptr)
 {
-    if (!value || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS ||
-        vgpu_memory_locate(ptr, false).kind == VGPU_PAGEABLE)
+    struct vgpu_place place = vgpu_memory_locate(ptr, false);
+    if (!value || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS || place.kind == VGPU_PAGEABLE)
         return CUDA_ERROR_INVALID_VALUE;
     unsigned setting;
     memcpy(&setting, value, sizeof setting);
-    return vgpu_wait_cuPointerSetAttribute(call, attribute, ptr, setting);
+    return vgpu_wait_cuPointerSetAttribute(call, attribute, on_host(&place, ptr), setting);
 }

@@ -11,6 +11,7 @@
 #include "proto/session.h"
 #include "stub/client/session.h"
 #include "stub/cuda/cache.h"
+#include "stub/cuda/callback.h"
 #include "stub/cuda/twin.h"
 
 struct vgpu_host {
@@ -18,6 +19,9 @@ struct vgpu_host {
     unsigned index;
     struct vgpu_cache cache;
     struct vgpu_twins twins;
+    struct vgpu_callbacks callbacks;
+    atomic_uint open_captures;
+    atomic_bool has_graph_memory; /* some graph has had a node that allocates */
 };
 
 struct vgpu_device {
@@ -45,7 +49,8 @@ struct vgpu_process {
     struct vgpu_objects objects;
     struct vgpu_ranges memory;
     uint64_t allocation_count;
-    struct vgpu_ranges reserved; /* outside the hosts' windows */
+    struct vgpu_ranges registered, mirrored; /* by the program's own addresses */
+    struct vgpu_ranges reserved;             /* outside the hosts' windows */
 };
 
 extern struct vgpu_process vgpu_process;

@@ -77,34 +77,3 @@ CUresult vgpu_cuStreamGetDevice(struct vgpu_call *call, CUstream hStream, CUdevi
     VGPU_CUDA_TRY(vgpu_stream_context(call, hStream, &context));
     return VGPU_ANSWER(device, context->context.device);
 }
-
-/* No call that begins a capture is served, so no stream is ever capturing. */
-CUresult vgpu_cuStreamIsCapturing(struct vgpu_call *call, CUstream hStream,
-                                  CUstreamCaptureStatus *captureStatus)
-{
-    struct vgpu_item *context;
-    VGPU_CUDA_TRY(vgpu_stream_context(call, hStream, &context));
-    return VGPU_ANSWER(captureStatus, CU_STREAM_CAPTURE_STATUS_NONE);
-}
-
-/* The other outputs are defined only for a stream that is capturing. */
-CUresult vgpu_cuStreamGetCaptureInfo(struct vgpu_call *call, CUstream hStream,
-                                     CUstreamCaptureStatus *captureStatus_out, cuuint64_t *id_out,
-                                     CUgraph *graph_out, const CUgraphNode **dependencies_out,
-                                     const CUgraphEdgeData **edgeData_out,
-                                     size_t *numDependencies_out)
-{
-    (void)id_out, (void)graph_out, (void)dependencies_out, (void)edgeData_out,
-        (void)numDependencies_out;
-    return vgpu_cuStreamIsCapturing(call, hStream, captureStatus_out);
-}
-
-CUresult vgpu_cuThreadExchangeStreamCaptureMode(struct vgpu_call *call, CUstreamCaptureMode *mode)
-{
-    if (!mode || (unsigned)*mode > CU_STREAM_CAPTURE_MODE_RELAXED)
-        return CUDA_ERROR_INVALID_VALUE;
-    CUstreamCaptureMode before = call->thread->capture_mode;
-    call->thread->capture_mode = *mode;
-    *mode = before;
-    return CUDA_SUCCESS;
-}

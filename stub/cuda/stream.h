@@ -8,4 +8,7 @@
  * thread's current one. */
 CUresult vgpu_stream_context(struct vgpu_call *call, CUstream stream, struct vgpu_item **context);
 
+/* This takes a round trip only while some capture is open. */
+bool vgpu_stream_is_capturing(struct vgpu_call *call, CUstream stream);
+
 #endif

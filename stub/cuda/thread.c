@@ -23,6 +23,7 @@ static void thread_destroy(void *argument)
             vgpu_session_close_lane(session, thread->lanes[i]);
     }
     vgpu_arena_fini(&thread->arena);
+    vgpu_arena_fini(&thread->capture_info);
     free(thread->below);
     free(thread);
     self = NULL;

@@ -13,8 +13,10 @@ struct vgpu_thread {
     struct vgpu_arena arena;
     struct vgpu_lane *lanes[VGPU_HOST_MAX]; /* opened on first use */
     CUstreamCaptureMode capture_mode;
-    uint64_t current; /* the top of its stack of contexts, or zero */
-    uint64_t *below;  /* the rest of that stack */
+    bool in_callback;
+    struct vgpu_arena capture_info; /* what cuStreamGetCaptureInfo last pointed at */
+    uint64_t current;               /* the top of its stack of contexts, or zero */
+    uint64_t *below;                /* the rest of that stack */
     size_t below_count, below_capacity;
 };
 

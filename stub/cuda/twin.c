@@ -12,11 +12,13 @@ void vgpu_twins_init(struct vgpu_twins *twins)
     TAILQ_INIT(&twins->tickets);
 }
 
-struct vgpu_twin *vgpu_twin_create(struct vgpu_host *host, struct vgpu_window span)
+struct vgpu_twin *vgpu_twin_create(struct vgpu_host *host, struct vgpu_window span, void *memory,
+                                   bool is_mirror)
 {
     struct vgpu_twin *twin = malloc(sizeof *twin);
     if (twin) {
-        *twin = (struct vgpu_twin){.host = host, .span = span};
+        *twin = (struct vgpu_twin){
+            .host = host, .span = span, .memory = memory, .is_mirror = is_mirror};
         struct vgpu_twins *twins = &host->twins;
         twins->lowest = VGPU_MIN(twins->lowest, span.base);
         if (span.base + span.size > twins->highest)
@@ -73,7 +75,7 @@ struct vgpu_twin *vgpu_twins_from(struct vgpu_twins *twins, uint64_t ticket)
     return index < twins->tracked_count ? twins->tracked[index] : NULL;
 }
 
-bool vgpu_twin_list(struct vgpu_twin *twin)
+bool vgpu_twin_list(struct vgpu_twin *twin, bool from_zero)
 {
     struct vgpu_twins *twins = &twin->host->twins;
     if (twins->tracked_count == twins->tracked_capacity) {
@@ -84,7 +86,9 @@ bool vgpu_twin_list(struct vgpu_twin *twin)
         twins->tracked = larger;
         twins->tracked_capacity = capacity;
     }
-    twin->shadow = vgpu_changes_snapshot((void *)(uintptr_t)twin->span.base, twin->span.size);
+    twin->shadow = from_zero ? calloc(1, twin->span.size)
+                             : vgpu_changes_snapshot(twin->memory, twin->span.size);
+    twin->is_scanned = from_zero;
     if (!twin->shadow)
         return false;
     twin->ticket = ++twins->last_ticket;
@@ -144,7 +148,7 @@ static vgpu_status take_rows(struct vgpu_channel *channel, const struct vgpu_tic
     if (!row_after(ticket->rows, address, &row) ||
         !vgpu_window_holds(row, address, delivery->bulk_size))
         return VGPU_PROTOCOL;
-    void *bytes = (void *)(uintptr_t)address;
+    void *bytes = vgpu_twin_bytes(twin, address);
     VGPU_TRY(vgpu_channel_read_bulk(channel, bytes, delivery->bulk_size));
     if (twin->shadow)
         memcpy(twin->shadow + (address - twin->span.base), bytes, delivery->bulk_size);
@@ -180,7 +184,7 @@ static vgpu_status take_changes(struct vgpu_twins *twins, struct vgpu_channel *c
     if (!changes.size || !vgpu_window_holds(twin->span, address, changes.size))
         return VGPU_PROTOCOL;
     VGPU_TRY(vgpu_channel_read_bulk(channel, changes.bytes, delivery->bulk_size));
-    vgpu_changes_apply(&changes, (void *)(uintptr_t)address, twin->shadow + delivery->offset);
+    vgpu_changes_apply(&changes, vgpu_twin_bytes(twin, address), twin->shadow + delivery->offset);
     return VGPU_OK;
 }
 

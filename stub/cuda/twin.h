@@ -1,5 +1,6 @@
-/* Pinned memory that the host can't share has a twin there, at the same address, and this keeps the
- * two alike in stream order. Where the transport shares pages, there are no twins.
+/* Memory of the program's that the device uses, and that the host can't share, has a twin there,
+ * and this keeps the two alike in stream order. That is managed and registered memory, and pinned
+ * memory unless the transport shares pages. Addresses here are the host's.
  *
  * A twin starts out passive: only what a copy or a set names moves. Bytes that the device will read
  * are written ahead of the call; those that it will write get a ticket, and are delivered under it
@@ -7,6 +8,9 @@
  *
  * Once kernels can reach it, it is tracked: each side keeps a shadow, the program's changes go
  * before every kernel, and the device's come back before every reply.
+ *
+ * A mirror is a tracked twin of pageable memory that a graph copies. The program may free that
+ * whenever the graph is not running, so it is read with care, and only for graphs.
  *
  * Any thread may call these. Locks nest in this order: `sending`, the process's lock, `lock`. */
 #ifndef VGPU_STUB_TWIN_H
@@ -55,7 +59,8 @@ void vgpu_twins_init(struct vgpu_twins *twins);
 
 /* `retire` comes before the call that frees the memory, and `destroy` before it is unmapped.
  * `create` and `destroy` need the process's lock. */
-struct vgpu_twin *vgpu_twin_create(struct vgpu_host *host, struct vgpu_window span);
+struct vgpu_twin *vgpu_twin_create(struct vgpu_host *host, struct vgpu_window span, void *memory,
+                                   bool is_mirror);
 void vgpu_twin_retire(struct vgpu_twin *twin);
 void vgpu_twin_destroy(struct vgpu_twin *twin);
 
@@ -72,7 +77,12 @@ CUresult vgpu_twin_after_write(struct vgpu_call *call, struct vgpu_twin *twin,
 CUresult vgpu_twin_reach(struct vgpu_call *call, uint64_t address);
 CUresult vgpu_twin_reach_through(struct vgpu_call *call, const void *bytes, size_t size);
 
+/* Tracks a new twin whose memory here holds only zeros, or is a mirror. */
+CUresult vgpu_twin_track_from_zero(struct vgpu_call *call, struct vgpu_twin *twin);
+
+/* The second includes the mirrors, and is for after a callback too. */
 CUresult vgpu_twin_before_kernel(struct vgpu_call *call);
+CUresult vgpu_twin_before_graph(struct vgpu_call *call);
 
 /* For the channel's reader: takes the bulk bytes of a vgpuDelivery. */
 struct vgpu_delivery {

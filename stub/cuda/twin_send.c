@@ -1,5 +1,7 @@
 /* The sending half of twin.h. */
 #include <stdlib.h>
+#include <sys/uio.h>
+#include <unistd.h>
 
 #include "codec/changes.h"
 #include "proto/stub_callers.h"
@@ -33,19 +35,34 @@ static CUresult write_span(struct vgpu_call *call, const struct vgpu_twin *twin,
 }
 
 /* Needs `sending`. */
-static CUresult track(struct vgpu_call *call, struct vgpu_twin *twin)
+static CUresult track(struct vgpu_call *call, struct vgpu_twin *twin, bool from_zero)
 {
     struct vgpu_twins *twins = &twin->host->twins;
     if (twin->shadow)
         return CUDA_SUCCESS;
     pthread_mutex_lock(&twins->lock);
-    bool listed = vgpu_twin_list(twin);
+    bool listed = vgpu_twin_list(twin, from_zero);
     pthread_mutex_unlock(&twins->lock);
     if (!listed)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    VGPU_CUDA_TRY(write_span(call, twin, twin->span, twin->shadow));
+    if (!from_zero)
+        VGPU_CUDA_TRY(write_span(call, twin, twin->span, twin->shadow));
     call->cannot_fail = true;
-    return vgpu_post_vgpuTwinTrack(call, twin->span.base, twin->ticket);
+    return vgpu_post_vgpuTwinTrack(call, twin->span.base, twin->span.size, from_zero, twin->ticket);
+}
+
+static CUresult track_locked(struct vgpu_call *call, struct vgpu_twin *twin, bool from_zero)
+{
+    call->host = twin->host;
+    pthread_mutex_lock(&twin->host->twins.sending);
+    CUresult result = track(call, twin, from_zero);
+    pthread_mutex_unlock(&twin->host->twins.sending);
+    return result;
+}
+
+CUresult vgpu_twin_track_from_zero(struct vgpu_call *call, struct vgpu_twin *twin)
+{
+    return track_locked(call, twin, true);
 }
 
 /* Needs `sending`, which keeps a twin that is not yet retired from going. */
@@ -60,7 +77,7 @@ static CUresult reach_words(struct vgpu_call *call, const unsigned char *bytes, 
             continue;
         struct vgpu_twin *twin = vgpu_memory_find_twin(word, host);
         if (twin)
-            VGPU_CUDA_TRY(track(call, twin));
+            VGPU_CUDA_TRY(track(call, twin, twin->is_mirror));
     }
     return CUDA_SUCCESS;
 }
@@ -83,6 +100,28 @@ CUresult vgpu_twin_reach(struct vgpu_call *call, uint64_t address)
     return vgpu_twin_reach_through(call, &address, sizeof address);
 }
 
+/* As vgpu_changes_find, but the memory may have been unmapped, and then counts as unchanged. */
+static size_t find_in_mirror(struct vgpu_changes *changes, struct vgpu_twin *twin, size_t *next,
+                             size_t end)
+{
+    unsigned char copy[VGPU_CHANGES_SPAN_MAX];
+    size_t start = *next, size = VGPU_MIN(end - start, sizeof copy), done = 0;
+    struct iovec to = {copy, size}, from = {twin->memory + start, size};
+    if (process_vm_readv(getpid(), &to, 1, &from, 1, 0) != (ssize_t)size)
+        memcpy(copy, twin->shadow + start, size);
+    size_t offset = vgpu_changes_find(changes, copy, twin->shadow + start, &done, size);
+    *next += done;
+    return start + offset;
+}
+
+static uint64_t find_changes(struct vgpu_changes *changes, struct vgpu_twin *twin, size_t *next,
+                             size_t end)
+{
+    return twin->span.base +
+           (twin->is_mirror ? find_in_mirror(changes, twin, next, end)
+                            : vgpu_changes_find(changes, twin->memory, twin->shadow, next, end));
+}
+
 /* Sends what the program has changed between two offsets of a tracked twin. Needs `sending`. */
 static CUresult push_changes(struct vgpu_call *call, uint64_t ticket, size_t next, size_t end)
 {
@@ -93,9 +132,7 @@ static CUresult push_changes(struct vgpu_call *call, uint64_t ticket, size_t nex
         pthread_mutex_lock(&twins->lock);
         struct vgpu_twin *twin = vgpu_twins_from(twins, ticket);
         if (twin && twin->ticket == ticket && !twin->is_retired)
-            address =
-                twin->span.base + vgpu_changes_find(&changes, (void *)(uintptr_t)twin->span.base,
-                                                    twin->shadow, &next, end);
+            address = find_changes(&changes, twin, &next, end);
         pthread_mutex_unlock(&twins->lock);
         if (!address)
             break;
@@ -110,7 +147,7 @@ static CUresult push_changes(struct vgpu_call *call, uint64_t ticket, size_t nex
 }
 
 /* Twins that turn out to be reachable meanwhile join the end of the list, and so get their turn. */
-static CUresult push_all(struct vgpu_call *call)
+static CUresult push_all(struct vgpu_call *call, bool with_mirrors)
 {
     struct vgpu_twins *twins = &call->host->twins;
     for (uint64_t ticket = 0;; ticket++) {
@@ -125,20 +162,31 @@ static CUresult push_all(struct vgpu_call *call)
             return CUDA_SUCCESS;
         ticket = twin.ticket;
         if (!twin.is_scanned && !twin.is_retired)
-            VGPU_CUDA_TRY(reach_words(call, (void *)(uintptr_t)twin.span.base, twin.span.size));
-        VGPU_CUDA_TRY(push_changes(call, ticket, 0, twin.span.size));
+            VGPU_CUDA_TRY(reach_words(call, twin.memory, twin.span.size));
+        if (with_mirrors || !twin.is_mirror)
+            VGPU_CUDA_TRY(push_changes(call, ticket, 0, twin.span.size));
     }
 }
 
-CUresult vgpu_twin_before_kernel(struct vgpu_call *call)
+static CUresult before_work(struct vgpu_call *call, bool with_mirrors)
 {
     struct vgpu_twins *twins = &vgpu_call_host(call)->twins;
     if (!twins->tracked_count)
         return CUDA_SUCCESS;
     pthread_mutex_lock(&twins->sending);
-    CUresult result = push_all(call);
+    CUresult result = push_all(call, with_mirrors);
     pthread_mutex_unlock(&twins->sending);
     return result;
+}
+
+CUresult vgpu_twin_before_kernel(struct vgpu_call *call)
+{
+    return before_work(call, false);
+}
+
+CUresult vgpu_twin_before_graph(struct vgpu_call *call)
+{
+    return before_work(call, true);
 }
 
 /* Zero if it is passive. */
@@ -167,7 +215,7 @@ static CUresult bring_up_to_date(struct vgpu_call *call, struct vgpu_twin *twin,
             if (ticket)
                 result = push_changes(call, ticket, offset, offset + span.size);
             else if (is_read)
-                result = write_span(call, twin, span, (void *)(uintptr_t)span.base);
+                result = write_span(call, twin, span, vgpu_twin_bytes(twin, span.base));
             pthread_mutex_unlock(&twins->sending);
         }
     }
@@ -177,10 +225,13 @@ static CUresult bring_up_to_date(struct vgpu_call *call, struct vgpu_twin *twin,
 CUresult vgpu_twin_before_read(struct vgpu_call *call, struct vgpu_twin *twin,
                                struct vgpu_rows rows)
 {
+    /* A callback that has yet to run may write these bytes, and only tracking would notice. */
+    if (twin->host->callbacks.pending_count)
+        VGPU_CUDA_TRY(track_locked(call, twin, false));
     VGPU_CUDA_TRY(bring_up_to_date(call, twin, rows, true));
-    if (rows.height > 1 || rows.width > VGPU_SCANNED_UPLOAD_MAX)
+    if (twin->is_mirror || rows.height > 1 || rows.width > VGPU_SCANNED_UPLOAD_MAX)
         return CUDA_SUCCESS;
-    return vgpu_twin_reach_through(call, (void *)(uintptr_t)rows.address, rows.width);
+    return vgpu_twin_reach_through(call, vgpu_twin_bytes(twin, rows.address), rows.width);
 }
 
 /* Or a write of the very bytes that the host's shadow has would not undo the program's changes. */

@@ -7,7 +7,9 @@
 /* `lock` guards these. */
 struct vgpu_twin {
     struct vgpu_host *host;
-    struct vgpu_window span;
+    struct vgpu_window span; /* on the host */
+    unsigned char *memory;   /* the same bytes here */
+    bool is_mirror;
     atomic_bool is_retired;
     size_t ticket_count;
 
@@ -25,10 +27,16 @@ struct vgpu_ticket {
     struct vgpu_rows rows;
 };
 
+static inline unsigned char *vgpu_twin_bytes(const struct vgpu_twin *twin, uint64_t address)
+{
+    return twin->memory + (address - twin->span.base);
+}
+
 /* All of these need `lock`. */
 
-/* Gives a passive twin its shadow and its ticket; false if there is no memory. */
-bool vgpu_twin_list(struct vgpu_twin *twin);
+/* Gives a passive twin its ticket, and a shadow that is zeros or else a copy of its memory. False
+ * if there is no room. */
+bool vgpu_twin_list(struct vgpu_twin *twin, bool from_zero);
 
 /* The tracked twin with the lowest ticket from this one up, or null. A twin may go whenever the
  * lock is free, so a walk that sends keeps its place by ticket. */

@@ -15,7 +15,8 @@ static void count(struct vgpu_objects *objects, struct vgpu_object *object)
     finished++;
 }
 
-static struct vgpu_objects objects = {sizeof(struct vgpu_object), stub_picks, count, {{{0}, 0, 0}}};
+static struct vgpu_objects objects = {
+    .object_size = sizeof(struct vgpu_object), .picks = stub_picks, .fini = count};
 
 static void fini(void)
 {

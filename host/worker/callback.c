@@ -1,0 +1,165 @@
+#include "host/worker/callback.h"
+
+#include <stdlib.h>
+
+#include "codec/base/thread.h"
+#include "host/worker/output.h"
+#include "host/worker/twin.h"
+#include "proto/cuda.pb-c.h"
+#include "proto/worker_bodies.h"
+
+struct turn {
+    TAILQ_ENTRY(turn) link;
+    uint64_t callback;
+    CUresult status;
+    uint64_t number; /* zero if nothing waits for it, in which case the courier frees it */
+    bool is_done;
+};
+
+struct courier {
+    struct vgpu_runner runner;
+    struct vgpu_lane lane; /* only for its number, which notices do not need */
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    TAILQ_HEAD(, turn) unsent, running;
+    uint64_t last_number;
+};
+
+/* The driver's callbacks have one argument, which the id needs; and a process has one driver. */
+static _Atomic(struct courier *) the_courier;
+
+static void announce(struct courier *courier, const struct turn *turn)
+{
+    Vgpu__Cuda__VgpuCallbackRequest notice = VGPU__CUDA__VGPU_CALLBACK_REQUEST__INIT;
+    notice.callback = turn->callback;
+    notice.status = (int32_t)turn->status;
+    notice.turn = turn->number;
+    struct vgpu_job job = {.coder = {.arena = &courier->runner.arena, .name = "a callback"},
+                           .session = courier->runner.session,
+                           .runner = &courier->runner,
+                           .lane = &courier->lane,
+                           .frame = &(struct vgpu_frame){0}};
+    pthread_mutex_lock(&job.session->lock);
+    vgpu_twin_deliver(&job);
+    vgpu_output_forward(&job);
+    pthread_mutex_unlock(&job.session->lock);
+    vgpu_job_send_now(&job, VGPU__CUDA__METHOD__METHOD_vgpuCallback, &notice.base);
+}
+
+static void *run_courier(void *argument)
+{
+    struct courier *courier = argument;
+    for (;;) {
+        pthread_mutex_lock(&courier->lock);
+        while (TAILQ_EMPTY(&courier->unsent))
+            pthread_cond_wait(&courier->changed, &courier->lock);
+        struct turn *turn = TAILQ_FIRST(&courier->unsent), copy = *turn;
+        TAILQ_REMOVE(&courier->unsent, turn, link);
+        if (turn->number)
+            TAILQ_INSERT_TAIL(&courier->running, turn, link);
+        else
+            free(turn);
+        pthread_mutex_unlock(&courier->lock);
+        announce(courier, &copy);
+    }
+    return NULL;
+}
+
+CUresult vgpu_callbacks_prepare(struct vgpu_session *session)
+{
+    if (the_courier)
+        return CUDA_SUCCESS;
+    struct courier *courier = calloc(1, sizeof *courier);
+    if (!courier)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    courier->runner.session = session;
+    pthread_mutex_init(&courier->lock, NULL);
+    pthread_cond_init(&courier->changed, NULL);
+    TAILQ_INIT(&courier->unsent);
+    TAILQ_INIT(&courier->running);
+    pthread_t thread;
+    if (vgpu_thread_start(&thread, "vgpu-courier", run_courier, courier) != VGPU_OK) {
+        free(courier);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    the_courier = courier;
+    return CUDA_SUCCESS;
+}
+
+static void take_turn(void *id, CUresult status, bool waits)
+{
+    struct courier *courier = the_courier;
+    struct turn *turn = malloc(sizeof *turn);
+    if (!turn)
+        vgpu_session_end(VGPU_NO_MEMORY);
+    pthread_mutex_lock(&courier->lock);
+    *turn = (struct turn){
+        .callback = (uintptr_t)id, .status = status, .number = waits ? ++courier->last_number : 0};
+    TAILQ_INSERT_TAIL(&courier->unsent, turn, link);
+    pthread_cond_broadcast(&courier->changed);
+    while (waits && !turn->is_done)
+        pthread_cond_wait(&courier->changed, &courier->lock);
+    pthread_mutex_unlock(&courier->lock);
+    if (waits)
+        free(turn);
+}
+
+void vgpu_callback_run(void *id)
+{
+    take_turn(id, CUDA_SUCCESS, true);
+}
+
+static void run_with_status(CUstream stream, CUresult status, void *id)
+{
+    (void)stream;
+    take_turn(id, status, true);
+}
+
+/* No stream waits for a destructor, and the driver may run it inside any call. */
+static void run_destructor(void *id)
+{
+    take_turn(id, CUDA_SUCCESS, false);
+}
+
+CUresult vgpu_serve_vgpuCallbackDone(struct vgpu_job *job, uint64_t turn)
+{
+    (void)job;
+    struct courier *courier = the_courier;
+    if (!courier)
+        return CUDA_ERROR_INVALID_VALUE;
+    pthread_mutex_lock(&courier->lock);
+    struct turn *found = TAILQ_FIRST(&courier->running);
+    while (found && found->number != turn)
+        found = TAILQ_NEXT(found, link);
+    if (found) {
+        TAILQ_REMOVE(&courier->running, found, link);
+        found->is_done = true;
+        pthread_cond_broadcast(&courier->changed);
+    }
+    pthread_mutex_unlock(&courier->lock);
+    return found ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult vgpu_serve_cuLaunchHostFunc(struct vgpu_job *job, CUstream hStream, uint64_t callback)
+{
+    VGPU_CUDA_TRY(vgpu_callbacks_prepare(job->session));
+    return VGPU_AWAY(
+        job, vgpu_driver.cuLaunchHostFunc(hStream, vgpu_callback_run, (void *)(uintptr_t)callback));
+}
+
+CUresult vgpu_serve_cuStreamAddCallback(struct vgpu_job *job, CUstream hStream, unsigned int flags,
+                                        uint64_t id)
+{
+    VGPU_CUDA_TRY(vgpu_callbacks_prepare(job->session));
+    return VGPU_AWAY(job, vgpu_driver.cuStreamAddCallback(hStream, run_with_status,
+                                                          (void *)(uintptr_t)id, flags));
+}
+
+CUresult vgpu_serve_cuUserObjectCreate(struct vgpu_job *job, CUuserObject *object_out,
+                                       unsigned int initialRefcount, unsigned int flags,
+                                       uint64_t callback)
+{
+    VGPU_CUDA_TRY(vgpu_callbacks_prepare(job->session));
+    return VGPU_AWAY(job, vgpu_driver.cuUserObjectCreate(object_out, (void *)(uintptr_t)callback,
+                                                         run_destructor, initialRefcount, flags));
+}

@@ -1,0 +1,14 @@
+/* What kernels print. The driver writes it to this process's standard output and error, so those
+ * are files in memory, whose contents go to the client. The log keeps descriptor 2. */
+#ifndef VGPU_WORKER_OUTPUT_H
+#define VGPU_WORKER_OUTPUT_H
+
+#include "host/worker/job.h"
+
+/* Once, after the driver has started, and while it is idle. */
+VGPU_MUST_CHECK vgpu_status vgpu_output_capture(void);
+
+/* Sends what is new. Needs the session's lock, and may go away. */
+void vgpu_output_forward(struct vgpu_job *job);
+
+#endif

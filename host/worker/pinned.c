@@ -1,0 +1,115 @@
+#include "host/worker/pinned.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "codec/base/log.h"
+#include "host/worker/context.h"
+#include "host/worker/memory.h"
+#include "host/worker/twin.h"
+#include "proto/worker_bodies.h"
+
+static size_t whole_pages(size_t size)
+{
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    return (size + page - 1) / page * page;
+}
+
+void vgpu_pinned_unmap(struct vgpu_session *session, struct vgpu_window span)
+{
+    int file = session->channel.transport->shared_memory;
+    if (file >= 0)
+        fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)span.base,
+                  (off_t)whole_pages(span.size));
+    munmap((void *)(uintptr_t)span.base, span.size);
+}
+
+/* Pinned memory is this process's own pages, registered, because the client may have to map them
+ * too and can't map what cuMemHostAlloc gives. */
+static CUresult map_pinned(struct vgpu_session *session, size_t size, void **out)
+{
+    /* The anonymous mapping finds an address, and has the kernel refuse an absurd size. */
+    void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    int file = session->channel.transport->shared_memory;
+    CUresult result = CUDA_SUCCESS;
+    if (file >= 0 && mmap(pages, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file,
+                          (off_t)(uintptr_t)pages) == MAP_FAILED)
+        result = CUDA_ERROR_OUT_OF_MEMORY;
+    if (result == CUDA_SUCCESS)
+        result = vgpu_driver.cuMemHostRegister(
+            pages, whole_pages(size), CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+    if (result != CUDA_SUCCESS)
+        vgpu_pinned_unmap(session, (struct vgpu_window){(uintptr_t)pages, size});
+    *out = pages;
+    return result;
+}
+
+static CUresult check_same_address(void *pages)
+{
+    CUdeviceptr on_device;
+    VGPU_CUDA_TRY(vgpu_driver.cuMemHostGetDevicePointer(&on_device, pages, 0));
+    if (on_device == (uintptr_t)pages)
+        return CUDA_SUCCESS;
+    vgpu_log(VGPU_LOG_ERROR, "cuMemHostAlloc: this device can't use host addresses for registered "
+                             "memory, which vgpu needs for pinned memory");
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+CUresult vgpu_serve_cuMemHostAlloc(struct vgpu_job *job, void **pp, size_t bytesize,
+                                   unsigned int Flags)
+{
+    const unsigned known =
+        CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED;
+    if (!pp || (Flags & ~known))
+        return CUDA_ERROR_INVALID_VALUE;
+    if (!bytesize)
+        return VGPU_AWAY(job, vgpu_driver.cuMemHostAlloc(pp, 0, Flags));
+    VGPU_CUDA_TRY(VGPU_AWAY(job, map_pinned(job->session, bytesize, pp)));
+    struct vgpu_allocation made = {
+        .range.span = {(uintptr_t)*pp, bytesize}, .kind = VGPU_PINNED, .context = job->context};
+    CUresult result = check_same_address(*pp);
+    if (result == CUDA_SUCCESS)
+        result = vgpu_memory_track(job->session, made);
+    if (result != CUDA_SUCCESS) {
+        vgpu_driver.cuMemHostUnregister(*pp);
+        vgpu_pinned_unmap(job->session, made.range.span);
+    }
+    return result;
+}
+
+static struct vgpu_allocation *find_start(struct vgpu_session *session, const void *pages)
+{
+    struct vgpu_allocation *found = vgpu_memory_find_twin(session, (uintptr_t)pages, 1);
+    return found && found->kind == VGPU_PINNED && found->range.span.base == (uintptr_t)pages ? found
+                                                                                             : NULL;
+}
+
+CUresult vgpu_serve_cuMemFreeHost(struct vgpu_job *job, void *p)
+{
+    struct vgpu_session *session = job->session;
+    if (!find_start(session, p))
+        return p ? CUDA_ERROR_INVALID_VALUE : VGPU_AWAY(job, vgpu_driver.cuMemFreeHost(NULL));
+    /* The driver's own free waits for work that may use the pages, and unregistering need not. */
+    vgpu_context_drain_all(job);
+    vgpu_twin_deliver(job);
+    vgpu_twin_lock(job);
+    struct vgpu_allocation *allocation = find_start(session, p), going = {0};
+    if (allocation) {
+        going = (struct vgpu_allocation){.range.span = allocation->range.span,
+                                         .kind = VGPU_PINNED,
+                                         .context = allocation->context};
+        vgpu_memory_untrack(session, allocation);
+    }
+    /* Unregistering may wait for a callback, which needs this lock. */
+    vgpu_twin_unlock(job);
+    if (!going.range.span.size)
+        return CUDA_ERROR_INVALID_VALUE;
+    vgpu_context_bind(job, going.context);
+    CUresult result = VGPU_AWAY(job, vgpu_driver.cuMemHostUnregister(p));
+    if (result == CUDA_SUCCESS)
+        vgpu_pinned_unmap(session, going.range.span);
+    return vgpu_memory_end_free(session, &going, result);
+}

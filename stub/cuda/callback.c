@@ -1,0 +1,246 @@
+#include "stub/cuda/callback.h"
+
+#include <search.h>
+#include <stdlib.h>
+
+#include "codec/base/thread.h"
+#include "proto/stub_bodies.h"
+#include "stub/cuda/stream.h"
+
+enum {
+    /* NVIDIA's driver is reported to queue about a thousand launches. */
+    POSTS_BEHIND_MAX = 64,
+    BYTES_PER_POST = 16 << 10,
+    TURN_MAX = 1 << 20,
+};
+
+struct vgpu_turn {
+    STAILQ_ENTRY(vgpu_turn) link;
+    uint64_t id, number;
+    CUresult status;
+};
+
+void vgpu_callbacks_init(struct vgpu_callbacks *callbacks)
+{
+    pthread_mutex_init(&callbacks->lock, NULL);
+    pthread_cond_init(&callbacks->arrived, NULL);
+    TAILQ_INIT(&callbacks->pending);
+    STAILQ_INIT(&callbacks->turns);
+}
+
+bool vgpu_callbacks_allow_post(struct vgpu_callbacks *callbacks, size_t bulk_size)
+{
+    return !callbacks->pending_count ||
+           (callbacks->posts += 1 + bulk_size / BYTES_PER_POST) <= callbacks->post_limit;
+}
+
+/* With the lock held. */
+static void set_post_limit(struct vgpu_callbacks *callbacks)
+{
+    const struct vgpu_callback *oldest = TAILQ_FIRST(&callbacks->pending);
+    if (oldest)
+        callbacks->post_limit = oldest->posts_before + POSTS_BEHIND_MAX;
+}
+
+static void discard(struct vgpu_callbacks *callbacks, uint64_t id)
+{
+    struct vgpu_item *item = vgpu_item_find(VGPU_CALLBACK, id);
+    if (!item)
+        return;
+    pthread_mutex_lock(&callbacks->lock);
+    bool repeats = item->callback.repeats;
+    if (item->callback.is_pending) {
+        TAILQ_REMOVE(&callbacks->pending, &item->callback, link);
+        callbacks->pending_count--;
+        set_post_limit(callbacks);
+    }
+    pthread_mutex_unlock(&callbacks->lock);
+    if (!repeats)
+        vgpu_item_destroy(id);
+}
+
+static void run(struct vgpu_host *host, struct vgpu_thread *thread, const struct vgpu_turn *turn)
+{
+    const struct vgpu_item *item = vgpu_item_find(VGPU_CALLBACK, turn->id);
+    if (!item) {
+        vgpu_session_fail(&host->session, VGPU_PROTOCOL);
+        return;
+    }
+    pthread_mutex_lock(&host->callbacks.lock);
+    struct vgpu_callback callback = item->callback;
+    pthread_mutex_unlock(&host->callbacks.lock);
+    thread->in_callback = true;
+    if (callback.plain)
+        callback.plain(callback.data);
+    else if (callback.with_status)
+        callback.with_status(callback.stream, turn->status, callback.data);
+    thread->in_callback = false;
+
+    /* What it wrote must be on its way before copies that follow it stop looking for that. */
+    struct vgpu_call call;
+    CUresult result = vgpu_call_init(&call, VGPU_FUNCTION_cuLaunchHostFunc, VGPU_CALL_INNER);
+    call.host = host;
+    if (result == CUDA_SUCCESS && turn->number)
+        result = vgpu_twin_before_graph(&call);
+    if (result == CUDA_SUCCESS && turn->number) {
+        call.cannot_fail = true;
+        result = vgpu_post_vgpuCallbackDone(&call, turn->number);
+    }
+    if (vgpu_call_fini(&call, result) != CUDA_SUCCESS)
+        vgpu_session_fail(&host->session, VGPU_SYSTEM);
+    discard(&host->callbacks, turn->id);
+}
+
+static void *run_turns(void *argument)
+{
+    struct vgpu_host *host = argument;
+    struct vgpu_callbacks *callbacks = &host->callbacks;
+    struct vgpu_thread *thread = vgpu_thread_self();
+    while (thread) {
+        pthread_mutex_lock(&callbacks->lock);
+        while (STAILQ_EMPTY(&callbacks->turns))
+            pthread_cond_wait(&callbacks->arrived, &callbacks->lock);
+        struct vgpu_turn *turn = STAILQ_FIRST(&callbacks->turns);
+        STAILQ_REMOVE_HEAD(&callbacks->turns, link);
+        callbacks->turn_count--;
+        pthread_mutex_unlock(&callbacks->lock);
+        run(host, thread, turn);
+        free(turn);
+    }
+    vgpu_session_fail(&host->session, VGPU_NO_MEMORY);
+    return NULL;
+}
+
+vgpu_status vgpu_callbacks_receive(struct vgpu_callbacks *callbacks, uint64_t id, CUresult status,
+                                   uint64_t turn)
+{
+    vgpu_status outcome = VGPU_PROTOCOL;
+    pthread_mutex_lock(&callbacks->lock);
+    if (callbacks->has_thread && callbacks->turn_count < TURN_MAX) {
+        struct vgpu_turn *made = malloc(sizeof *made);
+        outcome = made ? VGPU_OK : VGPU_NO_MEMORY;
+        if (made) {
+            *made = (struct vgpu_turn){.id = id, .number = turn, .status = status};
+            STAILQ_INSERT_TAIL(&callbacks->turns, made, link);
+            callbacks->turn_count++;
+            pthread_cond_signal(&callbacks->arrived);
+        }
+    }
+    pthread_mutex_unlock(&callbacks->lock);
+    return outcome;
+}
+
+static int by_function(const void *left, const void *right)
+{
+    const struct vgpu_callback *a = left, *b = right;
+    if (a->plain != b->plain)
+        return (uintptr_t)a->plain < (uintptr_t)b->plain ? -1 : 1;
+    return (a->data > b->data) - (a->data < b->data);
+}
+
+/* With the lock held. Null if there is no room. */
+static struct vgpu_item *find_or_make(struct vgpu_call *call, struct vgpu_callback callback)
+{
+    struct vgpu_callbacks *callbacks = &call->host->callbacks;
+    void **known = callback.repeats ? tfind(&callback, &callbacks->repeating, by_function) : NULL;
+    if (known)
+        return VGPU_OWNER(*known, struct vgpu_item, callback);
+    struct vgpu_item *item = vgpu_item_create(call, VGPU_CALLBACK, 0);
+    if (!item)
+        return NULL;
+    item->callback = callback;
+    if (callback.repeats) {
+        callbacks->in_graphs = true;
+        tsearch(&item->callback, &callbacks->repeating, by_function);
+    } else if (callback.is_pending) {
+        item->callback.posts_before = callbacks->posts;
+        TAILQ_INSERT_TAIL(&callbacks->pending, &item->callback, link);
+        set_post_limit(callbacks);
+        callbacks->pending_count++;
+    }
+    return item;
+}
+
+static CUresult enrol(struct vgpu_call *call, struct vgpu_callback callback, uint64_t *id)
+{
+    struct vgpu_host *host = vgpu_call_host(call);
+    struct vgpu_callbacks *callbacks = &host->callbacks;
+    pthread_t thread;
+    pthread_mutex_lock(&callbacks->lock);
+    if (!callbacks->has_thread && vgpu_session_listen(&host->session) == VGPU_OK)
+        callbacks->has_thread =
+            vgpu_thread_start(&thread, "vgpu-callback", run_turns, host) == VGPU_OK;
+    const struct vgpu_item *item = callbacks->has_thread ? find_or_make(call, callback) : NULL;
+    *id = item ? item->base.id : 0;
+    pthread_mutex_unlock(&callbacks->lock);
+    return item ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+/* Finishes the call that was to give the host the id. */
+static CUresult sent(struct vgpu_call *call, uint64_t id, CUresult result)
+{
+    if (result != CUDA_SUCCESS && result != VGPU_SESSION_LOST)
+        discard(&call->host->callbacks, id);
+    return result;
+}
+
+CUresult vgpu_callback_for_graph(struct vgpu_call *call, CUhostFn function, void *data,
+                                 uint64_t *id)
+{
+    if (!function)
+        return CUDA_ERROR_INVALID_VALUE;
+    return enrol(call, (struct vgpu_callback){.plain = function, .data = data, .repeats = true},
+                 id);
+}
+
+CUresult vgpu_callbacks_begin_graph(struct vgpu_call *call, uint64_t *fence)
+{
+    *fence = 0;
+    if (!vgpu_call_host(call)->callbacks.in_graphs)
+        return CUDA_SUCCESS;
+    return enrol(call, (struct vgpu_callback){.is_pending = true}, fence);
+}
+
+CUresult vgpu_callbacks_end_graph(struct vgpu_call *call, uint64_t fence, CUstream stream,
+                                  CUresult result)
+{
+    if (!fence)
+        return result;
+    return sent(call, fence, result ? result : vgpu_wait_cuLaunchHostFunc(call, stream, fence));
+}
+
+CUresult vgpu_cuLaunchHostFunc(struct vgpu_call *call, CUstream hStream, CUhostFn fn,
+                               void *userData)
+{
+    if (!fn)
+        return CUDA_ERROR_INVALID_VALUE;
+    bool repeats = vgpu_stream_is_capturing(call, hStream);
+    struct vgpu_callback callback = {
+        .plain = fn, .data = userData, .repeats = repeats, .is_pending = !repeats};
+    uint64_t id;
+    VGPU_CUDA_TRY(enrol(call, callback, &id));
+    return sent(call, id, vgpu_wait_cuLaunchHostFunc(call, hStream, id));
+}
+
+CUresult vgpu_cuStreamAddCallback(struct vgpu_call *call, CUstream hStream,
+                                  CUstreamCallback callback, void *userData, unsigned int flags)
+{
+    if (!callback)
+        return CUDA_ERROR_INVALID_VALUE;
+    struct vgpu_callback once = {
+        .with_status = callback, .data = userData, .stream = hStream, .is_pending = true};
+    uint64_t id;
+    VGPU_CUDA_TRY(enrol(call, once, &id));
+    return sent(call, id, vgpu_wait_cuStreamAddCallback(call, hStream, flags, id));
+}
+
+CUresult vgpu_cuUserObjectCreate(struct vgpu_call *call, CUuserObject *object_out, void *ptr,
+                                 CUhostFn destroy, unsigned int initialRefcount, unsigned int flags)
+{
+    if (!object_out || !destroy)
+        return CUDA_ERROR_INVALID_VALUE;
+    uint64_t id;
+    VGPU_CUDA_TRY(enrol(call, (struct vgpu_callback){.plain = destroy, .data = ptr}, &id));
+    return sent(call, id,
+                vgpu_wait_cuUserObjectCreate(call, object_out, initialRefcount, flags, id));
+}

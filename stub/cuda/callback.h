@@ -1,0 +1,65 @@
+/* Functions of the program that a stream or a graph runs. The host knows each by an id, and one
+ * thread per host runs them here, in the order in which the host asks. Any thread may call these.
+ */
+#ifndef VGPU_STUB_CALLBACK_H
+#define VGPU_STUB_CALLBACK_H
+
+#include <cuda.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <sys/queue.h>
+
+#include "codec/base/status.h"
+
+struct vgpu_call;
+
+struct vgpu_callback {
+    CUhostFn plain; /* at most one of these two is set */
+    CUstreamCallback with_status;
+    void *data;
+    CUstream stream;
+
+    bool repeats;    /* it is in a graph, and so lasts for good */
+    bool is_pending; /* a stream will stop at it once, and then it goes */
+    uint64_t posts_before;
+    TAILQ_ENTRY(vgpu_callback) link;
+};
+
+/* One host's. */
+struct vgpu_callbacks {
+    atomic_uint pending_count;
+    atomic_bool in_graphs; /* some graph has had one */
+    _Atomic uint64_t posts, post_limit;
+
+    pthread_mutex_t lock;
+    pthread_cond_t arrived;
+    bool has_thread;
+    TAILQ_HEAD(, vgpu_callback) pending;
+    void *repeating; /* a tsearch tree */
+    STAILQ_HEAD(, vgpu_turn) turns;
+    size_t turn_count;
+};
+
+void vgpu_callbacks_init(struct vgpu_callbacks *callbacks);
+
+/* The id of a function for a graph; the same pair always gets the same one. */
+CUresult vgpu_callback_for_graph(struct vgpu_call *call, CUhostFn function, void *data,
+                                 uint64_t *id);
+
+/* Around a launch of a graph that may hold callbacks. The stub can't count those, so an empty one
+ * behind the graph stands for them all. `end` takes and returns the launch's result. */
+CUresult vgpu_callbacks_begin_graph(struct vgpu_call *call, uint64_t *fence);
+CUresult vgpu_callbacks_end_graph(struct vgpu_call *call, uint64_t fence, CUstream stream,
+                                  CUresult result);
+
+/* A driver blocks its caller once too much is queued behind a callback. If that caller held the
+ * worker's queue, word that the callback is done could never reach it. So only a few calls may be
+ * posted after the oldest that is pending, and the rest wait, which holds up nobody else. */
+bool vgpu_callbacks_allow_post(struct vgpu_callbacks *callbacks, size_t bulk_size);
+
+/* For the channel's reader. */
+VGPU_MUST_CHECK vgpu_status vgpu_callbacks_receive(struct vgpu_callbacks *callbacks, uint64_t id,
+                                                   CUresult status, uint64_t turn);
+
+#endif

@@ -1,0 +1,107 @@
+/* Stream capture. While any is open, every call waits: see may_post in call.c. */
+#include "proto/stub_bodies.h"
+#include "stub/cuda/stream.h"
+
+bool vgpu_stream_is_capturing(struct vgpu_call *call, CUstream stream)
+{
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    /* If this fails, so will the call that asked. */
+    if (vgpu_call_host(call)->open_captures)
+        vgpu_wait_cuStreamIsCapturing(call, stream, &status);
+    return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+static CUresult begun(struct vgpu_host *host, CUresult result)
+{
+    host->open_captures -= result != CUDA_SUCCESS;
+    return result;
+}
+
+CUresult vgpu_cuStreamBeginCapture(struct vgpu_call *call, CUstream hStream,
+                                   CUstreamCaptureMode mode)
+{
+    struct vgpu_host *host = vgpu_call_host(call);
+    host->open_captures++;
+    return begun(host, vgpu_wait_cuStreamBeginCapture(call, hStream, mode));
+}
+
+CUresult vgpu_cuStreamBeginCaptureToGraph(struct vgpu_call *call, CUstream hStream, CUgraph hGraph,
+                                          const CUgraphNode *dependencies,
+                                          const CUgraphEdgeData *dependencyData,
+                                          size_t numDependencies, CUstreamCaptureMode mode)
+{
+    struct vgpu_host *host = vgpu_call_host(call);
+    host->open_captures++;
+    return begun(host,
+                 vgpu_wait_cuStreamBeginCaptureToGraph(call, hStream, hGraph, dependencies,
+                                                       dependencyData, numDependencies, mode));
+}
+
+/* Some failures end the capture too, and only the driver knows which. */
+CUresult vgpu_cuStreamEndCapture(struct vgpu_call *call, CUstream hStream, CUgraph *phGraph)
+{
+    bool was_open = vgpu_stream_is_capturing(call, hStream);
+    CUresult result = vgpu_wait_cuStreamEndCapture(call, hStream, phGraph);
+    if (result != CUDA_SUCCESS && phGraph)
+        *phGraph = NULL;
+    if (was_open && (result == CUDA_SUCCESS || !vgpu_stream_is_capturing(call, hStream)))
+        call->host->open_captures--;
+    return result;
+}
+
+CUresult vgpu_cuStreamIsCapturing(struct vgpu_call *call, CUstream hStream,
+                                  CUstreamCaptureStatus *captureStatus)
+{
+    struct vgpu_item *context;
+    VGPU_CUDA_TRY(vgpu_stream_context(call, hStream, &context));
+    if (vgpu_host_of(context->base.id)->open_captures)
+        return vgpu_wait_cuStreamIsCapturing(call, hStream, captureStatus);
+    return VGPU_ANSWER(captureStatus, CU_STREAM_CAPTURE_STATUS_NONE);
+}
+
+static const void *keep(struct vgpu_arena *arena, const void *items, size_t size)
+{
+    void *copy = items ? vgpu_arena_alloc(arena, size) : NULL;
+    return copy ? memcpy(copy, items, size) : NULL;
+}
+
+/* The arrays last until the thread next asks. */
+CUresult vgpu_cuStreamGetCaptureInfo(struct vgpu_call *call, CUstream hStream,
+                                     CUstreamCaptureStatus *captureStatus_out, cuuint64_t *id_out,
+                                     CUgraph *graph_out, const CUgraphNode **dependencies_out,
+                                     const CUgraphEdgeData **edgeData_out,
+                                     size_t *numDependencies_out)
+{
+    /* The other outputs are defined only for a stream that is capturing. */
+    if (!vgpu_call_host(call)->open_captures)
+        return vgpu_cuStreamIsCapturing(call, hStream, captureStatus_out);
+    CUgraph graph = NULL;
+    size_t count = 0;
+    VGPU_CUDA_TRY(vgpu_wait_cuStreamGetCaptureInfo(call, hStream, captureStatus_out, id_out, &graph,
+                                                   dependencies_out, edgeData_out, &count));
+    struct vgpu_arena *arena = &call->thread->capture_info;
+    if (dependencies_out) {
+        vgpu_arena_rewind(arena, 0);
+        *dependencies_out = keep(arena, *dependencies_out, count * sizeof **dependencies_out);
+    }
+    if (edgeData_out)
+        *edgeData_out = keep(arena, *edgeData_out, count * sizeof **edgeData_out);
+    if (graph_out)
+        *graph_out = graph;
+    if (numDependencies_out)
+        *numDependencies_out = count;
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_cuThreadExchangeStreamCaptureMode(struct vgpu_call *call, CUstreamCaptureMode *mode)
+{
+    if (!mode || (unsigned)*mode > CU_STREAM_CAPTURE_MODE_RELAXED)
+        return CUDA_ERROR_INVALID_VALUE;
+    CUstreamCaptureMode before = call->thread->capture_mode;
+    call->cannot_fail = true;
+    if (*mode != before)
+        VGPU_CUDA_TRY(vgpu_post_vgpuLaneSetCaptureMode(call, *mode));
+    call->thread->capture_mode = *mode;
+    *mode = before;
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,137 @@
+/* The calls on graphs that generated code can't serve alone. */
+#include <stdio.h>
+
+#include "proto/stub_bodies.h"
+#include "stub/cuda/memory.h"
+#include "stub/cuda/stream.h"
+
+CUresult vgpu_cuGraphDestroy(struct vgpu_call *call, CUgraph hGraph)
+{
+    return vgpu_item_destroyed(hGraph, vgpu_wait_cuGraphDestroy(call, hGraph));
+}
+
+CUresult vgpu_cuGraphDestroyNode(struct vgpu_call *call, CUgraphNode hNode)
+{
+    return vgpu_item_destroyed(hNode, vgpu_wait_cuGraphDestroyNode(call, hNode));
+}
+
+CUresult vgpu_cuGraphExecDestroy(struct vgpu_call *call, CUgraphExec hGraphExec)
+{
+    return vgpu_item_destroyed(hGraphExec, vgpu_wait_cuGraphExecDestroy(call, hGraphExec));
+}
+
+static CUresult add_graph_memory(struct vgpu_call *call, CUdeviceptr address, size_t size,
+                                 CUdeviceptr *out)
+{
+    call->host->has_graph_memory = true;
+    *out = address;
+    return vgpu_memory_add(call,
+                           &(struct vgpu_place){.kind = VGPU_POOLED, .span = {address, size}});
+}
+
+CUresult vgpu_cuGraphAddMemAllocNode(struct vgpu_call *call, CUgraphNode *phGraphNode,
+                                     CUgraph hGraph, const CUgraphNode *dependencies,
+                                     size_t numDependencies, CUDA_MEM_ALLOC_NODE_PARAMS *nodeParams)
+{
+    CUdeviceptr address = 0;
+    VGPU_CUDA_TRY(vgpu_wait_cuGraphAddMemAllocNode(call, phGraphNode, hGraph, dependencies,
+                                                   numDependencies, nodeParams, &address));
+    return add_graph_memory(call, address, nodeParams->bytesize, &nodeParams->dptr);
+}
+
+CUresult vgpu_cuGraphAddNode(struct vgpu_call *call, CUgraphNode *phGraphNode, CUgraph hGraph,
+                             const CUgraphNode *dependencies, const CUgraphEdgeData *dependencyData,
+                             size_t numDependencies, CUgraphNodeParams *nodeParams)
+{
+    CUdeviceptr address = 0;
+    VGPU_CUDA_TRY(vgpu_wait_cuGraphAddNode(call, phGraphNode, hGraph, dependencies, dependencyData,
+                                           numDependencies, nodeParams, &address));
+    if (nodeParams->type != CU_GRAPH_NODE_TYPE_MEM_ALLOC)
+        return CUDA_SUCCESS;
+    return add_graph_memory(call, address, nodeParams->alloc.bytesize, &nodeParams->alloc.dptr);
+}
+
+CUresult vgpu_cuGraphInstantiateWithParams(struct vgpu_call *call, CUgraphExec *phGraphExec,
+                                           CUgraph hGraph,
+                                           CUDA_GRAPH_INSTANTIATE_PARAMS *instantiateParams)
+{
+    if (!instantiateParams)
+        return CUDA_ERROR_INVALID_VALUE;
+    /* Its outputs may hold anything on the way in. */
+    CUDA_GRAPH_INSTANTIATE_PARAMS params = {instantiateParams->flags, NULL, NULL,
+                                            CUDA_GRAPH_INSTANTIATE_ERROR};
+    if (params.flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD)
+        params.hUploadStream = instantiateParams->hUploadStream;
+    call->takes_null = true;
+    CUresult result = vgpu_wait_cuGraphInstantiateWithParams(call, phGraphExec, hGraph, &params);
+    instantiateParams->hErrNode_out = params.hErrNode_out;
+    instantiateParams->result_out = params.result_out;
+    return result;
+}
+
+CUresult vgpu_cuGraphInstantiate(struct vgpu_call *call, CUgraphExec *phGraphExec, CUgraph hGraph,
+                                 CUgraphNode *phErrorNode, char *logBuffer, size_t bufferSize)
+{
+    CUDA_GRAPH_INSTANTIATE_PARAMS params = {0};
+    CUresult result = vgpu_cuGraphInstantiateWithParams(call, phGraphExec, hGraph, &params);
+    if (phErrorNode)
+        *phErrorNode = params.hErrNode_out;
+    if (logBuffer && bufferSize)
+        *logBuffer = '\0';
+    return result;
+}
+
+CUresult vgpu_cuGraphExecUpdate_old(struct vgpu_call *call, CUgraphExec hGraphExec, CUgraph hGraph,
+                                    CUgraphNode *hErrorNode_out,
+                                    CUgraphExecUpdateResult *updateResult_out)
+{
+    CUgraphExecUpdateResultInfo info = {.result = CU_GRAPH_EXEC_UPDATE_ERROR};
+    CUresult result = vgpu_wait_cuGraphExecUpdate(call, hGraphExec, hGraph, &info);
+    if (hErrorNode_out)
+        *hErrorNode_out = info.errorNode;
+    if (updateResult_out)
+        *updateResult_out = info.result;
+    return result;
+}
+
+CUresult vgpu_cuGraphLaunch(struct vgpu_call *call, CUgraphExec hGraphExec, CUstream hStream)
+{
+    uint64_t fence = 0;
+    if (!vgpu_stream_is_capturing(call, hStream)) {
+        VGPU_CUDA_TRY(vgpu_twin_before_graph(call));
+        VGPU_CUDA_TRY(vgpu_callbacks_begin_graph(call, &fence));
+    }
+    /* One that allocates fails if its memory is still in use, or can't be had. */
+    call->must_wait = fence || call->host->has_graph_memory;
+    return vgpu_callbacks_end_graph(call, fence, hStream,
+                                    vgpu_post_cuGraphLaunch(call, hGraphExec, hStream));
+}
+
+/* The file is the client's. */
+CUresult vgpu_cuGraphDebugDotPrint(struct vgpu_call *call, CUgraph hGraph, const char *path,
+                                   unsigned int flags)
+{
+    if (!path)
+        return CUDA_ERROR_INVALID_VALUE;
+    const char *text = NULL;
+    VGPU_CUDA_TRY(vgpu_wait_cuGraphDebugDotPrint(call, hGraph, flags, &text));
+    FILE *file = fopen(path, "we");
+    if (!file)
+        return CUDA_ERROR_OPERATING_SYSTEM;
+    bool written = fputs(text ? text : "", file) >= 0;
+    return fclose(file) == 0 && written ? CUDA_SUCCESS : CUDA_ERROR_OPERATING_SYSTEM;
+}
+
+CUresult vgpu_cuDeviceGetGraphMemAttribute(struct vgpu_call *call, CUdevice device,
+                                           CUgraphMem_attribute attr, void *value)
+{
+    return vgpu_wait_cuDeviceGetGraphMemAttribute(call, device, attr, value);
+}
+
+CUresult vgpu_cuDeviceSetGraphMemAttribute(struct vgpu_call *call, CUdevice device,
+                                           CUgraphMem_attribute attr, void *value)
+{
+    if (!value)
+        return CUDA_ERROR_INVALID_VALUE;
+    return vgpu_wait_cuDeviceSetGraphMemAttribute(call, device, attr, *(const uint64_t *)value);
+}

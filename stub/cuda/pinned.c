@@ -1,0 +1,160 @@
+#include "stub/cuda/pinned.h"
+
+#include <sys/mman.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "codec/base/log.h"
+#include "proto/stub_bodies.h"
+#include "stub/cuda/context.h"
+
+static size_t page_skew(uint64_t address)
+{
+    return address % (size_t)sysconf(_SC_PAGESIZE);
+}
+
+/* A backing starts at the same place in a page as the program's own bytes, to keep their alignment.
+ */
+static CUresult allocate(struct vgpu_call *call, struct vgpu_place *place, unsigned flags)
+{
+    void *pages = NULL;
+    size_t skew = page_skew(place->alias);
+    VGPU_CUDA_TRY(vgpu_wait_cuMemHostAlloc(call, &pages, skew + place->span.size, flags));
+    place->span.base = (uintptr_t)pages + skew;
+    CUresult result = vgpu_memory_add(call, place);
+    if (result != CUDA_SUCCESS) {
+        vgpu_wait_cuMemFreeHost(call, pages);
+        return result;
+    }
+    return vgpu_process.settings.sync ? vgpu_twin_reach(call, place->span.base) : CUDA_SUCCESS;
+}
+
+static CUresult release(struct vgpu_call *call, const struct vgpu_place *place)
+{
+    call->host = vgpu_host_of(place->context);
+    if (place->twin)
+        vgpu_twin_retire(place->twin);
+    VGPU_CUDA_TRY(vgpu_wait_cuMemFreeHost(
+        call, (void *)(uintptr_t)(place->span.base - page_skew(place->alias))));
+    vgpu_memory_forget(place);
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_cuMemHostAlloc(struct vgpu_call *call, void **pp, size_t bytesize, unsigned int Flags)
+{
+    if (!pp)
+        return CUDA_ERROR_INVALID_VALUE;
+    struct vgpu_place place = {VGPU_PINNED, {0, bytesize}, .flags = Flags};
+    VGPU_CUDA_TRY(allocate(call, &place, Flags));
+    *pp = bytesize ? (void *)(uintptr_t)place.span.base : NULL;
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_cuMemAllocHost(struct vgpu_call *call, void **pp, size_t bytesize)
+{
+    return vgpu_cuMemHostAlloc(call, pp, bytesize, 0);
+}
+
+CUresult vgpu_cuMemFreeHost(struct vgpu_call *call, void *p)
+{
+    struct vgpu_place place = vgpu_memory_locate((uintptr_t)p, false);
+    if (place.kind == VGPU_PINNED && place.span.base == (uintptr_t)p)
+        return release(call, &place);
+    return p ? CUDA_ERROR_INVALID_VALUE : vgpu_wait_cuMemFreeHost(call, NULL);
+}
+
+CUresult vgpu_cuMemHostRegister(struct vgpu_call *call, void *p, size_t bytesize,
+                                unsigned int Flags)
+{
+    const unsigned known = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP |
+                           CU_MEMHOSTREGISTER_READ_ONLY | CU_MEMHOSTREGISTER_IOMEMORY;
+    struct vgpu_window span = {(uintptr_t)p, bytesize};
+    size_t skew = page_skew(span.base);
+    if (!p || !bytesize || (Flags & ~known) || bytesize > UINT64_MAX - span.base ||
+        vgpu_memory_locate(span.base, false).kind == VGPU_PINNED ||
+        msync((char *)p - skew, skew + bytesize, MS_ASYNC) != 0)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (vgpu_memory_locate_backing(span, false).kind == VGPU_BACKING)
+        return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
+    if (vgpu_memory_locate(span.base, false).kind != VGPU_PAGEABLE)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (Flags & CU_MEMHOSTREGISTER_IOMEMORY) {
+        vgpu_log(VGPU_LOG_WARN,
+                 "cuMemHostRegister: a device on the host can't reach this machine's I/O memory");
+        return CUDA_ERROR_NOT_SUPPORTED;
+    }
+    return allocate(
+        call,
+        &(struct vgpu_place){
+            VGPU_BACKING, {0, bytesize}, span.base, .flags = Flags & CU_MEMHOSTREGISTER_PORTABLE},
+        0);
+}
+
+CUresult vgpu_cuMemHostUnregister(struct vgpu_call *call, void *p)
+{
+    struct vgpu_place backing =
+        vgpu_memory_locate_backing((struct vgpu_window){(uintptr_t)p, 1}, false);
+    if (backing.kind != VGPU_BACKING)
+        return p ? CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED : CUDA_ERROR_INVALID_VALUE;
+    return backing.alias == (uintptr_t)p ? release(call, &backing) : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult vgpu_mirror_find(struct vgpu_call *call, struct vgpu_window span,
+                          struct vgpu_place *backing)
+{
+    *backing = vgpu_memory_locate_backing(span, true);
+    if (backing->kind == VGPU_BACKING &&
+        vgpu_window_holds((struct vgpu_window){backing->alias, backing->span.size}, span.base,
+                          span.size))
+        return CUDA_SUCCESS;
+    /* Mirrors are read with process_vm_readv, which a sandbox may forbid. */
+    char probe = 0, seen;
+    bool can_read = process_vm_readv(getpid(), &(struct iovec){&seen, 1}, 1,
+                                     &(struct iovec){&probe, 1}, 1, 0) == 1;
+    if (backing->kind == VGPU_BACKING || !can_read) {
+        vgpu_log(VGPU_LOG_WARN,
+                 "%s: a graph can't copy this pageable memory, since %s; use pinned memory",
+                 call->coder.name,
+                 can_read ? "part of it overlaps what another node copies"
+                          : "process_vm_readv is forbidden here");
+        return CUDA_ERROR_NOT_SUPPORTED;
+    }
+    /* Allocating is unsafe during a capture, unless the thread is relaxed. */
+    *backing = (struct vgpu_place){VGPU_BACKING, {0, span.size}, span.base, .is_mirror = true};
+    call->cannot_fail = true;
+    VGPU_CUDA_TRY(vgpu_post_vgpuLaneSetCaptureMode(call, CU_STREAM_CAPTURE_MODE_RELAXED));
+    CUresult result = allocate(call, backing, 0);
+    call->cannot_fail = true;
+    VGPU_CUDA_TRY(vgpu_post_vgpuLaneSetCaptureMode(call, call->thread->capture_mode));
+    return result;
+}
+
+static CUresult find_pinned(struct vgpu_call *call, const void *address, struct vgpu_place *place)
+{
+    struct vgpu_item *context;
+    VGPU_CUDA_TRY(vgpu_context_find(call, NULL, &context));
+    *place = vgpu_memory_locate((uintptr_t)address, false);
+    return place->kind == VGPU_PINNED || place->kind == VGPU_REGISTERED ||
+                   place->kind == VGPU_MANAGED
+               ? CUDA_SUCCESS
+               : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult vgpu_cuMemHostGetDevicePointer(struct vgpu_call *call, CUdeviceptr *pdptr, void *p,
+                                        unsigned int Flags)
+{
+    struct vgpu_place place;
+    VGPU_CUDA_TRY(find_pinned(call, p, &place));
+    if (Flags || !pdptr)
+        return CUDA_ERROR_INVALID_VALUE;
+    *pdptr = vgpu_place_alias(&place, (uintptr_t)p);
+    return vgpu_twin_reach(call, *pdptr);
+}
+
+/* With unified addressing, all pinned memory is mapped. */
+CUresult vgpu_cuMemHostGetFlags(struct vgpu_call *call, unsigned int *pFlags, void *p)
+{
+    struct vgpu_place place;
+    VGPU_CUDA_TRY(find_pinned(call, p, &place));
+    return VGPU_ANSWER(pFlags, place.flags | CU_MEMHOSTALLOC_DEVICEMAP);
+}
