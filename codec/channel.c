@@ -29,7 +29,7 @@ vgpu_status vgpu_channel_init(struct vgpu_channel *channel, struct vgpu_transpor
     channel->buffer = malloc(channel->capacity);
     if (!channel->buffer)
         return VGPU_NO_MEMORY;
-    pthread_mutex_init(&channel->send_lock, NULL);
+    vgpu_fair_lock_init(&channel->send_lock);
     pthread_cond_init(&channel->timer_wanted, NULL);
     return VGPU_OK;
 }
@@ -37,13 +37,13 @@ vgpu_status vgpu_channel_init(struct vgpu_channel *channel, struct vgpu_transpor
 void vgpu_channel_fini(struct vgpu_channel *channel)
 {
     vgpu_channel_fail(channel, VGPU_CLOSED);
-    pthread_mutex_lock(&channel->send_lock);
+    vgpu_fair_lock(&channel->send_lock);
     pthread_cond_signal(&channel->timer_wanted);
-    pthread_mutex_unlock(&channel->send_lock);
+    vgpu_fair_unlock(&channel->send_lock);
     if (channel->has_timer)
         pthread_join(channel->timer, NULL);
     pthread_cond_destroy(&channel->timer_wanted);
-    pthread_mutex_destroy(&channel->send_lock);
+    pthread_mutex_destroy(&channel->send_lock.mutex);
     free(channel->buffer);
 }
 
@@ -71,22 +71,22 @@ static void *run_timer(void *argument)
 {
     struct vgpu_channel *channel = argument;
     prctl(PR_SET_TIMERSLACK, 1000UL); /* the default slack is as long as the delay itself */
-    pthread_mutex_lock(&channel->send_lock);
+    vgpu_fair_lock(&channel->send_lock);
     for (int idle = 0; channel->failure == VGPU_OK;) {
         if (!channel->timer_runs) {
-            pthread_cond_wait(&channel->timer_wanted, &channel->send_lock);
+            pthread_cond_wait(&channel->timer_wanted, &channel->send_lock.mutex);
             idle = 0;
             continue;
         }
-        pthread_mutex_unlock(&channel->send_lock);
+        vgpu_fair_unlock(&channel->send_lock);
         nanosleep(&(struct timespec){.tv_nsec = BATCH_DELAY}, NULL);
-        pthread_mutex_lock(&channel->send_lock);
+        vgpu_fair_lock(&channel->send_lock);
         idle = channel->batched ? 0 : idle + 1;
         channel->timer_runs = idle < IDLE_TICKS;
         if (channel->batched)
             settle(channel, flush(channel));
     }
-    pthread_mutex_unlock(&channel->send_lock);
+    vgpu_fair_unlock(&channel->send_lock);
     return NULL;
 }
 
@@ -135,9 +135,12 @@ vgpu_status vgpu_channel_send(struct vgpu_channel *channel, const struct vgpu_ou
     if (frame->message_size > VGPU_MESSAGE_MAX || frame->bulk_size > VGPU_BULK_MAX)
         return VGPU_INVALID;
     VGPU_TRY(channel->failure);
-    pthread_mutex_lock(&channel->send_lock);
+    vgpu_fair_lock(&channel->send_lock);
     vgpu_status status = settle(channel, send_locked(channel, frame));
-    pthread_mutex_unlock(&channel->send_lock);
+    if (frame->bulk_size >= BATCH_BYTES)
+        vgpu_fair_give_way(&channel->send_lock);
+    else
+        vgpu_fair_unlock(&channel->send_lock);
     return status;
 }
 

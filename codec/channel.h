@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "codec/base/fair_lock.h"
 #include "codec/frame.h"
 #include "codec/transport/transport.h"
 
@@ -35,7 +36,7 @@ struct vgpu_channel {
     _Atomic uint32_t sent, received; /* the numbers of the latest frames */
     _Atomic uint64_t bytes_sent, bytes_received;
 
-    pthread_mutex_t send_lock;
+    struct vgpu_fair_lock send_lock;
     size_t batched; /* bytes sent but not flushed */
     pthread_cond_t timer_wanted;
     pthread_t timer;

@@ -8,11 +8,6 @@
 static const char WRAPPER_MAGIC[] = "\xb1\x43\x62\x46";
 static const char FATBIN_MAGIC[] = "\x50\xed\x55\xba";
 
-struct wrapper {
-    uint32_t magic, version;
-    const void *fatbin;
-};
-
 struct fatbin_header {
     uint32_t magic;
     uint16_t version, header_size;
@@ -101,13 +96,30 @@ static void measure_elf(struct cursor *image)
         measure_segments(image, &header);
 }
 
+static struct vgpu_image_wrapper read_wrapper(const void *image)
+{
+    struct vgpu_image_wrapper wrapper = {.fatbin = image};
+    if (starts_with(image, VGPU_IMAGE_MAX, WRAPPER_MAGIC))
+        memcpy(&wrapper, image, sizeof wrapper);
+    return wrapper;
+}
+
 const void *vgpu_image_unwrap(const void *image)
 {
-    if (!starts_with(image, VGPU_IMAGE_MAX, WRAPPER_MAGIC))
-        return image;
-    struct wrapper wrapper;
-    memcpy(&wrapper, image, sizeof wrapper);
-    return wrapper.fatbin;
+    return read_wrapper(image).fatbin;
+}
+
+const void *const *vgpu_image_unlinked(const void *image)
+{
+    struct vgpu_image_wrapper wrapper = read_wrapper(image);
+    return wrapper.version == 2 ? wrapper.unlinked : NULL;
+}
+
+struct vgpu_image_wrapper vgpu_image_wrap(const void *fatbin, const void *const *unlinked)
+{
+    struct vgpu_image_wrapper wrapper = {.version = 2, .fatbin = fatbin, .unlinked = unlinked};
+    memcpy(&wrapper.magic, WRAPPER_MAGIC, sizeof wrapper.magic);
+    return wrapper;
 }
 
 vgpu_status vgpu_image_size(const void *image, size_t limit, size_t *size)

@@ -10,9 +10,15 @@ enum {
     VGPU_DEVICE_ATTRIBUTE_MAX = 256,
     VGPU_CHUNK_BYTES = 256 << 10,
     VGPU_ARGUMENT_BYTES_MAX = 32 << 10,
+    /* A staged upload costs its size, rounded up to a whole number of units. */
+    VGPU_STAGING_UNIT = 8 << 10,
+    VGPU_STAGING_CAPACITY = 3 << 20,
     VGPU_DELIVERY_MAX = 4096,
     VGPU_JIT_OPTION_MAX = 256,
 };
+
+#define VGPU_STAGING_COST(size)                                                                    \
+    (((size) + VGPU_STAGING_UNIT - 1) / VGPU_STAGING_UNIT * VGPU_STAGING_UNIT)
 
 typedef struct {
     char name[256];
@@ -100,14 +106,19 @@ CUresult vgpuNameKernel(CUkernel *kernel, CUlibrary library, const char *name);
 CUresult vgpuDescribePointer(CUdeviceptr address, CUpointer_attribute attribute, int lenient,
                              uint64_t *first, uint64_t *second);
 
-/* Images: the bulk bytes are a piece of the image that the lane's next load uses. */
-CUresult vgpuStageImage(size_t offset, size_t size);
+/* Images: the bulk bytes are a piece of the image that the lane's next load uses. A linked
+ * fatbin is followed by the `unlinked` ones that it was made from, each at a multiple of 8 bytes.
+ */
+CUresult vgpuStageImage(size_t offset, size_t size, unsigned int unlinked);
 
 /* Pageable memory */
 
 /* Copies the bulk bytes in stream order. `size` is what is left of the whole copy, for checking.
- * If `settle`, the reply waits for the stream. */
-CUresult vgpuUpload(CUdeviceptr target, size_t size, CUstream stream, int settle);
+ * If `settle`, the reply waits for the stream. `staged` says that the client has counted it against
+ * the context's staging, whose capacity it must keep to. */
+CUresult vgpuUpload(CUdeviceptr target, size_t size, CUstream stream, int settle, int staged);
+/* The cost of all the staged uploads that the stream's context has ever finished with. */
+CUresult vgpuStagingRoom(CUstream stream, uint64_t *released);
 /* A later piece of a settled upload. It runs on the worker's own stream, which the last drains. */
 CUresult vgpuUploadMore(CUdeviceptr target, CUstream stream, int last);
 /* The bytes come in vgpuData frames, before the reply. */

@@ -70,7 +70,7 @@ static int give_up(int fd, int cause)
 
 static int open_socket(int family)
 {
-    return socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    return vgpu_fd_raise(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 }
 
 static int finish_connect(int fd, int64_t deadline)

@@ -1,6 +1,7 @@
 #include "codec/base/socket.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -83,7 +84,7 @@ static void take_fds(struct msghdr *message, int *fds, size_t count)
             int fd;
             memcpy(&fd, CMSG_DATA(c) + at, sizeof fd);
             if (taken < count)
-                fds[taken++] = fd;
+                fds[taken++] = vgpu_fd_raise(fd);
             else
                 close(fd);
         }
@@ -112,6 +113,15 @@ vgpu_status vgpu_socket_receive_fds(int fd, void *bytes, size_t *size, int *fds,
     take_fds(&message, fds, status == VGPU_OK ? count : 0);
     *size = (size_t)got;
     return status;
+}
+
+int vgpu_fd_raise(int fd)
+{
+    if (fd < 0 || fd > STDERR_FILENO)
+        return fd;
+    int higher = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    close(fd);
+    return higher;
 }
 
 void vgpu_close(int *fd)

@@ -26,6 +26,10 @@ VGPU_MUST_CHECK vgpu_status vgpu_socket_send_fds(int fd, const void *bytes, size
 VGPU_MUST_CHECK vgpu_status vgpu_socket_receive_fds(int fd, void *bytes, size_t *size, int *fds,
                                                     size_t count, int64_t deadline);
 
+/* Moves a new descriptor above the standard three, or a program that has closed one of those would
+ * print into it. Passes -1 through. */
+int vgpu_fd_raise(int fd);
+
 /* Closes `*fd` if it is open, and sets it to -1. */
 void vgpu_close(int *fd);
 

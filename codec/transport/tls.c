@@ -112,8 +112,8 @@ static int poll_socket_for(struct tls *tls, int operation, uint32_t events)
 
 static vgpu_status make_poller(struct tls *tls)
 {
-    tls->poller = epoll_create1(EPOLL_CLOEXEC);
-    tls->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    tls->poller = vgpu_fd_raise(epoll_create1(EPOLL_CLOEXEC));
+    tls->bell = vgpu_fd_raise(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
     struct epoll_event event = {.events = EPOLLIN, .data.fd = tls->bell};
     if (tls->poller < 0 || tls->bell < 0 || poll_socket_for(tls, EPOLL_CTL_ADD, 0) != 0 ||
         epoll_ctl(tls->poller, EPOLL_CTL_ADD, tls->bell, &event) != 0)

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "codec/base/thread.h"
+#include "host/worker/delivery.h"
 #include "host/worker/output.h"
-#include "host/worker/twin.h"
 #include "proto/cuda.pb-c.h"
 #include "proto/worker_bodies.h"
 
@@ -40,7 +40,7 @@ static void announce(struct courier *courier, const struct turn *turn)
                            .lane = &courier->lane,
                            .frame = &(struct vgpu_frame){0}};
     pthread_mutex_lock(&job.session->lock);
-    vgpu_twin_deliver(&job);
+    vgpu_deliver_all(&job);
     vgpu_output_forward(&job);
     pthread_mutex_unlock(&job.session->lock);
     vgpu_job_send_now(&job, VGPU__CUDA__METHOD__METHOD_vgpuCallback, &notice.base);

@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
+#include "host/worker/delivery.h"
 #include "host/worker/handles.h"
 #include "host/worker/memory.h"
-#include "host/worker/twin.h"
 #include "proto/worker_bodies.h"
 
 void vgpu_context_bind(struct vgpu_job *job, uint64_t id)
@@ -65,6 +65,22 @@ void vgpu_context_recycle(struct vgpu_context *context, CUevent event)
         vgpu_driver.cuEventDestroy(event);
 }
 
+/* These may block, and so are made now, while the caller waits, rather than by a posted call. */
+static CUresult furnish(struct vgpu_job *job, uint64_t id)
+{
+    struct vgpu_context *context;
+    CUstream stream = NULL;
+    void *ring = NULL;
+    VGPU_CUDA_TRY(vgpu_context_enter(job, id, &context));
+    vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
+    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING)));
+    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuMemHostAlloc(&ring, VGPU_STAGING_BYTES, 0)));
+    VGPU_CUDA_TRY(vgpu_context_enter(job, id, &context));
+    context->copy_stream = stream;
+    context->staging.bytes = ring;
+    return CUDA_SUCCESS;
+}
+
 static CUresult activate(struct vgpu_job *job, CUcontext real, CUdevice primary_of)
 {
     VGPU_CUDA_TRY(vgpu_job_bind(job, real));
@@ -78,10 +94,23 @@ static CUresult activate(struct vgpu_job *job, CUcontext real, CUdevice primary_
     handle->context->id = job->new_id;
     handle->context->primary_of = primary_of;
     LIST_INSERT_HEAD(&job->session->contexts, handle->context, link);
-    return CUDA_SUCCESS;
+    return furnish(job, job->new_id);
 }
 
-/* After the driver has destroyed everything in the context. Needs the delivery lock too. */
+/* Before the driver destroys everything in the context, or fails to. */
+static void condemn(struct vgpu_job *job, uint64_t id)
+{
+    struct vgpu_context *context;
+    vgpu_job_doom(job, id, false);
+    if (vgpu_deliveries_depend_on(job->session, id) &&
+        vgpu_context_enter(job, id, &context) == CUDA_SUCCESS) {
+        VGPU_AWAY(job, vgpu_driver.cuCtxSynchronize());
+        vgpu_deliver_all(job);
+    }
+    vgpu_job_doom(job, id, true);
+}
+
+/* After the driver has destroyed everything in the context. */
 static void deactivate(struct vgpu_job *job, uint64_t id)
 {
     struct vgpu_handle *handle = vgpu_handle_find(job, id);
@@ -91,7 +120,8 @@ static void deactivate(struct vgpu_job *job, uint64_t id)
     free(handle->context);
     handle->context = NULL;
     job->session->context_epoch++;
-    vgpu_twin_forget_events(job->session, id);
+    vgpu_deliveries_forget_events(job->session, id);
+    vgpu_failures_close_context(&job->session->failures, id);
     vgpu_memory_forget_context(job->session, id);
     vgpu_objects_remove_owned(&job->session->objects, id);
 }
@@ -126,13 +156,14 @@ CUresult vgpu_serve_cuDevicePrimaryCtxRetain(struct vgpu_job *job, CUdevice dev,
 }
 
 /* A release or a reset. The driver keeps the count, so it is asked what became of the context. */
-static CUresult let_go(struct vgpu_job *job, CUdevice device, bool resets, unsigned *flags,
-                       int *active)
+static CUresult let_go(struct vgpu_job *job, CUdevice device, bool resets, bool is_last,
+                       unsigned *flags, int *active)
 {
     if (!flags || !active)
         return CUDA_ERROR_INVALID_VALUE;
-    vgpu_twin_lock(job);
     uint64_t id = active_primary(job, device);
+    if (is_last)
+        condemn(job, id);
     CUresult result = VGPU_AWAY(job, resets ? vgpu_driver.cuDevicePrimaryCtxReset(device)
                                             : vgpu_driver.cuDevicePrimaryCtxRelease(device));
     if (result == CUDA_SUCCESS)
@@ -141,20 +172,20 @@ static CUresult let_go(struct vgpu_job *job, CUdevice device, bool resets, unsig
         *active = false;
         deactivate(job, id);
     }
-    vgpu_twin_unlock(job);
+    vgpu_job_doom(job, id, false);
     return result;
 }
 
-CUresult vgpu_serve_cuDevicePrimaryCtxRelease(struct vgpu_job *job, CUdevice dev,
+CUresult vgpu_serve_cuDevicePrimaryCtxRelease(struct vgpu_job *job, CUdevice dev, int last,
                                               unsigned int *flags, int *active)
 {
-    return let_go(job, dev, false, flags, active);
+    return let_go(job, dev, false, last, flags, active);
 }
 
 CUresult vgpu_serve_cuDevicePrimaryCtxReset(struct vgpu_job *job, CUdevice dev, unsigned int *flags,
                                             int *active)
 {
-    return let_go(job, dev, true, flags, active);
+    return let_go(job, dev, true, true, flags, active);
 }
 
 CUresult vgpu_serve_cuDevicePrimaryCtxSetFlags(struct vgpu_job *job, CUdevice dev,
@@ -178,11 +209,10 @@ CUresult vgpu_serve_cuCtxCreate(struct vgpu_job *job, CUcontext *pctx,
 
 CUresult vgpu_serve_cuCtxDestroy(struct vgpu_job *job, CUcontext ctx)
 {
-    vgpu_twin_lock(job);
+    condemn(job, job->parent);
     CUresult result = VGPU_AWAY(job, vgpu_driver.cuCtxDestroy(ctx));
     if (result == CUDA_SUCCESS)
         deactivate(job, job->parent);
-    vgpu_twin_unlock(job);
     return result;
 }
 
@@ -190,6 +220,7 @@ CUresult vgpu_serve_cuCtxDestroy(struct vgpu_job *job, CUcontext ctx)
 CUresult vgpu_serve_cuCtxSynchronize(struct vgpu_job *job, CUcontext ctx)
 {
     if (ctx)
-        vgpu_context_bind(job, job->parent);
+        job->stream_context = job->parent;
+    vgpu_context_bind(job, job->stream_context);
     return VGPU_AWAY(job, vgpu_driver.cuCtxSynchronize());
 }

@@ -18,7 +18,10 @@ struct vgpu_context {
     struct vgpu_staging staging;
     size_t spare_event_count;
     CUevent spare_events[VGPU_SPARE_EVENT_MAX];
-    CUstream lane_streams[VGPU_LANE_MAX];
+    struct vgpu_lane_stream {
+        CUstream real;
+        uint64_t number; /* see vgpu_job */
+    } lane_streams[VGPU_LANE_MAX];
 };
 
 /* Makes it current on the job's thread; with an id that does not exist, none is. */

@@ -17,23 +17,38 @@ static CUresult upload_chunk(struct vgpu_job *job, CUdeviceptr target, CUstream 
 }
 
 CUresult vgpu_serve_vgpuUpload(struct vgpu_job *job, CUdeviceptr target, size_t size,
-                               CUstream stream, int settle)
+                               CUstream stream, int settle, int staged)
 {
     size_t here = job->frame->bulk_size;
-    if (here > size)
+    if (here > size || here > VGPU_CHUNK_BYTES)
         return CUDA_ERROR_INVALID_VALUE;
     struct vgpu_context *context;
     VGPU_CUDA_TRY(vgpu_context_enter(job, job->stream_context, &context));
     /* A caller that waits may be one that the driver blocks, and the ring needs the lock held. */
-    if (job->frame->flags & VGPU_FRAME_WAITED)
-        return upload_chunk(job, target, stream, settle);
+    bool uses_ring = staged && !(job->frame->flags & VGPU_FRAME_WAITED);
+    void *room = uses_ring ? vgpu_staging_reserve(&context->staging, here) : NULL;
+    CUresult result = CUDA_SUCCESS;
+    if (room) {
+        vgpu_job_read_bulk(job, room);
+        result = vgpu_driver.cuMemcpyHtoDAsync(target, room, here, stream);
+        if (result == CUDA_SUCCESS)
+            result = vgpu_staging_commit(context, here, stream);
+    }
+    if (staged && (!room || result != CUDA_SUCCESS))
+        context->staging.released += VGPU_STAGING_COST(here);
+    return room ? result : upload_chunk(job, target, stream, settle);
+}
+
+CUresult vgpu_serve_vgpuStagingRoom(struct vgpu_job *job, CUstream stream, uint64_t *released)
+{
+    (void)stream;
+    struct vgpu_context *context;
+    VGPU_CUDA_TRY(vgpu_context_enter(job, job->stream_context, &context));
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
-    void *room = vgpu_staging_reserve(context, here);
-    if (!room)
-        return upload_chunk(job, target, stream, settle);
-    vgpu_job_read_bulk(job, room);
-    VGPU_CUDA_TRY(vgpu_driver.cuMemcpyHtoDAsync(target, room, here, stream));
-    return vgpu_staging_commit(context, here, stream);
+    vgpu_staging_reclaim(context);
+    if (released)
+        *released = context->staging.released;
+    return CUDA_SUCCESS;
 }
 
 /* The program's stream has drained, and its thread is still inside the copy, so the rest need not
@@ -47,7 +62,7 @@ CUresult vgpu_serve_vgpuUploadMore(struct vgpu_job *job, CUdeviceptr target, CUs
     if (!vgpu_owns(job, target, job->frame->bulk_size))
         return job->coder.error;
     if (!context->copy_stream)
-        VGPU_CUDA_TRY(vgpu_driver.cuStreamCreate(&context->copy_stream, CU_STREAM_NON_BLOCKING));
+        return CUDA_ERROR_OUT_OF_MEMORY;
     return upload_chunk(job, target, context->copy_stream, last);
 }
 

@@ -1,44 +1,47 @@
-/* The errors of posted calls, kept until a synchronize, query or download can return them.
+/* The errors of posted calls, kept until a synchronize, query or download in the same context can
+ * return them.
  *
  * The next such call on any lane gets the error. The culprit's own lane gets it too, even if
  * another was first, since its thread must never take for done the work that it asked for. A lane
- * keeps one error and counts the rest. All of this needs the session's lock. */
+ * keeps one error for each context, and counts the rest. All of this needs the session's lock. */
 #ifndef VGPU_WORKER_FAILURE_H
 #define VGPU_WORKER_FAILURE_H
 
 #include <cuda.h>
 #include <stdbool.h>
-#include <sys/queue.h>
+
+enum {
+    VGPU_FAILURE_MAX = 4096
+};
 
 struct vgpu_failure {
     CUresult error; /* success if there is none */
     const char *method;
-    unsigned later; /* how many more of the lane's calls have failed since */
+    uint32_t lane;
+    uint64_t context; /* zero if it had none, and then it belongs to all */
+    unsigned later;   /* how many more have failed since */
+    bool owed;        /* to the lane itself */
+    bool untold;      /* to anyone */
 };
 
-/* All zero is a lane with none. */
-struct vgpu_lane_failure {
-    struct vgpu_failure first;
-    bool owed;   /* to the lane itself */
-    bool untold; /* to anyone, and so in the list */
-    TAILQ_ENTRY(vgpu_lane_failure) link;
-};
-
+/* Oldest first. All zero is an empty list. */
 struct vgpu_failures {
-    TAILQ_HEAD(, vgpu_lane_failure) untold;
+    size_t count;
+    struct vgpu_failure at[VGPU_FAILURE_MAX];
 };
 
-void vgpu_failures_init(struct vgpu_failures *failures);
+/* Takes the first four fields. False if there is no room. */
+bool vgpu_failures_add(struct vgpu_failures *failures, struct vgpu_failure failure);
 
-void vgpu_failures_add(struct vgpu_failures *failures, struct vgpu_lane_failure *lane,
-                       const char *method, CUresult error);
-
-/* What a call on this lane must return in place of `own`, if anything. When the call has a
- * different error of its own to return, the deferred one keeps. */
-struct vgpu_failure vgpu_failures_take(struct vgpu_failures *failures,
-                                       struct vgpu_lane_failure *lane, CUresult own);
+/* What a call must return in place of `own`, if anything. When the call has a different error of
+ * its own to return, the deferred one keeps. */
+struct vgpu_failure vgpu_failures_take(struct vgpu_failures *failures, uint32_t lane,
+                                       uint64_t context, CUresult own);
 
 /* The lane's thread has ended. An error that nobody has been told of stays. */
-void vgpu_failures_close_lane(struct vgpu_lane_failure *lane);
+void vgpu_failures_close_lane(struct vgpu_failures *failures, uint32_t lane);
+
+/* The context has gone, and with it all that its calls were to do. */
+void vgpu_failures_close_context(struct vgpu_failures *failures, uint64_t context);
 
 #endif

@@ -102,7 +102,9 @@ void *vgpu_unpack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, uint64_t
     struct vgpu_job *job = job_of(coder);
     if (kind == VGPU_STREAM && id == (uintptr_t)CU_STREAM_PER_THREAD)
         return vgpu_stream_of_lane(job);
-    if (!id || (kind == VGPU_STREAM && id == (uintptr_t)CU_STREAM_LEGACY))
+    bool is_legacy = kind == VGPU_STREAM && id <= (uintptr_t)CU_STREAM_LEGACY;
+    job->names_legacy_stream |= is_legacy;
+    if (!id || is_legacy)
         return (void *)(uintptr_t)id;
     struct vgpu_handle *handle = vgpu_id_is(id, kind) ? vgpu_handle_find(job, id) : NULL;
     if (!handle) {
@@ -110,8 +112,12 @@ void *vgpu_unpack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, uint64_t
                                                     : CUDA_ERROR_INVALID_HANDLE);
         return NULL;
     }
-    if (kind == VGPU_STREAM)
+    if (kind == VGPU_STREAM || (kind == VGPU_EVENT && !job->stream && !job->names_legacy_stream))
         job->stream_context = handle->base.context;
+    if (kind == VGPU_STREAM)
+        job->stream = id;
+    if (kind == VGPU_EVENT)
+        job->event = id;
     if (kind == VGPU_FUNCTION)
         job->function = id;
     job->parent = vgpu_choose_parent(job->parent, id);

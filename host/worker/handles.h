@@ -15,6 +15,7 @@ struct vgpu_handle {
     void *real;
     bool doomed;                  /* a call that destroys it is in the driver */
     struct vgpu_layout *layout;   /* a function's or kernel's, once asked for; owned */
+    uint64_t recorded_in;         /* an event's stream, as in vgpu_job */
     uint64_t charge;              /* an array's bytes in the ledger */
     struct vgpu_context *context; /* a context's, while it is active */
 };

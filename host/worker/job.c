@@ -2,9 +2,10 @@
 
 #include "codec/base/log.h"
 #include "host/worker/context.h"
+#include "host/worker/delivery.h"
+#include "host/worker/handles.h"
 #include "host/worker/output.h"
 #include "host/worker/queue.h"
-#include "host/worker/twin.h"
 #include "proto/cuda.pb-c.h"
 
 /* For a method that a newer client knows. */
@@ -114,6 +115,34 @@ static const ProtobufCMessage *take_request(struct vgpu_job *job, const struct v
     return request;
 }
 
+/* Sends all that the program may expect once it has the reply, and finds the error that it is owed.
+ */
+static struct vgpu_failure conclude(struct vgpu_job *job, const struct vgpu_method *method,
+                                    CUresult result)
+{
+    struct vgpu_failures *failures = &job->session->failures;
+    struct vgpu_failure none = {0};
+    vgpu_deliveries_note(job);
+    if (!is_waited(job)) {
+        struct vgpu_failure failure = {result, method->name, job->lane->number,
+                                       .context = job->stream_context};
+        if (!vgpu_handle_find(job, failure.context))
+            failure.context = 0;
+        if (result != CUDA_SUCCESS && !vgpu_failures_add(failures, failure))
+            vgpu_session_end(VGPU_NO_MEMORY);
+        return none;
+    }
+    if (method->proves)
+        vgpu_deliver_all(job);
+    else if (method->reports && result != CUDA_ERROR_NOT_READY)
+        vgpu_deliver_proven(job);
+    if (method->proves || method->reports)
+        vgpu_output_forward(job);
+    return method->reports
+               ? vgpu_failures_take(failures, job->lane->number, job->stream_context, result)
+               : none;
+}
+
 void vgpu_job_run(struct vgpu_runner *runner, struct vgpu_lane *lane,
                   const struct vgpu_frame *frame)
 {
@@ -130,17 +159,7 @@ void vgpu_job_run(struct vgpu_runner *runner, struct vgpu_lane *lane,
     vgpu_context_bind(&job, job.context);
     vgpu_job_set_capture_mode(&job, lane->capture_mode);
     CUresult result = request ? method->handle(&job, request) : CUDA_ERROR_NOT_SUPPORTED;
-    struct vgpu_failure failure = {0};
-    if (is_waited(&job)) {
-        /* Any reply may be what tells the program that a download is complete. */
-        vgpu_twin_deliver(&job);
-        if (method->reports) {
-            vgpu_output_forward(&job);
-            failure = vgpu_failures_take(&job.session->failures, &lane->failure, result);
-        }
-    } else if (result != CUDA_SUCCESS) {
-        vgpu_failures_add(&job.session->failures, &lane->failure, method->name, result);
-    }
+    struct vgpu_failure failure = conclude(&job, method, result);
     pthread_mutex_unlock(&job.session->lock);
 
     if (is_waited(&job))

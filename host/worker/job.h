@@ -13,7 +13,10 @@ struct vgpu_job {
     struct vgpu_lane *lane;
     const struct vgpu_frame *frame;
     uint64_t context;        /* the lane's when the call began */
-    uint64_t stream_context; /* that of the stream that the call names; else `context` */
+    uint64_t stream_context; /* that of the stream, else the event, that it names; else `context` */
+    uint64_t stream; /* a number that only that stream has; zero for the legacy one or none */
+    bool names_legacy_stream;
+    uint64_t event;
     uint64_t parent;         /* see vgpu_choose_parent */
     uint64_t function;       /* the last function or kernel that it names */
     uint64_t new_id;         /* for the object that it creates */
@@ -25,6 +28,7 @@ struct vgpu_method {
     const ProtobufCMessageDescriptor *request;
     CUresult (*handle)(struct vgpu_job *job, const ProtobufCMessage *request);
     bool reports; /* it returns the error of an earlier posted call */
+    bool proves;  /* it may wait for all work, though that is not its purpose */
 };
 
 /* Generated, and indexed by method number. */

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "host/worker/pinned.h"
-#include "host/worker/twin.h"
 #include "proto/worker_bodies.h"
 
 static struct vgpu_allocation *find(struct vgpu_session *session, CUdeviceptr address)
@@ -56,8 +55,10 @@ void vgpu_memory_untrack(struct vgpu_session *session, struct vgpu_allocation *a
     vgpu_ledger_refund(&session->ledger, resource_of(allocation->kind),
                        allocation->range.span.size);
     vgpu_ranges_remove(&session->memory, &allocation->range);
-    if (allocation->shadow)
+    if (allocation->shadow) {
         LIST_REMOVE(allocation, tracked);
+        session->tracked_removals++;
+    }
     free(allocation->shadow);
     free(allocation);
 }
@@ -164,12 +165,7 @@ CUresult vgpu_memory_end_free(struct vgpu_session *session, const struct vgpu_al
 
 CUresult vgpu_serve_cuMemFree(struct vgpu_job *job, CUdeviceptr dptr)
 {
-    bool is_twin = vgpu_memory_find_twin(job->session, dptr, 1);
-    if (is_twin)
-        vgpu_twin_lock(job);
     struct vgpu_allocation going = vgpu_memory_begin_free(job->session, dptr);
-    if (is_twin)
-        vgpu_twin_unlock(job);
     return vgpu_memory_end_free(job->session, &going, VGPU_AWAY(job, vgpu_driver.cuMemFree(dptr)));
 }
 

@@ -17,7 +17,7 @@ struct vgpu_allocation {
     /* For a twin that kernels can reach: what the client is known to have, and its ticket. */
     struct vgpu_window shadowed;
     unsigned char *shadow;
-    uint64_t ticket;
+    uint64_t ticket, place_in_line;
     LIST_ENTRY(vgpu_allocation) tracked;
 };
 
@@ -31,7 +31,7 @@ bool vgpu_owns_rows(struct vgpu_job *job, CUdeviceptr address, size_t pitch, siz
 struct vgpu_allocation *vgpu_memory_find_twin(struct vgpu_session *session, CUdeviceptr address,
                                               size_t size);
 
-/* These charge and refund the ledger. Untracking a twin needs the delivery lock too. */
+/* These charge and refund the ledger. */
 CUresult vgpu_memory_track(struct vgpu_session *session, struct vgpu_allocation made);
 CUresult vgpu_memory_track_pooled(struct vgpu_job *job, CUdeviceptr address, size_t size);
 CUresult vgpu_memory_track_variable(struct vgpu_job *job, CUdeviceptr address, size_t size);
@@ -43,7 +43,7 @@ struct vgpu_allocation vgpu_memory_begin_free(struct vgpu_session *session, CUde
 CUresult vgpu_memory_end_free(struct vgpu_session *session, const struct vgpu_allocation *going,
                               CUresult result);
 
-/* After the driver has destroyed the context. Needs the delivery lock too. */
+/* After the driver has destroyed the context. */
 void vgpu_memory_forget_context(struct vgpu_session *session, uint64_t context);
 
 #endif

@@ -17,32 +17,44 @@ struct jit_options {
     char *info_log, *error_log;
 };
 
-CUresult vgpu_serve_vgpuStageImage(struct vgpu_job *job, size_t offset, size_t size)
+CUresult vgpu_serve_vgpuStageImage(struct vgpu_job *job, size_t offset, size_t size,
+                                   unsigned int unlinked)
 {
     struct vgpu_image *image = &job->lane->image;
     if (offset == 0) {
         free(image->bytes);
-        *image = (struct vgpu_image){.size = size};
+        *image = (struct vgpu_image){.size = size, .unlinked = unlinked};
         if (size <= VGPU_IMAGE_MAX)
-            image->bytes = malloc(size + 1);
+            image->bytes = calloc(size + 1, 1);
     }
     /* The load that follows says why there is no image, so nothing here fails by itself. */
-    if (!image->bytes || offset != image->filled || job->frame->bulk_size > image->size - offset)
+    if (!image->bytes || offset != vgpu_image_padded(image->filled) || offset > image->size ||
+        job->frame->bulk_size > image->size - offset)
         return CUDA_SUCCESS;
     vgpu_job_read_bulk(job, image->bytes + offset);
-    image->filled += job->frame->bulk_size;
-    image->bytes[image->filled] = '\0';
+    image->filled = offset + job->frame->bulk_size;
     return CUDA_SUCCESS;
 }
 
-static CUresult check_image(const struct vgpu_image *image)
+/* Finds what to give the driver: the bytes, or a wrapper that points at their parts. */
+static CUresult check_image(struct vgpu_job *job, const struct vgpu_image *image, const void **code)
 {
-    size_t size;
     if (!image->bytes)
         return image->size ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_INVALID_VALUE;
-    if (image->filled != image->size || !image->size ||
-        vgpu_image_size(image->bytes, image->size + 1, &size) != VGPU_OK)
+    if (image->filled != image->size || image->unlinked > VGPU_UNLINKED_MAX)
         return CUDA_ERROR_INVALID_IMAGE;
+    const void **parts = vgpu_coder_alloc(&job->coder, image->unlinked + 2, sizeof *parts);
+    struct vgpu_image_wrapper *wrapper = vgpu_coder_alloc(&job->coder, 1, sizeof *wrapper);
+    if (!parts || !wrapper)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    for (size_t i = 0, at = 0, size; i <= image->unlinked; i++, at += vgpu_image_padded(size)) {
+        if (at >= image->size ||
+            vgpu_image_size(image->bytes + at, image->size + 1 - at, &size) != VGPU_OK)
+            return CUDA_ERROR_INVALID_IMAGE;
+        parts[i] = image->bytes + at;
+    }
+    *wrapper = vgpu_image_wrap(parts[0], parts + 1);
+    *code = image->unlinked ? (const void *)wrapper : image->bytes;
     return CUDA_SUCCESS;
 }
 
@@ -95,18 +107,18 @@ static CUresult load(struct vgpu_job *job, CUmodule *module, CUlibrary *library,
     struct vgpu_image image = job->lane->image;
     job->lane->image = (struct vgpu_image){0};
     struct jit_options jit = {0};
-    CUresult result = check_image(&image);
+    const void *code;
+    CUresult result = check_image(job, &image, &code);
     if (result == CUDA_SUCCESS)
         result = unpack_options(job, wire, count, &jit);
     if (result == CUDA_SUCCESS) {
         CUjit_option *keys = count ? jit.keys : NULL;
         void **values = count ? jit.values : NULL;
         /* Without CU_LIBRARY_BINARY_IS_PRESERVED, the driver keeps its own copy of the image. */
-        result =
-            VGPU_AWAY(job, library ? vgpu_driver.cuLibraryLoadData(library, image.bytes, keys,
-                                                                   values, count, NULL, NULL, 0)
-                                   : vgpu_driver.cuModuleLoadDataEx(module, image.bytes, count,
-                                                                    keys, values));
+        result = VGPU_AWAY(
+            job, library ? vgpu_driver.cuLibraryLoadData(library, code, keys, values, count, NULL,
+                                                         NULL, 0)
+                         : vgpu_driver.cuModuleLoadDataEx(module, code, count, keys, values));
         for (unsigned i = 0; i < count; i++) {
             if (vgpu_jit_form(wire[i].option) == VGPU_JIT_NUMBER)
                 wire[i].value = (uintptr_t)jit.values[i];

@@ -6,8 +6,8 @@
 
 #include "codec/base/log.h"
 #include "host/worker/context.h"
+#include "host/worker/delivery.h"
 #include "host/worker/memory.h"
-#include "host/worker/twin.h"
 #include "proto/worker_bodies.h"
 
 static size_t whole_pages(size_t size)
@@ -94,8 +94,7 @@ CUresult vgpu_serve_cuMemFreeHost(struct vgpu_job *job, void *p)
         return p ? CUDA_ERROR_INVALID_VALUE : VGPU_AWAY(job, vgpu_driver.cuMemFreeHost(NULL));
     /* The driver's own free waits for work that may use the pages, and unregistering need not. */
     vgpu_context_drain_all(job);
-    vgpu_twin_deliver(job);
-    vgpu_twin_lock(job);
+    vgpu_deliver_all(job);
     struct vgpu_allocation *allocation = find_start(session, p), going = {0};
     if (allocation) {
         going = (struct vgpu_allocation){.range.span = allocation->range.span,
@@ -103,8 +102,6 @@ CUresult vgpu_serve_cuMemFreeHost(struct vgpu_job *job, void *p)
                                          .context = allocation->context};
         vgpu_memory_untrack(session, allocation);
     }
-    /* Unregistering may wait for a callback, which needs this lock. */
-    vgpu_twin_unlock(job);
     if (!going.range.span.size)
         return CUDA_ERROR_INVALID_VALUE;
     vgpu_context_bind(job, going.context);

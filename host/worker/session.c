@@ -21,9 +21,8 @@ vgpu_status vgpu_session_create(struct vgpu_transport *transport, unsigned host_
     session->host_index = host_index;
     session->standby.session = session;
     pthread_mutex_init(&session->lock, NULL);
-    pthread_mutex_init(&session->delivery_lock, NULL);
+    vgpu_fair_lock_init(&session->delivery_lock);
     TAILQ_INIT(&session->deliveries);
-    vgpu_failures_init(&session->failures);
     vgpu_handles_init(session);
     *out = session;
     return VGPU_OK;

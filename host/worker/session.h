@@ -9,6 +9,7 @@
 #include <semaphore.h>
 
 #include "codec/base/arena.h"
+#include "codec/base/fair_lock.h"
 #include "codec/channel.h"
 #include "codec/objects.h"
 #include "codec/ranges.h"
@@ -30,6 +31,7 @@ struct vgpu_runner {
 struct vgpu_image {
     char *bytes;
     size_t size, filled;
+    unsigned unlinked;
 };
 
 /* One of the program's threads. */
@@ -37,7 +39,6 @@ struct vgpu_lane {
     uint32_t number;
     uint64_t context;
     CUstreamCaptureMode capture_mode;
-    struct vgpu_lane_failure failure;
     struct vgpu_image image;
 
     /* Its own thread, started by its first waited call. A post to `turn` hands it the queue. */
@@ -64,11 +65,16 @@ struct vgpu_session {
     struct vgpu_ledger ledger;
     struct vgpu_failures failures;
 
-    /* Held, before `lock`, by whoever delivers or unmaps a twin. */
-    pthread_mutex_t delivery_lock;
+    /* See delivery.c. The first is taken before `lock`, and only by those who deliver. */
+    struct vgpu_fair_lock delivery_lock;
+    unsigned deliverers;
     TAILQ_HEAD(, vgpu_delivery) deliveries;
     size_t delivery_count;
+    uint64_t delivery_serial;
+    uint64_t link_horizon; /* any stream may have waited for the deliveries up to this one */
     LIST_HEAD(, vgpu_allocation) tracked;
+    uint64_t tracked_serial, tracked_removals;
+    uint64_t lane_stream_count;
 };
 
 /* Takes over the transport. */

@@ -86,7 +86,7 @@ def _handlers(methods: list[Call]) -> list[str]:
         rows.append(
             f'    [{names.c_method(call.name)}] = {{"{call.name}", '
             f"&{names.c_descriptor(call.request)}, handle_{call.name}, "
-            f"{str(call.note.flag('reports')).lower()}}},"
+            f"{call.note.flag('reports'):d}, {call.note.flag('proves'):d}}},"
         )
     return [
         *lines,

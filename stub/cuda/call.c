@@ -17,6 +17,12 @@ const char *const vgpu_function_names[VGPU_FUNCTION_COUNT] = {
 #undef VGPU_SERVED
 };
 
+static bool is_too_late(const struct vgpu_call *call)
+{
+    return atomic_load_explicit(&vgpu_process.is_exiting, memory_order_relaxed) &&
+           !call->thread->runs_exit && !(call->flags & (VGPU_CALL_INNER | VGPU_CALL_BEFORE_INIT));
+}
+
 CUresult vgpu_call_init(struct vgpu_call *call, enum vgpu_function function, unsigned flags)
 {
     *call = (struct vgpu_call){.coder.name = vgpu_function_names[function],
@@ -32,7 +38,7 @@ CUresult vgpu_call_init(struct vgpu_call *call, enum vgpu_function function, uns
         return CUDA_ERROR_OUT_OF_MEMORY;
     call->coder.arena = &call->thread->arena;
     call->arena_mark = call->thread->arena.used;
-    return CUDA_SUCCESS;
+    return is_too_late(call) ? CUDA_ERROR_DEINITIALIZED : CUDA_SUCCESS;
 }
 
 static void trace(const struct vgpu_call *call, CUresult result)

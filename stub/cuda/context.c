@@ -112,13 +112,15 @@ static CUresult let_go(struct vgpu_call *call, CUdevice dev, bool resets)
         vgpu_item_retire(call, primary->base.id);
     }
     CUresult result = resets ? vgpu_wait_cuDevicePrimaryCtxReset(call, dev, &flags, &active)
-                             : vgpu_wait_cuDevicePrimaryCtxRelease(call, dev, &flags, &active);
+                             : vgpu_wait_cuDevicePrimaryCtxRelease(
+                                   call, dev, context->references <= 1, &flags, &active);
     if (result == CUDA_SUCCESS) {
         context->references -= !resets && context->references;
         context->flags = flags;
         if (!active && atomic_exchange(&context->is_active, false)) {
             vgpu_item_destroy_owned(primary->base.id);
             context->fault = CUDA_SUCCESS;
+            context->staged = context->unstaged = 0;
         }
     }
     pthread_mutex_unlock(&lifecycle);

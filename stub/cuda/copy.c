@@ -4,6 +4,30 @@
 #include "stub/cuda/operand.h"
 #include "stub/cuda/stream.h"
 
+static bool take_staging(struct vgpu_context *context, uint64_t cost)
+{
+    uint64_t before = context->staged;
+    while (before + cost <= context->unstaged + VGPU_STAGING_CAPACITY) {
+        if (atomic_compare_exchange_weak(&context->staged, &before, before + cost))
+            return true;
+    }
+    return false;
+}
+
+/* False if the worker's staging is full of uploads that wait for their streams. */
+static bool reserve_staging(struct vgpu_call *call, CUstream stream, size_t size)
+{
+    struct vgpu_item *item;
+    uint64_t released = 0;
+    if (vgpu_stream_context(call, stream, &item) != CUDA_SUCCESS)
+        return false;
+    if (take_staging(&item->context, VGPU_STAGING_COST(size)))
+        return true;
+    if (vgpu_wait_vgpuStagingRoom(call, stream, &released) == CUDA_SUCCESS)
+        item->context.unstaged = released;
+    return take_staging(&item->context, VGPU_STAGING_COST(size));
+}
+
 /* One that fits in a chunk is posted, unless it is to block. A longer one waits for its stream, as
  * the driver's may, and then flows. */
 static CUresult upload(struct vgpu_call *call, const struct vgpu_operand *target, const char *bytes,
@@ -12,10 +36,13 @@ static CUresult upload(struct vgpu_call *call, const struct vgpu_operand *target
     CUdeviceptr address = target->rows.address;
     VGPU_CUDA_TRY(vgpu_twin_reach_through(call, bytes, size <= VGPU_SCANNED_UPLOAD_MAX ? size : 0));
     bool settles = size > VGPU_CHUNK_BYTES || (call->flags & VGPU_CALL_BLOCKING);
+    bool staged =
+        !settles && target->place.kind != VGPU_UNSEEN && reserve_staging(call, stream, size);
     VGPU_CUDA_TRY(vgpu_operands_before(call, target, NULL));
+    call->must_wait = !staged;
     call->bulk = bytes;
     call->bulk_size = VGPU_MIN(size, VGPU_CHUNK_BYTES);
-    VGPU_CUDA_TRY(vgpu_post_vgpuUpload(call, address, size, stream, settles));
+    VGPU_CUDA_TRY(vgpu_post_vgpuUpload(call, address, size, stream, settles, staged));
     call->any_context = true;
     for (size_t done = VGPU_CHUNK_BYTES; done < size; done += VGPU_CHUNK_BYTES) {
         call->bulk = bytes + done;

@@ -9,15 +9,22 @@
 #include "codec/jit.h"
 #include "proto/stub_callers.h"
 
-static CUresult stage(struct vgpu_call *call, const char *bytes, size_t size)
+/* `whole` is where these bytes go in the image. */
+static CUresult stage_part(struct vgpu_call *call, const char *bytes, size_t size,
+                           struct vgpu_window whole, unsigned unlinked)
 {
     for (size_t done = 0; done < size; done += VGPU_CHUNK_BYTES) {
         call->bulk = bytes + done;
         call->bulk_size = VGPU_MIN(size - done, VGPU_CHUNK_BYTES);
         call->cannot_fail = true;
-        VGPU_CUDA_TRY(vgpu_post_vgpuStageImage(call, done, size));
+        VGPU_CUDA_TRY(vgpu_post_vgpuStageImage(call, whole.base + done, whole.size, unlinked));
     }
     return CUDA_SUCCESS;
+}
+
+static CUresult stage(struct vgpu_call *call, const char *bytes, size_t size)
+{
+    return stage_part(call, bytes, size, (struct vgpu_window){0, size}, 0);
 }
 
 static CUresult too_large(const struct vgpu_call *call)
@@ -31,11 +38,24 @@ CUresult vgpu_image_stage(struct vgpu_call *call, const void *image)
 {
     if (!image)
         return CUDA_ERROR_INVALID_VALUE;
+    const void *const *unlinked = vgpu_image_unlinked(image);
+    unsigned count = 0;
+    while (unlinked && unlinked[count])
+        count++;
     image = vgpu_image_unwrap(image);
-    size_t size;
-    if (!image || vgpu_image_size(image, VGPU_IMAGE_MAX, &size) != VGPU_OK)
+    size_t *sizes = vgpu_coder_alloc(&call->coder, count + 1, sizeof *sizes);
+    struct vgpu_window whole = {0};
+    for (unsigned i = 0; i <= count; i++) {
+        const void *part = i ? unlinked[i - 1] : image;
+        if (!sizes || !part || vgpu_image_size(part, VGPU_IMAGE_MAX, &sizes[i]) != VGPU_OK)
+            return too_large(call);
+        whole.size = vgpu_image_padded(whole.size) + sizes[i];
+    }
+    if (whole.size > VGPU_IMAGE_MAX || count > VGPU_UNLINKED_MAX)
         return too_large(call);
-    return stage(call, image, size);
+    for (unsigned i = 0; i <= count; whole.base += vgpu_image_padded(sizes[i++]))
+        VGPU_CUDA_TRY(stage_part(call, i ? unlinked[i - 1] : image, sizes[i], whole, count));
+    return CUDA_SUCCESS;
 }
 
 static CUresult stage_open_file(struct vgpu_call *call, FILE *file)

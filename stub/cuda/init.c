@@ -26,6 +26,16 @@ static void after_fork_in_child(void)
         vgpu_connection_abandon(&vgpu_process.hosts[i]->session.connection);
 }
 
+/* NVIDIA's runtime is about to take itself apart, and a thread that went on using it would crash.
+ * This thread may go on, since destructors call CUDA. */
+static void before_destructors(void)
+{
+    struct vgpu_thread *thread = vgpu_thread_self();
+    if (thread)
+        thread->runs_exit = true;
+    vgpu_process.is_exiting = true;
+}
+
 static vgpu_status open_host(struct vgpu_error *error)
 {
     struct vgpu_host *host = calloc(1, sizeof *host);
@@ -74,6 +84,9 @@ static void start(void)
         return;
     }
     pthread_atfork(NULL, NULL, after_fork_in_child);
+    atexit(before_destructors);
+    const char *blocking = getenv("CUDA_LAUNCH_BLOCKING");
+    vgpu_process.launches_block = blocking && strcmp(blocking, "1") == 0;
     vgpu_stats_start();
 
     struct vgpu_call call;

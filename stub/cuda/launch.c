@@ -1,10 +1,12 @@
 /* Launches, in all their forms. */
 #include "proto/stub_bodies.h"
 #include "stub/cuda/arguments.h"
+#include "stub/cuda/stream.h"
 
 struct launch {
     struct vgpu_shape shape;
     struct vgpu_profile *profile;
+    CUstream stream;
     uint32_t epoch;
     bool on_trial;
     vgpuArguments arguments;
@@ -21,6 +23,7 @@ static CUresult prepare(struct vgpu_call *call, struct launch *launch, CUfunctio
                                       &launch->packed));
     VGPU_CUDA_TRY(vgpu_twin_before_kernel(call));
 
+    launch->stream = stream;
     launch->epoch = host->cache.epoch;
     bool odd_size = launch->arguments.size != launch->profile->argument_bytes;
     launch->shape.odd_size = odd_size ? (unsigned)launch->arguments.size + 1 : 0;
@@ -30,10 +33,13 @@ static CUresult prepare(struct vgpu_call *call, struct launch *launch, CUfunctio
     return CUDA_SUCCESS;
 }
 
-static CUresult conclude(const struct launch *launch, CUresult result)
+static CUresult conclude(struct vgpu_call *call, const struct launch *launch, CUresult result)
 {
     if (launch->on_trial && result == CUDA_SUCCESS)
         vgpu_profile_learn(launch->profile, &launch->shape, launch->epoch);
+    if (result == CUDA_SUCCESS && vgpu_process.launches_block &&
+        !vgpu_stream_is_capturing(call, launch->stream))
+        return vgpu_wait_cuStreamSynchronize(call, launch->stream);
     return result;
 }
 
@@ -47,10 +53,11 @@ CUresult vgpu_cuLaunchKernel(struct vgpu_call *call, CUfunction f, unsigned int 
                                       .block = {blockDimX, blockDimY, blockDimZ},
                                       .shared = sharedMemBytes}};
     VGPU_CUDA_TRY(prepare(call, &launch, f, hStream, kernelParams, extra));
-    return conclude(&launch, vgpu_post_cuLaunchKernel(
-                                 call, f, gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY,
-                                 blockDimZ, sharedMemBytes, hStream, launch.arguments.bytes,
-                                 launch.arguments.size, launch.packed));
+    return conclude(call, &launch,
+                    vgpu_post_cuLaunchKernel(call, f, gridDimX, gridDimY, gridDimZ, blockDimX,
+                                             blockDimY, blockDimZ, sharedMemBytes, hStream,
+                                             launch.arguments.bytes, launch.arguments.size,
+                                             launch.packed));
 }
 
 CUresult vgpu_cuLaunchCooperativeKernel(struct vgpu_call *call, CUfunction f, unsigned int gridDimX,
@@ -65,7 +72,7 @@ CUresult vgpu_cuLaunchCooperativeKernel(struct vgpu_call *call, CUfunction f, un
                                       .cooperative = true,
                                       .needs_trial = true}};
     VGPU_CUDA_TRY(prepare(call, &launch, f, hStream, kernelParams, NULL));
-    return conclude(&launch,
+    return conclude(call, &launch,
                     vgpu_post_cuLaunchCooperativeKernel(
                         call, f, gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ,
                         sharedMemBytes, hStream, launch.arguments.bytes, launch.arguments.size));
@@ -97,8 +104,9 @@ CUresult vgpu_cuLaunchKernelEx(struct vgpu_call *call, const CUlaunchConfig *con
     for (unsigned i = 0; i < config->numAttrs; i++)
         note_attribute(&launch.shape, &config->attrs[i]);
     VGPU_CUDA_TRY(prepare(call, &launch, f, config->hStream, kernelParams, extra));
-    return conclude(&launch, vgpu_post_cuLaunchKernelEx(call, config, f, launch.arguments.bytes,
-                                                        launch.arguments.size, launch.packed));
+    return conclude(call, &launch,
+                    vgpu_post_cuLaunchKernelEx(call, config, f, launch.arguments.bytes,
+                                               launch.arguments.size, launch.packed));
 }
 
 CUresult vgpu_cuLaunchCooperativeKernelMultiDevice(struct vgpu_call *call,

@@ -164,7 +164,7 @@ CUresult vgpu_memory_add(struct vgpu_call *call, struct vgpu_place *place)
     CUresult result = insert(call, place);
     pthread_mutex_unlock(&vgpu_process.lock);
     if (result == CUDA_SUCCESS && (place->kind == VGPU_MANAGED || place->is_mirror))
-        return vgpu_twin_track_from_zero(call, place->twin);
+        return vgpu_twin_track_from_zero(call, place->twin, place->owner != 0);
     return result;
 }
 
@@ -177,12 +177,7 @@ static CUresult learn_variable(struct vgpu_call *call, uint64_t owner, struct vg
     VGPU_CUDA_TRY(vgpu_wait_vgpuDescribePointer(call, span.base, CU_POINTER_ATTRIBUTE_IS_MANAGED,
                                                 true, &is_managed, &unused));
     struct vgpu_place place = {is_managed ? VGPU_MANAGED : VGPU_VARIABLE, span, .owner = owner};
-    VGPU_CUDA_TRY(vgpu_memory_add(call, &place));
-    /* Any reply brings a managed variable's first value. */
-    return is_managed
-               ? vgpu_wait_vgpuDescribePointer(call, span.base, CU_POINTER_ATTRIBUTE_IS_MANAGED,
-                                               true, &is_managed, &unused)
-               : CUDA_SUCCESS;
+    return vgpu_memory_add(call, &place);
 }
 
 CUresult vgpu_memory_add_variable(struct vgpu_call *call, uint64_t owner, struct vgpu_window span,
@@ -234,11 +229,11 @@ CUresult vgpu_memory_retire_owned(struct vgpu_call *call, uint64_t owner)
 {
     struct vgpu_twins *twins = &vgpu_call_host(call)->twins;
     while (twins->tracked_count || twins->passive_count) {
-        pthread_mutex_lock(&twins->sending);
+        vgpu_fair_lock(&twins->sending);
         pthread_mutex_lock(&vgpu_process.lock);
         uint64_t variable = retire_some(owner);
         pthread_mutex_unlock(&vgpu_process.lock);
-        pthread_mutex_unlock(&twins->sending);
+        vgpu_fair_unlock(&twins->sending);
         if (!variable)
             break;
         VGPU_CUDA_TRY(vgpu_wait_vgpuTwinDrop(call, variable));

@@ -11,9 +11,11 @@ struct vgpu_context {
     CUdevice device;
     bool is_primary;
     atomic_bool is_active;
-    _Atomic CUresult fault;                /* the sticky error, once a reply has carried it */
-    atomic_uint references;                /* retains of a primary context, attaches to another */
-    atomic_uint flags;                     /* of a primary context */
+    _Atomic CUresult fault; /* the sticky error, once a reply has carried it */
+    atomic_uint references; /* retains of a primary context, attaches to another */
+    _Atomic uint64_t staged,
+        unstaged;      /* the cost of uploads posted, and of those known to be done */
+    atomic_uint flags; /* of a primary context */
     _Atomic(struct vgpu_stored *) storage; /* see storage.h */
 };
 

@@ -39,6 +39,8 @@ enum vgpu_phase {
 
 struct vgpu_process {
     _Atomic enum vgpu_phase phase;
+    atomic_bool is_exiting;
+    bool launches_block; /* CUDA_LAUNCH_BLOCKING */
     struct vgpu_settings settings;
     unsigned host_count;
     struct vgpu_host *hosts[VGPU_HOST_MAX];

@@ -14,6 +14,7 @@ struct vgpu_thread {
     struct vgpu_lane *lanes[VGPU_HOST_MAX]; /* opened on first use */
     CUstreamCaptureMode capture_mode;
     bool in_callback;
+    bool runs_exit;
     struct vgpu_arena capture_info; /* what cuStreamGetCaptureInfo last pointed at */
     uint64_t current;               /* the top of its stack of contexts, or zero */
     uint64_t *below;                /* the rest of that stack */

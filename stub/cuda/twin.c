@@ -6,7 +6,7 @@
 
 void vgpu_twins_init(struct vgpu_twins *twins)
 {
-    pthread_mutex_init(&twins->sending, NULL);
+    vgpu_fair_lock_init(&twins->sending);
     pthread_mutex_init(&twins->lock, NULL);
     twins->lowest = UINT64_MAX;
     TAILQ_INIT(&twins->tickets);
@@ -31,9 +31,9 @@ struct vgpu_twin *vgpu_twin_create(struct vgpu_host *host, struct vgpu_window sp
 void vgpu_twin_retire(struct vgpu_twin *twin)
 {
     struct vgpu_twins *twins = &twin->host->twins;
-    pthread_mutex_lock(&twins->sending);
+    vgpu_fair_lock(&twins->sending);
     twin->is_retired = true;
-    pthread_mutex_unlock(&twins->sending);
+    vgpu_fair_unlock(&twins->sending);
 }
 
 static size_t index_from(const struct vgpu_twins *twins, uint64_t ticket)

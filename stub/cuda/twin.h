@@ -44,7 +44,7 @@ struct vgpu_twins {
     atomic_uint passive_count, tracked_count;
     _Atomic uint64_t lowest, highest; /* no twin has ever lain outside these */
     /* Held from finding changes until they are queued, so that no kernel overtakes them. */
-    pthread_mutex_t sending;
+    struct vgpu_fair_lock sending;
 
     /* Never held while sending, since the channel's reader needs it. */
     pthread_mutex_t lock;
@@ -77,8 +77,9 @@ CUresult vgpu_twin_after_write(struct vgpu_call *call, struct vgpu_twin *twin,
 CUresult vgpu_twin_reach(struct vgpu_call *call, uint64_t address);
 CUresult vgpu_twin_reach_through(struct vgpu_call *call, const void *bytes, size_t size);
 
-/* Tracks a new twin whose memory here holds only zeros, or is a mirror. */
-CUresult vgpu_twin_track_from_zero(struct vgpu_call *call, struct vgpu_twin *twin);
+/* Tracks a new twin whose memory here holds only zeros, or is a mirror. If the host's copy
+ * `has_value` already, this waits for it. */
+CUresult vgpu_twin_track_from_zero(struct vgpu_call *call, struct vgpu_twin *twin, bool has_value);
 
 /* The second includes the mirrors, and is for after a callback too. */
 CUresult vgpu_twin_before_kernel(struct vgpu_call *call);

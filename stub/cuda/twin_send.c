@@ -54,14 +54,15 @@ static CUresult track(struct vgpu_call *call, struct vgpu_twin *twin, bool from_
 static CUresult track_locked(struct vgpu_call *call, struct vgpu_twin *twin, bool from_zero)
 {
     call->host = twin->host;
-    pthread_mutex_lock(&twin->host->twins.sending);
+    vgpu_fair_lock(&twin->host->twins.sending);
     CUresult result = track(call, twin, from_zero);
-    pthread_mutex_unlock(&twin->host->twins.sending);
+    vgpu_fair_unlock(&twin->host->twins.sending);
     return result;
 }
 
-CUresult vgpu_twin_track_from_zero(struct vgpu_call *call, struct vgpu_twin *twin)
+CUresult vgpu_twin_track_from_zero(struct vgpu_call *call, struct vgpu_twin *twin, bool has_value)
 {
+    call->must_wait = has_value;
     return track_locked(call, twin, true);
 }
 
@@ -89,9 +90,9 @@ CUresult vgpu_twin_reach_through(struct vgpu_call *call, const void *bytes, size
      * will wait for that in vgpu_twin_before_kernel. */
     if (!twins->passive_count || !size)
         return CUDA_SUCCESS;
-    pthread_mutex_lock(&twins->sending);
+    vgpu_fair_lock(&twins->sending);
     CUresult result = reach_words(call, bytes, size);
-    pthread_mutex_unlock(&twins->sending);
+    vgpu_fair_unlock(&twins->sending);
     return result;
 }
 
@@ -173,9 +174,9 @@ static CUresult before_work(struct vgpu_call *call, bool with_mirrors)
     struct vgpu_twins *twins = &vgpu_call_host(call)->twins;
     if (!twins->tracked_count)
         return CUDA_SUCCESS;
-    pthread_mutex_lock(&twins->sending);
+    vgpu_fair_lock(&twins->sending);
     CUresult result = push_all(call, with_mirrors);
-    pthread_mutex_unlock(&twins->sending);
+    vgpu_fair_unlock(&twins->sending);
     return result;
 }
 
@@ -210,13 +211,13 @@ static CUresult bring_up_to_date(struct vgpu_call *call, struct vgpu_twin *twin,
             struct vgpu_window span = {rows.address + row * rows.pitch + done,
                                        VGPU_MIN(rows.width - done, VGPU_CHUNK_BYTES)};
             size_t offset = span.base - twin->span.base;
-            pthread_mutex_lock(&twins->sending);
+            vgpu_fair_lock(&twins->sending);
             uint64_t ticket = ticket_of(twin);
             if (ticket)
                 result = push_changes(call, ticket, offset, offset + span.size);
             else if (is_read)
                 result = write_span(call, twin, span, vgpu_twin_bytes(twin, span.base));
-            pthread_mutex_unlock(&twins->sending);
+            vgpu_fair_give_way(&twins->sending);
         }
     }
     return result;

@@ -141,6 +141,16 @@ static void a_download_is_there_after_any_proof(void)
     }
 }
 
+static void a_download_outlives_its_context(void)
+{
+    unsigned *pinned = pinned_word(0), seven = 7;
+    CUcontext other;
+    CHECK(cuCtxCreate(&other, NULL, 0, gpu.device));
+    gpu_download_async(pinned, gpu_copy_of(&seven, sizeof seven), sizeof seven, NULL);
+    CHECK(cuCtxDestroy(other));
+    SAME(*pinned, 7);
+}
+
 static void an_upload_moves_what_a_download_before_it_brought(void)
 {
     unsigned *pinned = gpu_allocate_pinned(5 * sizeof *pinned), *from = zeroed_words(1);
@@ -294,6 +304,7 @@ int main(int argc, char **argv)
         CASE(a_copy_past_the_end_is_refused_whole),
         CASE(pageable_memory_is_free_when_the_call_returns),
         CASE(a_download_is_there_after_any_proof),
+        CASE(a_download_outlives_its_context),
         CASE(an_upload_moves_what_a_download_before_it_brought),
         CASE(a_pinned_buffer_is_free_after_its_synchronize),
         CASE(the_legacy_stream_waits_for_blocking_streams),

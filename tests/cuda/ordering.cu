@@ -99,6 +99,7 @@ static void threads_create_and_destroy_at_once(void)
 struct waiter {
     CUstream stream;
     unsigned *flag;
+    char *scrap;
     sem_t launched;
 };
 
@@ -112,6 +113,10 @@ static void *wait_for_flag(void *argument)
     unsigned found = 0;
     if (stream == CU_STREAM_PER_THREAD)
         gpu_stream_synchronize(stream);
+    /* More than any staging holds, so these calls come to block. */
+    static const char ZEROS[100000];
+    for (int i = 0; stream != CU_STREAM_PER_THREAD && i < 600; i++)
+        gpu_upload_async(waiter->scrap, ZEROS, i % 8 ? 4 : sizeof ZEROS, stream);
     gpu_download_async(&found, waiter->flag + 1, sizeof found, stream);
     SAME(found, 2);
     return NULL;
@@ -125,12 +130,13 @@ static void a_waiting_thread_holds_up_no_other(void)
         BYTES = 3 << 20
     };
     unsigned *flag = zeroed_words(2), *beside = flag + 1;
-    char *bytes = calloc(1, BYTES), *device = gpu_allocate(BYTES);
+    char *bytes = calloc(1, BYTES), *device = gpu_allocate(2 * BYTES);
     CUstream mine = new_stream(CU_STREAM_NON_BLOCKING);
     struct waiter waiters[] = {{.stream = new_stream(CU_STREAM_NON_BLOCKING), .flag = flag},
                                {.stream = CU_STREAM_PER_THREAD, .flag = flag}};
     pthread_t threads[COUNT_OF(waiters)];
     for (size_t i = 0; i < COUNT_OF(waiters); i++) {
+        waiters[i].scrap = device + BYTES;
         CHECK(sem_init(&waiters[i].launched, 0, 0));
         threads[i] = start_thread(wait_for_flag, &waiters[i]);
         CHECK(sem_wait(&waiters[i].launched));

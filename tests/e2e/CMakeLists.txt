@@ -18,3 +18,5 @@ vgpu_driver_program(remoting programs/remoting.cu KERNELS programs/remoting.cu)
 add_library(old_driver MODULE programs/old_driver.c)
 target_compile_definitions(old_driver PRIVATE SOFT_DEVICE="${VGPU_LIB_DIR}/soft/libcuda.so.1")
 add_dependencies(test_e2e old_driver)
+
+vgpu_driver_program(exiting programs/exiting.c)

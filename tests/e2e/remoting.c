@@ -114,12 +114,13 @@ Test(remoting, the_error_of_a_posted_call_is_never_lost)
         const char *const *name =
             WORDS("an_error_waits_for_a_synchronize", "an_error_waits_for_a_query",
                   "an_error_waits_for_a_download", "an_error_reaches_its_own_thread_too",
-                  "an_error_outlives_its_thread");
+                  "an_error_outlives_its_thread", "an_error_stays_with_its_context");
         for (; *name; name++) {
             const char *log = run_case(host, *name, WORDS(TRANSPORTS[t]))->err;
             ASSERT_CONTAINS(log, "an earlier cuLaunchKernel");
             ASSERT_CONTAINS(log, "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES");
         }
+        run_case(host, "an_error_goes_with_its_context", WORDS(TRANSPORTS[t]));
         run_case(host, "an_error_comes_at_once", WORDS(TRANSPORTS[t], "VGPU_SYNC=1"));
     }
     host_stop(host);
@@ -131,8 +132,34 @@ Test(remoting, the_session_survives_what_the_program_gets_wrong)
     for (size_t t = 0; t < VGPU_COUNT(TRANSPORTS); t++) {
         run_case(host, "bad_handles_and_addresses", WORDS(TRANSPORTS[t]));
         run_case(host, "a_forked_child", WORDS(TRANSPORTS[t]));
+        assert_succeeds(client_start(host, WORDS(cuda_program("remoting"), "with_no_output"),
+                                     WORDS(TRANSPORTS[t])));
         const char *log = run_case(host, "an_unserved_call", WORDS(TRANSPORTS[t]))->err;
         cr_assert_eq(count_occurrences(log, "cuGraphicsUnregisterResource is not served"), 1);
+    }
+    host_stop(host);
+}
+
+Test(remoting, launches_can_be_made_to_block)
+{
+    struct host *host = host_start(NULL);
+    run_case(host, "a_blocking_launch_returns_its_kernels_fault", WORDS("CUDA_LAUNCH_BLOCKING=1"));
+    host_stop(host);
+}
+
+Test(remoting, one_streams_download_holds_up_no_other_stream)
+{
+    struct host *host = host_start(NULL);
+    run_case(host, "a_reply_carries_only_what_it_proves", WORDS("VGPU_TRANSPORT=tls"));
+    host_stop(host);
+}
+
+Test(remoting, exit_stops_other_threads_and_lets_destructors_work)
+{
+    struct host *host = host_start(NULL);
+    for (size_t t = 0; t < VGPU_COUNT(TRANSPORTS); t++) {
+        assert_passes(client_start(host, WORDS(cuda_program("exiting")), WORDS(TRANSPORTS[t])));
+        host_await_idle(host);
     }
     host_stop(host);
 }

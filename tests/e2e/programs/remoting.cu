@@ -112,6 +112,49 @@ static void an_error_outlives_its_thread(void)
     meet_the_error(NULL);
 }
 
+static void an_error_stays_with_its_context(void)
+{
+    CUcontext other;
+    launch_thrice();
+    CHECK(cuCtxCreate(&other, NULL, 0, gpu.device));
+    gpu_synchronize();
+    CHECK(cuCtxDestroy(other));
+    meet_the_error(NULL);
+}
+
+static void an_error_goes_with_its_context(void)
+{
+    launch_thrice();
+    CHECK(cuDevicePrimaryCtxReset(gpu.device));
+    gpu_start();
+}
+
+static void a_blocking_launch_returns_its_kernels_fault(void)
+{
+    unsigned *nowhere = NULL, one = 1;
+    FAILS(cuLaunchKernel(kernel_named("add"), 1, 1, 1, 1, 1, 1, 0, NULL, (void *[]){&nowhere, &one},
+                         NULL),
+          CUDA_ERROR_ILLEGAL_ADDRESS);
+    puts("PASSED");
+    exit(EXIT_SUCCESS);
+}
+
+/* This thread waits for its own download, and must not be sent the other's. */
+static void a_reply_carries_only_what_it_proves(void)
+{
+    unsigned *device = zeroed_words(2), *pinned = gpu_allocate_pinned(2 * sizeof *pinned);
+    CUstream streams[] = {new_stream(CU_STREAM_NON_BLOCKING), new_stream(CU_STREAM_NON_BLOCKING)};
+    for (int i = 0; i < 2; i++) {
+        pinned[i] = 5;
+        gpu_download_async(pinned + i, device + i, sizeof *pinned, streams[i]);
+    }
+    for (int i = 0; i < 100; i++)
+        gpu_stream_synchronize(streams[1]);
+    SAME(pinned[0] * 10 + pinned[1], 50);
+    gpu_stream_synchronize(streams[0]);
+    SAME(pinned[0], 0);
+}
+
 static void an_error_comes_at_once(void)
 {
     unsigned *word = zeroed_words(1), one = 1;
@@ -256,10 +299,22 @@ static int list_devices(void)
     return EXIT_SUCCESS;
 }
 
+static int with_no_output(void)
+{
+    CHECK(close(STDOUT_FILENO));
+    gpu_start();
+    if (write(STDOUT_FILENO, "text", 4) >= 0)
+        return EXIT_FAILURE;
+    launch_times(3);
+    return EXIT_SUCCESS;
+}
+
 int main(int argc, char **argv)
 {
     if (argc == 2 && strcmp(argv[1], "list_devices") == 0)
         return list_devices();
+    if (argc == 2 && strcmp(argv[1], "with_no_output") == 0)
+        return with_no_output();
     static const struct test_case CASES[] = {
         CASE(many_launches),
         CASE(no_launches),
@@ -269,6 +324,10 @@ int main(int argc, char **argv)
         CASE(an_error_waits_for_a_download),
         CASE(an_error_reaches_its_own_thread_too),
         CASE(an_error_outlives_its_thread),
+        CASE(an_error_stays_with_its_context),
+        CASE(an_error_goes_with_its_context),
+        CASE(a_blocking_launch_returns_its_kernels_fault),
+        CASE(a_reply_carries_only_what_it_proves),
         CASE(an_error_comes_at_once),
         CASE(bad_handles_and_addresses),
         CASE(device_addresses_are_not_the_programs),

@@ -35,6 +35,10 @@ Test(image, a_fatbin_states_its_size)
     cr_assert_eq(vgpu_image_unwrap(wrapper), fatbin);
     cr_assert_eq(vgpu_image_unwrap(fatbin), fatbin);
     cr_assert_eq(measure(wrapper, sizeof wrapper), 0);
+    cr_assert_null(vgpu_image_unlinked(wrapper));
+    const void *parts[] = {fatbin, NULL};
+    struct vgpu_image_wrapper linked = vgpu_image_wrap(fatbin, parts);
+    cr_assert(vgpu_image_unwrap(&linked) == fatbin && vgpu_image_unlinked(&linked) == parts);
     fatbin[1] = UINT64_MAX - 8;
     cr_assert_eq(measure(fatbin, sizeof fatbin), 0);
 }

@@ -1,0 +1,44 @@
+/* A mutex for one who takes it again and again. An ordinary one goes straight back to the thread
+ * that has just let go of it, so a long copy would shut every other thread out until its end. */
+#ifndef VGPU_BASE_FAIR_LOCK_H
+#define VGPU_BASE_FAIR_LOCK_H
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+
+struct vgpu_fair_lock {
+    pthread_mutex_t mutex;
+    atomic_uint arrived, served; /* those who have had to wait */
+};
+
+static inline void vgpu_fair_lock_init(struct vgpu_fair_lock *lock)
+{
+    *lock = (struct vgpu_fair_lock){.arrived = 0};
+    pthread_mutex_init(&lock->mutex, NULL);
+}
+
+static inline void vgpu_fair_lock(struct vgpu_fair_lock *lock)
+{
+    if (pthread_mutex_trylock(&lock->mutex) == 0)
+        return;
+    lock->arrived++;
+    pthread_mutex_lock(&lock->mutex);
+    lock->served++;
+}
+
+static inline void vgpu_fair_unlock(struct vgpu_fair_lock *lock)
+{
+    pthread_mutex_unlock(&lock->mutex);
+}
+
+/* The same, but if anyone waits, it returns only once one of them has had the lock. */
+static inline void vgpu_fair_give_way(struct vgpu_fair_lock *lock)
+{
+    unsigned served = lock->served;
+    pthread_mutex_unlock(&lock->mutex);
+    while (lock->arrived != served && lock->served == served)
+        sched_yield();
+}
+
+#endif

@@ -1,0 +1,293 @@
+#include "host/worker/delivery.h"
+
+#include <stdlib.h>
+
+#include "codec/changes.h"
+#include "host/worker/context.h"
+#include "host/worker/handles.h"
+#include "host/worker/memory.h"
+#include "proto/cuda.pb-c.h"
+#include "proto/worker_bodies.h"
+
+struct vgpu_delivery {
+    TAILQ_ENTRY(vgpu_delivery) link;
+    uint64_t serial, ticket;
+    CUdeviceptr address;
+    size_t pitch, width, height, extent;
+    uint64_t context, stream;
+    CUevent ready;    /* null once there is nothing to wait for */
+    bool has_bytes;   /* its stream got to it with no fault */
+    size_t row, done; /* how far sending has got */
+};
+
+/* One reply's walk through the list, which may change whenever a piece is on its way. */
+struct walk {
+    uint64_t stream; /* zero for all */
+    uint64_t horizon, passed, last;
+    uint64_t stalled_stream;
+};
+
+static CUresult watch(struct vgpu_job *job, struct vgpu_delivery *delivery, CUstream stream)
+{
+    uint64_t extent;
+    if (!vgpu_rows_extent(delivery->pitch, delivery->width, delivery->height, &extent) ||
+        (delivery->height > 1 && delivery->pitch < delivery->width) || !extent)
+        return CUDA_ERROR_INVALID_VALUE;
+    delivery->extent = extent;
+    struct vgpu_context *context;
+    CUevent ready;
+    VGPU_CUDA_TRY(vgpu_context_enter(job, delivery->context, &context));
+    VGPU_CUDA_TRY(vgpu_context_take_event(context, &ready));
+    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuEventRecord(ready, stream)));
+    VGPU_CUDA_TRY(vgpu_context_enter(job, delivery->context, &context));
+    delivery->ready = ready;
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_serve_vgpuTwinPublish(struct vgpu_job *job, CUdeviceptr address, size_t pitch,
+                                    size_t width, size_t height, CUstream stream, uint64_t ticket)
+{
+    struct vgpu_session *session = job->session;
+    if (session->delivery_count >= VGPU_DELIVERY_MAX)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    struct vgpu_delivery *delivery = malloc(sizeof *delivery);
+    if (!delivery)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    *delivery = (struct vgpu_delivery){.ticket = ticket,
+                                       .address = address,
+                                       .pitch = pitch,
+                                       .width = width,
+                                       .height = height,
+                                       .context = job->stream_context,
+                                       .stream = job->stream};
+    CUresult result = watch(job, delivery, stream);
+    /* Listed even if it can't be watched, so that the stub gets its ticket back. */
+    TAILQ_INSERT_TAIL(&session->deliveries, delivery, link);
+    delivery->serial = ++session->delivery_serial;
+    session->delivery_count++;
+    return result;
+}
+
+void vgpu_deliveries_note(struct vgpu_job *job)
+{
+    struct vgpu_session *session = job->session;
+    struct vgpu_handle *event = vgpu_handle_find(job, job->event);
+    bool links = job->names_legacy_stream;
+    switch (job->frame->method) {
+    case VGPU__CUDA__METHOD__METHOD_cuEventRecord:
+    case VGPU__CUDA__METHOD__METHOD_cuEventRecordWithFlags:
+        if (event)
+            event->recorded_in = job->stream;
+        break;
+    case VGPU__CUDA__METHOD__METHOD_cuEventCreate:
+    case VGPU__CUDA__METHOD__METHOD_cuEventElapsedTime:
+    case VGPU__CUDA__METHOD__METHOD_cuEventQuery:
+    case VGPU__CUDA__METHOD__METHOD_cuEventSynchronize:
+        break;
+    /* These can wait for work that is queued after them. */
+    case VGPU__CUDA__METHOD__METHOD_cuStreamWaitValue32:
+    case VGPU__CUDA__METHOD__METHOD_cuStreamWaitValue64:
+    case VGPU__CUDA__METHOD__METHOD_cuStreamBatchMemOp:
+    case VGPU__CUDA__METHOD__METHOD_cuGraphAddBatchMemOpNode:
+        session->link_horizon = UINT64_MAX;
+        break;
+    case VGPU__CUDA__METHOD__METHOD_cuGraphLaunch:
+    case VGPU__CUDA__METHOD__METHOD_cuMemAllocAsync:
+    case VGPU__CUDA__METHOD__METHOD_cuMemAllocFromPoolAsync:
+        links = true;
+        break;
+    default:
+        links |= event != NULL;
+    }
+    if (links && session->link_horizon < session->delivery_serial)
+        session->link_horizon = session->delivery_serial;
+}
+
+static bool is_dying(struct vgpu_job *job, uint64_t context)
+{
+    const struct vgpu_handle *handle = vgpu_handle_find(job, context);
+    return handle && handle->doomed;
+}
+
+static bool is_ready(struct vgpu_job *job, struct vgpu_delivery *delivery)
+{
+    struct vgpu_context *context;
+    if (!delivery->ready)
+        return true;
+    if (vgpu_context_enter(job, delivery->context, &context) != CUDA_SUCCESS)
+        return false;
+    CUresult state = vgpu_driver.cuEventQuery(delivery->ready);
+    if (state == CUDA_ERROR_NOT_READY)
+        return false;
+    /* After a fault the program gets the driver's sticky error, in place of the bytes. */
+    delivery->has_bytes = state == CUDA_SUCCESS;
+    vgpu_context_recycle(context, delivery->ready);
+    delivery->ready = NULL;
+    return true;
+}
+
+static struct vgpu_delivery *next_due(struct vgpu_job *job, struct walk *walk)
+{
+    struct vgpu_delivery *delivery = TAILQ_FIRST(&job->session->deliveries);
+    for (; delivery && delivery->serial <= walk->last; delivery = TAILQ_NEXT(delivery, link)) {
+        if (delivery->serial <= walk->passed)
+            continue;
+        bool is_covered =
+            !walk->stream || delivery->stream == walk->stream || delivery->serial <= walk->horizon;
+        bool is_behind = delivery->stream && delivery->stream == walk->stalled_stream;
+        if (is_covered && !is_behind && is_ready(job, delivery))
+            return delivery;
+        if (is_covered)
+            walk->stalled_stream = delivery->stream;
+        walk->passed = delivery->serial;
+    }
+    return NULL;
+}
+
+/* With the delivery lock held. That keeps pieces in the order in which their bytes were read, and
+ * whoever next has it knows that they have left. */
+static void send_piece(struct vgpu_job *job, const Vgpu__Cuda__VgpuDeliveryRequest *piece,
+                       const void *bytes, size_t size)
+{
+    struct vgpu_session *session = job->session;
+    pthread_mutex_unlock(&session->lock);
+    if (piece)
+        vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuDelivery, &piece->base, bytes, size);
+    vgpu_fair_give_way(&session->delivery_lock);
+    vgpu_fair_lock(&session->delivery_lock);
+    pthread_mutex_lock(&session->lock);
+}
+
+/* Later work may be writing these bytes by now, and the twin may have come to be tracked. Its
+ * shadow must then get the very bytes that the client gets. With no twin, only the ticket returns.
+ */
+static void advance(struct vgpu_job *job, struct vgpu_delivery *delivery)
+{
+    struct vgpu_session *session = job->session;
+    Vgpu__Cuda__VgpuDeliveryRequest piece = VGPU__CUDA__VGPU_DELIVERY_REQUEST__INIT;
+    piece.ticket = delivery->ticket;
+    piece.offset = delivery->row * delivery->pitch + delivery->done;
+    const struct vgpu_allocation *twin =
+        delivery->has_bytes ? vgpu_memory_find_twin(session, delivery->address, delivery->extent)
+                            : NULL;
+    size_t size = twin && !is_dying(job, twin->context)
+                      ? VGPU_MIN(delivery->width - delivery->done, VGPU_CHUNK_BYTES)
+                      : 0;
+    unsigned char *bytes = job->runner->chunk;
+    CUdeviceptr address = delivery->address + piece.offset;
+    if (size)
+        vgpu_changes_copy(bytes, (void *)(uintptr_t)address, size);
+    if (size && vgpu_window_holds(twin->shadowed, address, size))
+        memcpy(twin->shadow + (address - twin->shadowed.base), bytes, size);
+    delivery->done += size;
+    if (delivery->done == delivery->width) {
+        delivery->done = 0;
+        delivery->row++;
+    }
+    piece.last = !size || delivery->row == delivery->height;
+    if (piece.last) {
+        TAILQ_REMOVE(&session->deliveries, delivery, link);
+        session->delivery_count--;
+        free(delivery);
+    }
+    send_piece(job, &piece, bytes, size);
+}
+
+/* The list runs from the newest twin to the oldest. */
+static const struct vgpu_allocation *tracked_from(const struct vgpu_session *session,
+                                                  uint64_t place_in_line)
+{
+    const struct vgpu_allocation *twin = LIST_FIRST(&session->tracked);
+    while (twin && twin->place_in_line > place_in_line)
+        twin = LIST_NEXT(twin, tracked);
+    return twin;
+}
+
+/* Comparing needs the session's lock, or the client's own writes could pass for the device's. */
+static void deliver_changes(struct vgpu_job *job)
+{
+    struct vgpu_session *session = job->session;
+    Vgpu__Cuda__VgpuDeliveryRequest piece = VGPU__CUDA__VGPU_DELIVERY_REQUEST__INIT;
+    piece.masked = true;
+    struct vgpu_changes changes;
+    size_t next = 0;
+    for (const struct vgpu_allocation *twin = LIST_FIRST(&session->tracked); twin;) {
+        if (next == twin->shadowed.size || is_dying(job, twin->context)) {
+            twin = LIST_NEXT(twin, tracked);
+            next = 0;
+            continue;
+        }
+        piece.ticket = twin->ticket;
+        piece.offset = vgpu_changes_find(&changes, (void *)(uintptr_t)twin->shadowed.base,
+                                         twin->shadow, &next, twin->shadowed.size);
+        /* A long search is cut into steps too, so that other threads get the locks between them. */
+        if (!changes.size && next == twin->shadowed.size)
+            continue;
+        uint64_t place = twin->place_in_line, removals = session->tracked_removals;
+        send_piece(job, changes.size ? &piece : NULL, changes.bytes,
+                   vgpu_changes_bulk(changes.size));
+        if (removals != session->tracked_removals) {
+            twin = tracked_from(session, place);
+            next = twin && twin->place_in_line == place ? next : 0;
+        }
+    }
+}
+
+static void deliver(struct vgpu_job *job, uint64_t stream)
+{
+    struct vgpu_session *session = job->session;
+    if (TAILQ_EMPTY(&session->deliveries) && LIST_EMPTY(&session->tracked) && !session->deliverers)
+        return;
+    /* Those published from now on can't be what this reply proves complete. */
+    struct walk walk = {
+        .stream = stream, .horizon = session->link_horizon, .last = session->delivery_serial};
+    session->deliverers++;
+    vgpu_job_leave(job);
+    vgpu_fair_lock(&session->delivery_lock);
+    pthread_mutex_lock(&session->lock);
+    vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
+    for (struct vgpu_delivery *due; (due = next_due(job, &walk));)
+        advance(job, due);
+    deliver_changes(job);
+    vgpu_job_set_capture_mode(job, job->lane->capture_mode);
+    session->deliverers--;
+    pthread_mutex_unlock(&session->lock);
+    vgpu_fair_unlock(&session->delivery_lock);
+    vgpu_job_return(job);
+}
+
+void vgpu_deliver_proven(struct vgpu_job *job)
+{
+    const struct vgpu_handle *event = vgpu_handle_find(job, job->event);
+    bool names_two = job->frame->method == VGPU__CUDA__METHOD__METHOD_cuEventElapsedTime;
+    deliver(job, names_two ? 0 : event ? event->recorded_in : job->stream);
+}
+
+void vgpu_deliver_all(struct vgpu_job *job)
+{
+    deliver(job, 0);
+}
+
+bool vgpu_deliveries_depend_on(const struct vgpu_session *session, uint64_t context)
+{
+    const struct vgpu_delivery *delivery;
+    TAILQ_FOREACH (delivery, &session->deliveries, link) {
+        if (delivery->context == context)
+            return true;
+    }
+    const struct vgpu_allocation *twin;
+    LIST_FOREACH (twin, &session->tracked, tracked) {
+        if (twin->context != context)
+            return true;
+    }
+    return false;
+}
+
+void vgpu_deliveries_forget_events(struct vgpu_session *session, uint64_t context)
+{
+    struct vgpu_delivery *delivery;
+    TAILQ_FOREACH (delivery, &session->deliveries, link) {
+        if (delivery->context == context)
+            delivery->ready = NULL;
+    }
+}

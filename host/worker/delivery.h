@@ -1,0 +1,26 @@
+/* Sends the client what the device has written to twins, ahead of any reply from which the program
+ * could tell that it has been written. Needs the session's lock.
+ *
+ * A reply about one stream waits only for downloads that this stream's work may have followed: its
+ * own, and those published before streams were last linked in any way. So a thread's large download
+ * does not hold up another thread's. Threads that need the same one send its pieces in turn. */
+#ifndef VGPU_WORKER_DELIVERY_H
+#define VGPU_WORKER_DELIVERY_H
+
+#include "host/worker/job.h"
+
+/* After every job: notes what it did to the order between streams. */
+void vgpu_deliveries_note(struct vgpu_job *job);
+
+/* For the work that the job's stream or event stands for; all work if it names neither. Not for
+ * posted jobs; both go away. */
+void vgpu_deliver_proven(struct vgpu_job *job);
+void vgpu_deliver_all(struct vgpu_job *job);
+
+/* Whether destroying the context now could lose anything. */
+bool vgpu_deliveries_depend_on(const struct vgpu_session *session, uint64_t context);
+
+/* After the driver has destroyed the context. */
+void vgpu_deliveries_forget_events(struct vgpu_session *session, uint64_t context);
+
+#endif
