@@ -10,6 +10,9 @@ enum {
     SOFT_ARRAY_3D_MAX = 16384,
     SOFT_LAYER_SIDE_MAX = 32768,
     SOFT_LAYERS_MAX = 2048,
+    SOFT_LINEAR_WIDTH_MAX = 1 << 28, /* of textures over other memory, as are the next */
+    SOFT_LINEAR_PITCH_MAX = 2097120,
+    SOFT_LINEAR_PITCH_ALIGN = 32,
 };
 
 struct soft_array {
@@ -26,5 +29,9 @@ void soft_arrays_forget(uint64_t context_id);
 
 /* The bytes of one texel. */
 CUresult soft_element_size(CUarray_format format, unsigned channels, size_t *size);
+
+/* texture.c. Texture and surface objects. */
+bool soft_texture_view(uint64_t context_id, uint64_t object, struct soft_texels *texels);
+void soft_textures_forget(uint64_t context_id);
 
 #endif

@@ -8,6 +8,7 @@
 #include "host/softgpu/driver/device.h"
 #include "host/softgpu/driver/event.h"
 #include "host/softgpu/driver/handle.h"
+#include "host/softgpu/driver/ipc.h"
 #include "host/softgpu/driver/module.h"
 #include "host/softgpu/driver/stream.h"
 #include "host/softgpu/driver/thread.h"
@@ -78,7 +79,9 @@ void soft_context_deactivate(struct soft_context *context)
     uint64_t id = context->owner.id;
     context->active = false;
     soft_events_forget(context);
+    soft_imports_forget(id);
     soft_arrays_forget(id);
+    soft_textures_forget(id);
     soft_modules_forget(id);
     soft_streams_end(context);
     soft_regions_forget(id);

@@ -6,6 +6,7 @@
 #include "host/softgpu/driver/device.h"
 #include "host/softgpu/driver/output.h"
 #include "host/softgpu/driver/pages.h"
+#include "host/softgpu/driver/virtual.h"
 #include "host/softgpu/graph/capture.h"
 
 enum {
@@ -31,7 +32,7 @@ bool soft_end_resolve(struct soft_end *end, CUmemorytype type, size_t extent, bo
 {
     const struct soft_region *region = end->region = soft_region_find(end->address);
     if (!region)
-        return end->address && end->address + extent >= extent &&
+        return end->address && !soft_is_reserved(end->address) && end->address + extent >= extent &&
                (type == CU_MEMORYTYPE_HOST ||
                 (type == CU_MEMORYTYPE_UNIFIED && soft_pages_exist(end->address, extent)));
     if (type == CU_MEMORYTYPE_HOST && soft_end_is_device(end) && region->kind != SOFT_MANAGED)

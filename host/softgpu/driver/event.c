@@ -1,11 +1,14 @@
 #include "host/softgpu/driver/event.h"
 
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "codec/base/clock.h"
 #include "host/softgpu/driver/handle.h"
 #include "host/softgpu/driver/output.h"
 #include "host/softgpu/driver/pool.h"
+#include "host/softgpu/driver/signal.h"
 #include "host/softgpu/graph/capture.h"
 
 /* The time of one record. Queued work shares it, since the event may be recorded again or
@@ -21,6 +24,7 @@ struct event {
     bool timed, recorded;
     uint64_t capture_id; /* of the capture that it was last recorded in, or 0 */
     struct soft_frontier frontier;
+    struct soft_signal *signal; /* of an interprocess event */
     struct soft_point point;
     struct stamp *stamp; /* null until a timed event is recorded */
 };
@@ -54,6 +58,7 @@ static void destroy(struct event *event)
     soft_point_drop(event->point);
     drop_stamp(event->stamp);
     soft_frontier_clear(&event->frontier);
+    soft_signal_drop(event->signal);
     free(event);
 }
 
@@ -93,6 +98,8 @@ static CUresult submit_record(struct event *event, struct soft_stream *stream, b
     soft_point_drop(event->point);
     event->capture_id = 0;
     event->recorded = true;
+    if (event->signal)
+        return soft_signal_submit_record(event->signal, stream, after_all, &event->point);
     return (after_all ? soft_submit_after_all : soft_submit)(stream, &work, &event->point);
 }
 
@@ -118,6 +125,8 @@ CUresult soft_event_replay_wait(CUevent handle, struct soft_stream *stream)
 {
     struct event *event;
     SOFT_TRY(find_event(handle, &event));
+    if (event->signal)
+        return soft_signal_submit_wait(event->signal, stream);
     struct soft_work work = {.manner = SOFT_INSTANT, .after = &event->point, .after_count = 1};
     return soft_submit(stream, &work, NULL);
 }
@@ -126,7 +135,7 @@ static CUresult wait_in(struct soft_stream *stream, CUevent handle)
 {
     struct event *event;
     SOFT_TRY(find_event(handle, &event));
-    if (event->capture_id || (stream->capture && event->recorded))
+    if (event->capture_id || (stream->capture && (event->recorded || event->signal)))
         return soft_capture_wait(stream, event->capture_id, &event->frontier);
     return stream->capture ? CUDA_SUCCESS : soft_event_replay_wait(handle, stream);
 }
@@ -153,23 +162,60 @@ CUresult soft_event_check_for_launch(CUevent handle, const struct soft_context *
     return event->context == context ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
 }
 
+/* Takes over `signal`, which may be null. */
+static CUresult create(const struct soft_context *context, bool timed, struct soft_signal *signal,
+                       CUevent *handle)
+{
+    struct event *event = malloc(sizeof *event);
+    CUevent opened = soft_handle_open(SOFT_EVENT, event);
+    if (!event || !opened) {
+        free(event);
+        soft_signal_drop(signal);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    *event = (struct event){.handle = opened, .context = context, .timed = timed, .signal = signal};
+    *handle = opened;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuEventCreate(CUevent *phEvent, unsigned int Flags)
 {
     SOFT_ENTER_CONTEXT(context);
     SOFT_REQUIRE(phEvent && Flags < 2 * CU_EVENT_INTERPROCESS);
     SOFT_REQUIRE(!(Flags & CU_EVENT_INTERPROCESS) || Flags & CU_EVENT_DISABLE_TIMING);
+    struct soft_signal *signal = NULL;
     if (Flags & CU_EVENT_INTERPROCESS)
-        return soft_refuse(CUDA_ERROR_NOT_SUPPORTED, "cuEventCreate: events can't cross processes");
-    struct event *event = malloc(sizeof *event);
-    CUevent handle = soft_handle_open(SOFT_EVENT, event);
-    if (!event || !handle) {
-        free(event);
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    }
-    *event = (struct event){
-        .handle = handle, .context = context, .timed = !(Flags & CU_EVENT_DISABLE_TIMING)};
-    *phEvent = handle;
+        SOFT_TRY(soft_signal_create(NULL, &signal));
+    return create(context, !(Flags & CU_EVENT_DISABLE_TIMING), signal, phEvent);
+}
+
+CUresult cuIpcGetEventHandle(CUipcEventHandle *pHandle, CUevent event)
+{
+    SOFT_ENTER();
+    struct event *found;
+    SOFT_TRY(find_event(event, &found));
+    SOFT_REQUIRE(pHandle);
+    if (!found->signal)
+        return CUDA_ERROR_INVALID_HANDLE;
+    struct soft_ticket ticket = soft_signal_ticket(found->signal);
+    *pHandle = (CUipcEventHandle){0};
+    memcpy(pHandle, &ticket, sizeof ticket);
     return CUDA_SUCCESS;
+}
+
+CUresult cuIpcOpenEventHandle(CUevent *phEvent, CUipcEventHandle handle)
+{
+    SOFT_ENTER_CONTEXT(context);
+    SOFT_REQUIRE(phEvent);
+    struct soft_ticket ticket;
+    struct soft_signal *signal;
+    memcpy(&ticket, &handle, sizeof ticket);
+    if (ticket.pid == getpid())
+        return soft_refuse(
+            CUDA_ERROR_INVALID_CONTEXT,
+            "cuIpcOpenEventHandle: this process made the handle; use the event itself");
+    SOFT_TRY(soft_signal_create(&ticket, &signal));
+    return create(context, false, signal, phEvent);
 }
 
 CUresult cuEventDestroy(CUevent hEvent)
@@ -231,7 +277,9 @@ CUresult cuEventQuery(CUevent hEvent)
     struct event *event;
     SOFT_TRY(find_uncaptured(hEvent, &event));
     SOFT_TRY(soft_capture_check_unsafe());
-    return soft_point_ask(event->point) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+    bool happened =
+        event->signal ? soft_signal_has_happened(event->signal) : soft_point_ask(event->point);
+    return happened ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
 CUresult cuEventSynchronize(CUevent hEvent)
@@ -241,8 +289,13 @@ CUresult cuEventSynchronize(CUevent hEvent)
     SOFT_TRY(find_uncaptured(hEvent, &event));
     SOFT_TRY(soft_capture_check_unsafe());
     struct soft_point point = soft_point_hold(event->point);
+    struct soft_signal *signal = soft_signal_hold(event->signal);
     soft_unlock();
-    soft_point_wait(point, VGPU_NEVER);
+    if (signal)
+        soft_signal_wait(signal);
+    else
+        soft_point_wait(point, VGPU_NEVER);
+    soft_signal_drop(signal);
     soft_point_drop(point);
     soft_lock();
     soft_output_flush_on_leave();

@@ -19,6 +19,10 @@ enum soft_kind {
     SOFT_NODE,
     SOFT_EXEC,
     SOFT_USER_OBJECT,
+    SOFT_TEXTURE,
+    SOFT_SURFACE,
+    SOFT_PHYSICAL,
+    SOFT_LINK,
     SOFT_KIND_COUNT,
 };
 

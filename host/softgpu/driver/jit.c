@@ -28,7 +28,7 @@ static unsigned number_of(const struct soft_source *source, CUjit_option option)
 }
 
 /* The options not named here tune machine code, of which there is none. */
-static CUresult check_options(const struct soft_source *source)
+CUresult soft_jit_check(const struct soft_source *source)
 {
     SOFT_REQUIRE(!source->option_count || (source->options && source->values));
     for (unsigned i = 0; i < source->option_count; i++)
@@ -55,8 +55,8 @@ static void fill_log(const struct soft_source *source, CUjit_option buffer_optio
     *size = (void *)filled;
 }
 
-static void report(const struct soft_source *source, const struct ptx_program *program,
-                   const char *problem, int64_t time)
+void soft_jit_report(const struct soft_source *source, const struct ptx_program *program,
+                     const char *problem, int64_t time)
 {
     char summary[128] = "";
     if (program && number_of(source, CU_JIT_LOG_VERBOSE))
@@ -76,20 +76,20 @@ static CUresult load(const struct soft_source *source, struct vgpu_error *error,
                      struct ptx_program **program)
 {
     unsigned arch = soft_settings.arch;
-    return source->path ? soft_image_load_file(source->path, arch, error, program)
+    return source->path ? soft_image_load_file(source->path, true, arch, error, program)
                         : soft_image_load(source->image, arch, error, program);
 }
 
 CUresult soft_compile(const struct soft_source *source, struct ptx_program **program)
 {
     SOFT_REQUIRE(source->image || source->path);
-    SOFT_TRY(check_options(source));
+    SOFT_TRY(soft_jit_check(source));
     struct vgpu_error error = {""};
     int64_t start = vgpu_now();
     soft_unlock();
     CUresult result = load(source, &error, program);
     soft_lock();
     bool loaded = result == CUDA_SUCCESS;
-    report(source, loaded ? *program : NULL, loaded ? "" : error.text, vgpu_now() - start);
+    soft_jit_report(source, loaded ? *program : NULL, loaded ? "" : error.text, vgpu_now() - start);
     return loaded ? CUDA_SUCCESS : soft_refuse(result, "%s", error.text);
 }

@@ -13,6 +13,12 @@ struct soft_source {
     void **values;
 };
 
+CUresult soft_jit_check(const struct soft_source *source);
+
+/* Fills the options' outputs. `program` is null after a failure. */
+void soft_jit_report(const struct soft_source *source, const struct ptx_program *program,
+                     const char *problem, int64_t time);
+
 /* Fills the options' outputs, and logs a failure. Lets go of the driver's lock. */
 CUresult soft_compile(const struct soft_source *source, struct ptx_program **program);
 

@@ -1,6 +1,7 @@
 /* Stream-ordered allocation. Memory is mapped by the call that allocates it, and unmapped when its
  * stream reaches the free. */
 #include "host/softgpu/driver/handle.h"
+#include "host/softgpu/driver/ipc.h"
 #include "host/softgpu/driver/list.h"
 #include "host/softgpu/driver/pool.h"
 #include "host/softgpu/driver/settings.h"
@@ -82,7 +83,7 @@ static CUresult allocate_in_graph(struct soft_stream *stream, const struct soft_
 static CUresult allocate(struct soft_stream *stream, struct soft_pool *pool, size_t size,
                          CUdeviceptr *pointer)
 {
-    SOFT_REQUIRE(pointer);
+    SOFT_REQUIRE(pointer && !pool->imported);
     if (size == 0) {
         *pointer = 0;
         return CUDA_SUCCESS;
@@ -98,12 +99,17 @@ static CUresult allocate(struct soft_stream *stream, struct soft_pool *pool, siz
                                  .kind = SOFT_POOLED,
                                  .owner.device = device,
                                  .access = pool->access,
-                                 .pool = pool->handle};
+                                 .pool = pool->handle,
+                                 .handle_types = pool->properties.handleTypes};
     CUresult result = region.base ? CUDA_SUCCESS : soft_region_add(&region, false);
-    if (result == CUDA_SUCCESS)
+    if (result == CUDA_SUCCESS && region.handle_types)
+        result = soft_make_shareable(region.base);
+    if (result == CUDA_SUCCESS) {
         *pointer = region.base;
-    else
-        soft_pool_give_back(pool->handle, size);
+        return CUDA_SUCCESS;
+    }
+    soft_region_remove(region.base, region.id);
+    soft_pool_give_back(pool->handle, size);
     return result;
 }
 

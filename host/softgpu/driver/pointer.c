@@ -53,11 +53,12 @@ static struct answer answer_for(const struct soft_region *region, CUpointer_attr
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
         return narrow(region->kind == SOFT_MANAGED);
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
+        return narrow(region->kind == SOFT_ALLOCATED);
     case CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE:
     case CU_POINTER_ATTRIBUTE_IS_HW_DECOMPRESS_CAPABLE:
         return narrow(false);
     case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
-        return wide(0);
+        return wide(region->handle_types);
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
         return wide((uintptr_t)region->pool);
     default:

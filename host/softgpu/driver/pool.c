@@ -1,10 +1,13 @@
 #include "host/softgpu/driver/pool.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "host/softgpu/driver/device.h"
 #include "host/softgpu/driver/handle.h"
 #include "host/softgpu/driver/settings.h"
+#include "host/softgpu/driver/shared.h"
 
 #define RESERVE_STEP (UINT64_C(2) << 20)
 
@@ -76,7 +79,7 @@ CUresult soft_pool_check_properties(const CUmemPoolProps *properties)
 {
     SOFT_REQUIRE(properties && !properties->win32SecurityAttributes);
     SOFT_TRY(check_type(properties->allocType));
-    if (properties->handleTypes || properties->usage)
+    if (properties->handleTypes > CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR || properties->usage)
         return soft_refuse(CUDA_ERROR_NOT_SUPPORTED,
                            "that handle type or usage of a pool needs a real GPU");
     return soft_check_location(&properties->location);
@@ -93,6 +96,7 @@ static CUresult create(const CUmemPoolProps *properties, struct soft_pool **pool
     *made = (struct soft_pool){
         .handle = handle,
         .properties = *properties,
+        .fd = -1,
         .reuse = {0, 1, 1, 1},
         .access = soft_access_with(0, properties->location.id, CU_MEM_ACCESS_FLAGS_PROT_READWRITE)};
     *pool = made;
@@ -137,6 +141,8 @@ void soft_pool_give_back(CUmemoryPool handle, uint64_t size)
     soft_usage_trim(&pool->usage, pool->properties.location.id, 0);
     if (pool->usage.used)
         return;
+    if (pool->fd >= 0)
+        close(pool->fd);
     soft_handle_close(SOFT_POOL, handle);
     free(pool);
 }
@@ -146,6 +152,16 @@ void soft_pools_release(void)
     uint32_t cursor = 0;
     for (struct soft_pool *pool; (pool = soft_handle_next(SOFT_POOL, &cursor));)
         soft_usage_trim(&pool->usage, pool->properties.location.id, pool->threshold);
+}
+
+CUresult soft_pool_share(struct soft_pool *pool)
+{
+    struct soft_label label = {.kind = SOFT_SHARES_POOL, .device = pool->properties.location.id};
+    if (pool->fd >= 0)
+        return CUDA_SUCCESS;
+    pool->fd = soft_shared_create(&label);
+    pool->token = label.token;
+    return pool->fd >= 0 ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 #define ENTER_POOL(handle)                                                                         \
@@ -170,6 +186,39 @@ CUresult cuMemPoolDestroy(CUmemoryPool pool)
     SOFT_REQUIRE(!found->is_default);
     found->destroyed = true;
     soft_pool_give_back(pool, 0);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemPoolExportToShareableHandle(void *handle_out, CUmemoryPool pool,
+                                          CUmemAllocationHandleType handleType,
+                                          unsigned long long flags)
+{
+    ENTER_POOL(pool);
+    SOFT_REQUIRE(handle_out && flags == 0 && handleType &&
+                 handleType == found->properties.handleTypes && !found->imported);
+    SOFT_TRY(soft_pool_share(found));
+    int fd = fcntl(found->fd, F_DUPFD_CLOEXEC, 0);
+    SOFT_NEED_MEMORY(fd >= 0);
+    *(int *)handle_out = fd;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemPoolImportFromShareableHandle(CUmemoryPool *pool_out, void *handle,
+                                            CUmemAllocationHandleType handleType,
+                                            unsigned long long flags)
+{
+    SOFT_ENTER();
+    struct soft_label label;
+    struct soft_pool *made;
+    SOFT_REQUIRE(pool_out && flags == 0 && handleType == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR &&
+                 soft_shared_read((int)(intptr_t)handle, SOFT_SHARES_POOL, &label));
+    CUmemPoolProps properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                 .handleTypes = handleType,
+                                 .location = {CU_MEM_LOCATION_TYPE_DEVICE, label.device}};
+    SOFT_TRY(create(&properties, &made));
+    made->imported = true;
+    made->token = label.token;
+    *pool_out = made->handle;
     return CUDA_SUCCESS;
 }
 
@@ -257,7 +306,7 @@ static CUresult set_pool(CUdevice device, CUmemoryPool handle)
     struct soft_pool *pool;
     SOFT_TRY(soft_check_device(device));
     SOFT_TRY(soft_pool_find(handle, &pool));
-    SOFT_REQUIRE(pool->properties.location.id == device);
+    SOFT_REQUIRE(!pool->imported && pool->properties.location.id == device);
     devices[device].current = handle;
     return CUDA_SUCCESS;
 }

@@ -20,13 +20,16 @@ struct soft_pool {
     uint64_t threshold;
     int reuse[CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES + 1]; /* by attribute */
     unsigned access;                                                  /* as a region's */
-    bool is_default;
+    bool is_default, imported;
+    int fd;         /* what stands for it in other processes, or -1 */
+    uint64_t token; /* of that file */
     bool destroyed; /* but it lasts until its allocations are freed */
 };
 
 CUresult soft_pool_find(CUmemoryPool handle, struct soft_pool **pool);
 CUresult soft_pool_current(CUdevice device, struct soft_pool **pool);
 CUresult soft_pool_check_properties(const CUmemPoolProps *properties);
+CUresult soft_pool_share(struct soft_pool *pool); /* sets its `fd` and `token` */
 void soft_pool_give_back(CUmemoryPool handle, uint64_t size);
 
 /* What a synchronize does: each pool lets go of what is above its threshold. */

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "host/softgpu/driver/device.h"
 #include "host/softgpu/driver/pages.h"
@@ -52,8 +53,10 @@ static void destroy(struct soft_region *region)
 {
     if (region->kind == SOFT_HEAP)
         free(soft_pointer(region->base));
-    else if (region->kind != SOFT_REGISTERED)
+    else if (region->kind != SOFT_REGISTERED && region->kind != SOFT_MAPPED)
         soft_pages_unmap(region->base, region->size);
+    if (region->exported)
+        close(region->fd);
     free(region->advice);
     free(region);
 }
@@ -97,7 +100,7 @@ static uint64_t lowest_gap(uint64_t size)
 /* A heap's blocks are too many for a mapping each. */
 static uint64_t back(const struct soft_region *region, bool zeroed)
 {
-    if (region->kind == SOFT_REGISTERED)
+    if (region->kind == SOFT_REGISTERED || region->kind == SOFT_MAPPED)
         return region->base;
     if (region->kind == SOFT_POOLED || region->kind == SOFT_OF_GRAPH)
         return soft_pages_map(lowest_gap(region->size), region->size, !zeroed);
@@ -153,11 +156,28 @@ void soft_region_drop(struct soft_region *region)
         destroy(region);
 }
 
+/* Mappings that touch count as one. */
+static bool is_mapped(uint64_t address, uint64_t size)
+{
+    uint64_t reached = address;
+    pthread_mutex_lock(&map.lock);
+    for (size_t i = search(address); i < map.count && reached - address < size; i++) {
+        const struct soft_region *region = map.regions[i];
+        if (region->base > reached || region->kind != SOFT_MAPPED || !region->access)
+            break;
+        reached = region->base + region->size;
+    }
+    pthread_mutex_unlock(&map.lock);
+    return reached - address >= size;
+}
+
 bool soft_region_allows(const struct soft_region *region, uint64_t address, uint64_t size,
                         bool written)
 {
     if (region->kind == SOFT_HEAP || (written && region->read_only && soft_is_host(region)))
         return false;
+    if (region->kind == SOFT_MAPPED)
+        return is_mapped(address, size);
     return size <= region->size - (address - region->base);
 }
 

@@ -11,9 +11,11 @@ enum soft_region_kind {
     SOFT_VARIABLE,  /* device memory of a module */
     SOFT_TEXELS,    /* device memory of an array */
     SOFT_MANAGED,
-    SOFT_HEAP,   /* from a kernel's malloc; only kernels may use it */
-    SOFT_POOLED, /* from here to the host's kinds, access is granted to devices */
+    SOFT_HEAP,     /* from a kernel's malloc; only kernels may use it */
+    SOFT_IMPORTED, /* another process's allocation */
+    SOFT_POOLED,   /* from here to the host's kinds, access is granted to devices */
     SOFT_OF_GRAPH,
+    SOFT_MAPPED, /* pages that virtual.c has mapped */
     SOFT_PINNED,
     SOFT_REGISTERED, /* the program's own pages */
 };
@@ -37,12 +39,16 @@ struct soft_region {
     atomic_uint holders; /* of graph memory, which stays in the map while it has any */
     atomic_bool dormant; /* graph memory that is not allocated at this point of its stream */
     CUmemoryPool pool;
+    CUmemAllocationHandleType handle_types; /* that its pool or physical memory allows */
+    void *physical;                         /* the handle of what is mapped */
 
     /* The driver's lock guards these. */
     bool freed;                       /* as calls see it; the stream may not have got there yet */
     uint64_t graph_id;                /* of the graph that allocates it */
     bool freed_inside, freed_outside; /* by a node of that graph, or of another */
     bool sync_memops;
+    bool exported; /* and then it owns `fd` */
+    int fd;
     struct soft_advice
         *advice; /* for each page of managed memory; from malloc, when first needed */
 };
@@ -63,8 +69,8 @@ static inline unsigned soft_access_with(unsigned access, CUdevice device, unsign
            flags << 2 * device;
 }
 
-/* Adds a copy of `wanted` to the map, and maps memory for it unless it is registered. Sets its
- * `base`. It holds a pattern unless `zeroed`. */
+/* Adds a copy of `wanted` to the map, and maps memory for it unless it is registered or mapped.
+ * Sets its `base`. It holds a pattern unless `zeroed`. */
 CUresult soft_region_add(struct soft_region *wanted, bool zeroed);
 
 /* A reference to the region that holds `address`, or null. */
@@ -77,9 +83,11 @@ static inline void soft_region_leave(struct soft_region **region)
 }
 
 /* Declares `region`, as soft_region_find gives it, and drops it when the function returns. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): a declaration */
 #define SOFT_WITH_REGION(region, address)                                                          \
     __attribute__((cleanup(soft_region_leave))) struct soft_region *region =                       \
-        /* NOLINT(bugprone-macro-parentheses): a declaration */ soft_region_find(address)
+        soft_region_find(address)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Whether a copy, set or memory operation may use these bytes, which start in the region. */
 bool soft_region_allows(const struct soft_region *region, uint64_t address, uint64_t size,

@@ -1,5 +1,6 @@
 #include "host/softgpu/driver/services.h"
 
+#include "host/softgpu/driver/array.h"
 #include "host/softgpu/driver/context.h"
 #include "host/softgpu/driver/handle.h"
 #include "host/softgpu/driver/output.h"
@@ -56,10 +57,19 @@ static bool release(void *owner, uint64_t address)
     return removed;
 }
 
+static bool view(void *owner, uint64_t object, struct soft_texels *texels)
+{
+    soft_lock();
+    bool found = soft_texture_view(((const struct soft_owner *)owner)->id, object, texels);
+    soft_unlock();
+    return found;
+}
+
 const struct soft_services SOFT_SERVICES = {
     .pin = soft_region_pin,
     .unpin = soft_region_unpin,
     .print = print,
     .allocate = allocate,
     .release = release,
+    .view = view,
 };

@@ -26,6 +26,18 @@ struct soft_shape {
     uint32_t dynamic_shared;
 };
 
+/* A texture or surface object. */
+struct soft_texels {
+    uint64_t base;
+    size_t pitch, slice; /* in bytes */
+    uint32_t size[3];    /* at least 1; the last counts layers too */
+    unsigned axes;       /* those that are addressed and filtered */
+    CUarray_format format;
+    unsigned channels, element;
+    bool is_surface;
+    CUDA_TEXTURE_DESC sampling;
+};
+
 /* What a kernel needs of the driver. */
 struct soft_services {
     /* False if the kernel can't reach the address. */
@@ -35,6 +47,8 @@ struct soft_services {
     /* 0 if the heap is full, and false if the address is no block of it. */
     uint64_t (*allocate)(void *context, uint64_t size);
     bool (*release)(void *context, uint64_t address);
+    /* False if the kernel's context has no such object. */
+    bool (*view)(void *context, uint64_t object, struct soft_texels *texels);
 };
 
 struct soft_launch {

@@ -163,6 +163,7 @@ CUresult soft_engine_run(struct soft_engine *engine, const struct soft_launch *l
 {
     engine->launch = launch;
     engine->error = error;
+    engine->viewed = 0;
     engine->fault = CUDA_SUCCESS;
     engine->shared_bytes = launch->function->kernel->static_shared + launch->shape.dynamic_shared;
     engine->grid_workspace[0] = sizeof engine->grid_workspace;

@@ -82,6 +82,8 @@ struct soft_engine {
     struct soft_frame *spare_frames;
     struct soft_span spans[SOFT_PINNED_SPANS];
     uint32_t span_count, next_evicted;
+    uint64_t viewed; /* the texture or surface object that `texels` describes, or 0 */
+    struct soft_texels texels;
     uint32_t grid_workspace[2]; /* where cooperative groups count blocks at a grid barrier */
 };
 
@@ -137,6 +139,7 @@ void soft_float(const struct soft_step *step);
 void soft_compare(const struct soft_step *step);
 void soft_convert(const struct soft_step *step);
 void soft_memory(const struct soft_step *step);
+void soft_texture(const struct soft_step *step);
 
 /* memory.c */
 void soft_unpin_all(struct soft_engine *engine);

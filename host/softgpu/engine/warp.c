@@ -98,8 +98,10 @@ static void execute(const struct soft_step *step)
         soft_compare(step);
     } else if (op == PTX_CVT) {
         soft_convert(step);
-    } else if (op < PTX_ACTIVEMASK) {
+    } else if (op < PTX_FIRST_TEXTURE) {
         soft_memory(step);
+    } else if (op < PTX_ACTIVEMASK) {
+        soft_texture(step);
     } else {
         struct soft_lanes scratch;
         struct ptx_operand mask = {.kind = PTX_IMMEDIATE, .value = step->mask};

@@ -97,8 +97,10 @@ static CUresult keep_memops(struct soft_action *action)
 static CUresult keep_allocation(struct soft_action *action)
 {
     CUDA_MEM_ALLOC_NODE_PARAMS_v2 *alloc = &action->params.alloc;
-    SOFT_TRY(soft_graph_memory_create(alloc, &action->memory));
-    alloc->dptr = action->memory->base;
+    struct soft_region *memory;
+    SOFT_TRY(soft_graph_memory_create(alloc, &memory));
+    action->memory = memory;
+    alloc->dptr = memory->base;
     alloc->accessDescs =
         keep(action, alloc->accessDescs, alloc->accessDescCount, sizeof *alloc->accessDescs);
     return alloc->accessDescs || !alloc->accessDescCount ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;

@@ -110,12 +110,9 @@ static bool pair_graphs(const struct pairing *pairing, const struct soft_graph *
     for (size_t i = old->count; i--;) {
         if (!old->order[i]->partner)
             return fail(pairing, CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED, NULL, NULL);
-        if (!pair_dependencies(pairing, old->order[i]))
+        if (!pair_dependencies(pairing, old->order[i]) || !check_pair(pairing, old->order[i]))
             return false;
     }
-    for (size_t i = 0; i < old->count; i++)
-        if (!check_pair(pairing, old->nodes[i]))
-            return false;
     return true;
 }
 

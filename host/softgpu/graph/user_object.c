@@ -27,7 +27,7 @@ static void call_destructor(struct soft_callback *callback)
 
 static void release(struct soft_user_object *object, uint64_t count)
 {
-    if (count && (object->references -= count) == 0)
+    if (count && atomic_fetch_sub(&object->references, count) == count)
         soft_callback_post(&object->callback);
 }
 

@@ -11,6 +11,7 @@
 
 enum {
     TEXT_MAX = 1 << 30,
+    MAGIC_BYTES = 4,
     KIND_PTX = 1,
     LZ4_PACKED = 0x2000,
     ZSTD_PACKED = 0x8000,
@@ -46,9 +47,9 @@ struct entry {
 };
 
 /* Stops at a string's end, which no magic number contains. */
-static bool starts_with(const void *image, const char magic[4])
+static bool starts_with(const void *image, const char magic[MAGIC_BYTES])
 {
-    return strncmp(image, magic, 4) == 0;
+    return strncmp(image, magic, MAGIC_BYTES) == 0;
 }
 
 static CUresult damaged(struct vgpu_error *error)
@@ -141,15 +142,16 @@ static bool looks_like_ptx(struct ptx_text text)
     return lexer.token.kind == PTX_DOTTED;
 }
 
-static CUresult load_text(const char *text, unsigned arch, struct vgpu_error *error,
-                          struct ptx_program **program)
+static CUresult load_text(const char *text, size_t size, bool whole, unsigned arch,
+                          struct vgpu_error *error, struct ptx_program **program)
 {
-    struct entry entry = {{.payload_size = strnlen(text, TEXT_MAX + 1U)}, text};
+    struct entry entry = {{.payload_size = strnlen(text, size > TEXT_MAX ? TEXT_MAX + 1U : size)},
+                          text};
     if (!looks_like_ptx((struct ptx_text){text, entry.header.payload_size}))
         return vgpu_fail(error, CUDA_ERROR_INVALID_IMAGE,
                          "the image is not PTX, a fatbin or a cubin");
     CUresult result = load_entry(&entry, arch, error, program);
-    if (result != CUDA_SUCCESS)
+    if (result != CUDA_SUCCESS || !whole)
         return result;
     result = ptx_program_check(*program, error);
     if (result != CUDA_SUCCESS)
@@ -157,13 +159,13 @@ static CUresult load_text(const char *text, unsigned arch, struct vgpu_error *er
     return result;
 }
 
-static CUresult load(const char *image, size_t size, unsigned arch, struct vgpu_error *error,
-                     struct ptx_program **program)
+static CUresult load(const char *image, size_t size, bool whole, unsigned arch,
+                     struct vgpu_error *error, struct ptx_program **program)
 {
-    if (starts_with(image, "\177ELF"))
+    if (size >= MAGIC_BYTES && starts_with(image, "\177ELF"))
         return no_ptx(arch, error);
-    if (!starts_with(image, "\x50\xed\x55\xba"))
-        return load_text(image, arch, error, program);
+    if (size < MAGIC_BYTES || !starts_with(image, "\x50\xed\x55\xba"))
+        return load_text(image, size, whole, arch, error, program);
     struct entry entry = {0};
     CUresult result = pick_entry(image, size, arch, error, &entry);
     return result == CUDA_SUCCESS ? load_entry(&entry, arch, error, program) : result;
@@ -179,7 +181,13 @@ CUresult soft_image_load(const void *image, unsigned arch, struct vgpu_error *er
             return damaged(error);
         image = wrapper.fatbin;
     }
-    return load(image, UNKNOWN_SIZE, arch, error, program);
+    return load(image, UNKNOWN_SIZE, true, arch, error, program);
+}
+
+CUresult soft_image_load_part(const void *image, size_t size, unsigned arch,
+                              struct vgpu_error *error, struct ptx_program **program)
+{
+    return load(image, size, false, arch, error, program);
 }
 
 /* The bytes and a null after them, or null with errno set. */
@@ -201,13 +209,13 @@ static char *read_whole(int fd, size_t *size)
     return bytes;
 }
 
-CUresult soft_image_load_file(const char *path, unsigned arch, struct vgpu_error *error,
+CUresult soft_image_load_file(const char *path, bool whole, unsigned arch, struct vgpu_error *error,
                               struct ptx_program **program)
 {
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     size_t size = 0;
     char *bytes = fd < 0 ? NULL : read_whole(fd, &size);
-    CUresult result = bytes ? load(bytes, size, arch, error, program)
+    CUresult result = bytes ? load(bytes, size, whole, arch, error, program)
                             : vgpu_fail(error, CUDA_ERROR_FILE_NOT_FOUND, "can't read %s: %s", path,
                                         strerror(errno));
     free(bytes);

@@ -9,7 +9,11 @@
  * NVIDIA's assembler and may be huge, so its functions wait until they are used. */
 CUresult soft_image_load(const void *image, unsigned arch, struct vgpu_error *error,
                          struct ptx_program **program);
-CUresult soft_image_load_file(const char *path, unsigned arch, struct vgpu_error *error,
+
+/* A part, or a file that is not `whole`, is for linking: it may use what it does not define. */
+CUresult soft_image_load_part(const void *image, size_t size, unsigned arch,
+                              struct vgpu_error *error, struct ptx_program **program);
+CUresult soft_image_load_file(const char *path, bool whole, unsigned arch, struct vgpu_error *error,
                               struct ptx_program **program);
 
 #endif

@@ -9,6 +9,7 @@
 enum {
     PTX_WARP_SIZE = 32,
     PTX_MAX_VECTOR = 8,
+    PTX_COORDINATES = 4,
     PTX_MAX_PARAM_BYTES = 32764,
     PTX_MAX_STACK_BYTES = 512 * 1024,
     /* Kernel parameters start here in the parameter space. Lower addresses are those of a call's
@@ -51,6 +52,7 @@ enum ptx_mode {
     PTX_M_LEFT, PTX_M_RIGHT,
     PTX_M_F4E, PTX_M_B4E, PTX_M_RC8, PTX_M_ECL, PTX_M_ECR, PTX_M_RC16,
     PTX_M_FINITE, PTX_M_INFINITE, PTX_M_NUMBER, PTX_M_NOTANUMBER, PTX_M_NORMAL, PTX_M_SUBNORMAL,
+    PTX_M_1D, PTX_M_2D, PTX_M_3D, PTX_M_A1D, PTX_M_A2D,
 };
 
 enum ptx_flag {
@@ -68,6 +70,7 @@ enum ptx_flag {
     PTX_XORSIGN = 1 << 11,
     PTX_POLLS = 1 << 12, /* may be how a loop waits for another thread */
     PTX_JOINS = 1 << 13, /* lanes that took another path may be waiting here */
+    PTX_TRAPS = 1 << 14, /* a surface access out of bounds is a fault */
 };
 
 /* Grouped by the part of the engine that runs them; each group starts at its PTX_FIRST_ name. */
@@ -94,6 +97,10 @@ enum ptx_op {
     PTX_FIRST_MEMORY,
     PTX_LD = PTX_FIRST_MEMORY, PTX_ST, PTX_ATOM, PTX_FENCE, PTX_CVTA, PTX_CVTA_TO, PTX_ISSPACEP,
     PTX_HINT,
+
+    /* Their inputs start with the object and PTX_COORDINATES coordinates. */
+    PTX_FIRST_TEXTURE,
+    PTX_TEX = PTX_FIRST_TEXTURE, PTX_SULD, PTX_SUST,
 
     PTX_ACTIVEMASK,
 

@@ -23,6 +23,8 @@
 #define COMPARISONS "eq ne lt le gt ge lo ls hi hs equ neu ltu leu gtu geu num nan"
 #define SPACES                                                                                     \
     "global const shared shared::cta shared::cluster local param param::entry param::func "
+#define GEOMETRIES "1d 2d 3d a1d a2d"
+#define SURFACE "b v2 v4 trap clamp zero "
 #define SCOPES "cta cluster gpu sys "
 #define CACHING                                                                                    \
     "L1::evict_normal L1::evict_unchanged L1::evict_first L1::evict_last L1::no_allocate "         \
@@ -135,6 +137,10 @@ static const struct ptx_form FORMS[] = {
     /* Kernels in a stream never overlap here, so the one before has always finished. */
     {"griddepcontrol", "wait launch_dependents", PTX_HINT, NONE, NONE, "", "", 0},
 
+    {"tex", GEOMETRIES, PTX_TEX, INT32 | T(F32), T(S32) | T(F32), "Vt", "v4 base", 0},
+    {"suld", GEOMETRIES, PTX_SULD, BITS | T(B8), NONE, "Vt", SURFACE "ca cg cs cv", 0},
+    {"sust", GEOMETRIES, PTX_SUST, BITS | T(B8), NONE, "tv", SURFACE "wb cg cs wt", 0},
+
     {"bra", "", PTX_BRA, NONE, NONE, "l", "uni", 0},
     {"brx", "idx", PTX_BRX, NONE, NONE, "*", "uni", 0},
     {"call", "", PTX_CALL, NONE, NONE, "*", "uni", 0},
@@ -174,6 +180,7 @@ static const char *const MODES[] = {
     "up", "down", "bfly", "idx", "all", "any", "uni", "ballot", "l", "r",
     "f4e", "b4e", "rc8", "ecl", "ecr", "rc16",
     "finite", "infinite", "number", "notanumber", "normal", "subnormal",
+    "1d", "2d", "3d", "a1d", "a2d",
 };
 
 /* By the set of outcomes that each accepts. */
@@ -191,7 +198,7 @@ static const char *const FLAGS[] = {
 };
 /* clang-format on */
 
-_Static_assert(VGPU_COUNT(MODES) == PTX_M_SUBNORMAL + 1, "a name for each mode");
+_Static_assert(VGPU_COUNT(MODES) == PTX_M_A2D + 1, "a name for each mode");
 _Static_assert(1 << (VGPU_COUNT(FLAGS) - 1) == PTX_POLLS, "a name for each flag");
 
 static bool pick(struct ptx_text word, const char *const *names, size_t count, uint8_t *index)
@@ -217,6 +224,8 @@ void ptx_apply_modifier(struct ptx_text word, struct ptx_insn *insn)
         return;
     if (ptx_text_among(word, "v2 v4 v8"))
         insn->vector = (uint8_t)(word.start[1] - '0');
+    if (ptx_text_is(word, "trap"))
+        insn->flags |= PTX_TRAPS;
     if (pick(word, FLAGS, VGPU_COUNT(FLAGS), &bit))
         insn->flags |= (uint16_t)(1U << bit);
     if (!pick(word, ROUNDINGS, VGPU_COUNT(ROUNDINGS), &insn->round))
@@ -226,7 +235,7 @@ void ptx_apply_modifier(struct ptx_text word, struct ptx_insn *insn)
 bool ptx_is_missing_opcode(struct ptx_text word)
 {
     return ptx_text_among(
-        word, "tex tld4 txq istypep suld sust sured suq wmma mma wgmma tcgen05 ldmatrix stmatrix "
+        word, "tld4 txq istypep sured suq wmma mma wgmma tcgen05 ldmatrix stmatrix "
               "movmatrix cp mbarrier multimem tensormap mapa getctarank elect setmaxnreg "
               "clusterlaunchcontrol createpolicy applypriority discard alloca stacksave "
               "stackrestore pmevent vadd vsub vabsdiff vmin vmax vshl vshr vmad vset vadd2 vsub2 "
@@ -237,5 +246,5 @@ bool ptx_is_missing_modifier(struct ptx_text word)
 {
     return ptx_text_among(word, "b128 tf32 rna rs f32x2 u16x2 s16x2 e4m3x2 e5m2x2 e2m1x2 e2m3x2 "
                                 "e3m2x2 ue8m0x2 pack async bulk proxy cluster oob tensormap "
-                                "mbarrier_init v2 v4 v8");
+                                "mbarrier_init cube acube 2dms a2dms level grad p v2 v4 v8");
 }

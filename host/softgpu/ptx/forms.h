@@ -15,7 +15,7 @@
  *   |  an optional `|p` after an output     s  input of the second type
  *   m  address                              l  label
  *   h  optional cache policy, dropped       ?  the operands after it are optional
- *   *  the instruction has its own syntax
+ *   *  the instruction has its own syntax   t  texture or surface, with coordinates
  */
 struct ptx_form { /* NOLINT(clang-analyzer-optin.performance.Padding): in reading order */
     const char *name;

@@ -98,6 +98,33 @@ static void parse_vector(struct ptx_decoder *decoder, struct ptx_insn *insn, boo
     }
     if (braced)
         ptx_expect(decoder->lexer, '}');
+    if (insn->op == PTX_TEX && ptx_at(decoder->lexer, '|'))
+        ptx_unsupported(decoder->lexer, "'tex' of a sparse array needs a real GPU");
+}
+
+static void parse_coordinates(struct ptx_decoder *decoder, struct ptx_insn *insn)
+{
+    static const unsigned COUNTS[] = {1, 2, 4, 2, 4}; /* by geometry */
+    struct ptx_lexer *lexer = decoder->lexer;
+    unsigned count = COUNTS[insn->mode - PTX_M_1D];
+    ptx_expect(lexer, '[');
+    add_input(decoder, insn, PTX_U64);
+    ptx_expect(lexer, ',');
+    bool braced = ptx_accept(lexer, '{');
+    for (unsigned i = 0; i < PTX_COORDINATES; i++) {
+        bool is_float = insn->source_type == PTX_F32 && (i || insn->mode < PTX_M_A1D);
+        if (i && i < count)
+            ptx_expect(lexer, ',');
+        if (i < count)
+            add_input(decoder, insn, is_float ? PTX_F32 : PTX_S32);
+        else
+            add_operand(decoder, insn, (struct ptx_operand){.kind = PTX_IMMEDIATE});
+    }
+    if (braced)
+        ptx_expect(lexer, '}');
+    ptx_expect(lexer, ']');
+    if (insn->op == PTX_TEX && ptx_at(lexer, ','))
+        ptx_unsupported(lexer, "'tex' with an offset or a depth needs a real GPU");
 }
 
 static void parse_lettered(struct ptx_decoder *decoder, struct ptx_insn *insn, char letter)
@@ -126,6 +153,9 @@ static void parse_lettered(struct ptx_decoder *decoder, struct ptx_insn *insn, c
     case 'u':
     case 'p':
         add_input(decoder, insn, letter == 'u' ? PTX_U32 : PTX_PRED);
+        break;
+    case 't':
+        parse_coordinates(decoder, insn);
         break;
     case 'm':
         add_operand(decoder, insn, ptx_parse_address(decoder, insn));
@@ -264,6 +294,8 @@ static void check_meaning(struct ptx_lexer *lexer, const struct ptx_insn *insn)
     if (insn->op == PTX_CVT && ptx_is_float(insn->source_type) && !ptx_is_float(insn->type) &&
         !(insn->flags & PTX_INTEGRAL))
         ptx_invalid(lexer, "'cvt' to an integer needs '.rni', '.rzi', '.rmi' or '.rpi'");
+    if (insn->op == PTX_TEX && insn->vector != 4)
+        ptx_invalid(lexer, "'tex' needs '.v4'");
     if (insn->op == PTX_ST && insn->space == PTX_CONST)
         ptx_invalid(lexer, "constant memory can't be written");
 }
