@@ -55,6 +55,12 @@ CUresult vgpu_call_fini(struct vgpu_call *call, CUresult result)
 {
     if (call->thread && call->thread->arena.used != call->arena_mark)
         vgpu_arena_rewind(&call->thread->arena, call->arena_mark);
+    /* Even an error may send the caller back into the runtime, so the exit gets time to finish.
+     * Never returning would hang a destructor that waits for this thread. */
+    if (call->thread && is_too_late(call)) {
+        nanosleep(&(struct timespec){.tv_nsec = 200 * VGPU_MILLISECOND}, NULL);
+        result = CUDA_ERROR_DEINITIALIZED;
+    }
     vgpu_stats_add(call);
     if (call->began)
         trace(call, result);

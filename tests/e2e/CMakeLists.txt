@@ -20,3 +20,4 @@ target_compile_definitions(old_driver PRIVATE SOFT_DEVICE="${VGPU_LIB_DIR}/soft/
 add_dependencies(test_e2e old_driver)
 
 vgpu_driver_program(exiting programs/exiting.c)
+vgpu_runtime_program(exiting_runtime programs/exiting_runtime.cu)

@@ -159,6 +159,8 @@ Test(remoting, exit_stops_other_threads_and_lets_destructors_work)
     struct host *host = host_start(NULL);
     for (size_t t = 0; t < VGPU_COUNT(TRANSPORTS); t++) {
         assert_passes(client_start(host, WORDS(cuda_program("exiting")), WORDS(TRANSPORTS[t])));
+        assert_passes(
+            client_start(host, WORDS(cuda_program("exiting_runtime")), WORDS(TRANSPORTS[t])));
         host_await_idle(host);
     }
     host_stop(host);
