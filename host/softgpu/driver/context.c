@@ -44,6 +44,8 @@ struct soft_context *soft_context_create(CUdevice device)
         return NULL;
     }
     context->owner = (struct soft_owner){.handle = handle, .device = device};
+    context->handle = handle;
+    context->multiprocessors = SOFT_MULTIPROCESSORS;
     return context;
 }
 
@@ -72,6 +74,14 @@ CUresult soft_context_activate(struct soft_context *context)
     return CUDA_SUCCESS;
 }
 
+struct soft_context *soft_context_next_of_kin(const struct soft_context *context, uint32_t *cursor)
+{
+    struct soft_context *next;
+    while ((next = soft_handle_next(SOFT_CONTEXT, cursor)) && next->owner.id != context->owner.id)
+        continue;
+    return next;
+}
+
 void soft_context_deactivate(struct soft_context *context)
 {
     if (!context->active)
@@ -79,6 +89,13 @@ void soft_context_deactivate(struct soft_context *context)
     uint64_t id = context->owner.id;
     context->active = false;
     soft_events_forget(context);
+    if (context->green) {
+        soft_streams_end(context);
+        return;
+    }
+    uint32_t cursor = 0;
+    for (struct soft_context *kin; (kin = soft_context_next_of_kin(context, &cursor));)
+        soft_context_deactivate(kin);
     soft_imports_forget(id);
     soft_arrays_forget(id);
     soft_textures_forget(id);
@@ -146,7 +163,7 @@ CUresult cuCtxDestroy(CUcontext ctx)
     SOFT_ENTER();
     SOFT_REQUIRE(ctx);
     struct soft_context *context = soft_handle_find(SOFT_CONTEXT, ctx);
-    if (!context || context->primary)
+    if (!context || context->primary || context->green)
         return CUDA_ERROR_INVALID_CONTEXT;
     destroy(context);
     return CUDA_SUCCESS;
@@ -156,8 +173,8 @@ CUresult cuCtxAttach(CUcontext *pctx, unsigned int flags)
 {
     SOFT_ENTER_CONTEXT(context);
     SOFT_REQUIRE(pctx && flags == 0);
-    context->users += !context->primary;
-    *pctx = context->owner.handle;
+    context->users += !context->primary && !context->green;
+    *pctx = context->handle;
     return CUDA_SUCCESS;
 }
 
@@ -167,7 +184,7 @@ CUresult cuCtxDetach(CUcontext ctx)
     struct soft_context *context = soft_handle_find(SOFT_CONTEXT, ctx);
     if (!context || ctx != soft_thread_current())
         return CUDA_ERROR_INVALID_CONTEXT;
-    if (!context->primary && --context->users == 0)
+    if (!context->primary && !context->green && --context->users == 0)
         destroy(context);
     return CUDA_SUCCESS;
 }

@@ -9,7 +9,14 @@
  * context keeps its handle and this struct, and gets a new id each time it becomes active. */
 struct soft_context {
     struct soft_owner owner;
+    CUcontext handle; /* the owner's, except for a green context */
     bool active, primary;
+
+    /* A green context has streams and events of its own, and else is its device's primary one. */
+    CUgreenCtx green;
+    uint64_t green_id;
+    unsigned multiprocessors;
+
     unsigned users; /* who retained or attached it */
     unsigned flags;
     size_t limits[CU_LIMIT_MAX];
@@ -37,6 +44,13 @@ CUresult soft_context_activate(struct soft_context *context);
 
 /* Frees all that it owns. Lets go of the lock while its work ends. */
 void soft_context_deactivate(struct soft_context *context);
+
+/* The next context from `*cursor` that shares what `context` owns, itself included; or null. */
+struct soft_context *soft_context_next_of_kin(const struct soft_context *context, uint32_t *cursor);
+
+/* primary.c. Releasing may let go of the lock. */
+CUresult soft_primary_retain(CUdevice device, struct soft_context **context);
+CUresult soft_primary_release(CUdevice device);
 
 bool soft_context_flags_valid(unsigned flags);
 

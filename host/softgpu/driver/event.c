@@ -107,7 +107,7 @@ static CUresult record(CUevent handle, struct soft_stream *stream, bool after_al
 {
     struct event *event;
     SOFT_TRY(find_event(handle, &event));
-    if (event->context != stream->context)
+    if (event->context->owner.id != stream->context->owner.id)
         return CUDA_ERROR_INVALID_HANDLE;
     if (stream->capture)
         return soft_capture_record(stream, &event->capture_id, &event->frontier);
@@ -159,7 +159,7 @@ CUresult soft_event_check_for_launch(CUevent handle, const struct soft_context *
     struct event *event;
     SOFT_TRY(find_event(handle, &event));
     SOFT_REQUIRE(!event->timed);
-    return event->context == context ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+    return event->context->owner.id == context->owner.id ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
 }
 
 /* Takes over `signal`, which may be null. */
@@ -249,26 +249,36 @@ CUresult cuStreamWaitEvent(CUstream hStream, CUevent hEvent, unsigned int Flags)
                  : wait_in(stream, hEvent);
 }
 
-CUresult cuCtxRecordEvent(CUcontext hCtx, CUevent hEvent)
+CUresult soft_event_record_context(CUcontext handle, CUevent event)
 {
-    SOFT_ENTER();
     struct soft_context *context;
-    SOFT_TRY(soft_context_find(hCtx, &context));
+    SOFT_TRY(soft_context_find(handle, &context));
     SOFT_TRY(soft_capture_check_context(context));
     if (!context->recorder)
         context->recorder = soft_stream_create(context, CU_STREAM_NON_BLOCKING);
-    return context->recorder ? record(hEvent, context->recorder, true) : CUDA_ERROR_OUT_OF_MEMORY;
+    return context->recorder ? record(event, context->recorder, true) : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult soft_event_hold_context(CUcontext handle, CUevent event)
+{
+    struct soft_context *context;
+    SOFT_TRY(soft_context_find(handle, &context));
+    SOFT_TRY(soft_capture_check_context(context));
+    if (!context->gate)
+        context->gate = soft_stream_create(context, CU_STREAM_NON_BLOCKING);
+    return context->gate ? wait_in(context->gate, event) : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult cuCtxRecordEvent(CUcontext hCtx, CUevent hEvent)
+{
+    SOFT_ENTER();
+    return soft_event_record_context(hCtx, hEvent);
 }
 
 CUresult cuCtxWaitEvent(CUcontext hCtx, CUevent hEvent)
 {
     SOFT_ENTER();
-    struct soft_context *context;
-    SOFT_TRY(soft_context_find(hCtx, &context));
-    SOFT_TRY(soft_capture_check_context(context));
-    if (!context->gate)
-        context->gate = soft_stream_create(context, CU_STREAM_NON_BLOCKING);
-    return context->gate ? wait_in(context->gate, hEvent) : CUDA_ERROR_OUT_OF_MEMORY;
+    return soft_event_hold_context(hCtx, hEvent);
 }
 
 CUresult cuEventQuery(CUevent hEvent)
@@ -310,7 +320,7 @@ CUresult cuEventElapsedTime(float *pMilliseconds, CUevent hStart, CUevent hEnd)
     SOFT_TRY(find_uncaptured(hStart, &start));
     SOFT_TRY(find_uncaptured(hEnd, &end));
     SOFT_REQUIRE(pMilliseconds);
-    if (!start->stamp || !end->stamp || start->context != end->context)
+    if (!start->stamp || !end->stamp || start->context->owner.id != end->context->owner.id)
         return CUDA_ERROR_INVALID_HANDLE;
     bool started = soft_point_ask(start->point), ended = soft_point_ask(end->point);
     if (!started || !ended)

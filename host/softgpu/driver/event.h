@@ -9,6 +9,8 @@ CUresult soft_event_check_for_launch(CUevent handle, const struct soft_context *
 
 /* May let go of the lock, as soft_submit does. */
 CUresult soft_event_record(CUevent handle, CUstream stream);
+CUresult soft_event_record_context(CUcontext handle, CUevent event);
+CUresult soft_event_hold_context(CUcontext handle, CUevent event);
 
 /* For a graph's nodes, which take an event of any context. These may let go of the lock too. */
 CUresult soft_event_replay_record(CUevent handle, struct soft_stream *stream);

@@ -23,6 +23,8 @@ enum soft_kind {
     SOFT_SURFACE,
     SOFT_PHYSICAL,
     SOFT_LINK,
+    SOFT_CONDITION,
+    SOFT_GREEN,
     SOFT_KIND_COUNT,
 };
 

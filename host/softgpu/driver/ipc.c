@@ -70,9 +70,11 @@ static CUresult import(struct soft_ticket ticket, struct soft_region *region)
 
 static bool is_busy(const struct soft_context *context)
 {
-    for (const struct soft_stream *stream = context->streams; stream; stream = stream->next)
-        if (!soft_queue_is_idle(stream->queue))
-            return true;
+    uint32_t cursor = 0;
+    for (const struct soft_context *kin; (kin = soft_context_next_of_kin(context, &cursor));)
+        for (const struct soft_stream *stream = kin->streams; stream; stream = stream->next)
+            if (!soft_queue_is_idle(stream->queue))
+                return true;
     return false;
 }
 

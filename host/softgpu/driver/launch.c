@@ -115,7 +115,8 @@ static CUresult find_function(CUfunction handle, const struct soft_stream *strea
         return CUDA_SUCCESS;
     struct soft_context *current;
     SOFT_TRY(soft_context_find(NULL, &current));
-    bool at_home = current == stream->context && (*function)->module->owner.id == current->owner.id;
+    bool at_home = current->owner.id == stream->context->owner.id &&
+                   (*function)->module->owner.id == current->owner.id;
     return at_home ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
 }
 

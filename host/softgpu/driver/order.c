@@ -45,6 +45,18 @@ static void add_streams(struct points *points, const struct soft_context *contex
             add_stream(points, stream);
 }
 
+/* A primary context's work includes that of its green contexts. */
+static void add_context(struct points *points, const struct soft_context *context,
+                        const struct soft_stream *except)
+{
+    uint32_t cursor = 0;
+    if (!context->primary)
+        add_streams(points, context, false, except);
+    else
+        for (const struct soft_context *kin; (kin = soft_context_next_of_kin(context, &cursor));)
+            add_streams(points, kin, false, except);
+}
+
 static CUresult points_fini(struct points *points, CUresult result)
 {
     for (size_t i = 0; i < points->count; i++)
@@ -105,7 +117,7 @@ CUresult soft_submit(struct soft_stream *stream, const struct soft_work *work,
         add_streams(&after, context, true, stream);
     else if (is_blocking(stream))
         add_stream(&after, context->legacy);
-    if (stream != context->gate)
+    if (stream != context->gate && !stream->ungated)
         add_stream(&after, context->gate);
     return submit(stream, work, &after, done);
 }
@@ -114,7 +126,7 @@ CUresult soft_submit_after_all(struct soft_stream *stream, const struct soft_wor
                                struct soft_point *done)
 {
     struct points after = {0};
-    add_streams(&after, stream->context, false, stream);
+    add_context(&after, stream->context, stream);
     return submit(stream, work, &after, done);
 }
 
@@ -122,7 +134,7 @@ CUresult soft_synchronize(struct soft_context *context)
 {
     struct points points = {0};
     if (context) {
-        add_streams(&points, context, false, NULL);
+        add_context(&points, context, NULL);
     } else {
         for (uint32_t cursor = 0; (context = soft_handle_next(SOFT_CONTEXT, &cursor));)
             add_streams(&points, context, false, NULL);

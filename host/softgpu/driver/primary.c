@@ -22,28 +22,39 @@ static void reset(struct soft_context *context)
     soft_context_deactivate(context);
 }
 
+CUresult soft_primary_retain(CUdevice device, struct soft_context **context)
+{
+    SOFT_TRY(find_primary(device, context));
+    SOFT_TRY(soft_context_activate(*context));
+    (*context)->users++;
+    return CUDA_SUCCESS;
+}
+
+CUresult soft_primary_release(CUdevice device)
+{
+    struct soft_context *context;
+    SOFT_TRY(find_primary(device, &context));
+    if (context->users == 0)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    if (--context->users == 0)
+        reset(context);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev)
 {
     SOFT_ENTER();
     SOFT_REQUIRE(pctx);
     struct soft_context *context;
-    SOFT_TRY(find_primary(dev, &context));
-    SOFT_TRY(soft_context_activate(context));
-    context->users++;
-    *pctx = context->owner.handle;
+    SOFT_TRY(soft_primary_retain(dev, &context));
+    *pctx = context->handle;
     return CUDA_SUCCESS;
 }
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice dev)
 {
     SOFT_ENTER();
-    struct soft_context *context;
-    SOFT_TRY(find_primary(dev, &context));
-    if (context->users == 0)
-        return CUDA_ERROR_INVALID_CONTEXT;
-    if (--context->users == 0)
-        reset(context);
-    return CUDA_SUCCESS;
+    return soft_primary_release(dev);
 }
 
 /* Those who retained it still have to release it. */

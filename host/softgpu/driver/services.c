@@ -4,6 +4,7 @@
 #include "host/softgpu/driver/context.h"
 #include "host/softgpu/driver/handle.h"
 #include "host/softgpu/driver/output.h"
+#include "host/softgpu/graph/graph.h"
 
 enum {
     HEAP_GRANULE = 16
@@ -65,6 +66,14 @@ static bool view(void *owner, uint64_t object, struct soft_texels *texels)
     return found;
 }
 
+static bool set_condition(void *owner, uint64_t handle, unsigned value)
+{
+    soft_lock();
+    bool found = soft_condition_set(((const struct soft_owner *)owner)->handle, handle, value);
+    soft_unlock();
+    return found;
+}
+
 const struct soft_services SOFT_SERVICES = {
     .pin = soft_region_pin,
     .unpin = soft_region_unpin,
@@ -72,4 +81,5 @@ const struct soft_services SOFT_SERVICES = {
     .allocate = allocate,
     .release = release,
     .view = view,
+    .set_condition = set_condition,
 };

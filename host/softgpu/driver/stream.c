@@ -89,6 +89,8 @@ CUresult soft_stream_find(CUstream handle, struct soft_stream **stream)
     }
     struct soft_context *context;
     SOFT_TRY(soft_context_find(NULL, &context));
+    if (handle == CU_STREAM_PER_THREAD && context->green)
+        return CUDA_ERROR_INVALID_HANDLE;
     *stream = handle == CU_STREAM_PER_THREAD ? per_thread_stream(context) : context->legacy;
     return *stream ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
@@ -98,9 +100,9 @@ static int clamp_priority(int priority)
     return priority > 0 ? 0 : priority < SOFT_PRIORITY_GREATEST ? SOFT_PRIORITY_GREATEST : priority;
 }
 
-static CUresult create(struct soft_context *context, CUstream *handle, unsigned flags, int priority)
+CUresult soft_stream_open(struct soft_context *context, unsigned flags, int priority,
+                          struct soft_stream **opened)
 {
-    SOFT_REQUIRE(handle && flags <= CU_STREAM_NON_BLOCKING);
     struct soft_stream *stream = soft_stream_create(context, flags);
     if (!stream)
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -110,6 +112,15 @@ static CUresult create(struct soft_context *context, CUstream *handle, unsigned 
         soft_stream_close(stream);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
+    *opened = stream;
+    return CUDA_SUCCESS;
+}
+
+static CUresult create(struct soft_context *context, CUstream *handle, unsigned flags, int priority)
+{
+    struct soft_stream *stream;
+    SOFT_REQUIRE(handle && flags <= CU_STREAM_NON_BLOCKING);
+    SOFT_TRY(soft_stream_open(context, flags, priority, &stream));
     *handle = stream->handle;
     return CUDA_SUCCESS;
 }
@@ -188,7 +199,7 @@ CUresult cuStreamGetCtx(CUstream hStream, CUcontext *pctx)
 {
     SOFT_ENTER_STREAM(stream, hStream);
     SOFT_REQUIRE(pctx);
-    *pctx = stream->context->owner.handle;
+    *pctx = stream->context->handle;
     return CUDA_SUCCESS;
 }
 
@@ -198,7 +209,7 @@ CUresult cuStreamGetCtx_v2(CUstream hStream, CUcontext *pCtx, CUgreenCtx *pGreen
     if (pCtx)
         *pCtx = stream->context->owner.handle;
     if (pGreenCtx)
-        *pGreenCtx = NULL;
+        *pGreenCtx = stream->context->green;
     return CUDA_SUCCESS;
 }
 

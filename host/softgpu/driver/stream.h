@@ -30,6 +30,7 @@ struct soft_stream {
     uint64_t thread; /* whose default stream it is, or 0 */
     unsigned flags;
     bool closed;
+    bool ungated; /* runs part of work that has passed the context's gate already */
     struct soft_stream_attributes attributes;
     struct soft_capture *capture; /* or null */
     struct soft_frontier frontier;
@@ -46,6 +47,10 @@ CUresult soft_stream_find(CUstream handle, struct soft_stream **stream);
 
 /* One with no handle; null if out of memory. */
 struct soft_stream *soft_stream_create(struct soft_context *context, unsigned flags);
+
+/* One with a handle. */
+CUresult soft_stream_open(struct soft_context *context, unsigned flags, int priority,
+                          struct soft_stream **opened);
 void soft_stream_close(struct soft_stream *stream);
 void soft_streams_close_for_thread(uint64_t thread);
 

@@ -67,7 +67,7 @@ CUresult cuMemAddressReserve(CUdeviceptr *ptr, size_t size, size_t alignment, CU
                              unsigned long long flags)
 {
     SOFT_ENTER();
-    SOFT_REQUIRE(ptr && size && size % GRANULE == 0 && addr % soft_page_size() == 0 &&
+    SOFT_REQUIRE(ptr && size && (size | addr) % soft_page_size() == 0 &&
                  !(alignment & (alignment - 1)) && flags == 0);
     SOFT_NEED_MEMORY(soft_make_room(&reserved.items, reserved.count, sizeof *reserved.items));
     uint64_t base = reserve(addr, size, alignment > GRANULE ? alignment : GRANULE);

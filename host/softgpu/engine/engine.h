@@ -49,6 +49,7 @@ struct soft_services {
     bool (*release)(void *context, uint64_t address);
     /* False if the kernel's context has no such object. */
     bool (*view)(void *context, uint64_t object, struct soft_texels *texels);
+    bool (*set_condition)(void *context, uint64_t handle, unsigned value);
 };
 
 struct soft_launch {

@@ -134,10 +134,11 @@ static CUresult check_and_keep(struct soft_action *action, bool cooperative)
         return soft_graph_memory_find(params->free.dptr, &action->memory);
     case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
         return keep_memops(action);
+    case CU_GRAPH_NODE_TYPE_CONDITIONAL:
+        return soft_condition_keep(action);
     default:
-        SOFT_REQUIRE(params->type <= CU_GRAPH_NODE_TYPE_CONDITIONAL);
-        return soft_refuse(CUDA_ERROR_NOT_SUPPORTED,
-                           "conditional and external semaphore nodes need a real GPU");
+        SOFT_REQUIRE(params->type < CU_GRAPH_NODE_TYPE_CONDITIONAL);
+        return soft_refuse(CUDA_ERROR_NOT_SUPPORTED, "external semaphores need a real GPU");
     }
 }
 
@@ -162,6 +163,7 @@ void soft_action_drop(struct soft_action *action)
     if (--action->references)
         return;
     soft_graph_memory_drop(action->memory);
+    soft_condition_drop(action->condition);
     free(action->storage);
     free(action);
 }

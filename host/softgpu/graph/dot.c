@@ -23,6 +23,7 @@ static const struct {
     [CU_GRAPH_NODE_TYPE_MEM_FREE] = {"MEM_FREE", CU_GRAPH_DEBUG_DOT_FLAGS_MEM_FREE_NODE_PARAMS},
     [CU_GRAPH_NODE_TYPE_BATCH_MEM_OP] = {"BATCH_MEM_OP",
                                          CU_GRAPH_DEBUG_DOT_FLAGS_BATCH_MEM_OP_NODE_PARAMS},
+    [CU_GRAPH_NODE_TYPE_CONDITIONAL] = {"CONDITIONAL", 0},
 };
 
 static void print_details(FILE *out, const struct soft_action *action)

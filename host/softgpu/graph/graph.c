@@ -65,6 +65,9 @@ void soft_graph_destroy(struct soft_graph *graph)
         free_node(graph->nodes[i]);
     soft_handle_close(SOFT_GRAPH, graph->handle);
     soft_holdings_release(&graph->objects);
+    for (size_t i = 0; i < graph->condition_count; i++)
+        soft_condition_drop(graph->conditions[i]);
+    free(graph->conditions);
     free(graph->nodes);
     free(graph->order);
     free(graph);
@@ -110,6 +113,17 @@ bool soft_graph_has_memory(const struct soft_graph *graph)
     return false;
 }
 
+bool soft_graph_is_unique(const struct soft_graph *graph)
+{
+    for (size_t i = 0; i < graph->count; i++) {
+        const struct soft_node *node = graph->nodes[i];
+        if (node->action->memory || node->action->condition ||
+            (node->child && soft_graph_is_unique(node->child)))
+            return true;
+    }
+    return false;
+}
+
 CUresult cuGraphCreate(CUgraph *phGraph, unsigned int flags)
 {
     SOFT_ENTER();
@@ -134,10 +148,10 @@ CUresult cuGraphClone(CUgraph *phGraphClone, CUgraph originalGraph)
 {
     SOFT_ENTER_GRAPH(graph, originalGraph);
     SOFT_REQUIRE(phGraphClone);
-    if (soft_graph_has_memory(graph))
+    if (soft_graph_is_unique(graph))
         return soft_refuse(
             CUDA_ERROR_NOT_SUPPORTED,
-            "cuGraphClone: a graph that allocates or frees can't be cloned; build another");
+            "a graph with memory or conditional nodes can't be cloned; build another");
     const struct soft_graph *copy = soft_graph_copy(graph, true);
     SOFT_NEED_MEMORY(copy);
     *phGraphClone = copy->handle;

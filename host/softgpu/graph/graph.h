@@ -10,6 +10,18 @@ enum {
     SOFT_NESTING_MAX = 64
 };
 
+/* What a conditional handle names. Its graph and its node's action each have a reference. */
+struct soft_condition {
+    void *handle;
+    unsigned references;
+    CUcontext context;
+    uint64_t graph_id;
+    unsigned initial;
+    bool resets; /* to `initial`, at each launch */
+    bool has_node;
+    atomic_uint value;
+};
+
 /* What a node does, checked. It never changes, so copies of the node and launches share it. */
 struct soft_action {
     unsigned references;
@@ -19,6 +31,7 @@ struct soft_action {
     CUcontext context;
     struct soft_residence ends[2];
     struct soft_region *memory; /* that it allocates or frees; held */
+    struct soft_condition *condition;
 };
 
 struct soft_kernel_attributes {
@@ -38,7 +51,7 @@ struct soft_node {
     struct soft_graph *graph;
     size_t index;
     struct soft_action *action;
-    struct soft_graph *child; /* its own */
+    struct soft_graph *child; /* its own; a conditional node's has a child node for each body */
     struct soft_kernel_attributes attributes;
     bool disabled;
     struct soft_edge *in, *out;
@@ -65,6 +78,8 @@ struct soft_graph {
     struct soft_node **order; /* the same as they run, in an executable graph */
     size_t count;
     struct soft_holdings objects;
+    struct soft_condition **conditions; /* that were made for it */
+    size_t condition_count;
     unsigned captures; /* that are adding to it */
     CUgraphExec last_exec;
 };
@@ -99,6 +114,16 @@ void soft_node_destroy(struct soft_node *node);
 
 /* Whether it or a child has nodes that allocate or free. */
 bool soft_graph_has_memory(const struct soft_graph *graph);
+
+/* Whether it has those or conditional nodes, of which no second copy may exist. */
+bool soft_graph_is_unique(const struct soft_graph *graph);
+
+/* condition.c. The first takes a reference for an action, and the second gives a node its bodies.
+ */
+CUresult soft_condition_keep(struct soft_action *action);
+CUresult soft_condition_attach(struct soft_node *node);
+void soft_condition_drop(struct soft_condition *condition);
+bool soft_condition_set(CUcontext context, uint64_t handle, unsigned value);
 
 /* edge.c */
 bool soft_edge_add(struct soft_node *from, struct soft_node *to, CUgraphEdgeData data);

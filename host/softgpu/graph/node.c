@@ -25,9 +25,9 @@ static CUresult adopt_child(struct soft_node *node)
     if (levels > SOFT_NESTING_MAX)
         return soft_refuse(CUDA_ERROR_NOT_SUPPORTED, "graphs nest more than %d deep; flatten some",
                            SOFT_NESTING_MAX);
-    if (!moves && soft_graph_has_memory(child))
+    if (!moves && soft_graph_is_unique(child))
         return soft_refuse(CUDA_ERROR_NOT_SUPPORTED,
-                           "a graph that allocates or frees can't be copied into a node; move it");
+                           "a graph with memory or conditional nodes can't be copied; move it");
     node->child = moves ? child : soft_graph_copy(child, true);
     SOFT_NEED_MEMORY(node->child);
     node->child->parent = node;
@@ -60,7 +60,23 @@ static CUresult complete(struct soft_node *node, const CUgraphNode *dependencies
         node->action->memory->graph_id = node->graph->id;
     if (type == CU_GRAPH_NODE_TYPE_MEM_FREE)
         return claim_free(node);
+    if (type == CU_GRAPH_NODE_TYPE_CONDITIONAL)
+        return soft_condition_attach(node);
     return type == CU_GRAPH_NODE_TYPE_GRAPH ? adopt_child(node) : CUDA_SUCCESS;
+}
+
+static CUresult check_fit_for_body(const struct soft_graph *graph, CUgraphNodeType type)
+{
+    if (type <= CU_GRAPH_NODE_TYPE_MEMSET || type == CU_GRAPH_NODE_TYPE_GRAPH ||
+        type == CU_GRAPH_NODE_TYPE_EMPTY || type == CU_GRAPH_NODE_TYPE_CONDITIONAL)
+        return CUDA_SUCCESS;
+    for (const struct soft_node *above = graph->parent; above; above = above->graph->parent)
+        if (above->action->condition)
+            return soft_refuse(CUDA_ERROR_NOT_SUPPORTED,
+                               "a conditional node's body can only launch, copy and set; put node "
+                               "type %d outside it",
+                               type);
+    return CUDA_SUCCESS;
 }
 
 CUresult soft_node_add(struct soft_graph *graph, const CUgraphNode *dependencies,
@@ -73,6 +89,7 @@ CUresult soft_node_add(struct soft_graph *graph, const CUgraphNode *dependencies
         return soft_refuse(CUDA_ERROR_NOT_SUPPORTED,
                            "a child graph can't get a node that allocates or frees; add it before "
                            "the graph is moved");
+    SOFT_TRY(check_fit_for_body(graph, params->type));
     SOFT_TRY(soft_check_dependencies(graph, dependencies, count));
     SOFT_TRY(soft_action_create(params, false, &action));
     *node = soft_node_create(graph, action);
@@ -83,6 +100,8 @@ CUresult soft_node_add(struct soft_graph *graph, const CUgraphNode *dependencies
         soft_node_destroy(*node);
     else if (allocates)
         params->alloc.dptr = (*node)->action->params.alloc.dptr;
+    else if (params->type == CU_GRAPH_NODE_TYPE_CONDITIONAL)
+        params->conditional.phGraph_out = (*node)->action->storage;
     return result;
 }
 

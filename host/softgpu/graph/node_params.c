@@ -10,9 +10,8 @@ static CUresult set(struct soft_node *node, CUgraphNodeParams params)
     struct soft_action *action;
     SOFT_REQUIRE(params.type == soft_node_type(node));
     if (node->child || node->action->memory)
-        return soft_refuse(
-            CUDA_ERROR_NOT_SUPPORTED,
-            "a child graph, allocation or free node can't be changed; add a new one");
+        return soft_refuse(CUDA_ERROR_NOT_SUPPORTED,
+                           "a child, conditional or memory node can't be changed; add a new one");
     SOFT_TRY(soft_action_create(&params, node->attributes.cooperative, &action));
     soft_action_drop(node->action);
     node->action = action;

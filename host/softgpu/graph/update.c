@@ -29,6 +29,10 @@ static CUgraphExecUpdateResult compare_actions(const struct soft_action *old,
         return CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED;
     if (type == CU_GRAPH_NODE_TYPE_KERNEL && old->context != given->context)
         return CU_GRAPH_EXEC_UPDATE_ERROR_UNSUPPORTED_FUNCTION_CHANGE;
+    if (old->condition && (old->params.conditional.type != given->params.conditional.type ||
+                           old->params.conditional.size != given->params.conditional.size ||
+                           old->context != given->context))
+        return CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED;
     if (!same_residence(old->ends[0], given->ends[0]) ||
         !same_residence(old->ends[1], given->ends[1]) ||
         (type == CU_GRAPH_NODE_TYPE_MEMSET &&
@@ -186,6 +190,7 @@ static CUresult set(const struct soft_exec *exec, CUgraphNode handle, CUgraphNod
 {
     struct soft_node *node = copy_of(exec->graph, handle);
     SOFT_REQUIRE(node && params.type == soft_node_type(node));
+    SOFT_REQUIRE(!node->action->condition);
     if (node->child)
         return set_child(exec, node, params.graph.graph);
     if (node->action->memory)

@@ -104,9 +104,10 @@ static void parse_vector(struct ptx_decoder *decoder, struct ptx_insn *insn, boo
 
 static void parse_coordinates(struct ptx_decoder *decoder, struct ptx_insn *insn)
 {
-    static const unsigned COUNTS[] = {1, 2, 4, 2, 4}; /* by geometry */
     struct ptx_lexer *lexer = decoder->lexer;
-    unsigned count = COUNTS[insn->mode - PTX_M_1D];
+    unsigned count = insn->mode == PTX_M_1D                              ? 1
+                     : insn->mode == PTX_M_2D || insn->mode == PTX_M_A1D ? 2
+                                                                         : PTX_COORDINATES;
     ptx_expect(lexer, '[');
     add_input(decoder, insn, PTX_U64);
     ptx_expect(lexer, ',');
@@ -224,7 +225,7 @@ static void note_callee(struct ptx_decoder *decoder, struct ptx_text name)
     /* The driver supplies the ones named here. */
     if (decoder->program->functions[symbol->operand.index].body.size)
         PTX_APPEND(decoder->lexer, code->callees, code->callee_count, symbol->operand.index);
-    else if (!ptx_text_among(name, "vprintf __assertfail malloc free"))
+    else if (!ptx_text_among(name, "vprintf __assertfail malloc free cudaGraphSetConditional"))
         ptx_invalid(decoder->lexer, "'%.*s' is declared but not defined; link the module",
                     PTX_SHOW(name));
 }

@@ -1,4 +1,5 @@
 /* Virtual memory, and what processes share. */
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -96,14 +97,15 @@ static int guest(int socket)
     CUdeviceptr memory, again;
     CUevent event;
     uint32_t seen = 0;
+    setenv("VGPU_SOFT_MODE", "inline", 1); /* ThreadSanitizer allows a forked child no threads */
     return read(socket, &handles, sizeof handles) != sizeof handles || cuInit(0) ||
            cuCtxCreate(&context, NULL, 0, 0) ||
            cuIpcOpenMemHandle(&memory, handles.memory, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS) ||
            cuIpcOpenMemHandle(&again, handles.memory, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS) ||
            again != memory || cuIpcCloseMemHandle(again) ||
            cuIpcOpenEventHandle(&event, handles.event) ||
-           cuEventQuery(event) != CUDA_ERROR_NOT_READY || cuStreamWaitEvent(NULL, event, 0) ||
-           write(socket, "", 1) != 1 || cuMemcpyDtoH(&seen, memory, 4) ||
+           cuEventQuery(event) != CUDA_ERROR_NOT_READY || write(socket, "", 1) != 1 ||
+           cuStreamWaitEvent(NULL, event, 0) || cuMemcpyDtoH(&seen, memory, 4) ||
            cuMemsetD32(memory, seen * 10 + 3, 1) || cuIpcCloseMemHandle(memory) ||
            cuIpcCloseMemHandle(memory) != CUDA_ERROR_INVALID_VALUE;
 }
