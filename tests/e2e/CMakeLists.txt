@@ -21,3 +21,4 @@ add_dependencies(test_e2e old_driver)
 
 vgpu_driver_program(exiting programs/exiting.c)
 vgpu_runtime_program(exiting_runtime programs/exiting_runtime.cu)
+vgpu_driver_program(random_programs ../cuda/random_programs.cu KERNELS ../cuda/random_programs.cu)

@@ -1,0 +1,314 @@
+/* Seeded random programs over every kind of memory, with several streams and threads, properly
+ * synchronized. Each is held against a model that does the same steps one after another.
+ *
+ *   random_programs FIRST COUNT     prints a digest of every program's final bytes */
+#ifdef __CUDACC__
+extern "C" __global__ void mix(unsigned *to, const unsigned *from, unsigned count, unsigned salt)
+{
+    unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < count)
+        to[i] = to[i] * 3 + from[i] + salt;
+}
+#else
+#include <semaphore.h>
+
+#include "tests/cuda/support/cases.h"
+
+enum kind {
+    DEVICE,
+    POOLED,
+    MANAGED,
+    PINNED,
+    REGISTERED,
+    PAGEABLE,
+    KINDS
+};
+enum verb {
+    COPY,
+    SET,
+    MIX,
+    CALL,
+    VERBS
+};
+enum {
+    BUFFERS = 2 * KINDS,
+    WORDS = 300,
+    STREAMS = 4,
+    THREADS = 3,
+    STEPS = 40,
+    GRAPH_STEPS = 4,
+    IDLE = -1
+};
+
+struct buffer {
+    enum kind kind;
+    unsigned *words, model[WORDS];
+    int user; /* the stream that last used it, until that is known to be done */
+};
+
+struct step {
+    enum verb verb;
+    struct buffer *to, *from;
+    unsigned to_at, from_at, count, salt;
+};
+
+static struct {
+    uint32_t seed, number;
+    struct buffer buffers[BUFFERS];
+    unsigned own[BUFFERS][WORDS + 1]; /* for those that are the program's own memory */
+    CUstream streams[STREAMS];
+    CUevent event;
+    struct step steps[STEPS * GRAPH_STEPS]; /* callbacks point at these */
+    size_t step_count;
+    sem_t turns[THREADS], done;
+} program;
+
+static unsigned below(unsigned bound)
+{
+    return next_random(&program.seed) % bound;
+}
+
+static CUdeviceptr for_kernels(const struct buffer *buffer)
+{
+    CUdeviceptr address = (CUdeviceptr)buffer->words;
+    if (buffer->kind == REGISTERED)
+        CHECK(cuMemHostGetDevicePointer(&address, buffer->words, 0));
+    return address;
+}
+
+/* Waits for the buffer's stream, by any proof of completion. */
+static void settle(struct buffer *buffer)
+{
+    if (buffer->user == IDLE)
+        return;
+    CUstream stream = program.streams[buffer->user];
+    unsigned proof = below(4);
+    buffer->user = IDLE;
+    if (proof == 0) {
+        gpu_stream_synchronize(stream);
+    } else if (proof == 1) {
+        gpu_event_record(program.event, stream);
+        gpu_event_synchronize(program.event);
+    } else if (proof == 2) {
+        while (!gpu_stream_done(stream))
+            sched_yield();
+    } else {
+        gpu_synchronize();
+    }
+}
+
+static void claim(struct buffer *buffer, int stream)
+{
+    /* A copy may read pageable memory at the call. */
+    if (buffer->kind == PAGEABLE || (buffer->user != stream && below(4) == 0))
+        settle(buffer);
+    if (buffer->user != IDLE && buffer->user != stream) {
+        gpu_event_record(program.event, program.streams[buffer->user]);
+        gpu_stream_wait(program.streams[stream], program.event);
+    }
+    buffer->user = stream;
+}
+
+static struct buffer *pick(enum kind first, enum kind last, const struct buffer *other)
+{
+    struct buffer *buffer;
+    do
+        buffer = &program.buffers[below(BUFFERS)];
+    while (buffer->kind < first || buffer->kind > last || buffer == other);
+    return buffer;
+}
+
+static struct step *invent(bool for_graph)
+{
+    struct step *step = &program.steps[program.step_count++];
+    enum verb verb = step->verb = below(VERBS);
+    enum kind first = verb == CALL ? PINNED : DEVICE, last = verb == COPY ? PAGEABLE : REGISTERED;
+    step->to = pick(first, last, NULL);
+    step->from = pick(first, last, step->to);
+    bool is_whole = for_graph && (step->to->kind == PAGEABLE || step->from->kind == PAGEABLE);
+    step->count = is_whole ? WORDS : 1 + below(WORDS);
+    step->to_at = below(WORDS - step->count + 1);
+    step->from_at = below(WORDS - step->count + 1);
+    step->salt = below(3); /* few values, so that a write often changes nothing */
+    return step;
+}
+
+static void apply(const struct step *step, unsigned *to, const unsigned *from)
+{
+    to += step->to_at;
+    from += step->from_at;
+    for (unsigned i = 0; i < step->count; i++)
+        to[i] = step->verb == COPY  ? from[i]
+                : step->verb == SET ? step->salt
+                                    : to[i] * 3 + from[i] + step->salt;
+}
+
+static void apply_in_callback(void *argument)
+{
+    const struct step *step = argument;
+    apply(step, step->to->words, step->from->words);
+}
+
+static void issue(struct step *step, CUstream stream)
+{
+    size_t to_at = step->to_at * sizeof(unsigned), from_at = step->from_at * sizeof(unsigned);
+    if (step->verb == COPY) {
+        CHECK(cuMemcpyAsync((CUdeviceptr)step->to->words + to_at,
+                            (CUdeviceptr)step->from->words + from_at,
+                            step->count * sizeof(unsigned), stream));
+    } else if (step->verb == SET) {
+        CHECK(cuMemsetD32Async((CUdeviceptr)step->to->words + to_at, step->salt, step->count,
+                               stream));
+    } else if (step->verb == MIX) {
+        CUdeviceptr to = for_kernels(step->to) + to_at, from = for_kernels(step->from) + from_at;
+        LAUNCH(mix, covering(step->count, 64, stream), to, from, step->count, step->salt);
+    } else {
+        CHECK(cuLaunchHostFunc(stream, apply_in_callback, step));
+    }
+}
+
+static void check(struct buffer *buffer)
+{
+    unsigned copy[WORDS], *words = buffer->kind < MANAGED ? copy : buffer->words;
+    settle(buffer);
+    if (words == copy)
+        gpu_download(copy, buffer->words, sizeof copy);
+    for (unsigned i = 0; i < WORDS; i++)
+        EXPECT(words[i] == buffer->model[i],
+               "program %u: word %u of a buffer of kind %d is %u, not %u", program.number, i,
+               buffer->kind, words[i], buffer->model[i]);
+}
+
+static void touch_on_the_cpu(void)
+{
+    struct buffer *buffer = pick(MANAGED, PAGEABLE, NULL);
+    check(buffer);
+    for (unsigned i = below(WORDS), end = i + below(WORDS - i); i <= end; i++)
+        buffer->words[i] = buffer->model[i] = below(3);
+}
+
+static void run_graph(void)
+{
+    int stream = 1 + (int)below(STREAMS - 1);
+    struct step *steps[GRAPH_STEPS];
+    CUgraph graph;
+    CUgraphExec executable;
+    CHECK(cuStreamBeginCapture(program.streams[stream], (CUstreamCaptureMode)below(3)));
+    for (size_t i = 0; i < GRAPH_STEPS; i++)
+        issue(steps[i] = invent(true), program.streams[stream]);
+    CHECK(cuStreamEndCapture(program.streams[stream], &graph));
+    CHECK(cuGraphInstantiate(&executable, graph, 0));
+    for (int launch = 0; launch < 2; launch++) {
+        touch_on_the_cpu();
+        for (size_t i = 0; i < GRAPH_STEPS; i++) {
+            claim(steps[i]->to, stream);
+            claim(steps[i]->from, stream);
+            apply(steps[i], steps[i]->to->model, steps[i]->from->model);
+        }
+        CHECK(cuGraphLaunch(executable, program.streams[stream]));
+    }
+    CHECK(cuGraphExecDestroy(executable));
+    CHECK(cuGraphDestroy(graph));
+}
+
+static void take_a_step(void)
+{
+    unsigned choice = below(20);
+    if (choice == 0) {
+        run_graph();
+    } else if (choice < 5) {
+        touch_on_the_cpu();
+    } else {
+        struct step *step = invent(false);
+        int stream = (int)below(STREAMS);
+        claim(step->to, stream);
+        claim(step->from, stream);
+        issue(step, program.streams[stream]);
+        apply(step, step->to->model, step->from->model);
+    }
+}
+
+static void *take_turns(void *turn)
+{
+    gpu_enter_thread();
+    while (sem_wait(turn) == 0) {
+        take_a_step();
+        CHECK(sem_post(&program.done));
+    }
+    return NULL;
+}
+
+static void allocate(struct buffer *buffer, enum kind kind, unsigned *own)
+{
+    const size_t size = sizeof buffer->model;
+    CUdeviceptr address = (CUdeviceptr)own;
+    if (kind == DEVICE)
+        CHECK(cuMemAlloc(&address, size));
+    else if (kind == POOLED)
+        CHECK(cuMemAllocAsync(&address, size, NULL));
+    else if (kind == MANAGED)
+        CHECK(cuMemAllocManaged(&address, size, CU_MEM_ATTACH_GLOBAL));
+    else if (kind == PINNED)
+        address = (CUdeviceptr)gpu_allocate_pinned(size);
+    else if (kind == REGISTERED)
+        CHECK(cuMemHostRegister(own, size, CU_MEMHOSTREGISTER_DEVICEMAP));
+    *buffer = (struct buffer){.kind = kind, .words = (unsigned *)address, .user = IDLE};
+    for (unsigned i = 0; i < WORDS; i++)
+        buffer->model[i] = below(3);
+    CHECK(cuMemcpy(address, (CUdeviceptr)buffer->model, size));
+}
+
+static void release(const struct buffer *buffer)
+{
+    if (buffer->kind == POOLED)
+        CHECK(cuMemFreeAsync((CUdeviceptr)buffer->words, NULL));
+    else if (buffer->kind <= MANAGED)
+        gpu_free(buffer->words);
+    else if (buffer->kind == PINNED)
+        gpu_free_pinned(buffer->words);
+    else if (buffer->kind == REGISTERED)
+        CHECK(cuMemHostUnregister(buffer->words));
+}
+
+static uint32_t run_program(uint32_t number, uint32_t digest)
+{
+    program.seed = program.number = number;
+    program.step_count = 0;
+    for (size_t i = 0; i < BUFFERS; i++)
+        allocate(&program.buffers[i], (enum kind)(i % KINDS), program.own[i]);
+    gpu_synchronize();
+    for (int step = 0; step < STEPS; step++) {
+        CHECK(sem_post(&program.turns[below(THREADS)]));
+        CHECK(sem_wait(&program.done));
+    }
+    for (size_t i = 0; i < BUFFERS; i++) {
+        check(&program.buffers[i]);
+        for (size_t w = 0; w < WORDS; w++)
+            digest = digest * 31 + program.buffers[i].model[w];
+    }
+    gpu_synchronize();
+    for (size_t i = 0; i < BUFFERS; i++)
+        release(&program.buffers[i]);
+    return digest;
+}
+
+int main(int argc, char **argv)
+{
+    EXPECT(argc == 3, "give the first program's number, and how many to run");
+    uint32_t first = (uint32_t)strtoul(argv[1], NULL, 10),
+             count = (uint32_t)strtoul(argv[2], NULL, 10), digest = 0;
+    gpu_start();
+    program.event = new_event();
+    for (size_t i = 1; i < STREAMS; i++)
+        program.streams[i] = new_stream(i > 1 ? CU_STREAM_NON_BLOCKING : CU_STREAM_DEFAULT);
+    CHECK(sem_init(&program.done, 0, 0));
+    for (size_t i = 0; i < THREADS; i++) {
+        CHECK(sem_init(&program.turns[i], 0, 0));
+        CHECK(pthread_detach(start_thread(take_turns, &program.turns[i])));
+    }
+    for (uint32_t number = first; number < first + count; number++)
+        digest = run_program(number, digest);
+    printf("%08x\n", digest);
+    return gpu_passed();
+}
+#endif
