@@ -56,7 +56,7 @@ static void initialize(const struct soft_module *module, uint32_t index)
 {
     const struct ptx_variable *variable = &module->program->variables[index];
     uint8_t *bytes = soft_pointer(module->addresses[index]);
-    bool own = module->region_ids[index];
+    bool own = !module->common || module->region_ids[index];
     if (!bytes)
         return;
     if (own && variable->initial_size)
@@ -80,7 +80,7 @@ static CUresult place_variables(struct soft_module *module)
         const struct ptx_variable *variable = &program->variables[i];
         if (variable->managed && module->common)
             module->addresses[i] = module->common->addresses[i];
-        if (variable->managed ? module->common != NULL : !module->handle)
+        if (variable->managed ? module->common != NULL : !module->owner.handle)
             continue;
         struct soft_region region = {.size = variable->size ? variable->size : 1,
                                      .kind = variable->managed ? SOFT_MANAGED : SOFT_VARIABLE,
@@ -104,7 +104,7 @@ CUresult soft_module_create(const struct soft_context *context, struct ptx_progr
         return CUDA_ERROR_OUT_OF_MEMORY;
     *made = (struct soft_module){
         .references = 1,
-        .handle = context ? soft_handle_open(SOFT_MODULE, made) : NULL,
+        .handle = soft_handle_open(SOFT_MODULE, made),
         .owner = context ? context->owner : (struct soft_owner){0},
         .common = common,
         .program = ptx_program_hold(program),
@@ -114,8 +114,7 @@ CUresult soft_module_create(const struct soft_context *context, struct ptx_progr
     };
     if (common)
         common->references++;
-    bool whole =
-        (made->handle || !context) && made->addresses && made->region_ids && made->functions;
+    bool whole = made->handle && made->addresses && made->region_ids && made->functions;
     CUresult result = whole ? place_variables(made) : CUDA_ERROR_OUT_OF_MEMORY;
     if (result == CUDA_SUCCESS)
         *module = made;

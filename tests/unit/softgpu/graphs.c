@@ -223,3 +223,20 @@ Test(graphs, nesting_stops_at_its_limit_and_prints)
     GIVES(cuGraphAddChildGraphNode(&node, new_graph(), NULL, 0, graph), CUDA_ERROR_NOT_SUPPORTED);
     expect_digits(instantiate(graph), 12);
 }
+
+Test(graphs, a_user_object_ends_when_its_graph_lets_go)
+{
+    uint32_t seen = 1;
+    CUuserObject object;
+    start("async");
+    prepare();
+    sem_init(&destroyed, 0, 0);
+    CUgraph graph = new_graph();
+    OK(cuUserObjectCreate(&object, &seen, note_destruction, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC));
+    OK(cuGraphRetainUserObject(graph, object, 2, 0));
+    OK(cuUserObjectRelease(object, 1));
+    INVALID(cuGraphReleaseUserObject(graph, object, 3));
+    OK(cuGraphReleaseUserObject(graph, object, 2));
+    sem_wait(&destroyed);
+    cr_expect_eq(seen, 0);
+}

@@ -60,6 +60,12 @@ Test(green, ends_with_a_reset_of_the_primary_context)
     CUstream stream;
     start("async");
     CUgreenCtx green = half_of_the_device();
+    CUdevResource resource;
+    unsigned long long ids[2];
+    OK(cuGreenCtxGetDevResource(green, &resource, CU_DEV_RESOURCE_TYPE_SM));
+    OK(cuGreenCtxGetId(green, &ids[0]));
+    OK(cuGreenCtxGetId(half_of_the_device(), &ids[1]));
+    cr_expect(resource.sm.smCount == 2 && ids[0] != ids[1]);
     OK(cuDevicePrimaryCtxRelease(0));
     OK(cuGreenCtxStreamCreate(&stream, green, CU_STREAM_NON_BLOCKING, 0));
     OK(cuDevicePrimaryCtxReset(0));

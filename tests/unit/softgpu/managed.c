@@ -64,6 +64,14 @@ Test(managed, advice_is_kept_for_each_page)
     cr_expect_eq(
         range_attribute(CU_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION_TYPE, memory + page, 1),
         CU_MEM_LOCATION_TYPE_HOST);
+    OK(cuMemDiscardAndPrefetchBatchAsync(&memory, &page, 1, &(CUmemLocation){HOST.type, 0},
+                                         &(size_t){0}, 1, 0, new_stream(0)));
+    OK(cuMemRangeGetAttributes(
+        (void *[]){users}, &(size_t){4},
+        &(CUmem_range_attribute){CU_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION}, 1, memory,
+        2 * page));
+    cr_expect_eq(users[0], CU_DEVICE_CPU);
+    INVALID(cuMemDiscardBatchAsync(&memory, &(size_t){3 * page}, 1, 0, new_stream(0)));
     INVALID(cuMemPrefetchAsync(memory, 2 * page + 1, HOST, 0, NULL));
     INVALID(cuMemAdvise(device_memory(4), 4, CU_MEM_ADVISE_SET_READ_MOSTLY, HOST));
 }

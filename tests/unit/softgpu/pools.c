@@ -157,3 +157,21 @@ TEST_QUEUED(pools, graph_memory_can_outlive_its_graph)
     OK(cuDeviceGraphMemTrim(0));
     cr_expect_eq(used_bytes(), 0);
 }
+
+Test(pools, a_device_falls_back_to_its_default_pool)
+{
+    CUmemLocation device = ON_DEVICE.location;
+    CUmemoryPool own, pool, current;
+    CUmemAccess_flags access;
+    start("async");
+    OK(cuMemGetDefaultMemPool(&own, &device, ON_DEVICE.allocType));
+    INVALID(cuMemPoolDestroy(own));
+    OK(cuMemPoolCreate(&pool, &ON_DEVICE));
+    OK(cuMemPoolGetAccess(&access, pool, &device));
+    OK(cuMemSetMemPool(&device, ON_DEVICE.allocType, pool));
+    OK(cuDeviceGetMemPool(&current, 0));
+    cr_expect(current == pool && access == CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+    OK(cuMemPoolDestroy(pool));
+    OK(cuMemGetMemPool(&current, &device, ON_DEVICE.allocType));
+    cr_expect_eq(current, own);
+}

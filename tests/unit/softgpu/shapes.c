@@ -153,4 +153,34 @@ Test(shapes, a_peer_copy_needs_both_contexts)
     copy.dstContext = second;
     OK(cuMemcpy3DPeer(&copy));
     cr_expect_eq(word_at(copy.dstDevice), 77);
+    OK(cuMemsetD32(from, 78, 1));
+    OK(cuMemcpy3DPeerAsync(&copy, NULL));
+    cr_expect_eq(word_at(copy.dstDevice), 78);
+}
+
+TEST_EVERY_MODE(shapes, bytes_pass_through_every_kind_of_array_copy)
+{
+    CUDA_ARRAY_DESCRIPTOR flat;
+    CUDA_ARRAY3D_DESCRIPTOR shape;
+    CUarray arrays[2];
+    CUdeviceptr memory = device_memory(4);
+    char *seen = pinned(5);
+    for (int i = 0; i < 2; i++)
+        OK(cuArrayCreate(&arrays[i], &(CUDA_ARRAY_DESCRIPTOR){6, 0, CU_AD_FORMAT_SIGNED_INT8, 1}));
+    OK(cuArrayGetDescriptor(&flat, arrays[0]));
+    OK(cuArray3DGetDescriptor(&shape, arrays[1]));
+    cr_expect(flat.Width == 6 && !flat.Height && shape.Format == flat.Format && !shape.Depth);
+    OK(cuMemcpyHtoAAsync(arrays[0], 1, "abcd", 4, NULL));
+    OK(cuMemcpyAtoA(arrays[1], 2, arrays[0], 1, 4));
+    OK(cuMemcpyAtoD(memory, arrays[1], 2, 4));
+    OK(cuMemcpy2DAsync(&(CUDA_MEMCPY2D){.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
+                                        .srcDevice = memory,
+                                        .dstMemoryType = CU_MEMORYTYPE_ARRAY,
+                                        .dstArray = arrays[0],
+                                        .WidthInBytes = 4,
+                                        .Height = 1},
+                       NULL));
+    OK(cuMemcpyAtoHAsync(seen, arrays[0], 1, 4, NULL));
+    OK(cuStreamSynchronize(NULL));
+    cr_expect_str_eq(seen, "bcdd");
 }

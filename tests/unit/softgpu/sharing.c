@@ -60,6 +60,28 @@ Test(sharing, two_mappings_of_one_handle_are_the_same_bytes)
     expect_logged("read-only");
 }
 
+Test(sharing, a_mapping_leads_back_to_its_handle)
+{
+    CUmemGenericAllocationHandle handle, retained;
+    CUmemAllocationProp properties;
+    CUdeviceptr base;
+    unsigned long long access;
+    size_t size;
+    start("async");
+    OK(cuMemGetAllocationGranularity(&size, &PHYSICAL, CU_MEM_ALLOC_GRANULARITY_MINIMUM));
+    OK(cuMemAddressReserve(&base, size, 16 * size, 0, 0));
+    OK(cuMemCreate(&handle, size, &PHYSICAL, 0));
+    OK(cuMemMap(base, size, 0, handle, 0));
+    OK(cuMemRelease(handle));
+    INVALID(cuMemRelease(handle));
+    grant(base, size, CU_MEM_ACCESS_FLAGS_PROT_READ);
+    OK(cuMemGetAccess(&access, &PHYSICAL.location, base));
+    OK(cuMemRetainAllocationHandle(&retained, (char *)base + 1));
+    OK(cuMemGetAllocationPropertiesFromHandle(&properties, retained));
+    cr_expect(base % (16 * size) == 0 && access == CU_MEM_ACCESS_FLAGS_PROT_READ);
+    cr_expect(retained == handle && properties.requestedHandleTypes == AS_FD);
+}
+
 Test(sharing, an_imported_pool_opens_only_its_own_pointers)
 {
     CUmemPoolProps properties = {

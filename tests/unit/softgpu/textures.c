@@ -152,3 +152,27 @@ Test(textures, a_surface_clamps_zeros_or_traps)
     capture_log();
     GIVES(run('w', 2, 0, 9), CUDA_ERROR_ILLEGAL_ADDRESS);
 }
+
+Test(textures, an_object_gives_back_its_descriptions)
+{
+    CUDA_RESOURCE_DESC kept[2];
+    CUDA_TEXTURE_DESC sampling;
+    CUsurfObject surface;
+    size_t width;
+    prepare();
+    CUDA_RESOURCE_DESC resource = array_of(
+        (CUDA_ARRAY3D_DESCRIPTOR){1, 0, 0, CU_AD_FORMAT_FLOAT, 1, CUDA_ARRAY3D_SURFACE_LDST}, "abc",
+        4);
+    bind(resource, CU_TR_ADDRESS_MODE_MIRROR, CU_TR_FILTER_MODE_POINT, 0);
+    OK(cuSurfObjectCreate(&surface, &resource));
+    OK(cuTexObjectGetResourceDesc(&kept[0], probe->object));
+    OK(cuSurfObjectGetResourceDesc(&kept[1], surface));
+    OK(cuTexObjectGetTextureDesc(&sampling, probe->object));
+    OK(cuDeviceGetTexture1DLinearMaxWidth(&width, CU_AD_FORMAT_FLOAT, 1, 0));
+    for (int i = 0; i < 2; i++)
+        cr_expect_eq(kept[i].res.array.hArray, resource.res.array.hArray);
+    cr_expect(sampling.addressMode[2] == CU_TR_ADDRESS_MODE_MIRROR && width == 1 << 28);
+    INVALID(cuTexObjectDestroy(surface));
+    OK(cuSurfObjectDestroy(surface));
+    INVALID(cuSurfObjectDestroy(surface));
+}
