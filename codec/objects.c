@@ -53,7 +53,7 @@ void *vgpu_objects_find(struct vgpu_objects *objects, uint64_t id)
 static bool has_context(enum vgpu_kind kind)
 {
     return kind == VGPU_STREAM || kind == VGPU_EVENT || kind == VGPU_MODULE ||
-           kind == VGPU_FUNCTION || kind == VGPU_ARRAY;
+           kind == VGPU_FUNCTION || kind == VGPU_ARRAY || kind == VGPU_LINK;
 }
 
 /* A call may name a handle that does not own what it gives back, as the graph does in a clone. */

@@ -28,6 +28,8 @@ enum vgpu_kind {
     VGPU_NODE = 69,
     VGPU_EXECUTABLE = 70,
     VGPU_USER_OBJECT = 71,
+    VGPU_LINK = 72,
+    VGPU_PHYSICAL = 73, /* memory from cuMemCreate */
 };
 
 enum {

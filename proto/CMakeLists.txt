@@ -27,7 +27,7 @@ set(generated
     worker_bodies.h worker_dispatch.c worker_driver.inc)
 list(TRANSFORM generated PREPEND ${VGPU_GEN_DIR}/proto/)
 
-# This also fails the build if cuda.proto has drifted from the headers and annotations.
+# This also fails the build if cuda.proto or docs/coverage.md has drifted from the headers and annotations.
 add_custom_command(
   OUTPUT ${generated}
   COMMAND ${VGPU_GENERATOR} --out ${VGPU_GEN_DIR}/proto

@@ -111,6 +111,12 @@ CUresult vgpuDescribePointer(CUdeviceptr address, CUpointer_attribute attribute,
  */
 CUresult vgpuStageImage(size_t offset, size_t size, unsigned int unlinked);
 
+/* Linking. The first gives the options as they stand, and the logs. The second sends what
+ * cuLinkComplete made, in vgpuData frames. */
+CUresult vgpuLinkReport(CUlinkState state, vgpuJitOption *options, unsigned int count,
+                        const char **infoLog, const char **errorLog);
+CUresult vgpuLinkRead(CUlinkState state);
+
 /* Pageable memory */
 
 /* Copies the bulk bytes in stream order. `size` is what is left of the whole copy, for checking.

@@ -37,6 +37,9 @@ static void handle_fini(struct vgpu_objects *objects, struct vgpu_object *object
     unlist(session, handle);
     if (handle->charge)
         vgpu_ledger_refund(&session->ledger, VGPU_DEVICE_MEMORY, handle->charge);
+    if (handle->linking)
+        vgpu_arena_fini(&handle->linking->arena);
+    free(handle->linking);
     free(handle->layout);
 }
 

@@ -2,6 +2,7 @@
 #ifndef VGPU_WORKER_HANDLES_H
 #define VGPU_WORKER_HANDLES_H
 
+#include "host/worker/jit.h"
 #include "host/worker/job.h"
 #include "proto/session.h"
 
@@ -10,13 +11,23 @@ struct vgpu_layout {
     vgpuParameter parameters[];
 };
 
+/* The driver uses a link's options until the link is destroyed. */
+struct vgpu_linking {
+    struct vgpu_arena arena;
+    struct vgpu_jit jit;
+    const char *image; /* the driver's, once the link is complete */
+    size_t image_size;
+};
+
 struct vgpu_handle {
     struct vgpu_object base;
     void *real;
     bool doomed;                  /* a call that destroys it is in the driver */
     struct vgpu_layout *layout;   /* a function's or kernel's, once asked for; owned */
     uint64_t recorded_in;         /* an event's stream, as in vgpu_job */
-    uint64_t charge;              /* an array's bytes in the ledger */
+    struct vgpu_linking *linking; /* a link state's; owned */
+    unsigned references;          /* to memory from cuMemCreate */
+    uint64_t charge;              /* its bytes in the ledger */
     struct vgpu_context *context; /* a context's, while it is active */
 };
 

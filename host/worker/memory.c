@@ -40,7 +40,8 @@ struct vgpu_allocation *vgpu_memory_find_twin(struct vgpu_session *session, CUde
                                               size_t size)
 {
     struct vgpu_allocation *allocation = find(session, address);
-    bool holds = allocation && allocation->kind != VGPU_ON_DEVICE &&
+    bool holds = allocation &&
+                 (allocation->kind == VGPU_PINNED || allocation->kind == VGPU_MANAGED) &&
                  vgpu_window_holds(allocation->range.span, address, size);
     return holds ? allocation : NULL;
 }
@@ -52,8 +53,9 @@ static enum vgpu_resource resource_of(enum vgpu_memory_kind kind)
 
 void vgpu_memory_untrack(struct vgpu_session *session, struct vgpu_allocation *allocation)
 {
-    vgpu_ledger_refund(&session->ledger, resource_of(allocation->kind),
-                       allocation->range.span.size);
+    if (allocation->kind != VGPU_RESERVED)
+        vgpu_ledger_refund(&session->ledger, resource_of(allocation->kind),
+                           allocation->range.span.size);
     vgpu_ranges_remove(&session->memory, &allocation->range);
     if (allocation->shadow) {
         LIST_REMOVE(allocation, tracked);
@@ -76,7 +78,8 @@ CUresult vgpu_memory_track(struct vgpu_session *session, struct vgpu_allocation 
         free(allocation);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    vgpu_ledger_charge(&session->ledger, resource_of(made.kind), made.range.span.size);
+    if (made.kind != VGPU_RESERVED)
+        vgpu_ledger_charge(&session->ledger, resource_of(made.kind), made.range.span.size);
     return CUDA_SUCCESS;
 }
 

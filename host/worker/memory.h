@@ -8,6 +8,7 @@ enum vgpu_memory_kind {
     VGPU_ON_DEVICE,
     VGPU_PINNED,
     VGPU_MANAGED,
+    VGPU_RESERVED, /* only addresses, and so not charged */
 };
 
 struct vgpu_allocation {

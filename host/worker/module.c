@@ -2,20 +2,8 @@
 #include <stdlib.h>
 
 #include "codec/image.h"
-#include "codec/jit.h"
+#include "host/worker/jit.h"
 #include "proto/worker_bodies.h"
-
-enum {
-    LOG_BYTES_MAX = 1 << 20
-};
-
-/* The driver's form of a list of options. */
-struct jit_options {
-    unsigned count;
-    CUjit_option *keys;
-    void **values;
-    char *info_log, *error_log;
-};
 
 CUresult vgpu_serve_vgpuStageImage(struct vgpu_job *job, size_t offset, size_t size,
                                    unsigned int unlinked)
@@ -58,76 +46,26 @@ static CUresult check_image(struct vgpu_job *job, const struct vgpu_image *image
     return CUDA_SUCCESS;
 }
 
-/* Gives every mention of a log the same buffer, and the same size, which is the buffer's. */
-static char *make_log(struct vgpu_job *job, struct jit_options *options, CUjit_option buffer_key,
-                      CUjit_option size_key)
-{
-    size_t size = 0;
-    for (unsigned i = 0; i < options->count; i++) {
-        if (options->keys[i] == size_key)
-            size = VGPU_MIN((unsigned)(uintptr_t)options->values[i], LOG_BYTES_MAX);
-    }
-    char *log = vgpu_coder_alloc(&job->coder, size + 1, 1);
-    for (unsigned i = 0; i < options->count; i++) {
-        if (options->keys[i] == size_key)
-            options->values[i] = (void *)size;
-        else if (options->keys[i] == buffer_key && options->values[i])
-            options->values[i] = log;
-    }
-    return log;
-}
-
-static CUresult unpack_options(struct vgpu_job *job, const vgpuJitOption *wire, unsigned count,
-                               struct jit_options *options)
-{
-    if (count > VGPU_JIT_OPTION_MAX || (count && !wire))
-        return CUDA_ERROR_INVALID_VALUE;
-    options->count = count;
-    options->keys = vgpu_coder_alloc(&job->coder, count, sizeof *options->keys);
-    options->values = vgpu_coder_alloc(&job->coder, count, sizeof *options->values);
-    if (!options->keys || !options->values)
-        return job->coder.error;
-    for (unsigned i = 0; i < count; i++) {
-        if (vgpu_jit_form(wire[i].option) == VGPU_JIT_UNSERVED)
-            return CUDA_ERROR_NOT_SUPPORTED;
-        options->keys[i] = wire[i].option;
-        options->values[i] = (void *)(uintptr_t)wire[i].value;
-    }
-    options->info_log =
-        make_log(job, options, CU_JIT_INFO_LOG_BUFFER, CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES);
-    options->error_log =
-        make_log(job, options, CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES);
-    return job->coder.error;
-}
-
 /* Loads whichever of `module` and `library` is not null. */
 static CUresult load(struct vgpu_job *job, CUmodule *module, CUlibrary *library, unsigned count,
                      vgpuJitOption *wire, const char **info_log, const char **error_log)
 {
     struct vgpu_image image = job->lane->image;
     job->lane->image = (struct vgpu_image){0};
-    struct jit_options jit = {0};
+    struct vgpu_jit jit = {0};
     const void *code;
     CUresult result = check_image(job, &image, &code);
     if (result == CUDA_SUCCESS)
-        result = unpack_options(job, wire, count, &jit);
+        result = vgpu_jit_unpack(&job->coder, wire, count, &jit);
     if (result == CUDA_SUCCESS) {
-        CUjit_option *keys = count ? jit.keys : NULL;
-        void **values = count ? jit.values : NULL;
         /* Without CU_LIBRARY_BINARY_IS_PRESERVED, the driver keeps its own copy of the image. */
-        result = VGPU_AWAY(
-            job, library ? vgpu_driver.cuLibraryLoadData(library, code, keys, values, count, NULL,
-                                                         NULL, 0)
-                         : vgpu_driver.cuModuleLoadDataEx(module, code, count, keys, values));
-        for (unsigned i = 0; i < count; i++) {
-            if (vgpu_jit_form(wire[i].option) == VGPU_JIT_NUMBER)
-                wire[i].value = (uintptr_t)jit.values[i];
-        }
+        result =
+            VGPU_AWAY(job, library ? vgpu_driver.cuLibraryLoadData(library, code, jit.keys,
+                                                                   jit.values, count, NULL, NULL, 0)
+                                   : vgpu_driver.cuModuleLoadDataEx(module, code, count, jit.keys,
+                                                                    jit.values));
+        vgpu_jit_report(&jit, wire, info_log, error_log);
     }
-    if (info_log)
-        *info_log = jit.info_log;
-    if (error_log)
-        *error_log = jit.error_log;
     if (result != CUDA_SUCCESS && module)
         *module = NULL;
     free(image.bytes);

@@ -8,27 +8,31 @@ from pathlib import Path
 from . import GeneratorError, callers, coders, dispatch, entries, tables
 from .abi import Abi
 from .annotations import Annotations
+from .coverage import write_coverage
 from .headers import Headers
 from .model import Model
 from .schema import write_schema
 
 PROTO_DIR = Path(__file__).resolve().parent.parent
+SCHEMA = PROTO_DIR / "cuda.proto"
+COVERAGE = PROTO_DIR.parent / "docs" / "coverage.md"
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python3 -m proto.generator", description=__doc__)
     parser.add_argument("--cuda-include", type=Path, required=True, help="the toolkit's headers")
     parser.add_argument("--compiler", default="cc", help="used as the preprocessor")
-    parser.add_argument("--annotations", type=Path, default=PROTO_DIR / "cuda.toml")
-    parser.add_argument("--schema", type=Path, default=PROTO_DIR / "cuda.proto")
-    parser.add_argument("--update", action="store_true", help="rewrite the schema")
+    parser.add_argument("--update", action="store_true", help="rewrite the committed files")
     parser.add_argument("--out", type=Path, help="the folder for the generated C")
     return parser.parse_args()
 
 
-def settle_schema(model: Model, path: Path, update: bool) -> None:
-    committed = path.read_text() if path.exists() else ""
-    fresh = write_schema(model, committed)
+def read_committed(path: Path) -> str:
+    return path.read_text() if path.exists() else ""
+
+
+def settle(path: Path, fresh: str, update: bool) -> None:
+    committed = read_committed(path)
     if fresh == committed:
         return
     if not update:
@@ -42,7 +46,7 @@ def settle_schema(model: Model, path: Path, update: bool) -> None:
 
 
 def generate(arguments: argparse.Namespace) -> None:
-    annotations = Annotations(arguments.annotations)
+    annotations = Annotations(PROTO_DIR / "cuda.toml")
     headers = Headers([arguments.cuda_include, PROTO_DIR], arguments.compiler)
     abi = Abi(headers, annotations.absent)
     headers.read(["session.h"], [])
@@ -50,7 +54,8 @@ def generate(arguments: argparse.Namespace) -> None:
     files = {}
     for emitter in (coders, callers, entries, dispatch, tables):
         files.update(emitter.emit(model))
-    settle_schema(model, arguments.schema, arguments.update)
+    settle(SCHEMA, write_schema(model, read_committed(SCHEMA)), arguments.update)
+    settle(COVERAGE, write_coverage(model), arguments.update)
     if arguments.out:
         arguments.out.mkdir(parents=True, exist_ok=True)
         for name, text in files.items():

@@ -80,6 +80,7 @@ class Annotations:
         self.absent: list[str] = symbols.get("absent", [])
         self.adapted_by_hand: list[str] = symbols.get("adapted_by_hand", [])
         self.retired: list[str] = symbols.get("retired", [])
+        self.unserved: dict[str, str] = top.get("unserved", {})
         self.handles: dict[str, str] = top.get("handles", {})
         self.calls = {k: Note(k, v, CALL_KEYS) for k, v in top.get("calls", {}).items()}
         self.types = {k: Note(k, v, TYPE_KEYS) for k, v in top.get("types", {}).items()}

@@ -98,10 +98,10 @@ class Handle(Value):
     proto_type = "uint64"
 
     def to_wire(self, place: str) -> str:
-        return f"vgpu_pack_handle(coder, {self.kind}, {place})"
+        return f"vgpu_pack_handle(coder, {self.kind}, (const void *){place})"
 
     def from_wire(self, wire: str, place: str) -> str:
-        return f"{place} = vgpu_unpack_handle(coder, {self.kind}, {wire});"
+        return f"{place} = (__typeof__({place}))vgpu_unpack_handle(coder, {self.kind}, {wire});"
 
 
 @dataclass

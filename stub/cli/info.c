@@ -1,23 +1,11 @@
-#include <cuda.h>
-#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "auth/credentials.h"
-#include "codec/base/file.h"
 #include "codec/base/text.h"
+#include "stub/cli/driver.h"
 #include "stub/cli/verbs.h"
 #include "stub/client/connect.h"
-
-struct driver {
-    __typeof__(cuInit) *init;
-    __typeof__(cuDriverGetVersion) *version;
-    __typeof__(cuDeviceGetCount) *count;
-    __typeof__(cuDeviceGet) *get;
-    __typeof__(cuDeviceGetName) *name;
-    __typeof__(cuDeviceGetAttribute) *attribute;
-    __typeof__(cuDeviceTotalMem) *memory;
-};
 
 static void print_row(const char *label, const char *text, const char *note)
 {
@@ -70,33 +58,19 @@ static vgpu_status show_session(const struct vgpu_settings *settings, struct vgp
     return VGPU_OK;
 }
 
-static vgpu_status load_driver(struct driver *driver, struct vgpu_error *error)
-{
-    char path[PATH_MAX];
-    VGPU_TRY(vgpu_path_installed(path, STUB_PATH, error));
-    void *stub = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    if (!stub || !(driver->init = dlsym(stub, "cuInit")) ||
-        !(driver->version = dlsym(stub, "cuDriverGetVersion")) ||
-        !(driver->count = dlsym(stub, "cuDeviceGetCount")) ||
-        !(driver->get = dlsym(stub, "cuDeviceGet")) ||
-        !(driver->name = dlsym(stub, "cuDeviceGetName")) ||
-        !(driver->attribute = dlsym(stub, "cuDeviceGetAttribute")) ||
-        !(driver->memory = dlsym(stub, "cuDeviceTotalMem_v2")))
-        return vgpu_fail(error, VGPU_SYSTEM, "cannot load the stub: %s; install vgpu again",
-                         dlerror());
-    return VGPU_OK;
-}
-
 static bool show_device(const struct driver *driver, int ordinal)
 {
     CUdevice device;
     char name[256], label[32], facts[96];
     int major, minor;
     size_t bytes;
-    if (driver->get(&device, ordinal) || driver->name(name, sizeof name, device) ||
-        driver->attribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device) ||
-        driver->attribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device) ||
-        driver->memory(&bytes, device))
+    if (driver->cuDeviceGet(&device, ordinal) ||
+        driver->cuDeviceGetName(name, sizeof name, device) ||
+        driver->cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                                     device) ||
+        driver->cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+                                     device) ||
+        driver->cuDeviceTotalMem(&bytes, device))
         return false;
     snprintf(label, sizeof label, "Device %d", ordinal);
     snprintf(facts, sizeof facts, "%.1f GiB, compute capability %d.%d", (double)bytes / (1 << 30),
@@ -108,15 +82,11 @@ static bool show_device(const struct driver *driver, int ordinal)
 static vgpu_status show_devices(struct vgpu_error *error)
 {
     struct driver driver;
-    VGPU_TRY(load_driver(&driver, error));
     fflush(stdout);
-    CUresult result = driver.init(0);
-    if (result == CUDA_ERROR_NO_DEVICE && getenv("CUDA_VISIBLE_DEVICES"))
-        return vgpu_fail(error, VGPU_NOT_FOUND,
-                         "no device is visible; correct or unset CUDA_VISIBLE_DEVICES");
+    VGPU_TRY(driver_start(&driver, error));
     int version = 0, count = 0;
-    if (result || (result = driver.version(&version)) || (result = driver.count(&count)))
-        return vgpu_fail(error, VGPU_SYSTEM, "CUDA failed to start, with error %d", (int)result);
+    if (driver.cuDriverGetVersion(&version) || driver.cuDeviceGetCount(&count))
+        return vgpu_fail(error, VGPU_SYSTEM, "cannot count the devices; see the host's log");
     printf("%-18s%d.%d\n", "CUDA", version / 1000, version % 1000 / 10);
     for (int i = 0; i < count; i++) {
         if (!show_device(&driver, i))

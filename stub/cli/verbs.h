@@ -16,7 +16,7 @@ struct verb {
     int (*run)(char **words);
 };
 
-extern const struct verb verb_run, verb_login, verb_info;
+extern const struct verb verb_run, verb_login, verb_info, verb_ping;
 
 /* Each logs one line, and returns the status to exit with. */
 int report_usage(const struct verb *verb, const char *fault);

@@ -22,16 +22,19 @@ static CUresult stage_part(struct vgpu_call *call, const char *bytes, size_t siz
     return CUDA_SUCCESS;
 }
 
-static CUresult stage(struct vgpu_call *call, const char *bytes, size_t size)
-{
-    return stage_part(call, bytes, size, (struct vgpu_window){0, size}, 0);
-}
-
 static CUresult too_large(const struct vgpu_call *call)
 {
     vgpu_log(VGPU_LOG_ERROR, "%s: the image is damaged, or over the limit of %zu GiB",
              call->coder.name, VGPU_IMAGE_MAX >> 30);
     return CUDA_ERROR_INVALID_IMAGE;
+}
+
+CUresult vgpu_image_stage_bytes(struct vgpu_call *call, const void *bytes, size_t size)
+{
+    if (!bytes || !size)
+        return CUDA_ERROR_INVALID_VALUE;
+    return size > VGPU_IMAGE_MAX ? too_large(call)
+                                 : stage_part(call, bytes, size, (struct vgpu_window){0, size}, 0);
 }
 
 CUresult vgpu_image_stage(struct vgpu_call *call, const void *image)
@@ -72,7 +75,8 @@ static CUresult stage_open_file(struct vgpu_call *call, FILE *file)
     if (!bytes)
         return CUDA_ERROR_OUT_OF_MEMORY;
     bool is_whole = fread(bytes, 1, size, file) == size;
-    CUresult result = is_whole ? stage(call, bytes, size) : CUDA_ERROR_INVALID_IMAGE;
+    CUresult result =
+        is_whole ? vgpu_image_stage_bytes(call, bytes, size) : CUDA_ERROR_INVALID_IMAGE;
     free(bytes);
     return result;
 }
@@ -103,22 +107,23 @@ CUresult vgpu_jit_pack(struct vgpu_call *call, struct vgpu_jit *jit)
                                                                : CUDA_ERROR_INVALID_VALUE;
         }
         uint64_t value = (uintptr_t)jit->values[i];
+        if (jit->keys[i] == CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES)
+            jit->info_capacity = (unsigned)value;
+        if (jit->keys[i] == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES)
+            jit->error_capacity = (unsigned)value;
         jit->options[i] = (vgpuJitOption){jit->keys[i], form == VGPU_JIT_LOG ? !!value : value};
     }
     return call->coder.error;
 }
 
 /* By the program's own figures, and never the host's. */
-static void fill_log(const struct vgpu_jit *jit, CUjit_option buffer_key, CUjit_option size_key,
+static void fill_log(const struct vgpu_jit *jit, CUjit_option buffer_key, size_t size,
                      const char *text)
 {
     char *buffer = NULL;
-    size_t size = 0;
     for (unsigned i = 0; i < jit->count; i++) {
         if (jit->keys[i] == buffer_key)
             buffer = jit->values[i];
-        else if (jit->keys[i] == size_key)
-            size = (unsigned)(uintptr_t)jit->values[i];
     }
     if (buffer && size && text)
         snprintf(buffer, size, "%s", text);
@@ -126,8 +131,8 @@ static void fill_log(const struct vgpu_jit *jit, CUjit_option buffer_key, CUjit_
 
 void vgpu_jit_unpack(const struct vgpu_jit *jit)
 {
-    fill_log(jit, CU_JIT_INFO_LOG_BUFFER, CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES, jit->info_log);
-    fill_log(jit, CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, jit->error_log);
+    fill_log(jit, CU_JIT_INFO_LOG_BUFFER, jit->info_capacity, jit->info_log);
+    fill_log(jit, CU_JIT_ERROR_LOG_BUFFER, jit->error_capacity, jit->error_log);
     for (unsigned i = 0; i < jit->count; i++) {
         void *value = (void *)(uintptr_t)jit->options[i].value;
         /* An array of inputs alone may be read-only. */

@@ -28,6 +28,9 @@ static void item_fini(struct vgpu_objects *objects, struct vgpu_object *object)
         vgpu_profiles_destroy(item->code.profiles);
     } else if (vgpu_id_is(object->id, VGPU_LIBRARY)) {
         tdestroy(item->kernels, leave_alone);
+    } else if (vgpu_id_is(object->id, VGPU_LINK)) {
+        free(item->link.jit);
+        free(item->link.image);
     } else if (vgpu_id_is(object->id, VGPU_NODE)) {
         free(item->kept.bytes);
     } else if (vgpu_id_is(object->id, VGPU_CONTEXT)) {

@@ -35,6 +35,10 @@ struct vgpu_item {
             void *bytes;
             size_t size;
         } kept; /* what a node's parameters point at; owned */
+        struct {
+            struct vgpu_jit *jit; /* the program's options, which it keeps alive */
+            void *image;
+        } link; /* both owned */
         unsigned stream_flags;
         void *kernels; /* a library's, in a tsearch tree by name, under the process's lock */
     };

@@ -168,6 +168,72 @@ static void the_jit_fills_its_log(void)
     EXPECT(strcmp(guarded + 4, "....") == 0, "the log overran its buffer");
 }
 
+static void the_linker_joins_memory_and_files(void)
+{
+    static char caller[] =
+        ".version 8.0\n.target sm_75\n.address_size 64\n"
+        ".extern .func (.param .u32 r) answer();\n"
+        ".visible .entry store(.param .u64 out) {\n.reg .u64 %p;\n.reg .u32 %v;\n"
+        "{\n.param .u32 r;\ncall.uni (r), answer, ();\nld.param.u32 %v, [r];\n}\n"
+        "ld.param.u64 %p, [out];\nst.u32 [%p], %v;\nret;\n}\n";
+    static const char CALLEE[] =
+        ".version 8.0\n.target sm_75\n.address_size 64\n"
+        ".visible .func (.param .u32 r) answer() {\nst.param.u32 [r], 42;\nret;\n}\n";
+    char log[512] = "", path[64];
+    CUjit_option keys[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+    void *values[] = {log, (void *)sizeof log}, *image;
+    CUlinkState link;
+    CHECK(cuLinkCreate(2, keys, values, &link));
+    CHECK(cuLinkAddData(link, CU_JIT_INPUT_PTX, caller, sizeof caller, "caller", 0, NULL, NULL));
+    EXPECT(cuLinkComplete(link, &image, NULL) != CUDA_SUCCESS && strstr(log, "answer"),
+           "the log is: %s", log);
+    CHECK(cuLinkDestroy(link));
+
+    FILE *file = tmpfile();
+    EXPECT(file && fputs(CALLEE, file) >= 0 && fflush(file) == 0, "there is no temporary file");
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fileno(file));
+    CUmodule module;
+    CHECK(cuLinkCreate(0, NULL, NULL, &link));
+    CHECK(cuLinkAddData(link, CU_JIT_INPUT_PTX, caller, sizeof caller, "caller", 0, NULL, NULL));
+    CHECK(cuLinkAddFile(link, CU_JIT_INPUT_PTX, path, 0, NULL, NULL));
+    CHECK(cuLinkComplete(link, &image, NULL));
+    CHECK(cuModuleLoadData(&module, image));
+    CHECK(cuLinkDestroy(link));
+    fclose(file);
+    unsigned *out = zeroed_words(1);
+    SAME(run_store(module, (void *[]){&out}, out), 42);
+}
+
+static void one_allocation_can_be_mapped_twice(void)
+{
+    CUmemAllocationProp prop = {CU_MEM_ALLOCATION_TYPE_PINNED,
+                                .location = {CU_MEM_LOCATION_TYPE_DEVICE, gpu.device}};
+    CUmemAccessDesc access = {prop.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CUmemGenericAllocationHandle handle, again;
+    CUdeviceptr base;
+    size_t size;
+    CHECK(cuMemGetAllocationGranularity(&size, &prop, CU_MEM_ALLOC_GRANULARITY_MINIMUM));
+    CHECK(cuMemAddressReserve(&base, 2 * size, 0, 0, 0));
+    CHECK(cuMemCreate(&handle, size, &prop, 0));
+    CHECK(cuMemMap(base, size, 0, handle, 0));
+    CHECK(cuMemMap(base + size, size, 0, handle, 0));
+    CHECK(cuMemSetAccess(base, 2 * size, &access, 1));
+    CHECK(cuMemRetainAllocationHandle(&again, (void *)(base + size)));
+    SAME(again, handle);
+    CHECK(cuMemRelease(again));
+    CHECK(cuMemGetAllocationPropertiesFromHandle(&prop, handle));
+    SAME(prop.location.id, gpu.device);
+    CHECK(cuMemRelease(handle));
+
+    const unsigned across[] = {11, 22};
+    gpu_upload(base + size - sizeof *across, across, sizeof across);
+    SAME(word_at((unsigned *)base), 22);
+    SAME(word_at((unsigned *)(base + 2 * size) - 1), 11);
+    CHECK(cuMemUnmap(base, 2 * size));
+    CHECK(cuMemAddressFree(base, 2 * size));
+    FAILS(cuMemsetD8(base, 0, 1), CUDA_ERROR_INVALID_VALUE);
+}
+
 static void a_function_is_one_handle_with_a_lasting_name(void)
 {
     CUfunction kernel = kernel_named("other"), all[2];
@@ -266,6 +332,8 @@ int main(int argc, char **argv)
         CASE(a_reloaded_module_has_its_own_layout),
         CASE(modules_come_from_the_programs_files),
         CASE(the_jit_fills_its_log),
+        CASE(the_linker_joins_memory_and_files),
+        CASE(one_allocation_can_be_mapped_twice),
         CASE(a_function_is_one_handle_with_a_lasting_name),
         CASE(a_library_has_its_own_variables_in_each_context),
         CASE(a_reset_empties_the_primary_context),

@@ -164,9 +164,24 @@ Test(client_cli, info_fails_with_the_cause)
                       WORDS(text("%s:2", config), "\"pigeon\"", "auto, shm or tls"));
 }
 
+Test(client_cli, ping_gives_three_figures_and_a_verdict)
+{
+    struct host *host = host_start(NULL);
+    const char *out =
+        assert_succeeds(client_start(host, WORDS(built("bin/vgpu"), "ping"), NULL))->out;
+    for (const char *const *label = WORDS("Round trip", "Upload", "Download"); *label; label++) {
+        ASSERT_CONTAINS(out, *label);
+        cr_assert_gt(strtod(strstr(out, *label) + strlen(*label), NULL), 0, "%s", out);
+    }
+    ASSERT_CONTAINS(out, "This link suits");
+    host_stop(host);
+    cr_assert_str_empty(
+        assert_status(client_start(host, WORDS(built("bin/vgpu"), "ping"), NULL), 1)->out);
+}
+
 Test(client_cli, explains_its_usage)
 {
-    for (const char *const *verb = WORDS("run", "login", "info"); *verb; verb++) {
+    for (const char *const *verb = WORDS("run", "login", "info", "ping"); *verb; verb++) {
         ASSERT_CONTAINS(assert_succeeds(vgpu(WORDS("--help"), NULL))->out, *verb);
         ASSERT_CONTAINS(assert_succeeds(vgpu(WORDS(*verb, "--help"), NULL))->out, "Usage: vgpu");
     }
