@@ -51,18 +51,24 @@ static enum vgpu_resource resource_of(enum vgpu_memory_kind kind)
     return kind == VGPU_PINNED ? VGPU_PINNED_MEMORY : VGPU_DEVICE_MEMORY;
 }
 
-void vgpu_memory_untrack(struct vgpu_session *session, struct vgpu_allocation *allocation)
+struct vgpu_allocation vgpu_memory_take_out(struct vgpu_session *session,
+                                            struct vgpu_allocation *allocation)
 {
-    if (allocation->kind != VGPU_RESERVED)
-        vgpu_ledger_refund(&session->ledger, resource_of(allocation->kind),
-                           allocation->range.span.size);
+    struct vgpu_allocation going = *allocation;
+    if (going.kind != VGPU_RESERVED)
+        vgpu_ledger_refund(&session->ledger, resource_of(going.kind), going.range.span.size);
     vgpu_ranges_remove(&session->memory, &allocation->range);
-    if (allocation->shadow) {
+    if (going.shadow) {
         LIST_REMOVE(allocation, tracked);
         session->tracked_removals++;
     }
-    free(allocation->shadow);
     free(allocation);
+    return going;
+}
+
+void vgpu_memory_untrack(struct vgpu_session *session, struct vgpu_allocation *allocation)
+{
+    free(vgpu_memory_take_out(session, allocation).shadow);
 }
 
 CUresult vgpu_memory_track(struct vgpu_session *session, struct vgpu_allocation made)
@@ -149,20 +155,22 @@ CUresult vgpu_memory_track_variable(struct vgpu_job *job, CUdeviceptr address, s
 struct vgpu_allocation vgpu_memory_begin_free(struct vgpu_session *session, CUdeviceptr address)
 {
     struct vgpu_allocation *allocation = find(session, address), going = {0};
-    if (allocation && allocation->range.span.base == address && allocation->kind != VGPU_PINNED) {
-        going = (struct vgpu_allocation){.range.span = allocation->range.span,
-                                         .kind = allocation->kind,
-                                         .context = allocation->context};
-        vgpu_memory_untrack(session, allocation);
-    }
+    if (allocation && allocation->range.span.base == address && allocation->kind != VGPU_PINNED)
+        going = vgpu_memory_take_out(session, allocation);
     return going;
 }
 
 CUresult vgpu_memory_end_free(struct vgpu_session *session, const struct vgpu_allocation *going,
                               CUresult result)
 {
-    if (result != CUDA_SUCCESS && going->range.span.size)
-        vgpu_memory_track(session, *going);
+    if (result == CUDA_SUCCESS || !going->range.span.size ||
+        vgpu_memory_track(session, *going) != CUDA_SUCCESS) {
+        free(going->shadow);
+    } else if (going->shadow) {
+        struct vgpu_allocation *back = find(session, going->range.span.base);
+        back->place_in_line = ++session->tracked_serial;
+        LIST_INSERT_HEAD(&session->tracked, back, tracked);
+    }
     return result;
 }
 

@@ -40,6 +40,8 @@ void vgpu_memory_untrack(struct vgpu_session *session, struct vgpu_allocation *a
 
 /* Around the driver's freeing of device memory. The record goes first, since the driver may give
  * the address to another thread at once, and comes back if `result` is an error. */
+struct vgpu_allocation vgpu_memory_take_out(struct vgpu_session *session,
+                                            struct vgpu_allocation *allocation);
 struct vgpu_allocation vgpu_memory_begin_free(struct vgpu_session *session, CUdeviceptr address);
 CUresult vgpu_memory_end_free(struct vgpu_session *session, const struct vgpu_allocation *going,
                               CUresult result);

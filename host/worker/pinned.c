@@ -96,12 +96,8 @@ CUresult vgpu_serve_cuMemFreeHost(struct vgpu_job *job, void *p)
     vgpu_context_drain_all(job);
     vgpu_deliver_all(job);
     struct vgpu_allocation *allocation = find_start(session, p), going = {0};
-    if (allocation) {
-        going = (struct vgpu_allocation){.range.span = allocation->range.span,
-                                         .kind = VGPU_PINNED,
-                                         .context = allocation->context};
-        vgpu_memory_untrack(session, allocation);
-    }
+    if (allocation)
+        going = vgpu_memory_take_out(session, allocation);
     if (!going.range.span.size)
         return CUDA_ERROR_INVALID_VALUE;
     vgpu_context_bind(job, going.context);

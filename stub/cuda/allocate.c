@@ -46,9 +46,12 @@ CUresult vgpu_cuMemFree(struct vgpu_call *call, CUdeviceptr dptr)
         vgpu_twin_retire(place.twin);
     else if (place.twin)
         return CUDA_ERROR_INVALID_VALUE;
-    VGPU_CUDA_TRY(vgpu_wait_cuMemFree(call, dptr));
-    vgpu_memory_forget(&place);
-    return CUDA_SUCCESS;
+    CUresult result = vgpu_wait_cuMemFree(call, dptr);
+    if (result == CUDA_SUCCESS)
+        vgpu_memory_forget(&place);
+    else if (place.twin)
+        vgpu_twin_reinstate(place.twin);
+    return result;
 }
 
 CUresult vgpu_cuMemAllocManaged(struct vgpu_call *call, CUdeviceptr *dptr, size_t bytesize,

@@ -34,10 +34,13 @@ static CUresult release(struct vgpu_call *call, const struct vgpu_place *place)
     call->host = vgpu_host_of(place->context);
     if (place->twin)
         vgpu_twin_retire(place->twin);
-    VGPU_CUDA_TRY(vgpu_wait_cuMemFreeHost(
-        call, (void *)(uintptr_t)(place->span.base - page_skew(place->alias))));
-    vgpu_memory_forget(place);
-    return CUDA_SUCCESS;
+    CUresult result = vgpu_wait_cuMemFreeHost(
+        call, (void *)(uintptr_t)(place->span.base - page_skew(place->alias)));
+    if (result == CUDA_SUCCESS)
+        vgpu_memory_forget(place);
+    else if (place->twin)
+        vgpu_twin_reinstate(place->twin);
+    return result;
 }
 
 CUresult vgpu_cuMemHostAlloc(struct vgpu_call *call, void **pp, size_t bytesize, unsigned int Flags)

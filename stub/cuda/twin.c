@@ -36,6 +36,11 @@ void vgpu_twin_retire(struct vgpu_twin *twin)
     vgpu_fair_unlock(&twins->sending);
 }
 
+void vgpu_twin_reinstate(struct vgpu_twin *twin)
+{
+    twin->is_retired = false;
+}
+
 static size_t index_from(const struct vgpu_twins *twins, uint64_t ticket)
 {
     size_t low = 0, high = twins->tracked_count;

@@ -62,6 +62,7 @@ void vgpu_twins_init(struct vgpu_twins *twins);
 struct vgpu_twin *vgpu_twin_create(struct vgpu_host *host, struct vgpu_window span, void *memory,
                                    bool is_mirror);
 void vgpu_twin_retire(struct vgpu_twin *twin);
+void vgpu_twin_reinstate(struct vgpu_twin *twin); /* if that call fails */
 void vgpu_twin_destroy(struct vgpu_twin *twin);
 
 /* Around a copy or a set. */
