@@ -139,26 +139,28 @@ CUresult vgpu_cuMemcpyPeerAsync(struct vgpu_call *call, CUdeviceptr dstDevice, C
                                                            srcContext, ByteCount, hStream));
 }
 
-/* The attributes only allow the driver to read a source early or late, and plain copies take
- * neither liberty. `failed` gets the index of a copy that is refused. */
+/* Plain copies in stream order. `failed` gets the index of one that is refused. */
 static CUresult copy_each(struct vgpu_call *call, const CUdeviceptr *targets,
                           const CUdeviceptr *sources, const size_t *sizes, size_t count,
-                          CUstream stream, size_t *failed)
+                          CUstream stream, bool must_have_read, size_t *failed)
 {
     bool is_legacy =
         stream == CU_STREAM_LEGACY || (!stream && !(call->flags & VGPU_CALL_PER_THREAD));
     if (!targets || !sources || !sizes || !count || is_legacy)
         return CUDA_ERROR_INVALID_VALUE;
+    bool reads_later = false;
     for (*failed = 0; *failed < count; ++*failed) {
         struct vgpu_operand target, source;
         VGPU_CUDA_TRY(find_operands(&target, targets[*failed], &source, sources[*failed],
                                     sizes[*failed], UNTYPED));
+        reads_later |= source.place.kind != VGPU_PAGEABLE;
     }
     for (*failed = 0; *failed < count; ++*failed)
         VGPU_CUDA_TRY(
             copy(call, targets[*failed], sources[*failed], sizes[*failed], stream, UNTYPED));
     *failed = SIZE_MAX;
-    return CUDA_SUCCESS;
+    return must_have_read && reads_later ? vgpu_wait_cuStreamSynchronize(call, stream)
+                                         : CUDA_SUCCESS;
 }
 
 CUresult vgpu_cuMemcpyBatchAsync_old(struct vgpu_call *call, CUdeviceptr *dsts, CUdeviceptr *srcs,
@@ -168,8 +170,16 @@ CUresult vgpu_cuMemcpyBatchAsync_old(struct vgpu_call *call, CUdeviceptr *dsts, 
 {
     size_t failed = SIZE_MAX;
     bool has_attributes = attrs && attrsIdxs && numAttrs && numAttrs <= count && attrsIdxs[0] == 0;
-    CUresult result = has_attributes ? copy_each(call, dsts, srcs, sizes, count, hStream, &failed)
-                                     : CUDA_ERROR_INVALID_VALUE;
+    bool must_have_read = false;
+    for (size_t i = 0; has_attributes && i < numAttrs; i++) {
+        CUmemcpySrcAccessOrder order = attrs[i].srcAccessOrder;
+        has_attributes =
+            order >= CU_MEMCPY_SRC_ACCESS_ORDER_STREAM && order <= CU_MEMCPY_SRC_ACCESS_ORDER_ANY;
+        must_have_read |= order == CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL;
+    }
+    CUresult result =
+        has_attributes ? copy_each(call, dsts, srcs, sizes, count, hStream, must_have_read, &failed)
+                       : CUDA_ERROR_INVALID_VALUE;
     if (failIdx)
         *failIdx = failed;
     return result;
