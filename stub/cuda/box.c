@@ -192,3 +192,16 @@ CUresult vgpu_cuArrayDestroy(struct vgpu_call *call, CUarray hArray)
 {
     return vgpu_item_destroyed(hArray, vgpu_wait_cuArrayDestroy(call, hArray));
 }
+
+/* Kernels reach linear memory through a texture without being given its address. */
+CUresult vgpu_cuTexObjectCreate(struct vgpu_call *call, CUtexObject *pTexObject,
+                                const CUDA_RESOURCE_DESC *pResDesc,
+                                const CUDA_TEXTURE_DESC *pTexDesc,
+                                const CUDA_RESOURCE_VIEW_DESC *pResViewDesc)
+{
+    if (pResDesc && pResDesc->resType == CU_RESOURCE_TYPE_LINEAR)
+        VGPU_CUDA_TRY(vgpu_twin_reach(call, pResDesc->res.linear.devPtr));
+    if (pResDesc && pResDesc->resType == CU_RESOURCE_TYPE_PITCH2D)
+        VGPU_CUDA_TRY(vgpu_twin_reach(call, pResDesc->res.pitch2D.devPtr));
+    return vgpu_wait_cuTexObjectCreate(call, pTexObject, pResDesc, pTexDesc, pResViewDesc);
+}

@@ -20,6 +20,64 @@ CUresult vgpu_cuGraphExecDestroy(struct vgpu_call *call, CUgraphExec hGraphExec)
     return vgpu_item_destroyed(hGraphExec, vgpu_wait_cuGraphExecDestroy(call, hGraphExec));
 }
 
+/* A reply holds only the entries that are in use, and the driver makes the rest null. */
+static CUresult clear_spare(CUresult result, CUgraphNode *nodes, size_t room, const size_t *count)
+{
+    if (result == CUDA_SUCCESS && nodes && count && *count < room)
+        memset(nodes + *count, 0, (room - *count) * sizeof(CUgraphNode));
+    return result;
+}
+
+static size_t room_in(const CUgraphNode *nodes, const size_t *count)
+{
+    return nodes && count ? *count : 0;
+}
+
+CUresult vgpu_cuGraphGetNodes(struct vgpu_call *call, CUgraph hGraph, CUgraphNode *nodes,
+                              size_t *numNodes)
+{
+    size_t room = room_in(nodes, numNodes);
+    return clear_spare(vgpu_wait_cuGraphGetNodes(call, hGraph, nodes, numNodes), nodes, room,
+                       numNodes);
+}
+
+CUresult vgpu_cuGraphGetRootNodes(struct vgpu_call *call, CUgraph hGraph, CUgraphNode *rootNodes,
+                                  size_t *numRootNodes)
+{
+    size_t room = room_in(rootNodes, numRootNodes);
+    return clear_spare(vgpu_wait_cuGraphGetRootNodes(call, hGraph, rootNodes, numRootNodes),
+                       rootNodes, room, numRootNodes);
+}
+
+CUresult vgpu_cuGraphGetEdges(struct vgpu_call *call, CUgraph hGraph, CUgraphNode *from,
+                              CUgraphNode *to, CUgraphEdgeData *edgeData, size_t *numEdges)
+{
+    size_t room = room_in(from ? from : to, numEdges);
+    CUresult result = vgpu_wait_cuGraphGetEdges(call, hGraph, from, to, edgeData, numEdges);
+    clear_spare(result, from, room, numEdges);
+    return clear_spare(result, to, room, numEdges);
+}
+
+CUresult vgpu_cuGraphNodeGetDependencies(struct vgpu_call *call, CUgraphNode hNode,
+                                         CUgraphNode *dependencies, CUgraphEdgeData *edgeData,
+                                         size_t *numDependencies)
+{
+    size_t room = room_in(dependencies, numDependencies);
+    return clear_spare(
+        vgpu_wait_cuGraphNodeGetDependencies(call, hNode, dependencies, edgeData, numDependencies),
+        dependencies, room, numDependencies);
+}
+
+CUresult vgpu_cuGraphNodeGetDependentNodes(struct vgpu_call *call, CUgraphNode hNode,
+                                           CUgraphNode *dependentNodes, CUgraphEdgeData *edgeData,
+                                           size_t *numDependentNodes)
+{
+    size_t room = room_in(dependentNodes, numDependentNodes);
+    return clear_spare(vgpu_wait_cuGraphNodeGetDependentNodes(call, hNode, dependentNodes, edgeData,
+                                                              numDependentNodes),
+                       dependentNodes, room, numDependentNodes);
+}
+
 static CUresult add_graph_memory(struct vgpu_call *call, CUdeviceptr address, size_t size,
                                  CUdeviceptr *out)
 {
