@@ -62,6 +62,7 @@ foreach(name vector_add reduction matrix_product histogram struct_arguments vari
   vgpu_driver_program(${name}_driver ${name}.cu KERNELS ${name}.cu)
 endforeach()
 
-foreach(name launches objects host_memory large_memory ordering)
+foreach(name launches objects host_memory large_memory ordering callbacks graphs
+             shared_memory_kinds shapes device_output)
   vgpu_driver_program(${name} ${name}.cu KERNELS ${name}.cu)
 endforeach()

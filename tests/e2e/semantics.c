@@ -8,7 +8,7 @@ SANDBOXED_SUITE(semantics);
 
 static void check_through_vgpu(const char *const *words, const char *mode)
 {
-    struct host *host = host_start(WORDS(text("VGPU_SOFT_MODE=%s", mode)));
+    struct host *host = host_start(WORDS(text("VGPU_SOFT_MODE=%s", mode), "VGPU_SOFT_DEVICES=2"));
     for (const char *const *transport = WORDS("shm", "tls"); *transport; transport++) {
         for (int sync = 0; sync <= (strcmp(mode, "async") == 0); sync++) {
             const char *const *variables =
@@ -17,6 +17,8 @@ static void check_through_vgpu(const char *const *words, const char *mode)
             client->name = text("%s with %s %s", words[0], variables[0], variables[1]);
             cr_assert_str_empty(assert_passes(client)->err, "%s logged:\n%s", client->name,
                                 client->err);
+            cr_assert_null(strstr(client->out, "SKIPPED"), "%s said:\n%s", client->name,
+                           client->out);
         }
     }
     host_stop(host);
@@ -25,8 +27,9 @@ static void check_through_vgpu(const char *const *words, const char *mode)
 static void check(const char *program, const char *mode, const char *const *cases)
 {
     const char *const *words = join_words(WORDS(cuda_program(program)), cases);
-    assert_passes(process_start(words, WORDS(text("LD_LIBRARY_PATH=%s", built("lib/vgpu/soft")),
-                                             text("VGPU_SOFT_MODE=%s", mode))));
+    assert_passes(
+        process_start(words, WORDS(text("LD_LIBRARY_PATH=%s", built("lib/vgpu/soft")),
+                                   text("VGPU_SOFT_MODE=%s", mode), "VGPU_SOFT_DEVICES=2")));
     check_through_vgpu(words, mode);
 }
 
@@ -43,9 +46,33 @@ static void check(const char *program, const char *mode, const char *const *case
 SEMANTICS(launches, NULL)
 SEMANTICS(objects, NULL)
 SEMANTICS(host_memory, NULL)
+SEMANTICS(callbacks, NULL)
+SEMANTICS(graphs, NULL)
+SEMANTICS(shared_memory_kinds, NULL)
+SEMANTICS(shapes, NULL)
 /* The case that is left out needs streams that run at the same time. */
 SEMANTICS(ordering,
           WORDS("calls_keep_their_order_across_threads", "threads_create_and_destroy_at_once"))
+
+Test(semantics, kernels_print_and_assert_in_the_client)
+{
+    for (const char *const *mode = WORDS("async", "lazy"); *mode; mode++) {
+        struct host *host = host_create(*mode);
+        host_serve(host, NULL, WORDS(text("VGPU_SOFT_MODE=%s", *mode)));
+        for (const char *const *transport = WORDS("shm", "tls"); *transport; transport++) {
+            const struct process *client =
+                assert_passes(client_start(host, WORDS(cuda_program("device_output")),
+                                           WORDS(text("VGPU_TRANSPORT=%s", *transport))));
+            cr_assert_str_eq(client->out, "before 1\nkernel 1 says 100%s \xc3\xa9\n"
+                                          "before 2\nkernel 2 says 100%s \xc3\xa9\nPASSED\n");
+            const char *assertion = strstr(client->err, "Assertion `number == 42` failed.\n");
+            cr_assert(assertion && strstr(assertion, "after the assertion"), "it logged:\n%s",
+                      client->err);
+        }
+        cr_assert_null(strstr(host_log(host), "number == 42"), "the host logged a tenant's text");
+        host_stop(host);
+    }
+}
 
 static void check_large(const char *name, const char *mode)
 {

@@ -1,0 +1,364 @@
+/* Copies of two and three dimensions and in batches; arrays, textures and surfaces. */
+#ifdef __CUDACC__
+extern "C" __global__ void fetch(unsigned *out, cudaTextureObject_t texture, int x)
+{
+    *out = tex1Dfetch<unsigned>(texture, x);
+}
+
+extern "C" __global__ void sample(unsigned *out, cudaTextureObject_t texture, float x, float y)
+{
+    *out = tex2D<unsigned>(texture, x, y);
+}
+
+extern "C" __global__ void paint(cudaSurfaceObject_t surface, int x, int y, unsigned value)
+{
+    surf2Dwrite(value, surface, x * (int)sizeof value, y);
+}
+#else
+#include "tests/cuda/support/cases.h"
+
+enum kind {
+    PAGEABLE,
+    PINNED,
+    REGISTERED,
+    MANAGED,
+    DEVICE,
+    KINDS
+};
+
+/* Memory of some kind, and what it should hold. */
+struct buffer {
+    enum kind kind;
+    size_t size;
+    unsigned char *bytes, *model;
+};
+
+static struct buffer buffer_create(enum kind kind, size_t size, uint32_t seed)
+{
+    struct buffer buffer = {kind, size, NULL, malloc(size)};
+    CUdeviceptr managed;
+    if (kind == MANAGED) {
+        CHECK(cuMemAllocManaged(&managed, size, CU_MEM_ATTACH_GLOBAL));
+        buffer.bytes = (unsigned char *)managed;
+    } else if (kind == PINNED || kind == DEVICE) {
+        buffer.bytes = kind == PINNED ? gpu_allocate_pinned(size) : gpu_allocate(size);
+    } else {
+        buffer.bytes = aligned_alloc(4096, (size / 4096 + 1) * 4096);
+    }
+    for (size_t i = 0; i < size; i++)
+        buffer.model[i] = (unsigned char)next_random(&seed);
+    if (kind == DEVICE)
+        gpu_upload(buffer.bytes, buffer.model, size);
+    else
+        memcpy(buffer.bytes, buffer.model, size);
+    if (kind == REGISTERED)
+        CHECK(cuMemHostRegister(buffer.bytes, size, 0));
+    gpu_synchronize();
+    return buffer;
+}
+
+static void buffer_check_and_destroy(struct buffer *buffer)
+{
+    unsigned char *found = buffer->bytes;
+    if (buffer->kind == DEVICE)
+        gpu_download(found = malloc(buffer->size), buffer->bytes, buffer->size);
+    for (size_t i = 0; i < buffer->size; i++)
+        EXPECT(found[i] == buffer->model[i], "kind %d differs at byte %zu", buffer->kind, i);
+    if (buffer->kind == REGISTERED)
+        CHECK(cuMemHostUnregister(buffer->bytes));
+    if (buffer->kind == MANAGED || buffer->kind == DEVICE)
+        gpu_free(buffer->bytes);
+    if (buffer->kind == PINNED)
+        gpu_free_pinned(buffer->bytes);
+    else if (buffer->kind != MANAGED)
+        free(found);
+    free(buffer->model);
+}
+
+static CUmemorytype type_of(const struct buffer *buffer)
+{
+    if (buffer->kind == MANAGED)
+        return CU_MEMORYTYPE_UNIFIED;
+    return buffer->kind == DEVICE ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
+}
+
+/* The driver ignores whichever of the two addresses the type does not name. */
+#define SIDE(side, buffer)                                                                         \
+    .side##MemoryType = type_of(buffer), .side##Host = (buffer)->bytes,                            \
+    .side##Device = (CUdeviceptr)(buffer)->bytes
+
+#define OFFSET(copy, side, y, z)                                                                   \
+    ((((copy)->side##Z + (z)) * (copy)->side##Height + (copy)->side##Y + (y)) *                    \
+         (copy)->side##Pitch +                                                                     \
+     (copy)->side##XInBytes)
+
+static void model_copy(const CUDA_MEMCPY3D *copy, struct buffer *to, const struct buffer *from)
+{
+    for (size_t z = 0; z < copy->Depth; z++) {
+        for (size_t y = 0; y < copy->Height; y++)
+            memcpy(to->model + OFFSET(copy, dst, y, z), from->model + OFFSET(copy, src, y, z),
+                   copy->WidthInBytes);
+    }
+}
+
+static void boxes_move_between_all_kinds_of_memory(void)
+{
+    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
+    uint32_t seed = 1;
+    for (int pair = 0; pair < KINDS * KINDS; pair++) {
+        struct buffer from = buffer_create(pair / KINDS, 4096, next_random(&seed));
+        struct buffer to = buffer_create(pair % KINDS, 4096, next_random(&seed));
+        for (int round = 0; round < 4; round++) {
+            size_t n[13];
+            for (size_t i = 0; i < COUNT_OF(n); i++)
+                n[i] = next_random(&seed) % 4;
+            CUDA_MEMCPY3D copy = {SIDE(src, &from),
+                                  SIDE(dst, &to),
+                                  .srcXInBytes = n[0],
+                                  .srcY = n[1],
+                                  .srcZ = n[2],
+                                  .srcPitch = 20 + n[3],
+                                  .srcHeight = 7 + n[4],
+                                  .dstXInBytes = n[5],
+                                  .dstY = n[6],
+                                  .dstZ = n[7],
+                                  .dstPitch = 20 + n[8],
+                                  .dstHeight = 7 + n[9],
+                                  .WidthInBytes = 1 + 5 * n[10],
+                                  .Height = 1 + n[11],
+                                  .Depth = 1 + n[12]};
+            CHECK(pair % 2 ? cuMemcpy3D(&copy) : cuMemcpy3DAsync(&copy, stream));
+            model_copy(&copy, &to, &from);
+        }
+        gpu_synchronize();
+        buffer_check_and_destroy(&from);
+        buffer_check_and_destroy(&to);
+    }
+}
+
+static void copy_rows(struct buffer *to, size_t to_pitch, const struct buffer *from,
+                      size_t from_pitch, size_t width, size_t height)
+{
+    CUDA_MEMCPY2D copy = {SIDE(src, from),      SIDE(dst, to),         .srcPitch = from_pitch,
+                          .dstPitch = to_pitch, .WidthInBytes = width, .Height = height};
+    CHECK(cuMemcpy2DUnaligned(&copy));
+    for (size_t y = 0; y < height; y++)
+        memcpy(to->model + y * to_pitch, from->model + y * from_pitch, width);
+}
+
+static void large_rectangles_arrive_whole(void)
+{
+    static const size_t SHAPES[][2] = {{(256 << 10) + 1, 2}, {1001, 600}};
+    for (uint32_t round = 0; round < 4; round++) {
+        size_t width = SHAPES[round / 2][0], height = SHAPES[round / 2][1];
+        enum kind kind = round % 2 ? PINNED : PAGEABLE;
+        struct buffer from = buffer_create(kind, (width + 1) * height, round);
+        struct buffer device = buffer_create(DEVICE, (width + 7) * height, round + 10);
+        struct buffer to = buffer_create(kind, (width + 3) * height, round + 20);
+        copy_rows(&device, width + 7, &from, width + 1, width, height);
+        copy_rows(&to, width + 3, &device, width + 7, width, height);
+        buffer_check_and_destroy(&to);
+        buffer_check_and_destroy(&device);
+        buffer_check_and_destroy(&from);
+    }
+}
+
+static void an_upload_moves_the_rows_that_a_download_brought(void)
+{
+    struct buffer from = buffer_create(DEVICE, 200, 1), to = buffer_create(DEVICE, 200, 2);
+    struct buffer pinned = buffer_create(PINNED, 200, 3);
+    CUDA_MEMCPY3D down = {SIDE(src, &from),  SIDE(dst, &pinned), .srcPitch = 7,
+                          .srcHeight = 3,    .dstPitch = 10,     .dstHeight = 5,
+                          .WidthInBytes = 7, .Height = 3,        .Depth = 4};
+    CHECK(cuMemcpy3DAsync(&down, NULL));
+    model_copy(&down, &pinned, &from);
+    copy_rows(&to, 16, &pinned, 13, 12, 12);
+    buffer_check_and_destroy(&to);
+    buffer_check_and_destroy(&pinned);
+    buffer_check_and_destroy(&from);
+}
+
+static void a_rectangle_that_does_not_fit_is_refused(void)
+{
+    for (enum kind kind = PAGEABLE; kind <= PINNED; kind++) {
+        struct buffer host = buffer_create(kind, 1 << 20, 1);
+        struct buffer device = buffer_create(DEVICE, 1 << 19, 2);
+        CUDA_MEMCPY2D copy = {SIDE(src, &host), SIDE(dst, &device),   .srcPitch = 1024,
+                              .dstPitch = 1024, .WidthInBytes = 1024, .Height = 513};
+        FAILS(cuMemcpy2DAsync(&copy, NULL), CUDA_ERROR_INVALID_VALUE);
+        copy.Height = 2;
+        copy.dstPitch = 1023;
+        FAILS(cuMemcpy2DAsync(&copy, NULL), CUDA_ERROR_INVALID_VALUE);
+        buffer_check_and_destroy(&device);
+        buffer_check_and_destroy(&host);
+    }
+}
+
+static void a_batch_copies_from_every_kind(void)
+{
+    struct buffer from[KINDS], to = buffer_create(DEVICE, 100 * KINDS, 99);
+    CUdeviceptr targets[KINDS], sources[KINDS];
+    size_t sizes[KINDS], first = 0;
+    for (size_t kind = 0; kind < KINDS; kind++) {
+        from[kind] = buffer_create(kind, 100, (uint32_t)kind);
+        targets[kind] = (CUdeviceptr)to.bytes + 100 * kind;
+        sources[kind] = (CUdeviceptr)from[kind].bytes + 1;
+        sizes[kind] = 90 + kind;
+        memcpy(to.model + 100 * kind, from[kind].model + 1, sizes[kind]);
+    }
+    CUmemcpyAttributes how = {.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM};
+    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
+    CHECK(cuMemcpyBatchAsync(targets, sources, sizes, KINDS, &how, &first, 1, stream));
+    gpu_stream_synchronize(stream);
+    buffer_check_and_destroy(&to);
+    for (size_t kind = 0; kind < KINDS; kind++)
+        buffer_check_and_destroy(&from[kind]);
+}
+
+static void a_batch_can_promise_to_read_during_the_call(void)
+{
+    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
+    for (enum kind kind = PAGEABLE; kind < DEVICE; kind++) {
+        struct buffer from = buffer_create(kind, 100, 1), to = buffer_create(DEVICE, 100, 2);
+        CUdeviceptr target = (CUdeviceptr)to.bytes, source = (CUdeviceptr)from.bytes;
+        CUmemcpyAttributes how = {.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_INVALID};
+        size_t first = 0;
+        FAILS(cuMemcpyBatchAsync(&target, &source, &to.size, 1, &how, &first, 1, stream),
+              CUDA_ERROR_INVALID_VALUE);
+        how.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL;
+        CHECK(cuMemcpyBatchAsync(&target, &source, &to.size, 1, &how, &first, 1, stream));
+        memcpy(to.model, from.model, to.size);
+        memset(from.bytes, 0, from.size);
+        memset(from.model, 0, from.size);
+        gpu_stream_synchronize(stream);
+        buffer_check_and_destroy(&to);
+        buffer_check_and_destroy(&from);
+    }
+}
+
+static CUarray array_of_words(size_t width, size_t height, size_t depth)
+{
+    CUarray array;
+    CUDA_ARRAY3D_DESCRIPTOR shape = {
+        width, height, depth, CU_AD_FORMAT_UNSIGNED_INT32, 1, CUDA_ARRAY3D_SURFACE_LDST};
+    CHECK(cuArray3DCreate(&array, &shape));
+    return array;
+}
+
+static void a_box_passes_through_an_array(void)
+{
+    for (enum kind kind = 0; kind < KINDS; kind++) {
+        struct buffer from = buffer_create(kind, 1000, 1), to = buffer_create(kind, 1000, 2);
+        CUarray array = array_of_words(8, 6, 5);
+        CUDA_ARRAY3D_DESCRIPTOR shape;
+        CHECK(cuArray3DGetDescriptor(&shape, array));
+        SAME(shape.Width * 100 + shape.Height * 10 + shape.Depth, 865);
+        CUDA_MEMCPY3D whole = {SIDE(src, &from),   SIDE(dst, &to), .srcPitch = 24,
+                               .srcHeight = 5,     .dstPitch = 28, .dstHeight = 6,
+                               .WidthInBytes = 20, .Height = 4,    .Depth = 3};
+        CUDA_MEMCPY3D in = whole, out = whole;
+        in.dstMemoryType = out.srcMemoryType = CU_MEMORYTYPE_ARRAY;
+        in.dstArray = out.srcArray = array;
+        in.dstXInBytes = out.srcXInBytes = 8;
+        in.dstY = out.srcY = 2;
+        in.dstZ = out.srcZ = 1;
+        CHECK(cuMemcpy3D(&in));
+        CHECK(cuMemcpy3D(&out));
+        model_copy(&whole, &to, &from);
+        in.dstY = 3;
+        FAILS(cuMemcpy3DAsync(&in, NULL), CUDA_ERROR_INVALID_VALUE);
+        gpu_synchronize();
+        CHECK(cuArrayDestroy(array));
+        buffer_check_and_destroy(&to);
+        buffer_check_and_destroy(&from);
+    }
+}
+
+static void a_row_passes_through_arrays(void)
+{
+    unsigned sent[4] = {1, 2, 3, 4}, found[4] = {0}, *device = zeroed_words(4);
+    CUarray first, second = array_of_words(16, 0, 0);
+    CUDA_ARRAY_DESCRIPTOR shape = {16, 0, CU_AD_FORMAT_UNSIGNED_INT32, 1};
+    CHECK(cuArrayCreate(&first, &shape));
+    CHECK(cuMemcpyHtoA(first, 4, sent, sizeof sent));
+    CHECK(cuMemcpyAtoA(second, 8, first, 4, sizeof sent));
+    CHECK(cuMemcpyAtoD((CUdeviceptr)device, second, 8, sizeof sent));
+    CHECK(cuMemcpyDtoA(first, 48, (CUdeviceptr)device, sizeof sent));
+    CHECK(cuMemcpyAtoH(found, first, 48, sizeof found));
+    for (size_t i = 0; i < COUNT_OF(sent); i++)
+        SAME(found[i], sent[i]);
+    FAILS(cuMemcpyHtoA(first, 52, sent, sizeof sent), CUDA_ERROR_INVALID_VALUE);
+    CHECK(cuArrayDestroy(first));
+    CHECK(cuArrayDestroy(second));
+}
+
+static CUtexObject texture_of(const CUDA_RESOURCE_DESC *resource)
+{
+    CUtexObject texture;
+    CUDA_TEXTURE_DESC how = {.addressMode = {CU_TR_ADDRESS_MODE_CLAMP, CU_TR_ADDRESS_MODE_CLAMP},
+                             .flags = CU_TRSF_READ_AS_INTEGER},
+                      found;
+    CHECK(cuTexObjectCreate(&texture, resource, &how, NULL));
+    CHECK(cuTexObjectGetTextureDesc(&found, texture));
+    SAME(found.addressMode[1], CU_TR_ADDRESS_MODE_CLAMP);
+    return texture;
+}
+
+static void a_texture_reads_what_a_surface_wrote(void)
+{
+    CUDA_RESOURCE_DESC resource = {.resType = CU_RESOURCE_TYPE_ARRAY}, found;
+    resource.res.array.hArray = array_of_words(4, 3, 0);
+    CUtexObject texture = texture_of(&resource);
+    CUsurfObject surface;
+    CHECK(cuSurfObjectCreate(&surface, &resource));
+    CHECK(cuTexObjectGetResourceDesc(&found, texture));
+    SAME(found.res.array.hArray, resource.res.array.hArray);
+    CHECK(cuSurfObjectGetResourceDesc(&found, surface));
+    SAME(found.res.array.hArray, resource.res.array.hArray);
+
+    unsigned *out = zeroed_words(1), value = 77;
+    int x = 3, y = 1;
+    float past_the_edge = 9.5F, row = 1.5F;
+    LAUNCH(paint, one_thread(NULL), surface, x, y, value);
+    LAUNCH(sample, one_thread(NULL), out, texture, past_the_edge, row);
+    SAME(word_at(out), value);
+    CHECK(cuTexObjectDestroy(texture));
+    CHECK(cuSurfObjectDestroy(surface));
+    CHECK(cuArrayDestroy(resource.res.array.hArray));
+}
+
+static void a_texture_reads_linear_memory(void)
+{
+    static const enum kind READABLE[] = {DEVICE, MANAGED, PINNED};
+    for (size_t i = 0; i < COUNT_OF(READABLE); i++) {
+        struct buffer buffer = buffer_create(READABLE[i], 1024, 1);
+        CUDA_RESOURCE_DESC resource = {
+            .resType = CU_RESOURCE_TYPE_LINEAR,
+            .res.linear = {(CUdeviceptr)buffer.bytes, CU_AD_FORMAT_UNSIGNED_INT32, 1, 1024}};
+        CUtexObject texture = texture_of(&resource);
+        unsigned *out = zeroed_words(1);
+        int x = 200;
+        LAUNCH(fetch, one_thread(NULL), out, texture, x);
+        SAME(word_at(out), ((unsigned *)buffer.model)[x]);
+        CHECK(cuTexObjectDestroy(texture));
+        buffer_check_and_destroy(&buffer);
+    }
+}
+
+int main(int argc, char **argv)
+{
+    static const struct test_case CASES[] = {
+        CASE(boxes_move_between_all_kinds_of_memory),
+        CASE(large_rectangles_arrive_whole),
+        CASE(an_upload_moves_the_rows_that_a_download_brought),
+        CASE(a_rectangle_that_does_not_fit_is_refused),
+        CASE(a_batch_copies_from_every_kind),
+        CASE(a_batch_can_promise_to_read_during_the_call),
+        CASE(a_box_passes_through_an_array),
+        CASE(a_row_passes_through_arrays),
+        CASE(a_texture_reads_what_a_surface_wrote),
+        CASE(a_texture_reads_linear_memory),
+    };
+    return run_cases(CASES, COUNT_OF(CASES), argc, argv);
+}
+#endif
