@@ -62,6 +62,7 @@ CUresult vgpu_serve_vgpuBoxUpload(struct vgpu_job *job, const vgpuBox *box, CUst
     if (size != job->frame->bulk_size)
         return CUDA_ERROR_INVALID_VALUE;
     vgpu_job_read_bulk(job, job->runner->chunk);
+    vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
     return VGPU_AWAY(job, finish(&here, stream));
 }
 
@@ -80,5 +81,6 @@ CUresult vgpu_serve_vgpuBoxDownload(struct vgpu_job *job, const vgpuBox *box, CU
     vgpuBox here = *box;
     size_t size;
     VGPU_CUDA_TRY(use_chunk(job, &here, &here.target, &here.source, &size));
+    vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
     return VGPU_AWAY(job, download(job, &here, stream, size));
 }

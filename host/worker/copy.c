@@ -11,6 +11,7 @@ static CUresult upload_chunk(struct vgpu_job *job, CUdeviceptr target, CUstream 
     if (size > VGPU_CHUNK_BYTES)
         return CUDA_ERROR_INVALID_VALUE;
     vgpu_job_read_bulk(job, job->runner->chunk);
+    vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
     VGPU_CUDA_TRY(
         VGPU_AWAY(job, vgpu_driver.cuMemcpyHtoDAsync(target, job->runner->chunk, size, stream)));
     return waits ? VGPU_AWAY(job, vgpu_driver.cuStreamSynchronize(stream)) : CUDA_SUCCESS;
@@ -82,5 +83,6 @@ static CUresult download(struct vgpu_job *job, CUdeviceptr source, size_t size, 
 CUresult vgpu_serve_vgpuDownload(struct vgpu_job *job, CUdeviceptr source, size_t size,
                                  CUstream stream)
 {
+    vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
     return VGPU_AWAY(job, download(job, source, size, stream));
 }

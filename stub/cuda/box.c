@@ -72,7 +72,7 @@ static CUresult copy_here(struct vgpu_call *call, const vgpuBox *box,
                           const struct vgpu_operand *target, const struct vgpu_operand *source,
                           CUstream stream)
 {
-    VGPU_CUDA_TRY(vgpu_wait_cuStreamSynchronize(call, stream));
+    VGPU_CUDA_TRY(vgpu_stream_settle(call, stream));
     for (size_t z = 0; z < box->depth; z++) {
         for (size_t y = 0; y < box->height; y++)
             memmove(row_of(target, y, z), row_of(source, y, z), box->width);

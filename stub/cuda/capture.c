@@ -11,6 +11,17 @@ bool vgpu_stream_is_capturing(struct vgpu_call *call, CUstream stream)
     return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
+CUresult vgpu_stream_settle(struct vgpu_call *call, CUstream stream)
+{
+    /* A capture may begin on another thread at any moment, so this is done even if none is open. */
+    call->cannot_fail = true;
+    VGPU_CUDA_TRY(vgpu_post_vgpuLaneSetCaptureMode(call, CU_STREAM_CAPTURE_MODE_RELAXED));
+    CUresult result = vgpu_wait_cuStreamSynchronize(call, stream);
+    call->cannot_fail = true;
+    VGPU_CUDA_TRY(vgpu_post_vgpuLaneSetCaptureMode(call, call->thread->capture_mode));
+    return result;
+}
+
 static CUresult begun(struct vgpu_host *host, CUresult result)
 {
     host->open_captures -= result != CUDA_SUCCESS;

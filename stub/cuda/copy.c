@@ -82,7 +82,7 @@ static CUresult copy(struct vgpu_call *call, CUdeviceptr to, CUdeviceptr from, s
         VGPU_CUDA_TRY(vgpu_operand_keep(call, &source));
     } else if (vgpu_operand_is_on_host(&target) && vgpu_operand_is_on_host(&source)) {
         /* The driver too makes a copy within host memory synchronous. */
-        VGPU_CUDA_TRY(vgpu_wait_cuStreamSynchronize(call, stream));
+        VGPU_CUDA_TRY(vgpu_stream_settle(call, stream));
         memmove(target.bytes, source.bytes, size);
         return CUDA_SUCCESS;
     }
@@ -159,8 +159,7 @@ static CUresult copy_each(struct vgpu_call *call, const CUdeviceptr *targets,
         VGPU_CUDA_TRY(
             copy(call, targets[*failed], sources[*failed], sizes[*failed], stream, UNTYPED));
     *failed = SIZE_MAX;
-    return must_have_read && reads_later ? vgpu_wait_cuStreamSynchronize(call, stream)
-                                         : CUDA_SUCCESS;
+    return must_have_read && reads_later ? vgpu_stream_settle(call, stream) : CUDA_SUCCESS;
 }
 
 CUresult vgpu_cuMemcpyBatchAsync_old(struct vgpu_call *call, CUdeviceptr *dsts, CUdeviceptr *srcs,

@@ -11,4 +11,7 @@ CUresult vgpu_stream_context(struct vgpu_call *call, CUstream stream, struct vgp
 /* This takes a round trip only while some capture is open. */
 bool vgpu_stream_is_capturing(struct vgpu_call *call, CUstream stream);
 
+/* A synchronize that is the stub's own idea, and so must not spoil another stream's capture. */
+CUresult vgpu_stream_settle(struct vgpu_call *call, CUstream stream);
+
 #endif

@@ -6,6 +6,7 @@
 #include "codec/changes.h"
 #include "proto/stub_callers.h"
 #include "stub/cuda/memory.h"
+#include "stub/cuda/stream.h"
 #include "stub/cuda/twin_state.h"
 
 static CUresult send_bytes(struct vgpu_call *call, uint64_t address, const void *bytes, size_t size,
@@ -269,7 +270,7 @@ CUresult vgpu_twin_after_write(struct vgpu_call *call, struct vgpu_twin *twin,
     uint64_t number;
     /* Tickets come back with replies. The driver too makes a caller wait when its queue is full. */
     while (!issue(&twin->host->twins, ticket, &number)) {
-        CUresult result = vgpu_wait_cuStreamSynchronize(call, stream);
+        CUresult result = vgpu_stream_settle(call, stream);
         if (result != CUDA_SUCCESS) {
             free(ticket);
             return result;
