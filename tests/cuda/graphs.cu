@@ -285,6 +285,64 @@ static void each_thread_has_its_own_capture_mode(void)
     FAILS(cuStreamEndCapture(stream, &graph), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
 }
 
+static void work_on_another_stream_leaves_a_capture_alone(void)
+{
+    enum {
+        WORDS = 100000
+    };
+    unsigned *device = zeroed_words(WORDS), *pageable = calloc(WORDS, sizeof *pageable);
+    unsigned *pinned = gpu_allocate_pinned(sizeof *pinned), *captured = zeroed_words(1);
+    CUstream other = new_stream(CU_STREAM_NON_BLOCKING), stream = capturing_stream();
+    launch_add(captured, 1, stream);
+    pageable[0] = 4;
+    gpu_upload_async(device, pageable, WORDS * sizeof *pageable, other);
+    gpu_upload_async(device + 1, pageable, sizeof *pageable, other);
+    CUDA_MEMCPY3D up = copying(device + 2, pageable, sizeof *pageable),
+                  down = copying(pageable + 1, device + 2, sizeof *pageable);
+    CHECK(cuMemcpy3DAsync(&up, other));
+    CHECK(cuMemcpy3DAsync(&down, other));
+    gpu_download_async(pageable + 2, device, sizeof *pageable, other);
+    CHECK(
+        cuMemcpyAsync((CUdeviceptr)(pageable + 3), (CUdeviceptr)pageable, sizeof *pageable, other));
+    down = copying(pageable + 4, pageable, sizeof *pageable);
+    CHECK(cuMemcpy3DAsync(&down, other));
+    gpu_download_async(pinned, device + 1, sizeof *pinned, other);
+    CHECK(cuLaunchHostFunc(other, times_ten, pinned));
+    launch_add(captured, 2, stream);
+    run(finish_capture(stream), other);
+    SAME(word_at(captured), 3);
+    SAME(*pinned, 40);
+    for (int i = 1; i <= 4; i++)
+        SAME(pageable[i], 4);
+    free(pageable);
+}
+
+static void *capture_on_the_threads_own_stream(void *word)
+{
+    gpu_enter_thread();
+    for (unsigned round = 0; round < 10; round++) {
+        CHECK(cuStreamBeginCapture(CU_STREAM_PER_THREAD, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+        launch_add(word, round, CU_STREAM_PER_THREAD);
+        CUgraphExec executable = finish_capture(CU_STREAM_PER_THREAD);
+        run(executable, CU_STREAM_PER_THREAD);
+        CHECK(cuGraphExecDestroy(executable));
+    }
+    return NULL;
+}
+
+static void threads_capture_at_once(void)
+{
+    pthread_t threads[4];
+    unsigned *words = gpu_allocate_pinned(COUNT_OF(threads) * sizeof *words);
+    memset(words, 0, COUNT_OF(threads) * sizeof *words);
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        threads[i] = start_thread(capture_on_the_threads_own_stream, words + i);
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        CHECK(pthread_join(threads[i], NULL));
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        SAME(words[i], 45);
+}
+
 static void a_capture_adds_to_a_given_graph(void)
 {
     unsigned *word = gpu_allocate_pinned(sizeof *word);
@@ -415,6 +473,47 @@ static void one_call_adds_any_kind_of_node(void)
     gpu_event_synchronize(event);
     SAME(*word, 64);
     SAME(word_at(copy), 64);
+}
+
+static void event_nodes_order_a_graph_among_streams(void)
+{
+    unsigned *word = gpu_allocate_pinned(sizeof *word);
+    CUevent unused = new_event(), ready = new_event(), done = new_event(), found;
+    CUstream before = new_stream(CU_STREAM_NON_BLOCKING);
+    CUgraph graph = new_graph(), child = new_graph(), other_child = new_graph();
+    CUgraphNode wait, inner, record;
+    add_adding_node(child, NULL, word, 1);
+    add_adding_node(other_child, NULL, word, 2);
+    CHECK(cuGraphAddEventWaitNode(&wait, graph, NULL, 0, done));
+    CHECK(cuGraphAddChildGraphNode(&inner, graph, &wait, 1, child));
+    CHECK(cuGraphAddEventRecordNode(&record, graph, &inner, 1, ready));
+    CHECK(cuGraphEventWaitNodeSetEvent(wait, unused));
+    CHECK(cuGraphEventRecordNodeSetEvent(record, unused));
+    CHECK(cuGraphEventWaitNodeGetEvent(wait, &found));
+    SAME(found, unused);
+    CUgraphExec executable = instantiate(graph);
+    CHECK(cuGraphExecEventWaitNodeSetEvent(executable, wait, ready));
+    CHECK(cuGraphExecEventRecordNodeSetEvent(executable, record, done));
+    CHECK(cuGraphExecChildGraphNodeSetParams(executable, inner, other_child));
+    *word = 4;
+    CHECK(cuLaunchHostFunc(before, times_ten, word));
+    gpu_event_record(ready, before);
+    CHECK(cuGraphLaunch(executable, new_stream(CU_STREAM_NON_BLOCKING)));
+    gpu_event_synchronize(done);
+    SAME(*word, 42);
+}
+
+static void kernel_nodes_keep_their_attributes(void)
+{
+    unsigned *word = zeroed_words(1);
+    CUgraph graph = new_graph();
+    CUgraphNode first = add_adding_node(graph, NULL, word, 1);
+    CUgraphNode second = add_adding_node(graph, first, word, 2);
+    CUkernelNodeAttrValue value = {.cooperative = 1}, found = {.cooperative = 0};
+    CHECK(cuGraphKernelNodeSetAttribute(first, CU_LAUNCH_ATTRIBUTE_COOPERATIVE, &value));
+    CHECK(cuGraphKernelNodeCopyAttributes(second, first));
+    CHECK(cuGraphKernelNodeGetAttribute(second, CU_LAUNCH_ATTRIBUTE_COOPERATIVE, &found));
+    SAME(found.cooperative, 1);
 }
 
 #define LISTS_ONLY(node, call)                                                                     \
@@ -553,10 +652,14 @@ int main(int argc, char **argv)
         CASE(a_capture_forks_and_joins),
         CASE(a_forbidden_call_spoils_a_capture),
         CASE(each_thread_has_its_own_capture_mode),
+        CASE(work_on_another_stream_leaves_a_capture_alone),
+        CASE(threads_capture_at_once),
         CASE(a_capture_adds_to_a_given_graph),
         CASE(a_kernel_node_keeps_its_parameters),
         CASE(copy_set_and_host_nodes_give_back_their_parameters),
         CASE(one_call_adds_any_kind_of_node),
+        CASE(event_nodes_order_a_graph_among_streams),
+        CASE(kernel_nodes_keep_their_attributes),
         CASE(edges_can_be_listed_and_changed),
         CASE(a_changed_clone_updates_the_executable),
         CASE(a_graph_allocates_and_frees),
