@@ -30,8 +30,11 @@ void vgpu_callbacks_init(struct vgpu_callbacks *callbacks)
 
 bool vgpu_callbacks_allow_post(struct vgpu_callbacks *callbacks, size_t bulk_size)
 {
-    return !callbacks->pending_count ||
-           (callbacks->posts += 1 + bulk_size / BYTES_PER_POST) <= callbacks->post_limit;
+    if (!callbacks->pending_count)
+        return true;
+    uint64_t weight = 1 + bulk_size / BYTES_PER_POST;
+    return atomic_fetch_add(&callbacks->posts, weight) + weight <=
+           atomic_load(&callbacks->post_limit);
 }
 
 /* With the lock held. */
