@@ -429,6 +429,12 @@ static void copy_set_and_host_nodes_give_back_their_parameters(void)
     CHECK(cuGraphExecHostNodeSetParams(executable, host_node, &host));
     run(executable, NULL);
     SAME(pageable[0] + pageable[1], 32);
+    set.value = 4;
+    CHECK(cuGraphMemsetNodeSetParams(set_node, &set));
+    CHECK(cuGraphMemcpyNodeSetParams(up_node, &up));
+    CHECK(cuGraphHostNodeSetParams(host_node, &host));
+    run(instantiate(graph), NULL);
+    SAME(pageable[0] + pageable[1], 34);
     CHECK(cuMemHostUnregister(registered));
 }
 
@@ -469,10 +475,15 @@ static void one_call_adds_any_kind_of_node(void)
     SAME(count, 1);
     amount = 5;
     CHECK(cuGraphNodeSetParams(nodes[1], &params[1]));
-    CHECK(cuGraphLaunch(instantiate(graph), new_stream(CU_STREAM_NON_BLOCKING)));
+    CUgraphExec executable = instantiate(graph);
+    CHECK(cuGraphLaunch(executable, new_stream(CU_STREAM_NON_BLOCKING)));
     gpu_event_synchronize(event);
     SAME(*word, 64);
     SAME(word_at(copy), 64);
+    amount = 8;
+    CHECK(cuGraphExecNodeSetParams(executable, nodes[1], &params[1]));
+    run(executable, NULL);
+    SAME(*word, 94);
 }
 
 static void event_nodes_order_a_graph_among_streams(void)
@@ -618,10 +629,27 @@ static void a_graphs_allocation_outlives_each_launch(void)
         SAME(word, 9);
         CHECK(round % 2 ? cuMemFree(params.dptr) : cuMemFreeAsync(params.dptr, NULL));
     }
-    gpu_synchronize();
+    CUgraph freeing = new_graph();
+    CUgraphNode free_node;
+    CUdeviceptr freed = 0;
+    CHECK(cuGraphAddMemFreeNode(&free_node, freeing, NULL, 0, params.dptr));
+    CHECK(cuGraphMemFreeNodeGetParams(free_node, &freed));
+    SAME(freed, params.dptr);
+    CUgraphExec frees = instantiate(freeing);
+    for (int round = 0; round < 2; round++) {
+        run(executable, NULL);
+        run(frees, NULL);
+    }
+    CHECK(cuGraphExecDestroy(frees));
+    CHECK(cuGraphDestroy(freeing));
     CHECK(cuGraphExecDestroy(executable));
     CHECK(cuGraphDestroy(graph));
     CHECK(cuDeviceGraphMemTrim(gpu.device));
+    cuuint64_t peak = 0;
+    CHECK(cuDeviceSetGraphMemAttribute(gpu.device, CU_GRAPH_MEM_ATTR_USED_MEM_HIGH, &peak));
+    peak = 1;
+    CHECK(cuDeviceGetGraphMemAttribute(gpu.device, CU_GRAPH_MEM_ATTR_USED_MEM_HIGH, &peak));
+    SAME(peak, 0);
 }
 
 static void a_graph_is_drawn_in_the_programs_file(void)

@@ -285,6 +285,28 @@ static void a_pool_keeps_its_settings_and_its_accounts(void)
     gpu_free(memory);
 }
 
+static void a_device_allocates_from_the_pool_that_it_is_given(void)
+{
+    CUmemPoolProps properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                 .location = {CU_MEM_LOCATION_TYPE_DEVICE, gpu.device}};
+    CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CUmemoryPool pool, standard, found;
+    CUdeviceptr memory;
+    CHECK(cuMemPoolCreate(&pool, &properties));
+    CHECK(cuMemPoolSetAccess(pool, &access, 1));
+    CHECK(cuDeviceSetMemPool(gpu.device, pool));
+    CHECK(cuMemGetMemPool(&found, &properties.location, properties.allocType));
+    SAME(found, pool);
+    CHECK(cuMemAllocAsync(&memory, 1 << 20, NULL));
+    SAME(pool_figure(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT), 1 << 20);
+    CHECK(cuMemFreeAsync(memory, NULL));
+    CHECK(cuMemGetDefaultMemPool(&standard, &properties.location, properties.allocType));
+    CHECK(cuMemSetMemPool(&properties.location, properties.allocType, standard));
+    CHECK(cuDeviceGetMemPool(&found, gpu.device));
+    SAME(found, standard);
+    CHECK(cuMemPoolDestroy(pool));
+}
+
 static CUstreamBatchMemOpParams operation(CUstreamBatchMemOpType type, void *address,
                                           cuuint64_t value)
 {
@@ -341,6 +363,15 @@ static void a_graph_writes_values(void)
     SAME(found.count, 1);
     SAME(found.paramArray[0].writeValue.address, word);
     SAME(found.paramArray[0].writeValue.value, 6);
+
+    write.writeValue.value = 7;
+    CHECK(cuGraphExecBatchMemOpNodeSetParams(executable, node, &params));
+    write.writeValue.value = 8;
+    CHECK(cuGraphBatchMemOpNodeSetParams(node, &params));
+    CHECK(cuGraphBatchMemOpNodeGetParams(node, &found));
+    CHECK(cuGraphLaunch(executable, NULL));
+    gpu_synchronize();
+    SAME(*word * 10 + found.paramArray[0].writeValue.value, 78);
 }
 
 /* Leaves the first context current. */
@@ -411,6 +442,7 @@ int main(int argc, char **argv)
         CASE(a_range_can_be_registered_again),
         CASE(allocations_follow_their_stream),
         CASE(a_pool_keeps_its_settings_and_its_accounts),
+        CASE(a_device_allocates_from_the_pool_that_it_is_given),
         CASE(streams_write_and_await_values),
         CASE(a_graph_writes_values),
         CASE(copies_cross_contexts),
