@@ -142,12 +142,17 @@ CUresult vgpu_memory_track_pooled(struct vgpu_job *job, CUdeviceptr address, siz
 CUresult vgpu_memory_track_variable(struct vgpu_job *job, CUdeviceptr address, size_t size)
 {
     unsigned is_managed = false;
-    VGPU_CUDA_TRY(
-        vgpu_driver.cuPointerGetAttribute(&is_managed, CU_POINTER_ATTRIBUTE_IS_MANAGED, address));
+    /* Not vgpu_owns, which needs a context: the runtime asks for these before it has one. */
+    struct vgpu_window whole = {0};
+    CUpointer_attribute keys[] = {CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                                  CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                                  CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    void *values[] = {&is_managed, &whole.base, &whole.size};
+    VGPU_CUDA_TRY(vgpu_driver.cuPointerGetAttributes(VGPU_COUNT(keys), keys, values, address));
     struct vgpu_allocation made = {
         .range.span = {address, size}, .kind = VGPU_MANAGED, .context = job->context};
     if (!is_managed || vgpu_ranges_find(&job->session->memory, made.range.span) ||
-        !vgpu_owns(job, address, size))
+        !vgpu_window_holds(whole, address, size))
         return CUDA_ERROR_INVALID_VALUE;
     return vgpu_memory_track(job->session, made);
 }

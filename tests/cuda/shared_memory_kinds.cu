@@ -105,10 +105,13 @@ static void each_library_has_its_own_managed_variables(void)
         CUkernel kernel;
         CUdeviceptr counter;
         unsigned one = 1;
+        /* The runtime does this much before it has a context. */
+        CHECK(cuCtxSetCurrent(round ? gpu.context : NULL));
         CHECK(cuLibraryLoadData(&library, kernel_image, NULL, NULL, 0, NULL, NULL, 0));
         CHECK(cuLibraryGetManaged(&counter, NULL, library, "counter"));
         CHECK(cuLibraryGetKernel(&kernel, library, "count"));
         *(unsigned *)counter += 100;
+        gpu_enter_thread();
         CHECK(
             cuLaunchKernel((CUfunction)kernel, 1, 1, 1, 1, 1, 1, 0, NULL, (void *[]){&one}, NULL));
         gpu_synchronize();
