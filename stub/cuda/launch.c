@@ -39,7 +39,7 @@ static CUresult conclude(struct vgpu_call *call, const struct launch *launch, CU
         vgpu_profile_learn(launch->profile, &launch->shape, launch->epoch);
     if (result == CUDA_SUCCESS && vgpu_process.launches_block &&
         !vgpu_stream_is_capturing(call, launch->stream))
-        return vgpu_wait_cuStreamSynchronize(call, launch->stream);
+        return vgpu_stream_settle(call, launch->stream);
     return result;
 }
 
