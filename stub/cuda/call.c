@@ -58,7 +58,9 @@ CUresult vgpu_call_fini(struct vgpu_call *call, CUresult result)
     /* Even an error may send the caller back into the runtime, so the exit gets time to finish.
      * Never returning would hang a destructor that waits for this thread. */
     if (call->thread && is_too_late(call)) {
-        nanosleep(&(struct timespec){.tv_nsec = 200 * VGPU_MILLISECOND}, NULL);
+        vgpu_process.held_count++;
+        nanosleep(&(struct timespec){.tv_nsec = 500 * VGPU_MILLISECOND}, NULL);
+        vgpu_process.held_count--;
         result = CUDA_ERROR_DEINITIALIZED;
     }
     vgpu_stats_add(call);

@@ -1,6 +1,7 @@
 /* cuInit, and the two ends of a process's life that the stub must notice: fork and exit. */
 #include <stdlib.h>
 
+#include "codec/base/clock.h"
 #include "codec/base/log.h"
 #include "proto/stub_bodies.h"
 #include "stub/cuda/device.h"
@@ -34,6 +35,11 @@ static void before_destructors(void)
     if (thread)
         thread->runs_exit = true;
     vgpu_process.is_exiting = true;
+    /* A thread between two calls gets a moment to reach the next. An idle one never does. */
+    int64_t deadline = vgpu_now() + 100 * VGPU_MILLISECOND;
+    while (vgpu_is_ready() && vgpu_process.held_count + 1 < vgpu_process.thread_count &&
+           vgpu_now() < deadline)
+        nanosleep(&(struct timespec){.tv_nsec = VGPU_MILLISECOND}, NULL);
 }
 
 static vgpu_status open_host(struct vgpu_error *error)

@@ -40,7 +40,9 @@ enum vgpu_phase {
 struct vgpu_process {
     _Atomic enum vgpu_phase phase;
     atomic_bool is_exiting;
-    bool launches_block; /* CUDA_LAUNCH_BLOCKING */
+    atomic_uint thread_count; /* that have made a call, and not ended */
+    atomic_uint held_count;   /* of those, the ones that are being held back from an exit */
+    bool launches_block;      /* CUDA_LAUNCH_BLOCKING */
     struct vgpu_settings settings;
     unsigned host_count;
     struct vgpu_host *hosts[VGPU_HOST_MAX];

@@ -26,6 +26,7 @@ static void thread_destroy(void *argument)
     vgpu_arena_fini(&thread->capture_info);
     free(thread->below);
     free(thread);
+    vgpu_process.thread_count--;
     self = NULL;
 }
 
@@ -40,6 +41,7 @@ struct vgpu_thread *vgpu_thread_self(void)
         return self;
     pthread_once(&key_once, make_key);
     self = calloc(1, sizeof *self);
+    vgpu_process.thread_count += self != NULL;
     if (self && has_key)
         pthread_setspecific(key, self);
     return self;
