@@ -48,8 +48,13 @@ function(vgpu_driver_program name source)
   set_target_properties(cuda_${name} PROPERTIES OUTPUT_NAME ${name} SKIP_BUILD_RPATH ON
                                                 RUNTIME_OUTPUT_DIRECTORY ${VGPU_TEST_DIR}/cuda)
   if(arg_KERNELS)
-    set(image ${CMAKE_CURRENT_BINARY_DIR}/${name}.fatbin)
-    vgpu_nvcc_compile(-fatbin ${arg_KERNELS} ${image})
+    get_filename_component(kernels ${arg_KERNELS} NAME_WE)
+    set(image ${CMAKE_CURRENT_BINARY_DIR}/${kernels}.fatbin)
+    if(NOT TARGET fatbin_${kernels})
+      vgpu_nvcc_compile(-fatbin ${arg_KERNELS} ${image})
+      add_custom_target(fatbin_${kernels} DEPENDS ${image})
+    endif()
+    add_dependencies(cuda_${name} fatbin_${kernels})
     target_compile_definitions(cuda_${name} PRIVATE KERNEL_IMAGE="${image}")
     set_source_files_properties(${source} PROPERTIES OBJECT_DEPENDS ${image})
   endif()
@@ -62,7 +67,11 @@ foreach(name vector_add reduction matrix_product histogram struct_arguments vari
   vgpu_driver_program(${name}_driver ${name}.cu KERNELS ${name}.cu)
 endforeach()
 
-foreach(name launches objects host_memory large_memory ordering callbacks graphs
-             shared_memory_kinds shapes device_output)
+foreach(name launches objects host_memory large_memory ordering callbacks
+             shared_memory_kinds shapes device_output graph_conditions)
   vgpu_driver_program(${name} ${name}.cu KERNELS ${name}.cu)
+endforeach()
+
+foreach(name graph_capture graph_memory graph_nodes green_contexts sharing)
+  vgpu_driver_program(${name} ${name}.c KERNELS support/add.cu)
 endforeach()

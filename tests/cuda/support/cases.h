@@ -26,10 +26,26 @@
 #function, function                                                                        \
     }
 
+/* Leaves a case, saying so, unless the device has these bits of the attribute. */
+#define NEEDS(attribute, bits)                                                                     \
+    do {                                                                                           \
+        if (!(device_attribute(CU_DEVICE_ATTRIBUTE_##attribute) & (bits))) {                       \
+            printf("SKIPPED: the device lacks %s\n", #attribute);                                  \
+            return;                                                                                \
+        }                                                                                          \
+    } while (0)
+
 struct test_case {
     const char *name;
     void (*run)(void);
 };
+
+static inline int device_attribute(CUdevice_attribute attribute)
+{
+    int value;
+    CHECK(cuDeviceGetAttribute(&value, attribute, gpu.device));
+    return value;
+}
 
 static inline struct shape one_thread(gpu_stream stream)
 {
