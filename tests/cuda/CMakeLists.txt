@@ -68,10 +68,11 @@ foreach(name vector_add reduction matrix_product histogram struct_arguments vari
 endforeach()
 
 foreach(name launches objects host_memory large_memory ordering callbacks
-             shared_memory_kinds shapes device_output graph_conditions)
+             shared_memory_kinds shapes device_output graph_conditions textures)
   vgpu_driver_program(${name} ${name}.cu KERNELS ${name}.cu)
 endforeach()
 
-foreach(name graph_capture graph_memory graph_nodes green_contexts sharing)
+foreach(name graph_capture graph_memory graph_nodes green_contexts sharing batches
+             texture_references logs)
   vgpu_driver_program(${name} ${name}.c KERNELS support/add.cu)
 endforeach()

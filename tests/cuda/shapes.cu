@@ -1,4 +1,4 @@
-/* Copies of two and three dimensions and in batches; arrays, textures and surfaces. */
+/* Copies of two and three dimensions; arrays, textures and surfaces. */
 #ifdef __CUDACC__
 extern "C" __global__ void fetch(unsigned *out, cudaTextureObject_t texture, int x)
 {
@@ -15,91 +15,7 @@ extern "C" __global__ void paint(cudaSurfaceObject_t surface, int x, int y, unsi
     surf2Dwrite(value, surface, x * (int)sizeof value, y);
 }
 #else
-#include "tests/cuda/support/cases.h"
-
-enum kind {
-    PAGEABLE,
-    PINNED,
-    REGISTERED,
-    MANAGED,
-    DEVICE,
-    KINDS
-};
-
-/* Memory of some kind, and what it should hold. */
-struct buffer {
-    enum kind kind;
-    size_t size;
-    unsigned char *bytes, *model;
-};
-
-static struct buffer buffer_create(enum kind kind, size_t size, uint32_t seed)
-{
-    struct buffer buffer = {kind, size, NULL, malloc(size)};
-    CUdeviceptr managed;
-    if (kind == MANAGED) {
-        CHECK(cuMemAllocManaged(&managed, size, CU_MEM_ATTACH_GLOBAL));
-        buffer.bytes = (unsigned char *)managed;
-    } else if (kind == PINNED || kind == DEVICE) {
-        buffer.bytes = kind == PINNED ? gpu_allocate_pinned(size) : gpu_allocate(size);
-    } else {
-        buffer.bytes = aligned_alloc(4096, (size / 4096 + 1) * 4096);
-    }
-    for (size_t i = 0; i < size; i++)
-        buffer.model[i] = (unsigned char)next_random(&seed);
-    if (kind == DEVICE)
-        gpu_upload(buffer.bytes, buffer.model, size);
-    else
-        memcpy(buffer.bytes, buffer.model, size);
-    if (kind == REGISTERED)
-        CHECK(cuMemHostRegister(buffer.bytes, size, 0));
-    gpu_synchronize();
-    return buffer;
-}
-
-static void buffer_check_and_destroy(struct buffer *buffer)
-{
-    unsigned char *found = buffer->bytes;
-    if (buffer->kind == DEVICE)
-        gpu_download(found = malloc(buffer->size), buffer->bytes, buffer->size);
-    for (size_t i = 0; i < buffer->size; i++)
-        EXPECT(found[i] == buffer->model[i], "kind %d differs at byte %zu", buffer->kind, i);
-    if (buffer->kind == REGISTERED)
-        CHECK(cuMemHostUnregister(buffer->bytes));
-    if (buffer->kind == MANAGED || buffer->kind == DEVICE)
-        gpu_free(buffer->bytes);
-    if (buffer->kind == PINNED)
-        gpu_free_pinned(buffer->bytes);
-    else if (buffer->kind != MANAGED)
-        free(found);
-    free(buffer->model);
-}
-
-static CUmemorytype type_of(const struct buffer *buffer)
-{
-    if (buffer->kind == MANAGED)
-        return CU_MEMORYTYPE_UNIFIED;
-    return buffer->kind == DEVICE ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
-}
-
-/* The driver ignores whichever of the two addresses the type does not name. */
-#define SIDE(side, buffer)                                                                         \
-    .side##MemoryType = type_of(buffer), .side##Host = (buffer)->bytes,                            \
-    .side##Device = (CUdeviceptr)(buffer)->bytes
-
-#define OFFSET(copy, side, y, z)                                                                   \
-    ((((copy)->side##Z + (z)) * (copy)->side##Height + (copy)->side##Y + (y)) *                    \
-         (copy)->side##Pitch +                                                                     \
-     (copy)->side##XInBytes)
-
-static void model_copy(const CUDA_MEMCPY3D *copy, struct buffer *to, const struct buffer *from)
-{
-    for (size_t z = 0; z < copy->Depth; z++) {
-        for (size_t y = 0; y < copy->Height; y++)
-            memcpy(to->model + OFFSET(copy, dst, y, z), from->model + OFFSET(copy, src, y, z),
-                   copy->WidthInBytes);
-    }
-}
+#include "tests/cuda/support/buffers.h"
 
 static void boxes_move_between_all_kinds_of_memory(void)
 {
@@ -191,48 +107,6 @@ static void a_rectangle_that_does_not_fit_is_refused(void)
         FAILS(cuMemcpy2DAsync(&copy, NULL), CUDA_ERROR_INVALID_VALUE);
         buffer_check_and_destroy(&device);
         buffer_check_and_destroy(&host);
-    }
-}
-
-static void a_batch_copies_from_every_kind(void)
-{
-    struct buffer from[KINDS], to = buffer_create(DEVICE, 100 * KINDS, 99);
-    CUdeviceptr targets[KINDS], sources[KINDS];
-    size_t sizes[KINDS], first = 0;
-    for (size_t kind = 0; kind < KINDS; kind++) {
-        from[kind] = buffer_create(kind, 100, (uint32_t)kind);
-        targets[kind] = (CUdeviceptr)to.bytes + 100 * kind;
-        sources[kind] = (CUdeviceptr)from[kind].bytes + 1;
-        sizes[kind] = 90 + kind;
-        memcpy(to.model + 100 * kind, from[kind].model + 1, sizes[kind]);
-    }
-    CUmemcpyAttributes how = {.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM};
-    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
-    CHECK(cuMemcpyBatchAsync(targets, sources, sizes, KINDS, &how, &first, 1, stream));
-    gpu_stream_synchronize(stream);
-    buffer_check_and_destroy(&to);
-    for (size_t kind = 0; kind < KINDS; kind++)
-        buffer_check_and_destroy(&from[kind]);
-}
-
-static void a_batch_can_promise_to_read_during_the_call(void)
-{
-    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
-    for (enum kind kind = PAGEABLE; kind < DEVICE; kind++) {
-        struct buffer from = buffer_create(kind, 100, 1), to = buffer_create(DEVICE, 100, 2);
-        CUdeviceptr target = (CUdeviceptr)to.bytes, source = (CUdeviceptr)from.bytes;
-        CUmemcpyAttributes how = {.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_INVALID};
-        size_t first = 0;
-        FAILS(cuMemcpyBatchAsync(&target, &source, &to.size, 1, &how, &first, 1, stream),
-              CUDA_ERROR_INVALID_VALUE);
-        how.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL;
-        CHECK(cuMemcpyBatchAsync(&target, &source, &to.size, 1, &how, &first, 1, stream));
-        memcpy(to.model, from.model, to.size);
-        memset(from.bytes, 0, from.size);
-        memset(from.model, 0, from.size);
-        gpu_stream_synchronize(stream);
-        buffer_check_and_destroy(&to);
-        buffer_check_and_destroy(&from);
     }
 }
 
@@ -352,8 +226,6 @@ int main(int argc, char **argv)
         CASE(large_rectangles_arrive_whole),
         CASE(an_upload_moves_the_rows_that_a_download_brought),
         CASE(a_rectangle_that_does_not_fit_is_refused),
-        CASE(a_batch_copies_from_every_kind),
-        CASE(a_batch_can_promise_to_read_during_the_call),
         CASE(a_box_passes_through_an_array),
         CASE(a_row_passes_through_arrays),
         CASE(a_texture_reads_what_a_surface_wrote),

@@ -6,16 +6,27 @@
 #include "host/softgpu/driver/stream.h"
 #include "host/softgpu/graph/capture.h"
 
+enum {
+    SERVED_FLAGS = CUDA_ARRAY3D_LAYERED | CUDA_ARRAY3D_SURFACE_LDST | CUDA_ARRAY3D_CUBEMAP |
+                   CUDA_ARRAY3D_DEFERRED_MAPPING,
+};
+
 CUresult soft_array_find(CUarray handle, struct soft_array **array)
 {
     *array = soft_handle_find(SOFT_ARRAY, handle);
     return *array ? soft_sticky_fault() : CUDA_ERROR_INVALID_HANDLE;
 }
 
-static void destroy(struct soft_array *array)
+static void forget(struct soft_array *array)
 {
     soft_handle_close(SOFT_ARRAY, array->handle);
     free(array);
+}
+
+void soft_array_destroy(struct soft_array *array)
+{
+    soft_region_remove(array->base, array->region_id);
+    forget(array);
 }
 
 /* Their texels go with the context's other regions, once its work has ended. */
@@ -24,7 +35,7 @@ void soft_arrays_forget(uint64_t context_id)
     uint32_t cursor = 0;
     for (struct soft_array *array; (array = soft_handle_next(SOFT_ARRAY, &cursor));)
         if (array->owner.id == context_id)
-            destroy(array);
+            forget(array);
 }
 
 CUresult soft_element_size(CUarray_format format, unsigned channels, size_t *size)
@@ -48,11 +59,15 @@ CUresult soft_element_size(CUarray_format format, unsigned channels, size_t *siz
 static CUresult check_shape(const CUDA_ARRAY3D_DESCRIPTOR *shape)
 {
     SOFT_REQUIRE(shape->Width && shape->Flags < 2 * CUDA_ARRAY3D_VIDEO_ENCODE_DECODE);
-    if (shape->Flags & ~(unsigned)(CUDA_ARRAY3D_LAYERED | CUDA_ARRAY3D_SURFACE_LDST))
-        return soft_refuse(CUDA_ERROR_NOT_SUPPORTED,
-                           "array flags 0x%x need a real GPU; only layers and surfaces work here",
-                           shape->Flags);
-    if (shape->Flags & CUDA_ARRAY3D_LAYERED)
+    if (shape->Flags & ~(unsigned)SERVED_FLAGS)
+        return soft_refuse(CUDA_ERROR_NOT_SUPPORTED, "array flags 0x%x need a real GPU",
+                           shape->Flags & ~(unsigned)SERVED_FLAGS);
+    bool layered = shape->Flags & CUDA_ARRAY3D_LAYERED;
+    if (shape->Flags & CUDA_ARRAY3D_CUBEMAP)
+        SOFT_REQUIRE(shape->Width == shape->Height && shape->Width <= SOFT_LAYER_SIDE_MAX &&
+                     shape->Depth && shape->Depth % SOFT_CUBE_FACES == 0 &&
+                     shape->Depth <= (layered ? SOFT_CUBE_LAYERS_MAX : SOFT_CUBE_FACES));
+    else if (layered)
         SOFT_REQUIRE(shape->Width <= SOFT_LAYER_SIDE_MAX && shape->Height <= SOFT_LAYER_SIDE_MAX &&
                      shape->Depth && shape->Depth <= SOFT_LAYERS_MAX);
     else if (shape->Depth)
@@ -63,10 +78,9 @@ static CUresult check_shape(const CUDA_ARRAY3D_DESCRIPTOR *shape)
     return CUDA_SUCCESS;
 }
 
-static CUresult create(const struct soft_context *context, CUarray *handle,
-                       const CUDA_ARRAY3D_DESCRIPTOR *shape)
+CUresult soft_array_create(const struct soft_context *context, const CUDA_ARRAY3D_DESCRIPTOR *shape,
+                           struct soft_array **array)
 {
-    SOFT_REQUIRE(handle && shape);
     struct soft_array made = {.owner = context->owner,
                               .descriptor = *shape,
                               .rows = shape->Height ? shape->Height : 1,
@@ -74,21 +88,32 @@ static CUresult create(const struct soft_context *context, CUarray *handle,
     SOFT_TRY(check_shape(shape));
     SOFT_TRY(soft_element_size(shape->Format, shape->NumChannels, &made.element));
     made.pitch = shape->Width * made.element;
-    struct soft_region region = {
-        .size = made.pitch * made.rows * made.slices, .kind = SOFT_TEXELS, .owner = made.owner};
+    struct soft_region region = {.size = made.pitch * made.rows * made.slices,
+                                 .kind = SOFT_TEXELS,
+                                 .owner = made.owner,
+                                 .deferred = shape->Flags & CUDA_ARRAY3D_DEFERRED_MAPPING};
     SOFT_TRY(soft_capture_check_unsafe());
     SOFT_TRY(soft_region_add(&region, false));
     made.base = region.base;
     made.region_id = region.id;
-    struct soft_array *array = malloc(sizeof *array);
-    made.handle = soft_handle_open(SOFT_ARRAY, array);
-    if (!array || !made.handle) {
-        free(array);
+    *array = malloc(sizeof **array);
+    made.handle = soft_handle_open(SOFT_ARRAY, *array);
+    if (!*array || !made.handle) {
+        free(*array);
         soft_region_remove(region.base, region.id);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    *array = made;
-    *handle = made.handle;
+    **array = made;
+    return CUDA_SUCCESS;
+}
+
+static CUresult create(const struct soft_context *context, CUarray *handle,
+                       const CUDA_ARRAY3D_DESCRIPTOR *shape)
+{
+    struct soft_array *array;
+    SOFT_REQUIRE(handle && shape);
+    SOFT_TRY(soft_array_create(context, shape, &array));
+    *handle = array->handle;
     return CUDA_SUCCESS;
 }
 
@@ -115,11 +140,11 @@ CUresult cuArrayDestroy(CUarray hArray)
     SOFT_ENTER();
     struct soft_array *array;
     SOFT_TRY(soft_array_find(hArray, &array));
+    SOFT_REQUIRE(!array->is_level);
     SOFT_TRY(soft_capture_check_unsafe());
     SOFT_TRY(soft_synchronize(soft_handle_find(SOFT_CONTEXT, array->owner.handle)));
     SOFT_TRY(soft_array_find(hArray, &array));
-    soft_region_remove(array->base, array->region_id);
-    destroy(array);
+    soft_array_destroy(array);
     return CUDA_SUCCESS;
 }
 
@@ -143,4 +168,13 @@ CUresult cuArrayGetDescriptor(CUDA_ARRAY_DESCRIPTOR *pArrayDescriptor, CUarray h
     *pArrayDescriptor =
         (CUDA_ARRAY_DESCRIPTOR){shape->Width, shape->Height, shape->Format, shape->NumChannels};
     return CUDA_SUCCESS;
+}
+
+/* No format that is served has planes. */
+CUresult cuArrayGetPlane(CUarray *pPlaneArray, CUarray hArray, unsigned int planeIdx)
+{
+    SOFT_ENTER();
+    (void)pPlaneArray, (void)planeIdx;
+    SOFT_TRY(soft_array_find(hArray, &(struct soft_array *){0}));
+    return CUDA_ERROR_INVALID_VALUE;
 }

@@ -59,6 +59,7 @@ void soft_leave(const CUresult *entered)
     soft_unlock();
     if (usable)
         soft_output_leave();
+    soft_logs_deliver();
 }
 
 CUresult soft_sticky_fault(void)

@@ -9,6 +9,7 @@
 #include <stdbool.h>
 
 #include "codec/base/log.h"
+#include "host/softgpu/driver/logs.h"
 
 enum soft_need {
     SOFT_NEEDS_NOTHING,
@@ -43,6 +44,6 @@ CUresult soft_sticky_fault(void);
 bool soft_set_sticky_fault(CUresult fault);
 
 /* Logs why the call fails, and yields `result`. */
-#define soft_refuse(result, ...) (vgpu_log(VGPU_LOG_ERROR, __VA_ARGS__), (result))
+#define soft_refuse(result, ...) (soft_report(CU_LOG_LEVEL_ERROR, __VA_ARGS__), (result))
 
 #endif

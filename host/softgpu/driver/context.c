@@ -10,7 +10,9 @@
 #include "host/softgpu/driver/handle.h"
 #include "host/softgpu/driver/ipc.h"
 #include "host/softgpu/driver/module.h"
+#include "host/softgpu/driver/reference.h"
 #include "host/softgpu/driver/stream.h"
+#include "host/softgpu/driver/texture.h"
 #include "host/softgpu/driver/thread.h"
 #include "host/softgpu/graph/capture.h"
 
@@ -98,7 +100,9 @@ void soft_context_deactivate(struct soft_context *context)
         soft_context_deactivate(kin);
     soft_imports_forget(id);
     soft_arrays_forget(id);
+    soft_mipmaps_forget(id);
     soft_textures_forget(id);
+    soft_references_forget(id);
     soft_modules_forget(id);
     soft_streams_end(context);
     soft_regions_forget(id);
@@ -114,7 +118,7 @@ void soft_raise_fault(CUresult fault, const struct vgpu_error *error)
 {
     soft_lock();
     if (soft_set_sticky_fault(fault))
-        vgpu_log(VGPU_LOG_ERROR, "%s", error->text);
+        soft_report(CU_LOG_LEVEL_ERROR, "%s", error->text);
     uint32_t cursor = 0;
     for (struct soft_context *context; (context = soft_handle_next(SOFT_CONTEXT, &cursor));)
         for (struct soft_stream *stream = context->streams; stream; stream = stream->next)

@@ -46,6 +46,15 @@ static const int ATTRIBUTES[CU_DEVICE_ATTRIBUTE_MAX] = {
     HAS(MAXIMUM_TEXTURE2D_LAYERED_HEIGHT, SOFT_LAYER_SIDE_MAX),
     HAS(MAXIMUM_TEXTURE1D_LAYERED_LAYERS, SOFT_LAYERS_MAX),
     HAS(MAXIMUM_TEXTURE2D_LAYERED_LAYERS, SOFT_LAYERS_MAX),
+    HAS(MAXIMUM_TEXTURE1D_MIPMAPPED_WIDTH, SOFT_MIPMAP_SIDE_MAX),
+    HAS(MAXIMUM_TEXTURE2D_MIPMAPPED_WIDTH, SOFT_MIPMAP_SIDE_MAX),
+    HAS(MAXIMUM_TEXTURE2D_MIPMAPPED_HEIGHT, SOFT_MIPMAP_SIDE_MAX),
+    HAS(MAXIMUM_TEXTURECUBEMAP_WIDTH, SOFT_LAYER_SIDE_MAX),
+    HAS(MAXIMUM_TEXTURECUBEMAP_LAYERED_WIDTH, SOFT_LAYER_SIDE_MAX),
+    HAS(MAXIMUM_TEXTURECUBEMAP_LAYERED_LAYERS, SOFT_CUBE_LAYERS_MAX),
+    HAS(MAXIMUM_SURFACECUBEMAP_WIDTH, SOFT_LAYER_SIDE_MAX),
+    HAS(MAXIMUM_SURFACECUBEMAP_LAYERED_WIDTH, SOFT_LAYER_SIDE_MAX),
+    HAS(MAXIMUM_SURFACECUBEMAP_LAYERED_LAYERS, SOFT_CUBE_LAYERS_MAX),
     HAS(MAXIMUM_SURFACE1D_WIDTH, SOFT_ARRAY_1D_MAX),
     HAS(MAXIMUM_SURFACE2D_WIDTH, SOFT_ARRAY_1D_MAX),
     HAS(MAXIMUM_SURFACE2D_HEIGHT, SOFT_ARRAY_2D_MAX),
@@ -83,6 +92,7 @@ static const int ATTRIBUTES[CU_DEVICE_ATTRIBUTE_MAX] = {
     HAS(MEMPOOL_SUPPORTED_HANDLE_TYPES, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR),
     HAS(VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 1),
     HAS(HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, 1),
+    HAS(DEFERRED_MAPPING_CUDA_ARRAY_SUPPORTED, 1),
     HAS(IPC_EVENT_SUPPORTED, 1),
     HAS(MEM_SYNC_DOMAIN_COUNT, 1),
     HAS(NUMA_ID, -1),
@@ -284,4 +294,40 @@ CUresult cuDeviceGetP2PAttribute(int *value, CUdevice_P2PAttribute attrib, CUdev
     *value = attrib == CU_DEVICE_P2P_ATTRIBUTE_ACCESS_SUPPORTED ||
              attrib == CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED;
     return CUDA_SUCCESS;
+}
+
+/* `served` is what the link does natively, for every operation but the floats' least and greatest.
+ */
+static CUresult list_atomics(unsigned *capabilities, const CUatomicOperation *operations,
+                             unsigned count, unsigned served)
+{
+    SOFT_REQUIRE(capabilities && operations && count);
+    for (unsigned i = 0; i < count; i++) {
+        SOFT_REQUIRE(operations[i] < CU_ATOMIC_OPERATION_MAX);
+        capabilities[i] = operations[i] <= CU_ATOMIC_OPERATION_FLOAT_ADD ? served : 0;
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetHostAtomicCapabilities(unsigned int *capabilities,
+                                           const CUatomicOperation *operations, unsigned int count,
+                                           CUdevice dev)
+{
+    SOFT_ENTER();
+    SOFT_TRY(soft_check_device(dev));
+    return list_atomics(capabilities, operations, count, 0);
+}
+
+CUresult cuDeviceGetP2PAtomicCapabilities(unsigned int *capabilities,
+                                          const CUatomicOperation *operations, unsigned int count,
+                                          CUdevice srcDevice, CUdevice dstDevice)
+{
+    SOFT_ENTER();
+    SOFT_TRY(soft_check_device(srcDevice));
+    SOFT_TRY(soft_check_device(dstDevice));
+    if (srcDevice == dstDevice)
+        return CUDA_ERROR_INVALID_DEVICE;
+    return list_atomics(capabilities, operations, count,
+                        CU_ATOMIC_CAPABILITY_SIGNED | CU_ATOMIC_CAPABILITY_UNSIGNED |
+                            CU_ATOMIC_CAPABILITY_SCALAR_32 | CU_ATOMIC_CAPABILITY_SCALAR_64);
 }

@@ -178,7 +178,7 @@ CUresult cuLibraryGetManaged(CUdeviceptr *dptr, size_t *bytes, CUlibrary library
     ENTER_LIBRARY(found, library);
     SOFT_REQUIRE(name && (dptr || bytes));
     uint32_t index;
-    if (!ptx_find_variable(found->program, name, &index) ||
+    if (!ptx_find_variable(found->program, name, PTX_DATA, &index) ||
         !found->program->variables[index].managed)
         return CUDA_ERROR_NOT_FOUND;
     return soft_module_global(found->common, name, dptr, bytes);

@@ -6,6 +6,7 @@
 #include "host/softgpu/driver/function.h"
 #include "host/softgpu/driver/handle.h"
 #include "host/softgpu/driver/jit.h"
+#include "host/softgpu/driver/reference.h"
 
 void soft_module_drop(struct soft_module *module)
 {
@@ -39,6 +40,7 @@ void soft_module_unload(struct soft_module *module)
             link = &(*link)->next_in_library;
         *link = module->next_in_library;
     }
+    soft_references_unload(module->handle);
     soft_handle_close(SOFT_MODULE, module->handle);
     soft_module_drop(module);
 }
@@ -87,6 +89,10 @@ static CUresult place_variables(struct soft_module *module)
                                      .variable = true,
                                      .owner = module->owner,
                                      .read_only = variable->space == PTX_CONST};
+        if (variable->reference) {
+            region.size = sizeof(struct soft_texels);
+            region.is_reference = region.read_only = true;
+        }
         SOFT_TRY(soft_region_add(&region, true));
         module->addresses[i] = region.base;
         module->region_ids[i] = region.id;
@@ -145,7 +151,7 @@ CUresult soft_module_global(const struct soft_module *module, const char *name,
 {
     SOFT_REQUIRE(name && (pointer || size));
     uint32_t index;
-    if (!ptx_find_variable(module->program, name, &index))
+    if (!ptx_find_variable(module->program, name, PTX_DATA, &index))
         return CUDA_ERROR_NOT_FOUND;
     if (pointer)
         *pointer = module->addresses[index];

@@ -187,8 +187,9 @@ static void drain(const struct soft_stream *streams)
         soft_point_drop(end);
     }
     if (!finished)
-        vgpu_log(VGPU_LOG_WARN, "a context was destroyed with work that did not finish in 2 s and "
-                                "was cancelled; synchronize first to keep its results");
+        soft_report(CU_LOG_LEVEL_WARNING,
+                    "a context was destroyed with work that did not finish in 2 s and "
+                    "was cancelled; synchronize first to keep its results");
 }
 
 void soft_streams_end(struct soft_context *context)

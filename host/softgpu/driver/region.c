@@ -46,7 +46,7 @@ static size_t search(uint64_t address)
 
 static uint64_t charge_of(const struct soft_region *region)
 {
-    return region->kind > SOFT_TEXELS ? 0 : ptx_align(region->size, GRANULE);
+    return region->kind > SOFT_TEXELS || region->deferred ? 0 : ptx_align(region->size, GRANULE);
 }
 
 static void destroy(struct soft_region *region)

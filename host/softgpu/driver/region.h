@@ -34,6 +34,8 @@ struct soft_region {
     struct soft_owner owner;
     unsigned host_flags; /* as cuMemHostGetFlags gives them */
     bool variable;       /* a module's, so the program can't free it */
+    bool is_reference;   /* a variable that holds the struct soft_texels that is bound to it */
+    bool deferred;       /* texels that a tile pool pays for */
     bool read_only;      /* for kernels */
     atomic_uint access;  /* the CUmemAccess_flags of each device, two bits each */
     atomic_uint holders; /* of graph memory, which stays in the map while it has any */

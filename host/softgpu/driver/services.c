@@ -1,9 +1,10 @@
 #include "host/softgpu/driver/services.h"
 
-#include "host/softgpu/driver/array.h"
 #include "host/softgpu/driver/context.h"
 #include "host/softgpu/driver/handle.h"
 #include "host/softgpu/driver/output.h"
+#include "host/softgpu/driver/reference.h"
+#include "host/softgpu/driver/texture.h"
 #include "host/softgpu/graph/graph.h"
 
 enum {
@@ -61,7 +62,8 @@ static bool release(void *owner, uint64_t address)
 static bool view(void *owner, uint64_t object, struct soft_texels *texels)
 {
     soft_lock();
-    bool found = soft_texture_view(((const struct soft_owner *)owner)->id, object, texels);
+    bool found = soft_texture_view(((const struct soft_owner *)owner)->id, object, texels) ||
+                 soft_reference_view(((const struct soft_owner *)owner)->id, object, texels);
     soft_unlock();
     return found;
 }

@@ -30,10 +30,11 @@ int soft_shared_create(struct soft_label *label)
         pwrite(fd, label, sizeof *label, label_offset(label)) == sizeof *label &&
         fcntl(fd, F_ADD_SEALS, SEALS) == 0)
         return fd;
-    vgpu_log(VGPU_LOG_ERROR,
-             "can't make memory to share: %s; each piece takes a descriptor, so raise the limit on "
-             "those",
-             strerror(errno));
+    soft_report(
+        CU_LOG_LEVEL_ERROR,
+        "can't make memory to share: %s; each piece takes a descriptor, so raise the limit on "
+        "those",
+        strerror(errno));
     if (fd >= 0)
         close(fd);
     return -1;
@@ -67,10 +68,11 @@ int soft_shared_open(struct soft_ticket ticket, enum soft_shared_kind kind,
     int fd = ours ? open(path, O_RDWR | O_CLOEXEC) : -1;
     if (fd >= 0 && soft_shared_read(fd, kind, label) && label->token == ticket.token)
         return fd;
-    vgpu_log(VGPU_LOG_ERROR,
-             "nothing of process %d matches the handle; its maker must be alive, keep the object, "
-             "and let this process read its /proc/PID/fd",
-             ticket.pid);
+    soft_report(
+        CU_LOG_LEVEL_ERROR,
+        "nothing of process %d matches the handle; its maker must be alive, keep the object, "
+        "and let this process read its /proc/PID/fd",
+        ticket.pid);
     if (fd >= 0)
         close(fd);
     return -1;

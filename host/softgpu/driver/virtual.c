@@ -92,7 +92,8 @@ static CUresult check_properties(const CUmemAllocationProp *properties)
     SOFT_REQUIRE(properties && properties->type == CU_MEM_ALLOCATION_TYPE_PINNED &&
                  !properties->win32HandleMetaData);
     if (properties->requestedHandleTypes > CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ||
-        properties->allocFlags.usage || properties->allocFlags.gpuDirectRDMACapable)
+        properties->allocFlags.usage > CU_MEM_CREATE_USAGE_TILE_POOL ||
+        properties->allocFlags.gpuDirectRDMACapable)
         return soft_refuse(CUDA_ERROR_NOT_SUPPORTED,
                            "that handle type or usage of memory needs a real GPU");
     if (properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE)
@@ -167,6 +168,17 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
     return publish(made, handle);
 }
 
+CUresult soft_tile_pool_find(CUmemGenericAllocationHandle handle, CUdevice device, uint64_t offset,
+                             uint64_t size, int *fd)
+{
+    const struct physical *physical = soft_handle_find(SOFT_PHYSICAL, soft_pointer(handle));
+    SOFT_REQUIRE(physical && physical->holds && physical->properties.allocFlags.usage &&
+                 physical->properties.location.id == device && offset <= physical->size &&
+                 size <= physical->size - offset);
+    *fd = physical->fd;
+    return CUDA_SUCCESS;
+}
+
 #define ENTER_PHYSICAL(handle)                                                                     \
     SOFT_ENTER();                                                                                  \
     struct physical *physical = soft_handle_find(SOFT_PHYSICAL, soft_pointer(handle));             \
@@ -225,7 +237,8 @@ CUresult cuMemMap(CUdeviceptr ptr, size_t size, size_t offset, CUmemGenericAlloc
 {
     ENTER_PHYSICAL(handle);
     struct reservation *range = reservation_at(ptr);
-    SOFT_REQUIRE(range && size && (ptr | size) % GRANULE == 0 && flags == 0 &&
+    SOFT_REQUIRE(!physical->properties.allocFlags.usage && range && size &&
+                 (ptr | size) % GRANULE == 0 && flags == 0 &&
                  size <= range->size - (ptr - range->base));
     if (offset || size != physical->size)
         return soft_refuse(CUDA_ERROR_NOT_SUPPORTED,
@@ -267,7 +280,8 @@ static void unmap(const struct soft_region *region)
     soft_region_remove(region->base, region->id);
     if (mmap(soft_pointer(region->base), region->size, PROT_READ | PROT_WRITE,
              ANONYMOUS | MAP_FIXED, -1, 0) == MAP_FAILED)
-        vgpu_log(VGPU_LOG_WARN, "cuMemUnmap: the pages stay in use until their address is freed");
+        soft_report(CU_LOG_LEVEL_WARNING,
+                    "cuMemUnmap: the pages stay in use until their address is freed");
     if (range)
         range->mappings--;
     physical->mappings--;

@@ -11,6 +11,8 @@ enum {
     SOFT_BLOCKS_PER_MULTIPROCESSOR = 16,
     SOFT_THREADS_PER_MULTIPROCESSOR = 1024,
     SOFT_THREADS_PER_BLOCK = 1024,
+    SOFT_LEVELS_MAX = 16,
+    SOFT_CUBE_FACES = 6,
     SOFT_PATTERN = 0xa5, /* fills memory that nothing has written yet */
 };
 
@@ -26,12 +28,17 @@ struct soft_shape {
     uint32_t dynamic_shared;
 };
 
-/* A texture or surface object. */
-struct soft_texels {
+struct soft_level {
     uint64_t base;
     size_t pitch, slice; /* in bytes */
-    uint32_t size[3];    /* at least 1; the last counts layers too */
-    unsigned axes;       /* those that are addressed and filtered */
+    uint32_t size[3];    /* at least 1; the last counts layers and faces too */
+};
+
+/* A texture or a surface. */
+struct soft_texels {
+    struct soft_level levels[SOFT_LEVELS_MAX];
+    unsigned level_count;
+    unsigned axes; /* those that are addressed and filtered */
     CUarray_format format;
     unsigned channels, element;
     bool is_surface;

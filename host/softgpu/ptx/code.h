@@ -52,7 +52,7 @@ enum ptx_mode {
     PTX_M_LEFT, PTX_M_RIGHT,
     PTX_M_F4E, PTX_M_B4E, PTX_M_RC8, PTX_M_ECL, PTX_M_ECR, PTX_M_RC16,
     PTX_M_FINITE, PTX_M_INFINITE, PTX_M_NUMBER, PTX_M_NOTANUMBER, PTX_M_NORMAL, PTX_M_SUBNORMAL,
-    PTX_M_1D, PTX_M_2D, PTX_M_3D, PTX_M_A1D, PTX_M_A2D,
+    PTX_M_1D, PTX_M_2D, PTX_M_3D, PTX_M_CUBE, PTX_M_A1D, PTX_M_A2D, PTX_M_ACUBE,
 };
 
 enum ptx_flag {
@@ -71,6 +71,7 @@ enum ptx_flag {
     PTX_POLLS = 1 << 12, /* may be how a loop waits for another thread */
     PTX_JOINS = 1 << 13, /* lanes that took another path may be waiting here */
     PTX_TRAPS = 1 << 14, /* a surface access out of bounds is a fault */
+    PTX_LEVEL = 1 << 15, /* a mipmap level follows the coordinates */
 };
 
 /* Grouped by the part of the engine that runs them; each group starts at its PTX_FIRST_ name. */

@@ -65,6 +65,9 @@ static void parse_specifier(struct ptx_lexer *lexer, struct ptx_declaration *dec
         ptx_expect(lexer, '(');
         declaration->managed = ptx_accept_dotted(lexer, "managed");
         ptx_expect(lexer, ')');
+    } else if (declaration->space == PTX_GLOBAL && ptx_text_among(word, "texref surfref")) {
+        declaration->reference = ptx_text_is(word, "texref") ? PTX_TEXREF : PTX_SURFREF;
+        declaration->type = PTX_U64;
     } else if (ptx_text_among(word, "b128 texref surfref samplerref")) {
         ptx_unsupported(lexer, "the software device has no type '.%.*s'", PTX_SHOW(word));
     } else if (declaration->type == PTX_UNTYPED && ptx_type_named(word) != PTX_UNTYPED) {

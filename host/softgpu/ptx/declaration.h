@@ -12,11 +12,19 @@ enum {
 
 #define PTX_MAX_VARIABLE_BYTES (UINT64_C(1) << 36)
 
+/* What a variable is, if it names texels. */
+enum ptx_reference {
+    PTX_DATA,
+    PTX_TEXREF,
+    PTX_SURFREF,
+};
+
 struct ptx_declaration {
     enum ptx_space space;
     enum ptx_type type;
     uint32_t align, vector;
     bool managed;
+    enum ptx_reference reference;
 
     struct ptx_text name;
     uint32_t range;

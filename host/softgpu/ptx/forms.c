@@ -137,7 +137,8 @@ static const struct ptx_form FORMS[] = {
     /* Kernels in a stream never overlap here, so the one before has always finished. */
     {"griddepcontrol", "wait launch_dependents", PTX_HINT, NONE, NONE, "", "", 0},
 
-    {"tex", GEOMETRIES, PTX_TEX, INT32 | T(F32), T(S32) | T(F32), "Vt", "v4 base", 0},
+    {"tex", GEOMETRIES, PTX_TEX, INT32 | T(F32), T(S32) | T(F32), "Vt", "v4 base level", 0},
+    {"tex", "cube acube", PTX_TEX, INT32 | T(F32), T(F32), "Vt", "v4 base level", 0},
     {"suld", GEOMETRIES, PTX_SULD, BITS | T(B8), NONE, "Vt", SURFACE "ca cg cs cv", 0},
     {"sust", GEOMETRIES, PTX_SUST, BITS | T(B8), NONE, "tv", SURFACE "wb cg cs wt", 0},
 
@@ -180,7 +181,7 @@ static const char *const MODES[] = {
     "up", "down", "bfly", "idx", "all", "any", "uni", "ballot", "l", "r",
     "f4e", "b4e", "rc8", "ecl", "ecr", "rc16",
     "finite", "infinite", "number", "notanumber", "normal", "subnormal",
-    "1d", "2d", "3d", "a1d", "a2d",
+    "1d", "2d", "3d", "cube", "a1d", "a2d", "acube",
 };
 
 /* By the set of outcomes that each accepts. */
@@ -198,7 +199,7 @@ static const char *const FLAGS[] = {
 };
 /* clang-format on */
 
-_Static_assert(VGPU_COUNT(MODES) == PTX_M_A2D + 1, "a name for each mode");
+_Static_assert(VGPU_COUNT(MODES) == PTX_M_ACUBE + 1, "a name for each mode");
 _Static_assert(1 << (VGPU_COUNT(FLAGS) - 1) == PTX_POLLS, "a name for each flag");
 
 static bool pick(struct ptx_text word, const char *const *names, size_t count, uint8_t *index)
@@ -226,6 +227,8 @@ void ptx_apply_modifier(struct ptx_text word, struct ptx_insn *insn)
         insn->vector = (uint8_t)(word.start[1] - '0');
     if (ptx_text_is(word, "trap"))
         insn->flags |= PTX_TRAPS;
+    if (ptx_text_is(word, "level"))
+        insn->flags |= PTX_LEVEL;
     if (pick(word, FLAGS, VGPU_COUNT(FLAGS), &bit))
         insn->flags |= (uint16_t)(1U << bit);
     if (!pick(word, ROUNDINGS, VGPU_COUNT(ROUNDINGS), &insn->round))
@@ -246,5 +249,5 @@ bool ptx_is_missing_modifier(struct ptx_text word)
 {
     return ptx_text_among(word, "b128 tf32 rna rs f32x2 u16x2 s16x2 e4m3x2 e5m2x2 e2m1x2 e2m3x2 "
                                 "e3m2x2 ue8m0x2 pack async bulk proxy cluster oob tensormap "
-                                "mbarrier_init cube acube 2dms a2dms level grad p v2 v4 v8");
+                                "mbarrier_init 2dms a2dms grad p v2 v4 v8");
 }

@@ -124,6 +124,10 @@ static void parse_coordinates(struct ptx_decoder *decoder, struct ptx_insn *insn
     if (braced)
         ptx_expect(lexer, '}');
     ptx_expect(lexer, ']');
+    if (insn->flags & PTX_LEVEL) {
+        ptx_expect(lexer, ',');
+        add_input(decoder, insn, insn->source_type);
+    }
     if (insn->op == PTX_TEX && ptx_at(lexer, ','))
         ptx_unsupported(lexer, "'tex' with an offset or a depth needs a real GPU");
 }

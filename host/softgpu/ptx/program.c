@@ -98,7 +98,11 @@ static void add_variable(struct ptx_lexer *lexer, struct ptx_program *program,
     *variable = (struct ptx_variable){.space = declaration->space,
                                       .size = declaration->size,
                                       .defined = true,
-                                      .managed = declaration->managed};
+                                      .managed = declaration->managed,
+                                      .reference = declaration->reference};
+    if (declaration->reference &&
+        (declaration->managed || declaration->dimensions || ptx_at(lexer, '=')))
+        ptx_unsupported(lexer, "a reference must be a plain one; set its state with cuTexRefSet*");
     if (ptx_accept(lexer, '='))
         ptx_parse_initializer(lexer, program, declaration, variable);
     if (variable->space == PTX_CONST)
@@ -340,11 +344,12 @@ bool ptx_find_kernel(const struct ptx_program *program, const char *name, uint32
     return program->functions[*index].is_kernel && program->functions[*index].body.size;
 }
 
-bool ptx_find_variable(const struct ptx_program *program, const char *name, uint32_t *index)
+bool ptx_find_variable(const struct ptx_program *program, const char *name,
+                       enum ptx_reference reference, uint32_t *index)
 {
     const struct ptx_symbol *symbol = find(program, name);
     if (!symbol || symbol->operand.kind != PTX_VARIABLE)
         return false;
     *index = symbol->operand.index;
-    return program->variables[*index].defined;
+    return program->variables[*index].defined && program->variables[*index].reference == reference;
 }

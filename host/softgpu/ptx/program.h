@@ -22,6 +22,7 @@ struct ptx_variable {
     enum ptx_space space; /* global or const */
     uint64_t size;
     bool defined, managed;
+    enum ptx_reference reference;
     uint8_t *initial; /* the first `initial_size` bytes; the rest are zero */
     uint64_t initial_size;
     struct ptx_relocation *relocations;
@@ -80,7 +81,8 @@ CUresult ptx_program_check(struct ptx_program *program, struct vgpu_error *error
 
 /* These give an index, and false if there is no such name. */
 bool ptx_find_kernel(const struct ptx_program *program, const char *name, uint32_t *index);
-bool ptx_find_variable(const struct ptx_program *program, const char *name, uint32_t *index);
+bool ptx_find_variable(const struct ptx_program *program, const char *name,
+                       enum ptx_reference reference, uint32_t *index);
 
 /* Decodes all that a kernel can reach, lays out its shared memory, and sets its `kernel`. */
 CUresult ptx_link(struct ptx_program *program, uint32_t index, struct vgpu_error *error);
