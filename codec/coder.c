@@ -1,5 +1,7 @@
 #include "codec/coder.h"
 
+#include <stdalign.h>
+
 #include "codec/base/log.h"
 #include "codec/frame.h"
 
@@ -20,12 +22,14 @@ static void too_large(struct vgpu_coder *coder, int limit)
 void *vgpu_coder_alloc(struct vgpu_coder *coder, size_t count, size_t size)
 {
     size_t total;
-    void *bytes = NULL;
-    if (!__builtin_mul_overflow(count, size, &total))
-        bytes = vgpu_arena_alloc(coder->arena, total);
+    char *bytes = NULL;
+    /* A type's size is a multiple of its alignment, and no type needs more than a tensor map. */
+    size_t slack = size % alignof(CUtensorMap) ? 0 : alignof(CUtensorMap);
+    if (!__builtin_mul_overflow(count, size, &total) && total <= VGPU_ARENA_MAX)
+        bytes = vgpu_arena_alloc(coder->arena, total + slack);
     if (!bytes)
         too_large(coder, VGPU_ARENA_MAX);
-    return bytes;
+    return bytes && slack ? bytes + -(uintptr_t)bytes % slack : bytes;
 }
 
 bool vgpu_coder_expect(struct vgpu_coder *coder, bool holds)

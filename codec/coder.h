@@ -52,6 +52,13 @@ void *vgpu_coder_serialize(struct vgpu_coder *coder, const ProtobufCMessage *mes
 ProtobufCMessage *vgpu_coder_parse(struct vgpu_coder *coder, const ProtobufCMessageDescriptor *type,
                                    const void *bytes, size_t size);
 
+/* What the driver says of a handle that is not a live one of this kind. */
+static inline CUresult vgpu_handle_error(enum vgpu_kind kind)
+{
+    return kind == VGPU_CONTEXT || kind == VGPU_GREEN ? CUDA_ERROR_INVALID_CONTEXT
+                                                      : CUDA_ERROR_INVALID_HANDLE;
+}
+
 /* The stub and the worker each define these. The wire has ids, and the host's own ordinals. */
 uint64_t vgpu_pack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, const void *handle);
 void *vgpu_unpack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, uint64_t id);

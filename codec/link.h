@@ -8,8 +8,10 @@
 #include "codec/frame.h"
 
 enum {
-    VGPU_LINK_FD = 3
-}; /* where a worker finds its end */
+    VGPU_LINK_FD = 3, /* where a worker finds its end */
+    VGPU_SHARE_TOKEN_BYTES = 32,
+    VGPU_SHARE_CONTENT_BYTES = 64,
+};
 
 struct vgpu_link_message {
     uint16_t method;

@@ -50,10 +50,31 @@ void *vgpu_objects_find(struct vgpu_objects *objects, uint64_t id)
     return live ? object : NULL;
 }
 
+uint64_t vgpu_objects_home(struct vgpu_objects *objects, uint64_t context)
+{
+    const struct vgpu_object *object = vgpu_objects_find(objects, context);
+    return object && object->parent ? object->parent : context;
+}
+
 static bool has_context(enum vgpu_kind kind)
 {
-    return kind == VGPU_STREAM || kind == VGPU_EVENT || kind == VGPU_MODULE ||
-           kind == VGPU_FUNCTION || kind == VGPU_ARRAY || kind == VGPU_LINK;
+    switch (kind) {
+    case VGPU_STREAM:
+    case VGPU_EVENT:
+    case VGPU_GREEN:
+    case VGPU_MODULE:
+    case VGPU_FUNCTION:
+    case VGPU_ARRAY:
+    case VGPU_LINK:
+    case VGPU_MIPMAP:
+    case VGPU_TEXTURE_REFERENCE:
+    case VGPU_SURFACE_REFERENCE:
+    case VGPU_EXTERNAL_MEMORY:
+    case VGPU_SEMAPHORE:
+        return true;
+    default:
+        return false;
+    }
 }
 
 /* A call may name a handle that does not own what it gives back, as the graph does in a clone. */
@@ -67,8 +88,13 @@ static uint64_t true_parent(enum vgpu_kind kind, const struct vgpu_object *named
         return named_kind == VGPU_NODE ? named->parent : named_kind == VGPU_GRAPH ? named->id : 0;
     case VGPU_GRAPH:
         return named_kind == VGPU_NODE ? named->id : 0;
+    case VGPU_ARRAY:
+        return named_kind == VGPU_ARRAY || named_kind == VGPU_MIPMAP ? named->id : 0;
     case VGPU_EXECUTABLE:
     case VGPU_POOL:
+    case VGPU_MIPMAP:
+    case VGPU_RESOURCE:
+    case VGPU_RESOURCE_SET:
         return 0;
     default:
         return named->id;
@@ -81,6 +107,10 @@ static void *occupy(struct vgpu_objects *objects, struct vgpu_object *object, ui
     const struct vgpu_object *owner = vgpu_objects_find(objects, parent);
     if (owner && owner->context)
         context = owner->context;
+    if (vgpu_id_is(id, VGPU_GREEN))
+        context = parent;
+    else if (!vgpu_id_is(id, VGPU_STREAM))
+        context = vgpu_objects_home(objects, context);
     memset(object + 1, 0, objects->object_size - sizeof *object);
     object->parent = true_parent(vgpu_id_kind(id), owner);
     object->context = has_context(vgpu_id_kind(id)) ? context : 0;

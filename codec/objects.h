@@ -18,6 +18,9 @@ enum vgpu_kind {
     VGPU_LIBRARY = 4,
     VGPU_KERNEL = 5,
     VGPU_CALLBACK = 6, /* a function of the program, with its argument */
+    VGPU_GREEN = 7,    /* its parent is the context that stands for it */
+    VGPU_NOTIFIER = 8, /* a function of the program that hears of a device */
+    VGPU_LOGGER = 9,   /* one that hears the driver's log */
 
     VGPU_WORKER_PICKS = 64,
     VGPU_MODULE = 64,
@@ -30,6 +33,13 @@ enum vgpu_kind {
     VGPU_USER_OBJECT = 71,
     VGPU_LINK = 72,
     VGPU_PHYSICAL = 73, /* memory from cuMemCreate */
+    VGPU_MIPMAP = 74,
+    VGPU_TEXTURE_REFERENCE = 75,
+    VGPU_SURFACE_REFERENCE = 76,
+    VGPU_RESOURCE = 77,
+    VGPU_RESOURCE_SET = 78,
+    VGPU_EXTERNAL_MEMORY = 79,
+    VGPU_SEMAPHORE = 80,
 };
 
 enum {
@@ -107,6 +117,10 @@ void vgpu_objects_fini(struct vgpu_objects *objects);
 
 /* Null for an id that is stale or made up. */
 void *vgpu_objects_find(struct vgpu_objects *objects, uint64_t id);
+
+/* The context that owns what is made in this one. A green context has only streams of its own;
+ * the rest belongs to its parent, the primary context. */
+uint64_t vgpu_objects_home(struct vgpu_objects *objects, uint64_t context);
 
 /* A zeroed object under a new id; null past VGPU_OBJECT_MAX. It belongs to its parent's context if
  * it has one, else to `context`. */

@@ -15,6 +15,7 @@ enum {
     VGPU_STAGING_CAPACITY = 3 << 20,
     VGPU_DELIVERY_MAX = 4096,
     VGPU_JIT_OPTION_MAX = 256,
+    VGPU_LOG_BYTES_MAX = 64 << 10, /* the driver keeps 25,600 */
 };
 
 #define VGPU_STAGING_COST(size)                                                                    \
@@ -44,6 +45,11 @@ typedef struct {
     CUjit_option option;
     uint64_t value;
 } vgpuJitOption;
+
+/* Random bytes that stand for something which the driver exported. */
+typedef struct {
+    unsigned char bytes[32];
+} vgpuToken;
 
 /* Some of CUDA's structs travel as these; see `travels_as` in cuda.toml. */
 
@@ -82,6 +88,14 @@ typedef struct {
     unsigned int flags;
 } vgpuMemoryOperation;
 
+/* Most of a resource's bytes are the driver's own, which it trusts, so the worker keeps them. */
+typedef struct vgpuKeptResource_st *vgpuKeptResource;
+typedef struct {
+    CUdevResourceType type;
+    CUdevSmResource sm;
+    vgpuKeptResource kept;
+} vgpuResource;
+
 /* Lanes */
 
 /* The lane's later calls run under this context, or under none if it does not exist. */
@@ -105,6 +119,16 @@ CUresult vgpuNameKernel(CUkernel *kernel, CUlibrary library, const char *name);
 /* `lenient` asks as cuPointerGetAttributes does. No value is longer than two words. */
 CUresult vgpuDescribePointer(CUdeviceptr address, CUpointer_attribute attribute, int lenient,
                              uint64_t *first, uint64_t *second);
+
+/* Graphs. The last two give values that kernels read, which are the driver's own. */
+
+CUresult vgpuConditionalBody(CUgraphNode node, unsigned int index, CUgraph *body);
+/* The device-updatable node that the lane's last launch made. */
+CUresult vgpuLastDeviceNode(uint64_t *node);
+CUresult vgpuExecutableOnDevice(CUgraphExec executable, uint64_t *value);
+
+/* Every copy of the descriptor that held this token has been closed. */
+CUresult vgpuWithdraw(const vgpuToken *token);
 
 /* Images: the bulk bytes are a piece of the image that the lane's next load uses. A linked
  * fatbin is followed by the `unlinked` ones that it was made from, each at a multiple of 8 bytes.
@@ -161,8 +185,10 @@ CUresult vgpuData(void);
 /* The bulk bytes belong `offset` bytes after the ticket's address. `last` returns the ticket. */
 CUresult vgpuDelivery(uint64_t ticket, size_t offset, int masked, int last);
 /* Run this function of the program. Unless `turn` is zero, its stream waits for vgpuCallbackDone.
- */
-CUresult vgpuCallback(uint64_t callback, CUresult status, uint64_t turn);
+ * For a device's notification, `status` is its type and `detail` its value. */
+CUresult vgpuCallback(uint64_t callback, CUresult status, uint64_t turn, uint64_t detail);
+/* A line of the driver's log, for a function that cuLogsRegisterCallback was given. */
+CUresult vgpuLog(uint64_t logger, CUlogLevel level, const char *text, size_t size);
 /* The bulk bytes are what kernels printed, to standard error or else to standard output. */
 CUresult vgpuOutput(int isError);
 /* The reply that follows carries the error of this posted call, after which `later` more failed. */

@@ -149,7 +149,7 @@ static vgpu_status tls_create(enum vgpu_side side, int fd, SSL *proof, int64_t d
         close(fd);
         return VGPU_NO_MEMORY;
     }
-    tls->base = (struct vgpu_transport){&vgpu_transport_tls, -1};
+    tls->base = (struct vgpu_transport){&vgpu_transport_tls, -1, -1};
     tls->socket = fd;
     tls->poller = tls->bell = -1;
     tls->ssl = proof;

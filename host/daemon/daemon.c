@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <openssl/ssl.h>
 #include <signal.h>
 #include <string.h>
@@ -43,17 +44,19 @@ static void prepare_process(void)
     signal(SIGPIPE, SIG_IGN);
 }
 
-/* Strangers may hold only half of the descriptors, so that they can't starve sessions. */
-static unsigned share_descriptors(const struct vgpu_host_config *config)
+/* Strangers may hold only half of the descriptors, and exported memory a quarter, so that neither
+ * can starve sessions. */
+static void share_descriptors(struct vgpu_daemon *daemon)
 {
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) != 0)
-        return config->max_handshakes;
+    struct rlimit files = {1024, 1024};
+    getrlimit(RLIMIT_NOFILE, &files);
     struct rlimit raised = {files.rlim_max, files.rlim_max};
     if (setrlimit(RLIMIT_NOFILE, &raised) == 0)
         files = raised;
-    rlim_t half = (files.rlim_cur + 1) / 2;
-    return half < config->max_handshakes ? (unsigned)half : config->max_handshakes;
+    unsigned all = files.rlim_cur < INT_MAX ? (unsigned)files.rlim_cur : INT_MAX;
+    unsigned half = (all + 1) / 2, handshakes = daemon->config->max_handshakes;
+    daemon->stranger_limit = half < handshakes ? half : handshakes;
+    daemon->shared_fds_left = all / 4;
 }
 
 /* The lock is on the folder itself, so it needs no file and ends with the process. */
@@ -169,7 +172,7 @@ static vgpu_status service_init(struct service *service, struct vgpu_error *erro
     TAILQ_INIT(&daemon->strangers);
     TAILQ_INIT(&daemon->sessions);
     TAILQ_INIT(&daemon->admin_calls);
-    daemon->stranger_limit = share_descriptors(daemon->config);
+    share_descriptors(daemon);
     VGPU_TRY(lock_folder(service, error));
     VGPU_TRY(load_certificates(daemon, error));
     VGPU_TRY(vgpu_worker_recipe_init(&daemon->recipe, daemon->config->driver, error));

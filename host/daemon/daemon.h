@@ -6,6 +6,7 @@
  *   peer        tells a channel from a control connection, and runs TLS on the latter
  *   admission   judges the Hello
  *   session     owns one worker process, and passes it its channel
+ *   share       keeps what one session exports for its tenant's others
  *   admin       answers the operator's commands */
 #ifndef VGPU_DAEMON_DAEMON_H
 #define VGPU_DAEMON_DAEMON_H
@@ -41,6 +42,8 @@ struct vgpu_daemon {
     unsigned worker_count;
     unsigned session_count; /* those of them that are not ending */
     uint64_t sessions_started;
+    void *shares; /* a tsearch tree; see share.h */
+    unsigned shared_fds_left;
     TAILQ_HEAD(, vgpu_admin_call) admin_calls;
 };
 

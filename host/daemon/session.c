@@ -13,6 +13,7 @@
 #include "codec/base/socket.h"
 #include "codec/base/text.h"
 #include "codec/link.h"
+#include "host/daemon/share.h"
 
 enum {
     CHANNEL_TRIES = 4 /* a client needs two at most: shm, then tls */
@@ -37,6 +38,7 @@ void vgpu_session_end(struct vgpu_host_session *session, const char *why)
         event_free(session->link_readable);
     session->link_readable = NULL;
     vgpu_close(&session->link);
+    vgpu_shares_withdraw_all(session);
     session->daemon->session_count--;
     enter(session, VGPU_SESSION_ENDING, session->daemon->config->stop_timeout);
 }
@@ -99,7 +101,8 @@ static bool read_link(struct vgpu_host_session *session)
     else if (session->state == VGPU_SESSION_ATTACHING &&
              method == VGPU__CONTROL_METHOD__CONTROL_WORKER_ATTACHED)
         attach(session, (const Vgpu__WorkerAttached *)message.body);
-    else
+    else if (method != VGPU__CONTROL_METHOD__CONTROL_WORKER_SHARE ||
+             vgpu_share_serve(session, &message) != VGPU_OK)
         vgpu_session_end(session, status == VGPU_CLOSED ? "its worker exited"
                                                         : "its worker broke the protocol");
     vgpu_link_message_fini(&message);

@@ -32,6 +32,8 @@ struct vgpu_host_session {
     struct event *link_readable;
     unsigned channels_passed;
     Vgpu__Transport transport;
+    LIST_HEAD(, vgpu_share) shares;
+    unsigned share_count, shared_fd_count;
 
     char tenant[VGPU_SUBJECT_BYTES];
     char address[VGPU_ADDRESS_TEXT_BYTES];

@@ -12,6 +12,7 @@ struct turn {
     TAILQ_ENTRY(turn) link;
     uint64_t callback;
     CUresult status;
+    uint64_t detail;
     uint64_t number; /* zero if nothing waits for it, in which case the courier frees it */
     bool is_done;
 };
@@ -34,6 +35,7 @@ static void announce(struct courier *courier, const struct turn *turn)
     notice.callback = turn->callback;
     notice.status = (int32_t)turn->status;
     notice.turn = turn->number;
+    notice.detail = turn->detail;
     struct vgpu_job job = {.coder = {.arena = &courier->runner.arena, .name = "a callback"},
                            .session = courier->runner.session,
                            .runner = &courier->runner,
@@ -86,15 +88,17 @@ CUresult vgpu_callbacks_prepare(struct vgpu_session *session)
     return CUDA_SUCCESS;
 }
 
-static void take_turn(void *id, CUresult status, bool waits)
+static void take_turn(void *id, CUresult status, uint64_t detail, bool waits)
 {
     struct courier *courier = the_courier;
     struct turn *turn = malloc(sizeof *turn);
     if (!turn)
         vgpu_session_end(VGPU_NO_MEMORY);
     pthread_mutex_lock(&courier->lock);
-    *turn = (struct turn){
-        .callback = (uintptr_t)id, .status = status, .number = waits ? ++courier->last_number : 0};
+    *turn = (struct turn){.callback = (uintptr_t)id,
+                          .status = status,
+                          .detail = detail,
+                          .number = waits ? ++courier->last_number : 0};
     TAILQ_INSERT_TAIL(&courier->unsent, turn, link);
     pthread_cond_broadcast(&courier->changed);
     while (waits && !turn->is_done)
@@ -106,19 +110,25 @@ static void take_turn(void *id, CUresult status, bool waits)
 
 void vgpu_callback_run(void *id)
 {
-    take_turn(id, CUDA_SUCCESS, true);
+    take_turn(id, CUDA_SUCCESS, 0, true);
 }
 
 static void run_with_status(CUstream stream, CUresult status, void *id)
 {
     (void)stream;
-    take_turn(id, status, true);
+    take_turn(id, status, 0, true);
 }
 
 /* No stream waits for a destructor, and the driver may run it inside any call. */
 static void run_destructor(void *id)
 {
-    take_turn(id, CUDA_SUCCESS, false);
+    take_turn(id, CUDA_SUCCESS, 0, false);
+}
+
+static void notify(CUasyncNotificationInfo *info, void *id, CUasyncCallbackHandle handle)
+{
+    (void)handle;
+    take_turn(id, (CUresult)info->type, info->info.overBudget.bytesOverBudget, false);
 }
 
 CUresult vgpu_serve_vgpuCallbackDone(struct vgpu_job *job, uint64_t turn)
@@ -162,4 +172,12 @@ CUresult vgpu_serve_cuUserObjectCreate(struct vgpu_job *job, CUuserObject *objec
     VGPU_CUDA_TRY(vgpu_callbacks_prepare(job->session));
     return VGPU_AWAY(job, vgpu_driver.cuUserObjectCreate(object_out, (void *)(uintptr_t)callback,
                                                          run_destructor, initialRefcount, flags));
+}
+
+CUresult vgpu_serve_cuDeviceRegisterAsyncNotification(struct vgpu_job *job, CUdevice device,
+                                                      CUasyncCallbackHandle *callback)
+{
+    VGPU_CUDA_TRY(vgpu_callbacks_prepare(job->session));
+    return VGPU_AWAY(job, vgpu_driver.cuDeviceRegisterAsyncNotification(
+                              device, notify, (void *)(uintptr_t)job->new_id, callback));
 }

@@ -81,7 +81,7 @@ static CUresult furnish(struct vgpu_job *job, uint64_t id)
     return CUDA_SUCCESS;
 }
 
-static CUresult activate(struct vgpu_job *job, CUcontext real, CUdevice primary_of)
+CUresult vgpu_context_activate(struct vgpu_job *job, CUcontext real, CUdevice primary_of)
 {
     VGPU_CUDA_TRY(vgpu_job_bind(job, real));
     struct vgpu_handle *handle = vgpu_handle_find(job, job->new_id);
@@ -110,8 +110,7 @@ static void condemn(struct vgpu_job *job, uint64_t id)
     vgpu_job_doom(job, id, true);
 }
 
-/* After the driver has destroyed everything in the context. */
-static void deactivate(struct vgpu_job *job, uint64_t id)
+static void forget(struct vgpu_job *job, uint64_t id)
 {
     struct vgpu_handle *handle = vgpu_handle_find(job, id);
     if (!handle || !handle->context)
@@ -126,7 +125,18 @@ static void deactivate(struct vgpu_job *job, uint64_t id)
     vgpu_objects_remove_owned(&job->session->objects, id);
 }
 
-static uint64_t active_primary(const struct vgpu_job *job, CUdevice device)
+void vgpu_context_deactivate(struct vgpu_job *job, uint64_t id)
+{
+    for (struct vgpu_context *context = LIST_FIRST(&job->session->contexts), *next; context;
+         context = next) {
+        next = LIST_NEXT(context, link);
+        if (context->id != id && vgpu_objects_home(&job->session->objects, context->id) == id)
+            forget(job, context->id);
+    }
+    forget(job, id);
+}
+
+uint64_t vgpu_context_primary(const struct vgpu_job *job, CUdevice device)
 {
     const struct vgpu_context *context;
     LIST_FOREACH (context, &job->session->contexts, link) {
@@ -151,7 +161,7 @@ CUresult vgpu_serve_cuDevicePrimaryCtxRetain(struct vgpu_job *job, CUdevice dev,
     int active;
     VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuDevicePrimaryCtxRetain(&real, dev)));
     job->new_id = id;
-    VGPU_CUDA_TRY(activate(job, real, dev));
+    VGPU_CUDA_TRY(vgpu_context_activate(job, real, dev));
     return vgpu_driver.cuDevicePrimaryCtxGetState(dev, flags, &active);
 }
 
@@ -161,7 +171,7 @@ static CUresult let_go(struct vgpu_job *job, CUdevice device, bool resets, bool 
 {
     if (!flags || !active)
         return CUDA_ERROR_INVALID_VALUE;
-    uint64_t id = active_primary(job, device);
+    uint64_t id = vgpu_context_primary(job, device);
     if (is_last)
         condemn(job, id);
     CUresult result = VGPU_AWAY(job, resets ? vgpu_driver.cuDevicePrimaryCtxReset(device)
@@ -170,7 +180,7 @@ static CUresult let_go(struct vgpu_job *job, CUdevice device, bool resets, bool 
         result = vgpu_driver.cuDevicePrimaryCtxGetState(device, flags, active);
     if (result == CUDA_SUCCESS && (resets || !*active)) {
         *active = false;
-        deactivate(job, id);
+        vgpu_context_deactivate(job, id);
     }
     vgpu_job_doom(job, id, false);
     return result;
@@ -204,7 +214,7 @@ CUresult vgpu_serve_cuCtxCreate(struct vgpu_job *job, CUcontext *pctx,
     /* The stub keeps each thread's stack of contexts; here there is only ever the top. */
     CUcontext pushed;
     vgpu_driver.cuCtxPopCurrent(&pushed);
-    return activate(job, *pctx, CU_DEVICE_INVALID);
+    return vgpu_context_activate(job, *pctx, CU_DEVICE_INVALID);
 }
 
 CUresult vgpu_serve_cuCtxDestroy(struct vgpu_job *job, CUcontext ctx)
@@ -212,7 +222,7 @@ CUresult vgpu_serve_cuCtxDestroy(struct vgpu_job *job, CUcontext ctx)
     condemn(job, job->parent);
     CUresult result = VGPU_AWAY(job, vgpu_driver.cuCtxDestroy(ctx));
     if (result == CUDA_SUCCESS)
-        deactivate(job, job->parent);
+        vgpu_context_deactivate(job, job->parent);
     return result;
 }
 

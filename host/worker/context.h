@@ -1,5 +1,5 @@
 /* Contexts, and what the worker keeps in each for its own use. All of this needs the session's
- * lock. The driver's objects in here die with their context, so nothing destroys them. */
+ * lock. The driver's objects in here die with their context, unless that is a green one. */
 #ifndef VGPU_WORKER_CONTEXT_H
 #define VGPU_WORKER_CONTEXT_H
 
@@ -29,6 +29,14 @@ void vgpu_context_bind(struct vgpu_job *job, uint64_t id);
 
 /* Binds it, and finds its state. */
 CUresult vgpu_context_enter(struct vgpu_job *job, uint64_t id, struct vgpu_context **out);
+
+/* Once the driver has made it, under the job's new id; and once it has destroyed all that was in
+ * it, green contexts included. */
+CUresult vgpu_context_activate(struct vgpu_job *job, CUcontext real, CUdevice primary_of);
+void vgpu_context_deactivate(struct vgpu_job *job, uint64_t id);
+
+/* The id of the device's primary context; zero unless that is active. */
+uint64_t vgpu_context_primary(const struct vgpu_job *job, CUdevice device);
 
 /* Waits for the work of every active context. */
 void vgpu_context_drain_all(struct vgpu_job *job);

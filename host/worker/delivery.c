@@ -79,6 +79,12 @@ void vgpu_deliveries_note(struct vgpu_job *job)
         if (event)
             event->recorded_in = job->stream;
         break;
+    case VGPU__CUDA__METHOD__METHOD_cuCtxRecordEvent:
+    case VGPU__CUDA__METHOD__METHOD_cuGreenCtxRecordEvent:
+        if (event)
+            event->recorded_in = 0;
+        links = true;
+        break;
     case VGPU__CUDA__METHOD__METHOD_cuEventCreate:
     case VGPU__CUDA__METHOD__METHOD_cuEventElapsedTime:
     case VGPU__CUDA__METHOD__METHOD_cuEventQuery:
@@ -89,6 +95,10 @@ void vgpu_deliveries_note(struct vgpu_job *job)
     case VGPU__CUDA__METHOD__METHOD_cuStreamWaitValue64:
     case VGPU__CUDA__METHOD__METHOD_cuStreamBatchMemOp:
     case VGPU__CUDA__METHOD__METHOD_cuGraphAddBatchMemOpNode:
+    /* Through these, streams can be linked by way of another process. */
+    case VGPU__CUDA__METHOD__METHOD_cuIpcGetEventHandle:
+    case VGPU__CUDA__METHOD__METHOD_cuIpcOpenEventHandle:
+    case VGPU__CUDA__METHOD__METHOD_cuImportExternalSemaphore:
         session->link_horizon = UINT64_MAX;
         break;
     case VGPU__CUDA__METHOD__METHOD_cuGraphLaunch:

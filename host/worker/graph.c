@@ -1,8 +1,9 @@
-/* The calls on graphs that allocate, or that name a file or an untyped value. */
+/* The calls on graphs that allocate, that name a file, or whose values are the driver's own. */
 #include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "host/worker/handles.h"
 #include "host/worker/memory.h"
 #include "proto/worker_bodies.h"
 
@@ -21,6 +22,37 @@ CUresult vgpu_serve_cuGraphAddMemAllocNode(struct vgpu_job *job, CUgraphNode *ph
     return vgpu_memory_track_pooled(job, *address, nodeParams->bytesize);
 }
 
+static CUresult note_bodies(struct vgpu_job *job, CUgraphNode real,
+                            const CUDA_CONDITIONAL_NODE_PARAMS *params)
+{
+    struct vgpu_handle *node =
+        vgpu_handle_find(job, vgpu_pack_handle(&job->coder, VGPU_NODE, real));
+    if (!node)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    node->bodies = params->phGraph_out;
+    node->body_count = node->bodies ? params->size : 0;
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_serve_vgpuConditionalBody(struct vgpu_job *job, CUgraphNode node, unsigned int index,
+                                        CUgraph *body)
+{
+    const struct vgpu_handle *handle = vgpu_handle_of(job, VGPU_NODE, node);
+    if (!handle || index >= handle->body_count || !body)
+        return CUDA_ERROR_INVALID_VALUE;
+    *body = handle->bodies[index];
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_serve_vgpuExecutableOnDevice(struct vgpu_job *job, CUgraphExec executable,
+                                           uint64_t *value)
+{
+    (void)job;
+    if (value)
+        *value = (uintptr_t)executable;
+    return CUDA_SUCCESS;
+}
+
 CUresult vgpu_serve_cuGraphAddNode(struct vgpu_job *job, CUgraphNode *phGraphNode, CUgraph hGraph,
                                    const CUgraphNode *dependencies,
                                    const CUgraphEdgeData *dependencyData, size_t numDependencies,
@@ -31,6 +63,8 @@ CUresult vgpu_serve_cuGraphAddNode(struct vgpu_job *job, CUgraphNode *phGraphNod
     VGPU_CUDA_TRY(
         VGPU_AWAY(job, vgpu_driver.cuGraphAddNode(phGraphNode, hGraph, dependencies, dependencyData,
                                                   numDependencies, nodeParams)));
+    if (nodeParams->type == CU_GRAPH_NODE_TYPE_CONDITIONAL && phGraphNode)
+        return note_bodies(job, *phGraphNode, &nodeParams->conditional);
     if (nodeParams->type != CU_GRAPH_NODE_TYPE_MEM_ALLOC)
         return CUDA_SUCCESS;
     *address = nodeParams->alloc.dptr;

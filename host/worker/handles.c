@@ -3,6 +3,7 @@
 #include <search.h>
 #include <stdlib.h>
 
+#include "host/worker/share.h"
 #include "host/worker/stream.h"
 
 static struct vgpu_job *job_of(struct vgpu_coder *coder)
@@ -35,6 +36,8 @@ static void handle_fini(struct vgpu_objects *objects, struct vgpu_object *object
     struct vgpu_handle *handle = (struct vgpu_handle *)object;
     struct vgpu_session *session = VGPU_OWNER(objects, struct vgpu_session, objects);
     unlist(session, handle);
+    if (vgpu_id_is(object->id, VGPU_EVENT))
+        vgpu_shares_forget(session, object->id);
     if (handle->charge)
         vgpu_ledger_refund(&session->ledger, VGPU_DEVICE_MEMORY, handle->charge);
     if (handle->linking)
@@ -111,8 +114,7 @@ void *vgpu_unpack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, uint64_t
         return (void *)(uintptr_t)id;
     struct vgpu_handle *handle = vgpu_id_is(id, kind) ? vgpu_handle_find(job, id) : NULL;
     if (!handle) {
-        vgpu_coder_fail(coder, kind == VGPU_CONTEXT ? CUDA_ERROR_INVALID_CONTEXT
-                                                    : CUDA_ERROR_INVALID_HANDLE);
+        vgpu_coder_fail(coder, vgpu_handle_error(kind));
         return NULL;
     }
     if (kind == VGPU_STREAM || (kind == VGPU_EVENT && !job->stream && !job->names_legacy_stream))

@@ -28,6 +28,8 @@ struct vgpu_handle {
     struct vgpu_linking *linking; /* a link state's; owned */
     unsigned references;          /* to memory from cuMemCreate */
     uint64_t charge;              /* its bytes in the ledger */
+    const CUgraph *bodies;        /* a conditional node's, in the driver's memory */
+    unsigned body_count;
     struct vgpu_context *context; /* a context's, while it is active */
 };
 

@@ -31,6 +31,12 @@ struct vgpu_method {
     bool proves;  /* it may wait for all work, though that is not its purpose */
 };
 
+/* The context that owns the memory which the job allocates. */
+static inline uint64_t vgpu_job_home(const struct vgpu_job *job)
+{
+    return vgpu_objects_home(&job->session->objects, job->context);
+}
+
 /* Generated, and indexed by method number. */
 extern const struct vgpu_method vgpu_methods[];
 extern const size_t vgpu_method_count;

@@ -167,7 +167,20 @@ CUresult vgpu_serve_cuLaunchKernelEx(struct vgpu_job *job, const CUlaunchConfig 
 {
     struct vgpu_given given;
     VGPU_CUDA_TRY(vgpu_arguments_unpack(job, f, (vgpuArguments){arguments, size}, packed, &given));
-    return VGPU_AWAY(job, vgpu_driver.cuLaunchKernelEx(config, f, given.each, given.extra));
+    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuLaunchKernelEx(config, f, given.each, given.extra)));
+    for (unsigned i = 0; config && config->attrs && i < config->numAttrs; i++) {
+        if (config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE)
+            job->lane->device_node =
+                (uintptr_t)config->attrs[i].value.deviceUpdatableKernelNode.devNode;
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_serve_vgpuLastDeviceNode(struct vgpu_job *job, uint64_t *node)
+{
+    if (node)
+        *node = job->lane->device_node;
+    return CUDA_SUCCESS;
 }
 
 CUresult vgpu_serve_cuLaunchCooperativeKernel(struct vgpu_job *job, CUfunction f,

@@ -3,10 +3,10 @@
  * The daemon starts it with nothing but a link (codec/link.h). A session is a process because CUDA
  * makes a GPU fault fatal to the whole process, and gives a process one primary context per device.
  *
- *   main thread   loads the driver, admits the channel, and ends the process if the link closes
- *   standby       takes the queue while a lane's thread is blocked (queue.h)
- *   courier       passes on the driver's callbacks, once there are any (callback.h)
- *   lanes         one for each of the program's threads that has waited
+ *   main thread   loads the driver, admits the channel, reads the link, and ends the process with
+ * it standby       takes the queue while a lane's thread is blocked (queue.h) courier       passes
+ * on the driver's callbacks, once there are any (callback.h) lanes         one for each of the
+ * program's threads that has waited
  */
 #include <inttypes.h>
 #include <signal.h>
@@ -139,6 +139,8 @@ static vgpu_status obey(struct worker *worker, Vgpu__ControlMethod expected)
         status = prepare(worker, (const Vgpu__WorkerStart *)message.body);
     else if (message.method == expected)
         status = admit(worker, &message);
+    else if (message.method == VGPU__CONTROL_METHOD__CONTROL_WORKER_SHARED && worker->session)
+        status = vgpu_broker_receive(&worker->session->broker, &message);
     vgpu_link_message_fini(&message);
     return status;
 }

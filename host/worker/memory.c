@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "host/worker/pinned.h"
+#include "host/worker/share.h"
 #include "proto/worker_bodies.h"
 
 static struct vgpu_allocation *find(struct vgpu_session *session, CUdeviceptr address)
@@ -36,6 +37,22 @@ bool vgpu_owns_rows(struct vgpu_job *job, CUdeviceptr address, size_t pitch, siz
     return vgpu_coder_expect(&job->coder, fits) && vgpu_owns(job, address, extent);
 }
 
+bool vgpu_owns_each(struct vgpu_job *job, const CUdeviceptr *addresses, const size_t *sizes,
+                    size_t count)
+{
+    for (size_t i = 0; addresses && sizes && i < count; i++) {
+        if (!vgpu_owns(job, addresses[i], sizes[i]))
+            return false;
+    }
+    return true;
+}
+
+CUdeviceptr vgpu_memory_start(struct vgpu_session *session, CUdeviceptr address)
+{
+    const struct vgpu_allocation *allocation = find(session, address);
+    return allocation ? allocation->range.span.base : address;
+}
+
 struct vgpu_allocation *vgpu_memory_find_twin(struct vgpu_session *session, CUdeviceptr address,
                                               size_t size)
 {
@@ -58,6 +75,7 @@ struct vgpu_allocation vgpu_memory_take_out(struct vgpu_session *session,
     if (going.kind != VGPU_RESERVED)
         vgpu_ledger_refund(&session->ledger, resource_of(going.kind), going.range.span.size);
     vgpu_ranges_remove(&session->memory, &allocation->range);
+    vgpu_shares_forget(session, going.range.span.base);
     if (going.shadow) {
         LIST_REMOVE(allocation, tracked);
         session->tracked_removals++;
@@ -93,7 +111,7 @@ static CUresult track_made(struct vgpu_job *job, enum vgpu_memory_kind kind, CUd
                            size_t size)
 {
     struct vgpu_allocation made = {
-        .range.span = {address, size}, .kind = kind, .context = job->context};
+        .range.span = {address, size}, .kind = kind, .context = vgpu_job_home(job)};
     CUresult result = size ? vgpu_memory_track(job->session, made) : CUDA_SUCCESS;
     if (result != CUDA_SUCCESS)
         VGPU_AWAY(job, vgpu_driver.cuMemFree(address));
@@ -150,7 +168,7 @@ CUresult vgpu_memory_track_variable(struct vgpu_job *job, CUdeviceptr address, s
     void *values[] = {&is_managed, &whole.base, &whole.size};
     VGPU_CUDA_TRY(vgpu_driver.cuPointerGetAttributes(VGPU_COUNT(keys), keys, values, address));
     struct vgpu_allocation made = {
-        .range.span = {address, size}, .kind = VGPU_MANAGED, .context = job->context};
+        .range.span = {address, size}, .kind = VGPU_MANAGED, .context = vgpu_job_home(job)};
     if (!is_managed || vgpu_ranges_find(&job->session->memory, made.range.span) ||
         !vgpu_window_holds(whole, address, size))
         return CUDA_ERROR_INVALID_VALUE;

@@ -28,6 +28,13 @@ bool vgpu_owns(struct vgpu_job *job, CUdeviceptr address, size_t size);
 bool vgpu_owns_rows(struct vgpu_job *job, CUdeviceptr address, size_t pitch, size_t element_size,
                     size_t width, size_t height);
 
+/* For a batch of ranges. Arrays that are null are the driver's to refuse. */
+bool vgpu_owns_each(struct vgpu_job *job, const CUdeviceptr *addresses, const size_t *sizes,
+                    size_t count);
+
+/* Where the allocation that holds this address starts; the address itself if there is none. */
+CUdeviceptr vgpu_memory_start(struct vgpu_session *session, CUdeviceptr address);
+
 /* The pinned or managed allocation that holds all of the bytes, or null. */
 struct vgpu_allocation *vgpu_memory_find_twin(struct vgpu_session *session, CUdeviceptr address,
                                               size_t size);

@@ -68,8 +68,9 @@ CUresult vgpu_serve_cuMemHostAlloc(struct vgpu_job *job, void **pp, size_t bytes
     if (!bytesize)
         return VGPU_AWAY(job, vgpu_driver.cuMemHostAlloc(pp, 0, Flags));
     VGPU_CUDA_TRY(VGPU_AWAY(job, map_pinned(job->session, bytesize, pp)));
-    struct vgpu_allocation made = {
-        .range.span = {(uintptr_t)*pp, bytesize}, .kind = VGPU_PINNED, .context = job->context};
+    struct vgpu_allocation made = {.range.span = {(uintptr_t)*pp, bytesize},
+                                   .kind = VGPU_PINNED,
+                                   .context = vgpu_job_home(job)};
     CUresult result = check_same_address(*pp);
     if (result == CUDA_SUCCESS)
         result = vgpu_memory_track(job->session, made);

@@ -23,6 +23,7 @@ vgpu_status vgpu_session_create(struct vgpu_transport *transport, unsigned host_
     pthread_mutex_init(&session->lock, NULL);
     vgpu_fair_lock_init(&session->delivery_lock);
     TAILQ_INIT(&session->deliveries);
+    vgpu_broker_init(&session->broker);
     vgpu_handles_init(session);
     *out = session;
     return VGPU_OK;

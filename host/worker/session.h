@@ -13,6 +13,7 @@
 #include "codec/channel.h"
 #include "codec/objects.h"
 #include "codec/ranges.h"
+#include "host/worker/broker.h"
 #include "host/worker/failure.h"
 #include "host/worker/ledger.h"
 #include "proto/session.h"
@@ -40,6 +41,7 @@ struct vgpu_lane {
     uint64_t context;
     CUstreamCaptureMode capture_mode;
     struct vgpu_image image;
+    uint64_t device_node; /* see vgpuLastDeviceNode */
 
     /* Its own thread, started by its first waited call. A post to `turn` hands it the queue. */
     bool has_thread;
@@ -50,6 +52,7 @@ struct vgpu_lane {
 struct vgpu_session {
     struct vgpu_channel channel;
     unsigned host_index;
+    struct vgpu_broker broker;
 
     pthread_mutex_t offer_lock;
     bool queue_is_offered;
@@ -64,6 +67,8 @@ struct vgpu_session {
     struct vgpu_ranges memory;
     struct vgpu_ledger ledger;
     struct vgpu_failures failures;
+    void *exports;   /* a tsearch tree; see share.c */
+    void *resources; /* another; see green.c */
 
     /* See delivery.c. The first is taken before `lock`, and only by those who deliver. */
     struct vgpu_fair_lock delivery_lock;

@@ -1,5 +1,5 @@
-/* Virtual memory. A whole reservation counts as the session's, since a copy may span its mappings.
- */
+#include "host/worker/virtual.h"
+
 #include "host/worker/handles.h"
 #include "host/worker/memory.h"
 #include "proto/worker_bodies.h"
@@ -25,7 +25,8 @@ CUresult vgpu_serve_cuMemAddressFree(struct vgpu_job *job, CUdeviceptr ptr, size
                                 VGPU_AWAY(job, vgpu_driver.cuMemAddressFree(ptr, size)));
 }
 
-static CUresult refer_to(struct vgpu_job *job, CUmemGenericAllocationHandle real, size_t charge)
+CUresult vgpu_physical_refer_to(struct vgpu_job *job, CUmemGenericAllocationHandle real,
+                                size_t charge)
 {
     struct vgpu_handle *handle = vgpu_handle_find(
         job, vgpu_pack_handle(&job->coder, VGPU_PHYSICAL, (void *)(uintptr_t)real));
@@ -44,7 +45,16 @@ CUresult vgpu_serve_cuMemCreate(struct vgpu_job *job, CUmemGenericAllocationHand
     if (!handle)
         return CUDA_ERROR_INVALID_VALUE;
     VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuMemCreate(handle, size, prop, flags)));
-    return refer_to(job, *handle, size);
+    return vgpu_physical_refer_to(job, *handle, size);
+}
+
+CUresult vgpu_serve_cuMulticastCreate(struct vgpu_job *job, CUmemGenericAllocationHandle *mcHandle,
+                                      const CUmulticastObjectProp *prop)
+{
+    if (!mcHandle)
+        return CUDA_ERROR_INVALID_VALUE;
+    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuMulticastCreate(mcHandle, prop)));
+    return vgpu_physical_refer_to(job, *mcHandle, 0);
 }
 
 CUresult vgpu_serve_cuMemRetainAllocationHandle(struct vgpu_job *job,
@@ -53,7 +63,7 @@ CUresult vgpu_serve_cuMemRetainAllocationHandle(struct vgpu_job *job,
     if (!handle)
         return CUDA_ERROR_INVALID_VALUE;
     VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuMemRetainAllocationHandle(handle, addr)));
-    return refer_to(job, *handle, 0);
+    return vgpu_physical_refer_to(job, *handle, 0);
 }
 
 CUresult vgpu_serve_cuMemRelease(struct vgpu_job *job, CUmemGenericAllocationHandle handle,

@@ -15,7 +15,7 @@ CALL_KEYS = POINTER_KEYS | {
     *("guard", "reports", "always", "forgets", "before_init", "to_stub", "requires", "proves"),
 }
 TYPE_KEYS = POINTER_KEYS | {"cases", "travels_as"}
-POINTER_SPEC = re.compile(r"(\w+)(?:\[(\*?\w+)\])?")
+POINTER_SPEC = re.compile(r"(\w+)(?:\[(\*?\w+(?:-\d)?)\])?")
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,8 @@ class Note:
         named = {*self.pointers, *self.table("select"), *self.table("cases").values()}
         for key in ("address", "omit", "refuse", "creates", "destroys"):
             named.update(self.words(key))
-        named.update(use.length.lstrip("*") for use in self.pointers.values() if use.length)
+        for use in self.pointers.values():
+            named.update(re.findall(r"[A-Za-z_]\w*", use.length or ""))
         if unknown := named - known - {""}:
             raise self.error(f"it has no {min(unknown)}, only {', '.join(sorted(known))}")
 

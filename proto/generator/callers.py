@@ -50,6 +50,7 @@ def _exchange(call: Call) -> list[str]:
         return [
             f"return coder->error ? coder->error : vgpu_call_post(call, {method}, &request->base);"
         ]
+    destroyed = call.note.text("destroys") if not call.by_hand("stub") else ""
     lines = [
         "if (coder->error)",
         "    return coder->error;",
@@ -59,6 +60,8 @@ def _exchange(call: Call) -> list[str]:
     ]
     if call.note.flag("forgets"):
         lines.append("vgpu_call_forget(call);")
+    if destroyed:
+        lines.append(f"vgpu_item_destroyed({destroyed}, result);")
     if call.outputs:
         unpacking = [f"const {names.c_type(call.reply)} *reply = (const void *)answer;"]
         for output in sorted(call.outputs, key=lambda output: shape_depth(output.shape)):
@@ -76,7 +79,8 @@ def emit(model: Model) -> dict[str, str]:
         for call in methods
         for line in ctext.function(_head(call), _pack_request(call) + _exchange(call))
     ]
+    includes = ['"proto/stub_callers.h"', '"proto/cuda_coders.h"', '"stub/cuda/object.h"']
     return {
         "stub_callers.h": ctext.header(['"proto/session.h"', '"stub/cuda/call.h"'], heads),
-        "stub_callers.c": ctext.source(['"proto/stub_callers.h"', '"proto/cuda_coders.h"'], bodies),
+        "stub_callers.c": ctext.source(includes, bodies),
     }

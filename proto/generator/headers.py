@@ -88,6 +88,13 @@ def identity(ctype: CType) -> object:
     return ("*", identity(ctype.target)) if isinstance(ctype, Pointer) else ctype
 
 
+def _rename(parameter: Variable) -> Variable:
+    """In generated code and in every reply, `result` is the call's own."""
+    if parameter.name != "result":
+        return parameter
+    return Variable("results", parameter.ctype, parameter.declaration.replace("result", "results"))
+
+
 class Headers:
     """The typedefs, enums and functions of everything read so far. The first reading of a name
     stands, so that one struct is one Record however many times it is read."""
@@ -140,7 +147,7 @@ class Headers:
             self.enums[node.name] = [item.name for item in enum.values.enumerators]
 
     def _parameters(self, function: Any) -> list[Variable]:
-        return [self._variable(node) for node in function.args.params if node.name]
+        return [_rename(self._variable(node)) for node in function.args.params if node.name]
 
     def _variable(self, node: Any) -> Variable:
         return Variable(

@@ -17,7 +17,9 @@ class Field:
 
 
 def length_of(spec: str) -> str:
-    """C for the count that `length` or `*length` names. A negative one is none."""
+    """C for the count that `length`, `length-1` or `*length` names. A negative one is none."""
+    if "-" in spec:
+        return f"VGPU_LENGTH((int64_t){spec})"
     return f"({spec[1:]} ? VGPU_LENGTH({spec}) : 0)" if spec[0] == "*" else f"VGPU_LENGTH({spec})"
 
 

@@ -1,6 +1,7 @@
 /* Copies of two and three dimensions, and those that involve arrays. */
 #include "codec/box.h"
 
+#include "codec/array.h"
 #include "proto/stub_bodies.h"
 #include "stub/cuda/operand.h"
 #include "stub/cuda/stream.h"
@@ -188,20 +189,100 @@ CUresult vgpu_cuMemcpyAtoA(struct vgpu_call *call, CUarray dstArray, size_t dstO
                     NULL);
 }
 
-CUresult vgpu_cuArrayDestroy(struct vgpu_call *call, CUarray hArray)
+/* Leaves `*size` alone for a pointer. Two arrays must agree. */
+static CUresult find_element_size(struct vgpu_call *call, const CUmemcpy3DOperand *operand,
+                                  size_t *size)
 {
-    return vgpu_item_destroyed(hArray, vgpu_wait_cuArrayDestroy(call, hArray));
+    if (operand->type != CU_MEMCPY_OPERAND_TYPE_ARRAY)
+        return operand->type == CU_MEMCPY_OPERAND_TYPE_POINTER ? CUDA_SUCCESS
+                                                               : CUDA_ERROR_INVALID_VALUE;
+    CUDA_ARRAY3D_DESCRIPTOR shape = {0};
+    VGPU_CUDA_TRY(vgpu_cached_cuArray3DGetDescriptor(call, &shape, operand->op.array.array));
+    size_t own = vgpu_array_element_bytes(&shape);
+    if (!own)
+        vgpu_coder_unserved(&call->coder);
+    vgpu_coder_expect(&call->coder, !*size || *size == own);
+    *size = own;
+    return call->coder.error;
 }
 
-/* Kernels reach linear memory through a texture without being given its address. */
-CUresult vgpu_cuTexObjectCreate(struct vgpu_call *call, CUtexObject *pTexObject,
-                                const CUDA_RESOURCE_DESC *pResDesc,
-                                const CUDA_TEXTURE_DESC *pTexDesc,
-                                const CUDA_RESOURCE_VIEW_DESC *pResViewDesc)
+/* A batch counts in elements. False if the side can't hold the extent. */
+static bool side_of(const CUmemcpy3DOperand *operand, CUextent3D extent, size_t element,
+                    vgpuBoxSide *side)
 {
-    if (pResDesc && pResDesc->resType == CU_RESOURCE_TYPE_LINEAR)
-        VGPU_CUDA_TRY(vgpu_twin_reach(call, pResDesc->res.linear.devPtr));
-    if (pResDesc && pResDesc->resType == CU_RESOURCE_TYPE_PITCH2D)
-        VGPU_CUDA_TRY(vgpu_twin_reach(call, pResDesc->res.pitch2D.devPtr));
-    return vgpu_wait_cuTexObjectCreate(call, pTexObject, pResDesc, pTexDesc, pResViewDesc);
+    if (operand->type == CU_MEMCPY_OPERAND_TYPE_ARRAY) {
+        CUoffset3D offset = operand->op.array.offset;
+        *side = (vgpuBoxSide){.type = CU_MEMORYTYPE_ARRAY,
+                              .array = operand->op.array.array,
+                              .y = offset.y,
+                              .z = offset.z};
+        return !__builtin_mul_overflow(offset.x, element, &side->x);
+    }
+    size_t row = operand->op.ptr.rowLength, layer = operand->op.ptr.layerHeight;
+    *side = (vgpuBoxSide){.type = CU_MEMORYTYPE_UNIFIED,
+                          .address = operand->op.ptr.ptr,
+                          .height = layer ? layer : extent.height};
+    return !__builtin_mul_overflow(row ? row : extent.width, element, &side->pitch) &&
+           (!row || row >= extent.width) && side->height >= extent.height;
+}
+
+static CUresult box_of(struct vgpu_call *call, const CUDA_MEMCPY3D_BATCH_OP *item, vgpuBox *box)
+{
+    size_t element = 0;
+    VGPU_CUDA_TRY(find_element_size(call, &item->src, &element));
+    VGPU_CUDA_TRY(find_element_size(call, &item->dst, &element));
+    element += !element;
+    *box = (vgpuBox){.height = item->extent.height, .depth = item->extent.depth};
+    if (__builtin_mul_overflow(item->extent.width, element, &box->width) || !box->width ||
+        !box->height || !box->depth || item->srcAccessOrder < CU_MEMCPY_SRC_ACCESS_ORDER_STREAM ||
+        item->srcAccessOrder > CU_MEMCPY_SRC_ACCESS_ORDER_ANY ||
+        !side_of(&item->src, item->extent, element, &box->source) ||
+        !side_of(&item->dst, item->extent, element, &box->target))
+        return CUDA_ERROR_INVALID_VALUE;
+    struct vgpu_operand operand;
+    VGPU_CUDA_TRY(vgpu_operand_init_box(&operand, box, &box->source));
+    return vgpu_operand_init_box(&operand, box, &box->target);
+}
+
+/* Plain copies in stream order, all checked before the first. `failed` gets a refused one's index.
+ */
+static CUresult copy_each(struct vgpu_call *call, const CUDA_MEMCPY3D_BATCH_OP *items, size_t count,
+                          CUstream stream, size_t *failed)
+{
+    vgpuBox box;
+    bool must_have_read = false;
+    size_t mark = call->thread->arena.used;
+    for (*failed = 0; *failed < count; ++*failed) {
+        VGPU_CUDA_TRY(box_of(call, &items[*failed], &box));
+        must_have_read |=
+            items[*failed].srcAccessOrder == CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL;
+        vgpu_arena_rewind(&call->thread->arena, mark);
+    }
+    for (*failed = 0; *failed < count; ++*failed) {
+        VGPU_CUDA_TRY(box_of(call, &items[*failed], &box));
+        VGPU_CUDA_TRY(copy(call, box, stream));
+        vgpu_arena_rewind(&call->thread->arena, mark);
+    }
+    *failed = SIZE_MAX;
+    return must_have_read ? vgpu_stream_settle(call, stream) : CUDA_SUCCESS;
+}
+
+CUresult vgpu_cuMemcpy3DBatchAsync_old(struct vgpu_call *call, size_t numOps,
+                                       CUDA_MEMCPY3D_BATCH_OP *opList, size_t *failIdx,
+                                       unsigned long long flags, CUstream hStream)
+{
+    size_t failed = SIZE_MAX;
+    CUresult result = !numOps || !opList || flags || vgpu_stream_is_legacy(call, hStream)
+                          ? CUDA_ERROR_INVALID_VALUE
+                          : copy_each(call, opList, numOps, hStream, &failed);
+    if (failIdx)
+        *failIdx = failed;
+    return result;
+}
+
+CUresult vgpu_cuMemcpy3DBatchAsync(struct vgpu_call *call, size_t numOps,
+                                   CUDA_MEMCPY3D_BATCH_OP *opList, unsigned long long flags,
+                                   CUstream hStream)
+{
+    return vgpu_cuMemcpy3DBatchAsync_old(call, numOps, opList, NULL, flags, hStream);
 }

@@ -55,6 +55,9 @@ CUresult vgpu_call_fini(struct vgpu_call *call, CUresult result)
 {
     if (call->thread && call->thread->arena.used != call->arena_mark)
         vgpu_arena_rewind(&call->thread->arena, call->arena_mark);
+    if (call->cost.round_trips && call->host && call->host->log.count &&
+        !(call->flags & VGPU_CALL_INNER))
+        vgpu_driver_log_run(&call->host->log);
     /* Even an error may send the caller back into the runtime, so the exit gets time to finish.
      * Never returning would hang a destructor that waits for this thread. */
     if (call->thread && is_too_late(call)) {

@@ -16,12 +16,13 @@ enum {
 
 struct vgpu_turn {
     STAILQ_ENTRY(vgpu_turn) link;
-    uint64_t id, number;
+    uint64_t id, number, detail;
     CUresult status;
 };
 
 void vgpu_callbacks_init(struct vgpu_callbacks *callbacks)
 {
+    pthread_mutex_init(&callbacks->notifying, NULL);
     pthread_mutex_init(&callbacks->lock, NULL);
     pthread_cond_init(&callbacks->arrived, NULL);
     TAILQ_INIT(&callbacks->pending);
@@ -94,6 +95,15 @@ static void run(struct vgpu_host *host, struct vgpu_thread *thread, const struct
     discard(&host->callbacks, turn->id);
 }
 
+static void notify(struct vgpu_host *host, struct vgpu_thread *thread, const struct vgpu_turn *turn)
+{
+    CUasyncNotificationInfo info = {.type = (CUasyncNotificationType)turn->status,
+                                    .info.overBudget.bytesOverBudget = turn->detail};
+    thread->in_callback = true;
+    vgpu_notifier_run(host, turn->id, info);
+    thread->in_callback = false;
+}
+
 static void *run_turns(void *argument)
 {
     struct vgpu_host *host = argument;
@@ -107,7 +117,10 @@ static void *run_turns(void *argument)
         STAILQ_REMOVE_HEAD(&callbacks->turns, link);
         callbacks->turn_count--;
         pthread_mutex_unlock(&callbacks->lock);
-        run(host, thread, turn);
+        if (vgpu_id_is(turn->id, VGPU_NOTIFIER))
+            notify(host, thread, turn);
+        else
+            run(host, thread, turn);
         free(turn);
     }
     vgpu_session_fail(&host->session, VGPU_NO_MEMORY);
@@ -115,7 +128,7 @@ static void *run_turns(void *argument)
 }
 
 vgpu_status vgpu_callbacks_receive(struct vgpu_callbacks *callbacks, uint64_t id, CUresult status,
-                                   uint64_t turn)
+                                   uint64_t turn, uint64_t detail)
 {
     vgpu_status outcome = VGPU_PROTOCOL;
     pthread_mutex_lock(&callbacks->lock);
@@ -123,7 +136,8 @@ vgpu_status vgpu_callbacks_receive(struct vgpu_callbacks *callbacks, uint64_t id
         struct vgpu_turn *made = malloc(sizeof *made);
         outcome = made ? VGPU_OK : VGPU_NO_MEMORY;
         if (made) {
-            *made = (struct vgpu_turn){.id = id, .number = turn, .status = status};
+            *made =
+                (struct vgpu_turn){.id = id, .number = turn, .detail = detail, .status = status};
             STAILQ_INSERT_TAIL(&callbacks->turns, made, link);
             callbacks->turn_count++;
             pthread_cond_signal(&callbacks->arrived);
@@ -164,16 +178,26 @@ static struct vgpu_item *find_or_make(struct vgpu_call *call, struct vgpu_callba
     return item;
 }
 
-static CUresult enrol(struct vgpu_call *call, struct vgpu_callback callback, uint64_t *id)
+bool vgpu_callbacks_start(struct vgpu_host *host)
 {
-    struct vgpu_host *host = vgpu_call_host(call);
     struct vgpu_callbacks *callbacks = &host->callbacks;
     pthread_t thread;
     pthread_mutex_lock(&callbacks->lock);
     if (!callbacks->has_thread && vgpu_session_listen(&host->session) == VGPU_OK)
         callbacks->has_thread =
             vgpu_thread_start(&thread, "vgpu-callback", run_turns, host) == VGPU_OK;
-    const struct vgpu_item *item = callbacks->has_thread ? find_or_make(call, callback) : NULL;
+    bool has_thread = callbacks->has_thread;
+    pthread_mutex_unlock(&callbacks->lock);
+    return has_thread;
+}
+
+static CUresult enrol(struct vgpu_call *call, struct vgpu_callback callback, uint64_t *id)
+{
+    if (!vgpu_callbacks_start(vgpu_call_host(call)))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    struct vgpu_callbacks *callbacks = &call->host->callbacks;
+    pthread_mutex_lock(&callbacks->lock);
+    const struct vgpu_item *item = find_or_make(call, callback);
     *id = item ? item->base.id : 0;
     pthread_mutex_unlock(&callbacks->lock);
     return item ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;

@@ -13,6 +13,7 @@
 #include "codec/base/status.h"
 
 struct vgpu_call;
+struct vgpu_host;
 
 struct vgpu_callback {
     CUhostFn plain; /* at most one of these two is set */
@@ -32,6 +33,8 @@ struct vgpu_callbacks {
     atomic_bool in_graphs; /* some graph has had one */
     _Atomic uint64_t posts, post_limit;
 
+    pthread_mutex_t notifying; /* held while a notifier runs */
+
     pthread_mutex_t lock;
     pthread_cond_t arrived;
     bool has_thread;
@@ -42,6 +45,9 @@ struct vgpu_callbacks {
 };
 
 void vgpu_callbacks_init(struct vgpu_callbacks *callbacks);
+
+/* Starts its threads if need be; false if that fails. */
+bool vgpu_callbacks_start(struct vgpu_host *host);
 
 /* The id of a function for a graph; the same pair always gets the same one. */
 CUresult vgpu_callback_for_graph(struct vgpu_call *call, CUhostFn function, void *data,
@@ -60,6 +66,6 @@ bool vgpu_callbacks_allow_post(struct vgpu_callbacks *callbacks, size_t bulk_siz
 
 /* For the channel's reader. */
 VGPU_MUST_CHECK vgpu_status vgpu_callbacks_receive(struct vgpu_callbacks *callbacks, uint64_t id,
-                                                   CUresult status, uint64_t turn);
+                                                   CUresult status, uint64_t turn, uint64_t detail);
 
 #endif

@@ -169,7 +169,7 @@ CUresult vgpu_cuCtxDestroy(struct vgpu_call *call, CUcontext ctx)
     if (!ctx)
         return CUDA_ERROR_INVALID_VALUE;
     struct vgpu_item *item = vgpu_item_find(VGPU_CONTEXT, vgpu_id_of(ctx));
-    if (!item || item->context.is_primary)
+    if (!item || item->context.is_primary || item->context.green)
         return CUDA_ERROR_INVALID_CONTEXT;
     vgpu_storage_clear(item);
     VGPU_CUDA_TRY(vgpu_item_retire(call, item->base.id));
@@ -196,7 +196,7 @@ CUresult vgpu_cuCtxDetach(struct vgpu_call *call, CUcontext ctx)
     VGPU_CUDA_TRY(vgpu_context_find(call, NULL, &current));
     if (vgpu_id_of(ctx) != current->base.id)
         return CUDA_ERROR_INVALID_CONTEXT;
-    if (current->context.is_primary || --current->context.references)
+    if (current->context.is_primary || current->context.green || --current->context.references)
         return CUDA_SUCCESS;
     return vgpu_cuCtxDestroy(call, ctx);
 }

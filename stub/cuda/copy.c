@@ -144,9 +144,7 @@ static CUresult copy_each(struct vgpu_call *call, const CUdeviceptr *targets,
                           const CUdeviceptr *sources, const size_t *sizes, size_t count,
                           CUstream stream, bool must_have_read, size_t *failed)
 {
-    bool is_legacy =
-        stream == CU_STREAM_LEGACY || (!stream && !(call->flags & VGPU_CALL_PER_THREAD));
-    if (!targets || !sources || !sizes || !count || is_legacy)
+    if (!targets || !sources || !sizes || !count || vgpu_stream_is_legacy(call, stream))
         return CUDA_ERROR_INVALID_VALUE;
     bool reads_later = false;
     for (*failed = 0; *failed < count; ++*failed) {

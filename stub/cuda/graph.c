@@ -2,22 +2,15 @@
 #include <stdio.h>
 
 #include "proto/stub_bodies.h"
+#include "stub/cuda/alias.h"
 #include "stub/cuda/memory.h"
+#include "stub/cuda/node.h"
 #include "stub/cuda/stream.h"
-
-CUresult vgpu_cuGraphDestroy(struct vgpu_call *call, CUgraph hGraph)
-{
-    return vgpu_item_destroyed(hGraph, vgpu_wait_cuGraphDestroy(call, hGraph));
-}
-
-CUresult vgpu_cuGraphDestroyNode(struct vgpu_call *call, CUgraphNode hNode)
-{
-    return vgpu_item_destroyed(hNode, vgpu_wait_cuGraphDestroyNode(call, hNode));
-}
 
 CUresult vgpu_cuGraphExecDestroy(struct vgpu_call *call, CUgraphExec hGraphExec)
 {
-    return vgpu_item_destroyed(hGraphExec, vgpu_wait_cuGraphExecDestroy(call, hGraphExec));
+    CUgraphExec by_id = vgpu_handle_for(vgpu_alias_resolve(hGraphExec));
+    return vgpu_item_destroyed(by_id, vgpu_wait_cuGraphExecDestroy(call, by_id));
 }
 
 /* A reply holds only the entries that are in use, and the driver makes the rest null. */
@@ -104,9 +97,26 @@ CUresult vgpu_cuGraphAddNode(struct vgpu_call *call, CUgraphNode *phGraphNode, C
     CUdeviceptr address = 0;
     VGPU_CUDA_TRY(vgpu_wait_cuGraphAddNode(call, phGraphNode, hGraph, dependencies, dependencyData,
                                            numDependencies, nodeParams, &address));
+    if (nodeParams->type == CU_GRAPH_NODE_TYPE_CONDITIONAL)
+        return vgpu_node_fetch_bodies(call, *phGraphNode, &nodeParams->conditional);
     if (nodeParams->type != CU_GRAPH_NODE_TYPE_MEM_ALLOC)
         return CUDA_SUCCESS;
     return add_graph_memory(call, address, nodeParams->alloc.bytesize, &nodeParams->alloc.dptr);
+}
+
+static CUresult instantiated(struct vgpu_call *call, CUgraphExec *executable, uint64_t flags,
+                             CUresult result)
+{
+    VGPU_CUDA_TRY(result);
+    bool on_device = executable && (flags & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH);
+    return on_device ? vgpu_alias_create(call, executable) : CUDA_SUCCESS;
+}
+
+CUresult vgpu_cuGraphInstantiateWithFlags(struct vgpu_call *call, CUgraphExec *phGraphExec,
+                                          CUgraph hGraph, unsigned long long flags)
+{
+    return instantiated(call, phGraphExec, flags,
+                        vgpu_wait_cuGraphInstantiateWithFlags(call, phGraphExec, hGraph, flags));
 }
 
 CUresult vgpu_cuGraphInstantiateWithParams(struct vgpu_call *call, CUgraphExec *phGraphExec,
@@ -124,7 +134,7 @@ CUresult vgpu_cuGraphInstantiateWithParams(struct vgpu_call *call, CUgraphExec *
     CUresult result = vgpu_wait_cuGraphInstantiateWithParams(call, phGraphExec, hGraph, &params);
     instantiateParams->hErrNode_out = params.hErrNode_out;
     instantiateParams->result_out = params.result_out;
-    return result;
+    return instantiated(call, phGraphExec, params.flags, result);
 }
 
 CUresult vgpu_cuGraphInstantiate(struct vgpu_call *call, CUgraphExec *phGraphExec, CUgraph hGraph,

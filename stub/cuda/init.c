@@ -57,6 +57,8 @@ static vgpu_status open_host(struct vgpu_error *error)
     vgpu_cache_init(&host->cache);
     vgpu_twins_init(&host->twins);
     vgpu_callbacks_init(&host->callbacks);
+    vgpu_driver_log_init(&host->log);
+    pthread_mutex_init(&host->descriptors.lock, NULL);
     vgpu_process.hosts[vgpu_process.host_count++] = host;
     return VGPU_OK;
 }

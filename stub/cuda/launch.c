@@ -101,12 +101,22 @@ CUresult vgpu_cuLaunchKernelEx(struct vgpu_call *call, const CUlaunchConfig *con
         .shape = {.grid = {config->gridDimX, config->gridDimY, config->gridDimZ},
                   .block = {config->blockDimX, config->blockDimY, config->blockDimZ},
                   .shared = config->sharedMemBytes}};
-    for (unsigned i = 0; i < config->numAttrs; i++)
+    CUgraphDeviceNode *device_node = NULL;
+    for (unsigned i = 0; i < config->numAttrs; i++) {
         note_attribute(&launch.shape, &config->attrs[i]);
+        if (config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE)
+            device_node = &config->attrs[i].value.deviceUpdatableKernelNode.devNode;
+    }
     VGPU_CUDA_TRY(prepare(call, &launch, f, config->hStream, kernelParams, extra));
-    return conclude(call, &launch,
-                    vgpu_post_cuLaunchKernelEx(call, config, f, launch.arguments.bytes,
-                                               launch.arguments.size, launch.packed));
+    call->must_wait |= device_node != NULL;
+    CUresult result = vgpu_post_cuLaunchKernelEx(call, config, f, launch.arguments.bytes,
+                                                 launch.arguments.size, launch.packed);
+    if (result == CUDA_SUCCESS && device_node) {
+        uint64_t made = 0;
+        result = vgpu_wait_vgpuLastDeviceNode(call, &made);
+        *device_node = vgpu_handle_for(made);
+    }
+    return conclude(call, &launch, result);
 }
 
 CUresult vgpu_cuLaunchCooperativeKernelMultiDevice(struct vgpu_call *call,

@@ -67,3 +67,23 @@ CUresult vgpu_cuMemRangeGetAttributes(struct vgpu_call *call, void **data, size_
             vgpu_cuMemRangeGetAttribute(call, data[i], dataSizes[i], attributes[i], devPtr, count));
     return CUDA_SUCCESS;
 }
+
+/* What the program wrote before a discard must not arrive after it. */
+
+CUresult vgpu_cuMemDiscardBatchAsync(struct vgpu_call *call, CUdeviceptr *dptrs, size_t *sizes,
+                                     size_t count, unsigned long long flags, CUstream hStream)
+{
+    VGPU_CUDA_TRY(vgpu_twin_before_kernel(call));
+    return vgpu_wait_cuMemDiscardBatchAsync(call, dptrs, sizes, count, flags, hStream);
+}
+
+CUresult vgpu_cuMemDiscardAndPrefetchBatchAsync(struct vgpu_call *call, CUdeviceptr *dptrs,
+                                                size_t *sizes, size_t count,
+                                                CUmemLocation *prefetchLocs,
+                                                size_t *prefetchLocIdxs, size_t numPrefetchLocs,
+                                                unsigned long long flags, CUstream hStream)
+{
+    VGPU_CUDA_TRY(vgpu_twin_before_kernel(call));
+    return vgpu_wait_cuMemDiscardAndPrefetchBatchAsync(
+        call, dptrs, sizes, count, prefetchLocs, prefetchLocIdxs, numPrefetchLocs, flags, hStream);
+}

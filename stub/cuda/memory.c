@@ -7,6 +7,7 @@
 
 #include "codec/base/log.h"
 #include "proto/stub_callers.h"
+#include "stub/cuda/object.h"
 #include "stub/cuda/reservation.h"
 #include "stub/cuda/twin_state.h"
 
@@ -158,7 +159,7 @@ CUresult vgpu_memory_add(struct vgpu_call *call, struct vgpu_place *place)
 {
     if (!place->span.size)
         return CUDA_SUCCESS;
-    place->context = place->kind == VGPU_POOLED ? 0 : call->thread->current;
+    place->context = place->kind == VGPU_POOLED ? 0 : vgpu_home_of(call->thread->current);
     pthread_mutex_lock(&vgpu_process.lock);
     place->serial = ++vgpu_process.allocation_count;
     CUresult result = insert(call, place);

@@ -10,6 +10,7 @@ enum vgpu_memory_kind {
     VGPU_PAGEABLE, /* the program's own */
     VGPU_ALLOCATED,
     VGPU_POOLED,
+    VGPU_IMPORTED, /* from another process or API */
     VGPU_VARIABLE,
     VGPU_PINNED,
     VGPU_MANAGED,

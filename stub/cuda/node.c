@@ -1,4 +1,5 @@
-/* Graph nodes' parameters, which hold pointers that mean nothing to the other side. */
+#include "stub/cuda/node.h"
+
 #include <stdlib.h>
 
 #include "codec/box.h"
@@ -156,16 +157,28 @@ void vgpu_inbound_CudaMemsetNodeParams(struct vgpu_coder *coder,
     *value = *sent;
 }
 
-/* Moves an array that a reply left in the arena into the node. */
-static CUresult keep_array(struct vgpu_call *call, CUgraphNode handle, void *pointer, size_t size)
+struct array {
+    void *pointer; /* to the pointer to its items */
+    size_t size;
+};
+
+static void move_array(struct array array, char *to)
+{
+    const void *items;
+    memcpy(&items, array.pointer, sizeof items);
+    void *kept = items && to ? memcpy(to, items, array.size) : NULL;
+    memcpy(array.pointer, &kept, sizeof kept);
+}
+
+/* Moves one or two arrays that a reply left in the arena into the node. */
+static CUresult keep_arrays(struct vgpu_call *call, CUgraphNode handle, struct array first,
+                            struct array second)
 {
     struct vgpu_item *node = vgpu_item_find(VGPU_NODE, vgpu_id_of(handle));
-    const void *items;
-    memcpy(&items, pointer, sizeof items);
-    void *kept = node && items ? keep_in(&call->coder, node, size) : NULL;
-    if (kept)
-        memcpy(kept, items, size);
-    memcpy(pointer, &kept, sizeof kept);
+    char *kept = node ? keep_in(&call->coder, node, first.size + second.size) : NULL;
+    move_array(first, kept);
+    if (second.pointer)
+        move_array(second, kept ? kept + first.size : NULL);
     return call->coder.error;
 }
 
@@ -173,16 +186,65 @@ CUresult vgpu_cuGraphBatchMemOpNodeGetParams(struct vgpu_call *call, CUgraphNode
                                              CUDA_BATCH_MEM_OP_NODE_PARAMS *nodeParams_out)
 {
     VGPU_CUDA_TRY(vgpu_wait_cuGraphBatchMemOpNodeGetParams(call, hNode, nodeParams_out));
-    return keep_array(call, hNode, &nodeParams_out->paramArray,
-                      nodeParams_out->count * sizeof *nodeParams_out->paramArray);
+    size_t size = nodeParams_out->count * sizeof *nodeParams_out->paramArray;
+    return keep_arrays(call, hNode, (struct array){&nodeParams_out->paramArray, size},
+                       (struct array){0});
 }
 
 CUresult vgpu_cuGraphMemAllocNodeGetParams(struct vgpu_call *call, CUgraphNode hNode,
                                            CUDA_MEM_ALLOC_NODE_PARAMS *params_out)
 {
     VGPU_CUDA_TRY(vgpu_wait_cuGraphMemAllocNodeGetParams(call, hNode, params_out));
-    return keep_array(call, hNode, &params_out->accessDescs,
-                      params_out->accessDescCount * sizeof *params_out->accessDescs);
+    size_t size = params_out->accessDescCount * sizeof *params_out->accessDescs;
+    return keep_arrays(call, hNode, (struct array){&params_out->accessDescs, size},
+                       (struct array){0});
+}
+
+CUresult
+vgpu_cuGraphExternalSemaphoresSignalNodeGetParams(struct vgpu_call *call, CUgraphNode hNode,
+                                                  CUDA_EXT_SEM_SIGNAL_NODE_PARAMS *params_out)
+{
+    VGPU_CUDA_TRY(vgpu_wait_cuGraphExternalSemaphoresSignalNodeGetParams(call, hNode, params_out));
+    size_t count = params_out->numExtSems;
+    return keep_arrays(
+        call, hNode, (struct array){&params_out->extSemArray, count * sizeof(CUexternalSemaphore)},
+        (struct array){&params_out->paramsArray, count * sizeof *params_out->paramsArray});
+}
+
+CUresult vgpu_cuGraphExternalSemaphoresWaitNodeGetParams(struct vgpu_call *call, CUgraphNode hNode,
+                                                         CUDA_EXT_SEM_WAIT_NODE_PARAMS *params_out)
+{
+    VGPU_CUDA_TRY(vgpu_wait_cuGraphExternalSemaphoresWaitNodeGetParams(call, hNode, params_out));
+    size_t count = params_out->numExtSems;
+    return keep_arrays(
+        call, hNode, (struct array){&params_out->extSemArray, count * sizeof(CUexternalSemaphore)},
+        (struct array){&params_out->paramsArray, count * sizeof *params_out->paramsArray});
+}
+
+CUresult vgpu_node_fetch_bodies(struct vgpu_call *call, CUgraphNode handle,
+                                CUDA_CONDITIONAL_NODE_PARAMS *params)
+{
+    struct vgpu_item *node = vgpu_item_find(VGPU_NODE, vgpu_id_of(handle));
+    CUgraph *bodies = node ? keep_in(&call->coder, node, params->size * sizeof(CUgraph)) : NULL;
+    if (!bodies)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    for (unsigned i = 0; i < params->size; i++)
+        VGPU_CUDA_TRY(vgpu_wait_vgpuConditionalBody(call, handle, i, &bodies[i]));
+    params->phGraph_out = bodies;
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_cuGraphKernelNodeSetAttribute(struct vgpu_call *call, CUgraphNode hNode,
+                                            CUkernelNodeAttrID attr,
+                                            const CUkernelNodeAttrValue *value)
+{
+    VGPU_CUDA_TRY(vgpu_wait_cuGraphKernelNodeSetAttribute(call, hNode, attr, value));
+    if (attr != CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE || !value ||
+        !value->deviceUpdatableKernelNode.deviceUpdatable)
+        return CUDA_SUCCESS;
+    /* The driver answers through this input. */
+    return vgpu_wait_cuGraphKernelNodeGetAttribute(call, hNode, attr,
+                                                   (CUkernelNodeAttrValue *)value);
 }
 
 /* The first form's struct is the start of the newest one's. */

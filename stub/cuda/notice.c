@@ -40,7 +40,15 @@ static vgpu_status take_callback(struct vgpu_session *session,
 {
     struct vgpu_host *host = VGPU_OWNER(session, struct vgpu_host, session);
     return vgpu_callbacks_receive(&host->callbacks, request->callback, (CUresult)request->status,
-                                  request->turn);
+                                  request->turn, request->detail);
+}
+
+static vgpu_status take_log(struct vgpu_session *session, const Vgpu__Cuda__VgpuLogRequest *line)
+{
+    struct vgpu_host *host = VGPU_OWNER(session, struct vgpu_host, session);
+    vgpu_driver_log_receive(&host->log, line->logger, (CUlogLevel)line->level, line->text.data,
+                            line->text.len);
+    return VGPU_OK;
 }
 
 /* Through stdio, as the driver does, so that it falls in order with what the program prints. */
@@ -61,6 +69,7 @@ static const ProtobufCMessageDescriptor *const TYPES[] = {
     [VGPU__CUDA__METHOD__METHOD_vgpuDelivery] = &vgpu__cuda__vgpu_delivery_request__descriptor,
     [VGPU__CUDA__METHOD__METHOD_vgpuFailure] = &vgpu__cuda__vgpu_failure_request__descriptor,
     [VGPU__CUDA__METHOD__METHOD_vgpuCallback] = &vgpu__cuda__vgpu_callback_request__descriptor,
+    [VGPU__CUDA__METHOD__METHOD_vgpuLog] = &vgpu__cuda__vgpu_log_request__descriptor,
     [VGPU__CUDA__METHOD__METHOD_vgpuOutput] = &vgpu__cuda__vgpu_output_request__descriptor,
 };
 
@@ -76,6 +85,8 @@ static vgpu_status take(struct vgpu_session *session, struct vgpu_lane *lane,
         return take_failure(notice);
     case VGPU__CUDA__METHOD__METHOD_vgpuCallback:
         return take_callback(session, notice);
+    case VGPU__CUDA__METHOD__METHOD_vgpuLog:
+        return take_log(session, notice);
     default: {
         const Vgpu__Cuda__VgpuOutputRequest *output = notice;
         return take_output(session, output->is_error ? stderr : stdout, frame->bulk_size);

@@ -5,6 +5,7 @@
 
 #include "codec/base/log.h"
 #include "proto/stub_callers.h"
+#include "stub/cuda/alias.h"
 #include "stub/cuda/memory.h"
 #include "stub/cuda/profile.h"
 #include "stub/cuda/storage.h"
@@ -33,6 +34,8 @@ static void item_fini(struct vgpu_objects *objects, struct vgpu_object *object)
         free(item->link.image);
     } else if (vgpu_id_is(object->id, VGPU_NODE)) {
         free(item->kept.bytes);
+    } else if (vgpu_id_is(object->id, VGPU_EXECUTABLE)) {
+        vgpu_alias_fini(item);
     } else if (vgpu_id_is(object->id, VGPU_CONTEXT)) {
         vgpu_storage_fini(&item->context);
     }
@@ -112,29 +115,36 @@ static void route(struct vgpu_call *call, struct vgpu_host *host)
         vgpu_coder_fail(&call->coder, CUDA_ERROR_INVALID_VALUE);
 }
 
+static bool is_foreign(const struct vgpu_call *call, const struct vgpu_item *item)
+{
+    uint64_t own = item->base.context, current = call->thread->current;
+    return own && own != current && vgpu_home_of(own) != vgpu_home_of(current);
+}
+
 uint64_t vgpu_pack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, const void *handle)
 {
     struct vgpu_call *call = vgpu_call_of(coder);
     if (kind == VGPU_STREAM && !handle && (call->flags & VGPU_CALL_PER_THREAD))
         handle = CU_STREAM_PER_THREAD;
-    uint64_t id = vgpu_id_of(handle);
+    uint64_t id = kind == VGPU_EXECUTABLE ? vgpu_alias_resolve(handle) : vgpu_id_of(handle);
     if (kind == VGPU_STREAM && id <= vgpu_id_of(CU_STREAM_PER_THREAD)) {
         call->uncacheable |= handle == CU_STREAM_PER_THREAD;
         return id;
     }
     /* These are optional in some structs. No call takes any other null handle, and not every driver
      * checks. */
-    if (!id && (kind == VGPU_CONTEXT || kind == VGPU_ARRAY || call->takes_null)) {
+    if (!id && (kind == VGPU_CONTEXT || kind == VGPU_GREEN || kind == VGPU_ARRAY ||
+                kind == VGPU_RESOURCE || call->takes_null))
         return 0;
-    }
     const struct vgpu_item *item = vgpu_item_find(kind, id);
     if (!item) {
-        vgpu_coder_fail(coder, kind == VGPU_CONTEXT ? CUDA_ERROR_INVALID_CONTEXT
-                                                    : CUDA_ERROR_INVALID_HANDLE);
+        vgpu_coder_fail(coder, vgpu_handle_error(kind));
         return 0;
     }
     route(call, vgpu_host_of(id));
-    if (item->base.context && item->base.context != call->thread->current && !call->any_context)
+    /* Another process may act on a shared event as soon as this call returns. */
+    if ((!call->any_context && is_foreign(call, item)) ||
+        (kind == VGPU_EVENT && item->is_interprocess))
         call->must_wait = true;
     call->parent = vgpu_choose_parent(call->parent, id);
     return id;

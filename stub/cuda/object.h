@@ -6,6 +6,7 @@
 #define VGPU_STUB_OBJECT_H
 
 #include "stub/cuda/call.h"
+#include "stub/cuda/notifier.h"
 
 struct vgpu_context {
     CUdevice device;
@@ -16,6 +17,7 @@ struct vgpu_context {
     _Atomic uint64_t staged,
         unstaged;      /* the cost of uploads posted, and of those known to be done */
     atomic_uint flags; /* of a primary context */
+    uint64_t green;    /* the green context that it stands for, if any */
     _Atomic(struct vgpu_stored *) storage; /* see storage.h */
 };
 
@@ -40,6 +42,10 @@ struct vgpu_item {
             void *image;
         } link; /* both owned */
         unsigned stream_flags;
+        bool is_interprocess; /* an event */
+        uint64_t on_device;   /* an executable graph; see alias.h */
+        struct vgpu_logger logger;
+        struct vgpu_notifier notifier;
         void *kernels; /* a library's, in a tsearch tree by name, under the process's lock */
     };
 };
@@ -60,6 +66,11 @@ static inline void *vgpu_handle_for(uint64_t id)
 static inline struct vgpu_item *vgpu_item_find(enum vgpu_kind kind, uint64_t id)
 {
     return vgpu_id_is(id, kind) ? vgpu_objects_find(&vgpu_process.objects, id) : NULL;
+}
+
+static inline uint64_t vgpu_home_of(uint64_t context)
+{
+    return vgpu_objects_home(&vgpu_process.objects, context);
 }
 
 /* Under a new id, on the call's host and in its context if the kind has them. Null, with a line in

@@ -40,7 +40,7 @@ static bool answer(const struct vgpu_place *place, CUpointer_attribute attribute
 {
     const struct vgpu_item *context = vgpu_item_find(VGPU_CONTEXT, place->context);
     bool is_pinned = place->kind != VGPU_ALLOCATED && place->kind != VGPU_MANAGED;
-    if (!context || place->owner)
+    if (!context || place->owner || place->kind == VGPU_IMPORTED)
         return false;
     switch (attribute) {
     case CU_POINTER_ATTRIBUTE_CONTEXT:

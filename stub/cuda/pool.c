@@ -3,11 +3,6 @@
 #include "proto/stub_bodies.h"
 #include "stub/cuda/object.h"
 
-CUresult vgpu_cuMemPoolDestroy(struct vgpu_call *call, CUmemoryPool pool)
-{
-    return vgpu_item_destroyed(pool, vgpu_wait_cuMemPoolDestroy(call, pool));
-}
-
 static size_t pool_attribute_size(CUmemPool_attribute attribute)
 {
     return attribute < CU_MEMPOOL_ATTR_RELEASE_THRESHOLD ? sizeof(int) : sizeof(cuuint64_t);

@@ -12,6 +12,8 @@
 #include "stub/client/session.h"
 #include "stub/cuda/cache.h"
 #include "stub/cuda/callback.h"
+#include "stub/cuda/descriptor.h"
+#include "stub/cuda/driver_log.h"
 #include "stub/cuda/twin.h"
 
 struct vgpu_host {
@@ -20,6 +22,8 @@ struct vgpu_host {
     struct vgpu_cache cache;
     struct vgpu_twins twins;
     struct vgpu_callbacks callbacks;
+    struct vgpu_descriptors descriptors;
+    struct vgpu_driver_log log;
     atomic_uint open_captures;
     atomic_bool has_graph_memory; /* some graph has had a node that allocates */
 };
@@ -51,6 +55,7 @@ struct vgpu_process {
 
     pthread_mutex_t lock;
     struct vgpu_objects objects;
+    void *aliases; /* a tsearch tree; see alias.h */
     struct vgpu_ranges memory;
     uint64_t allocation_count;
     struct vgpu_ranges registered, mirrored; /* by the program's own addresses */

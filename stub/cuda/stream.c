@@ -59,15 +59,31 @@ CUresult vgpu_cuStreamGetFlags(struct vgpu_call *call, CUstream hStream, unsigne
     return VGPU_ANSWER(flags, stream ? stream->stream_flags : CU_STREAM_DEFAULT);
 }
 
+CUresult vgpu_cuStreamGetCtx_old(struct vgpu_call *call, CUstream hStream, CUcontext *pctx)
+{
+    struct vgpu_item *context;
+    VGPU_CUDA_TRY(vgpu_stream_context(call, hStream, &context));
+    return VGPU_ANSWER(pctx, vgpu_handle_for(context->base.id));
+}
+
+CUresult vgpu_cuStreamGetGreenCtx(struct vgpu_call *call, CUstream hStream, CUgreenCtx *phCtx)
+{
+    struct vgpu_item *context;
+    VGPU_CUDA_TRY(vgpu_stream_context(call, hStream, &context));
+    return VGPU_ANSWER(phCtx, vgpu_handle_for(context->context.green));
+}
+
 CUresult vgpu_cuStreamGetCtx(struct vgpu_call *call, CUstream hStream, CUcontext *pCtx,
                              CUgreenCtx *pGreenCtx)
 {
     struct vgpu_item *context;
     VGPU_CUDA_TRY(vgpu_stream_context(call, hStream, &context));
+    if (context->context.green && hStream == CU_STREAM_PER_THREAD)
+        return CUDA_ERROR_INVALID_HANDLE;
     if (pGreenCtx)
-        *pGreenCtx = NULL;
+        *pGreenCtx = vgpu_handle_for(context->context.green);
     if (pCtx)
-        *pCtx = vgpu_handle_for(context->base.id);
+        *pCtx = vgpu_handle_for(vgpu_home_of(context->base.id));
     return pCtx || pGreenCtx ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 

@@ -8,6 +8,11 @@
  * thread's current one. */
 CUresult vgpu_stream_context(struct vgpu_call *call, CUstream stream, struct vgpu_item **context);
 
+static inline bool vgpu_stream_is_legacy(const struct vgpu_call *call, CUstream stream)
+{
+    return stream == CU_STREAM_LEGACY || (!stream && !(call->flags & VGPU_CALL_PER_THREAD));
+}
+
 /* This takes a round trip only while some capture is open. */
 bool vgpu_stream_is_capturing(struct vgpu_call *call, CUstream stream);
 

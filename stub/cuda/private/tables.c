@@ -75,7 +75,7 @@ static CUresult get_small_buffer(void **buffer, size_t *count)
     return CUDA_SUCCESS;
 }
 
-/* Null and -1 name the current context. */
+/* Null and -1 name the current context. A green one is its primary one, with fewer resources. */
 static CUresult find_context(CUcontext handle, struct vgpu_item **item)
 {
     if (!vgpu_is_ready())
@@ -86,6 +86,8 @@ static CUresult find_context(CUcontext handle, struct vgpu_item **item)
         id = thread ? thread->current : 0;
     }
     *item = vgpu_item_find(VGPU_CONTEXT, id);
+    if (*item && (*item)->context.green)
+        *item = vgpu_item_find(VGPU_CONTEXT, (*item)->base.parent);
     return *item ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
 }
 

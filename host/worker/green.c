@@ -1,0 +1,108 @@
+/* Green contexts, and the resources that they are made from. */
+#include <search.h>
+#include <stdlib.h>
+
+#include "host/worker/context.h"
+#include "host/worker/delivery.h"
+#include "host/worker/handles.h"
+#include "proto/cuda_coders.h"
+#include "proto/worker_bodies.h"
+
+static int by_bytes(const void *left, const void *right)
+{
+    return memcmp(left, right, sizeof(CUdevResource));
+}
+
+/* Nothing destroys a resource, so each distinct one is kept for good. */
+void vgpu_outbound_CUdevResource(struct vgpu_coder *coder, const CUdevResource *value,
+                                 vgpuResource *sent)
+{
+    void **tree = &VGPU_OWNER(coder, struct vgpu_job, coder)->session->resources;
+    void **node = tfind(value, tree, by_bytes);
+    CUdevResource *copy = node ? NULL : malloc(sizeof *copy);
+    if (copy)
+        node = tsearch(memcpy(copy, value, sizeof *copy), tree, by_bytes);
+    if (node) {
+        *sent = (vgpuResource){value->type, value->sm, *node};
+    } else {
+        free(copy);
+        vgpu_coder_fail(coder, CUDA_ERROR_OUT_OF_MEMORY);
+    }
+}
+
+void vgpu_inbound_CUdevResource(struct vgpu_coder *coder, const vgpuResource *sent,
+                                CUdevResource *value)
+{
+    (void)coder;
+    if (sent->kept)
+        memcpy(value, sent->kept, sizeof *value);
+    value->type = sent->type;
+    value->sm = sent->sm;
+}
+
+CUresult vgpu_serve_cuGreenCtxCreate(struct vgpu_job *job, CUgreenCtx *phCtx,
+                                     CUdevResourceDesc desc, CUdevice dev, unsigned int flags,
+                                     uint64_t context)
+{
+    uint64_t green = job->new_id;
+    if (!vgpu_id_is(context, VGPU_CONTEXT) || vgpu_handle_find(job, context) ||
+        !vgpu_context_primary(job, dev))
+        return CUDA_ERROR_INVALID_VALUE;
+    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuGreenCtxCreate(phCtx, desc, dev, flags)));
+    CUcontext real;
+    job->new_id = context;
+    job->parent = vgpu_context_primary(job, dev);
+    CUresult result = vgpu_driver.cuCtxFromGreenCtx(&real, *phCtx);
+    if (result == CUDA_SUCCESS)
+        result = vgpu_context_activate(job, real, CU_DEVICE_INVALID);
+    if (result != CUDA_SUCCESS) {
+        vgpu_context_deactivate(job, context);
+        vgpu_objects_remove(&job->session->objects, context);
+        VGPU_AWAY(job, vgpu_driver.cuGreenCtxDestroy(*phCtx));
+    }
+    job->new_id = green;
+    job->parent = context;
+    return result;
+}
+
+/* What the worker made in it would outlive it. Gives the staging ring, whose freeing may block. */
+static void *unfurnish(struct vgpu_context *context)
+{
+    vgpu_staging_reclaim(context);
+    while (context->spare_event_count)
+        vgpu_driver.cuEventDestroy(context->spare_events[--context->spare_event_count]);
+    for (size_t i = 0; i < VGPU_LANE_MAX; i++) {
+        if (context->lane_streams[i].real)
+            vgpu_driver.cuStreamDestroy(context->lane_streams[i].real);
+        context->lane_streams[i].real = NULL;
+    }
+    if (context->copy_stream)
+        vgpu_driver.cuStreamDestroy(context->copy_stream);
+    void *ring = context->staging.bytes;
+    context->copy_stream = NULL;
+    context->staging.bytes = NULL;
+    return ring;
+}
+
+CUresult vgpu_serve_cuGreenCtxDestroy(struct vgpu_job *job, CUgreenCtx hCtx)
+{
+    const struct vgpu_handle *green = vgpu_handle_find(job, job->parent);
+    uint64_t id = green ? green->base.parent : 0;
+    struct vgpu_context *context;
+    VGPU_CUDA_TRY(vgpu_context_enter(job, id, &context));
+    vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
+    VGPU_AWAY(job, vgpu_driver.cuCtxSynchronize());
+    vgpu_deliver_all(job);
+    VGPU_CUDA_TRY(vgpu_context_enter(job, id, &context));
+    vgpu_job_doom(job, id, true);
+    vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
+    void *ring = unfurnish(context);
+    if (ring)
+        VGPU_AWAY(job, vgpu_driver.cuMemFreeHost(ring));
+    vgpu_context_bind(job, 0);
+    CUresult result = VGPU_AWAY(job, vgpu_driver.cuGreenCtxDestroy(hCtx));
+    if (result == CUDA_SUCCESS)
+        vgpu_context_deactivate(job, id);
+    vgpu_job_unbind(job, id, result);
+    return result;
+}
