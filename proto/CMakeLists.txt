@@ -27,7 +27,7 @@ set(generated
     worker_bodies.h worker_dispatch.c worker_driver.inc)
 list(TRANSFORM generated PREPEND ${VGPU_GEN_DIR}/proto/)
 
-# This also fails the build if cuda.proto or docs/coverage.md has drifted from the headers and annotations.
+# This also fails the build if cuda.proto has drifted from the headers and annotations.
 add_custom_command(
   OUTPUT ${generated}
   COMMAND ${VGPU_GENERATOR} --out ${VGPU_GEN_DIR}/proto
@@ -37,6 +37,8 @@ add_custom_command(
 add_custom_target(vgpu_generated DEPENDS ${generated})
 add_custom_target(update-schema COMMAND ${VGPU_GENERATOR} --update
                   WORKING_DIRECTORY ${CMAKE_SOURCE_DIR})
+# The tests run this with --check-coverage.
+set(VGPU_GENERATOR ${VGPU_GENERATOR} PARENT_SCOPE)
 
 add_library(vgpu_cuda_coders STATIC ${VGPU_GEN_DIR}/proto/cuda_coders.c node_versions.c)
 add_dependencies(vgpu_cuda_coders vgpu_generated)

@@ -19,6 +19,10 @@ function(vgpu_test name)
                                           ENVIRONMENT TSAN_OPTIONS=atexit_sleep_ms=0)
 endfunction()
 
+add_test(NAME coverage_page COMMAND ${VGPU_GENERATOR} --check-coverage
+         WORKING_DIRECTORY ${CMAKE_SOURCE_DIR})
+
 add_subdirectory(cuda)
 add_subdirectory(unit)
 add_subdirectory(e2e)
+add_subdirectory(marshalling)

@@ -23,6 +23,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--cuda-include", type=Path, required=True, help="the toolkit's headers")
     parser.add_argument("--compiler", default="cc", help="used as the preprocessor")
     parser.add_argument("--update", action="store_true", help="rewrite the committed files")
+    parser.add_argument("--check-coverage", action="store_true", help="fail if that page is stale")
     parser.add_argument("--out", type=Path, help="the folder for the generated C")
     return parser.parse_args()
 
@@ -38,7 +39,7 @@ def settle(path: Path, fresh: str, update: bool) -> None:
     if not update:
         change = difflib.unified_diff(committed.splitlines(), fresh.splitlines(), lineterm="", n=1)
         raise GeneratorError(
-            f"{path} differs from what the headers and annotations give. If the change is meant, "
+            f"{path} differs from what its sources give. If the change is meant, "
             "build the target `update-schema` and commit the result.\n"
             + "\n".join(list(change)[2:40])
         )
@@ -55,7 +56,9 @@ def generate(arguments: argparse.Namespace) -> None:
     for emitter in (coders, callers, entries, dispatch, tables):
         files.update(emitter.emit(model))
     settle(SCHEMA, write_schema(model, read_committed(SCHEMA)), arguments.update)
-    settle(COVERAGE, write_coverage(model), arguments.update)
+    # The page depends on the tests, which the build of the generated C must not.
+    if arguments.update or arguments.check_coverage:
+        settle(COVERAGE, write_coverage(model, PROTO_DIR.parent / "tests"), arguments.update)
     if arguments.out:
         arguments.out.mkdir(parents=True, exist_ok=True)
         for name, text in files.items():
