@@ -16,6 +16,8 @@ set_source_files_properties(${generated}/forms.c ${generated}/entries.c
 
 vgpu_sources(sources common)
 add_library(marshalling_common STATIC ${sources} ${generated}/forms.c)
+# Each side walks arguments on one thread at a time, and watching that would be most of the run.
+target_compile_options(marshalling_common PRIVATE -fno-sanitize=thread)
 target_compile_options(marshalling_common PUBLIC -Wno-missing-field-initializers)
 
 vgpu_sources(sources driver)

@@ -8,7 +8,7 @@ void check_kernels(void)
 {
     CUkernel kernels[KERNEL_COUNT] = {0};
     uint64_t real[KERNEL_COUNT];
-    char names[KERNEL_COUNT][16];
+    char names[KERNEL_COUNT][32];
     record_next("cuLibraryGetKernel", KERNEL_COUNT, CUDA_SUCCESS);
     SUCCEEDS(cuLibraryEnumerateKernels(kernels, KERNEL_COUNT, FIXTURE(CUlibrary, 1)));
     for (int i = 0; i < KERNEL_COUNT; i++) {

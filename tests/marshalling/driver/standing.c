@@ -212,7 +212,7 @@ static CUresult list_kernels(CUkernel *kernels, unsigned count, CUlibrary librar
 
 static CUresult name_kernel(const char **name, CUkernel kernel)
 {
-    static char names[KERNEL_COUNT][16];
+    static char names[KERNEL_COUNT][32];
     int index = (int)((uintptr_t)kernel - FIRST_LISTED_KERNEL);
     snprintf(names[index], sizeof *names, KERNEL_NAME, index);
     *name = names[index];
