@@ -5,6 +5,7 @@
 #include "proto/cuda.pb-c.h"
 #include "stub/cuda/context.h"
 #include "stub/cuda/error.h"
+#include "stub/cuda/mirror.h"
 #include "stub/cuda/stats.h"
 
 enum {
@@ -53,6 +54,8 @@ static void trace(const struct vgpu_call *call, CUresult result)
 
 CUresult vgpu_call_fini(struct vgpu_call *call, CUresult result)
 {
+    if (call->thread && call->thread->touches_graphs)
+        vgpu_mirrors_settle(call);
     if (call->thread && call->thread->arena.used != call->arena_mark)
         vgpu_arena_rewind(&call->thread->arena, call->arena_mark);
     if (call->cost.round_trips && call->host && call->host->log.count &&

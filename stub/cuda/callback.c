@@ -5,6 +5,7 @@
 
 #include "codec/base/thread.h"
 #include "proto/stub_bodies.h"
+#include "stub/cuda/mirror.h"
 #include "stub/cuda/stream.h"
 
 enum {
@@ -63,6 +64,26 @@ static void discard(struct vgpu_callbacks *callbacks, uint64_t id)
         vgpu_item_destroy(id);
 }
 
+/* A graph that is yet to run may copy what this wrote, but a fence writes nothing. */
+static CUresult push_writes(struct vgpu_call *call, const struct vgpu_callback *callback)
+{
+    struct vgpu_callbacks *callbacks = &call->host->callbacks;
+    if (callback->is_fence)
+        return CUDA_SUCCESS;
+    size_t count = 0;
+    pthread_mutex_lock(&callbacks->lock);
+    uint64_t *graphs = vgpu_coder_alloc(&call->coder, callbacks->pending_count, sizeof *graphs);
+    struct vgpu_callback *pending;
+    TAILQ_FOREACH (pending, &callbacks->pending, link) {
+        if (graphs && pending->is_fence)
+            graphs[count++] = VGPU_OWNER(pending, struct vgpu_item, callback)->base.id;
+    }
+    pthread_mutex_unlock(&callbacks->lock);
+    for (size_t i = 0; i < count; i++)
+        VGPU_CUDA_TRY(vgpu_mirrors_push(call, graphs[i]));
+    return graphs ? vgpu_twin_before_kernel(call) : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
 static void run(struct vgpu_host *host, struct vgpu_thread *thread, const struct vgpu_turn *turn)
 {
     const struct vgpu_item *item = vgpu_item_find(VGPU_CALLBACK, turn->id);
@@ -85,7 +106,7 @@ static void run(struct vgpu_host *host, struct vgpu_thread *thread, const struct
     CUresult result = vgpu_call_init(&call, VGPU_FUNCTION_cuLaunchHostFunc, VGPU_CALL_INNER);
     call.host = host;
     if (result == CUDA_SUCCESS && turn->number)
-        result = vgpu_twin_before_graph(&call);
+        result = push_writes(&call, &callback);
     if (result == CUDA_SUCCESS && turn->number) {
         call.cannot_fail = true;
         result = vgpu_post_vgpuCallbackDone(&call, turn->number);
@@ -220,12 +241,18 @@ CUresult vgpu_callback_for_graph(struct vgpu_call *call, CUhostFn function, void
                  id);
 }
 
-CUresult vgpu_callbacks_begin_graph(struct vgpu_call *call, uint64_t *fence)
+CUresult vgpu_callbacks_begin_graph(struct vgpu_call *call, uint64_t graph, uint64_t *fence)
 {
     *fence = 0;
-    if (!vgpu_call_host(call)->callbacks.in_graphs)
+    const struct vgpu_callbacks *callbacks = &vgpu_call_host(call)->callbacks;
+    if (!callbacks->in_graphs && !(callbacks->pending_count && vgpu_process.mirror_count))
         return CUDA_SUCCESS;
-    return enrol(call, (struct vgpu_callback){.is_pending = true}, fence);
+    VGPU_CUDA_TRY(enrol(call, (struct vgpu_callback){.is_pending = true, .is_fence = true}, fence));
+    /* The graph may be destroyed while it runs, so the fence holds its mirrors too. */
+    vgpu_mirrors_note(call, graph);
+    vgpu_mirrors_note(call, *fence);
+    vgpu_mirrors_settle(call);
+    return CUDA_SUCCESS;
 }
 
 CUresult vgpu_callbacks_end_graph(struct vgpu_call *call, uint64_t fence, CUstream stream,

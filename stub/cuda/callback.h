@@ -23,6 +23,7 @@ struct vgpu_callback {
 
     bool repeats;    /* it is in a graph, and so lasts for good */
     bool is_pending; /* a stream will stop at it once, and then it goes */
+    bool is_fence;   /* it is empty, and stands behind a graph's launch */
     uint64_t posts_before;
     TAILQ_ENTRY(vgpu_callback) link;
 };
@@ -55,7 +56,7 @@ CUresult vgpu_callback_for_graph(struct vgpu_call *call, CUhostFn function, void
 
 /* Around a launch of a graph that may hold callbacks. The stub can't count those, so an empty one
  * behind the graph stands for them all. `end` takes and returns the launch's result. */
-CUresult vgpu_callbacks_begin_graph(struct vgpu_call *call, uint64_t *fence);
+CUresult vgpu_callbacks_begin_graph(struct vgpu_call *call, uint64_t graph, uint64_t *fence);
 CUresult vgpu_callbacks_end_graph(struct vgpu_call *call, uint64_t fence, CUstream stream,
                                   CUresult result);
 

@@ -5,9 +5,10 @@
 bool vgpu_stream_is_capturing(struct vgpu_call *call, CUstream stream)
 {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUgraph graph; /* asked for, so that it holds any mirror that the call makes */
     /* If this fails, so will the call that asked. */
     if (vgpu_call_host(call)->open_captures)
-        vgpu_wait_cuStreamIsCapturing(call, stream, &status);
+        vgpu_wait_cuStreamGetCaptureInfo(call, stream, &status, NULL, &graph, NULL, NULL, NULL);
     return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
@@ -22,9 +23,19 @@ CUresult vgpu_stream_settle(struct vgpu_call *call, CUstream stream)
     return result;
 }
 
-static CUresult begun(struct vgpu_host *host, CUresult result)
+static void mark_origin(CUstream stream, bool is_origin)
 {
-    host->open_captures -= result != CUDA_SUCCESS;
+    struct vgpu_item *item = vgpu_item_find(VGPU_STREAM, vgpu_id_of(stream));
+    if (item)
+        item->stream.began_capture = is_origin;
+}
+
+static CUresult begun(struct vgpu_host *host, CUstream stream, CUresult result)
+{
+    if (result == CUDA_SUCCESS)
+        mark_origin(stream, true);
+    else
+        host->open_captures--;
     return result;
 }
 
@@ -33,7 +44,7 @@ CUresult vgpu_cuStreamBeginCapture(struct vgpu_call *call, CUstream hStream,
 {
     struct vgpu_host *host = vgpu_call_host(call);
     host->open_captures++;
-    return begun(host, vgpu_wait_cuStreamBeginCapture(call, hStream, mode));
+    return begun(host, hStream, vgpu_wait_cuStreamBeginCapture(call, hStream, mode));
 }
 
 CUresult vgpu_cuStreamBeginCaptureToGraph(struct vgpu_call *call, CUstream hStream, CUgraph hGraph,
@@ -43,7 +54,7 @@ CUresult vgpu_cuStreamBeginCaptureToGraph(struct vgpu_call *call, CUstream hStre
 {
     struct vgpu_host *host = vgpu_call_host(call);
     host->open_captures++;
-    return begun(host,
+    return begun(host, hStream,
                  vgpu_wait_cuStreamBeginCaptureToGraph(call, hStream, hGraph, dependencies,
                                                        dependencyData, numDependencies, mode));
 }
@@ -55,8 +66,10 @@ CUresult vgpu_cuStreamEndCapture(struct vgpu_call *call, CUstream hStream, CUgra
     CUresult result = vgpu_wait_cuStreamEndCapture(call, hStream, phGraph);
     if (result != CUDA_SUCCESS && phGraph)
         *phGraph = NULL;
-    if (was_open && (result == CUDA_SUCCESS || !vgpu_stream_is_capturing(call, hStream)))
+    if (was_open && (result == CUDA_SUCCESS || !vgpu_stream_is_capturing(call, hStream))) {
+        mark_origin(hStream, false);
         call->host->open_captures--;
+    }
     return result;
 }
 

@@ -3,7 +3,7 @@
 
 #include "proto/stub_bodies.h"
 #include "stub/cuda/alias.h"
-#include "stub/cuda/memory.h"
+#include "stub/cuda/mirror.h"
 #include "stub/cuda/node.h"
 #include "stub/cuda/stream.h"
 
@@ -166,8 +166,10 @@ CUresult vgpu_cuGraphLaunch(struct vgpu_call *call, CUgraphExec hGraphExec, CUst
 {
     uint64_t fence = 0;
     if (!vgpu_stream_is_capturing(call, hStream)) {
-        VGPU_CUDA_TRY(vgpu_twin_before_graph(call));
-        VGPU_CUDA_TRY(vgpu_callbacks_begin_graph(call, &fence));
+        uint64_t graph = vgpu_alias_resolve(hGraphExec);
+        VGPU_CUDA_TRY(vgpu_mirrors_push(call, graph));
+        VGPU_CUDA_TRY(vgpu_twin_before_kernel(call));
+        VGPU_CUDA_TRY(vgpu_callbacks_begin_graph(call, graph, &fence));
     }
     /* One that allocates fails if its memory is still in use, or can't be had. */
     call->must_wait = fence || call->host->has_graph_memory;

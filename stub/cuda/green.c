@@ -100,7 +100,7 @@ CUresult vgpu_cuGreenCtxStreamCreate(struct vgpu_call *call, CUstream *phStream,
     struct vgpu_item *item = vgpu_item_create(call, VGPU_STREAM, vgpu_id_of(greenCtx));
     if (!item)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    item->stream_flags = flags;
+    item->stream.flags = flags;
     return vgpu_item_created(
         item, phStream,
         vgpu_wait_cuGreenCtxStreamCreate(call, item->base.id, greenCtx, flags, priority));

@@ -17,19 +17,14 @@ struct allocation {
     struct vgpu_range original; /* a backing's: the program's own addresses */
 };
 
-static struct vgpu_ranges *originals(bool of_mirrors)
-{
-    return of_mirrors ? &vgpu_process.mirrored : &vgpu_process.registered;
-}
-
 static struct allocation *find(CUdeviceptr address)
 {
     return vgpu_ranges_find(&vgpu_process.memory, (struct vgpu_window){address, 1});
 }
 
-static struct allocation *find_backing(struct vgpu_window span, bool of_mirror)
+static struct allocation *find_backing(struct vgpu_window span)
 {
-    struct vgpu_range *original = vgpu_ranges_find(originals(of_mirror), span);
+    struct vgpu_range *original = vgpu_ranges_find(&vgpu_process.registered, span);
     return original ? VGPU_OWNER(original, struct allocation, original) : NULL;
 }
 
@@ -39,7 +34,7 @@ struct vgpu_place vgpu_memory_locate(CUdeviceptr address, bool on_device)
     const struct allocation *allocation = find(address);
     struct vgpu_place place = allocation ? allocation->place : (struct vgpu_place){0};
     const struct allocation *backing =
-        allocation ? NULL : find_backing((struct vgpu_window){address, 1}, false);
+        allocation ? NULL : find_backing((struct vgpu_window){address, 1});
     if (backing) {
         place = backing->place;
         place.kind = VGPU_REGISTERED;
@@ -52,13 +47,19 @@ struct vgpu_place vgpu_memory_locate(CUdeviceptr address, bool on_device)
     return place;
 }
 
-struct vgpu_place vgpu_memory_locate_backing(struct vgpu_window span, bool of_mirror)
+struct vgpu_place vgpu_memory_locate_backing(struct vgpu_window span)
 {
     pthread_mutex_lock(&vgpu_process.lock);
-    const struct allocation *backing = find_backing(span, of_mirror);
+    const struct allocation *backing = find_backing(span);
     struct vgpu_place place = backing ? backing->place : (struct vgpu_place){0};
     pthread_mutex_unlock(&vgpu_process.lock);
     return place;
+}
+
+bool vgpu_memory_exists(const struct vgpu_place *place)
+{
+    const struct allocation *allocation = find(place->span.base);
+    return allocation && allocation->place.serial == place->serial;
 }
 
 struct vgpu_twin *vgpu_memory_find_twin(CUdeviceptr address, const struct vgpu_host *host)
@@ -82,7 +83,7 @@ static void drop(struct allocation *allocation)
     if (place->kind == VGPU_PINNED || (place->kind == VGPU_MANAGED && !place->owner))
         vgpu_window_reclaim(place->span);
     if (allocation->original.span.size)
-        vgpu_ranges_remove(originals(place->is_mirror), &allocation->original);
+        vgpu_ranges_remove(&vgpu_process.registered, &allocation->original);
     vgpu_ranges_remove(&vgpu_process.memory, &allocation->range);
     free(allocation);
 }
@@ -107,21 +108,26 @@ static CUresult furnish(struct vgpu_host *host, struct allocation *allocation)
 {
     struct vgpu_place *place = &allocation->place;
     int file = place->kind == VGPU_PINNED ? host->session.channel.transport->shared_memory : -1;
-    if (place->kind == VGPU_BACKING) {
+    if (place->kind == VGPU_BACKING && !place->is_mirror) {
         allocation->original.span = (struct vgpu_window){place->alias, place->span.size};
-        if (vgpu_ranges_insert(originals(place->is_mirror), &allocation->original) != VGPU_OK) {
+        if (vgpu_ranges_insert(&vgpu_process.registered, &allocation->original) != VGPU_OK) {
             allocation->original.span.size = 0;
             return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
         }
-    } else if (place->kind != VGPU_PINNED && place->kind != VGPU_MANAGED) {
+    } else if (place->kind == VGPU_PINNED || place->kind == VGPU_MANAGED) {
+        if (!map(place, file))
+            return CUDA_ERROR_OUT_OF_MEMORY;
+    } else if (!place->is_mirror) {
         return CUDA_SUCCESS;
-    } else if (!map(place, file)) {
-        return CUDA_ERROR_OUT_OF_MEMORY;
     }
     if (file >= 0)
         return CUDA_SUCCESS;
     void *memory = (void *)(uintptr_t)vgpu_place_alias(place, place->span.base);
-    place->twin = vgpu_twin_create(host, place->span, memory, place->is_mirror);
+    bool has_own_pages = place->kind != VGPU_BACKING && !place->owner;
+    place->twin = vgpu_twin_create(host, place->span, memory,
+                                   place->is_mirror ? VGPU_TWIN_MIRROR
+                                   : has_own_pages  ? VGPU_TWIN_OWN_PAGES
+                                                    : VGPU_TWIN_ANY_PAGES);
     return place->twin ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 

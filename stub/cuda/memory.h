@@ -42,9 +42,12 @@ static inline uint64_t vgpu_place_alias(const struct vgpu_place *place, uint64_t
  * in a host's window. */
 struct vgpu_place vgpu_memory_locate(CUdeviceptr address, bool on_device);
 
-/* The backing of any registered memory, or else any mirror, that overlaps the program's span.
- * Pageable if there is none. */
-struct vgpu_place vgpu_memory_locate_backing(struct vgpu_window span, bool of_mirror);
+/* The backing of any registered memory that overlaps the program's span. Pageable if there is none.
+ */
+struct vgpu_place vgpu_memory_locate_backing(struct vgpu_window span);
+
+/* Whether it is still allocated. Unlike the rest, this needs the process's lock. */
+bool vgpu_memory_exists(const struct vgpu_place *place);
 
 /* That host's twin at the address, if it has one that is not retired. Holding the host's `sending`
  * lock keeps it so. */

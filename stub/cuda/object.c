@@ -7,6 +7,7 @@
 #include "proto/stub_callers.h"
 #include "stub/cuda/alias.h"
 #include "stub/cuda/memory.h"
+#include "stub/cuda/mirror.h"
 #include "stub/cuda/profile.h"
 #include "stub/cuda/storage.h"
 
@@ -34,6 +35,8 @@ static void item_fini(struct vgpu_objects *objects, struct vgpu_object *object)
         free(item->link.image);
     } else if (vgpu_id_is(object->id, VGPU_NODE)) {
         free(item->kept.bytes);
+    } else if (vgpu_id_is(object->id, VGPU_STREAM) && item->stream.began_capture) {
+        vgpu_host_of(object->id)->open_captures--;
     } else if (vgpu_id_is(object->id, VGPU_EXECUTABLE)) {
         vgpu_alias_fini(item);
     } else if (vgpu_id_is(object->id, VGPU_CONTEXT)) {
@@ -121,6 +124,11 @@ static bool is_foreign(const struct vgpu_call *call, const struct vgpu_item *ite
     return own && own != current && vgpu_home_of(own) != vgpu_home_of(current);
 }
 
+static bool is_of_graph(enum vgpu_kind kind)
+{
+    return kind == VGPU_GRAPH || kind == VGPU_NODE || kind == VGPU_EXECUTABLE;
+}
+
 uint64_t vgpu_pack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, const void *handle)
 {
     struct vgpu_call *call = vgpu_call_of(coder);
@@ -147,6 +155,8 @@ uint64_t vgpu_pack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, const v
         (kind == VGPU_EVENT && item->is_interprocess))
         call->must_wait = true;
     call->parent = vgpu_choose_parent(call->parent, id);
+    if (is_of_graph(kind))
+        vgpu_mirrors_note(call, id);
     return id;
 }
 
@@ -156,13 +166,16 @@ void *vgpu_unpack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, uint64_t
     uint64_t parent = call->parent;
     if (id && kind == VGPU_GRAPH)
         call->parent = vgpu_choose_parent(parent, id);
-    if (!id || vgpu_item_find(kind, id))
-        return vgpu_handle_for(id);
-    pthread_mutex_lock(&vgpu_process.lock);
-    bool known = vgpu_item_find(kind, id) ||
-                 (vgpu_id_kind(id) == kind && vgpu_host_of(id) == call->host &&
-                  vgpu_objects_adopt(&vgpu_process.objects, id, parent, call->thread->current));
-    pthread_mutex_unlock(&vgpu_process.lock);
+    bool known = !id || vgpu_item_find(kind, id);
+    if (!known) {
+        pthread_mutex_lock(&vgpu_process.lock);
+        known = vgpu_item_find(kind, id) ||
+                (vgpu_id_kind(id) == kind && vgpu_host_of(id) == call->host &&
+                 vgpu_objects_adopt(&vgpu_process.objects, id, parent, call->thread->current));
+        pthread_mutex_unlock(&vgpu_process.lock);
+    }
+    if (known && id && is_of_graph(kind))
+        vgpu_mirrors_note(call, id);
     if (!known)
         vgpu_coder_fail(coder, CUDA_ERROR_INVALID_HANDLE);
     return known ? vgpu_handle_for(id) : NULL;

@@ -41,7 +41,10 @@ struct vgpu_item {
             struct vgpu_jit *jit; /* the program's options, which it keeps alive */
             void *image;
         } link; /* both owned */
-        unsigned stream_flags;
+        struct {
+            unsigned flags;
+            bool began_capture; /* which is still open, and ends if the stream goes */
+        } stream;
         bool is_interprocess; /* an event */
         uint64_t on_device;   /* an executable graph; see alias.h */
         struct vgpu_logger logger;

@@ -2,7 +2,7 @@
 
 #include "codec/box.h"
 #include "proto/stub_callers.h"
-#include "stub/cuda/pinned.h"
+#include "stub/cuda/mirror.h"
 
 static uint64_t extent_of(const struct vgpu_operand *operand)
 {

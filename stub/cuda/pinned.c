@@ -1,7 +1,6 @@
 #include "stub/cuda/pinned.h"
 
 #include <sys/mman.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include "codec/base/log.h"
@@ -15,7 +14,7 @@ static size_t page_skew(uint64_t address)
 
 /* A backing starts at the same place in a page as the program's own bytes, to keep their alignment.
  */
-static CUresult allocate(struct vgpu_call *call, struct vgpu_place *place, unsigned flags)
+CUresult vgpu_pinned_allocate(struct vgpu_call *call, struct vgpu_place *place, unsigned flags)
 {
     void *pages = NULL;
     size_t skew = page_skew(place->alias);
@@ -29,7 +28,7 @@ static CUresult allocate(struct vgpu_call *call, struct vgpu_place *place, unsig
     return vgpu_process.settings.sync ? vgpu_twin_reach(call, place->span.base) : CUDA_SUCCESS;
 }
 
-static CUresult release(struct vgpu_call *call, const struct vgpu_place *place)
+CUresult vgpu_pinned_release(struct vgpu_call *call, const struct vgpu_place *place)
 {
     call->host = vgpu_host_of(place->context);
     if (place->twin)
@@ -48,7 +47,7 @@ CUresult vgpu_cuMemHostAlloc(struct vgpu_call *call, void **pp, size_t bytesize,
     if (!pp)
         return CUDA_ERROR_INVALID_VALUE;
     struct vgpu_place place = {VGPU_PINNED, {0, bytesize}, .flags = Flags};
-    VGPU_CUDA_TRY(allocate(call, &place, Flags));
+    VGPU_CUDA_TRY(vgpu_pinned_allocate(call, &place, Flags));
     *pp = bytesize ? (void *)(uintptr_t)place.span.base : NULL;
     return CUDA_SUCCESS;
 }
@@ -62,7 +61,7 @@ CUresult vgpu_cuMemFreeHost(struct vgpu_call *call, void *p)
 {
     struct vgpu_place place = vgpu_memory_locate((uintptr_t)p, false);
     if (place.kind == VGPU_PINNED && place.span.base == (uintptr_t)p)
-        return release(call, &place);
+        return vgpu_pinned_release(call, &place);
     return p ? CUDA_ERROR_INVALID_VALUE : vgpu_wait_cuMemFreeHost(call, NULL);
 }
 
@@ -77,7 +76,7 @@ CUresult vgpu_cuMemHostRegister(struct vgpu_call *call, void *p, size_t bytesize
         vgpu_memory_locate(span.base, false).kind == VGPU_PINNED ||
         msync((char *)p - skew, skew + bytesize, MS_ASYNC) != 0)
         return CUDA_ERROR_INVALID_VALUE;
-    if (vgpu_memory_locate_backing(span, false).kind == VGPU_BACKING)
+    if (vgpu_memory_locate_backing(span).kind == VGPU_BACKING)
         return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
     if (vgpu_memory_locate(span.base, false).kind != VGPU_PAGEABLE)
         return CUDA_ERROR_INVALID_VALUE;
@@ -86,7 +85,7 @@ CUresult vgpu_cuMemHostRegister(struct vgpu_call *call, void *p, size_t bytesize
                  "cuMemHostRegister: a device on the host can't reach this machine's I/O memory");
         return CUDA_ERROR_NOT_SUPPORTED;
     }
-    return allocate(
+    return vgpu_pinned_allocate(
         call,
         &(struct vgpu_place){
             VGPU_BACKING, {0, bytesize}, span.base, .flags = Flags & CU_MEMHOSTREGISTER_PORTABLE},
@@ -95,41 +94,11 @@ CUresult vgpu_cuMemHostRegister(struct vgpu_call *call, void *p, size_t bytesize
 
 CUresult vgpu_cuMemHostUnregister(struct vgpu_call *call, void *p)
 {
-    struct vgpu_place backing =
-        vgpu_memory_locate_backing((struct vgpu_window){(uintptr_t)p, 1}, false);
+    struct vgpu_place backing = vgpu_memory_locate_backing((struct vgpu_window){(uintptr_t)p, 1});
     if (backing.kind != VGPU_BACKING)
         return p ? CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED : CUDA_ERROR_INVALID_VALUE;
-    return backing.alias == (uintptr_t)p ? release(call, &backing) : CUDA_ERROR_INVALID_VALUE;
-}
-
-CUresult vgpu_mirror_find(struct vgpu_call *call, struct vgpu_window span,
-                          struct vgpu_place *backing)
-{
-    *backing = vgpu_memory_locate_backing(span, true);
-    if (backing->kind == VGPU_BACKING &&
-        vgpu_window_holds((struct vgpu_window){backing->alias, backing->span.size}, span.base,
-                          span.size))
-        return CUDA_SUCCESS;
-    /* Mirrors are read with process_vm_readv, which a sandbox may forbid. */
-    char probe = 0, seen;
-    bool can_read = process_vm_readv(getpid(), &(struct iovec){&seen, 1}, 1,
-                                     &(struct iovec){&probe, 1}, 1, 0) == 1;
-    if (backing->kind == VGPU_BACKING || !can_read) {
-        vgpu_log(VGPU_LOG_WARN,
-                 "%s: a graph can't copy this pageable memory, since %s; use pinned memory",
-                 call->coder.name,
-                 can_read ? "part of it overlaps what another node copies"
-                          : "process_vm_readv is forbidden here");
-        return CUDA_ERROR_NOT_SUPPORTED;
-    }
-    /* Allocating is unsafe during a capture, unless the thread is relaxed. */
-    *backing = (struct vgpu_place){VGPU_BACKING, {0, span.size}, span.base, .is_mirror = true};
-    call->cannot_fail = true;
-    VGPU_CUDA_TRY(vgpu_post_vgpuLaneSetCaptureMode(call, CU_STREAM_CAPTURE_MODE_RELAXED));
-    CUresult result = allocate(call, backing, 0);
-    call->cannot_fail = true;
-    VGPU_CUDA_TRY(vgpu_post_vgpuLaneSetCaptureMode(call, call->thread->capture_mode));
-    return result;
+    return backing.alias == (uintptr_t)p ? vgpu_pinned_release(call, &backing)
+                                         : CUDA_ERROR_INVALID_VALUE;
 }
 
 static CUresult find_pinned(struct vgpu_call *call, const void *address, struct vgpu_place *place)

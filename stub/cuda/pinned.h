@@ -1,12 +1,11 @@
-/* Pinned and registered memory, and the mirrors of pageable memory that graphs copy. */
+/* Pinned and registered memory. */
 #ifndef VGPU_STUB_PINNED_H
 #define VGPU_STUB_PINNED_H
 
 #include "stub/cuda/memory.h"
 
-/* The backing of a mirror that holds all of the span, made if need be. It lasts as the current
- * context does. */
-CUresult vgpu_mirror_find(struct vgpu_call *call, struct vgpu_window span,
-                          struct vgpu_place *backing);
+/* `place` comes with its kind, its size, and for a backing the program's address as its alias. */
+CUresult vgpu_pinned_allocate(struct vgpu_call *call, struct vgpu_place *place, unsigned flags);
+CUresult vgpu_pinned_release(struct vgpu_call *call, const struct vgpu_place *place);
 
 #endif

@@ -58,8 +58,10 @@ struct vgpu_process {
     void *aliases; /* a tsearch tree; see alias.h */
     struct vgpu_ranges memory;
     uint64_t allocation_count;
-    struct vgpu_ranges registered, mirrored; /* by the program's own addresses */
-    struct vgpu_ranges reserved;             /* outside the hosts' windows */
+    struct vgpu_ranges registered; /* by the program's own addresses */
+    LIST_HEAD(, vgpu_mirror) mirrors;
+    atomic_uint mirror_count;    /* which may be read without the lock */
+    struct vgpu_ranges reserved; /* outside the hosts' windows */
 };
 
 extern struct vgpu_process vgpu_process;

@@ -26,7 +26,7 @@ CUresult vgpu_cuStreamCreateWithPriority(struct vgpu_call *call, CUstream *phStr
     struct vgpu_item *item = vgpu_item_create(call, VGPU_STREAM, 0);
     if (!item)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    item->stream_flags = flags;
+    item->stream.flags = flags;
     CUresult result = vgpu_post_cuStreamCreateWithPriority(call, item->base.id, flags, priority);
     return vgpu_item_created(item, phStream, result);
 }
@@ -56,7 +56,7 @@ CUresult vgpu_cuStreamGetFlags(struct vgpu_call *call, CUstream hStream, unsigne
     struct vgpu_item *context;
     VGPU_CUDA_TRY(vgpu_stream_context(call, hStream, &context));
     const struct vgpu_item *stream = vgpu_item_find(VGPU_STREAM, vgpu_id_of(hStream));
-    return VGPU_ANSWER(flags, stream ? stream->stream_flags : CU_STREAM_DEFAULT);
+    return VGPU_ANSWER(flags, stream ? stream->stream.flags : CU_STREAM_DEFAULT);
 }
 
 CUresult vgpu_cuStreamGetCtx_old(struct vgpu_call *call, CUstream hStream, CUcontext *pctx)

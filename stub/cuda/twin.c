@@ -13,12 +13,15 @@ void vgpu_twins_init(struct vgpu_twins *twins)
 }
 
 struct vgpu_twin *vgpu_twin_create(struct vgpu_host *host, struct vgpu_window span, void *memory,
-                                   bool is_mirror)
+                                   enum vgpu_twin_kind kind)
 {
     struct vgpu_twin *twin = malloc(sizeof *twin);
     if (twin) {
-        *twin = (struct vgpu_twin){
-            .host = host, .span = span, .memory = memory, .is_mirror = is_mirror};
+        *twin = (struct vgpu_twin){.host = host,
+                                   .span = span,
+                                   .memory = memory,
+                                   .is_mirror = kind == VGPU_TWIN_MIRROR,
+                                   .has_own_pages = kind == VGPU_TWIN_OWN_PAGES};
         struct vgpu_twins *twins = &host->twins;
         twins->lowest = VGPU_MIN(twins->lowest, span.base);
         if (span.base + span.size > twins->highest)

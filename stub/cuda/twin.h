@@ -9,9 +9,6 @@
  * Once kernels can reach it, it is tracked: each side keeps a shadow, the program's changes go
  * before every kernel, and the device's come back before every reply.
  *
- * A mirror is a tracked twin of pageable memory that a graph copies. The program may free that
- * whenever the graph is not running, so it is read with care, and only for graphs.
- *
  * Any thread may call these. Locks nest in this order: `sending`, the process's lock, `lock`. */
 #ifndef VGPU_STUB_TWIN_H
 #define VGPU_STUB_TWIN_H
@@ -21,6 +18,7 @@
 
 #include "codec/channel.h"
 #include "codec/window.h"
+#include "stub/cuda/written.h"
 
 enum {
     VGPU_SCANNED_UPLOAD_MAX = 64 << 10
@@ -29,6 +27,13 @@ enum {
 struct vgpu_call;
 struct vgpu_host;
 struct vgpu_twin;
+
+enum vgpu_twin_kind {
+    VGPU_TWIN_OWN_PAGES, /* the stub mapped them, privately, so the kernel can say which were
+                            written */
+    VGPU_TWIN_ANY_PAGES,
+    VGPU_TWIN_MIRROR, /* see mirror.h */
+};
 
 struct vgpu_rows {
     uint64_t address, pitch, width, height;
@@ -53,6 +58,7 @@ struct vgpu_twins {
     size_t ticket_count;
     struct vgpu_twin **tracked; /* `tracked_count` of them, by ticket */
     size_t tracked_capacity;
+    struct vgpu_written written; /* `sending` guards this */
 };
 
 void vgpu_twins_init(struct vgpu_twins *twins);
@@ -60,7 +66,7 @@ void vgpu_twins_init(struct vgpu_twins *twins);
 /* `retire` comes before the call that frees the memory, and `destroy` before it is unmapped.
  * `create` and `destroy` need the process's lock. */
 struct vgpu_twin *vgpu_twin_create(struct vgpu_host *host, struct vgpu_window span, void *memory,
-                                   bool is_mirror);
+                                   enum vgpu_twin_kind kind);
 void vgpu_twin_retire(struct vgpu_twin *twin);
 void vgpu_twin_reinstate(struct vgpu_twin *twin); /* if that call fails */
 void vgpu_twin_destroy(struct vgpu_twin *twin);
@@ -82,9 +88,9 @@ CUresult vgpu_twin_reach_through(struct vgpu_call *call, const void *bytes, size
  * `has_value` already, this waits for it. */
 CUresult vgpu_twin_track_from_zero(struct vgpu_call *call, struct vgpu_twin *twin, bool has_value);
 
-/* The second includes the mirrors, and is for after a callback too. */
+/* Each sends the program's changes: to every tracked twin but the mirrors, or to the one here. */
 CUresult vgpu_twin_before_kernel(struct vgpu_call *call);
-CUresult vgpu_twin_before_graph(struct vgpu_call *call);
+CUresult vgpu_twin_push(struct vgpu_call *call, uint64_t address);
 
 /* For the channel's reader: takes the bulk bytes of a vgpuDelivery. */
 struct vgpu_delivery {

@@ -41,7 +41,10 @@ static CUresult track(struct vgpu_call *call, struct vgpu_twin *twin, bool from_
     struct vgpu_twins *twins = &twin->host->twins;
     if (twin->shadow)
         return CUDA_SUCCESS;
+    bool is_watched = twin->has_own_pages && !vgpu_process.settings.sync &&
+                      vgpu_written_watch(&twins->written, twin->span);
     pthread_mutex_lock(&twins->lock);
+    twin->is_watched = is_watched;
     bool listed = vgpu_twin_list(twin, from_zero);
     pthread_mutex_unlock(&twins->lock);
     if (!listed)
@@ -148,8 +151,23 @@ static CUresult push_changes(struct vgpu_call *call, uint64_t ticket, size_t nex
     return CUDA_SUCCESS;
 }
 
+/* Needs `sending`. Whatever the kernel will not say is compared. */
+static CUresult push_written(struct vgpu_call *call, const struct vgpu_twin *twin)
+{
+    struct vgpu_window runs[VGPU_WRITTEN_RUN_MAX];
+    uint64_t base = twin->span.base, next = base, end = base + twin->span.size;
+    size_t count;
+    while (next < end && twin->is_watched && !twin->is_retired &&
+           vgpu_written_take(&twin->host->twins.written, &next, end, runs, &count)) {
+        for (size_t i = 0; i < count; i++)
+            VGPU_CUDA_TRY(push_changes(call, twin->ticket, runs[i].base - base,
+                                       VGPU_MIN(runs[i].base + runs[i].size, end) - base));
+    }
+    return push_changes(call, twin->ticket, next - base, twin->span.size);
+}
+
 /* Twins that turn out to be reachable meanwhile join the end of the list, and so get their turn. */
-static CUresult push_all(struct vgpu_call *call, bool with_mirrors)
+static CUresult push_all(struct vgpu_call *call)
 {
     struct vgpu_twins *twins = &call->host->twins;
     for (uint64_t ticket = 0;; ticket++) {
@@ -165,30 +183,30 @@ static CUresult push_all(struct vgpu_call *call, bool with_mirrors)
         ticket = twin.ticket;
         if (!twin.is_scanned && !twin.is_retired)
             VGPU_CUDA_TRY(reach_words(call, twin.memory, twin.span.size));
-        if (with_mirrors || !twin.is_mirror)
-            VGPU_CUDA_TRY(push_changes(call, ticket, 0, twin.span.size));
+        if (!twin.is_mirror)
+            VGPU_CUDA_TRY(push_written(call, &twin));
     }
 }
 
-static CUresult before_work(struct vgpu_call *call, bool with_mirrors)
+CUresult vgpu_twin_before_kernel(struct vgpu_call *call)
 {
     struct vgpu_twins *twins = &vgpu_call_host(call)->twins;
     if (!twins->tracked_count)
         return CUDA_SUCCESS;
     vgpu_fair_lock(&twins->sending);
-    CUresult result = push_all(call, with_mirrors);
+    CUresult result = push_all(call);
     vgpu_fair_unlock(&twins->sending);
     return result;
 }
 
-CUresult vgpu_twin_before_kernel(struct vgpu_call *call)
+CUresult vgpu_twin_push(struct vgpu_call *call, uint64_t address)
 {
-    return before_work(call, false);
-}
-
-CUresult vgpu_twin_before_graph(struct vgpu_call *call)
-{
-    return before_work(call, true);
+    struct vgpu_host *host = vgpu_call_host(call);
+    vgpu_fair_lock(&host->twins.sending);
+    const struct vgpu_twin *twin = vgpu_memory_find_twin(address, host);
+    CUresult result = twin ? push_changes(call, twin->ticket, 0, twin->span.size) : CUDA_SUCCESS;
+    vgpu_fair_unlock(&host->twins.sending);
+    return result;
 }
 
 /* Zero if it is passive. */

@@ -9,13 +9,14 @@ struct vgpu_twin {
     struct vgpu_host *host;
     struct vgpu_window span; /* on the host */
     unsigned char *memory;   /* the same bytes here */
-    bool is_mirror;
+    bool is_mirror, has_own_pages;
     atomic_bool is_retired;
     size_t ticket_count;
 
     /* Once tracked. */
     unsigned char *shadow;
     uint64_t ticket;
+    bool is_watched; /* see written.h */
     bool is_scanned; /* all of it has been searched for pointers into other twins */
 };
 
