@@ -49,7 +49,7 @@ function(vgpu_driver_program name source)
                                                 RUNTIME_OUTPUT_DIRECTORY ${VGPU_TEST_DIR}/cuda)
   if(arg_KERNELS)
     get_filename_component(kernels ${arg_KERNELS} NAME_WE)
-    set(image ${CMAKE_CURRENT_BINARY_DIR}/${kernels}.fatbin)
+    set(image ${CMAKE_BINARY_DIR}/tests/${kernels}.fatbin)
     if(NOT TARGET fatbin_${kernels})
       vgpu_nvcc_compile(-fatbin ${arg_KERNELS} ${image})
       add_custom_target(fatbin_${kernels} DEPENDS ${image})
@@ -67,12 +67,12 @@ foreach(name vector_add reduction matrix_product histogram struct_arguments vari
   vgpu_driver_program(${name}_driver ${name}.cu KERNELS ${name}.cu)
 endforeach()
 
-foreach(name launches objects host_memory large_memory ordering callbacks
+foreach(name launches objects host_memory ordering
              shared_memory_kinds shapes device_output graph_conditions textures)
   vgpu_driver_program(${name} ${name}.cu KERNELS ${name}.cu)
 endforeach()
 
 foreach(name graph_capture graph_memory graph_nodes green_contexts sharing batches
-             texture_references logs)
+             texture_references logs callbacks faults large_memory settings)
   vgpu_driver_program(${name} ${name}.c KERNELS support/add.cu)
 endforeach()

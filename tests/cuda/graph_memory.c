@@ -1,4 +1,5 @@
 /* A graph moves its host memory, and makes its allocations, anew at every launch. */
+#include "tests/cuda/support/buffers.h"
 #include "tests/cuda/support/graphs.h"
 
 static void check_host_operands(unsigned *input, unsigned *output)
@@ -84,6 +85,38 @@ static void a_captured_2d_copy_spares_the_padding(void)
             }
         }
         CHECK(cuGraphExecDestroy(executable));
+    }
+}
+
+static void captured_3d_copies_spare_the_padding(void)
+{
+    for (enum kind kind = PAGEABLE; kind < DEVICE; kind++) {
+        struct buffer from = buffer_create(kind, 200, 1), to = buffer_create(kind, 200, 2);
+        struct buffer device = buffer_create(DEVICE, 200, 3);
+        CUDA_MEMCPY3D up = {SIDE(src, &from),  SIDE(dst, &device), .srcPitch = 9,
+                            .srcHeight = 4,    .dstPitch = 8,      .dstHeight = 5,
+                            .WidthInBytes = 5, .Height = 3,        .Depth = 4};
+        CUDA_MEMCPY3D down = {SIDE(src, &device), SIDE(dst, &to), .srcPitch = 8,  .srcHeight = 5,
+                              .dstXInBytes = 1,   .dstPitch = 7,  .dstHeight = 6, .WidthInBytes = 5,
+                              .Height = 3,        .Depth = 4};
+        CUstream stream = capturing_stream();
+        CHECK(cuMemcpy3DAsync(&up, stream));
+        CHECK(cuMemcpy3DAsync(&down, stream));
+        CUgraphExec executable = finish_capture(stream);
+        for (size_t round = 0; round < 2; round++) {
+            for (size_t i = 0; i < from.size; i++) {
+                from.bytes[i] = from.model[i] = (unsigned char)(i + round);
+                to.bytes[i] = to.model[i] = (unsigned char)~round;
+            }
+            run(executable, stream);
+            model_copy(&up, &device, &from);
+            model_copy(&down, &to, &device);
+            SAME(memcmp(to.bytes, to.model, to.size), 0);
+        }
+        CHECK(cuGraphExecDestroy(executable));
+        buffer_check_and_destroy(&from);
+        buffer_check_and_destroy(&to);
+        buffer_check_and_destroy(&device);
     }
 }
 
@@ -191,6 +224,27 @@ static void a_graphs_allocation_outlives_each_launch(void)
     SAME(peak, 0);
 }
 
+static void a_launch_can_free_what_the_last_one_left(void)
+{
+    CUstream stream = capturing_stream();
+    CUdeviceptr word;
+    CUgraphExec executable;
+    cuuint64_t flags;
+    CHECK(cuMemAllocAsync(&word, sizeof(unsigned), stream));
+    CHECK(cuMemsetD32Async(word, 4, 1, stream));
+    CHECK(cuGraphInstantiateWithFlags(&executable, end_capture(stream),
+                                      CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH));
+    CHECK(cuGraphExecGetFlags(executable, &flags));
+    SAME(flags, CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH);
+    for (int round = 0; round < 3; round++) {
+        run(executable, stream);
+        launch_add((unsigned *)word, 1, NULL);
+        SAME(word_at((unsigned *)word), 5);
+    }
+    gpu_free(word);
+    CHECK(cuGraphExecDestroy(executable));
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case CASES[] = {
@@ -198,10 +252,12 @@ int main(int argc, char **argv)
         CASE(pageable_memory_moves_at_every_launch),
         CASE(registered_memory_moves_at_every_launch),
         CASE(a_captured_2d_copy_spares_the_padding),
+        CASE(captured_3d_copies_spare_the_padding),
         CASE(a_host_node_runs_between_its_neighbours),
         CASE(a_graph_reads_what_a_download_before_it_brought),
         CASE(a_graph_allocates_and_frees),
         CASE(a_graphs_allocation_outlives_each_launch),
+        CASE(a_launch_can_free_what_the_last_one_left),
     };
     return run_cases(CASES, COUNT_OF(CASES), argc, argv);
 }

@@ -245,6 +245,43 @@ static void a_graph_is_drawn_in_the_programs_file(void)
     FAILS(cuGraphDebugDotPrint(graph, "/dev/null/graph.dot", 0), CUDA_ERROR_OPERATING_SYSTEM);
 }
 
+static void a_null_list_asks_for_the_count_and_an_empty_one_does_not(void)
+{
+    CUgraph graph = new_graph();
+    CUgraphNode spare = NULL;
+    size_t count = 0;
+    add_adding_node(graph, NULL, zeroed_words(1), 1);
+    CUresult result = cuGraphGetNodes(graph, &spare, &count);
+    EXPECT(result == CUDA_SUCCESS || result == CUDA_ERROR_INVALID_VALUE, "it returned %d", result);
+    EXPECT(count == 0 && !spare, "a list with no room got %zu nodes", count);
+    CHECK(cuGraphGetNodes(graph, NULL, &count));
+    SAME(count, 1);
+    FAILS(cuGraphAddEmptyNode(&spare, graph, NULL, 1), CUDA_ERROR_INVALID_VALUE);
+    CHECK(cuGraphAddEmptyNode(&spare, graph, &spare, 0));
+}
+
+static void an_edge_keeps_its_data(void)
+{
+    unsigned *words = zeroed_words(2);
+    CUgraph graph = new_graph();
+    CUgraphNode a = add_adding_node(graph, NULL, words, 1),
+                b = add_adding_node(graph, NULL, words + 1, 2), from, to;
+    const CUgraphEdgeData early = {.from_port = CU_GRAPH_KERNEL_NODE_PORT_LAUNCH_ORDER};
+    CUgraphEdgeData found = {0};
+    size_t count = 1;
+    CHECK(cuGraphAddDependencies(graph, &a, &b, &early, 1));
+    FAILS(cuGraphGetEdges(graph, &from, &to, NULL, &count), CUDA_ERROR_LOSSY_QUERY);
+    count = 1;
+    CHECK(cuGraphNodeGetDependencies(b, &from, &found, &count));
+    SAME(from, a);
+    SAME(found.from_port, early.from_port);
+    run(instantiate(graph), NULL);
+    SAME(word_at(words) * 10 + word_at(words + 1), 12);
+    CHECK(cuGraphRemoveDependencies(graph, &a, &b, &early, 1));
+    CHECK(cuGraphGetEdges(graph, NULL, NULL, NULL, &count));
+    SAME(count, 0);
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case CASES[] = {
@@ -256,6 +293,8 @@ int main(int argc, char **argv)
         CASE(edges_can_be_listed_and_changed),
         CASE(a_changed_clone_updates_the_executable),
         CASE(a_graph_is_drawn_in_the_programs_file),
+        CASE(a_null_list_asks_for_the_count_and_an_empty_one_does_not),
+        CASE(an_edge_keeps_its_data),
     };
     return run_cases(CASES, COUNT_OF(CASES), argc, argv);
 }

@@ -22,6 +22,7 @@ extern "C" __global__ void stamp_odd(unsigned char *bytes, unsigned count)
         bytes[i] = 0xdd;
 }
 #else
+#include <semaphore.h>
 #include <unistd.h>
 
 #include "tests/cuda/support/cases.h"
@@ -124,6 +125,22 @@ static void prove(int how, CUstream stream)
         while (cuEventQuery(event) == CUDA_ERROR_NOT_READY) {
         }
         break;
+    case 6:
+        CHECK(cuEventRecordWithFlags(event, other, CU_EVENT_RECORD_DEFAULT));
+        CHECK(cuEventSynchronize(event));
+        break;
+    case 7:
+        CHECK(cuCtxRecordEvent(gpu.context, event));
+        CHECK(cuEventSynchronize(event));
+        break;
+    case 8:
+        other = new_stream(CU_STREAM_NON_BLOCKING);
+        CHECK(cuCtxWaitEvent(gpu.context, event));
+        gpu_download_async(&scrap, device_scrap, sizeof scrap, other);
+        break;
+    case 9:
+        CHECK(cuCtxSynchronize_v2(gpu.context));
+        break;
     default:
         gpu_download(&scrap, device_scrap, sizeof scrap);
     }
@@ -133,7 +150,7 @@ static void a_download_is_there_after_any_proof(void)
 {
     unsigned *device = zeroed_words(1), *pinned = pinned_word(0), one = 1;
     CUstream stream = new_stream(CU_STREAM_DEFAULT);
-    for (int how = 0; how < 7; how++) {
+    for (int how = 0; how <= 10; how++) {
         LAUNCH(add, one_thread(stream), device, one);
         gpu_download_async(pinned, device, sizeof *pinned, stream);
         prove(how, stream);
@@ -196,6 +213,51 @@ static void the_legacy_stream_waits_for_blocking_streams(void)
     LAUNCH(add, one_thread(NULL), device, one);
     LAUNCH(add, one_thread(CU_STREAM_PER_THREAD), device, one);
     SAME(word_at(device), 3);
+}
+
+static void hold(void *gate)
+{
+    CHECK(sem_wait(gate));
+}
+
+static void the_legacy_stream_passes_non_blocking_streams(void)
+{
+    unsigned *device = zeroed_words(2), *late = device + 1, one = 1;
+    unsigned *pinned = pinned_word(0);
+    CUstream held = new_stream(CU_STREAM_NON_BLOCKING);
+    sem_t gate;
+    CHECK(sem_init(&gate, 0, 0));
+    LAUNCH(add, one_thread(NULL), device, one); /* loading a kernel may wait for every stream */
+    CHECK(cuLaunchHostFunc(held, hold, &gate));
+    LAUNCH(add, one_thread(held), late, one);
+    LAUNCH(add, one_thread(NULL), device, one);
+    gpu_download_async(pinned, device, sizeof *pinned, NULL);
+    gpu_stream_synchronize(NULL);
+    SAME(*pinned, 2);
+    SAME(word_at(late), 0);
+    CHECK(sem_post(&gate));
+    gpu_stream_synchronize(held);
+    SAME(word_at(late), 1);
+}
+
+static void kernels_use_pinned_memory_whatever_its_flags(void)
+{
+    for (unsigned flags = 0; flags <= (CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
+         flags++) {
+        unsigned *words, found, one = 1;
+        CHECK(cuMemHostAlloc((void **)&words, 2 * sizeof *words, flags));
+        CHECK(cuMemHostGetFlags(&found, words));
+        SAME(found & flags, flags);
+        words[0] = words[1] = flags;
+        unsigned *second = words + 1;
+        struct indirect indirect = {10, gpu_copy_of(&second, sizeof second)};
+        LAUNCH(add_through, one_thread(NULL), indirect);
+        LAUNCH(add, one_thread(NULL), words, one);
+        gpu_synchronize();
+        SAME(words[0], flags + 1);
+        SAME(words[1], flags + 10);
+        gpu_free_pinned(words);
+    }
 }
 
 static void kernels_use_pinned_memory(void)
@@ -308,11 +370,13 @@ int main(int argc, char **argv)
         CASE(an_upload_moves_what_a_download_before_it_brought),
         CASE(a_pinned_buffer_is_free_after_its_synchronize),
         CASE(the_legacy_stream_waits_for_blocking_streams),
-        CASE(a_pitched_set_spares_the_padding),
-        CASE(addresses_decide_a_copys_kind),
+        CASE(the_legacy_stream_passes_non_blocking_streams),
+        CASE(kernels_use_pinned_memory_whatever_its_flags),
         CASE(kernels_use_pinned_memory),
         CASE(kernels_follow_pointers_into_pinned_memory),
         CASE(the_program_and_a_kernel_own_neighbouring_bytes),
+        CASE(a_pitched_set_spares_the_padding),
+        CASE(addresses_decide_a_copys_kind),
         CASE(read_fills_pinned_memory),
     };
     return run_cases(CASES, COUNT_OF(CASES), argc, argv);

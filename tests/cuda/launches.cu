@@ -2,7 +2,7 @@
 #include "tests/cuda/support/gpu.h"
 
 enum {
-    LARGE_WORDS = 8000
+    LARGE_WORDS = (32764 - 8) / 4 /* with a pointer, as much as a kernel can take */
 };
 
 struct large {
@@ -55,7 +55,7 @@ static void mixed_alignment(void)
     EXPECT(found == 4105.75, "the sum is %g", found);
 }
 
-static void nearly_32_kib_of_arguments(void)
+static void the_most_arguments_that_fit(void)
 {
     static struct large large;
     unsigned *sum = zeroed_words(1), expected = 0, seed = 5;
@@ -198,11 +198,36 @@ static void occupancy_asks_the_program(void)
     SAME(grid, blocks * units);
 }
 
+static void the_oldest_form_takes_floats_and_shared_memory(void)
+{
+    double *sum = gpu_allocate(sizeof *sum), found;
+    const char zeros[40] = {0};
+    CUfunction kernel = kernel_named("mixed");
+    CHECK(cuFuncSetBlockShape(kernel, 1, 1, 1));
+    CHECK(cuParamSetv(kernel, 0, (void *)zeros, sizeof zeros));
+    CHECK(cuParamSetv(kernel, 24, &sum, sizeof sum));
+    CHECK(cuParamSetf(kernel, 36, 2.5F));
+    CHECK(cuParamSetSize(kernel, sizeof zeros));
+    CHECK(cuLaunch(kernel));
+    gpu_download(&found, sum, sizeof found);
+    EXPECT(found == 2.5, "the sum is %g", found);
+
+    unsigned *bytes = gpu_allocate_pinned(sizeof *bytes);
+    kernel = kernel_named("measure_shared");
+    CHECK(cuFuncSetBlockShape(kernel, 1, 1, 1));
+    CHECK(cuFuncSetSharedSize(kernel, 512));
+    CHECK(cuParamSetv(kernel, 0, &bytes, sizeof bytes));
+    CHECK(cuParamSetSize(kernel, sizeof bytes));
+    CHECK(cuLaunch(kernel));
+    gpu_synchronize();
+    SAME(*bytes, 512);
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case CASES[] = {
         CASE(mixed_alignment),
-        CASE(nearly_32_kib_of_arguments),
+        CASE(the_most_arguments_that_fit),
         CASE(arguments_are_taken_at_the_call),
         CASE(an_extra_buffer),
         CASE(with_attributes),
@@ -211,6 +236,7 @@ int main(int argc, char **argv)
         CASE(a_bad_shape_fails_the_launch_itself),
         CASE(the_shared_memory_limit_follows_its_attribute),
         CASE(occupancy_asks_the_program),
+        CASE(the_oldest_form_takes_floats_and_shared_memory),
     };
     return run_cases(CASES, COUNT_OF(CASES), argc, argv);
 }

@@ -15,10 +15,11 @@ extern "C" __global__ void other(char, long long)
 
 #include "tests/cuda/support/cases.h"
 
-#define PTX_THAT_STORES(parameters, value)                                                         \
+#define PTX_NAMED(name, parameters, value)                                                         \
     "// A comment may come first.\n.version 8.0\n.target sm_75\n.address_size 64\n"                \
-    ".visible .entry store(" parameters ") {\n.reg .u64 %p;\nld.param.u64 %p, [out];\n"            \
-    "st.u32 [%p], " value ";\nret;\n}\n"
+    ".visible .entry " name "(" parameters ") {\n.reg .u64 p;\nld.param.u64 p, [out];\n"           \
+    "st.u32 [p], " value ";\nret;\n}\n"
+#define PTX_THAT_STORES(parameters, value) PTX_NAMED("store", parameters, value)
 
 static void local_answers_make_the_drivers_checks(void)
 {
@@ -166,6 +167,12 @@ static void the_jit_fills_its_log(void)
     void *small[] = {guarded, (void *)4};
     FAILS(cuModuleLoadDataEx(&module, bad, 2, keys, small), CUDA_ERROR_INVALID_PTX);
     EXPECT(strcmp(guarded + 4, "....") == 0, "the log overran its buffer");
+
+    unsigned *out = zeroed_words(1);
+    values[1] = (void *)sizeof log;
+    CHECK(cuModuleLoadDataEx(&module, PTX_THAT_STORES(".param .u64 out", "4"), 2, keys, values));
+    EXPECT((size_t)values[1] <= 1, "the log is: %s", log);
+    SAME(run_store(module, (void *[]){&out}, out), 4);
 }
 
 static void the_linker_joins_memory_and_files(void)
@@ -218,6 +225,9 @@ static void one_allocation_can_be_mapped_twice(void)
     CHECK(cuMemMap(base, size, 0, handle, 0));
     CHECK(cuMemMap(base + size, size, 0, handle, 0));
     CHECK(cuMemSetAccess(base, 2 * size, &access, 1));
+    unsigned long long granted;
+    CHECK(cuMemGetAccess(&granted, &prop.location, base + size));
+    SAME(granted, access.flags);
     CHECK(cuMemRetainAllocationHandle(&again, (void *)(base + size)));
     SAME(again, handle);
     CHECK(cuMemRelease(again));
@@ -313,6 +323,28 @@ static void a_reset_empties_the_primary_context(void)
     CHECK(cuModuleLoadData(&gpu.module, kernel_image));
 }
 
+static void a_kernel_does_what_its_code_says_whatever_its_name(void)
+{
+    static char long_name[3000], text[4000];
+    const char *names[] = {
+        "vectorAdd", "_Z9vectorAddPKfS0_Pfi", "ampere_sgemm_128x64_nn",
+        "memset32",  "cuLaunchKernel",        memset(long_name, 'k', sizeof long_name - 1)};
+    unsigned *out = zeroed_words(1);
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        CUmodule module;
+        CUfunction kernel;
+        const char *name;
+        snprintf(text, sizeof text, PTX_NAMED("%s", ".param .u64 out", "%zu"), names[i], i + 1);
+        CHECK(cuModuleLoadData(&module, text));
+        CHECK(cuModuleGetFunction(&kernel, module, names[i]));
+        CHECK(cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, NULL, (void *[]){&out}, NULL));
+        SAME(word_at(out), i + 1);
+        CHECK(cuFuncGetName(&name, kernel));
+        EXPECT(strcmp(name, names[i]) == 0, "its name is %s", name);
+        CHECK(cuModuleUnload(module));
+    }
+}
+
 int main(int argc, char **argv)
 {
     FAILS(cuDeviceGetCount(&(int){0}), CUDA_ERROR_NOT_INITIALIZED);
@@ -322,6 +354,8 @@ int main(int argc, char **argv)
     CHECK(cuDriverGetVersion(&(int){0}));
     CHECK(cuGetErrorString(CUDA_ERROR_OUT_OF_MEMORY, &text));
     EXPECT(strcmp(text, "out of memory") == 0, "the text is %s", text);
+    CHECK(cuGetErrorName(CUDA_ERROR_OUT_OF_MEMORY, &text));
+    EXPECT(strcmp(text, "CUDA_ERROR_OUT_OF_MEMORY") == 0, "the name is %s", text);
     FAILS(cuGetErrorName((CUresult)12345, &text), CUDA_ERROR_INVALID_VALUE);
 
     static const struct test_case CASES[] = {
@@ -337,6 +371,7 @@ int main(int argc, char **argv)
         CASE(a_function_is_one_handle_with_a_lasting_name),
         CASE(a_library_has_its_own_variables_in_each_context),
         CASE(a_reset_empties_the_primary_context),
+        CASE(a_kernel_does_what_its_code_says_whatever_its_name),
     };
     return run_cases(CASES, COUNT_OF(CASES), argc, argv);
 }

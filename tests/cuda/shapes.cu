@@ -219,6 +219,84 @@ static void a_texture_reads_linear_memory(void)
     }
 }
 
+static void sets_of_every_width_spare_the_padding(void)
+{
+    enum {
+        PITCH = 32,
+        WIDTH = 3,
+        FORMS = 9
+    };
+    static const size_t ELEMENTS[FORMS] = {1, 1, 2, 4, 4, 2, 2, 2, 1},
+                        ROWS[FORMS] = {2, 2, 2, 2, 2, 2, 1, 1, 1};
+    for (enum kind kind = PINNED; kind < KINDS; kind++) {
+        if (kind == REGISTERED)
+            continue; /* its device address may be another */
+        struct buffer buffer = buffer_create(kind, FORMS * 2 * PITCH, kind);
+        CUdeviceptr at[FORMS];
+        for (size_t form = 0; form < FORMS; form++) {
+            at[form] = (CUdeviceptr)buffer.bytes + form * 2 * PITCH;
+            for (size_t i = 0; i < ROWS[form] * PITCH; i++) {
+                if (i % PITCH < WIDTH * ELEMENTS[form])
+                    buffer.model[form * 2 * PITCH + i] = (unsigned char)(1 + i % ELEMENTS[form]);
+            }
+        }
+        CHECK(cuMemsetD2D8(at[0], PITCH, 1, WIDTH, 2));
+        CHECK(cuMemsetD2D8Async(at[1], PITCH, 1, WIDTH, 2, NULL));
+        CHECK(cuMemsetD2D16(at[2], PITCH, 0x0201, WIDTH, 2));
+        CHECK(cuMemsetD2D32(at[3], PITCH, 0x04030201, WIDTH, 2));
+        CHECK(cuMemsetD2D32Async(at[4], PITCH, 0x04030201, WIDTH, 2, NULL));
+        CHECK(cuMemsetD2D16Async(at[5], PITCH, 0x0201, WIDTH, 2, NULL));
+        CHECK(cuMemsetD16(at[6], 0x0201, WIDTH));
+        CHECK(cuMemsetD16Async(at[7], 0x0201, WIDTH, NULL));
+        CHECK(cuMemsetD8Async(at[8], 1, WIDTH, NULL));
+        gpu_synchronize();
+        buffer_check_and_destroy(&buffer);
+    }
+}
+
+static void a_row_passes_through_the_other_forms_of_copy(void)
+{
+    enum {
+        ROW = 16
+    };
+    CUarray array = array_of_words(ROW, 0, 0);
+    for (enum kind kind = PAGEABLE; kind <= REGISTERED; kind++) {
+        struct buffer host = buffer_create(kind, 3 * ROW, kind),
+                      device = buffer_create(DEVICE, 5 * ROW, 9);
+        CUdeviceptr rows = (CUdeviceptr)device.bytes;
+        CHECK(cuMemcpyHtoAAsync(array, 4, host.bytes, ROW, NULL));
+        CHECK(cuMemcpyAtoHAsync(host.bytes + ROW, array, 4, ROW, NULL));
+        CHECK(cuMemcpy2D(&(CUDA_MEMCPY2D){SIDE(src, &host), SIDE(dst, &device), .srcY = 1,
+                                          .srcPitch = ROW, .dstPitch = ROW, .WidthInBytes = ROW,
+                                          .Height = 1}));
+        CHECK(cuMemcpyDtoD(rows + ROW, rows, ROW));
+        CHECK(cuMemcpyDtoDAsync(rows + 2 * ROW, rows + ROW, ROW, NULL));
+        CHECK(
+            cuMemcpyPeerAsync(rows + 3 * ROW, gpu.context, rows + 2 * ROW, gpu.context, ROW, NULL));
+        CUDA_MEMCPY3D_PEER last = {SIDE(src, &device),
+                                   SIDE(dst, &device),
+                                   .srcContext = gpu.context,
+                                   .dstContext = gpu.context,
+                                   .srcY = 3,
+                                   .dstY = 4,
+                                   .srcPitch = ROW,
+                                   .dstPitch = ROW,
+                                   .srcHeight = 5,
+                                   .dstHeight = 5,
+                                   .WidthInBytes = ROW,
+                                   .Height = 1,
+                                   .Depth = 1};
+        CHECK(cuMemcpy3DPeerAsync(&last, NULL));
+        memcpy(host.model + ROW, host.model, ROW);
+        for (size_t row = 0; row < 5; row++)
+            memcpy(device.model + row * ROW, host.model, ROW);
+        gpu_synchronize();
+        buffer_check_and_destroy(&host);
+        buffer_check_and_destroy(&device);
+    }
+    CHECK(cuArrayDestroy(array));
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case CASES[] = {
@@ -230,6 +308,8 @@ int main(int argc, char **argv)
         CASE(a_row_passes_through_arrays),
         CASE(a_texture_reads_what_a_surface_wrote),
         CASE(a_texture_reads_linear_memory),
+        CASE(sets_of_every_width_spare_the_padding),
+        CASE(a_row_passes_through_the_other_forms_of_copy),
     };
     return run_cases(CASES, COUNT_OF(CASES), argc, argv);
 }

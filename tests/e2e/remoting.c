@@ -130,7 +130,7 @@ Test(remoting, the_session_survives_what_the_program_gets_wrong)
 {
     struct host *host = host_start(NULL);
     for (size_t t = 0; t < VGPU_COUNT(TRANSPORTS); t++) {
-        run_case(host, "bad_handles_and_addresses", WORDS(TRANSPORTS[t]));
+        run_case(host, "the_workers_own_memory", WORDS(TRANSPORTS[t]));
         run_case(host, "a_forked_child", WORDS(TRANSPORTS[t]));
         assert_succeeds(client_start(host, WORDS(cuda_program("remoting"), "with_no_output"),
                                      WORDS(TRANSPORTS[t])));

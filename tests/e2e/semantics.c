@@ -1,12 +1,21 @@
 /* The programs that check CUDA's own rules hold through vgpu, however it is run. They also hold on
  * the software device alone, so a failure here is the stub's or the worker's. */
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "tests/e2e/harness/host.h"
 
 SANDBOXED_SUITE(semantics);
 
-static void check_through_vgpu(const char *const *words, const char *mode)
+/* `may_warn` is for a program that provokes what vgpu explains in its log. */
+struct program {
+    const char *name;
+    const char *const *lazy_cases; /* null for all */
+    bool may_warn, only_through_vgpu;
+};
+
+static void check_through_vgpu(const struct program *program, const char *const *words,
+                               const char *mode)
 {
     struct host *host = host_start(WORDS(text("VGPU_SOFT_MODE=%s", mode), "VGPU_SOFT_DEVICES=2"));
     for (const char *const *transport = WORDS("shm", "tls"); *transport; transport++) {
@@ -15,8 +24,9 @@ static void check_through_vgpu(const char *const *words, const char *mode)
                 WORDS(text("VGPU_TRANSPORT=%s", *transport), text("VGPU_SYNC=%d", sync));
             struct process *client = client_start(host, words, variables);
             client->name = text("%s with %s %s", words[0], variables[0], variables[1]);
-            cr_assert_str_empty(assert_passes(client)->err, "%s logged:\n%s", client->name,
-                                client->err);
+            assert_passes(client);
+            cr_assert(program->may_warn || !*client->err, "%s logged:\n%s", client->name,
+                      client->err);
             cr_assert_null(strstr(client->out, "SKIPPED"), "%s said:\n%s", client->name,
                            client->out);
         }
@@ -24,37 +34,52 @@ static void check_through_vgpu(const char *const *words, const char *mode)
     host_stop(host);
 }
 
-static void check(const char *program, const char *mode, const char *const *cases)
+static void check(struct program program, const char *mode)
 {
-    const char *const *words = join_words(WORDS(cuda_program(program)), cases);
-    assert_passes(
-        process_start(words, WORDS(text("LD_LIBRARY_PATH=%s", built("lib/vgpu/soft")),
-                                   text("VGPU_SOFT_MODE=%s", mode), "VGPU_SOFT_DEVICES=2")));
-    check_through_vgpu(words, mode);
+    const char *const *words = join_words(WORDS(cuda_program(program.name)),
+                                          strcmp(mode, "lazy") == 0 ? program.lazy_cases : NULL);
+    if (!program.only_through_vgpu)
+        assert_passes(
+            process_start(words, WORDS(text("LD_LIBRARY_PATH=%s", built("lib/vgpu/soft")),
+                                       text("VGPU_SOFT_MODE=%s", mode), "VGPU_SOFT_DEVICES=2")));
+    check_through_vgpu(&program, words, mode);
 }
 
-#define SEMANTICS(program, lazy_cases)                                                             \
-    Test(semantics, program##_async)                                                               \
+#define SEMANTICS_WITH(which, ...)                                                                 \
+    Test(semantics, which##_async)                                                                 \
     {                                                                                              \
-        check(#program, "async", NULL);                                                            \
+        check((struct program){.name = #which, __VA_ARGS__}, "async");                             \
     }                                                                                              \
-    Test(semantics, program##_lazy)                                                                \
+    Test(semantics, which##_lazy)                                                                  \
     {                                                                                              \
-        check(#program, "lazy", lazy_cases);                                                       \
+        check((struct program){.name = #which, __VA_ARGS__}, "lazy");                              \
     }
+#define SEMANTICS(which) SEMANTICS_WITH(which, .may_warn = false)
 
-SEMANTICS(launches, NULL)
-SEMANTICS(objects, NULL)
-SEMANTICS(host_memory, NULL)
-SEMANTICS(callbacks, NULL)
-SEMANTICS(graph_capture, NULL)
-SEMANTICS(graph_memory, NULL)
-SEMANTICS(graph_nodes, NULL)
-SEMANTICS(shared_memory_kinds, NULL)
-SEMANTICS(shapes, NULL)
+SEMANTICS(launches)
+SEMANTICS(objects)
+SEMANTICS(settings)
+SEMANTICS(host_memory)
+SEMANTICS(callbacks)
+SEMANTICS(faults)
+SEMANTICS(graph_capture)
+SEMANTICS(graph_memory)
+SEMANTICS(graph_nodes)
+SEMANTICS(shared_memory_kinds)
+SEMANTICS(shapes)
+SEMANTICS(batches)
+SEMANTICS(textures)
+SEMANTICS(texture_references)
+SEMANTICS(green_contexts)
+SEMANTICS(logs)
+SEMANTICS_WITH(graph_conditions, .may_warn = true)
+SEMANTICS_WITH(sharing, .may_warn = true)
+SEMANTICS_WITH(bad_addresses, .may_warn = true)
+/* The software device has only each function's newest form. */
+SEMANTICS_WITH(older_forms, .only_through_vgpu = true)
 /* The case that is left out needs streams that run at the same time. */
-SEMANTICS(ordering,
-          WORDS("calls_keep_their_order_across_threads", "threads_create_and_destroy_at_once"))
+SEMANTICS_WITH(ordering, .lazy_cases = WORDS("calls_keep_their_order_across_threads",
+                                             "threads_create_and_destroy_at_once"))
 
 Test(semantics, kernels_print_and_assert_in_the_client)
 {
@@ -76,20 +101,36 @@ Test(semantics, kernels_print_and_assert_in_the_client)
     }
 }
 
-static void check_large(const char *name, const char *mode)
+static void check_large(const char *name, const char *mode, void (*check_output)(const char *))
 {
     struct host *host = host_create(mode);
     host_serve(host, NULL, WORDS(text("VGPU_SOFT_MODE=%s", mode)));
-    const char *const *words = WORDS(cuda_program("large_memory"), name);
-    assert_passes(client_start(host, words, WORDS("VGPU_TRANSPORT=shm")));
-    assert_passes(client_start(host, words, WORDS("VGPU_TRANSPORT=tls")));
+    for (const char *const *transport = WORDS("shm", "tls"); *transport; transport++) {
+        const struct process *client =
+            assert_passes(client_start(host, WORDS(cuda_program("large_memory"), name),
+                                       WORDS(text("VGPU_TRANSPORT=%s", *transport))));
+        if (check_output)
+            check_output(client->out);
+        host_await_idle(host);
+    }
     host_stop(host);
 }
 
 Test(semantics, thousands_of_buffers)
 {
-    check_large("thousands_of_buffers_and_downloads", "async");
-    check_large("thousands_of_buffers_and_downloads", "lazy");
+    check_large("thousands_of_buffers_and_downloads", "async", NULL);
+    check_large("thousands_of_buffers_and_downloads", "lazy", NULL);
+}
+
+enum {
+    SPARE_MIB = 512 /* far more than any staging, and far less than a copy */
+};
+
+/* The first upload's source is nearly all untouched pages, so only staging would count. */
+static void check_first_upload(const char *output)
+{
+    const char *figure = strchr(output, ':');
+    cr_assert(figure && strtol(figure + 1, NULL, 10) < SPARE_MIB, "it said:\n%s", output);
 }
 
 Test(semantics, very_large_copies)
@@ -99,5 +140,10 @@ Test(semantics, very_large_copies)
 #endif
     if (sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) < 12L << 30)
         SKIP("it needs 12 GiB of memory");
-    check_large("copies_past_2_and_4_gib", "async");
+    check_large("copies_past_2_and_4_gib", "async", check_first_upload);
+    check_large("copies_past_2_and_4_gib", "lazy", check_first_upload);
+    /* This is the largest of the clients and the workers, each of which holds the bytes once. */
+    struct rusage usage;
+    cr_assert_eq(getrusage(RUSAGE_CHILDREN, &usage), 0);
+    cr_assert_lt(usage.ru_maxrss >> 10, 4096 + SPARE_MIB);
 }

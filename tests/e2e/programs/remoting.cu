@@ -164,29 +164,8 @@ static void an_error_comes_at_once(void)
           CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES);
 }
 
-static void bad_handles_and_addresses(void)
+static void the_workers_own_memory(void)
 {
-    CUstream stale = new_stream(0);
-    gpu_stream_destroy(stale);
-    CUstream live = new_stream(0);
-    CUevent event = new_event();
-    FAILS(cuStreamSynchronize(stale), CUDA_ERROR_INVALID_HANDLE);
-    FAILS(cuEventRecord(event, stale), CUDA_ERROR_INVALID_HANDLE);
-    FAILS(cuEventRecord((CUevent)live, live), CUDA_ERROR_INVALID_HANDLE);
-    FAILS(cuStreamDestroy((CUstream)&event), CUDA_ERROR_INVALID_HANDLE);
-    FAILS(cuEventDestroy(NULL), CUDA_ERROR_INVALID_HANDLE);
-    FAILS(cuCtxSetCurrent((CUcontext)event), CUDA_ERROR_INVALID_CONTEXT);
-    FAILS(cuLaunchKernel((CUfunction)gpu.module, 1, 1, 1, 1, 1, 1, 0, NULL, NULL, NULL),
-          CUDA_ERROR_INVALID_HANDLE);
-
-    CUmodule module;
-    CUfunction orphan;
-    CHECK(cuModuleLoadData(&module, kernel_image));
-    CHECK(cuModuleGetFunction(&orphan, module, "add"));
-    CHECK(cuModuleUnload(module));
-    FAILS(cuFuncGetAttribute(&(int){0}, CU_FUNC_ATTRIBUTE_NUM_REGS, orphan),
-          CUDA_ERROR_INVALID_HANDLE);
-
     /* The worker's own mappings lie just above the session's first allocation. */
     CUdeviceptr mine = (CUdeviceptr)zeroed_words(1);
     char byte;
@@ -329,7 +308,7 @@ int main(int argc, char **argv)
         CASE(a_blocking_launch_returns_its_kernels_fault),
         CASE(a_reply_carries_only_what_it_proves),
         CASE(an_error_comes_at_once),
-        CASE(bad_handles_and_addresses),
+        CASE(the_workers_own_memory),
         CASE(device_addresses_are_not_the_programs),
         CASE(an_unserved_call),
         CASE(a_forked_child),

@@ -1,25 +1,9 @@
 /* Functions of the program run in stream order, and see and change host memory as kernels do. */
-#ifdef __CUDACC__
-extern "C" __global__ void add(unsigned *word, unsigned amount)
-{
-    *word += amount;
-}
-#else
 #include <semaphore.h>
 #include <stdatomic.h>
 #include <unistd.h>
 
-#include "tests/cuda/support/cases.h"
-
-static void launch_add(unsigned *word, unsigned amount, CUstream stream)
-{
-    LAUNCH(add, one_thread(stream), word, amount);
-}
-
-static void times_ten(void *word)
-{
-    *(unsigned *)word *= 10;
-}
+#include "tests/cuda/support/add.h"
 
 struct ticket {
     unsigned *next, drawn;
@@ -318,4 +302,3 @@ int main(int argc, char **argv)
     };
     return run_cases(CASES, COUNT_OF(CASES), argc, argv);
 }
-#endif
