@@ -105,6 +105,8 @@ static vgpu_status flush_soon(struct vgpu_channel *channel)
 static vgpu_status send_locked(struct vgpu_channel *channel, const struct vgpu_outgoing *outgoing)
 {
     struct vgpu_transport *transport = channel->transport;
+    if (outgoing->queued)
+        outgoing->queued(outgoing->argument);
     struct vgpu_frame frame = {
         .message_size = (uint32_t)outgoing->message_size,
         .bulk_size = (uint32_t)outgoing->bulk_size,

@@ -28,6 +28,9 @@ struct vgpu_outgoing {
     const void *bulk;
     size_t bulk_size;
     enum vgpu_urgency urgency;
+    /* If not null, it runs as the frame takes its place in the queue, while no other can. */
+    void (*queued)(void *argument);
+    void *argument;
 };
 
 struct vgpu_channel {

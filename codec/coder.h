@@ -55,8 +55,22 @@ ProtobufCMessage *vgpu_coder_parse(struct vgpu_coder *coder, const ProtobufCMess
 /* What the driver says of a handle that is not a live one of this kind. */
 static inline CUresult vgpu_handle_error(enum vgpu_kind kind)
 {
-    return kind == VGPU_CONTEXT || kind == VGPU_GREEN ? CUDA_ERROR_INVALID_CONTEXT
-                                                      : CUDA_ERROR_INVALID_HANDLE;
+    switch (kind) {
+    case VGPU_CONTEXT:
+    case VGPU_GREEN:
+        return CUDA_ERROR_INVALID_CONTEXT;
+    case VGPU_GRAPH:
+    case VGPU_NODE:
+    case VGPU_EXECUTABLE:
+    case VGPU_USER_OBJECT:
+    case VGPU_POOL:
+    case VGPU_PHYSICAL:
+    case VGPU_TEXTURE_REFERENCE:
+    case VGPU_SURFACE_REFERENCE:
+        return CUDA_ERROR_INVALID_VALUE;
+    default:
+        return CUDA_ERROR_INVALID_HANDLE;
+    }
 }
 
 /* The stub and the worker each define these. The wire has ids, and the host's own ordinals. */

@@ -78,7 +78,8 @@ static inline bool vgpu_id_is(uint64_t id, enum vgpu_kind kind)
 static inline bool vgpu_may_own(uint64_t id)
 {
     return !vgpu_id_is(id, VGPU_STREAM) && !vgpu_id_is(id, VGPU_EVENT) &&
-           !vgpu_id_is(id, VGPU_CALLBACK);
+           !vgpu_id_is(id, VGPU_CALLBACK) && !vgpu_id_is(id, VGPU_USER_OBJECT) &&
+           !vgpu_id_is(id, VGPU_PHYSICAL) && !vgpu_id_is(id, VGPU_EXECUTABLE);
 }
 
 /* Of the handles that a call names, the one that may own those that it gives back: the first graph

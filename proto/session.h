@@ -8,6 +8,7 @@
 enum {
     VGPU_DEVICE_MAX = 64,
     VGPU_DEVICE_ATTRIBUTE_MAX = 256,
+    VGPU_FUNCTION_ATTRIBUTE_MAX = 32,
     VGPU_CHUNK_BYTES = 256 << 10,
     VGPU_ARGUMENT_BYTES_MAX = 32 << 10,
     /* A staged upload costs its size, rounded up to a whole number of units. */
@@ -33,6 +34,18 @@ typedef struct {
     unsigned int offset;
     unsigned int size;
 } vgpuParameter;
+
+/* What it takes to launch a function. A driver before 12.4 gives null `parameters`. */
+typedef struct {
+    const vgpuParameter *parameters;
+    unsigned int count;
+    int maxThreads, maxDynamicShared; /* zeros if the function could not be described */
+} vgpuProfile;
+
+typedef struct {
+    int values[VGPU_FUNCTION_ATTRIBUTE_MAX];
+    unsigned char answered[VGPU_FUNCTION_ATTRIBUTE_MAX];
+} vgpuAttributes;
 
 /* A kernel's arguments, each at its parameter's offset. */
 typedef struct {
@@ -107,11 +120,16 @@ CUresult vgpuLaneClose(void);
 
 /* Descriptions */
 
-CUresult vgpuDescribeDevices(const vgpuDevice **devices, unsigned int *count, int *driverVersion);
+/* The host serves every method whose number is below `methodCount`. */
+CUresult vgpuDescribeDevices(const vgpuDevice **devices, unsigned int *count, int *driverVersion,
+                             unsigned int *methodCount);
 /* As it would be launched into `stream`. A driver before 12.4 gives null `parameters`. */
 CUresult vgpuDescribeFunction(CUfunction function, CUstream stream,
                               const vgpuParameter **parameters, unsigned int *count,
                               int *maxThreads, int *maxDynamicShared);
+/* All that cuFuncGetAttribute and cuKernelGetAttribute would give. */
+CUresult vgpuFunctionAttributes(CUfunction function, vgpuAttributes *attributes);
+CUresult vgpuKernelAttributes(CUkernel kernel, CUdevice device, vgpuAttributes *attributes);
 /* The names one after another, each with its terminator. */
 CUresult vgpuListKernels(CUlibrary library, const char **names, size_t *size);
 /* Gives an id to a kernel from that list. */
@@ -149,7 +167,8 @@ CUresult vgpuLinkRead(CUlinkState state);
 CUresult vgpuUpload(CUdeviceptr target, size_t size, CUstream stream, int settle, int staged);
 /* The cost of all the staged uploads that the stream's context has ever finished with. */
 CUresult vgpuStagingRoom(CUstream stream, uint64_t *released);
-/* A later piece of a settled upload. It runs on the worker's own stream, which the last drains. */
+/* A later piece of a settled upload, or all of a small one whose stream has nothing outstanding. It
+ * runs on the worker's own stream, which the last drains. */
 CUresult vgpuUploadMore(CUdeviceptr target, CUstream stream, int last);
 /* The bytes come in vgpuData frames, before the reply. */
 CUresult vgpuDownload(CUdeviceptr source, size_t size, CUstream stream);

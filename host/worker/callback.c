@@ -5,6 +5,7 @@
 #include "codec/base/thread.h"
 #include "host/worker/delivery.h"
 #include "host/worker/output.h"
+#include "host/worker/user_object.h"
 #include "proto/cuda.pb-c.h"
 #include "proto/worker_bodies.h"
 
@@ -42,6 +43,8 @@ static void announce(struct courier *courier, const struct turn *turn)
                            .lane = &courier->lane,
                            .frame = &(struct vgpu_frame){0}};
     pthread_mutex_lock(&job.session->lock);
+    if (!turn->number)
+        vgpu_user_object_destroyed(&job, turn->callback);
     vgpu_deliver_all(&job);
     vgpu_output_forward(&job);
     pthread_mutex_unlock(&job.session->lock);
@@ -119,8 +122,7 @@ static void run_with_status(CUstream stream, CUresult status, void *id)
     take_turn(id, status, 0, true);
 }
 
-/* No stream waits for a destructor, and the driver may run it inside any call. */
-static void run_destructor(void *id)
+void vgpu_callback_destroy(void *id)
 {
     take_turn(id, CUDA_SUCCESS, 0, false);
 }
@@ -163,15 +165,6 @@ CUresult vgpu_serve_cuStreamAddCallback(struct vgpu_job *job, CUstream hStream, 
     VGPU_CUDA_TRY(vgpu_callbacks_prepare(job->session));
     return VGPU_AWAY(job, vgpu_driver.cuStreamAddCallback(hStream, run_with_status,
                                                           (void *)(uintptr_t)id, flags));
-}
-
-CUresult vgpu_serve_cuUserObjectCreate(struct vgpu_job *job, CUuserObject *object_out,
-                                       unsigned int initialRefcount, unsigned int flags,
-                                       uint64_t callback)
-{
-    VGPU_CUDA_TRY(vgpu_callbacks_prepare(job->session));
-    return VGPU_AWAY(job, vgpu_driver.cuUserObjectCreate(object_out, (void *)(uintptr_t)callback,
-                                                         run_destructor, initialRefcount, flags));
 }
 
 CUresult vgpu_serve_cuDeviceRegisterAsyncNotification(struct vgpu_job *job, CUdevice device,

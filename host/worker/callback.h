@@ -11,5 +11,7 @@ CUresult vgpu_callbacks_prepare(struct vgpu_session *session);
 
 /* A CUhostFn whose argument is the id that the stub gave to the program's function. */
 void vgpu_callback_run(void *id);
+/* The same for a destructor. No stream waits for one, and the driver may run it inside any call. */
+void vgpu_callback_destroy(void *id);
 
 #endif

@@ -19,11 +19,14 @@ static CUresult describe(vgpuDevice *description, int ordinal)
 _Static_assert((int)CU_DEVICE_ATTRIBUTE_MAX <= (int)VGPU_DEVICE_ATTRIBUTE_MAX, "they all fit");
 
 CUresult vgpu_serve_vgpuDescribeDevices(struct vgpu_job *job, const vgpuDevice **devices,
-                                        unsigned int *count, int *driverVersion)
+                                        unsigned int *count, int *driverVersion,
+                                        unsigned int *methodCount)
 {
     int found;
     if (!devices || !count)
         return CUDA_ERROR_INVALID_VALUE;
+    if (methodCount)
+        *methodCount = (unsigned)vgpu_method_count;
     VGPU_CUDA_TRY(vgpu_driver.cuDriverGetVersion(driverVersion));
     VGPU_CUDA_TRY(vgpu_driver.cuDeviceGetCount(&found));
     *count = (unsigned)VGPU_MIN(found, VGPU_DEVICE_MAX);

@@ -26,7 +26,9 @@ struct vgpu_handle {
     struct vgpu_layout *layout;   /* a function's or kernel's, once asked for; owned */
     uint64_t recorded_in;         /* an event's stream, as in vgpu_job */
     struct vgpu_linking *linking; /* a link state's; owned */
-    unsigned references;          /* to memory from cuMemCreate */
+    unsigned references;          /* to memory from cuMemCreate, or to a user object */
+    bool is_in_graph;             /* a user object, once a graph has held it */
+    uint64_t destroys;            /* a callback's user object */
     uint64_t charge;              /* its bytes in the ledger */
     const CUgraph *bodies;        /* a conditional node's, in the driver's memory */
     unsigned body_count;

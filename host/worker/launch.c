@@ -3,70 +3,8 @@
 
 #include <stdlib.h>
 
-#include "host/worker/context.h"
-#include "host/worker/handles.h"
+#include "host/worker/function.h"
 #include "proto/worker_bodies.h"
-
-/* The driver ends the list of parameters with CUDA_ERROR_INVALID_VALUE. */
-static CUresult read_layout(CUfunction function, struct vgpu_layout **out)
-{
-    size_t offset, size;
-    unsigned count = 0;
-    CUresult result;
-    while ((result = vgpu_driver.cuFuncGetParamInfo(function, count, &offset, &size)) == 0)
-        count++;
-    if (result != CUDA_ERROR_INVALID_VALUE)
-        return result;
-    struct vgpu_layout *layout = malloc(sizeof *layout + count * sizeof(vgpuParameter));
-    if (!layout)
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    layout->count = count;
-    for (unsigned i = 0; i < count; i++) {
-        vgpu_driver.cuFuncGetParamInfo(function, i, &offset, &size);
-        layout->parameters[i] = (vgpuParameter){(unsigned)offset, (unsigned)size};
-    }
-    *out = layout;
-    return CUDA_SUCCESS;
-}
-
-static CUresult describe(CUfunction function, bool is_kernel, struct vgpu_layout **layout,
-                         int *threads, int *shared)
-{
-    if (is_kernel)
-        VGPU_CUDA_TRY(vgpu_driver.cuKernelGetFunction(&function, (CUkernel)function));
-    VGPU_CUDA_TRY(
-        vgpu_driver.cuFuncGetAttribute(threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function));
-    VGPU_CUDA_TRY(vgpu_driver.cuFuncGetAttribute(
-        shared, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, function));
-    CUresult result = read_layout(function, layout);
-    return result == CUDA_ERROR_NOT_SUPPORTED ? CUDA_SUCCESS : result;
-}
-
-CUresult vgpu_serve_vgpuDescribeFunction(struct vgpu_job *job, CUfunction function, CUstream stream,
-                                         const vgpuParameter **parameters, unsigned int *count,
-                                         int *maxThreads, int *maxDynamicShared)
-{
-    (void)stream;
-    if (!function || !parameters || !count)
-        return CUDA_ERROR_INVALID_VALUE;
-    /* A kernel has no context of its own, and runs in its stream's. */
-    bool is_kernel = vgpu_id_kind(job->parent) == VGPU_KERNEL;
-    if (is_kernel)
-        vgpu_context_bind(job, job->stream_context);
-    struct vgpu_layout *layout = NULL;
-    VGPU_CUDA_TRY(
-        VGPU_AWAY(job, describe(function, is_kernel, &layout, maxThreads, maxDynamicShared)));
-    struct vgpu_handle *handle = vgpu_handle_find(job, job->parent);
-    if (!handle || !layout) {
-        free(layout);
-        return handle ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
-    }
-    free(handle->layout);
-    handle->layout = layout;
-    *count = layout->count;
-    *parameters = layout->parameters;
-    return CUDA_SUCCESS;
-}
 
 static struct vgpu_handle *find_code(struct vgpu_job *job, CUfunction function)
 {
@@ -142,7 +80,7 @@ CUresult vgpu_arguments_pack(struct vgpu_job *job, CUfunction function, bool is_
     /* The driver may name a kernel's function, which the program has never seen. */
     struct vgpu_layout *layout = NULL;
     int threads, shared;
-    CUresult result = describe(function, is_kernel, &layout, &threads, &shared);
+    CUresult result = vgpu_function_describe(function, is_kernel, &layout, &threads, &shared);
     if (result == CUDA_SUCCESS)
         result = layout ? pack_each(job, layout, given.each, out) : CUDA_ERROR_NOT_SUPPORTED;
     free(layout);

@@ -3,7 +3,7 @@ vgpu_wait_X takes a round trip, and vgpu_cached_X takes one unless the answer is
 
 from . import ctext, names
 from .model import Call, Model, Output
-from .shapes import block, length_of, shape_depth
+from .shapes import Nested, block, length_of, shape_depth
 
 CALL = "struct vgpu_call *call"
 VERBS = {"posted": "post", "waited": "wait", "cached": "cached"}
@@ -37,6 +37,8 @@ def _pack_request(call: Call) -> list[str]:
             lines += block(f"if ({output.name})", output.slot().pack("request"))
     if condition := call.note.text("requires"):
         lines += [f"if (!({condition}))", "    vgpu_coder_unserved(coder);"]
+    if call.note.flag("ends_quiet"):
+        lines.append("vgpu_call_end_quiet(call);")
     if call.created:
         lines.append("request->new_id = new_id;")
     if condition := call.note.text("posted_if"):
@@ -65,7 +67,10 @@ def _exchange(call: Call) -> list[str]:
     if call.outputs:
         unpacking = [f"const {names.c_type(call.reply)} *reply = (const void *)answer;"]
         for output in sorted(call.outputs, key=lambda output: shape_depth(output.shape)):
-            unpacking += block(f"if ({output.name})", output.slot().unpack("reply"))
+            present = output.name
+            if isinstance(output.shape, Nested) and call.is_added(output.name):
+                present += f" && reply->{names.field_name(output.name)}"  # an older host has none
+            unpacking += block(f"if ({present})", output.slot().unpack("reply"))
         wanted = "answer" if call.note.flag("always") else "result == CUDA_SUCCESS"
         lines += block(f"if ({wanted})", unpacking)
     return [*lines, "return result ? result : coder->error;"]

@@ -5,14 +5,13 @@
 #include "stub/cuda/memory.h"
 #include "stub/cuda/stream.h"
 
-static CUresult add_allocated(struct vgpu_call *call, enum vgpu_memory_kind kind,
-                              struct vgpu_window span, CUdeviceptr *out)
+static CUresult add_allocated(struct vgpu_call *call, struct vgpu_place place, CUdeviceptr *out)
 {
-    CUresult result = vgpu_memory_add(call, &(struct vgpu_place){.kind = kind, .span = span});
+    CUresult result = vgpu_memory_add(call, &place);
     if (result == CUDA_SUCCESS)
-        *out = span.base;
+        *out = place.span.base;
     else
-        vgpu_wait_cuMemFree(call, span.base);
+        vgpu_wait_cuMemFree(call, place.span.base);
     return result;
 }
 
@@ -22,7 +21,8 @@ CUresult vgpu_cuMemAlloc(struct vgpu_call *call, CUdeviceptr *dptr, size_t bytes
         return CUDA_ERROR_INVALID_VALUE;
     CUdeviceptr address = 0;
     VGPU_CUDA_TRY(vgpu_wait_cuMemAlloc(call, &address, bytesize));
-    return add_allocated(call, VGPU_ALLOCATED, (struct vgpu_window){address, bytesize}, dptr);
+    return add_allocated(
+        call, (struct vgpu_place){.kind = VGPU_ALLOCATED, .span = {address, bytesize}}, dptr);
 }
 
 CUresult vgpu_cuMemAllocPitch(struct vgpu_call *call, CUdeviceptr *dptr, size_t *pPitch,
@@ -33,8 +33,9 @@ CUresult vgpu_cuMemAllocPitch(struct vgpu_call *call, CUdeviceptr *dptr, size_t 
     CUdeviceptr address = 0;
     VGPU_CUDA_TRY(
         vgpu_wait_cuMemAllocPitch(call, &address, pPitch, WidthInBytes, Height, ElementSizeBytes));
-    return add_allocated(call, VGPU_ALLOCATED, (struct vgpu_window){address, *pPitch * Height},
-                         dptr);
+    return add_allocated(
+        call, (struct vgpu_place){.kind = VGPU_ALLOCATED, .span = {address, *pPitch * Height}},
+        dptr);
 }
 
 CUresult vgpu_cuMemFree(struct vgpu_call *call, CUdeviceptr dptr)
@@ -69,44 +70,66 @@ CUresult vgpu_cuMemAllocManaged(struct vgpu_call *call, CUdeviceptr *dptr, size_
     }
     CUdeviceptr address = 0;
     VGPU_CUDA_TRY(vgpu_wait_cuMemAllocManaged(call, &address, bytesize, flags));
-    return add_allocated(call, VGPU_MANAGED, (struct vgpu_window){address, bytesize}, dptr);
+    return add_allocated(
+        call, (struct vgpu_place){.kind = VGPU_MANAGED, .span = {address, bytesize}}, dptr);
 }
 
-static CUresult add_pooled(struct vgpu_call *call, struct vgpu_window span, CUdeviceptr *out)
+/* Which pool a device uses by default can change, but not within one epoch of the cache. No id is
+ * so small. */
+static CUresult default_pool(struct vgpu_call *call, CUstream stream, uint64_t *pool)
 {
-    if (call->host->open_captures)
+    struct vgpu_item *context;
+    VGPU_CUDA_TRY(vgpu_stream_context(call, stream, &context));
+    uint64_t epoch = vgpu_host_of(context->base.id)->cache.epoch;
+    *pool = 1 + epoch * VGPU_DEVICE_MAX + (unsigned)context->context.device;
+    return CUDA_SUCCESS;
+}
+
+static CUresult allocate_in_order(struct vgpu_call *call, CUdeviceptr *out, size_t size,
+                                  CUmemoryPool named, uint64_t pool, CUstream stream)
+{
+    if (!out)
+        return CUDA_ERROR_INVALID_VALUE;
+    CUdeviceptr address = vgpu_spares_take(call, size, pool, stream);
+    if (!address && named)
+        VGPU_CUDA_TRY(vgpu_wait_cuMemAllocFromPoolAsync(call, &address, size, named, stream));
+    else if (!address)
+        VGPU_CUDA_TRY(vgpu_wait_cuMemAllocAsync(call, &address, size, stream));
+    /* A graph's memory is the graph's to reuse. */
+    if (vgpu_stream_is_capturing(call, stream)) {
         call->host->has_graph_memory = true;
-    return add_allocated(call, VGPU_POOLED, span, out);
+        pool = 0;
+    }
+    return add_allocated(
+        call, (struct vgpu_place){.kind = VGPU_POOLED, .span = {address, size}, .pool = pool}, out);
 }
 
 CUresult vgpu_cuMemAllocAsync(struct vgpu_call *call, CUdeviceptr *dptr, size_t bytesize,
                               CUstream hStream)
 {
-    if (!dptr)
-        return CUDA_ERROR_INVALID_VALUE;
-    CUdeviceptr address = 0;
-    VGPU_CUDA_TRY(vgpu_wait_cuMemAllocAsync(call, &address, bytesize, hStream));
-    return add_pooled(call, (struct vgpu_window){address, bytesize}, dptr);
+    uint64_t pool;
+    VGPU_CUDA_TRY(default_pool(call, hStream, &pool));
+    return allocate_in_order(call, dptr, bytesize, NULL, pool, hStream);
 }
 
 CUresult vgpu_cuMemAllocFromPoolAsync(struct vgpu_call *call, CUdeviceptr *dptr, size_t bytesize,
                                       CUmemoryPool pool, CUstream hStream)
 {
-    if (!dptr)
-        return CUDA_ERROR_INVALID_VALUE;
-    CUdeviceptr address = 0;
-    VGPU_CUDA_TRY(vgpu_wait_cuMemAllocFromPoolAsync(call, &address, bytesize, pool, hStream));
-    return add_pooled(call, (struct vgpu_window){address, bytesize}, dptr);
+    if (!vgpu_item_find(VGPU_POOL, vgpu_id_of(pool)))
+        return vgpu_handle_error(VGPU_POOL);
+    return allocate_in_order(call, dptr, bytesize, pool, vgpu_id_of(pool), hStream);
 }
 
 CUresult vgpu_cuMemFreeAsync(struct vgpu_call *call, CUdeviceptr dptr, CUstream hStream)
 {
     struct vgpu_place place = vgpu_memory_locate(dptr, true);
+    bool is_plain = place.pool && place.span.base == dptr;
     /* A captured free only adds a node, and other nodes may still name the memory. */
     bool is_captured = vgpu_stream_is_capturing(call, hStream);
-    call->must_wait = place.kind != VGPU_POOLED || place.span.base != dptr ||
-                      vgpu_call_host(call)->has_graph_memory;
-    VGPU_CUDA_TRY(vgpu_post_cuMemFreeAsync(call, dptr, hStream));
+    if (!is_plain || !vgpu_spares_hold(call, place.span, place.pool, hStream)) {
+        call->must_wait = !is_plain;
+        VGPU_CUDA_TRY(vgpu_post_cuMemFreeAsync(call, dptr, hStream));
+    }
     if (!is_captured)
         vgpu_memory_forget(&place);
     return CUDA_SUCCESS;

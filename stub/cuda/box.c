@@ -29,6 +29,7 @@ static CUresult move_piece(struct vgpu_call *call, vgpuBox box, struct piece pie
     box.width = piece.width;
     box.height = piece.height;
     box.depth = 1;
+    call->drains = true;
     if (is_upload) {
         for (size_t y = 0; y < piece.height; y++)
             memcpy(chunk + y * piece.width, row_of(pageable, piece.y + y, piece.z) + piece.x,

@@ -105,7 +105,8 @@ struct vgpu_host *vgpu_call_host(struct vgpu_call *call)
 struct vgpu_coder *vgpu_call_coder(struct vgpu_call *call)
 {
     call->coder.error = CUDA_SUCCESS;
-    call->parent = 0;
+    call->parent = call->stream = 0;
+    call->event = NULL;
     return &call->coder;
 }
 
@@ -134,12 +135,16 @@ static CUresult enter_lane(struct vgpu_call *call, struct vgpu_lane **out)
 
 /* Consumes what the call had set aside for this message. */
 static CUresult make_frame(struct vgpu_call *call, uint16_t method, const ProtobufCMessage *request,
-                           struct vgpu_outgoing *frame)
+                           struct vgpu_step *step, struct vgpu_outgoing *frame)
 {
-    *frame =
-        (struct vgpu_outgoing){.method = method, .bulk = call->bulk, .bulk_size = call->bulk_size};
+    *frame = (struct vgpu_outgoing){.method = method,
+                                    .bulk = call->bulk,
+                                    .bulk_size = call->bulk_size,
+                                    .queued = step ? vgpu_progress_queued : NULL,
+                                    .argument = step};
     call->bulk_size = 0;
-    call->must_wait = call->takes_null = call->cannot_fail = call->uncacheable = false;
+    call->must_wait = call->takes_null = call->cannot_fail = call->uncacheable = call->drains =
+        false;
     frame->message = vgpu_coder_serialize(&call->coder, request, &frame->message_size);
     return call->coder.error;
 }
@@ -170,6 +175,7 @@ static CUresult exchange(struct vgpu_call *call, struct vgpu_outgoing *frame,
     if (call->thread->in_callback)
         return CUDA_ERROR_NOT_PERMITTED;
     struct vgpu_lane *lane;
+    VGPU_CUDA_TRY(vgpu_spares_free_all(call));
     VGPU_CUDA_TRY(enter_lane(call, &lane));
     size_t wanted = call->sink_size;
     call->sink_size = 0;
@@ -195,9 +201,15 @@ static CUresult exchange(struct vgpu_call *call, struct vgpu_outgoing *frame,
 CUresult vgpu_call_wait(struct vgpu_call *call, uint16_t method, const ProtobufCMessage *request,
                         const ProtobufCMessageDescriptor *type, const ProtobufCMessage **reply)
 {
+    struct vgpu_step step;
     struct vgpu_outgoing frame;
-    VGPU_CUDA_TRY(make_frame(call, method, request, &frame));
-    return exchange(call, &frame, type, reply);
+    vgpu_progress_prepare(call, method, false, &step);
+    VGPU_CUDA_TRY(make_frame(call, method, request, &step, &frame));
+    if (vgpu_progress_answers(call, &step))
+        return CUDA_SUCCESS;
+    VGPU_CUDA_TRY(exchange(call, &frame, type, reply));
+    vgpu_progress_succeeded(&step);
+    return CUDA_SUCCESS;
 }
 
 /* A captured call has errors of its own, and rules for which thread makes it. */
@@ -220,7 +232,11 @@ CUresult vgpu_call_post(struct vgpu_call *call, uint16_t method, const ProtobufC
     size_t mark = call->thread->arena.used;
     struct vgpu_outgoing frame;
     struct vgpu_lane *lane;
-    VGPU_CUDA_TRY(make_frame(call, method, request, &frame));
+    struct vgpu_step step;
+    vgpu_progress_prepare(call, method, true, &step);
+    VGPU_CUDA_TRY(make_frame(call, method, request, &step, &frame));
+    if (step.records || method == VGPU__CUDA__METHOD__METHOD_cuStreamDestroy)
+        VGPU_CUDA_TRY(vgpu_spares_free_all(call));
     VGPU_CUDA_TRY(enter_lane(call, &lane));
     count_sent(call, &frame);
     call->cost.posts++;
@@ -237,7 +253,7 @@ CUresult vgpu_call_cached(struct vgpu_call *call, uint16_t method, const Protobu
         (context && !vgpu_context_is_sound(context)))
         return vgpu_call_wait(call, method, request, type, reply);
     struct vgpu_outgoing frame;
-    VGPU_CUDA_TRY(make_frame(call, method, request, &frame));
+    VGPU_CUDA_TRY(make_frame(call, method, request, NULL, &frame));
     struct vgpu_cache *cache = &vgpu_call_host(call)->cache;
     struct vgpu_question question = {method, context, frame.message, frame.message_size};
     size_t size;
@@ -256,4 +272,9 @@ CUresult vgpu_call_cached(struct vgpu_call *call, uint16_t method, const Protobu
 void vgpu_call_forget(struct vgpu_call *call)
 {
     vgpu_cache_clear(&vgpu_call_host(call)->cache);
+}
+
+void vgpu_call_end_quiet(struct vgpu_call *call)
+{
+    vgpu_call_host(call)->must_ask = true;
 }

@@ -53,7 +53,10 @@ struct vgpu_call {
     size_t bulk_size;
     void *sink; /* for a download's bytes */
     size_t sink_size;
+    bool drains;     /* its success shows that its stream has nothing outstanding */
     uint64_t parent; /* see vgpu_choose_parent */
+    uint64_t stream; /* the last that it names, as vgpu_stream_id gives it; or zero */
+    struct vgpu_item *event;
 
     size_t arena_mark;
     int cancel_state;
@@ -94,6 +97,7 @@ CUresult vgpu_call_wait(struct vgpu_call *call, uint16_t method, const ProtobufC
 CUresult vgpu_call_cached(struct vgpu_call *call, uint16_t method, const ProtobufCMessage *request,
                           const ProtobufCMessageDescriptor *type, const ProtobufCMessage **reply);
 void vgpu_call_forget(struct vgpu_call *call);
+void vgpu_call_end_quiet(struct vgpu_call *call);
 
 /* Stores an answer that the stub has, with the driver's check of the pointer. */
 #define VGPU_ANSWER(out, value)                                                                    \

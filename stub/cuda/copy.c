@@ -4,6 +4,10 @@
 #include "stub/cuda/operand.h"
 #include "stub/cuda/stream.h"
 
+enum {
+    EARLY_UPLOAD_MAX = 64 << 10
+};
+
 static bool take_staging(struct vgpu_context *context, uint64_t cost)
 {
     uint64_t before = context->staged;
@@ -28,6 +32,27 @@ static bool reserve_staging(struct vgpu_call *call, CUstream stream, size_t size
     return take_staging(&item->context, VGPU_STAGING_COST(size));
 }
 
+/* A small upload into a quiet stream is complete before the host reads the next call, so the stream
+ * stays quiet, and a synchronize after it is free. Nothing queued can write its source, either. */
+static bool can_go_early(struct vgpu_call *call, const struct vgpu_operand *target, size_t size,
+                         CUstream stream)
+{
+    enum vgpu_memory_kind kind = target->place.kind;
+    return size <= EARLY_UPLOAD_MAX && !call->thread->in_callback &&
+           (kind == VGPU_ALLOCATED || kind == VGPU_POOLED || kind == VGPU_VARIABLE) &&
+           vgpu_progress_is_quiet(call, stream);
+}
+
+static CUresult upload_early(struct vgpu_call *call, CUdeviceptr address, const void *bytes,
+                             size_t size, CUstream stream)
+{
+    VGPU_CUDA_TRY(vgpu_twin_reach_through(call, bytes, size));
+    call->bulk = bytes;
+    call->bulk_size = size;
+    call->cannot_fail = true;
+    return vgpu_post_vgpuUploadMore(call, address, stream, true);
+}
+
 /* One that fits in a chunk is posted, unless it is to block. A longer one waits for its stream, as
  * the driver's may, and then flows. */
 static CUresult upload(struct vgpu_call *call, const struct vgpu_operand *target, const char *bytes,
@@ -40,6 +65,7 @@ static CUresult upload(struct vgpu_call *call, const struct vgpu_operand *target
         !settles && target->place.kind != VGPU_UNSEEN && reserve_staging(call, stream, size);
     VGPU_CUDA_TRY(vgpu_operands_before(call, target, NULL));
     call->must_wait = !staged;
+    call->drains = settles;
     call->bulk = bytes;
     call->bulk_size = VGPU_MIN(size, VGPU_CHUNK_BYTES);
     VGPU_CUDA_TRY(vgpu_post_vgpuUpload(call, address, size, stream, settles, staged));
@@ -49,6 +75,7 @@ static CUresult upload(struct vgpu_call *call, const struct vgpu_operand *target
         call->bulk_size = VGPU_MIN(size - done, VGPU_CHUNK_BYTES);
         call->cannot_fail = true;
         bool is_last = size - done <= VGPU_CHUNK_BYTES;
+        call->must_wait = is_last;
         VGPU_CUDA_TRY(vgpu_post_vgpuUploadMore(call, address + done, stream, is_last));
     }
     return vgpu_operands_after(call, target, NULL, stream, CUDA_SUCCESS);
@@ -86,12 +113,15 @@ static CUresult copy(struct vgpu_call *call, CUdeviceptr to, CUdeviceptr from, s
         memmove(target.bytes, source.bytes, size);
         return CUDA_SUCCESS;
     }
+    if (vgpu_operand_is_on_host(&source) && can_go_early(call, &target, size, stream))
+        return upload_early(call, target.rows.address, source.bytes, size, stream);
     if (source.place.kind == VGPU_PAGEABLE)
         return upload(call, &target, source.bytes, size, stream);
     VGPU_CUDA_TRY(vgpu_operands_before(call, &target, &source));
     if (target.place.kind == VGPU_PAGEABLE) {
         call->sink = target.bytes;
         call->sink_size = size;
+        call->drains = true;
         return vgpu_wait_vgpuDownload(call, source.rows.address, size, stream);
     }
     return vgpu_operands_after(

@@ -9,7 +9,7 @@ CUresult vgpu_cuEventCreate(struct vgpu_call *call, CUevent *phEvent, unsigned i
     struct vgpu_item *item = vgpu_item_create(call, VGPU_EVENT, 0);
     if (!item)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    item->is_interprocess = Flags & CU_EVENT_INTERPROCESS;
+    item->event.is_interprocess = Flags & CU_EVENT_INTERPROCESS;
     return vgpu_item_created(item, phEvent, vgpu_post_cuEventCreate(call, item->base.id, Flags));
 }
 

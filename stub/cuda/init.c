@@ -57,6 +57,7 @@ static vgpu_status open_host(struct vgpu_error *error)
     vgpu_cache_init(&host->cache);
     vgpu_twins_init(&host->twins);
     vgpu_callbacks_init(&host->callbacks);
+    pthread_mutex_init(&host->spares.lock, NULL);
     vgpu_driver_log_init(&host->log);
     pthread_mutex_init(&host->descriptors.lock, NULL);
     vgpu_process.hosts[vgpu_process.host_count++] = host;
@@ -69,7 +70,8 @@ static CUresult learn_devices(struct vgpu_call *call, struct vgpu_host *host)
     unsigned count = 0;
     int version = 0;
     call->host = host;
-    VGPU_CUDA_TRY(vgpu_wait_vgpuDescribeDevices(call, &devices, &count, &version));
+    VGPU_CUDA_TRY(
+        vgpu_wait_vgpuDescribeDevices(call, &devices, &count, &version, &host->method_count));
     vgpu_log(VGPU_LOG_INFO, "%s has %u device(s) and a CUDA %d.%d driver; the transport is %s",
              host->session.host, count, version / 1000, version % 1000 / 10,
              host->session.channel.transport->ops->name);

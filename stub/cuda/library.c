@@ -7,7 +7,7 @@
 #include "proto/stub_bodies.h"
 #include "stub/cuda/image.h"
 #include "stub/cuda/memory.h"
-#include "stub/cuda/object.h"
+#include "stub/cuda/profile.h"
 
 /* The worker's driver always keeps its own copy, so a promise to preserve the image is moot. */
 static CUresult check_options(const struct vgpu_call *call, const CUlibraryOption *options,
@@ -125,13 +125,16 @@ static CUresult find_kernel(struct vgpu_call *call, CUkernel *out, CUlibrary han
         if (!kernel)
             return CUDA_ERROR_OUT_OF_MEMORY;
         kernel->code.name = strdup(name);
+        vgpuProfile described = {0};
+        uint32_t epoch = vgpu_call_host(call)->cache.epoch;
         call->cannot_fail = exists;
         CUresult result = !kernel->code.name ? CUDA_ERROR_OUT_OF_MEMORY
-                          : exists
-                              ? vgpu_post_vgpuNameKernel(call, kernel->base.id, handle, name)
-                              : vgpu_wait_cuLibraryGetKernel(call, kernel->base.id, handle, name);
+                          : exists ? vgpu_post_vgpuNameKernel(call, kernel->base.id, handle, name)
+                                   : vgpu_wait_cuLibraryGetKernel(call, kernel->base.id, handle,
+                                                                  name, &described);
         CUkernel made;
         VGPU_CUDA_TRY(vgpu_item_created(kernel, &made, result));
+        vgpu_profile_adopt(call, made, &described, epoch);
         /* If another thread was first, this one's id just lies unused until the library goes. */
         id = intern(library, kernel, true);
     }
@@ -160,6 +163,15 @@ CUresult vgpu_cuLibraryEnumerateKernels(struct vgpu_call *call, CUkernel *kernel
         left -= strlen(name) + 1;
         name += strlen(name) + 1;
     }
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_cuKernelGetFunction(struct vgpu_call *call, CUfunction *pFunc, CUkernel kernel)
+{
+    vgpuProfile described = {0};
+    uint32_t epoch = vgpu_call_host(call)->cache.epoch;
+    VGPU_CUDA_TRY(vgpu_cached_cuKernelGetFunction(call, pFunc, kernel, &described));
+    vgpu_profile_adopt(call, pFunc ? *pFunc : NULL, &described, epoch);
     return CUDA_SUCCESS;
 }
 

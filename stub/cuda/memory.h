@@ -27,6 +27,7 @@ struct vgpu_place {
     uint64_t serial;         /* tells it from a later allocation at the same address */
     uint64_t context;
     uint64_t owner; /* a variable's module or library */
+    uint64_t pool;  /* for a stream-ordered allocation that may be reused: see allocate.c */
     unsigned flags; /* as given when it was allocated or registered */
     bool is_mirror;
     struct vgpu_twin *twin;

@@ -4,7 +4,7 @@
 #include "proto/stub_bodies.h"
 #include "stub/cuda/image.h"
 #include "stub/cuda/memory.h"
-#include "stub/cuda/object.h"
+#include "stub/cuda/profile.h"
 
 static CUresult load_staged(struct vgpu_call *call, CUmodule *module, struct vgpu_jit *jit)
 {
@@ -51,6 +51,16 @@ CUresult vgpu_cuModuleUnload(struct vgpu_call *call, CUmodule hmod)
 {
     VGPU_CUDA_TRY(vgpu_item_retire(call, vgpu_id_of(hmod)));
     return vgpu_item_destroyed(hmod, vgpu_wait_cuModuleUnload(call, hmod));
+}
+
+CUresult vgpu_cuModuleGetFunction(struct vgpu_call *call, CUfunction *hfunc, CUmodule hmod,
+                                  const char *name)
+{
+    vgpuProfile described = {0};
+    uint32_t epoch = vgpu_call_host(call)->cache.epoch;
+    VGPU_CUDA_TRY(vgpu_cached_cuModuleGetFunction(call, hfunc, hmod, name, &described));
+    vgpu_profile_adopt(call, hfunc ? *hfunc : NULL, &described, epoch);
+    return CUDA_SUCCESS;
 }
 
 CUresult vgpu_cuModuleGetGlobal(struct vgpu_call *call, CUdeviceptr *dptr, size_t *bytes,

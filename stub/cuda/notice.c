@@ -26,8 +26,10 @@ static vgpu_status take_delivery(struct vgpu_session *session,
     return vgpu_twins_receive(&host->twins, &session->channel, &delivery);
 }
 
-static vgpu_status take_failure(const Vgpu__Cuda__VgpuFailureRequest *failure)
+static vgpu_status take_failure(struct vgpu_session *session,
+                                const Vgpu__Cuda__VgpuFailureRequest *failure)
 {
+    VGPU_OWNER(session, struct vgpu_host, session)->must_ask = true;
     vgpu_log(VGPU_LOG_WARN,
              "an earlier %s, sent without waiting, failed on the host with %s (and %u later calls "
              "failed); VGPU_SYNC=1 makes each call return its own error",
@@ -82,7 +84,7 @@ static vgpu_status take(struct vgpu_session *session, struct vgpu_lane *lane,
     case VGPU__CUDA__METHOD__METHOD_vgpuDelivery:
         return take_delivery(session, notice, frame->bulk_size);
     case VGPU__CUDA__METHOD__METHOD_vgpuFailure:
-        return take_failure(notice);
+        return take_failure(session, notice);
     case VGPU__CUDA__METHOD__METHOD_vgpuCallback:
         return take_callback(session, notice);
     case VGPU__CUDA__METHOD__METHOD_vgpuLog:

@@ -134,6 +134,8 @@ uint64_t vgpu_pack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, const v
     struct vgpu_call *call = vgpu_call_of(coder);
     if (kind == VGPU_STREAM && !handle && (call->flags & VGPU_CALL_PER_THREAD))
         handle = CU_STREAM_PER_THREAD;
+    if (kind == VGPU_STREAM)
+        call->stream = vgpu_stream_id(call, (CUstream)handle);
     uint64_t id = kind == VGPU_EXECUTABLE ? vgpu_alias_resolve(handle) : vgpu_id_of(handle);
     if (kind == VGPU_STREAM && id <= vgpu_id_of(CU_STREAM_PER_THREAD)) {
         call->uncacheable |= handle == CU_STREAM_PER_THREAD;
@@ -144,7 +146,7 @@ uint64_t vgpu_pack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, const v
     if (!id && (kind == VGPU_CONTEXT || kind == VGPU_GREEN || kind == VGPU_ARRAY ||
                 kind == VGPU_RESOURCE || call->takes_null))
         return 0;
-    const struct vgpu_item *item = vgpu_item_find(kind, id);
+    struct vgpu_item *item = vgpu_item_find(kind, id);
     if (!item) {
         vgpu_coder_fail(coder, vgpu_handle_error(kind));
         return 0;
@@ -152,10 +154,12 @@ uint64_t vgpu_pack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, const v
     route(call, vgpu_host_of(id));
     /* Another process may act on a shared event as soon as this call returns. */
     if ((!call->any_context && is_foreign(call, item)) ||
-        (kind == VGPU_EVENT && item->is_interprocess))
+        (kind == VGPU_EVENT && item->event.is_interprocess))
         call->must_wait = true;
     call->parent = vgpu_choose_parent(call->parent, id);
-    if (is_of_graph(kind))
+    if (kind == VGPU_EVENT)
+        vgpu_progress_name_event(call, item);
+    else if (is_of_graph(kind))
         vgpu_mirrors_note(call, id);
     return id;
 }

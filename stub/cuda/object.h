@@ -18,12 +18,14 @@ struct vgpu_context {
         unstaged;      /* the cost of uploads posted, and of those known to be done */
     atomic_uint flags; /* of a primary context */
     uint64_t green;    /* the green context that it stands for, if any */
+    struct vgpu_progress progress;
     _Atomic(struct vgpu_stored *) storage; /* see storage.h */
 };
 
 /* A function or a kernel. */
 struct vgpu_code {
     _Atomic(char *) name;                    /* a kernel's always; a function's once asked for */
+    _Atomic int64_t last_set[2];             /* see attribute.c */
     _Atomic(struct vgpu_profile *) profiles; /* see profile.h */
 };
 
@@ -42,11 +44,15 @@ struct vgpu_item {
             void *image;
         } link; /* both owned */
         struct {
+            struct vgpu_track track;
             unsigned flags;
             bool began_capture; /* which is still open, and ends if the stream goes */
         } stream;
-        bool is_interprocess; /* an event */
-        uint64_t on_device;   /* an executable graph; see alias.h */
+        struct {
+            struct vgpu_recording recording;
+            bool is_interprocess;
+        } event;
+        uint64_t on_device; /* an executable graph; see alias.h */
         struct vgpu_logger logger;
         struct vgpu_notifier notifier;
         void *kernels; /* a library's, in a tsearch tree by name, under the process's lock */
@@ -69,6 +75,14 @@ static inline void *vgpu_handle_for(uint64_t id)
 static inline struct vgpu_item *vgpu_item_find(enum vgpu_kind kind, uint64_t id)
 {
     return vgpu_id_is(id, kind) ? vgpu_objects_find(&vgpu_process.objects, id) : NULL;
+}
+
+/* Never zero: a null stream is one of the two default ones. */
+static inline uint64_t vgpu_stream_id(const struct vgpu_call *call, CUstream stream)
+{
+    CUstream by_default =
+        call->flags & VGPU_CALL_PER_THREAD ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
+    return vgpu_id_of(stream ? stream : by_default);
 }
 
 static inline uint64_t vgpu_home_of(uint64_t context)

@@ -14,16 +14,23 @@
 #include "stub/cuda/callback.h"
 #include "stub/cuda/descriptor.h"
 #include "stub/cuda/driver_log.h"
+#include "stub/cuda/spare.h"
 #include "stub/cuda/twin.h"
 
 struct vgpu_host {
     struct vgpu_session session;
     unsigned index;
+    unsigned method_count; /* zero for a host too old to say */
     struct vgpu_cache cache;
     struct vgpu_twins twins;
     struct vgpu_callbacks callbacks;
     struct vgpu_descriptors descriptors;
     struct vgpu_driver_log log;
+    struct vgpu_spares spares;
+    uint64_t serial; /* of the latest message; the queue's lock guards it */
+    /* Work may come about, or be seen, in ways that progress.h does not follow; or a posted call
+     * has failed, whose error more than one thread may be owed. */
+    atomic_bool must_ask;
     atomic_uint open_captures;
     atomic_bool has_graph_memory; /* some graph has had a node that allocates */
 };
@@ -45,8 +52,9 @@ struct vgpu_process {
     _Atomic enum vgpu_phase phase;
     atomic_bool is_exiting;
     atomic_uint thread_count; /* that have made a call, and not ended */
-    atomic_uint held_count;   /* of those, the ones that are being held back from an exit */
-    bool launches_block;      /* CUDA_LAUNCH_BLOCKING */
+    _Atomic uint64_t threads_started;
+    atomic_uint held_count; /* of those, the ones that are being held back from an exit */
+    bool launches_block;    /* CUDA_LAUNCH_BLOCKING */
     struct vgpu_settings settings;
     unsigned host_count;
     struct vgpu_host *hosts[VGPU_HOST_MAX];
@@ -69,6 +77,11 @@ extern struct vgpu_process vgpu_process;
 static inline bool vgpu_is_ready(void)
 {
     return atomic_load_explicit(&vgpu_process.phase, memory_order_acquire) == VGPU_READY;
+}
+
+static inline bool vgpu_host_knows(const struct vgpu_host *host, unsigned method)
+{
+    return method < host->method_count;
 }
 
 static inline struct vgpu_host *vgpu_host_of(uint64_t id)

@@ -5,32 +5,35 @@
 #include "proto/stub_callers.h"
 #include "stub/cuda/stream.h"
 
-static CUresult describe(struct vgpu_call *call, CUfunction function, CUstream stream,
-                         const struct vgpu_device *device, struct vgpu_profile **out)
+static struct vgpu_profile *find(const struct vgpu_item *code, const struct vgpu_device *device)
 {
-    const vgpuParameter *parameters = NULL;
-    unsigned count = 0;
-    int threads = 0, shared = 0;
-    uint64_t epoch = device->host->cache.epoch;
-    VGPU_CUDA_TRY(vgpu_wait_vgpuDescribeFunction(call, function, stream, &parameters, &count,
-                                                 &threads, &shared));
-    count = parameters ? count : 0;
-    struct vgpu_profile *profile = calloc(1, sizeof *profile + count * sizeof *parameters);
+    struct vgpu_profile *profile = code->code.profiles;
+    while (profile && profile->device != device)
+        profile = profile->next;
+    return profile;
+}
+
+static struct vgpu_profile *create(struct vgpu_item *code, const struct vgpu_device *device,
+                                   const vgpuProfile *described, uint64_t epoch)
+{
+    unsigned count = described->parameters ? described->count : 0;
+    struct vgpu_profile *profile = calloc(1, sizeof *profile + count * sizeof(vgpuParameter));
     if (!profile)
-        return CUDA_ERROR_OUT_OF_MEMORY;
+        return NULL;
     profile->device = device;
-    profile->max_threads = threads;
-    profile->proven_shared = epoch << 32 | (uint32_t)shared;
-    profile->has_layout = parameters != NULL;
+    profile->max_threads = described->maxThreads;
+    profile->proven_shared = epoch << 32 | (uint32_t)described->maxDynamicShared;
+    profile->has_layout = described->parameters != NULL;
     profile->parameter_count = count;
     for (unsigned i = 0; i < count; i++) {
-        profile->parameters[i] = parameters[i];
-        size_t end = (size_t)parameters[i].offset + parameters[i].size;
+        profile->parameters[i] = described->parameters[i];
+        size_t end = (size_t)profile->parameters[i].offset + profile->parameters[i].size;
         if (end > profile->argument_bytes)
             profile->argument_bytes = end;
     }
-    *out = profile;
-    return CUDA_SUCCESS;
+    while (!atomic_compare_exchange_weak(&code->code.profiles, &profile->next, profile)) {
+    }
+    return profile;
 }
 
 CUresult vgpu_profile_find(struct vgpu_call *call, CUfunction function, CUstream stream,
@@ -41,14 +44,29 @@ CUresult vgpu_profile_find(struct vgpu_call *call, CUfunction function, CUstream
     if (!item)
         return CUDA_ERROR_INVALID_HANDLE;
     const struct vgpu_device *device = &vgpu_process.devices[context->context.device];
-    for (*out = item->code.profiles; *out; *out = (*out)->next) {
-        if ((*out)->device == device)
-            return CUDA_SUCCESS;
-    }
-    VGPU_CUDA_TRY(describe(call, function, stream, device, out));
-    while (!atomic_compare_exchange_weak(&item->code.profiles, &(*out)->next, *out)) {
-    }
-    return CUDA_SUCCESS;
+    *out = find(item, device);
+    if (*out)
+        return CUDA_SUCCESS;
+    vgpuProfile described = {0};
+    uint32_t epoch = device->host->cache.epoch;
+    VGPU_CUDA_TRY(vgpu_wait_vgpuDescribeFunction(call, function, stream, &described.parameters,
+                                                 &described.count, &described.maxThreads,
+                                                 &described.maxDynamicShared));
+    *out = create(item, device, &described, epoch);
+    return *out ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+void vgpu_profile_adopt(struct vgpu_call *call, const void *code, const vgpuProfile *described,
+                        uint32_t epoch)
+{
+    struct vgpu_item *item = vgpu_item_find(VGPU_FUNCTION, vgpu_id_of(code));
+    uint64_t id = item && item->base.context ? item->base.context : call->thread->current;
+    const struct vgpu_item *context = vgpu_item_find(VGPU_CONTEXT, id);
+    if (!item || !context || !described->maxThreads)
+        return;
+    const struct vgpu_device *device = &vgpu_process.devices[context->context.device];
+    if (!find(item, device))
+        create(item, device, described, epoch);
 }
 
 static bool is_within(const unsigned sizes[3], const int limits[3])

@@ -34,12 +34,16 @@ struct vgpu_shape {
     unsigned needs_trial;
 };
 
-/* The first time for each function and device, this takes a round trip. The profile lasts as long
- * as the function. */
+/* Unless one came with the function's lookup, the first time for each function and device takes a
+ * round trip. The profile lasts as long as the function. */
 CUresult vgpu_profile_find(struct vgpu_call *call, CUfunction function, CUstream stream,
                            struct vgpu_profile **out);
 
-/* `epoch` is that of the host's cache, read before the launch is sent. */
+/* Here and below, `epoch` is that of the host's cache, read before the message was sent. This
+ * takes what a lookup in the current context has said of a function or kernel. */
+void vgpu_profile_adopt(struct vgpu_call *call, const void *code, const vgpuProfile *described,
+                        uint32_t epoch);
+
 bool vgpu_profile_accepts(struct vgpu_profile *profile, const struct vgpu_shape *shape,
                           uint32_t epoch);
 void vgpu_profile_learn(struct vgpu_profile *profile, const struct vgpu_shape *shape,

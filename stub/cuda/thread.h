@@ -4,12 +4,14 @@
 
 #include "codec/base/arena.h"
 #include "stub/cuda/process.h"
+#include "stub/cuda/progress.h"
 
 enum {
     VGPU_CONTEXT_STACK_MAX = 1 << 16
 };
 
 struct vgpu_thread {
+    uint64_t number; /* which no other thread ever has */
     struct vgpu_arena arena;
     struct vgpu_lane *lanes[VGPU_HOST_MAX]; /* opened on first use */
     CUstreamCaptureMode capture_mode;
@@ -21,6 +23,10 @@ struct vgpu_thread {
     uint64_t current;               /* the top of its stack of contexts, or zero */
     uint64_t *below;                /* the rest of that stack */
     size_t below_count, below_capacity;
+    struct {
+        uint64_t context;
+        struct vgpu_track track;
+    } own_streams[8];
 };
 
 /* Made on first use, and freed when the thread ends. Null if there is no memory. */

@@ -25,13 +25,13 @@ static long long count_of(const json_t *stats, const char *function, const char 
     return json_number(json_object_get(json_object_get(stats, "functions"), function), what);
 }
 
-Test(remoting, ten_thousand_launches_and_a_synchronize_take_two_round_trips)
+Test(remoting, ten_thousand_launches_and_a_synchronize_take_one_round_trip)
 {
     struct host *host = host_start(NULL);
     for (size_t t = 0; t < VGPU_COUNT(TRANSPORTS); t++) {
         json_t *stats = stats_of(host, "many_launches", TRANSPORTS[t]);
         cr_assert_eq(count_of(stats, "cuLaunchKernel", "calls"), 10000);
-        cr_assert_eq(count_of(stats, "cuLaunchKernel", "round_trips"), 1);
+        cr_assert_eq(count_of(stats, "cuLaunchKernel", "round_trips"), 0);
         cr_assert_eq(count_of(stats, "cuStreamSynchronize", "round_trips"), 1);
         cr_assert_gt(count_of(stats, "cuLaunchKernel", "bytes_sent"), 10000 * 24);
         json_t *without = stats_of(host, "no_launches", TRANSPORTS[t]);

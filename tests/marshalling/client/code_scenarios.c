@@ -33,6 +33,36 @@ void check_kernels(void)
     SAME(arrived(0, "lib"), DRIVERS(CUlibrary, 2));
 }
 
+/* The first question brings every answer. */
+void check_code_attributes(void)
+{
+    int of_function[CU_FUNC_ATTRIBUTE_MAX], of_kernel[CU_FUNC_ATTRIBUTE_MAX], value;
+    SUCCEEDS(cuFuncSetCacheConfig(FIXTURE(CUfunction, 0), CU_FUNC_CACHE_PREFER_NONE));
+    record_next("cuFuncGetAttribute", CU_FUNC_ATTRIBUTE_MAX, CUDA_SUCCESS);
+    for (CUfunction_attribute i = 0; i < CU_FUNC_ATTRIBUTE_MAX; i++)
+        SUCCEEDS(cuFuncGetAttribute(&of_function[i], i, FIXTURE(CUfunction, 1)));
+    for (unsigned i = 0; i < CU_FUNC_ATTRIBUTE_MAX; i++) {
+        SAME(arrived(i, "attrib"), i);
+        SAME(arrived(i, "hfunc"), DRIVERS(CUfunction, 1));
+        SAME((unsigned)of_function[i], (unsigned)given(i, "pi"));
+    }
+    record_next("cuKernelGetAttribute", CU_FUNC_ATTRIBUTE_MAX, CUDA_SUCCESS);
+    for (CUfunction_attribute i = 0; i < CU_FUNC_ATTRIBUTE_MAX; i++)
+        SUCCEEDS(cuKernelGetAttribute(&of_kernel[i], i, FIXTURE(CUkernel, 1), 1));
+    for (unsigned i = 0; i < CU_FUNC_ATTRIBUTE_MAX; i++) {
+        SAME(arrived(i, "attrib"), i);
+        SAME(arrived(i, "kernel"), DRIVERS(CUkernel, 1));
+        SAME(arrived(i, "dev"), DRIVERS(CUdevice, 1));
+        SAME((unsigned)of_kernel[i], (unsigned)given(i, "pi"));
+    }
+    record_next("cuFuncGetAttribute", 1, ERROR);
+    RETURNS(cuFuncGetAttribute(&value, CU_FUNC_ATTRIBUTE_MAX, FIXTURE(CUfunction, 1)), ERROR);
+    SAME(arrived(0, "attrib"), CU_FUNC_ATTRIBUTE_MAX);
+    record_next("cuKernelGetAttribute", 1, ERROR);
+    RETURNS(cuKernelGetAttribute(NULL, 0, FIXTURE(CUkernel, 1), 1), ERROR);
+    SAME(arrived(0, "pi?"), 0);
+}
+
 /* The error log is too short for what the driver has to say. */
 struct logs {
     char info[64], error[12];

@@ -169,6 +169,15 @@ static void create_first_context(void)
     add((struct handle){"CUcontext", (uintptr_t)context, made ? made->value : 0});
 }
 
+/* The stub answers a synchronize itself where it knows that nothing is outstanding. After this call
+ * it can't know, and so every one reaches the driver. */
+static void end_quiet(void)
+{
+    CUevent event;
+    must(cuEventCreate(&event, 0), "cuEventCreate");
+    must(cuCtxWaitEvent(NULL, event), "cuCtxWaitEvent");
+}
+
 void fixtures_create(void)
 {
     tape->fixture_count = 0;
@@ -180,6 +189,7 @@ void fixtures_create(void)
         add((struct handle){"deviceMask", 1U << device, 1U << driver_device(device)});
     }
     create_first_context();
+    end_quiet();
     allocate_memory();
     for (size_t row = 0; row < COUNT_OF(TYPES); row++) {
         if (tape->is_over_tls && matches("CUexternal*", TYPES[row].type))

@@ -40,6 +40,7 @@ void check_context_stack(void);
 void check_streams(void);
 void check_captures(void);
 void check_kernels(void);
+void check_code_attributes(void);
 void check_jit_logs(void);
 void check_occupancy_search(void);
 void check_pinned_memory(void);

@@ -20,6 +20,7 @@ const struct scenario SCENARIOS[] = {
     {"cuCtx*Current cuCtxGetDevice cuCtxAttach cuCtxDetach", check_context_stack},
     {"cuStreamGetCtx cuStreamGetDevice cuStreamGetFlags", check_streams},
     {"cuLibraryEnumerateKernels cuKernelGetName cuKernelGetLibrary", check_kernels},
+    {"cuFuncGetAttribute cuKernelGetAttribute", check_code_attributes},
     {"", check_jit_logs},
     {"", check_occupancy_search},
     {"cuMemAllocHost cuMemHostAlloc cuMemFreeHost cuMemHostGet*", check_pinned_memory},

@@ -15,7 +15,7 @@ enum {
     NAME_BYTES = 112,
     OPAQUE_BYTES = 96,
     FACT_MAX = 1024,
-    RECORDING_MAX = 8,
+    RECORDING_MAX = 16,
     FIXTURE_MAX = 256,
     UNION_MAX = 64,
     PINNED_BYTES = 64 << 10,

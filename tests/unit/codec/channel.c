@@ -43,14 +43,13 @@ static void *send_each_size(void *lane)
 {
     vgpu_status status = VGPU_OK;
     for (size_t i = 0; i < VGPU_COUNT(SIZES) && status == VGPU_OK; i++) {
-        struct vgpu_outgoing frame = {(uint16_t)i,
-                                      0,
-                                      (uint32_t)(uintptr_t)lane,
-                                      bytes,
-                                      SIZES[i].message,
-                                      bytes + 1,
-                                      SIZES[i].bulk,
-                                      VGPU_SEND_SOON};
+        struct vgpu_outgoing frame = {.method = (uint16_t)i,
+                                      .lane = (uint32_t)(uintptr_t)lane,
+                                      .message = bytes,
+                                      .message_size = SIZES[i].message,
+                                      .bulk = bytes + 1,
+                                      .bulk_size = SIZES[i].bulk,
+                                      .urgency = VGPU_SEND_SOON};
         status = vgpu_channel_send(&client, &frame);
     }
     return (void *)status;

@@ -1,0 +1,245 @@
+/* Loops whose round trips a test counts, and cases where saving one would give a wrong result.
+ * BUDGET_ROUNDS says how often each loop runs. */
+#ifdef __CUDACC__
+extern "C" __global__ void add(unsigned *total, const unsigned *word)
+{
+    *total += *word;
+}
+#else
+#include "tests/cuda/support/cases.h"
+
+static unsigned rounds(void)
+{
+    const char *text = getenv("BUDGET_ROUNDS");
+    return text ? (unsigned)strtoul(text, NULL, 10) : 3;
+}
+
+static void add_in(CUstream stream, unsigned *total, const unsigned *word)
+{
+    LAUNCH(add, one_thread(stream), total, word);
+}
+
+static void ask_about_state(CUstream stream, const unsigned *device)
+{
+    CUcontext context;
+    CUdevice ordinal;
+    CUstreamCaptureStatus capture;
+    unsigned flags;
+    int value;
+    CHECK(cuCtxGetCurrent(&context));
+    CHECK(cuCtxGetDevice(&ordinal));
+    CHECK(cuStreamIsCapturing(stream, &capture));
+    CHECK(cuDevicePrimaryCtxGetState(ordinal, &flags, &value));
+    CHECK(cuDeviceGetAttribute(&value, CU_DEVICE_ATTRIBUTE_WARP_SIZE, ordinal));
+    CHECK(cuPointerGetAttribute(&flags, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, (CUdeviceptr)device));
+}
+
+/* An eager framework's: launches among queries, events and sets, an upload, and one result. */
+static void training_step(void)
+{
+    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
+    unsigned *device = zeroed_words(2048), *pinned = gpu_allocate_pinned(16384);
+    for (unsigned round = 0; round < rounds(); round++) {
+        memset(pinned, 0, 4096);
+        pinned[1] = round;
+        gpu_upload_async(device, pinned, 4096, stream);
+        for (unsigned i = 0; i < 200; i++) {
+            ask_about_state(stream, device);
+            if (i % 20 == 0) {
+                CUevent event = new_event();
+                gpu_event_record(event, stream);
+                gpu_stream_wait(stream, event);
+                gpu_event_destroy(event);
+                CHECK(cuMemsetD8Async((CUdeviceptr)(device + 1024), 0, 256, stream));
+            }
+            add_in(stream, device, device + 1);
+        }
+        gpu_download_async(pinned + 2048, device, sizeof *device, stream);
+        gpu_stream_synchronize(stream);
+        SAME(pinned[2048], 200 * round);
+    }
+}
+
+static void generate_tokens(CUstream inputs, CUstream work, unsigned *words)
+{
+    unsigned *device = zeroed_words(21), total;
+    for (unsigned round = 0; round < rounds(); round++) {
+        for (unsigned i = 0; i < 20; i++) {
+            *words = i ? round + i : 0;
+            gpu_upload_async(device + i, words, sizeof *words, inputs);
+            gpu_stream_synchronize(inputs);
+        }
+        for (unsigned i = 0; i < 450; i++)
+            add_in(work, device, device + 1 + i % 15);
+        gpu_download_async(&total, device, sizeof total, work);
+        gpu_stream_synchronize(work);
+        SAME(total, 450 * round + 30 * 120);
+    }
+}
+
+static void token_on_one_stream(void)
+{
+    unsigned word;
+    generate_tokens(NULL, NULL, &word);
+}
+
+static void token_on_two_streams(void)
+{
+    generate_tokens(CU_STREAM_PER_THREAD, new_stream(CU_STREAM_NON_BLOCKING),
+                    gpu_allocate_pinned(sizeof(unsigned)));
+}
+
+static void state_queries(void)
+{
+    CUstream stream = new_stream(CU_STREAM_DEFAULT);
+    CUevent event = new_event();
+    gpu_event_record(event, stream);
+    unsigned *device = zeroed_words(1);
+    for (unsigned i = 0; i < rounds() * 1000; i++) {
+        ask_about_state(stream, device);
+        CHECK(cuStreamQuery(stream));
+        CHECK(cuStreamQuery(NULL));
+        CHECK(cuEventQuery(event));
+        CHECK(cuCtxSynchronize());
+    }
+}
+
+static void allocations_in_order(void)
+{
+    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
+    unsigned *total = zeroed_words(1), count = rounds() * 100;
+    for (unsigned i = 0; i < count; i++) {
+        CUdeviceptr small, large;
+        CHECK(cuMemAllocAsync(&small, 256, stream));
+        CHECK(cuMemAllocAsync(&large, 1 << 20, stream));
+        CHECK(cuMemsetD32Async(small, 1, 1, stream));
+        CHECK(cuMemsetD32Async(large, 2, 1, stream));
+        add_in(stream, total, (unsigned *)small);
+        add_in(stream, total, (unsigned *)large);
+        CHECK(cuMemFreeAsync(small, stream));
+        CHECK(cuMemFreeAsync(large, stream));
+    }
+    gpu_stream_synchronize(stream);
+    SAME(word_at(total), 3 * count);
+}
+
+static void attributes_around_launches(void)
+{
+    unsigned *words = zeroed_words(2), *one = words + 1;
+    CHECK(cuMemsetD32((CUdeviceptr)one, 1, 1));
+    for (unsigned i = 0; i < rounds() * 10; i++) {
+        CUfunction kernel = kernel_named("add");
+        int value;
+        CHECK(cuFuncSetAttribute(kernel, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 50000));
+        CHECK(cuFuncGetAttribute(&value, (CUfunction_attribute)(i % 10), kernel));
+        CHECK(
+            cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 50000, NULL, (void *[]){&words, &one}, NULL));
+    }
+    SAME(word_at(words), rounds() * 10);
+}
+
+/* In lazy mode, work that a synchronize was wrongly spared never runs. */
+static unsigned *set_later(CUstream stream, unsigned *pinned, unsigned value)
+{
+    CHECK(cuMemsetD32Async((CUdeviceptr)pinned, value, 1, stream));
+    return pinned;
+}
+
+static void a_proof_covers_only_its_own_work(void)
+{
+    CUstream apart = new_stream(CU_STREAM_NON_BLOCKING), blocking = new_stream(CU_STREAM_DEFAULT);
+    CUevent event = new_event();
+    unsigned *pinned = gpu_allocate_pinned(8), *device = zeroed_words(1), seven = 7;
+    set_later(apart, pinned, 1);
+    set_later(blocking, pinned + 1, 1);
+    gpu_stream_synchronize(blocking);
+    gpu_stream_synchronize(NULL);
+    gpu_synchronize();
+    SAME(*pinned, 1);
+
+    set_later(NULL, pinned, 2);
+    gpu_stream_synchronize(apart);
+    gpu_upload_async(device, &seven, sizeof seven, blocking);
+    gpu_stream_synchronize(blocking);
+    SAME(*pinned, 2);
+
+    gpu_event_record(event, apart);
+    gpu_event_synchronize(event);
+    set_later(apart, pinned, 3);
+    gpu_event_record(event, apart);
+    gpu_stream_synchronize(blocking);
+    gpu_event_synchronize(event);
+    SAME(*pinned, 3);
+
+    set_later(apart, pinned, 4);
+    gpu_stream_destroy(apart);
+    apart = new_stream(CU_STREAM_NON_BLOCKING);
+    set_later(apart, pinned + 1, 4);
+    gpu_stream_synchronize(apart);
+    gpu_synchronize();
+    SAME(*pinned, 4);
+}
+
+static void an_upload_waits_for_the_legacy_stream(void)
+{
+    CUstream blocking = new_stream(CU_STREAM_DEFAULT);
+    unsigned *device = zeroed_words(1), seven = 7;
+    set_later(NULL, device, 1);
+    gpu_upload_async(device, &seven, sizeof seven, blocking);
+    SAME(word_at(device), 7);
+    set_later(blocking, device, 2);
+    gpu_upload_async(device, &seven, sizeof seven, NULL);
+    SAME(word_at(device), 7);
+}
+
+static cuuint64_t bytes_in_use(void)
+{
+    CUmemoryPool pool;
+    cuuint64_t used;
+    CHECK(cuDeviceGetDefaultMemPool(&pool, gpu.device));
+    CHECK(cuMemPoolGetAttribute(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &used));
+    return used;
+}
+
+static void *allocate_and_free(void *stream)
+{
+    CUdeviceptr memory;
+    gpu_enter_thread();
+    CHECK(cuMemAllocAsync(&memory, 1 << 20, stream));
+    CHECK(cuMemFreeAsync(memory, stream));
+    return NULL;
+}
+
+static void a_free_that_was_held_back_arrives(void)
+{
+    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING),
+             other = new_stream(CU_STREAM_NON_BLOCKING);
+    cuuint64_t before = bytes_in_use();
+    on_another_thread(allocate_and_free, CU_STREAM_PER_THREAD);
+    on_another_thread(allocate_and_free, NULL);
+    allocate_and_free(stream);
+    gpu_stream_destroy(stream);
+    CUdeviceptr memory;
+    CHECK(cuMemAllocAsync(&memory, 256, other));
+    CHECK(cuMemFreeAsync(memory, other));
+    FAILS(cuMemFreeAsync(memory, other), CUDA_ERROR_INVALID_VALUE);
+    gpu_synchronize();
+    SAME(bytes_in_use(), before);
+}
+
+int main(int argc, char **argv)
+{
+    static const struct test_case CASES[] = {
+        CASE(training_step),
+        CASE(token_on_one_stream),
+        CASE(token_on_two_streams),
+        CASE(state_queries),
+        CASE(allocations_in_order),
+        CASE(attributes_around_launches),
+        CASE(a_proof_covers_only_its_own_work),
+        CASE(an_upload_waits_for_the_legacy_stream),
+        CASE(a_free_that_was_held_back_arrives),
+    };
+    return run_cases(CASES, COUNT_OF(CASES), argc, argv);
+}
+#endif
