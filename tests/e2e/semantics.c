@@ -75,6 +75,7 @@ SEMANTICS(logs)
 SEMANTICS_WITH(graph_conditions, .may_warn = true)
 SEMANTICS_WITH(sharing, .may_warn = true)
 SEMANTICS_WITH(bad_addresses, .may_warn = true)
+SEMANTICS_WITH(bad_handles, .may_warn = true)
 /* The software device has only each function's newest form. */
 SEMANTICS_WITH(older_forms, .only_through_vgpu = true)
 /* The case that is left out needs streams that run at the same time. */
