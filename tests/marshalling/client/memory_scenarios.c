@@ -138,6 +138,15 @@ void check_batched_copies(void)
         SAME(arrived(i, "ByteCount"), sizes[i]);
         SAME(arrived(i, "hStream"), DRIVERS(CUstream, 1));
     }
+    size_t failed = 0;
+    record_next("cuMemcpyAsync", 2, CUDA_SUCCESS);
+    SUCCEEDS(FORM("cuMemcpyBatchAsync_ptsz", void *, void *, void *, size_t, void *, void *, size_t,
+                  size_t *,
+                  CUstream)(targets, sources, sizes, 2, &attributes, &first, 1, &failed, NULL));
+    SAME(arrived(1, "dst"), targets[1]);
+    SAME(arrived(1, "src"), sources[1]);
+    SAME(arrived(1, "hStream"), thread_stream_in(DRIVERS(CUcontext, 0)));
+    SAME(failed, SIZE_MAX);
     record_next("cuMemcpyAsync", 1, ERROR);
     SUCCEEDS(cuMemcpyBatchAsync(targets, sources, sizes, 1, &attributes, &first, 1, stream));
     SAME(record_finish(), ERROR);
@@ -207,6 +216,13 @@ void check_batched_boxes(void)
             expect_same(__func__, __LINE__, EXPECTED[i].path, arrived(copy, EXPECTED[i].path),
                         EXPECTED[i].values[copy]);
     }
+    size_t failed = 0;
+    record_next("cuMemcpy3DAsync", 2, CUDA_SUCCESS);
+    SUCCEEDS(FORM("cuMemcpy3DBatchAsync_ptsz", size_t, void *, size_t *, unsigned long long,
+                  CUstream)(2, copies, &failed, 0, NULL));
+    SAME(arrived(1, "pCopy.Depth"), 11);
+    SAME(arrived(1, "hStream"), thread_stream_in(DRIVERS(CUcontext, 0)));
+    SAME(failed, SIZE_MAX);
     record_next("cuMemcpy3DAsync", 1, ERROR);
     SUCCEEDS(cuMemcpy3DBatchAsync(1, copies + 1, 0, FIXTURE(CUstream, 1)));
     SAME(record_finish(), ERROR);

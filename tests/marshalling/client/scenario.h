@@ -3,6 +3,7 @@
 #ifndef VGPU_TESTS_MARSHALLING_SCENARIO_H
 #define VGPU_TESTS_MARSHALLING_SCENARIO_H
 
+#include <dlfcn.h>
 #include <string.h>
 
 #include "tests/marshalling/client/check.h"
@@ -19,6 +20,9 @@
 
 /* One that vgpu has no cause to give of its own. */
 #define ERROR CUDA_ERROR_ALREADY_ACQUIRED
+
+/* A form other than the one that cuda.h names, for calling with these parameters. */
+#define FORM(symbol, ...) ((CUresult(*)(__VA_ARGS__))dlsym(RTLD_DEFAULT, symbol))
 
 #define FIXTURE(type, index) ((type)fixture(#type, index)->client)
 #define DRIVERS(type, index) (fixture(#type, index)->driver)

@@ -1,15 +1,10 @@
 /* What the stub answers from its own state: it must be what the driver gave, or was given. */
-#include <dlfcn.h>
-
 #include "tests/marshalling/client/scenario.h"
 
 /* vgpu reports these as absent, whatever the driver says; see docs/compatibility.md. */
 enum {
     HIDDEN_ATTRIBUTE_MAX = 16
 };
-
-/* A form other than the one that cuda.h names, for calling with these parameters. */
-#define FORM(symbol, ...) ((CUresult(*)(__VA_ARGS__))dlsym(RTLD_DEFAULT, symbol))
 
 static void check_procs(void)
 {

@@ -61,7 +61,8 @@ static uint64_t draw_plain_number(struct walk *walk, const struct place *place)
 {
     const struct type *type = place->type;
     const struct rule *rule = place_rule(walk, place, NOT_BOTH);
-    while (type->value_count) {
+    /* An enum's only value would be zero, which arrives even if it is dropped. */
+    while (type->value_count > 1) {
         uint64_t value = (uint64_t)type->values[below(walk, type->value_count)];
         if (!rule || !rule_lists(rule, value) || value != sibling_value(place, rule->text))
             return value;
