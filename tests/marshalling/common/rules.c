@@ -20,6 +20,7 @@ const struct rule RULES[] = {
     {"cuModuleGetFunction cuLibraryGetKernel", "hfunc pKernel", NEW},
     {"cuModuleGet*Ref cuArrayGetPlane cuMipmappedArrayGetLevel", "pSurfRef pTexRef p*Array", NEW},
     {"*Destroy* *Unload cuMemRelease", "ctx h* library state pool ext*", MADE_BY},
+    {"cuUserObjectRelease", "object", MADE_BY}, /* the count may be all that it has */
     {"*", "CUmemLocation:id", DEVICE_WHEN, "type", VALUES(CU_MEM_LOCATION_TYPE_DEVICE)},
     {"cuCtxCreate cuEventCreate cuStreamCreate*", "pctx ph*", REQUIRED},
     {"cuStreamCreate", "", ARRIVES_AS, "cuStreamCreateWithPriority"},
