@@ -8,6 +8,7 @@
 
 static const ProtobufCMessageDescriptor *const BODIES[] = {
     [VGPU__CONTROL_METHOD__CONTROL_WORKER_START] = &vgpu__worker_start__descriptor,
+    [VGPU__CONTROL_METHOD__CONTROL_WORKER_PREPARE] = &vgpu__worker_start__descriptor,
     [VGPU__CONTROL_METHOD__CONTROL_WORKER_READY] = &vgpu__worker_ready__descriptor,
     [VGPU__CONTROL_METHOD__CONTROL_WORKER_CHANNEL] = &vgpu__worker_channel__descriptor,
     [VGPU__CONTROL_METHOD__CONTROL_WORKER_ATTACHED] = &vgpu__worker_attached__descriptor,

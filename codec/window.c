@@ -4,6 +4,14 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#define TEBIBYTE (UINT64_C(1) << 40)
+
+const struct vgpu_window_area vgpu_window_areas[] = {
+    {{32 * TEBIBYTE, 4 * TEBIBYTE}, 12},                     /* empty in ordinary processes */
+    {{4 * TEBIBYTE, 2 * TEBIBYTE}, 6},                       /* for a worker with no stack limit */
+    {{UINT64_C(0x7e8000000000), UINT64_C(0x4000000000)}, 2}, /* all that ThreadSanitizer allows */
+};
+
 /* These go straight to the kernel: a sanitizer's wrapper would shadow terabytes that nothing
  * can touch, or move the mapping. */
 

@@ -29,4 +29,14 @@ bool vgpu_window_reclaim(struct vgpu_window window);
 
 void vgpu_window_release(struct vgpu_window window);
 
+enum {
+    VGPU_WINDOW_AREA_COUNT = 3
+};
+
+/* Where a client looks for windows: from each area, it offers the first that is free. */
+extern const struct vgpu_window_area {
+    struct vgpu_window first;
+    unsigned count;
+} vgpu_window_areas[VGPU_WINDOW_AREA_COUNT];
+
 #endif

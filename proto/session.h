@@ -64,6 +64,10 @@ typedef struct {
     unsigned char bytes[32];
 } vgpuToken;
 
+typedef struct {
+    unsigned char bytes[32]; /* SHA-256 */
+} vgpuDigest;
+
 /* Some of CUDA's structs travel as these; see `travels_as` in cuda.toml. */
 
 /* One side of a copy of up to three dimensions. With no array, `address` is one that the host's
@@ -122,7 +126,7 @@ CUresult vgpuLaneClose(void);
 
 /* The host serves every method whose number is below `methodCount`. */
 CUresult vgpuDescribeDevices(const vgpuDevice **devices, unsigned int *count, int *driverVersion,
-                             unsigned int *methodCount);
+                             unsigned int *methodCount, uint64_t *imageCacheSize);
 /* As it would be launched into `stream`. A driver before 12.4 gives null `parameters`. */
 CUresult vgpuDescribeFunction(CUfunction function, CUstream stream,
                               const vgpuParameter **parameters, unsigned int *count,
@@ -152,6 +156,9 @@ CUresult vgpuWithdraw(const vgpuToken *token);
  * fatbin is followed by the `unlinked` ones that it was made from, each at a multiple of 8 bytes.
  */
 CUresult vgpuStageImage(size_t offset, size_t size, unsigned int unlinked);
+/* In place of those: the load is to use the tenant's cached image. If there is none, it fails with
+ * CUDA_ERROR_FILE_NOT_FOUND, and the image that the lane loads next is cached. */
+CUresult vgpuStageCached(const vgpuDigest *digest, size_t size, unsigned int unlinked);
 
 /* Linking. The first gives the options as they stand, and the logs. The second sends what
  * cuLinkComplete made, in vgpuData frames. */

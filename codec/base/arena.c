@@ -31,7 +31,7 @@ static struct vgpu_arena_block *grow(struct vgpu_arena *arena, size_t size)
     return block;
 }
 
-void *vgpu_arena_alloc(struct vgpu_arena *arena, size_t size)
+void *vgpu_arena_take(struct vgpu_arena *arena, size_t size)
 {
     if (size > VGPU_ARENA_MAX)
         return NULL;
@@ -44,7 +44,13 @@ void *vgpu_arena_alloc(struct vgpu_arena *arena, size_t size)
     }
     void *bytes = block->bytes + (arena->used - block->start);
     arena->used += size;
-    return memset(bytes, 0, size);
+    return bytes;
+}
+
+void *vgpu_arena_alloc(struct vgpu_arena *arena, size_t size)
+{
+    void *bytes = vgpu_arena_take(arena, size);
+    return bytes ? memset(bytes, 0, size) : NULL;
 }
 
 static void drop_block(struct vgpu_arena *arena)

@@ -16,6 +16,8 @@ struct vgpu_arena {
 
 /* Zeroed and aligned for any type, and not null for a size of zero. Null past VGPU_ARENA_MAX. */
 void *vgpu_arena_alloc(struct vgpu_arena *arena, size_t size);
+/* The same, but not zeroed. */
+void *vgpu_arena_take(struct vgpu_arena *arena, size_t size);
 
 /* Gives back all that was allocated since `used` had this value. */
 void vgpu_arena_rewind(struct vgpu_arena *arena, size_t used);

@@ -2,6 +2,7 @@
 
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -50,6 +51,38 @@ bool vgpu_text_seconds(const char *text, unsigned *seconds)
     for (size_t i = 0; i < VGPU_COUNT(UNITS); i++) {
         if (strcasecmp(unit, UNITS[i].name) == 0 && count <= DAY_SECONDS / UNITS[i].seconds) {
             *seconds = count * UNITS[i].seconds;
+            return true;
+        }
+    }
+    return false;
+}
+
+bool vgpu_text_bytes(const char *text, uint64_t *bytes)
+{
+    static const struct {
+        const char *name;
+        uint64_t size;
+    } UNITS[] = {{"B", 1},         {"KiB", 1 << 10},           {"MiB", 1 << 20},
+                 {"GiB", 1 << 30}, {"TiB", UINT64_C(1) << 40}, {"kB", 1000},
+                 {"MB", 1000000},  {"GB", 1000000000},         {"TB", UINT64_C(1000000000000)}};
+    size_t digits = strspn(text, "0123456789");
+    if (!digits || digits > 18)
+        return false;
+    uint64_t count = strtoull(text, NULL, 10);
+    const char *unit = text + digits + strspn(text + digits, " ");
+    for (size_t i = 0; i < sizeof UNITS / sizeof *UNITS; i++) {
+        if (strcasecmp(unit, UNITS[i].name) == 0 || (!count && !*unit))
+            return !__builtin_mul_overflow(count, UNITS[i].size, bytes);
+    }
+    return false;
+}
+
+bool vgpu_text_switch(const char *text, bool *is_on)
+{
+    static const char *const OFF_THEN_ON[] = {"0", "1", "no", "yes", "false", "true", "off", "on"};
+    for (size_t i = 0; i < sizeof OFF_THEN_ON / sizeof *OFF_THEN_ON; i++) {
+        if (strcasecmp(text, OFF_THEN_ON[i]) == 0) {
+            *is_on = i % 2;
             return true;
         }
     }

@@ -52,6 +52,18 @@ static bool parse_seconds(void *field, const char *value, const char *base)
     return vgpu_text_seconds(value, field);
 }
 
+static bool parse_bytes(void *field, const char *value, const char *base)
+{
+    (void)base;
+    return vgpu_text_bytes(value, field);
+}
+
+static bool parse_switch(void *field, const char *value, const char *base)
+{
+    (void)base;
+    return vgpu_text_switch(value, field);
+}
+
 static bool parse_level(void *field, const char *value, const char *base)
 {
     (void)field, (void)base;
@@ -64,6 +76,8 @@ static const struct vgpu_setting_kind
     DRIVER = {parse_driver, "use nvidia, soft, or a library's path with a / in it"},
     COUNT = {parse_count, "use a whole number from 1 to 100000"},
     SECONDS = {parse_seconds, "use a time from 1 s to 24 h, such as 30 or 2 min"},
+    BYTES = {parse_bytes, "use 0, or a whole number with a unit, such as 512MiB or 2GiB"},
+    SWITCH = {parse_switch, "use yes or no"},
     LEVEL = {parse_level, "use error, warn, info or trace"};
 
 #define FIELD(name) offsetof(struct vgpu_host_config, name)
@@ -89,6 +103,12 @@ const struct vgpu_host_setting vgpu_host_settings[] = {
      "Time for a worker to exit before it is killed", &SECONDS, FIELD(stop_timeout)},
     {"peer_timeout", "peer-timeout", "SECONDS", "60",
      "Time after which an unreachable client counts as dead", &SECONDS, FIELD(peer_timeout)},
+    {"image_cache", "image-cache", "PATH", "cache", "The folder that keeps tenants' module images",
+     &PATH, FIELD(image_cache)},
+    {"image_cache_size", "image-cache-size", "SIZE", "2GiB",
+     "How much of it each tenant may fill; 0 keeps none", &BYTES, FIELD(image_cache_size)},
+    {"spare_worker", "spare-worker", "yes|no", "yes", "Start the driver ahead of the next session",
+     &SWITCH, FIELD(spare_worker)},
 };
 
 static bool parse(struct vgpu_host_config *config, const struct vgpu_host_setting *setting,

@@ -4,13 +4,15 @@
 #define VGPU_DAEMON_CONFIG_H
 
 #include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
 #include <stdio.h>
 
 #include "codec/base/address.h"
 
 enum {
     VGPU_FOLDER_FORMAT = 1,
-    VGPU_HOST_SETTING_COUNT = 10,
+    VGPU_HOST_SETTING_COUNT = 13,
 };
 
 struct vgpu_host_config {
@@ -24,6 +26,9 @@ struct vgpu_host_config {
     unsigned start_timeout;
     unsigned stop_timeout;
     unsigned peer_timeout;
+    char image_cache[PATH_MAX];
+    uint64_t image_cache_size; /* for each tenant */
+    bool spare_worker;
 };
 
 struct vgpu_host_setting {

@@ -105,6 +105,7 @@ static void reload(struct vgpu_daemon *daemon)
 static void close_doors(struct vgpu_daemon *daemon)
 {
     vgpu_listeners_close(daemon);
+    vgpu_spare_dismiss(&daemon->spare);
     vgpu_sessions_end(daemon);
     vgpu_peers_expire(daemon, VGPU_NEVER);
     vgpu_admin_expire(daemon, VGPU_NEVER);
@@ -124,7 +125,8 @@ static void stop(struct vgpu_daemon *daemon)
 
 static void leave_if_stopped(struct vgpu_daemon *daemon)
 {
-    if (daemon->stop_deadline && (!daemon->worker_count || vgpu_now() >= daemon->stop_deadline))
+    bool has_workers = daemon->worker_count || daemon->spare.pid;
+    if (daemon->stop_deadline && (!has_workers || vgpu_now() >= daemon->stop_deadline))
         event_base_loopbreak(daemon->events);
 }
 
@@ -172,6 +174,7 @@ static vgpu_status service_init(struct service *service, struct vgpu_error *erro
     TAILQ_INIT(&daemon->strangers);
     TAILQ_INIT(&daemon->sessions);
     TAILQ_INIT(&daemon->admin_calls);
+    vgpu_spare_init(&daemon->spare);
     share_descriptors(daemon);
     VGPU_TRY(lock_folder(service, error));
     VGPU_TRY(load_certificates(daemon, error));
@@ -222,6 +225,7 @@ vgpu_status vgpu_daemon_serve(const struct vgpu_host_config *config, int ready_f
     struct service service = {.daemon.config = config, .folder_lock = -1};
     vgpu_status status = service_init(&service, error);
     if (status == VGPU_OK) {
+        vgpu_spare_replenish(&service.daemon);
         announce(&service.daemon, ready_fd);
         if (event_base_dispatch(service.daemon.events) != 0)
             status = vgpu_fail(error, VGPU_SYSTEM, "the event loop failed: %s", strerror(errno));

@@ -6,6 +6,7 @@
  *   peer        tells a channel from a control connection, and runs TLS on the latter
  *   admission   judges the Hello
  *   session     owns one worker process, and passes it its channel
+ *   spare       keeps a worker ready for the next session
  *   share       keeps what one session exports for its tenant's others
  *   admin       answers the operator's commands */
 #ifndef VGPU_DAEMON_DAEMON_H
@@ -16,7 +17,7 @@
 #include <sys/queue.h>
 
 #include "host/daemon/config.h"
-#include "host/daemon/worker_process.h"
+#include "host/daemon/spare.h"
 
 enum vgpu_listener_role {
     VGPU_LISTENER_TCP,
@@ -28,11 +29,13 @@ enum vgpu_listener_role {
 struct vgpu_daemon {
     const struct vgpu_host_config *config;
     struct vgpu_worker_recipe recipe;
+    struct vgpu_spare spare;
     Vgpu__WorkerReady *driver; /* what the probe found */
     SSL_CTX *tls;
     struct event_base *events;
     struct vgpu_listener *listeners[VGPU_LISTENER_COUNT];
     char address[VGPU_ADDRESS_TEXT_BYTES]; /* of the TCP listener */
+    bool has_warned_of_cache;
     int64_t started;
     int64_t stop_deadline; /* 0 until told to stop */
 

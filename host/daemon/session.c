@@ -1,5 +1,6 @@
 #include "host/daemon/session.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <openssl/crypto.h>
 #include <openssl/rand.h>
@@ -9,6 +10,7 @@
 #include <sys/wait.h>
 
 #include "codec/base/clock.h"
+#include "codec/base/file.h"
 #include "codec/base/log.h"
 #include "codec/base/socket.h"
 #include "codec/base/text.h"
@@ -83,6 +85,7 @@ static void attach(struct vgpu_host_session *session, const Vgpu__WorkerAttached
              "session %" PRIu64 " started: tenant %s, from %s, over %s, worker %d, program %s",
              session->number, session->tenant, session->address, transport ? transport : "?",
              (int)session->worker, session->program);
+    vgpu_spare_replenish(session->daemon);
 }
 
 /* False once the link has nothing more. A worker runs tenants' code, so it is held to the order. */
@@ -115,6 +118,26 @@ static void on_link(evutil_socket_t fd, short what, void *session)
     read_link(session);
 }
 
+/* The worker gets only its own tenant's folder. Without one, the session just keeps no images. */
+static int open_image_cache(const struct vgpu_host_session *session)
+{
+    struct vgpu_daemon *daemon = session->daemon;
+    if (!daemon->config->image_cache_size)
+        return -1;
+    char path[PATH_MAX];
+    struct vgpu_error error;
+    if (vgpu_path_join(path, daemon->config->image_cache, session->tenant, &error) == VGPU_OK &&
+        vgpu_folder_make(path, 0700, &error) == VGPU_OK)
+        return open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (!daemon->has_warned_of_cache)
+        vgpu_log(VGPU_LOG_WARN,
+                 "module images are not kept: %s; set image_cache to a folder that "
+                 "can be written, or image_cache_size to 0",
+                 error.text);
+    daemon->has_warned_of_cache = true;
+    return -1;
+}
+
 static vgpu_status start_worker(struct vgpu_host_session *session, const Vgpu__Hello *hello,
                                 struct vgpu_error *error)
 {
@@ -129,8 +152,16 @@ static vgpu_status start_worker(struct vgpu_host_session *session, const Vgpu__H
     start.windows = hello->windows;
     start.host_index = hello->host_index;
     start.number = session->number;
-    return vgpu_worker_spawn(&session->daemon->recipe, &start, &session->worker, &session->link,
-                             error);
+    struct vgpu_daemon *daemon = session->daemon;
+    start.image_cache_size = daemon->config->image_cache_size;
+    struct vgpu_worker_order order = {VGPU__CONTROL_METHOD__CONTROL_WORKER_START, &start,
+                                      open_image_cache(session)};
+    vgpu_status status =
+        vgpu_spare_take(&daemon->spare, order, &session->worker, &session->link)
+            ? VGPU_OK
+            : vgpu_worker_spawn(&daemon->recipe, order, &session->worker, &session->link, error);
+    vgpu_close(&order.fd);
+    return status;
 }
 
 vgpu_status vgpu_session_start(struct vgpu_daemon *daemon, struct vgpu_peer *peer,
@@ -268,6 +299,7 @@ bool vgpu_sessions_reap(struct vgpu_daemon *daemon)
     /* Any child, since a container's first process also inherits orphans. */
     int wait_status;
     pid_t pid = waitpid(-1, &wait_status, WNOHANG);
+    vgpu_spare_reaped(&daemon->spare, pid);
     struct vgpu_host_session *session = TAILQ_FIRST(&daemon->sessions);
     while (session && session->worker != pid)
         session = TAILQ_NEXT(session, place);

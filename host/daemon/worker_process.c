@@ -52,17 +52,17 @@ static int spawn(const char *program, int link, pid_t *pid)
     return cause;
 }
 
-vgpu_status vgpu_worker_spawn(const struct vgpu_worker_recipe *recipe, Vgpu__WorkerStart *start,
-                              pid_t *pid, int *link, struct vgpu_error *error)
+vgpu_status vgpu_worker_spawn(const struct vgpu_worker_recipe *recipe,
+                              struct vgpu_worker_order order, pid_t *pid, int *link,
+                              struct vgpu_error *error)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
         return vgpu_fail(error, VGPU_SYSTEM, "cannot start a worker: %s", strerror(errno));
     /* The message waits in the socket, so nothing can fail once there is a process to reap. */
-    start->driver = (char *)recipe->driver;
+    order.start->driver = (char *)recipe->driver;
     int cause = ENOBUFS;
-    if (vgpu_link_send(ends[0], VGPU__CONTROL_METHOD__CONTROL_WORKER_START, &start->base, -1, 0) ==
-        VGPU_OK)
+    if (vgpu_link_send(ends[0], order.method, &order.start->base, order.fd, 0) == VGPU_OK)
         cause = spawn(recipe->program, ends[1], pid);
     close(ends[1]);
     if (cause) {
@@ -133,7 +133,8 @@ vgpu_status vgpu_worker_probe(const struct vgpu_worker_recipe *recipe,
     start.session_key = (ProtobufCBinaryData){VGPU_SESSION_KEY_BYTES, zeros};
     pid_t pid;
     int link;
-    VGPU_TRY(vgpu_worker_spawn(recipe, &start, &pid, &link, error));
+    struct vgpu_worker_order order = {VGPU__CONTROL_METHOD__CONTROL_WORKER_START, &start, -1};
+    VGPU_TRY(vgpu_worker_spawn(recipe, order, &pid, &link, error));
 
     struct vgpu_link_message answer;
     vgpu_status status =

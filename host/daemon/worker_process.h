@@ -15,10 +15,17 @@ struct vgpu_worker_recipe {
 VGPU_MUST_CHECK vgpu_status vgpu_worker_recipe_init(struct vgpu_worker_recipe *recipe,
                                                     const char *driver, struct vgpu_error *error);
 
-/* Starts a worker and sends it `start`, with the driver filled in. The caller closes `*link`, which
- * tells the worker to exit, and reaps `*pid`. */
+/* A worker's first message. */
+struct vgpu_worker_order {
+    uint16_t method;
+    Vgpu__WorkerStart *start;
+    int fd; /* or -1 */
+};
+
+/* Starts a worker and sends it the order, with the driver filled in. The caller closes `*link`,
+ * which tells the worker to exit, and reaps `*pid`. */
 VGPU_MUST_CHECK vgpu_status vgpu_worker_spawn(const struct vgpu_worker_recipe *recipe,
-                                              Vgpu__WorkerStart *start, pid_t *pid, int *link,
+                                              struct vgpu_worker_order order, pid_t *pid, int *link,
                                               struct vgpu_error *error);
 
 /* Such as "exited with status 1", from a status that waitpid gave. */

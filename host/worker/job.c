@@ -1,6 +1,7 @@
 #include "host/worker/job.h"
 
 #include "codec/base/log.h"
+#include "codec/quick.h"
 #include "host/worker/context.h"
 #include "host/worker/delivery.h"
 #include "host/worker/handles.h"
@@ -55,7 +56,7 @@ static void send_frame(struct vgpu_job *job, struct vgpu_outgoing frame,
 {
     size_t mark = job->runner->arena.used;
     frame.lane = job->lane->number;
-    frame.message = vgpu_coder_serialize(&job->coder, message, &frame.message_size);
+    frame.message = vgpu_quick_serialize(&job->coder, frame.method, message, &frame.message_size);
     must(frame.message ? vgpu_channel_send(&job->session->channel, &frame) : VGPU_NO_MEMORY);
     vgpu_arena_rewind(&job->runner->arena, mark);
 }
@@ -85,7 +86,7 @@ static void send_reply(struct vgpu_job *job, CUresult result, struct vgpu_failur
     }
     Vgpu__Cuda__Status status = VGPU__CUDA__STATUS__INIT;
     ProtobufCMessage *reply = job->reply ? job->reply : &status.base;
-    if (protobuf_c_message_get_packed_size(reply) > VGPU_MESSAGE_MAX - 16) {
+    if (job->reply && protobuf_c_message_get_packed_size(reply) > VGPU_MESSAGE_MAX - 16) {
         vgpu_log(VGPU_LOG_WARN, "%s: the reply is over %d MiB", job->coder.name,
                  VGPU_MESSAGE_MAX >> 20);
         reply = &status.base;
@@ -109,8 +110,8 @@ static const ProtobufCMessage *take_request(struct vgpu_job *job, const struct v
     must(vgpu_channel_take(&job->session->channel, &bytes));
     if (!method->request)
         return NULL;
-    const ProtobufCMessage *request =
-        vgpu_coder_parse(&job->coder, method->request, bytes, job->frame->message_size);
+    const ProtobufCMessage *request = vgpu_quick_parse(
+        &job->coder, job->frame->method, method->request, bytes, job->frame->message_size);
     must(request ? VGPU_OK : VGPU_PROTOCOL);
     return request;
 }

@@ -9,6 +9,7 @@
  * program's threads that has waited
  */
 #include <inttypes.h>
+#include <openssl/ssl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,6 +17,7 @@
 #include <sys/prctl.h>
 
 #include "auth/session_key.h"
+#include "auth/tls.h"
 #include "codec/base/clock.h"
 #include "codec/base/log.h"
 #include "codec/link.h"
@@ -31,6 +33,9 @@
 struct worker {
     struct vgpu_session_key key;
     unsigned host_index;
+    bool has_driver, is_started;
+    struct vgpu_window window; /* empty if it could take none */
+    struct vgpu_image_cache images;
     struct vgpu_session *session; /* null until a channel has proved the key */
 };
 
@@ -39,25 +44,28 @@ static vgpu_status tell_daemon(Vgpu__ControlMethod method, const ProtobufCMessag
     return vgpu_link_send(VGPU_LINK_FD, (uint16_t)method, message, -1, VGPU_NEVER);
 }
 
-static Vgpu__Window *take_window(const Vgpu__WorkerStart *start)
+static struct vgpu_window take_window(const Vgpu__WorkerStart *start)
 {
     for (size_t i = 0; i < start->n_windows; i++) {
-        Vgpu__Window *window = start->windows[i];
-        if (vgpu_steer_into((struct vgpu_window){window->start, window->size}))
+        struct vgpu_window window = {start->windows[i]->start, start->windows[i]->size};
+        if (vgpu_steer_into(window))
             return window;
     }
-    return NULL;
+    return (struct vgpu_window){0};
 }
 
-static vgpu_status report_ready(Vgpu__Window *window)
+static vgpu_status report_ready(struct vgpu_window taken)
 {
+    Vgpu__Window window = VGPU__WINDOW__INIT;
+    window.start = taken.base;
+    window.size = taken.size;
     char names[VGPU_DEVICE_MAX][128] = {{0}};
     char *devices[VGPU_DEVICE_MAX];
     int count = 0, version = 0;
     vgpu_driver.cuDriverGetVersion(&version);
     vgpu_driver.cuDeviceGetCount(&count);
     Vgpu__WorkerReady ready = VGPU__WORKER_READY__INIT;
-    ready.window = window;
+    ready.window = taken.size ? &window : NULL;
     ready.driver_version = (uint32_t)version;
     ready.devices = devices;
     for (int i = 0; i < count && i < VGPU_DEVICE_MAX; i++) {
@@ -76,8 +84,31 @@ static vgpu_status report_failure(struct vgpu_error *error)
     return VGPU_CLOSED;
 }
 
+static vgpu_status load_driver(struct worker *worker, const Vgpu__WorkerStart *start,
+                               struct vgpu_error *error)
+{
+    worker->window = take_window(start);
+    VGPU_TRY(vgpu_driver_load(start->driver, error));
+    worker->has_driver = true;
+    return VGPU_OK;
+}
+
+/* A spare that fails just goes, and the next session's own worker tells why. */
 static vgpu_status prepare(struct worker *worker, const Vgpu__WorkerStart *start)
 {
+    struct vgpu_error error;
+    if (load_driver(worker, start, &error) != VGPU_OK)
+        return VGPU_CLOSED;
+    SSL_CTX_free(vgpu_tls_context_create(VGPU_TLS_SERVER)); /* the first takes milliseconds */
+    return VGPU_OK;
+}
+
+static vgpu_status begin(struct worker *worker, struct vgpu_link_message *message)
+{
+    const Vgpu__WorkerStart *start = (const Vgpu__WorkerStart *)message->body;
+    worker->is_started = true;
+    worker->images = (struct vgpu_image_cache){message->fd, start->image_cache_size};
+    message->fd = -1;
     char name[64];
     snprintf(name, sizeof name, "vgpu-worker: session %" PRIu64, start->number);
     vgpu_log_set_name(name);
@@ -92,11 +123,10 @@ static vgpu_status prepare(struct worker *worker, const Vgpu__WorkerStart *start
         vgpu_explain(&error, "a program may use at most %d hosts", VGPU_HOST_MAX);
         return report_failure(&error);
     }
-    Vgpu__Window *window = take_window(start);
-    if (vgpu_driver_load(start->driver, &error) != VGPU_OK)
+    if (!worker->has_driver && load_driver(worker, start, &error) != VGPU_OK)
         return report_failure(&error);
     VGPU_TRY(vgpu_output_capture());
-    return report_ready(window);
+    return report_ready(worker->window);
 }
 
 static vgpu_status open_channel(const struct worker *worker, struct vgpu_link_message *message,
@@ -126,18 +156,21 @@ static vgpu_status admit(struct worker *worker, struct vgpu_link_message *messag
     Vgpu__WorkerAttached attached = VGPU__WORKER_ATTACHED__INIT;
     attached.transport = (Vgpu__Transport)transport->ops->number;
     VGPU_TRY(vgpu_session_create(transport, worker->host_index, &worker->session));
+    worker->session->images = worker->images;
     VGPU_TRY(tell_daemon(VGPU__CONTROL_METHOD__CONTROL_WORKER_ATTACHED, &attached.base));
     return vgpu_queue_start(worker->session);
 }
 
-static vgpu_status obey(struct worker *worker, Vgpu__ControlMethod expected)
+static vgpu_status obey(struct worker *worker)
 {
     struct vgpu_link_message message;
     VGPU_TRY(vgpu_link_receive(VGPU_LINK_FD, VGPU_NEVER, &message));
     vgpu_status status = VGPU_PROTOCOL;
-    if (message.method == expected && expected == VGPU__CONTROL_METHOD__CONTROL_WORKER_START)
+    if (message.method == VGPU__CONTROL_METHOD__CONTROL_WORKER_PREPARE && !worker->has_driver)
         status = prepare(worker, (const Vgpu__WorkerStart *)message.body);
-    else if (message.method == expected)
+    else if (message.method == VGPU__CONTROL_METHOD__CONTROL_WORKER_START && !worker->is_started)
+        status = begin(worker, &message);
+    else if (message.method == VGPU__CONTROL_METHOD__CONTROL_WORKER_CHANNEL && worker->is_started)
         status = admit(worker, &message);
     else if (message.method == VGPU__CONTROL_METHOD__CONTROL_WORKER_SHARED && worker->session)
         status = vgpu_broker_receive(&worker->session->broker, &message);
@@ -161,8 +194,8 @@ int main(void)
     signal(SIGXFSZ, SIG_IGN);
 
     struct worker worker = {0};
-    vgpu_status status = obey(&worker, VGPU__CONTROL_METHOD__CONTROL_WORKER_START);
+    vgpu_status status = VGPU_OK;
     while (status == VGPU_OK)
-        status = obey(&worker, VGPU__CONTROL_METHOD__CONTROL_WORKER_CHANNEL);
+        status = obey(&worker);
     vgpu_session_end(status);
 }

@@ -24,6 +24,23 @@ CUresult vgpu_serve_vgpuStageImage(struct vgpu_job *job, size_t offset, size_t s
     return CUDA_SUCCESS;
 }
 
+CUresult vgpu_serve_vgpuStageCached(struct vgpu_job *job, const vgpuDigest *digest, size_t size,
+                                    unsigned int unlinked)
+{
+    if (!digest || size > VGPU_IMAGE_MAX)
+        return CUDA_ERROR_INVALID_VALUE;
+    free(job->lane->image.bytes);
+    job->lane->image = (struct vgpu_image){
+        .size = size, .filled = size, .unlinked = unlinked, .is_cached = true, .digest = *digest};
+    return CUDA_SUCCESS;
+}
+
+static CUresult read_cached(const struct vgpu_session *session, struct vgpu_image *image)
+{
+    image->bytes = vgpu_image_cache_read(&session->images, &image->digest, image->size);
+    return image->bytes ? CUDA_SUCCESS : CUDA_ERROR_FILE_NOT_FOUND;
+}
+
 /* Finds what to give the driver: the bytes, or a wrapper that points at their parts. */
 static CUresult check_image(struct vgpu_job *job, const struct vgpu_image *image, const void **code)
 {
@@ -54,7 +71,12 @@ static CUresult load(struct vgpu_job *job, CUmodule *module, CUlibrary *library,
     job->lane->image = (struct vgpu_image){0};
     struct vgpu_jit jit = {0};
     const void *code;
-    CUresult result = check_image(job, &image, &code);
+    bool is_wanted = job->lane->missed_cache && !image.is_cached;
+    CUresult result =
+        image.is_cached ? VGPU_AWAY(job, read_cached(job->session, &image)) : CUDA_SUCCESS;
+    job->lane->missed_cache = result != CUDA_SUCCESS;
+    if (result == CUDA_SUCCESS)
+        result = check_image(job, &image, &code);
     if (result == CUDA_SUCCESS)
         result = vgpu_jit_unpack(&job->coder, wire, count, &jit);
     if (result == CUDA_SUCCESS) {
@@ -65,6 +87,11 @@ static CUresult load(struct vgpu_job *job, CUmodule *module, CUlibrary *library,
                                    : vgpu_driver.cuModuleLoadDataEx(module, code, count, jit.keys,
                                                                     jit.values));
         vgpu_jit_report(&jit, wire, info_log, error_log);
+    }
+    if (result == CUDA_SUCCESS && is_wanted) {
+        vgpu_job_leave(job);
+        vgpu_image_cache_write(&job->session->images, image.bytes, image.size);
+        vgpu_job_return(job);
     }
     if (result != CUDA_SUCCESS && module)
         *module = NULL;

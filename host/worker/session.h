@@ -15,6 +15,7 @@
 #include "codec/ranges.h"
 #include "host/worker/broker.h"
 #include "host/worker/failure.h"
+#include "host/worker/image_cache.h"
 #include "host/worker/ledger.h"
 #include "proto/session.h"
 
@@ -33,6 +34,8 @@ struct vgpu_image {
     char *bytes;
     size_t size, filled;
     unsigned unlinked;
+    bool is_cached; /* or so the client hopes, under this digest */
+    vgpuDigest digest;
 };
 
 /* One of the program's threads. */
@@ -41,6 +44,7 @@ struct vgpu_lane {
     uint64_t context;
     CUstreamCaptureMode capture_mode;
     struct vgpu_image image;
+    bool missed_cache;
     uint64_t device_node; /* see vgpuLastDeviceNode */
 
     /* Its own thread, started by its first waited call. A post to `turn` hands it the queue. */
@@ -53,6 +57,7 @@ struct vgpu_session {
     struct vgpu_channel channel;
     unsigned host_index;
     struct vgpu_broker broker;
+    struct vgpu_image_cache images;
 
     pthread_mutex_t offer_lock;
     bool queue_is_offered;

@@ -5,7 +5,7 @@ import difflib
 import sys
 from pathlib import Path
 
-from . import GeneratorError, callers, coders, dispatch, entries, tables
+from . import GeneratorError, callers, coders, dispatch, entries, quick, tables
 from .abi import Abi
 from .annotations import Annotations
 from .coverage import write_coverage
@@ -55,7 +55,9 @@ def generate(arguments: argparse.Namespace) -> None:
     files = {}
     for emitter in (coders, callers, entries, dispatch, tables):
         files.update(emitter.emit(model))
-    settle(SCHEMA, write_schema(model, read_committed(SCHEMA)), arguments.update)
+    schema = write_schema(model, read_committed(SCHEMA))
+    settle(SCHEMA, schema, arguments.update)
+    files.update(quick.emit(model, schema))
     # The page depends on the tests, which the build of the generated C must not.
     if arguments.update or arguments.check_coverage:
         settle(COVERAGE, write_coverage(model, PROTO_DIR.parent / "tests"), arguments.update)

@@ -116,10 +116,11 @@ static bool serve(struct keeper *keeper)
     int ready[2];
     if (pipe2(ready, O_CLOEXEC) != 0)
         return false;
-    keeper->daemon = start((const char *[]){keeper->program, "serve", "--dir", keeper->folder,
-                                            "--listen", "127.0.0.1:0", "--log", "warn", "--driver",
-                                            choose_driver(keeper), "--ready-fd", "3", NULL},
-                           OUTPUT_ALL, ready[1]);
+    keeper->daemon =
+        start((const char *[]){keeper->program, "serve", "--dir", keeper->folder, "--listen",
+                               "127.0.0.1:0", "--log", "warn", "--driver", choose_driver(keeper),
+                               "--image-cache-size", "0", "--ready-fd", "3", NULL},
+              OUTPUT_ALL, ready[1]);
     close(ready[1]);
     char *address = keeper->host->address;
     ssize_t size = read(ready[0], address, sizeof keeper->host->address);

@@ -114,8 +114,15 @@ static int run_locally(char **command, const char *stub_folder)
 
 static int run(char **words)
 {
-    bool local = *words && strcmp(*words, "--local") == 0;
-    words += local;
+    bool local = false;
+    for (; *words; words++) {
+        if (strcmp(*words, "--local") == 0)
+            local = true;
+        else if (strcmp(*words, "--stats") == 0)
+            setenv("VGPU_SUMMARY", "1", 1);
+        else
+            break;
+    }
     struct vgpu_error error;
     if (*words && strcmp(*words, "--") == 0) {
         words++;
@@ -135,11 +142,13 @@ static int run(char **words)
 
 const struct verb verb_run = {
     .name = "run",
-    .arguments = " [--local] -- COMMAND [ARGUMENT]...",
+    .arguments = " [--local] [--stats] -- COMMAND [ARGUMENT]...",
     .summary = "Run a command with vgpu's libcuda.so.1 first on its library path",
     .details =
         "  --local  Start a throw-away host on this machine for it. That uses the NVIDIA GPU\n"
-        "           if there is one, and otherwise the software device.\n\n"
+        "           if there is one, and otherwise the software device.\n"
+        "  --stats  As each process that used CUDA exits, show which calls waited, and how "
+        "long.\n\n"
         "The exit status is the command's, or 125 if vgpu itself fails.\n\n"
         "Example:\n  vgpu run --local -- ./a.out\n",
     .run = run,

@@ -6,24 +6,12 @@
 #include "codec/base/log.h"
 #include "codec/base/thread.h"
 
-#define TEBIBYTE (UINT64_C(1) << 40)
-
-/* Where windows are looked for: in each area, the first that is free here is offered. */
-static const struct {
-    struct vgpu_window first;
-    unsigned count;
-} AREAS[] = {
-    {{32 * TEBIBYTE, 4 * TEBIBYTE}, 12},                     /* empty in ordinary processes */
-    {{4 * TEBIBYTE, 2 * TEBIBYTE}, 6},                       /* for a worker with no stack limit */
-    {{UINT64_C(0x7e8000000000), UINT64_C(0x4000000000)}, 2}, /* all that ThreadSanitizer allows */
-};
-
-static size_t reserve_windows(struct vgpu_window windows[VGPU_COUNT(AREAS)])
+static size_t reserve_windows(struct vgpu_window windows[VGPU_WINDOW_AREA_COUNT])
 {
     size_t count = 0;
-    for (size_t area = 0; area < VGPU_COUNT(AREAS); area++) {
-        struct vgpu_window window = AREAS[area].first;
-        for (unsigned i = 0; i < AREAS[area].count; i++, window.base += window.size) {
+    for (size_t area = 0; area < VGPU_WINDOW_AREA_COUNT; area++) {
+        struct vgpu_window window = vgpu_window_areas[area].first;
+        for (unsigned i = 0; i < vgpu_window_areas[area].count; i++, window.base += window.size) {
             if (vgpu_window_reserve(window)) {
                 windows[count++] = window;
                 break;
@@ -36,7 +24,7 @@ static size_t reserve_windows(struct vgpu_window windows[VGPU_COUNT(AREAS)])
 vgpu_status vgpu_session_init(struct vgpu_session *session, const struct vgpu_settings *settings,
                               unsigned host_index, vgpu_notice_fn *notice, struct vgpu_error *error)
 {
-    struct vgpu_window windows[VGPU_COUNT(AREAS)];
+    struct vgpu_window windows[VGPU_WINDOW_AREA_COUNT];
     struct vgpu_connect_request request = {settings, host_index, windows, reserve_windows(windows)};
     struct vgpu_connection *connection = &session->connection;
     vgpu_status status = vgpu_connection_init(connection, &request, error);

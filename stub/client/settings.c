@@ -74,14 +74,12 @@ static bool set_transport(const struct loader *loader, const char *value)
 
 static bool set_sync(const struct loader *loader, const char *value)
 {
-    static const char *const OFF_THEN_ON[] = {"0", "1", "no", "yes", "false", "true", "off", "on"};
-    for (size_t i = 0; i < VGPU_COUNT(OFF_THEN_ON); i++) {
-        if (strcasecmp(value, OFF_THEN_ON[i]) == 0) {
-            loader->settings->sync = i % 2;
-            return true;
-        }
-    }
-    return false;
+    return vgpu_text_switch(value, &loader->settings->sync);
+}
+
+static bool set_summary(const struct loader *loader, const char *value)
+{
+    return vgpu_text_switch(value, &loader->settings->summary);
 }
 
 static bool set_timeout(const struct loader *loader, const char *value)
@@ -107,6 +105,7 @@ static const struct setting {
     {"VGPU_LOG", "log", "warn", set_log, "use error, warn, info or trace"},
     {"VGPU_SYNC", "sync", "0", set_sync, "use 0 or 1"},
     {"VGPU_STATS", "stats", "", set_stats, "use a shorter path"},
+    {"VGPU_SUMMARY", "summary", "0", set_summary, "use 0 or 1"},
 };
 
 _Static_assert(VGPU_COUNT(SETTINGS) == VGPU_SETTING_COUNT, "one origin for each setting");

@@ -12,7 +12,7 @@
 #define VGPU_MACHINE_SETTINGS "/etc/vgpu/client.conf"
 
 enum {
-    VGPU_SETTING_COUNT = 7
+    VGPU_SETTING_COUNT = 8
 };
 
 struct vgpu_settings {
@@ -21,6 +21,7 @@ struct vgpu_settings {
     char stats[PATH_MAX];       /* VGPU_STATS; empty if not set */
     uint32_t transport;         /* VGPU_TRANSPORT as a Vgpu__Transport; none means `auto` */
     bool sync;                  /* VGPU_SYNC */
+    bool summary;               /* VGPU_SUMMARY */
     unsigned timeout;           /* VGPU_TIMEOUT: the seconds that opening a session may take */
 };
 

@@ -2,6 +2,7 @@
 
 #include "codec/base/clock.h"
 #include "codec/base/log.h"
+#include "codec/quick.h"
 #include "proto/cuda.pb-c.h"
 #include "stub/cuda/context.h"
 #include "stub/cuda/error.h"
@@ -145,7 +146,7 @@ static CUresult make_frame(struct vgpu_call *call, uint16_t method, const Protob
     call->bulk_size = 0;
     call->must_wait = call->takes_null = call->cannot_fail = call->uncacheable = call->drains =
         false;
-    frame->message = vgpu_coder_serialize(&call->coder, request, &frame->message_size);
+    frame->message = vgpu_quick_serialize(&call->coder, method, request, &frame->message_size);
     return call->coder.error;
 }
 
@@ -157,7 +158,7 @@ static void count_sent(struct vgpu_call *call, const struct vgpu_outgoing *frame
 static CUresult parse_reply(struct vgpu_call *call, const ProtobufCMessageDescriptor *type,
                             const void *bytes, size_t size, const ProtobufCMessage **reply)
 {
-    *reply = vgpu_coder_parse(&call->coder, type, bytes, size);
+    *reply = vgpu_quick_parse(&call->coder, 0, type, bytes, size);
     if (!*reply) {
         vgpu_session_fail(&call->host->session, VGPU_PROTOCOL);
         return VGPU_SESSION_LOST;
@@ -183,8 +184,11 @@ static CUresult exchange(struct vgpu_call *call, struct vgpu_outgoing *frame,
     lane->sink_left = wanted;
     count_sent(call, frame);
     call->cost.round_trips++;
+    int64_t began = vgpu_stats_are_kept() ? vgpu_now() : 0;
     if (vgpu_session_exchange(&call->host->session, lane, frame) != VGPU_OK)
         return VGPU_SESSION_LOST;
+    if (began)
+        call->cost.waited += vgpu_now() - began;
     call->cost.bytes_received +=
         VGPU_FRAME_HEADER_BYTES + lane->reply_size + (wanted - lane->sink_left);
     CUresult result = parse_reply(call, type, lane->reply, lane->reply_size, reply);

@@ -34,6 +34,7 @@ enum vgpu_call_flags {
 struct vgpu_cost {
     uint32_t posts, round_trips, cache_hits;
     uint64_t bytes_sent, bytes_received;
+    int64_t waited; /* only if it is being counted */
 };
 
 struct vgpu_call {

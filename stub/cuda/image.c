@@ -1,13 +1,19 @@
 #include "stub/cuda/image.h"
 
+#include <openssl/evp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 
 #include "codec/base/log.h"
 #include "codec/image.h"
-#include "codec/jit.h"
 #include "proto/stub_callers.h"
+
+/* A smaller image costs less to send than the round trip that a miss would. */
+enum {
+    WORTH_CACHING = 4096
+};
 
 /* `whole` is where these bytes go in the image. */
 static CUresult stage_part(struct vgpu_call *call, const char *bytes, size_t size,
@@ -37,31 +43,84 @@ CUresult vgpu_image_stage_bytes(struct vgpu_call *call, const void *bytes, size_
                                  : stage_part(call, bytes, size, (struct vgpu_window){0, size}, 0);
 }
 
-CUresult vgpu_image_stage(struct vgpu_call *call, const void *image)
+/* A linked fatbin has the ones that it was made from after it, each at a multiple of 8 bytes. */
+struct parts {
+    struct iovec *at;
+    unsigned unlinked;
+    size_t size;
+};
+
+static CUresult find_parts(struct vgpu_call *call, const void *image, struct parts *parts)
 {
     if (!image)
         return CUDA_ERROR_INVALID_VALUE;
     const void *const *unlinked = vgpu_image_unlinked(image);
-    unsigned count = 0;
-    while (unlinked && unlinked[count])
-        count++;
-    image = vgpu_image_unwrap(image);
-    size_t *sizes = vgpu_coder_alloc(&call->coder, count + 1, sizeof *sizes);
-    struct vgpu_window whole = {0};
-    for (unsigned i = 0; i <= count; i++) {
-        const void *part = i ? unlinked[i - 1] : image;
-        if (!sizes || !part || vgpu_image_size(part, VGPU_IMAGE_MAX, &sizes[i]) != VGPU_OK)
+    *parts = (struct parts){0};
+    while (unlinked && unlinked[parts->unlinked])
+        parts->unlinked++;
+    parts->at = vgpu_coder_alloc(&call->coder, parts->unlinked + 1, sizeof *parts->at);
+    for (unsigned i = 0; i <= parts->unlinked; i++) {
+        const void *part = i && unlinked ? unlinked[i - 1] : vgpu_image_unwrap(image);
+        if (!parts->at || !part ||
+            vgpu_image_size(part, VGPU_IMAGE_MAX, &parts->at[i].iov_len) != VGPU_OK)
             return too_large(call);
-        whole.size = vgpu_image_padded(whole.size) + sizes[i];
+        parts->at[i].iov_base = (void *)part;
+        parts->size = vgpu_image_padded(parts->size) + parts->at[i].iov_len;
     }
-    if (whole.size > VGPU_IMAGE_MAX || count > VGPU_UNLINKED_MAX)
-        return too_large(call);
-    for (unsigned i = 0; i <= count; whole.base += vgpu_image_padded(sizes[i++]))
-        VGPU_CUDA_TRY(stage_part(call, i ? unlinked[i - 1] : image, sizes[i], whole, count));
+    return parts->size > VGPU_IMAGE_MAX || parts->unlinked > VGPU_UNLINKED_MAX ? too_large(call)
+                                                                               : CUDA_SUCCESS;
+}
+
+static CUresult stage(struct vgpu_call *call, const struct parts *parts)
+{
+    struct vgpu_window whole = {0, parts->size};
+    for (unsigned i = 0; i <= parts->unlinked;
+         whole.base += vgpu_image_padded(parts->at[i++].iov_len))
+        VGPU_CUDA_TRY(
+            stage_part(call, parts->at[i].iov_base, parts->at[i].iov_len, whole, parts->unlinked));
     return CUDA_SUCCESS;
 }
 
-static CUresult stage_open_file(struct vgpu_call *call, FILE *file)
+/* Of the bytes as the worker lays them out. */
+static bool find_digest(const struct parts *parts, vgpuDigest *digest)
+{
+    EVP_MD_CTX *state = EVP_MD_CTX_new();
+    bool done = state && EVP_DigestInit_ex(state, EVP_sha256(), NULL);
+    for (unsigned i = 0; done && i <= parts->unlinked; i++) {
+        size_t size = parts->at[i].iov_len,
+               gap = i < parts->unlinked ? vgpu_image_padded(size) - size : 0;
+        done = EVP_DigestUpdate(state, parts->at[i].iov_base, size) &&
+               EVP_DigestUpdate(state, &(uint64_t){0}, gap);
+    }
+    done = done && EVP_DigestFinal_ex(state, digest->bytes, NULL);
+    EVP_MD_CTX_free(state);
+    return done;
+}
+
+/* Hoping for the cache costs a round trip only where it is wrong. */
+static CUresult load_parts(struct vgpu_call *call, const struct parts *parts, struct vgpu_load load)
+{
+    vgpuDigest digest;
+    if (parts->size >= WORTH_CACHING && parts->size <= vgpu_call_host(call)->image_cache_size &&
+        !vgpu_process.is_exiting && find_digest(parts, &digest)) {
+        call->cannot_fail = true;
+        VGPU_CUDA_TRY(vgpu_post_vgpuStageCached(call, &digest, parts->size, parts->unlinked));
+        CUresult result = load.staged(call, load.out, load.jit);
+        if (result != CUDA_ERROR_FILE_NOT_FOUND)
+            return result;
+    }
+    VGPU_CUDA_TRY(stage(call, parts));
+    return load.staged(call, load.out, load.jit);
+}
+
+CUresult vgpu_image_load(struct vgpu_call *call, const void *image, struct vgpu_load load)
+{
+    struct parts parts;
+    VGPU_CUDA_TRY(find_parts(call, image, &parts));
+    return load_parts(call, &parts, load);
+}
+
+static CUresult read_open_file(struct vgpu_call *call, FILE *file, struct iovec *whole)
 {
     struct stat facts;
     if (fstat(fileno(file), &facts) != 0 || !S_ISREG(facts.st_mode))
@@ -71,72 +130,42 @@ static CUresult stage_open_file(struct vgpu_call *call, FILE *file)
         return too_large(call);
     if (!size)
         return CUDA_ERROR_INVALID_IMAGE;
-    char *bytes = malloc(size);
-    if (!bytes)
+    *whole = (struct iovec){malloc(size), size};
+    if (!whole->iov_base)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    bool is_whole = fread(bytes, 1, size, file) == size;
-    CUresult result =
-        is_whole ? vgpu_image_stage_bytes(call, bytes, size) : CUDA_ERROR_INVALID_IMAGE;
-    free(bytes);
-    return result;
+    return fread(whole->iov_base, 1, size, file) == size ? CUDA_SUCCESS : CUDA_ERROR_INVALID_IMAGE;
 }
 
-CUresult vgpu_image_stage_file(struct vgpu_call *call, const char *path)
+/* The caller frees the bytes, even after a failure. */
+static CUresult read_file(struct vgpu_call *call, const char *path, struct iovec *whole)
 {
+    *whole = (struct iovec){0};
     if (!path)
         return CUDA_ERROR_INVALID_VALUE;
     FILE *file = fopen(path, "rbe");
     if (!file)
         return CUDA_ERROR_FILE_NOT_FOUND;
-    CUresult result = stage_open_file(call, file);
+    CUresult result = read_open_file(call, file, whole);
     fclose(file);
     return result;
 }
 
-CUresult vgpu_jit_pack(struct vgpu_call *call, struct vgpu_jit *jit)
+CUresult vgpu_image_load_file(struct vgpu_call *call, const char *path, struct vgpu_load load)
 {
-    if (jit->count > VGPU_JIT_OPTION_MAX || (jit->count && (!jit->keys || !jit->values)))
-        return CUDA_ERROR_INVALID_VALUE;
-    jit->options = vgpu_coder_alloc(&call->coder, jit->count, sizeof *jit->options);
-    for (unsigned i = 0; jit->options && i < jit->count; i++) {
-        enum vgpu_jit_form form = vgpu_jit_form(jit->keys[i]);
-        if (form == VGPU_JIT_UNSERVED) {
-            vgpu_log(VGPU_LOG_WARN, "%s: JIT option %d is not served", call->coder.name,
-                     (int)jit->keys[i]);
-            return (unsigned)jit->keys[i] < CU_JIT_NUM_OPTIONS ? CUDA_ERROR_NOT_SUPPORTED
-                                                               : CUDA_ERROR_INVALID_VALUE;
-        }
-        uint64_t value = (uintptr_t)jit->values[i];
-        if (jit->keys[i] == CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES)
-            jit->info_capacity = (unsigned)value;
-        if (jit->keys[i] == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES)
-            jit->error_capacity = (unsigned)value;
-        jit->options[i] = (vgpuJitOption){jit->keys[i], form == VGPU_JIT_LOG ? !!value : value};
-    }
-    return call->coder.error;
+    struct iovec whole;
+    CUresult result = read_file(call, path, &whole);
+    if (result == CUDA_SUCCESS)
+        result = load_parts(call, &(struct parts){&whole, 0, whole.iov_len}, load);
+    free(whole.iov_base);
+    return result;
 }
 
-/* By the program's own figures, and never the host's. */
-static void fill_log(const struct vgpu_jit *jit, CUjit_option buffer_key, size_t size,
-                     const char *text)
+CUresult vgpu_image_stage_file(struct vgpu_call *call, const char *path)
 {
-    char *buffer = NULL;
-    for (unsigned i = 0; i < jit->count; i++) {
-        if (jit->keys[i] == buffer_key)
-            buffer = jit->values[i];
-    }
-    if (buffer && size && text)
-        snprintf(buffer, size, "%s", text);
-}
-
-void vgpu_jit_unpack(const struct vgpu_jit *jit)
-{
-    fill_log(jit, CU_JIT_INFO_LOG_BUFFER, jit->info_capacity, jit->info_log);
-    fill_log(jit, CU_JIT_ERROR_LOG_BUFFER, jit->error_capacity, jit->error_log);
-    for (unsigned i = 0; i < jit->count; i++) {
-        void *value = (void *)(uintptr_t)jit->options[i].value;
-        /* An array of inputs alone may be read-only. */
-        if (vgpu_jit_form(jit->keys[i]) == VGPU_JIT_NUMBER && jit->values[i] != value)
-            jit->values[i] = value;
-    }
+    struct iovec whole;
+    CUresult result = read_file(call, path, &whole);
+    if (result == CUDA_SUCCESS)
+        result = vgpu_image_stage_bytes(call, whole.iov_base, whole.iov_len);
+    free(whole.iov_base);
+    return result;
 }

@@ -1,27 +1,22 @@
-/* What loading a module or a library, and linking, share: the image, and the JIT's options. */
+/* Gets an image to the host, for a load or for a link. A file is the client's. */
 #ifndef VGPU_STUB_IMAGE_H
 #define VGPU_STUB_IMAGE_H
 
-#include "stub/cuda/call.h"
+#include "stub/cuda/jit.h"
 
-/* Each sends an image, for the thread's next load. The file is the client's. */
-CUresult vgpu_image_stage(struct vgpu_call *call, const void *image);
-CUresult vgpu_image_stage_bytes(struct vgpu_call *call, const void *bytes, size_t size);
-CUresult vgpu_image_stage_file(struct vgpu_call *call, const char *path);
-
-struct vgpu_jit {
-    unsigned count;
-    const CUjit_option *keys;
-    void **values;
-    size_t info_capacity, error_capacity; /* the driver overwrites these among the values */
-    /* For the wire. */
-    vgpuJitOption *options;
-    const char *info_log, *error_log;
+/* `staged` makes the call that loads, and may be run twice. */
+struct vgpu_load {
+    CUresult (*staged)(struct vgpu_call *call, void *out, struct vgpu_jit *jit);
+    void *out;
+    struct vgpu_jit *jit;
 };
 
-/* `pack` fills in the rest from the first three fields. After the load, successful or not,
- * `unpack` gives the program its logs and the values that the driver changed. */
-CUresult vgpu_jit_pack(struct vgpu_call *call, struct vgpu_jit *jit);
-void vgpu_jit_unpack(const struct vgpu_jit *jit);
+/* These send nothing that the host has in its cache. */
+CUresult vgpu_image_load(struct vgpu_call *call, const void *image, struct vgpu_load load);
+CUresult vgpu_image_load_file(struct vgpu_call *call, const char *path, struct vgpu_load load);
+
+/* Each sends an input for the thread's next call to the linker. */
+CUresult vgpu_image_stage_bytes(struct vgpu_call *call, const void *bytes, size_t size);
+CUresult vgpu_image_stage_file(struct vgpu_call *call, const char *path);
 
 #endif

@@ -27,7 +27,7 @@ static CUresult check_options(const struct vgpu_call *call, const CUlibraryOptio
     return CUDA_SUCCESS;
 }
 
-static CUresult load_staged(struct vgpu_call *call, CUlibrary *library, struct vgpu_jit *jit)
+static CUresult load_staged(struct vgpu_call *call, void *library, struct vgpu_jit *jit)
 {
     struct vgpu_item *item = vgpu_item_create(call, VGPU_LIBRARY, 0);
     if (!item)
@@ -49,8 +49,7 @@ CUresult vgpu_cuLibraryLoadData(struct vgpu_call *call, CUlibrary *library, cons
     struct vgpu_jit jit = {.count = numJitOptions, .keys = jitOptions, .values = jitOptionsValues};
     VGPU_CUDA_TRY(check_options(call, libraryOptions, numLibraryOptions));
     VGPU_CUDA_TRY(vgpu_jit_pack(call, &jit));
-    VGPU_CUDA_TRY(vgpu_image_stage(call, code));
-    return load_staged(call, library, &jit);
+    return vgpu_image_load(call, code, (struct vgpu_load){load_staged, library, &jit});
 }
 
 CUresult vgpu_cuLibraryLoadFromFile(struct vgpu_call *call, CUlibrary *library,
@@ -65,8 +64,7 @@ CUresult vgpu_cuLibraryLoadFromFile(struct vgpu_call *call, CUlibrary *library,
     struct vgpu_jit jit = {.count = numJitOptions, .keys = jitOptions, .values = jitOptionsValues};
     VGPU_CUDA_TRY(check_options(call, libraryOptions, numLibraryOptions));
     VGPU_CUDA_TRY(vgpu_jit_pack(call, &jit));
-    VGPU_CUDA_TRY(vgpu_image_stage_file(call, fileName));
-    return load_staged(call, library, &jit);
+    return vgpu_image_load_file(call, fileName, (struct vgpu_load){load_staged, library, &jit});
 }
 
 CUresult vgpu_cuLibraryUnload(struct vgpu_call *call, CUlibrary library)

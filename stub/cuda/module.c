@@ -6,14 +6,14 @@
 #include "stub/cuda/memory.h"
 #include "stub/cuda/profile.h"
 
-static CUresult load_staged(struct vgpu_call *call, CUmodule *module, struct vgpu_jit *jit)
+static CUresult load_staged(struct vgpu_call *call, void *module, struct vgpu_jit *jit)
 {
     CUmodule loaded = NULL;
     CUresult result = vgpu_wait_cuModuleLoadDataEx(call, &loaded, jit->count, jit->options,
                                                    &jit->info_log, &jit->error_log);
     vgpu_jit_unpack(jit);
     if (result == CUDA_SUCCESS)
-        *module = loaded;
+        *(CUmodule *)module = loaded;
     return result;
 }
 
@@ -25,8 +25,7 @@ CUresult vgpu_cuModuleLoadDataEx(struct vgpu_call *call, CUmodule *module, const
         return CUDA_ERROR_INVALID_VALUE;
     struct vgpu_jit jit = {.count = numOptions, .keys = options, .values = optionValues};
     VGPU_CUDA_TRY(vgpu_jit_pack(call, &jit));
-    VGPU_CUDA_TRY(vgpu_image_stage(call, image));
-    return load_staged(call, module, &jit);
+    return vgpu_image_load(call, image, (struct vgpu_load){load_staged, module, &jit});
 }
 
 CUresult vgpu_cuModuleLoadData(struct vgpu_call *call, CUmodule *module, const void *image)
@@ -43,8 +42,8 @@ CUresult vgpu_cuModuleLoad(struct vgpu_call *call, CUmodule *module, const char 
 {
     if (!module)
         return CUDA_ERROR_INVALID_VALUE;
-    VGPU_CUDA_TRY(vgpu_image_stage_file(call, fname));
-    return load_staged(call, module, &(struct vgpu_jit){0});
+    struct vgpu_jit jit = {0};
+    return vgpu_image_load_file(call, fname, (struct vgpu_load){load_staged, module, &jit});
 }
 
 CUresult vgpu_cuModuleUnload(struct vgpu_call *call, CUmodule hmod)

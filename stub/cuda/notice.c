@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "codec/base/log.h"
+#include "codec/quick.h"
 #include "proto/cuda.pb-c.h"
 #include "stub/cuda/call.h"
 #include "stub/cuda/error.h"
@@ -108,7 +109,7 @@ vgpu_status vgpu_take_notice(struct vgpu_session *session, struct vgpu_lane *lan
     struct vgpu_coder coder = {.arena = &thread->arena};
     size_t mark = thread->arena.used;
     const void *notice =
-        vgpu_coder_parse(&coder, TYPES[frame->method], message, frame->message_size);
+        vgpu_quick_parse(&coder, frame->method, TYPES[frame->method], message, frame->message_size);
     vgpu_status status = notice ? take(session, lane, frame, notice) : VGPU_PROTOCOL;
     vgpu_arena_rewind(&thread->arena, mark);
     return status;

@@ -21,6 +21,7 @@ struct vgpu_host {
     struct vgpu_session session;
     unsigned index;
     unsigned method_count; /* zero for a host too old to say */
+    uint64_t image_cache_size;
     struct vgpu_cache cache;
     struct vgpu_twins twins;
     struct vgpu_callbacks callbacks;
@@ -50,7 +51,7 @@ enum vgpu_phase {
 
 struct vgpu_process {
     _Atomic enum vgpu_phase phase;
-    atomic_bool is_exiting;
+    atomic_bool is_exiting, keeps_stats;
     atomic_uint thread_count; /* that have made a call, and not ended */
     _Atomic uint64_t threads_started;
     atomic_uint held_count; /* of those, the ones that are being held back from an exit */

@@ -1,4 +1,4 @@
-/* The counts behind VGPU_STATS. Without that setting, nothing is counted. */
+/* The counts behind VGPU_STATS and VGPU_SUMMARY. Without either, nothing is counted. */
 #ifndef VGPU_STUB_STATS_H
 #define VGPU_STUB_STATS_H
 
@@ -6,6 +6,11 @@
 
 /* Once, after the settings are loaded. */
 void vgpu_stats_start(void);
+
+static inline bool vgpu_stats_are_kept(void)
+{
+    return atomic_load_explicit(&vgpu_process.keeps_stats, memory_order_relaxed);
+}
 
 /* Any thread, at the end of each call. */
 void vgpu_stats_add(const struct vgpu_call *call);

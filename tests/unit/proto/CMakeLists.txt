@@ -2,3 +2,5 @@ add_test(NAME test_generator
          COMMAND ${Python3_EXECUTABLE} -B -m unittest tests/unit/proto/test_generator.py
          WORKING_DIRECTORY ${CMAKE_SOURCE_DIR})
 set_tests_properties(test_generator PROPERTIES ENVIRONMENT CUDA_INCLUDE=${VGPU_CUDA_ROOT}/include)
+
+vgpu_test(test_quick_coders SOURCES quick.c LIBRARIES vgpu_cuda_coders)
