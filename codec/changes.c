@@ -64,11 +64,26 @@ RACY static bool block_differs(const unsigned char *memory, const unsigned char 
     return difference;
 }
 
+/* A bit for each byte that is not zero. The product gathers the bytes' top bits into its own top
+ * byte. */
+static unsigned char bytes_in_use(uint64_t value)
+{
+    const uint64_t low = UINT64_C(0x7f7f7f7f7f7f7f7f);
+    uint64_t tops = (((value & low) + low) | value) & ~low;
+    return (unsigned char)(tops * UINT64_C(0x0002040810204081) >> 56);
+}
+
 static void take(struct vgpu_changes *changes, const unsigned char *memory, unsigned char *shadow)
 {
     unsigned char *mask = changes->bytes + changes->size;
     memset(mask, 0, (changes->size + 7) / 8);
-    for (size_t at = 0; at < changes->size; at++) {
+    size_t at = 0;
+    for (; at + sizeof(word) <= changes->size; at += sizeof(word)) {
+        uint64_t now = vgpu_changes_peek(memory + at);
+        mask[at / 8] = bytes_in_use(now ^ *(word *)(shadow + at));
+        *(word *)(changes->bytes + at) = *(word *)(shadow + at) = now;
+    }
+    for (; at < changes->size; at++) {
         unsigned char now = peek_byte(memory + at);
         mask[at / 8] |= (unsigned char)((now != shadow[at]) << at % 8);
         changes->bytes[at] = shadow[at] = now;
@@ -98,8 +113,17 @@ void vgpu_changes_apply(const struct vgpu_changes *changes, unsigned char *memor
                         unsigned char *shadow)
 {
     const unsigned char *mask = changes->bytes + changes->size;
-    for (size_t at = 0; at < changes->size; at++) {
-        if (mask[at / 8] >> at % 8 & 1)
-            memory[at] = shadow[at] = changes->bytes[at];
+    for (size_t at = 0; at < changes->size; at += sizeof(word)) {
+        unsigned bits = mask[at / 8];
+        if (changes->size - at < sizeof(word))
+            bits &= (1U << (changes->size - at)) - 1;
+        if (bits == 0xff) {
+            *(word *)(memory + at) = *(word *)(shadow + at) = *(const word *)(changes->bytes + at);
+            continue;
+        }
+        for (; bits; bits &= bits - 1) {
+            size_t byte = at + (size_t)__builtin_ctz(bits);
+            memory[byte] = shadow[byte] = changes->bytes[byte];
+        }
     }
 }

@@ -200,9 +200,10 @@ CUresult vgpuTwinWrite(CUdeviceptr address, int masked);
 CUresult vgpuTwinTrack(CUdeviceptr address, size_t size, int fromZero, uint64_t ticket);
 /* Ends that for a managed variable, whose module is about to go. */
 CUresult vgpuTwinDrop(CUdeviceptr address);
-/* Once the stream gets here, these rows of the twin are to be delivered under `ticket`. */
+/* Once the stream gets here, these rows of the twin are to be delivered under `ticket`: before
+ * a reply that proves it, or if `eagerly`, at once. */
 CUresult vgpuTwinPublish(CUdeviceptr address, size_t pitch, size_t width, size_t height,
-                         CUstream stream, uint64_t ticket);
+                         CUstream stream, uint64_t ticket, int eagerly);
 
 /* From the worker to the stub; none is answered */
 

@@ -53,6 +53,8 @@ static json_t *report_status(const struct vgpu_daemon *daemon)
     json_object_set_new(status, "sessions_started",
                         json_integer((json_int_t)daemon->sessions_started));
     json_object_set_new(status, "workers", json_integer(daemon->worker_count));
+    json_object_set_new(status, "spare_worker_pid",
+                        daemon->spare.pid ? json_integer(daemon->spare.pid) : json_null());
     json_object_set_new(status, "handshakes", json_integer(daemon->stranger_count));
     return status;
 }

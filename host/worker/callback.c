@@ -46,7 +46,7 @@ static void announce(struct courier *courier, const struct turn *turn)
     if (!turn->number)
         vgpu_user_object_destroyed(&job, turn->callback);
     vgpu_deliver_all(&job);
-    vgpu_output_forward(&job);
+    vgpu_output_forward(&job, true);
     pthread_mutex_unlock(&job.session->lock);
     vgpu_job_send_now(&job, VGPU__CUDA__METHOD__METHOD_vgpuCallback, &notice.base);
 }

@@ -70,14 +70,18 @@ static CUresult furnish(struct vgpu_job *job, uint64_t id)
 {
     struct vgpu_context *context;
     CUstream stream = NULL;
-    void *ring = NULL;
+    size_t relay = (size_t)2 * VGPU_CHUNK_BYTES;
+    char *ring = NULL;
     VGPU_CUDA_TRY(vgpu_context_enter(job, id, &context));
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
     VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING)));
-    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuMemHostAlloc(&ring, VGPU_STAGING_BYTES, 0)));
+    VGPU_CUDA_TRY(VGPU_AWAY(
+        job, vgpu_driver.cuMemHostAlloc((void **)&ring, VGPU_STAGING_BYTES + 2 * relay, 0)));
     VGPU_CUDA_TRY(vgpu_context_enter(job, id, &context));
     context->copy_stream = stream;
     context->staging.bytes = ring;
+    context->uploads.chunks = ring + VGPU_STAGING_BYTES;
+    context->downloads.chunks = ring + VGPU_STAGING_BYTES + relay;
     return CUDA_SUCCESS;
 }
 

@@ -10,12 +10,20 @@ enum {
     VGPU_SPARE_EVENT_MAX = 512
 };
 
+/* Two pinned chunks, so that the device copies one while the channel moves the other. */
+struct vgpu_relay {
+    char *chunks; /* null if the context has no pinned memory of the worker's */
+    unsigned turn;
+    bool is_busy; /* a copy may be under way */
+};
+
 struct vgpu_context {
     LIST_ENTRY(vgpu_context) link;
     uint64_t id;
     CUdevice primary_of; /* or CU_DEVICE_INVALID */
     CUstream copy_stream;
     struct vgpu_staging staging;
+    struct vgpu_relay uploads, downloads;
     size_t spare_event_count;
     CUevent spare_events[VGPU_SPARE_EVENT_MAX];
     struct vgpu_lane_stream {

@@ -1,5 +1,6 @@
 /* Copies to and from the client's pageable memory, whose bytes cross the channel in chunks. */
 #include "host/worker/context.h"
+#include "host/worker/handles.h"
 #include "host/worker/memory.h"
 #include "proto/cuda.pb-c.h"
 #include "proto/worker_bodies.h"
@@ -62,20 +63,42 @@ CUresult vgpu_serve_vgpuUploadMore(struct vgpu_job *job, CUdeviceptr target, CUs
     VGPU_CUDA_TRY(vgpu_context_enter(job, job->stream_context, &context));
     if (!vgpu_owns(job, target, job->frame->bulk_size))
         return job->coder.error;
-    if (!context->copy_stream)
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    return upload_chunk(job, target, context->copy_stream, last);
+    struct vgpu_relay *relay = &context->uploads;
+    size_t size = job->frame->bulk_size;
+    if (!relay->chunks || size > VGPU_CHUNK_BYTES)
+        return relay->chunks ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_OUT_OF_MEMORY;
+    char *chunk = relay->chunks + (size_t)(relay->turn++ % 2) * VGPU_CHUNK_BYTES;
+    CUstream own = context->copy_stream;
+    vgpu_job_read_bulk(job, chunk);
+    vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
+    /* The other chunk's copy, which ran while this one arrived. */
+    if (relay->is_busy)
+        VGPU_CUDA_TRY(vgpu_driver.cuStreamSynchronize(own));
+    bool is_waited = job->frame->flags & VGPU_FRAME_WAITED;
+    relay->is_busy = !last || is_waited;
+    VGPU_CUDA_TRY(vgpu_driver.cuMemcpyHtoDAsync(target, chunk, size, own));
+    return last ? VGPU_AWAY(job, vgpu_driver.cuStreamSynchronize(own)) : CUDA_SUCCESS;
 }
 
-static CUresult download(struct vgpu_job *job, CUdeviceptr source, size_t size, CUstream stream)
+/* With a second chunk, each copy runs while the one before it is sent. */
+static CUresult download(struct vgpu_job *job, CUdeviceptr source, size_t size, CUstream stream,
+                         char *first, char *second)
 {
     Vgpu__Cuda__VgpuDataRequest data = VGPU__CUDA__VGPU_DATA_REQUEST__INIT;
-    void *chunk = job->runner->chunk;
-    for (size_t done = 0, step; done < size; done += step) {
-        step = VGPU_MIN(size - done, VGPU_CHUNK_BYTES);
-        VGPU_CUDA_TRY(vgpu_driver.cuMemcpyDtoHAsync(chunk, source + done, step, stream));
+    size_t step = VGPU_MIN(size, VGPU_CHUNK_BYTES);
+    VGPU_CUDA_TRY(vgpu_driver.cuMemcpyDtoHAsync(first, source, step, stream));
+    for (size_t done = step; step; done += step) {
         VGPU_CUDA_TRY(vgpu_driver.cuStreamSynchronize(stream));
-        vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuData, &data.base, chunk, step);
+        char *ready = first;
+        size_t ready_size = step;
+        first = second;
+        second = ready;
+        step = VGPU_MIN(size - done, VGPU_CHUNK_BYTES);
+        if (step && first != ready)
+            VGPU_CUDA_TRY(vgpu_driver.cuMemcpyDtoHAsync(first, source + done, step, stream));
+        vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuData, &data.base, ready, ready_size);
+        if (step && first == ready)
+            VGPU_CUDA_TRY(vgpu_driver.cuMemcpyDtoHAsync(first, source + done, step, stream));
     }
     return CUDA_SUCCESS;
 }
@@ -84,5 +107,19 @@ CUresult vgpu_serve_vgpuDownload(struct vgpu_job *job, CUdeviceptr source, size_
                                  CUstream stream)
 {
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
-    return VGPU_AWAY(job, download(job, source, size, stream));
+    const struct vgpu_handle *handle = vgpu_handle_find(job, job->stream_context);
+    struct vgpu_relay *relay = handle && handle->context ? &handle->context->downloads : NULL;
+    /* Another thread's download may hold the relay for as long as its stream takes. */
+    if (!relay || !relay->chunks || relay->is_busy) {
+        char *chunk = (char *)job->runner->chunk;
+        return VGPU_AWAY(job, download(job, source, size, stream, chunk, chunk));
+    }
+    char *chunks = relay->chunks;
+    relay->is_busy = true;
+    CUresult result =
+        VGPU_AWAY(job, download(job, source, size, stream, chunks, chunks + VGPU_CHUNK_BYTES));
+    handle = vgpu_handle_find(job, job->stream_context);
+    if (handle && handle->context && handle->context->downloads.chunks == chunks)
+        handle->context->downloads.is_busy = false;
+    return result;
 }

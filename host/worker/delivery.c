@@ -6,6 +6,7 @@
 #include "host/worker/context.h"
 #include "host/worker/handles.h"
 #include "host/worker/memory.h"
+#include "host/worker/pusher.h"
 #include "proto/cuda.pb-c.h"
 #include "proto/worker_bodies.h"
 
@@ -15,8 +16,9 @@ struct vgpu_delivery {
     CUdeviceptr address;
     size_t pitch, width, height, extent;
     uint64_t context, stream;
-    CUevent ready;    /* null once there is nothing to wait for */
-    bool has_bytes;   /* its stream got to it with no fault */
+    CUevent ready;  /* null once there is nothing to wait for */
+    bool has_bytes; /* its stream got to it with no fault */
+    bool is_eager;
     size_t row, done; /* how far sending has got */
 };
 
@@ -45,7 +47,8 @@ static CUresult watch(struct vgpu_job *job, struct vgpu_delivery *delivery, CUst
 }
 
 CUresult vgpu_serve_vgpuTwinPublish(struct vgpu_job *job, CUdeviceptr address, size_t pitch,
-                                    size_t width, size_t height, CUstream stream, uint64_t ticket)
+                                    size_t width, size_t height, CUstream stream, uint64_t ticket,
+                                    int eagerly)
 {
     struct vgpu_session *session = job->session;
     if (session->delivery_count >= VGPU_DELIVERY_MAX)
@@ -65,6 +68,9 @@ CUresult vgpu_serve_vgpuTwinPublish(struct vgpu_job *job, CUdeviceptr address, s
     TAILQ_INSERT_TAIL(&session->deliveries, delivery, link);
     delivery->serial = ++session->delivery_serial;
     session->delivery_count++;
+    delivery->is_eager = eagerly;
+    if (eagerly)
+        vgpu_pusher_wake(session);
     return result;
 }
 
@@ -243,7 +249,7 @@ static void deliver_changes(struct vgpu_job *job)
     }
 }
 
-static void deliver(struct vgpu_job *job, uint64_t stream)
+static void deliver(struct vgpu_job *job, uint64_t stream, bool with_changes)
 {
     struct vgpu_session *session = job->session;
     if (TAILQ_EMPTY(&session->deliveries) && LIST_EMPTY(&session->tracked) && !session->deliverers)
@@ -258,7 +264,8 @@ static void deliver(struct vgpu_job *job, uint64_t stream)
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
     for (struct vgpu_delivery *due; (due = next_due(job, &walk));)
         advance(job, due);
-    deliver_changes(job);
+    if (with_changes)
+        deliver_changes(job);
     vgpu_job_set_capture_mode(job, job->lane->capture_mode);
     session->deliverers--;
     pthread_mutex_unlock(&session->lock);
@@ -270,12 +277,21 @@ void vgpu_deliver_proven(struct vgpu_job *job)
 {
     const struct vgpu_handle *event = vgpu_handle_find(job, job->event);
     bool names_two = job->frame->method == VGPU__CUDA__METHOD__METHOD_cuEventElapsedTime;
-    deliver(job, names_two ? 0 : event ? event->recorded_in : job->stream);
+    deliver(job, names_two ? 0 : event ? event->recorded_in : job->stream, true);
 }
 
 void vgpu_deliver_all(struct vgpu_job *job)
 {
-    deliver(job, 0);
+    deliver(job, 0, true);
+}
+
+bool vgpu_deliver_ready(struct vgpu_job *job)
+{
+    deliver(job, 0, false);
+    const struct vgpu_delivery *delivery = TAILQ_FIRST(&job->session->deliveries);
+    while (delivery && !delivery->is_eager)
+        delivery = TAILQ_NEXT(delivery, link);
+    return delivery;
 }
 
 bool vgpu_deliveries_depend_on(const struct vgpu_session *session, uint64_t context)

@@ -17,6 +17,9 @@ void vgpu_deliveries_note(struct vgpu_job *job);
 void vgpu_deliver_proven(struct vgpu_job *job);
 void vgpu_deliver_all(struct vgpu_job *job);
 
+/* Only the downloads that are complete. True if an eager one is left. */
+bool vgpu_deliver_ready(struct vgpu_job *job);
+
 /* Whether destroying the context now could lose anything. */
 bool vgpu_deliveries_depend_on(const struct vgpu_session *session, uint64_t context);
 

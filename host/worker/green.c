@@ -80,7 +80,7 @@ static void *unfurnish(struct vgpu_context *context)
         vgpu_driver.cuStreamDestroy(context->copy_stream);
     void *ring = context->staging.bytes;
     context->copy_stream = NULL;
-    context->staging.bytes = NULL;
+    context->staging.bytes = context->uploads.chunks = context->downloads.chunks = NULL;
     return ring;
 }
 

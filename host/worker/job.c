@@ -138,7 +138,7 @@ static struct vgpu_failure conclude(struct vgpu_job *job, const struct vgpu_meth
     else if (method->reports && result != CUDA_ERROR_NOT_READY)
         vgpu_deliver_proven(job);
     if (method->proves || method->reports)
-        vgpu_output_forward(job);
+        vgpu_output_forward(job, method->proves);
     return method->reports
                ? vgpu_failures_take(failures, job->lane->number, job->stream_context, result)
                : none;

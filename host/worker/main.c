@@ -3,10 +3,11 @@
  * The daemon starts it with nothing but a link (codec/link.h). A session is a process because CUDA
  * makes a GPU fault fatal to the whole process, and gives a process one primary context per device.
  *
- *   main thread   loads the driver, admits the channel, reads the link, and ends the process with
- * it standby       takes the queue while a lane's thread is blocked (queue.h) courier       passes
- * on the driver's callbacks, once there are any (callback.h) lanes         one for each of the
- * program's threads that has waited
+ *   main thread   loads the driver, reads the link, and ends the process if that closes
+ *   standby       takes the queue while a lane's thread is blocked (queue.h)
+ *   courier       passes on the driver's callbacks, once there are any (callback.h)
+ *   pusher        sends large downloads as they complete, once there are any (pusher.h)
+ *   lanes         one for each of the program's threads that has waited
  */
 #include <inttypes.h>
 #include <openssl/ssl.h>

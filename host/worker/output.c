@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdio_ext.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -11,7 +12,37 @@
 static struct capture {
     int fd;
     off_t sent;
+    const char *window; /* the file's two pages from `sent` on, or null */
 } captures[2];
+
+enum {
+    PEEK_BYTES = 64
+};
+
+static size_t page_bytes(void)
+{
+    return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+/* The file is sparse and huge, so a look at its memory tells of new output with no system call. */
+static void move_window(struct capture *capture)
+{
+    size_t page = page_bytes();
+    if (capture->window)
+        munmap((void *)capture->window, 2 * page);
+    void *window = ftruncate(capture->fd, capture->sent + (INT64_C(1) << 40)) != 0
+                       ? MAP_FAILED
+                       : mmap(NULL, 2 * page, PROT_READ, MAP_SHARED, capture->fd,
+                              capture->sent / (off_t)page * (off_t)page);
+    capture->window = window == MAP_FAILED ? NULL : window;
+}
+
+static bool is_silent(const struct capture *capture, FILE *stream)
+{
+    static const char ZEROS[PEEK_BYTES];
+    return capture->window && !__fpending(stream) &&
+           memcmp(capture->window + (size_t)capture->sent % page_bytes(), ZEROS, PEEK_BYTES) == 0;
+}
 
 vgpu_status vgpu_output_capture(void)
 {
@@ -19,6 +50,7 @@ vgpu_status vgpu_output_capture(void)
         captures[i].fd = memfd_create("vgpu-output", MFD_CLOEXEC);
         if (captures[i].fd < 0)
             return VGPU_SYSTEM;
+        move_window(&captures[i]);
     }
     FILE *errors = fdopen(captures[1].fd, "w");
     if (!errors || dup2(captures[0].fd, STDOUT_FILENO) < 0)
@@ -27,14 +59,21 @@ vgpu_status vgpu_output_capture(void)
     return VGPU_OK;
 }
 
-static void forward(struct vgpu_job *job, struct capture *capture, bool is_error)
+static void forward(struct vgpu_job *job, struct capture *capture, FILE *stream)
 {
     Vgpu__Cuda__VgpuOutputRequest notice = VGPU__CUDA__VGPU_OUTPUT_REQUEST__INIT;
-    notice.is_error = is_error;
+    notice.is_error = stream == stderr;
     unsigned char *chunk = job->runner->chunk;
-    for (ssize_t size; (size = pread(capture->fd, chunk, VGPU_CHUNK_BYTES, capture->sent)) > 0;) {
+    fflush(stream);
+    for (off_t end = lseek(capture->fd, 0, SEEK_CUR); capture->sent < end;) {
+        ssize_t size =
+            pread(capture->fd, chunk, VGPU_MIN((size_t)(end - capture->sent), VGPU_CHUNK_BYTES),
+                  capture->sent);
+        if (size <= 0)
+            return;
         capture->sent += size;
         fallocate(capture->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, capture->sent);
+        move_window(capture);
         vgpu_job_leave(job);
         vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuOutput, &notice.base, chunk,
                       (size_t)size);
@@ -42,10 +81,10 @@ static void forward(struct vgpu_job *job, struct capture *capture, bool is_error
     }
 }
 
-void vgpu_output_forward(struct vgpu_job *job)
+void vgpu_output_forward(struct vgpu_job *job, bool thoroughly)
 {
-    fflush(stdout);
-    fflush(stderr);
-    forward(job, &captures[0], false);
-    forward(job, &captures[1], true);
+    if (thoroughly || !is_silent(&captures[0], stdout))
+        forward(job, &captures[0], stdout);
+    if (thoroughly || !is_silent(&captures[1], stderr))
+        forward(job, &captures[1], stderr);
 }

@@ -9,6 +9,7 @@
 VGPU_MUST_CHECK vgpu_status vgpu_output_capture(void);
 
 /* Sends what is new. Needs the session's lock, and may go away. */
-void vgpu_output_forward(struct vgpu_job *job);
+/* Output that begins with 64 zero bytes is noticed only `thoroughly`, which takes system calls. */
+void vgpu_output_forward(struct vgpu_job *job, bool thoroughly);
 
 #endif

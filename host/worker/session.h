@@ -78,6 +78,7 @@ struct vgpu_session {
     /* See delivery.c. The first is taken before `lock`, and only by those who deliver. */
     struct vgpu_fair_lock delivery_lock;
     unsigned deliverers;
+    struct vgpu_pusher *pusher;
     TAILQ_HEAD(, vgpu_delivery) deliveries;
     size_t delivery_count;
     uint64_t delivery_serial;

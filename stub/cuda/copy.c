@@ -5,7 +5,9 @@
 #include "stub/cuda/stream.h"
 
 enum {
-    EARLY_UPLOAD_MAX = 64 << 10
+    EARLY_UPLOAD_MAX = 64 << 10,
+    PIECE_BYTES = 2 << 20,
+    PIECE_COUNT_MAX = 64,
 };
 
 static bool take_staging(struct vgpu_context *context, uint64_t cost)
@@ -95,6 +97,49 @@ static CUresult find_operands(struct vgpu_operand *target, CUdeviceptr to,
     return vgpu_operand_init(source, vgpu_one_row(from, size), typed & FROM_DEVICE);
 }
 
+/* A copy that blocks has no use for a twin, and can move the program's own bytes. */
+static bool moves_directly(const struct vgpu_call *call, const struct vgpu_operand *operand)
+{
+    return operand->place.kind == VGPU_PAGEABLE ||
+           ((call->flags & VGPU_CALL_BLOCKING) && vgpu_operand_is_on_host(operand) &&
+            operand->place.twin && vgpu_twin_is_at_rest(operand->place.twin));
+}
+
+static CUresult download(struct vgpu_call *call, const struct vgpu_operand *target,
+                         const struct vgpu_operand *source, CUstream stream)
+{
+    VGPU_CUDA_TRY(vgpu_operands_before(call, target, source));
+    call->sink = target->bytes;
+    call->sink_size = source->rows.width;
+    call->drains = true;
+    return vgpu_wait_vgpuDownload(call, source->rows.address, source->rows.width, stream);
+}
+
+static CUresult copy_on_host(struct vgpu_call *call, const struct vgpu_operand *target,
+                             const struct vgpu_operand *source, CUstream stream)
+{
+    VGPU_CUDA_TRY(vgpu_operands_before(call, target, source));
+    return vgpu_operands_after(call, target, source, stream,
+                               vgpu_post_cuMemcpyAsync(call, target->rows.address,
+                                                       source->rows.address, source->rows.width,
+                                                       stream));
+}
+
+/* So that the device copies one piece of a twin while the next crosses the network. */
+static CUresult copy_in_pieces(struct vgpu_call *call, struct vgpu_operand target,
+                               struct vgpu_operand source, CUstream stream)
+{
+    size_t left = source.rows.width,
+           piece = (left / PIECE_COUNT_MAX / PIECE_BYTES + 1) * PIECE_BYTES;
+    for (; left; left -= source.rows.width) {
+        target.rows.width = source.rows.width = VGPU_MIN(left, piece);
+        VGPU_CUDA_TRY(copy_on_host(call, &target, &source, stream));
+        target.rows.address += piece;
+        source.rows.address += piece;
+    }
+    return CUDA_SUCCESS;
+}
+
 static CUresult copy(struct vgpu_call *call, CUdeviceptr to, CUdeviceptr from, size_t size,
                      CUstream stream, unsigned typed)
 {
@@ -107,7 +152,9 @@ static CUresult copy(struct vgpu_call *call, CUdeviceptr to, CUdeviceptr from, s
     if (vgpu_stream_is_capturing(call, stream)) {
         VGPU_CUDA_TRY(vgpu_operand_keep(call, &target));
         VGPU_CUDA_TRY(vgpu_operand_keep(call, &source));
-    } else if (vgpu_operand_is_on_host(&target) && vgpu_operand_is_on_host(&source)) {
+        return copy_on_host(call, &target, &source, stream);
+    }
+    if (vgpu_operand_is_on_host(&target) && vgpu_operand_is_on_host(&source)) {
         /* The driver too makes a copy within host memory synchronous. */
         VGPU_CUDA_TRY(vgpu_stream_settle(call, stream));
         memmove(target.bytes, source.bytes, size);
@@ -115,18 +162,17 @@ static CUresult copy(struct vgpu_call *call, CUdeviceptr to, CUdeviceptr from, s
     }
     if (vgpu_operand_is_on_host(&source) && can_go_early(call, &target, size, stream))
         return upload_early(call, target.rows.address, source.bytes, size, stream);
-    if (source.place.kind == VGPU_PAGEABLE)
+    if (moves_directly(call, &source))
         return upload(call, &target, source.bytes, size, stream);
-    VGPU_CUDA_TRY(vgpu_operands_before(call, &target, &source));
-    if (target.place.kind == VGPU_PAGEABLE) {
-        call->sink = target.bytes;
-        call->sink_size = size;
-        call->drains = true;
-        return vgpu_wait_vgpuDownload(call, source.rows.address, size, stream);
-    }
-    return vgpu_operands_after(
-        call, &target, &source, stream,
-        vgpu_post_cuMemcpyAsync(call, target.rows.address, source.rows.address, size, stream));
+    if (moves_directly(call, &target))
+        return download(call, &target, &source, stream);
+    /* Only the driver knows where unseen memory ends, and a copy that it refuses must do nothing.
+     */
+    bool may_split = !(call->flags & VGPU_CALL_BLOCKING) &&
+                     (target.place.twin || source.place.twin) && target.place.kind != VGPU_UNSEEN &&
+                     source.place.kind != VGPU_UNSEEN;
+    return may_split ? copy_in_pieces(call, target, source, stream)
+                     : copy_on_host(call, &target, &source, stream);
 }
 
 CUresult vgpu_cuMemcpyAsync(struct vgpu_call *call, CUdeviceptr dst, CUdeviceptr src,

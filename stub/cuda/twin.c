@@ -44,6 +44,14 @@ void vgpu_twin_reinstate(struct vgpu_twin *twin)
     twin->is_retired = false;
 }
 
+bool vgpu_twin_is_at_rest(struct vgpu_twin *twin)
+{
+    pthread_mutex_lock(&twin->host->twins.lock);
+    bool is_at_rest = !twin->shadow && !twin->ticket_count && !twin->host->callbacks.pending_count;
+    pthread_mutex_unlock(&twin->host->twins.lock);
+    return is_at_rest;
+}
+
 static size_t index_from(const struct vgpu_twins *twins, uint64_t ticket)
 {
     size_t low = 0, high = twins->tracked_count;

@@ -71,6 +71,10 @@ void vgpu_twin_retire(struct vgpu_twin *twin);
 void vgpu_twin_reinstate(struct vgpu_twin *twin); /* if that call fails */
 void vgpu_twin_destroy(struct vgpu_twin *twin);
 
+/* Whether the program's own bytes are all there is to it: it is passive, and no queued work or
+ * callback may write it. */
+bool vgpu_twin_is_at_rest(struct vgpu_twin *twin);
+
 /* Around a copy or a set. */
 CUresult vgpu_twin_before_read(struct vgpu_call *call, struct vgpu_twin *twin,
                                struct vgpu_rows rows);

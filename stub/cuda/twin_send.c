@@ -294,6 +294,10 @@ CUresult vgpu_twin_after_write(struct vgpu_call *call, struct vgpu_twin *twin,
             return result;
         }
     }
+    /* A small one rides on the reply that completes it. */
+    bool eagerly = rows.width * rows.height >= VGPU_CHUNK_BYTES &&
+                   !(call->flags & VGPU_CALL_BLOCKING) &&
+                   vgpu_session_listen(&twin->host->session) == VGPU_OK;
     return vgpu_post_vgpuTwinPublish(call, rows.address, rows.pitch, rows.width, rows.height,
-                                     stream, number);
+                                     stream, number, eagerly);
 }

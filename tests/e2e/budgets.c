@@ -53,3 +53,23 @@ Test(budgets, no_saving_changes_a_result)
         round_trips(host, WORDS(cuda_program("budgets")), TRANSPORTS[t], 2);
     host_stop(host);
 }
+
+Test(budgets, the_summary_shows_what_waited)
+{
+    struct host *host = host_start(NULL);
+    const char *path = scratch("stats.json");
+    const struct process *client = assert_passes(client_start(
+        host,
+        WORDS(built("bin/vgpu"), "run", "--stats", "--", cuda_program("budgets"), "training_step"),
+        WORDS("BUDGET_ROUNDS=7", text("VGPU_STATS=%s", path))));
+    const char *row = strstr(client->err, "cuStreamSynchronize ");
+    cr_assert(row, "it said:\n%s", client->err);
+    char *rest;
+    cr_assert_eq(strtol(strchr(row, ' '), &rest, 10), 7);
+    cr_assert_eq(strtol(rest, NULL, 10), 7);
+    cr_assert_null(strstr(client->err, "cuLaunchKernel"));
+    const json_t *functions = json_object_get(parse_json(read_text(path)), "functions");
+    cr_assert_gt(json_number(json_object_get(functions, "cuStreamSynchronize"), "waited_us"), 0);
+    cr_assert_eq(json_number(json_object_get(functions, "cuLaunchKernel"), "waited_us"), 0);
+    host_stop(host);
+}

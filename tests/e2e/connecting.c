@@ -288,7 +288,7 @@ Test(connecting, to_a_host_whose_driver_has_broken)
     struct host *host = host_create("host");
     const char *driver = scratch("driver.so");
     cr_assert(symlink(built("lib/vgpu/soft/libcuda.so.1"), driver) == 0);
-    host_serve(host, WORDS("--driver", driver), NULL);
+    host_serve(host, WORDS("--driver", driver, "--spare-worker", "no"), NULL);
     assert_serves(host, NULL);
     cr_assert(unlink(driver) == 0);
     assert_init_fails(host, NULL, WORDS("GPU driver failed", driver, "vgpu-host probe"));
@@ -300,7 +300,9 @@ Test(connecting, to_a_host_whose_driver_has_begun_to_crash_or_hang)
     struct host *host = host_create("host");
     const char *driver = scratch("driver.so");
     cr_assert(symlink(built("lib/vgpu/soft/libcuda.so.1"), driver) == 0);
-    host_serve(host, WORDS("--driver", driver, "--start-timeout", "4", "--stop-timeout", "1"),
+    host_serve(host,
+               WORDS("--driver", driver, "--start-timeout", "4", "--stop-timeout", "1",
+                     "--spare-worker", "no"),
                NULL);
     cr_assert(unlink(driver) == 0 && symlink(built("tests/e2e/libfailing_driver.so"), driver) == 0);
 

@@ -27,7 +27,9 @@ static void assert_nothing_left(const struct host *host, size_t descriptors)
     host_await_idle(host);
     pid_t daemon = host->daemon->pid;
     ASSERT_EVENTUALLY(count_descriptors(daemon) <= descriptors);
-    cr_assert_str_empty(read_text(text("/proc/%d/task/%d/children", daemon, daemon)));
+    const json_t *spare = json_object_get(host_ask(host, "status"), "spare_worker_pid");
+    cr_assert_str_eq(read_text(text("/proc/%d/task/%d/children", daemon, daemon)),
+                     json_is_null(spare) ? "" : text("%lld ", json_integer_value(spare)));
 }
 
 static pid_t worker_of(const struct host *host, const struct process *client)
@@ -211,4 +213,29 @@ Test(sessions, a_client_that_the_network_loses_is_reaped)
     host_await_idle(host);
     cr_assert(is_running(client->pid));
     host_stop(host);
+}
+
+static pid_t spare_of(const struct host *host)
+{
+    return (pid_t)json_integer_value(json_object_get(host_ask(host, "status"), "spare_worker_pid"));
+}
+
+Test(sessions, the_next_one_gets_the_spare_worker_unless_that_has_died)
+{
+    struct host *host = host_start(NULL);
+    /* A sanitizer's client offers other addresses, which the host learns from the first. */
+    for (int i = 0; i < 2; i++)
+        assert_serves(host, NULL);
+    pid_t spare = spare_of(host);
+    cr_assert_gt(spare, 0);
+    struct process *client = client_ready(host, "hold", NULL);
+    cr_assert_eq(worker_of(host, client), spare);
+    ASSERT_EVENTUALLY((spare = spare_of(host)) > 0);
+    kill(spare, SIGKILL);
+    ASSERT_EVENTUALLY(spare_of(host) == 0);
+    assert_serves(host, NULL);
+    assert_passes(client);
+    spare = spare_of(host);
+    host_stop(host);
+    cr_assert(spare > 0 && !is_running(spare));
 }
