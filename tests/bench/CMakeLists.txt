@@ -1,0 +1,17 @@
+# The benchmark's programs land in build/tests/bench. The target vgpu_bench builds all that it runs.
+find_package(OpenSSL 3 REQUIRED)
+
+add_executable(bench_floors programs/floors.c programs/loopback.c programs/timing.c)
+add_executable(bench_relay programs/relay.c programs/loopback.c programs/timing.c)
+add_executable(bench_probe programs/probe.c programs/work.c programs/copies.c programs/load.c
+                           programs/growth.c programs/timing.c)
+target_link_libraries(bench_floors PRIVATE OpenSSL::SSL)
+# With no run path, LD_LIBRARY_PATH chooses whose libcuda.so.1 is measured.
+target_link_libraries(bench_probe PRIVATE vgpu_stub)
+foreach(name floors relay probe)
+  set_target_properties(bench_${name} PROPERTIES OUTPUT_NAME ${name} SKIP_BUILD_RPATH ON
+                                                 RUNTIME_OUTPUT_DIRECTORY ${VGPU_TEST_DIR}/bench)
+endforeach()
+
+add_custom_target(vgpu_bench)
+add_dependencies(vgpu_bench bench_floors bench_relay bench_probe vgpu_host vgpu_worker vgpu_soft)

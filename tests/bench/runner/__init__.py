@@ -1,0 +1,1 @@
+"""Runs the benchmark's programs, holds their figures against the targets, and presents them."""

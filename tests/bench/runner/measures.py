@@ -1,0 +1,118 @@
+"""Measurements that take more than one probe, or that look at its processes from outside."""
+
+import ctypes
+import re
+import statistics
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from .rig import Figures, MeasurementError, Rig, Subject
+
+STARTS = 9
+SESSIONS = 8
+IDLE_SECONDS = 2.0
+COPY_MEMORY_MIB = 9 * 1024  # the program's 4 GiB, the device's, and some to spare
+
+
+def _mebibytes(file: str, field: str) -> float:
+    found = re.search(rf"^{field}:\s*(\d+) kB$", Path(file).read_text(), re.MULTILINE)
+    if not found:
+        raise MeasurementError(f"{file} has no {field}")
+    return int(found[1]) / 1024
+
+
+class _Peak:
+    """How far a process's resident memory has risen above what it was at first."""
+
+    def __init__(self, pid: int) -> None:
+        self._status = f"/proc/{pid}/status"
+        Path(f"/proc/{pid}/clear_refs").write_text("5")  # forgets the earlier peak
+        self._before = _mebibytes(self._status, "VmRSS")
+
+    def added(self) -> float:
+        return max(0.0, _mebibytes(self._status, "VmHWM") - self._before)
+
+
+def _cpu_seconds(pid: int) -> float:
+    """Of all its threads. /proc counts in ticks, which are too coarse."""
+    clock = ctypes.c_int()
+    if ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)) != 0:
+        raise MeasurementError(f"process {pid} has no CPU clock")
+    return time.clock_gettime(clock.value)
+
+
+def start(rig: Rig, subject: Subject) -> Figures:
+    times = [rig.probe(subject, "start")["start"] for _ in range(1 if rig.quick else STARTS)]
+    return {"start": statistics.median(times)}
+
+
+def delayed(milliseconds: float, work: str, rig: Rig, _subject: Subject) -> Figures:
+    with rig.delayed(milliseconds) as subject:
+        took = rig.probe(subject, work)[work] / 1000
+    name = f"delay_{milliseconds:g}_{work}"
+    return {name: took, f"{name}_trips": took / milliseconds}
+
+
+def sessions(rig: Rig, subject: Subject) -> Figures:
+    rig.settle()
+    with ExitStack() as stack:
+        clients = [stack.enter_context(rig.probing(subject, "busy")) for _ in range(SESSIONS)]
+        for client in clients:
+            client.await_hold()
+        time.sleep(0 if rig.quick else 0.1)  # for the host to replace its spare worker
+        for client in clients:
+            client.release()
+        results = [client.figures() for client in clients]
+    rates = [result["rate"] for result in results]
+    return {
+        "sessions_slowest": min(rates),
+        "sessions_fastest": max(rates),
+        "sessions_longest_step": max(result["longest"] for result in results),
+    }
+
+
+def idle(rig: Rig, subject: Subject) -> Figures:
+    rig.settle()
+    with rig.probing(subject, "idle") as client:
+        client.await_hold()
+        pids = {"client": client.pid, "worker": rig.worker_of(client), "daemon": rig.daemon_pid}
+        time.sleep(0 if rig.quick else 0.1)  # for the daemon to finish with that question
+        began = time.monotonic()
+        before = {name: _cpu_seconds(pid) for name, pid in pids.items()}
+        time.sleep(0.01 if rig.quick else IDLE_SECONDS)
+        used = {name: _cpu_seconds(pid) - before[name] for name, pid in pids.items()}
+        lasted = time.monotonic() - began
+        client.release()
+        client.figures()
+    shares = {f"idle_{name}": 100 * seconds / lasted for name, seconds in used.items()}
+    return {**shares, "idle": sum(shares.values())}
+
+
+def copy_memory(rig: Rig, subject: Subject) -> Figures:
+    rig.settle()
+    free = _mebibytes("/proc/meminfo", "MemAvailable")
+    if free < COPY_MEMORY_MIB and not rig.quick:
+        raise MeasurementError(f"it needs {COPY_MEMORY_MIB} MiB of memory, and {free:.0f} are free")
+    with rig.probing(subject, "copy_memory") as client:
+        client.await_hold()
+        peaks = {"client": _Peak(client.pid), "worker": _Peak(rig.worker_of(client))}
+        client.release()
+        client.await_hold()
+        added = {f"copy_memory_{side}": peak.added() for side, peak in peaks.items()}
+        client.release()
+        client.figures()
+    return added
+
+
+def session_memory(rig: Rig, subject: Subject) -> Figures:
+    rig.settle()
+    with rig.probing(subject, "session_memory") as client:
+        client.await_hold()
+        peak = _Peak(client.pid)
+        client.release()
+        client.await_hold()
+        added = peak.added()
+        client.release()
+        client.figures()
+    return {"session_memory": added}

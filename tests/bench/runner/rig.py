@@ -1,0 +1,183 @@
+"""The processes that a measurement needs: a host, relays, and probes on a chosen driver."""
+
+import json
+import os
+import select
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO, Any
+
+Figures = dict[str, float]
+
+PATIENCE_SECONDS = 120
+SPARE_WORKER_SECONDS = 0.1
+
+
+class MeasurementError(Exception):
+    """A program failed, so there is no figure."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A column of the report: a libcuda.so.1, and the environment that it needs."""
+
+    name: str
+    folder: Path
+    environment: Mapping[str, str]
+
+
+class Program:
+    """A running program, which speaks in lines."""
+
+    def __init__(self, process: subprocess.Popen[bytes], errors: IO[bytes]) -> None:
+        assert process.stdin and process.stdout
+        self.pid = process.pid
+        self._process, self._errors = process, errors
+        self._input, self._output = process.stdin, process.stdout
+
+    def _failure(self, fallback: str) -> MeasurementError:
+        self._errors.seek(0)
+        last_lines = self._errors.read().decode(errors="replace").splitlines()[-3:]
+        return MeasurementError("; ".join([*last_lines, fallback]))
+
+    def _next_line(self) -> str:
+        """Empty once the program has ended well."""
+        if not select.select([self._output], [], [], PATIENCE_SECONDS)[0]:
+            raise self._failure(f"no answer in {PATIENCE_SECONDS} s")
+        line = self._output.readline().decode(errors="replace")
+        if not line and self._process.wait() != 0:
+            raise self._failure(f"exit status {self._process.returncode}")
+        return line
+
+    def line(self) -> str:
+        if line := self._next_line():
+            return line.strip()
+        raise self._failure("it ended early")
+
+    def await_hold(self) -> None:
+        while self.line() != "ready":
+            pass
+
+    def release(self) -> None:
+        try:
+            self._input.write(b"\n")
+        except BrokenPipeError:
+            raise self._failure("it ended early") from None
+
+    def figures(self) -> Figures:
+        """Waits for the end. Lines of another shape are some driver's own chatter."""
+        found = {}
+        while line := self._next_line():
+            try:
+                name, value = line.split()
+                found[name] = float(value)
+            except ValueError:
+                continue
+        return found
+
+
+@contextmanager
+def running(
+    command: Sequence[str | Path], environment: Mapping[str, str] | None = None
+) -> Iterator[Program]:
+    with (
+        tempfile.TemporaryFile("a+b") as errors,
+        subprocess.Popen(
+            command,
+            env={**os.environ, **(environment or {})},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            bufsize=0,
+        ) as process,
+    ):
+        try:
+            yield Program(process, errors)
+        finally:
+            process.terminate()
+            try:
+                process.wait(10)
+            except subprocess.TimeoutExpired:
+                process.kill()
+
+
+class Rig:
+    """One host on loopback, above the software device. It lasts as long as `stack`."""
+
+    def __init__(self, build: Path, quick: bool, stack: ExitStack) -> None:
+        self.quick = quick
+        self._programs = build / "tests/bench"
+        self._host = build / "bin/vgpu-host"
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="vgpu-bench-")))
+        self._folder, credentials = scratch / "host", scratch / "bench.pem"
+        self._command("init")
+        self._command("tenant", "add", "bench", "--out", str(credentials))
+
+        inline = {"VGPU_SOFT_MODE": "inline"}
+        serve = "serve --driver soft --listen 127.0.0.1:0 --log warn --ready-fd 1".split()
+        daemon = stack.enter_context(running([self._host, *serve, "--dir", self._folder], inline))
+        address = daemon.line()
+        self.daemon_pid = daemon.pid
+        self._port = address.rpartition(":")[2]
+
+        stub = build / "lib/vgpu"
+        client = {"VGPU_CREDENTIALS": str(credentials), "VGPU_HOST": address}
+        self.direct = Subject("direct", stub / "soft", inline)
+        self.shm = Subject("shm", stub, {**client, "VGPU_TRANSPORT": "shm"})
+        self.tls = Subject("tls", stub, {**client, "VGPU_TRANSPORT": "tls"})
+
+    def _command(self, *words: str) -> str:
+        done = subprocess.run(
+            [self._host, *words, "--dir", self._folder], capture_output=True, text=True
+        )
+        if done.returncode != 0:
+            raise MeasurementError(f"vgpu-host {words[0]}: {(done.stderr or done.stdout).strip()}")
+        return done.stdout
+
+    def _ask(self, verb: str) -> Any:
+        return json.loads(self._command(verb, "--json"))
+
+    def settle(self) -> None:
+        """Lets the last session's worker free its memory, and the host start its spare."""
+        deadline = time.monotonic() + 10
+        while self._ask("status")["workers"] and time.monotonic() < deadline:
+            time.sleep(0.01)
+        if not self.quick:
+            time.sleep(SPARE_WORKER_SECONDS)
+
+    def worker_of(self, client: Program) -> int:
+        for session in self._ask("sessions"):
+            if session["client_pid"] == client.pid:
+                return int(session["worker_pid"])
+        raise MeasurementError("the host lists no session for the probe")
+
+    def _invocation(self, program: str, name: str) -> list[str | Path]:
+        return [self._programs / program, *(["--quick"] if self.quick else []), name]
+
+    def floor(self, name: str) -> Figures:
+        with running(self._invocation("floors", name)) as program:
+            return program.figures()
+
+    @contextmanager
+    def probing(self, subject: Subject, name: str) -> Iterator[Program]:
+        path = filter(None, [str(subject.folder), os.environ.get("LD_LIBRARY_PATH")])
+        environment = {"LD_LIBRARY_PATH": ":".join(path), **subject.environment}
+        with running(self._invocation("probe", name), environment) as program:
+            yield program
+
+    def probe(self, subject: Subject, name: str) -> Figures:
+        self.settle()
+        with self.probing(subject, name) as program:
+            return program.figures()
+
+    @contextmanager
+    def delayed(self, milliseconds: float) -> Iterator[Subject]:
+        """TLS, through a relay that lengthens each round trip."""
+        with running([self._programs / "relay", self._port, str(milliseconds)]) as relay:
+            address = f"127.0.0.1:{relay.line().removeprefix('port ')}"
+            yield replace(self.tls, environment={**self.tls.environment, "VGPU_HOST": address})

@@ -1,0 +1,191 @@
+"""What the benchmark measures, and the target for each figure."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Literal
+
+from . import measures
+from .rig import Figures, Rig, Subject
+
+FLOOR = "floor"
+PEERS = "peers"  # stands for every --peer
+REMOTE = ("shm", "tls")
+OURS = ("direct", *REMOTE)
+DELAYS_MS = (0.5, 5, 30)
+FLAT = 1.5  # the growth that still counts as none, given the noise between two measurements
+
+
+@dataclass(frozen=True)
+class Target:
+    """A bound on a figure, or on its ratio to another.
+
+    That other is in `row` and `column`; if one of them is left out, it is the figure's own.
+    """
+
+    relation: Literal["at most", "at least", "under"]
+    bound: float
+    row: str | None = None
+    column: str | None = None
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    label: str
+    unit: str
+    targets: Mapping[str, Target] = field(default_factory=dict)
+
+    @property
+    def is_rate(self) -> bool:
+        return self.unit.endswith("/s")
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """One measurement, which gives these rows for one column at a time."""
+
+    section: str
+    columns: tuple[str, ...]
+    measure: Callable[[Rig, Subject], Figures]
+    rows: tuple[Row, ...]
+
+
+def _both(target: Target) -> dict[str, Target]:
+    return dict.fromkeys(REMOTE, target)
+
+
+def _probe(name: str) -> Callable[[Rig, Subject], Figures]:
+    return lambda rig, subject: rig.probe(subject, name)
+
+
+def _floors() -> Iterator[Experiment]:
+    def floor(row: Row) -> Experiment:
+        return Experiment("floors", (FLOOR,), lambda rig, _: rig.floor(row.name), (row,))
+
+    yield floor(Row("shm_round_trip", "Round trip, shared memory", "µs"))
+    yield floor(Row("tcp_round_trip", "Round trip, TCP", "µs"))
+    yield floor(Row("tls_round_trip", "Round trip, TLS", "µs"))
+    yield floor(Row("tcp_stream", "Stream, TCP", "GB/s"))
+    yield floor(Row("tls_stream", "Stream, TLS", "GB/s"))
+
+
+def _calls() -> Iterator[Experiment]:
+    def tcp_trips(bound: float) -> Target:
+        return Target("at most", bound, "tcp_round_trip", FLOOR)
+
+    columns = (*OURS, PEERS)
+    start = Row("start", "Start: `cuInit` to a first synchronize", "ms")
+    yield Experiment("calls", columns, measures.start, (start,))
+    posted = {"shm": tcp_trips(1 / 50), "tls": tcp_trips(1 / 30)}
+    waited = {"shm": tcp_trips(1 / 12), "tls": Target("at most", 1, "tls_round_trip", FLOOR)}
+    step = {"shm": tcp_trips(7), "tls": tcp_trips(12)}
+    for row in (
+        Row("launch", "Launch of an empty kernel", "µs", posted),
+        Row("round_trip", "Round trip: a download of four bytes", "µs", waited),
+        Row("launch_and_wait", "Launch and synchronize", "µs", waited),
+        Row("step", "Step: 200 launches among 500 other calls", "µs", step),
+        Row("token", "Token: 20 awaited uploads and 450 launches", "µs"),
+    ):
+        yield Experiment("calls", columns, _probe(row.name), (row,))
+
+
+def _copies() -> Iterator[Experiment]:
+    for direction in "upload", "download":
+        for kind, label, share in (
+            ("pageable", "pageable", 0.5),
+            ("pinned", "pinned", 0.9),
+            ("pinned_async", "pinned, asynchronous", 0.9),
+        ):
+            targets = {
+                "shm": Target("at least", share, column="direct"),
+                "tls": Target("at least", 0.9, "tls_stream", FLOOR),
+            }
+            row = Row(f"{direction}_{kind}", f"{direction.title()}, {label}", "GB/s", targets)
+            yield Experiment("copies", (*OURS, PEERS), _probe(row.name), (row,))
+
+
+def _delays() -> Iterator[Experiment]:
+    for delay in DELAYS_MS:
+        for work in "round_trip", "step", "token":
+            name = f"delay_{delay:g}_{work}"
+            label = f"{work.replace('_', ' ').capitalize()} at {delay:g} ms"
+            bounded = delay == DELAYS_MS[-1] and work != "round_trip"
+            targets = {"tls": Target("under", 1.2)} if bounded else {}
+            rows = (Row(name, label, "ms"), Row(f"{name}_trips", label, "round trips", targets))
+            yield Experiment("delay", ("tls",), partial(measures.delayed, delay, work), rows)
+
+
+def _load() -> Iterator[Experiment]:
+    prompt = _both(Target("at most", 200))
+    lone = (
+        Row("lone_launch", "A lone launch starts, while the program sleeps", "µs", prompt),
+        Row("lone_launch_computing", "A lone launch starts, while it computes", "µs", prompt),
+    )
+    yield Experiment("load", OURS, _probe("lone_launch"), lone)
+    half = _both(Target("at least", 0.5, "threads_1"))
+    threads = (
+        Row("threads_1", "Launches from one thread", "million/s"),
+        Row("threads_8", "Launches from 8 threads, in total", "million/s", half),
+    )
+    yield Experiment("load", OURS, _probe("threads"), threads)
+    fair, moving = _both(Target("at most", 2, "sessions_slowest")), _both(Target("under", 250))
+    sessions = (
+        Row("sessions_slowest", "The slowest of 8 busy sessions", "steps/s"),
+        Row("sessions_fastest", "The fastest of 8 busy sessions", "steps/s", fair),
+        Row("sessions_longest_step", "The longest step in 8 busy sessions", "ms", moving),
+    )
+    yield Experiment("load", REMOTE, measures.sessions, sessions)
+    idle = (
+        *(
+            Row(f"idle_{part}", f"An idle session's {part}", "% of a core")
+            for part in ("client", "worker", "daemon")
+        ),
+        Row("idle", "An idle session, in total", "% of a core", _both(Target("under", 0.5))),
+    )
+    yield Experiment("load", REMOTE, measures.idle, idle)
+
+
+def _memory() -> Iterator[Experiment]:
+    staging = _both(Target("under", 64))
+    copy = tuple(
+        Row(f"copy_memory_{side}", f"Copying 4 GiB up and down adds to the {side}", "MiB", staging)
+        for side in ("client", "worker")
+    )
+    yield Experiment("memory", REMOTE, measures.copy_memory, copy)
+    small = _both(Target("under", 16))
+    session = Row("session_memory", "A session adds to the client", "MiB", small)
+    yield Experiment("memory", REMOTE, measures.session_memory, (session,))
+
+
+def _growth() -> Iterator[Experiment]:
+    calls = {"launch": "Launch", "wait": "Launch and synchronize", "sync": "Idle synchronize"}
+    for probe, small, large in (
+        ("allocations", "100 allocations", "100,000 allocations"),
+        ("pinned", "1 MiB pinned", "2 GiB pinned"),
+    ):
+        rows = []
+        for call, label in calls.items():
+            name = f"{probe}_{call}"
+            flat = _both(Target("at most", FLAT, f"{name}_small"))
+            rows.append(Row(f"{name}_small", f"{label}, {small}", "µs"))
+            rows.append(Row(f"{name}_large", f"{label}, {large}", "µs", flat))
+        yield Experiment("growth", OURS, _probe(probe), tuple(rows))
+    managed = tuple(
+        Row(f"managed_{call}", f"{calls[call]}, 256 MiB managed", "µs")
+        for call in ("launch", "wait")
+    )
+    yield Experiment("growth", OURS, _probe("managed"), managed)
+
+
+EXPERIMENTS = (*_floors(), *_calls(), *_copies(), *_delays(), *_load(), *_memory(), *_growth())
+
+SECTIONS = {
+    "floors": "Floors: two processes, with nothing between them",
+    "calls": "Calls",
+    "copies": "Copies of 64 MiB",
+    "delay": "With delay added to each round trip",
+    "load": "Idle and under load, on two cores",
+    "memory": "Resident memory",
+    "growth": "As a session holds more memory",
+}
