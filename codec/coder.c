@@ -32,13 +32,6 @@ void *vgpu_coder_alloc(struct vgpu_coder *coder, size_t count, size_t size)
     return bytes && slack ? bytes + -(uintptr_t)bytes % slack : bytes;
 }
 
-bool vgpu_coder_expect(struct vgpu_coder *coder, bool holds)
-{
-    if (!holds)
-        vgpu_coder_fail(coder, CUDA_ERROR_INVALID_VALUE);
-    return holds;
-}
-
 void vgpu_coder_unserved(struct vgpu_coder *coder)
 {
     vgpu_log(VGPU_LOG_WARN, "%s is not served with these arguments; see docs/compatibility.md",

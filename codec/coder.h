@@ -38,7 +38,12 @@ void vgpu_coder_fail(struct vgpu_coder *coder, CUresult error);
 void *vgpu_coder_alloc(struct vgpu_coder *coder, size_t count, size_t size);
 
 /* Returns `holds`. A message for which it does not hold contradicts itself. */
-bool vgpu_coder_expect(struct vgpu_coder *coder, bool holds);
+static inline bool vgpu_coder_expect(struct vgpu_coder *coder, bool holds)
+{
+    if (!holds)
+        vgpu_coder_fail(coder, CUDA_ERROR_INVALID_VALUE);
+    return holds;
+}
 
 void vgpu_coder_unserved(struct vgpu_coder *coder);
 void vgpu_coder_refuse(struct vgpu_coder *coder, const char *pointer);

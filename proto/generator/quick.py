@@ -80,7 +80,9 @@ def _put(member: Member) -> list[str]:
     value = f"it->{member.name}"
     if member.is_message:
         opening = f"at = vgpu_put_open(at, {member.tag});"
-        return _for_each(member, [opening, f"at = vgpu_put_close(at, put_{member.kind}(at, item));"])
+        return _for_each(
+            member, [opening, f"at = vgpu_put_close(at, put_{member.kind}(at, item));"]
+        )
     if member.kind in NUMBERS:
         return [f"at = vgpu_put_field(at, {member.tag}, ({NUMBERS[member.kind]}){value});"]
     return [f"at = vgpu_put_{member.kind}(at, {member.tag}, {value});"]
@@ -89,7 +91,10 @@ def _put(member: Member) -> list[str]:
 def _get(member: Member) -> list[str]:
     place, is_next = f"it->{member.name}", f"vgpu_get_tag(reader, {member.tag})"
     if member.kind in NUMBERS:
-        return [f"if ({is_next})", f"    {place} = ({NUMBERS[member.kind]})vgpu_get_number(reader);"]
+        return [
+            f"if ({is_next})",
+            f"    {place} = ({NUMBERS[member.kind]})vgpu_get_number(reader);",
+        ]
     if not member.is_message:
         return [f"if ({is_next})", f"    {place} = vgpu_get_{member.kind}(reader);"]
     count = f"it->n_{member.name}"

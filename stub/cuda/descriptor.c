@@ -28,9 +28,9 @@ static void *watch(void *argument)
             continue;
         vgpuToken token;
         int kept = event.data.fd;
-        /* A peer that closes with its bytes unread leaves an error, which the first read takes. */
-        bool has_token = recv(kept, &token, sizeof token, MSG_DONTWAIT) == sizeof token ||
-                         recv(kept, &token, sizeof token, MSG_DONTWAIT) == sizeof token;
+        /* A peer that closes with its bytes unread leaves an error, which this takes. */
+        getsockopt(kept, SOL_SOCKET, SO_ERROR, &(int){0}, &(socklen_t){sizeof(int)});
+        bool has_token = recv(kept, &token, sizeof token, MSG_DONTWAIT) == sizeof token;
         epoll_ctl(host->descriptors.epoll, EPOLL_CTL_DEL, kept, NULL);
         vgpu_close(&kept);
         struct vgpu_call call;

@@ -78,7 +78,8 @@ CUresult vgpu_cuIpcOpenEventHandle(struct vgpu_call *call, CUevent *phEvent,
     struct vgpu_item *item = vgpu_item_create(call, VGPU_EVENT, 0);
     if (!item)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    item->event.is_interprocess = item->event.recording.is_hidden = true;
+    item->event.is_interprocess = true;
+    item->event.recording.is_hidden = true;
     vgpuToken token = token_in(&handle);
     return vgpu_item_created(
         item, phEvent, imported(call, vgpu_wait_cuIpcOpenEventHandle(call, item->base.id, &token)));
