@@ -15,3 +15,10 @@ endforeach()
 
 add_custom_target(vgpu_bench)
 add_dependencies(vgpu_bench bench_floors bench_relay bench_probe vgpu_host vgpu_worker vgpu_soft)
+
+if(NOT VGPU_SANITIZE)
+  add_test(NAME test_bench COMMAND ${Python3_EXECUTABLE} -B -m unittest test_bench
+           WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  set_tests_properties(test_bench PROPERTIES TIMEOUT 300
+                                             ENVIRONMENT VGPU_BUILD_DIR=${CMAKE_BINARY_DIR})
+endif()

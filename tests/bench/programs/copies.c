@@ -53,9 +53,9 @@ static double time_copy(const struct copy *copy, uint64_t round)
         CU(cuMemcpyDtoHAsync(copy->host, copy->device, copy->size, gpu.stream));
     else
         CU(cuMemcpyDtoH(copy->host, copy->device, copy->size));
-    /* Only work that follows an upload proves that the bytes are on the device. */
-    launch();
     drain();
+    if (copy->upload) /* its synchronize may return while the last bytes are on their way */
+        round_trip();
     double seconds = now() - began;
 
     if (copy->upload)

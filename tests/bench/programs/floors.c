@@ -55,6 +55,15 @@ static void ask_through_memory(void)
         continue;
 }
 
+static _Noreturn void answer_through_memory(void)
+{
+    for (unsigned long turn = 1;; turn++) {
+        while (atomic_load_explicit(&counters->asked, memory_order_acquire) != turn)
+            continue;
+        atomic_store_explicit(&counters->answered, turn, memory_order_release);
+    }
+}
+
 static double time_memory(void)
 {
     counters =
@@ -62,11 +71,8 @@ static double time_memory(void)
     if (counters == MAP_FAILED)
         fail("can't map shared memory");
     pid_t partner = partner_create();
-    for (unsigned long turn = 1; partner == 0; turn++) {
-        while (atomic_load_explicit(&counters->asked, memory_order_acquire) != turn)
-            continue;
-        atomic_store_explicit(&counters->answered, turn, memory_order_release);
-    }
+    if (partner == 0)
+        answer_through_memory();
     double seconds = seconds_each(ask_through_memory, NULL);
     partner_destroy(partner);
     return seconds;

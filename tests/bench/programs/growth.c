@@ -1,6 +1,4 @@
 /* What launching and synchronizing cost as a session holds more memory. */
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "tests/bench/programs/probe.h"
@@ -9,6 +7,7 @@ enum {
     FEW_ALLOCATIONS = 100,
     MANY_ALLOCATIONS = 100000,
     ALLOCATION_SIZE = 256,
+    TURNS = 9,
 };
 
 /* Launches take these in turn, so that remembering the last address does not hide a slow search. */
@@ -32,61 +31,47 @@ static void point_arguments_at(CUdeviceptr address)
         arguments[i] = address;
 }
 
-static void report_cost(const char *probe, const char *call, const char *size, void (*work)(void))
+/* The runner lets a small session and a large one take short turns, so that the machine's drift
+ * reaches both alike. */
+static void take_turns(void)
 {
-    char name[64];
-    snprintf(name, sizeof name, "%s_%s%s", probe, call, size);
-    report(name, seconds_each(work, drain) * 1e6);
-}
-
-static void report_costs(const char *probe, const char *size)
-{
-    report_cost(probe, "launch", size, launch_next);
-    report_cost(probe, "wait", size, launch_next_and_wait);
-    report_cost(probe, "sync", size, synchronize);
+    effort.repeat_seconds /= 10;
+    for (size_t turns = effort.divisor > 1 ? 1 : TURNS; turns > 0; turns--) {
+        hold();
+        report("launch", seconds_each(launch_next, drain) * 1e6);
+        report("wait", seconds_each(launch_next_and_wait, drain) * 1e6);
+        report("sync", seconds_each(synchronize, drain) * 1e6);
+    }
+    hold();
 }
 
 void probe_allocations(const char *name)
 {
-    size_t many = MANY_ALLOCATIONS / effort.divisor;
-    CUdeviceptr *live = allocate(many * sizeof *live);
+    size_t count = strstr(name, "large") ? MANY_ALLOCATIONS / effort.divisor : FEW_ALLOCATIONS;
     gpu_open();
-    for (size_t i = 0; i < FEW_ALLOCATIONS; i++) {
-        CU(cuMemAlloc(&live[i], ALLOCATION_SIZE));
-        arguments[i] = live[i];
-    }
-    report_costs(name, "_small");
-    for (size_t i = FEW_ALLOCATIONS; i < many; i++)
-        CU(cuMemAlloc(&live[i], ALLOCATION_SIZE));
-    for (size_t i = 0; i < FEW_ALLOCATIONS; i++)
-        arguments[i] = live[i * many / FEW_ALLOCATIONS];
-    report_costs(name, "_large");
-    free(live);
+    for (size_t i = 0; i < count; i++) /* leaves arguments from all over the range */
+        CU(cuMemAlloc(&arguments[i * FEW_ALLOCATIONS / count], ALLOCATION_SIZE));
+    take_turns();
 }
 
 /* The program writes it and copies from it, as it would a staging buffer, but no kernel gets it. */
-static void add_pinned(size_t size)
+void probe_pinned(const char *name)
 {
+    size_t size = strstr(name, "large") ? (size_t)2048 * MIB / effort.divisor : MIB;
     void *pinned;
+    gpu_open();
     CU(cuMemAllocHost(&pinned, size));
     memset(pinned, 1, size);
     CU(cuMemcpyHtoDAsync(gpu.scratch, pinned, KIB, gpu.stream));
     synchronize();
-}
-
-void probe_pinned(const char *name)
-{
-    gpu_open();
     point_arguments_at(gpu.scratch);
-    add_pinned(MIB);
-    report_costs(name, "_small");
-    add_pinned((size_t)2048 * MIB / effort.divisor - MIB);
-    report_costs(name, "_large");
+    take_turns();
 }
 
 /* Every launch is given the memory, and neither side changes it after the first. */
 void probe_managed(const char *name)
 {
+    (void)name;
     size_t size = (size_t)256 * MIB / effort.divisor;
     CUdeviceptr managed;
     gpu_open();
@@ -94,6 +79,6 @@ void probe_managed(const char *name)
     memset((void *)managed, 1, size);
     point_arguments_at(managed);
     launch_next_and_wait();
-    report_cost(name, "launch", "", launch_next);
-    report_cost(name, "wait", "", launch_next_and_wait);
+    report("managed_launch", seconds_each(launch_next, drain) * 1e6);
+    report("managed_wait", seconds_each(launch_next_and_wait, drain) * 1e6);
 }

@@ -1,4 +1,4 @@
-/* probe [--quick] NAME */
+/* probe [--quick] NAME: runs one of the probes, and prints its figures. */
 #include "tests/bench/programs/probe.h"
 
 #include <stdio.h>
@@ -43,8 +43,10 @@ static const struct probe {
     {"threads", probe_threads, NULL},
     {"busy", probe_busy, NULL},
     {"idle", probe_idle, NULL},
-    {"allocations", probe_allocations, NULL},
-    {"pinned", probe_pinned, NULL},
+    {"allocations_small", probe_allocations, NULL},
+    {"allocations_large", probe_allocations, NULL},
+    {"pinned_small", probe_pinned, NULL},
+    {"pinned_large", probe_pinned, NULL},
     {"managed", probe_managed, NULL},
 };
 

@@ -98,6 +98,8 @@ def _measure(rig: Rig, experiment: Experiment, peers: Sequence[Subject], results
             print(f"\033[K{experiment.rows[0].name} ({column})", end="\r", file=sys.stderr)
         try:
             figures = experiment.measure(rig, subject)
+            if missing := [row.name for row in experiment.rows if row.name not in figures]:
+                raise MeasurementError(f"the probe gave no {missing[0]}")
         except (MeasurementError, OSError) as error:
             results.failures.update(((row.name, column), str(error)) for row in experiment.rows)
             continue

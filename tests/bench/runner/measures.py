@@ -4,6 +4,7 @@ import ctypes
 import re
 import statistics
 import time
+from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -70,6 +71,26 @@ def sessions(rig: Rig, subject: Subject) -> Figures:
         "sessions_fastest": max(rates),
         "sessions_longest_step": max(result["longest"] for result in results),
     }
+
+
+def growth(probe: str, rig: Rig, subject: Subject) -> Figures:
+    """Two sessions, one small and one large, take turns until they have no more figures."""
+    rig.settle()
+    samples = defaultdict(list)
+    with ExitStack() as stack:
+        clients = {}
+        for size in "small", "large":
+            clients[size] = stack.enter_context(rig.probing(subject, f"{probe}_{size}"))
+            clients[size].await_hold()
+        while clients:
+            for size, client in list(clients.items()):
+                client.release()
+                costs = client.figures()
+                for call, cost in costs.items():
+                    samples[f"{probe}_{call}_{size}"].append(cost)
+                if not costs:
+                    del clients[size]
+    return {name: statistics.median(values) for name, values in samples.items()}
 
 
 def idle(rig: Rig, subject: Subject) -> Figures:

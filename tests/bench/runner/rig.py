@@ -70,9 +70,9 @@ class Program:
             raise self._failure("it ended early") from None
 
     def figures(self) -> Figures:
-        """Waits for the end. Lines of another shape are some driver's own chatter."""
+        """Up to its next hold or its end. Lines of another shape are some driver's chatter."""
         found = {}
-        while line := self._next_line():
+        while (line := self._next_line()) not in ("", "ready\n"):
             try:
                 name, value = line.split()
                 found[name] = float(value)
@@ -119,7 +119,7 @@ class Rig:
         self._command("tenant", "add", "bench", "--out", str(credentials))
 
         inline = {"VGPU_SOFT_MODE": "inline"}
-        serve = "serve --driver soft --listen 127.0.0.1:0 --log warn --ready-fd 1".split()
+        serve = ["serve", "--driver", "soft", "--listen", "127.0.0.1:0", "--ready-fd", "1"]
         daemon = stack.enter_context(running([self._host, *serve, "--dir", self._folder], inline))
         address = daemon.line()
         self.daemon_pid = daemon.pid

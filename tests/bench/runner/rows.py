@@ -170,7 +170,7 @@ def _growth() -> Iterator[Experiment]:
             flat = _both(Target("at most", FLAT, f"{name}_small"))
             rows.append(Row(f"{name}_small", f"{label}, {small}", "µs"))
             rows.append(Row(f"{name}_large", f"{label}, {large}", "µs", flat))
-        yield Experiment("growth", OURS, _probe(probe), tuple(rows))
+        yield Experiment("growth", OURS, partial(measures.growth, probe), tuple(rows))
     managed = tuple(
         Row(f"managed_{call}", f"{calls[call]}, 256 MiB managed", "µs")
         for call in ("launch", "wait")
