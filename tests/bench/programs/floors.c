@@ -1,6 +1,7 @@
 /* floors [--quick] NAME: what two processes on this machine achieve with no vgpu between them.
  * Prints microseconds for a round trip, and GB/s for a stream. */
 #include <openssl/ssl.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdalign.h>
 #include <stdatomic.h>
@@ -64,6 +65,22 @@ static _Noreturn void answer_through_memory(void)
     }
 }
 
+/* Two spinning processes that shared a core would measure the scheduler's time slice. */
+static void keep_to_core(int rank)
+{
+    cpu_set_t cores;
+    if (sched_getaffinity(0, sizeof cores, &cores) != 0)
+        return;
+    for (int core = 0; core < CPU_SETSIZE; core++) {
+        if (CPU_ISSET(core, &cores) && rank-- == 0) {
+            CPU_ZERO(&cores);
+            CPU_SET(core, &cores);
+            sched_setaffinity(0, sizeof cores, &cores);
+            return;
+        }
+    }
+}
+
 static double time_memory(void)
 {
     counters =
@@ -71,6 +88,7 @@ static double time_memory(void)
     if (counters == MAP_FAILED)
         fail("can't map shared memory");
     pid_t partner = partner_create();
+    keep_to_core(partner == 0 ? 0 : 1);
     if (partner == 0)
         answer_through_memory();
     double seconds = seconds_each(ask_through_memory, NULL);
