@@ -12,7 +12,7 @@ from .results import Results
 from .rows import OURS, Row
 from .tables import heading, quantity
 
-WIDTH, LEFT, RIGHT = 760, 190, 80
+WIDTH, LEFT, RIGHT = 760, 205, 80
 BAR, GAP = 12, 10
 INK = "#768390"
 OUR_COLOURS = ("#98a2ad", "#2f81d6", "#1fa38a")
