@@ -56,6 +56,13 @@ add_subdirectory(codec)
 add_subdirectory(auth)
 add_subdirectory(stub)
 add_subdirectory(host)
+# A call passes through many small functions in many files.
+include(CheckIPOSupported)
+check_ipo_supported(RESULT has_lto)
+if(has_lto AND NOT VGPU_SANITIZE)
+  set_target_properties(vgpu_base vgpu_codec vgpu_cuda_coders vgpu_client vgpu_stub vgpu_worker
+                        vgpu_soft PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
+endif()
 if(VGPU_TESTS)
   enable_testing()
   add_subdirectory(tests)

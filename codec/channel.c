@@ -8,6 +8,8 @@
 #include "codec/base/thread.h"
 
 enum {
+    /* The peer starts on a small batch while the next, twice as large, gathers. */
+    FIRST_BATCH_BYTES = 2 << 10,
     BATCH_BYTES = 16 << 10,
     READ_AHEAD_BYTES = 16 << 10,
     /* Restarting the timer costs a sender a system call, so it runs on through short lulls. */
@@ -15,6 +17,8 @@ enum {
 };
 
 #define BATCH_DELAY (50 * VGPU_MICROSECOND)
+/* The timer takes a core from the sender, so it slows to this while batches leave without it. */
+#define BATCH_DELAY_MAX (200 * VGPU_MICROSECOND)
 
 /* For a counter that has one writer at a time and any number of readers. */
 static void add(_Atomic uint64_t *counter, uint64_t amount)
@@ -25,7 +29,8 @@ static void add(_Atomic uint64_t *counter, uint64_t amount)
 
 vgpu_status vgpu_channel_init(struct vgpu_channel *channel, struct vgpu_transport *transport)
 {
-    *channel = (struct vgpu_channel){.transport = transport, .capacity = READ_AHEAD_BYTES};
+    *channel = (struct vgpu_channel){
+        .transport = transport, .batch_limit = FIRST_BATCH_BYTES, .capacity = READ_AHEAD_BYTES};
     channel->buffer = malloc(channel->capacity);
     if (!channel->buffer)
         return VGPU_NO_MEMORY;
@@ -61,10 +66,11 @@ static vgpu_status settle(struct vgpu_channel *channel, vgpu_status status)
     return status == VGPU_OK ? VGPU_OK : vgpu_channel_fail(channel, status);
 }
 
-static vgpu_status flush(struct vgpu_channel *channel)
+static vgpu_status flush(struct vgpu_channel *channel, bool urgent)
 {
     channel->batched = 0;
-    return channel->transport->ops->flush(channel->transport);
+    channel->flushes++;
+    return channel->transport->ops->flush(channel->transport, urgent);
 }
 
 static void *run_timer(void *argument)
@@ -72,31 +78,43 @@ static void *run_timer(void *argument)
     struct vgpu_channel *channel = argument;
     prctl(PR_SET_TIMERSLACK, 1000UL); /* the default slack is as long as the delay itself */
     vgpu_fair_lock(&channel->send_lock);
+    long delay = BATCH_DELAY;
     for (int idle = 0; channel->failure == VGPU_OK;) {
         if (!channel->timer_runs) {
             pthread_cond_wait(&channel->timer_wanted, &channel->send_lock.mutex);
             idle = 0;
+            delay = BATCH_DELAY;
             continue;
         }
+        unsigned flushes = channel->flushes;
+        channel->timer_is_used = false;
         vgpu_fair_unlock(&channel->send_lock);
-        nanosleep(&(struct timespec){.tv_nsec = BATCH_DELAY}, NULL);
+        nanosleep(&(struct timespec){.tv_nsec = delay}, NULL);
         vgpu_fair_lock(&channel->send_lock);
-        idle = channel->batched ? 0 : idle + 1;
+        idle = channel->timer_is_used ? 0 : idle + 1;
         channel->timer_runs = idle < IDLE_TICKS;
+        bool was_needless = channel->flushes != flushes;
+        delay = !was_needless ? BATCH_DELAY : delay < BATCH_DELAY_MAX ? 2 * delay : delay;
         if (channel->batched)
-            settle(channel, flush(channel));
+            settle(channel, flush(channel, true));
     }
     vgpu_fair_unlock(&channel->send_lock);
     return NULL;
 }
 
+/* The first frame after a lull leaves at once, since the device is likely to be idle, and the frame
+ * to be alone. A second one shows that more are coming, and starts the timer. */
 static vgpu_status flush_soon(struct vgpu_channel *channel)
 {
+    channel->timer_is_used = true;
     if (channel->timer_runs)
         return VGPU_OK;
-    if (!channel->has_timer &&
-        vgpu_thread_start(&channel->timer, "vgpu-flush", run_timer, channel) != VGPU_OK)
-        return flush(channel);
+    int64_t now = vgpu_now();
+    bool is_alone = now - channel->last_alone > BATCH_DELAY_MAX;
+    channel->last_alone = now;
+    if (is_alone || (!channel->has_timer && vgpu_thread_start(&channel->timer, "vgpu-flush",
+                                                              run_timer, channel) != VGPU_OK))
+        return flush(channel, true);
     channel->has_timer = channel->timer_runs = true;
     pthread_cond_signal(&channel->timer_wanted);
     return VGPU_OK;
@@ -126,9 +144,15 @@ static vgpu_status send_locked(struct vgpu_channel *channel, const struct vgpu_o
     size_t size = sizeof header + outgoing->message_size + outgoing->bulk_size;
     add(&channel->bytes_sent, size);
     channel->batched += size;
-    if (!transport->ops->batches || outgoing->urgency == VGPU_SEND_NOW ||
-        channel->batched >= BATCH_BYTES)
-        return flush(channel);
+    if (!transport->ops->batches || outgoing->urgency == VGPU_SEND_NOW) {
+        channel->batch_limit = FIRST_BATCH_BYTES;
+        return flush(channel, outgoing->urgency == VGPU_SEND_NOW);
+    }
+    if (channel->batched >=
+        (outgoing->urgency == VGPU_SEND_SOON ? channel->batch_limit : BATCH_BYTES)) {
+        channel->batch_limit *= channel->batch_limit < BATCH_BYTES ? 2 : 1;
+        return flush(channel, true);
+    }
     return outgoing->urgency == VGPU_SEND_SOON ? flush_soon(channel) : VGPU_OK;
 }
 

@@ -15,7 +15,7 @@
 /* When a frame must leave. */
 enum vgpu_urgency {
     VGPU_SEND_NOW,
-    VGPU_SEND_SOON,  /* with a full batch, or in about 50 us */
+    VGPU_SEND_SOON,  /* with a full batch, or in 50 to 200 us */
     VGPU_SEND_LATER, /* with a full batch, or with the next frame that must leave */
 };
 
@@ -40,10 +40,12 @@ struct vgpu_channel {
     _Atomic uint64_t bytes_sent, bytes_received;
 
     struct vgpu_fair_lock send_lock;
-    size_t batched; /* bytes sent but not flushed */
+    size_t batched, batch_limit; /* bytes sent but not flushed */
+    unsigned flushes;
+    int64_t last_alone; /* when a frame last found the timer stopped */
     pthread_cond_t timer_wanted;
     pthread_t timer;
-    bool has_timer, timer_runs;
+    bool has_timer, timer_runs, timer_is_used;
 
     /* The receiver's. */
     uint32_t acknowledged;   /* the latest frame that the peer has confirmed */

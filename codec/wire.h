@@ -87,17 +87,26 @@ static inline bool vgpu_get_tag(struct vgpu_reader *reader, unsigned tag)
     return is_next;
 }
 
-static inline uint64_t vgpu_get_number(struct vgpu_reader *reader)
+static inline uint64_t vgpu_get_long_number(struct vgpu_reader *reader)
 {
     uint64_t value = 0;
-    for (unsigned shift = 0; reader->at < reader->end && shift < 64; shift += 7) {
-        uint8_t byte = *reader->at++;
+    const uint8_t *at = reader->at, *end = reader->end;
+    for (unsigned shift = 0; at < end && shift < 64; shift += 7) {
+        uint8_t byte = *at++;
         value |= (uint64_t)(byte & 0x7f) << shift;
-        if (byte < 0x80)
+        if (byte < 0x80) {
+            reader->at = at;
             return value;
+        }
     }
     vgpu_get_break(reader);
     return 0;
+}
+
+static inline __attribute__((always_inline)) uint64_t vgpu_get_number(struct vgpu_reader *reader)
+{
+    return reader->at < reader->end && *reader->at < 0x80 ? *reader->at++
+                                                          : vgpu_get_long_number(reader);
 }
 
 /* The next `size` bytes, as a reader of their own. */

@@ -14,7 +14,11 @@ enum {
     PIECE_BYTES = 64 << 10,
     /* A writer that found the ring full waits for this much room, and so waits seldom. */
     RESUME_BYTES = VGPU_RING_BYTES / 4,
+    DOZE_STREAK = 3,
+    DOZE_BYTES = 512,
 };
+
+#define DOZE (3 * VGPU_MICROSECOND)
 
 /* A futex can't wait on a socket, so a sleeper wakes this often to see if its peer has died. */
 #define HANG_UP_CHECK (200 * VGPU_MILLISECOND)
@@ -96,15 +100,29 @@ static size_t stride(uint32_t position, uint32_t available, size_t size)
     return most < size ? most : size;
 }
 
-vgpu_status vgpu_ring_publish(struct vgpu_ring_end *writer)
+static void prefetch_to_write(const void *line)
+{
+#if defined(__x86_64__)
+    __asm__("prefetchw (%0)" : : "r"(line));
+#else
+    __builtin_prefetch(line, 1);
+#endif
+}
+
+vgpu_status vgpu_ring_publish(struct vgpu_ring_end *writer, bool urgent)
 {
     struct vgpu_ring *ring = writer->ring;
     writer->published = writer->position;
     atomic_store(&ring->head, writer->position);
     wake(&ring->reader_sleeps);
+    if (urgent && atomic_load_explicit(&ring->reader_dozes, memory_order_relaxed))
+        atomic_store_explicit(&ring->reader_dozes, 0, memory_order_relaxed);
     /* Partner: vgpu_ring_watch, in the same way as for `wake`. */
     if (atomic_load(&ring->watched) && atomic_exchange(&ring->watched, 0))
         vgpu_ring_ring_bell(ring);
+    /* The next store to `head` waits until the bytes before it are this core's own. */
+    for (uint32_t ahead = 3 * 64; ahead <= 4 * 64; ahead += 64)
+        prefetch_to_write(ring->bytes + (writer->position + ahead) % VGPU_RING_BYTES);
     return atomic_load_explicit(&ring->closed, memory_order_relaxed) ? VGPU_CLOSED : VGPU_OK;
 }
 
@@ -112,7 +130,7 @@ vgpu_status vgpu_ring_write(struct vgpu_ring_end *writer, const void *bytes, siz
 {
     for (const unsigned char *next = bytes; size;) {
         if (!room(writer) || writer->position - writer->published >= PIECE_BYTES)
-            VGPU_TRY(vgpu_ring_publish(writer));
+            VGPU_TRY(vgpu_ring_publish(writer, true));
         if (!room(writer))
             VGPU_TRY(await(writer, look_at_tail, RESUME_BYTES, &writer->ring->writer_sleeps));
         size_t step = stride(writer->position, room(writer), size);
@@ -134,10 +152,40 @@ static void publish_tail(struct vgpu_ring_end *reader)
         wake(&ring->writer_sleeps);
 }
 
+void vgpu_ring_expect(struct vgpu_ring_end *reader)
+{
+    if (atomic_load_explicit(&reader->streak, memory_order_relaxed))
+        atomic_store_explicit(&reader->streak, 0, memory_order_relaxed);
+}
+
+/* A reader that keeps up with a stream of posted calls takes `head` from the writer's core after
+ * each one, which costs the writer more than the call does. So it lets a few gather. Partner:
+ * vgpu_ring_publish. The flag is only a hint, and needs no order. */
+static void doze(struct vgpu_ring_end *reader)
+{
+    _Atomic uint32_t *dozes = &reader->ring->reader_dozes;
+    unsigned streak = atomic_load_explicit(&reader->streak, memory_order_relaxed);
+    if (streak <= DOZE_STREAK)
+        atomic_store_explicit(&reader->streak, streak + 1, memory_order_relaxed);
+    if (streak == DOZE_STREAK)
+        atomic_store_explicit(dozes, 1, memory_order_relaxed);
+    /* One that is behind has nothing to wait for. */
+    if (streak < DOZE_STREAK || look_at_head(reader) >= DOZE_BYTES)
+        return;
+    for (int64_t until = vgpu_now() + DOZE; vgpu_now() < until;) {
+        if (!atomic_load_explicit(dozes, memory_order_relaxed)) {
+            vgpu_ring_expect(reader);
+            break;
+        }
+    }
+}
+
 vgpu_status vgpu_ring_read(struct vgpu_ring_end *reader, void *bytes, size_t capacity, size_t *size)
 {
-    if (!unread(reader))
+    if (!unread(reader)) {
+        doze(reader);
         VGPU_TRY(await(reader, look_at_head, 1, &reader->ring->reader_sleeps));
+    }
     *size = stride(reader->position, unread(reader), capacity);
     memcpy(bytes, reader->ring->bytes + reader->position % VGPU_RING_BYTES, *size);
     reader->position += (uint32_t)*size;

@@ -24,6 +24,7 @@ struct vgpu_ring {
     alignas(VGPU_RING_LINE) _Atomic uint32_t reader_sleeps;
     _Atomic uint32_t writer_sleeps;
     _Atomic uint32_t closed;
+    _Atomic uint32_t reader_dozes; /* it looks at `head` only now and then, until this is cleared */
     /* The reader is away, and input should ring `bell`, the futex word of its stand-in. */
     alignas(VGPU_RING_LINE) _Atomic uint32_t watched;
     _Atomic uint32_t bell;
@@ -38,11 +39,15 @@ struct vgpu_ring_end {
     uint32_t published; /* as much of it as the peer has been shown */
     uint32_t peer;      /* the other end's, when last read */
     struct vgpu_spin spin;
+    atomic_uint streak; /* a reader's waits since either side last had anything urgent */
 };
 
 VGPU_MUST_CHECK vgpu_status vgpu_ring_write(struct vgpu_ring_end *writer, const void *bytes,
                                             size_t size);
-VGPU_MUST_CHECK vgpu_status vgpu_ring_publish(struct vgpu_ring_end *writer);
+VGPU_MUST_CHECK vgpu_status vgpu_ring_publish(struct vgpu_ring_end *writer, bool urgent);
+
+/* This side has sent something urgent, so what comes next may be too. Any thread may call this. */
+void vgpu_ring_expect(struct vgpu_ring_end *reader);
 
 VGPU_MUST_CHECK vgpu_status vgpu_ring_read(struct vgpu_ring_end *reader, void *bytes,
                                            size_t capacity, size_t *size);

@@ -131,9 +131,12 @@ static vgpu_status shm_send(struct vgpu_transport *transport, const void *bytes,
     return vgpu_ring_write(&shm_of(transport)->writer, bytes, size);
 }
 
-static vgpu_status shm_flush(struct vgpu_transport *transport)
+static vgpu_status shm_flush(struct vgpu_transport *transport, bool urgent)
 {
-    return vgpu_ring_publish(&shm_of(transport)->writer);
+    struct shm *shm = shm_of(transport);
+    if (urgent)
+        vgpu_ring_expect(&shm->reader);
+    return vgpu_ring_publish(&shm->writer, urgent);
 }
 
 static vgpu_status shm_receive(struct vgpu_transport *transport, void *bytes, size_t capacity,

@@ -4,14 +4,14 @@
 
 #include "codec/base/clock.h"
 
-#define BUDGET (64 * VGPU_MICROSECOND)
+#define BUDGET (160 * VGPU_MICROSECOND)
 /* Past this the peer may be waiting for this very core, so each turn offers it up. */
 #define YIELD_AFTER (4 * VGPU_MICROSECOND)
 /* A wait this short, with the wake-up's own delay in it, would have been worth spinning for. */
-#define SHORT_WAIT (3 * BUDGET)
+#define SHORT_WAIT (2 * BUDGET)
 
 enum {
-    SHIFT_MAX = 5
+    SHIFT_MAX = 6
 };
 
 static void relax(void)

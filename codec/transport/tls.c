@@ -214,8 +214,9 @@ static vgpu_status tls_send(struct vgpu_transport *transport, const void *bytes,
     return VGPU_OK;
 }
 
-static vgpu_status tls_flush(struct vgpu_transport *transport)
+static vgpu_status tls_flush(struct vgpu_transport *transport, bool urgent)
 {
+    (void)urgent;
     VGPU_TRY(seal_plain(tls_of(transport)));
     return send_sealed(tls_of(transport));
 }

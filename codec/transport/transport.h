@@ -35,9 +35,10 @@ struct vgpu_transport_ops {
                           struct vgpu_transport **out);
     void (*destroy)(struct vgpu_transport *transport);
 
-    /* Waits for room. The bytes may stay on this side until the next flush. */
+    /* Waits for room. The bytes may stay on this side until the next flush. Unless that is
+     * `urgent`, the peer may take a few microseconds to notice. */
     vgpu_status (*send)(struct vgpu_transport *transport, const void *bytes, size_t size);
-    vgpu_status (*flush)(struct vgpu_transport *transport);
+    vgpu_status (*flush)(struct vgpu_transport *transport, bool urgent);
 
     /* Waits for at least one byte, and copies out up to `capacity`. */
     vgpu_status (*receive)(struct vgpu_transport *transport, void *bytes, size_t capacity,

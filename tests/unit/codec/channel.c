@@ -103,7 +103,8 @@ static void a_bad_header_ends_the_channel(struct pair *pair)
         uint8_t header[VGPU_FRAME_HEADER_BYTES];
         struct vgpu_frame frame;
         vgpu_frame_encode(&BAD[i], header);
-        cr_assert(!ops->send(pair->client, header, sizeof header) && !ops->flush(pair->client));
+        cr_assert(!ops->send(pair->client, header, sizeof header) &&
+                  !ops->flush(pair->client, true));
         cr_assert_eq(vgpu_channel_peek(&worker, &frame), VGPU_PROTOCOL, "header %zu", i);
         cr_assert_eq(vgpu_channel_send(&worker, &(struct vgpu_outgoing){0}), VGPU_PROTOCOL);
         cr_assert_eq(vgpu_channel_peek(&client, &frame), VGPU_CLOSED);

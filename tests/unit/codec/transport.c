@@ -36,7 +36,7 @@ static void *send_stream(void *argument)
             bytes[i] = byte_at(done + i);
         status = end->ops->send(end, bytes, step);
         if (status == VGPU_OK && (done + step == STREAM_BYTES || random_below(&seed, 3) == 0))
-            status = end->ops->flush(end);
+            status = end->ops->flush(end, true);
     }
     free(bytes);
     return (void *)status;
@@ -85,7 +85,7 @@ static void a_peers_death_is_noticed(struct pair *pair)
     char byte;
     size_t size;
     cr_assert_eq(pair->worker->ops->send(pair->worker, "x", 1), VGPU_OK);
-    cr_assert_eq(pair->worker->ops->flush(pair->worker), VGPU_OK);
+    cr_assert_eq(pair->worker->ops->flush(pair->worker, true), VGPU_OK);
     pair->worker->ops->abandon(pair->worker);
     cr_assert_eq(pair->client->ops->receive(pair->client, &byte, 1, &size), VGPU_OK);
     cr_assert_eq(pair->client->ops->receive(pair->client, &byte, 1, &size), VGPU_CLOSED);
@@ -95,7 +95,7 @@ ON_EVERY_TRANSPORT(transport, a_peers_death_is_noticed)
 
 static void send_byte(struct vgpu_transport *end)
 {
-    cr_assert(end->ops->send(end, "x", 1) == VGPU_OK && end->ops->flush(end) == VGPU_OK);
+    cr_assert(end->ops->send(end, "x", 1) == VGPU_OK && end->ops->flush(end, true) == VGPU_OK);
 }
 
 /* Each wait would last for ever if its cause were lost. */
