@@ -35,8 +35,6 @@ add_custom_command(
   DEPENDS ${generator} cuda.toml cuda.proto session.h ${VGPU_CUDA_ROOT}/include/cuda.h
   COMMENT "Generating C from the CUDA headers")
 add_custom_target(vgpu_generated DEPENDS ${generated})
-add_custom_target(update-schema COMMAND ${VGPU_GENERATOR} --update
-                  WORKING_DIRECTORY ${CMAKE_SOURCE_DIR})
 # The tests run this with --check-coverage.
 set(VGPU_GENERATOR ${VGPU_GENERATOR} PARENT_SCOPE)
 
@@ -44,3 +42,38 @@ add_library(vgpu_cuda_coders STATIC ${VGPU_GEN_DIR}/proto/cuda_coders.c
                                     ${VGPU_GEN_DIR}/proto/cuda_quick.c node_versions.c)
 add_dependencies(vgpu_cuda_coders vgpu_generated)
 target_link_libraries(vgpu_cuda_coders PUBLIC vgpu_cuda_proto vgpu_codec)
+
+# Some toolkits lack nvml.h, and ./dev then gives its folder to the compiler.
+find_path(nvml_include nvml.h PATHS ${VGPU_CUDA_ROOT}/include
+          ${CMAKE_C_STANDARD_INCLUDE_DIRECTORIES} NO_DEFAULT_PATH NO_CACHE)
+if(NOT nvml_include)
+  message(FATAL_ERROR "No nvml.h under ${VGPU_CUDA_ROOT}/include. Run ./dev build, which installs "
+                      "it, or name its folder in CMAKE_C_STANDARD_INCLUDE_DIRECTORIES.")
+endif()
+set(VGPU_NVML_INCLUDE ${nvml_include} PARENT_SCOPE)
+
+file(GLOB nvml_generator CONFIGURE_DEPENDS generator/nvml/*.py)
+set(generate_nvml ${Python3_EXECUTABLE} -B -m proto.generator.nvml --compiler ${CMAKE_C_COMPILER}
+                  --include ${nvml_include})
+set(generated
+    nvml_coders.c nvml_coders.h nvml_errors.inc nvml_symbols.inc
+    nvml_stub.c nvml_stub.h nvml_unserved.c nvml_driver.inc nvml_worker.c nvml_worker.h)
+list(TRANSFORM generated PREPEND ${VGPU_GEN_DIR}/proto/)
+
+# This also fails the build if nvml.proto or the page of NVML's coverage has drifted.
+add_custom_command(
+  OUTPUT ${generated}
+  COMMAND ${generate_nvml} --out ${VGPU_GEN_DIR}/proto
+  WORKING_DIRECTORY ${CMAKE_SOURCE_DIR}
+  DEPENDS ${generator} ${nvml_generator} nvml.toml nvml.proto ${nvml_include}/nvml.h
+          ${CMAKE_SOURCE_DIR}/docs/nvml-coverage.md
+  COMMENT "Generating C from nvml.h")
+add_custom_target(vgpu_nvml_generated DEPENDS ${generated})
+
+vgpu_proto_library(vgpu_nvml_proto nvml)
+add_library(vgpu_nvml_coders STATIC ${VGPU_GEN_DIR}/proto/nvml_coders.c)
+add_dependencies(vgpu_nvml_coders vgpu_nvml_generated)
+target_link_libraries(vgpu_nvml_coders PUBLIC vgpu_nvml_proto vgpu_codec)
+
+add_custom_target(update-schema COMMAND ${VGPU_GENERATOR} --update COMMAND ${generate_nvml} --update
+                  WORKING_DIRECTORY ${CMAKE_SOURCE_DIR})

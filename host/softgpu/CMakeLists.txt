@@ -17,3 +17,5 @@ target_link_options(vgpu_soft PRIVATE LINKER:--version-script=${exports} LINKER:
 set_target_properties(vgpu_soft PROPERTIES OUTPUT_NAME cuda SOVERSION 1 C_VISIBILITY_PRESET default
                                            LIBRARY_OUTPUT_DIRECTORY ${VGPU_LIB_DIR}/soft
                                            LINK_DEPENDS ${exports})
+
+add_subdirectory(nvml)

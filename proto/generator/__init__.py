@@ -2,6 +2,8 @@
 
 headers -> abi (symbols and versions)
         -> annotations -> model (calls, in terms of shapes) -> schema, coders, stub, worker, tables
+
+The package `nvml` does the same for nvml.h, with the same shapes, schema and coders.
 """
 
 

@@ -1,7 +1,6 @@
 """Command line: checks or updates the committed schema, and writes the generated C."""
 
 import argparse
-import difflib
 import sys
 from pathlib import Path
 
@@ -9,11 +8,11 @@ from . import GeneratorError, callers, coders, dispatch, entries, quick, tables
 from .abi import Abi
 from .annotations import Annotations
 from .coverage import write_coverage
+from .files import PROTO_DIR, read_committed, settle, write_all
 from .headers import Headers
 from .model import Model
 from .schema import write_schema
 
-PROTO_DIR = Path(__file__).resolve().parent.parent
 SCHEMA = PROTO_DIR / "cuda.proto"
 COVERAGE = PROTO_DIR.parent / "docs" / "coverage.md"
 
@@ -26,24 +25,6 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--check-coverage", action="store_true", help="fail if that page is stale")
     parser.add_argument("--out", type=Path, help="the folder for the generated C")
     return parser.parse_args()
-
-
-def read_committed(path: Path) -> str:
-    return path.read_text() if path.exists() else ""
-
-
-def settle(path: Path, fresh: str, update: bool) -> None:
-    committed = read_committed(path)
-    if fresh == committed:
-        return
-    if not update:
-        change = difflib.unified_diff(committed.splitlines(), fresh.splitlines(), lineterm="", n=1)
-        raise GeneratorError(
-            f"{path} differs from what its sources give. If the change is meant, "
-            "build the target `update-schema` and commit the result.\n"
-            + "\n".join(list(change)[2:40])
-        )
-    path.write_text(fresh)
 
 
 def generate(arguments: argparse.Namespace) -> None:
@@ -62,9 +43,7 @@ def generate(arguments: argparse.Namespace) -> None:
     if arguments.update or arguments.check_coverage:
         settle(COVERAGE, write_coverage(model, PROTO_DIR.parent / "tests"), arguments.update)
     if arguments.out:
-        arguments.out.mkdir(parents=True, exist_ok=True)
-        for name, text in files.items():
-            (arguments.out / name).write_text(text)
+        write_all(arguments.out, files)
 
 
 if __name__ == "__main__":

@@ -72,7 +72,7 @@ class Note:
 
 
 class Annotations:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, call_keys: set[str] = CALL_KEYS, usual_class: str = "") -> None:
         try:
             top = tomllib.loads(path.read_text())
         except tomllib.TOMLDecodeError as error:
@@ -82,9 +82,13 @@ class Annotations:
         self.absent: list[str] = symbols.get("absent", [])
         self.adapted_by_hand: list[str] = symbols.get("adapted_by_hand", [])
         self.retired: list[str] = symbols.get("retired", [])
+        self.setters: str = symbols.get("setters", "")
         self.unserved: dict[str, str] = top.get("unserved", {})
         self.handles: dict[str, str] = top.get("handles", {})
-        self.calls = {k: Note(k, v, CALL_KEYS) for k, v in top.get("calls", {}).items()}
+        self.calls = {
+            name: Note(name, {"class": usual_class, **entries}, call_keys)
+            for name, entries in top.get("calls", {}).items()
+        }
         self.types = {k: Note(k, v, TYPE_KEYS) for k, v in top.get("types", {}).items()}
         for note in self.calls.values():
             if note.text("class") not in CLASSES:

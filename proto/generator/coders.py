@@ -3,15 +3,15 @@
 from collections.abc import Callable
 
 from . import ctext, names
-from .model import Model, member_slots
+from .model import Api, member_slots
 from .shapes import Layout, Slot
 
 CODER = "struct vgpu_coder *coder"
 
 
-def _heads(layout: Layout) -> list[str]:
+def _heads(layout: Layout, package: str) -> list[str]:
     """To pack and to unpack; then, with a stand-in, the hooks that each side defines."""
-    name, wire, own = layout.message, names.c_type(layout.message), layout.c_type
+    name, wire, own = layout.message, names.c_type(layout.message, package), layout.c_type
     value = ("value" if layout.stand_in else "it") + (", int selector" if layout.cases else "")
     heads = [
         f"{wire} *vgpu_pack_{name}({CODER}, const {own} *{value})",
@@ -40,14 +40,14 @@ def _members(layout: Layout, move: Callable[[Slot], list[str]]) -> list[str]:
     ]
 
 
-def _definitions(layout: Layout) -> list[str]:
-    pack, unpack, *_ = _heads(layout)
-    wire = names.c_type(layout.message)
+def _definitions(layout: Layout, package: str) -> list[str]:
+    pack, unpack, *_ = _heads(layout, package)
+    wire = names.c_type(layout.message, package)
     packing = [
         f"{wire} *wire = vgpu_coder_alloc(coder, 1, sizeof *wire);",
         "if (!wire)",
         "    return NULL;",
-        f"*wire = ({wire}){names.c_initializer(layout.message)};",
+        f"*wire = ({wire}){names.c_initializer(layout.message, package)};",
         *_members(layout, lambda slot: slot.pack("wire")),
         "return wire;",
     ]
@@ -68,12 +68,12 @@ def _definitions(layout: Layout) -> list[str]:
     return ctext.function(pack, packing) + ctext.function(unpack, unpacking)
 
 
-def emit(model: Model) -> dict[str, str]:
-    layouts = model.layouts.values()
-    includes = ['"codec/coder.h"', '"proto/cuda.pb-c.h"', '"proto/session.h"']
+def emit(model: Api) -> dict[str, str]:
+    layouts, package = model.layouts.values(), model.package
+    includes = ['"codec/coder.h"', f'"proto/{package}.pb-c.h"', f'"{model.c_header}"']
+    heads = [f"{head};" for layout in layouts for head in _heads(layout, package)]
+    bodies = [line for layout in layouts for line in _definitions(layout, package)]
     return {
-        "cuda_coders.h": ctext.header(includes, [f"{h};" for la in layouts for h in _heads(la)]),
-        "cuda_coders.c": ctext.source(
-            ['"proto/cuda_coders.h"'], [line for la in layouts for line in _definitions(la)]
-        ),
+        f"{package}_coders.h": ctext.header(includes, heads),
+        f"{package}_coders.c": ctext.source([f'"proto/{package}_coders.h"'], bodies),
     }

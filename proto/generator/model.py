@@ -95,31 +95,23 @@ class Scope:
     c_type: str = ""
 
 
-class Model:
-    def __init__(self, headers: Headers, abi: Abi, annotations: Annotations) -> None:
+class Api:
+    """What is common to the libraries that vgpu serves."""
+
+    package: str  # of its schema, and the stem of its files in proto/
+    service: str
+    title: str
+    c_header: str  # what its generated C includes
+
+    def __init__(self, headers: Headers, annotations: Annotations) -> None:
         self.headers = headers
-        self.abi = abi
         self.annotations = annotations
         self.layouts: dict[str, Layout] = {}  # each after those that it holds
         self.calls = {name: self._call(note) for name, note in annotations.calls.items()}
         self.methods = [call for call in self.calls.values() if call.has_method]
 
     def _call(self, note: Note) -> Call:
-        own = note.subject.startswith("vgpu") and note.subject in self.headers.functions
-        symbol = None if own else self.abi.newest(note.subject).name
-        call = Call(note.subject, note, symbol, self.headers.functions[symbol or note.subject])
-        if not call.has_method:
-            return call
-        variables = call.parameters + self.headers.parse_parameters(note.text("add") or "void")
-        note.check_names({variable.name for variable in variables})
-        call.sent = [v for v in variables if v.name not in note.words("omit")]
-        for variable in call.sent:
-            self._add_parameter(call, variable)
-        if call.sent != call.parameters and note.words("hand") != ["stub", "worker"]:
-            raise note.error('`omit` and `add` change its signature, so set hand = "stub worker"')
-        if call.outputs and note.text("class") == "posted":
-            raise note.error("a posted call can have no outputs; make it waited")
-        return call
+        raise NotImplementedError
 
     def _add_parameter(self, call: Call, variable: Variable) -> None:
         scope, name = Scope(call.note), variable.name
@@ -255,6 +247,33 @@ class Model:
         if not isinstance(pointer, Pointer):
             raise scope.note.error(f"{variable.name} is not a pointer")
         return pointer.target
+
+
+class Model(Api):
+    """The driver API."""
+
+    package, service, title, c_header = "cuda", "Driver", "CUDA", "proto/session.h"
+
+    def __init__(self, headers: Headers, abi: Abi, annotations: Annotations) -> None:
+        self.abi = abi
+        super().__init__(headers, annotations)
+
+    def _call(self, note: Note) -> Call:
+        own = note.subject.startswith("vgpu") and note.subject in self.headers.functions
+        symbol = None if own else self.abi.newest(note.subject).name
+        call = Call(note.subject, note, symbol, self.headers.functions[symbol or note.subject])
+        if not call.has_method:
+            return call
+        variables = call.parameters + self.headers.parse_parameters(note.text("add") or "void")
+        note.check_names({variable.name for variable in variables})
+        call.sent = [v for v in variables if v.name not in note.words("omit")]
+        for variable in call.sent:
+            self._add_parameter(call, variable)
+        if call.sent != call.parameters and note.words("hand") != ["stub", "worker"]:
+            raise note.error('`omit` and `add` change its signature, so set hand = "stub worker"')
+        if call.outputs and note.text("class") == "posted":
+            raise note.error("a posted call can have no outputs; make it waited")
+        return call
 
 
 def member_slots(layout: Layout) -> dict[str, Slot]:

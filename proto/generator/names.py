@@ -12,7 +12,7 @@ def field_name(c_name: str) -> str:
 
 
 def message_name(c_name: str) -> str:
-    parts = re.split(r"[_.]", c_name)
+    parts = re.split(r"[_.]", c_name.removesuffix("_t"))
     return "".join(p.capitalize() if p.isupper() else p[:1].upper() + p[1:] for p in parts)
 
 
@@ -20,17 +20,17 @@ def _split_words(message: str) -> str:
     return re.sub(r"(?<=[^A-Z])(?=[A-Z])", "_", message)
 
 
-def c_type(message: str) -> str:
-    return f"Vgpu__Cuda__{message}"
+def c_type(message: str, package: str = "cuda") -> str:
+    return f"Vgpu__{package.title()}__{message}"
 
 
-def c_initializer(message: str) -> str:
-    return f"VGPU__CUDA__{_split_words(message).upper()}__INIT"
+def c_initializer(message: str, package: str = "cuda") -> str:
+    return f"VGPU__{package.upper()}__{_split_words(message).upper()}__INIT"
 
 
-def c_descriptor(message: str) -> str:
-    return f"vgpu__cuda__{_split_words(message).lower()}__descriptor"
+def c_descriptor(message: str, package: str = "cuda") -> str:
+    return f"vgpu__{package}__{_split_words(message).lower()}__descriptor"
 
 
-def c_method(call: str) -> str:
-    return f"VGPU__CUDA__METHOD__METHOD_{call}"
+def c_method(call: str, package: str = "cuda") -> str:
+    return f"VGPU__{package.upper()}__METHOD__METHOD_{call}"

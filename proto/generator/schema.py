@@ -3,14 +3,14 @@
 import re
 
 from . import GeneratorError
-from .model import Call, Model, member_slots
+from .model import Api, Call, member_slots
 from .shapes import Field
 
 HEAD = """\
-// Generated from the CUDA headers and proto/cuda.toml; see proto/README.md. Do not edit.
+// Generated from the {title} headers and proto/{package}.toml; see proto/README.md. Do not edit.
 // Numbers are never reused or changed.
 syntax = "proto3";
-package vgpu.cuda;
+package vgpu.{package};
 """
 RESULT = Field("result", "int32")
 SCOPE = re.compile(r"^(?:message|enum) (\w+) \{$(.*?)^\}", re.MULTILINE | re.DOTALL)
@@ -58,7 +58,7 @@ def _request_fields(call: Call) -> list[Field]:
     return fields + ([Field("new_id", "uint64")] if call.created else [])
 
 
-def _messages(model: Model) -> dict[str, list[Field]]:
+def _messages(model: Api) -> dict[str, list[Field]]:
     messages = {"Status": [RESULT]}
     for layout in sorted(model.layouts.values(), key=lambda layout: layout.message):
         slots = member_slots(layout).values()
@@ -69,14 +69,14 @@ def _messages(model: Model) -> dict[str, list[Field]]:
     return messages
 
 
-def write_schema(model: Model, committed: str) -> str:
+def write_schema(model: Api, committed: str) -> str:
     numbers = Numbers(committed)
     methods = ["METHOD_NONE", *(f"METHOD_{call.name}" for call in model.methods)]
     rpcs = [f"  rpc {c.name}({c.request}) returns ({c.reply});\n" for c in model.methods]
     parts = [
-        HEAD,
+        HEAD.format(title=model.title, package=model.package),
         numbers.write("enum", "Method", methods),
-        f"service Driver {{\n{''.join(rpcs)}}}\n",
+        f"service {model.service} {{\n{''.join(rpcs)}}}\n",
     ]
     for name, fields in _messages(model).items():
         entries = [f"{'repeated ' * f.repeated}{f.proto_type} {f.name}" for f in fields]

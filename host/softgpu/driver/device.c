@@ -115,11 +115,6 @@ uint32_t soft_shared_bytes(void)
     return arch >= 90 && arch < 120 ? 227 * 1024 : 99 * 1024;
 }
 
-static int pci_bus(CUdevice device)
-{
-    return device + 1;
-}
-
 static int attribute_of(CUdevice device, CUdevice_attribute attribute)
 {
     switch (attribute) {
@@ -131,7 +126,7 @@ static int attribute_of(CUdevice device, CUdevice_attribute attribute)
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR:
         return (int)soft_shared_bytes();
     case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
-        return pci_bus(device);
+        return soft_pci_bus(device);
     case CU_DEVICE_ATTRIBUTE_MULTI_GPU_BOARD_GROUP_ID:
         return device;
     default:
@@ -161,7 +156,7 @@ CUresult cuDeviceGetName(char *name, int len, CUdevice dev)
     SOFT_ENTER();
     SOFT_REQUIRE(name && len > 0);
     SOFT_TRY(soft_check_device(dev));
-    snprintf(name, (size_t)len, "%s", "vgpu software device");
+    snprintf(name, (size_t)len, "%s", SOFT_DEVICE_NAME);
     return CUDA_SUCCESS;
 }
 
@@ -170,9 +165,7 @@ CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice dev)
     SOFT_ENTER();
     SOFT_REQUIRE(uuid);
     SOFT_TRY(soft_check_device(dev));
-    /* The number comes early, because a UUID may be named by its first digits. */
-    *uuid = (CUuuid){"vgp?-software-0"};
-    uuid->bytes[3] = (char)dev;
+    *uuid = soft_uuid(dev);
     return CUDA_SUCCESS;
 }
 
@@ -230,7 +223,7 @@ CUresult cuDeviceGetPCIBusId(char *pciBusId, int len, CUdevice dev)
     SOFT_ENTER();
     SOFT_REQUIRE(pciBusId && len > 0);
     SOFT_TRY(soft_check_device(dev));
-    snprintf(pciBusId, (size_t)len, "0000:%02X:00.0", pci_bus(dev));
+    snprintf(pciBusId, (size_t)len, "0000:%02X:00.0", soft_pci_bus(dev));
     return CUDA_SUCCESS;
 }
 
@@ -254,7 +247,7 @@ CUresult cuDeviceGetByPCIBusId(CUdevice *dev, const char *pciBusId)
     SOFT_REQUIRE(*rest == '\0');
     bool rest_is_zero = !function && !fields[count - 1] && (count == 2 || !fields[0]);
     for (CUdevice device = 0; rest_is_zero && device < soft_settings.devices; device++) {
-        if (fields[count - 2] == (unsigned long)pci_bus(device)) {
+        if (fields[count - 2] == (unsigned long)soft_pci_bus(device)) {
             *dev = device;
             return CUDA_SUCCESS;
         }

@@ -7,19 +7,7 @@
 #include "host/softgpu/driver/call.h"
 #include "host/softgpu/driver/names.h"
 
-enum {
-    ARCH_OLDEST = 75,
-    ARCH_NEWEST = 199,
-};
-
 struct soft_settings soft_settings;
-
-static bool parse_number(const char *text, long most, long *number)
-{
-    char *rest;
-    *number = strtol(text, &rest, 10);
-    return text[0] >= '0' && text[0] <= '9' && *rest == '\0' && *number <= most;
-}
 
 static bool parse_mode(const char *text, struct soft_settings *settings)
 {
@@ -35,24 +23,14 @@ static bool parse_mode(const char *text, struct soft_settings *settings)
 static bool parse_devices(const char *text, struct soft_settings *settings)
 {
     long count;
-    bool good = parse_number(text, SOFT_DEVICES_MAX, &count);
+    bool good = soft_parse_number(text, SOFT_DEVICES_MAX, &count);
     settings->devices = (int)count;
     return good;
 }
 
 static bool parse_arch(const char *text, struct soft_settings *settings)
 {
-    char digits[8];
-    size_t size = strlen(text);
-    if (size >= sizeof digits)
-        return false;
-    memcpy(digits, text, size + 1);
-    if (size > 2 && digits[size - 2] == '.')
-        memmove(&digits[size - 2], &digits[size - 1], 2);
-    long arch;
-    bool good = parse_number(digits, ARCH_NEWEST, &arch) && arch >= ARCH_OLDEST;
-    settings->arch = (unsigned)arch;
-    return good;
+    return soft_parse_arch(text, &settings->arch);
 }
 
 static bool parse_failure(const char **text, struct soft_failure *failure)
@@ -62,12 +40,14 @@ static bool parse_failure(const char **text, struct soft_failure *failure)
     long number;
     if (sscanf(*text, "%63[A-Za-z0-9]:%19[0-9]:%79[A-Z0-9_]%n", failure->function, call, error,
                &size) != 3 ||
-        !soft_serves(failure->function) || !parse_number(call, INT32_MAX, &number) || number == 0)
+        !soft_serves(failure->function) || !soft_parse_number(call, INT32_MAX, &number) ||
+        number == 0)
         return false;
     *text += size;
     failure->calls_left = number;
-    failure->result = parse_number(error, CUDA_ERROR_UNKNOWN, &number) ? (CUresult)number
-                                                                       : soft_error_named(error);
+    failure->result = soft_parse_number(error, CUDA_ERROR_UNKNOWN, &number)
+                          ? (CUresult)number
+                          : soft_error_named(error);
     return failure->result != CUDA_SUCCESS;
 }
 
@@ -97,7 +77,7 @@ static const struct variable {
 
 CUresult soft_settings_load(void)
 {
-    struct soft_settings settings = {.mode = SOFT_ASYNC, .devices = 1, .arch = ARCH_OLDEST};
+    struct soft_settings settings = {.mode = SOFT_ASYNC, .devices = 1, .arch = SOFT_ARCH_OLDEST};
     for (const struct variable *row = VARIABLES; row < VARIABLES + VGPU_COUNT(VARIABLES); row++) {
         const char *text = getenv(row->name);
         if (text && *text && !row->parse(text, &settings))

@@ -6,8 +6,9 @@
 #include <cuda.h>
 #include <stdint.h>
 
+#include "host/softgpu/driver/identity.h"
+
 enum {
-    SOFT_DEVICES_MAX = 16,
     SOFT_FAILURES_MAX = 16,
 };
 

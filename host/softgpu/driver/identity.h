@@ -1,0 +1,55 @@
+/* What the software devices are, which their CUDA driver and their NVML must say alike. All of it
+ * is pure. */
+#ifndef VGPU_SOFTGPU_DRIVER_IDENTITY_H
+#define VGPU_SOFTGPU_DRIVER_IDENTITY_H
+
+#include <cuda.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define SOFT_DEVICE_NAME "vgpu software device"
+
+enum {
+    SOFT_DEVICES_MAX = 16,
+    SOFT_ARCH_OLDEST = 75, /* and the default */
+    SOFT_ARCH_NEWEST = 199,
+};
+
+static inline int soft_pci_bus(int device)
+{
+    return device + 1;
+}
+
+/* The number comes early, because a UUID may be named by its first digits. */
+static inline CUuuid soft_uuid(int device)
+{
+    CUuuid uuid = {"vgp?-software-0"};
+    uuid.bytes[3] = (char)device;
+    return uuid;
+}
+
+static inline bool soft_parse_number(const char *text, long most, long *number)
+{
+    char *rest;
+    *number = strtol(text, &rest, 10);
+    return text[0] >= '0' && text[0] <= '9' && *rest == '\0' && *number <= most;
+}
+
+/* Gives 90 for `9.0` or `90`. */
+static inline bool soft_parse_arch(const char *text, unsigned *arch)
+{
+    char digits[8];
+    size_t size = strlen(text);
+    if (size >= sizeof digits)
+        return false;
+    memcpy(digits, text, size + 1);
+    if (size > 2 && digits[size - 2] == '.')
+        memmove(&digits[size - 2], &digits[size - 1], 2);
+    long number;
+    bool good = soft_parse_number(digits, SOFT_ARCH_NEWEST, &number) && number >= SOFT_ARCH_OLDEST;
+    *arch = (unsigned)number;
+    return good;
+}
+
+#endif

@@ -1,0 +1,188 @@
+#include "host/softgpu/driver/device.h"
+
+#include <stdio.h>
+#include <strings.h>
+
+#include "host/softgpu/driver/identity.h"
+#include "host/softgpu/nvml/library.h"
+
+struct nvmlDevice_st {
+    char unused;
+};
+
+static struct nvmlDevice_st devices[SOFT_DEVICES_MAX];
+
+/* Checks the handle, and that the query has somewhere to write. */
+static nvmlReturn_t enter(nvmlDevice_t device, const void *out)
+{
+    struct soft_nvml_settings settings;
+    SOFT_NVML_TRY(soft_nvml_enter(&settings));
+    bool is_device = (uintptr_t)device - (uintptr_t)devices < settings.devices;
+    return is_device && out ? NVML_SUCCESS : NVML_ERROR_INVALID_ARGUMENT;
+}
+
+static int ordinal_of(nvmlDevice_t device)
+{
+    return (int)(device - devices);
+}
+
+nvmlReturn_t nvmlDeviceGetCount_v2(unsigned int *deviceCount)
+{
+    struct soft_nvml_settings settings;
+    SOFT_NVML_TRY(soft_nvml_enter(&settings));
+    if (!deviceCount)
+        return NVML_ERROR_INVALID_ARGUMENT;
+    *deviceCount = settings.devices;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned int index, nvmlDevice_t *device)
+{
+    nvmlDevice_t found = index < SOFT_DEVICES_MAX ? &devices[index] : NULL;
+    SOFT_NVML_TRY(enter(found, device));
+    *device = found;
+    return NVML_SUCCESS;
+}
+
+static nvmlReturn_t find(bool (*matches)(nvmlDevice_t, const char *), const char *text,
+                         nvmlDevice_t *device)
+{
+    unsigned count;
+    SOFT_NVML_TRY(nvmlDeviceGetCount_v2(&count));
+    if (!text || !device)
+        return NVML_ERROR_INVALID_ARGUMENT;
+    for (unsigned i = 0; i < count; i++) {
+        if (matches(&devices[i], text))
+            return nvmlDeviceGetHandleByIndex_v2(i, device);
+    }
+    return NVML_ERROR_NOT_FOUND;
+}
+
+static bool has_uuid(nvmlDevice_t device, const char *text)
+{
+    char uuid[NVML_DEVICE_UUID_V2_BUFFER_SIZE];
+    return !nvmlDeviceGetUUID(device, uuid, sizeof uuid) && strcasecmp(uuid, text) == 0;
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device)
+{
+    return find(has_uuid, uuid, device);
+}
+
+/* The domain may have 4 or 8 digits, or be left out. */
+static bool has_bus_id(nvmlDevice_t device, const char *text)
+{
+    char rest[16];
+    size_t zeros = strspn(text, "0");
+    if (zeros && text[zeros] == ':')
+        text += zeros + 1;
+    snprintf(rest, sizeof rest, "%02X:00.0", soft_pci_bus(ordinal_of(device)));
+    return strcasecmp(rest, text) == 0;
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char *pciBusId, nvmlDevice_t *device)
+{
+    return find(has_bus_id, pciBusId, device);
+}
+
+nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned int *index)
+{
+    SOFT_NVML_TRY(enter(device, index));
+    *index = (unsigned)ordinal_of(device);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned int length)
+{
+    SOFT_NVML_TRY(enter(device, name));
+    return soft_nvml_copy_text(name, length, SOFT_DEVICE_NAME);
+}
+
+nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned int length)
+{
+    SOFT_NVML_TRY(enter(device, uuid));
+    CUuuid id = soft_uuid(ordinal_of(device));
+    char text[NVML_DEVICE_UUID_ASCII_LEN] = "GPU-", *next = text + strlen(text);
+    for (size_t i = 0; i < sizeof id.bytes; i++) {
+        bool starts_group = i >= 4 && i <= 10 && i % 2 == 0;
+        next += sprintf(next, starts_group ? "-%02x" : "%02x", (unsigned char)id.bytes[i]);
+    }
+    return soft_nvml_copy_text(uuid, length, text);
+}
+
+nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci)
+{
+    SOFT_NVML_TRY(enter(device, pci));
+    uint8_t bus = (uint8_t)soft_pci_bus(ordinal_of(device));
+    *pci = (nvmlPciInfo_t){.bus = bus};
+    snprintf(pci->busId, sizeof pci->busId, NVML_DEVICE_PCI_BUS_ID_FMT, 0, bus, 0);
+    snprintf(pci->busIdLegacy, sizeof pci->busIdLegacy, NVML_DEVICE_PCI_BUS_ID_LEGACY_FMT, 0, bus,
+             0);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetPciInfoExt(nvmlDevice_t device, nvmlPciInfoExt_t *pci)
+{
+    nvmlPciInfo_t plain;
+    SOFT_NVML_TRY(enter(device, pci));
+    if (pci->version != nvmlPciInfoExt_v1)
+        return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    SOFT_NVML_TRY(nvmlDeviceGetPciInfo_v3(device, &plain));
+    *pci = (nvmlPciInfoExt_t){.version = nvmlPciInfoExt_v1, .bus = plain.bus};
+    memcpy(pci->busId, plain.busId, sizeof pci->busId);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int *major, int *minor)
+{
+    struct soft_nvml_settings settings;
+    SOFT_NVML_TRY(enter(device, minor ? major : NULL));
+    SOFT_NVML_TRY(soft_nvml_enter(&settings));
+    *major = (int)settings.arch / 10;
+    *minor = (int)settings.arch % 10;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetComputeMode(nvmlDevice_t device, nvmlComputeMode_t *mode)
+{
+    SOFT_NVML_TRY(enter(device, mode));
+    *mode = NVML_COMPUTEMODE_DEFAULT;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetBrand(nvmlDevice_t device, nvmlBrandType_t *type)
+{
+    SOFT_NVML_TRY(enter(device, type));
+    *type = NVML_BRAND_UNKNOWN;
+    return NVML_SUCCESS;
+}
+
+/* The size is known. What other processes hold is not. */
+nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory)
+{
+    SOFT_NVML_TRY(enter(device, memory));
+    memory->total = SOFT_DEVICE_BYTES;
+    memory->free = memory->used = (unsigned long long)NVML_VALUE_NOT_AVAILABLE;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory)
+{
+    nvmlMemory_t plain;
+    SOFT_NVML_TRY(enter(device, memory));
+    if (memory->version != nvmlMemory_v2)
+        return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    SOFT_NVML_TRY(nvmlDeviceGetMemoryInfo(device, &plain));
+    *memory = (nvmlMemory_v2_t){nvmlMemory_v2, plain.total, 0, plain.free, plain.used};
+    return NVML_SUCCESS;
+}
+
+/* Each field has a status of its own. */
+nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int valuesCount,
+                                      nvmlFieldValue_t *values)
+{
+    SOFT_NVML_TRY(enter(device, values));
+    for (int i = 0; i < valuesCount; i++)
+        values[i].nvmlReturn = NVML_ERROR_NOT_SUPPORTED;
+    return NVML_SUCCESS;
+}

@@ -1,0 +1,41 @@
+"""Command line: checks or updates NVML's committed files, and writes its generated C."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from .. import GeneratorError, coders
+from ..files import PROTO_DIR, read_committed, settle, write_all
+from ..headers import Headers
+from ..schema import write_schema
+from . import stub, tables, worker
+from .coverage import write_coverage
+from .model import Nvml
+
+SCHEMA = PROTO_DIR / "nvml.proto"
+COVERAGE = PROTO_DIR.parent / "docs" / "nvml-coverage.md"
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python3 -m proto.generator.nvml", description=__doc__)
+    parser.add_argument("--include", type=Path, required=True, help="the folder of nvml.h")
+    parser.add_argument("--compiler", default="cc", help="used as the preprocessor")
+    parser.add_argument("--update", action="store_true", help="rewrite the committed files")
+    parser.add_argument("--out", type=Path, help="the folder for the generated C")
+    return parser.parse_args()
+
+
+def generate(arguments: argparse.Namespace) -> None:
+    model = Nvml(Headers([arguments.include], arguments.compiler), PROTO_DIR / "nvml.toml")
+    files = coders.emit(model) | stub.emit(model) | worker.emit(model) | tables.emit(model)
+    settle(SCHEMA, write_schema(model, read_committed(SCHEMA)), arguments.update)
+    settle(COVERAGE, write_coverage(model), arguments.update)
+    if arguments.out:
+        write_all(arguments.out, files)
+
+
+if __name__ == "__main__":
+    try:
+        generate(parse_arguments())
+    except GeneratorError as error:
+        sys.exit(f"generator: {error}")
