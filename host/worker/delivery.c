@@ -74,7 +74,7 @@ CUresult vgpu_serve_vgpuTwinPublish(struct vgpu_job *job, CUdeviceptr address, s
     return result;
 }
 
-void vgpu_deliveries_note(struct vgpu_job *job)
+void vgpu_deliveries_note(struct vgpu_job *job, CUresult result)
 {
     struct vgpu_session *session = job->session;
     struct vgpu_handle *event = vgpu_handle_find(job, job->event);
@@ -82,7 +82,7 @@ void vgpu_deliveries_note(struct vgpu_job *job)
     switch (job->frame->method) {
     case VGPU__CUDA__METHOD__METHOD_cuEventRecord:
     case VGPU__CUDA__METHOD__METHOD_cuEventRecordWithFlags:
-        if (event)
+        if (event && result == CUDA_SUCCESS)
             event->recorded_in = job->stream;
         break;
     case VGPU__CUDA__METHOD__METHOD_cuCtxRecordEvent:

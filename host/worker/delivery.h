@@ -10,7 +10,7 @@
 #include "host/worker/job.h"
 
 /* After every job: notes what it did to the order between streams. */
-void vgpu_deliveries_note(struct vgpu_job *job);
+void vgpu_deliveries_note(struct vgpu_job *job, CUresult result);
 
 /* For the work that the job's stream or event stands for; all work if it names neither. Not for
  * posted jobs; both go away. */

@@ -123,7 +123,7 @@ static struct vgpu_failure conclude(struct vgpu_job *job, const struct vgpu_meth
 {
     struct vgpu_failures *failures = &job->session->failures;
     struct vgpu_failure none = {0};
-    vgpu_deliveries_note(job);
+    vgpu_deliveries_note(job, result);
     if (!is_waited(job)) {
         struct vgpu_failure failure = {result, method->name, job->lane->number,
                                        .context = job->stream_context};

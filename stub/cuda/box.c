@@ -102,6 +102,8 @@ static CUresult copy(struct vgpu_call *call, vgpuBox box, CUstream stream)
         VGPU_CUDA_TRY(vgpu_operand_keep(call, &source));
     } else if (vgpu_operand_is_on_host(&target) && vgpu_operand_is_on_host(&source)) {
         return copy_here(call, &box, &target, &source, stream);
+    } else {
+        VGPU_CUDA_TRY(vgpu_operands_await_writers(call, &target, &source, stream));
     }
     box.target.address += vgpu_operand_shift(&target);
     box.source.address += vgpu_operand_shift(&source);

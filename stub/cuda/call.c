@@ -118,10 +118,12 @@ static CUresult enter_lane(struct vgpu_call *call, struct vgpu_lane **out)
     if (call->cancel_state == CANCEL_UNTOUCHED)
         pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &call->cancel_state);
     struct vgpu_host *host = vgpu_call_host(call);
-    struct vgpu_lane *lane = *out = vgpu_thread_lane(call->thread, host);
+    struct vgpu_lane *lane = *out = call->lane ? call->lane : vgpu_thread_lane(call->thread, host);
     if (!lane)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    if (lane->context == call->thread->current)
+    if (call->thread->lends_lane[host->index] && lane->context != call->thread->current)
+        VGPU_CUDA_TRY(vgpu_spares_free_all(call));
+    if (call->lane || lane->context == call->thread->current)
         return CUDA_SUCCESS;
     Vgpu__Cuda__VgpuLaneSetContextRequest request = VGPU__CUDA__VGPU_LANE_SET_CONTEXT_REQUEST__INIT;
     request.id = lane->context = call->thread->current;
@@ -211,9 +213,9 @@ CUresult vgpu_call_wait(struct vgpu_call *call, uint16_t method, const ProtobufC
     VGPU_CUDA_TRY(make_frame(call, method, request, &step, &frame));
     if (vgpu_progress_answers(call, &step))
         return CUDA_SUCCESS;
-    VGPU_CUDA_TRY(exchange(call, &frame, type, reply));
-    vgpu_progress_succeeded(&step);
-    return CUDA_SUCCESS;
+    CUresult result = exchange(call, &frame, type, reply);
+    vgpu_progress_replied(&step, result);
+    return result;
 }
 
 /* A captured call has errors of its own, and rules for which thread makes it. */

@@ -43,6 +43,7 @@ struct vgpu_call {
     enum vgpu_function function;
     unsigned flags;
     struct vgpu_host *host; /* from its first handle or device, else from its context */
+    struct vgpu_lane *lane; /* to post on in place of the thread's; its context is already right */
     bool any_context;       /* its handles need not belong to the current context */
 
     /* For the next message only. */

@@ -160,6 +160,7 @@ static CUresult copy(struct vgpu_call *call, CUdeviceptr to, CUdeviceptr from, s
         memmove(target.bytes, source.bytes, size);
         return CUDA_SUCCESS;
     }
+    VGPU_CUDA_TRY(vgpu_operands_await_writers(call, &target, &source, stream));
     if (vgpu_operand_is_on_host(&source) && can_go_early(call, &target, size, stream))
         return upload_early(call, target.rows.address, source.bytes, size, stream);
     if (moves_directly(call, &source))
@@ -209,6 +210,8 @@ CUresult vgpu_cuMemcpyPeerAsync(struct vgpu_call *call, CUdeviceptr dstDevice, C
     /* The contexts say nothing about host memory. */
     if (target.place.twin || source.place.twin)
         return copy(call, dstDevice, srcDevice, ByteCount, hStream, TO_DEVICE | FROM_DEVICE);
+    target.context = vgpu_id_of(dstContext);
+    source.context = vgpu_id_of(srcContext);
     VGPU_CUDA_TRY(vgpu_operands_before(call, &target, &source));
     return vgpu_operands_after(call, &target, &source, hStream,
                                vgpu_post_cuMemcpyPeerAsync(call, dstDevice, dstContext, srcDevice,

@@ -162,19 +162,24 @@ CUresult vgpu_cuGraphExecUpdate_old(struct vgpu_call *call, CUgraphExec hGraphEx
     return result;
 }
 
+/* The fence comes first: a callback that ends without seeing it has written before the push. */
+static CUresult prepare_launch(struct vgpu_call *call, uint64_t graph, uint64_t *fence)
+{
+    VGPU_CUDA_TRY(vgpu_callbacks_begin_graph(call, graph, fence));
+    VGPU_CUDA_TRY(vgpu_mirrors_push(call, graph));
+    return vgpu_twin_before_kernel(call);
+}
+
 CUresult vgpu_cuGraphLaunch(struct vgpu_call *call, CUgraphExec hGraphExec, CUstream hStream)
 {
     uint64_t fence = 0;
-    if (!vgpu_stream_is_capturing(call, hStream)) {
-        uint64_t graph = vgpu_alias_resolve(hGraphExec);
-        VGPU_CUDA_TRY(vgpu_mirrors_push(call, graph));
-        VGPU_CUDA_TRY(vgpu_twin_before_kernel(call));
-        VGPU_CUDA_TRY(vgpu_callbacks_begin_graph(call, graph, &fence));
-    }
+    CUresult result = vgpu_stream_is_capturing(call, hStream)
+                          ? CUDA_SUCCESS
+                          : prepare_launch(call, vgpu_alias_resolve(hGraphExec), &fence);
     /* One that allocates fails if its memory is still in use, or can't be had. */
     call->must_wait = fence || call->host->has_graph_memory;
-    return vgpu_callbacks_end_graph(call, fence, hStream,
-                                    vgpu_post_cuGraphLaunch(call, hGraphExec, hStream));
+    return vgpu_callbacks_end_graph(
+        call, fence, hStream, result ? result : vgpu_post_cuGraphLaunch(call, hGraphExec, hStream));
 }
 
 /* The file is the client's. */

@@ -51,6 +51,24 @@ static bool is_still_held(struct vgpu_mirror *mirror, uint64_t leaving)
     return mirror->holder_count;
 }
 
+static bool overlaps(const struct vgpu_mirror *mirror, struct vgpu_window span)
+{
+    uint64_t start = mirror->backing.alias;
+    return start < span.base + span.size && span.base < start + mirror->backing.span.size;
+}
+
+bool vgpu_mirrors_overlap(struct vgpu_window span)
+{
+    if (!vgpu_process.mirror_count)
+        return false;
+    pthread_mutex_lock(&vgpu_process.lock);
+    const struct vgpu_mirror *mirror = LIST_FIRST(&vgpu_process.mirrors);
+    while (mirror && !overlaps(mirror, span))
+        mirror = LIST_NEXT(mirror, link);
+    pthread_mutex_unlock(&vgpu_process.lock);
+    return mirror;
+}
+
 /* One that covers the span, which the call now holds. `clashes` if one that is in use overlaps it.
  */
 static bool find_covering(struct vgpu_call *call, struct vgpu_window span,
@@ -59,8 +77,8 @@ static bool find_covering(struct vgpu_call *call, struct vgpu_window span,
     struct vgpu_mirror *mirror;
     LIST_FOREACH (mirror, &vgpu_process.mirrors, link) {
         struct vgpu_window own = {mirror->backing.alias, mirror->backing.span.size};
-        if (own.base >= span.base + span.size || span.base >= own.base + own.size ||
-            !is_still_held(mirror, 0) || !vgpu_memory_exists(&mirror->backing))
+        if (!overlaps(mirror, span) || !is_still_held(mirror, 0) ||
+            !vgpu_memory_exists(&mirror->backing))
             continue;
         *clashes = !vgpu_window_holds(own, span.base, span.size);
         *backing = mirror->backing;

@@ -12,6 +12,8 @@
 CUresult vgpu_mirror_find(struct vgpu_call *call, struct vgpu_window span,
                           struct vgpu_place *backing);
 
+/* Whether any byte of the program's span has one. */
+bool vgpu_mirrors_overlap(struct vgpu_window span);
 /* The call names this graph, node or executable graph. */
 void vgpu_mirrors_note(struct vgpu_call *call, uint64_t id);
 

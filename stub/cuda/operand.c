@@ -2,7 +2,9 @@
 
 #include "codec/box.h"
 #include "proto/stub_callers.h"
+#include "stub/cuda/context.h"
 #include "stub/cuda/mirror.h"
+#include "stub/cuda/stream.h"
 
 static uint64_t extent_of(const struct vgpu_operand *operand)
 {
@@ -20,6 +22,8 @@ static CUresult locate(struct vgpu_operand *operand, bool on_device)
     operand->bytes = (void *)(uintptr_t)rows->address;
     operand->place = extent ? vgpu_memory_locate(rows->address, on_device)
                             : (struct vgpu_place){.kind = VGPU_UNSEEN};
+    if (!operand->context)
+        operand->context = operand->place.context;
     /* A module's variables lie side by side in memory that only the driver knows the end of. */
     if (operand->place.span.size &&
         !vgpu_window_holds(operand->place.span, rows->address, extent)) {
@@ -44,7 +48,8 @@ CUresult vgpu_operand_init(struct vgpu_operand *operand, struct vgpu_rows rows, 
 CUresult vgpu_operand_init_box(struct vgpu_operand *operand, const vgpuBox *box,
                                const vgpuBoxSide *side)
 {
-    *operand = (struct vgpu_operand){.place.kind = VGPU_UNSEEN};
+    *operand =
+        (struct vgpu_operand){.place.kind = VGPU_UNSEEN, .context = vgpu_id_of(side->context)};
     if (side->type < CU_MEMORYTYPE_HOST || side->type > CU_MEMORYTYPE_UNIFIED)
         return CUDA_ERROR_INVALID_VALUE;
     if (!vgpu_box_is_linear(side))
@@ -76,9 +81,57 @@ static struct vgpu_rows slice_of(const struct vgpu_operand *operand, uint64_t z)
     return rows;
 }
 
+static bool is_mirrored(const struct vgpu_operand *operand)
+{
+    return operand->place.kind == VGPU_PAGEABLE &&
+           vgpu_mirrors_overlap((struct vgpu_window){operand->rows.address, extent_of(operand)});
+}
+
+CUresult vgpu_operands_await_writers(struct vgpu_call *call, const struct vgpu_operand *target,
+                                     const struct vgpu_operand *source, CUstream stream)
+{
+    bool reads_late = source->place.kind == VGPU_PAGEABLE &&
+                      ((call->flags & VGPU_CALL_BLOCKING) || extent_of(source) > VGPU_CHUNK_BYTES);
+    bool may_change =
+        reads_late && (vgpu_call_host(call)->callbacks.pending_count || is_mirrored(source));
+    return may_change || is_mirrored(target) ? vgpu_stream_settle(call, stream) : CUDA_SUCCESS;
+}
+
+/* A context that does not exist is the driver's to refuse. */
+static bool is_abroad(struct vgpu_call *call, const struct vgpu_operand *operand)
+{
+    struct vgpu_item *context;
+    return operand->context &&
+           vgpu_home_of(operand->context) != vgpu_home_of(call->thread->current) &&
+           vgpu_context_find(call, vgpu_handle_for(operand->context), &context) == CUDA_SUCCESS;
+}
+
+/* A blocking copy between devices follows, and precedes, the work of both. */
+static bool joins_contexts(struct vgpu_call *call, const struct vgpu_operand *target,
+                           const struct vgpu_operand *source)
+{
+    return (call->flags & VGPU_CALL_BLOCKING) && source && !vgpu_operand_is_on_host(target) &&
+           !vgpu_operand_is_on_host(source) && (is_abroad(call, target) || is_abroad(call, source));
+}
+
+static CUresult settle_abroad(struct vgpu_call *call, const struct vgpu_operand *operand)
+{
+    if (!is_abroad(call, operand))
+        return CUDA_SUCCESS;
+    uint64_t current = call->thread->current;
+    call->thread->current = operand->context;
+    CUresult result = vgpu_stream_settle(call, CU_STREAM_LEGACY);
+    call->thread->current = current;
+    return result;
+}
+
 CUresult vgpu_operands_before(struct vgpu_call *call, const struct vgpu_operand *target,
                               const struct vgpu_operand *source)
 {
+    if (joins_contexts(call, target, source)) {
+        VGPU_CUDA_TRY(settle_abroad(call, target));
+        VGPU_CUDA_TRY(settle_abroad(call, source));
+    }
     for (uint64_t z = 0; source && source->place.twin && z < source->depth; z++)
         VGPU_CUDA_TRY(vgpu_twin_before_read(call, source->place.twin, slice_of(source, z)));
     for (uint64_t z = 0; target->place.twin && z < target->depth; z++)
@@ -100,7 +153,8 @@ CUresult vgpu_operands_after(struct vgpu_call *call, const struct vgpu_operand *
     for (uint64_t z = 0; target->place.twin && z < target->depth; z++)
         VGPU_CUDA_TRY(vgpu_twin_after_write(call, target->place.twin, slice_of(target, z), stream));
     if ((call->flags & VGPU_CALL_BLOCKING) &&
-        (program_can_touch(target) || program_can_touch(source)))
+        (program_can_touch(target) || program_can_touch(source) ||
+         joins_contexts(call, target, source)))
         return vgpu_wait_cuStreamSynchronize(call, stream);
     return CUDA_SUCCESS;
 }

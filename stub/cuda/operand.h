@@ -9,6 +9,7 @@ struct vgpu_operand {
     struct vgpu_rows rows;   /* at the address that the host knows them by */
     uint64_t depth, slice;   /* how many times they repeat, and how far apart */
     struct vgpu_place place; /* unseen for an array */
+    uint64_t context;        /* the one that the program named, else the memory's own; or zero */
     void *bytes;             /* their start as the program named it */
 };
 
@@ -33,11 +34,16 @@ static inline bool vgpu_operand_is_on_host(const struct vgpu_operand *operand)
     return kind == VGPU_PAGEABLE || kind == VGPU_PINNED || kind == VGPU_REGISTERED;
 }
 
+/* Before a copy that is not captured. If it is to wait for its stream and then move pageable bytes,
+ * this first waits for a callback or a graph that may still write them. */
+CUresult vgpu_operands_await_writers(struct vgpu_call *call, const struct vgpu_operand *target,
+                                     const struct vgpu_operand *source, CUstream stream);
 /* Before the message that does the work; `source` is null for a set. */
 CUresult vgpu_operands_before(struct vgpu_call *call, const struct vgpu_operand *target,
                               const struct vgpu_operand *source);
 
-/* After it, with its result. The blocking forms wait here if either is pinned or a twin. */
+/* After it, with its result. The blocking forms wait here if either is pinned or a twin, or if they
+ * copy device memory of another context. */
 CUresult vgpu_operands_after(struct vgpu_call *call, const struct vgpu_operand *target,
                              const struct vgpu_operand *source, CUstream stream, CUresult result);
 

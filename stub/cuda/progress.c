@@ -20,11 +20,16 @@ static uint64_t later(uint64_t a, uint64_t b)
     return a > b ? a : b;
 }
 
-static void prove(struct vgpu_track *track, uint64_t serial)
+static void advance(_Atomic uint64_t *serial, uint64_t value)
 {
-    uint64_t before = get(&track->proven);
-    while (before < serial && !atomic_compare_exchange_weak(&track->proven, &before, serial)) {
+    uint64_t before = get(serial);
+    while (before < value && !atomic_compare_exchange_weak(serial, &before, value)) {
     }
+}
+
+static bool is_proven(const struct vgpu_track *track)
+{
+    return get(&track->work) <= get(&track->proven);
 }
 
 void vgpu_progress_name_event(struct vgpu_call *call, struct vgpu_item *event)
@@ -89,7 +94,9 @@ void vgpu_progress_prepare(struct vgpu_call *call, uint16_t method, bool is_post
 {
     *step = (struct vgpu_step){.host = vgpu_call_host(call),
                                .works = call->stream,
-                               .may_fail = is_posted && !call->cannot_fail};
+                               .may_fail = is_posted && !call->cannot_fail,
+                               .is_query = method == METHOD(cuStreamQuery) ||
+                                           method == METHOD(cuEventQuery)};
     uint64_t context = call->event ? call->event->base.context : call->thread->current;
     if (call->stream)
         context = find_stream(call, call->stream, step);
@@ -164,13 +171,18 @@ void vgpu_progress_queued(void *argument)
         step->proof_of_all = get(&context->all.work);
 }
 
-void vgpu_progress_succeeded(const struct vgpu_step *step)
+void vgpu_progress_replied(const struct vgpu_step *step, CUresult result)
 {
-    if (!step->context || !step->asked)
+    struct vgpu_progress *context = step->context;
+    /* The event still stands for its earlier record, which the stub has forgotten. */
+    if (result != CUDA_SUCCESS && step->records && step->event)
+        VGPU_OWNER(step->event, struct vgpu_recording, track)->is_hidden = true;
+    if (result != CUDA_SUCCESS || !context || !step->asked)
         return;
-    prove(step->asked, step->proof);
-    prove(&step->context->all, step->proof_of_all);
-    prove(&step->context->errors, step->serial);
+    advance(step->is_query ? &context->queries.work : &context->queries.proven, step->serial);
+    advance(&step->asked->proven, step->proof);
+    advance(&context->all.proven, step->proof_of_all);
+    advance(&context->errors.proven, step->serial);
 }
 
 static bool can_tell(const struct vgpu_step *step)
@@ -210,14 +222,14 @@ static bool event_is_quiet(const struct vgpu_step *step)
 bool vgpu_progress_answers(const struct vgpu_call *call, const struct vgpu_step *step)
 {
     if (!step->asked || step->works || !can_tell(step) || call->thread->in_callback ||
-        step->host->spares.count ||
-        get(&step->context->errors.work) > get(&step->context->errors.proven))
+        step->host->spares.count || !is_proven(&step->context->errors) ||
+        (!step->is_query && !is_proven(&step->context->queries)))
         return false;
     if (step->asked == step->stream)
         return stream_is_quiet(step);
     if (step->asked == step->event)
         return event_is_quiet(step);
-    return get(&step->asked->work) <= get(&step->asked->proven);
+    return is_proven(step->asked);
 }
 
 bool vgpu_progress_is_quiet(struct vgpu_call *call, CUstream stream)

@@ -27,6 +27,9 @@ struct vgpu_progress {
     struct vgpu_track blocking; /* the legacy stream, and all those that it waits for */
     _Atomic uint64_t legacy_work;
     struct vgpu_track errors; /* posted calls, and how far they are known to have succeeded */
+    /* Queries that succeeded, and how far a synchronize has followed them. Only that prints what
+     * kernels wrote, and has pools give memory back. */
+    struct vgpu_track queries;
     /* The stream with the latest work, and the latest work of any other. Under the queue's lock. */
     uint64_t last_stream, other_work;
 };
@@ -45,7 +48,7 @@ struct vgpu_step {
     struct vgpu_track *stream, *event; /* either may be null */
     uint64_t stream_key;
     bool is_blocking, is_legacy;
-    bool works, records, may_fail;
+    bool works, records, may_fail, is_query;
     struct vgpu_track *asked; /* what its success proves complete, if anything */
     uint64_t serial, proof, proof_of_all;
 };
@@ -53,11 +56,11 @@ struct vgpu_step {
 /* As a message's handles are packed. */
 void vgpu_progress_name_event(struct vgpu_call *call, struct vgpu_item *event);
 
-/* Before it is sent, then as the channel's `queued` hook, and then if its reply is a success. */
+/* Before it is sent, then as the channel's `queued` hook, and then with its reply's result. */
 void vgpu_progress_prepare(struct vgpu_call *call, uint16_t method, bool is_posted,
                            struct vgpu_step *step);
 void vgpu_progress_queued(void *step);
-void vgpu_progress_succeeded(const struct vgpu_step *step);
+void vgpu_progress_replied(const struct vgpu_step *step, CUresult result);
 
 /* Whether it is a synchronize or query that can only succeed. */
 bool vgpu_progress_answers(const struct vgpu_call *call, const struct vgpu_step *step);

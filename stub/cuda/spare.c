@@ -9,7 +9,7 @@ static struct vgpu_spare describe(struct vgpu_call *call, struct vgpu_window spa
     uint64_t id = vgpu_stream_id(call, stream);
     bool is_own = id == vgpu_id_of(CU_STREAM_PER_THREAD);
     return (struct vgpu_spare){span, pool, id, call->thread->current,
-                               is_own ? call->thread->number : 0};
+                               is_own ? call->thread->lanes[call->host->index] : NULL};
 }
 
 static bool may_hold(struct vgpu_call *call, CUstream stream)
@@ -26,11 +26,16 @@ bool vgpu_spares_hold(struct vgpu_call *call, struct vgpu_window span, uint64_t 
                       CUstream stream)
 {
     struct vgpu_spares *spares = &vgpu_call_host(call)->spares;
+    struct vgpu_spare spare = describe(call, span, pool, stream);
+    if (spare.stream == vgpu_id_of(CU_STREAM_PER_THREAD) &&
+        (!spare.lane || spare.lane->context != spare.context))
+        return false;
     pthread_mutex_lock(&spares->lock);
     bool holds = spares->count < VGPU_SPARE_MAX && may_hold(call, stream);
     if (holds)
-        spares->at[spares->count++] = describe(call, span, pool, stream);
+        spares->at[spares->count++] = spare;
     pthread_mutex_unlock(&spares->lock);
+    call->thread->lends_lane[call->host->index] |= holds && spare.lane;
     return holds;
 }
 
@@ -43,7 +48,7 @@ CUdeviceptr vgpu_spares_take(struct vgpu_call *call, size_t size, uint64_t pool,
     for (size_t i = may_hold(call, stream) ? spares->count : 0; i-- && !address;) {
         const struct vgpu_spare *spare = &spares->at[i];
         if (spare->span.size == size && spare->pool == pool && spare->stream == wanted.stream &&
-            spare->context == wanted.context && spare->thread == wanted.thread) {
+            spare->context == wanted.context && spare->lane == wanted.lane) {
             address = spare->span.base;
             spares->at[i] = spares->at[--spares->count];
         }
@@ -58,6 +63,7 @@ static CUresult send_free(struct vgpu_call *call, const struct vgpu_spare *spare
     struct vgpu_call inner = vgpu_call_begin_inner(call);
     uint64_t current = call->thread->current;
     call->thread->current = spare->context;
+    inner.lane = spare->lane;
     inner.cannot_fail = true;
     CUresult result =
         vgpu_post_cuMemFreeAsync(&inner, spare->span.base, vgpu_handle_for(spare->stream));
@@ -69,16 +75,19 @@ static CUresult send_free(struct vgpu_call *call, const struct vgpu_spare *spare
 CUresult vgpu_spares_free_all(struct vgpu_call *call)
 {
     struct vgpu_spares *spares = &vgpu_call_host(call)->spares;
+    call->thread->lends_lane[call->host->index] = false;
     if (!spares->count)
         return CUDA_SUCCESS;
     CUresult result = CUDA_SUCCESS;
     pthread_mutex_lock(&spares->lock);
-    for (size_t i = spares->count; i-- && result == CUDA_SUCCESS;) {
-        if (spares->at[i].thread && spares->at[i].thread != call->thread->number)
-            continue;
-        result = send_free(call, &spares->at[i]);
-        spares->at[i] = spares->at[--spares->count];
+    /* Those with a lane go first, since the others may change the context of this thread's. */
+    for (int pass = 0; pass < 2; pass++) {
+        for (size_t i = 0; i < spares->count && result == CUDA_SUCCESS; i++) {
+            if ((spares->at[i].lane == NULL) == pass)
+                result = send_free(call, &spares->at[i]);
+        }
     }
+    spares->count = 0;
     pthread_mutex_unlock(&spares->lock);
     return result;
 }

@@ -18,12 +18,13 @@ enum {
 
 struct vgpu_call;
 struct vgpu_host;
+struct vgpu_lane;
 
 struct vgpu_spare {
     struct vgpu_window span;
     uint64_t pool; /* as in vgpu_place */
     uint64_t stream, context;
-    uint64_t thread; /* for the per-thread stream, which only that thread can name; else zero */
+    struct vgpu_lane *lane; /* for a per-thread stream, which only its lane can name; else null */
 };
 
 /* One host's. The lock is held while they are sent, so that no other thread's call overtakes them.

@@ -14,6 +14,7 @@ struct vgpu_thread {
     uint64_t number; /* which no other thread ever has */
     struct vgpu_arena arena;
     struct vgpu_lane *lanes[VGPU_HOST_MAX]; /* opened on first use */
+    bool lends_lane[VGPU_HOST_MAX];         /* a spare may name it, so it must keep its context */
     CUstreamCaptureMode capture_mode;
     bool in_callback;
     bool runs_exit;

@@ -3,6 +3,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "codec/base/clock.h"
 #include "codec/changes.h"
 #include "proto/stub_callers.h"
 #include "stub/cuda/memory.h"
@@ -261,19 +262,19 @@ CUresult vgpu_twin_before_write(struct vgpu_call *call, struct vgpu_twin *twin,
     return ticket_of(twin) ? bring_up_to_date(call, twin, rows, false) : CUDA_SUCCESS;
 }
 
-/* False if too many are out. */
-static bool issue(struct vgpu_twins *twins, struct vgpu_ticket *ticket, uint64_t *number)
+/* Returns how many were free, so zero if it fails. */
+static size_t issue(struct vgpu_twins *twins, struct vgpu_ticket *ticket, uint64_t *number)
 {
     pthread_mutex_lock(&twins->lock);
-    bool has_room = twins->ticket_count < VGPU_DELIVERY_MAX;
-    if (has_room) {
+    size_t room = VGPU_DELIVERY_MAX - twins->ticket_count;
+    if (room) {
         *number = ticket->number = ++twins->last_ticket;
         TAILQ_INSERT_TAIL(&twins->tickets, ticket, link);
         twins->ticket_count++;
         ticket->twin->ticket_count++;
     }
     pthread_mutex_unlock(&twins->lock);
-    return has_room;
+    return room;
 }
 
 CUresult vgpu_twin_after_write(struct vgpu_call *call, struct vgpu_twin *twin,
@@ -287,16 +288,21 @@ CUresult vgpu_twin_after_write(struct vgpu_call *call, struct vgpu_twin *twin,
     *ticket = (struct vgpu_ticket){.twin = twin, .rows = rows};
     uint64_t number;
     /* Tickets come back with replies. The driver too makes a caller wait when its queue is full. */
-    while (!issue(&twin->host->twins, ticket, &number)) {
+    size_t room, mark = call->thread->arena.used;
+    for (int tries = 0; !(room = issue(&twin->host->twins, ticket, &number)); tries++) {
+        if (tries)
+            nanosleep(&(struct timespec){.tv_nsec = 100 * VGPU_MICROSECOND}, NULL);
         CUresult result = vgpu_stream_settle(call, stream);
+        vgpu_arena_rewind(&call->thread->arena, mark);
         if (result != CUDA_SUCCESS) {
             free(ticket);
             return result;
         }
     }
-    /* A small one rides on the reply that completes it. */
-    bool eagerly = rows.width * rows.height >= VGPU_CHUNK_BYTES &&
-                   !(call->flags & VGPU_CALL_BLOCKING) &&
+    /* A small one rides on the reply that completes it. But the last ticket must come back unasked,
+     * since the next copy's stream may have none to return. */
+    bool is_large = rows.width * rows.height >= VGPU_CHUNK_BYTES;
+    bool eagerly = (room == 1 || (is_large && !(call->flags & VGPU_CALL_BLOCKING))) &&
                    vgpu_session_listen(&twin->host->session) == VGPU_OK;
     return vgpu_post_vgpuTwinPublish(call, rows.address, rows.pitch, rows.width, rows.height,
                                      stream, number, eagerly);

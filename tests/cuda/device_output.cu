@@ -22,8 +22,12 @@ int main(void)
     for (int number = 1; number <= 2; number++) {
         printf("before %d\n", number);
         LAUNCH(greet, one_thread(NULL), number);
+        /* A query may show that the kernel is done, but only a synchronize prints for it. */
+        while (number == 2 && cuStreamQuery(NULL) == CUDA_ERROR_NOT_READY) {
+        }
         gpu_synchronize();
     }
+    puts("before the assertion");
     int wrong = 41;
     LAUNCH(insist, one_thread(NULL), wrong);
     FAILS(cuCtxSynchronize(), CUDA_ERROR_ASSERT);

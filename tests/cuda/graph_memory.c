@@ -1,4 +1,7 @@
 /* A graph moves its host memory, and makes its allocations, anew at every launch. */
+#include <stdatomic.h>
+#include <unistd.h>
+
 #include "tests/cuda/support/buffers.h"
 #include "tests/cuda/support/graphs.h"
 
@@ -245,6 +248,69 @@ static void a_launch_can_free_what_the_last_one_left(void)
     CHECK(cuGraphExecDestroy(executable));
 }
 
+static void copy_word(bool as_box, unsigned *to, const unsigned *from)
+{
+    CUDA_MEMCPY3D box = copying(to, from, sizeof *to);
+    CHECK(as_box ? cuMemcpy3D(&box) : cuMemcpy((CUdeviceptr)to, (CUdeviceptr)from, sizeof *to));
+}
+
+static void slowly_store_five(void *word)
+{
+    usleep(1000);
+    *(unsigned *)word = 5;
+}
+
+static void blocking_copies_of_pageable_memory_follow_queued_work(void)
+{
+    static unsigned pageable;
+    unsigned *counter = zeroed_words(1), *zero = zeroed_words(1), *seen = zeroed_words(1);
+    CUstream stream = capturing_stream();
+    launch_add(counter, 1, stream);
+    gpu_download_async(&pageable, counter, sizeof pageable, stream);
+    CUgraphExec executable = finish_capture(stream);
+    for (unsigned as_box = 0; as_box < 2; as_box++) {
+        CHECK(cuGraphLaunch(executable, NULL));
+        copy_word(as_box, seen, &pageable);
+        SAME(word_at(seen), 2 * as_box + 1);
+
+        CHECK(cuGraphLaunch(executable, NULL));
+        copy_word(as_box, &pageable, zero);
+        SAME(pageable, 0);
+
+        unsigned word = 0;
+        CHECK(cuLaunchHostFunc(NULL, slowly_store_five, &word));
+        copy_word(as_box, seen, &word);
+        SAME(word_at(seen), 5);
+    }
+    CHECK(cuGraphExecDestroy(executable));
+}
+
+static atomic_bool has_begun;
+
+static void begin_to_store_five(void *word)
+{
+    has_begun = true;
+    slowly_store_five(word);
+}
+
+/* The range is long, so that whatever the launch does with it outlasts the callback's sleep. */
+static void a_graph_reads_what_a_callback_wrote_during_its_launch(void)
+{
+    size_t size = 16 << 20;
+    unsigned *pageable = calloc(1, size), *device = gpu_allocate(size);
+    CUstream stream = capturing_stream();
+    gpu_upload_async(device, pageable, size, stream);
+    CUgraphExec executable = finish_capture(stream);
+    CHECK(cuLaunchHostFunc(stream, begin_to_store_five, pageable));
+    while (!has_begun)
+        cuStreamQuery(stream);
+    run(executable, stream);
+    SAME(word_at(device), 5);
+    CHECK(cuGraphExecDestroy(executable));
+    gpu_free(device);
+    free(pageable);
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case CASES[] = {
@@ -258,6 +324,8 @@ int main(int argc, char **argv)
         CASE(a_graph_allocates_and_frees),
         CASE(a_graphs_allocation_outlives_each_launch),
         CASE(a_launch_can_free_what_the_last_one_left),
+        CASE(blocking_copies_of_pageable_memory_follow_queued_work),
+        CASE(a_graph_reads_what_a_callback_wrote_during_its_launch),
     };
     return run_cases(CASES, COUNT_OF(CASES), argc, argv);
 }

@@ -359,6 +359,21 @@ static void read_fills_pinned_memory(void)
     SAME(*pinned, 42);
 }
 
+static void a_download_passes_thousands_that_nothing_has_asked_for(void)
+{
+    size_t count = 4096;
+    unsigned *pinned = gpu_allocate_pinned((count + 1) * sizeof *pinned), seven = 7;
+    unsigned *device = gpu_copy_of(&seven, sizeof seven);
+    CUstream many = new_stream(CU_STREAM_NON_BLOCKING), one = new_stream(CU_STREAM_NON_BLOCKING);
+    gpu_synchronize();
+    for (size_t i = 0; i <= count; i++)
+        gpu_download_async(pinned + i, device, sizeof *device, i < count ? many : one);
+    gpu_synchronize();
+    for (size_t i = 0; i <= count; i++)
+        SAME(pinned[i], 7);
+    gpu_free_pinned(pinned);
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case CASES[] = {
@@ -378,6 +393,7 @@ int main(int argc, char **argv)
         CASE(a_pitched_set_spares_the_padding),
         CASE(addresses_decide_a_copys_kind),
         CASE(read_fills_pinned_memory),
+        CASE(a_download_passes_thousands_that_nothing_has_asked_for),
     };
     return run_cases(CASES, COUNT_OF(CASES), argc, argv);
 }

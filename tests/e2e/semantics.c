@@ -92,7 +92,8 @@ Test(semantics, kernels_print_and_assert_in_the_client)
                 assert_passes(client_start(host, WORDS(cuda_program("device_output")),
                                            WORDS(text("VGPU_TRANSPORT=%s", *transport))));
             cr_assert_str_eq(client->out, "before 1\nkernel 1 says 100%s \xc3\xa9\n"
-                                          "before 2\nkernel 2 says 100%s \xc3\xa9\nPASSED\n");
+                                          "before 2\nkernel 2 says 100%s \xc3\xa9\n"
+                                          "before the assertion\nPASSED\n");
             const char *assertion = strstr(client->err, "Assertion `number == 42` failed.\n");
             cr_assert(assertion && strstr(assertion, "after the assertion"), "it logged:\n%s",
                       client->err);

@@ -227,6 +227,95 @@ static void a_free_that_was_held_back_arrives(void)
     SAME(bytes_in_use(), before);
 }
 
+static void *measure(void *used)
+{
+    gpu_enter_thread();
+    gpu_synchronize();
+    *(cuuint64_t *)used = bytes_in_use();
+    return NULL;
+}
+
+static void a_living_threads_free_arrives(void)
+{
+    cuuint64_t before = bytes_in_use(), used;
+    CUcontext other;
+    CHECK(cuCtxCreate(&other, NULL, 0, gpu.device));
+    CHECK(cuCtxPopCurrent(NULL));
+    for (int switches = 0; switches < 2; switches++) {
+        allocate_and_free(CU_STREAM_PER_THREAD);
+        if (switches) {
+            CHECK(cuCtxSetCurrent(other));
+            new_event();
+        }
+        on_another_thread(measure, &used);
+        SAME(used, before);
+    }
+    gpu_enter_thread();
+    CHECK(cuCtxDestroy(other));
+}
+
+static void a_refused_record_leaves_the_event_as_it_was(void)
+{
+    CUstream busy = new_stream(CU_STREAM_NON_BLOCKING), idle = new_stream(CU_STREAM_NON_BLOCKING);
+    CUevent event = new_event();
+    unsigned *pinned = gpu_allocate_pinned(sizeof *pinned);
+    set_later(busy, pinned, 5);
+    gpu_event_record(event, busy);
+    FAILS(cuEventRecordWithFlags(event, idle, 1U << 20), CUDA_ERROR_INVALID_VALUE);
+    gpu_stream_synchronize(idle);
+    gpu_event_synchronize(event);
+    SAME(*pinned, 5);
+}
+
+static void copy_plainly(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
+                         CUcontext from_context)
+{
+    (void)to_context;
+    (void)from_context;
+    CHECK(cuMemcpy(to, from, sizeof(unsigned)));
+}
+
+static void copy_to_peer(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
+                         CUcontext from_context)
+{
+    CHECK(cuMemcpyPeer(to, to_context, from, from_context, sizeof(unsigned)));
+}
+
+static void copy_box_to_peer(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
+                             CUcontext from_context)
+{
+    CUDA_MEMCPY3D_PEER copy = {.srcMemoryType = CU_MEMORYTYPE_DEVICE,
+                               .srcDevice = from,
+                               .srcContext = from_context,
+                               .dstMemoryType = CU_MEMORYTYPE_DEVICE,
+                               .dstDevice = to,
+                               .dstContext = to_context,
+                               .WidthInBytes = sizeof(unsigned),
+                               .Height = 1,
+                               .Depth = 1};
+    CHECK(cuMemcpy3DPeer(&copy));
+}
+
+static void a_blocking_copy_between_contexts_waits_for_both(void)
+{
+    void (*const copies[])(CUdeviceptr, CUcontext, CUdeviceptr,
+                           CUcontext) = {copy_plainly, copy_to_peer, copy_box_to_peer};
+    unsigned *ours = zeroed_words(1);
+    CUcontext other;
+    CHECK(cuCtxCreate(&other, NULL, 0, gpu.device));
+    unsigned *theirs = zeroed_words(1);
+    for (unsigned i = 0; i < 2 * COUNT_OF(copies); i++) {
+        CHECK(cuCtxSetCurrent(other));
+        set_later(NULL, theirs, 10 + i);
+        CHECK(cuCtxSetCurrent(i % 2 ? other : gpu.context));
+        copies[i / 2]((CUdeviceptr)ours, gpu.context, (CUdeviceptr)theirs, other);
+        CHECK(cuCtxSetCurrent(gpu.context));
+        SAME(word_at(ours), 10 + i);
+    }
+    CHECK(cuCtxPopCurrent(NULL));
+    CHECK(cuCtxDestroy(other));
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case CASES[] = {
@@ -239,6 +328,9 @@ int main(int argc, char **argv)
         CASE(a_proof_covers_only_its_own_work),
         CASE(an_upload_waits_for_the_legacy_stream),
         CASE(a_free_that_was_held_back_arrives),
+        CASE(a_living_threads_free_arrives),
+        CASE(a_refused_record_leaves_the_event_as_it_was),
+        CASE(a_blocking_copy_between_contexts_waits_for_both),
     };
     return run_cases(CASES, COUNT_OF(CASES), argc, argv);
 }
