@@ -293,6 +293,9 @@ CUresult vgpu_twin_after_write(struct vgpu_call *call, struct vgpu_twin *twin,
         if (tries)
             nanosleep(&(struct timespec){.tv_nsec = 100 * VGPU_MICROSECOND}, NULL);
         CUresult result = vgpu_stream_settle(call, stream);
+        /* A host too old to say what it knows sends nothing unasked, but any free asks for all. */
+        if (result == CUDA_SUCCESS && tries && !twin->host->method_count)
+            result = vgpu_wait_cuMemFree(call, 0);
         vgpu_arena_rewind(&call->thread->arena, mark);
         if (result != CUDA_SUCCESS) {
             free(ticket);
