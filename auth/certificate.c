@@ -10,7 +10,9 @@
 
 enum {
     SERIAL_BITS = 127,
-    BACKDATE_DAYS = 1, /* for peers whose clocks run behind */
+    DAY = 24 * 3600,
+    BACKDATE = DAY, /* for peers whose clocks run behind */
+    WARNING_TIME = 30 * DAY,
     DNS_NAME_MAX = 253,
     DNS_LABEL_MAX = 63,
 };
@@ -115,12 +117,14 @@ static bool fill_and_sign(const struct vgpu_identity *identity, const struct vgp
                           const struct vgpu_certificate_request *request)
 {
     X509 *certificate = identity->certificate;
+    time_t start = time(NULL) - BACKDATE;
     return X509_set_version(certificate, X509_VERSION_3) && set_random_serial(certificate) &&
            X509_NAME_add_entry_by_NID(X509_get_subject_name(certificate), NID_commonName,
                                       MBSTRING_UTF8, (const unsigned char *)request->subject, -1,
                                       -1, 0) &&
            X509_set_issuer_name(certificate, X509_get_subject_name(issuer->certificate)) &&
-           X509_time_adj_ex(X509_getm_notBefore(certificate), -BACKDATE_DAYS, 0, NULL) &&
+           ASN1_TIME_set(X509_getm_notBefore(certificate),
+                         start > request->earliest ? start : request->earliest) &&
            X509_time_adj_ex(X509_getm_notAfter(certificate), request->days, 0, NULL) &&
            X509_set_pubkey(certificate, identity->key) &&
            add_extensions(certificate, issuer->certificate, request) &&
@@ -208,6 +212,39 @@ bool vgpu_certificate_fingerprint(const X509 *certificate, char text[VGPU_FINGER
     return X509_digest(certificate, EVP_sha256(), digest, NULL) &&
            OPENSSL_buf2hexstr_ex(text, VGPU_FINGERPRINT_BYTES, NULL, digest,
                                  VGPU_FINGERPRINT_BYTES / 2, '\0');
+}
+
+void vgpu_certificate_serial(const X509 *certificate, char text[VGPU_SERIAL_BYTES])
+{
+    const ASN1_INTEGER *serial = X509_get0_serialNumber(certificate);
+    size_t size = (size_t)snprintf(text, VGPU_SERIAL_BYTES, "0") - 1;
+    for (int i = 0; i < ASN1_STRING_length(serial) && size + 2 < VGPU_SERIAL_BYTES; i++) {
+        unsigned byte = ASN1_STRING_get0_data(serial)[i];
+        if (size || byte)
+            size += (size_t)snprintf(text + size, 3, size ? "%02x" : "%x", byte);
+    }
+}
+
+static time_t seconds_of(const ASN1_TIME *time)
+{
+    struct tm parts;
+    return ASN1_TIME_to_tm(time, &parts) ? timegm(&parts) : 0;
+}
+
+time_t vgpu_certificate_start(const X509 *certificate)
+{
+    return seconds_of(X509_get0_notBefore(certificate));
+}
+
+time_t vgpu_certificate_end(const X509 *certificate)
+{
+    return seconds_of(X509_get0_notAfter(certificate));
+}
+
+bool vgpu_certificate_expires_soon(const X509 *certificate)
+{
+    time_t end = vgpu_certificate_end(certificate), left = end - time(NULL);
+    return left < WARNING_TIME && left < (end - vgpu_certificate_start(certificate)) / 5;
 }
 
 void vgpu_certificate_expiry(const X509 *certificate, char date[VGPU_DATE_BYTES])

@@ -5,12 +5,14 @@
 #include <openssl/types.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <time.h>
 
 #include "codec/base/status.h"
 
 enum {
     VGPU_SUBJECT_BYTES = 65, /* X.509 allows 64 characters */
     VGPU_FINGERPRINT_BYTES = 33,
+    VGPU_SERIAL_BYTES = 65,
     VGPU_DATE_BYTES = 32,
 };
 
@@ -26,7 +28,8 @@ struct vgpu_certificate_request {
     const char *subject;      /* for a tenant, its name */
     const char *const *names; /* a host's DNS names and IP addresses, besides the loopback ones */
     size_t name_count;
-    int days; /* from now until it expires */
+    int days;        /* from now until it expires */
+    time_t earliest; /* it is backdated, but not to before this */
 };
 
 struct vgpu_identity {
@@ -50,6 +53,17 @@ void vgpu_certificate_names(const X509 *certificate, char *names, size_t capacit
 
 /* The first half of its SHA-256 digest, in hexadecimal; false if that can't be computed. */
 bool vgpu_certificate_fingerprint(const X509 *certificate, char text[VGPU_FINGERPRINT_BYTES]);
+
+/* In lower-case hexadecimal without leading zeros, cut to fit. Unlike a fingerprint, it can't be
+ * changed without the issuer's key. */
+void vgpu_certificate_serial(const X509 *certificate, char text[VGPU_SERIAL_BYTES]);
+
+/* When its validity starts and ends. */
+time_t vgpu_certificate_start(const X509 *certificate);
+time_t vgpu_certificate_end(const X509 *certificate);
+
+/* Within 30 days, or in the last fifth of a shorter life. */
+bool vgpu_certificate_expires_soon(const X509 *certificate);
 
 void vgpu_certificate_expiry(const X509 *certificate, char date[VGPU_DATE_BYTES]);
 bool vgpu_certificate_expired(const X509 *certificate);

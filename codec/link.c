@@ -14,6 +14,7 @@ static const ProtobufCMessageDescriptor *const BODIES[] = {
     [VGPU__CONTROL_METHOD__CONTROL_WORKER_ATTACHED] = &vgpu__worker_attached__descriptor,
     [VGPU__CONTROL_METHOD__CONTROL_WORKER_SHARE] = &vgpu__worker_share__descriptor,
     [VGPU__CONTROL_METHOD__CONTROL_WORKER_SHARED] = &vgpu__worker_shared__descriptor,
+    [VGPU__CONTROL_METHOD__CONTROL_WORKER_DEMAND] = &vgpu__worker_demand__descriptor,
 };
 
 bool vgpu_link_is_open(int link)

@@ -7,8 +7,16 @@
 
 #include "codec/frame.h"
 
+/* The descriptors that a worker starts with. One that it is not given is /dev/null. */
 enum {
-    VGPU_LINK_FD = 3, /* where a worker finds its end */
+    VGPU_LINK_FD = 3,
+    VGPU_ACCOUNT_FD, /* codec/account.h */
+    VGPU_CACHE_FD,   /* the tenant's own folder */
+    VGPU_BOARD_FD,   /* an empty file, the same for all workers, that software devices lock */
+    VGPU_FIRST_FREE_FD,
+};
+
+enum {
     VGPU_SHARE_TOKEN_BYTES = 32,
     VGPU_SHARE_CONTENT_BYTES = 64,
 };

@@ -8,7 +8,7 @@
 
 enum {
     LINE_BYTES = PATH_MAX + 128,
-    WORD_BYTES = 64
+    WORD_BYTES = VGPU_CONFIG_KEY_BYTES
 };
 
 struct reader {
@@ -61,7 +61,7 @@ static char *next_line(char *line, int capacity, void *stream)
 }
 
 /* Not tolower(), which follows the locale of whatever program holds the stub. */
-static void normalize(char out[WORD_BYTES], const char *word)
+void vgpu_config_key(char out[WORD_BYTES], const char *word)
 {
     word += strspn(word, " \t");
     size_t size = strnlen(word, WORD_BYTES - 1);
@@ -88,8 +88,8 @@ static int take_setting(void *user, const char *section, const char *name, const
 {
     struct reader *reader = user;
     char heading[WORD_BYTES], key[WORD_BYTES], plain[LINE_BYTES];
-    normalize(heading, section);
-    normalize(key, name);
+    vgpu_config_key(heading, section);
+    vgpu_config_key(key, name);
     unquote(plain, value);
     if (heading[0] && strcmp(heading, reader->section) != 0)
         reader->status =
@@ -115,20 +115,26 @@ static vgpu_status parse(const char *path, struct reader *reader, struct vgpu_er
     return VGPU_OK;
 }
 
+vgpu_status vgpu_config_text_read(const char *path, const char *text, const char *section,
+                                  vgpu_config_handler *handler, void *user,
+                                  struct vgpu_error *error)
+{
+    struct reader reader = {.next = text, .section = section, .handler = handler, .user = user};
+    return parse(path, &reader, error);
+}
+
 vgpu_status vgpu_config_file_read(const char *path, const char *section,
                                   vgpu_config_handler *handler, void *user,
                                   struct vgpu_error *error)
 {
     struct vgpu_file file;
     VGPU_TRY(vgpu_file_read(path, &file, error));
-    struct reader reader = {
-        .next = file.bytes, .section = section, .handler = handler, .user = user};
     vgpu_status status;
     if (memchr(file.bytes, '\0', file.size))
         status = vgpu_fail(error, VGPU_INVALID, "%s is UTF-16 or not text at all; save it as UTF-8",
                            path);
     else
-        status = parse(path, &reader, error);
+        status = vgpu_config_text_read(path, file.bytes, section, handler, user, error);
     vgpu_file_fini(&file);
     return status;
 }

@@ -17,4 +17,16 @@ VGPU_MUST_CHECK vgpu_status vgpu_config_file_read(const char *path, const char *
                                                   vgpu_config_handler *handler, void *user,
                                                   struct vgpu_error *error);
 
+/* The same for a file's text. `path` is only for messages. */
+VGPU_MUST_CHECK vgpu_status vgpu_config_text_read(const char *path, const char *text,
+                                                  const char *section, vgpu_config_handler *handler,
+                                                  void *user, struct vgpu_error *error);
+
+enum {
+    VGPU_CONFIG_KEY_BYTES = 64
+};
+
+/* The key that a handler gets for a name as it was typed. */
+void vgpu_config_key(char out[VGPU_CONFIG_KEY_BYTES], const char *word);
+
 #endif

@@ -6,16 +6,27 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <strings.h>
+#include <time.h>
 #include <unistd.h>
+
+#include "codec/base/text.h"
 
 enum {
     TEXT_MAX = 1024,
     NAME_MAX_BYTES = 64,
-    ESCAPE_BYTES = 4
+    FIELD_MAX = 256,
+    LINE_BYTES = 8192,
+    ENDING_BYTES = 4, /* kept free, so that a line that is cut still closes */
+};
+
+struct line {
+    char bytes[LINE_BYTES];
+    size_t size;
 };
 
 static const char *const LEVELS[] = {"error", "warn", "info", "trace"};
 static char program[NAME_MAX_BYTES] = "vgpu";
+static bool writes_json;
 static atomic_int threshold = VGPU_LOG_WARN;
 
 void vgpu_log_set_name(const char *name)
@@ -32,6 +43,11 @@ bool vgpu_log_set_level(const char *level)
         }
     }
     return false;
+}
+
+void vgpu_log_set_json(bool is_json)
+{
+    writes_json = is_json;
 }
 
 bool vgpu_log_enabled(enum vgpu_log_level level)
@@ -52,25 +68,93 @@ static void write_quietly(const char *line, size_t size)
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
+static void put(struct line *line, const char *text)
+{
+    while (*text && line->size < LINE_BYTES - 1)
+        line->bytes[line->size++] = *text++;
+}
+
+/* At most `most` bytes of it, once cleaned. */
+static void put_text(struct line *line, const char *text, size_t most, bool is_quoted)
+{
+    char clean[2 * TEXT_MAX];
+    vgpu_text_clean(clean, most < sizeof clean ? most : sizeof clean, text);
+    put(line, is_quoted ? "\"" : "");
+    for (const char *at = clean; *at && line->size < LINE_BYTES - 2 - ENDING_BYTES; at++) {
+        if (is_quoted && (*at == '"' || *at == '\\'))
+            line->bytes[line->size++] = '\\';
+        line->bytes[line->size++] = *at;
+    }
+    put(line, is_quoted ? "\"" : "");
+}
+
+static void put_field(struct line *line, const char *key, const char *text, size_t most)
+{
+    if (!text || line->size > LINE_BYTES - NAME_MAX_BYTES)
+        return;
+    put(line, writes_json ? ",\"" : " ");
+    put(line, key);
+    put(line, writes_json ? "\":" : "=");
+    put_text(line, text, most, true);
+}
+
+static void open_object(struct line *line, enum vgpu_log_level level, const char *message)
+{
+    struct timespec now;
+    struct tm parts;
+    char date[32];
+    clock_gettime(CLOCK_REALTIME, &now);
+    strftime(date, sizeof date, "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &parts));
+    line->size = (size_t)snprintf(line->bytes, LINE_BYTES, "{\"time\":\"%s.%03ldZ\"", date,
+                                  now.tv_nsec / 1000000);
+    put_field(line, "level", LEVELS[level], FIELD_MAX);
+    put_field(line, "source", program, FIELD_MAX);
+    put_field(line, "message", message, SIZE_MAX);
+}
+
+VGPU_PRINTF(3, 0)
+static void emit(enum vgpu_log_level level, const struct vgpu_log_field *fields, const char *format,
+                 va_list arguments)
+{
+    int saved_errno = errno;
+    char text[TEXT_MAX];
+    vsnprintf(text, sizeof text, format, arguments);
+    struct line line;
+    if (writes_json) {
+        open_object(&line, level, text);
+    } else {
+        line.size = (size_t)snprintf(line.bytes, LINE_BYTES, "%s: %s: ", program, LEVELS[level]);
+        if (fields)
+            line.size--; /* each brings its own space */
+        else
+            put_text(&line, text, SIZE_MAX, false);
+    }
+    for (const struct vgpu_log_field *field = fields; field && field->key; field++)
+        put_field(&line, field->key, field->text, FIELD_MAX);
+    if (fields && !writes_json)
+        put_field(&line, "message", text, SIZE_MAX);
+    put(&line, writes_json ? "}\n" : "\n");
+    write_quietly(line.bytes, line.size);
+    errno = saved_errno;
+}
+
 void vgpu_log(enum vgpu_log_level level, const char *format, ...)
 {
     if (!vgpu_log_enabled(level))
         return;
-    int saved_errno = errno;
-    char text[TEXT_MAX], line[NAME_MAX_BYTES + 16 + ESCAPE_BYTES * TEXT_MAX];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
+    emit(level, NULL, format, arguments);
     va_end(arguments);
+}
 
-    size_t size = (size_t)snprintf(line, sizeof line, "%s: %s: ", program, LEVELS[level]);
-    for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
-        if (*c < ' ' || *c == 0x7f)
-            size += (size_t)snprintf(line + size, ESCAPE_BYTES + 1, "\\x%02x", *c);
-        else
-            line[size++] = (char)*c;
-    }
-    line[size++] = '\n';
-    write_quietly(line, size);
-    errno = saved_errno;
+void vgpu_log_fields(enum vgpu_log_level level, const struct vgpu_log_field *fields,
+                     const char *format, ...)
+{
+    if (!vgpu_log_enabled(level))
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    emit(level, fields, format, arguments);
+    va_end(arguments);
 }

@@ -20,9 +20,23 @@ void vgpu_log_set_name(const char *name);
 /* Takes `error`, `warn`, `info` or `trace`, in any case; false for anything else. */
 bool vgpu_log_set_level(const char *level);
 
+/* Makes each line a JSON object. Call it before any thread starts. */
+void vgpu_log_set_json(bool is_json);
+
 bool vgpu_log_enabled(enum vgpu_log_level level);
 
 /* Leaves errno alone, and raises no SIGPIPE. */
 VGPU_PRINTF(2, 3) void vgpu_log(enum vgpu_log_level level, const char *format, ...);
+
+struct vgpu_log_field {
+    const char *key;  /* null ends a list */
+    const char *text; /* null leaves the field out */
+};
+
+/* The same, with fields that a program can read: `key="text"` for each and then for the
+ * message, or members of the object. */
+VGPU_PRINTF(3, 4)
+void vgpu_log_fields(enum vgpu_log_level level, const struct vgpu_log_field *fields,
+                     const char *format, ...);
 
 #endif

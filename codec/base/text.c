@@ -8,6 +8,8 @@
 
 #include "codec/base/status.h"
 
+#define DIGITS "0123456789"
+
 enum {
     DAY_SECONDS = 24 * 3600
 };
@@ -36,45 +38,86 @@ bool vgpu_text_number(const char *text, unsigned least, unsigned most, unsigned 
     return true;
 }
 
-bool vgpu_text_seconds(const char *text, unsigned *seconds)
+/* A decimal number, in thousandths. Returns what follows it and any spaces, or null. */
+static const char *read_amount(const char *text, unsigned __int128 *thousandths)
+{
+    size_t whole = strspn(text, DIGITS);
+    size_t fraction = text[whole] == '.' ? strspn(text + whole + 1, DIGITS) : 0;
+    if (whole + fraction == 0 || whole > 18)
+        return NULL;
+    *thousandths = whole ? strtoull(text, NULL, 10) : 0;
+    for (size_t i = 0; i < 3; i++)
+        *thousandths = *thousandths * 10 + (i < fraction ? (unsigned)text[whole + 1 + i] - '0' : 0);
+    text += whole + (fraction ? fraction + 1 : 0);
+    for (;;) {
+        if (*text == ' ' || *text == '\t')
+            text++;
+        else if (strncmp(text, "\xc2\xa0", 2) == 0)
+            text += 2;
+        else
+            return text;
+    }
+}
+
+bool vgpu_text_duration(const char *text, unsigned most, unsigned *seconds)
 {
     static const struct {
-        const char *name;
+        const char *names[6];
         unsigned seconds;
-    } UNITS[] = {{"", 1},   {"s", 1},    {"sec", 1},      {"seconds", 1},
-                 {"m", 60}, {"min", 60}, {"minutes", 60}, {"h", 3600}};
-    unsigned count;
-    const char *unit = read_digits(text, DAY_SECONDS, &count);
-    if (!unit || count == 0)
-        return false;
-    unit += strspn(unit, " ");
-    for (size_t i = 0; i < VGPU_COUNT(UNITS); i++) {
-        if (strcasecmp(unit, UNITS[i].name) == 0 && count <= DAY_SECONDS / UNITS[i].seconds) {
-            *seconds = count * UNITS[i].seconds;
-            return true;
+    } UNITS[] = {{{"", "s", "sec", "secs", "second", "seconds"}, 1},
+                 {{"m", "min", "mins", "minute", "minutes"}, 60},
+                 {{"h", "hr", "hrs", "hour", "hours"}, 3600},
+                 {{"d", "day", "days"}, DAY_SECONDS}};
+    unsigned __int128 amount;
+    const char *unit = read_amount(text, &amount);
+    for (size_t i = 0; unit && i < VGPU_COUNT(UNITS); i++) {
+        for (size_t j = 0; j < VGPU_COUNT(UNITS[i].names) && UNITS[i].names[j]; j++) {
+            unsigned __int128 total = amount * UNITS[i].seconds / 1000;
+            if (strcasecmp(unit, UNITS[i].names[j]) == 0 && total >= 1 && total <= most) {
+                *seconds = (unsigned)total;
+                return true;
+            }
         }
     }
     return false;
 }
 
+bool vgpu_text_seconds(const char *text, unsigned *seconds)
+{
+    return vgpu_text_duration(text, DAY_SECONDS, seconds);
+}
+
 bool vgpu_text_bytes(const char *text, uint64_t *bytes)
 {
-    static const struct {
-        const char *name;
-        uint64_t size;
-    } UNITS[] = {{"B", 1},         {"KiB", 1 << 10},           {"MiB", 1 << 20},
-                 {"GiB", 1 << 30}, {"TiB", UINT64_C(1) << 40}, {"kB", 1000},
-                 {"MB", 1000000},  {"GB", 1000000000},         {"TB", UINT64_C(1000000000000)}};
-    size_t digits = strspn(text, "0123456789");
-    if (!digits || digits > 18)
+    static const char PREFIXES[] = "kmgtp";
+    unsigned __int128 amount;
+    const char *unit = read_amount(text, &amount);
+    if (!unit || (amount && !*unit))
         return false;
-    uint64_t count = strtoull(text, NULL, 10);
-    const char *unit = text + digits + strspn(text + digits, " ");
-    for (size_t i = 0; i < sizeof UNITS / sizeof *UNITS; i++) {
-        if (strcasecmp(unit, UNITS[i].name) == 0 || (!count && !*unit))
-            return !__builtin_mul_overflow(count, UNITS[i].size, bytes);
-    }
-    return false;
+    const char *prefix = *unit ? strchr(PREFIXES, *unit | ('a' - 'A')) : NULL;
+    unit += prefix != NULL;
+    bool is_binary = prefix && (*unit == 'i' || *unit == 'I');
+    unit += is_binary;
+    for (const char *power = PREFIXES; prefix && power <= prefix; power++)
+        amount *= is_binary ? 1024 : 1000;
+    if ((*unit && strcasecmp(unit, "b") != 0) || amount / 1000 >= UINT64_MAX)
+        return false;
+    *bytes = (uint64_t)(amount / 1000);
+    return true;
+}
+
+void vgpu_text_size(uint64_t bytes, char text[VGPU_SIZE_TEXT_BYTES])
+{
+    static const char *const UNITS[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    size_t unit = 0;
+    while (bytes >> (10 * unit) >= 1024)
+        unit++;
+    /* Not %f, whose point follows the locale. */
+    unsigned tenths = (unsigned)((((unsigned __int128)bytes * 20 >> (10 * unit)) + 1) / 2);
+    if (tenths % 10 && tenths < 1000)
+        snprintf(text, VGPU_SIZE_TEXT_BYTES, "%u.%u %s", tenths / 10, tenths % 10, UNITS[unit]);
+    else
+        snprintf(text, VGPU_SIZE_TEXT_BYTES, "%u %s", (tenths + 5) / 10, UNITS[unit]);
 }
 
 bool vgpu_text_switch(const char *text, bool *is_on)

@@ -9,11 +9,20 @@
 /* Takes decimal digits and nothing else, for a number from `least` to `most`. */
 bool vgpu_text_number(const char *text, unsigned least, unsigned most, unsigned *number);
 
-/* Takes a whole number of seconds from 1 to a day's worth: `90`, `90s`, `5 min` or `1h`. */
+/* Takes a time from a second to `most` of them, or to a day: `90`, `90s`, `5 min` or `1.5h`. */
+bool vgpu_text_duration(const char *text, unsigned most, unsigned *seconds);
 bool vgpu_text_seconds(const char *text, unsigned *seconds);
 
-/* Takes `0`, or a whole number with a unit: `512MiB`, `2 GiB`, `10GB`. */
+/* Takes `0`, or a number with a unit. As in Kubernetes, `2Gi` and `2 GiB` count in powers of 1024,
+ * and `2G` and `1.5GB` in powers of 1000. */
 bool vgpu_text_bytes(const char *text, uint64_t *bytes);
+
+enum {
+    VGPU_SIZE_TEXT_BYTES = 24
+};
+
+/* Such as `512 MiB` or `1.4 GiB`. */
+void vgpu_text_size(uint64_t bytes, char text[VGPU_SIZE_TEXT_BYTES]);
 
 /* Takes `0`, `no`, `false` or `off`, or their opposites. */
 bool vgpu_text_switch(const char *text, bool *is_on);

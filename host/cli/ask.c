@@ -39,15 +39,14 @@ static vgpu_status reach(const char *given, struct source *source, struct vgpu_e
                      strerror(errno));
 }
 
-vgpu_status ask_host(const char *folder, const char *command, json_t **result,
-                     struct vgpu_error *error)
+static vgpu_status exchange(const char *folder, const char *line, json_t **result,
+                            struct vgpu_error *error)
 {
     struct source source = {.deadline = vgpu_now() + PATIENCE_SECONDS * VGPU_SECOND};
     VGPU_TRY(reach(folder, &source, error));
-    char request[64];
-    int size = snprintf(request, sizeof request, "{\"command\": \"%s\"}\n", command);
     json_t *reply = NULL;
-    if (vgpu_socket_send(source.fd, request, (size_t)size, source.deadline) == VGPU_OK)
+    if (vgpu_socket_send(source.fd, line, strlen(line), source.deadline) == VGPU_OK &&
+        vgpu_socket_send(source.fd, "\n", 1, source.deadline) == VGPU_OK)
         reply = json_load_callback(read_some, &source, 0, NULL);
     vgpu_close(&source.fd);
 
@@ -61,6 +60,23 @@ vgpu_status ask_host(const char *folder, const char *command, json_t **result,
         vgpu_explain(error, "%s", text_of(reply, "error"));
     json_decref(reply);
     return *result ? VGPU_OK : VGPU_PROTOCOL;
+}
+
+vgpu_status ask_host_for(const char *folder, json_t *request, json_t **result,
+                         struct vgpu_error *error)
+{
+    char *line = json_dumps(request, JSON_COMPACT);
+    json_decref(request);
+    vgpu_status status = line ? exchange(folder, line, result, error)
+                              : vgpu_fail(error, VGPU_INVALID, "a name is not UTF-8; correct it");
+    free(line);
+    return status;
+}
+
+vgpu_status ask_host(const char *folder, const char *command, json_t **result,
+                     struct vgpu_error *error)
+{
+    return ask_host_for(folder, json_pack("{ss}", "command", command), result, error);
 }
 
 void print_json(const json_t *value)
@@ -78,17 +94,4 @@ const char *text_of(const json_t *object, const char *key)
 long long number_of(const json_t *object, const char *key)
 {
     return json_integer_value(json_object_get(object, key));
-}
-
-void format_duration(long long seconds, char *text, size_t capacity)
-{
-    long long minutes = seconds / 60, hours = minutes / 60, days = hours / 24;
-    if (days)
-        snprintf(text, capacity, "%lldd%02lldh", days, hours % 24);
-    else if (hours)
-        snprintf(text, capacity, "%lldh%02lldm", hours, minutes % 60);
-    else if (minutes)
-        snprintf(text, capacity, "%lldm%02llds", minutes, seconds % 60);
-    else
-        snprintf(text, capacity, "%llds", seconds);
 }

@@ -3,14 +3,14 @@
 #include <getopt.h>
 #include <string.h>
 
+#include "host/daemon/declaration.h"
+
 enum {
-    OPTIONS_MAX = 32,
     FIRST_CODE = 256, /* above the characters that getopt returns */
     HELP_COLUMN = 32,
 };
 
-/* The command's own options, then the host settings if it takes them. */
-static size_t list_options(const struct command *command, struct option_row rows[OPTIONS_MAX])
+size_t command_list_options(const struct command *command, struct option_row rows[OPTIONS_MAX])
 {
     size_t count = 0;
     for (const struct option_row *row = command->options; row->flag; row++)
@@ -19,17 +19,18 @@ static size_t list_options(const struct command *command, struct option_row rows
         const struct vgpu_host_setting *setting = &vgpu_host_settings[i];
         rows[count++] = (struct option_row){setting->flag, setting->argument, setting->help, false};
     }
+    for (size_t i = 0; command->takes_limits && i < VGPU_TENANT_SETTING_COUNT; i++) {
+        const struct vgpu_tenant_setting *setting = &vgpu_tenant_settings[i];
+        if (setting->flag)
+            rows[count++] =
+                (struct option_row){setting->flag, setting->argument, setting->help, false};
+    }
     return count;
 }
 
 static vgpu_status take_option(struct arguments *arguments, const struct option_row *row,
                                struct vgpu_error *error)
 {
-    if (!row->help)
-        return vgpu_fail(error, VGPU_INVALID,
-                         "this release cannot enforce --%s, and every tenant may use all of the "
-                         "host; leave the flag out",
-                         row->flag);
     if (row->argument && !*optarg)
         return vgpu_fail(error, VGPU_INVALID, "--%s needs a value", row->flag);
     if (arguments->count == GIVEN_MAX)
@@ -51,12 +52,15 @@ static vgpu_status take_operand(struct arguments *arguments, const struct comman
 static vgpu_status check_complete(const struct arguments *arguments, const struct command *command,
                                   struct vgpu_error *error)
 {
-    if (command->operand && !arguments->operand)
+    if (command->operand && !command->operand_is_optional && !arguments->operand)
         return vgpu_fail(error, VGPU_INVALID, "%s is missing", command->operand);
     for (const struct option_row *row = command->options; row->flag; row++) {
         if (row->required && !arguments_get(arguments, row->flag))
             return vgpu_fail(error, VGPU_INVALID, "--%s %s is missing", row->flag, row->argument);
     }
+    const char *const *pair = command->one_of;
+    if (pair[0] && !arguments_get(arguments, pair[0]) == !arguments_get(arguments, pair[1]))
+        return vgpu_fail(error, VGPU_INVALID, "give either --%s or --%s", pair[0], pair[1]);
     return VGPU_OK;
 }
 
@@ -65,7 +69,7 @@ vgpu_status arguments_parse(struct arguments *arguments, const struct command *c
 {
     struct option_row rows[OPTIONS_MAX];
     struct option options[OPTIONS_MAX + 1] = {0};
-    size_t known = list_options(command, rows);
+    size_t known = command_list_options(command, rows);
     for (size_t i = 0; i < known; i++)
         options[i] =
             (struct option){rows[i].flag, rows[i].argument != NULL, NULL, FIRST_CODE + (int)i};
@@ -110,18 +114,16 @@ vgpu_status arguments_override(const struct arguments *arguments, struct vgpu_ho
 void command_print_help(const struct command *command)
 {
     struct option_row rows[OPTIONS_MAX];
-    size_t count = list_options(command, rows);
+    size_t count = command_list_options(command, rows);
     printf("Usage: vgpu-host %s", command->name);
     if (command->operand)
-        printf(" %s", command->operand);
+        printf(command->operand_is_optional ? " [%s]" : " %s", command->operand);
     for (size_t i = 0; i < count; i++) {
         if (rows[i].required)
             printf(" --%s %s", rows[i].flag, rows[i].argument);
     }
     printf(" [FLAG]...\n\n%s.\n\n", command->summary);
     for (size_t i = 0; i < count; i++) {
-        if (!rows[i].help)
-            continue;
         int width = printf("  --%s %s", rows[i].flag, rows[i].argument ? rows[i].argument : "");
         printf("%*s%s\n", HELP_COLUMN - width, "", rows[i].help);
     }

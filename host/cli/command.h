@@ -1,4 +1,5 @@
-/* The verbs of vgpu-host. Each is a table of its options, which drives parsing and help. */
+/* The verbs of vgpu-host. Each is a table of its options, which drives parsing, help,
+ * the manual and completion. */
 #ifndef VGPU_HOST_CLI_COMMAND_H
 #define VGPU_HOST_CLI_COMMAND_H
 
@@ -7,12 +8,13 @@
 enum {
     EXIT_USAGE = 2,
     GIVEN_MAX = 256,
+    OPTIONS_MAX = 32,
 };
 
 struct option_row {
     const char *flag;
     const char *argument; /* its name in the help; null if it takes none */
-    const char *help;     /* null for a flag that is known only to be refused */
+    const char *help;
     bool required;
 };
 
@@ -28,15 +30,26 @@ struct arguments {
 struct command {
     const char *name;    /* one or two words */
     const char *operand; /* its name in the help; null if it takes none */
+    bool operand_is_optional;
     const char *summary;
     const char *example;
     const struct option_row *options; /* ends with a null flag */
+    const char *one_of[2];            /* flags, of which just one must be given; or null */
     bool takes_settings;              /* each host setting is a flag as well */
+    bool takes_limits;                /* and each tenant setting */
     vgpu_status (*run)(const struct arguments *arguments, struct vgpu_error *error);
 };
 
-extern const struct command command_init, command_tenant_add, command_serve, command_probe,
-    command_status, command_sessions;
+extern const struct command command_init, command_tenant_add, command_tenant_list,
+    command_tenant_set, command_tenant_revoke, command_serve, command_probe, command_status,
+    command_sessions, command_top, command_kill, command_drain, command_undrain, command_manual,
+    command_completion;
+
+/* All of them, and then null. */
+extern const struct command *const commands[];
+
+/* Its own options, then the settings that it takes. */
+size_t command_list_options(const struct command *command, struct option_row rows[OPTIONS_MAX]);
 
 /* `words` start after the command's name. */
 VGPU_MUST_CHECK vgpu_status arguments_parse(struct arguments *arguments,

@@ -9,17 +9,19 @@
 #include "codec/base/log.h"
 #include "host/cli/command.h"
 
-static const struct command *const COMMANDS[] = {
-    &command_init,  &command_tenant_add, &command_probe,
-    &command_serve, &command_status,     &command_sessions,
+const struct command *const commands[] = {
+    &command_init,          &command_tenant_add, &command_tenant_list, &command_tenant_set,
+    &command_tenant_revoke, &command_probe,      &command_serve,       &command_status,
+    &command_sessions,      &command_top,        &command_kill,        &command_drain,
+    &command_undrain,       &command_manual,     &command_completion,  NULL,
 };
 
 static void print_help(FILE *out)
 {
     fputs("Usage: vgpu-host COMMAND [FLAG]...\n\nShares this machine's GPUs with vgpu clients.\n\n",
           out);
-    for (size_t i = 0; i < VGPU_COUNT(COMMANDS); i++)
-        fprintf(out, "  %-12s%s\n", COMMANDS[i]->name, COMMANDS[i]->summary);
+    for (size_t i = 0; commands[i]; i++)
+        fprintf(out, "  %-15s%s\n", commands[i]->name, commands[i]->summary);
     fputs("\n`vgpu-host COMMAND --help` lists its flags, and `vgpu-host --version` the release.\n",
           out);
 }
@@ -75,10 +77,10 @@ int main(int count, char **words)
         print_help(stderr);
         return EXIT_USAGE;
     }
-    for (size_t i = 0; i < VGPU_COUNT(COMMANDS); i++) {
-        int used = match(COMMANDS[i]->name, words + 1);
+    for (size_t i = 0; commands[i]; i++) {
+        int used = match(commands[i]->name, words + 1);
         if (used)
-            return run(COMMANDS[i], count - 1 - used, words + 1 + used);
+            return run(commands[i], count - 1 - used, words + 1 + used);
     }
     if (strcmp(words[1], "--version") == 0) {
         puts("vgpu-host " VGPU_VERSION);

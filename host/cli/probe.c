@@ -1,6 +1,6 @@
+#include "host/daemon/probe.h"
 #include "codec/base/text.h"
 #include "host/cli/command.h"
-#include "host/daemon/worker_process.h"
 
 static vgpu_status run(const struct arguments *arguments, struct vgpu_error *error)
 {
@@ -10,16 +10,20 @@ static vgpu_status run(const struct arguments *arguments, struct vgpu_error *err
                     : vgpu_host_config_init(&config, error));
     VGPU_TRY(arguments_override(arguments, &config, error));
     struct vgpu_worker_recipe recipe;
-    VGPU_TRY(vgpu_worker_recipe_init(&recipe, config.driver, error));
     Vgpu__WorkerReady *found = NULL;
-    VGPU_TRY(vgpu_worker_probe(&recipe, &config, &found, error));
+    vgpu_status status = vgpu_worker_recipe_init(&recipe, &config, error);
+    if (status == VGPU_OK)
+        status = vgpu_worker_probe(&recipe, &found, error);
+    vgpu_worker_recipe_fini(&recipe);
+    VGPU_TRY(status);
 
     printf("Driver    %s, CUDA %u.%u\n", config.driver, found->driver_version / 1000,
            found->driver_version % 1000 / 10);
     for (size_t i = 0; i < found->n_devices; i++) {
-        char name[256];
-        vgpu_text_clean(name, sizeof name, found->devices[i]);
-        printf("Device %-2zu %s\n", i, name);
+        char name[256], size[VGPU_SIZE_TEXT_BYTES];
+        vgpu_text_clean(name, sizeof name, found->devices[i]->name);
+        vgpu_text_size(found->devices[i]->memory, size);
+        printf("Device %-2zu %s, %s, %s\n", i, name, size, found->devices[i]->uuid);
     }
     vgpu__worker_ready__free_unpacked(found, NULL);
     return VGPU_OK;
@@ -29,6 +33,8 @@ static const struct option_row OPTIONS[] = {
     {"dir", "D", "Take the driver from this host's settings", false},
     {"driver", "nvidia|soft|PATH", "The driver to try (nvidia)", false},
     {"start-timeout", "SECONDS", "Time for it to start", false},
+    {"sandbox", "yes|no", "Whether to try it in the workers' sandbox (yes)", false},
+    {"worker-user", "USER", "Whom to try it as, when this runs as root (nobody)", false},
     {0},
 };
 

@@ -2,56 +2,29 @@
 
 #include "host/cli/ask.h"
 #include "host/cli/command.h"
-
-enum {
-    CELL_BYTES = 160
-};
-
-/* The program's name comes last, since a client chooses it and its width is unknown. */
-static const struct column {
-    const char *heading, *key;
-    bool duration;
-} COLUMNS[] = {
-    {"ID", "id", false},           {"TENANT", "tenant", false},
-    {"STATE", "state", false},     {"TRANSPORT", "transport", false},
-    {"AGE", "age_seconds", true},  {"WORKER", "worker_pid", false},
-    {"CLIENT", "client", false},   {"PID", "client_pid", false},
-    {"PROGRAM", "program", false},
-};
-
-/* Row 0 is the headings. */
-static void format_cell(const json_t *sessions, size_t row, const struct column *column,
-                        char cell[CELL_BYTES])
-{
-    const json_t *session = row ? json_array_get(sessions, row - 1) : NULL;
-    if (!session)
-        snprintf(cell, CELL_BYTES, "%s", column->heading);
-    else if (column->duration)
-        format_duration(number_of(session, column->key), cell, CELL_BYTES);
-    else if (json_is_integer(json_object_get(session, column->key)))
-        snprintf(cell, CELL_BYTES, "%lld", number_of(session, column->key));
-    else
-        snprintf(cell, CELL_BYTES, "%s", text_of(session, column->key));
-}
+#include "host/cli/table.h"
 
 static void print_table(const json_t *sessions)
 {
-    const size_t last = VGPU_COUNT(COLUMNS) - 1;
-    int widths[VGPU_COUNT(COLUMNS)] = {0};
-    char cell[CELL_BYTES];
-    for (size_t row = 0; row <= json_array_size(sessions); row++) {
-        for (size_t i = 0; i < last; i++) {
-            format_cell(sessions, row, &COLUMNS[i], cell);
-            if ((int)strlen(cell) > widths[i])
-                widths[i] = (int)strlen(cell);
-        }
+    struct table table = table_create(
+        ">ID TENANT STATE TRANSPORT >AGE >IDLE >MEMORY >PINNED >WORKER CLIENT >PID PROGRAM");
+    for (size_t i = 0; i < json_array_size(sessions); i++) {
+        const json_t *session = json_array_get(sessions, i);
+        table_add(&table, "%lld", number_of(session, "id"));
+        table_add(&table, "%s", text_of(session, "tenant"));
+        table_add(&table, "%s%s", text_of(session, "state"),
+                  strcmp(text_of(session, "kind"), "nvml") == 0 ? " (NVML)" : "");
+        table_add(&table, "%s", text_of(session, "transport"));
+        table_add(&table, "%s", duration_text(json_object_get(session, "age_seconds")).text);
+        table_add(&table, "%s", duration_text(json_object_get(session, "idle_seconds")).text);
+        table_add(&table, "%s", size_text(json_object_get(session, "memory_bytes")).text);
+        table_add(&table, "%s", size_text(json_object_get(session, "pinned_bytes")).text);
+        table_add(&table, "%lld", number_of(session, "worker_pid"));
+        table_add(&table, "%s", text_of(session, "client"));
+        table_add(&table, "%lld", number_of(session, "client_pid"));
+        table_add(&table, "%s", text_of(session, "program"));
     }
-    for (size_t row = 0; row <= json_array_size(sessions); row++) {
-        for (size_t i = 0; i <= last; i++) {
-            format_cell(sessions, row, &COLUMNS[i], cell);
-            printf("%-*s%s", widths[i], cell, i == last ? "\n" : "  ");
-        }
-    }
+    table_print(&table, 0, 0);
 }
 
 static vgpu_status run(const struct arguments *arguments, struct vgpu_error *error)

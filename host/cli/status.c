@@ -1,23 +1,36 @@
 #include "codec/base/text.h"
 #include "host/cli/ask.h"
 #include "host/cli/command.h"
+#include "host/cli/table.h"
 
 static void print_status(const json_t *status)
 {
-    char uptime[48];
-    format_duration(number_of(status, "uptime_seconds"), uptime, sizeof uptime);
     long long version = number_of(status, "driver_version");
-    printf("Serving   for %s (vgpu %s, pid %lld)\n", uptime, text_of(status, "release"),
-           number_of(status, "pid"));
+    printf("Serving   for %s (vgpu %s, pid %lld)\n",
+           duration_text(json_object_get(status, "uptime_seconds")).text,
+           text_of(status, "release"), number_of(status, "pid"));
+    if (json_is_true(json_object_get(status, "draining")))
+        puts("Draining  so new sessions are refused, until `vgpu-host undrain`");
     printf("Listen    %s\n", text_of(status, "listen"));
     printf("Socket    %s\n", text_of(status, "socket"));
+    if (json_is_string(json_object_get(status, "metrics")))
+        printf("Metrics   http://%s/metrics\n", text_of(status, "metrics"));
     printf("Driver    %s, CUDA %lld.%lld\n", text_of(status, "driver"), version / 1000,
            version % 1000 / 10);
-    const json_t *devices = json_object_get(status, "devices");
-    for (size_t i = 0; i < json_array_size(devices); i++)
-        printf("Device %-2zu %s\n", i, json_string_value(json_array_get(devices, i)));
+    const json_t *devices = json_object_get(status, "device_details");
+    for (size_t i = 0; i < json_array_size(devices); i++) {
+        const json_t *device = json_array_get(devices, i);
+        printf("Device %-2zu %s, %s\n", i, text_of(device, "name"),
+               usage_text(json_object_get(device, "used_bytes"),
+                          json_object_get(device, "memory_bytes"))
+                   .text);
+    }
     printf("Sessions  %lld of %lld; %lld since the start\n", number_of(status, "sessions"),
            number_of(status, "max_sessions"), number_of(status, "sessions_started"));
+    printf("Sandbox   %s\n", json_is_true(json_object_get(status, "sandbox")) ? "on" : "off");
+    const json_t *warnings = json_object_get(status, "warnings");
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        printf("Warning   %s\n", json_string_value(json_array_get(warnings, i)));
 }
 
 static json_t *describe_failure(const struct vgpu_error *error)

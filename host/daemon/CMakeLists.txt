@@ -1,4 +1,5 @@
-pkg_check_modules(DAEMON_NEEDS REQUIRED IMPORTED_TARGET libevent_core jansson inih openssl>=3)
+pkg_check_modules(DAEMON_NEEDS REQUIRED IMPORTED_TARGET libevent_core libevent_extra jansson inih
+                  openssl>=3)
 
 vgpu_sources(sources .)
 add_library(vgpu_daemon STATIC ${sources})

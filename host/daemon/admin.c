@@ -7,7 +7,8 @@
 #include <unistd.h>
 
 #include "codec/base/clock.h"
-#include "codec/base/text.h"
+#include "codec/base/log.h"
+#include "host/daemon/report.h"
 #include "host/daemon/session.h"
 
 enum {
@@ -19,86 +20,83 @@ struct vgpu_admin_call {
     struct vgpu_daemon *daemon;
     struct bufferevent *stream;
     int64_t deadline;
+    uid_t user;
 };
 
-static json_t *clean_string(const char *text)
+static json_t *show_status(const struct vgpu_admin_call *call, const json_t *request)
 {
-    char clean[PATH_MAX];
-    vgpu_text_clean(clean, sizeof clean, text);
-    return json_string(clean);
+    (void)request;
+    return vgpu_report_status(call->daemon);
 }
 
-static json_int_t seconds_since(int64_t start)
+static json_t *show_sessions(const struct vgpu_admin_call *call, const json_t *request)
 {
-    return (vgpu_now() - start) / VGPU_SECOND;
+    (void)request;
+    return vgpu_report_sessions(call->daemon);
 }
 
-static json_t *report_status(const struct vgpu_daemon *daemon)
+/* It takes up what has changed first, which is how the commands that write a file make it count. */
+static json_t *show_tenants(const struct vgpu_admin_call *call, const json_t *request)
 {
-    json_t *devices = json_array();
-    for (size_t i = 0; i < daemon->driver->n_devices; i++)
-        json_array_append_new(devices, clean_string(daemon->driver->devices[i]));
-    json_t *status = json_object();
-    json_object_set_new(status, "serving", json_true());
-    json_object_set_new(status, "release", json_string(VGPU_VERSION));
-    json_object_set_new(status, "pid", json_integer(getpid()));
-    json_object_set_new(status, "uptime_seconds", json_integer(seconds_since(daemon->started)));
-    json_object_set_new(status, "listen", json_string(daemon->address));
-    json_object_set_new(status, "socket", clean_string(daemon->config->socket));
-    json_object_set_new(status, "driver", clean_string(daemon->config->driver));
-    json_object_set_new(status, "driver_version", json_integer(daemon->driver->driver_version));
-    json_object_set_new(status, "devices", devices);
-    json_object_set_new(status, "sessions", json_integer(daemon->session_count));
-    json_object_set_new(status, "max_sessions", json_integer(daemon->config->max_sessions));
-    json_object_set_new(status, "sessions_started",
-                        json_integer((json_int_t)daemon->sessions_started));
-    json_object_set_new(status, "workers", json_integer(daemon->worker_count));
-    json_object_set_new(status, "spare_worker_pid",
-                        daemon->spare.pid ? json_integer(daemon->spare.pid) : json_null());
-    json_object_set_new(status, "handshakes", json_integer(daemon->stranger_count));
-    return status;
+    (void)request;
+    vgpu_daemon_refresh(call->daemon, false);
+    return vgpu_report_tenants(call->daemon);
 }
 
-static json_t *report_session(const struct vgpu_host_session *session)
+static json_t *show_all(const struct vgpu_admin_call *call, const json_t *request)
 {
-    static const char *const STATES[] = {
-        [VGPU_SESSION_STARTING] = "starting", [VGPU_SESSION_ATTACHING] = "attaching",
-        [VGPU_SESSION_ACTIVE] = "active",     [VGPU_SESSION_ENDING] = "ending",
-        [VGPU_SESSION_KILLED] = "ending",
-    };
-    const char *transport = vgpu_session_transport(session);
-    json_t *row = json_object();
-    json_object_set_new(row, "id", json_integer((json_int_t)session->number));
-    json_object_set_new(row, "tenant", json_string(session->tenant));
-    json_object_set_new(row, "state", json_string(STATES[session->state]));
-    json_object_set_new(row, "transport", transport ? json_string(transport) : json_null());
-    json_object_set_new(row, "age_seconds", json_integer(seconds_since(session->started)));
-    json_object_set_new(row, "worker_pid", json_integer(session->worker));
-    json_object_set_new(row, "client", json_string(session->address));
-    json_object_set_new(row, "client_pid", json_integer(session->client_pid));
-    json_object_set_new(row, "program", json_string(session->program));
-    return row;
+    (void)request;
+    return json_pack("{sososo}", "status", vgpu_report_status(call->daemon), "tenants",
+                     vgpu_report_tenants(call->daemon), "sessions",
+                     vgpu_report_sessions(call->daemon));
 }
 
-static json_t *report_sessions(const struct vgpu_daemon *daemon)
+/* Answers with the ids of those that it ended. */
+static json_t *kill_sessions(const struct vgpu_admin_call *call, const json_t *request)
 {
-    json_t *rows = json_array();
-    const struct vgpu_host_session *session;
-    TAILQ_FOREACH (session, &daemon->sessions, place)
-        json_array_append_new(rows, report_session(session));
-    return rows;
+    uint64_t number = (uint64_t)json_integer_value(json_object_get(request, "session"));
+    const char *tenant = json_string_value(json_object_get(request, "tenant"));
+    char why[64];
+    snprintf(why, sizeof why, "the operator (user %u) killed it", call->user);
+    json_t *ended = json_array();
+    struct vgpu_host_session *session;
+    TAILQ_FOREACH (session, &call->daemon->sessions, place) {
+        bool is_named =
+            tenant ? strcmp(session->tenant->name, tenant) == 0 : session->number == number;
+        if (is_named && session->state < VGPU_SESSION_ENDING) {
+            vgpu_session_evict(session, VGPU__REFUSAL__REASON__KILLED, why);
+            json_array_append_new(ended, json_integer((json_int_t)session->number));
+        }
+    }
+    return ended;
 }
 
-static json_t *answer(const struct vgpu_daemon *daemon, const json_t *request)
+static json_t *set_draining(const struct vgpu_admin_call *call, const json_t *request)
+{
+    struct vgpu_daemon *daemon = call->daemon;
+    bool drains = json_is_true(json_object_get(request, "draining"));
+    struct vgpu_log_field fields[] = {{"event", drains ? "drain" : "undrain"}, {0}};
+    if (drains != daemon->is_draining)
+        vgpu_log_fields(VGPU_LOG_WARN, fields,
+                        "the operator (user %u) has the host %s new sessions", call->user,
+                        drains ? "refuse" : "take");
+    daemon->is_draining = drains;
+    if (drains)
+        vgpu_spares_dismiss(daemon);
+    return vgpu_report_status(daemon);
+}
+
+static json_t *answer(const struct vgpu_admin_call *call, const json_t *request)
 {
     static const struct {
         const char *name;
-        json_t *(*run)(const struct vgpu_daemon *daemon);
-    } COMMANDS[] = {{"status", report_status}, {"sessions", report_sessions}};
+        json_t *(*run)(const struct vgpu_admin_call *call, const json_t *request);
+    } COMMANDS[] = {{"status", show_status}, {"sessions", show_sessions}, {"tenants", show_tenants},
+                    {"top", show_all},       {"kill", kill_sessions},     {"drain", set_draining}};
     const char *command = json_string_value(json_object_get(request, "command"));
     for (size_t i = 0; command && i < VGPU_COUNT(COMMANDS); i++) {
         if (strcmp(command, COMMANDS[i].name) == 0)
-            return json_pack("{so}", "result", COMMANDS[i].run(daemon));
+            return json_pack("{so}", "result", COMMANDS[i].run(call, request));
     }
     return json_pack("{ss}", "error",
                      "the running host (vgpu " VGPU_VERSION ") has no such command; restart it");
@@ -131,7 +129,7 @@ static void on_input(struct bufferevent *stream, void *argument)
     if (!line && evbuffer_get_length(input) < REQUEST_MAX)
         return;
     json_t *request = line ? json_loads(line, 0, NULL) : NULL;
-    json_t *reply = answer(call->daemon, request);
+    json_t *reply = answer(call, request);
     char *text = json_dumps(reply, JSON_COMPACT);
     bufferevent_disable(stream, EV_READ);
     bufferevent_setcb(stream, NULL, on_written, on_broken, call);
@@ -143,17 +141,29 @@ static void on_input(struct bufferevent *stream, void *argument)
     free(line);
 }
 
-/* The socket's mode says the same, but a folder's owner can change that by mistake. */
-static bool is_operator(int fd)
+static bool is_worker(const struct vgpu_daemon *daemon, pid_t pid)
 {
-    struct ucred caller;
-    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &caller, &(socklen_t){sizeof caller}) == 0 &&
-           (caller.uid == geteuid() || caller.uid == 0);
+    const struct vgpu_host_session *session;
+    TAILQ_FOREACH (session, &daemon->sessions, place) {
+        if (session->worker == pid)
+            return true;
+    }
+    return false;
+}
+
+/* The socket's mode says much the same, but a folder's owner can change that by mistake, and
+ * workers may run as that user. */
+static bool is_operator(const struct vgpu_daemon *daemon, int fd, struct ucred *caller)
+{
+    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, caller, &(socklen_t){sizeof *caller}) == 0 &&
+           (caller->uid == geteuid() || caller->uid == 0) && !is_worker(daemon, caller->pid);
 }
 
 void vgpu_admin_accept(struct vgpu_daemon *daemon, int fd)
 {
-    struct vgpu_admin_call *call = is_operator(fd) ? calloc(1, sizeof *call) : NULL;
+    struct ucred caller;
+    struct vgpu_admin_call *call =
+        is_operator(daemon, fd, &caller) ? calloc(1, sizeof *call) : NULL;
     if (call)
         call->stream = bufferevent_socket_new(daemon->events, fd, BEV_OPT_CLOSE_ON_FREE);
     if (!call || !call->stream) {
@@ -162,6 +172,7 @@ void vgpu_admin_accept(struct vgpu_daemon *daemon, int fd)
         return;
     }
     call->daemon = daemon;
+    call->user = caller.uid;
     call->deadline = vgpu_now() + daemon->config->handshake_timeout * VGPU_SECOND;
     TAILQ_INSERT_TAIL(&daemon->admin_calls, call, place);
     bufferevent_setcb(call->stream, on_input, NULL, on_broken, call);

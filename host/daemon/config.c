@@ -70,13 +70,53 @@ static bool parse_level(void *field, const char *value, const char *base)
     return vgpu_log_set_level(value);
 }
 
+static bool parse_format(void *field, const char *value, const char *base)
+{
+    (void)base;
+    bool *is_json = field;
+    if (strcasecmp(value, "json") != 0 && strcasecmp(value, "text") != 0)
+        return false;
+    *is_json = strcasecmp(value, "json") == 0;
+    vgpu_log_set_json(*is_json);
+    return true;
+}
+
+static bool parse_optional_endpoint(void *field, const char *value, const char *base)
+{
+    *(struct vgpu_endpoint *)field = (struct vgpu_endpoint){0};
+    return strcasecmp(value, "none") == 0 ||
+           (strchr(value, ':') && parse_endpoint(field, value, base));
+}
+
+static bool parse_user(void *field, const char *value, const char *base)
+{
+    (void)base;
+    return *value && snprintf(field, LOGIN_NAME_MAX, "%s", value) < LOGIN_NAME_MAX;
+}
+
+static bool parse_paths(void *field, const char *value, const char *base)
+{
+    (void)base;
+    if (strcasecmp(value, "none") == 0)
+        value = "";
+    for (const char *at = value; *at; at += strcspn(at, ":"), at += *at == ':') {
+        if (*at != '/')
+            return false;
+    }
+    return snprintf(field, PATH_MAX, "%s", value) < PATH_MAX;
+}
+
 static const struct vgpu_setting_kind
+    FORMAT = {parse_format, "use text or json"},
+    OPTIONAL_ENDPOINT = {parse_optional_endpoint, "use none, or ADDR:PORT, such as 127.0.0.1:9447"},
+    USER = {parse_user, "use a user's name or number"},
+    PATHS = {parse_paths, "use none, or absolute paths with colons between"},
     ENDPOINT = {parse_endpoint, "use ADDR:PORT, such as 127.0.0.1:7447, 0.0.0.0:7447 or [::]:7447"},
     PATH = {parse_path, "use a file's path"},
     DRIVER = {parse_driver, "use nvidia, soft, or a library's path with a / in it"},
     COUNT = {parse_count, "use a whole number from 1 to 100000"},
     SECONDS = {parse_seconds, "use a time from 1 s to 24 h, such as 30 or 2 min"},
-    BYTES = {parse_bytes, "use 0, or a whole number with a unit, such as 512MiB or 2GiB"},
+    BYTES = {parse_bytes, "use 0, or a size with a unit, such as 512MiB or 2GiB"},
     SWITCH = {parse_switch, "use yes or no"},
     LEVEL = {parse_level, "use error, warn, info or trace"};
 
@@ -90,6 +130,10 @@ const struct vgpu_host_setting vgpu_host_settings[] = {
     {"driver", "driver", "nvidia|soft|PATH", "nvidia", "The GPU driver that sessions load", &DRIVER,
      FIELD(driver)},
     {"log", "log", "LEVEL", "info", "How much to log: error, warn, info or trace", &LEVEL, 0},
+    {"log_format", "log-format", "text|json", "text", "The form of the log's lines", &FORMAT,
+     FIELD(logs_json)},
+    {"metrics", "metrics", "ADDR:PORT", "none", "Where to serve /metrics, /healthz and /readyz",
+     &OPTIONAL_ENDPOINT, FIELD(metrics)},
     {"max_sessions", "max-sessions", "N", "256", "Sessions at once; further ones are refused",
      &COUNT, FIELD(max_sessions)},
     {"max_handshakes", "max-handshakes", "N", "1024",
@@ -109,6 +153,16 @@ const struct vgpu_host_setting vgpu_host_settings[] = {
      "How much of it each tenant may fill; 0 keeps none", &BYTES, FIELD(image_cache_size)},
     {"spare_worker", "spare-worker", "yes|no", "yes", "Start the driver ahead of the next session",
      &SWITCH, FIELD(spare_worker)},
+    {"sandbox", "sandbox", "yes|no", "yes", "Confine workers with Landlock and seccomp", &SWITCH,
+     FIELD(sandbox)},
+    {"sandbox_read", "sandbox-read", "PATHS", "none", "Further paths that the driver may read",
+     &PATHS, FIELD(sandbox_read)},
+    {"sandbox_write", "sandbox-write", "PATHS", "none", "Further paths that it may write too",
+     &PATHS, FIELD(sandbox_write)},
+    {"worker_user", "worker-user", "USER", "nobody",
+     "Whom workers run as, when the host runs as root", &USER, FIELD(worker_user)},
+    {"zero_memory", "zero-memory", "yes|no", "yes", "Zero device memory before a program gets it",
+     &SWITCH, FIELD(zero_memory)},
 };
 
 static bool parse(struct vgpu_host_config *config, const struct vgpu_host_setting *setting,
@@ -134,7 +188,7 @@ static vgpu_status take_line(void *user, const char *key, const char *value,
     struct vgpu_host_config *config = user;
     if (strcmp(key, "format") == 0)
         return check_format(value, error);
-    char known[256] = "";
+    char known[512] = "";
     for (size_t i = 0; i < VGPU_HOST_SETTING_COUNT; i++) {
         const struct vgpu_host_setting *setting = &vgpu_host_settings[i];
         vgpu_text_list(known, sizeof known, setting->key);

@@ -12,7 +12,7 @@
 
 enum {
     VGPU_FOLDER_FORMAT = 1,
-    VGPU_HOST_SETTING_COUNT = 13,
+    VGPU_HOST_SETTING_COUNT = 20,
 };
 
 struct vgpu_host_config {
@@ -29,6 +29,11 @@ struct vgpu_host_config {
     char image_cache[PATH_MAX];
     uint64_t image_cache_size; /* for each tenant */
     bool spare_worker;
+    struct vgpu_endpoint metrics; /* with an empty name for none */
+    bool logs_json;
+    bool sandbox, zero_memory;
+    char worker_user[LOGIN_NAME_MAX];
+    char sandbox_read[PATH_MAX], sandbox_write[PATH_MAX]; /* with colons between */
 };
 
 struct vgpu_host_setting {
@@ -39,7 +44,7 @@ struct vgpu_host_setting {
 
 extern const struct vgpu_host_setting vgpu_host_settings[VGPU_HOST_SETTING_COUNT];
 
-/* Also applies the `log` setting. */
+/* Also applies the `log` and `log_format` settings. */
 VGPU_MUST_CHECK vgpu_status vgpu_host_config_load(struct vgpu_host_config *config,
                                                   const char *folder, struct vgpu_error *error);
 

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <openssl/ssl.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/file.h>
@@ -17,10 +16,14 @@
 #include "host/daemon/folder.h"
 #include "host/daemon/listener.h"
 #include "host/daemon/peer.h"
+#include "host/daemon/probe.h"
 #include "host/daemon/session.h"
+#include "host/daemon/turns.h"
 
 static const int SIGNALS[] = {SIGTERM, SIGINT, SIGHUP, SIGCHLD};
 static const struct timeval TICK = {.tv_usec = 250000};
+
+#define REFRESH_INTERVAL VGPU_SECOND
 
 /* What only this file needs of a running daemon. */
 struct service {
@@ -28,6 +31,7 @@ struct service {
     int folder_lock;
     struct event *signals[VGPU_COUNT(SIGNALS)];
     struct event *tick;
+    int64_t next_refresh;
 };
 
 static void prepare_process(void)
@@ -76,36 +80,16 @@ static vgpu_status lock_folder(struct service *service, struct vgpu_error *error
     return VGPU_OK;
 }
 
-/* On failure the daemon keeps what it had. Open connections hold their own reference. */
-static vgpu_status load_certificates(struct vgpu_daemon *daemon, struct vgpu_error *error)
+void vgpu_daemon_refresh(struct vgpu_daemon *daemon, bool forced)
 {
-    struct vgpu_credentials host;
-    VGPU_TRY(vgpu_folder_load_host(daemon->config->folder, &host, error));
-    if (vgpu_certificate_expired(host.identity.certificate))
-        vgpu_log(VGPU_LOG_WARN, "this host's certificate has expired, so clients will refuse it; "
-                                "run `vgpu-host init --renew`, then send this process SIGHUP");
-    SSL_CTX *context;
-    vgpu_status status = vgpu_credentials_context(&host, VGPU_TLS_SERVER, &context, error);
-    vgpu_credentials_fini(&host);
-    VGPU_TRY(status);
-    SSL_CTX_free(daemon->tls);
-    daemon->tls = context;
-    return VGPU_OK;
-}
-
-static void reload(struct vgpu_daemon *daemon)
-{
-    struct vgpu_error error;
-    if (load_certificates(daemon, &error) == VGPU_OK)
-        vgpu_log(VGPU_LOG_INFO, "read the certificates again");
-    else
-        vgpu_log(VGPU_LOG_ERROR, "keeping the old certificates: %s", error.text);
+    vgpu_trust_refresh(&daemon->trust, daemon->config->folder, forced);
+    vgpu_tenants_refresh(daemon, forced);
 }
 
 static void close_doors(struct vgpu_daemon *daemon)
 {
     vgpu_listeners_close(daemon);
-    vgpu_spare_dismiss(&daemon->spare);
+    vgpu_spares_dismiss(daemon);
     vgpu_sessions_end(daemon);
     vgpu_peers_expire(daemon, VGPU_NEVER);
     vgpu_admin_expire(daemon, VGPU_NEVER);
@@ -125,7 +109,7 @@ static void stop(struct vgpu_daemon *daemon)
 
 static void leave_if_stopped(struct vgpu_daemon *daemon)
 {
-    bool has_workers = daemon->worker_count || daemon->spare.pid;
+    bool has_workers = daemon->worker_count || vgpu_spares_newest(daemon);
     if (daemon->stop_deadline && (!has_workers || vgpu_now() >= daemon->stop_deadline))
         event_base_loopbreak(daemon->events);
 }
@@ -134,7 +118,7 @@ static void on_signal(evutil_socket_t number, short what, void *daemon)
 {
     (void)what;
     if (number == SIGHUP)
-        reload(daemon);
+        vgpu_daemon_refresh(daemon, true);
     else if (number != SIGCHLD)
         stop(daemon);
     while (vgpu_sessions_reap(daemon))
@@ -142,10 +126,16 @@ static void on_signal(evutil_socket_t number, short what, void *daemon)
     leave_if_stopped(daemon);
 }
 
-static void on_tick(evutil_socket_t fd, short what, void *daemon)
+static void on_tick(evutil_socket_t fd, short what, void *argument)
 {
     (void)fd, (void)what;
+    struct service *service = argument;
+    struct vgpu_daemon *daemon = &service->daemon;
     int64_t now = vgpu_now();
+    if (now >= service->next_refresh) {
+        service->next_refresh = now + REFRESH_INTERVAL;
+        vgpu_daemon_refresh(daemon, false);
+    }
     vgpu_peers_expire(daemon, now);
     vgpu_sessions_expire(daemon, now);
     vgpu_admin_expire(daemon, now);
@@ -156,15 +146,21 @@ static void on_tick(evutil_socket_t fd, short what, void *daemon)
 static bool start_events(struct service *service)
 {
     struct vgpu_daemon *daemon = &service->daemon;
-    daemon->events = event_base_new();
-    if (!daemon->events)
+    /* Turns are timed to the millisecond, and the default clock is coarser than that. */
+    struct event_config *settings = event_config_new();
+    if (!settings)
+        return false;
+    event_config_set_flag(settings, EVENT_BASE_FLAG_PRECISE_TIMER);
+    daemon->events = event_base_new_with_config(settings);
+    event_config_free(settings);
+    if (!daemon->events || vgpu_turns_init(daemon) != VGPU_OK)
         return false;
     for (size_t i = 0; i < VGPU_COUNT(SIGNALS); i++) {
         service->signals[i] = evsignal_new(daemon->events, SIGNALS[i], on_signal, daemon);
         if (!service->signals[i] || event_add(service->signals[i], NULL) != 0)
             return false;
     }
-    service->tick = event_new(daemon->events, -1, EV_PERSIST, on_tick, daemon);
+    service->tick = event_new(daemon->events, -1, EV_PERSIST, on_tick, service);
     return service->tick && event_add(service->tick, &TICK) == 0;
 }
 
@@ -174,14 +170,15 @@ static vgpu_status service_init(struct service *service, struct vgpu_error *erro
     TAILQ_INIT(&daemon->strangers);
     TAILQ_INIT(&daemon->sessions);
     TAILQ_INIT(&daemon->admin_calls);
-    vgpu_spare_init(&daemon->spare);
+    TAILQ_INIT(&daemon->tenants);
     share_descriptors(daemon);
     VGPU_TRY(lock_folder(service, error));
-    VGPU_TRY(load_certificates(daemon, error));
-    VGPU_TRY(vgpu_worker_recipe_init(&daemon->recipe, daemon->config->driver, error));
-    VGPU_TRY(vgpu_worker_probe(&daemon->recipe, daemon->config, &daemon->driver, error));
+    VGPU_TRY(vgpu_trust_init(&daemon->trust, daemon->config->folder, error));
+    VGPU_TRY(vgpu_worker_recipe_init(&daemon->recipe, daemon->config, error));
+    VGPU_TRY(vgpu_worker_probe(&daemon->recipe, &daemon->driver, error));
     if (!start_events(service))
         return vgpu_fail(error, VGPU_SYSTEM, "cannot start the event loop: %s", strerror(errno));
+    vgpu_tenants_refresh(daemon, true);
     daemon->started = vgpu_now();
     return vgpu_listeners_open(daemon, error);
 }
@@ -191,6 +188,8 @@ static void service_fini(struct service *service)
     struct vgpu_daemon *daemon = &service->daemon;
     close_doors(daemon);
     vgpu_sessions_abandon(daemon);
+    vgpu_tenants_destroy(daemon);
+    vgpu_turns_fini(daemon);
     for (size_t i = 0; i < VGPU_COUNT(SIGNALS); i++) {
         if (service->signals[i])
             event_free(service->signals[i]);
@@ -200,7 +199,8 @@ static void service_fini(struct service *service)
     if (daemon->events)
         event_base_free(daemon->events);
     vgpu__worker_ready__free_unpacked(daemon->driver, NULL);
-    SSL_CTX_free(daemon->tls);
+    vgpu_worker_recipe_fini(&daemon->recipe);
+    vgpu_trust_fini(&daemon->trust);
     vgpu_close(&service->folder_lock);
 }
 
@@ -225,7 +225,7 @@ vgpu_status vgpu_daemon_serve(const struct vgpu_host_config *config, int ready_f
     struct service service = {.daemon.config = config, .folder_lock = -1};
     vgpu_status status = service_init(&service, error);
     if (status == VGPU_OK) {
-        vgpu_spare_replenish(&service.daemon);
+        vgpu_spares_start(&service.daemon);
         announce(&service.daemon, ready_fd);
         if (event_base_dispatch(service.daemon.events) != 0)
             status = vgpu_fail(error, VGPU_SYSTEM, "the event loop failed: %s", strerror(errno));

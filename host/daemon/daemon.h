@@ -6,9 +6,12 @@
  *   peer        tells a channel from a control connection, and runs TLS on the latter
  *   admission   judges the Hello
  *   session     owns one worker process, and passes it its channel
- *   spare       keeps a worker ready for the next session
+ *   tenant      follows the declarations, and keeps each tenant's account
+ *   turns       shares each device's time by its schedule
+ *   trust       follows the certificates
+ *   spare       keeps a worker ready for a tenant's next session
  *   share       keeps what one session exports for its tenant's others
- *   admin       answers the operator's commands */
+ *   admin       answers the operator's commands, and metrics a scraper's */
 #ifndef VGPU_DAEMON_DAEMON_H
 #define VGPU_DAEMON_DAEMON_H
 
@@ -17,34 +20,47 @@
 #include <sys/queue.h>
 
 #include "host/daemon/config.h"
-#include "host/daemon/spare.h"
+#include "host/daemon/schedule.h"
+#include "host/daemon/trust.h"
+#include "host/daemon/worker_process.h"
+
+/* A Refusal's reason, or a failed handshake. */
+enum vgpu_refusal_kind {
+    VGPU_REFUSAL_TLS = VGPU__REFUSAL__REASON__DRAINING + 1,
+    VGPU_REFUSAL_KINDS
+};
 
 enum vgpu_listener_role {
     VGPU_LISTENER_TCP,
     VGPU_LISTENER_UNIX,
     VGPU_LISTENER_ADMIN,
+    VGPU_LISTENER_METRICS,
     VGPU_LISTENER_COUNT
 };
 
 struct vgpu_daemon {
     const struct vgpu_host_config *config;
     struct vgpu_worker_recipe recipe;
-    struct vgpu_spare spare;
     Vgpu__WorkerReady *driver; /* what the probe found */
-    SSL_CTX *tls;
+    struct vgpu_trust trust;
     struct event_base *events;
     struct vgpu_listener *listeners[VGPU_LISTENER_COUNT];
-    char address[VGPU_ADDRESS_TEXT_BYTES]; /* of the TCP listener */
-    bool has_warned_of_cache;
-    int64_t started;
+    char address[VGPU_ADDRESS_TEXT_BYTES];         /* of the TCP listener */
+    char metrics_address[VGPU_ADDRESS_TEXT_BYTES]; /* or empty */
+    bool has_warned_of_cache, is_draining;
+    int64_t started;       /* 0 until it serves */
     int64_t stop_deadline; /* 0 until told to stop */
 
     TAILQ_HEAD(, vgpu_peer) strangers; /* connections without a session, oldest first */
     unsigned stranger_count, stranger_limit;
     TAILQ_HEAD(, vgpu_host_session) sessions; /* each with a worker that has not been reaped */
     unsigned worker_count;
-    unsigned session_count; /* those of them that are not ending */
-    uint64_t sessions_started;
+    unsigned session_count, monitor_count; /* those of them that are not ending */
+    uint64_t sessions_started, worker_failures;
+    uint64_t refusals[VGPU_REFUSAL_KINDS];
+    TAILQ_HEAD(, vgpu_tenant) tenants;
+    struct vgpu_schedule schedules[VGPU_HOST_DEVICE_MAX];
+    struct event *turn_timer;
     void *shares; /* a tsearch tree; see share.h */
     unsigned shared_fds_left;
     TAILQ_HEAD(, vgpu_admin_call) admin_calls;
@@ -54,5 +70,8 @@ struct vgpu_daemon {
  * unless `ready_fd` is -1, writes its address there and closes that. */
 VGPU_MUST_CHECK vgpu_status vgpu_daemon_serve(const struct vgpu_host_config *config, int ready_fd,
                                               struct vgpu_error *error);
+
+/* Takes up certificates and declarations that have changed, or all of them if `forced`. */
+void vgpu_daemon_refresh(struct vgpu_daemon *daemon, bool forced);
 
 #endif

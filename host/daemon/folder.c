@@ -32,8 +32,9 @@ struct paths {
 
 static vgpu_status find_paths(struct paths *paths, const char *folder, struct vgpu_error *error)
 {
-    static const char *const NAMES[FILE_COUNT] = {"ca.key", "ca.crt", "host.key", "host.crt",
-                                                  VGPU_FOLDER_CONFIG};
+    static const char *const NAMES[FILE_COUNT] = {"ca.key", VGPU_FOLDER_AUTHORITIES,
+                                                  VGPU_FOLDER_HOST_KEY,
+                                                  VGPU_FOLDER_HOST_CERTIFICATE, VGPU_FOLDER_CONFIG};
     for (size_t i = 0; i < FILE_COUNT; i++)
         VGPU_TRY(vgpu_path_join(paths->of[i], folder, NAMES[i], error));
     return VGPU_OK;
@@ -57,8 +58,11 @@ vgpu_status vgpu_folder_find(const char *given, char folder[PATH_MAX], struct vg
 static vgpu_status issue_host(struct vgpu_identity *host, const struct vgpu_identity *authority,
                               const char *const *names, size_t count, struct vgpu_error *error)
 {
-    struct vgpu_certificate_request request = {VGPU_ROLE_HOST, "vgpu host", names, count,
-                                               HOST_DAYS};
+    struct vgpu_certificate_request request = {.role = VGPU_ROLE_HOST,
+                                               .subject = "vgpu host",
+                                               .names = names,
+                                               .name_count = count,
+                                               .days = HOST_DAYS};
     return vgpu_identity_issue(host, authority, &request, error);
 }
 

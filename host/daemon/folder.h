@@ -9,6 +9,9 @@
 #include "auth/credentials.h"
 
 #define VGPU_FOLDER_CONFIG "vgpu-host.conf"
+#define VGPU_FOLDER_AUTHORITIES "ca.crt"
+#define VGPU_FOLDER_HOST_KEY "host.key"
+#define VGPU_FOLDER_HOST_CERTIFICATE "host.crt"
 #define VGPU_FOLDER_TENANTS "tenants"
 #define VGPU_FOLDER_ADMIN_SOCKET "admin.sock"
 

@@ -1,6 +1,7 @@
 #include "host/daemon/listener.h"
 
 #include <errno.h>
+#include <event2/http.h>
 #include <event2/listener.h>
 #include <netdb.h>
 #include <netinet/in.h>
@@ -15,6 +16,7 @@
 #include "codec/base/socket.h"
 #include "host/daemon/admin.h"
 #include "host/daemon/folder.h"
+#include "host/daemon/metrics.h"
 #include "host/daemon/peer.h"
 
 #define COMPLAINT_INTERVAL (10 * VGPU_SECOND)
@@ -23,6 +25,7 @@ struct vgpu_listener {
     struct vgpu_daemon *daemon;
     enum vgpu_listener_role role;
     struct evconnlistener *events;
+    struct evhttp *http; /* which then owns `events` */
     char path[PATH_MAX]; /* of the socket file that it made, or empty */
     int64_t quiet_until;
 };
@@ -82,15 +85,15 @@ static int bind_tcp(const struct addrinfo *address)
     return -1;
 }
 
-static vgpu_status open_tcp(struct vgpu_listener *listener, struct vgpu_error *error)
+static vgpu_status open_tcp(struct vgpu_listener *listener, const struct vgpu_endpoint *wanted,
+                            const char *flag, char *address, struct vgpu_error *error)
 {
-    const struct vgpu_endpoint *wanted = &listener->daemon->config->listen;
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV}, *found;
     int result = getaddrinfo(wanted->name, wanted->port, &hints, &found);
     if (result != 0)
         return vgpu_fail(error, VGPU_NOT_FOUND,
-                         "cannot look up %s: %s; give --listen one of this machine's addresses",
-                         wanted->name, gai_strerror(result));
+                         "cannot look up %s: %s; give %s one of this machine's addresses",
+                         wanted->name, gai_strerror(result), flag);
     int fd = bind_tcp(found);
     for (const struct addrinfo *at = found->ai_next; fd < 0 && errno != EADDRINUSE && at;
          at = at->ai_next)
@@ -99,12 +102,12 @@ static vgpu_status open_tcp(struct vgpu_listener *listener, struct vgpu_error *e
     freeaddrinfo(found);
     if (fd < 0)
         return vgpu_fail(error, VGPU_SYSTEM,
-                         "cannot listen on port %s of %s: %s; choose another with --listen",
-                         wanted->port, wanted->name, strerror(cause));
+                         "cannot listen on port %s of %s: %s; choose another with %s", wanted->port,
+                         wanted->name, strerror(cause), flag);
     struct sockaddr_storage bound = {0};
     socklen_t size = sizeof bound;
     getsockname(fd, (struct sockaddr *)&bound, &size);
-    vgpu_address_format((struct sockaddr *)&bound, size, listener->daemon->address);
+    vgpu_address_format((struct sockaddr *)&bound, size, address);
     return start(listener, fd, error);
 }
 
@@ -143,6 +146,29 @@ static vgpu_status open_unix(struct vgpu_listener *listener, const char *path, m
     return start(listener, fd, error);
 }
 
+/* The HTTP server has replaced the argument that the listener's callbacks get. */
+static void on_http_error(struct evconnlistener *events, void *http)
+{
+    (void)http;
+    evconnlistener_disable(events);
+}
+
+static vgpu_status open_metrics(struct vgpu_listener *listener, struct vgpu_error *error)
+{
+    struct vgpu_daemon *daemon = listener->daemon;
+    VGPU_TRY(
+        open_tcp(listener, &daemon->config->metrics, "--metrics", daemon->metrics_address, error));
+    evconnlistener_set_error_cb(listener->events, on_http_error);
+    struct evhttp *http = vgpu_metrics_create(daemon);
+    if (http && evhttp_bind_listener(http, listener->events)) {
+        listener->http = http;
+        return VGPU_OK;
+    }
+    if (http)
+        evhttp_free(http);
+    return vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
+}
+
 vgpu_status vgpu_listeners_open(struct vgpu_daemon *daemon, struct vgpu_error *error)
 {
     for (enum vgpu_listener_role role = 0; role < VGPU_LISTENER_COUNT; role++) {
@@ -153,7 +179,10 @@ vgpu_status vgpu_listeners_open(struct vgpu_daemon *daemon, struct vgpu_error *e
     }
     char admin[PATH_MAX];
     VGPU_TRY(vgpu_path_join(admin, daemon->config->folder, VGPU_FOLDER_ADMIN_SOCKET, error));
-    VGPU_TRY(open_tcp(daemon->listeners[VGPU_LISTENER_TCP], error));
+    VGPU_TRY(open_tcp(daemon->listeners[VGPU_LISTENER_TCP], &daemon->config->listen, "--listen",
+                      daemon->address, error));
+    if (daemon->config->metrics.name[0])
+        VGPU_TRY(open_metrics(daemon->listeners[VGPU_LISTENER_METRICS], error));
     /* Anyone may connect here, as to the port: certificates decide who is served. */
     VGPU_TRY(open_unix(daemon->listeners[VGPU_LISTENER_UNIX], daemon->config->socket, 0666, error));
     return open_unix(daemon->listeners[VGPU_LISTENER_ADMIN], admin, 0600, error);
@@ -167,7 +196,9 @@ void vgpu_listeners_close(struct vgpu_daemon *daemon)
             continue;
         if (listener->path[0])
             unlink(listener->path);
-        if (listener->events)
+        if (listener->http)
+            evhttp_free(listener->http);
+        else if (listener->events)
             evconnlistener_free(listener->events);
         free(listener);
         daemon->listeners[i] = NULL;
@@ -177,7 +208,7 @@ void vgpu_listeners_close(struct vgpu_daemon *daemon)
 void vgpu_listeners_resume(struct vgpu_daemon *daemon)
 {
     for (size_t i = 0; i < VGPU_LISTENER_COUNT; i++) {
-        if (daemon->listeners[i])
+        if (daemon->listeners[i] && daemon->listeners[i]->events)
             evconnlistener_enable(daemon->listeners[i]->events);
     }
 }

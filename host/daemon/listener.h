@@ -1,4 +1,5 @@
-/* The daemon's listening sockets: TCP and Unix for clients, and Unix for the operator. */
+/* The daemon's listening sockets: TCP and Unix for clients, Unix for the operator, and HTTP for
+ * metrics. */
 #ifndef VGPU_DAEMON_LISTENER_H
 #define VGPU_DAEMON_LISTENER_H
 

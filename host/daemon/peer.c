@@ -14,7 +14,7 @@
 #include "codec/base/socket.h"
 #include "codec/frame.h"
 #include "host/daemon/admission.h"
-#include "host/daemon/session.h"
+#include "host/daemon/audit.h"
 
 enum phase {
     PHASE_NEW,
@@ -120,7 +120,7 @@ static void step_new(struct vgpu_peer *peer)
     } else if (peer->input.bytes[0] == SSL3_RT_HANDSHAKE) {
         peer->phase = PHASE_HANDSHAKE;
         limit_retransmission(peer);
-        peer->tls = vgpu_tls_create(peer->daemon->tls, peer->fd);
+        peer->tls = vgpu_tls_create(peer->daemon->trust.tls, peer->fd);
         if (!peer->tls)
             drop(peer, VGPU_LOG_ERROR, "out of memory");
     } else {
@@ -180,9 +180,11 @@ static void step_handshake(struct vgpu_peer *peer)
             event_add(peer->writable, NULL);
     } else if (status == VGPU_DENIED) {
         long verdict = SSL_get_verify_result(peer->tls);
-        vgpu_log(VGPU_LOG_WARN, "TLS with %s failed: %s", peer->address,
-                 verdict == X509_V_OK ? vgpu_openssl_reason()
-                                      : X509_verify_cert_error_string(verdict));
+        struct vgpu_error error;
+        vgpu_explain(&error, "TLS with %s failed: %s", peer->address,
+                     verdict == X509_V_OK ? vgpu_openssl_reason()
+                                          : X509_verify_cert_error_string(verdict));
+        vgpu_audit_refusal(peer->daemon, peer->address, NULL, VGPU_REFUSAL_TLS, error.text);
         part(peer);
     } else {
         drop(peer, VGPU_LOG_INFO, "it broke off the TLS handshake");
@@ -277,9 +279,8 @@ vgpu_status vgpu_peer_send(struct vgpu_peer *peer, uint16_t method, const Protob
     return status;
 }
 
-void vgpu_peer_refuse(struct vgpu_peer *peer, Vgpu__Refusal__Reason reason, const char *text)
+void vgpu_peer_dismiss(struct vgpu_peer *peer, Vgpu__Refusal__Reason reason, const char *text)
 {
-    vgpu_log(VGPU_LOG_WARN, "refused a session to %s: %s", peer->address, text);
     Vgpu__Refusal refusal = VGPU__REFUSAL__INIT;
     refusal.reason = reason;
     refusal.text = (char *)text;
@@ -287,4 +288,11 @@ void vgpu_peer_refuse(struct vgpu_peer *peer, Vgpu__Refusal__Reason reason, cons
         part(peer);
     else
         vgpu_peer_destroy(peer);
+}
+
+void vgpu_peer_refuse(struct vgpu_peer *peer, Vgpu__Refusal__Reason reason, const char *text)
+{
+    vgpu_audit_refusal(peer->daemon, peer->address, SSL_get0_peer_certificate(peer->tls),
+                       (enum vgpu_refusal_kind)reason, text);
+    vgpu_peer_dismiss(peer, reason, text);
 }

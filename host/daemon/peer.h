@@ -19,11 +19,12 @@ const char *vgpu_peer_address(const struct vgpu_peer *peer);
 /* Gives the peer to `session`, which is ended when the peer hangs up or speaks out of turn. */
 void vgpu_peer_adopt(struct vgpu_peer *peer, struct vgpu_host_session *session);
 
-/* Fails rather than wait: a peer gets one small frame, which an empty socket has room for. */
+/* Fails rather than wait: a peer gets two small frames at most, which a socket has room for. */
 VGPU_MUST_CHECK vgpu_status vgpu_peer_send(struct vgpu_peer *peer, uint16_t method,
                                            const ProtobufCMessage *message);
 
-/* Each ends its caller's use of the peer. */
+/* Each ends its caller's use of the peer. The first two tell it why, and `refuse` the log too. */
+void vgpu_peer_dismiss(struct vgpu_peer *peer, Vgpu__Refusal__Reason reason, const char *text);
 void vgpu_peer_refuse(struct vgpu_peer *peer, Vgpu__Refusal__Reason reason, const char *text);
 void vgpu_peer_destroy(struct vgpu_peer *peer);
 

@@ -1,6 +1,5 @@
 #include "host/daemon/session.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <openssl/crypto.h>
 #include <openssl/rand.h>
@@ -10,12 +9,14 @@
 #include <sys/wait.h>
 
 #include "codec/base/clock.h"
-#include "codec/base/file.h"
 #include "codec/base/log.h"
 #include "codec/base/socket.h"
 #include "codec/base/text.h"
 #include "codec/link.h"
+#include "host/daemon/audit.h"
+#include "host/daemon/order.h"
 #include "host/daemon/share.h"
+#include "host/daemon/turns.h"
 
 enum {
     CHANNEL_TRIES = 4 /* a client needs two at most: shm, then tls */
@@ -28,11 +29,17 @@ static void enter(struct vgpu_host_session *session, enum vgpu_session_state sta
     session->deadline = seconds ? vgpu_now() + seconds * VGPU_SECOND : VGPU_NEVER;
 }
 
-void vgpu_session_end(struct vgpu_host_session *session, const char *why)
+/* `step` is 1 or -1. */
+static void count(const struct vgpu_host_session *session, int step)
 {
-    if (session->state >= VGPU_SESSION_ENDING)
-        return;
-    vgpu_log(VGPU_LOG_INFO, "session %" PRIu64 " ended: %s", session->number, why);
+    struct vgpu_tenant *tenant = session->tenant;
+    *(session->is_monitor ? &tenant->monitor_count : &tenant->session_count) += (unsigned)step;
+    *(session->is_monitor ? &session->daemon->monitor_count : &session->daemon->session_count) +=
+        (unsigned)step;
+}
+
+static void wind_up(struct vgpu_host_session *session)
+{
     if (session->peer)
         vgpu_peer_destroy(session->peer);
     session->peer = NULL;
@@ -41,8 +48,34 @@ void vgpu_session_end(struct vgpu_host_session *session, const char *why)
     session->link_readable = NULL;
     vgpu_close(&session->link);
     vgpu_shares_withdraw_all(session);
-    session->daemon->session_count--;
+    count(session, -1);
+    if (session->seat)
+        session->tenant->account->leaving++;
     enter(session, VGPU_SESSION_ENDING, session->daemon->config->stop_timeout);
+}
+
+void vgpu_session_end(struct vgpu_host_session *session, const char *why)
+{
+    if (session->state >= VGPU_SESSION_ENDING)
+        return;
+    vgpu_audit_session(VGPU_LOG_INFO, "end", session, why);
+    wind_up(session);
+}
+
+void vgpu_session_evict(struct vgpu_host_session *session, Vgpu__Refusal__Reason reason,
+                        const char *why)
+{
+    if (session->state >= VGPU_SESSION_ENDING)
+        return;
+    vgpu_audit_session(VGPU_LOG_WARN, "kill", session, why);
+    vgpu_peer_dismiss(session->peer, reason, why);
+    session->peer = NULL;
+    wind_up(session);
+}
+
+static bool may_use(const struct vgpu_host_session *session, uint32_t transport)
+{
+    return session->tenant->declaration.transports >> transport & 1;
 }
 
 static void fail_start(struct vgpu_host_session *session, const char *cause)
@@ -67,7 +100,14 @@ static void welcome(struct vgpu_host_session *session, const Vgpu__WorkerReady *
     message.session_key = (ProtobufCBinaryData){sizeof session->key.bytes, session->key.bytes};
     message.window = ready->window;
     message.socket_path = (char *)session->daemon->config->socket;
-    message.tenant = session->tenant;
+    message.tenant = session->tenant->name;
+    message.monitor = session->is_monitor;
+    Vgpu__Transport transports[VGPU__TRANSPORT__TRANSPORT_TLS];
+    message.transports = transports;
+    for (uint32_t i = VGPU__TRANSPORT__TRANSPORT_SHM; i <= VGPU_COUNT(transports); i++) {
+        if (may_use(session, i))
+            transports[message.n_transports++] = (Vgpu__Transport)i;
+    }
     message.release = VGPU_VERSION;
     if (vgpu_peer_send(session->peer, VGPU__CONTROL_METHOD__CONTROL_WELCOME, &message.base))
         vgpu_session_end(session, "the client left");
@@ -80,12 +120,10 @@ static void attach(struct vgpu_host_session *session, const Vgpu__WorkerAttached
 {
     session->transport = attached->transport;
     enter(session, VGPU_SESSION_ACTIVE, 0);
-    const char *transport = vgpu_session_transport(session);
-    vgpu_log(VGPU_LOG_INFO,
-             "session %" PRIu64 " started: tenant %s, from %s, over %s, worker %d, program %s",
-             session->number, session->tenant, session->address, transport ? transport : "?",
-             (int)session->worker, session->program);
-    vgpu_spare_replenish(session->daemon);
+    session->active_at = vgpu_now();
+    vgpu_audit_session(VGPU_LOG_INFO, "attach", session, "its channel is open");
+    if (!session->is_monitor)
+        vgpu_spare_replenish(session->tenant);
 }
 
 /* False once the link has nothing more. A worker runs tenants' code, so it is held to the order. */
@@ -104,6 +142,8 @@ static bool read_link(struct vgpu_host_session *session)
     else if (session->state == VGPU_SESSION_ATTACHING &&
              method == VGPU__CONTROL_METHOD__CONTROL_WORKER_ATTACHED)
         attach(session, (const Vgpu__WorkerAttached *)message.body);
+    else if (method == VGPU__CONTROL_METHOD__CONTROL_WORKER_DEMAND)
+        vgpu_turns_step(session->daemon);
     else if (method != VGPU__CONTROL_METHOD__CONTROL_WORKER_SHARE ||
              vgpu_share_serve(session, &message) != VGPU_OK)
         vgpu_session_end(session, status == VGPU_CLOSED ? "its worker exited"
@@ -118,80 +158,85 @@ static void on_link(evutil_socket_t fd, short what, void *session)
     read_link(session);
 }
 
-/* The worker gets only its own tenant's folder. Without one, the session just keeps no images. */
-static int open_image_cache(const struct vgpu_host_session *session)
-{
-    struct vgpu_daemon *daemon = session->daemon;
-    if (!daemon->config->image_cache_size)
-        return -1;
-    char path[PATH_MAX];
-    struct vgpu_error error;
-    if (vgpu_path_join(path, daemon->config->image_cache, session->tenant, &error) == VGPU_OK &&
-        vgpu_folder_make(path, 0700, &error) == VGPU_OK)
-        return open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (!daemon->has_warned_of_cache)
-        vgpu_log(VGPU_LOG_WARN,
-                 "module images are not kept: %s; set image_cache to a folder that "
-                 "can be written, or image_cache_size to 0",
-                 error.text);
-    daemon->has_warned_of_cache = true;
-    return -1;
-}
-
 static vgpu_status start_worker(struct vgpu_host_session *session, const Vgpu__Hello *hello,
                                 struct vgpu_error *error)
 {
     if (vgpu_session_key_generate(&session->key) != VGPU_OK ||
         RAND_bytes(session->id, sizeof session->id) != 1)
         return vgpu_fail(error, VGPU_SYSTEM, "the host has no source of random numbers");
-    Vgpu__WorkerStart start = VGPU__WORKER_START__INIT;
-    start.version = session->version;
-    start.session_id = (ProtobufCBinaryData){sizeof session->id, session->id};
-    start.session_key = (ProtobufCBinaryData){sizeof session->key.bytes, session->key.bytes};
-    start.n_windows = hello->n_windows;
-    start.windows = hello->windows;
-    start.host_index = hello->host_index;
-    start.number = session->number;
-    struct vgpu_daemon *daemon = session->daemon;
-    start.image_cache_size = daemon->config->image_cache_size;
-    struct vgpu_worker_order order = {VGPU__CONTROL_METHOD__CONTROL_WORKER_START, &start,
-                                      open_image_cache(session)};
-    vgpu_status status =
-        vgpu_spare_take(&daemon->spare, order, &session->worker, &session->link)
-            ? VGPU_OK
-            : vgpu_worker_spawn(&daemon->recipe, order, &session->worker, &session->link, error);
-    vgpu_close(&order.fd);
+    struct vgpu_tenant *tenant = session->tenant;
+    if (!session->is_monitor)
+        VGPU_TRY(vgpu_tenant_seat(session, error));
+    struct vgpu_tenant_order order;
+    VGPU_TRY(vgpu_tenant_order_init(&order, tenant, error));
+    Vgpu__WorkerStart *start = &order.order.start;
+    start->version = session->version;
+    start->session_id = (ProtobufCBinaryData){sizeof session->id, session->id};
+    start->session_key = (ProtobufCBinaryData){sizeof session->key.bytes, session->key.bytes};
+    start->n_windows = hello->n_windows;
+    start->windows = hello->windows;
+    start->host_index = hello->host_index;
+    start->number = session->number;
+    start->monitor = session->is_monitor;
+    start->seat = session->seat ? (uint32_t)(session->seat - tenant->account->seats) : 0;
+    vgpu_status status = VGPU_OK;
+    if (session->is_monitor ||
+        !vgpu_spare_take(&tenant->spare, start, &session->worker, &session->link))
+        status = vgpu_worker_spawn(&session->daemon->recipe, &order.order, &session->worker,
+                                   &session->link, error);
+    vgpu_tenant_order_fini(&order);
     return status;
 }
 
-vgpu_status vgpu_session_start(struct vgpu_daemon *daemon, struct vgpu_peer *peer,
-                               const char *tenant, uint32_t version, const Vgpu__Hello *hello,
-                               struct vgpu_error *error)
+static struct vgpu_host_session *create(struct vgpu_peer *peer,
+                                        const struct vgpu_session_request *request)
 {
     struct vgpu_host_session *session = malloc(sizeof *session);
     if (!session)
-        return vgpu_fail(error, VGPU_NO_MEMORY, "the host is out of memory; try again later");
-    *session = (struct vgpu_host_session){.daemon = daemon,
-                                          .started = vgpu_now(),
-                                          .number = daemon->sessions_started + 1,
-                                          .version = version,
-                                          .peer = peer,
-                                          .client_pid = hello->pid};
-    vgpu_text_clean(session->tenant, sizeof session->tenant, tenant);
+        return NULL;
+    struct vgpu_daemon *daemon = request->tenant->daemon;
+    *session = (struct vgpu_host_session){
+        .daemon = daemon,
+        .started = vgpu_now(),
+        .active_at = vgpu_now(),
+        .number = daemon->sessions_started + 1,
+        .version = request->version,
+        .peer = peer,
+        .tenant = request->tenant,
+        .is_monitor = request->hello->monitor,
+        .certificate_start = vgpu_certificate_start(request->certificate),
+        .client_pid = request->hello->pid,
+    };
+    vgpu_certificate_serial(request->certificate, session->serial);
     vgpu_text_clean(session->address, sizeof session->address, vgpu_peer_address(peer));
-    vgpu_text_clean(session->program, sizeof session->program, hello->program);
+    vgpu_text_clean(session->program, sizeof session->program, request->hello->program);
+    return session;
+}
+
+vgpu_status vgpu_session_start(struct vgpu_peer *peer, const struct vgpu_session_request *request,
+                               struct vgpu_error *error)
+{
+    struct vgpu_host_session *session = create(peer, request);
+    if (!session)
+        return vgpu_fail(error, VGPU_NO_MEMORY, "the host is out of memory; try again later");
     struct vgpu_error cause;
-    if (start_worker(session, hello, &cause) != VGPU_OK) {
+    if (start_worker(session, request->hello, &cause) != VGPU_OK) {
+        vgpu_tenant_unseat(session);
         free(session);
         return vgpu_fail(error, VGPU_SYSTEM, "%s; try again later, or tell the operator",
                          cause.text);
     }
+    struct vgpu_daemon *daemon = session->daemon;
     TAILQ_INSERT_TAIL(&daemon->sessions, session, place);
     daemon->sessions_started++;
-    daemon->session_count++;
     daemon->worker_count++;
+    session->tenant->admissions++;
+    session->tenant->worker_count++;
+    count(session, 1);
     vgpu_peer_adopt(peer, session);
     enter(session, VGPU_SESSION_STARTING, daemon->config->start_timeout);
+    vgpu_audit_session(VGPU_LOG_INFO, "admit", session,
+                       session->is_monitor ? "admitted for NVML" : "admitted");
     session->link_readable =
         event_new(daemon->events, session->link, EV_READ | EV_PERSIST, on_link, session);
     if (!session->link_readable || event_add(session->link_readable, NULL) != 0)
@@ -219,8 +264,8 @@ vgpu_status vgpu_session_pass_channel(struct vgpu_daemon *daemon,
         return vgpu_fail(error, VGPU_NOT_FOUND, "it names no session that awaits a channel");
     bool usable = greeting->transport == VGPU__TRANSPORT__TRANSPORT_TLS ||
                   (greeting->transport == VGPU__TRANSPORT__TRANSPORT_SHM && local);
-    if (!usable || greeting->version != session->version ||
-        session->channels_passed == CHANNEL_TRIES)
+    if (!usable || !may_use(session, greeting->transport) ||
+        greeting->version != session->version || session->channels_passed == CHANNEL_TRIES)
         return vgpu_fail(error, VGPU_PROTOCOL, "session %" PRIu64 " cannot take it as a channel",
                          session->number);
     session->channels_passed++;
@@ -262,18 +307,38 @@ static void expire(struct vgpu_host_session *session)
     }
 }
 
+/* A call that is still waiting for the device counts as activity. */
+static void end_if_idle(struct vgpu_host_session *session)
+{
+    if (!session->seat || session->state != VGPU_SESSION_ACTIVE)
+        return;
+    uint64_t ended = session->seat->calls_ended, begun = session->seat->calls_begun;
+    if (begun != ended || begun != session->calls_seen)
+        session->active_at = vgpu_now();
+    session->calls_seen = begun;
+    unsigned timeout = session->tenant->declaration.idle_timeout;
+    if (!timeout || vgpu_now() - session->active_at < timeout * VGPU_SECOND)
+        return;
+    char why[96];
+    snprintf(why, sizeof why, "it made no call for its tenant's idle_timeout of %u s", timeout);
+    vgpu_session_evict(session, VGPU__REFUSAL__REASON__IDLE, why);
+}
+
 void vgpu_sessions_expire(struct vgpu_daemon *daemon, int64_t now)
 {
     struct vgpu_host_session *session;
     TAILQ_FOREACH (session, &daemon->sessions, place) {
         if (session->deadline <= now)
             expire(session);
+        end_if_idle(session);
     }
 }
 
 static void destroy(struct vgpu_host_session *session)
 {
     TAILQ_REMOVE(&session->daemon->sessions, session, place);
+    vgpu_tenant_unseat(session);
+    session->tenant->worker_count--;
     session->daemon->worker_count--;
     explicit_bzero(&session->key, sizeof session->key);
     free(session);
@@ -289,7 +354,8 @@ static void bury(struct vgpu_host_session *session, int wait_status)
         char fate[96];
         vgpu_worker_describe_exit(wait_status, fate, sizeof fate);
         vgpu_log(VGPU_LOG_WARN, "session %" PRIu64 " of tenant %s: worker %d %s", session->number,
-                 session->tenant, (int)session->worker, fate);
+                 session->tenant->name, (int)session->worker, fate);
+        session->daemon->worker_failures++;
     }
     destroy(session);
 }
@@ -299,7 +365,7 @@ bool vgpu_sessions_reap(struct vgpu_daemon *daemon)
     /* Any child, since a container's first process also inherits orphans. */
     int wait_status;
     pid_t pid = waitpid(-1, &wait_status, WNOHANG);
-    vgpu_spare_reaped(&daemon->spare, pid);
+    vgpu_spares_reaped(daemon, pid);
     struct vgpu_host_session *session = TAILQ_FIRST(&daemon->sessions);
     while (session && session->worker != pid)
         session = TAILQ_NEXT(session, place);

@@ -7,6 +7,7 @@
 #include "auth/session_key.h"
 #include "codec/greeting.h"
 #include "host/daemon/peer.h"
+#include "host/daemon/tenant.h"
 
 enum vgpu_session_state {
     VGPU_SESSION_STARTING,  /* the worker is loading the driver */
@@ -35,16 +36,32 @@ struct vgpu_host_session {
     LIST_HEAD(, vgpu_share) shares;
     unsigned share_count, shared_fd_count;
 
-    char tenant[VGPU_SUBJECT_BYTES];
+    struct vgpu_tenant *tenant;
+    bool is_monitor;        /* it serves NVML */
+    struct vgpu_seat *seat; /* null for a monitor */
+    LIST_ENTRY(vgpu_host_session) seated;
+    uint64_t calls_seen;
+    int64_t active_at; /* when it was last seen to make a call, or to wait in one */
+
+    char serial[VGPU_SERIAL_BYTES];
+    time_t certificate_start;
     char address[VGPU_ADDRESS_TEXT_BYTES];
-    char program[128]; /* this and the pid are the client's own word; safe to print */
+    char
+        program[VGPU_PROGRAM_BYTES]; /* this and the pid are the client's own word; safe to print */
     uint32_t client_pid;
 };
 
+struct vgpu_session_request {
+    struct vgpu_tenant *tenant;
+    const X509 *certificate;
+    const Vgpu__Hello *hello;
+    uint32_t version;
+};
+
 /* On success the session has adopted `peer`, and will answer its Hello. */
-VGPU_MUST_CHECK vgpu_status vgpu_session_start(struct vgpu_daemon *daemon, struct vgpu_peer *peer,
-                                               const char *tenant, uint32_t version,
-                                               const Vgpu__Hello *hello, struct vgpu_error *error);
+VGPU_MUST_CHECK vgpu_status vgpu_session_start(struct vgpu_peer *peer,
+                                               const struct vgpu_session_request *request,
+                                               struct vgpu_error *error);
 
 /* Sends a copy of `fd` to the worker of the session that `greeting` names. */
 VGPU_MUST_CHECK vgpu_status vgpu_session_pass_channel(struct vgpu_daemon *daemon,
@@ -54,12 +71,17 @@ VGPU_MUST_CHECK vgpu_status vgpu_session_pass_channel(struct vgpu_daemon *daemon
 /* Closes the control connection and the link, if that has not happened yet. */
 void vgpu_session_end(struct vgpu_host_session *session, const char *why);
 
+/* The same by the operator's will, of which the client is told. */
+void vgpu_session_evict(struct vgpu_host_session *session, Vgpu__Refusal__Reason reason,
+                        const char *why);
+
 /* `shm` or `tls`; null until a channel has attached. */
 const char *vgpu_session_transport(const struct vgpu_host_session *session);
 
 void vgpu_sessions_end(struct vgpu_daemon *daemon);
 
-/* Moves on each session whose deadline is not after `now`. */
+/* Moves on each session whose deadline is not after `now`, and ends those that have been idle for
+ * too long. */
 void vgpu_sessions_expire(struct vgpu_daemon *daemon, int64_t now);
 
 /* Reaps one child that has exited, and frees its session; false if there was none. */

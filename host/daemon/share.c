@@ -24,7 +24,7 @@ struct vgpu_share {
 static int compare(const void *left, const void *right)
 {
     const struct vgpu_share *a = left, *b = right;
-    int order = strcmp(a->owner->tenant, b->owner->tenant);
+    int order = strcmp(a->owner->tenant->name, b->owner->tenant->name);
     return order ? order : memcmp(a->token, b->token, sizeof a->token);
 }
 

@@ -4,7 +4,11 @@
 
 #include "codec/base/socket.h"
 #include "codec/link.h"
-#include "host/daemon/daemon.h"
+#include "host/daemon/order.h"
+
+enum {
+    SPARE_MAX = 4
+};
 
 void vgpu_spare_init(struct vgpu_spare *spare)
 {
@@ -13,11 +17,31 @@ void vgpu_spare_init(struct vgpu_spare *spare)
         spare->windows[i] = vgpu_window_areas[i].first;
 }
 
-void vgpu_spare_replenish(struct vgpu_daemon *daemon)
+static void make_room(struct vgpu_daemon *daemon)
 {
-    struct vgpu_spare *spare = &daemon->spare;
-    if (spare->pid || !daemon->config->spare_worker || daemon->stop_deadline)
+    size_t count = 0;
+    struct vgpu_tenant *tenant, *oldest = NULL;
+    TAILQ_FOREACH (tenant, &daemon->tenants, place) {
+        if (tenant->spare.link < 0)
+            continue;
+        count++;
+        if (!oldest || tenant->spare.started < oldest->spare.started)
+            oldest = tenant;
+    }
+    if (oldest && count >= SPARE_MAX)
+        vgpu_spare_dismiss(&oldest->spare);
+}
+
+void vgpu_spare_replenish(struct vgpu_tenant *tenant)
+{
+    struct vgpu_daemon *daemon = tenant->daemon;
+    struct vgpu_spare *spare = &tenant->spare;
+    struct vgpu_tenant_order order;
+    if (spare->pid || !daemon->config->spare_worker || daemon->stop_deadline ||
+        daemon->is_draining || !tenant->is_declared || !tenant->declaration.is_enabled ||
+        !tenant->device_count || vgpu_tenant_order_init(&order, tenant, NULL) != VGPU_OK)
         return;
+    make_room(daemon);
     Vgpu__Window windows[VGPU_WINDOW_OFFER_MAX], *each[VGPU_WINDOW_OFFER_MAX];
     for (size_t i = 0; i < spare->window_count; i++) {
         each[i] = &windows[i];
@@ -25,13 +49,13 @@ void vgpu_spare_replenish(struct vgpu_daemon *daemon)
         windows[i].start = spare->windows[i].base;
         windows[i].size = spare->windows[i].size;
     }
-    Vgpu__WorkerStart start = VGPU__WORKER_START__INIT;
-    start.n_windows = spare->window_count;
-    start.windows = each;
-    struct vgpu_worker_order order = {VGPU__CONTROL_METHOD__CONTROL_WORKER_PREPARE, &start, -1};
-    struct vgpu_error error;
-    if (vgpu_worker_spawn(&daemon->recipe, order, &spare->pid, &spare->link, &error) != VGPU_OK)
+    order.order.method = VGPU__CONTROL_METHOD__CONTROL_WORKER_PREPARE;
+    order.order.start.n_windows = spare->window_count;
+    order.order.start.windows = each;
+    spare->started = vgpu_now();
+    if (vgpu_worker_spawn(&daemon->recipe, &order.order, &spare->pid, &spare->link, NULL))
         spare->pid = 0;
+    vgpu_tenant_order_fini(&order);
 }
 
 /* Whether the offer is the same as the last. Either way, it is what the next spare is made for. */
@@ -47,11 +71,12 @@ static bool learn(struct vgpu_spare *spare, const Vgpu__WorkerStart *start)
     return is_same;
 }
 
-bool vgpu_spare_take(struct vgpu_spare *spare, struct vgpu_worker_order order, pid_t *pid,
+bool vgpu_spare_take(struct vgpu_spare *spare, const Vgpu__WorkerStart *start, pid_t *pid,
                      int *link)
 {
-    if (!learn(spare, order.start) || spare->link < 0 ||
-        vgpu_link_send(spare->link, order.method, &order.start->base, order.fd, 0) != VGPU_OK) {
+    if (!learn(spare, start) || spare->link < 0 ||
+        vgpu_link_send(spare->link, VGPU__CONTROL_METHOD__CONTROL_WORKER_START, &start->base, -1,
+                       0) != VGPU_OK) {
         vgpu_spare_dismiss(spare);
         return false;
     }
@@ -69,10 +94,42 @@ void vgpu_spare_dismiss(struct vgpu_spare *spare)
     vgpu_close(&spare->link);
 }
 
-void vgpu_spare_reaped(struct vgpu_spare *spare, pid_t pid)
+void vgpu_spares_start(struct vgpu_daemon *daemon)
 {
-    if (pid == spare->pid) {
-        spare->pid = 0;
-        vgpu_close(&spare->link);
+    size_t count = 0;
+    struct vgpu_tenant *tenant;
+    TAILQ_FOREACH (tenant, &daemon->tenants, place)
+        count++;
+    TAILQ_FOREACH (tenant, &daemon->tenants, place) {
+        if (count <= SPARE_MAX)
+            vgpu_spare_replenish(tenant);
     }
+}
+
+void vgpu_spares_dismiss(struct vgpu_daemon *daemon)
+{
+    struct vgpu_tenant *tenant;
+    TAILQ_FOREACH (tenant, &daemon->tenants, place)
+        vgpu_spare_dismiss(&tenant->spare);
+}
+
+void vgpu_spares_reaped(struct vgpu_daemon *daemon, pid_t pid)
+{
+    struct vgpu_tenant *tenant;
+    TAILQ_FOREACH (tenant, &daemon->tenants, place) {
+        if (pid == tenant->spare.pid) {
+            tenant->spare.pid = 0;
+            vgpu_close(&tenant->spare.link);
+        }
+    }
+}
+
+pid_t vgpu_spares_newest(const struct vgpu_daemon *daemon)
+{
+    const struct vgpu_tenant *tenant, *newest = NULL;
+    TAILQ_FOREACH (tenant, &daemon->tenants, place) {
+        if (tenant->spare.pid && (!newest || tenant->spare.started > newest->spare.started))
+            newest = tenant;
+    }
+    return newest ? newest->spare.pid : 0;
 }

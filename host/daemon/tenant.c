@@ -1,95 +1,274 @@
 #include "host/daemon/tenant.h"
 
+#include <errno.h>
+#include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
+#include <strings.h>
 
-#include "codec/base/config_file.h"
-#include "host/daemon/folder.h"
+#include "codec/base/log.h"
+#include "codec/base/socket.h"
+#include "codec/base/text.h"
+#include "host/daemon/audit.h"
+#include "host/daemon/session.h"
+#include "host/daemon/turns.h"
 
-#define LETTERS_AND_DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+enum {
+    SAVING_SECONDS = 2
+};
 
-/* The name may come from a certificate that another CA issued, and it becomes part of a path. */
-static vgpu_status find_declaration(char path[PATH_MAX], const char *folder, const char *name,
-                                    struct vgpu_error *error)
+static int find_device(const Vgpu__WorkerReady *driver, const char *name)
 {
-    size_t size = strspn(name, LETTERS_AND_DIGITS "._-@");
-    if (name[size] || size >= VGPU_SUBJECT_BYTES || strspn(name, LETTERS_AND_DIGITS) == 0)
-        return vgpu_fail(error, VGPU_NOT_FOUND,
-                         "\"%.100s\" cannot be a tenant's name; use up to 64 of A-Z a-z 0-9 . _ - "
-                         "@, starting with a letter or digit",
-                         name);
-    char file[sizeof VGPU_FOLDER_TENANTS "/.conf" + VGPU_SUBJECT_BYTES];
-    snprintf(file, sizeof file, VGPU_FOLDER_TENANTS "/%s.conf", name);
-    return vgpu_path_join(path, folder, file, error);
-}
-
-/* A limit that the operator wrote must never be passed over in silence. */
-static vgpu_status refuse_setting(void *user, const char *key, const char *value,
-                                  struct vgpu_error *error)
-{
-    (void)user;
-    return vgpu_fail(error, VGPU_INVALID,
-                     "this release cannot enforce \"%s = %.100s\" for a tenant; remove the line",
-                     key, value);
-}
-
-vgpu_status vgpu_tenant_check(const char *folder, const char *name, struct vgpu_error *error)
-{
-    char path[PATH_MAX];
-    VGPU_TRY(find_declaration(path, folder, name, error));
-    return vgpu_config_file_read(path, "tenant", refuse_setting, NULL, error);
-}
-
-static vgpu_status declare(const char *path, struct vgpu_error *error)
-{
-    static const char TEXT[] = "# Declares the tenant that this file is named for. Without it, the "
-                               "host refuses\n# the tenant's new sessions.\n[tenant]\n";
-    char tenants[PATH_MAX];
-    vgpu_path_parent(tenants, path);
-    VGPU_TRY(vgpu_folder_make(tenants, 0755, error));
-    return vgpu_file_write(path, TEXT, strlen(TEXT), 0644, VGPU_WRITE_NEW, error);
-}
-
-static vgpu_status issue(const char *folder, const struct vgpu_tenant_request *request,
-                         char expiry[VGPU_DATE_BYTES], struct vgpu_error *error)
-{
-    struct vgpu_credentials authority;
-    VGPU_TRY(vgpu_folder_load_authority(folder, &authority, error));
-    struct vgpu_credentials tenant = {.authorities = authority.authorities};
-    struct vgpu_certificate_request wanted = {
-        .role = VGPU_ROLE_TENANT, .subject = request->name, .days = request->days};
-    vgpu_status status = vgpu_identity_issue(&tenant.identity, &authority.identity, &wanted, error);
-    if (status == VGPU_OK) {
-        vgpu_certificate_expiry(tenant.identity.certificate, expiry);
-        status = vgpu_credentials_save(&tenant, request->out, VGPU_WRITE_NEW, error);
+    unsigned number;
+    if (vgpu_text_number(name, 0, VGPU_HOST_DEVICE_MAX, &number))
+        return number < driver->n_devices ? (int)number : -1;
+    int found = -1, matches = 0;
+    for (size_t i = 0; i < driver->n_devices; i++) {
+        if (strncasecmp(driver->devices[i]->uuid, name, strlen(name)) == 0) {
+            found = (int)i;
+            matches++;
+        }
     }
-    vgpu_identity_fini(&tenant.identity);
-    vgpu_credentials_fini(&authority);
-    return status;
+    return matches == 1 ? found : -1;
 }
 
-vgpu_status vgpu_tenant_add(const char *folder, const struct vgpu_tenant_request *request,
-                            char expiry[VGPU_DATE_BYTES], struct vgpu_error *error)
+/* One folder may serve hosts that differ, so a device that is missing is no error. */
+static void resolve_devices(struct vgpu_tenant *tenant)
+{
+    const struct vgpu_declaration *declaration = &tenant->declaration;
+    const Vgpu__WorkerReady *driver = tenant->daemon->driver;
+    tenant->device_count = 0;
+    for (size_t i = 0; !declaration->device_count && i < driver->n_devices; i++)
+        tenant->devices[tenant->device_count++] = (uint8_t)i;
+    for (size_t i = 0; i < declaration->device_count; i++) {
+        int device = find_device(driver, declaration->devices[i]);
+        if (device < 0)
+            vgpu_log(VGPU_LOG_WARN,
+                     "the tenant %s is given the device %s, which is not one device of this host; "
+                     "`vgpu-host probe` lists them",
+                     tenant->name, declaration->devices[i]);
+        else if (!memchr(tenant->devices, device, tenant->device_count))
+            tenant->devices[tenant->device_count++] = (uint8_t)device;
+    }
+}
+
+static void publish_limits(const struct vgpu_tenant *tenant)
+{
+    for (size_t i = 0; tenant->account && i < VGPU_RESOURCES; i++)
+        tenant->account->limits[i] = tenant->declaration.limits[i];
+}
+
+static void end_revoked_sessions(struct vgpu_tenant *tenant)
+{
+    const struct vgpu_declaration *declaration = &tenant->declaration;
+    struct vgpu_host_session *session;
+    TAILQ_FOREACH (session, &tenant->daemon->sessions, place) {
+        if (session->tenant != tenant)
+            continue;
+        if (vgpu_declaration_revokes(declaration, session->serial, session->certificate_start))
+            vgpu_session_evict(session, VGPU__REFUSAL__REASON__REVOKED,
+                               "its certificate was revoked");
+        else if (!declaration->is_enabled)
+            vgpu_session_evict(session, VGPU__REFUSAL__REASON__REVOKED, "its tenant was disabled");
+    }
+}
+
+static void adopt(struct vgpu_tenant *tenant, const struct vgpu_declaration *declaration)
+{
+    const struct vgpu_declaration *old = &tenant->declaration;
+    bool revokes_more = declaration->revoked_through > old->revoked_through ||
+                        declaration->revoked_serial_count > old->revoked_serial_count;
+    if (tenant->has_settings && revokes_more)
+        vgpu_audit_tenant(VGPU_LOG_WARN, "revoke", tenant, "certificates were revoked");
+    else if (tenant->daemon->started)
+        vgpu_audit_tenant(VGPU_LOG_INFO, "configure", tenant, "its settings were taken up");
+    bool spare_suits =
+        declaration->is_enabled && !revokes_more &&
+        declaration->device_count == old->device_count &&
+        memcmp(declaration->devices, old->devices, sizeof old->devices[0] * old->device_count) == 0;
+    if (!spare_suits)
+        vgpu_spare_dismiss(&tenant->spare);
+    vgpu_declaration_fini(&tenant->declaration);
+    tenant->declaration = *declaration;
+    tenant->has_settings = true;
+    resolve_devices(tenant);
+    publish_limits(tenant);
+    end_revoked_sessions(tenant);
+}
+
+static void forget_file(struct vgpu_tenant *tenant)
+{
+    if (tenant->is_declared)
+        vgpu_audit_tenant(VGPU_LOG_INFO, "remove", tenant, "its file is gone");
+    tenant->is_declared = false;
+    tenant->fault.text[0] = '\0';
+    vgpu_spare_dismiss(&tenant->spare);
+}
+
+static void refresh(struct vgpu_tenant *tenant, bool forced)
 {
     char path[PATH_MAX];
-    VGPU_TRY(find_declaration(path, folder, request->name, error));
-    struct stat found;
-    bool declared = lstat(path, &found) == 0;
-    if (declared && !request->renew)
-        return vgpu_fail(error, VGPU_INVALID,
-                         "the tenant %s already exists; add --renew to issue it new credentials",
-                         request->name);
-    if (!declared && request->renew)
-        return vgpu_fail(error, VGPU_NOT_FOUND,
-                         "there is no tenant %s to renew; correct the name, or leave out --renew",
-                         request->name);
-    if (lstat(request->out, &found) == 0)
-        return vgpu_fail(error, VGPU_INVALID, "%s already exists; give --out a new file's name",
-                         request->out);
-    VGPU_TRY(issue(folder, request, expiry, error));
-    vgpu_status status = declared ? VGPU_OK : declare(path, error);
-    if (status != VGPU_OK)
-        unlink(request->out);
-    return status;
+    if (vgpu_declaration_path(path, tenant->daemon->config->folder, tenant->name, NULL) != VGPU_OK)
+        return;
+    struct vgpu_stamp stamp = vgpu_stamp_of(path);
+    /* An editor that saves in place empties the file first, which would lift every limit. */
+    bool is_being_saved = tenant->has_settings && stamp.inode && !stamp.size &&
+                          llabs((long long)(time(NULL) - stamp.changed.tv_sec)) < SAVING_SECONDS;
+    if (is_being_saved || (!forced && vgpu_stamps_match(&stamp, &tenant->stamp)))
+        return;
+    struct vgpu_declaration declaration;
+    struct vgpu_error error;
+    vgpu_status status = vgpu_declaration_read(&declaration, path, &error);
+    /* What the system refused, for want of descriptors say, may be readable next time. */
+    if (status != VGPU_SYSTEM && status != VGPU_NO_MEMORY)
+        tenant->stamp = stamp;
+    if (status == VGPU_OK) {
+        tenant->is_declared = true;
+        tenant->fault.text[0] = '\0';
+        adopt(tenant, &declaration);
+        return;
+    }
+    vgpu_declaration_fini(&declaration);
+    if (status == VGPU_NOT_FOUND) {
+        forget_file(tenant);
+        return;
+    }
+    if (forced || strcmp(error.text, tenant->fault.text) != 0)
+        vgpu_log(VGPU_LOG_ERROR, "%s; until then, %s", error.text,
+                 tenant->has_settings ? "the tenant keeps its last good settings"
+                                      : "the tenant is refused");
+    tenant->is_declared = true;
+    tenant->fault = error;
+}
+
+/* The list is in order of name. */
+static struct vgpu_tenant *find_or_add(struct vgpu_daemon *daemon, const char *name)
+{
+    struct vgpu_tenant *next = TAILQ_FIRST(&daemon->tenants);
+    while (next && strcmp(next->name, name) < 0)
+        next = TAILQ_NEXT(next, place);
+    if (next && strcmp(next->name, name) == 0)
+        return next;
+    struct vgpu_tenant *tenant = calloc(1, sizeof *tenant);
+    if (!tenant)
+        return NULL;
+    tenant->daemon = daemon;
+    tenant->account_fd = -1;
+    snprintf(tenant->name, sizeof tenant->name, "%s", name);
+    vgpu_declaration_init(&tenant->declaration);
+    vgpu_spare_init(&tenant->spare);
+    if (next)
+        TAILQ_INSERT_BEFORE(next, tenant, place);
+    else
+        TAILQ_INSERT_TAIL(&daemon->tenants, tenant, place);
+    return tenant;
+}
+
+static void destroy(struct vgpu_tenant *tenant)
+{
+    TAILQ_REMOVE(&tenant->daemon->tenants, tenant, place);
+    vgpu_spare_dismiss(&tenant->spare);
+    vgpu_account_unmap(tenant->account);
+    vgpu_close(&tenant->account_fd);
+    vgpu_declaration_fini(&tenant->declaration);
+    free(tenant);
+}
+
+static void note_name(void *daemon, const char *name)
+{
+    find_or_add(daemon, name);
+}
+
+void vgpu_tenants_refresh(struct vgpu_daemon *daemon, bool forced)
+{
+    struct vgpu_error error;
+    if (vgpu_declarations_list(daemon->config->folder, note_name, daemon, &error) && forced)
+        vgpu_log(VGPU_LOG_ERROR, "%s", error.text);
+    for (struct vgpu_tenant *tenant = TAILQ_FIRST(&daemon->tenants), *next; tenant; tenant = next) {
+        next = TAILQ_NEXT(tenant, place);
+        refresh(tenant, forced);
+        if (!tenant->is_declared && !tenant->worker_count && !tenant->spare.pid)
+            destroy(tenant);
+    }
+    vgpu_turns_step(daemon);
+}
+
+struct vgpu_tenant *vgpu_tenant_find(struct vgpu_daemon *daemon, const char *name)
+{
+    char path[PATH_MAX];
+    if (vgpu_declaration_path(path, daemon->config->folder, name, NULL) != VGPU_OK ||
+        !vgpu_stamp_of(path).inode)
+        return NULL;
+    struct vgpu_tenant *tenant = find_or_add(daemon, name);
+    if (tenant)
+        refresh(tenant, false);
+    return tenant && tenant->is_declared ? tenant : NULL;
+}
+
+void vgpu_tenants_destroy(struct vgpu_daemon *daemon)
+{
+    for (struct vgpu_tenant *tenant = TAILQ_FIRST(&daemon->tenants), *next; tenant; tenant = next) {
+        next = TAILQ_NEXT(tenant, place);
+        destroy(tenant);
+    }
+}
+
+vgpu_status vgpu_tenant_open_account(struct vgpu_tenant *tenant, struct vgpu_error *error)
+{
+    if (tenant->account)
+        return VGPU_OK;
+    if (vgpu_account_create(&tenant->account, &tenant->account_fd) != VGPU_OK)
+        return vgpu_fail(error, VGPU_SYSTEM, "cannot open the tenant's account: %s",
+                         strerror(errno));
+    publish_limits(tenant);
+    return VGPU_OK;
+}
+
+vgpu_status vgpu_tenant_seat(struct vgpu_host_session *session, struct vgpu_error *error)
+{
+    struct vgpu_tenant *tenant = session->tenant;
+    VGPU_TRY(vgpu_tenant_open_account(tenant, error));
+    uint32_t number = 0;
+    while (number < VGPU_SEAT_MAX && tenant->seat_is_taken[number])
+        number++;
+    if (number == VGPU_SEAT_MAX)
+        return vgpu_fail(error, VGPU_DENIED, "a tenant can have at most %d sessions on a host",
+                         VGPU_SEAT_MAX);
+    tenant->seat_is_taken[number] = true;
+    struct vgpu_seat *seat = session->seat = &tenant->account->seats[number];
+    seat->client_pid = session->client_pid;
+    snprintf(seat->program, sizeof seat->program, "%s", session->program);
+    seat->session = session->number;
+    if (tenant->account->seat_count <= number)
+        tenant->account->seat_count = number + 1;
+    if (LIST_EMPTY(&tenant->seated))
+        vgpu_turns_join(tenant);
+    LIST_INSERT_HEAD(&tenant->seated, session, seated);
+    return VGPU_OK;
+}
+
+void vgpu_tenant_unseat(struct vgpu_host_session *session)
+{
+    struct vgpu_tenant *tenant = session->tenant;
+    if (!session->seat)
+        return;
+    vgpu_turns_step(tenant->daemon); /* to charge its last work */
+    vgpu_seat_clear(session->seat);
+    tenant->seat_is_taken[session->seat - tenant->account->seats] = false;
+    tenant->account->leaving -= session->state >= VGPU_SESSION_ENDING;
+    session->seat = NULL;
+    LIST_REMOVE(session, seated);
+    if (LIST_EMPTY(&tenant->seated))
+        vgpu_turns_leave(tenant);
+    vgpu_turns_step(tenant->daemon);
+}
+
+uint64_t vgpu_tenant_held(const struct vgpu_tenant *tenant, unsigned resource)
+{
+    return tenant->account ? vgpu_account_held(tenant->account, resource) : 0;
+}
+
+bool vgpu_tenant_concerns(const struct vgpu_tenant *tenant, unsigned device)
+{
+    return memchr(tenant->devices, (int)device, tenant->device_count) ||
+           vgpu_tenant_held(tenant, device);
 }

@@ -133,6 +133,17 @@ static void notify(CUasyncNotificationInfo *info, void *id, CUasyncCallbackHandl
     take_turn(id, (CUresult)info->type, info->info.overBudget.bytesOverBudget, false);
 }
 
+bool vgpu_callback_is_out(void)
+{
+    struct courier *courier = the_courier;
+    if (!courier)
+        return false;
+    pthread_mutex_lock(&courier->lock);
+    bool is_out = !TAILQ_EMPTY(&courier->running);
+    pthread_mutex_unlock(&courier->lock);
+    return is_out;
+}
+
 CUresult vgpu_serve_vgpuCallbackDone(struct vgpu_job *job, uint64_t turn)
 {
     (void)job;

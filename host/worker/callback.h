@@ -14,4 +14,7 @@ void vgpu_callback_run(void *id);
 /* The same for a destructor. No stream waits for one, and the driver may run it inside any call. */
 void vgpu_callback_destroy(void *id);
 
+/* Whether a stream is held up until the client says that its function has run. */
+bool vgpu_callback_is_out(void);
+
 #endif

@@ -5,6 +5,7 @@
 #include "host/worker/delivery.h"
 #include "host/worker/handles.h"
 #include "host/worker/memory.h"
+#include "host/worker/turn.h"
 #include "proto/worker_bodies.h"
 
 void vgpu_context_bind(struct vgpu_job *job, uint64_t id)
@@ -85,7 +86,8 @@ static CUresult furnish(struct vgpu_job *job, uint64_t id)
     return CUDA_SUCCESS;
 }
 
-CUresult vgpu_context_activate(struct vgpu_job *job, CUcontext real, CUdevice primary_of)
+CUresult vgpu_context_activate(struct vgpu_job *job, CUcontext real, CUdevice device,
+                               bool is_primary)
 {
     VGPU_CUDA_TRY(vgpu_job_bind(job, real));
     struct vgpu_handle *handle = vgpu_handle_find(job, job->new_id);
@@ -96,7 +98,8 @@ CUresult vgpu_context_activate(struct vgpu_job *job, CUcontext real, CUdevice pr
     if (!handle->context)
         return CUDA_ERROR_OUT_OF_MEMORY;
     handle->context->id = job->new_id;
-    handle->context->primary_of = primary_of;
+    handle->context->device = device;
+    handle->context->is_primary = is_primary;
     LIST_INSERT_HEAD(&job->session->contexts, handle->context, link);
     return furnish(job, job->new_id);
 }
@@ -124,6 +127,7 @@ static void forget(struct vgpu_job *job, uint64_t id)
     handle->context = NULL;
     job->session->context_epoch++;
     vgpu_deliveries_forget_events(job->session, id);
+    vgpu_turn_forget_context(job->session, id);
     vgpu_failures_close_context(&job->session->failures, id);
     vgpu_memory_forget_context(job->session, id);
     vgpu_objects_remove_owned(&job->session->objects, id);
@@ -144,7 +148,7 @@ uint64_t vgpu_context_primary(const struct vgpu_job *job, CUdevice device)
 {
     const struct vgpu_context *context;
     LIST_FOREACH (context, &job->session->contexts, link) {
-        if (context->primary_of == device)
+        if (context->is_primary && context->device == device)
             return context->id;
     }
     return 0;
@@ -165,7 +169,7 @@ CUresult vgpu_serve_cuDevicePrimaryCtxRetain(struct vgpu_job *job, CUdevice dev,
     int active;
     VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuDevicePrimaryCtxRetain(&real, dev)));
     job->new_id = id;
-    VGPU_CUDA_TRY(vgpu_context_activate(job, real, dev));
+    VGPU_CUDA_TRY(vgpu_context_activate(job, real, dev, true));
     return vgpu_driver.cuDevicePrimaryCtxGetState(dev, flags, &active);
 }
 
@@ -218,7 +222,7 @@ CUresult vgpu_serve_cuCtxCreate(struct vgpu_job *job, CUcontext *pctx,
     /* The stub keeps each thread's stack of contexts; here there is only ever the top. */
     CUcontext pushed;
     vgpu_driver.cuCtxPopCurrent(&pushed);
-    return vgpu_context_activate(job, *pctx, CU_DEVICE_INVALID);
+    return vgpu_context_activate(job, *pctx, dev, false);
 }
 
 CUresult vgpu_serve_cuCtxDestroy(struct vgpu_job *job, CUcontext ctx)

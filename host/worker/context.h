@@ -20,7 +20,8 @@ struct vgpu_relay {
 struct vgpu_context {
     LIST_ENTRY(vgpu_context) link;
     uint64_t id;
-    CUdevice primary_of; /* or CU_DEVICE_INVALID */
+    CUdevice device;
+    bool is_primary;
     CUstream copy_stream;
     struct vgpu_staging staging;
     struct vgpu_relay uploads, downloads;
@@ -40,7 +41,8 @@ CUresult vgpu_context_enter(struct vgpu_job *job, uint64_t id, struct vgpu_conte
 
 /* Once the driver has made it, under the job's new id; and once it has destroyed all that was in
  * it, green contexts included. */
-CUresult vgpu_context_activate(struct vgpu_job *job, CUcontext real, CUdevice primary_of);
+CUresult vgpu_context_activate(struct vgpu_job *job, CUcontext real, CUdevice device,
+                               bool is_primary);
 void vgpu_context_deactivate(struct vgpu_job *job, uint64_t id);
 
 /* The id of the device's primary context; zero unless that is active. */

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "codec/base/log.h"
@@ -37,11 +38,8 @@ static const struct {
 #undef VGPU_DRIVER_FUNCTION
 };
 
-vgpu_status vgpu_driver_load(const char *path, struct vgpu_error *error)
+vgpu_status vgpu_driver_load(void *library, const char *path, struct vgpu_error *error)
 {
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    if (!library)
-        return vgpu_fail(error, VGPU_NOT_FOUND, "cannot load the driver: %s", dlerror());
     if (!dlsym(library, "cuInit"))
         return vgpu_fail(error, VGPU_INVALID, "%s is not a CUDA driver: it has no cuInit", path);
     for (size_t i = 0; i < VGPU_COUNT(FUNCTIONS); i++) {
@@ -59,4 +57,16 @@ vgpu_status vgpu_driver_load(const char *path, struct vgpu_error *error)
     vgpu_driver.cuGetErrorName(result, &name);
     return vgpu_fail(error, VGPU_SYSTEM, "cuInit in %s failed with %s (%d)", path,
                      name ? name : "an unknown error", (int)result);
+}
+
+void vgpu_driver_name_device(CUdevice device, char text[VGPU_UUID_TEXT_BYTES])
+{
+    CUuuid uuid = {0};
+    vgpu_driver.cuDeviceGetUuid(&uuid, device);
+    int size = snprintf(text, VGPU_UUID_TEXT_BYTES, "GPU");
+    for (int i = 0; i < (int)sizeof uuid.bytes; i++) {
+        bool starts_group = i % 2 == 0 && i != 2 && i <= 10;
+        size += snprintf(text + size, (size_t)(VGPU_UUID_TEXT_BYTES - size), "%s%02x",
+                         starts_group ? "-" : "", (unsigned char)uuid.bytes[i]);
+    }
 }

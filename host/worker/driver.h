@@ -5,7 +5,7 @@
 
 #include <cudaProfiler.h>
 
-#include "codec/base/status.h"
+#include "host/worker/tenancy.h"
 
 struct vgpu_driver {
 #define VGPU_DRIVER_FUNCTION(symbol, older) __typeof__(symbol) *(symbol);
@@ -15,7 +15,11 @@ struct vgpu_driver {
 
 extern struct vgpu_driver vgpu_driver;
 
-/* Loads and initializes it. It is never unloaded. */
-VGPU_MUST_CHECK vgpu_status vgpu_driver_load(const char *path, struct vgpu_error *error);
+/* Fills the table from what dlopen gave for `path`, and initializes the driver. */
+VGPU_MUST_CHECK vgpu_status vgpu_driver_load(void *library, const char *path,
+                                             struct vgpu_error *error);
+
+/* Its UUID, as nvidia-smi writes it. */
+void vgpu_driver_name_device(CUdevice device, char text[VGPU_UUID_TEXT_BYTES]);
 
 #endif

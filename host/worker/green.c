@@ -54,7 +54,7 @@ CUresult vgpu_serve_cuGreenCtxCreate(struct vgpu_job *job, CUgreenCtx *phCtx,
     job->parent = vgpu_context_primary(job, dev);
     CUresult result = vgpu_driver.cuCtxFromGreenCtx(&real, *phCtx);
     if (result == CUDA_SUCCESS)
-        result = vgpu_context_activate(job, real, CU_DEVICE_INVALID);
+        result = vgpu_context_activate(job, real, dev, false);
     if (result != CUDA_SUCCESS) {
         vgpu_context_deactivate(job, context);
         vgpu_objects_remove(&job->session->objects, context);

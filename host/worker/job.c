@@ -156,11 +156,14 @@ void vgpu_job_run(struct vgpu_runner *runner, struct vgpu_lane *lane,
     const ProtobufCMessage *request = take_request(&job, method);
 
     pthread_mutex_lock(&job.session->lock);
+    struct vgpu_seat *seat = job.session->tenancy.seat;
+    vgpu_seat_count(&seat->calls_begun);
     job.context = job.stream_context = lane->context;
     vgpu_context_bind(&job, job.context);
     vgpu_job_set_capture_mode(&job, lane->capture_mode);
     CUresult result = request ? method->handle(&job, request) : CUDA_ERROR_NOT_SUPPORTED;
     struct vgpu_failure failure = conclude(&job, method, result);
+    vgpu_seat_count(&seat->calls_ended);
     pthread_mutex_unlock(&job.session->lock);
 
     if (is_waited(&job))

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "host/worker/function.h"
+#include "host/worker/turn.h"
 #include "proto/worker_bodies.h"
 
 static struct vgpu_handle *find_code(struct vgpu_job *job, CUfunction function)
@@ -95,9 +96,10 @@ CUresult vgpu_serve_cuLaunchKernel(struct vgpu_job *job, CUfunction f, unsigned 
 {
     struct vgpu_given given;
     VGPU_CUDA_TRY(vgpu_arguments_unpack(job, f, (vgpuArguments){arguments, size}, packed, &given));
-    return VGPU_AWAY(job, vgpu_driver.cuLaunchKernel(f, gridDimX, gridDimY, gridDimZ, blockDimX,
-                                                     blockDimY, blockDimZ, sharedMemBytes, hStream,
-                                                     given.each, given.extra));
+    return VGPU_IN_TURN(job, hStream,
+                        vgpu_driver.cuLaunchKernel(f, gridDimX, gridDimY, gridDimZ, blockDimX,
+                                                   blockDimY, blockDimZ, sharedMemBytes, hStream,
+                                                   given.each, given.extra));
 }
 
 CUresult vgpu_serve_cuLaunchKernelEx(struct vgpu_job *job, const CUlaunchConfig *config,
@@ -105,7 +107,8 @@ CUresult vgpu_serve_cuLaunchKernelEx(struct vgpu_job *job, const CUlaunchConfig 
 {
     struct vgpu_given given;
     VGPU_CUDA_TRY(vgpu_arguments_unpack(job, f, (vgpuArguments){arguments, size}, packed, &given));
-    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuLaunchKernelEx(config, f, given.each, given.extra)));
+    VGPU_CUDA_TRY(VGPU_IN_TURN(job, config ? config->hStream : NULL,
+                               vgpu_driver.cuLaunchKernelEx(config, f, given.each, given.extra)));
     for (unsigned i = 0; config && config->attrs && i < config->numAttrs; i++) {
         if (config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE)
             job->lane->device_node =
@@ -130,9 +133,10 @@ CUresult vgpu_serve_cuLaunchCooperativeKernel(struct vgpu_job *job, CUfunction f
 {
     void **each = NULL;
     VGPU_CUDA_TRY(point_at_each(job, f, arguments, size, &each));
-    return VGPU_AWAY(job, vgpu_driver.cuLaunchCooperativeKernel(f, gridDimX, gridDimY, gridDimZ,
-                                                                blockDimX, blockDimY, blockDimZ,
-                                                                sharedMemBytes, hStream, each));
+    return VGPU_IN_TURN(job, hStream,
+                        vgpu_driver.cuLaunchCooperativeKernel(f, gridDimX, gridDimY, gridDimZ,
+                                                              blockDimX, blockDimY, blockDimZ,
+                                                              sharedMemBytes, hStream, each));
 }
 
 CUresult vgpu_serve_cuLaunchCooperativeKernelMultiDevice(struct vgpu_job *job,
@@ -148,6 +152,40 @@ CUresult vgpu_serve_cuLaunchCooperativeKernelMultiDevice(struct vgpu_job *job,
         VGPU_CUDA_TRY(point_at_each(job, launch->function, arguments[i].bytes, arguments[i].size,
                                     &launch->kernelParams));
     }
-    return VGPU_AWAY(
+    struct vgpu_turn *turns = vgpu_coder_alloc(&job->coder, numDevices, sizeof *turns);
+    VGPU_CUDA_TRY(job->coder.error);
+    for (unsigned i = 0; i < numDevices; i++) {
+        const struct vgpu_handle *stream =
+            vgpu_handle_of(job, VGPU_STREAM, launchParamsList[i].hStream);
+        turns[i] = vgpu_turn_take(job, stream ? stream->base.context : job->context,
+                                  launchParamsList[i].hStream);
+    }
+    CUresult result = VGPU_AWAY(
         job, vgpu_driver.cuLaunchCooperativeKernelMultiDevice(launchParamsList, numDevices, flags));
+    for (unsigned i = 0; i < numDevices; i++)
+        vgpu_turn_note(job, turns[i], result);
+    return result;
+}
+
+CUresult vgpu_serve_cuLaunch(struct vgpu_job *job, CUfunction f)
+{
+    return VGPU_IN_TURN(job, NULL, vgpu_driver.cuLaunch(f));
+}
+
+CUresult vgpu_serve_cuLaunchGrid(struct vgpu_job *job, CUfunction f, int grid_width,
+                                 int grid_height)
+{
+    return VGPU_IN_TURN(job, NULL, vgpu_driver.cuLaunchGrid(f, grid_width, grid_height));
+}
+
+CUresult vgpu_serve_cuLaunchGridAsync(struct vgpu_job *job, CUfunction f, int grid_width,
+                                      int grid_height, CUstream hStream)
+{
+    return VGPU_IN_TURN(job, hStream,
+                        vgpu_driver.cuLaunchGridAsync(f, grid_width, grid_height, hStream));
+}
+
+CUresult vgpu_serve_cuGraphLaunch(struct vgpu_job *job, CUgraphExec hGraphExec, CUstream hStream)
+{
+    return VGPU_IN_TURN(job, hStream, vgpu_driver.cuGraphLaunch(hGraphExec, hStream));
 }

@@ -7,9 +7,12 @@
  *   standby       takes the queue while a lane's thread is blocked (queue.h)
  *   courier       passes on the driver's callbacks, once there are any (callback.h)
  *   pusher        sends large downloads as they complete, once there are any (pusher.h)
+ *   keeper        times the device's work, once the tenant has had to take turns (turn.h)
  *   lanes         one for each of the program's threads that has waited
  */
+#include <dlfcn.h>
 #include <inttypes.h>
+#include <link.h>
 #include <openssl/ssl.h>
 #include <signal.h>
 #include <stdio.h>
@@ -25,6 +28,7 @@
 #include "host/worker/driver.h"
 #include "host/worker/output.h"
 #include "host/worker/queue.h"
+#include "host/worker/sandbox.h"
 #include "host/worker/steer.h"
 #include "proto/control.pb-c.h"
 #include "proto/session.h"
@@ -37,6 +41,8 @@ struct worker {
     bool has_driver, is_started;
     struct vgpu_window window; /* empty if it could take none */
     struct vgpu_image_cache images;
+    struct vgpu_tenancy tenancy;
+    struct vgpu_sandbox_gaps gaps;
     struct vgpu_session *session; /* null until a channel has proved the key */
 };
 
@@ -55,23 +61,38 @@ static struct vgpu_window take_window(const Vgpu__WorkerStart *start)
     return (struct vgpu_window){0};
 }
 
-static vgpu_status report_ready(struct vgpu_window taken)
+static vgpu_status report_ready(const struct worker *worker)
 {
     Vgpu__Window window = VGPU__WINDOW__INIT;
-    window.start = taken.base;
-    window.size = taken.size;
-    char names[VGPU_DEVICE_MAX][128] = {{0}};
-    char *devices[VGPU_DEVICE_MAX];
+    window.start = worker->window.base;
+    window.size = worker->window.size;
+    Vgpu__WorkerReady ready = VGPU__WORKER_READY__INIT;
+    ready.window = window.size ? &window : NULL;
+    return tell_daemon(VGPU__CONTROL_METHOD__CONTROL_WORKER_READY, &ready.base);
+}
+
+static vgpu_status report_findings(struct worker *worker)
+{
+    struct {
+        Vgpu__HostDevice message;
+        char name[128], uuid[VGPU_UUID_TEXT_BYTES];
+    } found[VGPU_HOST_DEVICE_MAX] = {0};
+    Vgpu__HostDevice *devices[VGPU_HOST_DEVICE_MAX];
     int count = 0, version = 0;
     vgpu_driver.cuDriverGetVersion(&version);
     vgpu_driver.cuDeviceGetCount(&count);
     Vgpu__WorkerReady ready = VGPU__WORKER_READY__INIT;
-    ready.window = taken.size ? &window : NULL;
     ready.driver_version = (uint32_t)version;
     ready.devices = devices;
-    for (int i = 0; i < count && i < VGPU_DEVICE_MAX; i++) {
-        vgpu_driver.cuDeviceGetName(names[i], sizeof names[i] - 1, i);
-        devices[ready.n_devices++] = names[i];
+    ready.warnings = (char **)worker->gaps.each;
+    ready.n_warnings = worker->gaps.count;
+    for (int i = 0; i < count && i < VGPU_HOST_DEVICE_MAX; i++) {
+        Vgpu__HostDevice *device = devices[ready.n_devices++] = &found[i].message;
+        vgpu__host_device__init(device);
+        device->ordinal = (uint32_t)i;
+        vgpu_driver.cuDeviceGetName(device->name = found[i].name, sizeof found[i].name - 1, i);
+        vgpu_driver_name_device(i, device->uuid = found[i].uuid);
+        vgpu_driver.cuDeviceTotalMem(&device->memory, i);
     }
     return tell_daemon(VGPU__CONTROL_METHOD__CONTROL_WORKER_READY, &ready.base);
 }
@@ -85,13 +106,53 @@ static vgpu_status report_failure(struct vgpu_error *error)
     return VGPU_CLOSED;
 }
 
+/* The link's closing says the same, but not to a thread that is stuck in the driver. */
+static void die_with_daemon(void)
+{
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+}
+
+/* It is never unloaded. The sandbox comes after it, since only the loader knows where it is. */
+static vgpu_status open_library(struct worker *worker, const Vgpu__WorkerStart *start,
+                                const char *path, void **library, struct vgpu_error *error)
+{
+    vgpu_log_set_json(start->logs_json);
+    VGPU_TRY(vgpu_tenancy_prepare(start, error));
+    struct link_map *found;
+    *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    if (!*library || dlinfo(*library, RTLD_DI_LINKMAP, &found) != 0)
+        return vgpu_fail(error, VGPU_NOT_FOUND, "cannot load the driver: %s", dlerror());
+    VGPU_TRY(vgpu_sandbox_enter(start->sandbox, found->l_name, &worker->gaps, error));
+    die_with_daemon(); /* again, as a change of user clears it */
+    return VGPU_OK;
+}
+
+/* Quotas go by the daemon's numbers, so a device that is not the one meant must not be served. */
+static vgpu_status check_devices(const Vgpu__WorkerStart *start, struct vgpu_error *error)
+{
+    int count = 0;
+    vgpu_driver.cuDeviceGetCount(&count);
+    bool are_same = (size_t)VGPU_MIN(count, VGPU_HOST_DEVICE_MAX) == start->n_devices;
+    for (size_t i = 0; are_same && i < start->n_devices; i++) {
+        char uuid[VGPU_UUID_TEXT_BYTES];
+        vgpu_driver_name_device((CUdevice)i, uuid);
+        are_same = strcmp(uuid, start->devices[i]->uuid) == 0;
+    }
+    if (are_same || !start->n_devices)
+        return VGPU_OK;
+    return vgpu_fail(error, VGPU_SYSTEM,
+                     "it shows other devices than the tenant's, so the host needs a restart");
+}
+
 static vgpu_status load_driver(struct worker *worker, const Vgpu__WorkerStart *start,
                                struct vgpu_error *error)
 {
     worker->window = take_window(start);
-    VGPU_TRY(vgpu_driver_load(start->driver, error));
+    void *library;
+    VGPU_TRY(open_library(worker, start, start->driver, &library, error));
+    VGPU_TRY(vgpu_driver_load(library, start->driver, error));
     worker->has_driver = true;
-    return VGPU_OK;
+    return check_devices(start, error);
 }
 
 /* A spare that fails just goes, and the next session's own worker tells why. */
@@ -108,8 +169,8 @@ static vgpu_status begin(struct worker *worker, struct vgpu_link_message *messag
 {
     const Vgpu__WorkerStart *start = (const Vgpu__WorkerStart *)message->body;
     worker->is_started = true;
-    worker->images = (struct vgpu_image_cache){message->fd, start->image_cache_size};
-    message->fd = -1;
+    worker->images = (struct vgpu_image_cache){start->image_cache_size ? VGPU_CACHE_FD : -1,
+                                               start->image_cache_size};
     char name[64];
     snprintf(name, sizeof name, "vgpu-worker: session %" PRIu64, start->number);
     vgpu_log_set_name(name);
@@ -126,8 +187,10 @@ static vgpu_status begin(struct worker *worker, struct vgpu_link_message *messag
     }
     if (!worker->has_driver && load_driver(worker, start, &error) != VGPU_OK)
         return report_failure(&error);
+    if (vgpu_tenancy_init(&worker->tenancy, start, &error) != VGPU_OK)
+        return report_failure(&error);
     VGPU_TRY(vgpu_output_capture());
-    return report_ready(worker->window);
+    return worker->tenancy.account ? report_ready(worker) : report_findings(worker);
 }
 
 static vgpu_status open_channel(const struct worker *worker, struct vgpu_link_message *message,
@@ -135,7 +198,7 @@ static vgpu_status open_channel(const struct worker *worker, struct vgpu_link_me
 {
     const Vgpu__WorkerChannel *request = (const Vgpu__WorkerChannel *)message->body;
     const struct vgpu_transport_ops *ops = vgpu_transport_find(request->transport);
-    if (!ops || message->fd < 0 || worker->session)
+    if (!ops || message->fd < 0 || worker->session || !worker->tenancy.account)
         return VGPU_DENIED;
     int64_t deadline = vgpu_now() + HANDSHAKE_TIME;
     SSL *proof;
@@ -158,6 +221,7 @@ static vgpu_status admit(struct worker *worker, struct vgpu_link_message *messag
     attached.transport = (Vgpu__Transport)transport->ops->number;
     VGPU_TRY(vgpu_session_create(transport, worker->host_index, &worker->session));
     worker->session->images = worker->images;
+    worker->session->tenancy = worker->tenancy;
     VGPU_TRY(tell_daemon(VGPU__CONTROL_METHOD__CONTROL_WORKER_ATTACHED, &attached.base));
     return vgpu_queue_start(worker->session);
 }
@@ -189,8 +253,7 @@ int main(void)
         vgpu_log(VGPU_LOG_ERROR, "this program is started by `vgpu-host serve`, not by hand");
         return EXIT_FAILURE;
     }
-    /* The link's closing says the same, but not to a thread that is stuck in the driver. */
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    die_with_daemon();
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
 

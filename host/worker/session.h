@@ -17,6 +17,7 @@
 #include "host/worker/failure.h"
 #include "host/worker/image_cache.h"
 #include "host/worker/ledger.h"
+#include "host/worker/tenancy.h"
 #include "proto/session.h"
 
 /* One of the worker's threads. Only that thread touches it. */
@@ -58,6 +59,7 @@ struct vgpu_session {
     unsigned host_index;
     struct vgpu_broker broker;
     struct vgpu_image_cache images;
+    struct vgpu_tenancy tenancy;
 
     pthread_mutex_t offer_lock;
     bool queue_is_offered;
@@ -72,8 +74,9 @@ struct vgpu_session {
     struct vgpu_ranges memory;
     struct vgpu_ledger ledger;
     struct vgpu_failures failures;
-    void *exports;   /* a tsearch tree; see share.c */
-    void *resources; /* another; see green.c */
+    struct vgpu_keeper *keeper; /* see turn.c */
+    void *exports;              /* a tsearch tree; see share.c */
+    void *resources;            /* another; see green.c */
 
     /* See delivery.c. The first is taken before `lock`, and only by those who deliver. */
     struct vgpu_fair_lock delivery_lock;

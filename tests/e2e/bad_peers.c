@@ -207,6 +207,7 @@ Test(bad_peers, a_programs_name_stays_text)
     SSL_free(tls);
     cr_assert_str_eq(json_text(json_array_get(host_ask(host, "sessions"), 0), "program"), shown);
     ASSERT_CONTAINS(assert_succeeds(host_command(host, WORDS("sessions")))->out, shown);
-    ASSERT_EVENTUALLY(strstr(host_log(host), shown));
+    ASSERT_EVENTUALLY(
+        strstr(host_log(host), "program=\"a\\\\x0avgpu-host: \\\\x1b[2J\\\"\\\\xff\xc3\xa9%s\" "));
     host_stop(host);
 }

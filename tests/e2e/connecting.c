@@ -259,9 +259,10 @@ Test(connecting, as_a_tenant_that_is_added_misdeclared_and_removed)
     assert_succeeds(host_command(host, WORDS("tenant", "add", "late", "--out", file)));
     assert_serves(host, WORDS(with(file)));
 
-    write_text(declaration, "[tenant]\nmemory = 2GiB\n");
-    assert_init_fails(host, WORDS(with(file)), WORDS("declaration of the tenant \"late\""));
-    ASSERT_CONTAINS(host_log(host), "late.conf:2: this release cannot enforce \"memory = 2GiB\"");
+    write_text(text("%s/tenants/never.conf", host->folder), "[tenant]\nmemory = lots\n");
+    assert_init_fails(host, WORDS(with(issue("never.pem", host, host, tenant("never", 1)))),
+                      WORDS("declaration of the tenant \"never\""));
+    ASSERT_CONTAINS(host_log(host), "never.conf:2: memory cannot be \"lots\"");
 
     cr_assert(unlink(declaration) == 0);
     assert_init_fails(host, WORDS(with(file)), WORDS("\"late\" is not declared", "tenant add"));

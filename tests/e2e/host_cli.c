@@ -69,8 +69,8 @@ Test(host_cli, bad_requests_change_nothing)
     for (const char *const *flag = WORDS("--memory", "--weight", "--devices", "--transports");
          *flag; flag++)
         assert_fails_with(
-            host_command(host, WORDS("tenant", "add", "a", "--out", "x.pem", *flag, "1")),
-            WORDS("cannot enforce", *flag));
+            host_command(host, WORDS("tenant", "add", "a", "--out", "x.pem", *flag, "1\nx")),
+            WORDS(*flag, "cannot be \"1\\x0ax\"; use"));
     assert_fails_with(host_command(host, WORDS("tenant", "add", "a", "--out", "none/x.pem")),
                       WORDS("cannot write none/x.pem"));
     cr_assert_not(exists("x.pem"));

@@ -27,7 +27,10 @@ static void check_over(const char *transport)
     const char *shared = text(TAPE_VARIABLE "=%s", scratch("tape"));
     const char *stats = scratch("stats.json");
     struct host *host = host_create("host");
-    host_serve(host, WORDS("--driver", built("tests/marshalling/libcuda.so.1")), WORDS(shared));
+    host_serve(host,
+               WORDS("--driver", built("tests/marshalling/libcuda.so.1"), "--sandbox", "no",
+                     "--worker-user", "root"),
+               WORDS(shared));
     struct process *client =
         client_run(host, WORDS(built("tests/marshalling/marshalling_client"), seed, functions),
                    WORDS(shared, text("VGPU_TRANSPORT=%s", transport), text("VGPU_STATS=%s", stats),

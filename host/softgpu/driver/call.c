@@ -1,10 +1,16 @@
 #include "host/softgpu/driver/call.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
+#include "codec/base/socket.h"
 #include "host/softgpu/driver/callback.h"
 #include "host/softgpu/driver/device.h"
 #include "host/softgpu/driver/output.h"
@@ -80,6 +86,26 @@ static void disable_in_child(void)
     soft_unlock();
 }
 
+/* NVIDIA's driver is reported not to start without these two, so a sandbox must allow them. */
+static CUresult check_system(void)
+{
+    char path[64], name[32];
+    snprintf(path, sizeof path, "/proc/self/task/%d/comm", (int)gettid());
+    int comm = open(path, O_RDWR | O_TRUNC | O_CLOEXEC);
+    ssize_t size = comm >= 0 ? read(comm, name, sizeof name) : -1;
+    bool is_named = size > 0 && write(comm, name, (size_t)size - 1) >= 0;
+    int cause = errno;
+    vgpu_close(&comm);
+    if (!is_named)
+        return soft_refuse(CUDA_ERROR_OPERATING_SYSTEM, "can't write %s: %s", path,
+                           strerror(cause));
+    int memory = memfd_create("vgpu-soft", MFD_CLOEXEC);
+    if (memory < 0)
+        return soft_refuse(CUDA_ERROR_OPERATING_SYSTEM, "memfd_create failed: %s", strerror(errno));
+    close(memory);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuInit(unsigned int Flags)
 {
     SOFT_ENTER_IF(SOFT_NEEDS_NOTHING);
@@ -94,6 +120,7 @@ CUresult cuInit(unsigned int Flags)
     SOFT_TRY(planned_failure(__func__));
     if (soft_settings.devices == 0)
         return CUDA_ERROR_NO_DEVICE;
+    SOFT_TRY(check_system());
     if (pthread_atfork(soft_lock, soft_unlock, disable_in_child) != 0)
         return CUDA_ERROR_OUT_OF_MEMORY;
     initialized = true;

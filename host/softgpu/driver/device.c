@@ -126,7 +126,7 @@ static int attribute_of(CUdevice device, CUdevice_attribute attribute)
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR:
         return (int)soft_shared_bytes();
     case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
-        return soft_pci_bus(device);
+        return soft_pci_bus(soft_settings.numbers[device]);
     case CU_DEVICE_ATTRIBUTE_MULTI_GPU_BOARD_GROUP_ID:
         return device;
     default:
@@ -165,7 +165,7 @@ CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice dev)
     SOFT_ENTER();
     SOFT_REQUIRE(uuid);
     SOFT_TRY(soft_check_device(dev));
-    *uuid = soft_uuid(dev);
+    *uuid = soft_uuid(soft_settings.numbers[dev]);
     return CUDA_SUCCESS;
 }
 
@@ -223,7 +223,7 @@ CUresult cuDeviceGetPCIBusId(char *pciBusId, int len, CUdevice dev)
     SOFT_ENTER();
     SOFT_REQUIRE(pciBusId && len > 0);
     SOFT_TRY(soft_check_device(dev));
-    snprintf(pciBusId, (size_t)len, "0000:%02X:00.0", soft_pci_bus(dev));
+    snprintf(pciBusId, (size_t)len, "0000:%02X:00.0", soft_pci_bus(soft_settings.numbers[dev]));
     return CUDA_SUCCESS;
 }
 
@@ -247,7 +247,7 @@ CUresult cuDeviceGetByPCIBusId(CUdevice *dev, const char *pciBusId)
     SOFT_REQUIRE(*rest == '\0');
     bool rest_is_zero = !function && !fields[count - 1] && (count == 2 || !fields[0]);
     for (CUdevice device = 0; rest_is_zero && device < soft_settings.devices; device++) {
-        if (fields[count - 2] == (unsigned long)soft_pci_bus(device)) {
+        if (fields[count - 2] == (unsigned long)soft_pci_bus(soft_settings.numbers[device])) {
             *dev = device;
             return CUDA_SUCCESS;
         }

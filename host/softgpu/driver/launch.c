@@ -8,6 +8,7 @@
 #include "host/softgpu/driver/function.h"
 #include "host/softgpu/driver/handle.h"
 #include "host/softgpu/driver/services.h"
+#include "host/softgpu/driver/slice.h"
 #include "host/softgpu/graph/capture.h"
 
 enum {
@@ -38,7 +39,9 @@ static void run_launch(const void *data, const void *params, struct soft_runner 
         .cancel = &runner->cancelled,
     };
     struct vgpu_error error;
+    soft_slice_enter(queued->module->owner.device);
     CUresult fault = soft_engine_run(runner->engine, &launch, &error);
+    soft_slice_leave(queued->module->owner.device);
     if (fault != CUDA_SUCCESS)
         soft_raise_fault(fault, &error);
 }

@@ -4,6 +4,7 @@
 #include "host/softgpu/driver/handle.h"
 #include "host/softgpu/driver/output.h"
 #include "host/softgpu/driver/reference.h"
+#include "host/softgpu/driver/slice.h"
 #include "host/softgpu/driver/texture.h"
 #include "host/softgpu/graph/graph.h"
 
@@ -76,6 +77,11 @@ static bool set_condition(void *owner, uint64_t handle, unsigned value)
     return found;
 }
 
+static void preempt(void *owner)
+{
+    soft_slice_offer(((const struct soft_owner *)owner)->device);
+}
+
 const struct soft_services SOFT_SERVICES = {
     .pin = soft_region_pin,
     .unpin = soft_region_unpin,
@@ -84,4 +90,5 @@ const struct soft_services SOFT_SERVICES = {
     .release = release,
     .view = view,
     .set_condition = set_condition,
+    .preempt = preempt,
 };

@@ -1,5 +1,6 @@
 #include "host/softgpu/driver/settings.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -62,6 +63,58 @@ static bool parse_failures(const char *text, struct soft_settings *settings)
     return false;
 }
 
+static bool parse_board(const char *text, struct soft_settings *settings)
+{
+    long fd;
+    bool good = soft_parse_number(text, INT32_MAX, &fd) && fcntl((int)fd, F_GETFD) >= 0;
+    settings->board = (int)fd;
+    return good;
+}
+
+/* By its number, or by a start of its UUID that no other has; -1 for neither. */
+static int find_device(const char *name, int count)
+{
+    long number;
+    if (soft_parse_number(name, count - 1, &number))
+        return (int)number;
+    int found = -1, matches = 0;
+    for (int device = 0; device < count && strncmp(name, "GPU-", 4) == 0; device++) {
+        CUuuid uuid = soft_uuid(device);
+        char text[48] = "";
+        for (size_t i = 0, size = 0; i < sizeof uuid.bytes; i++)
+            size +=
+                (size_t)snprintf(text + size, 4, i >= 4 && i <= 10 && i % 2 == 0 ? "-%02x" : "%02x",
+                                 (unsigned char)uuid.bytes[i]);
+        if (strncmp(name + 4, text, strlen(name + 4)) == 0) {
+            found = device;
+            matches++;
+        }
+    }
+    return matches == 1 ? found : -1;
+}
+
+/* The list ends at an entry that names no device. One that repeats a device hides them all. */
+static void choose_visible(const char *list, struct soft_settings *settings)
+{
+    int count = settings->devices;
+    for (int i = 0; i < count; i++)
+        settings->numbers[i] = i;
+    if (!list)
+        return;
+    settings->devices = 0;
+    for (unsigned seen = 0; *list; list += strcspn(list, ","), list += *list == ',') {
+        char name[48];
+        snprintf(name, sizeof name, "%.*s", (int)strcspn(list, ","), list);
+        int device = find_device(name, count);
+        if (device >= 0 && seen >> device & 1)
+            settings->devices = 0;
+        if (device < 0 || seen >> device & 1)
+            return;
+        seen |= 1U << device;
+        settings->numbers[settings->devices++] = device;
+    }
+}
+
 static const struct variable {
     const char *name;
     bool (*parse)(const char *text, struct soft_settings *settings);
@@ -70,6 +123,7 @@ static const struct variable {
     {"VGPU_SOFT_MODE", parse_mode, "async, lazy or inline"},
     {"VGPU_SOFT_DEVICES", parse_devices, "a number from 0 to 16"},
     {"VGPU_SOFT_ARCH", parse_arch, "a compute capability from 7.5 to 19.9, such as 9.0 or 90"},
+    {"VGPU_SOFT_BOARD", parse_board, "the number of an open file that can be written"},
     {"VGPU_SOFT_FAIL", parse_failures,
      "FUNCTION:CALL:ERROR, such as cuMemAlloc:3:CUDA_ERROR_OUT_OF_MEMORY, for a function that the "
      "software device has; up to 16, with commas between"},
@@ -77,13 +131,15 @@ static const struct variable {
 
 CUresult soft_settings_load(void)
 {
-    struct soft_settings settings = {.mode = SOFT_ASYNC, .devices = 1, .arch = SOFT_ARCH_OLDEST};
+    struct soft_settings settings = {
+        .mode = SOFT_ASYNC, .devices = 1, .board = -1, .arch = SOFT_ARCH_OLDEST};
     for (const struct variable *row = VARIABLES; row < VARIABLES + VGPU_COUNT(VARIABLES); row++) {
         const char *text = getenv(row->name);
         if (text && *text && !row->parse(text, &settings))
             return soft_refuse(CUDA_ERROR_INVALID_VALUE, "%s is '%.200s'; set it to %s", row->name,
                                text, row->remedy);
     }
+    choose_visible(getenv("CUDA_VISIBLE_DEVICES"), &settings);
     /* A second try at cuInit goes on counting calls where the first left off. */
     if (!soft_settings.failure_count)
         soft_settings = settings;

@@ -1,5 +1,5 @@
-/* The VGPU_SOFT_ variables, read by cuInit. Only the failures' counts change afterwards, under the
- * driver's lock. */
+/* The VGPU_SOFT_ variables and CUDA_VISIBLE_DEVICES, read by cuInit. Only the failures' counts
+ * change afterwards, under the driver's lock. */
 #ifndef VGPU_SOFTGPU_DRIVER_SETTINGS_H
 #define VGPU_SOFTGPU_DRIVER_SETTINGS_H
 
@@ -26,8 +26,10 @@ struct soft_failure {
 
 struct soft_settings {
     enum soft_mode mode;
-    int devices;
-    unsigned arch; /* 75 for 7.5 */
+    int devices;                   /* the visible ones */
+    int numbers[SOFT_DEVICES_MAX]; /* theirs among all */
+    int board;                     /* see slice.h; -1 for none */
+    unsigned arch;                 /* 75 for 7.5 */
     struct soft_failure failures[SOFT_FAILURES_MAX];
     unsigned failure_count;
 };

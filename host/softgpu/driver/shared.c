@@ -11,6 +11,7 @@
 
 #include "host/softgpu/driver/call.h"
 #include "host/softgpu/driver/device.h"
+#include "host/softgpu/driver/lender.h"
 #include "host/softgpu/driver/pages.h"
 #include "host/softgpu/engine/engine.h"
 
@@ -54,24 +55,20 @@ bool soft_shared_read(int fd, enum soft_shared_kind kind, struct soft_label *lab
 struct soft_ticket soft_shared_ticket(int fd, enum soft_shared_kind kind)
 {
     struct soft_label label;
-    return (struct soft_ticket){soft_shared_read(fd, kind, &label) ? label.token : 0, getpid(), fd};
+    return (struct soft_ticket){soft_shared_read(fd, kind, &label) ? label.token : 0, getpid(), fd,
+                                soft_lender_start(), 0};
 }
 
-/* A ticket can name any descriptor, so nothing is opened that isn't called what ours are. */
 int soft_shared_open(struct soft_ticket ticket, enum soft_shared_kind kind,
                      struct soft_label *label)
 {
-    static const char NAME[] = "/memfd:vgpu-soft-shared";
-    char path[64], target[sizeof NAME] = "";
-    snprintf(path, sizeof path, "/proc/%d/fd/%d", ticket.pid, ticket.fd);
-    bool ours = readlink(path, target, sizeof target - 1) > 0 && strcmp(target, NAME) == 0;
-    int fd = ours ? open(path, O_RDWR | O_CLOEXEC) : -1;
+    int fd = soft_lender_ask(ticket, kind);
     if (fd >= 0 && soft_shared_read(fd, kind, label) && label->token == ticket.token)
         return fd;
     soft_report(
         CU_LOG_LEVEL_ERROR,
         "nothing of process %d matches the handle; its maker must be alive, keep the object, "
-        "and let this process read its /proc/PID/fd",
+        "and share this process's network namespace",
         ticket.pid);
     if (fd >= 0)
         close(fd);

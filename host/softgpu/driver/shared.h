@@ -21,10 +21,11 @@ struct soft_label {
     CUdevice device;
 };
 
-/* What finds such a file from another process of the same user, while its maker keeps it open. */
+/* What finds such a file from another process, while its maker keeps it open. */
 struct soft_ticket {
     uint64_t token;
     int32_t pid, fd;
+    uint32_t lender, unused; /* see lender.h */
 };
 
 /* Sets the label's token. The bytes start as zeros. These give -1 if they fail. */

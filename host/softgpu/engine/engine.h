@@ -57,6 +57,8 @@ struct soft_services {
     /* False if the kernel's context has no such object. */
     bool (*view)(void *context, uint64_t object, struct soft_texels *texels);
     bool (*set_condition)(void *context, uint64_t handle, unsigned value);
+    /* Called now and then. It may take a while. */
+    void (*preempt)(void *context);
 };
 
 struct soft_launch {

@@ -174,6 +174,8 @@ CUresult soft_engine_run(struct soft_engine *engine, const struct soft_launch *l
         if (!grid.all_started && has_room(&grid, &launch->shape))
             start_block(engine, &grid);
         run_resident_blocks(engine, &grid);
+        if (grid.resident || !grid.all_started)
+            launch->services->preempt(launch->context);
     }
     while (grid.resident)
         abandon_block(engine, engine->blocks[--grid.resident]);

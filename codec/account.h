@@ -1,0 +1,99 @@
+/* A tenant's account: memory that the daemon shares with that tenant's workers, and with nobody
+ * else. The daemon writes the limits and the gates, and gives each session a seat, which that
+ * session's worker fills. What a tenant holds is the sum of its seats, so a worker can die at any
+ * moment and the daemon has only its seat to clear. The daemon never takes the lock, and follows
+ * no index that it reads here.
+ *
+ * Devices are numbered as the host numbers them. Any thread may call these. */
+#ifndef VGPU_CODEC_ACCOUNT_H
+#define VGPU_CODEC_ACCOUNT_H
+
+#include <pthread.h>
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "codec/base/status.h"
+
+enum {
+    VGPU_HOST_DEVICE_MAX = 64,
+    /* A resource is a device, for its memory, or this. */
+    VGPU_HOST_MEMORY = VGPU_HOST_DEVICE_MAX,
+    VGPU_RESOURCES,
+    VGPU_SEAT_MAX = 4096,
+    VGPU_PROGRAM_BYTES = 128,
+    VGPU_UUID_TEXT_BYTES = 41,
+};
+
+#define VGPU_UNLIMITED UINT64_MAX
+
+/* Whether a tenant may launch on a device. See host/daemon/schedule.h. */
+enum vgpu_gate {
+    VGPU_GATE_CLOSED,
+    VGPU_GATE_OPEN, /* it has the turn, and its work is timed */
+    VGPU_GATE_FREE, /* it has no rival and no cap */
+};
+
+enum vgpu_demand {
+    VGPU_DEMAND_BUSY = 1,  /* timed work has yet to drain */
+    VGPU_DEMAND_WANTS = 2, /* a launch is waiting */
+};
+
+struct vgpu_seat {
+    /* The daemon's. The others are set before `session`, which is zero for an empty seat. */
+    alignas(64) _Atomic uint64_t session;
+    uint32_t client_pid;
+    char program[VGPU_PROGRAM_BYTES];
+    _Atomic uint32_t bell; /* a futex word, which moves when a waiting launch should look again */
+
+    /* The worker's. */
+    alignas(64) _Atomic uint64_t calls_begun, calls_ended, launches;
+    alignas(64) _Atomic uint64_t held[VGPU_RESOURCES];
+    _Atomic uint8_t demand[VGPU_HOST_DEVICE_MAX];
+};
+
+struct vgpu_account {
+    /* The daemon's. */
+    _Atomic uint64_t limits[VGPU_RESOURCES];
+    _Atomic uint32_t seat_count; /* none past this has been taken */
+    _Atomic uint32_t leaving;    /* seats whose sessions have ended, and whose workers have not */
+    _Atomic uint8_t gates[VGPU_HOST_DEVICE_MAX];
+
+    /* The workers'. */
+    alignas(64) pthread_mutex_t lock;
+    _Atomic uint64_t refusals; /* of charges */
+    _Atomic uint64_t busy_nanoseconds[VGPU_HOST_DEVICE_MAX];
+    struct vgpu_seat seats[VGPU_SEAT_MAX];
+};
+
+/* With no limits. The caller closes `*fd`. */
+VGPU_MUST_CHECK vgpu_status vgpu_account_create(struct vgpu_account **account, int *fd);
+/* Null if `fd` is no account. */
+struct vgpu_account *vgpu_account_map(int fd);
+void vgpu_account_unmap(struct vgpu_account *account);
+
+/* Over all of the tenant's sessions. It may be above the limit, if that was lowered. */
+uint64_t vgpu_account_held(const struct vgpu_account *account, unsigned resource);
+
+/* False, and nothing is charged, if that would pass the limit. It first waits briefly for workers
+ * that are leaving, since a program that has exited holds nothing on a local GPU. */
+bool vgpu_account_charge(struct vgpu_account *account, struct vgpu_seat *seat, unsigned resource,
+                         uint64_t bytes);
+void vgpu_seat_refund(struct vgpu_seat *seat, unsigned resource, uint64_t bytes);
+
+/* For a seat's counter, which has one writer at a time. */
+static inline void vgpu_seat_count(_Atomic uint64_t *counter)
+{
+    atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + 1,
+                          memory_order_relaxed);
+}
+
+/* Once no worker has it. */
+void vgpu_seat_clear(struct vgpu_seat *seat);
+
+/* `await` returns when the bell is no longer `seen`, or after `nanoseconds`. */
+void vgpu_seat_ring(struct vgpu_seat *seat);
+void vgpu_seat_await(struct vgpu_seat *seat, uint32_t seen, int64_t nanoseconds);
+
+#endif

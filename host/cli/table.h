@@ -1,0 +1,38 @@
+/* Aligned columns, and amounts as people read them. */
+#ifndef VGPU_HOST_CLI_TABLE_H
+#define VGPU_HOST_CLI_TABLE_H
+
+#include <jansson.h>
+
+#include "codec/base/status.h"
+
+/* Headings are separated by spaces. One that starts with `>` is for numbers, which stand at the
+ * right. Text of unknown width belongs in the last column. */
+struct table {
+    json_t *headings, *cells;
+};
+
+struct table table_create(const char *headings);
+
+/* Adds the next cell. */
+VGPU_PRINTF(2, 3) void table_add(struct table *table, const char *format, ...);
+
+/* Prints at most `rows` rows, cut to `columns` characters, and frees the table. Zero is no limit.
+ */
+void table_print(struct table *table, size_t rows, size_t columns);
+
+/* Results that can stand in an expression, as in `printf("%s", size_text(n).text)`. */
+struct words {
+    char text[64];
+};
+
+/* A JSON integer, as `1.5 GiB`; `-` for anything else. */
+struct words size_text(const json_t *bytes);
+
+/* A JSON integer, as `45s`, `3m20s`, `5h07m` or `12d04h`; `-` for anything else. */
+struct words duration_text(const json_t *seconds);
+
+/* `1.5 GiB / 8 GiB`, or with no limit just the first. */
+struct words usage_text(const json_t *used, const json_t *limit);
+
+#endif

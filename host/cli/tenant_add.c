@@ -1,0 +1,139 @@
+#include <poll.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "codec/base/text.h"
+#include "host/cli/tenant_file.h"
+#include "host/daemon/folder.h"
+
+enum {
+    DEFAULT_DAYS = 730,
+    MOST_DAYS = 3653,
+    CLOCK_PATIENCE_SECONDS = 3,
+};
+
+struct receipt {
+    char expiry[VGPU_DATE_BYTES], serial[VGPU_SERIAL_BYTES];
+};
+
+static vgpu_status issue(const struct tenant_file *file,
+                         const struct vgpu_certificate_request *wanted, const char *out,
+                         struct receipt *receipt, struct vgpu_error *error)
+{
+    struct vgpu_credentials authority;
+    VGPU_TRY(vgpu_folder_load_authority(file->folder, &authority, error));
+    struct vgpu_credentials tenant = {.authorities = authority.authorities};
+    vgpu_status status = vgpu_identity_issue(&tenant.identity, &authority.identity, wanted, error);
+    if (status == VGPU_OK) {
+        vgpu_certificate_expiry(tenant.identity.certificate, receipt->expiry);
+        vgpu_certificate_serial(tenant.identity.certificate, receipt->serial);
+        status = vgpu_credentials_save(&tenant, out, VGPU_WRITE_NEW, error);
+    }
+    vgpu_identity_fini(&tenant.identity);
+    vgpu_credentials_fini(&authority);
+    return status;
+}
+
+/* A name whose tenant was revoked is free to be used again. Gives the time that new credentials
+ * must start from to be clear of that. */
+static vgpu_status check_name(const struct tenant_file *file, bool renews, time_t *earliest,
+                              bool *is_free, struct vgpu_error *error)
+{
+    struct vgpu_declaration old;
+    vgpu_status status = tenant_file_parse(file, &old, error);
+    *earliest = old.revoked_through + 1;
+    *is_free = !file->exists || (!old.is_enabled && old.revoked_through);
+    vgpu_declaration_fini(&old);
+    VGPU_TRY(status);
+    if (!*is_free && !renews)
+        return vgpu_fail(
+            error, VGPU_INVALID,
+            "the tenant %s already exists; add --renew to issue it new credentials, or "
+            "change it with `vgpu-host tenant set`",
+            file->name);
+    if (!file->exists && renews)
+        return vgpu_fail(error, VGPU_NOT_FOUND,
+                         "there is no tenant %s to renew; correct the name, or leave out --renew",
+                         file->name);
+    if (*earliest > time(NULL) + CLOCK_PATIENCE_SECONDS)
+        return vgpu_fail(error, VGPU_INVALID,
+                         "revoked_through in %s is still to come, so new credentials would be "
+                         "refused too; correct it, or this machine's clock",
+                         file->path);
+    while (time(NULL) < *earliest)
+        poll(NULL, 0, 20);
+    return VGPU_OK;
+}
+
+static vgpu_status check_flags(const struct arguments *arguments, unsigned *days,
+                               struct vgpu_error *error)
+{
+    const char *text = arguments_get(arguments, "days"), *out = arguments_get(arguments, "out");
+    if (text && !vgpu_text_number(text, 1, MOST_DAYS, days))
+        return vgpu_fail(error, VGPU_INVALID,
+                         "--days cannot be \"%.40s\"; use a whole number from 1 to %d", text,
+                         MOST_DAYS);
+    struct stat found;
+    if (out && lstat(out, &found) == 0)
+        return vgpu_fail(error, VGPU_INVALID, "%s already exists; give --out a new file's name",
+                         out);
+    return VGPU_OK;
+}
+
+static vgpu_status add(struct tenant_file *file, const struct arguments *arguments,
+                       struct vgpu_error *error)
+{
+    const char *out = arguments_get(arguments, "out");
+    unsigned days = DEFAULT_DAYS;
+    bool is_free;
+    struct vgpu_certificate_request wanted = {.role = VGPU_ROLE_TENANT, .subject = file->name};
+    VGPU_TRY(
+        check_name(file, arguments_get(arguments, "renew"), &wanted.earliest, &is_free, error));
+    VGPU_TRY(check_flags(arguments, &days, error));
+    wanted.days = (int)days;
+    if (is_free && file->exists)
+        tenant_file_set(file, "enabled", "yes");
+    bool changes = tenant_file_set_limits(file, arguments) || is_free;
+    struct receipt receipt;
+    if (out)
+        VGPU_TRY(issue(file, &wanted, out, &receipt, error));
+    vgpu_status status = changes ? tenant_file_save(file, error) : VGPU_OK;
+    if (status != VGPU_OK && out)
+        unlink(out);
+    VGPU_TRY(status);
+    VGPU_TRY(tenants_print(file->folder, file->name, false, error));
+    if (out)
+        printf("\nWrote the credentials of the tenant %s to %s, valid until %s.\n"
+               "The certificate's serial number is %s.\n"
+               "The file holds a private key. Its user saves it with `vgpu login FILE HOST`.\n",
+               file->name, out, receipt.expiry, receipt.serial);
+    else
+        printf("\nIts clients need a certificate with the common name %s, from a CA in ca.crt.\n",
+               file->name);
+    return VGPU_OK;
+}
+
+static vgpu_status run(const struct arguments *arguments, struct vgpu_error *error)
+{
+    return tenant_file_change(arguments, add, error);
+}
+
+static const struct option_row OPTIONS[] = {
+    {"dir", "D", "The host's folder", true},
+    {"out", "FILE", "Where to write its credentials; must not exist", false},
+    {"own-ca", NULL, "Write none, since your own CA issues them", false},
+    {"days", "N", "How long they are valid (730)", false},
+    {"renew", NULL, "Issue further credentials to a tenant that exists", false},
+    {0},
+};
+
+const struct command command_tenant_add = {
+    .name = "tenant add",
+    .operand = "NAME",
+    .summary = "Declare a tenant, and write the file that its clients need",
+    .example = "vgpu-host tenant add research --dir /var/lib/vgpu --out research.pem --memory 8GiB",
+    .options = OPTIONS,
+    .one_of = {"out", "own-ca"},
+    .takes_limits = true,
+    .run = run,
+};

@@ -1,0 +1,240 @@
+#include "host/cli/tenant_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "codec/base/config_file.h"
+#include "codec/base/log.h"
+#include "codec/base/socket.h"
+#include "host/cli/ask.h"
+#include "host/daemon/folder.h"
+
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+/* A copy of the revocations, in case the declaration is deleted and its name is used again. */
+#define REVOKED_FOLDER "revoked"
+
+static const char HEADING[] = "# Declares the tenant that this file is named for. `man "
+                              "vgpu-host.conf` lists the settings.\n[tenant]\n";
+
+static vgpu_status check_limits(const struct arguments *arguments, struct vgpu_error *error)
+{
+    struct vgpu_declaration trial;
+    vgpu_declaration_init(&trial);
+    for (size_t i = 0; i < VGPU_TENANT_SETTING_COUNT; i++) {
+        const struct vgpu_tenant_setting *setting = &vgpu_tenant_settings[i];
+        const char *value = setting->flag ? arguments_get(arguments, setting->flag) : NULL;
+        if (value && !setting->parse(&trial, value))
+            return vgpu_fail(error, VGPU_INVALID, "--%s cannot be \"%.200s\"; %s", setting->flag,
+                             value, setting->remedy);
+    }
+    return VGPU_OK;
+}
+
+static vgpu_status find_copy(const struct tenant_file *file, char path[PATH_MAX],
+                             struct vgpu_error *error)
+{
+    VGPU_TRY(vgpu_path_join(path, file->folder, REVOKED_FOLDER, error));
+    return vgpu_path_join(path, path, file->name, error);
+}
+
+static vgpu_status load(struct tenant_file *file, struct vgpu_error *error)
+{
+    char copy[PATH_MAX];
+    VGPU_TRY(find_copy(file, copy, error));
+    struct vgpu_file found = {0};
+    vgpu_status status = vgpu_file_read(file->path, &found, error);
+    file->exists = status != VGPU_NOT_FOUND;
+    if (!file->exists)
+        status = vgpu_file_read(copy, &found, error);
+    if (status != VGPU_OK && status != VGPU_NOT_FOUND)
+        return status;
+    const char *text = status == VGPU_OK ? found.bytes : "";
+    bool is_text = status != VGPU_OK || strlen(text) == found.size;
+    if (asprintf(&file->text, "%s%s", file->exists ? "" : HEADING, text) < 0)
+        file->text = NULL;
+    if (status == VGPU_OK)
+        vgpu_file_fini(&found);
+    if (!is_text)
+        return vgpu_fail(error, VGPU_INVALID, "%s is UTF-16 or not text at all; save it as UTF-8",
+                         file->path);
+    return VGPU_OK;
+}
+
+static vgpu_status open_file(struct tenant_file *file, const struct arguments *arguments,
+                             struct vgpu_error *error)
+{
+    VGPU_TRY(check_limits(arguments, error));
+    struct vgpu_host_config config;
+    VGPU_TRY(vgpu_host_config_load(&config, arguments_get(arguments, "dir"), error));
+    memcpy(file->folder, config.folder, sizeof file->folder);
+    VGPU_TRY(vgpu_declaration_path(file->path, file->folder, file->name, error));
+    char tenants[PATH_MAX];
+    vgpu_path_parent(tenants, file->path);
+    VGPU_TRY(vgpu_folder_make(tenants, 0755, error));
+    file->lock = open(tenants, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    flock(file->lock, LOCK_EX); /* some file systems have no such locks */
+    return load(file, error);
+}
+
+vgpu_status tenant_file_change(const struct arguments *arguments, tenant_change *change,
+                               struct vgpu_error *error)
+{
+    struct tenant_file file = {.name = arguments->operand, .lock = -1};
+    vgpu_status status = open_file(&file, arguments, error);
+    if (status == VGPU_OK)
+        status = change(&file, arguments, error);
+    vgpu_close(&file.lock);
+    free(file.text);
+    return status;
+}
+
+vgpu_status tenant_file_need(const struct tenant_file *file, struct vgpu_error *error)
+{
+    if (file->exists)
+        return VGPU_OK;
+    return vgpu_fail(error, VGPU_NOT_FOUND,
+                     "there is no tenant %s; `vgpu-host tenant list` shows them", file->name);
+}
+
+/* Puts a setting in place of `size` bytes at `at`. For want of memory the text becomes null. */
+static size_t splice_in(struct tenant_file *file, size_t at, size_t size, const char *before,
+                        const char *key, const char *value, const char *after)
+{
+    char *old = file->text;
+    int total = asprintf(&file->text, "%.*s%s%s = %s%s%s", (int)at, old, before, key, value, after,
+                         old + at + size);
+    size_t end = (size_t)total - strlen(old + at + size);
+    if (total < 0)
+        file->text = NULL;
+    free(old);
+    return end;
+}
+
+void tenant_file_append(struct tenant_file *file, const char *key, const char *value)
+{
+    if (!file->text)
+        return;
+    size_t size = strlen(file->text);
+    const char *ending = strstr(file->text, "\r\n") ? "\r\n" : "\n";
+    bool is_open = size && !strchr("\r\n", file->text[size - 1]);
+    splice_in(file, size, 0, is_open ? ending : "", key, value, ending);
+}
+
+/* How much of the line is a setting with that key, short of any comment; zero if it is not. */
+static size_t measure_setting(const char *line, const char *key)
+{
+    size_t name_size = strcspn(line, "=:\r\n");
+    char name[VGPU_CONFIG_KEY_BYTES], found[VGPU_CONFIG_KEY_BYTES];
+    snprintf(name, sizeof name, "%.*s", (int)name_size, line);
+    vgpu_config_key(found, name);
+    if (strcmp(found, key) != 0)
+        return 0;
+    size_t size = strcspn(line, "#;\r\n");
+    while (strchr(" \t", line[size - 1]))
+        size--;
+    return size;
+}
+
+void tenant_file_set(struct tenant_file *file, const char *key, const char *value)
+{
+    bool was_there = false;
+    size_t at = file->text && strncmp(file->text, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0;
+    while (file->text && file->text[at += strspn(file->text + at, " \t\r\n")]) {
+        size_t size = measure_setting(file->text + at, key);
+        was_there |= size > 0;
+        if (size)
+            at = splice_in(file, at, size, "", key, value,
+                           strspn(file->text + at + size, "#;") ? " " : "");
+        if (file->text)
+            at += strcspn(file->text + at, "\r\n");
+    }
+    if (!was_there)
+        tenant_file_append(file, key, value);
+}
+
+size_t tenant_file_set_limits(struct tenant_file *file, const struct arguments *arguments)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < VGPU_TENANT_SETTING_COUNT; i++) {
+        const struct vgpu_tenant_setting *setting = &vgpu_tenant_settings[i];
+        const char *value = setting->flag ? arguments_get(arguments, setting->flag) : NULL;
+        if (value)
+            tenant_file_set(file, setting->key, value);
+        count += value != NULL;
+    }
+    return count;
+}
+
+vgpu_status tenant_file_parse(const struct tenant_file *file, struct vgpu_declaration *declaration,
+                              struct vgpu_error *error)
+{
+    vgpu_declaration_init(declaration);
+    if (!file->text)
+        return vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
+    return vgpu_declaration_parse(declaration, file->path, file->text, error);
+}
+
+/* The copy is a second guard, so the revocation stands without it. */
+static void copy_revocations(const struct tenant_file *file,
+                             const struct vgpu_declaration *declaration)
+{
+    struct tenant_file copy = {.text = strdup("")};
+    char date[VGPU_DATE_BYTES];
+    if (vgpu_declaration_format_time(declaration->revoked_through, date))
+        tenant_file_append(&copy, "revoked_through", date);
+    for (size_t i = 0; i < declaration->revoked_serial_count; i++)
+        tenant_file_append(&copy, "revoked_serial", declaration->revoked_serials[i]);
+    struct vgpu_error error;
+    if (copy.text && *copy.text &&
+        (vgpu_path_join(copy.folder, file->folder, REVOKED_FOLDER, &error) ||
+         vgpu_folder_make(copy.folder, 0755, &error) || find_copy(file, copy.path, &error) ||
+         vgpu_file_write(copy.path, copy.text, strlen(copy.text), 0644, VGPU_WRITE_REPLACE,
+                         &error)))
+        vgpu_log(VGPU_LOG_WARN, "%s; so never delete %s", error.text, file->path);
+    free(copy.text);
+}
+
+/* Through a symbolic link, and with the permissions that it had. */
+static vgpu_status write_file(const struct tenant_file *file, struct vgpu_error *error)
+{
+    char target[PATH_MAX];
+    struct stat old;
+    bool is_there = realpath(file->path, target) && stat(target, &old) == 0;
+    VGPU_TRY(vgpu_file_write(is_there ? target : file->path, file->text, strlen(file->text),
+                             is_there ? old.st_mode & 0777 : 0644, VGPU_WRITE_REPLACE, error));
+    if (is_there && geteuid() == 0 && chown(target, old.st_uid, old.st_gid) != 0)
+        vgpu_log(VGPU_LOG_WARN, "%s is now root's: %s", target, strerror(errno));
+    return VGPU_OK;
+}
+
+vgpu_status tenant_file_save(const struct tenant_file *file, struct vgpu_error *error)
+{
+    struct vgpu_declaration declaration;
+    vgpu_status status = tenant_file_parse(file, &declaration, error);
+    if (status == VGPU_OK)
+        status = write_file(file, error);
+    if (status == VGPU_OK)
+        copy_revocations(file, &declaration);
+    vgpu_declaration_fini(&declaration);
+    return status;
+}
+
+void tenant_file_announce(const struct tenant_file *file)
+{
+    json_t *tenants = NULL;
+    struct vgpu_error error;
+    vgpu_status status = ask_host(file->folder, "tenants", &tenants, &error);
+    json_decref(tenants);
+    if (status == VGPU_OK)
+        puts("The running host has taken this up.");
+    else if (status != VGPU_NOT_FOUND)
+        vgpu_log(VGPU_LOG_WARN,
+                 "the file is written, and a running host reads it within a second, "
+                 "but none confirmed that: %s",
+                 error.text);
+}

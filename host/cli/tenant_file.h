@@ -1,0 +1,51 @@
+/* Changes a tenant's declaration. Comments and other lines stay as the operator wrote them, and the
+ * file is replaced whole. Commands that run at once take turns. */
+#ifndef VGPU_HOST_CLI_TENANT_FILE_H
+#define VGPU_HOST_CLI_TENANT_FILE_H
+
+#include "host/cli/command.h"
+#include "host/daemon/declaration.h"
+
+struct tenant_file {
+    const char *name;
+    char folder[PATH_MAX], path[PATH_MAX];
+    int lock;
+    bool exists;
+    char *text;
+};
+
+/* Checks the limits among the flags, opens the tenant that is the operand, and calls `change`. One
+ * that has no file starts with the revocations that its name had. */
+typedef vgpu_status tenant_change(struct tenant_file *file, const struct arguments *arguments,
+                                  struct vgpu_error *error);
+VGPU_MUST_CHECK vgpu_status tenant_file_change(const struct arguments *arguments,
+                                               tenant_change *change, struct vgpu_error *error);
+
+/* Fails unless the tenant is declared. */
+VGPU_MUST_CHECK vgpu_status tenant_file_need(const struct tenant_file *file,
+                                             struct vgpu_error *error);
+
+/* `set` replaces the lines that have that key, and `append` adds one. */
+void tenant_file_set(struct tenant_file *file, const char *key, const char *value);
+void tenant_file_append(struct tenant_file *file, const char *key, const char *value);
+
+/* Sets the limits among the flags, and says how many there were. */
+size_t tenant_file_set_limits(struct tenant_file *file, const struct arguments *arguments);
+
+/* As it now stands. Needs `fini` after a failure too. */
+VGPU_MUST_CHECK vgpu_status tenant_file_parse(const struct tenant_file *file,
+                                              struct vgpu_declaration *declaration,
+                                              struct vgpu_error *error);
+
+/* Writes it, unless it has a bad line. */
+VGPU_MUST_CHECK vgpu_status tenant_file_save(const struct tenant_file *file,
+                                             struct vgpu_error *error);
+
+/* Has a running host take it up, and says whether there was one. */
+void tenant_file_announce(const struct tenant_file *file);
+
+/* Prints `tenant list`'s table, for one tenant or with a null name for all. */
+VGPU_MUST_CHECK vgpu_status tenants_print(const char *folder, const char *name, bool is_json,
+                                          struct vgpu_error *error);
+
+#endif

@@ -1,0 +1,147 @@
+#include <string.h>
+
+#include "codec/base/log.h"
+#include "host/cli/ask.h"
+#include "host/cli/table.h"
+#include "host/cli/tenant_file.h"
+#include "host/daemon/report.h"
+
+struct listing {
+    const char *folder;
+    json_t *rows;
+};
+
+static void read_one(void *argument, const char *name)
+{
+    const struct listing *listing = argument;
+    char path[PATH_MAX];
+    struct vgpu_error error = {""};
+    if (vgpu_declaration_path(path, listing->folder, name, &error) != VGPU_OK)
+        return;
+    struct vgpu_declaration declaration;
+    bool is_good = vgpu_declaration_read(&declaration, path, &error) == VGPU_OK;
+    json_array_append_new(listing->rows,
+                          vgpu_report_declaration(name, is_good ? &declaration : NULL, error.text));
+    vgpu_declaration_fini(&declaration);
+}
+
+static const char *state_of(const json_t *tenant)
+{
+    if (json_is_string(json_object_get(tenant, "error")))
+        return "bad file";
+    if (json_is_false(json_object_get(tenant, "declared")))
+        return "removed";
+    if (json_is_true(json_object_get(tenant, "enabled")))
+        return "enabled";
+    return json_is_string(json_object_get(tenant, "revoked_through")) ? "revoked" : "disabled";
+}
+
+static void add_list(struct table *table, const json_t *items, const char *otherwise)
+{
+    char list[256] = "";
+    for (size_t i = 0, size = 0; i < json_array_size(items); i++, size = strlen(list))
+        snprintf(list + size, sizeof list - size, "%s%s", i ? "," : "",
+                 json_string_value(json_array_get(items, i)));
+    table_add(table, "%s", *list ? list : otherwise);
+}
+
+static void add_memory(struct table *table, const json_t *tenant)
+{
+    char text[256];
+    snprintf(text, sizeof text, "%s",
+             size_text(json_object_get(tenant, "memory_limit_bytes")).text);
+    const char *device;
+    json_t *limit;
+    json_object_foreach (json_object_get(tenant, "memory_limit_bytes_by_device"), device, limit)
+        snprintf(text + strlen(text), sizeof text - strlen(text), ", %s: %s", device,
+                 size_text(limit).text);
+    table_add(table, "%s", text);
+}
+
+static void add_number(struct table *table, long long number, const char *unit)
+{
+    if (number)
+        table_add(table, "%lld%s", number, unit);
+    else
+        table_add(table, "-");
+}
+
+static void print_table(const json_t *tenants)
+{
+    struct table table = table_create(
+        "TENANT STATE >MEMORY >PINNED >SESSIONS >WEIGHT >CAP >IDLE TRANSPORTS DEVICES");
+    size_t i;
+    const json_t *tenant;
+    json_array_foreach (tenants, i, tenant) {
+        table_add(&table, "%s", text_of(tenant, "name"));
+        table_add(&table, "%s", state_of(tenant));
+        add_memory(&table, tenant);
+        table_add(&table, "%s", size_text(json_object_get(tenant, "pinned_limit_bytes")).text);
+        add_number(&table, number_of(tenant, "session_limit"), "");
+        add_number(&table, number_of(tenant, "weight"), "");
+        add_number(&table, number_of(tenant, "cap_percent"), "%");
+        table_add(&table, "%s",
+                  duration_text(json_object_get(tenant, "idle_timeout_seconds")).text);
+        add_list(&table, json_object_get(tenant, "transports"), "-");
+        add_list(&table, json_object_get(tenant, "allowed_devices"),
+                 json_object_get(tenant, "enabled") ? "all" : "-");
+    }
+    table_print(&table, 0, 0);
+}
+
+static vgpu_status gather(struct listing *listing, const char *name, struct vgpu_error *error)
+{
+    if (!name && ask_host(listing->folder, "tenants", &listing->rows, NULL) == VGPU_OK)
+        return VGPU_OK;
+    listing->rows = json_array();
+    if (!name)
+        return vgpu_declarations_list(listing->folder, read_one, listing, error);
+    read_one(listing, name);
+    return VGPU_OK;
+}
+
+vgpu_status tenants_print(const char *folder, const char *name, bool is_json,
+                          struct vgpu_error *error)
+{
+    struct listing listing = {folder, NULL};
+    vgpu_status status = gather(&listing, name, error);
+    if (status == VGPU_OK && is_json)
+        print_json(listing.rows);
+    else if (status == VGPU_OK && json_array_size(listing.rows))
+        print_table(listing.rows);
+    else if (status == VGPU_OK)
+        puts("No tenants. Declare one with `vgpu-host tenant add`.");
+    fflush(stdout);
+    size_t i;
+    const json_t *tenant;
+    json_array_foreach (listing.rows, i, tenant) {
+        if (!json_is_string(json_object_get(tenant, "error")))
+            continue;
+        if (status != VGPU_OK)
+            vgpu_log(VGPU_LOG_ERROR, "%s", error->text);
+        status = vgpu_fail(error, VGPU_INVALID, "%s", text_of(tenant, "error"));
+    }
+    json_decref(listing.rows);
+    return status;
+}
+
+static vgpu_status run(const struct arguments *arguments, struct vgpu_error *error)
+{
+    struct vgpu_host_config config;
+    VGPU_TRY(vgpu_host_config_load(&config, arguments_get(arguments, "dir"), error));
+    return tenants_print(config.folder, NULL, arguments_get(arguments, "json"), error);
+}
+
+static const struct option_row OPTIONS[] = {
+    {"dir", "D", "The host's folder", true},
+    {"json", NULL, "Print a JSON array, with usage if a host is running", false},
+    {0},
+};
+
+const struct command command_tenant_list = {
+    .name = "tenant list",
+    .summary = "List the tenants and their limits; exits 1 if a file has a bad line",
+    .example = "vgpu-host tenant list --dir /var/lib/vgpu",
+    .options = OPTIONS,
+    .run = run,
+};

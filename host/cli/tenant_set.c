@@ -1,0 +1,34 @@
+#include "host/cli/tenant_file.h"
+
+static vgpu_status set(struct tenant_file *file, const struct arguments *arguments,
+                       struct vgpu_error *error)
+{
+    VGPU_TRY(tenant_file_need(file, error));
+    if (!tenant_file_set_limits(file, arguments))
+        return vgpu_fail(error, VGPU_INVALID,
+                         "there is nothing to set; give a flag such as --memory 8GiB");
+    VGPU_TRY(tenant_file_save(file, error));
+    VGPU_TRY(tenants_print(file->folder, file->name, false, error));
+    tenant_file_announce(file);
+    return VGPU_OK;
+}
+
+static vgpu_status run(const struct arguments *arguments, struct vgpu_error *error)
+{
+    return tenant_file_change(arguments, set, error);
+}
+
+static const struct option_row OPTIONS[] = {
+    {"dir", "D", "The host's folder", true},
+    {0},
+};
+
+const struct command command_tenant_set = {
+    .name = "tenant set",
+    .operand = "NAME",
+    .summary = "Change a tenant's limits, also for its running programs; `none` lifts one",
+    .example = "vgpu-host tenant set research --dir /var/lib/vgpu --memory 16GiB --weight 3",
+    .options = OPTIONS,
+    .takes_limits = true,
+    .run = run,
+};

@@ -1,0 +1,12 @@
+/* Tries the driver in a worker, since the daemon never loads it. */
+#ifndef VGPU_DAEMON_PROBE_H
+#define VGPU_DAEMON_PROBE_H
+
+#include "host/daemon/worker_process.h"
+
+/* Waits while a throw-away worker starts the driver, and reaps it. It logs what the sandbox lacks
+ * here. The caller frees `*found`. */
+VGPU_MUST_CHECK vgpu_status vgpu_worker_probe(struct vgpu_worker_recipe *recipe,
+                                              Vgpu__WorkerReady **found, struct vgpu_error *error);
+
+#endif
