@@ -4,7 +4,7 @@ find_package(OpenSSL 3 REQUIRED)
 add_executable(bench_floors programs/floors.c programs/loopback.c programs/timing.c)
 add_executable(bench_relay programs/relay.c programs/loopback.c programs/timing.c)
 add_executable(bench_probe programs/probe.c programs/work.c programs/copies.c programs/load.c
-                           programs/growth.c programs/timing.c)
+                           programs/growth.c programs/saturate.c programs/timing.c)
 target_link_libraries(bench_floors PRIVATE OpenSSL::SSL)
 # With no run path, LD_LIBRARY_PATH chooses whose libcuda.so.1 is measured.
 target_link_libraries(bench_probe PRIVATE vgpu_stub)

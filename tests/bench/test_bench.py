@@ -98,6 +98,7 @@ class Judging(unittest.TestCase):
             threads_1={"shm": 2, "tls": 1},
             threads_8={"shm": 0.9, "tls": 0.5},
             session_memory={"shm": 16, "tls": 15.9},
+            cap_plain={"shm": 19.9, "tls": 29.9},
         )
         self.assertEqual(
             {(row.name, column): verdict.met for row, column, verdict in results.verdicts()},
@@ -110,6 +111,8 @@ class Judging(unittest.TestCase):
                 ("threads_8", "tls"): True,
                 ("session_memory", "shm"): False,
                 ("session_memory", "tls"): True,
+                ("cap_plain", "shm"): False,
+                ("cap_plain", "tls"): True,
             },
         )
 

@@ -48,6 +48,10 @@ static const struct probe {
     {"pinned_small", probe_pinned, NULL},
     {"pinned_large", probe_pinned, NULL},
     {"managed", probe_managed, NULL},
+    {"saturate_plain", probe_saturate, NULL},
+    {"saturate_graph", probe_saturate, NULL},
+    {"saturate_cooperative", probe_saturate, NULL},
+    {"saturate_long", probe_saturate, NULL},
 };
 
 int main(int argc, char **argv)

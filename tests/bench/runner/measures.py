@@ -5,6 +5,7 @@ import re
 import statistics
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -71,6 +72,29 @@ def sessions(rig: Rig, subject: Subject) -> Figures:
         "sessions_fastest": max(rates),
         "sessions_longest_step": max(result["longest"] for result in results),
     }
+
+
+def _saturate(rig: Rig, transport: str, kind: str, limits: Sequence[str]) -> list[float]:
+    """The device time of a tenant for each of `limits`, on a host whose streams really run apart."""
+    with ExitStack() as stack:
+        own = Rig(rig.build, rig.quick, stack, mode="async")
+        tenants = [own.tenant(f"t{i}", transport, *each.split()) for i, each in enumerate(limits)]
+        clients = [stack.enter_context(own.probing(each, f"saturate_{kind}")) for each in tenants]
+        for client in clients:
+            client.await_hold()
+        time.sleep(0 if rig.quick else 0.1)  # for the host to start its spare workers
+        for client in clients:
+            client.release()
+        return [client.figures()["share"] for client in clients]
+
+
+def weights(kind: str, rig: Rig, subject: Subject) -> Figures:
+    heavy, light = _saturate(rig, subject.name, kind, ["--weight 3", "--weight 1"])
+    return {f"weights_{kind}": heavy / light, f"weights_{kind}_total": heavy + light}
+
+
+def alone(name: str, kind: str, limits: str, rig: Rig, subject: Subject) -> Figures:
+    return {name: _saturate(rig, subject.name, kind, [limits])[0]}
 
 
 def growth(probe: str, rig: Rig, subject: Subject) -> Figures:

@@ -3,12 +3,12 @@
 import operator
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 
 from .rows import FLOOR, OURS, REMOTE, SECTIONS, Experiment, Row
 
-_RELATIONS = {"at most": operator.le, "at least": operator.ge, "under": operator.lt}
+_RELATIONS: dict[str, Callable[[float, float], bool]] = {"at most": operator.le, "at least": operator.ge, "under": operator.lt, "within": lambda distance, bound: abs(distance) <= bound}
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,7 @@ class Verdict:
     relative_to: str | None  # if None, `measured` and `bound` are in the row's unit
     relation: str
     bound: float
+    centre: float
     met: bool
 
 
@@ -51,8 +52,8 @@ class Results:
             if not reference:
                 return None
             measured /= reference
-        met = _RELATIONS[target.relation](measured, target.bound)
-        return Verdict(measured, relative_to, target.relation, target.bound, met)
+        met = _RELATIONS[target.relation](measured - target.centre, target.bound)
+        return Verdict(measured, relative_to, target.relation, target.bound, target.centre, met)
 
     def verdicts(self) -> list[tuple[Row, str, Verdict]]:
         return [

@@ -109,8 +109,8 @@ def running(
 class Rig:
     """One host on loopback, above the software device. It lasts as long as `stack`."""
 
-    def __init__(self, build: Path, quick: bool, stack: ExitStack) -> None:
-        self.quick = quick
+    def __init__(self, build: Path, quick: bool, stack: ExitStack, mode: str = "inline") -> None:
+        self.build, self.quick = build, quick
         self._programs = build / "tests/bench"
         self._host = build / "bin/vgpu-host"
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="vgpu-bench-")))
@@ -118,16 +118,16 @@ class Rig:
         self._command("init")
         self._command("tenant", "add", "bench", "--out", str(credentials))
 
-        inline = {"VGPU_SOFT_MODE": "inline"}
+        device = {"VGPU_SOFT_MODE": mode}
         serve = ["serve", "--driver", "soft", "--listen", "127.0.0.1:0", "--ready-fd", "1"]
-        daemon = stack.enter_context(running([self._host, *serve, "--dir", self._folder], inline))
+        daemon = stack.enter_context(running([self._host, *serve, "--dir", self._folder], device))
         address = daemon.line()
         self.daemon_pid = daemon.pid
         self._port = address.rpartition(":")[2]
 
         stub = build / "lib/vgpu"
         client = {"VGPU_CREDENTIALS": str(credentials), "VGPU_HOST": address}
-        self.direct = Subject("direct", stub / "soft", inline)
+        self.direct = Subject("direct", stub / "soft", device)
         self.shm = Subject("shm", stub, {**client, "VGPU_TRANSPORT": "shm"})
         self.tls = Subject("tls", stub, {**client, "VGPU_TRANSPORT": "tls"})
 
@@ -141,6 +141,13 @@ class Rig:
 
     def _ask(self, verb: str) -> Any:
         return json.loads(self._command(verb, "--json"))
+
+    def tenant(self, name: str, transport: str, *limits: str) -> Subject:
+        """A further tenant, with these flags of `tenant add`."""
+        credentials = str(self._folder.with_name(f"{name}.pem"))
+        self._command("tenant", "add", name, "--out", credentials, *limits)
+        own = {"VGPU_CREDENTIALS": credentials, "VGPU_TRANSPORT": transport}
+        return replace(self.tls, name=transport, environment={**self.tls.environment, **own})
 
     def settle(self) -> None:
         """Lets the last session's worker free its memory, and the host start its spare."""

@@ -23,10 +23,11 @@ class Target:
     That other is in `row` and `column`; if one of them is left out, it is the figure's own.
     """
 
-    relation: Literal["at most", "at least", "under"]
+    relation: Literal["at most", "at least", "under", "within"]
     bound: float
     row: str | None = None
     column: str | None = None
+    centre: float = 0  # for "within"
 
 
 @dataclass(frozen=True)
@@ -178,7 +179,31 @@ def _growth() -> Iterator[Experiment]:
     yield Experiment("growth", OURS, _probe("managed"), managed)
 
 
-EXPERIMENTS = (*_floors(), *_calls(), *_copies(), *_delays(), *_load(), *_memory(), *_growth())
+def _shares() -> Iterator[Experiment]:
+    kinds = {
+        "plain": "launches",
+        "graph": "graph launches",
+        "cooperative": "cooperative launches",
+        "long": "kernels of 100 ms",
+    }
+    share = "% of the device"
+    row = Row("uncapped", "One tenant with no cap", share)
+    yield Experiment("shares", REMOTE, partial(measures.alone, row.name, "plain", ""), (row,))
+    three = _both(Target("within", 0.3, centre=3))
+    for kind in "plain", "graph":
+        rows = (
+            Row(f"weights_{kind}", f"Two tenants weighted 3:1, by {kinds[kind]}", "to 1", three),
+            Row(f"weights_{kind}_total", "Those two together", share),
+        )
+        yield Experiment("shares", REMOTE, partial(measures.weights, kind), rows)
+    quarter = _both(Target("within", 5, centre=25))
+    for kind, label in kinds.items():
+        row = Row(f"cap_{kind}", f"A cap of 25%, by {label}", share, quarter)
+        measure = partial(measures.alone, row.name, kind, "--cap 25")
+        yield Experiment("shares", REMOTE, measure, (row,))
+
+
+EXPERIMENTS = (*_floors(), *_calls(), *_copies(), *_delays(), *_load(), *_memory(), *_growth(), *_shares())
 
 SECTIONS = {
     "floors": "Floors: two processes, with nothing between them",
@@ -188,4 +213,5 @@ SECTIONS = {
     "load": "Idle and under load, on two cores",
     "memory": "Resident memory",
     "growth": "As a session holds more memory",
+    "shares": "Device time of tenants that saturate it",
 }

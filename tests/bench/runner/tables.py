@@ -41,6 +41,8 @@ def _standing(verdict: Verdict | None, markdown: bool) -> str:
         return ""
     outcome = "met" if verdict.met else "**missed**" if markdown else "MISSED"
     bound = f"{verdict.relation} {verdict.bound:.3g}"
+    if verdict.centre:
+        bound += f" of {verdict.centre:.3g}"
     if not verdict.relative_to:
         return f"{outcome}: {bound}"
     reference = verdict.relative_to
