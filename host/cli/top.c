@@ -91,11 +91,15 @@ static size_t print_tenants(const json_t *tenants, size_t most, size_t columns)
     size_t i, j, lines = 1;
     const json_t *tenant, *device;
     json_array_foreach (tenants, i, tenant) {
-        json_array_foreach (json_object_get(tenant, "devices"), j, device) {
-            if (!number_of(device, "used_bytes") && !real_of(device, "device_share"))
-                continue;
-            add_claim(&table, tenant, device);
-            lines++;
+        const json_t *devices = json_object_get(tenant, "devices");
+        size_t before = lines;
+        json_array_foreach (devices, j, device) {
+            bool is_last_chance = j + 1 == json_array_size(devices) && lines == before;
+            if (number_of(device, "used_bytes") || real_of(device, "device_share") > 0 ||
+                (is_last_chance && number_of(tenant, "sessions"))) {
+                add_claim(&table, tenant, device);
+                lines++;
+            }
         }
     }
     table_print(&table, most, columns);

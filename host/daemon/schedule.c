@@ -15,7 +15,7 @@
 #define FREE_RIVAL_TIME (30 * VGPU_SECOND)
 /* A capped tenant can save up its share of this much time. */
 #define CAP_WINDOW (100 * VGPU_MILLISECOND)
-/* Workers report their time this much late. */
+/* A worker may report this much time after its work has drained. */
 #define REPORT_LAG (4 * VGPU_MILLISECOND)
 
 static int64_t least(int64_t a, int64_t b)
@@ -69,9 +69,11 @@ static void charge(const struct vgpu_schedule *schedule, struct vgpu_claim *clai
     claim->seen_at = now;
     claim->seen_nanoseconds = claim->busy_nanoseconds;
     /* Its sessions may overlap, and together can have had no more than the time that passed. */
-    claim->chargeable = least(claim->chargeable, REPORT_LAG) + elapsed;
+    claim->chargeable += elapsed;
     int64_t used = reported < (uint64_t)claim->chargeable ? (int64_t)reported : claim->chargeable;
     claim->chargeable -= used;
+    if (!(claim->demand & VGPU_DEMAND_BUSY))
+        claim->chargeable = least(claim->chargeable, REPORT_LAG);
     used /= sharers;
     claim->charged_nanoseconds += (uint64_t)used;
     claim->credit = is_capped(claim) ? least(claim->credit + elapsed / 100 * claim->cap - used,

@@ -69,6 +69,7 @@ static void hide_stubs(const char *stub_folder)
     remove_entries("LD_LIBRARY_PATH", ":;", stub_folder);
     setenv("VGPU_HOST", "unix:/dev/null/none", 1);
     unsetenv("VGPU_STATS");
+    unsetenv("CUDA_VISIBLE_DEVICES"); /* the stub applies it, and twice would pick others */
 }
 
 static pid_t start(const char *const *words, enum output output, int ready)

@@ -69,6 +69,17 @@ static vgpu_status open_transport(struct vgpu_connection *connection, uint32_t w
                                   struct vgpu_dialer *dialer, int64_t deadline,
                                   struct vgpu_error *error)
 {
+    unsigned allowed = connection->control->transports;
+    if (!wanted && !(allowed >> VGPU__TRANSPORT__TRANSPORT_SHM & 1))
+        wanted = VGPU__TRANSPORT__TRANSPORT_TLS;
+    else if (!wanted && !(allowed >> VGPU__TRANSPORT__TRANSPORT_TLS & 1))
+        wanted = VGPU__TRANSPORT__TRANSPORT_SHM;
+    if (wanted && !(allowed >> wanted & 1))
+        return vgpu_fail(
+            error, VGPU_DENIED,
+            "the tenant %s may not use the transport %s; unset VGPU_TRANSPORT, or have "
+            "the operator run `vgpu-host tenant set --transports`",
+            connection->control->tenant, vgpu_transport_find(wanted)->name);
     if (wanted == VGPU__TRANSPORT__TRANSPORT_SHM)
         return open_shm(connection, dialer, deadline, error);
     if (wanted == VGPU__TRANSPORT__TRANSPORT_NONE) {
@@ -118,6 +129,11 @@ const char *vgpu_connection_tenant(const struct vgpu_connection *connection)
 const char *vgpu_connection_release(const struct vgpu_connection *connection)
 {
     return connection->control->release;
+}
+
+bool vgpu_connection_last_word(struct vgpu_connection *connection, struct vgpu_error *why)
+{
+    return vgpu_control_last_word(connection->control, why);
 }
 
 void vgpu_connection_abandon(struct vgpu_connection *connection)

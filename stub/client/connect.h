@@ -33,4 +33,7 @@ const char *vgpu_connection_release(const struct vgpu_connection *connection);
 /* In a forked child: closes its copies of the descriptors, says nothing and frees nothing. */
 void vgpu_connection_abandon(struct vgpu_connection *connection);
 
+/* Once the channel has failed: why the host ended the session, if it said. For one thread only. */
+bool vgpu_connection_last_word(struct vgpu_connection *connection, struct vgpu_error *why);
+
 #endif

@@ -6,11 +6,26 @@
 #include <unistd.h>
 
 #include "auth/credentials.h"
+#include "codec/base/clock.h"
+#include "codec/base/log.h"
 #include "codec/base/socket.h"
 #include "codec/base/text.h"
 #include "codec/frame.h"
 #include "proto/control.pb-c.h"
 #include "stub/client/diagnosis.h"
+
+/* The last word is sent before the channel is closed, but over another connection. */
+#define LAST_WORD_PATIENCE (100 * VGPU_MILLISECOND)
+
+static void warn_if_expiring(const char *path, const X509 *certificate)
+{
+    if (!vgpu_certificate_expires_soon(certificate) || vgpu_certificate_expired(certificate))
+        return;
+    char date[VGPU_DATE_BYTES];
+    vgpu_certificate_expiry(certificate, date);
+    vgpu_log(VGPU_LOG_WARN, "the credentials in %s expire on %s; ask the operator for new ones",
+             path, date);
+}
 
 static vgpu_status make_context(const char *path, SSL_CTX **context, struct vgpu_error *error)
 {
@@ -21,8 +36,10 @@ static vgpu_status make_context(const char *path, SSL_CTX **context, struct vgpu
     struct vgpu_credentials credentials;
     struct vgpu_error cause;
     vgpu_status status = vgpu_credentials_load(&credentials, path, &cause);
-    if (status == VGPU_OK)
+    if (status == VGPU_OK) {
+        warn_if_expiring(path, credentials.identity.certificate);
         status = vgpu_credentials_context(&credentials, VGPU_TLS_CLIENT, context, &cause);
+    }
     vgpu_credentials_fini(&credentials);
     if (status != VGPU_OK)
         vgpu_explain(error,
@@ -71,6 +88,17 @@ static vgpu_status encode_hello(const struct vgpu_connect_request *request,
     return vgpu_control_encode(VGPU__CONTROL_METHOD__CONTROL_HELLO, &hello.base, frame);
 }
 
+static vgpu_status receive(SSL *tls, struct vgpu_control_frame *buffer, struct vgpu_frame *answer,
+                           int64_t deadline)
+{
+    buffer->size = 0;
+    VGPU_TRY(
+        vgpu_tls_receive(tls, buffer->bytes, VGPU_FRAME_HEADER_BYTES, &buffer->size, deadline));
+    VGPU_TRY(vgpu_control_decode(buffer->bytes, answer));
+    return vgpu_tls_receive(tls, buffer->bytes, VGPU_FRAME_HEADER_BYTES + answer->message_size,
+                            &buffer->size, deadline);
+}
+
 /* Sends the frame in `buffer`, and leaves the answer there. */
 static vgpu_status exchange(SSL *tls, struct vgpu_control_frame *buffer, struct vgpu_frame *answer,
                             int64_t deadline)
@@ -80,12 +108,7 @@ static vgpu_status exchange(SSL *tls, struct vgpu_control_frame *buffer, struct 
     vgpu_status sent = vgpu_tls_send(tls, buffer->bytes, buffer->size, deadline);
     if (sent != VGPU_CLOSED)
         VGPU_TRY(sent);
-    buffer->size = 0;
-    VGPU_TRY(
-        vgpu_tls_receive(tls, buffer->bytes, VGPU_FRAME_HEADER_BYTES, &buffer->size, deadline));
-    VGPU_TRY(vgpu_control_decode(buffer->bytes, answer));
-    return vgpu_tls_receive(tls, buffer->bytes, VGPU_FRAME_HEADER_BYTES + answer->message_size,
-                            &buffer->size, deadline);
+    return receive(tls, buffer, answer, deadline);
 }
 
 static bool was_offered(const struct vgpu_connect_request *request, struct vgpu_window window)
@@ -108,6 +131,10 @@ static vgpu_status take_welcome(struct vgpu_control *control, const Vgpu__Welcom
         (control->window.size && !was_offered(request, control->window)))
         return VGPU_PROTOCOL;
     control->version = welcome->version;
+    control->transports = welcome->n_transports ? 0 : UINT_MAX;
+    for (size_t i = 0; i < welcome->n_transports; i++)
+        control->transports |=
+            (unsigned)welcome->transports[i] < 32 ? 1U << welcome->transports[i] : 0;
     memcpy(control->session_id, welcome->session_id.data, sizeof control->session_id);
     memcpy(control->key.bytes, welcome->session_key.data, sizeof control->key.bytes);
     explicit_bzero(welcome->session_key.data, welcome->session_key.len);
@@ -175,6 +202,23 @@ vgpu_status vgpu_control_create(const struct vgpu_connect_request *request,
     else
         vgpu_control_destroy(control);
     return status;
+}
+
+bool vgpu_control_last_word(struct vgpu_control *control, struct vgpu_error *why)
+{
+    struct vgpu_control_frame buffer;
+    struct vgpu_frame frame;
+    if (control->fd < 0 ||
+        receive(control->tls, &buffer, &frame, vgpu_now() + LAST_WORD_PATIENCE) != VGPU_OK ||
+        frame.method != VGPU__CONTROL_METHOD__CONTROL_REFUSAL)
+        return false;
+    Vgpu__Refusal *refusal =
+        vgpu__refusal__unpack(NULL, frame.message_size, buffer.bytes + VGPU_FRAME_HEADER_BYTES);
+    if (!refusal)
+        return false;
+    vgpu_explain(why, "%s", refusal->text);
+    vgpu__refusal__free_unpacked(refusal, NULL);
+    return true;
 }
 
 void vgpu_control_destroy(struct vgpu_control *control)

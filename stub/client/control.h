@@ -19,12 +19,16 @@ struct vgpu_control {
     char socket_path[PATH_MAX];
     char tenant[VGPU_SUBJECT_BYTES];
     char release[32];
+    unsigned transports; /* bit N is set if Transport N may be used */
 };
 
 VGPU_MUST_CHECK vgpu_status vgpu_control_create(const struct vgpu_connect_request *request,
                                                 struct vgpu_dialer *dialer, int64_t deadline,
                                                 struct vgpu_control **out,
                                                 struct vgpu_error *error);
+
+/* False unless the host has said why it ended the session. It does not wait long. */
+bool vgpu_control_last_word(struct vgpu_control *control, struct vgpu_error *why);
 
 /* Takes null too. */
 void vgpu_control_destroy(struct vgpu_control *control);

@@ -73,7 +73,13 @@ void vgpu_session_close_lane(struct vgpu_session *session, struct vgpu_lane *lan
 void vgpu_session_fail(struct vgpu_session *session, vgpu_status why)
 {
     why = vgpu_channel_fail(&session->channel, why);
-    if (!atomic_flag_test_and_set(&session->loss_was_logged))
+    if (atomic_flag_test_and_set(&session->loss_was_logged))
+        return;
+    struct vgpu_error word;
+    if (why == VGPU_CLOSED && vgpu_connection_last_word(&session->connection, &word))
+        vgpu_log(VGPU_LOG_ERROR, "%s ended the session, since %s; calls fail from now on",
+                 session->host, word.text);
+    else
         vgpu_log(VGPU_LOG_ERROR,
                  "the session with %s is lost (%s), so CUDA calls fail from now on; the host's log "
                  "may say why. Restart the program.",

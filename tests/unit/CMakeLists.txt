@@ -1,4 +1,5 @@
 add_subdirectory(auth)
 add_subdirectory(codec)
+add_subdirectory(daemon)
 add_subdirectory(proto)
 add_subdirectory(softgpu)

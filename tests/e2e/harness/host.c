@@ -1,5 +1,6 @@
 #include "tests/e2e/harness/host.h"
 
+#include <inttypes.h>
 #include <signal.h>
 
 struct process *host_command(const struct host *host, const char *const *words)
@@ -16,6 +17,30 @@ struct host *host_create(const char *name)
     assert_succeeds(host_command(host, WORDS("init")));
     assert_succeeds(host_command(host, WORDS("tenant", "add", TENANT, "--out", host->credentials)));
     return host;
+}
+
+const char *host_add_tenant(const struct host *host, const char *name, const char *const *flags)
+{
+    const char *file = scratch(text("%s.%" PRId64 ".pem", name, vgpu_now()));
+    assert_succeeds(
+        host_command(host, join_words(WORDS("tenant", "add", name, "--out", file), flags)));
+    return text("VGPU_CREDENTIALS=%s", file);
+}
+
+void host_set(const struct host *host, const char *name, const char *const *flags)
+{
+    assert_succeeds(host_command(host, join_words(WORDS("tenant", "set", name), flags)));
+}
+
+json_t *host_tenant(const struct host *host, const char *name)
+{
+    const json_t *rows = parse_json(host_command(host, WORDS("tenant", "list", "--json"))->out);
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        if (strcmp(json_text(json_array_get(rows, i), "name"), name) == 0)
+            return json_array_get(rows, i);
+    }
+    cr_assert_fail("the tenant %s is not listed", name);
+    return NULL;
 }
 
 void host_serve(struct host *host, const char *const *flags, const char *const *variables)
@@ -112,6 +137,12 @@ struct process *client_ready(const struct host *host, const char *scenario,
 void assert_serves(const struct host *host, const char *const *variables)
 {
     assert_passes(client_start(host, WORDS(cuda_program("scenario"), "hold"), variables));
+}
+
+void assert_refused(const struct host *host, const char *const *variables, const char *const *parts)
+{
+    assert_fails_with(client_start(host, WORDS(cuda_program("scenario"), "init"), variables),
+                      parts);
 }
 
 struct process *assert_passes(struct process *process)

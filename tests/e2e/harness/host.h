@@ -18,6 +18,15 @@ struct host {
 /* Runs `init` and `tenant add` for the folder scratch(name). */
 struct host *host_create(const char *name);
 
+/* Declares a further tenant with these flags, and returns the variable that makes a client its. */
+const char *host_add_tenant(const struct host *host, const char *name, const char *const *flags);
+
+/* Runs `tenant set`, which must succeed. */
+void host_set(const struct host *host, const char *name, const char *const *flags);
+
+/* The tenant's row in `tenant list`. */
+json_t *host_tenant(const struct host *host, const char *name);
+
 /* Returns once it is serving. `flags` are added to those of `serve`; either list may be null. */
 void host_serve(struct host *host, const char *const *flags, const char *const *variables);
 
@@ -58,6 +67,10 @@ struct process *client_ready(const struct host *host, const char *scenario,
 
 /* A new client must get right answers from it. */
 void assert_serves(const struct host *host, const char *const *variables);
+
+/* A new client must be refused, in one line that holds each of `parts`. */
+void assert_refused(const struct host *host, const char *const *variables,
+                    const char *const *parts);
 
 /* A program that uses tests/cuda/support/gpu.h must end by saying that its checks held. */
 struct process *assert_passes(struct process *process);

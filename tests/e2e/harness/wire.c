@@ -153,3 +153,20 @@ void wire_greet(int fd, const Vgpu__Welcome *welcome, Vgpu__Transport transport)
     vgpu_greeting_encode(&greeting, bytes);
     wire_send(fd, bytes, sizeof bytes);
 }
+
+const char *wire_get(const struct host *host, const char *path)
+{
+    enum {
+        ANSWER_BYTES = 1 << 20
+    };
+    int fd = wire_connect(json_text(host_ask(host, "status"), "metrics"));
+    const char *request = text("GET %s HTTP/1.0\r\n\r\n", path);
+    char *answer = keep(calloc(1, ANSWER_BYTES), free);
+    int64_t deadline = vgpu_now() + PATIENCE;
+    cr_assert_eq(vgpu_socket_send(fd, request, strlen(request), deadline), VGPU_OK);
+    for (size_t size = 0, more; (more = ANSWER_BYTES - 1 - size); size += more) {
+        if (vgpu_socket_receive_fds(fd, answer + size, &more, NULL, 0, deadline) != VGPU_OK)
+            break;
+    }
+    return answer;
+}

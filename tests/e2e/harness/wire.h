@@ -36,4 +36,7 @@ void wire_say_hello(SSL *tls, uint32_t oldest, uint32_t newest, const char *prog
 Vgpu__Welcome *wire_open_session(SSL *tls, const char *program);
 void wire_greet(int fd, const Vgpu__Welcome *welcome, Vgpu__Transport transport);
 
+/* The whole answer to an HTTP GET from a host that serves metrics. */
+const char *wire_get(const struct host *host, const char *path);
+
 #endif

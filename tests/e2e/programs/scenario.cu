@@ -42,6 +42,19 @@ static int init(void)
     return EXIT_SUCCESS;
 }
 
+static int list_devices(void)
+{
+    int count;
+    CHECK(cuInit(0));
+    CHECK(cuDeviceGetCount(&count));
+    for (CUdevice device = 0; device < count; device++) {
+        char bus[32];
+        CHECK(cuDeviceGetPCIBusId(bus, sizeof bus, device));
+        puts(bus);
+    }
+    return EXIT_SUCCESS;
+}
+
 /* Keeps device memory until standard input closes, then computes with it. */
 static int hold(void)
 {
@@ -101,11 +114,8 @@ int main(int count, char **words)
     static const struct {
         const char *name;
         int (*run)(void);
-    } SCENARIOS[] = {{"init", init},
-                     {"hold", hold},
-                     {"overrun", overrun},
-                     {"wait", wait_forever},
-                     {"copy", copy_forever}};
+    } SCENARIOS[] = {{"init", init},       {"devices", list_devices}, {"hold", hold},
+                     {"overrun", overrun}, {"wait", wait_forever},    {"copy", copy_forever}};
     for (size_t i = 0; count == 2 && i < sizeof SCENARIOS / sizeof *SCENARIOS; i++) {
         if (strcmp(words[1], SCENARIOS[i].name) == 0)
             return SCENARIOS[i].run();

@@ -1,0 +1,133 @@
+/* Work for a tenant that has to take turns. The argument picks a way to launch, or a trap. */
+#include "tests/cuda/support/gpu.h"
+
+#ifdef __CUDACC__
+extern "C" __global__ void linger(unsigned long long nanoseconds, unsigned *count)
+{
+    unsigned long long start, now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
+    do
+        asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    while (now - start < nanoseconds);
+    atomicAdd(count, 1);
+}
+#else
+
+enum {
+    LINGER_NANOSECONDS = 50000000, /* tests/e2e/turns.c knows this */
+    CALLBACKS = 100,
+};
+
+static unsigned long long nanoseconds = LINGER_NANOSECONDS;
+static unsigned *count;
+static void *arguments[] = {&nanoseconds, &count};
+static CUfunction function;
+static CUstream stream;
+
+static unsigned plain(void)
+{
+    CHECK(cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, arguments, NULL));
+    return 1;
+}
+
+static unsigned extended(void)
+{
+    CUlaunchConfig config = {1, 1, 1, 1, 1, 1, .hStream = CU_STREAM_PER_THREAD};
+    CHECK(cuLaunchKernelEx(&config, function, arguments, NULL));
+    return 1;
+}
+
+static unsigned cooperative(void)
+{
+    CHECK(cuLaunchCooperativeKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, arguments));
+    return 1;
+}
+
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+static unsigned legacy(void)
+{
+    CHECK(cuFuncSetBlockShape(function, 1, 1, 1));
+    CHECK(cuParamSetv(function, 0, &nanoseconds, sizeof nanoseconds));
+    CHECK(cuParamSetv(function, sizeof nanoseconds, &count, sizeof count));
+    CHECK(cuParamSetSize(function, sizeof nanoseconds + sizeof count));
+    CHECK(cuLaunchGrid(function, 1, 1));
+    return 1;
+}
+
+static unsigned graph(void)
+{
+    CUgraph captured;
+    CUgraphExec executable;
+    CHECK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    plain();
+    CHECK(cuStreamEndCapture(stream, &captured));
+    CHECK(cuGraphInstantiate(&executable, captured, 0));
+    CHECK(cuGraphLaunch(executable, stream));
+    return 1;
+}
+
+static void nothing(void *argument)
+{
+    (void)argument;
+}
+
+/* Word that a callback is done comes behind launches that wait for it. */
+static unsigned callbacks(void)
+{
+    nanoseconds = 0;
+    for (int i = 0; i < CALLBACKS; i++) {
+        CHECK(cuLaunchHostFunc(stream, nothing, NULL));
+        plain();
+        plain();
+    }
+    return 2 * CALLBACKS;
+}
+
+/* The first launch can't run until the second has. */
+static unsigned backwards(void)
+{
+    nanoseconds = 0;
+    CHECK(cuStreamWaitValue32(stream, (CUdeviceptr)count, 1, CU_STREAM_WAIT_VALUE_GEQ));
+    plain();
+    gpu_stream_create(&stream);
+    return 1 + plain();
+}
+
+/* The events that time its work go with the context. */
+static unsigned reset(void)
+{
+    plain();
+    CHECK(cuDevicePrimaryCtxReset(gpu.device));
+    gpu_start();
+    count = gpu_copy_of(&(unsigned){0}, sizeof *count);
+    CHECK(cuModuleGetFunction(&function, gpu.module, "linger"));
+    stream = NULL;
+    return plain();
+}
+
+int main(int argc, char **argv)
+{
+    static const struct {
+        const char *name;
+        unsigned (*run)(void);
+    } WAYS[] = {{"plain", plain},         {"extended", extended}, {"cooperative", cooperative},
+                {"legacy", legacy},       {"graph", graph},       {"callbacks", callbacks},
+                {"backwards", backwards}, {"reset", reset}};
+    gpu_start();
+    unsigned expected = 0, found;
+    count = gpu_copy_of(&expected, sizeof expected);
+    CHECK(cuModuleGetFunction(&function, gpu.module, "linger"));
+    gpu_stream_create(&stream);
+    gpu_synchronize();
+    for (size_t i = 0; argc == 2 && i < sizeof WAYS / sizeof *WAYS; i++)
+        expected += strcmp(argv[1], WAYS[i].name) == 0 ? WAYS[i].run() : 0;
+    gpu_synchronize();
+    gpu_download(&found, count, sizeof found);
+    EXPECT(expected && found == expected, "%u kernels ran, not %u", found, expected);
+    puts("ready");
+    fflush(stdout);
+    while (getchar() != EOF)
+        continue;
+    return gpu_passed();
+}
+#endif
