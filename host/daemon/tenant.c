@@ -12,10 +12,6 @@
 #include "host/daemon/session.h"
 #include "host/daemon/turns.h"
 
-enum {
-    SAVING_SECONDS = 2
-};
-
 static int find_device(const Vgpu__WorkerReady *driver, const char *name)
 {
     unsigned number;
@@ -110,14 +106,16 @@ static void refresh(struct vgpu_tenant *tenant, bool forced)
     if (vgpu_declaration_path(path, tenant->daemon->config->folder, tenant->name, NULL) != VGPU_OK)
         return;
     struct vgpu_stamp stamp = vgpu_stamp_of(path);
-    /* An editor that saves in place empties the file first, which would lift every limit. */
-    bool is_being_saved = tenant->has_settings && stamp.inode && !stamp.size &&
-                          llabs((long long)(time(NULL) - stamp.changed.tv_sec)) < SAVING_SECONDS;
-    if (is_being_saved || (!forced && vgpu_stamps_match(&stamp, &tenant->stamp)))
+    if (!forced && vgpu_stamps_match(&stamp, &tenant->stamp))
         return;
     struct vgpu_declaration declaration;
     struct vgpu_error error;
     vgpu_status status = vgpu_declaration_read(&declaration, path, &error);
+    /* An editor that saves in place, or a failed export, must not lift every limit. */
+    if (status == VGPU_OK && !stamp.size && tenant->has_settings &&
+        (tenant->stamp.size || *tenant->fault.text))
+        status = vgpu_fail(&error, VGPU_INVALID,
+                           "%s is empty; write [tenant] in it to lift all limits", path);
     /* What the system refused, for want of descriptors say, may be readable next time. */
     if (status != VGPU_SYSTEM && status != VGPU_NO_MEMORY)
         tenant->stamp = stamp;

@@ -90,6 +90,8 @@ Test(tenants, a_bad_file_keeps_the_last_good_settings)
 
     host_set(host, TENANT, WORDS("--memory", "2GiB"));
     assert_serves(host, NULL);
+    write_text(file_of(host, TENANT), "");
+    cr_assert_eq(json_number(host_tenant(host, TENANT), "session_limit"), 5);
     assert_passes(first);
     host_stop(host);
 }
