@@ -100,6 +100,7 @@ void vgpu_seat_clear(struct vgpu_seat *seat)
 {
     seat->session = 0;
     seat->calls_begun = seat->calls_ended = seat->launches = 0;
+    seat->worker_pid = 0;
     for (size_t i = 0; i < VGPU_RESOURCES; i++)
         seat->held[i] = 0;
     for (size_t i = 0; i < VGPU_HOST_DEVICE_MAX; i++)

@@ -51,6 +51,7 @@ struct vgpu_seat {
     alignas(64) _Atomic uint64_t calls_begun, calls_ended, launches;
     alignas(64) _Atomic uint64_t held[VGPU_RESOURCES];
     _Atomic uint8_t demand[VGPU_HOST_DEVICE_MAX];
+    _Atomic uint32_t worker_pid; /* by which NVML knows the session */
 };
 
 struct vgpu_account {

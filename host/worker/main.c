@@ -9,6 +9,7 @@
  *   pusher        sends large downloads as they complete, once there are any (pusher.h)
  *   keeper        times the device's work, once the tenant has had to take turns (turn.h)
  *   lanes         one for each of the program's threads that has waited
+ *   monitor       in place of all but the first, in a session of NVML (monitor.h)
  */
 #include <dlfcn.h>
 #include <inttypes.h>
@@ -26,6 +27,7 @@
 #include "codec/base/log.h"
 #include "codec/link.h"
 #include "host/worker/driver.h"
+#include "host/worker/monitor.h"
 #include "host/worker/output.h"
 #include "host/worker/queue.h"
 #include "host/worker/sandbox.h"
@@ -38,12 +40,13 @@
 struct worker {
     struct vgpu_session_key key;
     unsigned host_index;
-    bool has_driver, is_started;
+    bool has_driver, is_started, has_channel;
     struct vgpu_window window; /* empty if it could take none */
     struct vgpu_image_cache images;
     struct vgpu_tenancy tenancy;
     struct vgpu_sandbox_gaps gaps;
     struct vgpu_session *session; /* null until a channel has proved the key */
+    struct vgpu_monitor *monitor; /* in its place, for NVML */
 };
 
 static vgpu_status tell_daemon(Vgpu__ControlMethod method, const ProtobufCMessage *message)
@@ -165,6 +168,15 @@ static vgpu_status prepare(struct worker *worker, const Vgpu__WorkerStart *start
     return VGPU_OK;
 }
 
+static vgpu_status begin_monitor(struct worker *worker, const Vgpu__WorkerStart *start,
+                                 struct vgpu_error *error)
+{
+    void *library;
+    VGPU_TRY(open_library(worker, start, start->nvml, &library, error));
+    VGPU_TRY(vgpu_tenancy_init(&worker->tenancy, start, error));
+    return vgpu_monitor_create(library, start, worker->tenancy.account, &worker->monitor, error);
+}
+
 static vgpu_status begin(struct worker *worker, struct vgpu_link_message *message)
 {
     const Vgpu__WorkerStart *start = (const Vgpu__WorkerStart *)message->body;
@@ -185,6 +197,9 @@ static vgpu_status begin(struct worker *worker, struct vgpu_link_message *messag
         vgpu_explain(&error, "a program may use at most %d hosts", VGPU_HOST_MAX);
         return report_failure(&error);
     }
+    if (start->monitor)
+        return begin_monitor(worker, start, &error) == VGPU_OK ? report_ready(worker)
+                                                               : report_failure(&error);
     if (!worker->has_driver && load_driver(worker, start, &error) != VGPU_OK)
         return report_failure(&error);
     if (vgpu_tenancy_init(&worker->tenancy, start, &error) != VGPU_OK)
@@ -198,7 +213,7 @@ static vgpu_status open_channel(const struct worker *worker, struct vgpu_link_me
 {
     const Vgpu__WorkerChannel *request = (const Vgpu__WorkerChannel *)message->body;
     const struct vgpu_transport_ops *ops = vgpu_transport_find(request->transport);
-    if (!ops || message->fd < 0 || worker->session || !worker->tenancy.account)
+    if (!ops || message->fd < 0 || worker->has_channel || !worker->tenancy.account)
         return VGPU_DENIED;
     int64_t deadline = vgpu_now() + HANDSHAKE_TIME;
     SSL *proof;
@@ -219,6 +234,11 @@ static vgpu_status admit(struct worker *worker, struct vgpu_link_message *messag
     }
     Vgpu__WorkerAttached attached = VGPU__WORKER_ATTACHED__INIT;
     attached.transport = (Vgpu__Transport)transport->ops->number;
+    worker->has_channel = true;
+    if (worker->monitor) {
+        VGPU_TRY(tell_daemon(VGPU__CONTROL_METHOD__CONTROL_WORKER_ATTACHED, &attached.base));
+        return vgpu_monitor_start(worker->monitor, transport);
+    }
     VGPU_TRY(vgpu_session_create(transport, worker->host_index, &worker->session));
     worker->session->images = worker->images;
     worker->session->tenancy = worker->tenancy;

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "codec/link.h"
 
@@ -35,6 +36,8 @@ vgpu_status vgpu_tenancy_init(struct vgpu_tenancy *tenancy, const Vgpu__WorkerSt
         start->n_devices > VGPU_HOST_DEVICE_MAX)
         return vgpu_fail(error, VGPU_SYSTEM, "the worker cannot open its tenant's account");
     tenancy->seat = start->monitor ? NULL : &tenancy->account->seats[start->seat];
+    if (tenancy->seat)
+        tenancy->seat->worker_pid = (uint32_t)getpid();
     tenancy->device_count = start->n_devices;
     for (size_t i = 0; i < start->n_devices; i++) {
         tenancy->devices[i].ordinal = start->devices[i]->ordinal % VGPU_HOST_DEVICE_MAX;

@@ -66,6 +66,8 @@ static void hide_stubs(const char *stub_folder)
     char stub[PATH_MAX];
     if (vgpu_path_join(stub, stub_folder, "libcuda.so.1", NULL) == VGPU_OK)
         remove_entries("LD_PRELOAD", ": ", stub);
+    if (vgpu_path_join(stub, stub_folder, "libnvidia-ml.so.1", NULL) == VGPU_OK)
+        remove_entries("LD_PRELOAD", ": ", stub);
     remove_entries("LD_LIBRARY_PATH", ":;", stub_folder);
     setenv("VGPU_HOST", "unix:/dev/null/none", 1);
     unsetenv("VGPU_STATS");

@@ -8,7 +8,8 @@
 #include "codec/base/log.h"
 #include "stub/cli/verbs.h"
 
-static const struct verb *const VERBS[] = {&verb_run, &verb_login, &verb_info, &verb_ping};
+static const struct verb *const VERBS[] = {&verb_run, &verb_login, &verb_info, &verb_smi,
+                                           &verb_ping};
 
 int report_usage(const struct verb *verb, const char *fault)
 {

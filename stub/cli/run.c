@@ -143,7 +143,7 @@ static int run(char **words)
 const struct verb verb_run = {
     .name = "run",
     .arguments = " [--local] [--stats] -- COMMAND [ARGUMENT]...",
-    .summary = "Run a command with vgpu's libcuda.so.1 first on its library path",
+    .summary = "Run a command with vgpu's CUDA and NVML libraries first on its library path",
     .details =
         "  --local  Start a throw-away host on this machine for it. That uses the NVIDIA GPU\n"
         "           if there is one, and otherwise the software device.\n"

@@ -5,6 +5,7 @@
 #include "codec/base/status.h"
 
 #define STUB_PATH "lib/vgpu/libcuda.so.1"
+#define NVML_PATH "lib/vgpu/libnvidia-ml.so.1"
 
 enum {
     EXIT_USAGE = 2
@@ -16,7 +17,7 @@ struct verb {
     int (*run)(char **words);
 };
 
-extern const struct verb verb_run, verb_login, verb_info, verb_ping;
+extern const struct verb verb_run, verb_login, verb_info, verb_smi, verb_ping;
 
 /* Each logs one line, and returns the status to exit with. */
 int report_usage(const struct verb *verb, const char *fault);

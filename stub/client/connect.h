@@ -12,6 +12,7 @@ struct vgpu_connect_request {
     uint32_t host_index;
     const struct vgpu_window *windows; /* to offer, best first */
     size_t window_count;
+    bool monitor; /* for NVML's queries, and not for CUDA */
 };
 
 struct vgpu_connection {

@@ -85,6 +85,7 @@ static vgpu_status encode_hello(const struct vgpu_connect_request *request,
     hello.pid = (uint32_t)getpid();
     hello.release = VGPU_VERSION;
     hello.host_index = request->host_index;
+    hello.monitor = request->monitor;
     return vgpu_control_encode(VGPU__CONTROL_METHOD__CONTROL_HELLO, &hello.base, frame);
 }
 
@@ -144,7 +145,7 @@ static vgpu_status take_welcome(struct vgpu_control *control, const Vgpu__Welcom
     return VGPU_OK;
 }
 
-/* Explains a refusal, which is VGPU_DENIED, and nothing else. */
+/* Explains a refusal or a session of the wrong kind, which are VGPU_DENIED, and nothing else. */
 static vgpu_status take_answer(struct vgpu_control *control, const struct vgpu_frame *frame,
                                const uint8_t *body, const struct vgpu_connect_request *request,
                                struct vgpu_error *error)
@@ -154,6 +155,11 @@ static vgpu_status take_answer(struct vgpu_control *control, const struct vgpu_f
         Vgpu__Welcome *welcome = vgpu__welcome__unpack(NULL, frame->message_size, body);
         if (welcome)
             status = take_welcome(control, welcome, request);
+        if (status == VGPU_OK && request->monitor && !welcome->monitor)
+            status = vgpu_fail(error, VGPU_DENIED,
+                               "the host at %s is too old to serve NVML; ask its operator to "
+                               "upgrade it",
+                               request->settings->host);
         vgpu__welcome__free_unpacked(welcome, NULL);
     } else if (frame->method == VGPU__CONTROL_METHOD__CONTROL_REFUSAL) {
         Vgpu__Refusal *refusal = vgpu__refusal__unpack(NULL, frame->message_size, body);

@@ -25,7 +25,8 @@ vgpu_status vgpu_session_init(struct vgpu_session *session, const struct vgpu_se
                               unsigned host_index, vgpu_notice_fn *notice, struct vgpu_error *error)
 {
     struct vgpu_window windows[VGPU_WINDOW_AREA_COUNT];
-    struct vgpu_connect_request request = {settings, host_index, windows, reserve_windows(windows)};
+    struct vgpu_connect_request request = {settings, host_index, windows, reserve_windows(windows),
+                                           false};
     struct vgpu_connection *connection = &session->connection;
     vgpu_status status = vgpu_connection_init(connection, &request, error);
     if (status == VGPU_OK && vgpu_channel_init(&session->channel, connection->transport) != 0) {

@@ -1,0 +1,153 @@
+/* Devices' handles, and the queries of a device that need more than generated code. */
+#include "proto/nvml_stub.h"
+#include "proto/session.h"
+
+/* A handle points at the element that has its index, so it is the same in every session. */
+static const uint64_t DEVICES[VGPU_DEVICE_MAX];
+
+static uintptr_t offset_of(nvmlDevice_t device)
+{
+    return (uintptr_t)device - (uintptr_t)DEVICES;
+}
+
+bool vgpu_nvml_is_device(nvmlDevice_t device)
+{
+    return offset_of(device) < sizeof DEVICES && offset_of(device) % sizeof *DEVICES == 0;
+}
+
+uint32_t vgpu_pack_nvml_device(struct vgpu_coder *coder, nvmlDevice_t device)
+{
+    vgpu_coder_expect(coder, vgpu_nvml_is_device(device));
+    return (uint32_t)(offset_of(device) / sizeof *DEVICES);
+}
+
+nvmlDevice_t vgpu_unpack_nvml_device(struct vgpu_coder *coder, uint32_t index)
+{
+    return vgpu_coder_expect(coder, index < VGPU_DEVICE_MAX) ? (nvmlDevice_t)&DEVICES[index] : NULL;
+}
+
+static nvmlReturn_t answer(nvmlDevice_t device, unsigned *out, unsigned value)
+{
+    if (!vgpu_nvml_is_device(device) || !out)
+        return NVML_ERROR_INVALID_ARGUMENT;
+    *out = value;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t vgpu_nvmlDeviceGetIndex(struct vgpu_nvml_call *call, nvmlDevice_t device,
+                                     unsigned int *index)
+{
+    return answer(device, index, vgpu_pack_nvml_device(&call->coder, device));
+}
+
+nvmlReturn_t vgpu_nvmlDeviceIsMigDeviceHandle(struct vgpu_nvml_call *call, nvmlDevice_t device,
+                                              unsigned int *isMigDevice)
+{
+    (void)call;
+    return answer(device, isMigDevice, false);
+}
+
+nvmlReturn_t vgpu_nvmlDeviceGetMaxMigDeviceCount(struct vgpu_nvml_call *call, nvmlDevice_t device,
+                                                 unsigned int *count)
+{
+    (void)call;
+    return answer(device, count, 0);
+}
+
+nvmlReturn_t vgpu_nvmlDeviceGetHandleByUUIDV(struct vgpu_nvml_call *call, const nvmlUUID_t *uuid,
+                                             nvmlDevice_t *device)
+{
+    char text[NVML_DEVICE_UUID_ASCII_LEN] = "";
+    if (uuid && uuid->version != nvmlUUID_v1)
+        return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    if (uuid && uuid->type == NVML_UUID_TYPE_ASCII)
+        memcpy(text, uuid->value.str, sizeof text - 1);
+    else if (uuid && uuid->type == NVML_UUID_TYPE_BINARY)
+        vgpu_nvml_spell_uuid(text, "GPU", uuid->value.bytes);
+    else
+        return NVML_ERROR_INVALID_ARGUMENT;
+    return vgpu_wait_nvmlDeviceGetHandleByUUID(call, text, device);
+}
+
+nvmlReturn_t vgpu_nvmlDeviceGetMemoryInfo(struct vgpu_nvml_call *call, nvmlDevice_t device,
+                                          nvmlMemory_t *memory)
+{
+    nvmlMemory_v2_t newer = {.version = nvmlMemory_v2};
+    if (!memory)
+        return NVML_ERROR_INVALID_ARGUMENT;
+    VGPU_NVML_TRY(vgpu_wait_nvmlDeviceGetMemoryInfo_v2(call, device, &newer));
+    *memory = (nvmlMemory_t){newer.total, newer.free, newer.used + newer.reserved};
+    return NVML_SUCCESS;
+}
+
+/* Programs that use the older forms have a shorter struct, which lacks the long bus id. */
+static nvmlReturn_t shorten(const nvmlPciInfo_t *whole, nvmlPciInfo_t *older)
+{
+    if (!older)
+        return NVML_ERROR_INVALID_ARGUMENT;
+    memcpy(older, whole, offsetof(nvmlPciInfo_t, busId));
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t vgpu_nvmlDeviceGetPciInfo_v2(struct vgpu_nvml_call *call, nvmlDevice_t device,
+                                          nvmlPciInfo_t *pci)
+{
+    nvmlPciInfo_t whole = {0};
+    VGPU_NVML_TRY(vgpu_wait_nvmlDeviceGetPciInfo_v3(call, device, &whole));
+    return shorten(&whole, pci);
+}
+
+nvmlReturn_t vgpu_nvmlDeviceGetNvLinkRemotePciInfo(struct vgpu_nvml_call *call, nvmlDevice_t device,
+                                                   unsigned int link, nvmlPciInfo_t *pci)
+{
+    nvmlPciInfo_t whole = {0};
+    VGPU_NVML_TRY(vgpu_wait_nvmlDeviceGetNvLinkRemotePciInfo_v2(call, device, link, &whole));
+    return shorten(&whole, pci);
+}
+
+/* vgpu carries no fabric handles, so a device is on no fabric. That is a state and not an error:
+ * PyTorch stops if the query fails. */
+_Static_assert(NVML_GPU_FABRIC_STATE_NOT_SUPPORTED == 0, "all zero is no fabric");
+
+nvmlReturn_t vgpu_nvmlDeviceGetGpuFabricInfo(struct vgpu_nvml_call *call, nvmlDevice_t device,
+                                             nvmlGpuFabricInfo_t *gpuFabricInfo)
+{
+    (void)call;
+    if (!vgpu_nvml_is_device(device) || !gpuFabricInfo)
+        return NVML_ERROR_INVALID_ARGUMENT;
+    *gpuFabricInfo = (nvmlGpuFabricInfo_t){0};
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t vgpu_nvmlDeviceGetGpuFabricInfoV(struct vgpu_nvml_call *call, nvmlDevice_t device,
+                                              nvmlGpuFabricInfoV_t *gpuFabricInfo)
+{
+    (void)call;
+    if (!vgpu_nvml_is_device(device) || !gpuFabricInfo)
+        return NVML_ERROR_INVALID_ARGUMENT;
+    if (gpuFabricInfo->version == nvmlGpuFabricInfo_v2)
+        *(nvmlGpuFabricInfo_v2_t *)gpuFabricInfo =
+            (nvmlGpuFabricInfo_v2_t){.version = nvmlGpuFabricInfo_v2};
+    else if (gpuFabricInfo->version == nvmlGpuFabricInfo_v3)
+        *gpuFabricInfo = (nvmlGpuFabricInfo_v3_t){.version = nvmlGpuFabricInfo_v3};
+    else
+        return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    return NVML_SUCCESS;
+}
+
+/* The caller has set only the ids, so the rest, with the union's selector, may be anything. */
+nvmlReturn_t vgpu_nvmlDeviceGetFieldValues(struct vgpu_nvml_call *call, nvmlDevice_t device,
+                                           int valuesCount, nvmlFieldValue_t *values)
+{
+    size_t count = VGPU_LENGTH(valuesCount);
+    nvmlFieldValue_t *asked = values ? vgpu_coder_alloc(&call->coder, count, sizeof *asked) : NULL;
+    if (!asked)
+        return NVML_ERROR_INVALID_ARGUMENT;
+    for (size_t i = 0; i < count; i++) {
+        asked[i].fieldId = values[i].fieldId;
+        asked[i].scopeId = values[i].scopeId;
+    }
+    VGPU_NVML_TRY(vgpu_wait_nvmlDeviceGetFieldValues(call, device, valuesCount, asked));
+    memcpy(values, asked, count * sizeof *values);
+    return NVML_SUCCESS;
+}

@@ -1,0 +1,184 @@
+#include "stub/nvml/session.h"
+
+#include <stdlib.h>
+
+#include "codec/base/clock.h"
+#include "codec/base/log.h"
+#include "codec/channel.h"
+#include "stub/client/connect.h"
+
+/* A monitor asks dozens of things a second, and each try to connect may take VGPU_TIMEOUT. */
+#define RETRY_PAUSE (2 * VGPU_SECOND)
+
+struct link {
+    struct vgpu_connection connection;
+    struct vgpu_channel channel;
+    struct link *older; /* among those that a fork left */
+};
+
+static struct {
+    pthread_mutex_t turn;    /* guards all of this; taken first */
+    pthread_mutex_t opening; /* also held while `link` changes, so that no fork sees half of one */
+    _Atomic uint64_t users;
+    struct vgpu_settings settings;
+    struct link *link;      /* or null */
+    struct link *inherited; /* never freed, since a parent's thread may have been changing them */
+    int64_t next_try;       /* not zero once the loss of the host has been logged */
+} process = {.turn = PTHREAD_MUTEX_INITIALIZER, .opening = PTHREAD_MUTEX_INITIALIZER};
+
+static void before_fork(void)
+{
+    pthread_mutex_lock(&process.opening);
+}
+
+static void after_fork_in_parent(void)
+{
+    pthread_mutex_unlock(&process.opening);
+}
+
+static void after_fork_in_child(void)
+{
+    pthread_mutex_unlock(&process.opening);
+    process.turn = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    if (!process.link)
+        return;
+    vgpu_connection_abandon(&process.link->connection);
+    process.link->older = process.inherited;
+    process.inherited = process.link;
+    process.link = NULL;
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+}
+
+static vgpu_status link_init(struct link *link, struct vgpu_error *error)
+{
+    struct vgpu_connect_request request = {.settings = &process.settings, .monitor = true};
+    VGPU_TRY(vgpu_connection_init(&link->connection, &request, error));
+    if (vgpu_channel_init(&link->channel, link->connection.transport) == VGPU_OK)
+        return VGPU_OK;
+    vgpu_connection_fini(&link->connection);
+    return vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
+}
+
+static vgpu_status open_link(struct vgpu_error *error)
+{
+    struct link *link = calloc(1, sizeof *link);
+    if (!link)
+        return vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
+    pthread_mutex_lock(&process.opening);
+    vgpu_status status = link_init(link, error);
+    if (status == VGPU_OK) {
+        process.link = link;
+        process.next_try = 0;
+    } else {
+        free(link);
+    }
+    pthread_mutex_unlock(&process.opening);
+    return status;
+}
+
+static void close_link(void)
+{
+    pthread_mutex_lock(&process.opening);
+    if (process.link) {
+        vgpu_channel_fini(&process.link->channel);
+        vgpu_connection_fini(&process.link->connection);
+    }
+    free(process.link);
+    process.link = NULL;
+    pthread_mutex_unlock(&process.opening);
+}
+
+bool vgpu_nvml_is_initialized(void)
+{
+    return process.users > 0;
+}
+
+nvmlReturn_t vgpu_nvml_acquire(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    struct vgpu_error error;
+    pthread_mutex_lock(&process.turn);
+    vgpu_status status = process.users ? VGPU_OK : vgpu_settings_load(&process.settings, &error);
+    if (status == VGPU_OK && !process.link)
+        status = open_link(&error);
+    process.users += status == VGPU_OK;
+    pthread_mutex_unlock(&process.turn);
+    if (status == VGPU_OK)
+        return NVML_SUCCESS;
+    vgpu_log(VGPU_LOG_ERROR, "%s", error.text);
+    return NVML_ERROR_DRIVER_NOT_LOADED;
+}
+
+nvmlReturn_t vgpu_nvml_release(void)
+{
+    pthread_mutex_lock(&process.turn);
+    bool was_initialized = process.users > 0;
+    if (was_initialized && --process.users == 0)
+        close_link();
+    pthread_mutex_unlock(&process.turn);
+    return was_initialized ? NVML_SUCCESS : NVML_ERROR_UNINITIALIZED;
+}
+
+static vgpu_status round_trip(const struct vgpu_outgoing *question,
+                              struct vgpu_nvml_message *answer)
+{
+    struct vgpu_channel *channel = &process.link->channel;
+    struct vgpu_frame frame;
+    VGPU_TRY(vgpu_channel_send(channel, question));
+    do { /* a newer host may send notices */
+        VGPU_TRY(vgpu_channel_peek(channel, &frame));
+        VGPU_TRY(vgpu_channel_take(channel, &answer->bytes));
+    } while (!(frame.flags & VGPU_FRAME_REPLY));
+    answer->size = frame.message_size;
+    return frame.method == question->method ? VGPU_OK : VGPU_PROTOCOL;
+}
+
+/* No query changes anything, so one that may have reached the old session can be asked again. */
+static nvmlReturn_t ask_anew(const struct vgpu_outgoing *question, struct vgpu_nvml_message *answer)
+{
+    close_link();
+    bool was_lost = process.next_try != 0;
+    if (vgpu_now() < process.next_try)
+        return NVML_ERROR_GPU_IS_LOST;
+    struct vgpu_error error;
+    if (open_link(&error) == VGPU_OK) {
+        vgpu_status status = round_trip(question, answer);
+        if (status == VGPU_OK)
+            return NVML_SUCCESS;
+        vgpu_explain(&error, "the session with %s ended (%s); see the host's log",
+                     process.settings.host, vgpu_status_text(status));
+        close_link();
+    }
+    vgpu_log(was_lost ? VGPU_LOG_INFO : VGPU_LOG_ERROR,
+             "NVML's queries fail until the host answers again: %s", error.text);
+    process.next_try = vgpu_now() + RETRY_PAUSE;
+    return NVML_ERROR_GPU_IS_LOST;
+}
+
+nvmlReturn_t vgpu_nvml_exchange(uint16_t method, struct vgpu_nvml_message question,
+                                struct vgpu_arena *arena, struct vgpu_nvml_message *answer)
+{
+    struct vgpu_outgoing frame = {.method = method,
+                                  .flags = VGPU_FRAME_WAITED,
+                                  .message = question.bytes,
+                                  .message_size = question.size,
+                                  .urgency = VGPU_SEND_NOW};
+    nvmlReturn_t result = NVML_SUCCESS;
+    pthread_mutex_lock(&process.turn);
+    if (!process.users)
+        result = NVML_ERROR_UNINITIALIZED;
+    else if (!process.link || round_trip(&frame, answer) != VGPU_OK)
+        result = ask_anew(&frame, answer);
+    if (result == NVML_SUCCESS) {
+        void *copy = vgpu_arena_take(arena, answer->size);
+        answer->bytes = copy ? memcpy(copy, answer->bytes, answer->size) : NULL;
+        result = copy ? NVML_SUCCESS : NVML_ERROR_MEMORY;
+    }
+    pthread_mutex_unlock(&process.turn);
+    return result;
+}

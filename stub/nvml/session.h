@@ -1,0 +1,26 @@
+/* The process's monitoring session, which lasts from the first nvmlInit to the last nvmlShutdown.
+ * Any thread may call these. Queries take turns, and none waits for a GPU.
+ *
+ * The host keeps nothing for such a session, so a new one can stand in for it at any time. That is
+ * how a forked child, and a monitor that outlives its host's restart, go on working. */
+#ifndef VGPU_NVML_SESSION_H
+#define VGPU_NVML_SESSION_H
+
+#include "proto/monitor.h"
+
+struct vgpu_nvml_message {
+    const void *bytes;
+    size_t size;
+};
+
+bool vgpu_nvml_is_initialized(void);
+
+/* These are counted. A failure to connect has been logged. */
+nvmlReturn_t vgpu_nvml_acquire(void);
+nvmlReturn_t vgpu_nvml_release(void);
+
+/* The answer is put in `arena`. */
+nvmlReturn_t vgpu_nvml_exchange(uint16_t method, struct vgpu_nvml_message question,
+                                struct vgpu_arena *arena, struct vgpu_nvml_message *answer);
+
+#endif

@@ -1,0 +1,48 @@
+/* The library's own life, and what it says of the system. */
+#include "proto/nvml_stub.h"
+#include "stub/nvml/session.h"
+
+nvmlReturn_t vgpu_nvmlInit_v2(struct vgpu_nvml_call *call)
+{
+    (void)call;
+    return vgpu_nvml_acquire();
+}
+
+/* The flags say how to treat GPUs that are absent or detached, which a tenant's never are. */
+nvmlReturn_t vgpu_nvmlInitWithFlags(struct vgpu_nvml_call *call, unsigned int flags)
+{
+    (void)flags;
+    return vgpu_nvmlInit_v2(call);
+}
+
+nvmlReturn_t vgpu_nvmlShutdown(struct vgpu_nvml_call *call)
+{
+    (void)call;
+    return vgpu_nvml_release();
+}
+
+/* What cuDriverGetVersion says on this machine, whatever the host has. */
+nvmlReturn_t vgpu_nvmlSystemGetCudaDriverVersion_v2(struct vgpu_nvml_call *call,
+                                                    int *cudaDriverVersion)
+{
+    (void)call;
+    if (!cudaDriverVersion)
+        return NVML_ERROR_INVALID_ARGUMENT;
+    *cudaDriverVersion = CUDA_VERSION;
+    return NVML_SUCCESS;
+}
+
+/* Neither enclosures nor the devices that the operator has set aside are a tenant's. */
+nvmlReturn_t vgpu_nvmlUnitGetCount(struct vgpu_nvml_call *call, unsigned int *unitCount)
+{
+    (void)call;
+    if (!unitCount)
+        return NVML_ERROR_INVALID_ARGUMENT;
+    *unitCount = 0;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t vgpu_nvmlGetExcludedDeviceCount(struct vgpu_nvml_call *call, unsigned int *deviceCount)
+{
+    return vgpu_nvmlUnitGetCount(call, deviceCount);
+}
