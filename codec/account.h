@@ -62,7 +62,7 @@ struct vgpu_account {
     _Atomic uint8_t gates[VGPU_HOST_DEVICE_MAX];
 
     /* The workers'. */
-    alignas(64) pthread_mutex_t lock;
+    pthread_mutex_t lock;
     _Atomic uint64_t refusals; /* of charges */
     _Atomic uint64_t busy_nanoseconds[VGPU_HOST_DEVICE_MAX];
     struct vgpu_seat seats[VGPU_SEAT_MAX];

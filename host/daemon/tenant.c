@@ -224,7 +224,8 @@ vgpu_status vgpu_tenant_open_account(struct vgpu_tenant *tenant, struct vgpu_err
 vgpu_status vgpu_tenant_seat(struct vgpu_host_session *session, struct vgpu_error *error)
 {
     struct vgpu_tenant *tenant = session->tenant;
-    VGPU_TRY(vgpu_tenant_open_account(tenant, error));
+    if (vgpu_tenant_open_account(tenant, error) != VGPU_OK || !tenant->account)
+        return VGPU_SYSTEM;
     uint32_t number = 0;
     while (number < VGPU_SEAT_MAX && tenant->seat_is_taken[number])
         number++;

@@ -85,7 +85,7 @@ static int find_device(const char *name, int count)
             size +=
                 (size_t)snprintf(text + size, 4, i >= 4 && i <= 10 && i % 2 == 0 ? "-%02x" : "%02x",
                                  (unsigned char)uuid.bytes[i]);
-        if (strncmp(name + 4, text, strlen(name + 4)) == 0) {
+        if (strstr(text, name + 4) == text) {
             found = device;
             matches++;
         }
