@@ -149,7 +149,7 @@ static nvmlReturn_t add_all(const struct nvml *nvml, json_t *survey)
 
 json_t *survey_take(void)
 {
-    struct nvml nvml;
+    struct nvml nvml = {0};
     struct vgpu_error error;
     if (load(&nvml, &error) != VGPU_OK) {
         report_failure(&error);
