@@ -54,21 +54,48 @@ vgpu_status vgpu_account_create(struct vgpu_account **account, int *fd)
     return VGPU_OK;
 }
 
+static uint32_t count_loans(const struct vgpu_account *account)
+{
+    uint32_t count = account->loan_count;
+    return VGPU_MIN(count, VGPU_LOAN_MAX);
+}
+
+static bool has_holder(const struct vgpu_account *account, size_t row)
+{
+    for (uint32_t i = 0, count = account->seat_count; i < count && i < VGPU_SEAT_MAX; i += 64) {
+        if (account->holders[i / 64][row])
+            return true;
+    }
+    return false;
+}
+
+/* Seats come first, so bytes that pass from one to a loan meanwhile are not missed. */
 uint64_t vgpu_account_held(const struct vgpu_account *account, unsigned resource)
 {
     uint64_t sum = 0;
     for (uint32_t i = 0, count = account->seat_count; i < count && i < VGPU_SEAT_MAX; i++)
         sum += account->seats[i].held[resource];
+    for (uint32_t row = 0, count = count_loans(account); row < count; row++) {
+        const struct vgpu_loan *loan = &account->loans[row];
+        if (!loan->payer && loan->resource == resource && has_holder(account, row))
+            sum += loan->bytes;
+    }
     return sum;
 }
 
-static bool try_charge(struct vgpu_account *account, struct vgpu_seat *seat, unsigned resource,
-                       uint64_t bytes)
+/* Only a holder's last store counts for anything, so its death leaves nothing half done. */
+static void lock(struct vgpu_account *account)
 {
-    /* The lock guards only one store, so its holder's death leaves nothing half done. */
     if (pthread_mutex_lock(&account->lock) == EOWNERDEAD)
         pthread_mutex_consistent(&account->lock);
-    uint64_t limit = account->limits[resource], held = vgpu_account_held(account, resource);
+}
+
+bool vgpu_account_charge(struct vgpu_account *account, struct vgpu_seat *seat, unsigned resource,
+                         uint64_t bytes)
+{
+    lock(account);
+    uint64_t limit = account->limits[resource];
+    uint64_t held = limit == VGPU_UNLIMITED ? 0 : vgpu_account_held(account, resource);
     bool fits = !bytes || (held <= limit && bytes <= limit - held);
     if (fits)
         seat->held[resource] += bytes;
@@ -76,28 +103,76 @@ static bool try_charge(struct vgpu_account *account, struct vgpu_seat *seat, uns
     return fits;
 }
 
-bool vgpu_account_charge(struct vgpu_account *account, struct vgpu_seat *seat, unsigned resource,
-                         uint64_t bytes)
+void vgpu_seat_correct(struct vgpu_seat *seat, unsigned resource, uint64_t before, uint64_t now)
 {
-    for (int pauses = 0;; pauses++) {
-        bool may_change = account->leaving && bytes <= account->limits[resource];
-        if (try_charge(account, seat, resource, bytes))
-            return true;
-        if (!may_change || pauses == LEAVING_MILLISECONDS)
-            break;
+    seat->held[resource] += now - before;
+}
+
+void vgpu_account_await_leavers(const struct vgpu_account *account)
+{
+    for (int pauses = 0; account->leaving && pauses < LEAVING_MILLISECONDS; pauses++)
         nanosleep(&(struct timespec){.tv_nsec = VGPU_MILLISECOND}, NULL);
+}
+
+static uint32_t number_of(const struct vgpu_account *account, const struct vgpu_seat *seat)
+{
+    return (uint32_t)(seat - account->seats);
+}
+
+static void add_holder(struct vgpu_account *account, uint32_t seat, size_t row)
+{
+    account->holders[seat / 64][row] |= UINT64_C(1) << seat % 64;
+}
+
+uint64_t vgpu_loan_open(struct vgpu_account *account, const struct vgpu_seat *seat,
+                        unsigned resource, uint64_t bytes)
+{
+    lock(account);
+    uint32_t row = 0, count = count_loans(account);
+    while (row < count && has_holder(account, row))
+        row++;
+    uint64_t key = row < VGPU_LOAN_MAX ? ++account->loan_serial * VGPU_LOAN_MAX + row : 0;
+    if (key) {
+        struct vgpu_loan *loan = &account->loans[row];
+        account->loan_count = row < count ? count : row + 1;
+        loan->key = key;
+        loan->bytes = bytes;
+        loan->resource = resource;
+        loan->payer = number_of(account, seat) + 1;
+        add_holder(account, number_of(account, seat), row);
     }
-    account->refusals++;
-    return false;
+    pthread_mutex_unlock(&account->lock);
+    return key;
 }
 
-void vgpu_seat_refund(struct vgpu_seat *seat, unsigned resource, uint64_t bytes)
+void vgpu_loan_resize(struct vgpu_account *account, uint64_t key, uint64_t bytes)
 {
-    seat->held[resource] -= bytes;
+    account->loans[key % VGPU_LOAN_MAX].bytes = bytes;
 }
 
-void vgpu_seat_clear(struct vgpu_seat *seat)
+bool vgpu_loan_join(struct vgpu_account *account, const struct vgpu_seat *seat, uint64_t key)
 {
+    size_t row = key % VGPU_LOAN_MAX;
+    lock(account);
+    bool is_open = account->loans[row].key == key && has_holder(account, row);
+    if (is_open)
+        add_holder(account, number_of(account, seat), row);
+    pthread_mutex_unlock(&account->lock);
+    return is_open;
+}
+
+void vgpu_loan_leave(struct vgpu_account *account, const struct vgpu_seat *seat, uint64_t key)
+{
+    size_t row = key % VGPU_LOAN_MAX;
+    uint32_t number = number_of(account, seat), payer = number + 1;
+    account->holders[number / 64][row] &= ~(UINT64_C(1) << number % 64);
+    atomic_compare_exchange_strong(&account->loans[row].payer, &payer, 0);
+}
+
+void vgpu_seat_clear(struct vgpu_account *account, struct vgpu_seat *seat)
+{
+    for (uint32_t row = 0, count = count_loans(account); row < count; row++)
+        vgpu_loan_leave(account, seat, row);
     seat->session = 0;
     seat->calls_begun = seat->calls_ended = seat->launches = 0;
     seat->worker_pid = 0;

@@ -1,8 +1,8 @@
 /* A tenant's account: memory that the daemon shares with that tenant's workers, and with nobody
  * else. The daemon writes the limits and the gates, and gives each session a seat, which that
- * session's worker fills. What a tenant holds is the sum of its seats, so a worker can die at any
- * moment and the daemon has only its seat to clear. The daemon never takes the lock, and follows
- * no index that it reads here.
+ * session's worker fills. What a tenant holds is summed from its seats and loans, so a worker can
+ * die at any moment and the daemon has only its seat to clear. The daemon never takes the lock, and
+ * follows no index that it reads here.
  *
  * Devices are numbered as the host numbers them. Any thread may call these. */
 #ifndef VGPU_CODEC_ACCOUNT_H
@@ -22,6 +22,7 @@ enum {
     VGPU_HOST_MEMORY = VGPU_HOST_DEVICE_MAX,
     VGPU_RESOURCES,
     VGPU_SEAT_MAX = 4096,
+    VGPU_LOAN_MAX = 1 << 16,
     VGPU_PROGRAM_BYTES = 128,
     VGPU_UUID_TEXT_BYTES = 41,
 };
@@ -54,6 +55,14 @@ struct vgpu_seat {
     _Atomic uint32_t worker_pid; /* by which NVML knows the session */
 };
 
+/* Memory that several sessions may hold. It is in its payer's seat until that one lets go, and then
+ * counts by itself for as long as it has a holder. With none, the row is free. */
+struct vgpu_loan {
+    _Atomic uint64_t key, bytes;
+    _Atomic uint32_t resource;
+    _Atomic uint32_t payer; /* a seat's number plus one, or zero */
+};
+
 struct vgpu_account {
     /* The daemon's. */
     _Atomic uint64_t limits[VGPU_RESOURCES];
@@ -66,6 +75,10 @@ struct vgpu_account {
     _Atomic uint64_t refusals; /* of charges */
     _Atomic uint64_t busy_nanoseconds[VGPU_HOST_DEVICE_MAX];
     struct vgpu_seat seats[VGPU_SEAT_MAX];
+    uint64_t loan_serial;
+    _Atomic uint32_t loan_count; /* none past this has been taken */
+    struct vgpu_loan loans[VGPU_LOAN_MAX];
+    _Atomic uint64_t holders[VGPU_SEAT_MAX / 64][VGPU_LOAN_MAX]; /* a bit for each seat */
 };
 
 /* With no limits. The caller closes `*fd`. */
@@ -77,11 +90,25 @@ void vgpu_account_unmap(struct vgpu_account *account);
 /* Over all of the tenant's sessions. It may be above the limit, if that was lowered. */
 uint64_t vgpu_account_held(const struct vgpu_account *account, unsigned resource);
 
-/* False, and nothing is charged, if that would pass the limit. It first waits briefly for workers
- * that are leaving, since a program that has exited holds nothing on a local GPU. */
+/* False, and nothing is charged, if that would pass the limit. */
 bool vgpu_account_charge(struct vgpu_account *account, struct vgpu_seat *seat, unsigned resource,
                          uint64_t bytes);
-void vgpu_seat_refund(struct vgpu_seat *seat, unsigned resource, uint64_t bytes);
+
+/* Puts `now` in place of `before`, whatever the limit: a refund, or what the driver has taken. */
+void vgpu_seat_correct(struct vgpu_seat *seat, unsigned resource, uint64_t before, uint64_t now);
+
+/* Waits briefly for workers that are leaving, since a program that has exited holds nothing on a
+ * local GPU. */
+void vgpu_account_await_leavers(const struct vgpu_account *account);
+
+/* For bytes that are in the seat already. Gives the loan's key; zero if there is no room. */
+uint64_t vgpu_loan_open(struct vgpu_account *account, const struct vgpu_seat *seat,
+                        unsigned resource, uint64_t bytes);
+void vgpu_loan_resize(struct vgpu_account *account, uint64_t key, uint64_t bytes);
+/* False if the loan has ended. A seat joins it at most once. */
+bool vgpu_loan_join(struct vgpu_account *account, const struct vgpu_seat *seat, uint64_t key);
+/* The payer refunds its seat afterwards. */
+void vgpu_loan_leave(struct vgpu_account *account, const struct vgpu_seat *seat, uint64_t key);
 
 /* For a seat's counter, which has one writer at a time. */
 static inline void vgpu_seat_count(_Atomic uint64_t *counter)
@@ -91,7 +118,7 @@ static inline void vgpu_seat_count(_Atomic uint64_t *counter)
 }
 
 /* Once no worker has it. */
-void vgpu_seat_clear(struct vgpu_seat *seat);
+void vgpu_seat_clear(struct vgpu_account *account, struct vgpu_seat *seat);
 
 /* `await` returns when the bell is no longer `seen`, or after `nanoseconds`. */
 void vgpu_seat_ring(struct vgpu_seat *seat);

@@ -218,6 +218,8 @@ CUresult vgpuCallback(uint64_t callback, CUresult status, uint64_t turn, uint64_
 CUresult vgpuLog(uint64_t logger, CUlogLevel level, const char *text, size_t size);
 /* The bulk bytes are what kernels printed, to standard error or else to standard output. */
 CUresult vgpuOutput(int isError);
+/* Why the reply that follows says that there is no memory, for the client's log. */
+CUresult vgpuRefusal(const char *text);
 /* The reply that follows carries the error of this posted call, after which `later` more failed. */
 CUresult vgpuFailure(const char *method, CUresult error, unsigned int later);
 

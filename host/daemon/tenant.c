@@ -251,7 +251,7 @@ void vgpu_tenant_unseat(struct vgpu_host_session *session)
     if (!session->seat)
         return;
     vgpu_turns_step(tenant->daemon); /* to charge its last work */
-    vgpu_seat_clear(session->seat);
+    vgpu_seat_clear(tenant->account, session->seat);
     tenant->seat_is_taken[session->seat - tenant->account->seats] = false;
     tenant->account->leaving -= session->state >= VGPU_SESSION_ENDING;
     session->seat = NULL;

@@ -63,6 +63,7 @@ bool vgpu_broker_offer(struct vgpu_broker *broker, struct vgpu_share *share)
 {
     if (RAND_bytes(share->token.bytes, sizeof share->token) != 1)
         return false;
+    memcpy(share->token.bytes, &share->loan, sizeof share->loan);
     struct vgpu_link_message answer = ask(broker, VGPU__WORKER_SHARE__ACTION__OFFER, share);
     bool done = ((const Vgpu__WorkerShared *)answer.body)->done;
     vgpu_link_message_fini(&answer);
@@ -76,6 +77,7 @@ bool vgpu_broker_find(struct vgpu_broker *broker, struct vgpu_share *share)
     bool done = found->done && found->content.len == sizeof share->content;
     if (done) {
         memcpy(share->content, found->content.data, sizeof share->content);
+        memcpy(&share->loan, share->token.bytes, sizeof share->loan);
         share->fd = answer.fd;
         answer.fd = -1;
     }

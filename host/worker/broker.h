@@ -19,7 +19,8 @@ struct vgpu_share {
     enum vgpu_share_kind kind;
     vgpuToken token;
     unsigned char content[VGPU_SHARE_CONTENT_BYTES];
-    int fd; /* or -1 */
+    int fd;        /* or -1 */
+    uint64_t loan; /* see ledger.h. The token carries it */
 };
 
 struct vgpu_broker {

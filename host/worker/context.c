@@ -4,7 +4,10 @@
 
 #include "host/worker/delivery.h"
 #include "host/worker/handles.h"
+#include "host/worker/hold.h"
 #include "host/worker/memory.h"
+#include "host/worker/overhead.h"
+#include "host/worker/pending_free.h"
 #include "host/worker/turn.h"
 #include "proto/worker_bodies.h"
 
@@ -29,6 +32,25 @@ CUresult vgpu_context_enter(struct vgpu_job *job, uint64_t id, struct vgpu_conte
     vgpu_context_bind(job, id);
     *out = handle->context;
     return CUDA_SUCCESS;
+}
+
+void vgpu_context_restore(struct vgpu_job *job)
+{
+    vgpu_context_bind(job, job->context);
+    vgpu_job_set_capture_mode(job, job->lane->capture_mode);
+}
+
+CUresult vgpu_context_device(struct vgpu_job *job, uint64_t id, CUdevice *device)
+{
+    const struct vgpu_handle *handle = vgpu_handle_find(job, id);
+    if (handle && handle->context) {
+        *device = handle->context->device;
+        return CUDA_SUCCESS;
+    }
+    vgpu_context_bind(job, id);
+    CUresult result = vgpu_driver.cuCtxGetDevice(device);
+    vgpu_context_bind(job, job->context);
+    return result;
 }
 
 void vgpu_context_drain_all(struct vgpu_job *job)
@@ -123,6 +145,7 @@ static void forget(struct vgpu_job *job, uint64_t id)
     if (!handle || !handle->context)
         return;
     LIST_REMOVE(handle->context, link);
+    vgpu_charge_drop(job->session, handle->context->charge);
     free(handle->context);
     handle->context = NULL;
     job->session->context_epoch++;
@@ -130,6 +153,8 @@ static void forget(struct vgpu_job *job, uint64_t id)
     vgpu_turn_forget_context(job->session, id);
     vgpu_failures_close_context(&job->session->failures, id);
     vgpu_memory_forget_context(job->session, id);
+    vgpu_holds_forget_context(job->session, id);
+    vgpu_pending_frees_forget_context(job->session, id);
     vgpu_objects_remove_owned(&job->session->objects, id);
 }
 
@@ -167,9 +192,18 @@ CUresult vgpu_serve_cuDevicePrimaryCtxRetain(struct vgpu_job *job, CUdevice dev,
         return CUDA_ERROR_INVALID_VALUE;
     CUcontext real;
     int active;
-    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuDevicePrimaryCtxRetain(&real, dev)));
+    struct vgpu_charge *charge = NULL;
+    const struct vgpu_handle *known = vgpu_handle_find(job, id);
+    if (known && known->context && (known->context->device != dev || !known->context->is_primary))
+        return CUDA_ERROR_INVALID_VALUE;
+    if (!known || !known->context)
+        VGPU_CUDA_TRY(vgpu_overhead_open(job, dev, false, &charge));
+    CUresult result = VGPU_AWAY(job, vgpu_driver.cuDevicePrimaryCtxRetain(&real, dev));
     job->new_id = id;
-    VGPU_CUDA_TRY(vgpu_context_activate(job, real, dev, true));
+    if (result == CUDA_SUCCESS)
+        result = vgpu_context_activate(job, real, dev, true);
+    vgpu_overhead_attach(job, id, charge);
+    VGPU_CUDA_TRY(result);
     return vgpu_driver.cuDevicePrimaryCtxGetState(dev, flags, &active);
 }
 
@@ -218,11 +252,17 @@ CUresult vgpu_serve_cuCtxCreate(struct vgpu_job *job, CUcontext *pctx,
                                 CUctxCreateParams *ctxCreateParams, unsigned int flags,
                                 CUdevice dev)
 {
-    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuCtxCreate(pctx, ctxCreateParams, flags, dev)));
-    /* The stub keeps each thread's stack of contexts; here there is only ever the top. */
-    CUcontext pushed;
-    vgpu_driver.cuCtxPopCurrent(&pushed);
-    return vgpu_context_activate(job, *pctx, dev, false);
+    struct vgpu_charge *charge;
+    VGPU_CUDA_TRY(vgpu_overhead_open(job, dev, false, &charge));
+    CUresult result = VGPU_AWAY(job, vgpu_driver.cuCtxCreate(pctx, ctxCreateParams, flags, dev));
+    if (result == CUDA_SUCCESS) {
+        /* The stub keeps each thread's stack of contexts; here there is only ever the top. */
+        CUcontext pushed;
+        vgpu_driver.cuCtxPopCurrent(&pushed);
+        result = vgpu_context_activate(job, *pctx, dev, false);
+    }
+    vgpu_overhead_attach(job, job->new_id, charge);
+    return result;
 }
 
 CUresult vgpu_serve_cuCtxDestroy(struct vgpu_job *job, CUcontext ctx)

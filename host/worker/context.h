@@ -22,6 +22,8 @@ struct vgpu_context {
     uint64_t id;
     CUdevice device;
     bool is_primary;
+    struct vgpu_charge *charge;
+    uint64_t threads, own_bytes; /* see overhead.c; zero in a green context */
     CUstream copy_stream;
     struct vgpu_staging staging;
     struct vgpu_relay uploads, downloads;
@@ -38,6 +40,12 @@ void vgpu_context_bind(struct vgpu_job *job, uint64_t id);
 
 /* Binds it, and finds its state. */
 CUresult vgpu_context_enter(struct vgpu_job *job, uint64_t id, struct vgpu_context **out);
+
+/* After the worker's own calls, puts back the program's context and capture mode. */
+void vgpu_context_restore(struct vgpu_job *job);
+
+/* Fails as the driver does if the context is not active. */
+CUresult vgpu_context_device(struct vgpu_job *job, uint64_t id, CUdevice *device);
 
 /* Once the driver has made it, under the job's new id; and once it has destroyed all that was in
  * it, green contexts included. */

@@ -1,13 +1,13 @@
 /* Tells the stub all about the devices at once, so that it can answer for them itself. */
 #include "proto/worker_bodies.h"
 
-static CUresult describe(vgpuDevice *description, int ordinal)
+static CUresult describe(struct vgpu_job *job, vgpuDevice *description, int ordinal)
 {
     CUdevice device;
     VGPU_CUDA_TRY(vgpu_driver.cuDeviceGet(&device, ordinal));
     VGPU_CUDA_TRY(vgpu_driver.cuDeviceGetName(description->name, sizeof description->name, device));
     VGPU_CUDA_TRY(vgpu_driver.cuDeviceGetUuid(&description->uuid, device));
-    VGPU_CUDA_TRY(vgpu_driver.cuDeviceTotalMem(&description->memory, device));
+    VGPU_CUDA_TRY(vgpu_serve_cuDeviceTotalMem(job, &description->memory, device));
     for (int i = 1; i < CU_DEVICE_ATTRIBUTE_MAX; i++) {
         CUresult result = vgpu_driver.cuDeviceGetAttribute(&description->attributes[i],
                                                            (CUdevice_attribute)i, device);
@@ -36,7 +36,7 @@ CUresult vgpu_serve_vgpuDescribeDevices(struct vgpu_job *job, const vgpuDevice *
     if (!descriptions)
         return job->coder.error;
     for (unsigned i = 0; i < *count; i++)
-        VGPU_CUDA_TRY(describe(&descriptions[i], (int)i));
+        VGPU_CUDA_TRY(describe(job, &descriptions[i], (int)i));
     *devices = descriptions;
     return CUDA_SUCCESS;
 }

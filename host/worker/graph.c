@@ -3,9 +3,17 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "host/worker/graph_memory.h"
 #include "host/worker/handles.h"
 #include "host/worker/memory.h"
+#include "host/worker/virtual.h"
 #include "proto/worker_bodies.h"
+
+static CUresult expect_memory(struct vgpu_job *job, const CUmemPoolProps *place, size_t size)
+{
+    VGPU_CUDA_TRY(vgpu_check_on_device(&place->location, place->allocType));
+    return vgpu_graph_memory_expect(job, place->location.id, size);
+}
 
 CUresult vgpu_serve_cuGraphAddMemAllocNode(struct vgpu_job *job, CUgraphNode *phGraphNode,
                                            CUgraph hGraph, const CUgraphNode *dependencies,
@@ -15,11 +23,12 @@ CUresult vgpu_serve_cuGraphAddMemAllocNode(struct vgpu_job *job, CUgraphNode *ph
 {
     if (!nodeParams || !address)
         return CUDA_ERROR_INVALID_VALUE;
+    VGPU_CUDA_TRY(expect_memory(job, &nodeParams->poolProps, nodeParams->bytesize));
     VGPU_CUDA_TRY(
         VGPU_AWAY(job, vgpu_driver.cuGraphAddMemAllocNode(phGraphNode, hGraph, dependencies,
                                                           numDependencies, nodeParams)));
     *address = nodeParams->dptr;
-    return vgpu_memory_track_pooled(job, *address, nodeParams->bytesize);
+    return vgpu_memory_track_of_graph(job, *address, nodeParams->bytesize);
 }
 
 static CUresult note_bodies(struct vgpu_job *job, CUgraphNode real,
@@ -60,6 +69,8 @@ CUresult vgpu_serve_cuGraphAddNode(struct vgpu_job *job, CUgraphNode *phGraphNod
 {
     if (!nodeParams || !address)
         return CUDA_ERROR_INVALID_VALUE;
+    if (nodeParams->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
+        VGPU_CUDA_TRY(expect_memory(job, &nodeParams->alloc.poolProps, nodeParams->alloc.bytesize));
     VGPU_CUDA_TRY(
         VGPU_AWAY(job, vgpu_driver.cuGraphAddNode(phGraphNode, hGraph, dependencies, dependencyData,
                                                   numDependencies, nodeParams)));
@@ -68,7 +79,7 @@ CUresult vgpu_serve_cuGraphAddNode(struct vgpu_job *job, CUgraphNode *phGraphNod
     if (nodeParams->type != CU_GRAPH_NODE_TYPE_MEM_ALLOC)
         return CUDA_SUCCESS;
     *address = nodeParams->alloc.dptr;
-    return vgpu_memory_track_pooled(job, *address, nodeParams->alloc.bytesize);
+    return vgpu_memory_track_of_graph(job, *address, nodeParams->alloc.bytesize);
 }
 
 static CUresult print_into(struct vgpu_coder *coder, int file, CUgraph graph, unsigned flags,

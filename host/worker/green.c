@@ -5,6 +5,7 @@
 #include "host/worker/context.h"
 #include "host/worker/delivery.h"
 #include "host/worker/handles.h"
+#include "host/worker/overhead.h"
 #include "proto/cuda_coders.h"
 #include "proto/worker_bodies.h"
 
@@ -40,9 +41,8 @@ void vgpu_inbound_CUdevResource(struct vgpu_coder *coder, const vgpuResource *se
     value->sm = sent->sm;
 }
 
-CUresult vgpu_serve_cuGreenCtxCreate(struct vgpu_job *job, CUgreenCtx *phCtx,
-                                     CUdevResourceDesc desc, CUdevice dev, unsigned int flags,
-                                     uint64_t context)
+static CUresult create(struct vgpu_job *job, CUgreenCtx *phCtx, CUdevResourceDesc desc,
+                       CUdevice dev, unsigned int flags, uint64_t context)
 {
     uint64_t green = job->new_id;
     if (!vgpu_id_is(context, VGPU_CONTEXT) || vgpu_handle_find(job, context) ||
@@ -62,6 +62,17 @@ CUresult vgpu_serve_cuGreenCtxCreate(struct vgpu_job *job, CUgreenCtx *phCtx,
     }
     job->new_id = green;
     job->parent = context;
+    return result;
+}
+
+CUresult vgpu_serve_cuGreenCtxCreate(struct vgpu_job *job, CUgreenCtx *phCtx,
+                                     CUdevResourceDesc desc, CUdevice dev, unsigned int flags,
+                                     uint64_t context)
+{
+    struct vgpu_charge *charge;
+    VGPU_CUDA_TRY(vgpu_overhead_open(job, dev, true, &charge));
+    CUresult result = create(job, phCtx, desc, dev, flags, context);
+    vgpu_overhead_attach(job, result == CUDA_SUCCESS ? context : 0, charge);
     return result;
 }
 

@@ -38,8 +38,10 @@ static void handle_fini(struct vgpu_objects *objects, struct vgpu_object *object
     unlist(session, handle);
     if (vgpu_id_is(object->id, VGPU_EVENT))
         vgpu_shares_forget(session, object->id);
-    if (handle->charge)
-        vgpu_ledger_refund(&session->ledger, VGPU_DEVICE_MEMORY, handle->charge);
+    /* A client that reuses its context's id loses the handle, and the driver keeps the memory. */
+    if (object->context && !vgpu_objects_find(objects, object->context))
+        vgpu_kept_add(&session->ledger.for_good, handle->charge);
+    vgpu_charge_drop(session, handle->charge);
     if (handle->linking)
         vgpu_arena_fini(&handle->linking->arena);
     free(handle->linking);
@@ -101,6 +103,17 @@ uint64_t vgpu_pack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, const v
     if (known && kind == VGPU_GRAPH)
         job->parent = vgpu_choose_parent(job->parent, known->base.id);
     return known ? known->base.id : 0;
+}
+
+CUresult vgpu_handle_charge(struct vgpu_job *job, CUresult result, enum vgpu_kind kind,
+                            const void *real, struct vgpu_charge *charge)
+{
+    struct vgpu_handle *handle =
+        result ? NULL : vgpu_handle_find(job, vgpu_pack_handle(&job->coder, kind, real));
+    if (handle && !handle->charge)
+        handle->charge = vgpu_charge_share(charge);
+    vgpu_charge_drop(job->session, charge);
+    return result || handle ? result : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 void *vgpu_unpack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, uint64_t id)

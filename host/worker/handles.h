@@ -29,7 +29,8 @@ struct vgpu_handle {
     unsigned references;          /* to memory from cuMemCreate, or to a user object */
     bool is_in_graph;             /* a user object, once a graph has held it */
     uint64_t destroys;            /* a callback's user object */
-    uint64_t charge;              /* its bytes in the ledger */
+    struct vgpu_charge *charge;   /* a reference, if it has memory */
+    uint64_t library_bytes;       /* see overhead.h */
     const CUgraph *bodies;        /* a conditional node's, in the driver's memory */
     unsigned body_count;
     struct vgpu_context *context; /* a context's, while it is active */
@@ -44,6 +45,11 @@ static inline struct vgpu_handle *vgpu_handle_find(const struct vgpu_job *job, u
 
 /* The other way round. Null for a handle that the program has not been given. */
 struct vgpu_handle *vgpu_handle_of(struct vgpu_job *job, enum vgpu_kind kind, const void *real);
+
+/* Gives a handle that the driver has just made its id, and its charge, which this takes over. If
+ * `result` is an error there is no such handle, and the charge is refunded. */
+CUresult vgpu_handle_charge(struct vgpu_job *job, CUresult result, enum vgpu_kind kind,
+                            const void *real, struct vgpu_charge *charge);
 
 /* A call that creates: check the stub's id before the driver is called, and bind it after. */
 void vgpu_job_expect_new(struct vgpu_job *job, enum vgpu_kind kind, uint64_t id);

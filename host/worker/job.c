@@ -7,6 +7,7 @@
 #include "host/worker/handles.h"
 #include "host/worker/output.h"
 #include "host/worker/queue.h"
+#include "host/worker/quota.h"
 #include "proto/cuda.pb-c.h"
 
 /* For a method that a newer client knows. */
@@ -137,8 +138,10 @@ static struct vgpu_failure conclude(struct vgpu_job *job, const struct vgpu_meth
         vgpu_deliver_all(job);
     else if (method->reports && result != CUDA_ERROR_NOT_READY)
         vgpu_deliver_proven(job);
-    if (method->proves || method->reports)
+    if (method->proves || method->reports) {
         vgpu_output_forward(job, method->proves);
+        vgpu_quota_settle(job);
+    }
     return method->reports
                ? vgpu_failures_take(failures, job->lane->number, job->stream_context, result)
                : none;

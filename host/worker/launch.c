@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "host/worker/function.h"
+#include "host/worker/graph_memory.h"
 #include "host/worker/turn.h"
 #include "proto/worker_bodies.h"
 
@@ -187,5 +188,7 @@ CUresult vgpu_serve_cuLaunchGridAsync(struct vgpu_job *job, CUfunction f, int gr
 
 CUresult vgpu_serve_cuGraphLaunch(struct vgpu_job *job, CUgraphExec hGraphExec, CUstream hStream)
 {
-    return VGPU_IN_TURN(job, hStream, vgpu_driver.cuGraphLaunch(hGraphExec, hStream));
+    VGPU_CUDA_TRY(vgpu_graph_memory_admit(job, hGraphExec, hStream));
+    return vgpu_graph_memory_note(
+        job, VGPU_IN_TURN(job, hStream, vgpu_driver.cuGraphLaunch(hGraphExec, hStream)));
 }

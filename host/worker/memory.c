@@ -2,8 +2,11 @@
 
 #include <stdlib.h>
 
+#include "host/worker/context.h"
 #include "host/worker/pinned.h"
+#include "host/worker/pool.h"
 #include "host/worker/share.h"
+#include "host/worker/zero.h"
 #include "proto/worker_bodies.h"
 
 static struct vgpu_allocation *find(struct vgpu_session *session, CUdeviceptr address)
@@ -63,17 +66,24 @@ struct vgpu_allocation *vgpu_memory_find_twin(struct vgpu_session *session, CUde
     return holds ? allocation : NULL;
 }
 
-static enum vgpu_resource resource_of(enum vgpu_memory_kind kind)
+struct vgpu_charge *vgpu_memory_charge(struct vgpu_session *session, CUdeviceptr address)
 {
-    return kind == VGPU_PINNED ? VGPU_PINNED_MEMORY : VGPU_DEVICE_MEMORY;
+    const struct vgpu_allocation *allocation = find(session, address);
+    return !allocation ? NULL : allocation->pool ? allocation->pool->charge : allocation->charge;
+}
+
+static void release(struct vgpu_session *session, const struct vgpu_allocation *gone)
+{
+    if (gone->pool)
+        vgpu_pool_give_back(session, gone->pool, gone->range.span.size);
+    vgpu_charge_drop(session, gone->charge);
+    free(gone->shadow);
 }
 
 struct vgpu_allocation vgpu_memory_take_out(struct vgpu_session *session,
                                             struct vgpu_allocation *allocation)
 {
     struct vgpu_allocation going = *allocation;
-    if (going.kind != VGPU_RESERVED)
-        vgpu_ledger_refund(&session->ledger, resource_of(going.kind), going.range.span.size);
     vgpu_ranges_remove(&session->memory, &allocation->range);
     vgpu_shares_forget(session, going.range.span.base);
     if (going.shadow) {
@@ -86,7 +96,8 @@ struct vgpu_allocation vgpu_memory_take_out(struct vgpu_session *session,
 
 void vgpu_memory_untrack(struct vgpu_session *session, struct vgpu_allocation *allocation)
 {
-    free(vgpu_memory_take_out(session, allocation).shadow);
+    struct vgpu_allocation gone = vgpu_memory_take_out(session, allocation);
+    release(session, &gone);
 }
 
 CUresult vgpu_memory_track(struct vgpu_session *session, struct vgpu_allocation made)
@@ -102,19 +113,45 @@ CUresult vgpu_memory_track(struct vgpu_session *session, struct vgpu_allocation 
         free(allocation);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    if (made.kind != VGPU_RESERVED)
-        vgpu_ledger_charge(&session->ledger, resource_of(made.kind), made.range.span.size);
     return CUDA_SUCCESS;
 }
 
-static CUresult track_made(struct vgpu_job *job, enum vgpu_memory_kind kind, CUdeviceptr address,
-                           size_t size)
+static CUresult open_charge(struct vgpu_job *job, uint64_t bytes, struct vgpu_charge **out)
+{
+    CUdevice device;
+    VGPU_CUDA_TRY(vgpu_context_device(job, job->context, &device));
+    return vgpu_charge_open(job, device, vgpu_bytes_rounded(bytes, VGPU_CHARGE_UNIT), out);
+}
+
+static CUresult prepare(struct vgpu_job *job, struct vgpu_allocation *made)
+{
+    struct vgpu_window span = made->range.span;
+    if (made->kind == VGPU_ON_DEVICE) {
+        VGPU_CUDA_TRY(vgpu_charge_place(job, span, &made->charge));
+        return vgpu_zero_range(job, made->charge->device, span);
+    }
+    /* Managed memory is always zeroed, so that the client's copy need not be sent. */
+    vgpu_job_leave(job);
+    memset((void *)(uintptr_t)span.base, 0, span.size);
+    vgpu_job_return(job);
+    return CUDA_SUCCESS;
+}
+
+/* After the driver's call, whose result this is. Takes over the charge. */
+static CUresult finish(struct vgpu_job *job, CUresult result, enum vgpu_memory_kind kind,
+                       struct vgpu_window span, struct vgpu_charge *charge)
 {
     struct vgpu_allocation made = {
-        .range.span = {address, size}, .kind = kind, .context = vgpu_job_home(job)};
-    CUresult result = size ? vgpu_memory_track(job->session, made) : CUDA_SUCCESS;
-    if (result != CUDA_SUCCESS)
-        VGPU_AWAY(job, vgpu_driver.cuMemFree(address));
+        .range.span = span, .kind = kind, .context = vgpu_job_home(job), .charge = charge};
+    if (result == CUDA_SUCCESS && span.size) {
+        result = prepare(job, &made);
+        if (result == CUDA_SUCCESS)
+            result = vgpu_memory_track(job->session, made);
+        if (result == CUDA_SUCCESS)
+            return CUDA_SUCCESS;
+        VGPU_AWAY(job, vgpu_driver.cuMemFree(span.base));
+    }
+    vgpu_charge_drop(job->session, made.charge);
     return result;
 }
 
@@ -122,8 +159,10 @@ CUresult vgpu_serve_cuMemAlloc(struct vgpu_job *job, CUdeviceptr *dptr, size_t b
 {
     if (!dptr)
         return CUDA_ERROR_INVALID_VALUE;
-    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuMemAlloc(dptr, bytesize)));
-    return track_made(job, VGPU_ON_DEVICE, *dptr, bytesize);
+    struct vgpu_charge *charge;
+    VGPU_CUDA_TRY(open_charge(job, bytesize, &charge));
+    CUresult result = VGPU_AWAY(job, vgpu_driver.cuMemAlloc(dptr, bytesize));
+    return finish(job, result, VGPU_ON_DEVICE, (struct vgpu_window){*dptr, bytesize}, charge);
 }
 
 CUresult vgpu_serve_cuMemAllocPitch(struct vgpu_job *job, CUdeviceptr *dptr, size_t *pPitch,
@@ -132,26 +171,28 @@ CUresult vgpu_serve_cuMemAllocPitch(struct vgpu_job *job, CUdeviceptr *dptr, siz
 {
     if (!dptr || !pPitch)
         return CUDA_ERROR_INVALID_VALUE;
-    VGPU_CUDA_TRY(VGPU_AWAY(
-        job, vgpu_driver.cuMemAllocPitch(dptr, pPitch, WidthInBytes, Height, ElementSizeBytes)));
-    return track_made(job, VGPU_ON_DEVICE, *dptr, *pPitch * Height);
+    struct vgpu_charge *charge;
+    uint64_t likely_pitch = vgpu_bytes_rounded(WidthInBytes, VGPU_CHARGE_UNIT);
+    VGPU_CUDA_TRY(open_charge(job, vgpu_bytes_product(likely_pitch, Height), &charge));
+    CUresult result = VGPU_AWAY(
+        job, vgpu_driver.cuMemAllocPitch(dptr, pPitch, WidthInBytes, Height, ElementSizeBytes));
+    return finish(job, result, VGPU_ON_DEVICE, (struct vgpu_window){*dptr, *pPitch * Height},
+                  charge);
 }
 
-/* Zeroed, so that the client's copy need not be sent. */
+/* All of it counts against the device, since all of it may move there. */
 CUresult vgpu_serve_cuMemAllocManaged(struct vgpu_job *job, CUdeviceptr *dptr, size_t bytesize,
                                       unsigned int flags)
 {
     if (!dptr)
         return CUDA_ERROR_INVALID_VALUE;
-    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuMemAllocManaged(dptr, bytesize, flags)));
-    vgpu_job_leave(job);
-    if (bytesize)
-        memset((void *)(uintptr_t)*dptr, 0, bytesize);
-    vgpu_job_return(job);
-    return track_made(job, VGPU_MANAGED, *dptr, bytesize);
+    struct vgpu_charge *charge;
+    VGPU_CUDA_TRY(open_charge(job, vgpu_whole_pages(bytesize), &charge));
+    CUresult result = VGPU_AWAY(job, vgpu_driver.cuMemAllocManaged(dptr, bytesize, flags));
+    return finish(job, result, VGPU_MANAGED, (struct vgpu_window){*dptr, bytesize}, charge);
 }
 
-CUresult vgpu_memory_track_pooled(struct vgpu_job *job, CUdeviceptr address, size_t size)
+CUresult vgpu_memory_track_of_graph(struct vgpu_job *job, CUdeviceptr address, size_t size)
 {
     struct vgpu_allocation made = {.range.span = {address, size}};
     return size ? vgpu_memory_track(job->session, made) : CUDA_SUCCESS;
@@ -188,7 +229,7 @@ CUresult vgpu_memory_end_free(struct vgpu_session *session, const struct vgpu_al
 {
     if (result == CUDA_SUCCESS || !going->range.span.size ||
         vgpu_memory_track(session, *going) != CUDA_SUCCESS) {
-        free(going->shadow);
+        release(session, going);
     } else if (going->shadow) {
         struct vgpu_allocation *back = find(session, going->range.span.base);
         back->place_in_line = ++session->tracked_serial;

@@ -8,13 +8,16 @@ enum vgpu_memory_kind {
     VGPU_ON_DEVICE,
     VGPU_PINNED,
     VGPU_MANAGED,
-    VGPU_RESERVED, /* only addresses, and so not charged */
+    VGPU_RESERVED, /* only addresses */
 };
 
 struct vgpu_allocation {
     struct vgpu_range range;
     enum vgpu_memory_kind kind;
     uint64_t context; /* zero if it outlives every context */
+    /* What pays for it, if anything does: a reference to a charge, or else its pool. */
+    struct vgpu_charge *charge;
+    struct vgpu_pool *pool;
     /* For a twin that kernels can reach: what the client is known to have, and its ticket. */
     struct vgpu_window shadowed;
     unsigned char *shadow;
@@ -35,18 +38,22 @@ bool vgpu_owns_each(struct vgpu_job *job, const CUdeviceptr *addresses, const si
 /* Where the allocation that holds this address starts; the address itself if there is none. */
 CUdeviceptr vgpu_memory_start(struct vgpu_session *session, CUdeviceptr address);
 
+/* What pays for the allocation that holds this address, or null. */
+struct vgpu_charge *vgpu_memory_charge(struct vgpu_session *session, CUdeviceptr address);
+
 /* The pinned or managed allocation that holds all of the bytes, or null. */
 struct vgpu_allocation *vgpu_memory_find_twin(struct vgpu_session *session, CUdeviceptr address,
                                               size_t size);
 
-/* These charge and refund the ledger. */
+/* If it succeeds, the record takes over what pays for `made`. `untrack` refunds that. */
 CUresult vgpu_memory_track(struct vgpu_session *session, struct vgpu_allocation made);
-CUresult vgpu_memory_track_pooled(struct vgpu_job *job, CUdeviceptr address, size_t size);
+CUresult vgpu_memory_track_of_graph(struct vgpu_job *job, CUdeviceptr address, size_t size);
 CUresult vgpu_memory_track_variable(struct vgpu_job *job, CUdeviceptr address, size_t size);
 void vgpu_memory_untrack(struct vgpu_session *session, struct vgpu_allocation *allocation);
 
 /* Around the driver's freeing of device memory. The record goes first, since the driver may give
- * the address to another thread at once, and comes back if `result` is an error. */
+ * the address to another thread at once, and comes back if `result` is an error. The refund
+ * comes last. */
 struct vgpu_allocation vgpu_memory_take_out(struct vgpu_session *session,
                                             struct vgpu_allocation *allocation);
 struct vgpu_allocation vgpu_memory_begin_free(struct vgpu_session *session, CUdeviceptr address);

@@ -2,8 +2,15 @@
 #include <stdlib.h>
 
 #include "codec/image.h"
+#include "host/worker/context.h"
+#include "host/worker/footprint.h"
+#include "host/worker/handles.h"
 #include "host/worker/jit.h"
+#include "host/worker/overhead.h"
 #include "proto/worker_bodies.h"
+
+/* More than any device has, and little enough that all of a session's have a sum. */
+#define LIBRARY_BYTES_MAX (UINT64_C(1) << 42)
 
 CUresult vgpu_serve_vgpuStageImage(struct vgpu_job *job, size_t offset, size_t size,
                                    unsigned int unlinked)
@@ -63,6 +70,59 @@ static CUresult check_image(struct vgpu_job *job, const struct vgpu_image *image
     return CUDA_SUCCESS;
 }
 
+/* An image that passed check_image. The parts that follow its first are that one's sources. */
+static uint64_t measure(struct vgpu_job *job, const struct vgpu_image *image)
+{
+    vgpu_job_leave(job);
+    size_t size = image->size;
+    if (image->unlinked && vgpu_image_size(image->bytes, image->size + 1, &size) != VGPU_OK)
+        size = 0;
+    uint64_t bytes = vgpu_footprint(image->bytes, size);
+    vgpu_job_return(job);
+    return bytes;
+}
+
+static CUresult load_module(struct vgpu_job *job, CUmodule *module, const void *code,
+                            const struct vgpu_jit *jit, uint64_t bytes)
+{
+    CUdevice device;
+    struct vgpu_charge *charge;
+    if (!module)
+        return CUDA_ERROR_INVALID_VALUE;
+    VGPU_CUDA_TRY(vgpu_context_device(job, job->context, &device));
+    VGPU_CUDA_TRY(vgpu_charge_open(job, device, bytes, &charge));
+    CUresult result = VGPU_AWAY(
+        job, vgpu_driver.cuModuleLoadDataEx(module, code, jit->count, jit->keys, jit->values));
+    return vgpu_handle_charge(job, result, VGPU_MODULE, *module, charge);
+}
+
+static CUresult load_library(struct vgpu_job *job, CUlibrary *library, const void *code,
+                             const struct vgpu_jit *jit, uint64_t bytes)
+{
+    bytes = VGPU_MIN(bytes, LIBRARY_BYTES_MAX);
+    VGPU_CUDA_TRY(vgpu_overhead_add_library(job, bytes));
+    /* Without CU_LIBRARY_BINARY_IS_PRESERVED, the driver keeps its own copy of the image. */
+    CUresult result =
+        VGPU_AWAY(job, vgpu_driver.cuLibraryLoadData(library, code, jit->keys, jit->values,
+                                                     jit->count, NULL, NULL, 0));
+    if (result == CUDA_SUCCESS)
+        result = vgpu_job_bind(job, *library);
+    if (result == CUDA_SUCCESS)
+        vgpu_handle_find(job, job->new_id)->library_bytes = bytes;
+    else
+        vgpu_overhead_remove_library(job->session, bytes);
+    return result;
+}
+
+CUresult vgpu_serve_cuLibraryUnload(struct vgpu_job *job, CUlibrary library)
+{
+    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuLibraryUnload(library)));
+    const struct vgpu_handle *handle = vgpu_handle_find(job, job->parent);
+    if (handle)
+        vgpu_overhead_remove_library(job->session, handle->library_bytes);
+    return CUDA_SUCCESS;
+}
+
 /* Loads whichever of `module` and `library` is not null. */
 static CUresult load(struct vgpu_job *job, CUmodule *module, CUlibrary *library, unsigned count,
                      vgpuJitOption *wire, const char **info_log, const char **error_log)
@@ -80,12 +140,9 @@ static CUresult load(struct vgpu_job *job, CUmodule *module, CUlibrary *library,
     if (result == CUDA_SUCCESS)
         result = vgpu_jit_unpack(&job->coder, wire, count, &jit);
     if (result == CUDA_SUCCESS) {
-        /* Without CU_LIBRARY_BINARY_IS_PRESERVED, the driver keeps its own copy of the image. */
-        result =
-            VGPU_AWAY(job, library ? vgpu_driver.cuLibraryLoadData(library, code, jit.keys,
-                                                                   jit.values, count, NULL, NULL, 0)
-                                   : vgpu_driver.cuModuleLoadDataEx(module, code, count, jit.keys,
-                                                                    jit.values));
+        uint64_t bytes = measure(job, &image);
+        result = library ? load_library(job, library, code, &jit, bytes)
+                         : load_module(job, module, code, &jit, bytes);
         vgpu_jit_report(&jit, wire, info_log, error_log);
     }
     if (result == CUDA_SUCCESS && is_wanted) {

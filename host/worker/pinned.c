@@ -10,10 +10,9 @@
 #include "host/worker/memory.h"
 #include "proto/worker_bodies.h"
 
-static size_t whole_pages(size_t size)
+size_t vgpu_whole_pages(size_t size)
 {
-    size_t page = (size_t)sysconf(_SC_PAGESIZE);
-    return (size + page - 1) / page * page;
+    return vgpu_bytes_rounded(size, (uint64_t)sysconf(_SC_PAGESIZE));
 }
 
 void vgpu_pinned_unmap(struct vgpu_session *session, struct vgpu_window span)
@@ -21,7 +20,7 @@ void vgpu_pinned_unmap(struct vgpu_session *session, struct vgpu_window span)
     int file = session->channel.transport->shared_memory;
     if (file >= 0)
         fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)span.base,
-                  (off_t)whole_pages(span.size));
+                  (off_t)vgpu_whole_pages(span.size));
     munmap((void *)(uintptr_t)span.base, span.size);
 }
 
@@ -39,8 +38,9 @@ static CUresult map_pinned(struct vgpu_session *session, size_t size, void **out
                           (off_t)(uintptr_t)pages) == MAP_FAILED)
         result = CUDA_ERROR_OUT_OF_MEMORY;
     if (result == CUDA_SUCCESS)
-        result = vgpu_driver.cuMemHostRegister(
-            pages, whole_pages(size), CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+        result = vgpu_driver.cuMemHostRegister(pages, vgpu_whole_pages(size),
+                                               CU_MEMHOSTREGISTER_PORTABLE |
+                                                   CU_MEMHOSTREGISTER_DEVICEMAP);
     if (result != CUDA_SUCCESS)
         vgpu_pinned_unmap(session, (struct vgpu_window){(uintptr_t)pages, size});
     *out = pages;
@@ -58,6 +58,24 @@ static CUresult check_same_address(void *pages)
     return CUDA_ERROR_NOT_SUPPORTED;
 }
 
+static CUresult allocate(struct vgpu_job *job, void **pages, size_t size,
+                         struct vgpu_charge *charge)
+{
+    VGPU_CUDA_TRY(VGPU_AWAY(job, map_pinned(job->session, size, pages)));
+    struct vgpu_allocation made = {.range.span = {(uintptr_t)*pages, size},
+                                   .kind = VGPU_PINNED,
+                                   .context = vgpu_job_home(job),
+                                   .charge = charge};
+    CUresult result = check_same_address(*pages);
+    if (result == CUDA_SUCCESS)
+        result = vgpu_memory_track(job->session, made);
+    if (result != CUDA_SUCCESS) {
+        vgpu_driver.cuMemHostUnregister(*pages);
+        vgpu_pinned_unmap(job->session, made.range.span);
+    }
+    return result;
+}
+
 CUresult vgpu_serve_cuMemHostAlloc(struct vgpu_job *job, void **pp, size_t bytesize,
                                    unsigned int Flags)
 {
@@ -67,17 +85,11 @@ CUresult vgpu_serve_cuMemHostAlloc(struct vgpu_job *job, void **pp, size_t bytes
         return CUDA_ERROR_INVALID_VALUE;
     if (!bytesize)
         return VGPU_AWAY(job, vgpu_driver.cuMemHostAlloc(pp, 0, Flags));
-    VGPU_CUDA_TRY(VGPU_AWAY(job, map_pinned(job->session, bytesize, pp)));
-    struct vgpu_allocation made = {.range.span = {(uintptr_t)*pp, bytesize},
-                                   .kind = VGPU_PINNED,
-                                   .context = vgpu_job_home(job)};
-    CUresult result = check_same_address(*pp);
-    if (result == CUDA_SUCCESS)
-        result = vgpu_memory_track(job->session, made);
-    if (result != CUDA_SUCCESS) {
-        vgpu_driver.cuMemHostUnregister(*pp);
-        vgpu_pinned_unmap(job->session, made.range.span);
-    }
+    struct vgpu_charge *charge;
+    VGPU_CUDA_TRY(vgpu_charge_open(job, VGPU_ON_HOST, vgpu_whole_pages(bytesize), &charge));
+    CUresult result = allocate(job, pp, bytesize, charge);
+    if (result != CUDA_SUCCESS)
+        vgpu_charge_drop(job->session, charge);
     return result;
 }
 

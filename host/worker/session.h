@@ -76,6 +76,7 @@ struct vgpu_session {
     struct vgpu_failures failures;
     struct vgpu_keeper *keeper; /* see turn.c */
     void *exports;              /* a tsearch tree; see share.c */
+    void *descriptors;          /* another, there too */
     void *resources;            /* another; see green.c */
 
     /* See delivery.c. The first is taken before `lock`, and only by those who deliver. */

@@ -5,7 +5,9 @@
 
 #include "codec/base/socket.h"
 #include "host/worker/handles.h"
+#include "host/worker/hold.h"
 #include "host/worker/memory.h"
+#include "host/worker/pool.h"
 #include "host/worker/virtual.h"
 #include "proto/worker_bodies.h"
 
@@ -61,6 +63,9 @@ static CUresult export_bytes(struct vgpu_job *job, enum vgpu_share_kind kind, ui
         return CUDA_ERROR_INVALID_VALUE;
     struct export **node = tfind(&wanted, &job->session->exports, by_content);
     if (!node) {
+        if (kind == VGPU_SHARED_MEMORY)
+            VGPU_CUDA_TRY(vgpu_charge_lend(job->session, vgpu_memory_charge(job->session, owner),
+                                           &wanted.share.loan));
         VGPU_CUDA_TRY(VGPU_AWAY(job, offer(job, &wanted.share)));
         struct export *made = malloc(sizeof *made);
         if (made) {
@@ -78,25 +83,57 @@ static CUresult export_bytes(struct vgpu_job *job, enum vgpu_share_kind kind, ui
     return node ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-/* Takes over the descriptor. The daemon's copy keeps the object alive until vgpuWithdraw. */
-static CUresult export_descriptor(struct vgpu_job *job, enum vgpu_share_kind kind, int fd,
-                                  vgpuToken *token)
+/* The daemon's copy of a descriptor keeps the object alive until vgpuWithdraw. */
+struct descriptor {
+    vgpuToken token;
+    struct vgpu_charge *charge;
+};
+
+static int by_token(const void *left, const void *right)
 {
-    struct vgpu_share share = {.kind = kind, .fd = fd};
-    CUresult result = token ? VGPU_AWAY(job, offer(job, &share)) : CUDA_ERROR_INVALID_VALUE;
+    return memcmp(left, right, sizeof(vgpuToken));
+}
+
+/* After the driver's call, whose result this is. Takes over the descriptor and the charge. */
+static CUresult export_descriptor(struct vgpu_job *job, CUresult result, struct vgpu_share share,
+                                  struct vgpu_charge *charge, vgpuToken *token)
+{
+    struct descriptor *made = malloc(sizeof *made);
+    if (result != CUDA_SUCCESS)
+        share.fd = -1;
+    else if (!token || !made)
+        result = token ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_INVALID_VALUE;
+    else
+        result = vgpu_charge_lend(job->session, charge, &share.loan);
+    if (result == CUDA_SUCCESS)
+        result = VGPU_AWAY(job, offer(job, &share));
     vgpu_close(&share.fd);
-    if (token)
+    if (result == CUDA_SUCCESS && made && token) {
         *token = share.token;
+        *made = (struct descriptor){share.token, charge};
+        if (tsearch(made, &job->session->descriptors, by_token))
+            return CUDA_SUCCESS;
+        vgpu_broker_withdraw(&share);
+        result = CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    vgpu_charge_drop(job->session, charge);
+    free(made);
     return result;
 }
 
 CUresult vgpu_serve_vgpuWithdraw(struct vgpu_job *job, const vgpuToken *token)
 {
-    (void)job;
     if (!token)
         return CUDA_ERROR_INVALID_VALUE;
     vgpu_broker_withdraw(&(struct vgpu_share){.kind = VGPU_SHARED_POOL, .token = *token});
     vgpu_broker_withdraw(&(struct vgpu_share){.kind = VGPU_SHARED_PHYSICAL, .token = *token});
+    struct descriptor **node = tfind(token, &job->session->descriptors, by_token);
+    struct descriptor *going = node ? *node : NULL;
+    if (going) {
+        tdelete(going, &job->session->descriptors, by_token);
+        vgpu_charge_drop(job->session, going->charge);
+        free(going);
+    }
     return CUDA_SUCCESS;
 }
 
@@ -110,6 +147,17 @@ static CUresult find(struct vgpu_job *job, enum vgpu_share_kind kind, const vgpu
     bool found = vgpu_broker_find(&job->session->broker, share);
     vgpu_job_return(job);
     return found ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+/* The same for memory, with a reference to its charge. */
+static CUresult borrow(struct vgpu_job *job, enum vgpu_share_kind kind, const vgpuToken *token,
+                       struct vgpu_share *share, struct vgpu_charge **charge)
+{
+    VGPU_CUDA_TRY(find(job, kind, token, share));
+    CUresult result = vgpu_charge_borrow(job->session, share->loan, charge);
+    if (result != CUDA_SUCCESS)
+        vgpu_close(&share->fd);
+    return result;
 }
 
 /* Zero if the driver does not say. */
@@ -138,10 +186,23 @@ CUresult vgpu_serve_cuIpcOpenMemHandle(struct vgpu_job *job, CUdeviceptr *pdptr,
     CUipcMemHandle handle;
     if (!pdptr || !size)
         return CUDA_ERROR_INVALID_VALUE;
-    VGPU_CUDA_TRY(find(job, VGPU_SHARED_MEMORY, token, &share));
+    struct vgpu_charge *charge;
+    VGPU_CUDA_TRY(borrow(job, VGPU_SHARED_MEMORY, token, &share, &charge));
     memcpy(&handle, share.content, sizeof handle);
-    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuIpcOpenMemHandle(pdptr, handle, Flags)));
-    *size = size_from(*pdptr);
+    CUresult result = VGPU_AWAY(job, vgpu_driver.cuIpcOpenMemHandle(pdptr, handle, Flags));
+    if (result == CUDA_SUCCESS) {
+        *size = size_from(*pdptr);
+        vgpu_hold_add(job->session, (struct vgpu_window){*pdptr, 1}, vgpu_job_home(job), charge);
+    }
+    vgpu_charge_drop(job->session, charge);
+    return result;
+}
+
+CUresult vgpu_serve_cuIpcCloseMemHandle(struct vgpu_job *job, CUdeviceptr dptr)
+{
+    uint64_t serial = job->session->ledger.hold_serial;
+    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuIpcCloseMemHandle(dptr)));
+    vgpu_holds_end(job->session, (struct vgpu_window){dptr, 1}, serial);
     return CUDA_SUCCESS;
 }
 
@@ -170,6 +231,12 @@ CUresult vgpu_serve_cuMemPoolExportPointer(struct vgpu_job *job, CUdeviceptr ptr
                         token);
 }
 
+static struct vgpu_charge *share_pool_charge(struct vgpu_job *job, CUmemoryPool real)
+{
+    const struct vgpu_pool *pool = vgpu_pool_find(job->session, real);
+    return pool ? vgpu_charge_share(pool->charge) : NULL;
+}
+
 CUresult vgpu_serve_cuMemPoolImportPointer(struct vgpu_job *job, CUdeviceptr *ptr_out,
                                            CUmemoryPool pool, const vgpuToken *token, size_t *size)
 {
@@ -179,9 +246,13 @@ CUresult vgpu_serve_cuMemPoolImportPointer(struct vgpu_job *job, CUdeviceptr *pt
         return CUDA_ERROR_INVALID_VALUE;
     VGPU_CUDA_TRY(find(job, VGPU_SHARED_POINTER, token, &share));
     memcpy(&data, share.content, sizeof data);
-    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuMemPoolImportPointer(ptr_out, pool, &data)));
-    *size = size_from(*ptr_out);
-    return CUDA_SUCCESS;
+    struct vgpu_allocation made = {.charge = share_pool_charge(job, pool)};
+    CUresult result = VGPU_AWAY(job, vgpu_driver.cuMemPoolImportPointer(ptr_out, pool, &data));
+    *size = result == CUDA_SUCCESS ? size_from(*ptr_out) : 0;
+    made.range.span = (struct vgpu_window){*ptr_out, *size};
+    if (!*size || (result = vgpu_memory_track(job->session, made)) != CUDA_SUCCESS)
+        vgpu_charge_drop(job->session, made.charge);
+    return result;
 }
 
 #define DESCRIPTOR CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
@@ -189,10 +260,11 @@ CUresult vgpu_serve_cuMemPoolImportPointer(struct vgpu_job *job, CUdeviceptr *pt
 CUresult vgpu_serve_cuMemPoolExportToShareableHandle(struct vgpu_job *job, CUmemoryPool pool,
                                                      unsigned long long flags, vgpuToken *token)
 {
-    int fd = -1;
-    VGPU_CUDA_TRY(
-        VGPU_AWAY(job, vgpu_driver.cuMemPoolExportToShareableHandle(&fd, pool, DESCRIPTOR, flags)));
-    return export_descriptor(job, VGPU_SHARED_POOL, fd, token);
+    struct vgpu_share share = {.kind = VGPU_SHARED_POOL, .fd = -1};
+    struct vgpu_charge *charge = share_pool_charge(job, pool);
+    CUresult result = VGPU_AWAY(
+        job, vgpu_driver.cuMemPoolExportToShareableHandle(&share.fd, pool, DESCRIPTOR, flags));
+    return export_descriptor(job, result, share, charge, token);
 }
 
 CUresult vgpu_serve_cuMemPoolImportFromShareableHandle(struct vgpu_job *job, CUmemoryPool *pool_out,
@@ -200,10 +272,14 @@ CUresult vgpu_serve_cuMemPoolImportFromShareableHandle(struct vgpu_job *job, CUm
                                                        const vgpuToken *token)
 {
     struct vgpu_share share;
-    VGPU_CUDA_TRY(find(job, VGPU_SHARED_POOL, token, &share));
+    struct vgpu_charge *charge;
+    VGPU_CUDA_TRY(borrow(job, VGPU_SHARED_POOL, token, &share, &charge));
     CUresult result = VGPU_AWAY(job, vgpu_driver.cuMemPoolImportFromShareableHandle(
                                          pool_out, (void *)(intptr_t)share.fd, DESCRIPTOR, flags));
     vgpu_close(&share.fd);
+    if (result == CUDA_SUCCESS && pool_out)
+        return vgpu_pool_add(job->session, *pool_out, charge, true);
+    vgpu_charge_drop(job->session, charge);
     return result;
 }
 
@@ -211,10 +287,11 @@ CUresult vgpu_serve_cuMemExportToShareableHandle(struct vgpu_job *job,
                                                  CUmemGenericAllocationHandle handle,
                                                  unsigned long long flags, vgpuToken *token)
 {
-    int fd = -1;
-    VGPU_CUDA_TRY(
-        VGPU_AWAY(job, vgpu_driver.cuMemExportToShareableHandle(&fd, handle, DESCRIPTOR, flags)));
-    return export_descriptor(job, VGPU_SHARED_PHYSICAL, fd, token);
+    struct vgpu_share share = {.kind = VGPU_SHARED_PHYSICAL, .fd = -1};
+    struct vgpu_charge *charge = vgpu_charge_share(vgpu_physical_charge(job, handle));
+    CUresult result = VGPU_AWAY(
+        job, vgpu_driver.cuMemExportToShareableHandle(&share.fd, handle, DESCRIPTOR, flags));
+    return export_descriptor(job, result, share, charge, token);
 }
 
 CUresult vgpu_serve_cuMemImportFromShareableHandle(struct vgpu_job *job,
@@ -224,9 +301,10 @@ CUresult vgpu_serve_cuMemImportFromShareableHandle(struct vgpu_job *job,
     struct vgpu_share share;
     if (!handle)
         return CUDA_ERROR_INVALID_VALUE;
-    VGPU_CUDA_TRY(find(job, VGPU_SHARED_PHYSICAL, token, &share));
+    struct vgpu_charge *charge;
+    VGPU_CUDA_TRY(borrow(job, VGPU_SHARED_PHYSICAL, token, &share, &charge));
     CUresult result = VGPU_AWAY(job, vgpu_driver.cuMemImportFromShareableHandle(
                                          handle, (void *)(intptr_t)share.fd, DESCRIPTOR));
     vgpu_close(&share.fd);
-    return result ? result : vgpu_physical_refer_to(job, *handle, 0);
+    return vgpu_physical_refer_to(job, result, *handle, charge);
 }

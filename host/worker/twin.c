@@ -66,7 +66,7 @@ CUresult vgpu_serve_vgpuTwinTrack(struct vgpu_job *job, CUdeviceptr address, siz
 CUresult vgpu_serve_vgpuTwinDrop(struct vgpu_job *job, CUdeviceptr address)
 {
     struct vgpu_allocation *twin = vgpu_memory_find_twin(job->session, address, 1);
-    if (twin && twin->kind == VGPU_MANAGED)
+    if (twin && twin->kind == VGPU_MANAGED && !twin->charge)
         vgpu_memory_untrack(job->session, twin);
     return CUDA_SUCCESS;
 }

@@ -2,7 +2,7 @@
 
 import re
 
-from . import ctext, names
+from . import charging, ctext, names
 from .abi import parse_symbol
 from .headers import identity
 from .model import Call, Model, Output
@@ -58,6 +58,8 @@ def _invoke(call: Call) -> list[str]:
         id_field = f"request->{names.field_name(destroyed)}"
         lines.insert(0, f"vgpu_job_doom(job, {id_field}, true);")
         lines.append(f"vgpu_job_unbind(job, {id_field}, result);")
+    if call.note.text("charge") == "settle":
+        lines.append("vgpu_quota_settle(job);")
     if call.created:
         lines += ["if (result == CUDA_SUCCESS)", "    result = vgpu_job_bind(job, created);"]
     return lines
@@ -116,12 +118,13 @@ def _driver_rows(model: Model) -> list[str]:
 
 def emit(model: Model) -> dict[str, str]:
     methods = [call for call in model.methods if not call.note.flag("to_stub")]
+    charging.check(methods)
     bodies = [
         f"CUresult vgpu_serve_{call.name}({ctext.declare(call.sent, JOB)});"
         for call in methods
         if call.by_hand("worker")
     ]
-    includes = ['"host/worker/handles.h"', '"host/worker/memory.h"']
+    includes = ['"host/worker/handles.h"', '"host/worker/memory.h"', '"host/worker/quota.h"']
     includes += ['"proto/cuda_coders.h"', '"proto/worker_bodies.h"']
     return {
         "worker_bodies.h": ctext.header(['"host/worker/job.h"', '"proto/session.h"'], bodies),

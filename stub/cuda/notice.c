@@ -73,6 +73,7 @@ static const ProtobufCMessageDescriptor *const TYPES[] = {
     [VGPU__CUDA__METHOD__METHOD_vgpuFailure] = &vgpu__cuda__vgpu_failure_request__descriptor,
     [VGPU__CUDA__METHOD__METHOD_vgpuCallback] = &vgpu__cuda__vgpu_callback_request__descriptor,
     [VGPU__CUDA__METHOD__METHOD_vgpuLog] = &vgpu__cuda__vgpu_log_request__descriptor,
+    [VGPU__CUDA__METHOD__METHOD_vgpuRefusal] = &vgpu__cuda__vgpu_refusal_request__descriptor,
     [VGPU__CUDA__METHOD__METHOD_vgpuOutput] = &vgpu__cuda__vgpu_output_request__descriptor,
 };
 
@@ -90,6 +91,11 @@ static vgpu_status take(struct vgpu_session *session, struct vgpu_lane *lane,
         return take_callback(session, notice);
     case VGPU__CUDA__METHOD__METHOD_vgpuLog:
         return take_log(session, notice);
+    case VGPU__CUDA__METHOD__METHOD_vgpuRefusal: {
+        const Vgpu__Cuda__VgpuRefusalRequest *refusal = notice;
+        vgpu_log(VGPU_LOG_WARN, "%s", refusal->text ? refusal->text : "");
+        return VGPU_OK;
+    }
     default: {
         const Vgpu__Cuda__VgpuOutputRequest *output = notice;
         return take_output(session, output->is_error ? stderr : stdout, frame->bulk_size);

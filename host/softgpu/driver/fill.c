@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "host/softgpu/driver/copy.h"
+#include "host/softgpu/driver/pages.h"
 #include "host/softgpu/graph/capture.h"
 
 struct fill {
@@ -14,6 +15,14 @@ static void run_fill(const void *data, const void *bytes, struct soft_runner *ru
 {
     (void)bytes, (void)runner;
     const struct fill *fill = data;
+    const struct soft_region *region = fill->to.region;
+    if (!fill->value && fill->height == 1 &&
+        (region->kind == SOFT_ALLOCATED || region->kind == SOFT_MAPPED ||
+         (region->kind == SOFT_POOLED && !region->is_imported))) {
+        soft_pages_clear(fill->to.address, fill->width,
+                         region->exported || region->kind == SOFT_MAPPED);
+        return;
+    }
     for (size_t y = 0; y < fill->height; y++) {
         void *row = soft_pointer(fill->to.address + y * fill->to.pitch);
         if (fill->element == 1)

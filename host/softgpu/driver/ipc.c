@@ -58,6 +58,7 @@ static CUresult import(struct soft_ticket ticket, struct soft_region *region)
     if (fd < 0)
         return CUDA_ERROR_INVALID_HANDLE;
     region->size = label.size;
+    region->is_imported = true;
     region->owner.device = label.device;
     CUresult result = label.size ? soft_region_add(region, true) : CUDA_ERROR_INVALID_HANDLE;
     if (result == CUDA_SUCCESS && !soft_shared_map(fd, region->base, region->size)) {

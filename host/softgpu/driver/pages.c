@@ -63,6 +63,24 @@ void soft_pages_unmap(uint64_t base, uint64_t size)
     munmap(soft_pointer(base), mapped_size(size));
 }
 
+static bool discard(void *pages, uint64_t size, bool is_shared)
+{
+    if (is_shared)
+        return madvise(pages, size, MADV_REMOVE) == 0;
+    return mmap(pages, size, PROT_READ | PROT_WRITE,
+                MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) != MAP_FAILED;
+}
+
+void soft_pages_clear(uint64_t base, uint64_t size, bool is_shared)
+{
+    uint64_t first = ptx_align(base, soft_page_size()), end = base + size;
+    uint64_t last = end - end % soft_page_size();
+    if (size <= EAGER_MAX || !discard(soft_pointer(first), last - first, is_shared))
+        first = last = end;
+    memset(soft_pointer(base), 0, first - base);
+    memset(soft_pointer(last), 0, end - last);
+}
+
 bool soft_pages_exist(uint64_t base, uint64_t size)
 {
     uint64_t before = base % soft_page_size();

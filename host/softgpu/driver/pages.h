@@ -12,6 +12,10 @@ uint64_t soft_page_size(void);
 uint64_t soft_pages_map(uint64_t hint, uint64_t size, bool patterned);
 void soft_pages_unmap(uint64_t base, uint64_t size);
 
+/* Zeroes bytes of a region. Many whole pages are given back in place of being written, so that they
+ * still cost nothing until they are used. */
+void soft_pages_clear(uint64_t base, uint64_t size, bool is_shared);
+
 bool soft_pages_exist(uint64_t base, uint64_t size);
 
 /* Faults the pages in, as pinning does. False if they don't allow that access. */

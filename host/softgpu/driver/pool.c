@@ -16,20 +16,27 @@ static struct {
     CUmemoryPool current; /* null or stale means its own */
 } devices[SOFT_DEVICES_MAX];
 
-CUresult soft_usage_take(struct soft_usage *usage, CUdevice device, uint64_t size, uint64_t limit)
+CUresult soft_usage_reserve(struct soft_usage *usage, CUdevice device, uint64_t total,
+                            uint64_t limit)
 {
-    SOFT_NEED_MEMORY(size <= SOFT_DEVICE_BYTES);
-    uint64_t needed = ptx_align(usage->used + size, RESERVE_STEP);
+    uint64_t needed = ptx_align(total, RESERVE_STEP);
     if (needed > usage->reserved) {
         SOFT_NEED_MEMORY(needed - RESERVE_STEP < limit &&
                          soft_device_charge(device, needed - usage->reserved));
         usage->reserved = needed;
     }
+    if (usage->reserved_high < usage->reserved)
+        usage->reserved_high = usage->reserved;
+    return CUDA_SUCCESS;
+}
+
+CUresult soft_usage_take(struct soft_usage *usage, CUdevice device, uint64_t size, uint64_t limit)
+{
+    SOFT_NEED_MEMORY(size <= SOFT_DEVICE_BYTES);
+    SOFT_TRY(soft_usage_reserve(usage, device, usage->used + size, limit));
     usage->used += size;
     if (usage->used_high < usage->used)
         usage->used_high = usage->used;
-    if (usage->reserved_high < usage->reserved)
-        usage->reserved_high = usage->reserved;
     return CUDA_SUCCESS;
 }
 

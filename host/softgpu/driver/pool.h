@@ -9,7 +9,10 @@ struct soft_usage {
     uint64_t used, used_high, reserved, reserved_high;
 };
 
-/* Reserves more of the device if need be, up to `limit` in all. */
+/* Both reserve more of the device if need be, up to `limit` in all: the first so as to have
+ * `total`, and the second so as to use `size` more. */
+CUresult soft_usage_reserve(struct soft_usage *usage, CUdevice device, uint64_t total,
+                            uint64_t limit);
 CUresult soft_usage_take(struct soft_usage *usage, CUdevice device, uint64_t size, uint64_t limit);
 void soft_usage_trim(struct soft_usage *usage, CUdevice device, uint64_t keep);
 

@@ -36,6 +36,7 @@ struct soft_region {
     bool variable;       /* a module's, so the program can't free it */
     bool is_reference;   /* a variable that holds the struct soft_texels that is bound to it */
     bool deferred;       /* texels that a tile pool pays for */
+    bool is_imported;    /* its pages are another process's */
     bool read_only;      /* for kernels */
     atomic_uint access;  /* the CUmemAccess_flags of each device, two bits each */
     atomic_uint holders; /* of graph memory, which stays in the map while it has any */
@@ -49,7 +50,7 @@ struct soft_region {
     uint64_t graph_id;                /* of the graph that allocates it */
     bool freed_inside, freed_outside; /* by a node of that graph, or of another */
     bool sync_memops;
-    bool exported; /* and then it owns `fd` */
+    atomic_bool exported; /* and then it owns `fd`; streams read this too */
     int fd;
     struct soft_advice
         *advice; /* for each page of managed memory; from malloc, when first needed */

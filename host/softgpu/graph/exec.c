@@ -87,6 +87,8 @@ static CUresult instantiate(CUgraphExec *handle, struct soft_graph *graph,
                            .flags = params->flags & ~(uint64_t)CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD};
     CUresult result =
         exec->handle && exec->graph ? sort(exec->graph, params) : CUDA_ERROR_OUT_OF_MEMORY;
+    if (result == CUDA_SUCCESS && (params->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD))
+        result = soft_graph_memory_reserve(exec->graph);
     if (result == CUDA_SUCCESS)
         *handle = graph->last_exec = exec->handle;
     else
@@ -183,11 +185,12 @@ CUresult cuGraphLaunch(CUgraphExec hGraphExec, CUstream hStream)
     return result == soft_sticky_fault() ? CUDA_SUCCESS : result;
 }
 
-/* Nothing has to move, so only its place in the order remains. */
+/* Nothing has to move, so only its memory and its place in the order remain. */
 CUresult cuGraphUpload(CUgraphExec hGraphExec, CUstream hStream)
 {
     SOFT_ENTER_EXEC(exec, hGraphExec);
     struct soft_stream *stream;
     SOFT_TRY(soft_stream_find(hStream, &stream));
+    SOFT_TRY(soft_graph_memory_reserve(exec->graph));
     return follow_last_launch(exec, stream);
 }

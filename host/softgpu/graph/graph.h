@@ -169,6 +169,9 @@ CUresult soft_graph_memory_create(const CUDA_MEM_ALLOC_NODE_PARAMS_v2 *params,
 CUresult soft_graph_memory_find(uint64_t address, struct soft_region **region);
 void soft_graph_memory_drop(struct soft_region *region);
 
+/* Sets aside what a launch of a sorted graph would need at its peak. */
+CUresult soft_graph_memory_reserve(const struct soft_graph *graph);
+
 /* These may let go of the lock, as soft_submit does. With no stream, a free is done at once. */
 CUresult soft_graph_memory_allocate(struct soft_region *region, struct soft_stream *stream);
 CUresult soft_graph_memory_free(struct soft_region *region, struct soft_stream *stream);

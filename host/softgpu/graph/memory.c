@@ -103,6 +103,34 @@ CUresult soft_graph_memory_free(struct soft_region *region, struct soft_stream *
     return submit((struct change){region, true}, stream);
 }
 
+/* Follows a launch, in the bytes that each device would have in use. */
+static CUresult rehearse(const struct soft_graph *graph, uint64_t *used)
+{
+    for (size_t i = 0; i < graph->count; i++) {
+        const struct soft_node *node = graph->order[i];
+        const struct soft_region *region = node->action->memory;
+        if (soft_node_type(node) == CU_GRAPH_NODE_TYPE_GRAPH)
+            SOFT_TRY(rehearse(node->child, used));
+        if (!region)
+            continue;
+        CUdevice device = region->owner.device;
+        if (soft_node_type(node) == CU_GRAPH_NODE_TYPE_MEM_FREE)
+            used[device] -= VGPU_MIN(used[device], region->size);
+        else if (region->freed)
+            used[device] += region->size;
+        SOFT_TRY(soft_usage_reserve(&usages[device], device, used[device], UINT64_MAX));
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult soft_graph_memory_reserve(const struct soft_graph *graph)
+{
+    uint64_t used[SOFT_DEVICES_MAX];
+    for (size_t i = 0; i < SOFT_DEVICES_MAX; i++)
+        used[i] = usages[i].used;
+    return rehearse(graph, used);
+}
+
 CUresult cuDeviceGraphMemTrim(CUdevice device)
 {
     SOFT_ENTER();

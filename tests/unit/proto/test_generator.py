@@ -6,7 +6,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from proto.generator import GeneratorError, entries
+from proto.generator import GeneratorError, dispatch, entries
 from proto.generator.abi import Abi
 from proto.generator.annotations import Annotations
 from proto.generator.headers import Headers
@@ -61,6 +61,41 @@ class Refusals(unittest.TestCase):
 
     def test_an_old_form_that_does_not_map_onto_the_new(self):
         self.refuses("cuCtxCreate_v3's", 'cuCtxCreate = { class = "local" }')
+
+
+class Charging(unittest.TestCase):
+    ALLOCATE = 'cuMemAlloc = { class = "waited", out = "dptr" }'
+
+    def emit(self, line, more=""):
+        return dispatch.emit(model_of(line.replace(" }", f"{more} }}")))["worker_dispatch.c"]
+
+    def test_an_allocating_call_needs_a_rule(self):
+        for line in (
+            self.ALLOCATE,
+            'cuMemAddressReserve = { class = "waited", out = "ptr" }',
+            'cuMemAllocHost = { class = "waited", out = "pp", address = "pp" }',
+            'cuMemHostRegister = { class = "waited", address = "p" }',
+            'cuMemRetainAllocationHandle = { class = "waited", out = "handle", address = "addr" }',
+            'cuCtxSetLimit = { class = "waited" }',
+        ):
+            with self.subTest(line), self.assertRaisesRegex(GeneratorError, "a charging rule"):
+                self.emit(line)
+
+    def test_another_call_needs_none(self):
+        self.assertIn("handle_cuDeviceGetCount", self.emit(COUNT))
+
+    def test_a_rule_must_mean_something(self):
+        for rule in ("yes", "none", "none: "):
+            with self.subTest(rule), self.assertRaisesRegex(GeneratorError, "a charging rule"):
+                self.emit(self.ALLOCATE, f', charge = "{rule}"')
+        with self.assertRaisesRegex(GeneratorError, 'set hand = "worker"'):
+            self.emit(self.ALLOCATE, ', charge = "body"')
+
+    def test_a_rule_is_carried_out(self):
+        by_hand = self.emit(self.ALLOCATE, ', charge = "body", hand = "worker"')
+        self.assertIn("vgpu_serve_cuMemAlloc(", by_hand)
+        self.assertNotIn("vgpu_quota_settle(", by_hand)
+        self.assertIn("vgpu_quota_settle(", self.emit(self.ALLOCATE, ', charge = "settle"'))
 
 
 class Numbers(unittest.TestCase):

@@ -1,0 +1,119 @@
+#include "host/worker/pending_free.h"
+
+#include <stdlib.h>
+
+#include "host/worker/context.h"
+#include "host/worker/quota.h"
+
+enum {
+    SWEEP_AT = 64
+};
+
+/* One stream's, up to its latest. */
+struct vgpu_pending_free {
+    LIST_ENTRY(vgpu_pending_free) link;
+    uint64_t context, stream;
+    CUevent reached;
+    struct vgpu_kept kept;
+};
+
+static void unlist(struct vgpu_session *session, struct vgpu_pending_free *pending)
+{
+    LIST_REMOVE(pending, link);
+    session->ledger.free_count--;
+}
+
+static void destroy(struct vgpu_session *session, struct vgpu_pending_free *pending)
+{
+    vgpu_kept_drop(session, &pending->kept);
+    free(pending);
+}
+
+static struct vgpu_pending_free *find_or_add(struct vgpu_job *job, struct vgpu_context *context)
+{
+    struct vgpu_ledger *ledger = &job->session->ledger;
+    struct vgpu_pending_free *pending;
+    LIST_FOREACH (pending, &ledger->frees, link) {
+        if (pending->context == context->id && pending->stream == job->stream)
+            return pending;
+    }
+    pending = calloc(1, sizeof *pending);
+    if (!pending || vgpu_context_take_event(context, &pending->reached) != CUDA_SUCCESS) {
+        free(pending);
+        return NULL;
+    }
+    pending->context = context->id;
+    pending->stream = job->stream;
+    LIST_INSERT_HEAD(&ledger->frees, pending, link);
+    ledger->free_count++;
+    return pending;
+}
+
+void vgpu_pending_frees_add(struct vgpu_job *job, CUstream stream, struct vgpu_charge *charge)
+{
+    if (!charge || !vgpu_quota_is_set(job->session))
+        return;
+    if (job->session->ledger.free_count >= SWEEP_AT)
+        vgpu_pending_frees_settle(job);
+    struct vgpu_context *context;
+    if (vgpu_context_enter(job, job->stream_context, &context) != CUDA_SUCCESS)
+        return;
+    vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
+    struct vgpu_pending_free *pending = find_or_add(job, context);
+    if (pending && vgpu_driver.cuEventRecord(pending->reached, stream) == CUDA_SUCCESS)
+        vgpu_kept_add(&pending->kept, charge);
+    vgpu_context_restore(job);
+}
+
+void vgpu_pending_frees_settle(struct vgpu_job *job)
+{
+    for (struct vgpu_pending_free *pending = LIST_FIRST(&job->session->ledger.frees), *next;
+         pending; pending = next) {
+        next = LIST_NEXT(pending, link);
+        struct vgpu_context *context;
+        vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
+        if (vgpu_context_enter(job, pending->context, &context) != CUDA_SUCCESS ||
+            vgpu_driver.cuEventQuery(pending->reached) == CUDA_ERROR_NOT_READY)
+            continue;
+        vgpu_context_recycle(context, pending->reached);
+        unlist(job->session, pending);
+        destroy(job->session, pending);
+    }
+}
+
+/* The oldest, so that another thread's new ones can't keep it from its turn. */
+static struct vgpu_pending_free *take_oldest(struct vgpu_session *session)
+{
+    struct vgpu_pending_free *pending = LIST_FIRST(&session->ledger.frees);
+    while (pending && LIST_NEXT(pending, link))
+        pending = LIST_NEXT(pending, link);
+    if (pending)
+        unlist(session, pending);
+    return pending;
+}
+
+void vgpu_pending_frees_await(struct vgpu_job *job)
+{
+    struct vgpu_pending_free *pending;
+    for (size_t left = job->session->ledger.free_count;
+         left && (pending = take_oldest(job->session)); left--) {
+        struct vgpu_context *context;
+        if (vgpu_context_enter(job, pending->context, &context) == CUDA_SUCCESS)
+            VGPU_AWAY(job, vgpu_driver.cuEventSynchronize(pending->reached));
+        if (vgpu_context_enter(job, pending->context, &context) == CUDA_SUCCESS)
+            vgpu_context_recycle(context, pending->reached);
+        destroy(job->session, pending);
+    }
+}
+
+void vgpu_pending_frees_forget_context(struct vgpu_session *session, uint64_t context)
+{
+    for (struct vgpu_pending_free *pending = LIST_FIRST(&session->ledger.frees), *next; pending;
+         pending = next) {
+        next = LIST_NEXT(pending, link);
+        if (pending->context == context) {
+            unlist(session, pending);
+            destroy(session, pending);
+        }
+    }
+}
