@@ -57,7 +57,7 @@ vgpu_status vgpu_account_create(struct vgpu_account **account, int *fd)
 static uint32_t count_loans(const struct vgpu_account *account)
 {
     uint32_t count = account->loan_count;
-    return VGPU_MIN(count, VGPU_LOAN_MAX);
+    return count < VGPU_LOAN_MAX ? count : VGPU_LOAN_MAX;
 }
 
 static bool has_holder(const struct vgpu_account *account, size_t row)

@@ -7,6 +7,7 @@ add_executable(vgpu_worker ${sources} ${VGPU_GEN_DIR}/proto/worker_dispatch.c
                            ${VGPU_GEN_DIR}/proto/nvml_worker.c)
 add_dependencies(vgpu_worker vgpu_generated vgpu_nvml_generated)
 target_link_libraries(vgpu_worker PRIVATE vgpu_cuda_coders vgpu_nvml_coders vgpu_auth vgpu_codec
-                                          OpenSSL::SSL PkgConfig::SECCOMP PkgConfig::UNPACKERS ${CMAKE_DL_LIBS})
+                                          OpenSSL::SSL PkgConfig::SECCOMP PkgConfig::UNPACKERS
+                                          ${CMAKE_DL_LIBS})
 set_target_properties(vgpu_worker PROPERTIES OUTPUT_NAME vgpu-worker
                                              RUNTIME_OUTPUT_DIRECTORY ${VGPU_LIB_DIR})

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <zstd.h>
 
+#include "codec/coder.h"
 #include "codec/image.h"
 #include "host/worker/ledger.h"
 

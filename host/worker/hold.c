@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "codec/coder.h"
+
 struct hold {
     struct vgpu_range range;
     uint64_t context, serial, count;

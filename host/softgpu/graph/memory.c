@@ -115,7 +115,7 @@ static CUresult rehearse(const struct soft_graph *graph, uint64_t *used)
             continue;
         CUdevice device = region->owner.device;
         if (soft_node_type(node) == CU_GRAPH_NODE_TYPE_MEM_FREE)
-            used[device] -= VGPU_MIN(used[device], region->size);
+            used[device] -= used[device] < region->size ? used[device] : region->size;
         else if (region->freed)
             used[device] += region->size;
         SOFT_TRY(soft_usage_reserve(&usages[device], device, used[device], UINT64_MAX));
