@@ -82,6 +82,7 @@ void vgpu_overhead_measure(struct vgpu_job *job, uint64_t id)
     id = vgpu_objects_home(&job->session->objects, id);
     if (vgpu_context_enter(job, id, &context) != CUDA_SUCCESS || !context->own_bytes)
         return;
+    vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
     context->own_bytes = reckon(context->threads, true);
     vgpu_charge_set(job->session, context->charge, total_of(job->session, context));
 }

@@ -1,4 +1,5 @@
-/* Stream memory operations. To a twin, one is like a kernel that is given its address. */
+/* Stream memory operations, and decompression. To a twin, one is like a kernel that is given its
+ * address. */
 #include "codec/operation.h"
 #include "proto/cuda_coders.h"
 #include "proto/stub_bodies.h"
@@ -43,6 +44,19 @@ CUresult vgpu_cuStreamBatchMemOp(struct vgpu_call *call, CUstream stream, unsign
     /* Packing reaches the twins, and a twin that is new to tracking is sent whole. */
     VGPU_CUDA_TRY(vgpu_twin_before_kernel(call));
     return vgpu_wait_cuStreamBatchMemOp(call, stream, count, paramArray, flags);
+}
+
+CUresult vgpu_cuMemBatchDecompressAsync(struct vgpu_call *call, CUmemDecompressParams *paramsArray,
+                                        size_t count, unsigned int flags, size_t *errorIndex,
+                                        CUstream stream)
+{
+    for (size_t i = 0; paramsArray && i < count; i++) {
+        VGPU_CUDA_TRY(vgpu_twin_reach(call, (uintptr_t)paramsArray[i].src));
+        VGPU_CUDA_TRY(vgpu_twin_reach(call, (uintptr_t)paramsArray[i].dst));
+        VGPU_CUDA_TRY(vgpu_twin_reach(call, (uintptr_t)paramsArray[i].dstActBytes));
+    }
+    VGPU_CUDA_TRY(vgpu_twin_before_kernel(call));
+    return vgpu_wait_cuMemBatchDecompressAsync(call, paramsArray, count, flags, errorIndex, stream);
 }
 
 void vgpu_outbound_CUstreamBatchMemOpParams(struct vgpu_coder *coder,

@@ -46,3 +46,13 @@ add_library(packing_driver MODULE programs/packing_driver.c)
 target_link_options(packing_driver PRIVATE LINKER:--no-as-needed)
 target_link_libraries(packing_driver PRIVATE vgpu_soft ${CMAKE_DL_LIBS})
 add_dependencies(test_e2e packing_driver)
+
+set(large ${CMAKE_CURRENT_BINARY_DIR}/large_variable)
+vgpu_nvcc_compile(-cubin programs/large_variable.cu ${large}.cubin)
+vgpu_nvcc_compile("-fatbin;-arch=compute_75;-Xfatbin=-compress-all" programs/large_variable.cu
+                  ${large}.ptx.zstd)
+vgpu_nvcc_compile("-fatbin;-gencode=arch=compute_90,code=sm_90;-Xfatbin=-compress-all;--compress-mode=speed"
+                  programs/large_variable.cu ${large}.elf.lz4)
+add_custom_target(large_variable DEPENDS ${large}.cubin ${large}.ptx.zstd ${large}.elf.lz4)
+add_dependencies(cuda_quota_routes large_variable)
+target_compile_definitions(cuda_quota_routes PRIVATE LARGE_VARIABLE="${large}")

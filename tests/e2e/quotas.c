@@ -67,6 +67,7 @@ Test(quotas, every_route_is_charged)
     struct host *host = start_limited(NULL, WORDS("VGPU_SOFT_DEVICES=2"));
     const struct process *client =
         assert_passes(client_start(host, WORDS(cuda_program("quota_routes")), NULL));
+    cr_assert_eq(count_occurrences(client->err, ": 100 MiB would pass"), 3, "%s", client->err);
     ASSERT_CONTAINS(client->err, "quota of 4 MiB of pinned memory");
     finish(host);
 }

@@ -253,6 +253,9 @@ static void modules(void)
     SAME(before - room(), 4 * MIB + 512);
     CHECK(cuModuleUnload(module));
     REFUSED(cuModuleLoadData(&module, TOO_LARGE));
+    REFUSED(cuModuleLoad(&module, LARGE_VARIABLE ".cubin"));
+    REFUSED(cuModuleLoad(&module, LARGE_VARIABLE ".ptx.zstd"));
+    REFUSED(cuModuleLoad(&module, LARGE_VARIABLE ".elf.lz4"));
     FAILS(cuModuleLoadData(&module, PTX(".global .b8 table[4096]; nonsense")),
           CUDA_ERROR_INVALID_PTX);
 

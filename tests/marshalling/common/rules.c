@@ -108,6 +108,7 @@ const struct rule RULES[] = {
     {"cuMem* cuMulticastBindAddr cuStreamAttachMemAsync", "ByteCount N size sizes.* count length",
      BOUNDED},
     {"cuMemBatchDecompressAsync", "errorIndex", SURVIVES},
+    {"cuMemBatchDecompressAsync", "*NumBytes", WITHIN, VALUES(1, 4000)},
     {"cuMipmappedArrayCreate", "pHandle pMipmappedArrayDesc", REQUIRED},
     {"cuPointerGetAttribute", "ptr", MADE_BY, "cuMemAllocAsync"},
     {"cuPointerSetAttribute", "attribute", ONE_OF, VALUES(CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)},
