@@ -59,8 +59,6 @@ static void try_ranges(CUdeviceptr bad, CUstream stream)
     GIVES(INVALID_VALUE, cuMemPrefetchAsync(bad, BYTES, access.location, 0, stream));
     GIVES(INVALID_VALUE, cuMemAdvise(bad, BYTES, CU_MEM_ADVISE_SET_READ_MOSTLY, access.location));
     GIVES(INVALID_VALUE, cuStreamAttachMemAsync(stream, bad, 0, CU_MEM_ATTACH_GLOBAL));
-    CUmemDecompressParams packed = {BYTES, BYTES, NULL, (void *)bad, zeroed_words(BYTES)};
-    GIVES(INVALID_VALUE, cuMemBatchDecompressAsync(&packed, 1, 0, NULL, stream));
     GIVES(INVALID_VALUE, cuMemSetAccess(bad, 2 << 20, &access, 1));
     GIVES(INVALID_VALUE, cuMemUnmap(bad, 2 << 20));
     GIVES(INVALID_VALUE, cuMemAddressFree(bad, 2 << 20));

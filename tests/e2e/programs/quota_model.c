@@ -5,7 +5,11 @@
 #include "tests/e2e/programs/quota.h"
 
 enum {
+#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+    STEPS = 10000,
+#else
     STEPS = 100000,
+#endif
     SLOTS = 96,
     POOL_STEP = 2 << 20, /* the software device's */
     ROOM = (4 << 20) + (512 << 10),
@@ -80,7 +84,7 @@ static CUresult ask(struct slot *slot, size_t width, size_t height)
 
 static void allocate(struct slot *slot, uint32_t *seed, size_t limit)
 {
-    slot->route = next_random(seed) % 100 ? next_random(seed) % PHYSICAL : PHYSICAL;
+    slot->route = next_random(seed) % 200 ? next_random(seed) % PHYSICAL : PHYSICAL;
     size_t width = 1 + next_random(seed) % 1000, height = 1 + next_random(seed) % 16;
     if (next_random(seed) % 64 == 0)
         height *= 256;

@@ -160,3 +160,18 @@ Test(memory, a_peers_memory_needs_access_for_kernels_but_not_for_copies)
     OK(launch_one(driver_kernel("append"), NULL, as_pointer(far), 2));
     GIVES(cuCtxSynchronize(), CUDA_ERROR_ILLEGAL_ADDRESS);
 }
+
+Test(memory, a_large_set_to_zero_spares_its_neighbours)
+{
+    const size_t size = ((size_t)65 << 20) + 100;
+    const size_t places[] = {0, 1, 4096, size / 2, size - 200, size - 2, size - 1};
+    CUdeviceptr memory;
+    start("async");
+    OK(cuMemAlloc(&memory, size));
+    OK(cuMemsetD8(memory + 1, 0, size - 2));
+    for (size_t i = 0; i < VGPU_COUNT(places); i++) {
+        uint8_t byte;
+        OK(cuMemcpyDtoH(&byte, memory + places[i], 1));
+        cr_expect_eq(byte != 0, places[i] == 0 || places[i] == size - 1, "at %zu", places[i]);
+    }
+}
