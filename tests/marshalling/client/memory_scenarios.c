@@ -287,3 +287,25 @@ void check_external(void)
     drive("cuDestroyExternalMemory");
     drive("cuDestroyExternalSemaphore");
 }
+
+/* This driver would accept any address. */
+void check_decompression(void)
+{
+    CUdeviceptr memory;
+    SUCCEEDS(cuMemAlloc(&memory, 64));
+    char *own = (char *)memory, *beyond = own + 64;
+    const CUmemDecompressParams good = {32, 28, (cuuint32_t *)(own + 60), .src = own,
+                                        .dst = own + 32};
+    CUmemDecompressParams batches[][2] = {{good, good}, {good, good}, {good, good}};
+    SUCCEEDS(cuMemBatchDecompressAsync(batches[0], 2, 0, NULL, NULL));
+    batches[0][1].src = beyond - 31;
+    batches[1][1].dst = beyond - 27;
+    batches[2][1].dstActBytes = (cuuint32_t *)(beyond - 2);
+    for (size_t i = 0; i < COUNT_OF(batches); i++) {
+        size_t culprit = 9;
+        RETURNS(cuMemBatchDecompressAsync(batches[i], 2, 0, &culprit, NULL),
+                CUDA_ERROR_INVALID_VALUE);
+        SAME(culprit, 1);
+    }
+    SUCCEEDS(cuMemFree(memory));
+}

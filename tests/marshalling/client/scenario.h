@@ -55,6 +55,7 @@ void check_batched_copies(void);
 void check_pageable_boxes(void);
 void check_batched_boxes(void);
 void check_discards(void);
+void check_decompression(void);
 void check_external(void);
 void check_green_contexts(void);
 void check_device_graphs(void);

@@ -31,6 +31,7 @@ const struct scenario SCENARIOS[] = {
     {"", check_pageable_boxes},
     {"cuMemcpy3DBatchAsync", check_batched_boxes},
     {"", check_discards},
+    {"", check_decompression},
     {"cuImportExternal* cuExternalMemory* cuDestroyExternal*", check_external},
     {"cuCtxFromGreenCtx cuStreamGetGreenCtx", check_green_contexts},
     {"", check_device_graphs},
