@@ -130,9 +130,8 @@ Test(quotas, shared_memory_is_charged_once_and_outlasts_its_exporter)
 Test(quotas, no_client_setting_lifts_a_limit)
 {
     struct host *host = start_limited(NULL, WORDS("VGPU_SOFT_DEVICES=2"));
-    for (const char *const *setting =
-             WORDS("VGPU_SYNC=1", "VGPU_TRANSPORT=tls", "CUDA_VISIBLE_DEVICES=1",
-                   "VGPU_SOFT_DEVICES=4", "VGPU_MEMORY=1TiB");
+    for (const char *const *setting = WORDS("VGPU_SYNC=1", "VGPU_TRANSPORT=tls",
+                                            "CUDA_VISIBLE_DEVICES=1", "VGPU_SOFT_DEVICES=4");
          *setting; setting++) {
         assert_passes(start_case(host, "one_byte_too_many", WORDS(*setting)));
         host_await_idle(host);

@@ -18,6 +18,15 @@ static inline size_t room(void)
     return left;
 }
 
+/* The rest goes to the heap, which costs the test nothing, since no kernel uses it. */
+static inline void leave_room_for(size_t bytes)
+{
+    size_t heap;
+    CHECK(cuCtxGetLimit(&heap, CU_LIMIT_MALLOC_HEAP_SIZE));
+    CHECK(cuCtxSetLimit(CU_LIMIT_MALLOC_HEAP_SIZE, heap + room() - bytes));
+    SAME(room(), bytes);
+}
+
 static inline CUmemAllocationProp on_device(CUdevice device)
 {
     return (CUmemAllocationProp){CU_MEM_ALLOCATION_TYPE_PINNED, AS_DESCRIPTOR,

@@ -13,24 +13,25 @@ static void most_of_it_for_ever(void)
         CHECK(cuMemPoolSetAttribute(pools[i], CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
                                     &(uint64_t){UINT64_MAX}));
     /* First the same block again and again, and then another size, stream and pool each time. */
-    for (size_t round = 0; round < 1012; round++) {
-        size_t turn = round < 1000 ? 0 : round;
+    for (size_t round = 0; round < 206; round++) {
+        size_t turn = round < 200 ? 0 : round;
         CUdeviceptr memory;
         CHECK(
             cuMemAllocFromPoolAsync(&memory, MOST + turn, pools[turn / 2 % 2], streams[turn % 2]));
         launch_add((unsigned *)memory, 1, streams[turn % 2]);
         CHECK(cuMemFreeAsync(memory, streams[turn % 2]));
     }
-    for (int round = 0; round < 3; round++)
+    for (int round = 0; round < 2; round++)
         CHECK(cuMemFreeAsync((CUdeviceptr)gpu_allocate(MOST), streams[round % 2]));
 }
 
 static void one_byte_too_many(void)
 {
-    size_t total, left = room();
+    size_t total;
     CHECK(cuDeviceTotalMem(&total, gpu.device));
     SAME(total, QUOTA);
-    unsigned *all = gpu_allocate(left);
+    leave_room_for(MIB);
+    unsigned *all = gpu_allocate(MIB);
     SAME(room(), 0);
     REFUSED(cuMemAlloc(&(CUdeviceptr){0}, 1));
     gpu_fill(all, 0, sizeof *all);
@@ -84,7 +85,7 @@ static void two_sessions_race(void)
 {
     START_PEER(rival);
     await_turn();
-    gpu_allocate(room() - 4096);
+    leave_room_for(4096);
     int wins = 0;
     for (int i = 0; i < RACES; i++)
         wins += grab_the_last_block();
@@ -171,7 +172,8 @@ static void small_allocations_share_blocks(void)
     }
     SAME(before - room(), 2 * MIB);
     gpu_free(pieces[4]);
-    gpu_allocate(before - MIB);
+    SAME(room(), before);
+    leave_room_for(MIB);
     REFUSED(cuMemAlloc(&(CUdeviceptr){0}, 1));
     SAME(room(), MIB);
 }

@@ -134,7 +134,7 @@ static void blunder(const struct slot *slot)
 int main(void)
 {
     gpu_start();
-    gpu_allocate(room() - ROOM);
+    leave_room_for(ROOM);
     gpu_allocate_pinned(PINNED_QUOTA - PINNED_ROOM);
     uint32_t seed = 5;
     for (int step = 0; step < STEPS; step++) {
