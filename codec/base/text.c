@@ -73,7 +73,8 @@ bool vgpu_text_duration(const char *text, unsigned most, unsigned *seconds)
     for (size_t i = 0; unit && i < VGPU_COUNT(UNITS); i++) {
         for (size_t j = 0; j < VGPU_COUNT(UNITS[i].names) && UNITS[i].names[j]; j++) {
             unsigned __int128 total = amount * UNITS[i].seconds / 1000;
-            if (strcasecmp(unit, UNITS[i].names[j]) == 0 && total >= 1 && total <= most) {
+            if (strcasecmp(unit, UNITS[i].names[j]) == 0 && total >= 1 && total <= most &&
+                amount * UNITS[i].seconds % 1000 == 0) {
                 *seconds = (unsigned)total;
                 return true;
             }

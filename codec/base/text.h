@@ -9,7 +9,7 @@
 /* Takes decimal digits and nothing else, for a number from `least` to `most`. */
 bool vgpu_text_number(const char *text, unsigned least, unsigned most, unsigned *number);
 
-/* Takes a time from a second to `most` of them, or to a day: `90`, `90s`, `5 min` or `1.5h`. */
+/* Takes whole seconds, from one to `most` of them, or to a day: `90`, `90s`, `5 min` or `1.5h`. */
 bool vgpu_text_duration(const char *text, unsigned most, unsigned *seconds);
 bool vgpu_text_seconds(const char *text, unsigned *seconds);
 

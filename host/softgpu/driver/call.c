@@ -121,6 +121,8 @@ CUresult cuInit(unsigned int Flags)
     if (soft_settings.devices == 0)
         return CUDA_ERROR_NO_DEVICE;
     SOFT_TRY(check_system());
+    if (soft_settings.is_dry_run)
+        vgpu_log(VGPU_LOG_WARN, "VGPU_SOFT_DRY_RUN is set, so what needs a real GPU is skipped");
     if (pthread_atfork(soft_lock, soft_unlock, disable_in_child) != 0)
         return CUDA_ERROR_OUT_OF_MEMORY;
     initialized = true;

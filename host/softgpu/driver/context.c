@@ -270,7 +270,9 @@ CUresult cuCtxSetFlags(unsigned int flags)
 static CUresult check_limit(CUlimit limit)
 {
     SOFT_REQUIRE(limit < CU_LIMIT_MAX);
-    return limit > CU_LIMIT_PERSISTING_L2_CACHE_SIZE ? CUDA_ERROR_UNSUPPORTED_LIMIT : CUDA_SUCCESS;
+    /* Any context can say that it is not shared with graphics. The rest are for those that are. */
+    bool is_known = limit <= CU_LIMIT_PERSISTING_L2_CACHE_SIZE || limit == CU_LIMIT_CIG_ENABLED;
+    return is_known ? CUDA_SUCCESS : CUDA_ERROR_UNSUPPORTED_LIMIT;
 }
 
 CUresult cuCtxGetLimit(size_t *pvalue, CUlimit limit)
@@ -286,7 +288,7 @@ CUresult cuCtxSetLimit(CUlimit limit, size_t value)
 {
     SOFT_ENTER_CONTEXT(context);
     SOFT_TRY(check_limit(limit));
-    if (limit == CU_LIMIT_PERSISTING_L2_CACHE_SIZE)
+    if (limit >= CU_LIMIT_PERSISTING_L2_CACHE_SIZE)
         return CUDA_ERROR_UNSUPPORTED_LIMIT;
     SOFT_REQUIRE(limit != CU_LIMIT_MALLOC_HEAP_SIZE || !context->has_heap);
     SOFT_REQUIRE(limit != CU_LIMIT_STACK_SIZE || value <= PTX_MAX_STACK_BYTES);

@@ -1,5 +1,7 @@
 #include "host/softgpu/driver/function.h"
 
+#include <stdlib.h>
+
 #include "host/softgpu/driver/device.h"
 #include "host/softgpu/driver/handle.h"
 
@@ -15,6 +17,12 @@ CUresult soft_link(struct ptx_program *program, uint32_t index)
         return CUDA_SUCCESS;
     struct vgpu_error error;
     CUresult result = ptx_link(program, index, &error);
+    struct ptx_function *function = &program->functions[index];
+    if (result == CUDA_ERROR_NOT_SUPPORTED && soft_settings.is_dry_run) {
+        function->is_skipped = true;
+        function->kernel = calloc(1, sizeof *function->kernel);
+        return function->kernel ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+    }
     return result == CUDA_SUCCESS ? result : soft_refuse(result, "%s", error.text);
 }
 

@@ -7,6 +7,7 @@
 #include "host/softgpu/driver/event.h"
 #include "host/softgpu/driver/function.h"
 #include "host/softgpu/driver/handle.h"
+#include "host/softgpu/driver/output.h"
 #include "host/softgpu/driver/services.h"
 #include "host/softgpu/driver/slice.h"
 #include "host/softgpu/graph/capture.h"
@@ -23,9 +24,24 @@ struct queued_launch {
     uint64_t id;
 };
 
+/* It says so where kernels print, which the program's user sees and a host's log is not. */
+static void skip(const struct ptx_function *kernel)
+{
+    static const char NOTICE[] = "vgpu software device: DRY RUN: kernels that need a real GPU are "
+                                 "not run, so this program's results are wrong\n";
+    static atomic_flag said = ATOMIC_FLAG_INIT;
+    if (!atomic_flag_test_and_set(&said))
+        soft_output_add(true, NOTICE, sizeof NOTICE - 1, SIZE_MAX);
+    vgpu_log(VGPU_LOG_INFO, "the dry run skips %.200s", kernel->name);
+}
+
 static void run_launch(const void *data, const void *params, struct soft_runner *runner)
 {
     const struct queued_launch *queued = data;
+    if (queued->function->is_skipped) {
+        skip(queued->function);
+        return;
+    }
     struct soft_launch launch = {
         .program = queued->module->program,
         .function = queued->function,

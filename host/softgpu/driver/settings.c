@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "codec/base/text.h"
 #include "host/softgpu/driver/call.h"
 #include "host/softgpu/driver/names.h"
 
@@ -61,6 +62,11 @@ static bool parse_failures(const char *text, struct soft_settings *settings)
             return *text == '\0';
     }
     return false;
+}
+
+static bool parse_dry_run(const char *text, struct soft_settings *settings)
+{
+    return vgpu_text_switch(text, &settings->is_dry_run);
 }
 
 static bool parse_board(const char *text, struct soft_settings *settings)
@@ -123,6 +129,7 @@ static const struct variable {
     {"VGPU_SOFT_MODE", parse_mode, "async, lazy or inline"},
     {"VGPU_SOFT_DEVICES", parse_devices, "a number from 0 to 16"},
     {"VGPU_SOFT_ARCH", parse_arch, "a compute capability from 7.5 to 19.9, such as 9.0 or 90"},
+    {"VGPU_SOFT_DRY_RUN", parse_dry_run, "0 or 1"},
     {"VGPU_SOFT_BOARD", parse_board, "the number of an open file that can be written"},
     {"VGPU_SOFT_FAIL", parse_failures,
      "FUNCTION:CALL:ERROR, such as cuMemAlloc:3:CUDA_ERROR_OUT_OF_MEMORY, for a function that the "

@@ -4,6 +4,7 @@
 #define VGPU_SOFTGPU_DRIVER_SETTINGS_H
 
 #include <cuda.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "host/softgpu/driver/identity.h"
@@ -29,7 +30,8 @@ struct soft_settings {
     int devices;                   /* the visible ones */
     int numbers[SOFT_DEVICES_MAX]; /* theirs among all */
     int board;                     /* see slice.h; -1 for none */
-    unsigned arch;                 /* 75 for 7.5 */
+    bool is_dry_run;
+    unsigned arch; /* 75 for 7.5 */
     struct soft_failure failures[SOFT_FAILURES_MAX];
     unsigned failure_count;
 };

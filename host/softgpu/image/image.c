@@ -9,10 +9,14 @@
 #include <unistd.h>
 #include <zstd.h>
 
+#include "host/softgpu/driver/settings.h"
+#include "host/softgpu/image/outline.h"
+
 enum {
     TEXT_MAX = 1 << 30,
     MAGIC_BYTES = 4,
     KIND_PTX = 1,
+    KIND_CUBIN = 2,
     LZ4_PACKED = 0x2000,
     ZSTD_PACKED = 0x8000,
     ARCH_SPECIFIC = 0x100000,
@@ -62,17 +66,24 @@ static CUresult no_ptx(unsigned arch, struct vgpu_error *error)
     return vgpu_fail(error, CUDA_ERROR_NO_BINARY_FOR_GPU,
                      "the software device runs only PTX, and the image has none for compute "
                      "capability %u.%u; build with -gencode arch=compute_%u,code=compute_%u, or "
-                     "set VGPU_SOFT_ARCH",
+                     "set VGPU_SOFT_ARCH or VGPU_SOFT_DRY_RUN",
                      arch / 10, arch % 10, arch, arch);
 }
 
 static bool runs_on(const struct entry_header *header, unsigned arch)
 {
-    if (header->kind != KIND_PTX || header->arch > arch)
+    bool is_cubin = header->kind == KIND_CUBIN && soft_settings.is_dry_run;
+    if ((header->kind != KIND_PTX && !is_cubin) || header->arch > arch)
         return false;
     if (header->flags & ARCH_SPECIFIC)
         return header->arch == arch;
-    return !(header->flags & FAMILY_SPECIFIC) || header->arch / 10 == arch / 10;
+    return (!is_cubin && !(header->flags & FAMILY_SPECIFIC)) || header->arch / 10 == arch / 10;
+}
+
+/* PTX comes first, since it can be run. */
+static bool is_better(const struct entry_header *one, const struct entry_header *other)
+{
+    return one->kind != other->kind ? one->kind == KIND_PTX : one->arch > other->arch;
 }
 
 static CUresult pick_entry(const char *fatbin, size_t size, unsigned arch, struct vgpu_error *error,
@@ -94,7 +105,7 @@ static CUresult pick_entry(const char *fatbin, size_t size, unsigned arch, struc
         if (entry.size < sizeof entry || entry.size > left ||
             entry.payload_size > left - entry.size)
             return damaged(error);
-        if (runs_on(&entry, arch) && (!best->payload || entry.arch > best->header.arch))
+        if (runs_on(&entry, arch) && (!best->payload || is_better(&entry, &best->header)))
             *best = (struct entry){entry, next + entry.size};
         next += entry.size + entry.payload_size;
         left -= entry.size + entry.payload_size;
@@ -122,7 +133,8 @@ static CUresult load_entry(const struct entry *entry, unsigned arch, struct vgpu
     bool packed = entry->header.flags & (ZSTD_PACKED | LZ4_PACKED);
     uint64_t size = packed ? entry->header.unpacked_size : entry->header.payload_size;
     if (size > TEXT_MAX)
-        return vgpu_fail(error, CUDA_ERROR_INVALID_IMAGE, "the PTX is larger than 1 GiB; split it");
+        return vgpu_fail(error, CUDA_ERROR_INVALID_IMAGE,
+                         "the code is larger than 1 GiB; split it");
     char *text = calloc(1, size + 1);
     if (!text)
         return vgpu_fail(error, CUDA_ERROR_OUT_OF_MEMORY, "out of host memory");
@@ -130,7 +142,11 @@ static CUresult load_entry(const struct entry *entry, unsigned arch, struct vgpu
         free(text);
         return damaged(error);
     }
-    return ptx_program_create(text, strlen(text), arch, error, program);
+    if (entry->header.kind != KIND_CUBIN)
+        return ptx_program_create(text, strlen(text), arch, error, program);
+    CUresult result = soft_outline_create(text, size, arch, error, program);
+    free(text);
+    return result;
 }
 
 /* PTX starts with a directive, after any comments. */
@@ -163,7 +179,8 @@ static CUresult load(const char *image, size_t size, bool whole, unsigned arch,
                      struct vgpu_error *error, struct ptx_program **program)
 {
     if (size >= MAGIC_BYTES && starts_with(image, "\177ELF"))
-        return no_ptx(arch, error);
+        return soft_settings.is_dry_run ? soft_outline_create(image, size, arch, error, program)
+                                        : no_ptx(arch, error);
     if (size < MAGIC_BYTES || !starts_with(image, "\x50\xed\x55\xba"))
         return load_text(image, size, whole, arch, error, program);
     struct entry entry = {0};

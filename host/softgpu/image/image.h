@@ -1,5 +1,5 @@
-/* Finds the PTX in whatever a program hands the driver: text, a fatbin, or a fatbin's wrapper. Any
- * thread may call these. */
+/* Finds the PTX in whatever a program hands the driver: text, a fatbin, or a fatbin's wrapper. In a
+ * dry run, machine code will do where there is no PTX (outline.h). Any thread may call these. */
 #ifndef VGPU_SOFTGPU_IMAGE_H
 #define VGPU_SOFTGPU_IMAGE_H
 

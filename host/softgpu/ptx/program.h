@@ -49,6 +49,7 @@ struct ptx_function {
     uint32_t param_bytes;
     uint32_t max_threads, required_block[3], max_registers; /* 0 where nothing is said */
     bool needs_cluster;
+    bool is_skipped; /* a dry run checks its launches, and runs nothing */
 
     struct ptx_text body; /* empty if only declared */
     uint32_t line;

@@ -3,6 +3,7 @@
 #include "stub/cuda/private/tables.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "codec/base/log.h"
 #include "stub/cuda/context.h"
@@ -11,17 +12,18 @@
 #include "stub/cuda/storage.h"
 
 enum {
-    SLOT_MAX = 64
+    SLOT_MAX = 100
 };
 
 enum table {
     RUNTIME,
     BUFFERS,
-    THREAD_HOOKS,
+    THREAD_STATE,
     STORAGE,
     CONTEXT_CHECKS,
     VALIDITY,
     CONTEXT_IDS,
+    MODULES,
     TABLE_COUNT,
 };
 
@@ -127,6 +129,14 @@ static CUresult check_validity(unsigned version, uint64_t seconds, uint64_t out[
     return CUDA_SUCCESS;
 }
 
+/* cuBLASLt hands what it finds here to get_context_id. */
+static CUresult get_current_context(CUcontext *context)
+{
+    const struct vgpu_thread *thread = vgpu_is_ready() ? vgpu_thread_self() : NULL;
+    return VGPU_ANSWER(context,
+                       thread && thread->current ? vgpu_handle_for(thread->current) : NULL);
+}
+
 static CUresult get_context_id(CUcontext context, unsigned long long *id)
 {
     return cuCtxGetId(context, id);
@@ -142,6 +152,24 @@ static CUresult read_stream_token(CUcontext context, void *token, uint64_t *valu
 {
     (void)context, (void)token;
     return VGPU_ANSWER(value, 0);
+}
+
+typedef int function_visitor(void *user, CUfunction function, CUmodule module);
+
+/* cuFFT finds its kernels this way, since it does not know their names. */
+static int visit_functions(CUcontext context, CUmodule module, function_visitor *visit, void *user)
+{
+    (void)context;
+    unsigned count = 0;
+    if (!visit || cuModuleGetFunctionCount(&count, module) != CUDA_SUCCESS)
+        return 0;
+    CUfunction *functions = calloc(count + 1, sizeof *functions);
+    if (!functions || cuModuleEnumerateFunctions(functions, count, module) != CUDA_SUCCESS)
+        count = 0;
+    for (unsigned i = 0; i < count; i++)
+        visit(user, functions[i], module);
+    free(functions);
+    return (int)count;
 }
 
 static const struct {
@@ -160,7 +188,7 @@ static const struct {
     [BUFFERS] = {"a094798c2e742e7493f20800200c0a66",
                  7,
                  {[2] = get_large_buffer, [6] = get_small_buffer}},
-    [THREAD_HOOKS] = {"42d85a8123f6cb478298f6e78a3aecdc", 4, {[2] = do_nothing}},
+    [THREAD_STATE] = {"42d85a8123f6cb478298f6e78a3aecdc", 4, {[2] = get_current_context}},
     /* This one has no size slot. */
     [STORAGE] = {"c693336e1121df11a8c368f355d89593", 4, {storage_put, storage_delete, storage_get}},
     [CONTEXT_CHECKS] = {"263e88607cd2614392f6bbd5006dfa7e",
@@ -170,6 +198,7 @@ static const struct {
     [CONTEXT_IDS] = {"21318c60971432488ca641ff7324c8f2",
                      SLOT_MAX,
                      {[4] = get_context_id, [39] = read_stream_token, [51] = get_stream_token}},
+    [MODULES] = {"6e163fbeb958444d835ce182aff1991e", SLOT_MAX, {[7] = visit_functions}},
 };
 
 static void fill_tables(void)

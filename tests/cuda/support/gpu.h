@@ -9,21 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define EXPECT(condition, ...)                                                                     \
-    do {                                                                                           \
-        if (!(condition)) {                                                                        \
-            printf("FAILED at %s:%d: ", __FILE__, __LINE__);                                       \
-            printf(__VA_ARGS__);                                                                   \
-            putchar('\n');                                                                         \
-            exit(EXIT_FAILURE);                                                                    \
-        }                                                                                          \
-    } while (0)
-
-#define CHECK(call)                                                                                \
-    do {                                                                                           \
-        int result_ = (int)(call);                                                                 \
-        EXPECT(result_ == 0, "%s returned %d", #call, result_);                                    \
-    } while (0)
+#include "tests/cuda/support/checks.h"
 
 /* Both APIs use these types. */
 typedef struct CUstream_st *gpu_stream;
@@ -39,13 +25,6 @@ static inline struct shape covering(unsigned count, unsigned block, gpu_stream s
 {
     struct shape shape = {(count + block - 1) / block, 1, block, 1, 0, stream};
     return shape;
-}
-
-/* The same numbers on every run and machine. */
-static inline uint32_t next_random(uint32_t *state)
-{
-    *state = *state * 1664525U + 1013904223U;
-    return *state >> 8;
 }
 
 #ifdef __CUDACC__
