@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(vgpu VERSION 0.1.0 LANGUAGES C)
 
 set(VGPU_CUDA_ROOT /usr/local/cuda CACHE PATH "The CUDA 13.0 toolkit")
+set(VGPU_LIBRARY_ROOT "" CACHE PATH "cuBLAS and its like, for the tests, if the toolkit lacks them")
 set(VGPU_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
 option(VGPU_PRIVATE_TABLES "Answer the undocumented tables that NVIDIA's runtime needs" ON)
 option(VGPU_TESTS "Build the tests" ON)
@@ -34,7 +35,7 @@ add_link_options(LINKER:--gc-sections LINKER:--as-needed LINKER:-z,relro,-z,now)
 include_directories(${CMAKE_SOURCE_DIR})
 include_directories(SYSTEM ${VGPU_GEN_DIR} ${VGPU_CUDA_ROOT}/include)
 if(VGPU_SANITIZE)
-  add_compile_options(-O1 -fsanitize=${VGPU_SANITIZE} -fno-sanitize-recover=all
+  add_compile_options(-O1 -g1 -fsanitize=${VGPU_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${VGPU_SANITIZE})
 endif()

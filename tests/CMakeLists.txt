@@ -28,3 +28,10 @@ add_subdirectory(e2e)
 add_subdirectory(marshalling)
 add_subdirectory(nvml)
 add_subdirectory(bench)
+
+if(NOT VGPU_SANITIZE)
+  add_test(NAME test_gpu_check COMMAND ${Python3_EXECUTABLE} -B -m unittest gpu_check.test_gpu_check
+           WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  set_tests_properties(test_gpu_check PROPERTIES TIMEOUT 600
+                                                 ENVIRONMENT VGPU_BUILD_DIR=${CMAKE_BINARY_DIR})
+endif()

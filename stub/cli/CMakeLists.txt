@@ -7,3 +7,6 @@ target_link_libraries(vgpu_cli PRIVATE vgpu_client vgpu_codec vgpu_auth PkgConfi
                                        ${JANSSON_ARCHIVE} ${CMAKE_DL_LIBS})
 add_dependencies(vgpu_cli vgpu_nvml)
 set_target_properties(vgpu_cli PROPERTIES OUTPUT_NAME vgpu RUNTIME_OUTPUT_DIRECTORY ${VGPU_BIN_DIR})
+
+configure_file(vgpu.1 ${CMAKE_BINARY_DIR}/share/man/man1/vgpu.1 COPYONLY)
+configure_file(vgpu.bash ${CMAKE_BINARY_DIR}/share/bash-completion/completions/vgpu COPYONLY)

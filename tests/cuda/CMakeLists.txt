@@ -76,3 +76,33 @@ foreach(name graph_capture graph_memory graph_nodes green_contexts sharing batch
              texture_references logs callbacks faults large_memory settings)
   vgpu_driver_program(${name} ${name}.c KERNELS support/add.cu)
 endforeach()
+
+# NVIDIA's libraries are not built with a sanitizer, so these are for the plain build.
+if(VGPU_SANITIZE)
+  return()
+endif()
+vgpu_runtime_program(templates templates.cu)
+
+# NAME from NAME.c, if the toolkit or VGPU_LIBRARY_ROOT has all of the libraries that follow.
+function(vgpu_library_program name)
+  set(paths)
+  foreach(library ${ARGN})
+    file(GLOB found ${VGPU_CUDA_ROOT}/lib64/lib${library}.so.* ${VGPU_LIBRARY_ROOT}/lib/lib${library}.so.*)
+    if(NOT found)
+      return()
+    endif()
+    list(GET found 0 path)
+    list(APPEND paths ${path})
+  endforeach()
+  vgpu_driver_program(${name} ${name}.c)
+  target_link_libraries(cuda_${name} PRIVATE ${paths})
+  # The run path leads to the libraries, and never to the stub.
+  target_link_options(cuda_${name} PRIVATE LINKER:-rpath=${VGPU_CUDA_ROOT}/lib64)
+  if(VGPU_LIBRARY_ROOT)
+    target_include_directories(cuda_${name} SYSTEM PRIVATE ${VGPU_LIBRARY_ROOT}/include)
+    target_link_options(cuda_${name} PRIVATE LINKER:-rpath=${VGPU_LIBRARY_ROOT}/lib)
+  endif()
+endfunction()
+
+vgpu_library_program(libraries cudart cublas curand cusparse nvrtc)
+vgpu_library_program(machine_code cudart cudnn cufft cusolver)

@@ -1,4 +1,4 @@
-/* The libraries whose kernels exist only as machine code. It checks that their calls succeed, and
+/* The libraries with kernels that only a real GPU can run. It checks that their calls succeed, and
  * not what they compute, so that it means the same in a dry run. An argument picks one. */
 #include <cuda_runtime_api.h>
 #include <cudnn.h>

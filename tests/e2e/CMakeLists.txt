@@ -56,3 +56,8 @@ vgpu_nvcc_compile("-fatbin;-gencode=arch=compute_90,code=sm_90;-Xfatbin=-compres
 add_custom_target(large_variable DEPENDS ${large}.cubin ${large}.ptx.zstd ${large}.elf.lz4)
 add_dependencies(cuda_quota_routes large_variable)
 target_compile_definitions(cuda_quota_routes PRIVATE LARGE_VARIABLE="${large}")
+vgpu_driver_program(outlines programs/outlines.cu)
+vgpu_nvcc_compile("-cubin;-arch=sm_90" programs/outlines.cu ${CMAKE_CURRENT_BINARY_DIR}/outlines.cubin)
+add_custom_target(outlines_cubin DEPENDS outlines.cubin)
+add_dependencies(test_e2e outlines_cubin)
+vgpu_driver_program(window programs/window.c)

@@ -36,10 +36,6 @@ void rig_hold(int ordinal, size_t bytes)
     OK(cuDevicePrimaryCtxRetain(&context, ordinal));
     OK(cuCtxSetCurrent(context));
     OK(cuMemAlloc(&address, bytes));
-    size_t free_bytes, total_bytes;
-    OK(cuMemGetInfo(&free_bytes, &total_bytes));
-    if (total_bytes != QUOTA)
-        SKIP("the host does not charge allocations to the tenant's account");
 }
 
 nvmlDevice_t device_at(unsigned index)

@@ -64,6 +64,7 @@ def _parser() -> argparse.ArgumentParser:
         "calls and copies that vgpu loses to it. Start its server yourself, on the same two cores",
     )
     add("--quick", action="store_true", help="only check that all runs; the figures mean nothing")
+    add("--driver", default="soft", choices=["soft", "nvidia"], help="the device to measure above")
     add("--build", type=Path, default=Path("build"), metavar="DIR", help="the build to measure")
     return parser
 
@@ -147,7 +148,7 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the host is stopped too
     results = Results(experiments, peers)
     with ExitStack() as stack:
-        rig = Rig(arguments.build.absolute(), arguments.quick, stack)
+        rig = Rig(arguments.build.absolute(), arguments.quick, stack, arguments.driver)
         for experiment in experiments * arguments.runs:
             _measure(rig, experiment, arguments.peer, results)
     _publish(results, arguments)

@@ -75,9 +75,9 @@ def sessions(rig: Rig, subject: Subject) -> Figures:
 
 
 def _saturate(rig: Rig, transport: str, kind: str, limits: Sequence[str]) -> list[float]:
-    """The device time of a tenant for each of `limits`, on a host whose streams really run apart."""
+    """The device time of a tenant for each of `limits`, on a host whose streams run apart."""
     with ExitStack() as stack:
-        own = Rig(rig.build, rig.quick, stack, mode="async")
+        own = Rig(rig.build, rig.quick, stack, rig.driver, mode="async")
         tenants = [own.tenant(f"t{i}", transport, *each.split()) for i, each in enumerate(limits)]
         clients = [stack.enter_context(own.probing(each, f"saturate_{kind}")) for each in tenants]
         for client in clients:

@@ -8,7 +8,12 @@ from dataclasses import asdict, dataclass
 
 from .rows import FLOOR, OURS, REMOTE, SECTIONS, Experiment, Row
 
-_RELATIONS: dict[str, Callable[[float, float], bool]] = {"at most": operator.le, "at least": operator.ge, "under": operator.lt, "within": lambda distance, bound: abs(distance) <= bound}
+_RELATIONS: dict[str, Callable[[float, float], bool]] = {
+    "at most": operator.le,
+    "at least": operator.ge,
+    "under": operator.lt,
+    "within": lambda distance, bound: abs(distance) <= bound,
+}
 
 
 @dataclass(frozen=True)

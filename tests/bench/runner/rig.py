@@ -107,10 +107,12 @@ def running(
 
 
 class Rig:
-    """One host on loopback, above the software device. It lasts as long as `stack`."""
+    """One host on loopback. It lasts as long as `stack`."""
 
-    def __init__(self, build: Path, quick: bool, stack: ExitStack, mode: str = "inline") -> None:
-        self.build, self.quick = build, quick
+    def __init__(
+        self, build: Path, quick: bool, stack: ExitStack, driver: str, mode: str = "inline"
+    ) -> None:
+        self.build, self.quick, self.driver = build, quick, driver
         self._programs = build / "tests/bench"
         self._host = build / "bin/vgpu-host"
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="vgpu-bench-")))
@@ -119,7 +121,7 @@ class Rig:
         self._command("tenant", "add", "bench", "--out", str(credentials))
 
         device = {"VGPU_SOFT_MODE": mode}
-        serve = ["serve", "--driver", "soft", "--listen", "127.0.0.1:0", "--ready-fd", "1"]
+        serve = ["serve", "--driver", driver, "--listen", "127.0.0.1:0", "--ready-fd", "1"]
         daemon = stack.enter_context(running([self._host, *serve, "--dir", self._folder], device))
         address = daemon.line()
         self.daemon_pid = daemon.pid
@@ -127,7 +129,9 @@ class Rig:
 
         stub = build / "lib/vgpu"
         client = {"VGPU_CREDENTIALS": str(credentials), "VGPU_HOST": address}
-        self.direct = Subject("direct", stub / "soft", device)
+        self.direct = Subject(
+            "direct", stub / "soft" if driver == "soft" else self._programs, device
+        )
         self.shm = Subject("shm", stub, {**client, "VGPU_TRANSPORT": "shm"})
         self.tls = Subject("tls", stub, {**client, "VGPU_TRANSPORT": "tls"})
 

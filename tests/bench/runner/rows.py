@@ -203,7 +203,16 @@ def _shares() -> Iterator[Experiment]:
         yield Experiment("shares", REMOTE, measure, (row,))
 
 
-EXPERIMENTS = (*_floors(), *_calls(), *_copies(), *_delays(), *_load(), *_memory(), *_growth(), *_shares())
+EXPERIMENTS = (
+    *_floors(),
+    *_calls(),
+    *_copies(),
+    *_delays(),
+    *_load(),
+    *_memory(),
+    *_growth(),
+    *_shares(),
+)
 
 SECTIONS = {
     "floors": "Floors: two processes, with nothing between them",

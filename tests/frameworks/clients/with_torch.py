@@ -3,6 +3,7 @@
 import argparse
 import copy
 
+import steps
 import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
@@ -10,39 +11,59 @@ from torch.utils.data import DataLoader, TensorDataset
 BATCH, LENGTH, WIDTH, CLASSES = 8, 8, 16, 4
 
 
-def make_model(kind):
-    if kind == "transformer":
+class NextToken(nn.Module):
+    """Its batch is one tensor, whose last column is what to predict."""
+
+    def __init__(self):
+        super().__init__()
         layer = nn.TransformerEncoderLayer(WIDTH, 2, 2 * WIDTH, dropout=0, batch_first=True)
-        body = [nn.Embedding(32, WIDTH), layer, nn.Flatten(), nn.Linear(LENGTH * WIDTH, CLASSES)]
-        return nn.Sequential(*body), lambda count: torch.randint(32, (count, LENGTH))
-    body = [nn.Linear(WIDTH, 32), nn.ReLU(), nn.Linear(32, CLASSES)]
-    return nn.Sequential(*body), lambda count: torch.randn(count, WIDTH)
+        head = nn.Linear(LENGTH * WIDTH, CLASSES)
+        self.body = nn.Sequential(nn.Embedding(CLASSES, WIDTH), layer, nn.Flatten(), head)
+
+    def forward(self, tokens):
+        return nn.functional.cross_entropy(self.body(tokens[:, :-1]), tokens[:, -1])
+
+    @staticmethod
+    def data(count):
+        return TensorDataset(torch.randint(CLASSES, (count, LENGTH + 1)))
 
 
-def learn(model, optimizer, inputs, labels):
-    loss = nn.functional.cross_entropy(model(inputs), labels)
+class Classifier(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Sequential(nn.Linear(WIDTH, 32), nn.ReLU(), nn.Linear(32, CLASSES))
+
+    def forward(self, inputs, labels):
+        return nn.functional.cross_entropy(self.body(inputs), labels)
+
+    @staticmethod
+    def data(count):
+        return TensorDataset(torch.randn(count, WIDTH), torch.randint(CLASSES, (count,)))
+
+
+def learn(model, optimizer, *batch):
+    loss = model(*batch)
     loss.backward()
     optimizer.step()
     return loss
 
 
-def train(model, data, device):
+def train(model, batches, device):
     model.to(device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
-    on_gpu = device == "cuda"
     losses = []
-    for batch in DataLoader(data, BATCH, num_workers=2 * on_gpu, pin_memory=on_gpu):
+    for batch in batches:
         optimizer.zero_grad()
         batch = [each.to(device, non_blocking=True) for each in batch]
         losses.append(learn(model, optimizer, *batch).item())
     return losses
 
 
-def train_in_graph(model, data):
+def train_in_graph(model, batches):
     """The first step is the warm-up that a capture needs, and the rest are replays."""
     model.cuda()
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.01, capturable=True)
-    first, *rest = DataLoader(data, BATCH, pin_memory=True)
+    first, *rest = batches
     held = [each.cuda() for each in first]
     aside = torch.cuda.Stream()
     aside.wait_stream(torch.cuda.current_stream())
@@ -64,19 +85,25 @@ def train_in_graph(model, data):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kind", choices=["mlp", "transformer", "graph"])
-    parser.add_argument("--steps", type=int, default=4)
+    parser.add_argument("--no-loader", action="store_true", help="pin all batches beforehand")
     parser.add_argument("--dry", action="store_true", help="only make the calls")
     arguments = parser.parse_args()
     assert torch.cuda.is_available() and torch.cuda.get_device_properties(0).total_memory
     torch.manual_seed(1)
-    model, make_inputs = make_model(arguments.kind)
-    count = arguments.steps * BATCH
-    data = TensorDataset(make_inputs(count), torch.randint(CLASSES, (count,)))
+    model = NextToken() if arguments.kind == "transformer" else Classifier()
+    data = model.data(steps.count() * BATCH)
     twin = copy.deepcopy(model)
-    found = train_in_graph(twin, data) if arguments.kind == "graph" else train(twin, data, "cuda")
-    assert len(found) == arguments.steps
+    batches = DataLoader(data, BATCH, num_workers=2, pin_memory=True)
+    if arguments.no_loader:
+        whole = [each.pin_memory().split(BATCH) for each in data.tensors]
+        batches = list(zip(*whole, strict=True))
+    in_graph = arguments.kind == "graph"
+    found = train_in_graph(twin, batches) if in_graph else train(twin, batches, "cuda")
+    assert len(found) == steps.count()
     if not arguments.dry:
-        torch.testing.assert_close(found, train(model, data, "cpu"), rtol=2e-3, atol=0)
+        torch.testing.assert_close(
+            found, train(model, DataLoader(data, BATCH), "cpu"), rtol=2e-3, atol=0
+        )
     print("PASSED")
 
 

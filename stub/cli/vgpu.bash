@@ -1,0 +1,15 @@
+# shellcheck shell=bash
+_vgpu() {
+    local word=${COMP_WORDS[COMP_CWORD]} choices='--help'
+    if ((COMP_CWORD == 1)); then
+        choices='run login info smi ping --help --version'
+    elif [[ ${COMP_WORDS[1]} == smi ]]; then
+        choices+=' --json'
+    elif [[ ${COMP_WORDS[1]} == run && " ${COMP_WORDS[*]:0:COMP_CWORD} " != *' -- '* ]]; then
+        choices+=' --local --stats --'
+    elif [[ $word != -* ]]; then
+        choices=''
+    fi
+    mapfile -t COMPREPLY < <(compgen -W "$choices" -- "$word")
+}
+complete -o default -F _vgpu vgpu
