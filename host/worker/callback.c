@@ -5,6 +5,7 @@
 #include "codec/base/thread.h"
 #include "host/worker/delivery.h"
 #include "host/worker/output.h"
+#include "host/worker/turn.h"
 #include "host/worker/user_object.h"
 #include "proto/cuda.pb-c.h"
 #include "proto/worker_bodies.h"
@@ -146,10 +147,10 @@ bool vgpu_callback_is_out(void)
 
 CUresult vgpu_serve_vgpuCallbackDone(struct vgpu_job *job, uint64_t turn)
 {
-    (void)job;
     struct courier *courier = the_courier;
     if (!courier)
         return CUDA_ERROR_INVALID_VALUE;
+    vgpu_turn_hold_callback(job);
     pthread_mutex_lock(&courier->lock);
     struct turn *found = TAILQ_FIRST(&courier->running);
     while (found && found->number != turn)

@@ -37,6 +37,10 @@ struct vgpu_turn_state {
     unsigned waiting, launching; /* threads before the gate, and past it */
     unsigned launched, batch;    /* since the batch began, and at most */
     bool is_busy, lets_one_pass;
+    bool has_jumped; /* some of its work passed out of turn, because a callback was out */
+    bool is_held;    /* a callback is kept from returning, which may be what its work waits for */
+    bool is_resting; /* it is held, shows no progress, and so is not charged */
+    int64_t awake_until;
     int64_t began, charged_until, progressed, stall_deadline, patience;
     size_t mark_count;
     size_t stalled; /* the first so many marks hold up no batch */
@@ -58,7 +62,7 @@ static enum vgpu_gate gate_of(const struct vgpu_session *session, unsigned ordin
  * open the daemon looks by itself. */
 static void declare(struct vgpu_session *session, const struct vgpu_turn_state *state)
 {
-    uint8_t demand = (uint8_t)((state->is_busy ? VGPU_DEMAND_BUSY : 0) |
+    uint8_t demand = (uint8_t)((state->is_busy && !state->is_resting ? VGPU_DEMAND_BUSY : 0) |
                                (state->waiting ? VGPU_DEMAND_WANTS : 0));
     if (atomic_exchange(&session->tenancy.seat->demand[state->ordinal], demand) == demand ||
         gate_of(session, state->ordinal) != VGPU_GATE_CLOSED)
@@ -89,7 +93,7 @@ static bool sweep(struct vgpu_job *job, struct vgpu_turn_state *state)
         if (!is_held_up && has_passed(job, state->marks[i])) {
             state->stalled -= i < stalled;
         } else {
-            is_held_up |= i >= stalled;
+            is_held_up |= i >= stalled && !state->is_held;
             state->marks[kept++] = state->marks[i];
         }
     }
@@ -114,17 +118,31 @@ static void end_batch(struct vgpu_turn_state *state, int64_t now)
     state->launched = 0;
 }
 
+/* Progress shows that another stream runs on. Staying busy for twice as long pays for the time in
+ * which that was not known. */
+static void watch_held(struct vgpu_session *session, struct vgpu_turn_state *state,
+                       bool has_progressed, int64_t now)
+{
+    if (has_progressed)
+        state->awake_until = now + 2 * (now - state->progressed);
+    state->is_resting = now >= state->awake_until;
+    declare(session, state);
+}
+
 static void keep_time(struct vgpu_job *job, struct vgpu_turn_state *state)
 {
     struct vgpu_session *session = job->session;
     bool has_progressed = sweep(job, state);
     int64_t now = vgpu_now();
-    session->tenancy.account->busy_nanoseconds[state->ordinal] +=
-        (uint64_t)(now - state->charged_until);
+    if (!state->is_resting)
+        session->tenancy.account->busy_nanoseconds[state->ordinal] +=
+            (uint64_t)(now - state->charged_until);
     state->charged_until = now;
+    if (state->is_held)
+        watch_held(session, state, has_progressed, now);
     if (has_progressed)
         note_progress(state, now);
-    if (now >= state->stall_deadline) {
+    if (!state->is_held && now >= state->stall_deadline) {
         state->stalled = state->mark_count;
         state->lets_one_pass = true;
         state->stall_deadline = now + TRICKLE;
@@ -135,6 +153,7 @@ static void keep_time(struct vgpu_job *job, struct vgpu_turn_state *state)
     if (state->launched)
         end_batch(state, now);
     state->is_busy = state->mark_count;
+    state->has_jumped &= state->is_busy;
     declare(session, state);
     if (frees_waiter && gate_of(session, state->ordinal) != VGPU_GATE_CLOSED)
         vgpu_seat_ring(session->tenancy.seat);
@@ -196,13 +215,20 @@ static struct vgpu_turn_state *state_of(struct vgpu_session *session, size_t dev
     return keeper->states[device];
 }
 
-/* A posted launch holds the queue, and word that a callback is done may be behind it. */
-static bool may_pass(const struct vgpu_job *job, const struct vgpu_turn_state *state)
+static bool is_in_turn(const struct vgpu_session *session, const struct vgpu_turn_state *state)
 {
-    if (gate_of(job->session, state->ordinal) == VGPU_GATE_OPEN && state->launched < state->batch)
+    return gate_of(session, state->ordinal) == VGPU_GATE_OPEN && state->launched < state->batch;
+}
+
+/* A posted launch holds the queue, and word that a callback is done may be behind it. */
+static bool may_pass(const struct vgpu_job *job, struct vgpu_turn_state *state)
+{
+    if (is_in_turn(job->session, state) || (state->is_busy && state->lets_one_pass))
         return true;
-    bool is_posted = !(job->frame->flags & VGPU_FRAME_WAITED);
-    return state->is_busy && (state->lets_one_pass || (is_posted && vgpu_callback_is_out()));
+    bool jumps =
+        state->is_busy && !(job->frame->flags & VGPU_FRAME_WAITED) && vgpu_callback_is_out();
+    state->has_jumped |= jumps;
+    return jumps;
 }
 
 static void pass(struct vgpu_session *session, struct vgpu_turn_state *state)
@@ -220,6 +246,13 @@ static void pass(struct vgpu_session *session, struct vgpu_turn_state *state)
     state->launching++;
 }
 
+static void await_bell(struct vgpu_job *job, uint32_t seen)
+{
+    vgpu_job_leave(job);
+    vgpu_seat_await(job->session->tenancy.seat, seen, GLANCE);
+    vgpu_job_return(job);
+}
+
 /* False if the tenant has become free. A launch that slips in as the gate closes is charged. */
 static bool await_turn(struct vgpu_job *job, struct vgpu_turn_state *state)
 {
@@ -232,15 +265,54 @@ static bool await_turn(struct vgpu_job *job, struct vgpu_turn_state *state)
         is_free = gate_of(session, state->ordinal) == VGPU_GATE_FREE;
         if (is_free || may_pass(job, state))
             break;
-        vgpu_job_leave(job);
-        vgpu_seat_await(session->tenancy.seat, bell, GLANCE);
-        vgpu_job_return(job);
+        await_bell(job, bell);
     }
     state->waiting--;
     if (!is_free)
         pass(session, state);
     declare(session, state);
     return !is_free;
+}
+
+/* On every device, since the callback's stream is not known. */
+static void hold_all(struct vgpu_job *job, bool is_held)
+{
+    struct vgpu_session *session = job->session;
+    vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
+    for (size_t i = 0; i < session->tenancy.device_count; i++) {
+        struct vgpu_turn_state *state = session->keeper->states[i];
+        if (!state)
+            continue;
+        state->is_held = is_held;
+        if (state->is_busy)
+            sweep(job, state);
+        state->is_resting = is_held;
+        state->awake_until = 0;
+        state->progressed = vgpu_now();
+        state->stall_deadline = state->progressed + state->patience;
+        declare(session, state);
+    }
+}
+
+static bool is_out_of_turn(const struct vgpu_session *session, const struct vgpu_turn_state *state)
+{
+    return state && state->has_jumped && gate_of(session, state->ordinal) == VGPU_GATE_CLOSED;
+}
+
+void vgpu_turn_hold_callback(struct vgpu_job *job)
+{
+    struct vgpu_session *session = job->session;
+    for (size_t i = 0; session->keeper && i < session->tenancy.device_count; i++) {
+        struct vgpu_turn_state *state = session->keeper->states[i];
+        if (!is_out_of_turn(session, state))
+            continue;
+        state->waiting++;
+        hold_all(job, true);
+        for (uint32_t bell; bell = session->tenancy.seat->bell, is_out_of_turn(session, state);)
+            await_bell(job, bell);
+        state->waiting--;
+        hold_all(job, false);
+    }
 }
 
 /* A launch into a capture runs nothing. One that can't be asked about will fail. */
@@ -268,6 +340,16 @@ struct vgpu_turn vgpu_turn_take(struct vgpu_job *job, uint64_t context, CUstream
     return turn;
 }
 
+/* For want of room. The one that takes its place is later, so the work is still timed. */
+static void drop_newest_mark(struct vgpu_job *job, struct vgpu_turn_state *state)
+{
+    struct mark mark = state->marks[--state->mark_count];
+    state->stalled = VGPU_MIN(state->stalled, state->mark_count);
+    struct vgpu_context *context;
+    if (vgpu_context_enter(job, mark.context, &context) == CUDA_SUCCESS)
+        vgpu_context_recycle(context, mark.event);
+}
+
 CUresult vgpu_turn_note(struct vgpu_job *job, struct vgpu_turn turn, CUresult result)
 {
     struct vgpu_turn_state *state = turn.timed;
@@ -276,10 +358,11 @@ CUresult vgpu_turn_note(struct vgpu_job *job, struct vgpu_turn turn, CUresult re
     state->launching--;
     struct vgpu_context *context;
     CUevent event;
+    if (result == CUDA_SUCCESS && state->mark_count == MARK_MAX)
+        drop_newest_mark(job, state);
     /* Another thread may have begun a capture meanwhile. */
-    if (result != CUDA_SUCCESS || state->mark_count == MARK_MAX ||
-        vgpu_context_enter(job, turn.context, &context) != CUDA_SUCCESS || !will_run(turn.stream) ||
-        vgpu_context_take_event(context, &event) != CUDA_SUCCESS)
+    if (result != CUDA_SUCCESS || vgpu_context_enter(job, turn.context, &context) != CUDA_SUCCESS ||
+        !will_run(turn.stream) || vgpu_context_take_event(context, &event) != CUDA_SUCCESS)
         return result;
     if (vgpu_driver.cuEventRecord(event, turn.stream) == CUDA_SUCCESS)
         state->marks[state->mark_count++] = (struct mark){turn.context, event};

@@ -40,6 +40,25 @@ Test(turns, a_cap_covers_every_way_to_launch)
     host_stop(host);
 }
 
+/* At 1% the first debt takes seconds to pay, so the charge comes to rest with work still to run. */
+Test(turns, callbacks_let_no_work_past_a_cap)
+{
+    struct host *host = host_start(NULL);
+    host_set(host, TENANT, WORDS("--cap", "1"));
+    struct process *client = client_start(host, WORDS(cuda_program("turns"), "pipeline"), NULL);
+    ASSERT_EVENTUALLY(charged(host, TENANT) > 0);
+    double before, now = charged(host, TENANT);
+    do {
+        before = now;
+        now = charged(host, TENANT);
+    } while (now > before);
+    host_set(host, TENANT, WORDS("--cap", "99"));
+    process_await_output(client, "ready");
+    ASSERT_EVENTUALLY(charged(host, TENANT) >= now + 0.9 * LINGER_SECONDS);
+    assert_passes(client);
+    host_stop(host);
+}
+
 Test(turns, a_lone_tenant_is_not_timed_until_a_rival_comes)
 {
     struct host *host = host_start(NULL);

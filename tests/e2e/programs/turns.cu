@@ -1,4 +1,6 @@
 /* Work for a tenant that has to take turns. The argument picks a way to launch, or a trap. */
+#include <unistd.h>
+
 #include "tests/cuda/support/gpu.h"
 
 #ifdef __CUDACC__
@@ -83,6 +85,23 @@ static unsigned callbacks(void)
     return 2 * CALLBACKS;
 }
 
+static void dawdle(void *argument)
+{
+    (void)argument;
+    usleep(LINGER_NANOSECONDS / 1000);
+}
+
+/* The second kernel is queued while a callback is out. */
+static unsigned pipeline(void)
+{
+    CHECK(cuLaunchHostFunc(stream, dawdle, NULL));
+    for (int i = 0; i < 2; i++) {
+        plain();
+        CHECK(cuLaunchHostFunc(stream, nothing, NULL));
+    }
+    return 2;
+}
+
 /* The first launch can't run until the second has. */
 static unsigned backwards(void)
 {
@@ -112,7 +131,7 @@ int main(int argc, char **argv)
         unsigned (*run)(void);
     } WAYS[] = {{"plain", plain},         {"extended", extended}, {"cooperative", cooperative},
                 {"legacy", legacy},       {"graph", graph},       {"callbacks", callbacks},
-                {"backwards", backwards}, {"reset", reset}};
+                {"backwards", backwards}, {"reset", reset},       {"pipeline", pipeline}};
     gpu_start();
     unsigned expected = 0, found;
     count = gpu_copy_of(&expected, sizeof expected);
