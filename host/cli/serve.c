@@ -1,5 +1,6 @@
 #include <fcntl.h>
 
+#include "codec/base/log.h"
 #include "codec/base/text.h"
 #include "host/cli/command.h"
 #include "host/daemon/daemon.h"
@@ -16,6 +17,7 @@ static vgpu_status run(const struct arguments *arguments, struct vgpu_error *err
     struct vgpu_host_config config;
     VGPU_TRY(vgpu_host_config_load(&config, arguments_get(arguments, "dir"), error));
     VGPU_TRY(arguments_override(arguments, &config, error));
+    vgpu_log_set_json(config.logs_json);
     return vgpu_daemon_serve(&config, ready_text ? (int)ready_fd : -1, error);
 }
 

@@ -58,8 +58,8 @@ static vgpu_status check_name(const struct tenant_file *file, bool renews, time_
     if (*earliest > time(NULL) + CLOCK_PATIENCE_SECONDS)
         return vgpu_fail(error, VGPU_INVALID,
                          "revoked_through in %s is still to come, so new credentials would be "
-                         "refused too; correct it, or this machine's clock",
-                         file->path);
+                         "refused too; correct it there and in revoked/%s, or this machine's clock",
+                         file->path, file->name);
     while (time(NULL) < *earliest)
         poll(NULL, 0, 20);
     return VGPU_OK;

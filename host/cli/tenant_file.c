@@ -13,10 +13,9 @@
 #include "codec/base/socket.h"
 #include "host/cli/ask.h"
 #include "host/daemon/folder.h"
+#include "host/daemon/revocations.h"
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
-/* A copy of the revocations, in case the declaration is deleted and its name is used again. */
-#define REVOKED_FOLDER "revoked"
 
 static const char HEADING[] = "# Declares the tenant that this file is named for. `man "
                               "vgpu-host.conf` lists the settings.\n[tenant]\n";
@@ -35,27 +34,16 @@ static vgpu_status check_limits(const struct arguments *arguments, struct vgpu_e
     return VGPU_OK;
 }
 
-static vgpu_status find_copy(const struct tenant_file *file, char path[PATH_MAX],
-                             struct vgpu_error *error)
-{
-    VGPU_TRY(vgpu_path_join(path, file->folder, REVOKED_FOLDER, error));
-    return vgpu_path_join(path, path, file->name, error);
-}
-
 static vgpu_status load(struct tenant_file *file, struct vgpu_error *error)
 {
-    char copy[PATH_MAX];
-    VGPU_TRY(find_copy(file, copy, error));
     struct vgpu_file found = {0};
     vgpu_status status = vgpu_file_read(file->path, &found, error);
     file->exists = status != VGPU_NOT_FOUND;
-    if (!file->exists)
-        status = vgpu_file_read(copy, &found, error);
     if (status != VGPU_OK && status != VGPU_NOT_FOUND)
         return status;
-    const char *text = status == VGPU_OK ? found.bytes : "";
+    const char *text = status == VGPU_OK ? found.bytes : HEADING;
     bool is_text = status != VGPU_OK || strlen(text) == found.size;
-    if (asprintf(&file->text, "%s%s", file->exists ? "" : HEADING, text) < 0)
+    if (asprintf(&file->text, "%s", text) < 0)
         file->text = NULL;
     if (status == VGPU_OK)
         vgpu_file_fini(&found);
@@ -63,6 +51,20 @@ static vgpu_status load(struct tenant_file *file, struct vgpu_error *error)
         return vgpu_fail(error, VGPU_INVALID, "%s is UTF-16 or not text at all; save it as UTF-8",
                          file->path);
     return VGPU_OK;
+}
+
+/* The new file may be copied to hosts that have no record. */
+static vgpu_status restore_revocations(struct tenant_file *file, struct vgpu_error *error)
+{
+    struct vgpu_declaration old;
+    vgpu_status status = tenant_file_parse(file, &old, error);
+    char date[VGPU_DATE_BYTES];
+    if (vgpu_declaration_format_time(old.revoked_through, date))
+        tenant_file_append(file, "revoked_through", date);
+    for (size_t i = 0; i < old.revoked_serial_count; i++)
+        tenant_file_append(file, "revoked_serial", old.revoked_serials[i]);
+    vgpu_declaration_fini(&old);
+    return status;
 }
 
 static vgpu_status open_file(struct tenant_file *file, const struct arguments *arguments,
@@ -78,7 +80,8 @@ static vgpu_status open_file(struct tenant_file *file, const struct arguments *a
     VGPU_TRY(vgpu_folder_make(tenants, 0755, error));
     file->lock = open(tenants, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     flock(file->lock, LOCK_EX); /* some file systems have no such locks */
-    return load(file, error);
+    VGPU_TRY(load(file, error));
+    return file->exists ? VGPU_OK : restore_revocations(file, error);
 }
 
 vgpu_status tenant_file_change(const struct arguments *arguments, tenant_change *change,
@@ -176,27 +179,8 @@ vgpu_status tenant_file_parse(const struct tenant_file *file, struct vgpu_declar
     vgpu_declaration_init(declaration);
     if (!file->text)
         return vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
-    return vgpu_declaration_parse(declaration, file->path, file->text, error);
-}
-
-/* The copy is a second guard, so the revocation stands without it. */
-static void copy_revocations(const struct tenant_file *file,
-                             const struct vgpu_declaration *declaration)
-{
-    struct tenant_file copy = {.text = strdup("")};
-    char date[VGPU_DATE_BYTES];
-    if (vgpu_declaration_format_time(declaration->revoked_through, date))
-        tenant_file_append(&copy, "revoked_through", date);
-    for (size_t i = 0; i < declaration->revoked_serial_count; i++)
-        tenant_file_append(&copy, "revoked_serial", declaration->revoked_serials[i]);
-    struct vgpu_error error;
-    if (copy.text && *copy.text &&
-        (vgpu_path_join(copy.folder, file->folder, REVOKED_FOLDER, &error) ||
-         vgpu_folder_make(copy.folder, 0755, &error) || find_copy(file, copy.path, &error) ||
-         vgpu_file_write(copy.path, copy.text, strlen(copy.text), 0644, VGPU_WRITE_REPLACE,
-                         &error)))
-        vgpu_log(VGPU_LOG_WARN, "%s; so never delete %s", error.text, file->path);
-    free(copy.text);
+    VGPU_TRY(vgpu_declaration_parse(declaration, file->path, file->text, error));
+    return vgpu_revocations_recall(declaration, file->folder, file->name, error);
 }
 
 /* Through a symbolic link, and with the permissions that it had. */
@@ -219,22 +203,38 @@ vgpu_status tenant_file_save(const struct tenant_file *file, struct vgpu_error *
     if (status == VGPU_OK)
         status = write_file(file, error);
     if (status == VGPU_OK)
-        copy_revocations(file, &declaration);
+        vgpu_revocations_record(&declaration, file->folder, file->name);
     vgpu_declaration_fini(&declaration);
     return status;
 }
 
-void tenant_file_announce(const struct tenant_file *file)
+/* Why the host could not take up that tenant's file; null if it could. */
+static const char *fault_of(const json_t *tenants, const char *name)
+{
+    for (size_t i = 0; i < json_array_size(tenants); i++) {
+        const json_t *tenant = json_array_get(tenants, i);
+        if (strcmp(text_of(tenant, "name"), name) == 0)
+            return json_string_value(json_object_get(tenant, "error"));
+    }
+    return "it finds no such file";
+}
+
+vgpu_status tenant_file_announce(const struct tenant_file *file, struct vgpu_error *error)
 {
     json_t *tenants = NULL;
-    struct vgpu_error error;
-    vgpu_status status = ask_host(file->folder, "tenants", &tenants, &error);
-    json_decref(tenants);
-    if (status == VGPU_OK)
+    struct vgpu_error cause;
+    vgpu_status status = ask_host(file->folder, "tenants", &tenants, &cause);
+    const char *fault = status == VGPU_OK ? fault_of(tenants, file->name) : NULL;
+    if (fault)
+        vgpu_explain(error, "the file is written, but the running host has not taken it up: %s",
+                     fault);
+    else if (status == VGPU_OK)
         puts("The running host has taken this up.");
     else if (status != VGPU_NOT_FOUND)
         vgpu_log(VGPU_LOG_WARN,
                  "the file is written, and a running host reads it within a second, "
                  "but none confirmed that: %s",
-                 error.text);
+                 cause.text);
+    json_decref(tenants);
+    return fault ? VGPU_SYSTEM : VGPU_OK;
 }

@@ -42,7 +42,8 @@ VGPU_MUST_CHECK vgpu_status tenant_file_save(const struct tenant_file *file,
                                              struct vgpu_error *error);
 
 /* Has a running host take it up, and says whether there was one. */
-void tenant_file_announce(const struct tenant_file *file);
+VGPU_MUST_CHECK vgpu_status tenant_file_announce(const struct tenant_file *file,
+                                                 struct vgpu_error *error);
 
 /* Prints `tenant list`'s table, for one tenant or with a null name for all. */
 VGPU_MUST_CHECK vgpu_status tenants_print(const char *folder, const char *name, bool is_json,

@@ -5,6 +5,7 @@
 #include "host/cli/table.h"
 #include "host/cli/tenant_file.h"
 #include "host/daemon/report.h"
+#include "host/daemon/revocations.h"
 
 struct listing {
     const char *folder;
@@ -19,7 +20,8 @@ static void read_one(void *argument, const char *name)
     if (vgpu_declaration_path(path, listing->folder, name, &error) != VGPU_OK)
         return;
     struct vgpu_declaration declaration;
-    bool is_good = vgpu_declaration_read(&declaration, path, &error) == VGPU_OK;
+    bool is_good = vgpu_declaration_read(&declaration, path, &error) == VGPU_OK &&
+                   vgpu_revocations_recall(&declaration, listing->folder, name, &error) == VGPU_OK;
     json_array_append_new(listing->rows,
                           vgpu_report_declaration(name, is_good ? &declaration : NULL, error.text));
     vgpu_declaration_fini(&declaration);

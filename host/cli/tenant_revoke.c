@@ -46,8 +46,7 @@ static vgpu_status revoke_certificates(struct tenant_file *file, const struct ar
     VGPU_TRY(tenant_file_need(file, error));
     VGPU_TRY(arguments_get(arguments, "serial") ? revoke_some(file, arguments, error)
                                                 : revoke_all(file, error));
-    tenant_file_announce(file);
-    return VGPU_OK;
+    return tenant_file_announce(file, error);
 }
 
 static vgpu_status run(const struct arguments *arguments, struct vgpu_error *error)

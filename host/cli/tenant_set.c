@@ -9,8 +9,7 @@ static vgpu_status set(struct tenant_file *file, const struct arguments *argumen
                          "there is nothing to set; give a flag such as --memory 8GiB");
     VGPU_TRY(tenant_file_save(file, error));
     VGPU_TRY(tenants_print(file->folder, file->name, false, error));
-    tenant_file_announce(file);
-    return VGPU_OK;
+    return tenant_file_announce(file, error);
 }
 
 static vgpu_status run(const struct arguments *arguments, struct vgpu_error *error)

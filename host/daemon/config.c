@@ -77,7 +77,6 @@ static bool parse_format(void *field, const char *value, const char *base)
     if (strcasecmp(value, "json") != 0 && strcasecmp(value, "text") != 0)
         return false;
     *is_json = strcasecmp(value, "json") == 0;
-    vgpu_log_set_json(*is_json);
     return true;
 }
 

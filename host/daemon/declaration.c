@@ -201,14 +201,7 @@ static bool parse_serial(struct vgpu_declaration *declaration, char *item)
         if (*item != ':')
             serial[size++] = *item;
     }
-    void *larger = reallocarray(declaration->revoked_serials, declaration->revoked_serial_count + 1,
-                                sizeof serial);
-    if (!larger)
-        return false;
-    declaration->revoked_serials = larger;
-    memcpy(declaration->revoked_serials[declaration->revoked_serial_count++], serial,
-           sizeof serial);
-    return true;
+    return vgpu_declaration_add_serial(declaration, serial);
 }
 
 static bool parse_serials(struct vgpu_declaration *declaration, const char *value)
@@ -340,12 +333,30 @@ bool vgpu_declaration_format_time(time_t time, char text[VGPU_DATE_BYTES])
     return time && strftime(text, VGPU_DATE_BYTES, TIME_FORMAT, gmtime_r(&time, &parts));
 }
 
-bool vgpu_declaration_revokes(const struct vgpu_declaration *declaration, const char *serial,
-                              time_t start)
+bool vgpu_declaration_add_serial(struct vgpu_declaration *declaration, const char *serial)
+{
+    void *larger = reallocarray(declaration->revoked_serials, declaration->revoked_serial_count + 1,
+                                VGPU_SERIAL_BYTES);
+    if (!larger)
+        return false;
+    declaration->revoked_serials = larger;
+    snprintf(declaration->revoked_serials[declaration->revoked_serial_count++], VGPU_SERIAL_BYTES,
+             "%s", serial);
+    return true;
+}
+
+bool vgpu_declaration_lists_serial(const struct vgpu_declaration *declaration, const char *serial)
 {
     for (size_t i = 0; i < declaration->revoked_serial_count; i++) {
         if (strcmp(serial, declaration->revoked_serials[i]) == 0)
             return true;
     }
-    return declaration->revoked_through && start <= declaration->revoked_through;
+    return false;
+}
+
+bool vgpu_declaration_revokes(const struct vgpu_declaration *declaration, const char *serial,
+                              time_t start)
+{
+    return vgpu_declaration_lists_serial(declaration, serial) ||
+           (declaration->revoked_through && start <= declaration->revoked_through);
 }

@@ -66,6 +66,10 @@ VGPU_MUST_CHECK vgpu_status vgpu_declaration_parse(struct vgpu_declaration *decl
 /* As revoked_through takes it. For zero it is empty, and this is false. */
 bool vgpu_declaration_format_time(time_t time, char text[VGPU_DATE_BYTES]);
 
+/* Among those revoked. `add` is false for want of memory. */
+bool vgpu_declaration_add_serial(struct vgpu_declaration *declaration, const char *serial);
+bool vgpu_declaration_lists_serial(const struct vgpu_declaration *declaration, const char *serial);
+
 /* `start` is when the certificate's validity started. */
 bool vgpu_declaration_revokes(const struct vgpu_declaration *declaration, const char *serial,
                               time_t start);

@@ -9,6 +9,7 @@
 #include "codec/base/socket.h"
 #include "codec/base/text.h"
 #include "host/daemon/audit.h"
+#include "host/daemon/revocations.h"
 #include "host/daemon/session.h"
 #include "host/daemon/turns.h"
 
@@ -100,6 +101,25 @@ static void forget_file(struct vgpu_tenant *tenant)
     vgpu_spare_dismiss(&tenant->spare);
 }
 
+/* Needs `fini` after a failure too. `stamp` was taken just before. */
+static vgpu_status read_file(const struct vgpu_tenant *tenant, const char *path,
+                             const struct vgpu_stamp *stamp, struct vgpu_declaration *declaration,
+                             struct vgpu_error *error)
+{
+    const char *folder = tenant->daemon->config->folder;
+    vgpu_status status = vgpu_declaration_read(declaration, path, error);
+    /* An editor that saves in place, or a failed export, must not lift every limit. */
+    bool is_empty = !stamp->size || !vgpu_stamp_of(path).size;
+    if (status == VGPU_OK && is_empty && tenant->has_settings &&
+        (tenant->stamp.size || *tenant->fault.text))
+        return vgpu_fail(error, VGPU_INVALID,
+                         "%s is empty; write [tenant] in it to lift all limits", path);
+    VGPU_TRY(status);
+    VGPU_TRY(vgpu_revocations_recall(declaration, folder, tenant->name, error));
+    vgpu_revocations_record(declaration, folder, tenant->name);
+    return VGPU_OK;
+}
+
 static void refresh(struct vgpu_tenant *tenant, bool forced)
 {
     char path[PATH_MAX];
@@ -110,12 +130,7 @@ static void refresh(struct vgpu_tenant *tenant, bool forced)
         return;
     struct vgpu_declaration declaration;
     struct vgpu_error error;
-    vgpu_status status = vgpu_declaration_read(&declaration, path, &error);
-    /* An editor that saves in place, or a failed export, must not lift every limit. */
-    if (status == VGPU_OK && !stamp.size && tenant->has_settings &&
-        (tenant->stamp.size || *tenant->fault.text))
-        status = vgpu_fail(&error, VGPU_INVALID,
-                           "%s is empty; write [tenant] in it to lift all limits", path);
+    vgpu_status status = read_file(tenant, path, &stamp, &declaration, &error);
     /* What the system refused, for want of descriptors say, may be readable next time. */
     if (status != VGPU_SYSTEM && status != VGPU_NO_MEMORY)
         tenant->stamp = stamp;

@@ -55,6 +55,29 @@ Test(tenants, revoking_ends_sessions_and_outlasts_the_name)
     host_stop(host);
 }
 
+Test(tenants, a_revocation_outlasts_an_older_version_of_the_file)
+{
+    struct host *host = host_start(NULL);
+    const char *renewed = host_add_tenant(host, TENANT, WORDS("--renew"));
+    const char *path = file_of(host, TENANT), *older = read_text(path);
+    struct process *client = client_ready(host, "hold", NULL);
+    const char *serial = json_text(json_array_get(host_ask(host, "sessions"), 0), "serial");
+    write_text(path, text("revoked_serial = %s\n", serial));
+    host_tenant(host, TENANT);
+    assert_fails_with(client, WORDS("revoked"));
+    write_text(path, older);
+    assert_refused(host, NULL, WORDS("was revoked"));
+    assert_serves(host, WORDS(renewed));
+
+    revoke_tenant(host, NULL);
+    host_stop(host);
+    write_text(path, older);
+    host_serve(host, NULL, NULL);
+    assert_refused(host, WORDS(renewed), WORDS("was revoked"));
+    assert_serves(host, WORDS(host_add_tenant(host, TENANT, WORDS("--renew"))));
+    host_stop(host);
+}
+
 Test(tenants, one_certificate_is_revoked_alone)
 {
     struct host *host = host_start(NULL);
