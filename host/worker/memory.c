@@ -14,6 +14,17 @@ static struct vgpu_allocation *find(struct vgpu_session *session, CUdeviceptr ad
     return vgpu_ranges_find(&session->memory, (struct vgpu_window){address, 1});
 }
 
+/* The driver knows these as it knows the program's own allocations. */
+static bool is_staging(const struct vgpu_session *session, CUdeviceptr base)
+{
+    const struct vgpu_context *context;
+    LIST_FOREACH (context, &session->contexts, link) {
+        if (base && base == (uintptr_t)context->staging.bytes)
+            return true;
+    }
+    return false;
+}
+
 bool vgpu_owns(struct vgpu_job *job, CUdeviceptr address, size_t size)
 {
     if (!size)
@@ -24,7 +35,7 @@ bool vgpu_owns(struct vgpu_job *job, CUdeviceptr address, size_t size)
     CUresult result = CUDA_SUCCESS;
     if (!allocation)
         result = vgpu_driver.cuMemGetAddressRange(&base, &length, address);
-    if (result == CUDA_ERROR_NOT_FOUND ||
+    if (result == CUDA_ERROR_NOT_FOUND || (!allocation && is_staging(job->session, base)) ||
         (!result && !vgpu_window_holds((struct vgpu_window){base, length}, address, size)))
         result = CUDA_ERROR_INVALID_VALUE;
     vgpu_coder_fail(&job->coder, result);

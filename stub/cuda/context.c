@@ -48,6 +48,8 @@ CUresult vgpu_context_note_error(struct vgpu_call *call, CUresult error)
     /* This only makes later calls wait, so it is the driver that fails them, if it does. */
     if (state == CUDA_SUCCESS && is_sticky(error))
         current->context.fault = error;
+    if (is_sticky(error) && call->host)
+        call->host->must_ask = true; /* it has ended the work of the other contexts too */
     /* The worker has forgotten a destroyed context, and so ran the call under none. */
     return error == CUDA_ERROR_INVALID_CONTEXT && !current ? state : error;
 }

@@ -23,6 +23,10 @@ int main(void)
     static unsigned untouched = 1;
     static sem_t gate;
     gpu_start();
+    CUcontext bystander;
+    CHECK(cuCtxCreate(&bystander, NULL, 0, gpu.device));
+    CHECK(cuCtxSynchronize());
+    gpu_enter_thread();
     unsigned *word = zeroed_words(1);
     CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
     CUevent event = new_event();
@@ -43,6 +47,8 @@ int main(void)
     FAILS(cuMemAlloc(&(CUdeviceptr){0}, 4), CUDA_ERROR_ILLEGAL_ADDRESS);
     FAILS(cuMemcpyDtoH(&untouched, (CUdeviceptr)word, sizeof untouched),
           CUDA_ERROR_ILLEGAL_ADDRESS);
+    FAILS(cuCtxSynchronize(), CUDA_ERROR_ILLEGAL_ADDRESS);
+    CHECK(cuCtxSetCurrent(bystander));
     FAILS(cuCtxSynchronize(), CUDA_ERROR_ILLEGAL_ADDRESS);
     puts("PASSED");
     return EXIT_SUCCESS;

@@ -166,10 +166,11 @@ static void an_error_comes_at_once(void)
 
 static void the_workers_own_memory(void)
 {
-    /* The worker's own mappings lie just above the session's first allocation. */
+    /* The worker's own mappings lie around the session's first allocation. */
     CUdeviceptr mine = (CUdeviceptr)zeroed_words(1);
     char byte;
-    for (CUdeviceptr address = mine + (64 << 10); address < mine + (64 << 20); address += 1 << 20) {
+    for (CUdeviceptr address = mine - (256 << 20) + (64 << 10); address < mine + (256 << 20);
+         address += 1 << 20) {
         FAILS(cuMemcpyDtoH(&byte, address, 1), CUDA_ERROR_INVALID_VALUE);
         FAILS(cuMemsetD8Async(address, 0, 1, NULL), CUDA_ERROR_INVALID_VALUE);
         FAILS(cuMemFree(address), CUDA_ERROR_INVALID_VALUE);
