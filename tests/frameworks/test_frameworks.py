@@ -62,7 +62,8 @@ class Clients(unittest.TestCase):
                     self.run_client(transport, DRY_RUN, name, *words, steps=steps)
                     for steps in (10, 20)
                 )
-                print(f"\n{name} {words}, {transport}: {(many - few) / 10} round trips a step")
+                title = " ".join([name, *words])
+                print(f"\n{title}, {transport}: {(many - few) / 10} round trips a step")
                 # Where a loader's thread happens to run ahead, it pins a buffer or two more.
                 self.assertLessEqual(round((many - few) / 10), most)
 

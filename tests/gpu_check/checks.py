@@ -18,11 +18,12 @@ FAILED = "FAILED"
 PROGRAM_SECONDS = 90
 AT_ONCE = min(4, os.cpu_count() or 1)
 
-# Others run whole. These need an argument to be quick, or to fail one by one.
+# Others run whole. These need arguments, or have parts that can fail one by one.
 CASES = {
     "large_memory": ("thousands_of_buffers_and_downloads",),
     "libraries": ("cublas", "curand", "cusparse", "nvrtc"),
     "machine_code": ("cudnn", "cufft", "cusolver"),
+    "random_programs": ("0 100",),
 }
 BENCHMARK = ("calls", "copies", "weights_plain", "cap_plain")
 
@@ -150,7 +151,7 @@ def _run(
         return "skipped", done.stderr
     if done.returncode or "PASSED" not in done.stdout:
         return FAILED, f"{done.stderr}{done.stdout}" or f"exit status {done.returncode}"
-    if "DRY RUN" in done.stderr:
+    if "DRY RUN" in done.stderr or Path(words[0]).name == "machine_code":
         return "calls served", done.stdout
     skipped = done.stdout.count("SKIPPED")
     return f"ok, {skipped} skipped" if skipped else "ok", done.stdout
@@ -180,7 +181,7 @@ def programs(setting: Setting, host: Host, dry_host: Host) -> Iterator[Row]:
         )
         chosen = dry_host if path.name == "machine_code" else host
         name = f"{path.name} {case}" if len(CASES.get(path.name, ())) > 1 else path.name
-        return _row(setting, chosen, name, [path, *filter(None, [case])], uses_runtime)
+        return _row(setting, chosen, name, [path, *case.split()], uses_runtime)
 
     paths = sorted((setting.folder / "tests/cuda").iterdir())
     jobs = [
@@ -247,7 +248,6 @@ def benchmark(setting: Setting) -> Iterator[Row]:
             str(results),
         ]
         variables = {**setting.variables(), "PYTHONPATH": str(setting.folder / "source/bench")}
-        variables.pop("CUDA_VISIBLE_DEVICES", None)
         left = setting.deadline - time.monotonic()
         # By SIGTERM, on which the benchmark stops its own host.
         done = subprocess.run(

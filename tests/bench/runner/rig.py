@@ -129,6 +129,7 @@ class Rig:
 
         stub = build / "lib/vgpu"
         client = {"VGPU_CREDENTIALS": str(credentials), "VGPU_HOST": address}
+        client["CUDA_VISIBLE_DEVICES"] = "0"  # the host has applied the caller's choice
         self.direct = Subject(
             "direct", stub / "soft" if driver == "soft" else self._programs, device
         )
