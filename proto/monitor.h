@@ -19,29 +19,10 @@
 /* What NVML says for the MIG instance of a process that is in none. */
 #define VGPU_NVML_NO_INSTANCE 0xffffffffU
 
-enum {
-    VGPU_NVML_UUID_BYTES = 16
-};
-
 /* Whether the reply to a call with this result has the lengths of its arrays. */
 static inline bool vgpu_nvml_has_counts(nvmlReturn_t result)
 {
     return result == NVML_SUCCESS || result == NVML_ERROR_INSUFFICIENT_SIZE;
-}
-
-/* Writes a UUID as NVML spells it. `kind` is GPU or MIG. */
-static inline void vgpu_nvml_spell_uuid(char text[NVML_DEVICE_UUID_ASCII_LEN], const char kind[3],
-                                        const uint8_t bytes[VGPU_NVML_UUID_BYTES])
-{
-    static const char DIGITS[] = "0123456789abcdef";
-    char *next = (char *)memcpy(text, kind, 3) + 3;
-    for (size_t i = 0; i < VGPU_NVML_UUID_BYTES; i++) {
-        if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10)
-            *next++ = '-';
-        *next++ = DIGITS[bytes[i] >> 4];
-        *next++ = DIGITS[bytes[i] & 15];
-    }
-    *next = '\0';
 }
 
 /* The stub and the worker each define these. The wire has the index among the tenant's devices. */

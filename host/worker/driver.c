@@ -2,10 +2,10 @@
 
 #include <dlfcn.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "codec/base/log.h"
+#include "codec/uuid.h"
 
 struct vgpu_driver vgpu_driver;
 
@@ -63,10 +63,5 @@ void vgpu_driver_name_device(CUdevice device, char text[VGPU_UUID_TEXT_BYTES])
 {
     CUuuid uuid = {0};
     vgpu_driver.cuDeviceGetUuid(&uuid, device);
-    int size = snprintf(text, VGPU_UUID_TEXT_BYTES, "GPU");
-    for (int i = 0; i < (int)sizeof uuid.bytes; i++) {
-        bool starts_group = i % 2 == 0 && i != 2 && i <= 10;
-        size += snprintf(text + size, (size_t)(VGPU_UUID_TEXT_BYTES - size), "%s%02x",
-                         starts_group ? "-" : "", (unsigned char)uuid.bytes[i]);
-    }
+    vgpu_uuid_spell(text, "GPU", uuid.bytes);
 }

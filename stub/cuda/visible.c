@@ -2,21 +2,19 @@
 
 #include <ctype.h>
 #include <stdbool.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+
+#include "codec/uuid.h"
 
 static const char UUID_PREFIX[] = "GPU-";
 
 static bool starts_uuid(const char *text, size_t length, const CUuuid *uuid)
 {
-    char whole[40], *next = whole;
-    for (size_t i = 0; i < sizeof uuid->bytes; i++) {
-        bool dash = i == 4 || i == 6 || i == 8 || i == 10;
-        next += sprintf(next, dash ? "-%02x" : "%02x", (unsigned char)uuid->bytes[i]);
-    }
-    return length && strncasecmp(text, whole, length) == 0;
+    char whole[VGPU_UUID_TEXT_BYTES];
+    vgpu_uuid_spell(whole, "GPU", uuid->bytes);
+    return length && strncasecmp(text, whole + strlen(UUID_PREFIX), length) == 0;
 }
 
 static int by_uuid(const char *text, size_t length, const CUuuid *uuids, int count)

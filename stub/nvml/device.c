@@ -1,4 +1,5 @@
 /* Devices' handles, and the queries of a device that need more than generated code. */
+#include "codec/uuid.h"
 #include "proto/nvml_stub.h"
 #include "proto/session.h"
 
@@ -63,7 +64,7 @@ nvmlReturn_t vgpu_nvmlDeviceGetHandleByUUIDV(struct vgpu_nvml_call *call, const 
     if (uuid && uuid->type == NVML_UUID_TYPE_ASCII)
         memcpy(text, uuid->value.str, sizeof text - 1);
     else if (uuid && uuid->type == NVML_UUID_TYPE_BINARY)
-        vgpu_nvml_spell_uuid(text, "GPU", uuid->value.bytes);
+        vgpu_uuid_spell(text, "GPU", uuid->value.bytes);
     else
         return NVML_ERROR_INVALID_ARGUMENT;
     return vgpu_wait_nvmlDeviceGetHandleByUUID(call, text, device);

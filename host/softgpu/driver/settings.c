@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "codec/base/text.h"
+#include "codec/uuid.h"
 #include "host/softgpu/driver/call.h"
 #include "host/softgpu/driver/names.h"
 
@@ -86,12 +87,9 @@ static int find_device(const char *name, int count)
     int found = -1, matches = 0;
     for (int device = 0; device < count && strncmp(name, "GPU-", 4) == 0; device++) {
         CUuuid uuid = soft_uuid(device);
-        char text[48] = "";
-        for (size_t i = 0, size = 0; i < sizeof uuid.bytes; i++)
-            size +=
-                (size_t)snprintf(text + size, 4, i >= 4 && i <= 10 && i % 2 == 0 ? "-%02x" : "%02x",
-                                 (unsigned char)uuid.bytes[i]);
-        if (strstr(text, name + 4) == text) {
+        char text[VGPU_UUID_TEXT_BYTES];
+        vgpu_uuid_spell(text, "GPU", uuid.bytes);
+        if (strstr(text, name) == text) {
             found = device;
             matches++;
         }

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <strings.h>
 
+#include "codec/uuid.h"
 #include "host/softgpu/driver/identity.h"
 #include "host/softgpu/nvml/library.h"
 
@@ -102,11 +103,8 @@ nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned int len
 {
     SOFT_NVML_TRY(enter(device, uuid));
     CUuuid id = soft_uuid(ordinal_of(device));
-    char text[NVML_DEVICE_UUID_ASCII_LEN] = "GPU-", *next = text + strlen(text);
-    for (size_t i = 0; i < sizeof id.bytes; i++) {
-        bool starts_group = i >= 4 && i <= 10 && i % 2 == 0;
-        next += sprintf(next, starts_group ? "-%02x" : "%02x", (unsigned char)id.bytes[i]);
-    }
+    char text[VGPU_UUID_TEXT_BYTES];
+    vgpu_uuid_spell(text, "GPU", id.bytes);
     return soft_nvml_copy_text(uuid, length, text);
 }
 

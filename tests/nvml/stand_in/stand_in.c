@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "codec/uuid.h"
 #include "host/softgpu/driver/identity.h"
 
 static struct nvmlDevice_st devices[STAND_IN_DEVICES] = {{2}, {1}, {0}};
@@ -27,7 +28,7 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned int index, nvmlDevice_t *dev
 static void spell_uuid(unsigned number, char *text)
 {
     CUuuid uuid = soft_uuid((int)number);
-    vgpu_nvml_spell_uuid(text, "GPU", (const uint8_t *)uuid.bytes);
+    vgpu_uuid_spell(text, "GPU", uuid.bytes);
 }
 
 static void spell_bus_id(unsigned number, char *text)
