@@ -21,11 +21,10 @@ static void check(const char *program, const char *name, const char *const *devi
     host_stop(host);
 }
 
-/* For 12.x, cuBLAS picks kernels that exist only as machine code. */
 #define RESULTS_ARE_RIGHT(program, name)                                                           \
     Test(libraries, name##_gives_right_results)                                                    \
     {                                                                                              \
-        check(#program, #name, WORDS("VGPU_SOFT_ARCH=13.0"), "");                                  \
+        check(#program, #name, NULL, "");                                                          \
     }
 RESULTS_ARE_RIGHT(libraries, cublas)
 RESULTS_ARE_RIGHT(libraries, curand)

@@ -12,7 +12,9 @@
 
 enum {
     SOFT_DEVICES_MAX = 16,
-    SOFT_ARCH_OLDEST = 75, /* and the default */
+    SOFT_ARCH_OLDEST = 75,
+    /* Newer than any GPU that NVIDIA's libraries have machine code for, so they pick their PTX. */
+    SOFT_ARCH_DEFAULT = 130,
     SOFT_ARCH_NEWEST = 199,
 };
 

@@ -137,7 +137,7 @@ static const struct variable {
 CUresult soft_settings_load(void)
 {
     struct soft_settings settings = {
-        .mode = SOFT_ASYNC, .devices = 1, .board = -1, .arch = SOFT_ARCH_OLDEST};
+        .mode = SOFT_ASYNC, .devices = 1, .board = -1, .arch = SOFT_ARCH_DEFAULT};
     for (const struct variable *row = VARIABLES; row < VARIABLES + VGPU_COUNT(VARIABLES); row++) {
         const char *text = getenv(row->name);
         if (text && *text && !row->parse(text, &settings))

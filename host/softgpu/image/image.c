@@ -65,9 +65,9 @@ static CUresult no_ptx(unsigned arch, struct vgpu_error *error)
 {
     return vgpu_fail(error, CUDA_ERROR_NO_BINARY_FOR_GPU,
                      "the software device runs only PTX, and the image has none for compute "
-                     "capability %u.%u; build with -gencode arch=compute_%u,code=compute_%u, or "
-                     "set VGPU_SOFT_ARCH or VGPU_SOFT_DRY_RUN",
-                     arch / 10, arch % 10, arch, arch);
+                     "capability %u.%u; build with -gencode arch=compute_75,code=compute_75, or "
+                     "set VGPU_SOFT_DRY_RUN",
+                     arch / 10, arch % 10);
 }
 
 static bool runs_on(const struct entry_header *header, unsigned arch)

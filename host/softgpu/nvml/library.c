@@ -26,7 +26,7 @@ static nvmlReturn_t load_settings(struct soft_nvml_settings *settings)
 {
     const char *devices = getenv("VGPU_SOFT_DEVICES"), *arch = getenv("VGPU_SOFT_ARCH");
     long count = 1;
-    settings->arch = SOFT_ARCH_OLDEST;
+    settings->arch = SOFT_ARCH_DEFAULT;
     if (devices && *devices && !soft_parse_number(devices, SOFT_DEVICES_MAX, &count))
         return refuse("VGPU_SOFT_DEVICES", "a number from 0 to 16");
     if (arch && *arch && !soft_parse_arch(arch, &settings->arch))

@@ -7,11 +7,13 @@
 #include "host/softgpu/ptx/initializer.h"
 
 enum {
-    NEWEST_MAJOR = 9, /* PTX ISA 9.0 came with CUDA 13.0 */
     CONST_MAX = 64 * 1024,
     FORMALS_MAX = PTX_MAX_PARAM_BYTES,
     THREADS_MAX = 1 << 16,
 };
+
+#define NEWEST_VERSION 9.5 /* which came with CUDA 13.5 */
+#define NEWEST_VERSION_TEXT "9.5"
 
 static void parse_version(struct ptx_lexer *lexer)
 {
@@ -19,10 +21,10 @@ static void parse_version(struct ptx_lexer *lexer)
         ptx_unexpected(lexer, "'.version' and its number");
     double version;
     memcpy(&version, &lexer->token.value, sizeof version);
-    if (version > NEWEST_MAJOR)
+    if (version > NEWEST_VERSION)
         ptx_fail_at(lexer, CUDA_ERROR_UNSUPPORTED_PTX_VERSION, lexer->token.line,
-                    "version %.*s is newer than %d.0; build with CUDA 13.0 or older",
-                    PTX_SHOW(lexer->token.text), NEWEST_MAJOR);
+                    "version %.*s is newer than %s; build with CUDA 13.5 or older",
+                    PTX_SHOW(lexer->token.text), NEWEST_VERSION_TEXT);
     ptx_take(lexer);
 }
 

@@ -1,4 +1,5 @@
 /* Every form of launch, and what limits one. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "tests/unit/softgpu/support.h"
@@ -66,10 +67,10 @@ Test(launches, a_bad_shape_fails_the_launch_itself)
         cr_expect_eq(result, CUDA_ERROR_INVALID_VALUE, "shape %zu", i);
     }
     OK(cuLaunchKernel(nothing, 1, 1, 1, 16, 1, 64, 49152, NULL, NULL, NULL));
-    OK(cuFuncSetAttribute(nothing, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 65536));
-    GIVES(cuFuncSetAttribute(nothing, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 65537),
+    OK(cuFuncSetAttribute(nothing, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 101376));
+    GIVES(cuFuncSetAttribute(nothing, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 101377),
           CUDA_ERROR_INVALID_VALUE);
-    OK(cuLaunchKernel(nothing, 1, 1, 1, 1, 1, 1, 65536, NULL, NULL, NULL));
+    OK(cuLaunchKernel(nothing, 1, 1, 1, 1, 1, 1, 101376, NULL, NULL, NULL));
     OK(cuCtxSynchronize());
 }
 
@@ -80,6 +81,7 @@ static size_t shared_for(int threads)
 
 Test(launches, occupancy_follows_threads_shared_memory_and_bounds)
 {
+    setenv("VGPU_SOFT_ARCH", "7.5", 1); /* which has 64 KiB of shared memory */
     start("async");
     CUfunction largest = driver_kernel("largest");
     int blocks, grid, threads;

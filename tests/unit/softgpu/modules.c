@@ -56,7 +56,18 @@ Test(modules, other_images_are_refused)
     GIVES(cuModuleLoad(&module, SOFT_IMAGES "absent"), CUDA_ERROR_FILE_NOT_FOUND);
     GIVES(cuModuleLoadData(&module, ""), CUDA_ERROR_INVALID_IMAGE);
     GIVES(cuModuleLoadData(&module, "hello"), CUDA_ERROR_INVALID_IMAGE);
-    GIVES(cuModuleLoadData(&module, ".version 9.1\n"), CUDA_ERROR_UNSUPPORTED_PTX_VERSION);
+}
+
+Test(modules, ptx_from_the_newest_toolkit_and_for_the_newest_gpu_loads_by_default)
+{
+    CUmodule module;
+    CUfunction function;
+    start("async");
+    capture_log();
+    OK(cuModuleLoadData(&module, ".version 9.5\n.target sm_121\n.address_size 64\n.entry k() {}"));
+    OK(cuModuleGetFunction(&function, module, "k"));
+    GIVES(cuModuleLoadData(&module, ".version 9.6\n"), CUDA_ERROR_UNSUPPORTED_PTX_VERSION);
+    expect_logged("version 9.6 is newer than 9.5");
 }
 
 static const char *const INVALID[][2] = {
@@ -78,7 +89,7 @@ static const char *const INVALID[][2] = {
     {PREAMBLE ".const .b8 big[65537];", "more than 65536 bytes"},
     {PREAMBLE ".global .b8 two[2] = {1, 2, 3};", "too many values"},
     {PREAMBLE ".entry k(.param .b8 big[32765]) {}", "more than 32764 bytes"},
-    {".version 8.1\n.target sm_80\n.address_size 64\n", "VGPU_SOFT_ARCH=8.0"},
+    {".version 8.1\n.target sm_90a\n.address_size 64\n", "VGPU_SOFT_ARCH=9.0"},
 };
 
 Test(modules, invalid_ptx_is_explained_in_the_error_log)
