@@ -89,6 +89,11 @@ VGPU_MUST_CHECK vgpu_status vgpu_channel_peek(struct vgpu_channel *channel,
 /* That frame's message, in private memory that lasts until the receiver's next call. */
 VGPU_MUST_CHECK vgpu_status vgpu_channel_take(struct vgpu_channel *channel, const void **message);
 
+static inline size_t vgpu_channel_bulk_left(const struct vgpu_channel *channel)
+{
+    return channel->bulk_left;
+}
+
 /* The next `size` of its bulk bytes. */
 VGPU_MUST_CHECK vgpu_status vgpu_channel_read_bulk(struct vgpu_channel *channel, void *bytes,
                                                    size_t size);

@@ -10,8 +10,8 @@
 #include "codec/base/status.h"
 
 enum {
-    VGPU_PROTOCOL_OLDEST = 1,
-    VGPU_PROTOCOL_NEWEST = 1,
+    VGPU_PROTOCOL_OLDEST = 2,
+    VGPU_PROTOCOL_NEWEST = 2,
 
     VGPU_FRAME_HEADER_BYTES = 24,
     VGPU_CONTROL_MESSAGE_MAX = 16 << 10,

@@ -15,6 +15,10 @@ enum {
     VGPU_STAGING_UNIT = 8 << 10,
     VGPU_STAGING_CAPACITY = 3 << 20,
     VGPU_DELIVERY_MAX = 4096,
+    /* While a stream may be waiting for the client, a thread that finds more than the first sent
+     * since a reply's request waits for a vgpuBarrier. The second leaves room for many threads. */
+    VGPU_BACKLOG_WINDOW = 32 << 20,
+    VGPU_BACKLOG_BYTES_MAX = 256 << 20,
     VGPU_JIT_OPTION_MAX = 256,
     VGPU_LOG_BYTES_MAX = 64 << 10, /* the driver keeps 25,600 */
 };
@@ -137,12 +141,13 @@ CUresult vgpuLaneSetContext(uint64_t id);
 CUresult vgpuLaneSetCaptureMode(CUstreamCaptureMode mode);
 /* The lane's thread has ended; its number may be used again. */
 CUresult vgpuLaneClose(void);
+/* Does nothing. Its reply shows that no earlier call still holds the queue. */
+CUresult vgpuBarrier(void);
 
 /* Descriptions */
 
-/* The host serves every method whose number is below `methodCount`. */
 CUresult vgpuDescribeDevices(const vgpuDevice **devices, unsigned int *count, int *driverVersion,
-                             unsigned int *methodCount, uint64_t *imageCacheSize);
+                             uint64_t *imageCacheSize);
 /* As it would be launched into `stream`. A driver before 12.4 gives null `parameters`. */
 CUresult vgpuDescribeFunction(CUfunction function, CUstream stream,
                               const vgpuParameter **parameters, unsigned int *count,
@@ -214,6 +219,8 @@ CUresult vgpuTwinWrite(CUdeviceptr address, int masked);
  * delivered under `ticket`, before every reply. With `fromZero`, the client has only zeros so far.
  */
 CUresult vgpuTwinTrack(CUdeviceptr address, size_t size, int fromZero, uint64_t ticket);
+/* The same from zero for a managed variable, whose value is delivered before the reply. */
+CUresult vgpuTwinTrackVariable(CUdeviceptr address, size_t size, uint64_t ticket);
 /* Ends that for a managed variable, whose module is about to go. */
 CUresult vgpuTwinDrop(CUdeviceptr address);
 /* Once the stream gets here, these rows of the twin are to be delivered under `ticket`: before

@@ -4,20 +4,19 @@
 #include "host/worker/driver.h"
 #include "host/worker/ferry.h"
 #include "host/worker/handles.h"
+#include "host/worker/host_pages.h"
 #include "host/worker/memory.h"
-#include "host/worker/turn.h"
 #include "proto/cuda.pb-c.h"
 #include "proto/worker_bodies.h"
 
 enum {
-    GATE_BYTES = 512, /* which keeps the slots aligned */
     GATE_OPEN = VGPU_PIECE_MAX + 1,
 };
 
 void vgpu_berth_admit(struct vgpu_berth *berth, uint64_t count)
 {
     if (!berth->half.is_ended)
-        *berth->gate = (uint32_t)VGPU_MIN(count, VGPU_PIECE_MAX);
+        berth->pages->gate = (uint32_t)VGPU_MIN(count, VGPU_PIECE_MAX);
 }
 
 void vgpu_berth_end(struct vgpu_session *session, struct vgpu_berth *berth, CUresult outcome)
@@ -31,59 +30,77 @@ void vgpu_berth_end(struct vgpu_session *session, struct vgpu_berth *berth, CUre
         vgpu_session_end(VGPU_NO_MEMORY);
     half->is_ended = true;
     half->outcome = outcome;
-    *berth->gate = GATE_OPEN;
+    if (berth->pages)
+        berth->pages->gate = GATE_OPEN;
     vgpu_ferry_wake(session->ferry);
+}
+
+/* Null, and not locked, if there is none. */
+static struct vgpu_ferry *lock_ferry(const struct vgpu_session *session)
+{
+    struct vgpu_ferry *ferry = session->ferry;
+    if (ferry)
+        pthread_mutex_lock(&ferry->lock);
+    return ferry;
+}
+
+static void unlock_ferry(struct vgpu_ferry *ferry)
+{
+    if (ferry)
+        pthread_mutex_unlock(&ferry->lock);
+}
+
+static size_t size_of_pages(const struct vgpu_berth *berth)
+{
+    return vgpu_bytes_sum(berth->capacity, sizeof *berth->pages);
 }
 
 bool vgpu_berths_own(const struct vgpu_session *session, CUdeviceptr address)
 {
-    for (size_t i = 0; session->ferry && address && i < VGPU_BERTH_MAX; i++) {
-        if ((uintptr_t)session->ferry->berths[i].gate == address)
-            return true;
-    }
-    return false;
+    bool owns = false;
+    struct vgpu_ferry *ferry = lock_ferry(session);
+    for (size_t i = 0; ferry && address && i < VGPU_BERTH_MAX; i++)
+        owns |= (uintptr_t)ferry->berths[i].pages == address;
+    unlock_ferry(ferry);
+    return owns;
 }
 
 void vgpu_berths_end_context(struct vgpu_session *session, uint64_t context)
 {
-    for (size_t i = 0; session->ferry && i < VGPU_BERTH_MAX; i++) {
-        struct vgpu_berth *berth = &session->ferry->berths[i];
+    struct vgpu_ferry *ferry = lock_ferry(session);
+    for (size_t i = 0; ferry && i < VGPU_BERTH_MAX; i++) {
+        struct vgpu_berth *berth = &ferry->berths[i];
         /* A sink whose gate is as high as it needs has only its last copies to finish. */
         bool has_all = berth->half.is_sink && berth->half.cut.size &&
                        berth->half.moved == berth->half.cut.size;
         if (berth->context == context && !has_all)
             vgpu_berth_end(session, berth, CUDA_ERROR_CONTEXT_IS_DESTROYED);
     }
+    unlock_ferry(ferry);
 }
 
 void vgpu_berths_forget_context(struct vgpu_session *session, uint64_t context)
 {
-    for (size_t i = 0; session->ferry && i < VGPU_BERTH_MAX; i++) {
-        struct vgpu_berth *berth = &session->ferry->berths[i];
+    struct vgpu_ferry *ferry = lock_ferry(session);
+    for (size_t i = 0; ferry && i < VGPU_BERTH_MAX; i++) {
+        struct vgpu_berth *berth = &ferry->berths[i];
         if (berth->context != context)
             continue;
+        vgpu_host_pages_destroy(berth->pages, size_of_pages(berth));
         vgpu_charge_drop(session, berth->charge);
         struct vgpu_half half = berth->half;
         half.mark_count = half.passed = 0;
         half.is_ended = half.plan.ticket;
-        *berth = (struct vgpu_berth){.half = half, .want = berth->want};
-        vgpu_ferry_wake(session->ferry);
+        *berth = (struct vgpu_berth){.half = half, .want = berth->want, .far_end = berth->far_end};
+        vgpu_ferry_wake(ferry);
     }
+    unlock_ferry(ferry);
 }
 
 static CUresult make_room(struct vgpu_berth *made)
 {
-    void *memory = NULL;
-    VGPU_CUDA_TRY(vgpu_driver.cuMemHostAlloc(&memory, GATE_BYTES + made->capacity,
-                                             CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP));
-    CUresult result = vgpu_driver.cuMemHostGetDevicePointer(&made->gate_on_device, memory, 0);
-    if (result == CUDA_SUCCESS)
-        result = vgpu_driver.cuStreamCreate(&made->stream, CU_STREAM_NON_BLOCKING);
-    if (result != CUDA_SUCCESS)
-        vgpu_driver.cuMemFreeHost(memory);
-    made->gate = memory;
-    made->bytes = (unsigned char *)memory + GATE_BYTES;
-    return result;
+    VGPU_CUDA_TRY(vgpu_host_pages_create(size_of_pages(made), (void **)&made->pages));
+    return vgpu_driver.cuStreamCreate(&made->stream, CU_STREAM_NON_BLOCKING);
 }
 
 /* Memory in a context that may be on its way out can't be freed, and so stays paid for. */
@@ -91,20 +108,22 @@ static void refund(struct vgpu_job *job, const struct vgpu_berth *gone)
 {
     struct vgpu_context *context;
     const struct vgpu_handle *handle = vgpu_handle_find(job, gone->context);
-    if (gone->stream && vgpu_context_enter(job, gone->context, &context) == CUDA_SUCCESS) {
-        vgpu_driver.cuStreamDestroy(gone->stream);
-        VGPU_AWAY(job, vgpu_driver.cuMemFreeHost((void *)gone->gate));
-    } else if (gone->stream && handle && handle->context) {
+    if (gone->pages && vgpu_context_enter(job, gone->context, &context) == CUDA_SUCCESS) {
+        if (gone->stream)
+            vgpu_driver.cuStreamDestroy(gone->stream);
+        if (VGPU_AWAY(job, vgpu_driver.cuMemHostUnregister(gone->pages)) != CUDA_SUCCESS)
+            return;
+    } else if (gone->pages && handle && handle->context) {
         return;
     }
+    vgpu_host_pages_destroy(gone->pages, size_of_pages(gone));
     vgpu_charge_drop(job->session, gone->charge);
 }
 
 static CUresult furnish(struct vgpu_job *job, struct vgpu_berth *made)
 {
     struct vgpu_context *context;
-    VGPU_CUDA_TRY(vgpu_charge_open(job, VGPU_ON_HOST, vgpu_bytes_sum(made->capacity, GATE_BYTES),
-                                   &made->charge));
+    VGPU_CUDA_TRY(vgpu_charge_open(job, VGPU_ON_HOST, size_of_pages(made), &made->charge));
     VGPU_CUDA_TRY(vgpu_context_enter(job, made->context, &context));
     VGPU_CUDA_TRY(VGPU_AWAY(job, make_room(made)));
     return vgpu_context_enter(job, made->context, &context);
@@ -115,18 +134,23 @@ CUresult vgpu_serve_vgpuBerthOpen(struct vgpu_job *job, unsigned int number, siz
     VGPU_CUDA_TRY(vgpu_ferry_start(job->session));
     if (number >= VGPU_BERTH_MAX || capacity > INT64_MAX)
         return CUDA_ERROR_INVALID_VALUE;
-    struct vgpu_berth *berth = &job->session->ferry->berths[number];
-    if (berth->half.plan.ticket || berth->is_opening)
+    struct vgpu_ferry *ferry = lock_ferry(job->session);
+    struct vgpu_berth *berth = &ferry->berths[number], old = *berth;
+    bool is_free = !old.half.plan.ticket && !old.is_opening;
+    if (is_free)
+        *berth = (struct vgpu_berth){.is_opening = true};
+    unlock_ferry(ferry);
+    if (!is_free)
         return CUDA_ERROR_INVALID_VALUE;
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
-    struct vgpu_berth old = *berth,
-                      made = {.context = capacity ? vgpu_job_home(job) : 0, .capacity = capacity};
-    *berth = (struct vgpu_berth){.is_opening = true};
+    struct vgpu_berth made = {.context = capacity ? vgpu_job_home(job) : 0, .capacity = capacity};
     refund(job, &old);
     CUresult result = capacity ? furnish(job, &made) : CUDA_SUCCESS;
     if (result != CUDA_SUCCESS)
         refund(job, &made);
+    lock_ferry(job->session);
     *berth = result == CUDA_SUCCESS ? made : (struct vgpu_berth){0};
+    unlock_ferry(ferry);
     return result;
 }
 
@@ -155,62 +179,56 @@ static CUresult copy_piece(const struct vgpu_berth *berth, unsigned index, CUstr
 
 static CUresult await_gate(const struct vgpu_berth *berth, unsigned value, CUstream stream)
 {
-    return vgpu_driver.cuStreamWaitValue32(stream, berth->gate_on_device, value,
+    return vgpu_driver.cuStreamWaitValue32(stream, (uintptr_t)&berth->pages->gate, value,
                                            CU_STREAM_WAIT_VALUE_GEQ);
 }
 
-/* On a copy of the berth, since it runs away from the lock. A source's last wait is for word that
+static CUresult mark(const struct vgpu_berth *berth, unsigned count, CUstream stream)
+{
+    return vgpu_driver.cuStreamWriteValue32(stream, (uintptr_t)&berth->pages->progress, count, 0);
+}
+
+/* On a copy of the berth, since it runs away from the locks. A source's last wait is for word that
  * the sink has it all, and a sink with no bytes has only that one. */
 static CUresult queue_work(const struct vgpu_berth *berth, CUevent after, CUstream stream)
 {
     const struct vgpu_half *half = &berth->half;
-    const CUevent *mark = half->marks;
+    unsigned marks = 0;
     if (after)
         VGPU_CUDA_TRY(vgpu_driver.cuStreamWaitEvent(stream, after, 0));
     if (half->is_sink && half->cut.count)
-        VGPU_CUDA_TRY(vgpu_driver.cuEventRecord(*mark++, stream));
+        VGPU_CUDA_TRY(mark(berth, ++marks, stream));
     for (unsigned i = 0; i < half->cut.count; i++) {
         VGPU_CUDA_TRY(await_gate(berth, i + 1, stream));
         VGPU_CUDA_TRY(copy_piece(berth, i, stream));
-        VGPU_CUDA_TRY(vgpu_driver.cuEventRecord(*mark++, stream));
+        VGPU_CUDA_TRY(mark(berth, ++marks, stream));
     }
     if (half->is_sink == !half->cut.count)
         VGPU_CUDA_TRY(await_gate(berth, GATE_OPEN, stream));
-    return mark > &half->marks[half->cut.count] ? CUDA_SUCCESS
-                                                : vgpu_driver.cuEventRecord(*mark, stream);
+    return marks == half->mark_count ? CUDA_SUCCESS : mark(berth, half->mark_count, stream);
 }
 
-static CUresult take_marks(struct vgpu_job *job, struct vgpu_berth *berth)
+static bool is_valid(struct vgpu_job *job, const vgpuCrossing *plan, struct vgpu_cut *cut)
 {
     struct vgpu_context *context;
-    struct vgpu_half *half = &berth->half;
-    VGPU_CUDA_TRY(vgpu_context_enter(job, berth->context, &context));
-    for (; half->mark_count <= half->cut.count; half->mark_count++)
-        VGPU_CUDA_TRY(vgpu_context_take_event(context, &half->marks[half->mark_count]));
-    return CUDA_SUCCESS;
-}
-
-static bool fits(struct vgpu_job *job, const struct vgpu_berth *berth, const struct vgpu_half *half)
-{
-    const vgpuCrossing *plan = &half->plan;
-    return berth->context && berth->context == vgpu_job_home(job) &&
-           half->cut.capacity <= berth->capacity && plan->farHost < VGPU_HOST_MAX &&
+    return vgpu_cut_init(cut, plan->width, plan->height) && plan->farHost < VGPU_HOST_MAX &&
            (plan->height <= 1 || plan->pitch >= plan->width) &&
+           vgpu_context_enter(job, job->context, &context) == CUDA_SUCCESS &&
            vgpu_owns_rows(job, plan->address, plan->pitch, 1, plan->width, plan->height);
 }
 
 /* From now on the ferry reports the half's fate, and the client must wait for that before it uses
  * the berth again. Null for a berth that is busy, or a ticket that is not new. */
-static struct vgpu_berth *claim(struct vgpu_job *job, const vgpuCrossing *plan)
+static struct vgpu_berth *claim(struct vgpu_job *job, struct vgpu_ferry *ferry,
+                                const vgpuCrossing *plan)
 {
-    struct vgpu_ferry *ferry = job->session->ferry;
     struct vgpu_berth *berth =
-        ferry && plan && plan->berth < VGPU_BERTH_MAX ? &ferry->berths[plan->berth] : NULL;
+        ferry && plan->berth < VGPU_BERTH_MAX ? &ferry->berths[plan->berth] : NULL;
     if (!berth || berth->half.plan.ticket || berth->is_opening ||
         plan->ticket <= ferry->last_ticket)
         return NULL;
     ferry->last_ticket = plan->ticket;
-    ferry->busy_count++;
+    vgpu_ferry_count_half(ferry, 1);
     berth->half = (struct vgpu_half){.plan = *plan, .lane = job->lane->number};
     return berth;
 }
@@ -222,48 +240,68 @@ void vgpu_berths_note_refusal(struct vgpu_job *job, const ProtobufCMessage *requ
         sent = ((const Vgpu__Cuda__VgpuCrossInStreamRequest *)request)->plan;
     if (job->frame->method == VGPU__CUDA__METHOD__METHOD_vgpuCrossAfter)
         sent = ((const Vgpu__Cuda__VgpuCrossAfterRequest *)request)->plan;
-    struct vgpu_berth *berth =
-        sent ? claim(job, &(vgpuCrossing){.berth = sent->berth, .ticket = sent->ticket}) : NULL;
-    if (!berth)
+    if (!sent)
         return;
-    berth->half.is_queued = berth->half.is_ended = true;
-    berth->half.outcome = why;
-    vgpu_ferry_wake(job->session->ferry);
+    struct vgpu_ferry *ferry = lock_ferry(job->session);
+    struct vgpu_berth *berth =
+        claim(job, ferry, &(vgpuCrossing){.berth = sent->berth, .ticket = sent->ticket});
+    if (berth) {
+        vgpu_berth_end(job->session, berth, why);
+        berth->half.is_queued = true;
+    }
+    unlock_ferry(ferry);
 }
 
-/* `stream` is null for the berth's own. */
+/* With the ferry's lock, which it lets go of. `stream` is null for the berth's own. */
+static CUresult queue_half(struct vgpu_job *job, struct vgpu_berth *berth, CUevent after,
+                           const CUstream *stream)
+{
+    struct vgpu_half *half = &berth->half;
+    half->mark_count = half->cut.count + 1;
+    /* What is queued can't be taken back, so a sink that is ended early spoils its rows. */
+    half->waiter = stream ? job->stream_context : half->is_sink ? berth->context : 0;
+    /* In the program's stream, a source need not wait to be asked. */
+    berth->pages->gate = stream && !half->is_sink ? half->cut.slots : 0;
+    berth->pages->progress = 0;
+    if (berth->far_end.ticket == half->plan.ticket)
+        vgpu_berth_end(job->session, berth, berth->far_end.outcome);
+    struct vgpu_berth copy = *berth;
+    CUstream into = stream ? *stream : copy.stream;
+    unlock_ferry(job->session->ferry);
+    CUresult result = VGPU_AWAY(job, queue_work(&copy, after, into));
+    /* Whatever did get queued must have passed before the gate is used again. */
+    bool will_pass = !result || !VGPU_AWAY(job, mark(&copy, copy.half.mark_count, into));
+    lock_ferry(job->session);
+    if (!will_pass)
+        half->mark_count = 0;
+    return result;
+}
+
 static CUresult begin(struct vgpu_job *job, const vgpuCrossing *plan, bool is_sink, CUevent after,
                       const CUstream *stream)
 {
-    struct vgpu_berth *berth = claim(job, plan);
-    if (!berth)
+    struct vgpu_cut cut;
+    if (!plan || !is_valid(job, plan, &cut))
         return CUDA_ERROR_INVALID_VALUE;
-    struct vgpu_half *half = &berth->half;
-    half->is_sink = is_sink;
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
-    CUresult result = vgpu_cut_init(&half->cut, plan->width, plan->height) && fits(job, berth, half)
-                          ? take_marks(job, berth)
-                          : CUDA_ERROR_INVALID_VALUE;
-    if (result == CUDA_SUCCESS) {
-        /* What is queued can't be taken back, so a sink that is ended early spoils its rows. */
-        half->waiter = stream ? job->stream_context : is_sink ? berth->context : 0;
-        /* In the program's stream, a source need not wait to be asked. */
-        *berth->gate = stream && !is_sink ? half->cut.slots : 0;
-        struct vgpu_berth copy = *berth;
-        vgpu_context_bind(job, job->context);
-        result = VGPU_AWAY(job, queue_work(&copy, after, stream ? *stream : copy.stream));
-        /* Whatever did get queued must have passed before the gate is used again. */
-        if (result != CUDA_SUCCESS && half->mark_count) {
+    struct vgpu_ferry *ferry = lock_ferry(job->session);
+    struct vgpu_berth *berth = claim(job, ferry, plan);
+    CUresult result = CUDA_ERROR_INVALID_VALUE;
+    if (berth) {
+        struct vgpu_half *half = &berth->half;
+        half->is_sink = is_sink;
+        half->cut = cut;
+        if (berth->pages && berth->context == vgpu_job_home(job) && cut.capacity <= berth->capacity)
+            result = queue_half(job, berth, after, stream);
+        if (result != CUDA_SUCCESS) {
             half->waiter = 0;
-            vgpu_driver.cuEventRecord(half->marks[half->cut.count], stream ? *stream : copy.stream);
+            vgpu_berth_end(job->session, berth, result);
+            half->outcome = result;
         }
+        half->is_queued = true;
+        vgpu_ferry_wake(ferry);
     }
-    if (result != CUDA_SUCCESS && berth->gate)
-        vgpu_berth_end(job->session, berth, result);
-    half->is_ended |= result != CUDA_SUCCESS;
-    half->outcome = result ? result : half->outcome;
-    half->is_queued = true;
-    vgpu_ferry_wake(job->session->ferry);
+    unlock_ferry(ferry);
     return result;
 }
 
@@ -286,11 +324,13 @@ CUresult vgpu_serve_vgpuCrossAfter(struct vgpu_job *job, const vgpuCrossing *pla
 CUresult vgpu_serve_vgpuCrossEnd(struct vgpu_job *job, unsigned int number, uint64_t ticket,
                                  CUresult outcome)
 {
-    struct vgpu_ferry *ferry = job->session->ferry;
-    if (!ferry || number >= VGPU_BERTH_MAX)
+    struct vgpu_ferry *ferry = number < VGPU_BERTH_MAX ? lock_ferry(job->session) : NULL;
+    if (!ferry)
         return CUDA_ERROR_INVALID_VALUE;
-    vgpu_turn_hold_callback(job);
-    if (ferry->berths[number].half.plan.ticket == ticket)
-        vgpu_berth_end(job->session, &ferry->berths[number], outcome);
+    struct vgpu_berth *berth = &ferry->berths[number];
+    berth->far_end = (struct vgpu_far_end){ticket, outcome};
+    if (berth->half.plan.ticket == ticket)
+        vgpu_berth_end(job->session, berth, outcome);
+    unlock_ferry(ferry);
     return CUDA_SUCCESS;
 }

@@ -5,7 +5,6 @@
 #include "codec/base/thread.h"
 #include "host/worker/delivery.h"
 #include "host/worker/output.h"
-#include "host/worker/turn.h"
 #include "host/worker/user_object.h"
 #include "proto/cuda.pb-c.h"
 #include "proto/worker_bodies.h"
@@ -21,7 +20,6 @@ struct turn {
 
 struct courier {
     struct vgpu_runner runner;
-    struct vgpu_lane lane; /* only for its number, which notices do not need */
     pthread_mutex_t lock;
     pthread_cond_t changed;
     TAILQ_HEAD(, turn) unsent, running;
@@ -29,7 +27,7 @@ struct courier {
 };
 
 /* The driver's callbacks have one argument, which the id needs; and a process has one driver. */
-static _Atomic(struct courier *) the_courier;
+static _Atomic(struct courier *) for_streams, for_the_rest;
 
 static void announce(struct courier *courier, const struct turn *turn)
 {
@@ -40,15 +38,14 @@ static void announce(struct courier *courier, const struct turn *turn)
     notice.detail = turn->detail;
     struct vgpu_job job = {.coder = {.arena = &courier->runner.arena, .name = "a callback"},
                            .session = courier->runner.session,
-                           .runner = &courier->runner,
-                           .lane = &courier->lane,
-                           .frame = &(struct vgpu_frame){0}};
-    pthread_mutex_lock(&job.session->lock);
-    if (!turn->number)
+                           .runner = &courier->runner};
+    if (!turn->number) {
+        pthread_mutex_lock(&job.session->lock);
         vgpu_user_object_destroyed(&job, turn->callback);
-    vgpu_deliver_all(&job);
-    vgpu_output_forward(&job, true);
-    pthread_mutex_unlock(&job.session->lock);
+        pthread_mutex_unlock(&job.session->lock);
+    }
+    vgpu_deliver_all_unlocked(&job);
+    vgpu_output_forward_unlocked(&job);
     vgpu_job_send_now(&job, VGPU__CUDA__METHOD__METHOD_vgpuCallback, &notice.base);
 }
 
@@ -61,19 +58,21 @@ static void *run_courier(void *argument)
             pthread_cond_wait(&courier->changed, &courier->lock);
         struct turn *turn = TAILQ_FIRST(&courier->unsent), copy = *turn;
         TAILQ_REMOVE(&courier->unsent, turn, link);
-        if (turn->number)
+        if (turn->number) {
             TAILQ_INSERT_TAIL(&courier->running, turn, link);
-        else
+            vgpu_backlog_count_stream(courier->runner.session, 1);
+        } else {
             free(turn);
+        }
         pthread_mutex_unlock(&courier->lock);
         announce(courier, &copy);
     }
     return NULL;
 }
 
-CUresult vgpu_callbacks_prepare(struct vgpu_session *session)
+static CUresult start_courier(struct vgpu_session *session, _Atomic(struct courier *) *started)
 {
-    if (the_courier)
+    if (*started)
         return CUDA_SUCCESS;
     struct courier *courier = calloc(1, sizeof *courier);
     if (!courier)
@@ -88,13 +87,19 @@ CUresult vgpu_callbacks_prepare(struct vgpu_session *session)
         free(courier);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    the_courier = courier;
+    *started = courier;
     return CUDA_SUCCESS;
+}
+
+CUresult vgpu_callbacks_prepare(struct vgpu_session *session)
+{
+    VGPU_CUDA_TRY(start_courier(session, &for_streams));
+    return start_courier(session, &for_the_rest);
 }
 
 static void take_turn(void *id, CUresult status, uint64_t detail, bool waits)
 {
-    struct courier *courier = the_courier;
+    struct courier *courier = waits ? for_streams : for_the_rest;
     struct turn *turn = malloc(sizeof *turn);
     if (!turn)
         vgpu_session_end(VGPU_NO_MEMORY);
@@ -134,23 +139,11 @@ static void notify(CUasyncNotificationInfo *info, void *id, CUasyncCallbackHandl
     take_turn(id, (CUresult)info->type, info->info.overBudget.bytesOverBudget, false);
 }
 
-bool vgpu_callback_is_out(void)
-{
-    struct courier *courier = the_courier;
-    if (!courier)
-        return false;
-    pthread_mutex_lock(&courier->lock);
-    bool is_out = !TAILQ_EMPTY(&courier->running);
-    pthread_mutex_unlock(&courier->lock);
-    return is_out;
-}
-
 CUresult vgpu_serve_vgpuCallbackDone(struct vgpu_job *job, uint64_t turn)
 {
-    struct courier *courier = the_courier;
+    struct courier *courier = for_streams;
     if (!courier)
         return CUDA_ERROR_INVALID_VALUE;
-    vgpu_turn_hold_callback(job);
     pthread_mutex_lock(&courier->lock);
     struct turn *found = TAILQ_FIRST(&courier->running);
     while (found && found->number != turn)
@@ -158,6 +151,7 @@ CUresult vgpu_serve_vgpuCallbackDone(struct vgpu_job *job, uint64_t turn)
     if (found) {
         TAILQ_REMOVE(&courier->running, found, link);
         found->is_done = true;
+        vgpu_backlog_count_stream(job->session, -1);
         pthread_cond_broadcast(&courier->changed);
     }
     pthread_mutex_unlock(&courier->lock);

@@ -6,6 +6,7 @@
 #include "host/worker/delivery.h"
 #include "host/worker/handles.h"
 #include "host/worker/hold.h"
+#include "host/worker/host_pages.h"
 #include "host/worker/memory.h"
 #include "host/worker/overhead.h"
 #include "host/worker/pending_free.h"
@@ -54,25 +55,6 @@ CUresult vgpu_context_device(struct vgpu_job *job, uint64_t id, CUdevice *device
     return result;
 }
 
-void vgpu_context_drain_all(struct vgpu_job *job)
-{
-    size_t count = 0;
-    struct vgpu_context *context;
-    LIST_FOREACH (context, &job->session->contexts, link)
-        count++;
-    /* The list may change while this thread is away. */
-    uint64_t *ids = vgpu_coder_alloc(&job->coder, count, sizeof *ids);
-    if (!ids)
-        return;
-    count = 0;
-    LIST_FOREACH (context, &job->session->contexts, link)
-        ids[count++] = context->id;
-    for (size_t i = 0; i < count; i++) {
-        if (vgpu_context_enter(job, ids[i], &context) == CUDA_SUCCESS)
-            VGPU_AWAY(job, vgpu_driver.cuCtxSynchronize());
-    }
-}
-
 CUresult vgpu_context_take_event(struct vgpu_context *context, CUevent *event)
 {
     if (!context->spare_event_count)
@@ -89,23 +71,30 @@ void vgpu_context_recycle(struct vgpu_context *context, CUevent event)
         vgpu_driver.cuEventDestroy(event);
 }
 
+static CUresult make_furniture(struct vgpu_context_pages **pages, struct vgpu_own_streams *streams)
+{
+    VGPU_CUDA_TRY(vgpu_host_pages_create(sizeof **pages, (void **)pages));
+    CUresult result = vgpu_own_streams_init(streams, (uintptr_t)(*pages)->scratch);
+    if (result != CUDA_SUCCESS && vgpu_driver.cuMemHostUnregister(*pages) == CUDA_SUCCESS)
+        vgpu_host_pages_destroy(*pages, sizeof **pages);
+    return result;
+}
+
 /* These may block, and so are made now, while the caller waits, rather than by a posted call. */
 static CUresult furnish(struct vgpu_job *job, uint64_t id)
 {
     struct vgpu_context *context;
-    CUstream stream = NULL;
-    size_t relay = VGPU_RELAY_BYTES;
-    char *ring = NULL;
+    struct vgpu_context_pages *pages = NULL;
+    struct vgpu_own_streams streams;
     VGPU_CUDA_TRY(vgpu_context_enter(job, id, &context));
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
-    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING)));
-    VGPU_CUDA_TRY(VGPU_AWAY(
-        job, vgpu_driver.cuMemHostAlloc((void **)&ring, VGPU_STAGING_BYTES + 2 * relay, 0)));
+    VGPU_CUDA_TRY(VGPU_AWAY(job, make_furniture(&pages, &streams)));
     VGPU_CUDA_TRY(vgpu_context_enter(job, id, &context));
-    context->copy_stream = stream;
-    context->staging.bytes = ring;
-    context->uploads.chunks = ring + VGPU_STAGING_BYTES;
-    context->downloads.chunks = ring + VGPU_STAGING_BYTES + relay;
+    context->pages = pages;
+    context->own_streams = streams;
+    context->staging.bytes = pages->staging;
+    context->uploads.chunks = pages->uploads;
+    context->downloads.chunks = pages->downloads;
     return CUDA_SUCCESS;
 }
 
@@ -127,6 +116,12 @@ CUresult vgpu_context_activate(struct vgpu_job *job, CUcontext real, CUdevice de
     return furnish(job, job->new_id);
 }
 
+static void set_dying(struct vgpu_job *job, uint64_t id, bool is_dying)
+{
+    vgpu_job_doom(job, id, is_dying);
+    vgpu_memory_set_dying(job->session, id, is_dying);
+}
+
 /* Before the driver destroys everything in the context, or fails to. */
 static void condemn(struct vgpu_job *job, uint64_t id)
 {
@@ -138,7 +133,7 @@ static void condemn(struct vgpu_job *job, uint64_t id)
         VGPU_AWAY(job, vgpu_driver.cuCtxSynchronize());
         vgpu_deliver_all(job);
     }
-    vgpu_job_doom(job, id, true);
+    set_dying(job, id, true);
 }
 
 static void forget(struct vgpu_job *job, uint64_t id)
@@ -148,10 +143,11 @@ static void forget(struct vgpu_job *job, uint64_t id)
         return;
     LIST_REMOVE(handle->context, link);
     vgpu_charge_drop(job->session, handle->context->charge);
+    vgpu_deliveries_forget_context(job->session, id);
+    vgpu_host_pages_destroy(handle->context->pages, sizeof *handle->context->pages);
     free(handle->context);
     handle->context = NULL;
     job->session->context_epoch++;
-    vgpu_deliveries_forget_events(job->session, id);
     vgpu_berths_forget_context(job->session, id);
     vgpu_turn_forget_context(job->session, id);
     vgpu_failures_close_context(&job->session->failures, id);
@@ -227,7 +223,7 @@ static CUresult let_go(struct vgpu_job *job, CUdevice device, bool resets, bool 
         *active = false;
         vgpu_context_deactivate(job, id);
     }
-    vgpu_job_doom(job, id, false);
+    set_dying(job, id, false);
     return result;
 }
 
@@ -274,6 +270,8 @@ CUresult vgpu_serve_cuCtxDestroy(struct vgpu_job *job, CUcontext ctx)
     CUresult result = VGPU_AWAY(job, vgpu_driver.cuCtxDestroy(ctx));
     if (result == CUDA_SUCCESS)
         vgpu_context_deactivate(job, job->parent);
+    else
+        set_dying(job, job->parent, false);
     return result;
 }
 

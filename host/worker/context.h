@@ -4,6 +4,7 @@
 #define VGPU_WORKER_CONTEXT_H
 
 #include "host/worker/job.h"
+#include "host/worker/own_stream.h"
 #include "host/worker/staging.h"
 
 enum {
@@ -20,6 +21,15 @@ struct vgpu_relay {
     unsigned turn;
     bool is_busy;       /* a copy may be under way */
     const char *copied; /* the chunk of the latest upload */
+    CUstream stream;    /* and its stream */
+};
+
+/* The worker's own pinned memory in a context. */
+struct vgpu_context_pages {
+    char staging[VGPU_STAGING_BYTES];
+    char uploads[VGPU_RELAY_BYTES], downloads[VGPU_RELAY_BYTES];
+    _Atomic uint32_t delivered[VGPU_DELIVERY_MAX]; /* see delivery.c */
+    uint32_t scratch[VGPU_OWN_STREAM_COUNT];
 };
 
 struct vgpu_context {
@@ -28,8 +38,9 @@ struct vgpu_context {
     CUdevice device;
     bool is_primary;
     struct vgpu_charge *charge;
-    uint64_t threads, own_bytes; /* see overhead.c; zero in a green context */
-    CUstream copy_stream;
+    uint64_t threads, own_bytes;      /* see overhead.c; zero in a green context */
+    struct vgpu_context_pages *pages; /* null if it could not be furnished */
+    struct vgpu_own_streams own_streams;
     struct vgpu_staging staging;
     struct vgpu_relay uploads, downloads;
     size_t spare_event_count;
@@ -60,9 +71,6 @@ void vgpu_context_deactivate(struct vgpu_job *job, uint64_t id);
 
 /* The id of the device's primary context; zero unless that is active. */
 uint64_t vgpu_context_primary(const struct vgpu_job *job, CUdevice device);
-
-/* Waits for the work of every active context. */
-void vgpu_context_drain_all(struct vgpu_job *job);
 
 /* Events for the worker's own use. The context must be bound. */
 CUresult vgpu_context_take_event(struct vgpu_context *context, CUevent *event);

@@ -1,6 +1,7 @@
 /* Copies to and from the client's pageable memory, whose bytes cross the channel in chunks. */
 #include "host/worker/context.h"
 #include "host/worker/handles.h"
+#include "host/worker/inflow.h"
 #include "host/worker/memory.h"
 #include "proto/cuda.pb-c.h"
 #include "proto/worker_bodies.h"
@@ -18,6 +19,34 @@ static CUresult upload_chunk(struct vgpu_job *job, CUdeviceptr target, CUstream 
     return waits ? VGPU_AWAY(job, vgpu_driver.cuStreamSynchronize(stream)) : CUDA_SUCCESS;
 }
 
+static CUresult copy_and_record(CUdeviceptr target, const void *bytes, size_t size, CUstream stream,
+                                CUevent done)
+{
+    VGPU_CUDA_TRY(vgpu_driver.cuMemcpyHtoDAsync(target, bytes, size, stream));
+    return vgpu_driver.cuEventRecord(done, stream);
+}
+
+/* The job is posted, so it keeps the queue, and with it the ring's room. */
+static CUresult upload_staged(struct vgpu_job *job, struct vgpu_context *context,
+                              CUdeviceptr target, void *room, CUstream stream)
+{
+    size_t size = job->frame->bulk_size;
+    CUevent done = NULL;
+    vgpu_job_read_bulk(job, room);
+    CUresult result = vgpu_context_take_event(context, &done);
+    if (result == CUDA_SUCCESS)
+        result = VGPU_AWAY(job, copy_and_record(target, room, size, stream, done));
+    VGPU_CUDA_TRY(vgpu_context_enter(job, job->stream_context, &context));
+    if (result == CUDA_SUCCESS) {
+        vgpu_staging_commit(&context->staging, size, done);
+        return result;
+    }
+    if (done)
+        vgpu_context_recycle(context, done);
+    context->staging.released += VGPU_STAGING_COST(size);
+    return result;
+}
+
 CUresult vgpu_serve_vgpuUpload(struct vgpu_job *job, CUdeviceptr target, size_t size,
                                CUstream stream, int settle, int staged)
 {
@@ -26,19 +55,14 @@ CUresult vgpu_serve_vgpuUpload(struct vgpu_job *job, CUdeviceptr target, size_t 
         return CUDA_ERROR_INVALID_VALUE;
     struct vgpu_context *context;
     VGPU_CUDA_TRY(vgpu_context_enter(job, job->stream_context, &context));
-    /* A caller that waits may be one that the driver blocks, and the ring needs the lock held. */
     bool uses_ring = staged && !(job->frame->flags & VGPU_FRAME_WAITED);
     void *room = uses_ring ? vgpu_staging_reserve(&context->staging, here) : NULL;
-    CUresult result = CUDA_SUCCESS;
-    if (room) {
-        vgpu_job_read_bulk(job, room);
-        result = vgpu_driver.cuMemcpyHtoDAsync(target, room, here, stream);
-        if (result == CUDA_SUCCESS)
-            result = vgpu_staging_commit(context, here, stream);
-    }
-    if (staged && (!room || result != CUDA_SUCCESS))
+    if (room)
+        return upload_staged(job, context, target, room, stream);
+    if (staged)
         context->staging.released += VGPU_STAGING_COST(here);
-    return room ? result : upload_chunk(job, target, stream, settle);
+    VGPU_CUDA_TRY(upload_chunk(job, target, stream, settle));
+    return size > here ? vgpu_inflow_prepare(job) : CUDA_SUCCESS;
 }
 
 CUresult vgpu_serve_vgpuStagingRoom(struct vgpu_job *job, CUstream stream, uint64_t *released)

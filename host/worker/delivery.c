@@ -16,8 +16,9 @@ struct vgpu_delivery {
     CUdeviceptr address;
     size_t pitch, width, height, extent;
     uint64_t context, stream;
-    CUevent ready;  /* null once there is nothing to wait for */
-    bool has_bytes; /* its stream got to it with no fault */
+    unsigned slot;          /* among every context's words, which no other has meanwhile */
+    _Atomic uint32_t *word; /* that its stream sets; null if it never will */
+    bool has_bytes;         /* its stream has got to it */
     bool is_eager;
     size_t row, done; /* how far sending has got */
 };
@@ -29,6 +30,21 @@ struct walk {
     uint64_t stalled_stream;
 };
 
+static bool take_slot(struct vgpu_session *session, unsigned *slot)
+{
+    pthread_mutex_lock(&session->twin_lock);
+    unsigned group = 0;
+    while (group < VGPU_COUNT(session->slots_in_use) && !~session->slots_in_use[group])
+        group++;
+    bool is_free = group < VGPU_COUNT(session->slots_in_use);
+    if (is_free) {
+        *slot = 64 * group + (unsigned)__builtin_ctzll(~session->slots_in_use[group]);
+        session->slots_in_use[group] |= UINT64_C(1) << *slot % 64;
+    }
+    pthread_mutex_unlock(&session->twin_lock);
+    return is_free;
+}
+
 static CUresult watch(struct vgpu_job *job, struct vgpu_delivery *delivery, CUstream stream)
 {
     uint64_t extent;
@@ -37,12 +53,16 @@ static CUresult watch(struct vgpu_job *job, struct vgpu_delivery *delivery, CUst
         return CUDA_ERROR_INVALID_VALUE;
     delivery->extent = extent;
     struct vgpu_context *context;
-    CUevent ready;
     VGPU_CUDA_TRY(vgpu_context_enter(job, delivery->context, &context));
-    VGPU_CUDA_TRY(vgpu_context_take_event(context, &ready));
-    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuEventRecord(ready, stream)));
+    struct vgpu_context_pages *pages = context->pages;
+    if (!pages)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    _Atomic uint32_t *word = &pages->delivered[delivery->slot];
+    *word = false;
+    VGPU_CUDA_TRY(
+        VGPU_AWAY(job, vgpu_driver.cuStreamWriteValue32(stream, (uintptr_t)word, true, 0)));
     VGPU_CUDA_TRY(vgpu_context_enter(job, delivery->context, &context));
-    delivery->ready = ready;
+    delivery->word = context->pages == pages ? word : NULL;
     return CUDA_SUCCESS;
 }
 
@@ -51,8 +71,6 @@ CUresult vgpu_serve_vgpuTwinPublish(struct vgpu_job *job, CUdeviceptr address, s
                                     int eagerly)
 {
     struct vgpu_session *session = job->session;
-    if (session->delivery_count >= VGPU_DELIVERY_MAX)
-        return CUDA_ERROR_OUT_OF_MEMORY;
     struct vgpu_delivery *delivery = malloc(sizeof *delivery);
     if (!delivery)
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -63,7 +81,12 @@ CUresult vgpu_serve_vgpuTwinPublish(struct vgpu_job *job, CUdeviceptr address, s
                                        .height = height,
                                        .context = job->stream_context,
                                        .stream = job->stream};
+    if (!take_slot(session, &delivery->slot)) {
+        free(delivery);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
     CUresult result = watch(job, delivery, stream);
+    pthread_mutex_lock(&session->twin_lock);
     /* Listed even if it can't be watched, so that the stub gets its ticket back. */
     TAILQ_INSERT_TAIL(&session->deliveries, delivery, link);
     delivery->serial = ++session->delivery_serial;
@@ -71,6 +94,7 @@ CUresult vgpu_serve_vgpuTwinPublish(struct vgpu_job *job, CUdeviceptr address, s
     delivery->is_eager = eagerly;
     if (eagerly)
         vgpu_pusher_wake(session);
+    pthread_mutex_unlock(&session->twin_lock);
     return result;
 }
 
@@ -119,27 +143,13 @@ void vgpu_deliveries_note(struct vgpu_job *job, CUresult result)
         session->link_horizon = session->delivery_serial;
 }
 
-static bool is_dying(struct vgpu_job *job, uint64_t context)
+/* After a fault it never is, and the program gets the driver's sticky error in place of the bytes.
+ */
+static bool is_ready(struct vgpu_delivery *delivery)
 {
-    const struct vgpu_handle *handle = vgpu_handle_find(job, context);
-    return handle && handle->doomed;
-}
-
-static bool is_ready(struct vgpu_job *job, struct vgpu_delivery *delivery)
-{
-    struct vgpu_context *context;
-    if (!delivery->ready)
-        return true;
-    if (vgpu_context_enter(job, delivery->context, &context) != CUDA_SUCCESS)
-        return false;
-    CUresult state = vgpu_driver.cuEventQuery(delivery->ready);
-    if (state == CUDA_ERROR_NOT_READY)
-        return false;
-    /* After a fault the program gets the driver's sticky error, in place of the bytes. */
-    delivery->has_bytes = state == CUDA_SUCCESS;
-    vgpu_context_recycle(context, delivery->ready);
-    delivery->ready = NULL;
-    return true;
+    if (delivery->word)
+        delivery->has_bytes = *delivery->word;
+    return !delivery->word || delivery->has_bytes;
 }
 
 static struct vgpu_delivery *next_due(struct vgpu_job *job, struct walk *walk)
@@ -151,7 +161,7 @@ static struct vgpu_delivery *next_due(struct vgpu_job *job, struct walk *walk)
         bool is_covered =
             !walk->stream || delivery->stream == walk->stream || delivery->serial <= walk->horizon;
         bool is_behind = delivery->stream && delivery->stream == walk->stalled_stream;
-        if (is_covered && !is_behind && is_ready(job, delivery))
+        if (is_covered && !is_behind && is_ready(delivery))
             return delivery;
         if (is_covered)
             walk->stalled_stream = delivery->stream;
@@ -166,7 +176,7 @@ static void send_piece(struct vgpu_job *job, const Vgpu__Cuda__VgpuDeliveryReque
                        const void *bytes, size_t size, bool lends)
 {
     struct vgpu_session *session = job->session;
-    pthread_mutex_unlock(&session->lock);
+    pthread_mutex_unlock(&session->twin_lock);
     if (lends) {
         vgpu_job_lend(job, VGPU__CUDA__METHOD__METHOD_vgpuDelivery, &piece->base, bytes, size);
         vgpu_job_reclaim(job, 1);
@@ -176,7 +186,7 @@ static void send_piece(struct vgpu_job *job, const Vgpu__Cuda__VgpuDeliveryReque
     }
     vgpu_fair_give_way(&session->delivery_lock);
     vgpu_fair_lock(&session->delivery_lock);
-    pthread_mutex_lock(&session->lock);
+    pthread_mutex_lock(&session->twin_lock);
 }
 
 /* Later work may be writing these bytes by now, and the twin may have come to be tracked. Its
@@ -191,9 +201,8 @@ static void advance(struct vgpu_job *job, struct vgpu_delivery *delivery)
     const struct vgpu_allocation *twin =
         delivery->has_bytes ? vgpu_memory_find_twin(session, delivery->address, delivery->extent)
                             : NULL;
-    size_t size = twin && !is_dying(job, twin->context)
-                      ? VGPU_MIN(delivery->width - delivery->done, VGPU_CHUNK_BYTES)
-                      : 0;
+    size_t size =
+        twin && !twin->is_dying ? VGPU_MIN(delivery->width - delivery->done, VGPU_CHUNK_BYTES) : 0;
     unsigned char *bytes = session->delivery_chunks[session->delivery_turn % 2];
     CUdeviceptr address = delivery->address + piece.offset;
     if (size)
@@ -209,6 +218,7 @@ static void advance(struct vgpu_job *job, struct vgpu_delivery *delivery)
     if (piece.last) {
         TAILQ_REMOVE(&session->deliveries, delivery, link);
         session->delivery_count--;
+        session->slots_in_use[delivery->slot / 64] &= ~(UINT64_C(1) << delivery->slot % 64);
         free(delivery);
     }
     /* Elsewhere a second chunk would only crowd the cache. */
@@ -226,7 +236,7 @@ static const struct vgpu_allocation *tracked_from(const struct vgpu_session *ses
     return twin;
 }
 
-/* Comparing needs the session's lock, or the client's own writes could pass for the device's. */
+/* Comparing needs `twin_lock`, or the client's own writes could pass for the device's. */
 static void deliver_changes(struct vgpu_job *job)
 {
     struct vgpu_session *session = job->session;
@@ -235,7 +245,7 @@ static void deliver_changes(struct vgpu_job *job)
     struct vgpu_changes changes;
     size_t next = 0;
     for (const struct vgpu_allocation *twin = LIST_FIRST(&session->tracked); twin;) {
-        if (next == twin->shadowed.size || is_dying(job, twin->context)) {
+        if (next == twin->shadowed.size || twin->is_dying) {
             twin = LIST_NEXT(twin, tracked);
             next = 0;
             continue;
@@ -256,31 +266,45 @@ static void deliver_changes(struct vgpu_job *job)
     }
 }
 
-static void deliver(struct vgpu_job *job, uint64_t stream, bool with_changes)
+/* False if there is nothing to send, or being sent. Downloads that are published from now on can't
+ * be what this reply proves complete. */
+static bool begin(struct vgpu_session *session, struct walk *walk)
+{
+    pthread_mutex_lock(&session->twin_lock);
+    bool has_any =
+        !TAILQ_EMPTY(&session->deliveries) || !LIST_EMPTY(&session->tracked) || session->deliverers;
+    session->deliverers += has_any;
+    walk->last = session->delivery_serial;
+    pthread_mutex_unlock(&session->twin_lock);
+    return has_any;
+}
+
+/* After `begin`, without the session's lock. */
+static void deliver(struct vgpu_job *job, struct walk *walk, bool with_changes)
 {
     struct vgpu_session *session = job->session;
-    if (TAILQ_EMPTY(&session->deliveries) && LIST_EMPTY(&session->tracked) && !session->deliverers)
-        return;
-    /* Those published from now on can't be what this reply proves complete. */
-    struct walk walk = {
-        .stream = stream, .horizon = session->link_horizon, .last = session->delivery_serial};
-    session->deliverers++;
-    vgpu_job_leave(job);
     vgpu_fair_lock(&session->delivery_lock);
-    pthread_mutex_lock(&session->lock);
+    pthread_mutex_lock(&session->twin_lock);
     unsigned first_turn = session->delivery_turn;
-    vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
-    for (struct vgpu_delivery *due; (due = next_due(job, &walk));)
+    for (struct vgpu_delivery *due; (due = next_due(job, walk));)
         advance(job, due);
     if (with_changes)
         deliver_changes(job);
-    vgpu_job_set_capture_mode(job, job->lane->capture_mode);
     session->deliverers--;
-    pthread_mutex_unlock(&session->lock);
+    pthread_mutex_unlock(&session->twin_lock);
     /* Only this side's calls move a loan on, and this thread may be about to sleep. */
     if (session->delivery_turn != first_turn)
         vgpu_job_reclaim(job, 0);
     vgpu_fair_unlock(&session->delivery_lock);
+}
+
+static void deliver_away(struct vgpu_job *job, uint64_t stream)
+{
+    struct walk walk = {.stream = stream, .horizon = job->session->link_horizon};
+    if (!begin(job->session, &walk))
+        return;
+    vgpu_job_leave(job);
+    deliver(job, &walk, true);
     vgpu_job_return(job);
 }
 
@@ -288,43 +312,58 @@ void vgpu_deliver_proven(struct vgpu_job *job)
 {
     const struct vgpu_handle *event = vgpu_handle_find(job, job->event);
     bool names_two = job->frame->method == VGPU__CUDA__METHOD__METHOD_cuEventElapsedTime;
-    deliver(job, names_two ? 0 : event ? event->recorded_in : job->stream, true);
+    deliver_away(job, names_two ? 0 : event ? event->recorded_in : job->stream);
 }
 
 void vgpu_deliver_all(struct vgpu_job *job)
 {
-    deliver(job, 0, true);
+    deliver_away(job, 0);
 }
 
-bool vgpu_deliver_ready(struct vgpu_job *job)
+void vgpu_deliver_all_unlocked(struct vgpu_job *job)
 {
-    deliver(job, 0, false);
-    const struct vgpu_delivery *delivery = TAILQ_FIRST(&job->session->deliveries);
+    struct walk walk = {0};
+    if (begin(job->session, &walk))
+        deliver(job, &walk, true);
+}
+
+void vgpu_deliver_ready(struct vgpu_job *job)
+{
+    struct walk walk = {0};
+    if (begin(job->session, &walk))
+        deliver(job, &walk, false);
+}
+
+bool vgpu_deliveries_have_eager(const struct vgpu_session *session)
+{
+    const struct vgpu_delivery *delivery = TAILQ_FIRST(&session->deliveries);
     while (delivery && !delivery->is_eager)
         delivery = TAILQ_NEXT(delivery, link);
     return delivery;
 }
 
-bool vgpu_deliveries_depend_on(const struct vgpu_session *session, uint64_t context)
+bool vgpu_deliveries_depend_on(struct vgpu_session *session, uint64_t context)
 {
-    const struct vgpu_delivery *delivery;
-    TAILQ_FOREACH (delivery, &session->deliveries, link) {
-        if (delivery->context == context)
-            return true;
-    }
-    const struct vgpu_allocation *twin;
-    LIST_FOREACH (twin, &session->tracked, tracked) {
-        if (twin->context != context)
-            return true;
-    }
-    return false;
+    pthread_mutex_lock(&session->twin_lock);
+    const struct vgpu_delivery *delivery = TAILQ_FIRST(&session->deliveries);
+    while (delivery && delivery->context != context)
+        delivery = TAILQ_NEXT(delivery, link);
+    const struct vgpu_allocation *twin = LIST_FIRST(&session->tracked);
+    while (twin && twin->context == context)
+        twin = LIST_NEXT(twin, tracked);
+    pthread_mutex_unlock(&session->twin_lock);
+    return delivery || twin;
 }
 
-void vgpu_deliveries_forget_events(struct vgpu_session *session, uint64_t context)
+void vgpu_deliveries_forget_context(struct vgpu_session *session, uint64_t context)
 {
     struct vgpu_delivery *delivery;
+    pthread_mutex_lock(&session->twin_lock);
     TAILQ_FOREACH (delivery, &session->deliveries, link) {
-        if (delivery->context == context)
-            delivery->ready = NULL;
+        if (delivery->context == context && delivery->word) {
+            delivery->has_bytes = *delivery->word;
+            delivery->word = NULL;
+        }
     }
+    pthread_mutex_unlock(&session->twin_lock);
 }

@@ -20,15 +20,13 @@ _Static_assert((int)CU_DEVICE_ATTRIBUTE_MAX <= (int)VGPU_DEVICE_ATTRIBUTE_MAX, "
 
 CUresult vgpu_serve_vgpuDescribeDevices(struct vgpu_job *job, const vgpuDevice **devices,
                                         unsigned int *count, int *driverVersion,
-                                        unsigned int *methodCount, uint64_t *imageCacheSize)
+                                        uint64_t *imageCacheSize)
 {
     int found;
     if (!devices || !count)
         return CUDA_ERROR_INVALID_VALUE;
     if (imageCacheSize && job->session->images.folder >= 0)
         *imageCacheSize = job->session->images.limit;
-    if (methodCount)
-        *methodCount = (unsigned)vgpu_method_count;
     VGPU_CUDA_TRY(vgpu_driver.cuDriverGetVersion(driverVersion));
     VGPU_CUDA_TRY(vgpu_driver.cuDeviceGetCount(&found));
     *count = (unsigned)VGPU_MIN(found, VGPU_DEVICE_MAX);

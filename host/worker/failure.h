@@ -3,11 +3,13 @@
  *
  * The next such call on any lane gets the error. The culprit's own lane gets it too, even if
  * another was first, since its thread must never take for done the work that it asked for. A lane
- * keeps one error for each context, and counts the rest. All of this needs the session's lock. */
+ * keeps one error for each context, and counts the rest. Any thread may call these. */
 #ifndef VGPU_WORKER_FAILURE_H
 #define VGPU_WORKER_FAILURE_H
 
 #include <cuda.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 
 enum {
@@ -24,9 +26,10 @@ struct vgpu_failure {
     bool untold;      /* to anyone */
 };
 
-/* Oldest first. All zero is an empty list. */
+/* Oldest first. Initialize `lock`; the rest starts as zeros. */
 struct vgpu_failures {
-    size_t count;
+    pthread_mutex_t lock;
+    atomic_size_t count;
     struct vgpu_failure at[VGPU_FAILURE_MAX];
 };
 

@@ -12,14 +12,21 @@
 #include "proto/cuda.pb-c.h"
 #include "proto/worker_bodies.h"
 
-/* It polls, since waiting on one stream's event would hide another's. */
 #define SHORTEST_PAUSE (20 * VGPU_MICROSECOND)
 #define LONGEST_PAUSE VGPU_MILLISECOND
+#define FAULT_PAUSE (10 * VGPU_MILLISECOND)
 
 void vgpu_ferry_wake(struct vgpu_ferry *ferry)
 {
     ferry->is_wanted = true;
     pthread_cond_signal(&ferry->wanted);
+}
+
+void vgpu_ferry_count_half(struct vgpu_ferry *ferry, int change)
+{
+    ferry->busy_count += (unsigned)change;
+    vgpu_backlog_count_stream(ferry->runner.session, change);
+    pthread_cond_signal(&ferry->has_work);
 }
 
 static bool take_want(struct vgpu_berth *berth, uint64_t link, const vgpuParcel *parcel)
@@ -66,18 +73,20 @@ bool vgpu_ferry_take(struct vgpu_ferry *ferry, uint64_t link, const vgpuParcel *
 CUresult vgpu_serve_vgpuParcelIn(struct vgpu_job *job, const vgpuParcel *parcel)
 {
     size_t size = job->frame->bulk_size;
-    if (!parcel || !job->session->ferry || size > VGPU_CHUNK_BYTES)
+    struct vgpu_ferry *ferry = job->session->ferry;
+    if (!parcel || !ferry || size > VGPU_CHUNK_BYTES)
         return CUDA_ERROR_INVALID_VALUE;
     vgpu_job_read_bulk(job, job->runner->chunk);
-    return vgpu_ferry_take(job->session->ferry, VGPU_BY_CLIENT, parcel, job->runner->chunk, size)
-               ? CUDA_SUCCESS
-               : CUDA_ERROR_INVALID_VALUE;
+    pthread_mutex_lock(&ferry->lock);
+    bool is_good = vgpu_ferry_take(ferry, VGPU_BY_CLIENT, parcel, job->runner->chunk, size);
+    pthread_mutex_unlock(&ferry->lock);
+    return is_good ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 /* Without the lock. The lap that is under way may have passed a berth already. */
 static CUresult await_whole_lap(struct vgpu_ferry *ferry)
 {
-    pthread_mutex_t *lock = &ferry->runner.session->lock;
+    pthread_mutex_t *lock = &ferry->lock;
     pthread_mutex_lock(lock);
     for (uint64_t end = ferry->laps + 2; ferry->laps < end;) {
         vgpu_ferry_wake(ferry);
@@ -103,22 +112,11 @@ static void send_parcel(struct vgpu_job *job, const struct vgpu_half *half, vgpu
     vgpu_peers_send(job, half->link, &parcel, job->runner->chunk, size);
 }
 
-static bool follow_device(struct vgpu_job *job, struct vgpu_berth *berth)
+static bool follow_device(struct vgpu_berth *berth)
 {
     struct vgpu_half *half = &berth->half;
-    struct vgpu_context *context;
-    unsigned before = half->passed;
-    while (half->passed < half->mark_count &&
-           vgpu_context_enter(job, berth->context, &context) == CUDA_SUCCESS) {
-        CUresult state = vgpu_driver.cuEventQuery(half->marks[half->passed]);
-        if (state == CUDA_ERROR_NOT_READY)
-            break;
-        if (state != CUDA_SUCCESS) {
-            half->waiter = 0; /* the driver itself tells the program of a fault */
-            vgpu_berth_end(job->session, berth, state);
-        }
-        vgpu_context_recycle(context, half->marks[half->passed++]);
-    }
+    unsigned before = half->passed, counted = half->mark_count ? berth->pages->progress : 0;
+    half->passed = VGPU_MIN(counted, half->mark_count);
     return half->passed != before;
 }
 
@@ -180,12 +178,13 @@ static void report(struct vgpu_job *job, struct vgpu_berth *berth)
     notice.outcome = (int32_t)berth->half.outcome;
     bool delivers = !berth->half.is_sink && !berth->half.cut.size;
     berth->half = (struct vgpu_half){0};
-    job->session->ferry->busy_count--;
+    struct vgpu_ferry *ferry = job->session->ferry;
+    vgpu_ferry_count_half(ferry, -1);
+    pthread_mutex_unlock(&ferry->lock);
     if (delivers)
-        vgpu_deliver_all(job);
-    vgpu_job_leave(job);
+        vgpu_deliver_all_unlocked(job);
     vgpu_job_send_now(job, VGPU__CUDA__METHOD__METHOD_vgpuCrossed, &notice.base);
-    vgpu_job_return(job);
+    pthread_mutex_lock(&ferry->lock);
 }
 
 /* False if nothing moved. */
@@ -194,8 +193,7 @@ static bool step(struct vgpu_job *job, struct vgpu_berth *berth)
     struct vgpu_half *half = &berth->half;
     if (!half->is_queued)
         return false;
-    vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
-    bool has_moved = follow_device(job, berth);
+    bool has_moved = follow_device(berth);
     if (half->passed == half->mark_count) {
         report(job, berth);
         return true;
@@ -207,7 +205,7 @@ static bool step(struct vgpu_job *job, struct vgpu_berth *berth)
 
 static void rest(struct vgpu_ferry *ferry, int64_t pause)
 {
-    pthread_mutex_t *lock = &ferry->runner.session->lock;
+    pthread_mutex_t *lock = &ferry->lock;
     int64_t end = vgpu_now() + pause;
     if (ferry->busy_count)
         pthread_cond_timedwait(&ferry->wanted, lock,
@@ -221,11 +219,9 @@ static void *run(void *argument)
     struct vgpu_ferry *ferry = argument;
     struct vgpu_job job = {.coder = {.arena = &ferry->runner.arena, .name = "a crossing"},
                            .session = ferry->runner.session,
-                           .runner = &ferry->runner,
-                           .lane = &ferry->lane,
-                           .frame = &(struct vgpu_frame){0}};
+                           .runner = &ferry->runner};
     prctl(PR_SET_TIMERSLACK, 1000UL); /* the default slack is longer than the shortest pause */
-    pthread_mutex_lock(&job.session->lock);
+    pthread_mutex_lock(&ferry->lock);
     for (int64_t pause = SHORTEST_PAUSE;;) {
         bool has_moved = ferry->is_wanted;
         ferry->is_wanted = false;
@@ -237,6 +233,49 @@ static void *run(void *argument)
         pause = has_moved ? SHORTEST_PAUSE : VGPU_MIN(pause + pause / 2, LONGEST_PAUSE);
         if (!has_moved && !ferry->is_wanted)
             rest(ferry, pause);
+    }
+    return NULL;
+}
+
+/* With the session's lock, which keeps the berth's context and stream. A fault shows in any query.
+ */
+static void check_for_fault(struct vgpu_job *job, struct vgpu_ferry *ferry,
+                            struct vgpu_berth *berth)
+{
+    struct vgpu_context *context;
+    pthread_mutex_lock(&ferry->lock);
+    uint64_t ticket = berth->half.is_queued ? berth->half.plan.ticket : 0;
+    pthread_mutex_unlock(&ferry->lock);
+    if (!ticket || vgpu_context_enter(job, berth->context, &context) != CUDA_SUCCESS)
+        return;
+    CUresult state = vgpu_driver.cuStreamQuery(berth->stream);
+    if (state == CUDA_SUCCESS || state == CUDA_ERROR_NOT_READY)
+        return;
+    pthread_mutex_lock(&ferry->lock);
+    if (berth->half.plan.ticket == ticket && berth->pages->progress < berth->half.mark_count) {
+        berth->half.waiter = 0; /* the driver itself tells the program of a fault */
+        berth->half.mark_count = 0;
+        vgpu_berth_end(job->session, berth, state);
+        vgpu_ferry_wake(ferry);
+    }
+    pthread_mutex_unlock(&ferry->lock);
+}
+
+static void *watch_for_faults(void *argument)
+{
+    struct vgpu_ferry *ferry = argument;
+    struct vgpu_job job = {.session = ferry->runner.session, .runner = &ferry->fault_runner};
+    vgpu_job_set_capture_mode(&job, CU_STREAM_CAPTURE_MODE_RELAXED);
+    for (;;) {
+        pthread_mutex_lock(&ferry->lock);
+        while (!ferry->busy_count)
+            pthread_cond_wait(&ferry->has_work, &ferry->lock);
+        pthread_mutex_unlock(&ferry->lock);
+        nanosleep(&(struct timespec){.tv_nsec = FAULT_PAUSE}, NULL);
+        pthread_mutex_lock(&job.session->lock);
+        for (size_t i = 0; i < VGPU_BERTH_MAX; i++)
+            check_for_fault(&job, ferry, &ferry->berths[i]);
+        pthread_mutex_unlock(&job.session->lock);
     }
     return NULL;
 }
@@ -254,11 +293,14 @@ CUresult vgpu_ferry_start(struct vgpu_session *session)
     pthread_condattr_setclock(&settings, CLOCK_MONOTONIC);
     pthread_cond_init(&ferry->wanted, &settings);
     pthread_cond_init(&ferry->has_lapped, NULL);
+    pthread_cond_init(&ferry->has_work, NULL);
+    pthread_mutex_init(&ferry->lock, NULL);
     pthread_t thread;
     if (vgpu_thread_start(&thread, "vgpu-ferry", run, ferry) != VGPU_OK) {
         free(ferry);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
     session->ferry = ferry;
+    vgpu_session_require(vgpu_thread_start(&thread, "vgpu-faults", watch_for_faults, ferry));
     return CUDA_SUCCESS;
 }

@@ -1,6 +1,7 @@
-/* The thread that moves crossings on: it follows the device by events, asks for and sends bytes,
+/* The thread that moves crossings on: it follows each half's progress, asks for and sends bytes,
  * over a link to the other worker or else through the client, and reports each half's end. It
- * starts with the session's first crossing. All of this needs the session's lock. */
+ * starts with the session's first crossing. It never calls the driver, so a second thread looks out
+ * for faults, after which a half makes no more progress. */
 #ifndef VGPU_WORKER_FERRY_H
 #define VGPU_WORKER_FERRY_H
 
@@ -8,9 +9,9 @@
 #include "host/worker/peer.h"
 
 struct vgpu_ferry {
-    struct vgpu_runner runner;
-    struct vgpu_lane lane; /* only for its number, which notices do not need */
-    pthread_cond_t wanted, has_lapped;
+    struct vgpu_runner runner, fault_runner;
+    pthread_mutex_t lock; /* of all that follows */
+    pthread_cond_t wanted, has_lapped, has_work;
     bool is_wanted;
     uint64_t laps; /* of all the berths */
     uint64_t last_ticket;
@@ -19,8 +20,13 @@ struct vgpu_ferry {
     struct vgpu_peers peers;
 };
 
+/* This needs the session's lock, and the rest the ferry's. */
 CUresult vgpu_ferry_start(struct vgpu_session *session);
+
 void vgpu_ferry_wake(struct vgpu_ferry *ferry);
+
+/* A half has begun (1) or ended (-1). */
+void vgpu_ferry_count_half(struct vgpu_ferry *ferry, int change);
 
 /* Takes what came by that link, or through the client. What is late or repeated is passed over;
  * false if it lies outside what was granted. */

@@ -76,8 +76,8 @@ CUresult vgpu_serve_cuGreenCtxCreate(struct vgpu_job *job, CUgreenCtx *phCtx,
     return result;
 }
 
-/* What the worker made in it would outlive it. Gives the staging ring, whose freeing may block. */
-static void *unfurnish(struct vgpu_context *context)
+/* What the worker made in it would outlive it. */
+static void unfurnish(struct vgpu_context *context)
 {
     vgpu_staging_reclaim(context);
     while (context->spare_event_count)
@@ -87,12 +87,8 @@ static void *unfurnish(struct vgpu_context *context)
             vgpu_driver.cuStreamDestroy(context->lane_streams[i].real);
         context->lane_streams[i].real = NULL;
     }
-    if (context->copy_stream)
-        vgpu_driver.cuStreamDestroy(context->copy_stream);
-    void *ring = context->staging.bytes;
-    context->copy_stream = NULL;
+    vgpu_own_streams_fini(&context->own_streams);
     context->staging.bytes = context->uploads.chunks = context->downloads.chunks = NULL;
-    return ring;
 }
 
 CUresult vgpu_serve_cuGreenCtxDestroy(struct vgpu_job *job, CUgreenCtx hCtx)
@@ -107,9 +103,10 @@ CUresult vgpu_serve_cuGreenCtxDestroy(struct vgpu_job *job, CUgreenCtx hCtx)
     VGPU_CUDA_TRY(vgpu_context_enter(job, id, &context));
     vgpu_job_doom(job, id, true);
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
-    void *ring = unfurnish(context);
-    if (ring)
-        VGPU_AWAY(job, vgpu_driver.cuMemFreeHost(ring));
+    void *pages = context->staging.bytes;
+    unfurnish(context);
+    if (pages)
+        VGPU_AWAY(job, vgpu_driver.cuMemHostUnregister(pages));
     vgpu_context_bind(job, 0);
     CUresult result = VGPU_AWAY(job, vgpu_driver.cuGreenCtxDestroy(hCtx));
     if (result == CUDA_SUCCESS)

@@ -4,26 +4,38 @@
 #include "host/worker/memory.h"
 #include "proto/worker_bodies.h"
 
-static CUresult await_copy(struct vgpu_context *context)
+CUresult vgpu_inflow_prepare(struct vgpu_job *job)
 {
-    if (!context->uploads.is_busy)
+    CUstream stream;
+    return vgpu_own_stream_find(job, job->stream_context, &stream);
+}
+
+/* It lets go of the lock, and so finds the context again. */
+static CUresult await_copy(struct vgpu_job *job, uint64_t id, struct vgpu_context **context)
+{
+    VGPU_CUDA_TRY(vgpu_context_enter(job, id, context));
+    struct vgpu_relay *relay = &(*context)->uploads;
+    CUstream stream = relay->stream;
+    if (!relay->is_busy)
         return CUDA_SUCCESS;
-    context->uploads.is_busy = false;
-    return vgpu_driver.cuStreamSynchronize(context->copy_stream);
+    relay->is_busy = false;
+    VGPU_CUDA_TRY(VGPU_UNLOCKED(job, vgpu_driver.cuStreamSynchronize(stream)));
+    return vgpu_context_enter(job, id, context);
 }
 
 /* The program's stream has drained, and its thread is still inside the copy, so this need not be in
- * that stream. In one of the worker's own, no kernel can hold up the queue's holder. */
+ * that stream. In one of the worker's own, other threads' kernels don't hold up the queue's holder.
+ */
 static CUresult begin_copy(struct vgpu_job *job, struct vgpu_chunk chunk)
 {
     struct vgpu_context *context;
-    VGPU_CUDA_TRY(vgpu_context_enter(job, chunk.context, &context));
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
-    VGPU_CUDA_TRY(await_copy(context));
+    VGPU_CUDA_TRY(await_copy(job, chunk.context, &context));
     context->uploads.is_busy = true;
     context->uploads.copied = chunk.bytes;
+    context->uploads.stream = context->own_streams.all[context->own_streams.latest];
     return vgpu_driver.cuMemcpyHtoDAsync(chunk.target, chunk.bytes, chunk.size,
-                                         context->copy_stream);
+                                         context->uploads.stream);
 }
 
 /* `later` says how many have been fetched since. Its own call is over, so a failure is kept. */
@@ -61,7 +73,7 @@ CUresult vgpu_serve_vgpuUploadMore(struct vgpu_job *job, CUdeviceptr target, CUs
     chunk.bytes = relay->chunks + (size_t)(relay->turn++ % 2) * VGPU_CHUNK_BYTES;
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
     if (relay->copied == chunk.bytes)
-        VGPU_CUDA_TRY(await_copy(context));
+        VGPU_CUDA_TRY(await_copy(job, chunk.context, &context));
     bool is_arriving = vgpu_job_fetch_bulk(job, chunk.bytes);
     bool is_waited = job->frame->flags & VGPU_FRAME_WAITED;
     land(job, is_arriving);
@@ -75,7 +87,8 @@ CUresult vgpu_serve_vgpuUploadMore(struct vgpu_job *job, CUdeviceptr target, CUs
     VGPU_CUDA_TRY(begin_copy(job, chunk));
     if (!last)
         return CUDA_SUCCESS;
-    CUstream own = context->copy_stream;
-    relay->is_busy = is_waited; /* another upload may come before that has waited */
+    VGPU_CUDA_TRY(vgpu_context_enter(job, chunk.context, &context));
+    CUstream own = context->uploads.stream;
+    context->uploads.is_busy = is_waited; /* another upload may come before that has waited */
     return VGPU_AWAY(job, vgpu_driver.cuStreamSynchronize(own));
 }

@@ -5,6 +5,9 @@
 
 #include "host/worker/job.h"
 
+/* After the first chunk, while its caller still waits: picks the stream for the rest. Goes away. */
+CUresult vgpu_inflow_prepare(struct vgpu_job *job);
+
 /* Sees through a chunk that its own frame left on its way. It is due before any other kind of call,
  * which must come after that chunk, and may free its target or the relay. */
 void vgpu_inflow_settle(struct vgpu_job *job);

@@ -12,14 +12,7 @@
 #include "host/worker/quota.h"
 #include "proto/cuda.pb-c.h"
 
-/* For a method that a newer client knows. */
 static const struct vgpu_method UNKNOWN = {.name = "a method that this host does not know"};
-
-static void must(vgpu_status status)
-{
-    if (status != VGPU_OK)
-        vgpu_session_end(status);
-}
 
 static bool is_waited(const struct vgpu_job *job)
 {
@@ -51,29 +44,33 @@ void vgpu_job_set_capture_mode(struct vgpu_job *job, CUstreamCaptureMode mode)
 
 void vgpu_job_read_bulk(struct vgpu_job *job, void *bytes)
 {
-    must(vgpu_channel_read_bulk(&job->session->channel, bytes, job->frame->bulk_size));
+    struct vgpu_session *session = job->session;
+    size_t size = job->frame->bulk_size;
+    vgpu_session_require(job->lane ? vgpu_backlog_fetch_bulk(session, bytes, size, NULL)
+                                   : vgpu_channel_read_bulk(&session->channel, bytes, size));
 }
 
 bool vgpu_job_fetch_bulk(struct vgpu_job *job, void *bytes)
 {
     bool is_arriving = false;
-    must(vgpu_channel_fetch_bulk(&job->session->channel, bytes, job->frame->bulk_size,
-                                 &is_arriving));
+    vgpu_session_require(
+        vgpu_backlog_fetch_bulk(job->session, bytes, job->frame->bulk_size, &is_arriving));
     return is_arriving;
 }
 
 void vgpu_job_collect(struct vgpu_job *job, unsigned keep)
 {
-    must(vgpu_channel_collect(&job->session->channel, keep));
+    vgpu_session_require(vgpu_backlog_collect(job->session, keep));
 }
 
 static void send_frame(struct vgpu_job *job, struct vgpu_outgoing frame,
                        const ProtobufCMessage *message)
 {
     size_t mark = job->runner->arena.used;
-    frame.lane = job->lane->number;
+    frame.lane = job->lane ? job->lane->number : 0;
     frame.message = vgpu_quick_serialize(&job->coder, frame.method, message, &frame.message_size);
-    must(frame.message ? vgpu_channel_send(&job->session->channel, &frame) : VGPU_NO_MEMORY);
+    vgpu_session_require(frame.message ? vgpu_channel_send(&job->session->channel, &frame)
+                                       : VGPU_NO_MEMORY);
     vgpu_arena_rewind(&job->runner->arena, mark);
 }
 
@@ -98,7 +95,7 @@ void vgpu_job_lend(struct vgpu_job *job, uint16_t method, const ProtobufCMessage
 
 void vgpu_job_reclaim(struct vgpu_job *job, unsigned keep)
 {
-    must(vgpu_channel_reclaim(&job->session->channel, keep));
+    vgpu_session_require(vgpu_channel_reclaim(&job->session->channel, keep));
 }
 
 void vgpu_job_send_now(struct vgpu_job *job, uint16_t method, const ProtobufCMessage *message)
@@ -143,12 +140,13 @@ static const struct vgpu_method *find_method(uint16_t number)
 static const ProtobufCMessage *take_request(struct vgpu_job *job, const struct vgpu_method *method)
 {
     const void *bytes;
-    must(vgpu_channel_take(&job->session->channel, &bytes));
+    vgpu_session_require(job->lane ? vgpu_backlog_take(job->session, &bytes)
+                                   : vgpu_channel_take(&job->session->channel, &bytes));
     if (!method->request)
         return NULL;
     const ProtobufCMessage *request = vgpu_quick_parse(
         &job->coder, job->frame->method, method->request, bytes, job->frame->message_size);
-    must(request ? VGPU_OK : VGPU_PROTOCOL);
+    vgpu_session_require(request ? VGPU_OK : VGPU_PROTOCOL);
     return request;
 }
 
@@ -182,6 +180,26 @@ static struct vgpu_failure conclude(struct vgpu_job *job, const struct vgpu_meth
                : none;
 }
 
+bool vgpu_job_overtakes(const struct vgpu_frame *frame)
+{
+    return find_method(frame->method)->overtakes && !(frame->flags & VGPU_FRAME_WAITED);
+}
+
+void vgpu_job_run_overtaking(struct vgpu_runner *runner, const struct vgpu_frame *frame)
+{
+    const struct vgpu_method *method = find_method(frame->method);
+    struct vgpu_job job = {.coder = {.arena = &runner->arena, .name = method->name},
+                           .session = runner->session,
+                           .runner = runner,
+                           .frame = frame};
+    struct vgpu_failure failure = {.error = method->handle(&job, take_request(&job, method)),
+                                   .method = method->name,
+                                   .lane = frame->lane};
+    if (failure.error != CUDA_SUCCESS && !vgpu_failures_add(&job.session->failures, failure))
+        vgpu_session_end(VGPU_NO_MEMORY);
+    vgpu_arena_rewind(&runner->arena, 0);
+}
+
 void vgpu_job_run(struct vgpu_runner *runner, struct vgpu_lane *lane,
                   const struct vgpu_frame *frame)
 {
@@ -192,6 +210,7 @@ void vgpu_job_run(struct vgpu_runner *runner, struct vgpu_lane *lane,
                            .lane = lane,
                            .frame = frame};
     const ProtobufCMessage *request = take_request(&job, method);
+    vgpu_backlog_mark_busy(&job.session->backlog);
 
     pthread_mutex_lock(&job.session->lock);
     struct vgpu_seat *seat = job.session->tenancy.seat;

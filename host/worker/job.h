@@ -10,7 +10,7 @@ struct vgpu_job {
     struct vgpu_coder coder;
     struct vgpu_session *session;
     struct vgpu_runner *runner;
-    struct vgpu_lane *lane;
+    struct vgpu_lane *lane; /* null if it overtakes, or is the worker's own */
     const struct vgpu_frame *frame;
     uint64_t context;        /* the lane's when the call began */
     uint64_t stream_context; /* that of the stream, else the event, that it names; else `context` */
@@ -27,8 +27,9 @@ struct vgpu_method {
     const char *name;
     const ProtobufCMessageDescriptor *request;
     CUresult (*handle)(struct vgpu_job *job, const ProtobufCMessage *request);
-    bool reports; /* it returns the error of an earlier posted call */
-    bool proves;  /* it may wait for all work, though that is not its purpose */
+    bool reports;   /* it returns the error of an earlier posted call */
+    bool proves;    /* it may wait for all work, though that is not its purpose */
+    bool overtakes; /* see backlog.h */
 };
 
 /* The context that owns the memory which the job allocates. */
@@ -45,6 +46,10 @@ extern const size_t vgpu_method_count;
 void vgpu_job_run(struct vgpu_runner *runner, struct vgpu_lane *lane,
                   const struct vgpu_frame *frame);
 
+/* The same for a frame that overtakes, without the session's lock. */
+bool vgpu_job_overtakes(const struct vgpu_frame *frame);
+void vgpu_job_run_overtaking(struct vgpu_runner *runner, const struct vgpu_frame *frame);
+
 /* Evaluates a step that may block, without the session's lock and, if the caller is waiting, with
  * the queue on offer. Pointers into the session's state do not outlast it. */
 #define VGPU_AWAY(job, step) (vgpu_job_leave(job), vgpu_job_return_with((job), (step)))
@@ -54,6 +59,16 @@ void vgpu_job_return(struct vgpu_job *job);
 static inline CUresult vgpu_job_return_with(struct vgpu_job *job, CUresult result)
 {
     vgpu_job_return(job);
+    return result;
+}
+
+/* As VGPU_AWAY, but it keeps the queue, and so what belongs to the queue's holder. */
+#define VGPU_UNLOCKED(job, step)                                                                   \
+    (pthread_mutex_unlock(&(job)->session->lock), vgpu_job_relock_with((job), (step)))
+
+static inline CUresult vgpu_job_relock_with(struct vgpu_job *job, CUresult result)
+{
+    pthread_mutex_lock(&job->session->lock);
     return result;
 }
 

@@ -6,7 +6,8 @@
  *   main thread   loads the driver, reads the link, and ends the process if that closes; it also
  *                 lets the client's connections in (door.h), and answers its beats (pulse.h)
  *   standby       takes the queue while a lane's thread is blocked (queue.h)
- *   courier       passes on the driver's callbacks, once there are any (callback.h)
+ *   read-ahead    reads past a blocked call, once a stream has waited for the client (backlog.h)
+ *   couriers      pass on the driver's callbacks, once there are any (callback.h)
  *   pusher        sends large downloads as they complete, once there are any (pusher.h)
  *   keeper        times the device's work, once the tenant has had to take turns (turn.h)
  *   ferry, peers  move copies to and from other hosts, once there are any (ferry.h)

@@ -4,6 +4,7 @@
 
 #include "host/worker/berth.h"
 #include "host/worker/context.h"
+#include "host/worker/host_pages.h"
 #include "host/worker/pinned.h"
 #include "host/worker/pool.h"
 #include "host/worker/share.h"
@@ -20,7 +21,7 @@ static bool is_staging(const struct vgpu_session *session, CUdeviceptr base)
 {
     const struct vgpu_context *context;
     LIST_FOREACH (context, &session->contexts, link) {
-        if (base && base == (uintptr_t)context->staging.bytes)
+        if (base && base == (uintptr_t)context->pages)
             return true;
     }
     return vgpu_berths_own(session, base);
@@ -95,13 +96,15 @@ static void release(struct vgpu_session *session, const struct vgpu_allocation *
 struct vgpu_allocation vgpu_memory_take_out(struct vgpu_session *session,
                                             struct vgpu_allocation *allocation)
 {
+    pthread_mutex_lock(&session->twin_lock);
     struct vgpu_allocation going = *allocation;
     vgpu_ranges_remove(&session->memory, &allocation->range);
-    vgpu_shares_forget(session, going.range.span.base);
     if (going.shadow) {
         LIST_REMOVE(allocation, tracked);
         session->tracked_removals++;
     }
+    pthread_mutex_unlock(&session->twin_lock);
+    vgpu_shares_forget(session, going.range.span.base);
     free(allocation);
     return going;
 }
@@ -119,13 +122,19 @@ CUresult vgpu_memory_track(struct vgpu_session *session, struct vgpu_allocation 
     while ((allocation = vgpu_ranges_find(&session->memory, made.range.span)))
         vgpu_memory_untrack(session, allocation);
     allocation = malloc(sizeof *allocation);
-    if (allocation)
-        *allocation = made;
-    if (!allocation || vgpu_ranges_insert(&session->memory, &allocation->range) != VGPU_OK) {
-        free(allocation);
+    if (!allocation)
         return CUDA_ERROR_OUT_OF_MEMORY;
+    *allocation = made;
+    pthread_mutex_lock(&session->twin_lock);
+    bool is_listed = vgpu_ranges_insert(&session->memory, &allocation->range) == VGPU_OK;
+    if (is_listed && made.shadow) {
+        allocation->place_in_line = ++session->tracked_serial;
+        LIST_INSERT_HEAD(&session->tracked, allocation, tracked);
     }
-    return CUDA_SUCCESS;
+    pthread_mutex_unlock(&session->twin_lock);
+    if (!is_listed)
+        free(allocation);
+    return is_listed ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 static CUresult open_charge(struct vgpu_job *job, uint64_t bytes, struct vgpu_charge **out)
@@ -240,13 +249,8 @@ CUresult vgpu_memory_end_free(struct vgpu_session *session, const struct vgpu_al
                               CUresult result)
 {
     if (result == CUDA_SUCCESS || !going->range.span.size ||
-        vgpu_memory_track(session, *going) != CUDA_SUCCESS) {
+        vgpu_memory_track(session, *going) != CUDA_SUCCESS)
         release(session, going);
-    } else if (going->shadow) {
-        struct vgpu_allocation *back = find(session, going->range.span.base);
-        back->place_in_line = ++session->tracked_serial;
-        LIST_INSERT_HEAD(&session->tracked, back, tracked);
-    }
     return result;
 }
 
@@ -256,6 +260,18 @@ CUresult vgpu_serve_cuMemFree(struct vgpu_job *job, CUdeviceptr dptr)
     return vgpu_memory_end_free(job->session, &going, VGPU_AWAY(job, vgpu_driver.cuMemFree(dptr)));
 }
 
+void vgpu_memory_set_dying(struct vgpu_session *session, uint64_t context, bool is_dying)
+{
+    struct vgpu_range *range;
+    pthread_mutex_lock(&session->twin_lock);
+    LIST_FOREACH (range, &session->memory.all, link) {
+        struct vgpu_allocation *allocation = (struct vgpu_allocation *)range;
+        if (context && allocation->context == context)
+            allocation->is_dying = is_dying;
+    }
+    pthread_mutex_unlock(&session->twin_lock);
+}
+
 void vgpu_memory_forget_context(struct vgpu_session *session, uint64_t context)
 {
     for (struct vgpu_range *range = LIST_FIRST(&session->memory.all), *next; range; range = next) {
@@ -263,8 +279,9 @@ void vgpu_memory_forget_context(struct vgpu_session *session, uint64_t context)
         next = LIST_NEXT(range, link);
         if (allocation->context != context)
             continue;
-        if (allocation->kind == VGPU_PINNED)
-            vgpu_pinned_unmap(session, range->span);
-        vgpu_memory_untrack(session, allocation);
+        struct vgpu_allocation gone = vgpu_memory_take_out(session, allocation);
+        if (gone.kind == VGPU_PINNED)
+            vgpu_pinned_unmap(session, gone.range.span);
+        release(session, &gone);
     }
 }

@@ -18,6 +18,9 @@ struct vgpu_allocation {
     /* What pays for it, if anything does: a reference to a charge, or else its pool. */
     struct vgpu_charge *charge;
     struct vgpu_pool *pool;
+    uint64_t skew; /* how far the driver's own allocation starts before it */
+    /* `twin_lock` guards the rest. */
+    bool is_dying; /* the driver may be destroying its context */
     /* For a twin that kernels can reach: what the client is known to have, and its ticket. */
     struct vgpu_window shadowed;
     unsigned char *shadow;
@@ -41,7 +44,7 @@ CUdeviceptr vgpu_memory_start(struct vgpu_session *session, CUdeviceptr address)
 /* What pays for the allocation that holds this address, or null. */
 struct vgpu_charge *vgpu_memory_charge(struct vgpu_session *session, CUdeviceptr address);
 
-/* The pinned or managed allocation that holds all of the bytes, or null. */
+/* The pinned or managed allocation that holds all of the bytes, or null. `twin_lock` will do. */
 struct vgpu_allocation *vgpu_memory_find_twin(struct vgpu_session *session, CUdeviceptr address,
                                               size_t size);
 
@@ -60,7 +63,8 @@ struct vgpu_allocation vgpu_memory_begin_free(struct vgpu_session *session, CUde
 CUresult vgpu_memory_end_free(struct vgpu_session *session, const struct vgpu_allocation *going,
                               CUresult result);
 
-/* After the driver has destroyed the context. */
+/* Before the driver destroys the context, if it has not, and after it has. */
+void vgpu_memory_set_dying(struct vgpu_session *session, uint64_t context, bool is_dying);
 void vgpu_memory_forget_context(struct vgpu_session *session, uint64_t context);
 
 #endif

@@ -14,6 +14,8 @@ static struct capture {
     off_t sent;
     const char *window; /* the file's two pages from `sent` on, or null */
 } captures[2];
+/* Held while sending, so whoever finds nothing new knows that all of it is in the queue. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 enum {
     PEEK_BYTES = 64
@@ -59,13 +61,23 @@ vgpu_status vgpu_output_capture(void)
     return VGPU_OK;
 }
 
+static off_t flush(const struct capture *capture, FILE *stream)
+{
+    fflush(stream);
+    return lseek(capture->fd, 0, SEEK_CUR);
+}
+
+static bool has_news(const struct capture *capture, FILE *stream, bool thoroughly)
+{
+    return (thoroughly || !is_silent(capture, stream)) && capture->sent < flush(capture, stream);
+}
+
 static void forward(struct vgpu_job *job, struct capture *capture, FILE *stream)
 {
     Vgpu__Cuda__VgpuOutputRequest notice = VGPU__CUDA__VGPU_OUTPUT_REQUEST__INIT;
     notice.is_error = stream == stderr;
     unsigned char *chunk = job->runner->chunk;
-    fflush(stream);
-    for (off_t end = lseek(capture->fd, 0, SEEK_CUR); capture->sent < end;) {
+    for (off_t end = flush(capture, stream); capture->sent < end;) {
         ssize_t size =
             pread(capture->fd, chunk, VGPU_MIN((size_t)(end - capture->sent), VGPU_CHUNK_BYTES),
                   capture->sent);
@@ -74,17 +86,29 @@ static void forward(struct vgpu_job *job, struct capture *capture, FILE *stream)
         capture->sent += size;
         fallocate(capture->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, capture->sent);
         move_window(capture);
-        vgpu_job_leave(job);
         vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuOutput, &notice.base, chunk,
                       (size_t)size);
-        vgpu_job_return(job);
     }
+}
+
+void vgpu_output_forward_unlocked(struct vgpu_job *job)
+{
+    pthread_mutex_lock(&lock);
+    forward(job, &captures[0], stdout);
+    forward(job, &captures[1], stderr);
+    pthread_mutex_unlock(&lock);
 }
 
 void vgpu_output_forward(struct vgpu_job *job, bool thoroughly)
 {
-    if (thoroughly || !is_silent(&captures[0], stdout))
-        forward(job, &captures[0], stdout);
-    if (thoroughly || !is_silent(&captures[1], stderr))
-        forward(job, &captures[1], stderr);
+    if (pthread_mutex_trylock(&lock) == 0) {
+        bool is_new = has_news(&captures[0], stdout, thoroughly) ||
+                      has_news(&captures[1], stderr, thoroughly);
+        pthread_mutex_unlock(&lock);
+        if (!is_new)
+            return;
+    }
+    vgpu_job_leave(job);
+    vgpu_output_forward_unlocked(job);
+    vgpu_job_return(job);
 }

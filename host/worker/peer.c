@@ -29,6 +29,16 @@ struct vgpu_peer_link {
     unsigned char bytes[VGPU_CHUNK_BYTES];
 };
 
+static void lock(const struct vgpu_session *session)
+{
+    pthread_mutex_lock(&session->ferry->lock);
+}
+
+static void unlock(const struct vgpu_session *session)
+{
+    pthread_mutex_unlock(&session->ferry->lock);
+}
+
 static void dial(struct vgpu_peers *peers, unsigned host)
 {
     struct vgpu_peer *peer = &peers->hosts[host];
@@ -50,8 +60,10 @@ CUresult vgpu_serve_vgpuPeerKey(struct vgpu_job *job, const vgpuToken *secret)
     const char *tenant = job->session->tenancy.name;
     if (!secret || peers->has_key)
         return CUDA_ERROR_INVALID_VALUE;
+    lock(job->session);
     peers->has_key = HMAC(EVP_sha256(), secret->bytes, sizeof secret->bytes,
                           (const unsigned char *)tenant, strlen(tenant), peers->key.bytes, NULL);
+    unlock(job->session);
     return peers->has_key ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
@@ -62,9 +74,11 @@ CUresult vgpu_serve_vgpuPeerMeet(struct vgpu_job *job, unsigned int host, const 
     if (!peers || !peers->has_key || host >= VGPU_HOST_MAX || !address || !session ||
         strlen(address) >= VGPU_ADDRESS_TEXT_BYTES || size != VGPU_SESSION_ID_BYTES)
         return CUDA_ERROR_INVALID_VALUE;
+    lock(job->session);
     snprintf(peers->hosts[host].address, VGPU_ADDRESS_TEXT_BYTES, "%s", address);
     memcpy(peers->hosts[host].session_id, session, size);
     dial(peers, host);
+    unlock(job->session);
     return CUDA_SUCCESS;
 }
 
@@ -115,12 +129,12 @@ void vgpu_peers_send(struct vgpu_job *job, uint64_t number, const vgpuParcel *pa
     struct vgpu_peer_link *link = find(&job->session->ferry->peers, number);
     if (!link && number != VGPU_BY_CLIENT)
         return;
-    vgpu_job_leave(job);
+    unlock(job->session);
     vgpu_status status = send_on(link ? &link->channel : &job->session->channel,
                                  &job->runner->arena, parcel, bytes, size);
     if (status != VGPU_OK && !link)
         vgpu_session_end(status);
-    vgpu_job_return(job);
+    lock(job->session);
 }
 
 static void destroy(struct vgpu_peer_link *link)
@@ -149,10 +163,10 @@ static vgpu_status call(struct vgpu_peer_link *link, int64_t deadline)
 {
     struct vgpu_greeting greeting = {
         VGPU_PROTOCOL_NEWEST, VGPU__TRANSPORT__TRANSPORT_TLS, VGPU__PURPOSE__PURPOSE_PEER, {0}};
-    pthread_mutex_lock(&link->peers->session->lock);
+    lock(link->peers->session);
     memcpy(greeting.session_id, link->peers->hosts[link->host].session_id,
            sizeof greeting.session_id);
-    pthread_mutex_unlock(&link->peers->session->lock);
+    unlock(link->peers->session);
     vgpu_greeting_encode(&greeting, link->bytes);
     VGPU_TRY(vgpu_socket_send(link->fd, link->bytes, VGPU_GREETING_BYTES, deadline));
     VGPU_TRY(vgpu_socket_receive(link->fd, link->bytes, VGPU_FRAME_HEADER_BYTES, deadline));
@@ -196,13 +210,13 @@ static vgpu_status read_parcel(struct vgpu_peer_link *link)
     vgpu_unpack_VgpuParcel(&coder, notice->parcel, &parcel);
     VGPU_TRY(vgpu_channel_read_bulk(&link->channel, link->bytes, frame.bulk_size));
     struct vgpu_session *session = link->peers->session;
-    pthread_mutex_lock(&session->lock);
+    lock(session);
     bool is_first = link->host == VGPU_HOST_MAX;
     if (is_first && parcel.host < VGPU_HOST_MAX)
         link->host = parcel.host;
     bool is_good = is_first || vgpu_ferry_take(session->ferry, link->number, &parcel, link->bytes,
                                                frame.bulk_size);
-    pthread_mutex_unlock(&session->lock);
+    unlock(session);
     return is_good ? VGPU_OK : VGPU_PROTOCOL;
 }
 
@@ -219,11 +233,11 @@ static void *read_link(void *argument)
     struct vgpu_session *session = link->peers->session;
     pthread_detach(pthread_self());
     vgpu_status status = open_link(link);
-    pthread_mutex_lock(&session->lock);
+    lock(session);
     link->is_open = status == VGPU_OK;
     if (link->is_dialled)
         note_dialled(link->peers, link->host, !link->is_open);
-    pthread_mutex_unlock(&session->lock);
+    unlock(session);
     if (status == VGPU_OK)
         vgpu_log(VGPU_LOG_INFO, "a link to another host's worker is open");
     while (status == VGPU_OK)
@@ -231,11 +245,11 @@ static void *read_link(void *argument)
     vgpu_log(VGPU_LOG_INFO, "a link to another host's worker ends: %s", vgpu_status_text(status));
     if (link->channel.buffer)
         vgpu_channel_fail(&link->channel, status);
-    pthread_mutex_lock(&session->lock);
+    lock(session);
     link->is_open = false;
     link->is_over = true;
     vgpu_ferry_wake(session->ferry);
-    pthread_mutex_unlock(&session->lock);
+    unlock(session);
     return NULL;
 }
 
@@ -269,26 +283,30 @@ static bool start(struct vgpu_peers *peers, unsigned host, int fd, SSL *proof)
 
 const struct vgpu_session_key *vgpu_peers_key(struct vgpu_session *session)
 {
-    pthread_mutex_lock(&session->lock);
-    const struct vgpu_peers *peers = session->ferry ? &session->ferry->peers : NULL;
-    const struct vgpu_session_key *key = peers && peers->has_key ? &peers->key : NULL;
-    pthread_mutex_unlock(&session->lock);
+    if (!session->ferry)
+        return NULL;
+    lock(session);
+    const struct vgpu_peers *peers = &session->ferry->peers;
+    const struct vgpu_session_key *key = peers->has_key ? &peers->key : NULL;
+    unlock(session);
     return key;
 }
 
 void vgpu_peers_take_dialled(struct vgpu_session *session, unsigned host, int fd)
 {
-    pthread_mutex_lock(&session->lock);
-    if (!session->ferry || host >= VGPU_HOST_MAX)
+    if (!session->ferry || host >= VGPU_HOST_MAX) {
         vgpu_close(&fd);
-    else if (fd < 0 || !start(&session->ferry->peers, host, fd, NULL))
+        return;
+    }
+    lock(session);
+    if (fd < 0 || !start(&session->ferry->peers, host, fd, NULL))
         note_dialled(&session->ferry->peers, host, true);
-    pthread_mutex_unlock(&session->lock);
+    unlock(session);
 }
 
 void vgpu_peers_take_caller(struct vgpu_session *session, int fd, SSL *proof)
 {
-    pthread_mutex_lock(&session->lock);
+    lock(session);
     start(&session->ferry->peers, VGPU_HOST_MAX, fd, proof);
-    pthread_mutex_unlock(&session->lock);
+    unlock(session);
 }

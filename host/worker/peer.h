@@ -17,7 +17,7 @@ enum {
     VGPU_PEER_LINK_MAX = 4 * VGPU_HOST_MAX
 };
 
-/* The session's lock guards this. */
+/* The ferry's lock guards this. */
 struct vgpu_peers {
     struct vgpu_session *session;
     bool has_key;

@@ -29,24 +29,27 @@ static void destroy(struct vgpu_session *session, struct vgpu_pending_free *pend
     free(pending);
 }
 
-static struct vgpu_pending_free *find_or_add(struct vgpu_job *job, struct vgpu_context *context)
+/* Takes over the event, which stands for all of the stream's frees so far. */
+static void add(struct vgpu_job *job, struct vgpu_context *context, CUevent reached,
+                struct vgpu_charge *charge)
 {
     struct vgpu_ledger *ledger = &job->session->ledger;
-    struct vgpu_pending_free *pending;
-    LIST_FOREACH (pending, &ledger->frees, link) {
-        if (pending->context == context->id && pending->stream == job->stream)
-            return pending;
+    struct vgpu_pending_free *pending = LIST_FIRST(&ledger->frees);
+    while (pending && (pending->context != context->id || pending->stream != job->stream))
+        pending = LIST_NEXT(pending, link);
+    if (pending) {
+        vgpu_context_recycle(context, pending->reached);
+    } else if ((pending = calloc(1, sizeof *pending))) {
+        pending->context = context->id;
+        pending->stream = job->stream;
+        LIST_INSERT_HEAD(&ledger->frees, pending, link);
+        ledger->free_count++;
+    } else {
+        vgpu_context_recycle(context, reached);
+        return;
     }
-    pending = calloc(1, sizeof *pending);
-    if (!pending || vgpu_context_take_event(context, &pending->reached) != CUDA_SUCCESS) {
-        free(pending);
-        return NULL;
-    }
-    pending->context = context->id;
-    pending->stream = job->stream;
-    LIST_INSERT_HEAD(&ledger->frees, pending, link);
-    ledger->free_count++;
-    return pending;
+    pending->reached = reached;
+    vgpu_kept_add(&pending->kept, charge);
 }
 
 void vgpu_pending_frees_add(struct vgpu_job *job, CUstream stream, struct vgpu_charge *charge)
@@ -56,12 +59,20 @@ void vgpu_pending_frees_add(struct vgpu_job *job, CUstream stream, struct vgpu_c
     if (job->session->ledger.free_count >= SWEEP_AT)
         vgpu_pending_frees_settle(job);
     struct vgpu_context *context;
-    if (vgpu_context_enter(job, job->stream_context, &context) != CUDA_SUCCESS)
+    CUevent reached;
+    if (vgpu_context_enter(job, job->stream_context, &context) != CUDA_SUCCESS ||
+        vgpu_context_take_event(context, &reached) != CUDA_SUCCESS)
         return;
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
-    struct vgpu_pending_free *pending = find_or_add(job, context);
-    if (pending && vgpu_driver.cuEventRecord(pending->reached, stream) == CUDA_SUCCESS)
-        vgpu_kept_add(&pending->kept, charge);
+    vgpu_charge_share(charge);
+    CUresult recorded = VGPU_AWAY(job, vgpu_driver.cuEventRecord(reached, stream));
+    if (vgpu_context_enter(job, job->stream_context, &context) == CUDA_SUCCESS) {
+        if (recorded == CUDA_SUCCESS)
+            add(job, context, reached, charge);
+        else
+            vgpu_context_recycle(context, reached);
+    }
+    vgpu_charge_drop(job->session, charge);
     vgpu_context_restore(job);
 }
 

@@ -2,31 +2,36 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
-#include "codec/base/log.h"
 #include "host/worker/context.h"
 #include "host/worker/delivery.h"
+#include "host/worker/host_pages.h"
 #include "host/worker/memory.h"
 #include "host/worker/steer.h"
 #include "proto/worker_bodies.h"
 
-size_t vgpu_whole_pages(size_t size)
+static void unmap(struct vgpu_session *session, struct vgpu_window span)
 {
-    return vgpu_bytes_rounded(size, (uint64_t)sysconf(_SC_PAGESIZE));
-}
-
-void vgpu_pinned_unmap(struct vgpu_session *session, struct vgpu_window span)
-{
-    int file = session->channel.transport->shared_memory;
-    if (file >= 0)
-        fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)span.base,
-                  (off_t)vgpu_whole_pages(span.size));
     span.size = vgpu_whole_pages(span.size);
     if (vgpu_steering_holds(session->steering, span))
         vgpu_window_reclaim(span);
     else
         munmap((void *)(uintptr_t)span.base, span.size);
+}
+
+static bool punch_hole(const struct vgpu_session *session, struct vgpu_window span)
+{
+    int file = session->channel.transport->shared_memory;
+    return file < 0 || fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)span.base,
+                                 (off_t)vgpu_whole_pages(span.size)) == 0;
+}
+
+/* A new twin is taken to hold zeros, so shared pages that can't be given back are cleared. */
+void vgpu_pinned_unmap(struct vgpu_session *session, struct vgpu_window span)
+{
+    if (!punch_hole(session, span))
+        memset((void *)(uintptr_t)span.base, 0, vgpu_whole_pages(span.size));
+    unmap(session, span);
 }
 
 /* Pinned memory is this process's own pages, registered, because the client may have to map them
@@ -43,24 +48,13 @@ static CUresult map_pinned(struct vgpu_session *session, size_t size, void **out
                           (off_t)(uintptr_t)pages) == MAP_FAILED)
         result = CUDA_ERROR_OUT_OF_MEMORY;
     if (result == CUDA_SUCCESS)
-        result = vgpu_driver.cuMemHostRegister(pages, vgpu_whole_pages(size),
-                                               CU_MEMHOSTREGISTER_PORTABLE |
-                                                   CU_MEMHOSTREGISTER_DEVICEMAP);
-    if (result != CUDA_SUCCESS)
-        vgpu_pinned_unmap(session, (struct vgpu_window){(uintptr_t)pages, size});
+        result = vgpu_host_pages_register(pages, size);
+    if (result != CUDA_SUCCESS) {
+        punch_hole(session, (struct vgpu_window){(uintptr_t)pages, size});
+        unmap(session, (struct vgpu_window){(uintptr_t)pages, size});
+    }
     *out = pages;
     return result;
-}
-
-static CUresult check_same_address(void *pages)
-{
-    CUdeviceptr on_device;
-    VGPU_CUDA_TRY(vgpu_driver.cuMemHostGetDevicePointer(&on_device, pages, 0));
-    if (on_device == (uintptr_t)pages)
-        return CUDA_SUCCESS;
-    vgpu_log(VGPU_LOG_ERROR, "cuMemHostAlloc: this device can't use host addresses for registered "
-                             "memory, which vgpu needs for pinned memory");
-    return CUDA_ERROR_NOT_SUPPORTED;
 }
 
 static CUresult allocate(struct vgpu_job *job, void **pages, size_t size,
@@ -71,11 +65,9 @@ static CUresult allocate(struct vgpu_job *job, void **pages, size_t size,
                                    .kind = VGPU_PINNED,
                                    .context = vgpu_job_home(job),
                                    .charge = charge};
-    CUresult result = check_same_address(*pages);
-    if (result == CUDA_SUCCESS)
-        result = vgpu_memory_track(job->session, made);
+    CUresult result = vgpu_memory_track(job->session, made);
     if (result != CUDA_SUCCESS) {
-        vgpu_driver.cuMemHostUnregister(*pages);
+        VGPU_AWAY(job, vgpu_driver.cuMemHostUnregister(*pages));
         vgpu_pinned_unmap(job->session, made.range.span);
     }
     return result;
@@ -112,16 +104,6 @@ static CUresult map_at(struct vgpu_session *session, struct vgpu_window span)
     return pages == wanted ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-static CUresult pin(void *pages, size_t size)
-{
-    VGPU_CUDA_TRY(vgpu_driver.cuMemHostRegister(
-        pages, size, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP));
-    CUresult result = check_same_address(pages);
-    if (result != CUDA_SUCCESS)
-        vgpu_driver.cuMemHostUnregister(pages);
-    return result;
-}
-
 /* Until it is tracked, nothing would keep a second call from mapping over it, so there is one at a
  * time. */
 static CUresult pin_at(struct vgpu_job *job, struct vgpu_allocation made)
@@ -133,12 +115,13 @@ static CUresult pin_at(struct vgpu_job *job, struct vgpu_allocation made)
     VGPU_CUDA_TRY(session->is_pinning ? CUDA_ERROR_INVALID_VALUE : map_at(session, span));
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
     session->is_pinning = true;
-    CUresult result = VGPU_AWAY(job, pin((void *)(uintptr_t)span.base, span.size));
+    CUresult result =
+        VGPU_AWAY(job, vgpu_host_pages_register((void *)(uintptr_t)span.base, span.size));
     session->is_pinning = false;
     if (result == CUDA_SUCCESS && (result = vgpu_memory_track(session, made)) != CUDA_SUCCESS)
         vgpu_driver.cuMemHostUnregister((void *)(uintptr_t)span.base);
     if (result != CUDA_SUCCESS)
-        vgpu_pinned_unmap(session, span);
+        unmap(session, span);
     return result;
 }
 
@@ -163,15 +146,27 @@ static struct vgpu_allocation *find_start(struct vgpu_session *session, const vo
                                                                                              : NULL;
 }
 
+/* The driver's own free waits for work that may use the pages, and unregistering need not. So this
+ * frees something of the driver's. To synchronize the context would ruin any capture in it. */
+static CUresult wait_as_a_free_does(void)
+{
+    void *page;
+    VGPU_CUDA_TRY(vgpu_driver.cuMemHostAlloc(&page, 1, CU_MEMHOSTALLOC_PORTABLE));
+    return vgpu_driver.cuMemFreeHost(page);
+}
+
 CUresult vgpu_serve_cuMemFreeHost(struct vgpu_job *job, void *p)
 {
     struct vgpu_session *session = job->session;
-    if (!find_start(session, p))
-        return p ? CUDA_ERROR_INVALID_VALUE : VGPU_AWAY(job, vgpu_driver.cuMemFreeHost(NULL));
-    /* The driver's own free waits for work that may use the pages, and unregistering need not. */
-    vgpu_context_drain_all(job);
-    vgpu_deliver_all(job);
     struct vgpu_allocation *allocation = find_start(session, p), going = {0};
+    if (!allocation)
+        return p ? CUDA_ERROR_INVALID_VALUE : VGPU_AWAY(job, vgpu_driver.cuMemFreeHost(NULL));
+    vgpu_context_bind(job, allocation->context);
+    vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
+    VGPU_CUDA_TRY(VGPU_AWAY(job, wait_as_a_free_does()));
+    vgpu_job_set_capture_mode(job, job->lane->capture_mode);
+    vgpu_deliver_all(job);
+    allocation = find_start(session, p);
     if (allocation)
         going = vgpu_memory_take_out(session, allocation);
     if (!going.range.span.size)

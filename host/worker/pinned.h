@@ -7,6 +7,4 @@
 /* Once the driver has let go of the pages. */
 void vgpu_pinned_unmap(struct vgpu_session *session, struct vgpu_window span);
 
-size_t vgpu_whole_pages(size_t size);
-
 #endif

@@ -6,7 +6,7 @@
 
 #include "host/worker/session.h"
 
-/* Starts it if need be. Needs the session's lock. */
+/* Starts it if need be. Needs `twin_lock`. */
 void vgpu_pusher_wake(struct vgpu_session *session);
 
 #endif

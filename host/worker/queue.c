@@ -14,7 +14,7 @@ void vgpu_queue_offer(struct vgpu_runner *runner)
     /* `watch` reads the receiver's state, so nobody may take the queue before it is done. */
     pthread_mutex_lock(&session->offer_lock);
     session->queue_is_offered = true;
-    vgpu_channel_watch(&session->channel);
+    vgpu_backlog_watch(session);
     pthread_mutex_unlock(&session->offer_lock);
 }
 
@@ -28,7 +28,7 @@ void vgpu_queue_try_take(struct vgpu_runner *runner)
     session->queue_is_offered = false;
     pthread_mutex_unlock(&session->offer_lock);
     if (runner->holds_queue)
-        session->channel.transport->ops->unwatch(session->channel.transport);
+        vgpu_backlog_unwatch(session);
 }
 
 static struct vgpu_lane *open_lane(struct vgpu_session *session, uint32_t number)
@@ -52,9 +52,7 @@ static void hand_over(struct vgpu_runner *runner, struct vgpu_lane *lane)
 {
     if (!lane->has_thread) {
         pthread_t thread;
-        vgpu_status status = vgpu_thread_start(&thread, "vgpu-lane", run_lane, lane);
-        if (status != VGPU_OK)
-            vgpu_session_end(status);
+        vgpu_session_require(vgpu_thread_start(&thread, "vgpu-lane", run_lane, lane));
         lane->has_thread = true;
     }
     runner->holds_queue = false;
@@ -66,11 +64,11 @@ static void serve_while_holding(struct vgpu_runner *runner)
     struct vgpu_session *session = runner->session;
     while (runner->holds_queue) {
         struct vgpu_frame frame;
-        vgpu_status status = vgpu_channel_peek(&session->channel, &frame);
-        if (status != VGPU_OK)
-            vgpu_session_end(status);
+        vgpu_session_require(vgpu_backlog_peek(session, &frame));
         struct vgpu_lane *lane = open_lane(session, frame.lane);
-        if ((frame.flags & VGPU_FRAME_WAITED) && runner != &lane->runner)
+        if (vgpu_job_overtakes(&frame))
+            vgpu_job_run_overtaking(runner, &frame);
+        else if ((frame.flags & VGPU_FRAME_WAITED) && runner != &lane->runner)
             hand_over(runner, lane);
         else
             vgpu_job_run(runner, lane, &frame);

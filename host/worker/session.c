@@ -19,7 +19,10 @@ vgpu_status vgpu_session_create(struct vgpu_transport *transport, unsigned host_
         return VGPU_NO_MEMORY;
     }
     session->host_index = host_index;
-    session->standby.session = session;
+    session->standby.session = session->reader.session = session;
+    vgpu_backlog_init(&session->backlog);
+    pthread_mutex_init(&session->failures.lock, NULL);
+    pthread_mutex_init(&session->twin_lock, NULL);
     pthread_mutex_init(&session->lock, NULL);
     vgpu_fair_lock_init(&session->delivery_lock);
     TAILQ_INIT(&session->deliveries);

@@ -1,7 +1,12 @@
 /* Everything that a worker holds for its one session. It lasts until the process exits.
  *
- * `lock` guards all that follows it. A handler runs with the lock held, and lets go of it
- * only for its calls into the driver (VGPU_AWAY in job.h). */
+ * `lock` guards all that follows it, up to the twins. A handler runs with the lock held, and lets
+ * go of it for the calls into the driver that may be long (VGPU_AWAY in job.h).
+ *
+ * Any call into the driver may block until a stream goes on, if only for a lock that another thread
+ * has there. So whatever lets a stream go on takes neither the queue nor `lock`, and calls no
+ * driver: callbacks, deliveries, writes to twins, and the ferry. They have locks of their own,
+ * which come after `lock` and are never held in the driver. */
 #ifndef VGPU_WORKER_SESSION_H
 #define VGPU_WORKER_SESSION_H
 
@@ -13,6 +18,7 @@
 #include "codec/channel.h"
 #include "codec/objects.h"
 #include "codec/ranges.h"
+#include "host/worker/backlog.h"
 #include "host/worker/broker.h"
 #include "host/worker/failure.h"
 #include "host/worker/image_cache.h"
@@ -70,10 +76,13 @@ struct vgpu_session {
     struct vgpu_image_cache images;
     struct vgpu_tenancy tenancy;
     const struct vgpu_steering *steering;
+    struct vgpu_failures failures;
+    struct vgpu_ferry *_Atomic ferry; /* null until the first crossing */
 
     pthread_mutex_t offer_lock;
     bool queue_is_offered;
-    struct vgpu_runner standby;
+    struct vgpu_runner standby, reader;
+    struct vgpu_backlog backlog;
     struct vgpu_lane *lanes[VGPU_LANE_MAX]; /* belongs to whoever holds the queue */
 
     pthread_mutex_t lock;
@@ -81,30 +90,33 @@ struct vgpu_session {
     void *by_handle;        /* a tsearch tree of those objects */
     uint64_t context_epoch; /* moves whenever a context comes or goes */
     LIST_HEAD(, vgpu_context) contexts;
-    struct vgpu_ranges memory;
+    struct vgpu_ranges memory;  /* to change it takes `twin_lock` too, and to read it either */
     bool is_pinning;            /* see pinned.c */
     struct vgpu_chunk arriving; /* see inflow.h */
     unsigned freer_count;       /* calls under way that may free memory, or a context */
     struct vgpu_ledger ledger;
-    struct vgpu_failures failures;
     struct vgpu_keeper *keeper; /* see turn.c */
-    struct vgpu_ferry *ferry;   /* null until the first crossing */
     void *exports;              /* a tsearch tree; see share.c */
     void *descriptors;          /* another, there too */
     void *resources;            /* another; see green.c */
 
-    /* See delivery.c. The first is taken before `lock`, and only by those who deliver. */
+    uint64_t lane_stream_count;
+    uint64_t link_horizon; /* any stream may have waited for the deliveries up to this one */
+
+    /* The twins: see delivery.c. Those who deliver take the first lock before the second, and
+     * without `lock`. */
     struct vgpu_fair_lock delivery_lock;
-    unsigned deliverers, delivery_turn;
+    unsigned delivery_turn;
     unsigned char delivery_chunks[2][VGPU_CHUNK_BYTES]; /* one is filled while the other is lent */
+    pthread_mutex_t twin_lock;
+    unsigned deliverers;
     struct vgpu_pusher *pusher;
     TAILQ_HEAD(, vgpu_delivery) deliveries;
     size_t delivery_count;
-    uint64_t delivery_serial;
-    uint64_t link_horizon; /* any stream may have waited for the deliveries up to this one */
+    uint64_t delivery_serial; /* to change it takes `lock` too */
+    uint64_t slots_in_use[VGPU_DELIVERY_MAX / 64];
     LIST_HEAD(, vgpu_allocation) tracked;
     uint64_t tracked_serial, tracked_removals;
-    uint64_t lane_stream_count;
 };
 
 /* Takes over the transport. */
@@ -113,5 +125,11 @@ VGPU_MUST_CHECK vgpu_status vgpu_session_create(struct vgpu_transport *transport
 
 /* Ends the session by ending the process, which is how the driver frees all that it held. */
 _Noreturn void vgpu_session_end(vgpu_status why);
+
+static inline void vgpu_session_require(vgpu_status status)
+{
+    if (status != VGPU_OK)
+        vgpu_session_end(status);
+}
 
 #endif

@@ -32,15 +32,11 @@ void *vgpu_staging_reserve(struct vgpu_staging *staging, size_t size)
     return staging->bytes + start % VGPU_STAGING_BYTES;
 }
 
-CUresult vgpu_staging_commit(struct vgpu_context *context, size_t size, CUstream stream)
+void vgpu_staging_commit(struct vgpu_staging *staging, size_t size, CUevent done)
 {
-    struct vgpu_staging *staging = &context->staging;
-    size_t slot = staging->newest % VGPU_STAGING_UPLOADS;
+    size_t slot = staging->newest++ % VGPU_STAGING_UPLOADS;
     staging->head = start_for(staging, size) + VGPU_STAGING_COST(size);
-    VGPU_CUDA_TRY(vgpu_context_take_event(context, &staging->uploads[slot].done));
-    VGPU_CUDA_TRY(vgpu_driver.cuEventRecord(staging->uploads[slot].done, stream));
+    staging->uploads[slot].done = done;
     staging->uploads[slot].end = staging->head;
     staging->uploads[slot].cost = VGPU_STAGING_COST(size);
-    staging->newest++;
-    return CUDA_SUCCESS;
 }

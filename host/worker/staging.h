@@ -34,7 +34,7 @@ void vgpu_staging_reclaim(struct vgpu_context *context);
 /* Room for one upload; null if the client has not kept to the capacity. */
 void *vgpu_staging_reserve(struct vgpu_staging *staging, size_t size);
 
-/* Keeps that room until `stream` gets to where it is now. */
-CUresult vgpu_staging_commit(struct vgpu_context *context, size_t size, CUstream stream);
+/* Keeps that room until the event, which this takes over, has passed. */
+void vgpu_staging_commit(struct vgpu_staging *staging, size_t size, CUevent done);
 
 #endif

@@ -29,6 +29,12 @@ CUresult vgpu_serve_vgpuLaneSetCaptureMode(struct vgpu_job *job, CUstreamCapture
     return CUDA_SUCCESS;
 }
 
+CUresult vgpu_serve_vgpuBarrier(struct vgpu_job *job)
+{
+    (void)job;
+    return CUDA_SUCCESS;
+}
+
 CUresult vgpu_serve_vgpuLaneClose(struct vgpu_job *job)
 {
     struct vgpu_lane *lane = job->lane;

@@ -5,9 +5,7 @@
 
 #include "codec/base/clock.h"
 #include "codec/base/thread.h"
-#include "host/worker/callback.h"
 #include "host/worker/context.h"
-#include "host/worker/ferry.h"
 #include "host/worker/handles.h"
 #include "proto/control.pb-c.h"
 
@@ -38,10 +36,6 @@ struct vgpu_turn_state {
     unsigned waiting, launching; /* threads before the gate, and past it */
     unsigned launched, batch;    /* since the batch began, and at most */
     bool is_busy, lets_one_pass;
-    bool has_jumped; /* some of its work passed out of turn, because a callback was out */
-    bool is_held;    /* a callback is kept from returning, which may be what its work waits for */
-    bool is_resting; /* it is held, shows no progress, and so is not charged */
-    int64_t awake_until;
     int64_t began, charged_until, progressed, stall_deadline, patience;
     size_t mark_count;
     size_t stalled; /* the first so many marks hold up no batch */
@@ -63,7 +57,7 @@ static enum vgpu_gate gate_of(const struct vgpu_session *session, unsigned ordin
  * open the daemon looks by itself. */
 static void declare(struct vgpu_session *session, const struct vgpu_turn_state *state)
 {
-    uint8_t demand = (uint8_t)((state->is_busy && !state->is_resting ? VGPU_DEMAND_BUSY : 0) |
+    uint8_t demand = (uint8_t)((state->is_busy ? VGPU_DEMAND_BUSY : 0) |
                                (state->waiting ? VGPU_DEMAND_WANTS : 0));
     if (atomic_exchange(&session->tenancy.seat->demand[state->ordinal], demand) == demand ||
         gate_of(session, state->ordinal) != VGPU_GATE_CLOSED)
@@ -94,7 +88,7 @@ static bool sweep(struct vgpu_job *job, struct vgpu_turn_state *state)
         if (!is_held_up && has_passed(job, state->marks[i])) {
             state->stalled -= i < stalled;
         } else {
-            is_held_up |= i >= stalled && !state->is_held;
+            is_held_up |= i >= stalled;
             state->marks[kept++] = state->marks[i];
         }
     }
@@ -119,31 +113,17 @@ static void end_batch(struct vgpu_turn_state *state, int64_t now)
     state->launched = 0;
 }
 
-/* Progress shows that another stream runs on. Staying busy for twice as long pays for the time in
- * which that was not known. */
-static void watch_held(struct vgpu_session *session, struct vgpu_turn_state *state,
-                       bool has_progressed, int64_t now)
-{
-    if (has_progressed)
-        state->awake_until = now + 2 * (now - state->progressed);
-    state->is_resting = now >= state->awake_until;
-    declare(session, state);
-}
-
 static void keep_time(struct vgpu_job *job, struct vgpu_turn_state *state)
 {
     struct vgpu_session *session = job->session;
     bool has_progressed = sweep(job, state);
     int64_t now = vgpu_now();
-    if (!state->is_resting)
-        session->tenancy.account->busy_nanoseconds[state->ordinal] +=
-            (uint64_t)(now - state->charged_until);
+    session->tenancy.account->busy_nanoseconds[state->ordinal] +=
+        (uint64_t)(now - state->charged_until);
     state->charged_until = now;
-    if (state->is_held)
-        watch_held(session, state, has_progressed, now);
     if (has_progressed)
         note_progress(state, now);
-    if (!state->is_held && now >= state->stall_deadline) {
+    if (now >= state->stall_deadline) {
         state->stalled = state->mark_count;
         state->lets_one_pass = true;
         state->stall_deadline = now + TRICKLE;
@@ -154,7 +134,6 @@ static void keep_time(struct vgpu_job *job, struct vgpu_turn_state *state)
     if (state->launched)
         end_batch(state, now);
     state->is_busy = state->mark_count;
-    state->has_jumped &= state->is_busy;
     declare(session, state);
     if (frees_waiter && gate_of(session, state->ordinal) != VGPU_GATE_CLOSED)
         vgpu_seat_ring(session->tenancy.seat);
@@ -216,22 +195,10 @@ static struct vgpu_turn_state *state_of(struct vgpu_session *session, size_t dev
     return keeper->states[device];
 }
 
-static bool is_in_turn(const struct vgpu_session *session, const struct vgpu_turn_state *state)
+static bool may_pass(const struct vgpu_session *session, const struct vgpu_turn_state *state)
 {
-    return gate_of(session, state->ordinal) == VGPU_GATE_OPEN && state->launched < state->batch;
-}
-
-/* A posted launch holds the queue, and word that a callback or a crossing is done may be behind it.
- */
-static bool may_pass(const struct vgpu_job *job, struct vgpu_turn_state *state)
-{
-    if (is_in_turn(job->session, state) || (state->is_busy && state->lets_one_pass))
-        return true;
-    const struct vgpu_ferry *ferry = job->session->ferry;
-    bool jumps = state->is_busy && !(job->frame->flags & VGPU_FRAME_WAITED) &&
-                 (vgpu_callback_is_out() || (ferry && ferry->busy_count));
-    state->has_jumped |= jumps;
-    return jumps;
+    bool is_open = gate_of(session, state->ordinal) == VGPU_GATE_OPEN;
+    return (is_open && state->launched < state->batch) || (state->is_busy && state->lets_one_pass);
 }
 
 static void pass(struct vgpu_session *session, struct vgpu_turn_state *state)
@@ -266,7 +233,7 @@ static bool await_turn(struct vgpu_job *job, struct vgpu_turn_state *state)
         uint32_t bell = session->tenancy.seat->bell;
         declare(session, state);
         is_free = gate_of(session, state->ordinal) == VGPU_GATE_FREE;
-        if (is_free || may_pass(job, state))
+        if (is_free || may_pass(session, state))
             break;
         await_bell(job, bell);
     }
@@ -275,47 +242,6 @@ static bool await_turn(struct vgpu_job *job, struct vgpu_turn_state *state)
         pass(session, state);
     declare(session, state);
     return !is_free;
-}
-
-/* On every device, since the callback's stream is not known. */
-static void hold_all(struct vgpu_job *job, bool is_held)
-{
-    struct vgpu_session *session = job->session;
-    vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
-    for (size_t i = 0; i < session->tenancy.device_count; i++) {
-        struct vgpu_turn_state *state = session->keeper->states[i];
-        if (!state)
-            continue;
-        state->is_held = is_held;
-        if (state->is_busy)
-            sweep(job, state);
-        state->is_resting = is_held;
-        state->awake_until = 0;
-        state->progressed = vgpu_now();
-        state->stall_deadline = state->progressed + state->patience;
-        declare(session, state);
-    }
-}
-
-static bool is_out_of_turn(const struct vgpu_session *session, const struct vgpu_turn_state *state)
-{
-    return state && state->has_jumped && gate_of(session, state->ordinal) == VGPU_GATE_CLOSED;
-}
-
-void vgpu_turn_hold_callback(struct vgpu_job *job)
-{
-    struct vgpu_session *session = job->session;
-    for (size_t i = 0; session->keeper && i < session->tenancy.device_count; i++) {
-        struct vgpu_turn_state *state = session->keeper->states[i];
-        if (!is_out_of_turn(session, state))
-            continue;
-        state->waiting++;
-        hold_all(job, true);
-        for (uint32_t bell; bell = session->tenancy.seat->bell, is_out_of_turn(session, state);)
-            await_bell(job, bell);
-        state->waiting--;
-        hold_all(job, false);
-    }
 }
 
 /* A launch into a capture runs nothing. One that can't be asked about will fail. */
@@ -353,24 +279,33 @@ static void drop_newest_mark(struct vgpu_job *job, struct vgpu_turn_state *state
         vgpu_context_recycle(context, mark.event);
 }
 
-CUresult vgpu_turn_note(struct vgpu_job *job, struct vgpu_turn turn, CUresult result)
+static void add_mark(struct vgpu_job *job, struct vgpu_turn turn)
 {
     struct vgpu_turn_state *state = turn.timed;
-    if (!state)
-        return result;
-    state->launching--;
     struct vgpu_context *context;
     CUevent event;
-    if (result == CUDA_SUCCESS && state->mark_count == MARK_MAX)
-        drop_newest_mark(job, state);
     /* Another thread may have begun a capture meanwhile. */
-    if (result != CUDA_SUCCESS || vgpu_context_enter(job, turn.context, &context) != CUDA_SUCCESS ||
-        !will_run(turn.stream) || vgpu_context_take_event(context, &event) != CUDA_SUCCESS)
-        return result;
-    if (vgpu_driver.cuEventRecord(event, turn.stream) == CUDA_SUCCESS)
+    if (vgpu_context_enter(job, turn.context, &context) != CUDA_SUCCESS || !will_run(turn.stream) ||
+        vgpu_context_take_event(context, &event) != CUDA_SUCCESS)
+        return;
+    CUresult recorded = VGPU_AWAY(job, vgpu_driver.cuEventRecord(event, turn.stream));
+    if (recorded == CUDA_SUCCESS && state->mark_count == MARK_MAX)
+        drop_newest_mark(job, state);
+    if (vgpu_context_enter(job, turn.context, &context) != CUDA_SUCCESS)
+        return;
+    if (recorded == CUDA_SUCCESS)
         state->marks[state->mark_count++] = (struct mark){turn.context, event};
     else
         vgpu_context_recycle(context, event);
+}
+
+CUresult vgpu_turn_note(struct vgpu_job *job, struct vgpu_turn turn, CUresult result)
+{
+    if (!turn.timed)
+        return result;
+    if (result == CUDA_SUCCESS)
+        add_mark(job, turn);
+    turn.timed->launching--;
     return result;
 }
 

@@ -28,10 +28,6 @@ CUresult vgpu_turn_note(struct vgpu_job *job, struct vgpu_turn turn, CUresult re
         vgpu_turn_note((job), turn_, VGPU_AWAY((job), (launch)));                                  \
     })
 
-/* Before a callback returns to the driver. Launches pass out of turn while one is out, so this is
- * where they wait for it instead. May go away. */
-void vgpu_turn_hold_callback(struct vgpu_job *job);
-
 /* Its events are gone. */
 void vgpu_turn_forget_context(struct vgpu_session *session, uint64_t context);
 

@@ -1,5 +1,7 @@
 /* Where the client can't map the worker's pinned or managed pages, they are a twin of its own. This
- * takes in what the client wrote; delivery.c is the other direction. */
+ * takes in what the client wrote; delivery.c is the other direction.
+ *
+ * Writes overtake, as the CPU's own do, and so does the tracking that they depend on. */
 #include <stdlib.h>
 
 #include "codec/changes.h"
@@ -23,11 +25,11 @@ static void read_into_twin(struct vgpu_job *job, unsigned char *bytes)
     vgpu_job_read_bulk(job, bytes);
 }
 
-CUresult vgpu_serve_vgpuTwinWrite(struct vgpu_job *job, CUdeviceptr address, int masked)
+static CUresult write_bytes(struct vgpu_job *job, CUdeviceptr address, bool masked)
 {
     size_t bulk = job->frame->bulk_size, size = masked ? vgpu_changes_span(bulk) : bulk;
     struct vgpu_allocation *twin = vgpu_memory_find_twin(job->session, address, size);
-    if (!twin || !twin->shadow != !masked ||
+    if (!twin || twin->is_dying || !twin->shadow != !masked ||
         (masked && (!size || !vgpu_window_holds(twin->shadowed, address, size))))
         return CUDA_ERROR_INVALID_VALUE;
     void *bytes = (void *)(uintptr_t)address;
@@ -42,18 +44,22 @@ CUresult vgpu_serve_vgpuTwinWrite(struct vgpu_job *job, CUdeviceptr address, int
     return CUDA_SUCCESS;
 }
 
-CUresult vgpu_serve_vgpuTwinTrack(struct vgpu_job *job, CUdeviceptr address, size_t size,
-                                  int fromZero, uint64_t ticket)
+CUresult vgpu_serve_vgpuTwinWrite(struct vgpu_job *job, CUdeviceptr address, int masked)
 {
-    if (!size)
-        return CUDA_ERROR_INVALID_VALUE;
-    if (!vgpu_memory_find_twin(job->session, address, size))
-        VGPU_CUDA_TRY(vgpu_memory_track_variable(job, address, size));
+    pthread_mutex_lock(&job->session->twin_lock);
+    CUresult result = write_bytes(job, address, masked);
+    pthread_mutex_unlock(&job->session->twin_lock);
+    return result;
+}
+
+static CUresult track(struct vgpu_job *job, CUdeviceptr address, size_t size, bool from_zero,
+                      uint64_t ticket)
+{
     struct vgpu_allocation *twin = vgpu_memory_find_twin(job->session, address, size);
-    if (!twin || twin->shadow)
+    if (!size || !twin || twin->is_dying || twin->shadow)
         return CUDA_ERROR_INVALID_VALUE;
     twin->shadow =
-        fromZero ? calloc(1, size) : vgpu_changes_snapshot((void *)(uintptr_t)address, size);
+        from_zero ? calloc(1, size) : vgpu_changes_snapshot((void *)(uintptr_t)address, size);
     if (!twin->shadow)
         return CUDA_ERROR_OUT_OF_MEMORY;
     twin->shadowed = (struct vgpu_window){address, size};
@@ -61,6 +67,22 @@ CUresult vgpu_serve_vgpuTwinTrack(struct vgpu_job *job, CUdeviceptr address, siz
     twin->place_in_line = ++job->session->tracked_serial;
     LIST_INSERT_HEAD(&job->session->tracked, twin, tracked);
     return CUDA_SUCCESS;
+}
+
+CUresult vgpu_serve_vgpuTwinTrack(struct vgpu_job *job, CUdeviceptr address, size_t size,
+                                  int fromZero, uint64_t ticket)
+{
+    pthread_mutex_lock(&job->session->twin_lock);
+    CUresult result = track(job, address, size, fromZero, ticket);
+    pthread_mutex_unlock(&job->session->twin_lock);
+    return result;
+}
+
+CUresult vgpu_serve_vgpuTwinTrackVariable(struct vgpu_job *job, CUdeviceptr address, size_t size,
+                                          uint64_t ticket)
+{
+    VGPU_CUDA_TRY(size ? vgpu_memory_track_variable(job, address, size) : CUDA_ERROR_INVALID_VALUE);
+    return vgpu_serve_vgpuTwinTrack(job, address, size, true, ticket);
 }
 
 CUresult vgpu_serve_vgpuTwinDrop(struct vgpu_job *job, CUdeviceptr address)

@@ -83,19 +83,24 @@ static CUresult in_new_context(clearing *clear, const struct target *target)
     return result;
 }
 
-/* Binds a context on the device, the job's own if that will do. Null if there is none. */
-static CUstream find_stream(struct vgpu_job *job, CUdevice device)
+static bool can_clear(struct vgpu_job *job, uint64_t id, CUdevice device)
 {
-    struct vgpu_context *context, *entered;
-    if (vgpu_context_enter(job, job->context, &entered) == CUDA_SUCCESS &&
-        entered->device == device && entered->copy_stream)
-        return entered->copy_stream;
+    struct vgpu_context *context;
+    return vgpu_context_enter(job, id, &context) == CUDA_SUCCESS && context->device == device &&
+           context->own_streams.all[0];
+}
+
+/* One on the device, the job's own if that will do. Zero if there is none. */
+static uint64_t find_context(struct vgpu_job *job, CUdevice device)
+{
+    if (can_clear(job, job->context, device))
+        return job->context;
+    const struct vgpu_context *context;
     LIST_FOREACH (context, &job->session->contexts, link) {
-        if (context->device == device && context->copy_stream &&
-            vgpu_context_enter(job, context->id, &entered) == CUDA_SUCCESS)
-            return context->copy_stream;
+        if (can_clear(job, context->id, device))
+            return context->id;
     }
-    return NULL;
+    return 0;
 }
 
 static CUresult run(struct vgpu_job *job, clearing *clear, struct target target)
@@ -103,9 +108,11 @@ static CUresult run(struct vgpu_job *job, clearing *clear, struct target target)
     if (!job->session->tenancy.zero_memory)
         return CUDA_SUCCESS;
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
-    CUstream stream = find_stream(job, target.device);
-    CUresult result =
-        VGPU_AWAY(job, stream ? clear(&target, stream) : in_new_context(clear, &target));
+    uint64_t context = find_context(job, target.device);
+    CUstream stream = NULL;
+    CUresult result = context ? vgpu_own_stream_find(job, context, &stream) : CUDA_SUCCESS;
+    if (result == CUDA_SUCCESS)
+        result = VGPU_AWAY(job, context ? clear(&target, stream) : in_new_context(clear, &target));
     vgpu_context_restore(job);
     return result;
 }

@@ -13,7 +13,7 @@ POINTER_KEYS = {"in", "out", "inout", "address", "omit", "refuse", "select"}
 CALL_KEYS = POINTER_KEYS | {
     *("class", "hand", "via", "blocking_form_of", "add", "creates", "destroys", "posted_if"),
     *("guard", "reports", "always", "forgets", "before_init", "to_stub", "requires", "proves"),
-    *("ends_quiet", "hot", "charge"),
+    *("ends_quiet", "hot", "charge", "overtakes"),
 }
 TYPE_KEYS = POINTER_KEYS | {"cases", "travels_as"}
 POINTER_SPEC = re.compile(r"(\w+)(?:\[(\*?\w+(?:-\d)?)\])?")

@@ -3,7 +3,7 @@ vgpu_wait_X takes a round trip, and vgpu_cached_X takes one unless the answer is
 
 from . import ctext, names
 from .model import Call, Model, Output
-from .shapes import Nested, block, length_of, shape_depth
+from .shapes import block, length_of, shape_depth
 
 CALL = "struct vgpu_call *call"
 VERBS = {"posted": "post", "waited": "wait", "cached": "cached"}
@@ -49,9 +49,8 @@ def _pack_request(call: Call) -> list[str]:
 def _exchange(call: Call) -> list[str]:
     method, kind = names.c_method(call.name), call.note.text("class")
     if kind == "posted":
-        return [
-            f"return coder->error ? coder->error : vgpu_call_post(call, {method}, &request->base);"
-        ]
+        send = "vgpu_call_overtake" if call.note.flag("overtakes") else "vgpu_call_post"
+        return [f"return coder->error ? coder->error : {send}(call, {method}, &request->base);"]
     destroyed = call.note.text("destroys") if not call.by_hand("stub") else ""
     lines = [
         "if (coder->error)",
@@ -67,10 +66,7 @@ def _exchange(call: Call) -> list[str]:
     if call.outputs:
         unpacking = [f"const {names.c_type(call.reply)} *reply = (const void *)answer;"]
         for output in sorted(call.outputs, key=lambda output: shape_depth(output.shape)):
-            present = output.name
-            if isinstance(output.shape, Nested) and call.is_added(output.name):
-                present += f" && reply->{names.field_name(output.name)}"  # an older host has none
-            unpacking += block(f"if ({present})", output.slot().unpack("reply"))
+            unpacking += block(f"if ({output.name})", output.slot().unpack("reply"))
         wanted = "answer" if call.note.flag("always") else "result == CUDA_SUCCESS"
         lines += block(f"if ({wanted})", unpacking)
     return [*lines, "return result ? result : coder->error;"]

@@ -85,10 +85,10 @@ def _handlers(methods: list[Call]) -> list[str]:
     for call in methods:
         head = f"static CUresult handle_{call.name}({JOB}, const ProtobufCMessage *message)"
         lines += ctext.function(head, _unpack_request(call) + _invoke(call) + _pack_reply(call))
+        flags = ", ".join(f"{call.note.flag(key):d}" for key in ("reports", "proves", "overtakes"))
         rows.append(
             f'    [{names.c_method(call.name)}] = {{"{call.name}", '
-            f"&{names.c_descriptor(call.request)}, handle_{call.name}, "
-            f"{call.note.flag('reports'):d}, {call.note.flag('proves'):d}}},"
+            f"&{names.c_descriptor(call.request)}, handle_{call.name}, {flags}}},"
         )
     return [
         *lines,

@@ -54,9 +54,6 @@ class Call:
         rides = self.note.text("via") or self.note.text("blocking_form_of")
         return self.note.text("class") != "local" and not rides
 
-    def is_added(self, name: str) -> bool:
-        return all(variable.name != name for variable in self.parameters)
-
     def by_hand(self, side: str) -> bool:
         if side == "stub" and not self.has_method:
             return not self.note.text("blocking_form_of")

@@ -1,6 +1,5 @@
 /* Functions' and kernels' attributes. Programs ask for them by the dozen, so they arrive together,
  * and libraries set the same one before every launch, which need not be sent again. */
-#include "proto/cuda.pb-c.h"
 #include "proto/stub_bodies.h"
 #include "stub/cuda/object.h"
 
@@ -19,8 +18,7 @@ CUresult vgpu_cuFuncGetAttribute(struct vgpu_call *call, int *pi, CUfunction_att
                                  CUfunction hfunc)
 {
     vgpuAttributes all = {0};
-    if (vgpu_host_knows(vgpu_call_host(call), VGPU__CUDA__METHOD__METHOD_vgpuKernelAttributes) &&
-        pick(vgpu_cached_vgpuFunctionAttributes(call, hfunc, &all), &all, attrib, pi))
+    if (pick(vgpu_cached_vgpuFunctionAttributes(call, hfunc, &all), &all, attrib, pi))
         return CUDA_SUCCESS;
     return vgpu_cached_cuFuncGetAttribute(call, pi, attrib, hfunc);
 }
@@ -29,8 +27,7 @@ CUresult vgpu_cuKernelGetAttribute(struct vgpu_call *call, int *pi, CUfunction_a
                                    CUkernel kernel, CUdevice dev)
 {
     vgpuAttributes all = {0};
-    if (vgpu_host_knows(vgpu_call_host(call), VGPU__CUDA__METHOD__METHOD_vgpuKernelAttributes) &&
-        pick(vgpu_cached_vgpuKernelAttributes(call, kernel, dev, &all), &all, attrib, pi))
+    if (pick(vgpu_cached_vgpuKernelAttributes(call, kernel, dev, &all), &all, attrib, pi))
         return CUDA_SUCCESS;
     return vgpu_cached_cuKernelGetAttribute(call, pi, attrib, kernel, dev);
 }

@@ -112,14 +112,6 @@ void vgpu_call_end_aside(struct vgpu_call *outer, const struct vgpu_call *inner)
     vgpu_call_end_inner(outer, inner, CUDA_SUCCESS);
 }
 
-CUresult vgpu_host_too_old(const struct vgpu_call *call, const struct vgpu_host *host)
-{
-    vgpu_log(VGPU_LOG_ERROR,
-             "%s: %s is too old to work with another host; ask its operator to upgrade it",
-             call->coder.name, host->session.host);
-    return CUDA_ERROR_NOT_SUPPORTED;
-}
-
 struct vgpu_host *vgpu_call_host(struct vgpu_call *call)
 {
     if (!call->host)
@@ -136,12 +128,17 @@ struct vgpu_coder *vgpu_call_coder(struct vgpu_call *call)
     return &call->coder;
 }
 
+/* A thread that was cancelled in mid-frame would leave the channel locked and torn. */
+static void disable_cancelling(struct vgpu_call *call)
+{
+    if (call->cancel_state == CANCEL_UNTOUCHED)
+        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &call->cancel_state);
+}
+
 /* The thread's lane on the call's host, with the worker told of the current context. */
 static CUresult enter_lane(struct vgpu_call *call, struct vgpu_lane **out)
 {
-    /* A thread that was cancelled in mid-frame would leave the channel locked and torn. */
-    if (call->cancel_state == CANCEL_UNTOUCHED)
-        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &call->cancel_state);
+    disable_cancelling(call);
     struct vgpu_host *host = vgpu_call_host(call);
     struct vgpu_lane *lane = *out = call->lane ? call->lane : vgpu_thread_lane(call->thread, host);
     if (!lane)
@@ -198,6 +195,16 @@ static CUresult parse_reply(struct vgpu_call *call, const ProtobufCMessageDescri
     return result;
 }
 
+static CUresult round_trip(struct vgpu_host *host, struct vgpu_lane *lane,
+                           struct vgpu_outgoing *frame)
+{
+    uint64_t sent_before = host->session.channel.bytes_sent;
+    if (vgpu_session_exchange(&host->session, lane, frame) != VGPU_OK)
+        return VGPU_SESSION_LOST;
+    atomic_store_explicit(&host->bytes_passed, sent_before, memory_order_relaxed);
+    return CUDA_SUCCESS;
+}
+
 static CUresult exchange(struct vgpu_call *call, struct vgpu_outgoing *frame,
                          const ProtobufCMessageDescriptor *type, const ProtobufCMessage **reply)
 {
@@ -215,8 +222,7 @@ static CUresult exchange(struct vgpu_call *call, struct vgpu_outgoing *frame,
     count_sent(call, frame);
     call->cost.round_trips++;
     int64_t began = vgpu_stats_are_kept() ? vgpu_now() : 0;
-    if (vgpu_session_exchange(&call->host->session, lane, frame) != VGPU_OK)
-        return VGPU_SESSION_LOST;
+    VGPU_CUDA_TRY(round_trip(call->host, lane, frame));
     if (began)
         call->cost.waited += vgpu_now() - began;
     call->cost.bytes_received +=
@@ -253,8 +259,52 @@ static bool may_post(struct vgpu_call *call)
         return false;
     struct vgpu_host *host = vgpu_call_host(call);
     return call->cannot_fail ||
-           (vgpu_context_is_sound(call->thread->current) && !host->open_captures &&
-            vgpu_callbacks_allow_post(&host->callbacks, call->bulk_size));
+           (vgpu_context_is_sound(call->thread->current) && !host->open_captures);
+}
+
+/* The worker reads past a blocked call while a stream waits for this process, and keeps all that it
+ * passes. A callback must not wait, and should make no calls. */
+static bool could_overfill_backlog(struct vgpu_call *call)
+{
+    const struct vgpu_host *host = vgpu_call_host(call);
+    return host->callbacks.pending_count && !call->thread->in_callback &&
+           host->session.channel.bytes_sent > host->bytes_passed + VGPU_BACKLOG_WINDOW;
+}
+
+/* Not through `exchange`, since the caller may be sending the spares. */
+CUresult vgpu_call_barrier(struct vgpu_call *call)
+{
+    struct vgpu_host *host = vgpu_call_host(call);
+    struct vgpu_lane *lane = vgpu_thread_lane(call->thread, host);
+    if (!lane || call->thread->in_callback)
+        return lane ? CUDA_ERROR_NOT_PERMITTED : CUDA_ERROR_OUT_OF_MEMORY;
+    disable_cancelling(call);
+    struct vgpu_outgoing frame = {.method = VGPU__CUDA__METHOD__METHOD_vgpuBarrier};
+    count_sent(call, &frame);
+    call->cost.round_trips++;
+    return round_trip(host, lane, &frame);
+}
+
+static CUresult send_posted(struct vgpu_call *call, struct vgpu_lane *lane,
+                            struct vgpu_outgoing *frame, size_t mark)
+{
+    count_sent(call, frame);
+    call->cost.posts++;
+    vgpu_status status = vgpu_session_post(&call->host->session, lane, frame);
+    vgpu_arena_rewind(&call->thread->arena, mark);
+    return status == VGPU_OK ? CUDA_SUCCESS : VGPU_SESSION_LOST;
+}
+
+/* It needs no context, and waits for nothing but room in the channel. */
+CUresult vgpu_call_overtake(struct vgpu_call *call, uint16_t method,
+                            const ProtobufCMessage *request)
+{
+    size_t mark = call->thread->arena.used;
+    struct vgpu_outgoing frame;
+    struct vgpu_lane *lane = vgpu_thread_lane(call->thread, vgpu_call_host(call));
+    VGPU_CUDA_TRY(make_frame(call, method, request, NULL, &frame));
+    disable_cancelling(call);
+    return lane ? send_posted(call, lane, &frame, mark) : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 CUresult vgpu_call_post(struct vgpu_call *call, uint16_t method, const ProtobufCMessage *request)
@@ -263,6 +313,8 @@ CUresult vgpu_call_post(struct vgpu_call *call, uint16_t method, const ProtobufC
         const ProtobufCMessage *reply;
         return vgpu_call_wait(call, method, request, &vgpu__cuda__status__descriptor, &reply);
     }
+    if (could_overfill_backlog(call))
+        VGPU_CUDA_TRY(vgpu_call_barrier(call));
     size_t mark = call->thread->arena.used;
     struct vgpu_outgoing frame;
     struct vgpu_lane *lane;
@@ -272,11 +324,7 @@ CUresult vgpu_call_post(struct vgpu_call *call, uint16_t method, const ProtobufC
     if (step.records || method == VGPU__CUDA__METHOD__METHOD_cuStreamDestroy)
         VGPU_CUDA_TRY(vgpu_spares_free_all(call));
     VGPU_CUDA_TRY(enter_lane(call, &lane));
-    count_sent(call, &frame);
-    call->cost.posts++;
-    vgpu_status status = vgpu_session_post(&call->host->session, lane, &frame);
-    vgpu_arena_rewind(&call->thread->arena, mark);
-    return status == VGPU_OK ? CUDA_SUCCESS : VGPU_SESSION_LOST;
+    return send_posted(call, lane, &frame, mark);
 }
 
 CUresult vgpu_call_cached(struct vgpu_call *call, uint16_t method, const ProtobufCMessage *request,

@@ -48,6 +48,7 @@ struct vgpu_call {
     uint64_t displaced;
     bool any_context;  /* its handles need not belong to the current context */
     bool is_tentative; /* what a quota refuses will be tried again, and so is not logged */
+    bool may_restart;  /* see VGPU_PINNING in harbour.h */
 
     /* For the next message only. */
     bool must_wait;
@@ -99,13 +100,15 @@ static inline bool vgpu_is_device_pool(const CUmemLocation *location, CUmemAlloc
 
 struct vgpu_host *vgpu_call_host(struct vgpu_call *call);
 
-/* Logs that the host lacks what a program with several hosts needs, and returns the error. */
-CUresult vgpu_host_too_old(const struct vgpu_call *call, const struct vgpu_host *host);
+/* Waits until no earlier call holds the host's queue. */
+CUresult vgpu_call_barrier(struct vgpu_call *call);
 
 /* For the generated callers. `vgpu_call_coder` begins a message. A reply lasts as long as the
  * call, and is null if none came. */
 struct vgpu_coder *vgpu_call_coder(struct vgpu_call *call);
 CUresult vgpu_call_post(struct vgpu_call *call, uint16_t method, const ProtobufCMessage *request);
+CUresult vgpu_call_overtake(struct vgpu_call *call, uint16_t method,
+                            const ProtobufCMessage *request);
 CUresult vgpu_call_wait(struct vgpu_call *call, uint16_t method, const ProtobufCMessage *request,
                         const ProtobufCMessageDescriptor *type, const ProtobufCMessage **reply);
 CUresult vgpu_call_cached(struct vgpu_call *call, uint16_t method, const ProtobufCMessage *request,

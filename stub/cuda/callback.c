@@ -9,9 +9,6 @@
 #include "stub/cuda/stream.h"
 
 enum {
-    /* NVIDIA's driver is reported to queue about a thousand launches. */
-    POSTS_BEHIND_MAX = 64,
-    BYTES_PER_POST = 16 << 10,
     TURN_MAX = 1 << 20,
 };
 
@@ -30,23 +27,6 @@ void vgpu_callbacks_init(struct vgpu_callbacks *callbacks)
     STAILQ_INIT(&callbacks->turns);
 }
 
-bool vgpu_callbacks_allow_post(struct vgpu_callbacks *callbacks, size_t bulk_size)
-{
-    if (!callbacks->pending_count)
-        return true;
-    uint64_t weight = 1 + bulk_size / BYTES_PER_POST;
-    return atomic_fetch_add(&callbacks->posts, weight) + weight <=
-           atomic_load(&callbacks->post_limit);
-}
-
-/* With the lock held. */
-static void set_post_limit(struct vgpu_callbacks *callbacks)
-{
-    const struct vgpu_callback *oldest = TAILQ_FIRST(&callbacks->pending);
-    if (oldest)
-        callbacks->post_limit = oldest->posts_before + POSTS_BEHIND_MAX;
-}
-
 static void discard(struct vgpu_callbacks *callbacks, uint64_t id)
 {
     struct vgpu_item *item = vgpu_item_find(VGPU_CALLBACK, id);
@@ -58,8 +38,6 @@ static void discard(struct vgpu_callbacks *callbacks, uint64_t id)
         TAILQ_REMOVE(&callbacks->pending, &item->callback, link);
         callbacks->pending_count--;
         callbacks->writer_count -= !item->callback.is_inert;
-        callbacks->crossing_count -= item->callback.is_crossing;
-        set_post_limit(callbacks);
     }
     pthread_mutex_unlock(&callbacks->lock);
     if (!repeats)
@@ -107,10 +85,8 @@ static void run(struct vgpu_host *host, struct vgpu_thread *thread, const struct
     call.host = host;
     if (result == CUDA_SUCCESS && turn->number && !callback.is_fence)
         result = vgpu_callbacks_push_writes(&call);
-    if (result == CUDA_SUCCESS && turn->number) {
-        call.cannot_fail = true;
+    if (result == CUDA_SUCCESS && turn->number)
         result = vgpu_post_vgpuCallbackDone(&call, turn->number);
-    }
     if (vgpu_call_fini(&call, result) != CUDA_SUCCESS)
         vgpu_session_fail(&host->session, VGPU_SYSTEM);
     discard(&host->callbacks, turn->id);
@@ -224,12 +200,9 @@ static struct vgpu_item *find_or_make(struct vgpu_call *call, struct vgpu_callba
         callbacks->in_graphs = true;
         tsearch(&item->callback, &callbacks->repeating, by_function);
     } else if (callback.is_pending) {
-        item->callback.posts_before = callbacks->posts;
         TAILQ_INSERT_TAIL(&callbacks->pending, &item->callback, link);
-        set_post_limit(callbacks);
         callbacks->pending_count++;
         callbacks->writer_count += !callback.is_inert;
-        callbacks->crossing_count += callback.is_crossing;
     }
     return item;
 }
@@ -278,11 +251,9 @@ CUresult vgpu_callback_for_graph(struct vgpu_call *call, CUhostFn function, void
 
 CUresult vgpu_callbacks_begin_fence(struct vgpu_call *call, bool is_wait, uint64_t *fence)
 {
-    return enrol(
-        call,
-        (struct vgpu_callback){
-            .is_pending = true, .is_fence = true, .is_crossing = true, .is_inert = !is_wait},
-        fence);
+    return enrol(call,
+                 (struct vgpu_callback){.is_pending = true, .is_fence = true, .is_inert = !is_wait},
+                 fence);
 }
 
 void vgpu_callbacks_end_fence(struct vgpu_host *host, uint64_t fence)

@@ -22,23 +22,19 @@ struct vgpu_callback {
     void *data;
     CUstream stream;
 
-    bool repeats;     /* it is in a graph, and so lasts for good */
-    bool is_pending;  /* a stream will stop at it once, and then it goes */
-    bool is_fence;    /* it is empty, and stands behind a graph's launch */
-    bool is_owed;     /* it takes a status, and the call that added it succeeded */
-    bool is_crossing; /* it is a fence that stands for a half of a crossing */
-    bool is_inert;    /* host memory can't change while it holds its stream */
-    uint64_t posts_before;
+    bool repeats;    /* it is in a graph, and so lasts for good */
+    bool is_pending; /* a stream will stop at it once, and then it goes */
+    bool is_fence;   /* it is empty, and stands behind a graph's launch */
+    bool is_owed;    /* it takes a status, and the call that added it succeeded */
+    bool is_inert;   /* host memory can't change while it holds its stream */
     TAILQ_ENTRY(vgpu_callback) link;
 };
 
 /* One host's. */
 struct vgpu_callbacks {
     atomic_uint pending_count;
-    atomic_uint writer_count,
-        crossing_count;    /* those of them that are not inert, and are crossings */
-    atomic_bool in_graphs; /* some graph has had one */
-    _Atomic uint64_t posts, post_limit;
+    atomic_uint writer_count; /* those of them that are not inert */
+    atomic_bool in_graphs;    /* some graph has had one */
 
     pthread_mutex_t notifying; /* held while a notifier runs */
 
@@ -73,11 +69,6 @@ void vgpu_callbacks_end_fence(struct vgpu_host *host, uint64_t fence);
 
 /* Before a stream that was held goes on: sends what has been written into host memory. */
 CUresult vgpu_callbacks_push_writes(struct vgpu_call *call);
-
-/* A driver blocks its caller once too much is queued behind a callback. If that caller held the
- * worker's queue, word that the callback is done could never reach it. So only a few calls may be
- * posted after the oldest that is pending, and the rest wait, which holds up nobody else. */
-bool vgpu_callbacks_allow_post(struct vgpu_callbacks *callbacks, size_t bulk_size);
 
 /* As the session's `on_loss`. */
 void vgpu_callbacks_take_loss(struct vgpu_session *session);

@@ -36,15 +36,15 @@ static bool reserve_staging(struct vgpu_call *call, CUstream stream, size_t size
     return take_staging(&item->context, VGPU_STAGING_COST(size));
 }
 
-/* A small upload into a quiet stream is complete before the host reads the next call, so the stream
- * stays quiet, and a synchronize after it is free. Nothing queued can write its source, either. But
- * on a GPU it could be stuck behind a crossing, and hold up the word that ends that. */
+/* A small upload into a quiet context is complete before the host reads the next call, so its
+ * stream stays quiet, and a synchronize after it is free. Nothing queued can write its source,
+ * either. If another stream had work, that could hold the upload's hardware queue, and so the
+ * session's. */
 static bool can_go_early(struct vgpu_call *call, const struct vgpu_operand *target, size_t size,
                          CUstream stream)
 {
     enum vgpu_memory_kind kind = target->place.kind;
     return size <= EARLY_UPLOAD_MAX && !call->thread->in_callback &&
-           !vgpu_call_host(call)->callbacks.crossing_count &&
            (kind == VGPU_ALLOCATED || kind == VGPU_POOLED || kind == VGPU_VARIABLE) &&
            vgpu_progress_is_quiet(call, stream);
 }

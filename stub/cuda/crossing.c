@@ -3,17 +3,11 @@
 #include <sys/random.h>
 
 #include "codec/base/log.h"
-#include "proto/cuda.pb-c.h"
 #include "proto/stub_bodies.h"
 #include "stub/cuda/aim.h"
 #include "stub/cuda/guest.h"
 #include "stub/cuda/harbour.h"
 #include "stub/cuda/stream.h"
-
-enum {
-    /* A half of more may find the driver's queue full, and must not hold the worker's meanwhile. */
-    POSTED_PIECE_MAX = 4
-};
 
 /* One end of a crossing. */
 struct half {
@@ -65,21 +59,19 @@ static CUresult moor(struct vgpu_call *call, struct half *half, uint64_t capacit
 {
     vgpu_aim_at_context(call, half->context);
     half->mooring.host = call->host;
-    if (!vgpu_host_knows(call->host, VGPU__CUDA__METHOD__METHOD_vgpuBerthOpen))
-        return vgpu_host_too_old(call, call->host);
     if (!vgpu_thread_lane(call->thread, call->host))
         return CUDA_ERROR_OUT_OF_MEMORY;
     return vgpu_berth_take(call, capacity, is_wait, &half->mooring.berth);
 }
 
 static CUresult send_half(struct vgpu_call *call, const struct half *half, const struct half *far,
-                          bool is_sink, const struct vgpu_cut *cut, uint64_t ticket)
+                          bool is_sink, uint64_t ticket)
 {
     vgpuCrossing plan = {
         half->mooring.berth, far->mooring.host->index, far->mooring.berth, ticket,
         half->rows.address,  half->rows.pitch,         half->rows.width,   half->rows.height};
     vgpu_aim_at_context(call, half->context);
-    call->must_wait = half->is_doubtful || cut->count > POSTED_PIECE_MAX;
+    call->must_wait = half->is_doubtful;
     CUresult result = half->is_in_stream
                           ? vgpu_post_vgpuCrossInStream(call, &plan, is_sink, half->stream)
                       : half->after ? vgpu_post_vgpuCrossAfter(call, &plan, half->after)
@@ -101,11 +93,11 @@ static CUresult send_both(struct vgpu_call *call, const struct half *source,
     CUresult result =
         cut->size ? introduce(call, source->mooring.host, sink->mooring.host) : CUDA_SUCCESS;
     if (result == CUDA_SUCCESS)
-        result = send_half(call, source, sink, false, cut, ticket);
+        result = send_half(call, source, sink, false, ticket);
     else
         vgpu_berth_give_back(source->mooring, ticket, result);
     if (result == CUDA_SUCCESS)
-        return send_half(call, sink, source, true, cut, ticket);
+        return send_half(call, sink, source, true, ticket);
     vgpu_berth_give_back(sink->mooring, ticket, result);
     return result;
 }

@@ -126,13 +126,12 @@ CUresult vgpu_cuDeviceGetUuid(struct vgpu_call *call, CUuuid *uuid, CUdevice dev
     return VGPU_ANSWER(uuid, device->facts.uuid);
 }
 
-/* It is the tenant's quota, which can change, on any host that has those. */
+/* It is the tenant's quota, which can change. */
 CUresult vgpu_cuDeviceTotalMem(struct vgpu_call *call, size_t *bytes, CUdevice dev)
 {
     const struct vgpu_device *device;
     VGPU_CUDA_TRY(vgpu_device_find(dev, &device));
-    if (bytes && !call->thread->in_callback &&
-        vgpu_host_knows(device->host, VGPU__CUDA__METHOD__METHOD_cuDeviceTotalMem))
+    if (bytes && !call->thread->in_callback)
         return vgpu_wait_cuDeviceTotalMem(call, bytes, dev);
     return VGPU_ANSWER(bytes, device->facts.memory);
 }

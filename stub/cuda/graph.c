@@ -177,7 +177,7 @@ CUresult vgpu_cuGraphLaunch(struct vgpu_call *call, CUgraphExec hGraphExec, CUst
                           ? CUDA_SUCCESS
                           : prepare_launch(call, vgpu_alias_resolve(hGraphExec), &fence);
     /* One that allocates fails if its memory is still in use, or can't be had. */
-    call->must_wait = fence || call->host->has_graph_memory;
+    call->must_wait = call->host->has_graph_memory;
     return vgpu_callbacks_end_graph(
         call, fence, hStream, result ? result : vgpu_post_cuGraphLaunch(call, hGraphExec, hStream));
 }

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include "codec/base/log.h"
-#include "proto/cuda.pb-c.h"
 #include "proto/stub_callers.h"
 #include "stub/cuda/aim.h"
 #include "stub/cuda/context.h"
@@ -62,12 +61,12 @@ CUresult vgpu_guest_invite(struct vgpu_call *call, uint64_t address, struct vgpu
     uint64_t context = current && vgpu_id_host(current) == host->index
                            ? vgpu_home_of(current)
                            : vgpu_host_any_context(host);
-    bool can_pin = vgpu_host_knows(host, VGPU__CUDA__METHOD__METHOD_vgpuPinAt);
+    bool may_wait = !call->may_restart || !host->callbacks.pending_count;
     pthread_mutex_lock(&vgpu_process.lock);
     struct guest *guest = vgpu_ranges_find(&host->guests, (struct vgpu_window){address, 1});
     const struct vgpu_place *place = guest ? NULL : vgpu_memory_find_hospitable(address);
     bool is_new = place && place->host != host && context;
-    if (is_new && can_pin)
+    if (is_new && may_wait)
         guest = create(host, place, context);
     else if (guest && context && context != guest->context)
         guest->heir = context;
@@ -76,7 +75,7 @@ CUresult vgpu_guest_invite(struct vgpu_call *call, uint64_t address, struct vgpu
     if (!is_new)
         return CUDA_SUCCESS;
     if (!guest)
-        return can_pin ? CUDA_ERROR_OUT_OF_MEMORY : vgpu_host_too_old(call, host);
+        return may_wait ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_NOT_READY;
     struct vgpu_window span = guest->range.span;
     uint64_t start = page_start(span.base);
     CUresult result = vgpu_wait_vgpuPinAt(call, context, start, span.base - start + span.size);
@@ -113,7 +112,7 @@ CUresult vgpu_guest_localize(struct vgpu_call *call, struct vgpu_place *place)
         return CUDA_SUCCESS;
     uint64_t address = place->kind == VGPU_REGISTERED ? place->alias : place->span.base;
     CUresult result;
-    VGPU_HARBOUR_YIELDING(call, result, lock_and_invite(call, address, &place->twin));
+    VGPU_PINNING(call, result, lock_and_invite(call, address, &place->twin));
     place->host = host;
     return result || place->twin ? result : CUDA_ERROR_INVALID_VALUE;
 }

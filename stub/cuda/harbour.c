@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "codec/base/thread.h"
-#include "proto/cuda.pb-c.h"
 #include "proto/stub_callers.h"
 #include "stub/cuda/aim.h"
 #include "stub/cuda/object.h"
@@ -187,7 +186,6 @@ void vgpu_harbour_take_loss(struct vgpu_host *host)
 static CUresult send_end(struct vgpu_call *call, unsigned number, struct berth berth)
 {
     CUresult pushed = berth.is_gate ? vgpu_callbacks_push_writes(call) : CUDA_SUCCESS;
-    call->cannot_fail = true;
     return vgpu_post_vgpuCrossEnd(call, number, berth.ticket,
                                   berth.outcome ? berth.outcome : pushed);
 }
@@ -210,7 +208,6 @@ static CUresult send_one(struct vgpu_call *call, struct vgpu_harbour *harbour)
     unlock();
     call->bulk = letter->bytes;
     call->bulk_size = letter->size;
-    call->cannot_fail = true;
     CUresult result = vgpu_post_vgpuParcelIn(call, &letter->parcel);
     free(letter);
     return result;
@@ -310,14 +307,14 @@ static bool trim(struct vgpu_call *call)
     return has_freed;
 }
 
-bool vgpu_harbour_is_open(struct vgpu_call *call)
+static bool is_open(struct vgpu_call *call)
 {
     if (!vgpu_has_several_hosts())
         return false;
     lock();
-    bool is_open = vgpu_call_host(call)->harbour;
+    const struct vgpu_harbour *harbour = vgpu_call_host(call)->harbour;
     unlock();
-    return is_open;
+    return harbour;
 }
 
 /* Of the crossings that hold berths here, a bit for each host. */
@@ -336,18 +333,36 @@ static unsigned find_hosts_at_work(const struct vgpu_host *host)
 
 /* The program may have seen a copy finish before either half is reported. Other halves are not
  * waited for, since they may be waiting for this very thread. */
-void vgpu_harbour_yield(struct vgpu_call *call)
+static void yield(struct vgpu_call *call)
 {
     struct vgpu_host *host = call->host;
     unsigned hosts = find_hosts_at_work(host);
     for (unsigned i = 0; i < vgpu_process.host_count; i++) {
         call->host = vgpu_process.hosts[i];
-        if (hosts >> i & 1 && !vgpu_host_is_lost(call->host) &&
-            vgpu_host_knows(call->host, VGPU__CUDA__METHOD__METHOD_vgpuCrossSweep))
+        if (hosts >> i & 1 && !vgpu_host_is_lost(call->host))
             vgpu_wait_vgpuCrossSweep(call);
     }
     call->host = host;
     trim(call);
+}
+
+void vgpu_pinning_begin(struct vgpu_call *call)
+{
+    call->is_tentative = is_open(call);
+    call->may_restart = true;
+}
+
+bool vgpu_pinning_retry(struct vgpu_call *call, CUresult *result)
+{
+    bool must_restart = *result == CUDA_ERROR_NOT_READY && call->may_restart;
+    bool may_yield = *result == CUDA_ERROR_OUT_OF_MEMORY && call->is_tentative;
+    call->may_restart = false;
+    if (must_restart && (*result = vgpu_call_barrier(call)) == CUDA_SUCCESS)
+        return true;
+    call->is_tentative = false;
+    if (may_yield)
+        yield(call);
+    return may_yield;
 }
 
 static CUresult take_open(struct vgpu_call *call, uint64_t capacity, bool is_tentative,

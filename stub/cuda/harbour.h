@@ -12,21 +12,21 @@
  * sink with no bytes. */
 CUresult vgpu_berth_take(struct vgpu_call *call, uint64_t capacity, bool is_wait, unsigned *number);
 
-/* Evaluates a step that pins memory for the program. If berths may be why that is refused, those
- * whose crossings are over give up theirs, and it is evaluated once more. That waits for the
- * harbour's thread, so the caller must hold no `sending` lock, which that thread may need. */
-#define VGPU_HARBOUR_YIELDING(call, result, step)                                                  \
+/* Evaluates a step that may pin memory for the program, and again after either of two waits. Each
+ * may be for a thread that needs a `sending` lock, so the caller must hold none.
+ *
+ * If berths may be why it is refused, those whose crossings are over give up theirs. And while
+ * `may_restart` is set, the step can fail with CUDA_ERROR_NOT_READY, rather than wait under such a
+ * lock behind a call that may be blocked. */
+#define VGPU_PINNING(call, result, step)                                                           \
     do {                                                                                           \
-        bool may_yield = (call)->is_tentative = vgpu_harbour_is_open(call);                        \
-        (result) = (step);                                                                         \
-        (call)->is_tentative = false;                                                              \
-        if ((result) == CUDA_ERROR_OUT_OF_MEMORY && may_yield) {                                   \
-            vgpu_harbour_yield(call);                                                              \
+        vgpu_pinning_begin(call);                                                                  \
+        do                                                                                         \
             (result) = (step);                                                                     \
-        }                                                                                          \
+        while (vgpu_pinning_retry((call), &(result)));                                             \
     } while (0)
-bool vgpu_harbour_is_open(struct vgpu_call *call);
-void vgpu_harbour_yield(struct vgpu_call *call);
+void vgpu_pinning_begin(struct vgpu_call *call);
+bool vgpu_pinning_retry(struct vgpu_call *call, CUresult *result);
 
 struct vgpu_mooring {
     struct vgpu_host *host;

@@ -93,8 +93,8 @@ static CUresult learn_devices(struct vgpu_call *call, struct vgpu_host *host)
     unsigned count = 0;
     int version = 0;
     call->host = host;
-    VGPU_CUDA_TRY(vgpu_wait_vgpuDescribeDevices(call, &devices, &count, &version,
-                                                &host->method_count, &host->image_cache_size));
+    VGPU_CUDA_TRY(
+        vgpu_wait_vgpuDescribeDevices(call, &devices, &count, &version, &host->image_cache_size));
     vgpu_log(VGPU_LOG_INFO, "%s has %u device(s) and a CUDA %d.%d driver; the transport is %s",
              host->session.host, count, version / 1000, version % 1000 / 10,
              host->session.channel.transport->ops->name);

@@ -214,7 +214,8 @@ CUresult vgpu_memory_add(struct vgpu_call *call, struct vgpu_place *place)
     CUresult result = insert(call, place);
     pthread_mutex_unlock(&vgpu_process.lock);
     if (result == CUDA_SUCCESS && (place->kind == VGPU_MANAGED || place->is_mirror))
-        return vgpu_twin_track_from_zero(call, place->twin, place->owner != 0);
+        return place->owner ? vgpu_twin_track_variable(call, place->twin)
+                            : vgpu_twin_track_from_zero(call, place->twin);
     return result;
 }
 

@@ -21,8 +21,8 @@ CUresult vgpu_pinned_allocate(struct vgpu_call *call, struct vgpu_place *place, 
     void *pages = NULL;
     size_t skew = page_skew(place->alias);
     CUresult result;
-    VGPU_HARBOUR_YIELDING(call, result,
-                          vgpu_wait_cuMemHostAlloc(call, &pages, skew + place->span.size, flags));
+    VGPU_PINNING(call, result,
+                 vgpu_wait_cuMemHostAlloc(call, &pages, skew + place->span.size, flags));
     VGPU_CUDA_TRY(result);
     place->span.base = (uintptr_t)pages + skew;
     result = vgpu_memory_add(call, place);

@@ -21,7 +21,6 @@ struct vgpu_host {
     struct vgpu_session session;
     struct vgpu_settings settings; /* with this host alone */
     unsigned index;
-    unsigned method_count; /* zero for a host too old to say */
     uint64_t image_cache_size;
     struct vgpu_cache cache;
     struct vgpu_twins twins;
@@ -29,7 +28,8 @@ struct vgpu_host {
     struct vgpu_descriptors descriptors;
     struct vgpu_driver_log log;
     struct vgpu_spares spares;
-    uint64_t serial; /* of the latest message; the queue's lock guards it */
+    uint64_t serial;               /* of the latest message; the queue's lock guards it */
+    _Atomic uint64_t bytes_passed; /* of those sent, so many are known not to be in its backlog */
     /* Work may come about, or be seen, in ways that progress.h does not follow; or a posted call
      * has failed, whose error more than one thread may be owed. */
     atomic_bool must_ask;
@@ -93,11 +93,6 @@ extern struct vgpu_process vgpu_process;
 static inline bool vgpu_is_ready(void)
 {
     return atomic_load_explicit(&vgpu_process.phase, memory_order_acquire) == VGPU_READY;
-}
-
-static inline bool vgpu_host_knows(const struct vgpu_host *host, unsigned method)
-{
-    return method < host->method_count;
 }
 
 static inline bool vgpu_host_is_lost(const struct vgpu_host *host)

@@ -236,5 +236,5 @@ bool vgpu_progress_is_quiet(struct vgpu_call *call, CUstream stream)
 {
     struct vgpu_step step = {.host = vgpu_call_host(call)};
     find_context(find_stream(call, vgpu_stream_id(call, stream), &step), &step);
-    return can_tell(&step) && step.stream && stream_is_quiet(&step);
+    return can_tell(&step) && step.stream && is_proven(&step.context->all);
 }

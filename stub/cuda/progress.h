@@ -65,7 +65,8 @@ void vgpu_progress_replied(const struct vgpu_step *step, CUresult result);
 /* Whether it is a synchronize or query that can only succeed. */
 bool vgpu_progress_answers(const struct vgpu_call *call, const struct vgpu_step *step);
 
-/* Whether work given to the stream now would begin at once, and no other process could tell. */
+/* Whether the stream's whole context is quiet, so that work given to it now would begin at once,
+ * and no other process could tell. */
 bool vgpu_progress_is_quiet(struct vgpu_call *call, CUstream stream);
 
 #endif

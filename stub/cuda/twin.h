@@ -89,9 +89,10 @@ CUresult vgpu_twin_after_write(struct vgpu_call *call, struct vgpu_twin *twin,
 CUresult vgpu_twin_reach(struct vgpu_call *call, uint64_t address);
 CUresult vgpu_twin_reach_through(struct vgpu_call *call, const void *bytes, size_t size);
 
-/* Tracks a new twin whose memory here holds only zeros, or is a mirror. If the host's copy
- * `has_value` already, this waits for it. */
-CUresult vgpu_twin_track_from_zero(struct vgpu_call *call, struct vgpu_twin *twin, bool has_value);
+/* Each tracks a new twin whose memory here holds only zeros, or is a mirror. The second waits for a
+ * managed variable's value. */
+CUresult vgpu_twin_track_from_zero(struct vgpu_call *call, struct vgpu_twin *twin);
+CUresult vgpu_twin_track_variable(struct vgpu_call *call, struct vgpu_twin *twin);
 
 /* Each sends the program's changes: to every twin that kernels can reach but the mirrors; to those
  * and to what queued copies read; or to the one here. */

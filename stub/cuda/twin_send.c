@@ -17,7 +17,6 @@ static CUresult send_bytes(struct vgpu_call *call, uint64_t address, const void 
 {
     call->bulk = bytes;
     call->bulk_size = size;
-    call->cannot_fail = true;
     return vgpu_post_vgpuTwinWrite(call, address, masked);
 }
 
@@ -54,7 +53,6 @@ static CUresult track(struct vgpu_call *call, struct vgpu_twin *twin, bool from_
         return CUDA_ERROR_OUT_OF_MEMORY;
     if (!from_zero)
         VGPU_CUDA_TRY(write_span(call, twin, twin->span, twin->shadow));
-    call->cannot_fail = true;
     return vgpu_post_vgpuTwinTrack(call, twin->span.base, twin->span.size, from_zero, twin->ticket);
 }
 
@@ -86,14 +84,28 @@ static CUresult track_for_copy(struct vgpu_call *call, struct vgpu_twin *twin,
     return result;
 }
 
-CUresult vgpu_twin_track_from_zero(struct vgpu_call *call, struct vgpu_twin *twin, bool has_value)
+CUresult vgpu_twin_track_from_zero(struct vgpu_call *call, struct vgpu_twin *twin)
 {
-    call->must_wait = has_value;
     call->host = twin->host;
     vgpu_fair_lock(&twin->host->twins.sending);
     CUresult result = track_for_kernels(call, twin, true);
     vgpu_fair_unlock(&twin->host->twins.sending);
     return result;
+}
+
+/* It waits, and so not under `sending`. Nothing is sent for the twin until the program has it. */
+CUresult vgpu_twin_track_variable(struct vgpu_call *call, struct vgpu_twin *twin)
+{
+    struct vgpu_twins *twins = &twin->host->twins;
+    vgpu_fair_lock(&twins->sending);
+    pthread_mutex_lock(&twins->lock);
+    twin->is_reached = vgpu_twin_list(twin, true);
+    twins->unreached_count -= twin->is_reached;
+    pthread_mutex_unlock(&twins->lock);
+    vgpu_fair_unlock(&twins->sending);
+    return twin->is_reached ? vgpu_wait_vgpuTwinTrackVariable(call, twin->span.base,
+                                                              twin->span.size, twin->ticket)
+                            : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 /* Needs `sending`, which keeps a twin that is not yet retired from going. */
@@ -134,7 +146,7 @@ CUresult vgpu_twin_reach_through(struct vgpu_call *call, const void *bytes, size
     if ((!twins->unreached_count && !vgpu_process.highest_hosted) || !size)
         return CUDA_SUCCESS;
     CUresult result;
-    VGPU_HARBOUR_YIELDING(call, result, lock_and_reach(call, bytes, size));
+    VGPU_PINNING(call, result, lock_and_reach(call, bytes, size));
     return result;
 }
 
@@ -276,7 +288,7 @@ CUresult vgpu_twin_before_kernel(struct vgpu_call *call)
     if (vgpu_process.settings.sync && vgpu_process.highest_hosted)
         VGPU_CUDA_TRY(vgpu_guests_reach_all(call));
     CUresult result;
-    VGPU_HARBOUR_YIELDING(call, result, push_tracked(call, false));
+    VGPU_PINNING(call, result, push_tracked(call, false));
     return result;
 }
 
@@ -383,9 +395,6 @@ CUresult vgpu_twin_after_write(struct vgpu_call *call, struct vgpu_twin *twin,
         if (tries)
             nanosleep(&(struct timespec){.tv_nsec = 100 * VGPU_MICROSECOND}, NULL);
         CUresult result = vgpu_stream_settle(call, stream);
-        /* A host too old to say what it knows sends nothing unasked, but any free asks for all. */
-        if (result == CUDA_SUCCESS && tries && !twin->host->method_count)
-            result = vgpu_wait_cuMemFree(call, 0);
         vgpu_arena_rewind(&call->thread->arena, mark);
         if (result != CUDA_SUCCESS) {
             free(ticket);

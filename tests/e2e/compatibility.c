@@ -1,4 +1,4 @@
-/* What the first release wrote and said still works. tests/compat/README.md describes the files. */
+/* What hosts once wrote and said still works. tests/compat/README.md describes the files. */
 #include <glob.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -121,18 +121,18 @@ static struct host *start_as_recorded(void)
     return host;
 }
 
-Test(compatibility, conversations_of_protocol_1_are_served, .timeout = 300)
+Test(compatibility, conversations_of_protocol_2_are_served, .timeout = 300)
 {
     struct host *host = start_as_recorded();
     glob_t found;
-    cr_assert_eq(glob(FIXTURES "/protocol-1/*/*", 0, NULL, &found), 0);
+    cr_assert_eq(glob(FIXTURES "/protocol-2/*/*", 0, NULL, &found), 0);
     for (size_t i = 0; i < found.gl_pathc; i++)
         assert_replays(host, found.gl_pathv[i], VGPU__TRANSPORT__TRANSPORT_TLS);
     globfree(&found);
     host_stop(host);
 }
 
-Test(compatibility, shared_memory_is_laid_out_as_in_protocol_1, .timeout = 300)
+Test(compatibility, shared_memory_is_laid_out_as_in_protocol_2, .timeout = 300)
 {
     static const size_t OFFSETS[][2] = {{offsetof(struct vgpu_ring, head), 0},
                                         {offsetof(struct vgpu_ring, tail), 128},
@@ -147,7 +147,7 @@ Test(compatibility, shared_memory_is_laid_out_as_in_protocol_1, .timeout = 300)
     for (size_t i = 0; i < VGPU_COUNT(OFFSETS); i++)
         cr_assert_eq(OFFSETS[i][0], OFFSETS[i][1]);
     struct host *host = start_as_recorded();
-    assert_replays(host, FIXTURES "/protocol-1/cuda/struct_arguments_driver",
+    assert_replays(host, FIXTURES "/protocol-2/cuda/struct_arguments_driver",
                    VGPU__TRANSPORT__TRANSPORT_SHM);
     host_stop(host);
 }
@@ -155,7 +155,7 @@ Test(compatibility, shared_memory_is_laid_out_as_in_protocol_1, .timeout = 300)
 /* Flips the last bit of the worker's last frame of this method that has any. */
 static struct conversation spoil(uint16_t method)
 {
-    struct conversation whole = read_conversation(FIXTURES "/protocol-1/tour/tour"), rest = whole;
+    struct conversation whole = read_conversation(FIXTURES "/protocol-2/tour/tour"), rest = whole;
     uint8_t *last = NULL;
     for (struct record record; conversation_next(&rest, &record);) {
         if (record.speaker == WORKER_TO_CLIENT && record.frame.method == method &&

@@ -337,7 +337,7 @@ Test(connecting, with_another_protocol_version)
     const Vgpu__Welcome *welcome = wire_receive_message(tls, VGPU__CONTROL_METHOD__CONTROL_WELCOME,
                                                         &vgpu__welcome__descriptor);
     cr_assert_eq(welcome->version, VGPU_PROTOCOL_NEWEST);
-    ASSERT_CONTAINS(refusal_of(host, 0, 0)->text, "upgrade the client");
+    ASSERT_CONTAINS(refusal_of(host, 1, 1)->text, "upgrade the client");
     const Vgpu__Refusal *refusal = refusal_of(host, VGPU_PROTOCOL_NEWEST + 1, UINT32_MAX);
     cr_assert_eq(refusal->reason, VGPU__REFUSAL__REASON__VERSION);
     host_stop(host);

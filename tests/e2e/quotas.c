@@ -74,9 +74,11 @@ Test(quotas, every_route_is_charged)
 
 Test(quotas, what_the_driver_fails_to_give_is_refunded)
 {
-    const char *failures = "VGPU_SOFT_FAIL=cuMemsetD8Async:1:CUDA_ERROR_UNKNOWN";
+    /* The first pages that are registered are the context's own. */
+    const char *failures = "VGPU_SOFT_FAIL=cuMemsetD8Async:1:CUDA_ERROR_UNKNOWN,cuMemHostRegister:"
+                           "2:CUDA_ERROR_UNKNOWN";
     for (const char *const *name = WORDS("cuMemAlloc", "cuMemAllocAsync", "cuMemCreate",
-                                         "cuArray3DCreate", "cuCtxCreate", "cuMemHostRegister");
+                                         "cuArray3DCreate", "cuCtxCreate");
          *name; name++)
         failures = text("%s,%s:1:CUDA_ERROR_UNKNOWN", failures, *name);
     struct host *host = start_limited(NULL, WORDS(failures));

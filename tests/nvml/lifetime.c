@@ -114,7 +114,7 @@ Test(lifetime, a_host_that_has_no_nvml_sessions_is_called_too_old)
     struct process *client = client_start(host, WORDS(built("bin/vgpu"), "smi"), NULL);
     uint8_t zeros[32] = {0};
     Vgpu__Welcome welcome = VGPU__WELCOME__INIT;
-    welcome.version = 1;
+    welcome.version = VGPU_PROTOCOL_NEWEST;
     welcome.session_id = (ProtobufCBinaryData){16, zeros};
     welcome.session_key = (ProtobufCBinaryData){32, zeros};
     wire_send_message(wire_pose_as(host, wire_accept(listener)),

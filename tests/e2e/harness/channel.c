@@ -17,10 +17,10 @@ static void release_channel(void *argument)
     free(channel);
 }
 
-/* Spelled out as the first release sends it. */
+/* Spelled out as docs/protocol.md has it. */
 static void greet(int fd, const Vgpu__Welcome *welcome, Vgpu__Transport transport)
 {
-    uint8_t greeting[32] = {'V', 'G', 'P', 'U', 'C', 'H', 'A', 'N', [8] = 1, [12] = transport};
+    uint8_t greeting[32] = {'V', 'G', 'P', 'U', 'C', 'H', 'A', 'N', [8] = 2, [12] = transport};
     memcpy(greeting + 16, welcome->session_id.data, 16);
     wire_send(fd, greeting, sizeof greeting);
 }
