@@ -9,6 +9,11 @@ target_link_libraries(vgpu_soft PRIVATE vgpu_base PkgConfig::ZSTD PkgConfig::LZ4
 # PTX rounds each product and sum, so the compiler may not fuse them.
 target_compile_options(vgpu_soft PRIVATE -fno-semantic-interposition -ffp-contract=off
                                          -fno-math-errno)
+# The engine's loops over a warp need the vectorizer at its keenest.
+if(NOT VGPU_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
+  vgpu_sources(engine engine)
+  set_source_files_properties(${engine} PROPERTIES COMPILE_OPTIONS -O3)
+endif()
 
 # The version script decides what is exported. Stream threads outlive dlclose, hence nodelete.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

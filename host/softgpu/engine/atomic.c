@@ -1,16 +1,23 @@
 #include "host/softgpu/engine/atomic.h"
 
+#include <math.h>
+
 #include "host/softgpu/engine/lanewise.h"
 #include "host/softgpu/engine/real.h"
 
-static uint64_t add_reals(enum ptx_type type, enum ptx_space space, uint64_t a, uint64_t b)
+static uint64_t combine_reals(const struct ptx_insn *insn, enum ptx_space space, uint64_t a,
+                              uint64_t b)
 {
+    enum ptx_type type = insn->type;
     /* Single-precision atomics flush subnormals in global memory, but not in shared. */
     unsigned flags = type == PTX_F32 && space != PTX_SHARED ? PTX_FTZ : 0;
     uint64_t result = 0;
     for (unsigned shift = 0; shift < 16 * soft_parts(type); shift += 16) {
-        double sum = soft_unpack(type, a >> shift, flags) + soft_unpack(type, b >> shift, flags);
-        result |= soft_pack(type, sum, PTX_NEAREST, flags) << shift;
+        double x = soft_unpack(type, a >> shift, flags), y = soft_unpack(type, b >> shift, flags);
+        double value = insn->mode == PTX_M_ADD   ? x + y
+                       : insn->mode == PTX_M_MIN ? fmin(x, y)
+                                                 : fmax(x, y);
+        result |= soft_pack(type, value, PTX_NEAREST, flags) << shift;
     }
     return result;
 }
@@ -20,9 +27,11 @@ static uint64_t updated(const struct ptx_insn *insn, enum ptx_space space, uint6
 {
     struct soft_width width = soft_width_of(insn->type);
     b &= width.keep;
+    if (ptx_is_float(insn->type))
+        return combine_reals(insn, space, old, b);
     switch (insn->mode) {
     case PTX_M_ADD:
-        return ptx_is_float(insn->type) ? add_reals(insn->type, space, old, b) : old + b;
+        return old + b;
     case PTX_M_MIN:
         return soft_ordinal(width, b) < soft_ordinal(width, old) ? b : old;
     case PTX_M_MAX:

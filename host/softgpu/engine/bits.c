@@ -62,16 +62,22 @@ static inline uint64_t look_up(struct soft_lane x)
 }
 SOFT_FOR_ALL_LANES(look_up)
 
+/* All ones if a shift by `count` leaves anything. */
+static inline uint64_t in_range(uint64_t count)
+{
+    return -(uint64_t)((count & 0xffffffc0) == 0);
+}
+
 static inline uint64_t shift_left(struct soft_lane x)
 {
-    return (uint32_t)x.b < 64 ? x.a << (uint32_t)x.b : 0;
+    return x.a << (x.b & 63) & in_range(x.b);
 }
 SOFT_FOR_ALL_LANES(shift_left)
 
 static inline uint64_t shift_right(struct soft_lane x)
 {
-    uint64_t value = soft_extend(x.width, x.a), fill = x.a & x.width.sign ? UINT64_MAX : 0;
-    return (uint32_t)x.b < 64 ? ((value ^ fill) >> (uint32_t)x.b) ^ fill : fill;
+    uint64_t value = soft_extend(x.width, x.a), fill = -(uint64_t)((x.a & x.width.sign) != 0);
+    return ((value ^ fill) >> (x.b & 63) & in_range(x.b)) ^ fill;
 }
 SOFT_FOR_ALL_LANES(shift_right)
 

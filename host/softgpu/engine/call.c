@@ -38,9 +38,12 @@ static struct soft_frame *take_frame(struct soft_engine *engine, uint32_t regist
             return frame;
         free(frame);
     }
-    frame = calloc(1, sizeof *frame + registers * sizeof *frame->registers);
-    if (frame)
-        frame->capacity = registers;
+    size_t size = sizeof *frame + registers * sizeof *frame->registers;
+    frame = aligned_alloc(SOFT_VECTOR_BYTES, size);
+    if (!frame)
+        return NULL;
+    memset(frame, 0, size);
+    frame->capacity = registers;
     return frame;
 }
 

@@ -1,5 +1,5 @@
-/* Shuffles, votes, matches and reductions. A lane leaves its value and waits until every live lane
- * of its member mask has come with the same mask, by whatever path. */
+/* Shuffles, votes, matches, reductions and elections. A lane leaves its value and waits until every
+ * live lane of its member mask has come with the same mask, by whatever path. */
 #include "host/softgpu/engine/lanewise.h"
 
 /* Sets `*source`, and returns whether it is in range. */
@@ -16,7 +16,7 @@ static bool shuffle_source(enum ptx_mode mode, int lane, uint64_t b, uint64_t c,
     return mode == PTX_M_UP ? *source >= bound : *source <= bound;
 }
 
-/* This and `combine` return the lanes whose second result is true. */
+/* This, `combine` and `elect` return the lanes whose second result is true. */
 static uint32_t shuffle(const struct soft_step *step, uint32_t present, uint64_t *results)
 {
     struct soft_lanes scratch[2];
@@ -97,14 +97,28 @@ static uint32_t combine(const struct soft_step *step, uint32_t present, uint64_t
     return unanimous;
 }
 
+static uint32_t elect(const struct soft_step *step, uint32_t present, uint64_t *results)
+{
+    uint32_t elected = 0;
+    SOFT_EACH_LANE (lane, step->mask) {
+        results[lane] = soft_first_lane(step->warp->members[lane] & present);
+        elected |= 1U << results[lane];
+    }
+    return elected;
+}
+
 /* Completes the instruction for the step's lanes, out of all that are `present`. */
 static void finish(const struct soft_step *step, uint32_t present)
 {
     struct soft_warp *warp = step->warp;
-    if (step->insn->op != PTX_BAR_WARP) {
+    enum ptx_op op = step->insn->op;
+    if (op >= PTX_FIRST_MATRIX) {
+        soft_matrix(step);
+    } else if (op != PTX_BAR_WARP) {
         struct soft_lanes results;
-        uint32_t truths =
-            (step->insn->op == PTX_SHFL ? shuffle : combine)(step, present, results.lane);
+        uint32_t truths = (op == PTX_SHFL    ? shuffle
+                           : op == PTX_ELECT ? elect
+                                             : combine)(step, present, results.lane);
         soft_write(step, soft_output(step, 0), results.lane);
         if (step->insn->outputs == 2)
             soft_write_predicate(step, soft_output(step, 1), truths);

@@ -52,8 +52,35 @@ static void compare(const struct soft_step *step, enum ptx_type type, uint32_t t
                                                    : truths[i] ^ third;
 }
 
+static inline uint64_t accepts(const struct ptx_insn *insn, bool less, bool equal, bool greater)
+{
+    uint64_t outcomes = insn->compare, is_ordered = (uint64_t)less | equal | greater;
+    return (outcomes / PTX_LESS & less) | (outcomes / PTX_EQUAL & equal) |
+           (outcomes / PTX_GREATER & greater) | (outcomes / PTX_UNORDERED & (is_ordered ^ 1));
+}
+
+static inline uint64_t test_integers(struct soft_lane x)
+{
+    uint64_t a = soft_ordinal(x.width, x.a), b = soft_ordinal(x.width, x.b);
+    return accepts(x.insn, a < b, a == b, b < a);
+}
+SOFT_FOR_ALL_LANES(test_integers)
+
+static inline uint64_t test_singles(struct soft_lane x)
+{
+    float a = soft_as_float(x.a), b = soft_as_float(x.b);
+    return accepts(x.insn, a < b, a == b, b < a);
+}
+SOFT_FOR_ALL_LANES(test_singles)
+
 static void set_predicates(const struct soft_step *step)
 {
+    const struct ptx_insn *insn = step->insn;
+    bool is_plain = insn->outputs == 1 && insn->mode == PTX_PLAIN && !(insn->flags & PTX_FTZ);
+    if (is_plain && (insn->type == PTX_F32 || !ptx_is_float(insn->type))) {
+        soft_run_lanewise(step, insn->type == PTX_F32 ? test_singles_lanes : test_integers_lanes);
+        return;
+    }
     uint32_t truths[2];
     compare(step, step->insn->type, truths);
     soft_write_predicate(step, soft_output(step, 0), truths[0]);

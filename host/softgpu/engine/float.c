@@ -23,7 +23,7 @@ static double narrow_fma(double a, double b, double c)
 static double extreme(const struct ptx_insn *insn, double a, double b)
 {
     bool negative = !signbit(a) != !signbit(b);
-    if (insn->flags & PTX_XORSIGN) {
+    if (insn->flags & (PTX_XORSIGN | PTX_ABSOLUTE)) {
         a = fabs(a);
         b = fabs(b);
     }
@@ -85,7 +85,7 @@ static double calculate(const struct ptx_insn *insn, double a, double b, double 
         return divide(insn, a, b);
     case PTX_FMIN:
     case PTX_FMAX:
-        return extreme(insn, a, b);
+        return insn->inputs > 2 ? extreme(insn, extreme(insn, a, b), c) : extreme(insn, a, b);
     default:
         return function_of(insn, a);
     }
@@ -95,9 +95,12 @@ static inline uint64_t general(struct soft_lane x)
 {
     const struct ptx_insn *insn = x.insn;
     uint64_t result = 0;
-    for (unsigned shift = 0; shift < 16 * soft_parts(insn->type); shift += 16) {
-        double a = soft_unpack(insn->type, x.a >> shift, insn->flags);
-        double b = insn->inputs > 1 ? soft_unpack(insn->type, x.b >> shift, insn->flags) : 0;
+    /* With a second type, all inputs but the last have that. */
+    enum ptx_type early = insn->source_type ? insn->source_type : insn->type;
+    enum ptx_type second = insn->inputs > 2 ? early : insn->type;
+    for (unsigned shift = 0; shift < x.width.bits; shift += x.width.bits / soft_parts(insn->type)) {
+        double a = soft_unpack(early, x.a >> shift, insn->flags);
+        double b = insn->inputs > 1 ? soft_unpack(second, x.b >> shift, insn->flags) : 0;
         double c = insn->inputs > 2 ? soft_unpack(insn->type, x.c >> shift, insn->flags) : 0;
         result |= soft_pack(insn->type, calculate(insn, a, b, c), insn->round, insn->flags)
                   << shift;
@@ -132,7 +135,7 @@ SOFT_FOR_ALL_LANES(copy_sign)
 NATIVE(add, SOFT_FOR_ALL_LANES, SUM, SUM)
 NATIVE(subtract, SOFT_FOR_ALL_LANES, DIFFERENCE, DIFFERENCE)
 NATIVE(multiply, SOFT_FOR_ALL_LANES, PRODUCT, PRODUCT)
-NATIVE(fuse, SOFT_FOR_ACTIVE_LANES, fmaf, fma)
+NATIVE(fuse, SOFT_FOR_ALL_LANES, fmaf, fma)
 
 static soft_lanewise *loop_for(const struct ptx_insn *insn)
 {
@@ -142,7 +145,8 @@ static soft_lanewise *loop_for(const struct ptx_insn *insn)
                                                      {fuse32_lanes, fuse64_lanes}};
     if (insn->op == PTX_COPYSIGN)
         return copy_sign_lanes;
-    if (insn->op <= PTX_FMA && insn->type >= PTX_F32 && !(insn->flags & RESULT_FLAGS))
+    if (insn->op <= PTX_FMA && insn->type >= PTX_F32 && !insn->source_type &&
+        !(insn->flags & RESULT_FLAGS))
         return NATIVE_LOOPS[insn->op - PTX_FADD][insn->type == PTX_F64];
     return general_lanes;
 }

@@ -27,8 +27,11 @@ void soft_engine_destroy(struct soft_engine *engine)
     if (!engine)
         return;
     for (int i = 0; i < SOFT_RESIDENT_BLOCKS && engine->blocks[i]; i++) {
-        for (int warp = 0; warp < SOFT_WARPS_PER_BLOCK; warp++)
+        for (int warp = 0; warp < SOFT_WARPS_PER_BLOCK; warp++) {
             free(engine->blocks[i]->warps[warp].stacks);
+            free(engine->blocks[i]->warps[warp].copies.at);
+        }
+        free(engine->blocks[i]->copies.at);
         free(engine->blocks[i]->shared);
         free(engine->blocks[i]);
     }
@@ -86,12 +89,13 @@ static void start_block(struct soft_engine *engine, struct grid *grid)
     memcpy(block->id, grid->next, sizeof block->id);
     block->multiprocessor = grid->started++ % SOFT_MULTIPROCESSORS;
     block->live_warps = block->warp_count = warps_per_block(shape);
-    block->barriers_in_use = 0;
+    block->barriers_in_use = block->copies.count = 0;
     for (uint32_t i = 0; i < block->warp_count; i++) {
         struct soft_warp *warp = &block->warps[i];
         warp->index = i;
         warp->started = false;
         warp->live = warp->at_barrier = warp->at_collective = warp->carry = 0;
+        warp->copies.count = 0;
         warp->barrier = -1;
         warp->asleep_until = 0;
     }

@@ -80,6 +80,13 @@ static inline uint64_t multiply_low(struct soft_lane x)
 }
 SOFT_FOR_ALL_LANES(multiply_low)
 
+/* The CPU has vector products only of 32 bits. */
+static inline uint64_t multiply_low32(struct soft_lane x)
+{
+    return (uint64_t)(uint32_t)x.a * (uint32_t)x.b + x.c;
+}
+SOFT_FOR_ALL_LANES(multiply_low32)
+
 static inline uint64_t multiply_wide(struct soft_lane x)
 {
     return first(x) * second(x) + x.c;
@@ -148,6 +155,21 @@ static inline uint64_t maximum(struct soft_lane x)
 }
 SOFT_FOR_ALL_LANES(maximum)
 
+static inline uint64_t on_pairs(struct soft_lane x)
+{
+    struct soft_lane half = x;
+    half.width = soft_width_of(x.insn->type == PTX_S16X2 ? PTX_S16 : PTX_U16);
+    uint64_t result = 0;
+    for (unsigned shift = 0; shift < 32; shift += 16, half.a >>= 16, half.b >>= 16) {
+        uint64_t part = x.insn->op == PTX_ADD_PAIRS   ? add(half)
+                        : x.insn->op == PTX_MIN_PAIRS ? minimum(half)
+                                                      : maximum(half);
+        result |= (part & half.width.keep) << shift;
+    }
+    return result;
+}
+SOFT_FOR_ACTIVE_LANES(on_pairs)
+
 static inline uint64_t dot_product(struct soft_lane x)
 {
     unsigned count = x.insn->op == PTX_DP4A ? 4 : 2, skipped = x.insn->mode == PTX_M_HI ? 2 : 0;
@@ -188,10 +210,13 @@ static soft_lanewise *const LOOPS[PTX_CARRY_ADD] = {
     [PTX_DP4A] = dot_product_lanes,
     [PTX_DP2A] = dot_product_lanes,
     [PTX_SELP] = choose_lanes,
+    [PTX_ADD_PAIRS] = on_pairs_lanes,
+    [PTX_MIN_PAIRS] = on_pairs_lanes,
+    [PTX_MAX_PAIRS] = on_pairs_lanes,
 };
 
 static void carry_lanes(const struct soft_step *step, const uint64_t *const *inputs,
-                        uint64_t *restrict results)
+                        uint64_t *results)
 {
     const struct ptx_insn *insn = step->insn;
     struct soft_width width = soft_width_of(insn->type);
@@ -214,5 +239,9 @@ static void carry_lanes(const struct soft_step *step, const uint64_t *const *inp
 
 void soft_integer(const struct soft_step *step)
 {
-    soft_run_lanewise(step, step->insn->op >= PTX_CARRY_ADD ? carry_lanes : LOOPS[step->insn->op]);
+    const struct ptx_insn *insn = step->insn;
+    soft_lanewise *loop = insn->op >= PTX_CARRY_ADD ? carry_lanes : LOOPS[insn->op];
+    if ((insn->op == PTX_MUL_LO || insn->op == PTX_MAD_LO) && ptx_type_bits(insn->type) < 64)
+        loop = multiply_low32_lanes;
+    soft_run_lanewise(step, loop);
 }

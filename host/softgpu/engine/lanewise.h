@@ -22,8 +22,9 @@ struct soft_lane {
     const struct ptx_insn *insn;
 };
 
+/* `results` may be one of the inputs. */
 typedef void soft_lanewise(const struct soft_step *step, const uint64_t *const *inputs,
-                           uint64_t *restrict results);
+                           uint64_t *results);
 
 void soft_run_lanewise(const struct soft_step *step, soft_lanewise *loop);
 
@@ -51,20 +52,21 @@ static inline uint64_t soft_ordinal(struct soft_width width, uint64_t value)
     return (value & width.keep) ^ width.sign;
 }
 
-#define SOFT_LOOP_(function, header)                                                               \
-    static void function##_lanes(const struct soft_step *step, const uint64_t *const *inputs,      \
-                                 uint64_t *restrict results)                                       \
+#define SOFT_LOOP_(attributes, function, header)                                                   \
+    attributes static void function##_lanes(const struct soft_step *step,                          \
+                                            const uint64_t *const *inputs, uint64_t *results)      \
     {                                                                                              \
-        const struct soft_width width = soft_width_of(step->insn->type);                           \
+        const struct ptx_insn insn = *step->insn; /* so that no result can change it */            \
+        const struct soft_width width = soft_width_of(insn.type);                                  \
         const uint64_t *a = inputs[0], *b = inputs[1], *c = inputs[2], *d = inputs[3];             \
         header results[lane] =                                                                     \
-            function((struct soft_lane){a[lane], b[lane], c[lane], d[lane], width, step->insn});   \
+            function((struct soft_lane){a[lane], b[lane], c[lane], d[lane], width, &insn});        \
     }
 
 /* Each defines `function_lanes`. The first is for cheap functions: it computes idle lanes too, so
  * that the compiler can vectorize it. */
 #define SOFT_FOR_ALL_LANES(function)                                                               \
-    SOFT_LOOP_(function, for (int lane = 0; lane < PTX_WARP_SIZE; lane++))
-#define SOFT_FOR_ACTIVE_LANES(function) SOFT_LOOP_(function, SOFT_EACH_LANE (lane, step->mask))
+    SOFT_LOOP_(SOFT_VECTORIZED, function, SOFT_ALL_LANES_APART (lane))
+#define SOFT_FOR_ACTIVE_LANES(function) SOFT_LOOP_(, function, SOFT_EACH_LANE (lane, step->mask))
 
 #endif

@@ -11,11 +11,21 @@
 enum {
     SOFT_WARPS_PER_BLOCK = SOFT_THREADS_PER_BLOCK / PTX_WARP_SIZE,
     SOFT_RESIDENT_BLOCKS = SOFT_MULTIPROCESSORS * SOFT_BLOCKS_PER_MULTIPROCESSOR,
+    SOFT_VECTOR_BYTES = 32,
     SOFT_BARRIERS = 16,
     SOFT_PINNED_SPANS = 16,
 };
 
 #define SOFT_ALL_LANES UINT32_MAX
+
+/* Compiles a function a second time for CPUs with AVX2 and FMA, and has the loader choose. That
+ * choice would run before a sanitizer has started. */
+#if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_ADDRESS__) &&                \
+    !defined(__SANITIZE_THREAD__)
+#define SOFT_VECTORIZED __attribute__((target_clones("arch=x86-64-v3", "default")))
+#else
+#define SOFT_VECTORIZED
+#endif
 
 /* Runs the statement after it for each set bit of `mask`, lowest first. */
 #define SOFT_EACH_LANE(lane, mask)                                                                 \
@@ -23,8 +33,16 @@ enum {
          rest_##lane && ((lane) = (uint32_t)__builtin_ctz(rest_##lane), true);                     \
          rest_##lane &= rest_##lane - 1)
 
+/* Runs it for all lanes, none of which reads what another writes. */
+#ifdef __clang__
+#define SOFT_ALL_LANES_APART(lane) for (uint64_t lane = 0; (lane) < PTX_WARP_SIZE; (lane)++)
+#else
+#define SOFT_ALL_LANES_APART(lane)                                                                 \
+    _Pragma("GCC ivdep") for (uint64_t lane = 0; (lane) < PTX_WARP_SIZE; (lane)++)
+#endif
+
 struct soft_lanes {
-    uint64_t lane[PTX_WARP_SIZE];
+    _Alignas(SOFT_VECTOR_BYTES) uint64_t lane[PTX_WARP_SIZE];
 };
 
 /* One call of a function, shared by the lanes that made it together. */
@@ -38,6 +56,12 @@ struct soft_frame {
     uint32_t base;  /* of its locals in each lane's stack */
     uint32_t capacity;
     struct soft_lanes registers[];
+};
+
+/* Asynchronous copies that have been started, oldest first. */
+struct soft_copies {
+    struct soft_copy *at;
+    uint32_t count, capacity;
 };
 
 struct soft_warp {
@@ -55,7 +79,9 @@ struct soft_warp {
     uint64_t offer[PTX_WARP_SIZE]; /* what a waiting lane brings to a collective */
     uint32_t members[PTX_WARP_SIZE];
     uint8_t *stacks;
-    uint32_t stack_bytes; /* for each lane */
+    uint32_t stack_bytes;                 /* for each lane */
+    struct soft_copies copies;            /* those that belong to a group */
+    uint32_t committed[2][PTX_WARP_SIZE]; /* each lane's groups, of plain and of bulk copies */
 };
 
 struct soft_barrier {
@@ -70,6 +96,9 @@ struct soft_block {
     struct soft_barrier barriers[SOFT_BARRIERS];
     uint8_t *shared;
     uint32_t shared_capacity;
+    _Alignas(16) uint8_t reserved_shared[PTX_RESERVED_SHARED_BYTES];
+    struct soft_copies copies; /* those that report to an mbarrier */
+    uint64_t copies_started;
     struct soft_warp warps[SOFT_WARPS_PER_BLOCK];
 };
 
@@ -122,9 +151,9 @@ static inline uint8_t *soft_stack(const struct soft_warp *warp, uint32_t lane)
     return warp->stacks + (size_t)lane * warp->stack_bytes;
 }
 
-/* operand.c. soft_read gives a register's own lanes, or fills `scratch`. */
-const uint64_t *soft_read(const struct soft_step *step, const struct ptx_operand *operand,
-                          struct soft_lanes *scratch);
+/* operand.c */
+const uint64_t *soft_evaluate(const struct soft_step *step, const struct ptx_operand *operand,
+                              struct soft_lanes *scratch);
 uint32_t soft_read_predicate(const struct soft_step *step, const struct ptx_operand *operand);
 void soft_write(const struct soft_step *step, const struct ptx_operand *operand,
                 const uint64_t *values);
@@ -132,21 +161,62 @@ void soft_write_predicate(const struct soft_step *step, const struct ptx_operand
                           uint32_t truths);
 void soft_thread_id(const struct soft_step *step, uint32_t lane, uint32_t id[3]);
 
+/* Gives a register's own lanes, or fills `scratch`. */
+static inline const uint64_t *soft_read(const struct soft_step *step,
+                                        const struct ptx_operand *operand,
+                                        struct soft_lanes *scratch)
+{
+    if (operand->kind == PTX_REGISTER && !operand->negated)
+        return step->frame->registers[operand->index].lane;
+    return soft_evaluate(step, operand, scratch);
+}
+
+/* Where to put results for all lanes: the register itself, if no idle lane needs what it holds. If
+ * that is `spare`, soft_write must follow. */
+static inline uint64_t *soft_destination(const struct soft_step *step,
+                                         const struct ptx_operand *operand,
+                                         struct soft_lanes *spare)
+{
+    bool is_direct = operand->kind == PTX_REGISTER && step->mask == step->frame->lanes;
+    return is_direct ? step->frame->registers[operand->index].lane : spare->lane;
+}
+
 /* The units, each in the file of its name. */
 void soft_integer(const struct soft_step *step);
 void soft_bits(const struct soft_step *step);
+void soft_video(const struct soft_step *step);
 void soft_float(const struct soft_step *step);
 void soft_compare(const struct soft_step *step);
 void soft_convert(const struct soft_step *step);
 void soft_memory(const struct soft_step *step);
 void soft_texture(const struct soft_step *step);
+void soft_async_copy(const struct soft_step *step);
+void soft_mbarrier(const struct soft_step *step);
+void soft_matrix(const struct soft_step *step);
 
 /* memory.c */
 void soft_unpin_all(struct soft_engine *engine);
+void soft_read_addresses(const struct soft_step *step, unsigned input, enum ptx_space space,
+                         struct soft_lanes *addresses);
 
-/* Where one lane's access lies, for an instruction with no state space. Null after a fault. */
+/* Where one lane's access lies, in the instruction's state space or another. Null after a fault. */
 uint8_t *soft_locate(const struct soft_step *step, uint32_t lane, uint64_t address, unsigned bytes,
                      bool writes);
+
+uint8_t *soft_locate_in(const struct soft_step *step, enum ptx_space space, uint32_t lane,
+                        uint64_t address, unsigned bytes, bool writes);
+
+/* async_copy.c. Each finishes copies: all of the step's warp, or those that report to `mbarrier`.
+ */
+void soft_finish_copies(const struct soft_step *step);
+void soft_finish_copies_for(const struct soft_step *step, const uint64_t *mbarrier);
+
+/* mbarrier.c. Finding gives null after a fault. Updating adds to the arrivals and the bytes that
+ * the phase waits for. */
+uint64_t *soft_mbarrier_find(const struct soft_step *step, enum ptx_space space, uint32_t lane,
+                             uint64_t address);
+void soft_mbarrier_update(const struct soft_step *step, uint32_t lane, uint64_t *mbarrier,
+                          int64_t arrivals, int64_t bytes);
 
 /* system.c. The functions that the driver supplies; a call runs for one lane at a time. */
 enum {

@@ -11,12 +11,14 @@ struct window {
     uint8_t *host;
     enum ptx_space space;
     bool writable;
+    uint32_t stride; /* from one lane's bytes to the next's, where each has its own */
 };
 
 struct access {
     const struct soft_step *step;
     const uint64_t *bases;
     uint64_t base_bits, offset, address_bits;
+    enum ptx_space space;
     unsigned bytes; /* of one lane's whole vector */
     bool writes;
     struct window window; /* the last lane's, which usually suits the next */
@@ -67,33 +69,48 @@ static struct window global_window(struct soft_engine *engine, uint64_t address)
 {
     uint64_t workspace = (uintptr_t)engine->grid_workspace;
     if (engine->launch->cooperative && address - workspace < sizeof engine->grid_workspace)
-        return (struct window){workspace, sizeof engine->grid_workspace, soft_pointer(workspace),
-                               PTX_GLOBAL, true};
+        return (struct window){
+            workspace, sizeof engine->grid_workspace, soft_pointer(workspace), PTX_GLOBAL, true, 0};
     const struct soft_span *span = find_span(engine, address);
     if (!span)
         return (struct window){.space = PTX_GLOBAL};
-    return (struct window){span->base, span->size, soft_pointer(span->base), PTX_GLOBAL,
-                           span->writable};
+    return (struct window){span->base, span->size,     soft_pointer(span->base),
+                           PTX_GLOBAL, span->writable, 0};
 }
 
-static struct window find_window(const struct soft_step *step, uint32_t lane, uint64_t address)
+static struct window find_window(const struct soft_step *step, enum ptx_space space,
+                                 uint64_t address)
 {
     const struct soft_launch *launch = step->engine->launch;
-    enum ptx_space space = step->insn->space;
     uint64_t origin = 0;
     if (space == PTX_GENERIC) {
         space = space_of(address);
         origin = generic_base(space);
     }
+    if (space == PTX_SHARED && address - origin >= PTX_RESERVED_SHARED)
+        return (struct window){origin + PTX_RESERVED_SHARED,
+                               sizeof step->block->reserved_shared,
+                               step->block->reserved_shared,
+                               space,
+                               true,
+                               0};
     if (space == PTX_SHARED)
-        return (struct window){origin, step->engine->shared_bytes, step->block->shared, space,
-                               true};
+        return (struct window){origin, step->engine->shared_bytes, step->block->shared, space, true,
+                               0};
     if (space == PTX_PARAM && address - origin >= PTX_KERNEL_PARAMS)
-        return (struct window){origin + PTX_KERNEL_PARAMS, launch->function->param_bytes,
-                               (uint8_t *)launch->params, space, false};
+        return (struct window){origin + PTX_KERNEL_PARAMS,
+                               launch->function->param_bytes,
+                               (uint8_t *)launch->params,
+                               space,
+                               false,
+                               0};
     if (space == PTX_LOCAL || space == PTX_PARAM)
-        return (struct window){origin, step->frame->base + step->frame->code->frame_bytes,
-                               soft_stack(step->warp, lane), PTX_LOCAL, true};
+        return (struct window){origin,
+                               step->frame->base + step->frame->code->frame_bytes,
+                               step->warp->stacks,
+                               PTX_LOCAL,
+                               true,
+                               step->warp->stack_bytes};
     return global_window(step->engine, address);
 }
 
@@ -103,13 +120,18 @@ static inline bool holds(const struct window *window, uint64_t address, unsigned
     return offset < window->size && window->size - offset >= bytes;
 }
 
+static inline uint8_t *host_address(const struct window *window, uint32_t lane, uint64_t address)
+{
+    return window->host + (size_t)lane * window->stride + (address - window->first);
+}
+
 static uint8_t *locate_anew(struct access *access, uint32_t lane, uint64_t address)
 {
     static const char *const SPACES[] = {[PTX_GLOBAL] = "global",
                                          [PTX_SHARED] = "shared",
                                          [PTX_LOCAL] = "local",
                                          [PTX_PARAM] = "parameter"};
-    struct window window = find_window(access->step, lane, address);
+    struct window window = find_window(access->step, access->space, address);
     CUresult fault = CUDA_ERROR_ILLEGAL_ADDRESS;
     const char *problem = NULL;
     if (address & (access->bytes - 1)) {
@@ -130,22 +152,27 @@ static uint8_t *locate_anew(struct access *access, uint32_t lane, uint64_t addre
         return NULL;
     }
     access->window = window;
-    if (window.space == PTX_LOCAL) /* each lane has its own */
-        access->window.size = 0;
-    return window.host + (address - window.first);
+    return host_address(&window, lane, address);
 }
 
-uint8_t *soft_locate(const struct soft_step *step, uint32_t lane, uint64_t address, unsigned bytes,
-                     bool writes)
+uint8_t *soft_locate_in(const struct soft_step *step, enum ptx_space space, uint32_t lane,
+                        uint64_t address, unsigned bytes, bool writes)
 {
     struct access access;
     access.step = step;
+    access.space = space;
     access.bytes = bytes;
     access.writes = writes;
     return locate_anew(&access, lane, address);
 }
 
-static inline uint64_t address_of(const struct access *access, uint32_t lane)
+uint8_t *soft_locate(const struct soft_step *step, uint32_t lane, uint64_t address, unsigned bytes,
+                     bool writes)
+{
+    return soft_locate_in(step, step->insn->space, lane, address, bytes, writes);
+}
+
+static inline uint64_t address_of(const struct access *access, uint64_t lane)
 {
     return ((access->bases[lane] & access->base_bits) + access->offset) & access->address_bits;
 }
@@ -155,75 +182,103 @@ static inline uint8_t *locate(struct access *access, uint32_t lane)
 {
     uint64_t address = address_of(access, lane);
     if (holds(&access->window, address, access->bytes) && !(address & (access->bytes - 1)))
-        return access->window.host + (address - access->window.first);
+        return host_address(&access->window, lane, address);
     return locate_anew(access, lane, address);
 }
 
-/* The usual case, in which a whole warp stays inside the window of its first lane. Sets each lane's
- * offset in it. Free of branches, so that the compiler can vectorize it. */
-static bool locate_together(struct access *access, uint64_t *restrict offsets)
+/* The usual case, in which all lanes stay inside the window of the first. Sets where each lane's
+ * access lies, and gives idle lanes that of the first. Free of branches, so that the compiler can
+ * vectorize it. */
+SOFT_VECTORIZED static bool locate_together(struct access *access, uint64_t *restrict places)
 {
-    if (access->step->mask != SOFT_ALL_LANES || !locate(access, 0) || !access->window.size)
+    uint64_t mask = access->step->mask;
+    uint64_t leader = (uintptr_t)locate(access, soft_first_lane((uint32_t)mask));
+    if (!leader)
         return false;
-    uint64_t first = access->window.first, last = access->window.size - access->bytes;
-    uint64_t low_bits = 0, signs = 0;
-    for (uint32_t lane = 0; lane < PTX_WARP_SIZE; lane++) {
-        uint64_t address = address_of(access, lane);
-        offsets[lane] = address - first;
-        low_bits |= address;
-        signs |= offsets[lane] | (last - offsets[lane]);
+    const struct window window = access->window;
+    uint64_t last = window.size - access->bytes, low_bits = 0, signs = 0,
+             host = (uintptr_t)window.host;
+    for (uint64_t lane = 0; lane < PTX_WARP_SIZE; lane++, host += window.stride) {
+        uint64_t address = address_of(access, lane), offset = address - window.first;
+        uint64_t is_active = -(mask >> lane & 1);
+        places[lane] = leader ^ ((leader ^ (host + offset)) & is_active);
+        low_bits |= address & is_active;
+        signs |= (offset | (last - offset)) & is_active;
     }
     return !(low_bits & (access->bytes - 1)) && !(signs >> 63);
 }
 
-/* Inlined with each constant size, which leaves one instruction in the loop. */
-static inline void gather(const uint8_t *host, const uint64_t *offsets, unsigned bytes,
-                          uint64_t *values)
+/* Inlined with each constant size, which leaves one access in the loop. */
+static inline void gather(const uint64_t *places, size_t offset, unsigned bytes, uint64_t *values)
 {
+#pragma GCC unroll 32
     for (int lane = 0; lane < PTX_WARP_SIZE; lane++)
-        values[lane] = soft_load(host + offsets[lane], bytes);
+        values[lane] = soft_load(soft_pointer(places[lane] + offset), bytes);
 }
 
-static void load_together(const uint8_t *host, const uint64_t *offsets, struct soft_width width,
-                          uint64_t *values)
+static inline void scatter(const uint64_t *places, size_t offset, unsigned bytes, uint32_t mask,
+                           const uint64_t *values)
+{
+    SOFT_EACH_LANE (lane, mask) {
+        soft_store(soft_pointer(places[lane] + offset), bytes, values[lane]);
+    }
+}
+
+static inline void load_together(const uint64_t *places, size_t offset, struct soft_width width,
+                                 uint64_t *values)
 {
     if (width.bits == 32)
-        gather(host, offsets, 4, values);
+        gather(places, offset, 4, values);
     else if (width.bits == 64)
-        gather(host, offsets, 8, values);
+        gather(places, offset, 8, values);
+    else if (width.bits == 16)
+        gather(places, offset, 2, values);
     else
-        gather(host, offsets, width.bits / 8, values);
-    for (int lane = 0; width.sign && lane < PTX_WARP_SIZE; lane++)
-        values[lane] = soft_extend(width, values[lane]);
+        gather(places, offset, 1, values);
+    if (width.sign)
+        for (int lane = 0; lane < PTX_WARP_SIZE; lane++)
+            values[lane] = soft_extend(width, values[lane]);
 }
 
-static void access_init(struct access *access, const struct soft_step *step)
+static inline void read_addresses(struct access *access, const struct soft_step *step,
+                                  unsigned input, enum ptx_space space)
 {
-    const struct ptx_insn *insn = step->insn;
-    const struct ptx_operand *address = soft_input(step, 0);
+    const struct ptx_operand *address = soft_input(step, input);
     bool in_register = address->kind == PTX_REGISTER;
     access->step = step;
+    access->space = space;
     access->bases = soft_read(step, address, &access->scratch);
     access->base_bits = in_register ? soft_low_bits(address->bits) : UINT64_MAX;
     access->offset = in_register ? address->value : 0;
-    access->address_bits = insn->space >= PTX_SHARED ? UINT32_MAX : UINT64_MAX;
+    access->address_bits = space >= PTX_SHARED ? UINT32_MAX : UINT64_MAX;
+}
+
+void soft_read_addresses(const struct soft_step *step, unsigned input, enum ptx_space space,
+                         struct soft_lanes *addresses)
+{
+    struct access access;
+    read_addresses(&access, step, input, space);
+    for (uint32_t lane = 0; lane < PTX_WARP_SIZE; lane++)
+        addresses->lane[lane] = address_of(&access, lane);
+}
+
+static inline void access_init(struct access *access, const struct soft_step *step)
+{
+    const struct ptx_insn *insn = step->insn;
+    read_addresses(access, step, 0, insn->space);
     access->bytes = ptx_type_bits(insn->type) / 8 * insn->vector;
     access->writes = insn->op != PTX_LD;
     access->window = (struct window){0};
 }
 
-static void load(const struct soft_step *step)
+/* A lane at a time, since finding one's memory may unpin another's. */
+static void load_apart(struct access *access, struct soft_width width)
 {
-    struct access access;
-    access_init(&access, step);
-    struct soft_width width = soft_width_of(step->insn->type);
+    const struct soft_step *step = access->step;
     unsigned count = step->insn->vector, bytes = width.bits / 8;
-    struct soft_lanes values[PTX_MAX_VECTOR], offsets;
-    bool together = locate_together(&access, offsets.lane);
-    for (unsigned i = 0; together && i < count; i++)
-        load_together(access.window.host + (size_t)i * bytes, offsets.lane, width, values[i].lane);
-    SOFT_EACH_LANE (lane, together ? 0 : step->mask) {
-        const uint8_t *where = locate(&access, lane);
+    struct soft_lanes values[PTX_MAX_VECTOR];
+    SOFT_EACH_LANE (lane, step->mask) {
+        const uint8_t *where = locate(access, lane);
         if (!where)
             return;
         for (unsigned i = 0; i < count; i++, where += bytes)
@@ -233,15 +288,38 @@ static void load(const struct soft_step *step)
         soft_write(step, soft_output(step, i), values[i].lane);
 }
 
+static void load(const struct soft_step *step)
+{
+    struct access access;
+    access_init(&access, step);
+    struct soft_width width = soft_width_of(step->insn->type);
+    struct soft_lanes places, spare;
+    if (!locate_together(&access, places.lane)) {
+        load_apart(&access, width);
+        return;
+    }
+    for (unsigned i = 0; i < step->insn->vector; i++) {
+        uint64_t *values = soft_destination(step, soft_output(step, i), &spare);
+        load_together(places.lane, i * width.bits / 8, width, values);
+        if (values == spare.lane)
+            soft_write(step, soft_output(step, i), values);
+    }
+}
+
 static void store(const struct soft_step *step)
 {
     struct access access;
     access_init(&access, step);
     unsigned count = step->insn->vector, bytes = ptx_type_bits(step->insn->type) / 8;
-    struct soft_lanes scratch[PTX_MAX_VECTOR];
+    struct soft_lanes scratch[PTX_MAX_VECTOR], places;
     const uint64_t *values[PTX_MAX_VECTOR];
     for (unsigned i = 0; i < count; i++)
         values[i] = soft_read(step, soft_input(step, 1 + i), &scratch[i]);
+    if (bytes == 4 && locate_together(&access, places.lane)) {
+        for (size_t i = 0; i < count; i++)
+            scatter(places.lane, 4 * i, 4, step->mask, values[i]);
+        return;
+    }
     SOFT_EACH_LANE (lane, step->mask) {
         uint8_t *where = locate(&access, lane);
         if (!where)
@@ -255,17 +333,21 @@ static void update(const struct soft_step *step)
 {
     struct access access;
     access_init(&access, step);
-    struct soft_lanes scratch[2], old;
-    const uint64_t *b = soft_read(step, soft_input(step, 1), &scratch[0]);
-    const uint64_t *c = soft_read(step, soft_input(step, step->insn->inputs - 1U), &scratch[1]);
-    SOFT_EACH_LANE (lane, step->mask) {
-        uint8_t *where = locate(&access, lane);
-        if (!where)
-            return;
-        old.lane[lane] = soft_atomic(step->insn, access.window.space, where, b[lane], c[lane]);
+    const struct ptx_insn *insn = step->insn;
+    struct soft_lanes scratch[2], old[PTX_MAX_VECTOR];
+    const uint64_t *c = soft_read(step, soft_input(step, insn->inputs - 1U), &scratch[1]);
+    for (unsigned i = 0; i < insn->vector; i++) {
+        const uint64_t *b = soft_read(step, soft_input(step, 1 + i), &scratch[0]);
+        SOFT_EACH_LANE (lane, step->mask) {
+            uint8_t *where = locate(&access, lane);
+            if (!where)
+                return;
+            where += i * access.bytes / insn->vector;
+            old[i].lane[lane] = soft_atomic(insn, access.window.space, where, b[lane], c[lane]);
+        }
     }
-    if (step->insn->outputs)
-        soft_write(step, soft_output(step, 0), old.lane);
+    for (unsigned i = 0; i < insn->outputs; i++)
+        soft_write(step, soft_output(step, i), old[i].lane);
 }
 
 static inline uint64_t to_generic(struct soft_lane x)
@@ -282,7 +364,7 @@ SOFT_FOR_ALL_LANES(from_generic)
 
 /* Constant variables are the read-only part of global memory. */
 static void test_space_lanes(const struct soft_step *step, const uint64_t *const *inputs,
-                             uint64_t *restrict results)
+                             uint64_t *results)
 {
     const struct soft_launch *launch = step->engine->launch;
     SOFT_EACH_LANE (lane, step->mask) {

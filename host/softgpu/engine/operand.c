@@ -1,5 +1,3 @@
-#include <string.h>
-
 #include "codec/base/clock.h"
 #include "host/softgpu/engine/machine.h"
 
@@ -89,14 +87,13 @@ static bool read_by_lane(const struct soft_step *step, const struct ptx_operand 
     return true;
 }
 
-const uint64_t *soft_read(const struct soft_step *step, const struct ptx_operand *operand,
-                          struct soft_lanes *scratch)
+SOFT_VECTORIZED const uint64_t *soft_evaluate(const struct soft_step *step,
+                                              const struct ptx_operand *operand,
+                                              struct soft_lanes *scratch)
 {
     uint64_t value = operand->value;
     if (operand->kind == PTX_REGISTER) {
         const uint64_t *lanes = step->frame->registers[operand->index].lane;
-        if (!operand->negated)
-            return lanes;
         for (int lane = 0; lane < PTX_WARP_SIZE; lane++)
             scratch->lane[lane] = ~lanes[lane];
         return scratch->lane;
@@ -117,33 +114,30 @@ const uint64_t *soft_read(const struct soft_step *step, const struct ptx_operand
     return scratch->lane;
 }
 
-uint32_t soft_read_predicate(const struct soft_step *step, const struct ptx_operand *operand)
+SOFT_VECTORIZED uint32_t soft_read_predicate(const struct soft_step *step,
+                                             const struct ptx_operand *operand)
 {
     struct soft_lanes scratch;
     const uint64_t *values = soft_read(step, operand, &scratch);
     uint32_t truths = 0;
-    for (int lane = 0; lane < PTX_WARP_SIZE; lane++)
-        truths |= (uint32_t)(values[lane] & 1) << lane;
+    for (uint32_t lane = 0; lane < PTX_WARP_SIZE; lane++)
+        truths |= ((uint32_t)values[lane] & 1) << lane;
     return truths;
 }
 
-void soft_write(const struct soft_step *step, const struct ptx_operand *operand,
-                const uint64_t *values)
+SOFT_VECTORIZED void soft_write(const struct soft_step *step, const struct ptx_operand *operand,
+                                const uint64_t *values)
 {
     if (operand->kind != PTX_REGISTER)
         return;
     uint64_t *lanes = step->frame->registers[operand->index].lane;
-    if (step->mask == SOFT_ALL_LANES) {
-        memmove(lanes, values, sizeof(struct soft_lanes));
-        return;
-    }
-    SOFT_EACH_LANE (lane, step->mask) {
-        lanes[lane] = values[lane];
-    }
+    uint64_t mask = step->mask;
+    SOFT_ALL_LANES_APART (lane)
+        lanes[lane] ^= (lanes[lane] ^ values[lane]) & -(mask >> lane & 1);
 }
 
-void soft_write_predicate(const struct soft_step *step, const struct ptx_operand *operand,
-                          uint32_t truths)
+SOFT_VECTORIZED void soft_write_predicate(const struct soft_step *step,
+                                          const struct ptx_operand *operand, uint32_t truths)
 {
     struct soft_lanes values;
     for (int lane = 0; lane < PTX_WARP_SIZE; lane++)

@@ -36,29 +36,22 @@ void soft_fault(const struct soft_step *step, uint32_t lane, CUresult fault, con
                               block[0], block[1], block[2], thread[0], thread[1], thread[2], text);
 }
 
-void soft_place(struct soft_warp *warp, uint32_t lanes, uint32_t pc)
+SOFT_VECTORIZED void soft_place(struct soft_warp *warp, uint32_t lanes, uint32_t pc)
 {
-    if (lanes == SOFT_ALL_LANES) {
-        for (int lane = 0; lane < PTX_WARP_SIZE; lane++)
-            warp->pc[lane] = pc;
-        return;
-    }
-    SOFT_EACH_LANE (lane, lanes) {
-        warp->pc[lane] = pc;
-    }
+    for (uint32_t lane = 0; lane < PTX_WARP_SIZE; lane++)
+        warp->pc[lane] ^= (warp->pc[lane] ^ pc) & -(lanes >> lane & 1);
 }
 
-static void gather_around(struct soft_step *step, uint32_t leader, uint32_t lanes)
+SOFT_VECTORIZED static void gather_around(struct soft_step *step, uint32_t leader, uint32_t lanes)
 {
     const struct soft_warp *warp = step->warp;
     struct soft_frame *frame = warp->frame[leader];
     uint32_t pc = warp->pc[leader], together = 0;
-    SOFT_EACH_LANE (lane, lanes) {
+    for (uint32_t lane = 0; lane < PTX_WARP_SIZE; lane++)
         together |= (uint32_t)((warp->pc[lane] == pc) & (warp->frame[lane] == frame)) << lane;
-    }
     step->frame = frame;
     step->insn = &frame->code->insns[pc];
-    step->mask = together;
+    step->mask = together & lanes;
 }
 
 void soft_gather(struct soft_step *step, uint32_t lanes)
@@ -90,16 +83,22 @@ static void execute(const struct soft_step *step)
     enum ptx_op op = step->insn->op;
     if (op < PTX_FIRST_BITS) {
         soft_integer(step);
-    } else if (op < PTX_FIRST_FLOAT) {
+    } else if (op < PTX_FIRST_VIDEO) {
         soft_bits(step);
+    } else if (op < PTX_FIRST_FLOAT) {
+        soft_video(step);
     } else if (op < PTX_FIRST_COMPARE) {
         soft_float(step);
     } else if (op < PTX_CVT) {
         soft_compare(step);
-    } else if (op == PTX_CVT) {
+    } else if (op < PTX_FIRST_MEMORY) {
         soft_convert(step);
-    } else if (op < PTX_FIRST_TEXTURE) {
+    } else if (op < PTX_FIRST_ASYNC) {
         soft_memory(step);
+    } else if (op < PTX_FIRST_MBARRIER) {
+        soft_async_copy(step);
+    } else if (op < PTX_FIRST_TEXTURE) {
+        soft_mbarrier(step);
     } else if (op < PTX_ACTIVEMASK) {
         soft_texture(step);
     } else {
@@ -245,5 +244,7 @@ bool soft_run_warp(struct soft_step *step)
         if (warp->at_barrier || step->block->barriers_in_use)
             soft_settle_barriers(step);
     }
+    if (!warp->live && warp->copies.count)
+        soft_finish_copies(step);
     return warp->yielded != 0;
 }

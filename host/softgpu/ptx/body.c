@@ -28,7 +28,8 @@ static struct ptx_operand place_registers(struct ptx_decoder *decoder,
                                 .index = decoder->code->registers};
     if (declaration->dimensions)
         ptx_unsupported(decoder->lexer, "the software device has no vector registers");
-    decoder->code->registers += declaration->range ? declaration->range : 1;
+    decoder->code->registers +=
+        (declaration->range ? declaration->range : 1) * ptx_register_parts(first);
     if (decoder->code->registers > PTX_MAX_REGISTERS)
         ptx_invalid(decoder->lexer, "a function has more than %d registers", PTX_MAX_REGISTERS);
     return first;
@@ -197,7 +198,7 @@ static void decode_body(struct ptx_decoder *decoder, const struct ptx_function *
     PTX_APPEND(lexer, code->insns, code->insn_count,
                (struct ptx_insn){.op = PTX_RET, .line = lexer->line});
     resolve_jumps(decoder);
-    if (lexer->result == CUDA_SUCCESS && !ptx_order(code))
+    if (lexer->result == CUDA_SUCCESS && !(ptx_order(code) && ptx_share_registers(code)))
         ptx_out_of_memory(lexer);
 }
 
@@ -245,6 +246,7 @@ void ptx_code_destroy(struct ptx_code *code)
     free(code->insns);
     free(code->operands);
     free(code->shared);
+    free(code->matrices);
     free(code->callees);
     free(code);
 }

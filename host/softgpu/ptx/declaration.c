@@ -9,8 +9,10 @@ enum {
 enum ptx_type ptx_type_named(struct ptx_text word)
 {
     static const char *const NAMES[PTX_TYPE_COUNT] = {
-        "",   "pred", "b8",  "b16", "b32", "b64",   "u8",   "u16",    "u32", "u64",
-        "s8", "s16",  "s32", "s64", "f16", "f16x2", "bf16", "bf16x2", "f32", "f64"};
+        "",     "pred",  "b8",  "b16",   "b32",  "b64",    "u8",    "u16",
+        "u32",  "u64",   "s8",  "s16",   "s32",  "s64",    "u16x2", "s16x2",
+        "b1",   "u4",    "s4",  "b128",  "e4m3", "e4m3x2", "e5m2",  "e5m2x2",
+        "tf32", "f32x2", "f16", "f16x2", "bf16", "bf16x2", "f32",   "f64"};
     for (int type = PTX_PRED; type < PTX_TYPE_COUNT; type++)
         if (ptx_text_is(word, NAMES[type]))
             return (enum ptx_type)type;
@@ -68,7 +70,7 @@ static void parse_specifier(struct ptx_lexer *lexer, struct ptx_declaration *dec
     } else if (declaration->space == PTX_GLOBAL && ptx_text_among(word, "texref surfref")) {
         declaration->reference = ptx_text_is(word, "texref") ? PTX_TEXREF : PTX_SURFREF;
         declaration->type = PTX_U64;
-    } else if (ptx_text_among(word, "b128 texref surfref samplerref")) {
+    } else if (ptx_text_among(word, "texref surfref samplerref")) {
         ptx_unsupported(lexer, "the software device has no type '.%.*s'", PTX_SHOW(word));
     } else if (declaration->type == PTX_UNTYPED && ptx_type_named(word) != PTX_UNTYPED) {
         declaration->type = ptx_type_named(word);
@@ -89,6 +91,8 @@ void ptx_parse_specifiers(struct ptx_lexer *lexer, struct ptx_declaration *decla
         parse_specifier(lexer, declaration);
     if (declaration->type == PTX_UNTYPED)
         ptx_unexpected(lexer, "a type");
+    if (declaration->type == PTX_B128 && declaration->space != PTX_REG)
+        ptx_unsupported(lexer, "only a register can be of type '.b128' here");
     if (declaration->type == PTX_PRED && declaration->space != PTX_REG)
         ptx_invalid(lexer, "only a register can be a predicate");
     uint32_t natural = (ptx_type_bits(declaration->type) + 7) / 8 * declaration->vector;

@@ -18,9 +18,18 @@
 #define STORED (VALUES | T(B8) | T(U8) | T(S8))
 #define NUMBERS (INTS | T(U8) | T(S8) | FULL | T(F16) | T(BF16))
 #define POINTER T(U64)
+#define PAIRS (T(U16X2) | T(S16X2))
+#define FP8_PAIRS (T(E4M3X2) | T(E5M2X2))
+#define HALF (T(F16) | T(BF16))
+#define ELEMENTS                                                                                   \
+    (HALF | FULL | T(TF32) | T(E4M3) | T(E5M2) | T(S32) | T(U8) | T(S8) | T(U4) | T(S4) | T(B1))
+
+_Static_assert(PTX_TYPE_COUNT <= 32, "a bit for each type");
 
 #define ROUND "rn rz rm rp "
-#define COMPARISONS "eq ne lt le gt ge lo ls hi hs equ neu ltu leu gtu geu num nan"
+#define ORDERINGS "eq ne lt le gt ge "
+#define SECONDARY "sat add min max"
+#define COMPARISONS ORDERINGS "lo ls hi hs equ neu ltu leu gtu geu num nan"
 #define SPACES                                                                                     \
     "global const shared shared::cta shared::cluster local param param::entry param::func "
 #define GEOMETRIES "1d 2d 3d a1d a2d"
@@ -33,34 +42,48 @@
 #define ATOMIC                                                                                     \
     "global shared shared::cta shared::cluster relaxed acquire release acq_rel noftz "             \
     "L2::cache_hint " SCOPES
+#define SHARED "shared shared::cta shared::cluster "
+#define MBARRIER SHARED "relaxed acquire release cta cluster "
+#define COPY "async global " SHARED CACHING
+#define COMPLETION "bulk_group mbarrier::complete_tx::bytes"
+#define WMMA_SHAPES "m16n16k16 m8n32k16 m32n8k16 m16n16k8 m8n8k4 m8n8k32 m8n8k128"
+#define MMA_SHAPES                                                                                 \
+    "m8n8k4 m8n8k16 m8n8k32 m8n8k128 m16n8k4 m16n8k8 m16n8k16 m16n8k32 m16n8k64 m16n8k128 "        \
+    "m16n8k256"
+#define MATRIX "sync aligned row col "
+#define PRODUCT MATRIX "satfinite rn and xor popc "
 
 /* The first form that fits wins, so those with a key come before their plain namesakes. */
 static const struct ptx_form FORMS[] = {
-    {"ld", "", PTX_LD, STORED, NONE, "Vmh", ACCESS "acquire nc ca cg cs lu cv", 0},
+    {"ld", "", PTX_LD, STORED | T(B128), NONE, "Vmh", ACCESS "acquire nc ca cg cs lu cv", 0},
     {"ldu", "", PTX_LD, STORED, NONE, "Vm", "global v2 v4", 0},
-    {"st", "", PTX_ST, STORED, NONE, "mvh", ACCESS "release wb cg cs wt", 0},
-    {"mov", "", PTX_MOV, VALUES | T(PRED), NONE, "*", "", 0},
+    {"st", "", PTX_ST, STORED | T(B128), NONE, "mvh", ACCESS "release wb cg cs wt", 0},
+    {"mov", "", PTX_MOV, VALUES | T(PRED) | T(B128), NONE, "*", "", 0},
     {"add", "cc", PTX_CARRY_ADD, WORDS, NONE, "daa", "", 0},
     {"add", "sat", PTX_ADD_SAT, T(S32), NONE, "daa", "", 0},
     {"add", "", PTX_ADD, INTS, NONE, "daa", "", 0},
-    {"add", "", PTX_FADD, FLOATS, NONE, "daa", ROUND "ftz sat", 0},
+    {"add", "", PTX_ADD_PAIRS, PAIRS, NONE, "daa", "", 0},
+    {"add", "", PTX_FADD, FLOATS | T(F32X2), NONE, "daa", ROUND "ftz sat", 0},
+    {"add", "", PTX_FADD, T(F32), HALF, "dsa", ROUND "sat", 0},
     {"addc", "", PTX_CARRY_ADD, WORDS, NONE, "daa", "cc", PTX_CARRY_IN},
     {"sub", "cc", PTX_CARRY_SUB, WORDS, NONE, "daa", "", 0},
     {"sub", "sat", PTX_SUB_SAT, T(S32), NONE, "daa", "", 0},
     {"sub", "", PTX_SUB, INTS, NONE, "daa", "", 0},
-    {"sub", "", PTX_FSUB, FLOATS, NONE, "daa", ROUND "ftz sat", 0},
+    {"sub", "", PTX_FSUB, FLOATS | T(F32X2), NONE, "daa", ROUND "ftz sat", 0},
+    {"sub", "", PTX_FSUB, T(F32), HALF, "dsa", ROUND "sat", 0},
     {"subc", "", PTX_CARRY_SUB, WORDS, NONE, "daa", "cc", PTX_CARRY_IN},
     {"mul", "lo", PTX_MUL_LO, INTS, NONE, "daa", "", 0},
     {"mul", "hi", PTX_MUL_HI, INTS, NONE, "daa", "", 0},
     {"mul", "wide", PTX_MUL_WIDE, NARROW, NONE, "Daa", "", 0},
-    {"mul", "", PTX_FMUL, FLOATS, NONE, "daa", ROUND "ftz sat", 0},
+    {"mul", "", PTX_FMUL, FLOATS | T(F32X2), NONE, "daa", ROUND "ftz sat", 0},
     {"mad", "cc", PTX_CARRY_MAD, WORDS, NONE, "daaa", "lo hi", 0},
     {"mad", "lo", PTX_MAD_LO, INTS, NONE, "daaa", "", 0},
     {"mad", "hi", PTX_MAD_HI, INTS, NONE, "daaa", "sat", 0},
     {"mad", "wide", PTX_MAD_WIDE, NARROW, NONE, "DaaA", "", 0},
     {"mad", "", PTX_FMA, FULL, NONE, "daaa", ROUND "ftz sat", 0},
     {"madc", "lo hi", PTX_CARRY_MAD, WORDS, NONE, "daaa", "cc", PTX_CARRY_IN},
-    {"fma", ROUND, PTX_FMA, FLOATS, NONE, "daaa", "ftz sat relu", 0},
+    {"fma", ROUND, PTX_FMA, FLOATS | T(F32X2), NONE, "daaa", "ftz sat relu", 0},
+    {"fma", ROUND, PTX_FMA, T(F32), HALF, "dssa", "sat", 0},
     {"mul24", "lo hi", PTX_MUL24, INT32, NONE, "daa", "", 0},
     {"mad24", "lo hi", PTX_MUL24, INT32, NONE, "daaa", "sat", 0},
     {"sad", "", PTX_SAD, INTS, NONE, "daaa", "", 0},
@@ -73,9 +96,13 @@ static const struct ptx_form FORMS[] = {
     {"neg", "", PTX_FNEG, FLOATS, NONE, "da", "ftz", 0},
     {"min", "", PTX_MIN, INTS, NONE, "daa", "relu", 0},
     {"min", "xorsign", PTX_FMIN, FLOATS, NONE, "daa", "ftz NaN abs", 0},
+    {"min", "", PTX_MIN_PAIRS, PAIRS, NONE, "daa", "relu", 0},
+    {"min", "", PTX_FMIN, T(F32), NONE, "daa?a", "ftz NaN abs", 0},
     {"min", "", PTX_FMIN, FLOATS, NONE, "daa", "ftz NaN", 0},
     {"max", "", PTX_MAX, INTS, NONE, "daa", "relu", 0},
     {"max", "xorsign", PTX_FMAX, FLOATS, NONE, "daa", "ftz NaN abs", 0},
+    {"max", "", PTX_MAX_PAIRS, PAIRS, NONE, "daa", "relu", 0},
+    {"max", "", PTX_FMAX, T(F32), NONE, "daa?a", "ftz NaN abs", 0},
     {"max", "", PTX_FMAX, FLOATS, NONE, "daa", "ftz NaN", 0},
     {"dp4a", "", PTX_DP4A, INT32, INT32, "dasa", "", 0},
     {"dp2a", "lo hi", PTX_DP2A, INT32, INT32, "dasa", "", 0},
@@ -100,6 +127,29 @@ static const struct ptx_form FORMS[] = {
     {"szext", "clamp wrap", PTX_SZEXT, INT32, NONE, "dau", "", 0},
     {"bmsk", "clamp wrap", PTX_BMSK, T(B32), NONE, "duu", "", 0},
 
+    {"vadd", "", PTX_VADD, INT32, INT32, "*", SECONDARY, 0},
+    {"vadd2", "", PTX_VADD, INT32, INT32, "*", "sat add", 0},
+    {"vadd4", "", PTX_VADD, INT32, INT32, "*", "sat add", 0},
+    {"vsub", "", PTX_VSUB, INT32, INT32, "*", SECONDARY, 0},
+    {"vsub2", "", PTX_VSUB, INT32, INT32, "*", "sat add", 0},
+    {"vsub4", "", PTX_VSUB, INT32, INT32, "*", "sat add", 0},
+    {"vavrg2", "", PTX_VAVRG, INT32, INT32, "*", "sat add", 0},
+    {"vavrg4", "", PTX_VAVRG, INT32, INT32, "*", "sat add", 0},
+    {"vabsdiff", "", PTX_VABSDIFF, INT32, INT32, "*", SECONDARY, 0},
+    {"vabsdiff2", "", PTX_VABSDIFF, INT32, INT32, "*", "sat add", 0},
+    {"vabsdiff4", "", PTX_VABSDIFF, INT32, INT32, "*", "sat add", 0},
+    {"vmin", "", PTX_VMIN, INT32, INT32, "*", SECONDARY, 0},
+    {"vmin2", "", PTX_VMIN, INT32, INT32, "*", "sat add", 0},
+    {"vmin4", "", PTX_VMIN, INT32, INT32, "*", "sat add", 0},
+    {"vmax", "", PTX_VMAX, INT32, INT32, "*", SECONDARY, 0},
+    {"vmax2", "", PTX_VMAX, INT32, INT32, "*", "sat add", 0},
+    {"vmax4", "", PTX_VMAX, INT32, INT32, "*", "sat add", 0},
+    {"vshl", "clamp wrap", PTX_VSHL, INT32, INT32, "*", SECONDARY, 0},
+    {"vshr", "clamp wrap", PTX_VSHR, INT32, INT32, "*", SECONDARY, 0},
+    {"vset", ORDERINGS, PTX_VSET, INT32, INT32, "*", "add min max", 0},
+    {"vset2", ORDERINGS, PTX_VSET, INT32, INT32, "*", "add", 0},
+    {"vset4", ORDERINGS, PTX_VSET, INT32, INT32, "*", "add", 0},
+
     {"rcp", ROUND "approx", PTX_RCP, FULL, NONE, "da", "ftz", 0},
     {"sqrt", ROUND "approx", PTX_SQRT, FULL, NONE, "da", "ftz", 0},
     {"rsqrt", "approx", PTX_RSQRT, FULL, NONE, "da", "ftz", 0},
@@ -119,6 +169,12 @@ static const struct ptx_form FORMS[] = {
      0},
     {"cvt", "", PTX_CVT, NUMBERS, NUMBERS, "ds", ROUND "rni rzi rmi rpi ftz sat relu satfinite", 0},
     {"cvt", "rn rz", PTX_CVT, T(F16X2) | T(BF16X2), T(F32), "dss", "relu satfinite", 0},
+    {"cvt", "rn rz rna", PTX_CVT, T(TF32), T(F32), "ds", "relu satfinite", 0},
+    {"cvt", "satfinite", PTX_CVT, FP8_PAIRS, T(F32), "dss", "rn relu", 0},
+    {"cvt", "satfinite", PTX_CVT, FP8_PAIRS, T(F16X2) | T(BF16X2), "ds", "rn relu", 0},
+    {"cvt", "rn", PTX_CVT, T(F16X2) | T(BF16X2), FP8_PAIRS, "ds", "relu", 0},
+    {"cvt", "pack", PTX_CVT_PACK, T(U16) | T(S16) | T(U8) | T(S8) | T(U4) | T(S4), T(S32), "Uss?u",
+     "sat", 0},
 
     {"cvta", "to", PTX_CVTA_TO, POINTER, NONE, "da", SPACES, 0},
     {"cvta", SPACES, PTX_CVTA, POINTER, NONE, "da", "", 0},
@@ -127,15 +183,43 @@ static const struct ptx_form FORMS[] = {
     {"atom", "and or xor exch", PTX_ATOM, BITWORDS, NONE, "dmah", ATOMIC, PTX_POLLS},
     {"atom", "add", PTX_ATOM, WORDS | FLOATS, NONE, "dmah", ATOMIC, PTX_POLLS},
     {"atom", "min max inc dec", PTX_ATOM, WORDS, NONE, "dmah", ATOMIC, PTX_POLLS},
+    {"atom", "add min max", PTX_ATOM, HALVES | T(F32), NONE, "Vmvh", ATOMIC "v2 v4 v8", PTX_POLLS},
     {"red", "and or xor", PTX_ATOM, BITWORDS, NONE, "mah", ATOMIC, 0},
     {"red", "add", PTX_ATOM, WORDS | FLOATS, NONE, "mah", ATOMIC, 0},
     {"red", "min max inc dec", PTX_ATOM, WORDS, NONE, "mah", ATOMIC, 0},
+    {"red", "add min max", PTX_ATOM, HALVES | T(F32), NONE, "mvh", ATOMIC "v2 v4 v8", 0},
     {"membar", "cta gl sys", PTX_FENCE, NONE, NONE, "", "", PTX_POLLS},
-    {"fence", SCOPES, PTX_FENCE, NONE, NONE, "", "sc acq_rel acquire release", PTX_POLLS},
+    {"fence", SCOPES, PTX_FENCE, NONE, NONE, "", "sc acq_rel acquire release mbarrier_init",
+     PTX_POLLS},
+    {"fence", "proxy", PTX_FENCE, NONE, NONE, "", "alias async global " SHARED, 0},
     {"prefetch", "", PTX_HINT, NONE, NONE, "m", "global local L1 L2 " CACHING, 0},
     {"prefetchu", "L1", PTX_HINT, NONE, NONE, "m", "", 0},
+    {"applypriority", "", PTX_HINT, NONE, NONE, "mu", "global " CACHING, 0},
+    {"discard", "L2", PTX_HINT, NONE, NONE, "mu", "global", 0},
+    {"createpolicy", "fractional range cvt", PTX_MOV, T(B64), NONE, "dz",
+     "global L2 L2::evict_unchanged " CACHING, 0},
     /* Kernels in a stream never overlap here, so the one before has always finished. */
     {"griddepcontrol", "wait launch_dependents", PTX_HINT, NONE, NONE, "", "", 0},
+
+    {"cp", "ca cg", PTX_CP_ASYNC, NONE, NONE, "*", COPY, 0},
+    {"cp", COMPLETION, PTX_CP_BULK, NONE, NONE, "*", COPY "bulk", 0},
+    {"cp", COMPLETION, PTX_CP_BULK, WORDS | BITWORDS | FULL | HALF, NONE, "*",
+     COPY "bulk reduce add min max inc dec and or xor noftz", 0},
+    {"cp", "prefetch", PTX_HINT, NONE, NONE, "muh", COPY "bulk L2", 0},
+    {"cp", "commit_group", PTX_CP_COMMIT, NONE, NONE, "", "async bulk", 0},
+    {"cp", "wait_group", PTX_CP_WAIT, NONE, NONE, "u", "async bulk read", 0},
+    {"cp", "wait_all", PTX_CP_WAIT, NONE, NONE, "", "async", 0},
+    {"cp", "mbarrier", PTX_CP_ARRIVE, T(B64), NONE, "m", SHARED "async arrive noinc", 0},
+    {"mbarrier", "init", PTX_MBAR_INIT, T(B64), NONE, "mu", SHARED, 0},
+    {"mbarrier", "inval", PTX_MBAR_INVAL, T(B64), NONE, "m", SHARED, 0},
+    {"mbarrier", "expect_tx", PTX_MBAR_EXPECT, T(B64), NONE, "mu", MBARRIER, 0},
+    {"mbarrier", "complete_tx", PTX_MBAR_COMPLETE, T(B64), NONE, "mu", MBARRIER, 0},
+    {"mbarrier", "arrive arrive_drop", PTX_MBAR_ARRIVE, T(B64), NONE, "dm?u",
+     MBARRIER "noComplete expect_tx", 0},
+    {"mbarrier", "test_wait try_wait", PTX_MBAR_TEST, T(B64), NONE, "Pma?u", MBARRIER, PTX_POLLS},
+    {"mbarrier", "test_wait try_wait", PTX_MBAR_TEST, T(B64), NONE, "Pmu?u", MBARRIER "parity",
+     PTX_POLLS},
+    {"mbarrier", "pending_count", PTX_MBAR_PENDING, T(B64), NONE, "Ua", "", 0},
 
     {"tex", GEOMETRIES, PTX_TEX, INT32 | T(F32), T(S32) | T(F32), "Vt", "v4 base level", 0},
     {"tex", "cube acube", PTX_TEX, INT32 | T(F32), T(F32), "Vt", "v4 base level", 0},
@@ -164,6 +248,17 @@ static const struct ptx_form FORMS[] = {
     {"match", "any all", PTX_MATCH, BITWORDS, NONE, "U|au", "sync", 0},
     {"redux", "add min max", PTX_REDUX, INT32, NONE, "dau", "sync", 0},
     {"redux", "and or xor", PTX_REDUX, T(B32), NONE, "dau", "sync", 0},
+    {"elect", "sync", PTX_ELECT, NONE, NONE, "U|u", "", 0},
+
+    {"ldmatrix", "x1 x2 x4", PTX_LDMATRIX, T(B16), NONE, "*", MATRIX SHARED "m8n8 trans", 0},
+    {"stmatrix", "x1 x2 x4", PTX_STMATRIX, T(B16), NONE, "*", MATRIX SHARED "m8n8 trans", 0},
+    {"movmatrix", "trans", PTX_MOVMATRIX, T(B16), NONE, "*", MATRIX "m8n8", 0},
+    {"wmma", "a b c", PTX_WMMA_LOAD, ELEMENTS, NONE, "*", MATRIX SHARED "load global " WMMA_SHAPES,
+     0},
+    {"wmma", "d", PTX_WMMA_STORE, ELEMENTS, NONE, "*", MATRIX SHARED "store global " WMMA_SHAPES,
+     0},
+    {"wmma", WMMA_SHAPES, PTX_MMA, ELEMENTS, ELEMENTS, "*", PRODUCT "mma", 0},
+    {"mma", MMA_SHAPES, PTX_MMA, ELEMENTS, ELEMENTS, "*", PRODUCT, 0},
 };
 
 const struct ptx_form *ptx_next_form(struct ptx_text name, const struct ptx_form *previous)
@@ -190,17 +285,18 @@ static const char *const OUTCOMES[] = {
     "nan", "ltu", "equ", "leu", "gtu", "neu", "geu",
 };
 
-static const char *const ROUNDINGS[] = {"rn rni", "rz rzi", "rm rmi", "rp rpi"};
+static const char *const ROUNDINGS[] = {"rn rni", "rz rzi", "rm rmi", "rp rpi", "rna"};
 
 /* By bit of enum ptx_flag. */
 static const char *const FLAGS[] = {
     "ftz", "sat", "relu", "satfinite", "approx", "rni rzi rmi rpi", "cc", "", "clamp", "shiftamt",
-    "NaN", "xorsign", "volatile relaxed acquire mmio cv cg",
+    "NaN", "xorsign", "volatile relaxed acquire mmio cv cg", "", "trap", "level", "abs", "bulk",
+    "noinc", "arrive_drop", "expect_tx", "parity", "trans",
 };
 /* clang-format on */
 
 _Static_assert(VGPU_COUNT(MODES) == PTX_M_ACUBE + 1, "a name for each mode");
-_Static_assert(1 << (VGPU_COUNT(FLAGS) - 1) == PTX_POLLS, "a name for each flag");
+_Static_assert(1 << (VGPU_COUNT(FLAGS) - 1) == PTX_TRANSPOSE, "a name for each flag");
 
 static bool pick(struct ptx_text word, const char *const *names, size_t count, uint8_t *index)
 {
@@ -217,37 +313,31 @@ void ptx_apply_modifier(struct ptx_text word, struct ptx_insn *insn)
 {
     uint8_t bit;
     if (ptx_space_named(word) != PTX_GENERIC) {
-        insn->space = (uint8_t)ptx_space_named(word);
+        *(insn->space ? &insn->source_space : &insn->space) = (uint8_t)ptx_space_named(word);
         return;
     }
-    if ((insn->op == PTX_SET || insn->op == PTX_SETP) &&
+    if ((insn->op == PTX_SET || insn->op == PTX_SETP || insn->op == PTX_VSET) &&
         pick(word, OUTCOMES, VGPU_COUNT(OUTCOMES), &insn->compare))
         return;
-    if (ptx_text_among(word, "v2 v4 v8"))
+    if (ptx_text_among(word, "v2 v4 v8 x2 x4"))
         insn->vector = (uint8_t)(word.start[1] - '0');
-    if (ptx_text_is(word, "trap"))
-        insn->flags |= PTX_TRAPS;
-    if (ptx_text_is(word, "level"))
-        insn->flags |= PTX_LEVEL;
     if (pick(word, FLAGS, VGPU_COUNT(FLAGS), &bit))
-        insn->flags |= (uint16_t)(1U << bit);
+        insn->flags |= 1U << bit;
     if (!pick(word, ROUNDINGS, VGPU_COUNT(ROUNDINGS), &insn->round))
         pick(word, MODES, VGPU_COUNT(MODES), &insn->mode);
 }
 
 bool ptx_is_missing_opcode(struct ptx_text word)
 {
-    return ptx_text_among(
-        word, "tld4 txq istypep sured suq wmma mma wgmma tcgen05 ldmatrix stmatrix "
-              "movmatrix cp mbarrier multimem tensormap mapa getctarank elect setmaxnreg "
-              "clusterlaunchcontrol createpolicy applypriority discard alloca stacksave "
-              "stackrestore pmevent vadd vsub vabsdiff vmin vmax vshl vshr vmad vset vadd2 vsub2 "
-              "vavrg2 vabsdiff2 vmin2 vmax2 vset2 vadd4 vsub4 vavrg4 vabsdiff4 vmin4 vmax4 vset4");
+    return ptx_text_among(word,
+                          "tld4 txq istypep sured suq wmma mma wgmma tcgen05 ldmatrix stmatrix "
+                          "cp mbarrier multimem tensormap mapa getctarank setmaxnreg "
+                          "clusterlaunchcontrol alloca stacksave stackrestore pmevent vmad");
 }
 
 bool ptx_is_missing_modifier(struct ptx_text word)
 {
-    return ptx_text_among(word, "b128 tf32 rna rs f32x2 u16x2 s16x2 e4m3x2 e5m2x2 e2m1x2 e2m3x2 "
+    return ptx_text_among(word, "rs u8x4 s8x4 e2m1x2 e2m3x2 "
                                 "e3m2x2 ue8m0x2 pack async bulk proxy cluster oob tensormap "
-                                "mbarrier_init 2dms a2dms grad p v2 v4 v8");
+                                "2dms a2dms grad p v2 v4 v8");
 }

@@ -16,6 +16,7 @@
  *   m  address                              l  label
  *   h  optional cache policy, dropped       ?  the operands after it are optional
  *   *  the instruction has its own syntax   t  texture or surface, with coordinates
+ *   z  an input of 0, in place of all the rest
  */
 struct ptx_form { /* NOLINT(clang-analyzer-optin.performance.Padding): in reading order */
     const char *name;
@@ -24,7 +25,7 @@ struct ptx_form { /* NOLINT(clang-analyzer-optin.performance.Padding): in readin
     uint32_t types, source_types; /* sets of 1 << type */
     const char *operands;
     const char *modifiers; /* those allowed besides the key */
-    uint16_t flags;
+    uint32_t flags;
 };
 
 /* The first form of that name after `previous`, which may be null; null if there is none. */
@@ -33,7 +34,8 @@ const struct ptx_form *ptx_next_form(struct ptx_text name, const struct ptx_form
 /* Records what a modifier means. Hints, which mean nothing on a CPU, change nothing. */
 void ptx_apply_modifier(struct ptx_text word, struct ptx_insn *insn);
 
-/* Whether the PTX ISA has this opcode or modifier, though the software device lacks it. */
+/* Whether the PTX ISA has this opcode or modifier, though the software device lacks it or
+ * some of its forms. */
 bool ptx_is_missing_opcode(struct ptx_text word);
 bool ptx_is_missing_modifier(struct ptx_text word);
 

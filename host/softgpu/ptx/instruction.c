@@ -2,21 +2,12 @@
 #include "host/softgpu/ptx/forms.h"
 
 enum {
-    MODIFIERS_MAX = 12,
     OPERANDS_MAX = 4096,
 };
 
-/* An opcode as written, with its types apart from its other modifiers. */
-struct spelling {
-    struct ptx_text whole, opcode;
-    struct ptx_text modifiers[MODIFIERS_MAX];
-    size_t modifier_count, type_count;
-    enum ptx_type types[2];
-};
-
-static void parse_spelling(struct ptx_lexer *lexer, struct spelling *spelling)
+static void parse_spelling(struct ptx_lexer *lexer, struct ptx_spelling *spelling)
 {
-    while (lexer->token.kind == PTX_DOTTED && spelling->modifier_count < MODIFIERS_MAX) {
+    while (lexer->token.kind == PTX_DOTTED && spelling->modifier_count < PTX_MODIFIERS_MAX) {
         struct ptx_text word = ptx_take(lexer).text;
         enum ptx_type type = ptx_type_named(word);
         spelling->whole.size = (size_t)(word.start + word.size - spelling->whole.start);
@@ -27,9 +18,28 @@ static void parse_spelling(struct ptx_lexer *lexer, struct spelling *spelling)
     }
 }
 
-static bool fits(const struct ptx_form *form, const struct spelling *spelling)
+bool ptx_is_spelled_with(const struct ptx_spelling *spelling, const char *words)
+{
+    for (size_t i = 0; i < spelling->modifier_count; i++)
+        if (ptx_text_among(spelling->modifiers[i], words))
+            return true;
+    return false;
+}
+
+void ptx_refuse(struct ptx_lexer *lexer, const struct ptx_spelling *spelling)
+{
+    ptx_fail_at(lexer, CUDA_ERROR_NOT_SUPPORTED, spelling->line,
+                "the software device does not run '%.*s'; this kernel needs a real GPU",
+                PTX_SHOW(spelling->whole));
+}
+
+static bool fits(const struct ptx_form *form, const struct ptx_spelling *spelling)
 {
     if (!(form->types >> spelling->types[0] & 1) || !(form->source_types >> spelling->types[1] & 1))
+        return false;
+    bool has_third =
+        form->op == PTX_CVT_PACK || (form->op >= PTX_FIRST_VIDEO && form->op < PTX_VSET);
+    if (spelling->type_count > (form->op == PTX_MMA ? 4U : 2U + has_third))
         return false;
     size_t keys = 0;
     for (size_t i = 0; i < spelling->modifier_count; i++) {
@@ -41,8 +51,8 @@ static bool fits(const struct ptx_form *form, const struct spelling *spelling)
     return keys == (form->key[0] != '\0');
 }
 
-static const struct ptx_form *find_form(struct ptx_lexer *lexer, const struct spelling *spelling,
-                                        uint32_t line)
+static const struct ptx_form *find_form(struct ptx_lexer *lexer,
+                                        const struct ptx_spelling *spelling)
 {
     bool known = false;
     for (const struct ptx_form *form = NULL; (form = ptx_next_form(spelling->opcode, form));) {
@@ -53,34 +63,33 @@ static const struct ptx_form *find_form(struct ptx_lexer *lexer, const struct sp
     bool missing = ptx_is_missing_opcode(spelling->opcode);
     for (size_t i = 0; known && i < spelling->modifier_count; i++)
         missing |= ptx_is_missing_modifier(spelling->modifiers[i]);
+    for (size_t i = 0; known && i < spelling->type_count; i++)
+        missing |= spelling->types[i] >= PTX_U16X2 && spelling->types[i] < PTX_F16;
     if (missing)
-        ptx_fail_at(lexer, CUDA_ERROR_NOT_SUPPORTED, line,
-                    "the software device does not run '%.*s'; this kernel needs a real GPU",
-                    PTX_SHOW(spelling->whole));
+        ptx_refuse(lexer, spelling);
     else
-        ptx_fail_at(lexer, CUDA_ERROR_INVALID_PTX, line, "unknown instruction '%.*s'",
+        ptx_fail_at(lexer, CUDA_ERROR_INVALID_PTX, spelling->line, "unknown instruction '%.*s'",
                     PTX_SHOW(spelling->whole));
     return NULL;
 }
 
-static void add_output(struct ptx_decoder *decoder, struct ptx_insn *insn, unsigned bits)
+void ptx_add_output(struct ptx_decoder *decoder, struct ptx_insn *insn, unsigned bits)
 {
     ptx_emit(decoder, ptx_parse_output(decoder, bits));
     if (++insn->outputs > OPERANDS_MAX)
         ptx_invalid(decoder->lexer, "an instruction has more than %d results", OPERANDS_MAX);
 }
 
-static void add_operand(struct ptx_decoder *decoder, struct ptx_insn *insn,
-                        struct ptx_operand operand)
+void ptx_add_operand(struct ptx_decoder *decoder, struct ptx_insn *insn, struct ptx_operand operand)
 {
     ptx_emit(decoder, operand);
     if (++insn->inputs > OPERANDS_MAX)
         ptx_invalid(decoder->lexer, "an instruction has more than %d operands", OPERANDS_MAX);
 }
 
-static void add_input(struct ptx_decoder *decoder, struct ptx_insn *insn, enum ptx_type type)
+void ptx_add_input(struct ptx_decoder *decoder, struct ptx_insn *insn, enum ptx_type type)
 {
-    add_operand(decoder, insn, ptx_parse_input(decoder, type));
+    ptx_add_operand(decoder, insn, ptx_parse_input(decoder, type));
 }
 
 static void parse_vector(struct ptx_decoder *decoder, struct ptx_insn *insn, bool output)
@@ -92,14 +101,25 @@ static void parse_vector(struct ptx_decoder *decoder, struct ptx_insn *insn, boo
         if (i)
             ptx_expect(decoder->lexer, ',');
         if (output)
-            add_output(decoder, insn, ptx_type_bits(insn->type));
+            ptx_add_output(decoder, insn, ptx_type_bits(insn->type));
         else
-            add_input(decoder, insn, insn->type);
+            ptx_add_input(decoder, insn, insn->type);
     }
     if (braced)
         ptx_expect(decoder->lexer, '}');
     if (insn->op == PTX_TEX && ptx_at(decoder->lexer, '|'))
         ptx_unsupported(decoder->lexer, "'tex' of a sparse array needs a real GPU");
+}
+
+/* What loads or stores 128 bits becomes a vector of two halves. */
+static void parse_wide(struct ptx_decoder *decoder, struct ptx_insn *insn, bool output)
+{
+    struct ptx_operand half = ptx_parse_output(decoder, 128);
+    for (int i = 0; i < 2; i++, half.index++)
+        ptx_emit(decoder, half);
+    *(output ? &insn->outputs : &insn->inputs) += 2;
+    insn->type = PTX_B64;
+    insn->vector = 2;
 }
 
 static void parse_coordinates(struct ptx_decoder *decoder, struct ptx_insn *insn)
@@ -109,7 +129,7 @@ static void parse_coordinates(struct ptx_decoder *decoder, struct ptx_insn *insn
                      : insn->mode == PTX_M_2D || insn->mode == PTX_M_A1D ? 2
                                                                          : PTX_COORDINATES;
     ptx_expect(lexer, '[');
-    add_input(decoder, insn, PTX_U64);
+    ptx_add_input(decoder, insn, PTX_U64);
     ptx_expect(lexer, ',');
     bool braced = ptx_accept(lexer, '{');
     for (unsigned i = 0; i < PTX_COORDINATES; i++) {
@@ -117,16 +137,16 @@ static void parse_coordinates(struct ptx_decoder *decoder, struct ptx_insn *insn
         if (i && i < count)
             ptx_expect(lexer, ',');
         if (i < count)
-            add_input(decoder, insn, is_float ? PTX_F32 : PTX_S32);
+            ptx_add_input(decoder, insn, is_float ? PTX_F32 : PTX_S32);
         else
-            add_operand(decoder, insn, (struct ptx_operand){.kind = PTX_IMMEDIATE});
+            ptx_add_operand(decoder, insn, (struct ptx_operand){.kind = PTX_IMMEDIATE});
     }
     if (braced)
         ptx_expect(lexer, '}');
     ptx_expect(lexer, ']');
     if (insn->flags & PTX_LEVEL) {
         ptx_expect(lexer, ',');
-        add_input(decoder, insn, insn->source_type);
+        ptx_add_input(decoder, insn, insn->source_type);
     }
     if (insn->op == PTX_TEX && ptx_at(lexer, ','))
         ptx_unsupported(lexer, "'tex' with an offset or a depth needs a real GPU");
@@ -138,32 +158,37 @@ static void parse_lettered(struct ptx_decoder *decoder, struct ptx_insn *insn, c
     switch (letter) {
     case 'd':
     case 'D':
-        add_output(decoder, insn, letter == 'D' ? 2 * bits : bits);
+        ptx_add_output(decoder, insn, letter == 'D' ? 2 * bits : bits);
         break;
     case 'U':
     case 'P':
-        add_output(decoder, insn, letter == 'U' ? 32 : 1);
+        ptx_add_output(decoder, insn, letter == 'U' ? 32 : 1);
         break;
     case 'V':
     case 'v':
-        parse_vector(decoder, insn, letter == 'V');
+        (insn->type == PTX_B128 ? parse_wide : parse_vector)(decoder, insn, letter == 'V');
         break;
     case 'a':
     case 's':
-        add_input(decoder, insn, letter == 'a' ? insn->type : insn->source_type);
+        ptx_add_input(decoder, insn, letter == 'a' ? insn->type : insn->source_type);
         break;
     case 'A':
-        add_input(decoder, insn, bits == 16 ? PTX_B32 : PTX_B64);
+        ptx_add_input(decoder, insn, bits == 16 ? PTX_B32 : PTX_B64);
         break;
     case 'u':
     case 'p':
-        add_input(decoder, insn, letter == 'u' ? PTX_U32 : PTX_PRED);
+        ptx_add_input(decoder, insn, letter == 'u' ? PTX_U32 : PTX_PRED);
+        break;
+    case 'z':
+        ptx_add_operand(decoder, insn, (struct ptx_operand){.kind = PTX_IMMEDIATE});
+        while (decoder->lexer->token.kind != PTX_END && !ptx_at(decoder->lexer, ';'))
+            ptx_take(decoder->lexer);
         break;
     case 't':
         parse_coordinates(decoder, insn);
         break;
     case 'm':
-        add_operand(decoder, insn, ptx_parse_address(decoder, insn));
+        ptx_add_operand(decoder, insn, ptx_parse_address(decoder, insn));
         break;
     default:
         ptx_emit_label(decoder);
@@ -177,7 +202,7 @@ static void parse_operands(struct ptx_decoder *decoder, struct ptx_insn *insn, c
     for (const char *letter = letters; *letter; letter++) {
         if (*letter == '|') {
             if (ptx_accept(lexer, '|'))
-                add_output(decoder, insn, 1);
+                ptx_add_output(decoder, insn, 1);
         } else if (*letter == 'h') {
             if (ptx_accept(lexer, ','))
                 ptx_parse_input(decoder, PTX_B64);
@@ -185,36 +210,11 @@ static void parse_operands(struct ptx_decoder *decoder, struct ptx_insn *insn, c
             if (!ptx_at(lexer, ','))
                 return;
         } else {
-            if (letter != letters)
+            if (letter != letters && *letter != 'z')
                 ptx_expect(lexer, ',');
             parse_lettered(decoder, insn, *letter);
         }
     }
-}
-
-/* `mov` also joins the parts in braces into one value, or splits one into them. */
-static void parse_mov(struct ptx_decoder *decoder, struct ptx_insn *insn)
-{
-    struct ptx_lexer *lexer = decoder->lexer;
-    bool splits = ptx_accept(lexer, '{');
-    do
-        add_output(decoder, insn, splits ? 8 : ptx_type_bits(insn->type));
-    while (splits && ptx_accept(lexer, ','));
-    if (splits)
-        ptx_expect(lexer, '}');
-    ptx_expect(lexer, ',');
-    bool joins = !splits && ptx_accept(lexer, '{');
-    do
-        add_input(decoder, insn, joins ? PTX_UNTYPED : insn->type);
-    while (joins && ptx_accept(lexer, ','));
-    if (joins)
-        ptx_expect(lexer, '}');
-    unsigned parts = splits ? insn->outputs : insn->inputs;
-    if (parts == 1)
-        return;
-    insn->op = splits ? PTX_UNPACK : PTX_PACK;
-    if ((parts != 2 && parts != 4) || ptx_type_bits(insn->type) / parts < 8)
-        ptx_invalid(lexer, "'mov' takes two or four parts of at least 8 bits");
 }
 
 static void note_callee(struct ptx_decoder *decoder, struct ptx_text name)
@@ -240,19 +240,19 @@ static void parse_call(struct ptx_decoder *decoder, struct ptx_insn *insn)
     struct ptx_lexer *lexer = decoder->lexer;
     if (ptx_accept(lexer, '(')) {
         do
-            add_output(decoder, insn, 0);
+            ptx_add_output(decoder, insn, 0);
         while (ptx_accept(lexer, ','));
         ptx_expect(lexer, ')');
         ptx_expect(lexer, ',');
     }
     note_callee(decoder, lexer->token.text);
-    add_input(decoder, insn, PTX_U64);
+    ptx_add_input(decoder, insn, PTX_U64);
     if (!ptx_accept(lexer, ','))
         return;
     if (ptx_accept(lexer, '(')) {
         if (!ptx_at(lexer, ')'))
             do
-                add_input(decoder, insn, PTX_UNTYPED);
+                ptx_add_input(decoder, insn, PTX_UNTYPED);
             while (ptx_accept(lexer, ','));
         ptx_expect(lexer, ')');
         if (!ptx_accept(lexer, ','))
@@ -265,13 +265,13 @@ static void parse_call(struct ptx_decoder *decoder, struct ptx_insn *insn)
 static void parse_brx(struct ptx_decoder *decoder, struct ptx_insn *insn)
 {
     struct ptx_lexer *lexer = decoder->lexer;
-    add_input(decoder, insn, PTX_U32);
+    ptx_add_input(decoder, insn, PTX_U32);
     ptx_expect(lexer, ',');
     struct ptx_text name = ptx_expect_name(lexer);
     const struct ptx_symbol *list =
         lexer->result ? NULL : ptx_lookup(decoder, decoder->scope, name);
     if (list && list->kind == PTX_IS_TARGETS)
-        add_operand(decoder, insn, list->operand);
+        ptx_add_operand(decoder, insn, list->operand);
     else
         ptx_invalid(lexer, "'%.*s' is not a list of branch targets", PTX_SHOW(name));
 }
@@ -285,10 +285,42 @@ static void parse_bar_red(struct ptx_decoder *decoder, struct ptx_insn *insn)
     struct ptx_lexer ahead = *lexer;
     ptx_take(&ahead);
     if (ptx_at(&ahead, ',')) {
-        add_input(decoder, insn, PTX_U32);
+        ptx_add_input(decoder, insn, PTX_U32);
         ptx_expect(lexer, ',');
     }
-    add_input(decoder, insn, PTX_PRED);
+    ptx_add_input(decoder, insn, PTX_PRED);
+}
+
+static void parse_video(struct ptx_decoder *decoder, const struct ptx_spelling *spelling,
+                        struct ptx_insn *insn)
+{
+    struct ptx_lexer *lexer = decoder->lexer;
+    char last = spelling->opcode.start[spelling->opcode.size - 1];
+    insn->vector = last == '2' ? 2 : last == '4' ? 4 : 1;
+    ptx_add_output(decoder, insn, 32);
+    while (insn->inputs < 3 && ptx_accept(lexer, ','))
+        ptx_add_input(decoder, insn, PTX_U32);
+    if (lexer->token.kind == PTX_DOTTED)
+        ptx_unsupported(lexer, "a video instruction that selects bytes or halves needs a real GPU");
+    else if (insn->inputs < 2)
+        ptx_unexpected(lexer, "','");
+}
+
+static void parse_own_syntax(struct ptx_decoder *decoder, const struct ptx_spelling *spelling,
+                             struct ptx_insn *insn)
+{
+    if (insn->op == PTX_CALL)
+        parse_call(decoder, insn);
+    else if (insn->op == PTX_BRX)
+        parse_brx(decoder, insn);
+    else if (insn->op == PTX_BAR_RED)
+        parse_bar_red(decoder, insn);
+    else if (insn->op < PTX_FIRST_FLOAT)
+        parse_video(decoder, spelling, insn);
+    else if (insn->op >= PTX_FIRST_MATRIX)
+        ptx_parse_matrix(decoder, spelling, insn);
+    else
+        ptx_parse_copy(decoder, spelling, insn);
 }
 
 static void check_meaning(struct ptx_lexer *lexer, const struct ptx_insn *insn)
@@ -299,6 +331,8 @@ static void check_meaning(struct ptx_lexer *lexer, const struct ptx_insn *insn)
     if (insn->op == PTX_CVT && ptx_is_float(insn->source_type) && !ptx_is_float(insn->type) &&
         !(insn->flags & PTX_INTEGRAL))
         ptx_invalid(lexer, "'cvt' to an integer needs '.rni', '.rzi', '.rmi' or '.rpi'");
+    if (insn->op == PTX_CVT_PACK && (ptx_type_bits(insn->type) < 16) != (insn->inputs == 3))
+        ptx_invalid(lexer, "'cvt.pack' takes a third operand for types of under 16 bits");
     if (insn->op == PTX_TEX && insn->vector != 4)
         ptx_invalid(lexer, "'tex' needs '.v4'");
     if (insn->op == PTX_ST && insn->space == PTX_CONST)
@@ -309,14 +343,16 @@ void ptx_parse_instruction(struct ptx_decoder *decoder, struct ptx_token opcode,
                            struct ptx_operand guard)
 {
     struct ptx_lexer *lexer = decoder->lexer;
-    struct spelling spelling = {.whole = opcode.text, .opcode = opcode.text};
+    struct ptx_spelling spelling = {
+        .whole = opcode.text, .opcode = opcode.text, .line = opcode.line};
     parse_spelling(lexer, &spelling);
-    const struct ptx_form *form = find_form(lexer, &spelling, opcode.line);
+    const struct ptx_form *form = find_form(lexer, &spelling);
     if (!form)
         return;
     struct ptx_insn insn = {.op = (uint8_t)form->op,
                             .type = (uint8_t)spelling.types[0],
                             .source_type = (uint8_t)spelling.types[1],
+                            .third_type = (uint8_t)spelling.types[2],
                             .vector = 1,
                             .flags = form->flags,
                             .line = opcode.line,
@@ -325,16 +361,14 @@ void ptx_parse_instruction(struct ptx_decoder *decoder, struct ptx_token opcode,
     for (size_t i = 0; i < spelling.modifier_count; i++)
         ptx_apply_modifier(spelling.modifiers[i], &insn);
 
-    if (form->operands[0] != '*')
+    if (form->operands[0] != '*') {
         parse_operands(decoder, &insn, form->operands);
-    else if (form->op == PTX_MOV)
-        parse_mov(decoder, &insn);
-    else if (form->op == PTX_CALL)
-        parse_call(decoder, &insn);
-    else if (form->op == PTX_BRX)
-        parse_brx(decoder, &insn);
-    else
-        parse_bar_red(decoder, &insn);
+    } else if (form->op == PTX_MOV) {
+        ptx_parse_mov(decoder, &insn);
+        return;
+    } else {
+        parse_own_syntax(decoder, &spelling, &insn);
+    }
     check_meaning(lexer, &insn);
     ptx_expect(lexer, ';');
     PTX_APPEND(lexer, decoder->code->insns, decoder->code->insn_count, insn);

@@ -39,9 +39,8 @@ static const struct special {
 
 static const char MISSING_SPECIALS[] =
     "%clusterid %nclusterid %cluster_ctaid %cluster_nctaid %cluster_ctarank %cluster_nctarank "
-    "%is_explicit_cluster %aggr_smem_size %current_graph_exec %reserved_smem_offset_begin "
-    "%reserved_smem_offset_end %reserved_smem_offset_cap %reserved_smem_offset_0 "
-    "%reserved_smem_offset_1 %pm0 %pm1 %pm2 %pm3 %pm4 %pm5 %pm6 %pm7";
+    "%is_explicit_cluster %aggr_smem_size %current_graph_exec %pm0 %pm1 %pm2 %pm3 %pm4 %pm5 %pm6 "
+    "%pm7";
 
 /* Takes the last `digits` characters off `name`, as a number; false if they are none. */
 static bool split_index(struct ptx_text *name, size_t digits, uint32_t *index)
@@ -127,6 +126,12 @@ static struct ptx_operand parse_special(struct ptx_lexer *lexer, struct ptx_text
             return operand;
         }
     }
+    if (ptx_text_among(
+            name, "%reserved_smem_offset_begin %reserved_smem_offset_0 %reserved_smem_offset_1"))
+        return (struct ptx_operand){.kind = PTX_IMMEDIATE, .value = PTX_RESERVED_SHARED};
+    if (ptx_text_among(name, "%reserved_smem_offset_end %reserved_smem_offset_cap"))
+        return (struct ptx_operand){.kind = PTX_IMMEDIATE,
+                                    .value = PTX_RESERVED_SHARED + PTX_RESERVED_SHARED_BYTES};
     for (size_t digits = 1; digits <= 2; digits++) {
         struct ptx_text stem = name;
         uint32_t index;
@@ -151,7 +156,7 @@ static struct ptx_operand parse_name(struct ptx_decoder *decoder, enum ptx_space
     if (!symbol)
         return parse_special(lexer, name);
     struct ptx_operand operand = symbol->operand;
-    operand.index += index;
+    operand.index += index * ptx_register_parts(operand);
     if (operand.kind == PTX_LABEL)
         ptx_invalid(lexer, "'%.*s' is a label, not a value", PTX_SHOW(name));
     if (operand.kind == PTX_VARIABLE && !decoder->program->variables[operand.index].defined)

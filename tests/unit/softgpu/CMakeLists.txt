@@ -13,6 +13,7 @@ endfunction()
 # has NVIDIA's assembler confirm that the hand-written PTX is valid.
 soft_test_image(optimized.fatbin kernels.cu -fatbin -gencode arch=compute_75,code=compute_75)
 soft_test_image(debug.ptx kernels.cu -ptx -G)
+soft_test_image(recent.ptx recent.cu -ptx -arch=compute_120)
 soft_test_image(textures.ptx textures.cu -ptx)
 soft_test_image(zstd.fatbin driver.ptx -fatbin)
 soft_test_image(lz4.fatbin driver.ptx -fatbin -compress-mode=speed)

@@ -207,3 +207,23 @@ TEST_BOTH_BUILDS(borrow)
     OK(launch_one(kernel, NULL, data, 0));
     GIVES(cuCtxSynchronize(), CUDA_ERROR_ILLEGAL_ADDRESS);
 }
+
+Test(compiled, barriers_and_pipelines_stage_their_copies)
+{
+    load(SOFT_IMAGES "recent.ptx", "stage");
+    for (int i = 0; i < 128; i++)
+        data[i] = 3 * i;
+    run(1, 128, 0);
+    for (int i = 0; i < 128; i++) {
+        expect_at(128 + i, 3 * (127 - i));
+        expect_at(256 + i, 3 * i);
+    }
+}
+
+Test(compiled, tiles_of_two_warps_reduce)
+{
+    load(SOFT_IMAGES "recent.ptx", "sum_wide_tiles");
+    run(1, 128, 0);
+    for (int i = 0; i < 128; i++)
+        expect_at(i, 63 * 32 + i / 64 * 64 * 64);
+}

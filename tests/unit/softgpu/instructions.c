@@ -181,6 +181,74 @@ static const struct row MEMORY[] = {
      {0, 0, 0, 1}},
 };
 
+static const struct row PACKED[] = {
+    {"add.u16x2 d32, a32, b32", {0x0001ffff, 0x00020002, 0, 0x00030001}},
+    {"min.s16x2 d32, a32, b32", {0x0001ffff, 0x80000002, 0, 0x8000ffff}},
+    {"max.u16x2 d32, a32, b32", {0x0001ffff, 0x80000002, 0, 0x8000ffff}},
+    {"max.relu.s16x2 d32, a32, b32", {0x0001ffff, 0x8000fffe, 0, 0x00010000}},
+    {"cvt.pack.sat.s16.s32 d32, a32, b32", {0x12345, 0xfffffffe, 0, 0x7ffffffe}},
+    {"cvt.pack.sat.u8.s32.b32 d32, a32, b32, c32", {300, 0xffffffff, 0x1234abcd, 0xabcdff00}},
+    {"cvt.pack.sat.s4.s32.b32 d32, a32, b32, c32", {0xfffffff0, 3, 0x1234abcd, 0x34abcd83}},
+
+    {"vadd.s32.s32.u32.sat d32, a32, b32", {1, 0xffffffff, 0, 0x7fffffff}},
+    {"vsub.u32.u32.u32.sat.add d32, a32, b32, c32", {1, 2, 7, 7}},
+    {"vabsdiff.u32.s32.s32 d32, a32, b32", {0xfffffffd, 4, 0, 7}},
+    {"vmin.s32.s32.s32.max d32, a32, b32, c32", {5, 0xfffffff0, 0xfffffffe, 0xfffffffe}},
+    {"vmax.u32.u32.u32.min d32, a32, b32, c32", {5, 9, 0xfffffffe, 9}},
+    {"vshr.u32.u32.u32.clamp.add d32, a32, b32, c32", {0x80000000, 4, 1, 0x08000001}},
+    {"vshr.s32.s32.u32.clamp d32, a32, b32", {0x80000000, 40, 0, 0xffffffff}},
+    {"vshl.u32.u32.u32.wrap.add d32, a32, b32, c32", {3, 33, 1, 7}},
+    {"vset.s32.u32.lt d32, a32, b32", {0xffffffff, 0, 0, 1}},
+    {"vadd4.u32.u32.u32.sat d32, a32, b32, c32", {0xff800102, 0x01800304, 0, 0xffff0406}},
+    {"vsub2.s32.s32.s32 d32, a32, b32, c32", {0x00010000, 0x00010001, 0, 0x0000ffff}},
+    {"vavrg4.s32.s32.s32 d32, a32, b32, c32", {0x7fff0001, 0x7f000002, 0, 0x7fff0002}},
+    {"vabsdiff4.u32.u32.u32.add d32, a32, b32, c32", {0xff000105, 0x00ff0302, 1000, 1515}},
+    {"vmax2.s32.s32.s32 d32, a32, b32, c32", {0x8000ffff, 0x0001fffe, 0, 0x0001ffff}},
+    {"vset4.u32.u32.ge d32, a32, b32, c32", {0x01020304, 0x02020205, 0, 0x00010100}},
+
+    {"cvt.rna.tf32.f32 d32, a32", {0xbf801000, 0, 0, 0xbf802000}},
+    {"cvt.rn.tf32.f32 d32, a32", {0xbf801000, 0, 0, 0xbf800000}},
+    {"cvt.rz.relu.tf32.f32 d32, a32", {0x3f803fff, 0, 0, 0x3f802000}},
+    {"cvt.rna.satfinite.tf32.f32 d32, a32", {0x7f7fffff, 0, 0, 0x7f7fe000}},
+    {"cvt.rn.satfinite.e4m3x2.f32 d16, a32, b32", {0x7f800000, 0xbf880000, 0, 0x7eb8}},
+    {"cvt.rn.satfinite.e4m3x2.f32 d16, a32, b32", {0x7fc00000, 0x3b000000, 0, 0x7f01}},
+    {"cvt.rn.satfinite.relu.e5m2x2.f32 d16, a32, b32", {0x47800000, 0xbf800000, 0, 0x7b00}},
+    {"cvt.rn.satfinite.e4m3x2.f16x2 d16, a32", {0x5c003c00, 0, 0, 0x7838}},
+    {"cvt.rn.f16x2.e4m3x2 d32, a16", {0xfe01, 0, 0, 0xdf001800}},
+    {"cvt.rn.f16x2.e4m3x2 d32, a16", {0x7f00, 0, 0, 0x7fff0000}},
+    {"cvt.rn.f16x2.e5m2x2 d32, a16", {0x7c01, 0, 0, 0x7c000100}},
+    {"fma.rn.f32x2 d64, a64, b64, c64",
+     {0x400000003f800000, 0x4040000040400000, 0x3f800000bf800000, 0x40e0000040000000}},
+    {"add.rn.f32.f16 d32, a16, b32", {0x3c00, 0x40000000, 0, 0x40400000}},
+    {"fma.rn.f32.bf16 d32, a16, b16, c32", {0x4000, 0x4040, 0x3f800000, 0x40e00000}},
+    {"min.f32 d32, a32, b32, c32", {0x3f800000, 0x7fc00000, 0xc0000000, 0xc0000000}},
+    {"max.abs.f32 d32, a32, b32, c32", {0x3f800000, 0, 0xc0000000, 0x40000000}},
+
+    {"red.global.add.v2.f32 [self], {b32, c32}" THEN_LOAD,
+     {0x3f8000003f800000, 0x3f800000, 0x40000000, 0x4040000040000000}},
+    {"atom.global.max.noftz.v2.f16 {t16, d16}, [self], {b16, c16}; ld.b32 d32, [self]",
+     {0x00013c00, 0x4000, 0x3c00, 0x3c004001}},
+    {".reg .b128 w<2>; ld.b128 w0, [self]; mov.b128 w1, w0; mov.b128 {t64, d64}, w1", {1, 2, 0, 2}},
+    {".reg .b128 w<2>; mov.b128 w0, {c64, b64}; mov.b128 w1, {a64, a64}; st.b128 [self], w0; "
+     "ld.v2.b64 {t64, d64}, [self]; sub.u64 d64, t64, d64",
+     {1, 2, 9, 7}},
+    {"applypriority.global.L2::evict_normal [self], 128; discard.global.L2 [a64], 128" THEN_LOAD,
+     {128, 0, 0, 128}},
+};
+
+/* Each would go wrong if two of its registers shared a slot. */
+static const struct row LIFETIMES[] = {
+    {".reg .b32 x, y; mov.u32 x, 5; again: add.u32 d32, d32, x; mov.u32 y, 1; add.u32 a32, a32, y; "
+     "setp.lt.u32 q, a32, 3; @q bra again",
+     {0, 0, 0, 15}},
+    {".reg .b32 x, y; again: setp.eq.u32 q, a32, 0; @q mov.u32 x, 5; add.u32 d32, d32, x; "
+     "mov.u32 y, 1; add.u32 a32, a32, y; setp.lt.u32 q, a32, 3; @q bra again",
+     {0, 0, 0, 15}},
+    {".reg .b32 x, y; list: .branchtargets again, end; mov.u32 x, 5; again: add.u32 d32, d32, x; "
+     "shr.u32 y, d32, 3; brx.idx y, list; end: mov.u32 t32, 0",
+     {0, 0, 0, 10}},
+};
+
 static void check_rows(const struct row *rows, size_t count)
 {
     for (const struct row *row = rows; row < rows + count; row++) {
@@ -208,4 +276,16 @@ Test(instructions, memory_and_control)
 {
     check_rows(MEMORY, VGPU_COUNT(MEMORY));
     EXPECT_VALID(MEMORY);
+}
+
+Test(instructions, packed_and_narrow_values)
+{
+    check_rows(PACKED, VGPU_COUNT(PACKED));
+    EXPECT_VALID(PACKED);
+}
+
+Test(instructions, registers_last_across_loops)
+{
+    check_rows(LIFETIMES, VGPU_COUNT(LIFETIMES));
+    EXPECT_VALID(LIFETIMES);
 }

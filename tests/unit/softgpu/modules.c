@@ -83,6 +83,8 @@ static const char *const INVALID[][2] = {
     {KERNEL(".reg .b32 many<262144>;"), "more than 262144 registers"},
     {KERNEL(".local .b8 big[524289];"), "more than 524288 bytes"},
     {KERNEL(".shared .b8 big[49153]; mov.b32 r0, big;"), "static shared memory"},
+    {KERNEL("cp.async.cg.shared.global [r0], [r1], 8;"), "copies 16 bytes"},
+    {KERNEL("ldmatrix.sync.aligned.m8n8.x2.b16 {r0}, [r1];"), "expected ','"},
     {KERNEL("/* "), "never closed"},
     {PREAMBLE ".extern .func f();\n.entry k() { call f; }", "'f' is declared but not defined"},
     {PREAMBLE ".func f() {}\n.entry k() { call f+1; }", "expected ';'"},
@@ -110,7 +112,7 @@ Test(modules, invalid_ptx_is_explained_in_the_error_log)
 
 Test(modules, an_unsupported_instruction_fails_only_its_own_kernel)
 {
-    static const char TEXT[] = KERNEL("vadd.u32.u32.u32 r0, r0, r1;") ".entry other() {}";
+    static const char TEXT[] = KERNEL("vmad.u32.u32.u32 r0, r0, r1, r1;") ".entry other() {}";
     CUmodule module;
     CUfunction function;
     start("async");
@@ -119,7 +121,7 @@ Test(modules, an_unsupported_instruction_fails_only_its_own_kernel)
     OK(cuModuleLoadData(&module, TEXT));
     OK(cuModuleGetFunction(&function, module, "other"));
     GIVES(cuModuleGetFunction(&function, module, "k"), CUDA_ERROR_NOT_SUPPORTED);
-    expect_logged("line 7: the software device does not run 'vadd.u32.u32.u32'");
+    expect_logged("line 7: the software device does not run 'vmad.u32.u32.u32'");
     GIVES(cuModuleGetFunction(&function, module, "absent"), CUDA_ERROR_NOT_FOUND);
 }
 

@@ -10,7 +10,7 @@ enum {
 static const char BEFORE[] =
     "(.param .u64 samples) {\n"
     ".reg .b16 a16, b16, c16, d16, t16; .reg .b32 a32, b32, c32, d32, t32, lane, thread;\n"
-    ".reg .b64 a64, b64, c64, d64, t64, self; .reg .pred p, q; .shared .align 8 .b8 tile[256];\n"
+    ".reg .b64 a64, b64, c64, d64, t64, self; .reg .pred p, q; .shared .align 16 .b8 tile[256];\n"
     "mov.u32 thread, %tid.x; mov.u32 t32, %ctaid.x; mad.lo.u32 thread, t32, 256, thread;\n"
     "mov.u32 lane, %laneid; ld.param.u64 self, [samples]; mad.wide.u32 self, thread, 32, self;\n"
     "ld.v2.b64 {a64, b64}, [self]; ld.b64 c64, [self+16];\n"
@@ -24,7 +24,6 @@ static const char AFTER[] = ";\ncvt.u64.u16 t64, d16; or.b64 d64, d64, t64;\n"
 
 void start_for_snippets(void)
 {
-    setenv("VGPU_SOFT_ARCH", "9.0", 1);
     start("inline");
 }
 
@@ -65,6 +64,6 @@ CUresult run_snippet(const char *code, struct sample *samples, unsigned count)
 void expect_valid_snippets(const char *const *first, size_t stride, size_t count)
 {
     char *text = module_text(first, stride, count);
-    expect_valid_ptx(text, "sm_90");
+    expect_valid_ptx(text, SNIPPET_ARCH);
     free(text);
 }

@@ -9,7 +9,8 @@
 
 #include "tests/unit/softgpu/support.h"
 
-#define SNIPPET_PREAMBLE ".version 8.1\n.target sm_90\n.address_size 64\n"
+#define SNIPPET_ARCH "sm_120"
+#define SNIPPET_PREAMBLE ".version 9.0\n.target " SNIPPET_ARCH "\n.address_size 64\n"
 
 struct sample {
     uint64_t a, b, c, d;

@@ -11,6 +11,13 @@ enum {
 
 TestSuite(warps, .init = start_for_snippets, .timeout = 120);
 
+/* Makes the halves of the threads' a32, and then those of `tile`, count from 0 to 127. */
+#define NUMBER_HALVES "mad.lo.u32 a32, thread, 0x20002, 0x10000; "
+#define NUMBER_TILES                                                                               \
+    NUMBER_HALVES "mov.u32 t32, tile; mad.lo.u32 t32, thread, 4, t32; st.shared.b32 [t32], a32; "  \
+                  "bar.sync 0; "
+#define ROW_ADDRESS "mov.u32 b32, tile; and.b32 t32, lane, 15; mad.lo.u32 t32, t32, 16, b32; "
+
 /* What threads 0, 5, 31 and 45 get. */
 static const struct row {
     const char *code;
@@ -35,6 +42,26 @@ static const struct row {
      {~0x80U, ~0x80U, ~0x80U, ~0x80U}},
     {"mov.u32 d32, %lanemask_lt", {0, 31, 0x7fffffff, 0x1fff}},
     {"mov.u32 d32, %warpid", {0, 0, 0, 1}},
+    {"elect.sync _|p, -1", {1, 0, 0, 0}},
+    {"and.b32 t32, lane, 16; shl.b32 t32, 0xffff, t32; elect.sync d32|q, t32", {0, 0, 16, 0}},
+    {NUMBER_TILES ROW_ADDRESS "ldmatrix.sync.aligned.m8n8.x2.shared.b16 {t32, d32}, [t32]",
+     {0x410040, 0x4b004a, 0x7f007e, 0x5b005a}},
+    {NUMBER_TILES ROW_ADDRESS
+     "ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {a32, b32, d32, c32}, [t32]",
+     {0x80000, 0x190011, 0x3f0037, 0x1b0013}},
+    {NUMBER_HALVES "movmatrix.sync.aligned.m8n8.trans.b16 d32, a32",
+     {0x80000, 0x190011, 0x3f0037, 0x5b0053}},
+    {NUMBER_HALVES ROW_ADDRESS
+     "shl.b32 b32, thread, 2; and.b32 c32, b32, 128; add.u32 t32, t32, c32; "
+     "stmatrix.sync.aligned.m8n8.x1.trans.shared.b16 [t32], {a32}; mov.u32 t32, tile; "
+     "add.u32 t32, t32, b32; ld.shared.b32 d32, [t32]",
+     {0x80000, 0x190011, 0x3f0037, 0x5b0053}},
+    {"setp.eq.u32 q, thread, 0; @q mbarrier.init.shared.b64 [tile], 64; bar.sync 0; "
+     "setp.eq.u32 q, thread, 63; @q st.shared.u32 [tile+8], 9; mbarrier.arrive.shared.b64 t64, "
+     "[tile]; "
+     "again: mbarrier.try_wait.shared.b64 q, [tile], t64; @!q bra again; ld.shared.u32 d32, "
+     "[tile+8]",
+     {9, 9, 9, 9}},
     /* The paths join before the arm that lies further on. */
     {"setp.lt.u32 q, lane, 8; @q bra far; join: activemask.b32 d32; bra end; far: add.u32 t32, "
      "t32, 1; bra join; end: mov.u32 t32, 0",
@@ -82,6 +109,23 @@ static const struct fault {
     {"list: .branchtargets one; brx.idx lane, list; one: ret", CUDA_ERROR_INVALID_PC, "index 1"},
     {"bar.sync 0, 96", CUDA_ERROR_LAUNCH_FAILED, "never come"},
     {"bar.sync thread", CUDA_ERROR_ILLEGAL_INSTRUCTION, "barrier 32"},
+    {"cp.async.ca.shared.global [tile], [self+32], 4;\n\ncp.async.wait_all",
+     CUDA_ERROR_ILLEGAL_ADDRESS, "PTX line 13, block (0,0,0), thread (63,0,0): a 4-byte read"},
+    {"cp.async.ca.shared.global [tile+256], [self], 4; cp.async.wait_all",
+     CUDA_ERROR_ILLEGAL_ADDRESS, "shared address 0x100"},
+    {"cp.async.ca.shared.global [tile], [self+4], 8", CUDA_ERROR_MISALIGNED_ADDRESS, "to 8 bytes"},
+    {"cp.async.ca.shared.global [tile], [self], 8, lane", CUDA_ERROR_ILLEGAL_INSTRUCTION,
+     "thread (9,0,0)"},
+    {"mbarrier.arrive.shared.b64 _, [tile]", CUDA_ERROR_ILLEGAL_INSTRUCTION, "not initialized"},
+    {"mbarrier.init.shared.b64 [tile], 1; mbarrier.inval.shared.b64 [tile]",
+     CUDA_ERROR_ILLEGAL_INSTRUCTION, "thread (1,0,0): the mbarrier at 0x0 is not initialized"},
+    {"mbarrier.init.b64 [self], 1", CUDA_ERROR_INVALID_ADDRESS_SPACE, "not in shared memory"},
+    {"mbarrier.init.shared.b64 [tile], 1; mbarrier.arrive.shared.b64 _, [tile], 2",
+     CUDA_ERROR_ILLEGAL_INSTRUCTION, "-1 arrivals"},
+    {"ldmatrix.sync.aligned.m8n8.x1.shared.b16 {d32}, [tile+8]", CUDA_ERROR_MISALIGNED_ADDRESS,
+     "16-byte read"},
+    {"setp.eq.u32 q, lane, 7; @q exit; movmatrix.sync.aligned.m8n8.trans.b16 d32, a32",
+     CUDA_ERROR_ILLEGAL_INSTRUCTION, "all 32 threads"},
 };
 
 ParameterizedTestParameters(warps, faults_are_reported_and_stick)
