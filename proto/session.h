@@ -146,8 +146,9 @@ CUresult vgpuBarrier(void);
 
 /* Descriptions */
 
+/* Without `sharesPages`, pinned memory has twins on every transport. */
 CUresult vgpuDescribeDevices(const vgpuDevice **devices, unsigned int *count, int *driverVersion,
-                             uint64_t *imageCacheSize);
+                             uint64_t *imageCacheSize, int *sharesPages);
 /* As it would be launched into `stream`. A driver before 12.4 gives null `parameters`. */
 CUresult vgpuDescribeFunction(CUfunction function, CUstream stream,
                               const vgpuParameter **parameters, unsigned int *count,

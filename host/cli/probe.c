@@ -2,6 +2,25 @@
 #include "codec/base/text.h"
 #include "host/cli/command.h"
 
+static void show(const struct vgpu_host_config *config, const Vgpu__WorkerReady *found)
+{
+    static const char *const VERDICTS[] = {"not tried", "ok", "not tried", "LIMITED", "FAILED"};
+    printf("Driver    %s, CUDA %u.%u\n", config->driver, found->driver_version / 1000,
+           found->driver_version % 1000 / 10);
+    for (size_t i = 0; i < found->n_devices; i++) {
+        char name[256], size[VGPU_SIZE_TEXT_BYTES];
+        vgpu_text_clean(name, sizeof name, found->devices[i]->name);
+        vgpu_text_size(found->devices[i]->memory, size);
+        printf("Device %-2zu %s, %s, %s\n", i, name, size, found->devices[i]->uuid);
+    }
+    for (size_t i = 0; i < found->n_assumptions; i++) {
+        const Vgpu__Assumption *assumption = found->assumptions[i];
+        printf("Check     %-22s%s%s%s\n", assumption->name,
+               VERDICTS[assumption->verdict % VGPU_COUNT(VERDICTS)],
+               *assumption->detail ? ": " : "", assumption->detail);
+    }
+}
+
 static vgpu_status run(const struct arguments *arguments, struct vgpu_error *error)
 {
     const char *folder = arguments_get(arguments, "dir");
@@ -15,18 +34,10 @@ static vgpu_status run(const struct arguments *arguments, struct vgpu_error *err
     if (status == VGPU_OK)
         status = vgpu_worker_probe(&recipe, &found, error);
     vgpu_worker_recipe_fini(&recipe);
-    VGPU_TRY(status);
-
-    printf("Driver    %s, CUDA %u.%u\n", config.driver, found->driver_version / 1000,
-           found->driver_version % 1000 / 10);
-    for (size_t i = 0; i < found->n_devices; i++) {
-        char name[256], size[VGPU_SIZE_TEXT_BYTES];
-        vgpu_text_clean(name, sizeof name, found->devices[i]->name);
-        vgpu_text_size(found->devices[i]->memory, size);
-        printf("Device %-2zu %s, %s, %s\n", i, name, size, found->devices[i]->uuid);
-    }
+    if (found)
+        show(&config, found);
     vgpu__worker_ready__free_unpacked(found, NULL);
-    return VGPU_OK;
+    return status;
 }
 
 static const struct option_row OPTIONS[] = {
@@ -34,13 +45,14 @@ static const struct option_row OPTIONS[] = {
     {"driver", "nvidia|soft|PATH", "The driver to try (nvidia)", false},
     {"start-timeout", "SECONDS", "Time for it to start", false},
     {"sandbox", "yes|no", "Whether to try it in the workers' sandbox (yes)", false},
+    {"check-driver", "yes|no", "Whether to try what vgpu assumes of it (yes)", false},
     {"worker-user", "USER", "Whom to try it as, when this runs as root (nobody)", false},
     {0},
 };
 
 const struct command command_probe = {
     .name = "probe",
-    .summary = "Start the GPU driver as a session would, and list its devices",
+    .summary = "Start the GPU driver as a session would, list its devices and check it",
     .example = "vgpu-host probe --driver nvidia",
     .options = OPTIONS,
     .run = run,

@@ -106,7 +106,7 @@ static bool parse_sessions(struct vgpu_declaration *declaration, const char *val
 static bool parse_device(struct vgpu_declaration *declaration, char *item)
 {
     size_t *count = &declaration->device_count;
-    if (strncmp(item, "gpu-", 4) == 0)
+    if (strncmp(item, "gpu-", 4) == 0 || strncmp(item, "mig-", 4) == 0)
         return *count < VGPU_HOST_DEVICE_MAX && item[4] &&
                !item[4 + strspn(item + 4, HEX_DIGITS "-")] &&
                snprintf(declaration->devices[(*count)++], VGPU_UUID_TEXT_BYTES, "%s", item) <

@@ -67,6 +67,8 @@ vgpu_status vgpu_tenant_order_init(struct vgpu_tenant_order *order, struct vgpu_
     order->order.cache = open_cache(tenant);
     Vgpu__WorkerStart *start = &order->order.start;
     start->image_cache_size = order->order.cache >= 0 ? daemon->config->image_cache_size : 0;
+    start->no_shared_pages = daemon->driver->no_shared_pages;
+    start->no_managed_memory = daemon->driver->no_managed_memory;
     show_devices(order, daemon, tenant->devices, tenant->device_count);
     return VGPU_OK;
 }

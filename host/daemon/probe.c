@@ -12,6 +12,7 @@
 #include "codec/base/socket.h"
 #include "codec/greeting.h"
 #include "codec/link.h"
+#include "codec/window.h"
 #include "host/daemon/folder.h"
 
 static int reap_by(pid_t pid, int64_t deadline)
@@ -33,7 +34,8 @@ static vgpu_status judge_probe(vgpu_status status, const struct vgpu_link_messag
     const Vgpu__WorkerReady *ready = (const Vgpu__WorkerReady *)answer->body;
     if (status == VGPU_TIMEOUT)
         return vgpu_fail(error, status,
-                         "the driver %s did not start in %u s; raise --start-timeout",
+                         "the driver %s did not start and pass its checks in %u s; raise "
+                         "--start-timeout, or see which hangs with VGPU_LOG=info",
                          config->driver, config->start_timeout);
     if (status != VGPU_OK || answer->method != VGPU__CONTROL_METHOD__CONTROL_WORKER_READY) {
         vgpu_worker_describe_exit(wait_status, cause.text, sizeof cause.text);
@@ -54,10 +56,27 @@ static vgpu_status judge_probe(vgpu_status status, const struct vgpu_link_messag
         config->driver, cause.text);
 }
 
+static vgpu_status judge_assumptions(const Vgpu__WorkerReady *found,
+                                     const struct vgpu_host_config *config,
+                                     struct vgpu_error *error)
+{
+    for (size_t i = 0; i < found->n_assumptions; i++) {
+        const Vgpu__Assumption *assumption = found->assumptions[i];
+        if (assumption->verdict == VGPU__ASSUMPTION__VERDICT__STOPS)
+            return vgpu_fail(error, VGPU_SYSTEM,
+                             "the driver %s fails the check \"%s\": %s; mend the driver or the "
+                             "device, or serve all the same with --check-driver no",
+                             config->driver, assumption->name, assumption->detail);
+    }
+    return VGPU_OK;
+}
+
 static vgpu_status try_driver(struct vgpu_worker_recipe *recipe, Vgpu__Sandbox *sandbox,
                               Vgpu__WorkerReady **found, struct vgpu_error *error)
 {
     const struct vgpu_host_config *config = recipe->config;
+    vgpu__worker_ready__free_unpacked(*found, NULL);
+    *found = NULL;
     /* No channel is ever passed to this worker, so its id and key guard nothing. */
     uint8_t zeros[VGPU_SESSION_KEY_BYTES] = {0};
     struct vgpu_worker_order order;
@@ -66,6 +85,15 @@ static vgpu_status try_driver(struct vgpu_worker_recipe *recipe, Vgpu__Sandbox *
     order.start.version = VGPU_PROTOCOL_NEWEST;
     order.start.session_id = (ProtobufCBinaryData){VGPU_SESSION_ID_BYTES, zeros};
     order.start.session_key = (ProtobufCBinaryData){VGPU_SESSION_KEY_BYTES, zeros};
+    order.start.checks_driver = config->check_driver;
+    Vgpu__Window windows[VGPU_WINDOW_AREA_COUNT], *offers[VGPU_WINDOW_AREA_COUNT];
+    for (size_t i = 0; i < VGPU_WINDOW_AREA_COUNT; i++) {
+        vgpu__window__init(offers[i] = &windows[i]);
+        windows[i].start = vgpu_window_areas[i].first.base;
+        windows[i].size = vgpu_window_areas[i].first.size;
+    }
+    order.start.windows = offers;
+    order.start.n_windows = VGPU_WINDOW_AREA_COUNT;
     pid_t pid;
     int link;
     VGPU_TRY(vgpu_worker_spawn(recipe, &order, &pid, &link, error));
@@ -79,6 +107,7 @@ static vgpu_status try_driver(struct vgpu_worker_recipe *recipe, Vgpu__Sandbox *
     if (status == VGPU_OK) {
         *found = (Vgpu__WorkerReady *)answer.body;
         answer.body = NULL;
+        status = judge_assumptions(*found, config, error);
     }
     vgpu_link_message_fini(&answer);
     return status;
@@ -89,14 +118,12 @@ static vgpu_status try_after_warming(struct vgpu_worker_recipe *recipe, Vgpu__Sa
                                      Vgpu__WorkerReady **found, struct vgpu_error *error)
 {
     Vgpu__Sandbox none = VGPU__SANDBOX__INIT;
-    Vgpu__WorkerReady *unconfined = NULL;
-    VGPU_TRY(try_driver(recipe, &none, &unconfined, error));
-    vgpu__worker_ready__free_unpacked(unconfined, NULL);
+    VGPU_TRY(try_driver(recipe, &none, found, error));
     struct vgpu_error cause;
     if (try_driver(recipe, sandbox, found, &cause) == VGPU_OK)
         return VGPU_OK;
     return vgpu_fail(error, VGPU_DENIED,
-                     "the driver starts only outside the workers' sandbox (%.*s); give it what it "
+                     "the driver works only outside the workers' sandbox (%.*s); give it what it "
                      "needs with sandbox_read, sandbox_write or worker_user, or set sandbox = no",
                      (int)strcspn(cause.text, ";"), cause.text);
 }
@@ -113,5 +140,13 @@ vgpu_status vgpu_worker_probe(struct vgpu_worker_recipe *recipe, Vgpu__WorkerRea
         status = try_after_warming(recipe, &sandbox, found, error);
     for (size_t i = 0; status == VGPU_OK && i < (*found)->n_warnings; i++)
         vgpu_log(VGPU_LOG_WARN, "%s", (*found)->warnings[i]);
+    for (size_t i = 0; status == VGPU_OK && i < (*found)->n_assumptions; i++) {
+        const Vgpu__Assumption *assumption = (*found)->assumptions[i];
+        if (assumption->verdict > VGPU__ASSUMPTION__VERDICT__HOLDS)
+            vgpu_log(VGPU_LOG_WARN, "the driver %s the check \"%s\": %s",
+                     assumption->verdict == VGPU__ASSUMPTION__VERDICT__BUSY ? "is too busy for"
+                                                                            : "fails",
+                     assumption->name, assumption->detail);
+    }
     return status;
 }

@@ -5,7 +5,8 @@
 #include "host/daemon/worker_process.h"
 
 /* Waits while a throw-away worker starts the driver, and reaps it. It logs what the sandbox lacks
- * here. The caller frees `*found`. */
+ * here, and which assumptions failed. The caller frees `*found`, which is set if the driver
+ * started, even if a failed assumption then makes this fail. */
 VGPU_MUST_CHECK vgpu_status vgpu_worker_probe(struct vgpu_worker_recipe *recipe,
                                               Vgpu__WorkerReady **found, struct vgpu_error *error);
 

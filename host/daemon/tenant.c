@@ -18,9 +18,11 @@ static int find_device(const Vgpu__WorkerReady *driver, const char *name)
     unsigned number;
     if (vgpu_text_number(name, 0, VGPU_HOST_DEVICE_MAX, &number))
         return number < driver->n_devices ? (int)number : -1;
+    const char *digits = name + strlen("GPU-");
     int found = -1, matches = 0;
     for (size_t i = 0; i < driver->n_devices; i++) {
-        if (strncasecmp(driver->devices[i]->uuid, name, strlen(name)) == 0) {
+        /* Either prefix will do for a device, since what follows tells them apart. */
+        if (strncasecmp(driver->devices[i]->uuid + strlen("GPU-"), digits, strlen(digits)) == 0) {
             found = (int)i;
             matches++;
         }

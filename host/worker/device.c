@@ -13,6 +13,8 @@ static CUresult describe(struct vgpu_job *job, vgpuDevice *description, int ordi
                                                            (CUdevice_attribute)i, device);
         description->answered[i] = result == CUDA_SUCCESS;
     }
+    if (job->session->tenancy.no_managed_memory)
+        description->attributes[CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS] = false;
     return CUDA_SUCCESS;
 }
 
@@ -20,13 +22,15 @@ _Static_assert((int)CU_DEVICE_ATTRIBUTE_MAX <= (int)VGPU_DEVICE_ATTRIBUTE_MAX, "
 
 CUresult vgpu_serve_vgpuDescribeDevices(struct vgpu_job *job, const vgpuDevice **devices,
                                         unsigned int *count, int *driverVersion,
-                                        uint64_t *imageCacheSize)
+                                        uint64_t *imageCacheSize, int *sharesPages)
 {
     int found;
     if (!devices || !count)
         return CUDA_ERROR_INVALID_VALUE;
     if (imageCacheSize && job->session->images.folder >= 0)
         *imageCacheSize = job->session->images.limit;
+    if (sharesPages)
+        *sharesPages = job->session->channel.transport->shared_memory >= 0;
     VGPU_CUDA_TRY(vgpu_driver.cuDriverGetVersion(driverVersion));
     VGPU_CUDA_TRY(vgpu_driver.cuDeviceGetCount(&found));
     *count = (unsigned)VGPU_MIN(found, VGPU_DEVICE_MAX);

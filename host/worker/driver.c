@@ -62,6 +62,9 @@ vgpu_status vgpu_driver_load(void *library, const char *path, struct vgpu_error 
 void vgpu_driver_name_device(CUdevice device, char text[VGPU_UUID_TEXT_BYTES])
 {
     CUuuid uuid = {0};
+    char name[256] = "";
     vgpu_driver.cuDeviceGetUuid(&uuid, device);
-    vgpu_uuid_spell(text, "GPU", uuid.bytes);
+    vgpu_driver.cuDeviceGetName(name, sizeof name - 1, device);
+    /* An instance is named as in "NVIDIA A100-SXM4-40GB MIG 1g.5gb", and has a UUID of its own. */
+    vgpu_uuid_spell(text, strstr(name, " MIG ") ? "MIG" : "GPU", uuid.bytes);
 }

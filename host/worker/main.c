@@ -31,6 +31,7 @@
 #include "codec/base/socket.h"
 #include "codec/link.h"
 #include "codec/transport/ucx.h"
+#include "host/worker/assumptions.h"
 #include "host/worker/door.h"
 #include "host/worker/driver.h"
 #include "host/worker/monitor.h"
@@ -84,7 +85,7 @@ static vgpu_status report_ready(const struct worker *worker)
     return tell_daemon(VGPU__CONTROL_METHOD__CONTROL_WORKER_READY, &ready.base);
 }
 
-static vgpu_status report_findings(struct worker *worker)
+static vgpu_status report_findings(struct worker *worker, bool checks_driver)
 {
     struct {
         Vgpu__HostDevice message;
@@ -107,6 +108,9 @@ static vgpu_status report_findings(struct worker *worker)
         vgpu_driver_name_device(i, device->uuid = found[i].uuid);
         vgpu_driver.cuDeviceTotalMem(&device->memory, i);
     }
+    struct vgpu_findings findings;
+    if (checks_driver)
+        vgpu_assumptions_check(worker->window, &findings, &ready);
     return tell_daemon(VGPU__CONTROL_METHOD__CONTROL_WORKER_READY, &ready.base);
 }
 
@@ -222,7 +226,8 @@ static vgpu_status begin(struct worker *worker, struct vgpu_link_message *messag
     if (vgpu_tenancy_init(&worker->tenancy, start, &error) != VGPU_OK)
         return report_failure(&error);
     VGPU_TRY(vgpu_output_capture());
-    return worker->tenancy.account ? report_ready(worker) : report_findings(worker);
+    return worker->tenancy.account ? report_ready(worker)
+                                   : report_findings(worker, start->checks_driver);
 }
 
 /* Anyone can name a session, so a connection that fails here costs the session nothing. */
@@ -248,6 +253,8 @@ static vgpu_status admit(struct worker *worker, const struct vgpu_caller *caller
     worker->session->images = worker->images;
     worker->session->steering = &worker->steering;
     worker->session->tenancy = worker->tenancy;
+    if (worker->tenancy.no_shared_pages)
+        vgpu_close(&transport->shared_memory);
     VGPU_TRY(tell_daemon(VGPU__CONTROL_METHOD__CONTROL_WORKER_ATTACHED, &attached.base));
     return vgpu_queue_start(worker->session);
 }

@@ -159,18 +159,17 @@ static CUresult prepare(struct vgpu_job *job, struct vgpu_allocation *made)
 }
 
 /* After the driver's call, whose result this is. Takes over the charge. */
-static CUresult finish(struct vgpu_job *job, CUresult result, enum vgpu_memory_kind kind,
-                       struct vgpu_window span, struct vgpu_charge *charge)
+static CUresult finish(struct vgpu_job *job, CUresult result, struct vgpu_allocation made)
 {
-    struct vgpu_allocation made = {
-        .range.span = span, .kind = kind, .context = vgpu_job_home(job), .charge = charge};
+    struct vgpu_window span = made.range.span;
+    made.context = vgpu_job_home(job);
     if (result == CUDA_SUCCESS && span.size) {
         result = prepare(job, &made);
         if (result == CUDA_SUCCESS)
             result = vgpu_memory_track(job->session, made);
         if (result == CUDA_SUCCESS)
             return CUDA_SUCCESS;
-        VGPU_AWAY(job, vgpu_driver.cuMemFree(span.base));
+        VGPU_AWAY(job, vgpu_driver.cuMemFree(span.base - made.skew));
     }
     vgpu_charge_drop(job->session, made.charge);
     return result;
@@ -183,7 +182,8 @@ CUresult vgpu_serve_cuMemAlloc(struct vgpu_job *job, CUdeviceptr *dptr, size_t b
     struct vgpu_charge *charge;
     VGPU_CUDA_TRY(open_charge(job, bytesize, &charge));
     CUresult result = VGPU_AWAY(job, vgpu_driver.cuMemAlloc(dptr, bytesize));
-    return finish(job, result, VGPU_ON_DEVICE, (struct vgpu_window){*dptr, bytesize}, charge);
+    return finish(job, result,
+                  (struct vgpu_allocation){.range.span = {*dptr, bytesize}, .charge = charge});
 }
 
 CUresult vgpu_serve_cuMemAllocPitch(struct vgpu_job *job, CUdeviceptr *dptr, size_t *pPitch,
@@ -197,8 +197,26 @@ CUresult vgpu_serve_cuMemAllocPitch(struct vgpu_job *job, CUdeviceptr *dptr, siz
     VGPU_CUDA_TRY(open_charge(job, vgpu_bytes_product(likely_pitch, Height), &charge));
     CUresult result = VGPU_AWAY(
         job, vgpu_driver.cuMemAllocPitch(dptr, pPitch, WidthInBytes, Height, ElementSizeBytes));
-    return finish(job, result, VGPU_ON_DEVICE, (struct vgpu_window){*dptr, *pPitch * Height},
-                  charge);
+    return finish(
+        job, result,
+        (struct vgpu_allocation){.range.span = {*dptr, *pPitch * Height}, .charge = charge});
+}
+
+/* A driver may pack small allocations into one page, but the client maps, watches and shares with
+ * other hosts whole pages. So each gets pages of its own. */
+static CUresult allocate_managed(CUdeviceptr *address, uint64_t *skew, size_t size, unsigned flags)
+{
+    CUdeviceptr first;
+    VGPU_CUDA_TRY(vgpu_driver.cuMemAllocManaged(&first, vgpu_whole_pages(size), flags));
+    *address = first;
+    if (first == vgpu_whole_pages(first))
+        return CUDA_SUCCESS;
+    CUresult result =
+        vgpu_driver.cuMemAllocManaged(address, vgpu_whole_pages(size) + vgpu_whole_pages(1), flags);
+    vgpu_driver.cuMemFree(first);
+    *skew = vgpu_whole_pages(*address) - *address;
+    *address += *skew;
+    return result;
 }
 
 /* All of it counts against the device, since all of it may move there. */
@@ -207,10 +225,24 @@ CUresult vgpu_serve_cuMemAllocManaged(struct vgpu_job *job, CUdeviceptr *dptr, s
 {
     if (!dptr)
         return CUDA_ERROR_INVALID_VALUE;
-    struct vgpu_charge *charge;
-    VGPU_CUDA_TRY(open_charge(job, vgpu_whole_pages(bytesize), &charge));
-    CUresult result = VGPU_AWAY(job, vgpu_driver.cuMemAllocManaged(dptr, bytesize, flags));
-    return finish(job, result, VGPU_MANAGED, (struct vgpu_window){*dptr, bytesize}, charge);
+    struct vgpu_allocation made = {.kind = VGPU_MANAGED};
+    VGPU_CUDA_TRY(open_charge(job, vgpu_whole_pages(bytesize), &made.charge));
+    CUresult result = VGPU_AWAY(job, allocate_managed(dptr, &made.skew, bytesize, flags));
+    made.range.span = (struct vgpu_window){*dptr, bytesize};
+    return finish(job, result, made);
+}
+
+/* The driver wants the start and the length of the whole of its own allocation. */
+CUresult vgpu_serve_cuStreamAttachMemAsync(struct vgpu_job *job, CUstream hStream, CUdeviceptr dptr,
+                                           size_t length, unsigned int flags)
+{
+    const struct vgpu_allocation *whole = find(job->session, dptr);
+    if (whole && whole->kind == VGPU_MANAGED && whole->range.span.base == dptr &&
+        (!length || length == whole->range.span.size)) {
+        dptr -= whole->skew;
+        length = 0;
+    }
+    return VGPU_AWAY(job, vgpu_driver.cuStreamAttachMemAsync(hStream, dptr, length, flags));
 }
 
 CUresult vgpu_memory_track_of_graph(struct vgpu_job *job, CUdeviceptr address, size_t size)
@@ -257,7 +289,8 @@ CUresult vgpu_memory_end_free(struct vgpu_session *session, const struct vgpu_al
 CUresult vgpu_serve_cuMemFree(struct vgpu_job *job, CUdeviceptr dptr)
 {
     struct vgpu_allocation going = vgpu_memory_begin_free(job->session, dptr);
-    return vgpu_memory_end_free(job->session, &going, VGPU_AWAY(job, vgpu_driver.cuMemFree(dptr)));
+    return vgpu_memory_end_free(job->session, &going,
+                                VGPU_AWAY(job, vgpu_driver.cuMemFree(dptr - going.skew)));
 }
 
 void vgpu_memory_set_dying(struct vgpu_session *session, uint64_t context, bool is_dying)

@@ -16,18 +16,7 @@ struct vgpu_monitor {
     struct vgpu_arena arena;
 };
 
-/* NVML numbers devices in its own way and ignores CUDA_VISIBLE_DEVICES, so only a UUID will do.
- * That of a MIG instance looks like any other to CUDA, and has a prefix of its own in NVML. */
-static nvmlReturn_t find_device(const char *uuid, nvmlDevice_t *handle)
-{
-    nvmlReturn_t result = vgpu_nvml.nvmlDeviceGetHandleByUUID(uuid, handle);
-    if (result != NVML_ERROR_NOT_FOUND || strncmp(uuid, "GPU-", 4) != 0)
-        return result;
-    char instance[NVML_DEVICE_UUID_V2_BUFFER_SIZE];
-    snprintf(instance, sizeof instance, "MIG-%s", uuid + 4);
-    return vgpu_nvml.nvmlDeviceGetHandleByUUID(instance, handle);
-}
-
+/* NVML numbers devices in its own way and ignores CUDA_VISIBLE_DEVICES, so only a UUID will do. */
 static vgpu_status find_devices(const Vgpu__WorkerStart *start, struct vgpu_view *view,
                                 struct vgpu_error *error)
 {
@@ -38,7 +27,7 @@ static vgpu_status find_devices(const Vgpu__WorkerStart *start, struct vgpu_view
         struct vgpu_view_device *device = &view->devices[view->device_count++];
         device->ordinal = wanted->ordinal;
         device->memory = wanted->memory;
-        nvmlReturn_t result = find_device(wanted->uuid, &device->handle);
+        nvmlReturn_t result = vgpu_nvml.nvmlDeviceGetHandleByUUID(wanted->uuid, &device->handle);
         if (result != NVML_SUCCESS)
             return vgpu_fail(error, VGPU_NOT_FOUND, "%s cannot find the device %s (error %d)",
                              start->nvml, wanted->uuid, (int)result);

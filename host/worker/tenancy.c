@@ -28,7 +28,9 @@ vgpu_status vgpu_tenancy_prepare(const Vgpu__WorkerStart *start, struct vgpu_err
 vgpu_status vgpu_tenancy_init(struct vgpu_tenancy *tenancy, const Vgpu__WorkerStart *start,
                               struct vgpu_error *error)
 {
-    *tenancy = (struct vgpu_tenancy){.zero_memory = start->zero_memory};
+    *tenancy = (struct vgpu_tenancy){.zero_memory = start->zero_memory,
+                                     .no_shared_pages = start->no_shared_pages,
+                                     .no_managed_memory = start->no_managed_memory};
     snprintf(tenancy->name, sizeof tenancy->name, "%s", start->tenant);
     if (!start->n_devices)
         return VGPU_OK;

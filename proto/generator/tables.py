@@ -4,9 +4,34 @@ from . import ctext
 from .model import Model
 
 
+# NVIDIA's wording where programs are known to match on it. A host's own driver has the last word.
+ERROR_TEXTS = {
+    "CUDA_SUCCESS": "no error",
+    "CUDA_ERROR_INVALID_VALUE": "invalid argument",
+    "CUDA_ERROR_NOT_INITIALIZED": "initialization error",
+    "CUDA_ERROR_DEINITIALIZED": "driver shutting down",
+    "CUDA_ERROR_NO_DEVICE": "no CUDA-capable device is detected",
+    "CUDA_ERROR_INVALID_DEVICE": "invalid device ordinal",
+    "CUDA_ERROR_INVALID_IMAGE": "device kernel image is invalid",
+    "CUDA_ERROR_INVALID_CONTEXT": "invalid device context",
+    "CUDA_ERROR_NO_BINARY_FOR_GPU": "no kernel image is available for execution on the device",
+    "CUDA_ERROR_INVALID_PTX": "a PTX JIT compilation failed",
+    "CUDA_ERROR_INVALID_HANDLE": "invalid resource handle",
+    "CUDA_ERROR_NOT_FOUND": "named symbol not found",
+    "CUDA_ERROR_NOT_READY": "device not ready",
+    "CUDA_ERROR_ILLEGAL_ADDRESS": "an illegal memory access was encountered",
+    "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES": "too many resources requested for launch",
+    "CUDA_ERROR_ASSERT": "device-side assert triggered",
+    "CUDA_ERROR_LAUNCH_FAILED": "unspecified launch failure",
+    "CUDA_ERROR_NOT_PERMITTED": "operation not permitted",
+    "CUDA_ERROR_NOT_SUPPORTED": "operation not supported",
+    "CUDA_ERROR_UNKNOWN": "unknown error",
+}
+
+
 def _error_text(name: str) -> str:
-    if name == "CUDA_SUCCESS":
-        return "no error"
+    if name in ERROR_TEXTS:
+        return ERROR_TEXTS[name]
     return name.removeprefix("CUDA_ERROR_").replace("_", " ").lower()
 
 

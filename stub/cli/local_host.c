@@ -104,9 +104,11 @@ static bool succeeds(const char *const *words, enum output output)
     return pid > 0 && waitpid(pid, &wait_status, 0) == pid && wait_status == 0;
 }
 
+/* A GPU that fails the checks stops `serve`, which says why, and is not passed over in silence. */
 static const char *choose_driver(const struct keeper *keeper)
 {
-    if (succeeds((const char *[]){keeper->program, "probe", "--driver", "nvidia", NULL},
+    if (succeeds((const char *[]){keeper->program, "probe", "--driver", "nvidia", "--check-driver",
+                                  "no", NULL},
                  OUTPUT_NONE))
         return "nvidia";
     vgpu_log(VGPU_LOG_WARN, "no NVIDIA GPU is usable here (`vgpu-host probe` says why), so the "

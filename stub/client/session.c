@@ -5,13 +5,19 @@
 
 #include "codec/base/log.h"
 #include "codec/base/thread.h"
+#include "codec/base/valgrind.h"
+
+/* Memcheck takes about 10 s to map each TiB, and stops every thread meanwhile. */
+#define VALGRIND_WINDOW_BYTES (UINT64_C(16) << 30)
 
 static size_t reserve_windows(struct vgpu_window windows[VGPU_WINDOW_AREA_COUNT])
 {
     size_t count = 0;
     for (size_t area = 0; area < VGPU_WINDOW_AREA_COUNT; area++) {
-        struct vgpu_window window = vgpu_window_areas[area].first;
-        for (unsigned i = 0; i < vgpu_window_areas[area].count; i++, window.base += window.size) {
+        struct vgpu_window first = vgpu_window_areas[area].first;
+        uint64_t size = vgpu_is_under_valgrind() ? VALGRIND_WINDOW_BYTES : first.size;
+        for (unsigned i = 1; i <= vgpu_window_areas[area].count; i++) {
+            struct vgpu_window window = {first.base + i * first.size - size, size};
             if (vgpu_window_reserve(window)) {
                 windows[count++] = window;
                 break;

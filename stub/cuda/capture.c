@@ -12,15 +12,24 @@ bool vgpu_stream_is_capturing(struct vgpu_call *call, CUstream stream)
     return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-CUresult vgpu_stream_settle(struct vgpu_call *call, CUstream stream)
+/* A capture may begin on another thread at any moment, so this is done even if none is open. */
+CUresult vgpu_capture_relax(struct vgpu_call *call)
 {
-    /* A capture may begin on another thread at any moment, so this is done even if none is open. */
     call->cannot_fail = true;
-    VGPU_CUDA_TRY(vgpu_post_vgpuLaneSetCaptureMode(call, CU_STREAM_CAPTURE_MODE_RELAXED));
-    CUresult result = vgpu_wait_cuStreamSynchronize(call, stream);
+    return vgpu_post_vgpuLaneSetCaptureMode(call, CU_STREAM_CAPTURE_MODE_RELAXED);
+}
+
+CUresult vgpu_capture_restore(struct vgpu_call *call, CUresult result)
+{
     call->cannot_fail = true;
     VGPU_CUDA_TRY(vgpu_post_vgpuLaneSetCaptureMode(call, call->thread->capture_mode));
     return result;
+}
+
+CUresult vgpu_stream_settle(struct vgpu_call *call, CUstream stream)
+{
+    VGPU_CUDA_TRY(vgpu_capture_relax(call));
+    return vgpu_capture_restore(call, vgpu_wait_cuStreamSynchronize(call, stream));
 }
 
 static void mark_origin(CUstream stream, bool is_origin)

@@ -3,6 +3,7 @@
 
 #include "codec/base/clock.h"
 #include "codec/base/log.h"
+#include "codec/base/socket.h"
 #include "proto/stub_bodies.h"
 #include "stub/cuda/device.h"
 #include "stub/cuda/harbour.h"
@@ -91,10 +92,12 @@ static CUresult learn_devices(struct vgpu_call *call, struct vgpu_host *host)
 {
     const vgpuDevice *devices = NULL;
     unsigned count = 0;
-    int version = 0;
+    int version = 0, shares_pages = false;
     call->host = host;
-    VGPU_CUDA_TRY(
-        vgpu_wait_vgpuDescribeDevices(call, &devices, &count, &version, &host->image_cache_size));
+    VGPU_CUDA_TRY(vgpu_wait_vgpuDescribeDevices(call, &devices, &count, &version,
+                                                &host->image_cache_size, &shares_pages));
+    if (!shares_pages)
+        vgpu_close(&host->session.channel.transport->shared_memory);
     vgpu_log(VGPU_LOG_INFO, "%s has %u device(s) and a CUDA %d.%d driver; the transport is %s",
              host->session.host, count, version / 1000, version % 1000 / 10,
              host->session.channel.transport->ops->name);

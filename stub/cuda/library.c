@@ -200,7 +200,9 @@ CUresult vgpu_cuKernelGetName(struct vgpu_call *call, const char **name, CUkerne
 {
     (void)call;
     const struct vgpu_item *kernel = vgpu_item_find(VGPU_KERNEL, vgpu_id_of(hfunc));
-    return kernel ? VGPU_ANSWER(name, kernel->code.name) : CUDA_ERROR_INVALID_HANDLE;
+    if (!kernel)
+        return hfunc ? CUDA_ERROR_INVALID_HANDLE : CUDA_ERROR_INVALID_VALUE;
+    return VGPU_ANSWER(name, kernel->code.name);
 }
 
 CUresult vgpu_cuKernelGetLibrary(struct vgpu_call *call, CUlibrary *pLib, CUkernel kernel)

@@ -170,11 +170,12 @@ static CUresult furnish(struct vgpu_host *host, struct allocation *allocation)
 static CUresult insert(struct vgpu_call *call, struct vgpu_place *made)
 {
     struct vgpu_place place = *made;
+    bool is_mapped = place.kind == VGPU_PINNED || place.kind == VGPU_MANAGED;
     /* What the driver gives out again it has freed, though the freeing thread has yet to hear. */
     struct allocation *allocation;
     while ((allocation = vgpu_ranges_find(&vgpu_process.memory, place.span)))
         drop(allocation);
-    if (!vgpu_reservation_cover(vgpu_call_host(call), place.span)) {
+    if (!vgpu_reservation_cover(vgpu_call_host(call), place.span, is_mapped)) {
         vgpu_log(VGPU_LOG_ERROR,
                  "%s: the host chose address %#" PRIx64 ", which this process uses for something "
                  "else; a limit on address space (ulimit -v) can cause this",

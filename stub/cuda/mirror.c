@@ -5,9 +5,14 @@
 #include <unistd.h>
 
 #include "codec/base/log.h"
-#include "proto/stub_callers.h"
 #include "stub/cuda/object.h"
 #include "stub/cuda/pinned.h"
+#include "stub/cuda/stream.h"
+
+enum {
+    UNHELD_MAX = 64,
+    UNHELD_BYTES_MAX = 16 << 20,
+};
 
 /* The process's lock guards these. A holder is a graph's id, or the address of a thread in a call.
  */
@@ -97,14 +102,9 @@ static bool can_read_with_care(void)
 
 static CUresult create(struct vgpu_call *call, struct vgpu_window span, struct vgpu_place *backing)
 {
-    /* Allocating is unsafe during a capture, unless the thread is relaxed. */
     *backing = (struct vgpu_place){VGPU_BACKING, {0, span.size}, span.base, .is_mirror = true};
-    call->cannot_fail = true;
-    VGPU_CUDA_TRY(vgpu_post_vgpuLaneSetCaptureMode(call, CU_STREAM_CAPTURE_MODE_RELAXED));
-    CUresult result = vgpu_pinned_allocate(call, backing, 0);
-    call->cannot_fail = true;
-    VGPU_CUDA_TRY(vgpu_post_vgpuLaneSetCaptureMode(call, call->thread->capture_mode));
-    VGPU_CUDA_TRY(result);
+    VGPU_CUDA_TRY(vgpu_capture_relax(call));
+    VGPU_CUDA_TRY(vgpu_capture_restore(call, vgpu_pinned_allocate(call, backing, 0)));
 
     struct vgpu_mirror *mirror = calloc(1, sizeof *mirror);
     if (!mirror)
@@ -171,12 +171,30 @@ static void spread(struct vgpu_mirror *mirror, const struct vgpu_thread *thread)
     }
 }
 
+/* Freeing waits for all work, which may be waiting for the program, and a callback may not wait. So
+ * mirrors stay for a quiet moment, unless there have come to be too many. */
+static bool can_free_now(struct vgpu_call *call)
+{
+    if (call->thread->in_callback)
+        return false;
+    size_t count = 0, bytes = 0;
+    struct vgpu_mirror *mirror;
+    pthread_mutex_lock(&vgpu_process.lock);
+    LIST_FOREACH (mirror, &vgpu_process.mirrors, link) {
+        bool is_held = is_still_held(mirror, 0);
+        count += !is_held;
+        bytes += is_held ? 0 : mirror->backing.span.size;
+    }
+    pthread_mutex_unlock(&vgpu_process.lock);
+    return count > UNHELD_MAX || bytes > UNHELD_BYTES_MAX ||
+           vgpu_progress_is_quiet(call, CU_STREAM_LEGACY);
+}
+
 void vgpu_mirrors_settle(struct vgpu_call *call)
 {
     struct vgpu_thread *thread = call->thread;
     LIST_HEAD(, vgpu_mirror) unheld = {0};
-    /* Freeing waits for all work, which would spoil a capture, and a callback may not. */
-    bool may_free = call->host && !call->host->open_captures && !thread->in_callback;
+    bool may_free = vgpu_process.mirror_count && call->host && can_free_now(call);
     if (vgpu_process.mirror_count) {
         pthread_mutex_lock(&vgpu_process.lock);
         for (struct vgpu_mirror *mirror = LIST_FIRST(&vgpu_process.mirrors), *next; mirror;
@@ -196,8 +214,9 @@ void vgpu_mirrors_settle(struct vgpu_call *call)
     memset(thread->graphs, 0, sizeof thread->graphs);
     for (struct vgpu_mirror *mirror = LIST_FIRST(&unheld), *next; mirror; mirror = next) {
         next = LIST_NEXT(mirror, link);
-        if (vgpu_memory_locate(mirror->backing.span.base, true).serial == mirror->backing.serial)
-            vgpu_pinned_release(call, &mirror->backing);
+        if (vgpu_memory_locate(mirror->backing.span.base, true).serial == mirror->backing.serial &&
+            vgpu_capture_relax(call) == CUDA_SUCCESS)
+            vgpu_capture_restore(call, vgpu_pinned_release(call, &mirror->backing));
         free(mirror->holders);
         free(mirror);
     }

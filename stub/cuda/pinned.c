@@ -102,8 +102,10 @@ CUresult vgpu_cuMemHostRegister(struct vgpu_call *call, void *p, size_t bytesize
 CUresult vgpu_cuMemHostUnregister(struct vgpu_call *call, void *p)
 {
     struct vgpu_place backing = vgpu_memory_locate_backing((struct vgpu_window){(uintptr_t)p, 1});
+    bool is_allocated = vgpu_memory_locate((uintptr_t)p, false).kind == VGPU_PINNED;
     if (backing.kind != VGPU_BACKING)
-        return p ? CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED : CUDA_ERROR_INVALID_VALUE;
+        return p && !is_allocated ? CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED
+                                  : CUDA_ERROR_INVALID_VALUE;
     return backing.alias == (uintptr_t)p ? vgpu_pinned_release(call, &backing)
                                          : CUDA_ERROR_INVALID_VALUE;
 }

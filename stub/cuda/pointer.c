@@ -1,6 +1,7 @@
 /* Pointer attributes. The stub answers the common ones itself, since frameworks ask all the time.
  */
 #include "proto/stub_bodies.h"
+#include "stub/cuda/context.h"
 #include "stub/cuda/memory.h"
 #include "stub/cuda/object.h"
 
@@ -121,6 +122,23 @@ CUresult vgpu_cuPointerGetAttributes(struct vgpu_call *call, unsigned int numAtt
     struct vgpu_place place = vgpu_memory_locate(ptr, false);
     for (unsigned i = 0; i < numAttributes; i++)
         VGPU_CUDA_TRY(get(call, &place, data[i], attributes[i], ptr, true));
+    return CUDA_SUCCESS;
+}
+
+/* The host has whole pages of what the program can touch, and registered memory at another address.
+ */
+CUresult vgpu_cuMemGetAddressRange(struct vgpu_call *call, CUdeviceptr *pbase, size_t *psize,
+                                   CUdeviceptr dptr)
+{
+    struct vgpu_place place = vgpu_memory_locate(dptr, true);
+    if (!vgpu_place_is_hosted(&place))
+        return vgpu_wait_cuMemGetAddressRange(call, pbase, psize, dptr);
+    struct vgpu_item *context;
+    VGPU_CUDA_TRY(vgpu_context_find(call, NULL, &context));
+    if (pbase)
+        *pbase = place.span.base;
+    if (psize)
+        *psize = place.span.size;
     return CUDA_SUCCESS;
 }
 

@@ -1,21 +1,42 @@
 #include "stub/cuda/reservation.h"
 
+#include <dlfcn.h>
 #include <stdlib.h>
 #include <unistd.h>
+
+#include "codec/coder.h"
+
+#define ADDRESS_SPACE_BYTES (UINT64_C(1) << 47)
 
 struct reservation {
     struct vgpu_range range;
     struct vgpu_host *host;
 };
 
+/* AddressSanitizer keeps the shadow of its shadow empty for good, and that holds the low addresses
+ * which drivers use. They need no reserving, and nothing can be mapped there. */
+static bool is_in_shadow_gap(struct vgpu_window span)
+{
+    void (*get_mapping)(size_t * scale, size_t * offset) =
+        dlsym(RTLD_DEFAULT, "__asan_get_shadow_mapping");
+    if (!get_mapping)
+        return false;
+    size_t scale, offset;
+    get_mapping(&scale, &offset);
+    struct vgpu_window gap = {offset + (offset >> scale), ADDRESS_SPACE_BYTES >> scale >> scale};
+    return vgpu_window_holds(gap, span.base, span.size);
+}
+
 static bool reserve(struct vgpu_host *host, struct vgpu_window pages)
 {
+    bool is_empty = is_in_shadow_gap(pages);
     struct reservation *made = malloc(sizeof *made);
-    if (made && vgpu_window_reserve(pages)) {
+    if (made && (is_empty || vgpu_window_reserve(pages))) {
         *made = (struct reservation){.range.span = pages, .host = host};
         if (vgpu_ranges_insert(&vgpu_process.reserved, &made->range) == VGPU_OK)
             return true;
-        vgpu_window_release(pages);
+        if (!is_empty)
+            vgpu_window_release(pages);
     }
     free(made);
     return false;
@@ -33,14 +54,8 @@ static const struct reservation *lowest(uint64_t start, uint64_t end)
     return best;
 }
 
-bool vgpu_reservation_cover(struct vgpu_host *host, struct vgpu_window span)
+static bool cover(struct vgpu_host *host, uint64_t start, uint64_t end)
 {
-    if (vgpu_window_holds(host->session.connection.window, span.base, span.size))
-        return true;
-    uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE), start = span.base / page * page, end;
-    if (__builtin_add_overflow(span.base, span.size, &end) || end > UINT64_MAX - page)
-        return false;
-    end = (end + page - 1) / page * page;
     while (start < end) {
         const struct reservation *next = lowest(start, end);
         uint64_t gap_end = next ? next->range.span.base : end;
@@ -50,6 +65,21 @@ bool vgpu_reservation_cover(struct vgpu_host *host, struct vgpu_window span)
         start = next ? next->range.span.base + next->range.span.size : end;
     }
     return true;
+}
+
+bool vgpu_reservation_cover(struct vgpu_host *host, struct vgpu_window span, bool is_mapped)
+{
+    struct vgpu_window window = host->session.connection.window;
+    if (vgpu_window_holds(window, span.base, span.size))
+        return true;
+    uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE), start = span.base / page * page, end;
+    if (__builtin_add_overflow(span.base, span.size, &end) || end > UINT64_MAX - page ||
+        (is_mapped && is_in_shadow_gap(span)))
+        return false;
+    end = (end + page - 1) / page * page;
+    uint64_t window_end = window.base + window.size;
+    return cover(host, start, VGPU_MIN(end, window.base)) &&
+           cover(host, start > window_end ? start : window_end, end);
 }
 
 struct vgpu_host *vgpu_reservation_holder(uint64_t address)

@@ -6,8 +6,9 @@
 #include "stub/cuda/process.h"
 
 /* False if the program, or another host, already has some of the span. What lies outside the host's
- * window is reserved for good, since a driver uses the same addresses again and again. */
-bool vgpu_reservation_cover(struct vgpu_host *host, struct vgpu_window span);
+ * window is reserved for good, since a driver uses the same addresses again and again. `is_mapped`
+ * says that the program will touch it. */
+bool vgpu_reservation_cover(struct vgpu_host *host, struct vgpu_window span, bool is_mapped);
 
 /* Null if no host has the address. */
 struct vgpu_host *vgpu_reservation_holder(uint64_t address);

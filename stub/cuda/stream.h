@@ -19,4 +19,9 @@ bool vgpu_stream_is_capturing(struct vgpu_call *call, CUstream stream);
 /* A synchronize that is the stub's own idea, and so must not spoil another stream's capture. */
 CUresult vgpu_stream_settle(struct vgpu_call *call, CUstream stream);
 
+/* Around calls of the stub's own that would be unsafe during a capture. `restore` takes and returns
+ * their result. */
+CUresult vgpu_capture_relax(struct vgpu_call *call);
+CUresult vgpu_capture_restore(struct vgpu_call *call, CUresult result);
+
 #endif

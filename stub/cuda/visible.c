@@ -46,7 +46,7 @@ int vgpu_visible_parse(const char *list, const CUuuid *uuids, int count, int *ch
         entry += used > 0; /* past the comma */
         while (isspace((unsigned char)*entry))
             entry++;
-        int index = strncmp(entry, UUID_PREFIX, prefix) == 0
+        int index = strncmp(entry, UUID_PREFIX, prefix) == 0 || strncmp(entry, "MIG-", prefix) == 0
                         ? by_uuid(entry + prefix, strcspn(entry + prefix, ", "), uuids, count)
                         : by_ordinal(entry, count);
         if (index < 0)

@@ -8,6 +8,7 @@
 
 #include "codec/base/log.h"
 #include "codec/base/socket.h"
+#include "codec/base/valgrind.h"
 
 /* The kernel's interface, which older headers lack. */
 struct scan {
@@ -52,9 +53,10 @@ static uint64_t page_end(uint64_t address)
     return (address + page - 1) / page * page;
 }
 
+/* valgrind knows no userfaultfd, and would ask the program's user to report that. */
 bool vgpu_written_watch(struct vgpu_written *written, struct vgpu_window span)
 {
-    if (span.size < WORTH_WATCHING || page_end(span.base) != span.base)
+    if (span.size < WORTH_WATCHING || page_end(span.base) != span.base || vgpu_is_under_valgrind())
         return false;
     if (!written->was_probed)
         probe(written);

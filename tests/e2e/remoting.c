@@ -226,8 +226,8 @@ Test(remoting, a_function_that_the_hosts_driver_lacks_fails_alone)
 {
     struct host *host = host_create("host");
     host_serve(host,
-               WORDS("--driver", built("tests/e2e/libold_driver.so"), "--sandbox-read",
-                     built("lib/vgpu/soft"), "--worker-user", "root"),
+               WORDS("--driver", built("tests/e2e/libold_driver.so"), "--check-driver", "no",
+                     "--sandbox-read", built("lib/vgpu/soft"), "--worker-user", "root"),
                NULL);
     struct process *client = client_run(host, WORDS(cuda_program("remoting"), "no_launches"), NULL);
     ASSERT_CONTAINS(client->out, "cuDevicePrimaryCtxRetain(&gpu.context, gpu.device) returned 801");

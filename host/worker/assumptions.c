@@ -1,0 +1,266 @@
+#include "host/worker/assumptions.h"
+
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "codec/base/log.h"
+#include "codec/base/socket.h"
+#include "codec/coder.h"
+#include "host/worker/driver.h"
+#include "host/worker/host_pages.h"
+
+enum {
+    PAGE_BYTES = 4096,
+    TRIES = 2,
+};
+
+#define PRINTED "vgpu"
+
+static const char KERNELS[] =
+    ".version 7.0\n.target sm_60\n.address_size 64\n"
+    ".extern .func (.param .b32 r) vprintf(.param .b64 format, .param .b64 values);\n"
+    ".global .b8 text[5] = {118, 103, 112, 117, 0};\n" /* PRINTED */
+    ".visible .entry add_one(.param .u64 word) {\n"
+    "  .reg .u64 a; .reg .u32 x;\n"
+    "  ld.param.u64 a, [word]; ld.u32 x, [a]; add.u32 x, x, 1; st.u32 [a], x; ret;\n"
+    "}\n"
+    ".visible .entry print() {\n"
+    "  .reg .u64 a; .param .b64 format; .param .b64 values; .param .b32 r;\n"
+    "  cvta.global.u64 a, text; st.param.b64 [format], a; st.param.b64 [values], 0;\n"
+    "  call (r), vprintf, (format, values); ret;\n"
+    "}\n";
+
+/* What the checks of one device share. The process ends soon, so they free only the context. */
+struct trial {
+    struct vgpu_window window;
+    CUdevice device;
+    CUcontext context;
+    CUfunction add_one, print;
+    CUstream stream;
+    CUdeviceptr on_device;
+    _Atomic uint32_t *pinned;
+    struct vgpu_error why;
+};
+
+static CUresult explain(struct trial *trial, const char *call, CUresult result)
+{
+    const char *name = NULL;
+    if (result != CUDA_SUCCESS) {
+        vgpu_driver.cuGetErrorName(result, &name);
+        vgpu_explain(&trial->why, "%s failed with %s", call, name ? name : "an unknown error");
+    }
+    return result;
+}
+
+#define CALL(function, ...)                                                                        \
+    VGPU_CUDA_TRY(explain(trial, #function, vgpu_driver.function(__VA_ARGS__)))
+#define EXPECT(holds, ...)                                                                         \
+    VGPU_CUDA_TRY((holds) ? CUDA_SUCCESS : vgpu_fail(&trial->why, CUDA_ERROR_ASSERT, __VA_ARGS__))
+
+static CUresult add_one(struct trial *trial, CUdeviceptr word)
+{
+    CALL(cuLaunchKernel, trial->add_one, 1, 1, 1, 1, 1, 1, 0, trial->stream, (void *[]){&word},
+         NULL);
+    return CUDA_SUCCESS;
+}
+
+static CUresult make_context(struct trial *trial)
+{
+    if (!trial->context)
+        CALL(cuDevicePrimaryCtxRetain, &trial->context, trial->device);
+    CALL(cuCtxSetCurrent, trial->context);
+    CALL(cuStreamCreate, &trial->stream, CU_STREAM_NON_BLOCKING);
+    VGPU_CUDA_TRY(explain(trial, "registering pages at their own address",
+                          vgpu_host_pages_create(PAGE_BYTES, (void **)&trial->pinned)));
+    CALL(cuStreamWriteValue32, trial->stream, (uintptr_t)trial->pinned, 1, 0);
+    CALL(cuStreamSynchronize, trial->stream);
+    EXPECT(*trial->pinned == 1, "a value that a stream wrote did not reach pinned memory");
+    return CUDA_SUCCESS;
+}
+
+static CUresult run_kernel(struct trial *trial)
+{
+    CUmodule module;
+    CALL(cuModuleLoadData, &module, KERNELS);
+    CALL(cuModuleGetFunction, &trial->add_one, module, "add_one");
+    CALL(cuModuleGetFunction, &trial->print, module, "print");
+    CALL(cuMemAlloc, &trial->on_device, sizeof(uint32_t));
+    CALL(cuMemsetD32Async, trial->on_device, 41, 1, trial->stream);
+    VGPU_CUDA_TRY(add_one(trial, trial->on_device));
+    CALL(cuMemcpyDtoHAsync, (void *)trial->pinned, trial->on_device, sizeof(uint32_t),
+         trial->stream);
+    CALL(cuStreamSynchronize, trial->stream);
+    EXPECT(*trial->pinned == 42, "a kernel made %" PRIu32 " of 41 + 1", (uint32_t)*trial->pinned);
+    return CUDA_SUCCESS;
+}
+
+static void multiply_if_delivered(void *pinned)
+{
+    _Atomic uint32_t *words = pinned;
+    words[0] = words[0] * 10 * words[1];
+}
+
+/* As host/worker/callback.c needs: it sees what the stream wrote, and the stream sees its writes.
+ */
+static CUresult run_callback(struct trial *trial)
+{
+    trial->pinned[0] = trial->pinned[1] = 0;
+    VGPU_CUDA_TRY(add_one(trial, (uintptr_t)trial->pinned));
+    CALL(cuStreamWriteValue32, trial->stream, (uintptr_t)&trial->pinned[1], 1, 0);
+    CALL(cuLaunchHostFunc, trial->stream, multiply_if_delivered, (void *)trial->pinned);
+    VGPU_CUDA_TRY(add_one(trial, (uintptr_t)trial->pinned));
+    CALL(cuStreamSynchronize, trial->stream);
+    EXPECT(*trial->pinned == 11, "a host function did not run in its stream's order");
+    return CUDA_SUCCESS;
+}
+
+static CUresult lie_in_window(struct trial *trial)
+{
+    EXPECT(vgpu_window_holds(trial->window, trial->on_device, 1),
+           "device memory lies at %#llx, outside it", trial->on_device);
+    return CUDA_SUCCESS;
+}
+
+/* The second mapping stands for the client's. */
+static CUresult share_pinned_pages(struct trial *trial)
+{
+    int file = memfd_create("vgpu-probe", MFD_CLOEXEC);
+    uint32_t *views[2] = {MAP_FAILED, MAP_FAILED};
+    for (size_t i = 0; i < VGPU_COUNT(views) && ftruncate(file, PAGE_BYTES) == 0; i++)
+        views[i] = mmap(NULL, PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    vgpu_close(&file);
+    EXPECT(views[0] != MAP_FAILED && views[1] != MAP_FAILED, "a file in memory can't be mapped");
+    VGPU_CUDA_TRY(
+        explain(trial, "registering shared pages", vgpu_host_pages_register(views[0], PAGE_BYTES)));
+    *views[1] = 1;
+    VGPU_CUDA_TRY(add_one(trial, (uintptr_t)views[0]));
+    CALL(cuStreamSynchronize, trial->stream);
+    EXPECT(*views[1] == 2, "a kernel's write did not show in another mapping of its page");
+    return CUDA_SUCCESS;
+}
+
+static CUresult use_small_managed_memory(struct trial *trial)
+{
+    int is_concurrent = false;
+    CALL(cuDeviceGetAttribute, &is_concurrent, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
+         trial->device);
+    EXPECT(is_concurrent, "the CPU may not use it while kernels run");
+    CUdeviceptr words[2];
+    for (uint32_t i = 0; i < VGPU_COUNT(words); i++) {
+        CALL(cuMemAllocManaged, &words[i], sizeof i, CU_MEM_ATTACH_GLOBAL);
+        *(uint32_t *)(uintptr_t)words[i] = 10 * i;
+        VGPU_CUDA_TRY(add_one(trial, words[i]));
+    }
+    CALL(cuStreamSynchronize, trial->stream);
+    for (uint32_t i = 0; i < VGPU_COUNT(words); i++)
+        EXPECT(*(uint32_t *)(uintptr_t)words[i] == 10 * i + 1,
+               "the CPU and a kernel did not see each other's writes");
+    return CUDA_SUCCESS;
+}
+
+/* As host/worker/output.c needs. */
+static CUresult print(struct trial *trial)
+{
+    char text[sizeof PRINTED] = "";
+    fflush(stdout);
+    off_t start = lseek(STDOUT_FILENO, 0, SEEK_CUR);
+    CALL(cuLaunchKernel, trial->print, 1, 1, 1, 1, 1, 1, 0, trial->stream, NULL, NULL);
+    CALL(cuStreamSynchronize, trial->stream);
+    fflush(stdout);
+    EXPECT(pread(STDOUT_FILENO, text, strlen(PRINTED), start) > 0 && strcmp(text, PRINTED) == 0,
+           "the text was not in the standard output after a synchronize");
+    return CUDA_SUCCESS;
+}
+
+enum {
+    CONTEXT,
+    KERNEL,
+    CALLBACK,
+    WINDOW,
+    SHARED_PAGES,
+    MANAGED,
+    PRINTF
+};
+
+/* Those with no consequence are ones that no session could do without. */
+static const struct assumption {
+    const char *name, *consequence;
+    CUresult (*check)(struct trial *trial);
+} ASSUMPTIONS[VGPU_ASSUMPTION_COUNT] = {
+    [CONTEXT] = {"context", NULL, make_context},
+    [KERNEL] = {"JIT and a kernel", NULL, run_kernel},
+    [CALLBACK] = {"callback", NULL, run_callback},
+    [WINDOW] = {"address window", "an allocation fails if its address is in use in the client",
+                lie_in_window},
+    [SHARED_PAGES] = {"shared pinned pages", "pinned memory is copied over shm, as over TLS",
+                      share_pinned_pages},
+    [MANAGED] = {"small managed memory", "managed memory is off", use_small_managed_memory},
+    [PRINTF] = {"device printf", "what kernels print may come late or never", print},
+};
+
+/* Others' use of a device is no reason to stop serving. */
+static bool is_busy(CUresult result)
+{
+    return result == CUDA_ERROR_OUT_OF_MEMORY || result == CUDA_ERROR_DEVICE_UNAVAILABLE ||
+           result == CUDA_ERROR_DEVICE_NOT_LICENSED;
+}
+
+/* False if the later ones can't be tried. A failure counts only if it repeats. */
+static bool check(struct trial *trial, size_t index, struct vgpu_findings *findings)
+{
+    const struct assumption *assumption = &ASSUMPTIONS[index];
+    Vgpu__Assumption *found = &findings->each[index];
+    vgpu_log(VGPU_LOG_INFO, "checking device %d: %s", trial->device, assumption->name);
+    CUresult result = CUDA_ERROR_UNKNOWN;
+    for (int i = 0; i < TRIES && result != CUDA_SUCCESS; i++)
+        result = assumption->check(trial);
+    Vgpu__Assumption__Verdict verdict = !result           ? VGPU__ASSUMPTION__VERDICT__HOLDS
+                                        : is_busy(result) ? VGPU__ASSUMPTION__VERDICT__BUSY
+                                        : assumption->consequence
+                                            ? VGPU__ASSUMPTION__VERDICT__LIMITS
+                                            : VGPU__ASSUMPTION__VERDICT__STOPS;
+    if (verdict <= found->verdict)
+        return !result || assumption->consequence;
+    found->verdict = verdict;
+    bool limits = verdict == VGPU__ASSUMPTION__VERDICT__LIMITS;
+    if (result != CUDA_SUCCESS)
+        snprintf(found->detail, sizeof findings->details[index], "on device %d, %.200s%s%s",
+                 trial->device, trial->why.text, limits ? ", so " : "",
+                 limits ? assumption->consequence : "");
+    return !result || assumption->consequence;
+}
+
+static bool is_first_of_its_name(const Vgpu__WorkerReady *ready, size_t device)
+{
+    size_t first = 0;
+    while (strcmp(ready->devices[first]->name, ready->devices[device]->name) != 0)
+        first++;
+    return first == device;
+}
+
+void vgpu_assumptions_check(struct vgpu_window window, struct vgpu_findings *findings,
+                            Vgpu__WorkerReady *ready)
+{
+    for (size_t i = 0; i < VGPU_ASSUMPTION_COUNT; i++) {
+        vgpu__assumption__init(findings->list[i] = &findings->each[i]);
+        findings->each[i].name = (char *)ASSUMPTIONS[i].name;
+        findings->each[i].detail = findings->details[i];
+        findings->details[i][0] = '\0';
+    }
+    for (size_t device = 0; device < ready->n_devices; device++) {
+        struct trial trial = {.window = window, .device = (CUdevice)device};
+        bool goes_on = is_first_of_its_name(ready, device);
+        for (size_t i = 0; goes_on && i < VGPU_ASSUMPTION_COUNT; i++)
+            goes_on = check(&trial, i, findings);
+        if (trial.context)
+            vgpu_driver.cuDevicePrimaryCtxRelease(trial.device);
+    }
+    ready->assumptions = findings->list;
+    ready->n_assumptions = VGPU_ASSUMPTION_COUNT;
+    ready->no_shared_pages =
+        findings->each[SHARED_PAGES].verdict == VGPU__ASSUMPTION__VERDICT__LIMITS;
+    ready->no_managed_memory = findings->each[MANAGED].verdict == VGPU__ASSUMPTION__VERDICT__LIMITS;
+}

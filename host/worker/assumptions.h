@@ -1,0 +1,23 @@
+/* Tries, on the driver that this worker has, what vgpu assumes and no header promises. It is for a
+ * probe's worker, which has no session, has captured its output, and ends afterwards. */
+#ifndef VGPU_WORKER_ASSUMPTIONS_H
+#define VGPU_WORKER_ASSUMPTIONS_H
+
+#include "codec/window.h"
+#include "proto/control.pb-c.h"
+
+enum {
+    VGPU_ASSUMPTION_COUNT = 7
+};
+
+struct vgpu_findings {
+    Vgpu__Assumption each[VGPU_ASSUMPTION_COUNT], *list[VGPU_ASSUMPTION_COUNT];
+    char details[VGPU_ASSUMPTION_COUNT][320];
+};
+
+/* Tries one device of each name, and fills in `ready`, which then points into `findings`. `window`
+ * is the one that this process has steered its mappings into. */
+void vgpu_assumptions_check(struct vgpu_window window, struct vgpu_findings *findings,
+                            Vgpu__WorkerReady *ready);
+
+#endif
