@@ -161,3 +161,29 @@ Test(view, memory_and_processes_are_the_tenants_own)
     RETURNS(NVML_ERROR_NOT_FOUND, sample(worker, &count, samples));
     host_stop(host);
 }
+
+Test(view, a_model_has_its_published_figures)
+{
+    struct host *host = host_start(WORDS("VGPU_SOFT_MODEL=h100"));
+    setenv("VGPU_HOST", host->address, 1);
+    setenv("VGPU_CREDENTIALS", host->credentials, 1);
+    OK(nvmlInit_v2());
+    OK(cuInit(0));
+    nvmlDevice_t device = device_at(0);
+    nvmlMemory_t memory;
+    nvmlPciInfo_t pci;
+    char name[96];
+    size_t total;
+    unsigned arch, cores, clock;
+    OK(nvmlDeviceGetName(device, name, sizeof name));
+    OK(nvmlDeviceGetMemoryInfo(device, &memory));
+    OK(cuDeviceTotalMem(&total, 0));
+    OK(nvmlDeviceGetPciInfo_v3(device, &pci));
+    OK(nvmlDeviceGetArchitecture(device, &arch));
+    OK(nvmlDeviceGetNumGpuCores(device, &cores));
+    OK(nvmlDeviceGetMaxClockInfo(device, NVML_CLOCK_MEM, &clock));
+    cr_assert_str_eq(name, "NVIDIA H100 80GB HBM3");
+    cr_assert(memory.total == total && pci.pciDeviceId == 0x233010de);
+    cr_assert(arch == NVML_DEVICE_ARCH_HOPPER && cores == 16896 && clock == 2619);
+    host_stop(host);
+}

@@ -47,7 +47,7 @@ struct soft_context *soft_context_create(CUdevice device)
     }
     context->owner = (struct soft_owner){.handle = handle, .device = device};
     context->handle = handle;
-    context->multiprocessors = SOFT_MULTIPROCESSORS;
+    context->multiprocessors = soft_settings.model.multiprocessors;
     return context;
 }
 
@@ -288,8 +288,10 @@ CUresult cuCtxSetLimit(CUlimit limit, size_t value)
 {
     SOFT_ENTER_CONTEXT(context);
     SOFT_TRY(check_limit(limit));
-    if (limit >= CU_LIMIT_PERSISTING_L2_CACHE_SIZE)
+    size_t persisting = soft_settings.model.persisting_l2_bytes;
+    if (limit >= CU_LIMIT_PERSISTING_L2_CACHE_SIZE + (persisting ? 1U : 0U))
         return CUDA_ERROR_UNSUPPORTED_LIMIT;
+    SOFT_REQUIRE(limit != CU_LIMIT_PERSISTING_L2_CACHE_SIZE || value <= persisting);
     SOFT_REQUIRE(limit != CU_LIMIT_MALLOC_HEAP_SIZE || !context->has_heap);
     SOFT_REQUIRE(limit != CU_LIMIT_STACK_SIZE || value <= PTX_MAX_STACK_BYTES);
     SOFT_REQUIRE(limit != CU_LIMIT_MAX_L2_FETCH_GRANULARITY || value <= FETCH_GRANULARITY_MAX);

@@ -10,7 +10,7 @@
 
 #define HAS(name, value) [CU_DEVICE_ATTRIBUTE_##name] = (value)
 
-/* What is not listed is 0: absent. */
+/* What neither this nor the model gives is 0: absent. */
 static const int ATTRIBUTES[CU_DEVICE_ATTRIBUTE_MAX] = {
     HAS(MAX_THREADS_PER_BLOCK, SOFT_THREADS_PER_BLOCK),
     HAS(MAX_BLOCK_DIM_X, SOFT_THREADS_PER_BLOCK),
@@ -25,14 +25,6 @@ static const int ATTRIBUTES[CU_DEVICE_ATTRIBUTE_MAX] = {
     HAS(MAX_PITCH, SOFT_PITCH_MAX),
     HAS(MAX_REGISTERS_PER_BLOCK, 64 * 1024),
     HAS(MAX_REGISTERS_PER_MULTIPROCESSOR, 64 * 1024),
-    HAS(MULTIPROCESSOR_COUNT, SOFT_MULTIPROCESSORS),
-    HAS(MAX_THREADS_PER_MULTIPROCESSOR, SOFT_THREADS_PER_MULTIPROCESSOR),
-    HAS(MAX_BLOCKS_PER_MULTIPROCESSOR, SOFT_BLOCKS_PER_MULTIPROCESSOR),
-    HAS(CLOCK_RATE, 1000000),
-    HAS(MEMORY_CLOCK_RATE, 1000000),
-    HAS(GLOBAL_MEMORY_BUS_WIDTH, 64),
-    HAS(L2_CACHE_SIZE, 1 << 20),
-    HAS(SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO, 1),
     HAS(TEXTURE_ALIGNMENT, SOFT_PITCH_ALIGN),
     HAS(TEXTURE_PITCH_ALIGNMENT, SOFT_LINEAR_PITCH_ALIGN),
     HAS(MAXIMUM_TEXTURE1D_WIDTH, SOFT_ARRAY_1D_MAX),
@@ -73,7 +65,6 @@ static const int ATTRIBUTES[CU_DEVICE_ATTRIBUTE_MAX] = {
     HAS(SURFACE_ALIGNMENT, SOFT_PITCH_ALIGN),
     HAS(GPU_OVERLAP, 1),
     HAS(CONCURRENT_KERNELS, 1),
-    HAS(ASYNC_ENGINE_COUNT, 2),
     HAS(STREAM_PRIORITIES_SUPPORTED, 1),
     HAS(COMPUTE_PREEMPTION_SUPPORTED, 1),
     HAS(GLOBAL_L1_CACHE_SUPPORTED, 1),
@@ -94,7 +85,6 @@ static const int ATTRIBUTES[CU_DEVICE_ATTRIBUTE_MAX] = {
     HAS(HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, 1),
     HAS(DEFERRED_MAPPING_CUDA_ARRAY_SUPPORTED, 1),
     HAS(IPC_EVENT_SUPPORTED, 1),
-    HAS(MEM_SYNC_DOMAIN_COUNT, 1),
     HAS(NUMA_ID, -1),
     HAS(HOST_NUMA_ID, -1),
 };
@@ -104,34 +94,35 @@ CUresult soft_check_device(CUdevice device)
     return device >= 0 && device < soft_settings.devices ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
 
-/* Libraries pick kernels by compute capability, and expect the shared memory that goes with it. */
-uint32_t soft_shared_bytes(void)
-{
-    unsigned arch = soft_settings.arch;
-    if (arch < 80)
-        return 64 * 1024;
-    if (arch == 80 || arch == 87)
-        return 163 * 1024;
-    return arch >= 90 && arch < 120 ? 227 * 1024 : 99 * 1024;
-}
-
 static int attribute_of(CUdevice device, CUdevice_attribute attribute)
 {
-    switch (attribute) {
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
-        return (int)soft_settings.arch / 10;
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
-        return (int)soft_settings.arch % 10;
-    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
-    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR:
-        return (int)soft_shared_bytes();
-    case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
-        return soft_pci_bus(soft_settings.numbers[device]);
-    case CU_DEVICE_ATTRIBUTE_MULTI_GPU_BOARD_GROUP_ID:
-        return device;
-    default:
-        return ATTRIBUTES[attribute];
-    }
+    const struct soft_model *model = &soft_settings.model;
+    const unsigned varying[CU_DEVICE_ATTRIBUTE_MAX] = {
+        HAS(COMPUTE_CAPABILITY_MAJOR, model->arch / 10),
+        HAS(COMPUTE_CAPABILITY_MINOR, model->arch % 10),
+        HAS(MULTIPROCESSOR_COUNT, model->multiprocessors),
+        HAS(MAX_THREADS_PER_MULTIPROCESSOR, model->threads),
+        HAS(MAX_BLOCKS_PER_MULTIPROCESSOR, model->blocks),
+        HAS(MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, model->shared_bytes),
+        HAS(MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, soft_block_shared_max(model)),
+        HAS(RESERVED_SHARED_MEMORY_PER_BLOCK, model->reserved_shared),
+        HAS(CLOCK_RATE, model->clock_mhz * 1000),
+        HAS(MEMORY_CLOCK_RATE, model->memory_clock_mhz * 1000),
+        HAS(GLOBAL_MEMORY_BUS_WIDTH, model->bus_bits),
+        HAS(L2_CACHE_SIZE, model->l2_bytes),
+        HAS(MAX_PERSISTING_L2_CACHE_SIZE, model->persisting_l2_bytes),
+        HAS(MAX_ACCESS_POLICY_WINDOW_SIZE, model->policy_window_bytes),
+        HAS(ASYNC_ENGINE_COUNT, model->copy_engines),
+        HAS(SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO, model->fp64_ratio),
+        HAS(ECC_ENABLED, model->setting != NULL),
+        HAS(CLUSTER_LAUNCH, soft_has_clusters(model)),
+        HAS(TENSOR_MAP_ACCESS_SUPPORTED, soft_has_clusters(model)),
+        HAS(MEM_SYNC_DOMAIN_COUNT, soft_sync_domains(model)),
+        HAS(GPU_PCI_DEVICE_ID, soft_pci_id(model)),
+        HAS(PCI_BUS_ID, (unsigned)soft_pci_bus(soft_settings.numbers[device])),
+        HAS(MULTI_GPU_BOARD_GROUP_ID, (unsigned)device),
+    };
+    return ATTRIBUTES[attribute] ? ATTRIBUTES[attribute] : (int)varying[attribute];
 }
 
 CUresult cuDeviceGetCount(int *count)
@@ -156,7 +147,7 @@ CUresult cuDeviceGetName(char *name, int len, CUdevice dev)
     SOFT_ENTER();
     SOFT_REQUIRE(name && len > 0);
     SOFT_TRY(soft_check_device(dev));
-    snprintf(name, (size_t)len, "%s", SOFT_DEVICE_NAME);
+    snprintf(name, (size_t)len, "%s", soft_settings.model.name);
     return CUDA_SUCCESS;
 }
 
@@ -174,7 +165,7 @@ CUresult cuDeviceTotalMem(size_t *bytes, CUdevice dev)
     SOFT_ENTER();
     SOFT_REQUIRE(bytes);
     SOFT_TRY(soft_check_device(dev));
-    *bytes = SOFT_DEVICE_BYTES;
+    *bytes = soft_settings.model.memory_bytes;
     return CUDA_SUCCESS;
 }
 
@@ -212,7 +203,7 @@ CUresult cuDeviceGetProperties(CUdevprop *prop, CUdevice dev)
         .SIMDWidth = PTX_WARP_SIZE,
         .memPitch = SOFT_PITCH_MAX,
         .regsPerBlock = ATTRIBUTES[CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK],
-        .clockRate = ATTRIBUTES[CU_DEVICE_ATTRIBUTE_CLOCK_RATE],
+        .clockRate = attribute_of(dev, CU_DEVICE_ATTRIBUTE_CLOCK_RATE),
         .textureAlign = SOFT_PITCH_ALIGN,
     };
     return CUDA_SUCCESS;

@@ -5,6 +5,8 @@
 #include <cuda.h>
 #include <stdint.h>
 
+#include "host/softgpu/driver/settings.h"
+
 enum {
     SOFT_DRIVER_VERSION = 13000,
     SOFT_SHARED_DEFAULT = 48 * 1024, /* what a block may use without opting in */
@@ -16,11 +18,6 @@ enum {
     SOFT_PRIORITY_GREATEST = -5,
 };
 
-#define SOFT_DEVICE_BYTES (UINT64_C(16) << 30)
-
 CUresult soft_check_device(CUdevice device);
-
-/* A multiprocessor's shared memory, all of which one block may ask for. */
-uint32_t soft_shared_bytes(void);
 
 #endif

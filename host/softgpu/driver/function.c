@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "host/softgpu/driver/cluster.h"
 #include "host/softgpu/driver/device.h"
 #include "host/softgpu/driver/handle.h"
 
@@ -63,7 +64,10 @@ static int tuned(const struct soft_view *view, CUfunction_attribute attribute, i
 uint32_t soft_max_threads(const struct soft_view *view)
 {
     uint32_t most = view->function->max_threads;
-    return most && most < SOFT_THREADS_PER_BLOCK ? most : SOFT_THREADS_PER_BLOCK;
+    uint32_t fit = soft_resident_warps(view) * PTX_WARP_SIZE;
+    if (!most || most > SOFT_THREADS_PER_BLOCK)
+        most = SOFT_THREADS_PER_BLOCK;
+    return most < fit ? most : fit;
 }
 
 uint32_t soft_max_dynamic_shared(const struct soft_view *view)
@@ -72,7 +76,7 @@ uint32_t soft_max_dynamic_shared(const struct soft_view *view)
                            SOFT_SHARED_DEFAULT - (int)view->function->kernel->static_shared);
 }
 
-static uint32_t attribute_of(const struct soft_view *view, CUfunction_attribute attribute)
+uint32_t soft_attribute(const struct soft_view *view, CUfunction_attribute attribute)
 {
     const struct ptx_function *function = view->function;
     switch (attribute) {
@@ -83,23 +87,31 @@ static uint32_t attribute_of(const struct soft_view *view, CUfunction_attribute 
     case CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES:
         return (uint32_t)view->program->const_bytes;
     case CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES:
-        return function->kernel->local_bytes;
+        return function->kernel->local_bytes + function->machine_stack;
     case CU_FUNC_ATTRIBUTE_NUM_REGS:
+        if (function->machine_registers)
+            return function->machine_registers;
         return function->max_registers && function->max_registers < REGISTERS
                    ? function->max_registers
                    : REGISTERS;
     case CU_FUNC_ATTRIBUTE_PTX_VERSION:
         return view->program->target;
     case CU_FUNC_ATTRIBUTE_BINARY_VERSION:
-        return soft_settings.arch;
+        return function->machine_registers ? view->program->target : soft_settings.model.arch;
     case CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES:
         return soft_max_dynamic_shared(view);
     case CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT:
         return (uint32_t)tuned(view, attribute, CU_SHAREDMEM_CARVEOUT_DEFAULT);
     case CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET:
         return function->needs_cluster;
+    case CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH:
+    case CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT:
+    case CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH:
+        return (uint32_t)tuned(
+            view, attribute,
+            (int)function->required_cluster[attribute - CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH]);
     default:
-        return 0;
+        return (uint32_t)tuned(view, attribute, 0);
     }
 }
 
@@ -107,21 +119,20 @@ CUresult soft_get_attribute(const struct soft_view *view, CUfunction_attribute a
                             int *value)
 {
     SOFT_REQUIRE(value && attribute < CU_FUNC_ATTRIBUTE_MAX);
-    *value = (int)attribute_of(view, attribute);
+    *value = (int)soft_attribute(view, attribute);
     return CUDA_SUCCESS;
 }
 
 CUresult soft_set_attribute(const struct soft_view *view, CUfunction_attribute attribute, int value)
 {
     if (attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
-        SOFT_REQUIRE((uint32_t)value <=
-                     soft_shared_bytes() - view->function->kernel->static_shared);
+        SOFT_REQUIRE((uint32_t)value <= soft_block_shared_max(&soft_settings.model) -
+                                            view->function->kernel->static_shared);
     else if (attribute == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT)
         SOFT_REQUIRE(value >= CU_SHAREDMEM_CARVEOUT_DEFAULT && value <= CARVEOUT_MAX);
     else if (attribute > CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET &&
              attribute < CU_FUNC_ATTRIBUTE_MAX)
-        return value ? soft_refuse(CUDA_ERROR_NOT_SUPPORTED, "clusters need a real GPU")
-                     : CUDA_SUCCESS;
+        SOFT_TRY(soft_cluster_check_attribute(view, attribute, value));
     else
         return CUDA_ERROR_INVALID_VALUE;
     view->own->set |= 1U << attribute;

@@ -30,10 +30,19 @@ CUresult soft_set_attribute(const struct soft_view *view, CUfunction_attribute a
 CUresult soft_param_info(const struct ptx_function *function, size_t index, size_t *offset,
                          size_t *size);
 
+uint32_t soft_attribute(const struct soft_view *view, CUfunction_attribute attribute);
 uint32_t soft_max_threads(const struct soft_view *view);
 uint32_t soft_max_dynamic_shared(const struct soft_view *view);
 
-/* occupancy.c. How many such blocks fit on one multiprocessor. */
+/* occupancy.c. How many warps a multiprocessor has registers for, and how many such blocks fit. */
+uint32_t soft_resident_warps(const struct soft_view *view);
 int soft_resident_blocks(const struct soft_view *view, uint32_t threads, size_t dynamic_shared);
+
+static inline struct soft_shape soft_shape_of(const CUlaunchConfig *config)
+{
+    return (struct soft_shape){{config->gridDimX, config->gridDimY, config->gridDimZ},
+                               {config->blockDimX, config->blockDimY, config->blockDimZ},
+                               config->sharedMemBytes};
+}
 
 #endif

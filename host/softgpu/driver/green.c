@@ -8,7 +8,6 @@
 #include "host/softgpu/driver/thread.h"
 
 enum {
-    GROUP_STEP = 2, /* multiprocessors that are scheduled together */
     /* What a resource's private bytes hold. */
     DEVICE_BYTE = 0,
     SPLIT_BYTE = 1,
@@ -22,11 +21,22 @@ enum {
     struct soft_context *green = soft_handle_find(SOFT_GREEN, (handle));                           \
     SOFT_TRY(green ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT)
 
+/* Multiprocessors that are scheduled together, and the fewest in a group, as cuda.h lists them. */
+static unsigned group_step(void)
+{
+    return soft_has_clusters(&soft_settings.model) ? 8 : 2;
+}
+
+static unsigned least_group(void)
+{
+    return soft_settings.model.setting && soft_settings.model.arch / 10 == 8 ? 4 : group_step();
+}
+
 static CUdevResource resource_of(CUdevice device, unsigned count, bool split)
 {
     CUdevResource resource = {.type =
                                   count ? CU_DEV_RESOURCE_TYPE_SM : CU_DEV_RESOURCE_TYPE_INVALID,
-                              .sm = {count, GROUP_STEP, GROUP_STEP}};
+                              .sm = {count, least_group(), group_step()}};
     resource._internal_padding[DEVICE_BYTE] = (unsigned char)device;
     resource._internal_padding[SPLIT_BYTE] = split;
     return resource;
@@ -44,7 +54,8 @@ static CUresult check_resource(const CUdevResource *resource)
 {
     if (resource->type != CU_DEV_RESOURCE_TYPE_SM)
         return CUDA_ERROR_INVALID_RESOURCE_TYPE;
-    SOFT_REQUIRE(resource->sm.smCount && resource->sm.smCount <= SOFT_MULTIPROCESSORS);
+    SOFT_REQUIRE(resource->sm.smCount &&
+                 resource->sm.smCount <= soft_settings.model.multiprocessors);
     return soft_check_device(resource->_internal_padding[DEVICE_BYTE]);
 }
 
@@ -52,7 +63,7 @@ CUresult cuDeviceGetDevResource(CUdevice device, CUdevResource *resource, CUdevR
 {
     SOFT_ENTER();
     SOFT_TRY(soft_check_device(device));
-    return get_resource(device, SOFT_MULTIPROCESSORS, resource, type);
+    return get_resource(device, soft_settings.model.multiprocessors, resource, type);
 }
 
 CUresult cuCtxGetDevResource(CUcontext hCtx, CUdevResource *resource, CUdevResourceType type)
@@ -80,9 +91,10 @@ CUresult cuDevSmResourceSplitByCount(CUdevResource *result, unsigned int *nbGrou
     unsigned total = input->sm.smCount;
     CUdevice device = input->_internal_padding[DEVICE_BYTE];
     SOFT_REQUIRE(minCount <= total);
-    unsigned each = (unsigned)ptx_align(
-        minCount ? minCount : 1,
-        useFlags == CU_DEV_SM_RESOURCE_SPLIT_IGNORE_SM_COSCHEDULING ? 1 : GROUP_STEP);
+    bool is_fine = useFlags == CU_DEV_SM_RESOURCE_SPLIT_IGNORE_SM_COSCHEDULING;
+    unsigned least = is_fine ? 1 : least_group();
+    unsigned each =
+        (unsigned)ptx_align(minCount > least ? minCount : least, is_fine ? 1 : group_step());
     if (input->_internal_padding[SPLIT_BYTE] || each > total)
         return CUDA_ERROR_INVALID_RESOURCE_CONFIGURATION;
     if (!result || *nbGroups > total / each)
@@ -103,7 +115,8 @@ CUresult cuDevResourceGenerateDesc(CUdevResourceDesc *phDesc, CUdevResource *res
     for (unsigned i = 0; i < nbResources; i++) {
         SOFT_TRY(check_resource(&resources[i]));
         total += resources[i].sm.smCount;
-        if (resources[i]._internal_padding[DEVICE_BYTE] != device || total > SOFT_MULTIPROCESSORS)
+        if (resources[i]._internal_padding[DEVICE_BYTE] != device ||
+            total > soft_settings.model.multiprocessors)
             return CUDA_ERROR_INVALID_RESOURCE_CONFIGURATION;
     }
     *phDesc = soft_pointer(DESCRIPTOR_MARK + (device << DESCRIPTOR_DEVICE_SHIFT) + total);
@@ -128,7 +141,7 @@ CUresult cuGreenCtxCreate(CUgreenCtx *phCtx, CUdevResourceDesc desc, CUdevice de
     SOFT_TRY(soft_check_device(dev));
     uint64_t count = (uintptr_t)desc - DESCRIPTOR_MARK - ((uint64_t)dev << DESCRIPTOR_DEVICE_SHIFT);
     SOFT_REQUIRE(phCtx && flags == CU_GREEN_CTX_DEFAULT_STREAM && count &&
-                 count <= SOFT_MULTIPROCESSORS);
+                 count <= soft_settings.model.multiprocessors);
     struct soft_context *primary;
     SOFT_TRY(soft_primary_retain(dev, &primary));
     struct soft_context *green = soft_context_create(dev);

@@ -8,8 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define SOFT_DEVICE_NAME "vgpu software device"
-
 enum {
     SOFT_DEVICES_MAX = 16,
     SOFT_ARCH_OLDEST = 75,

@@ -75,7 +75,7 @@ void soft_jit_report(const struct soft_source *source, const struct ptx_program 
 static CUresult load(const struct soft_source *source, struct vgpu_error *error,
                      struct ptx_program **program)
 {
-    unsigned arch = soft_settings.arch;
+    unsigned arch = soft_settings.model.arch;
     return source->path ? soft_image_load_file(source->path, true, arch, error, program)
                         : soft_image_load(source->image, arch, error, program);
 }

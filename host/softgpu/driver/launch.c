@@ -43,6 +43,7 @@ static void run_launch(const void *data, const void *params, struct soft_runner 
         return;
     }
     struct soft_launch launch = {
+        .model = &soft_settings.model,
         .program = queued->module->program,
         .function = queued->function,
         .variables = queued->module->addresses,
@@ -77,17 +78,16 @@ static CUresult check_shape(const struct soft_view *view, const struct soft_requ
     SOFT_REQUIRE(block[0] <= SOFT_THREADS_PER_BLOCK && block[1] <= SOFT_THREADS_PER_BLOCK &&
                  block[2] <= SOFT_BLOCK_Z_MAX);
     uint32_t threads = block[0] * block[1] * block[2];
-    SOFT_REQUIRE(threads <= soft_max_threads(view));
+    SOFT_REQUIRE(threads <= SOFT_THREADS_PER_BLOCK &&
+                 (!view->function->max_threads || threads <= view->function->max_threads));
+    if (threads > soft_max_threads(view))
+        return CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
     SOFT_REQUIRE(!required[0] || memcmp(required, block, sizeof request->shape.block) == 0);
     SOFT_REQUIRE(request->shape.dynamic_shared <= soft_max_dynamic_shared(view));
-    if (view->function->needs_cluster)
-        return soft_refuse(CUDA_ERROR_NOT_SUPPORTED,
-                           "kernel %.200s runs in clusters, which need a real GPU",
-                           view->function->name);
     if (!request->cooperative)
         return CUDA_SUCCESS;
     uint64_t fit = (uint64_t)soft_resident_blocks(view, threads, request->shape.dynamic_shared) *
-                   SOFT_MULTIPROCESSORS;
+                   soft_settings.model.multiprocessors;
     return (uint64_t)grid[0] * grid[1] * grid[2] <= fit ? CUDA_SUCCESS
                                                         : CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE;
 }
@@ -172,6 +172,7 @@ CUresult soft_launch(const struct soft_request *request)
     SOFT_TRY(find_function(request->function, stream, &function));
     SOFT_TRY(soft_view_function(function, &view));
     SOFT_TRY(soft_launch_prepare(&view, request, params));
+    SOFT_TRY(soft_cluster_check(&view, &request->shape, &request->cluster, request->cooperative));
     return stream->capture ? soft_capture_launch(stream, request)
                            : soft_launch_submit(stream, function, request, params);
 }
@@ -185,7 +186,7 @@ CUresult cuLaunchKernel(CUfunction f, unsigned int gridDimX, unsigned int gridDi
     struct soft_shape shape = {
         {gridDimX, gridDimY, gridDimZ}, {blockDimX, blockDimY, blockDimZ}, sharedMemBytes};
     return soft_launch(
-        &(struct soft_request){f, hStream, shape, false, kernelParams, extra, NULL, 0});
+        &(struct soft_request){f, hStream, shape, .params = kernelParams, .extra = extra});
 }
 
 CUresult cuLaunchCooperativeKernel(CUfunction f, unsigned int gridDimX, unsigned int gridDimY,
@@ -198,7 +199,7 @@ CUresult cuLaunchCooperativeKernel(CUfunction f, unsigned int gridDimX, unsigned
     struct soft_shape shape = {
         {gridDimX, gridDimY, gridDimZ}, {blockDimX, blockDimY, blockDimZ}, sharedMemBytes};
     return soft_launch(
-        &(struct soft_request){f, hStream, shape, true, kernelParams, NULL, NULL, 0});
+        &(struct soft_request){f, hStream, shape, .cooperative = true, .params = kernelParams});
 }
 
 /* The event that an attribute wants recorded. Both kinds may fire as late as the kernel's end. */
@@ -220,17 +221,14 @@ static CUresult apply(const CUlaunchAttribute *attribute, const struct soft_stre
         request->cooperative = value->cooperative;
         return CUDA_SUCCESS;
     case CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION:
-        if (value->clusterDim.x > 1 || value->clusterDim.y > 1 || value->clusterDim.z > 1)
-            return soft_refuse(CUDA_ERROR_NOT_SUPPORTED,
-                               "cuLaunchKernelEx: clusters need a real GPU");
-        return CUDA_SUCCESS;
+    case CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION:
+    case CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE:
+        return soft_cluster_set(&request->cluster, attribute->id, value);
     case CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT:
     case CU_LAUNCH_ATTRIBUTE_LAUNCH_COMPLETION_EVENT:
         return soft_event_check_for_launch(event_of(attribute), stream->context);
     case CU_LAUNCH_ATTRIBUTE_IGNORE: /* this and the rest are hints */
     case CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION:
-    case CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE:
-    case CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION:
     case CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT:
     case CU_LAUNCH_ATTRIBUTE_NVLINK_UTIL_CENTRIC_SCHEDULING:
         return CUDA_SUCCESS;
@@ -248,11 +246,13 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction f, void **ker
     SOFT_REQUIRE(config && (config->attrs || !config->numAttrs));
     struct soft_stream *stream;
     SOFT_TRY(soft_stream_find(config->hStream, &stream));
-    struct soft_shape shape = {{config->gridDimX, config->gridDimY, config->gridDimZ},
-                               {config->blockDimX, config->blockDimY, config->blockDimZ},
-                               config->sharedMemBytes};
-    struct soft_request request = {f,     config->hStream, shape,           false, kernelParams,
-                                   extra, config->attrs,   config->numAttrs};
+    struct soft_request request = {.function = f,
+                                   .stream = config->hStream,
+                                   .shape = soft_shape_of(config),
+                                   .params = kernelParams,
+                                   .extra = extra,
+                                   .attributes = config->attrs,
+                                   .attribute_count = config->numAttrs};
     for (unsigned i = 0; i < config->numAttrs; i++)
         SOFT_TRY(apply(&config->attrs[i], stream, &request));
     SOFT_TRY(soft_launch(&request));

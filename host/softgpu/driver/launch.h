@@ -2,7 +2,7 @@
 #ifndef VGPU_SOFTGPU_DRIVER_LAUNCH_H
 #define VGPU_SOFTGPU_DRIVER_LAUNCH_H
 
-#include "host/softgpu/driver/function.h"
+#include "host/softgpu/driver/cluster.h"
 #include "host/softgpu/driver/stream.h"
 
 struct soft_request {
@@ -13,9 +13,11 @@ struct soft_request {
     void **params, **extra;
     const CUlaunchAttribute *attributes; /* checked already; a capture keeps them */
     unsigned attribute_count;
+    struct soft_cluster cluster;
 };
 
-/* Checks the shape and gathers the parameters. The request's function and stream are not used. */
+/* Checks the shape and gathers the parameters. The request's function, stream and cluster are not
+ * used: a graph's node gets its cluster later. */
 CUresult soft_launch_prepare(const struct soft_view *view, const struct soft_request *request,
                              uint8_t *params);
 

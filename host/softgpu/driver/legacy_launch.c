@@ -41,7 +41,7 @@ static CUresult launch_grid(CUfunction handle, int width, int height, CUstream s
     SOFT_TRY(find_state(handle, &state));
     void *extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, state->params, CU_LAUNCH_PARAM_BUFFER_SIZE,
                      &state->size, CU_LAUNCH_PARAM_END};
-    struct soft_request request = {handle, stream, state->shape, false, NULL, extra, NULL, 0};
+    struct soft_request request = {handle, stream, state->shape, .extra = extra};
     memcpy(request.shape.grid, (int[]){width, height, 1}, sizeof request.shape.grid);
     return soft_launch(&request);
 }

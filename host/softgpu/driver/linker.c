@@ -85,8 +85,8 @@ static CUresult add(struct linker *linker, CUjitInputType type, struct soft_sour
     struct ptx_program *program = NULL;
     CUresult result =
         source.path
-            ? soft_image_load_file(source.path, false, soft_settings.arch, &error, &program)
-            : soft_image_load_part(source.image, size, soft_settings.arch, &error, &program);
+            ? soft_image_load_file(source.path, false, soft_settings.model.arch, &error, &program)
+            : soft_image_load_part(source.image, size, soft_settings.model.arch, &error, &program);
     if (result == CUDA_SUCCESS)
         linker->programs[linker->count++] = program;
     return report(linker, result, program, error.text, start);
@@ -119,7 +119,7 @@ static CUresult complete(struct linker *linker)
     char *text = NULL;
     CUresult result = ptx_merge(linker->programs, linker->count, &error, &text);
     if (result == CUDA_SUCCESS)
-        result = soft_image_load(text, soft_settings.arch, &error, &program);
+        result = soft_image_load(text, soft_settings.model.arch, &error, &program);
     report(linker, result, program, error.text, start);
     if (result != CUDA_SUCCESS) {
         free(text);

@@ -124,9 +124,9 @@ CUresult cuMemGetInfo(size_t *free, size_t *total)
 {
     SOFT_ENTER_CONTEXT(context);
     if (free)
-        *free = SOFT_DEVICE_BYTES - soft_device_bytes_used(context->owner.device);
+        *free = soft_settings.model.memory_bytes - soft_device_bytes_used(context->owner.device);
     if (total)
-        *total = SOFT_DEVICE_BYTES;
+        *total = soft_settings.model.memory_bytes;
     return CUDA_SUCCESS;
 }
 

@@ -1,15 +1,63 @@
 #include "host/softgpu/driver/device.h"
 #include "host/softgpu/driver/function.h"
 
+enum {
+    /* A multiprocessor's registers are in quarters, and a warp takes units from one of them. */
+    QUARTERS = 4,
+    QUARTER_REGISTERS = 16 * 1024,
+    REGISTER_UNIT = 256,
+};
+
+static uint32_t least(uint32_t one, uint32_t other)
+{
+    return one < other ? one : other;
+}
+
+uint32_t soft_resident_warps(const struct soft_view *view)
+{
+    uint32_t registers = soft_attribute(view, CU_FUNC_ATTRIBUTE_NUM_REGS) * PTX_WARP_SIZE;
+    return QUARTER_REGISTERS / (uint32_t)ptx_align(registers, REGISTER_UNIT) * QUARTERS;
+}
+
+/* The steps in which blocks get shared memory. */
+static uint32_t shared_unit(void)
+{
+    if (!soft_settings.model.setting)
+        return 1;
+    return soft_settings.model.arch < 80 ? 256 : 128;
+}
+
+/* What a multiprocessor sets aside as shared memory: the least size that it offers which meets the
+ * function's preference and holds one block. */
+static uint32_t carve_out(const struct soft_view *view, uint32_t block_bytes)
+{
+    static const uint32_t SIZES_KIB[] = {8, 16, 32, 64, 100, 132, 164, 196};
+    const struct soft_model *model = &soft_settings.model;
+    int percent = (int)soft_attribute(view, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT);
+    if (!model->setting || percent == CU_SHAREDMEM_CARVEOUT_DEFAULT)
+        return model->shared_bytes;
+    uint32_t wanted = model->shared_bytes * (uint32_t)percent / 100;
+    for (size_t i = model->arch < 80 ? 2 : 0; i < VGPU_COUNT(SIZES_KIB); i++)
+        if (SIZES_KIB[i] * 1024 >= wanted && SIZES_KIB[i] * 1024 >= block_bytes)
+            return SIZES_KIB[i] * 1024;
+    return model->shared_bytes;
+}
+
+/* What a block takes before any dynamic shared memory. */
+static uint32_t fixed_shared(const struct soft_view *view)
+{
+    return view->function->kernel->static_shared + soft_settings.model.reserved_shared;
+}
+
 int soft_resident_blocks(const struct soft_view *view, uint32_t threads, size_t dynamic_shared)
 {
+    const struct soft_model *model = &soft_settings.model;
     if (threads > soft_max_threads(view) || dynamic_shared > soft_max_dynamic_shared(view))
         return 0;
-    size_t shared = view->function->kernel->static_shared + dynamic_shared;
-    size_t blocks = SOFT_THREADS_PER_MULTIPROCESSOR / ptx_align(threads, PTX_WARP_SIZE);
-    if (shared && blocks > soft_shared_bytes() / shared)
-        blocks = soft_shared_bytes() / shared;
-    return blocks < SOFT_BLOCKS_PER_MULTIPROCESSOR ? (int)blocks : SOFT_BLOCKS_PER_MULTIPROCESSOR;
+    uint32_t shared = (uint32_t)ptx_align(fixed_shared(view) + dynamic_shared, shared_unit());
+    uint32_t warps = least(model->threads / PTX_WARP_SIZE, soft_resident_warps(view));
+    uint32_t blocks = least(model->blocks, warps / ((threads + PTX_WARP_SIZE - 1) / PTX_WARP_SIZE));
+    return (int)(shared ? least(blocks, carve_out(view, shared) / shared) : blocks);
 }
 
 static CUresult find_view(CUfunction handle, struct soft_view *view)
@@ -53,7 +101,7 @@ static CUresult suggest(int *grid, int *block, CUfunction function, CUoccupancyB
             best_threads = threads;
         }
     }
-    *grid = best_blocks * SOFT_MULTIPROCESSORS;
+    *grid = best_blocks * (int)soft_settings.model.multiprocessors;
     *block = best_threads;
     return CUDA_SUCCESS;
 }
@@ -101,9 +149,8 @@ CUresult cuOccupancyAvailableDynamicSMemPerBlock(size_t *dynamicSmemSize, CUfunc
     SOFT_TRY(find_view(func, &view));
     SOFT_REQUIRE(dynamicSmemSize && numBlocks > 0 && blockSize > 0);
     SOFT_REQUIRE(numBlocks <= soft_resident_blocks(&view, (uint32_t)blockSize, 0));
-    uint32_t room =
-        soft_shared_bytes() / (uint32_t)numBlocks - view.function->kernel->static_shared;
-    *dynamicSmemSize =
-        room < soft_max_dynamic_shared(&view) ? room : soft_max_dynamic_shared(&view);
+    uint32_t each = carve_out(&view, fixed_shared(&view)) / (uint32_t)numBlocks;
+    uint32_t room = each / shared_unit() * shared_unit() - fixed_shared(&view);
+    *dynamicSmemSize = least(room, soft_max_dynamic_shared(&view));
     return CUDA_SUCCESS;
 }

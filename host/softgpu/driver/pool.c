@@ -32,7 +32,7 @@ CUresult soft_usage_reserve(struct soft_usage *usage, CUdevice device, uint64_t 
 
 CUresult soft_usage_take(struct soft_usage *usage, CUdevice device, uint64_t size, uint64_t limit)
 {
-    SOFT_NEED_MEMORY(size <= SOFT_DEVICE_BYTES);
+    SOFT_NEED_MEMORY(size <= soft_settings.model.memory_bytes);
     SOFT_TRY(soft_usage_reserve(usage, device, usage->used + size, limit));
     usage->used += size;
     if (usage->used_high < usage->used)

@@ -68,7 +68,7 @@ static CUresult insert(struct soft_region *region)
         return map.regions[index]->kind == SOFT_REGISTERED
                    ? CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED
                    : CUDA_ERROR_INVALID_VALUE;
-    if (charge_of(region) > SOFT_DEVICE_BYTES - map.used[region->owner.device])
+    if (charge_of(region) > soft_settings.model.memory_bytes - map.used[region->owner.device])
         return CUDA_ERROR_OUT_OF_MEMORY;
     if (map.count == map.capacity) {
         size_t capacity = 2 * map.capacity + 64;
@@ -113,7 +113,7 @@ static uint64_t back(const struct soft_region *region, bool zeroed)
 CUresult soft_region_add(struct soft_region *wanted, bool zeroed)
 {
     bool in_host = soft_is_host(wanted) || wanted->kind == SOFT_MANAGED;
-    if (wanted->size > (in_host ? PINNED_MAX : SOFT_DEVICE_BYTES))
+    if (wanted->size > (in_host ? PINNED_MAX : soft_settings.model.memory_bytes))
         return CUDA_ERROR_OUT_OF_MEMORY;
     if (wanted->kind == SOFT_MANAGED) {
         wanted->padding = ptx_align(wanted->size, soft_page_size()) - wanted->size;
@@ -229,7 +229,7 @@ uint64_t soft_device_bytes_used(CUdevice device)
 bool soft_device_charge(CUdevice device, uint64_t bytes)
 {
     pthread_mutex_lock(&map.lock);
-    bool fits = bytes <= SOFT_DEVICE_BYTES - map.used[device];
+    bool fits = bytes <= soft_settings.model.memory_bytes - map.used[device];
     map.used[device] += fits ? bytes : 0;
     pthread_mutex_unlock(&map.lock);
     return fits;

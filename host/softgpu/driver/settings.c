@@ -31,11 +31,6 @@ static bool parse_devices(const char *text, struct soft_settings *settings)
     return good;
 }
 
-static bool parse_arch(const char *text, struct soft_settings *settings)
-{
-    return soft_parse_arch(text, &settings->arch);
-}
-
 static bool parse_failure(const char **text, struct soft_failure *failure)
 {
     char call[20], error[80];
@@ -126,7 +121,6 @@ static const struct variable {
 } VARIABLES[] = {
     {"VGPU_SOFT_MODE", parse_mode, "async, lazy or inline"},
     {"VGPU_SOFT_DEVICES", parse_devices, "a number from 0 to 16"},
-    {"VGPU_SOFT_ARCH", parse_arch, "a compute capability from 7.5 to 19.9, such as 9.0 or 90"},
     {"VGPU_SOFT_DRY_RUN", parse_dry_run, "0 or 1"},
     {"VGPU_SOFT_BOARD", parse_board, "the number of an open file that can be written"},
     {"VGPU_SOFT_FAIL", parse_failures,
@@ -136,8 +130,10 @@ static const struct variable {
 
 CUresult soft_settings_load(void)
 {
-    struct soft_settings settings = {
-        .mode = SOFT_ASYNC, .devices = 1, .board = -1, .arch = SOFT_ARCH_DEFAULT};
+    struct soft_settings settings = {.mode = SOFT_ASYNC, .devices = 1, .board = -1};
+    struct vgpu_error error;
+    if (!soft_model_load(&settings.model, &error))
+        return soft_refuse(CUDA_ERROR_INVALID_VALUE, "%s", error.text);
     for (const struct variable *row = VARIABLES; row < VARIABLES + VGPU_COUNT(VARIABLES); row++) {
         const char *text = getenv(row->name);
         if (text && *text && !row->parse(text, &settings))

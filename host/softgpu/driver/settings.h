@@ -8,6 +8,7 @@
 #include <stdint.h>
 
 #include "host/softgpu/driver/identity.h"
+#include "host/softgpu/driver/model.h"
 
 enum {
     SOFT_FAILURES_MAX = 16,
@@ -31,7 +32,7 @@ struct soft_settings {
     int numbers[SOFT_DEVICES_MAX]; /* theirs among all */
     int board;                     /* see slice.h; -1 for none */
     bool is_dry_run;
-    unsigned arch; /* 75 for 7.5 */
+    struct soft_model model;
     struct soft_failure failures[SOFT_FAILURES_MAX];
     unsigned failure_count;
 };

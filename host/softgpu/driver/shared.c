@@ -48,7 +48,7 @@ bool soft_shared_read(int fd, enum soft_shared_kind kind, struct soft_label *lab
         return false;
     off_t offset = status.st_size - (off_t)sizeof *label;
     return pread(fd, label, sizeof *label, offset) == sizeof *label && label->kind == kind &&
-           label->size <= SOFT_DEVICE_BYTES && label_offset(label) == offset &&
+           label->size <= soft_settings.model.memory_bytes && label_offset(label) == offset &&
            soft_check_device(label->device) == CUDA_SUCCESS;
 }
 

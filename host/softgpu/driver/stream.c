@@ -34,7 +34,9 @@ struct soft_stream *soft_stream_create(struct soft_context *context, unsigned fl
                                    .queue = queue,
                                    .id = soft_new_id(),
                                    .flags = flags,
-                                   .attributes.sync_policy = CU_SYNC_POLICY_AUTO};
+                                   .attributes.sync_policy = CU_SYNC_POLICY_AUTO,
+                                   .attributes.domain_map.remote =
+                                       soft_sync_domains(&soft_settings.model) > 1};
     context->streams = stream;
     return stream;
 }
@@ -238,12 +240,20 @@ CUresult cuStreamGetAttribute(CUstream hStream, CUstreamAttrID attr, CUstreamAtt
     return soft_get_stream_attribute(&stream->attributes, attr, value_out);
 }
 
+static bool is_window(const CUaccessPolicyWindow *window)
+{
+    return !window->num_bytes ||
+           (window->num_bytes <= soft_settings.model.policy_window_bytes && window->hitRatio >= 0 &&
+            window->hitRatio <= 1 && window->hitProp <= CU_ACCESS_PROPERTY_PERSISTING &&
+            window->missProp < CU_ACCESS_PROPERTY_PERSISTING);
+}
+
 CUresult soft_set_stream_attribute(struct soft_stream_attributes *attributes, CUstreamAttrID id,
                                    const CUstreamAttrValue *value)
 {
     switch (id) {
-    case CU_STREAM_ATTRIBUTE_ACCESS_POLICY_WINDOW: /* the device's largest window is 0 bytes */
-        SOFT_REQUIRE(value->accessPolicyWindow.num_bytes == 0);
+    case CU_STREAM_ATTRIBUTE_ACCESS_POLICY_WINDOW:
+        SOFT_REQUIRE(is_window(&value->accessPolicyWindow));
         attributes->window = value->accessPolicyWindow;
         return CUDA_SUCCESS;
     case CU_STREAM_ATTRIBUTE_SYNCHRONIZATION_POLICY:
@@ -254,8 +264,9 @@ CUresult soft_set_stream_attribute(struct soft_stream_attributes *attributes, CU
     case CU_STREAM_ATTRIBUTE_PRIORITY:
         attributes->priority = clamp_priority(value->priority);
         return CUDA_SUCCESS;
-    case CU_STREAM_ATTRIBUTE_MEM_SYNC_DOMAIN_MAP: /* there is one domain */
-        SOFT_REQUIRE(!value->memSyncDomainMap.default_ && !value->memSyncDomainMap.remote);
+    case CU_STREAM_ATTRIBUTE_MEM_SYNC_DOMAIN_MAP:
+        SOFT_REQUIRE(value->memSyncDomainMap.default_ < soft_sync_domains(&soft_settings.model) &&
+                     value->memSyncDomainMap.remote < soft_sync_domains(&soft_settings.model));
         attributes->domain_map = value->memSyncDomainMap;
         return CUDA_SUCCESS;
     case CU_STREAM_ATTRIBUTE_MEM_SYNC_DOMAIN:

@@ -3,13 +3,10 @@
 #ifndef VGPU_SOFTGPU_ENGINE_H
 #define VGPU_SOFTGPU_ENGINE_H
 
+#include "host/softgpu/driver/model.h"
 #include "host/softgpu/ptx/program.h"
 
-/* The machine that programs are told about. */
 enum {
-    SOFT_MULTIPROCESSORS = 4,
-    SOFT_BLOCKS_PER_MULTIPROCESSOR = 16,
-    SOFT_THREADS_PER_MULTIPROCESSOR = 1024,
     SOFT_THREADS_PER_BLOCK = 1024,
     SOFT_LEVELS_MAX = 16,
     SOFT_CUBE_FACES = 6,
@@ -62,6 +59,7 @@ struct soft_services {
 };
 
 struct soft_launch {
+    const struct soft_model *model; /* the machine that programs are told about */
     const struct ptx_program *program;
     const struct ptx_function *function;
     const uint64_t *variables; /* the addresses of the program's variables */

@@ -52,11 +52,11 @@ static uint32_t warps_per_block(const struct soft_shape *shape)
            PTX_WARP_SIZE;
 }
 
-static bool has_room(const struct grid *grid, const struct soft_shape *shape)
+static bool has_room(const struct grid *grid, const struct soft_launch *launch)
 {
-    uint32_t warps = (grid->resident / SOFT_MULTIPROCESSORS + 1) * warps_per_block(shape);
-    return grid->resident < SOFT_RESIDENT_BLOCKS &&
-           warps * PTX_WARP_SIZE <= SOFT_THREADS_PER_MULTIPROCESSOR;
+    uint32_t blocks = grid->resident / launch->model->multiprocessors + 1;
+    return blocks <= launch->model->blocks &&
+           blocks * warps_per_block(&launch->shape) * PTX_WARP_SIZE <= launch->model->threads;
 }
 
 static struct soft_block *block_in_slot(struct soft_engine *engine, uint32_t slot)
@@ -87,7 +87,7 @@ static void start_block(struct soft_engine *engine, struct grid *grid)
     }
     grid->resident++;
     memcpy(block->id, grid->next, sizeof block->id);
-    block->multiprocessor = grid->started++ % SOFT_MULTIPROCESSORS;
+    block->multiprocessor = grid->started++ % engine->launch->model->multiprocessors;
     block->live_warps = block->warp_count = warps_per_block(shape);
     block->barriers_in_use = block->copies.count = 0;
     for (uint32_t i = 0; i < block->warp_count; i++) {
@@ -175,7 +175,7 @@ CUresult soft_engine_run(struct soft_engine *engine, const struct soft_launch *l
 
     struct grid grid = {0};
     while ((grid.resident || !grid.all_started) && !should_stop(engine)) {
-        if (!grid.all_started && has_room(&grid, &launch->shape))
+        if (!grid.all_started && has_room(&grid, launch))
             start_block(engine, &grid);
         run_resident_blocks(engine, &grid);
         if (grid.resident || !grid.all_started)

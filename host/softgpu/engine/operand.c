@@ -37,14 +37,14 @@ static uint64_t uniform_special(const struct soft_step *step, const struct ptx_o
     case PTX_WARPID:
         return step->warp->index;
     case PTX_NWARPID:
-        return SOFT_THREADS_PER_MULTIPROCESSOR / PTX_WARP_SIZE;
+        return launch->model->threads / PTX_WARP_SIZE;
     case PTX_SMID:
         return step->block->multiprocessor;
     case PTX_NSMID:
-        return SOFT_MULTIPROCESSORS;
+        return launch->model->multiprocessors;
     case PTX_GRIDID:
         return launch->id;
-    case PTX_CLOCK: /* the device says that its clock runs at 1 GHz */
+    case PTX_CLOCK: /* it counts nanoseconds, whatever rate the device reports */
         return (uint64_t)vgpu_now() >> operand->value;
     case PTX_TOTAL_SMEM:
         return step->engine->shared_bytes;

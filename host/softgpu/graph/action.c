@@ -168,6 +168,20 @@ void soft_action_drop(struct soft_action *action)
     free(action);
 }
 
+CUresult soft_action_check_cluster(const struct soft_action *action,
+                                   const struct soft_kernel_attributes *attributes)
+{
+    struct soft_function *function;
+    struct soft_view view;
+    /* A kernel that has been unloaded is found out at the launch. */
+    if (action->params.type != CU_GRAPH_NODE_TYPE_KERNEL ||
+        soft_function_find(action->params.kernel.func, &function) != CUDA_SUCCESS)
+        return CUDA_SUCCESS;
+    SOFT_TRY(soft_view_function(function, &view));
+    struct soft_request request = request_of(&action->params.kernel, attributes->cooperative);
+    return soft_cluster_check(&view, &request.shape, &attributes->cluster, request.cooperative);
+}
+
 static CUresult replay_kernel(const struct soft_action *action, bool cooperative,
                               struct soft_stream *stream)
 {

@@ -176,13 +176,16 @@ CUresult soft_capture_launch(struct soft_stream *stream, const struct soft_reque
                                            request->params, request->extra, NULL,
                                            stream->context->owner.handle}};
     struct soft_kernel_attributes attributes = {.shared = stream->attributes,
-                                                .cooperative = request->cooperative};
+                                                .cooperative = request->cooperative,
+                                                .cluster = request->cluster};
     for (unsigned i = 0; i < request->attribute_count; i++) {
         const CUlaunchAttribute *given = &request->attributes[i];
         if (given->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION &&
             given->value.programmaticStreamSerializationAllowed)
             make_programmatic(&stream->frontier);
         else if (given->id == CU_LAUNCH_ATTRIBUTE_PRIORITY ||
+                 given->id == CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW ||
+                 given->id == CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN_MAP ||
                  given->id == CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN ||
                  given->id == CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT)
             SOFT_TRY(soft_set_kernel_attribute(&attributes, given->id, &given->value));

@@ -20,6 +20,7 @@ static CUresult sort(struct soft_graph *graph, CUDA_GRAPH_INSTANTIATE_PARAMS *re
         node->mark = node->in_count;
         if (!node->mark)
             graph->order[sorted++] = node;
+        SOFT_TRY(soft_action_check_cluster(node->action, &node->attributes));
         if (node->child)
             SOFT_TRY(sort(node->child, report));
     }

@@ -3,6 +3,7 @@
 #ifndef VGPU_SOFTGPU_GRAPH_GRAPH_H
 #define VGPU_SOFTGPU_GRAPH_GRAPH_H
 
+#include "host/softgpu/driver/cluster.h"
 #include "host/softgpu/driver/copy.h"
 #include "host/softgpu/driver/handle.h"
 
@@ -38,6 +39,7 @@ struct soft_kernel_attributes {
     struct soft_stream_attributes shared; /* those that streams have too */
     bool cooperative;
     unsigned carveout;
+    struct soft_cluster cluster;
 };
 
 struct soft_edge {
@@ -148,6 +150,8 @@ CUresult soft_set_kernel_attribute(struct soft_kernel_attributes *attributes,
 CUresult soft_action_create(const CUgraphNodeParams *params, bool cooperative,
                             struct soft_action **action);
 void soft_action_drop(struct soft_action *action);
+CUresult soft_action_check_cluster(const struct soft_action *action,
+                                   const struct soft_kernel_attributes *attributes);
 CUresult soft_action_replay(const struct soft_action *action, bool cooperative,
                             struct soft_stream *stream);
 

@@ -1,4 +1,6 @@
 /* Reading and changing a node's parameters and attributes. */
+#include <string.h>
+
 #include "host/softgpu/graph/graph.h"
 
 enum {
@@ -180,10 +182,11 @@ CUresult soft_set_kernel_attribute(struct soft_kernel_attributes *attributes,
         attributes->carveout = value->sharedMemCarveout;
         return CUDA_SUCCESS;
     case CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION:
+    case CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION:
     case CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE:
+        return soft_cluster_set(&attributes->cluster, id, value);
     case CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE:
-        return soft_refuse(CUDA_ERROR_NOT_SUPPORTED,
-                           "clusters and nodes that kernels update need a real GPU");
+        return soft_refuse(CUDA_ERROR_NOT_SUPPORTED, "nodes that kernels update need a real GPU");
     case CU_LAUNCH_ATTRIBUTE_SYNCHRONIZATION_POLICY: /* only for streams */
         return CUDA_ERROR_INVALID_VALUE;
     default:
@@ -200,6 +203,8 @@ static CUresult set_attributes(struct soft_node *node, struct soft_kernel_attrib
         SOFT_TRY(soft_action_create(&node->action->params, true, &trial));
         soft_action_drop(trial);
     }
+    if (attributes.cluster.dims[0])
+        SOFT_TRY(soft_action_check_cluster(node->action, &attributes));
     node->attributes = attributes;
     return CUDA_SUCCESS;
 }
@@ -229,13 +234,18 @@ CUresult cuGraphKernelNodeGetAttribute(CUgraphNode hNode, CUkernelNodeAttrID att
     SOFT_ENTER_NODE(node, hNode);
     SOFT_REQUIRE(value_out && soft_node_type(node) == CU_GRAPH_NODE_TYPE_KERNEL &&
                  attr != CU_LAUNCH_ATTRIBUTE_SYNCHRONIZATION_POLICY);
+    const struct soft_cluster *cluster = &node->attributes.cluster;
     if (attr == CU_LAUNCH_ATTRIBUTE_COOPERATIVE)
         value_out->cooperative = node->attributes.cooperative;
     else if (attr == CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT)
         value_out->sharedMemCarveout = node->attributes.carveout;
-    else if (attr == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION ||
-             attr == CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE ||
-             attr == CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE)
+    else if (attr == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+        memcpy(&value_out->clusterDim, cluster->dims, sizeof cluster->dims);
+    else if (attr == CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION)
+        memcpy(&value_out->preferredClusterDim, cluster->preferred, sizeof cluster->preferred);
+    else if (attr == CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE)
+        value_out->clusterSchedulingPolicyPreference = cluster->policy;
+    else if (attr == CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE)
         *value_out = (CUkernelNodeAttrValue){0};
     else
         return soft_get_stream_attribute(&node->attributes.shared, attr, value_out);

@@ -86,6 +86,8 @@ static bool check_pair(const struct pairing *pairing, const struct soft_node *ol
     CUgraphExecUpdateResult result = compare_actions(old->action, given->action);
     if (result != CU_GRAPH_EXEC_UPDATE_SUCCESS)
         return fail(pairing, result, given, NULL);
+    if (soft_action_check_cluster(given->action, &given->attributes) != CUDA_SUCCESS)
+        return fail(pairing, CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED, given, NULL);
     if (old->attributes.cooperative != given->attributes.cooperative ||
         (pairing->flags & CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY &&
          old->attributes.shared.priority != given->attributes.shared.priority))
@@ -201,11 +203,13 @@ static CUresult set(const struct soft_exec *exec, CUgraphNode handle, CUgraphNod
                   is_linear(&node->action->params.memcpy.copyParams)));
     struct soft_action *action;
     SOFT_TRY(soft_action_create(&params, node->attributes.cooperative, &action));
-    bool allowed = compare_actions(node->action, action) == CU_GRAPH_EXEC_UPDATE_SUCCESS;
-    if (allowed)
+    CUresult result = compare_actions(node->action, action) == CU_GRAPH_EXEC_UPDATE_SUCCESS
+                          ? soft_action_check_cluster(action, &node->attributes)
+                          : CUDA_ERROR_INVALID_VALUE;
+    if (result == CUDA_SUCCESS)
         give_action(node, action);
     soft_action_drop(action);
-    return allowed ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+    return result;
 }
 
 CUresult cuGraphExecNodeSetParams(CUgraphExec hGraphExec, CUgraphNode hNode,

@@ -1,7 +1,8 @@
 /* A cubin is an ELF file. Each kernel has a symbol, and sections that are named after it:
  * .nv.shared.NAME, whose size is its shared memory, and .nv.info.NAME, a list of attributes. NVIDIA
  * documents none of this; the tests hold it against what nvcc writes. The outline is written as
- * PTX, so that the rest of the device treats it as any other program. */
+ * PTX, so that the rest of the device treats it as any other program. What PTX can't say is put
+ * into that program afterwards. */
 #include "host/softgpu/image/outline.h"
 
 #include <elf.h>
@@ -17,8 +18,15 @@ enum {
     FORMAT_SIZED = 4, /* of an attribute; the others have no bytes after their head */
     MAX_THREADS = 0x05,
     REQUIRED_THREADS = 0x10,
+    STACK = 0x12,
     PARAMETER = 0x17,
+    REGISTERS = 0x2f,
+    REQUIRED_CLUSTER = 0x3d,
+    NEEDS_CLUSTER = 0x3e,
+    MAX_CLUSTER_BLOCKS = 0x3f,
     LARGE_PARAMETER = 0x45,
+    ONE_ARCH_ONLY = 0x09, /* in .nv.compat, for a target such as sm_100a */
+    REGISTERS_MAX = 255,
     RESERVED_SHARED = 1024, /* counted in the section from 9.0 on */
     PARAMETER_MAX = PTX_MAX_PARAM_BYTES,
 };
@@ -32,7 +40,7 @@ struct cubin {
     const unsigned char *bytes;
     size_t size;
     Elf64_Ehdr header;
-    Elf64_Shdr names;
+    Elf64_Shdr names, symbols, info, compat;
     struct companions *companions;
     struct ptx_param *parameters;
     unsigned arch;
@@ -85,6 +93,8 @@ static bool is_identifier(const char *name)
 struct kernel {
     uint32_t parameter_count;
     uint32_t most[3], required[3];
+    uint32_t cluster[3], max_cluster_blocks;
+    bool needs_cluster;
 };
 
 static void read_parameter(struct cubin *cubin, uint64_t at, bool is_large, struct kernel *kernel)
@@ -104,55 +114,79 @@ static void read_parameter(struct cubin *cubin, uint64_t at, bool is_large, stru
         (struct ptx_param){record.offset, is_large ? record.packed & 0xffff : record.packed >> 18};
 }
 
-static struct kernel read_attributes(struct cubin *cubin, Elf64_Shdr info)
+struct attribute {
+    uint8_t kind;
+    uint16_t value; /* for one that has no bytes */
+    uint64_t at;    /* its bytes */
+};
+
+/* `cursor` starts at 0. */
+static bool next_attribute(struct cubin *cubin, const Elf64_Shdr *section, uint64_t *cursor,
+                           struct attribute *attribute)
+{
+    struct {
+        uint8_t format, kind;
+        uint16_t size;
+    } head;
+    if (*cursor >= section->sh_size || !holds(cubin, section->sh_offset, section->sh_size))
+        return false;
+    read_at(cubin, section->sh_offset + *cursor, &head, sizeof head);
+    *cursor += sizeof head;
+    *attribute = (struct attribute){head.kind, head.size, section->sh_offset + *cursor};
+    *cursor += head.format == FORMAT_SIZED ? head.size : 0;
+    return true;
+}
+
+static struct companions companions_of(const struct cubin *cubin, uint32_t text)
+{
+    return text < cubin->header.e_shnum ? cubin->companions[text] : (struct companions){0};
+}
+
+/* Its parameters are left in the cubin's. */
+static struct kernel read_kernel(struct cubin *cubin, uint32_t text)
 {
     struct kernel kernel = {0};
-    for (uint64_t at = info.sh_offset; at - info.sh_offset < info.sh_size && !cubin->is_damaged;) {
-        struct {
-            uint8_t format, kind;
-            uint16_t size;
-        } head;
-        read_at(cubin, at, &head, sizeof head);
-        at += sizeof head;
-        if (head.format != FORMAT_SIZED)
-            continue;
-        if (head.kind == PARAMETER || head.kind == LARGE_PARAMETER)
-            read_parameter(cubin, at, head.kind == LARGE_PARAMETER, &kernel);
-        else if (head.kind == MAX_THREADS || head.kind == REQUIRED_THREADS)
-            read_at(cubin, at, head.kind == MAX_THREADS ? kernel.most : kernel.required,
+    struct attribute found;
+    Elf64_Shdr info = section_at(cubin, companions_of(cubin, text).info);
+    for (uint64_t cursor = 0; next_attribute(cubin, &info, &cursor, &found);) {
+        if (found.kind == PARAMETER || found.kind == LARGE_PARAMETER)
+            read_parameter(cubin, found.at, found.kind == LARGE_PARAMETER, &kernel);
+        else if (found.kind == MAX_THREADS || found.kind == REQUIRED_THREADS)
+            read_at(cubin, found.at, found.kind == MAX_THREADS ? kernel.most : kernel.required,
                     sizeof kernel.most);
-        at += head.size;
+        else if (found.kind == REQUIRED_CLUSTER)
+            read_at(cubin, found.at, kernel.cluster, sizeof kernel.cluster);
+        else if (found.kind == MAX_CLUSTER_BLOCKS)
+            read_at(cubin, found.at, &kernel.max_cluster_blocks, sizeof kernel.max_cluster_blocks);
+        kernel.needs_cluster |= found.kind == NEEDS_CLUSTER;
     }
     return kernel;
 }
 
-/* One that puts it at its offset. */
-static uint32_t alignment_of(struct cubin *cubin, struct ptx_param parameter, uint32_t end)
-{
-    uint32_t alignment = 1;
-    while (alignment < parameter.offset && ptx_align(end, alignment) < parameter.offset)
-        alignment *= 2;
-    cubin->is_damaged |= !parameter.size || ptx_align(end, alignment) != parameter.offset;
-    return alignment;
-}
-
 static void write_kernel(struct cubin *cubin, const char *name, uint32_t text, FILE *out)
 {
-    struct companions own =
-        text < cubin->header.e_shnum ? cubin->companions[text] : (struct companions){0};
-    struct kernel kernel = read_attributes(cubin, section_at(cubin, own.info));
+    struct companions own = companions_of(cubin, text);
+    struct kernel kernel = read_kernel(cubin, text);
     fprintf(out, ".entry %s(", name);
     for (uint32_t i = 0, end = 0; i < kernel.parameter_count; i++) {
         struct ptx_param parameter = cubin->parameters[i];
-        fprintf(out, "%s.param .align %u .b8 p%u[%u]", i ? ", " : "",
-                alignment_of(cubin, parameter, end), i, parameter.size);
+        fprintf(out, "%s.param .b8 p%u[%u]", i ? ", " : "", i, parameter.size);
+        cubin->is_damaged |= !parameter.size || parameter.offset < end;
         end = parameter.offset + parameter.size;
+        cubin->is_damaged |= end > PTX_MAX_PARAM_BYTES;
     }
     const uint32_t *bound = kernel.required[0] ? kernel.required : kernel.most;
     fputs(")", out);
     if (bound[0])
         fprintf(out, " .%s %u, %u, %u", kernel.required[0] ? "reqntid" : "maxntid", bound[0],
                 bound[1], bound[2]);
+    if (kernel.cluster[0])
+        fprintf(out, " .reqnctapercluster %u, %u, %u", kernel.cluster[0], kernel.cluster[1],
+                kernel.cluster[2]);
+    if (kernel.max_cluster_blocks)
+        fprintf(out, " .maxclusterrank %u", kernel.max_cluster_blocks);
+    if (kernel.needs_cluster)
+        fputs(" .explicitcluster", out);
     uint64_t shared = section_at(cubin, own.shared).sh_size;
     if (cubin->arch >= 90 && shared >= RESERVED_SHARED)
         shared -= RESERVED_SHARED;
@@ -183,39 +217,143 @@ static void write_variable(struct cubin *cubin, const char *name, const Elf64_Sy
     fputs(has_bytes ? "};\n" : ";\n", out);
 }
 
-static void write_symbols(struct cubin *cubin, Elf64_Shdr table, FILE *out)
+/* Gives its name, which is empty if PTX could not declare it. */
+static const char *symbol_at(struct cubin *cubin, uint64_t index, Elf64_Sym *symbol)
 {
-    Elf64_Shdr names = section_at(cubin, table.sh_link);
-    Elf64_Sym symbol;
-    for (uint64_t i = 0; i < table.sh_size / sizeof symbol && !cubin->is_damaged; i++) {
-        read_at(cubin, table.sh_offset + i * sizeof symbol, &symbol, sizeof symbol);
-        const char *name = string_at(cubin, &names, symbol.st_name);
-        unsigned type = ELF64_ST_TYPE(symbol.st_info);
-        if (!is_identifier(name) || symbol.st_shndx == SHN_UNDEF)
-            continue;
-        if (type == STT_FUNC && symbol.st_other & OTHER_ENTRY)
-            write_kernel(cubin, name, symbol.st_shndx, out);
-        else if (type == STT_OBJECT || type == STT_DEVICE_OBJECT)
-            write_variable(cubin, name, &symbol, out);
-    }
+    Elf64_Shdr names = section_at(cubin, cubin->symbols.sh_link);
+    read_at(cubin, cubin->symbols.sh_offset + index * sizeof *symbol, symbol, sizeof *symbol);
+    const char *name = string_at(cubin, &names, symbol->st_name);
+    return is_identifier(name) && symbol->st_shndx != SHN_UNDEF ? name : "";
 }
 
-static void write_program(struct cubin *cubin, FILE *out)
+static bool has_symbol(const struct cubin *cubin, uint64_t index)
 {
-    Elf64_Shdr symbols = {0};
+    return index < cubin->symbols.sh_size / sizeof(Elf64_Sym) && !cubin->is_damaged;
+}
+
+static bool is_kernel(const Elf64_Sym *symbol)
+{
+    return ELF64_ST_TYPE(symbol->st_info) == STT_FUNC && symbol->st_other & OTHER_ENTRY;
+}
+
+static void find_sections(struct cubin *cubin)
+{
     cubin->names = section_at(cubin, cubin->header.e_shstrndx);
     for (uint32_t i = 1; i < cubin->header.e_shnum; i++) {
         Elf64_Shdr section = section_at(cubin, i);
         const char *name = string_at(cubin, &cubin->names, section.sh_name);
         if (section.sh_type == SHT_SYMTAB)
-            symbols = section;
+            cubin->symbols = section;
+        else if (strcmp(name, ".nv.info") == 0)
+            cubin->info = section;
+        else if (strcmp(name, ".nv.compat") == 0)
+            cubin->compat = section;
         else if (section.sh_info < cubin->header.e_shnum && starts_with(name, ".nv.info."))
             cubin->companions[section.sh_info].info = i;
         else if (section.sh_info < cubin->header.e_shnum && starts_with(name, ".nv.shared."))
             cubin->companions[section.sh_info].shared = i;
     }
+}
+
+static void write_program(struct cubin *cubin, FILE *out)
+{
     fprintf(out, ".version 9.0\n.target sm_%u\n.address_size 64\n", cubin->arch);
-    write_symbols(cubin, symbols, out);
+    for (uint64_t i = 0; has_symbol(cubin, i); i++) {
+        Elf64_Sym symbol;
+        const char *name = symbol_at(cubin, i, &symbol);
+        unsigned type = ELF64_ST_TYPE(symbol.st_info);
+        if (*name && is_kernel(&symbol))
+            write_kernel(cubin, name, symbol.st_shndx, out);
+        else if (*name && (type == STT_OBJECT || type == STT_DEVICE_OBJECT))
+            write_variable(cubin, name, &symbol, out);
+    }
+}
+
+/* Null if that symbol is no kernel of the program. */
+static struct ptx_function *kernel_at(struct cubin *cubin, uint64_t index,
+                                      struct ptx_program *program, Elf64_Sym *symbol)
+{
+    uint32_t found;
+    if (!has_symbol(cubin, index))
+        return NULL;
+    const char *name = symbol_at(cubin, index, symbol);
+    return is_kernel(symbol) && ptx_find_kernel(program, name, &found) ? &program->functions[found]
+                                                                       : NULL;
+}
+
+/* A parameter is aligned within the constant bank, where the first does not start at 0. So on
+ * sm_90, one that is aligned to 64 bytes lies at 48. */
+static void place_parameters(struct cubin *cubin, struct ptx_program *program)
+{
+    for (uint64_t i = 0; has_symbol(cubin, i); i++) {
+        Elf64_Sym symbol;
+        struct ptx_function *function = kernel_at(cubin, i, program, &symbol);
+        if (!function)
+            continue;
+        function->is_skipped = true;
+        read_kernel(cubin, symbol.st_shndx);
+        for (uint32_t p = 0; p < function->formal_count; p++) {
+            function->params[p] = cubin->parameters[p];
+            function->param_bytes = function->params[p].offset + function->params[p].size;
+        }
+    }
+}
+
+static void read_resources(struct cubin *cubin, struct ptx_program *program)
+{
+    struct attribute found;
+    for (uint64_t cursor = 0; next_attribute(cubin, &cubin->info, &cursor, &found);) {
+        struct {
+            uint32_t symbol, amount;
+        } use;
+        Elf64_Sym symbol;
+        if (found.kind != REGISTERS && found.kind != STACK)
+            continue;
+        read_at(cubin, found.at, &use, sizeof use);
+        struct ptx_function *function = kernel_at(cubin, use.symbol, program, &symbol);
+        if (function && found.kind == REGISTERS && use.amount <= REGISTERS_MAX)
+            function->machine_registers = use.amount;
+        else if (function && found.kind == STACK && use.amount <= PTX_MAX_STACK_BYTES)
+            function->machine_stack = use.amount;
+    }
+}
+
+static bool runs_on(struct cubin *cubin, unsigned arch)
+{
+    struct attribute found;
+    for (uint64_t cursor = 0; next_attribute(cubin, &cubin->compat, &cursor, &found);)
+        if (found.kind == ONE_ARCH_ONLY && found.value & 0xff)
+            return cubin->arch == arch;
+    return cubin->arch <= arch && cubin->arch / 10 == arch / 10;
+}
+
+static CUresult outline(struct cubin *cubin, unsigned arch, struct vgpu_error *error,
+                        struct ptx_program **program)
+{
+    find_sections(cubin);
+    if (!runs_on(cubin, arch) && !cubin->is_damaged)
+        return vgpu_fail(error, CUDA_ERROR_NO_BINARY_FOR_GPU,
+                         "the cubin is for compute capability %u.%u; set VGPU_SOFT_MODEL or "
+                         "VGPU_SOFT_ARCH to match",
+                         cubin->arch / 10, cubin->arch % 10);
+    char *text = NULL;
+    size_t size = 0;
+    FILE *out = open_memstream(&text, &size);
+    if (out)
+        write_program(cubin, out);
+    bool is_written = out && fclose(out) == 0;
+    if (!is_written || cubin->is_damaged) {
+        free(text);
+        return is_written ? vgpu_fail(error, CUDA_ERROR_INVALID_IMAGE,
+                                      "the cubin is damaged; build it again")
+                          : vgpu_fail(error, CUDA_ERROR_OUT_OF_MEMORY, "out of host memory");
+    }
+    CUresult result = ptx_program_create(text, size, arch, error, program);
+    if (result == CUDA_SUCCESS) {
+        place_parameters(cubin, *program);
+        read_resources(cubin, *program);
+    }
+    return result;
 }
 
 /* It moved up a byte with the eighth version of the format. */
@@ -231,28 +369,12 @@ CUresult soft_outline_create(const void *bytes, size_t size, unsigned arch,
     read_at(&cubin, 0, &cubin.header, sizeof cubin.header);
     cubin.arch = arch_of(&cubin.header);
     cubin.is_damaged |= cubin.header.e_machine != EM_CUDA;
-    if (!cubin.is_damaged && (cubin.arch > arch || cubin.arch / 10 != arch / 10))
-        return vgpu_fail(error, CUDA_ERROR_NO_BINARY_FOR_GPU,
-                         "the cubin is for compute capability %u.%u; set VGPU_SOFT_ARCH to that",
-                         cubin.arch / 10, cubin.arch % 10);
-    char *text = NULL;
-    size_t text_size = 0;
     cubin.companions = calloc(cubin.header.e_shnum + 1U, sizeof *cubin.companions);
     cubin.parameters = calloc(PARAMETER_MAX, sizeof *cubin.parameters);
-    FILE *out = cubin.companions && cubin.parameters ? open_memstream(&text, &text_size) : NULL;
-    if (out)
-        write_program(&cubin, out);
-    bool is_written = out && fclose(out) == 0;
+    CUresult result = cubin.companions && cubin.parameters
+                          ? outline(&cubin, arch, error, program)
+                          : vgpu_fail(error, CUDA_ERROR_OUT_OF_MEMORY, "out of host memory");
     free(cubin.companions);
     free(cubin.parameters);
-    if (!is_written || cubin.is_damaged) {
-        free(text);
-        return is_written ? vgpu_fail(error, CUDA_ERROR_INVALID_IMAGE,
-                                      "the cubin is damaged; build it again")
-                          : vgpu_fail(error, CUDA_ERROR_OUT_OF_MEMORY, "out of host memory");
-    }
-    CUresult result = ptx_program_create(text, text_size, arch, error, program);
-    for (uint32_t i = 0; result == CUDA_SUCCESS && i < (*program)->function_count; i++)
-        (*program)->functions[i].is_skipped = true;
     return result;
 }

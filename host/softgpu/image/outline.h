@@ -1,5 +1,6 @@
 /* For a dry run: what a cubin says of itself, as a program whose kernels do nothing. It has their
- * names, parameters, shared memory and bounds, and the variables. Any thread may call this. */
+ * names, parameters, registers, shared memory, bounds and clusters, and the variables. Any thread
+ * may call this. */
 #ifndef VGPU_SOFTGPU_IMAGE_OUTLINE_H
 #define VGPU_SOFTGPU_IMAGE_OUTLINE_H
 

@@ -1,5 +1,3 @@
-#include "host/softgpu/driver/device.h"
-
 #include <stdio.h>
 #include <strings.h>
 
@@ -20,6 +18,24 @@ static nvmlReturn_t enter(nvmlDevice_t device, const void *out)
     SOFT_NVML_TRY(soft_nvml_enter(&settings));
     bool is_device = (uintptr_t)device - (uintptr_t)devices < settings.devices;
     return is_device && out ? NVML_SUCCESS : NVML_ERROR_INVALID_ARGUMENT;
+}
+
+/* Zeros before nvmlInit. */
+static struct soft_model model(void)
+{
+    struct soft_nvml_settings settings;
+    soft_nvml_enter(&settings);
+    return settings.model;
+}
+
+/* What only one of NVIDIA's GPUs can say. */
+static nvmlReturn_t give_published(nvmlDevice_t device, unsigned *out, unsigned value)
+{
+    SOFT_NVML_TRY(enter(device, out));
+    if (!model().setting)
+        return NVML_ERROR_NOT_SUPPORTED;
+    *out = value;
+    return NVML_SUCCESS;
 }
 
 static int ordinal_of(nvmlDevice_t device)
@@ -96,7 +112,7 @@ nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned int *index)
 nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned int length)
 {
     SOFT_NVML_TRY(enter(device, name));
-    return soft_nvml_copy_text(name, length, SOFT_DEVICE_NAME);
+    return soft_nvml_copy_text(name, length, model().name);
 }
 
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned int length)
@@ -112,7 +128,8 @@ nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci)
 {
     SOFT_NVML_TRY(enter(device, pci));
     uint8_t bus = (uint8_t)soft_pci_bus(ordinal_of(device));
-    *pci = (nvmlPciInfo_t){.bus = bus};
+    struct soft_model own = model();
+    *pci = (nvmlPciInfo_t){.bus = bus, .pciDeviceId = soft_pci_id(&own)};
     snprintf(pci->busId, sizeof pci->busId, NVML_DEVICE_PCI_BUS_ID_FMT, 0, bus, 0);
     snprintf(pci->busIdLegacy, sizeof pci->busIdLegacy, NVML_DEVICE_PCI_BUS_ID_LEGACY_FMT, 0, bus,
              0);
@@ -126,18 +143,17 @@ nvmlReturn_t nvmlDeviceGetPciInfoExt(nvmlDevice_t device, nvmlPciInfoExt_t *pci)
     if (pci->version != nvmlPciInfoExt_v1)
         return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
     SOFT_NVML_TRY(nvmlDeviceGetPciInfo_v3(device, &plain));
-    *pci = (nvmlPciInfoExt_t){.version = nvmlPciInfoExt_v1, .bus = plain.bus};
+    *pci = (nvmlPciInfoExt_t){
+        .version = nvmlPciInfoExt_v1, .bus = plain.bus, .pciDeviceId = plain.pciDeviceId};
     memcpy(pci->busId, plain.busId, sizeof pci->busId);
     return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int *major, int *minor)
 {
-    struct soft_nvml_settings settings;
     SOFT_NVML_TRY(enter(device, minor ? major : NULL));
-    SOFT_NVML_TRY(soft_nvml_enter(&settings));
-    *major = (int)settings.arch / 10;
-    *minor = (int)settings.arch % 10;
+    *major = (int)model().arch / 10;
+    *minor = (int)model().arch % 10;
     return NVML_SUCCESS;
 }
 
@@ -151,15 +167,49 @@ nvmlReturn_t nvmlDeviceGetComputeMode(nvmlDevice_t device, nvmlComputeMode_t *mo
 nvmlReturn_t nvmlDeviceGetBrand(nvmlDevice_t device, nvmlBrandType_t *type)
 {
     SOFT_NVML_TRY(enter(device, type));
-    *type = NVML_BRAND_UNKNOWN;
+    *type = model().setting ? NVML_BRAND_NVIDIA : NVML_BRAND_UNKNOWN;
     return NVML_SUCCESS;
+}
+
+static nvmlDeviceArchitecture_t architecture_of(unsigned arch)
+{
+    if (arch >= 90)
+        return arch == 90 ? NVML_DEVICE_ARCH_HOPPER : NVML_DEVICE_ARCH_BLACKWELL;
+    if (arch >= 80)
+        return arch == 89 ? NVML_DEVICE_ARCH_ADA : NVML_DEVICE_ARCH_AMPERE;
+    return NVML_DEVICE_ARCH_TURING;
+}
+
+nvmlReturn_t nvmlDeviceGetArchitecture(nvmlDevice_t device, nvmlDeviceArchitecture_t *arch)
+{
+    return give_published(device, arch, architecture_of(model().arch));
+}
+
+nvmlReturn_t nvmlDeviceGetNumGpuCores(nvmlDevice_t device, unsigned int *numCores)
+{
+    return give_published(device, numCores, model().multiprocessors * model().cores);
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryBusWidth(nvmlDevice_t device, unsigned int *busWidth)
+{
+    return give_published(device, busWidth, model().bus_bits);
+}
+
+nvmlReturn_t nvmlDeviceGetMaxClockInfo(nvmlDevice_t device, nvmlClockType_t type,
+                                       unsigned int *clock)
+{
+    SOFT_NVML_TRY(enter(device, type < NVML_CLOCK_COUNT ? clock : NULL));
+    if (type == NVML_CLOCK_VIDEO)
+        return NVML_ERROR_NOT_SUPPORTED;
+    return give_published(device, clock,
+                          type == NVML_CLOCK_MEM ? model().memory_clock_mhz : model().clock_mhz);
 }
 
 /* The size is known. What other processes hold is not. */
 nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory)
 {
     SOFT_NVML_TRY(enter(device, memory));
-    memory->total = SOFT_DEVICE_BYTES;
+    memory->total = model().memory_bytes;
     memory->free = memory->used = (unsigned long long)NVML_VALUE_NOT_AVAILABLE;
     return NVML_SUCCESS;
 }

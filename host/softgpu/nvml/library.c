@@ -16,23 +16,20 @@ static struct {
     struct soft_nvml_settings settings;
 } library = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-static nvmlReturn_t refuse(const char *variable, const char *remedy)
-{
-    vgpu_log(VGPU_LOG_ERROR, "%s is '%.200s'; set it to %s", variable, getenv(variable), remedy);
-    return NVML_ERROR_DRIVER_NOT_LOADED;
-}
-
 static nvmlReturn_t load_settings(struct soft_nvml_settings *settings)
 {
-    const char *devices = getenv("VGPU_SOFT_DEVICES"), *arch = getenv("VGPU_SOFT_ARCH");
+    const char *devices = getenv("VGPU_SOFT_DEVICES");
+    struct vgpu_error error;
     long count = 1;
-    settings->arch = SOFT_ARCH_DEFAULT;
-    if (devices && *devices && !soft_parse_number(devices, SOFT_DEVICES_MAX, &count))
-        return refuse("VGPU_SOFT_DEVICES", "a number from 0 to 16");
-    if (arch && *arch && !soft_parse_arch(arch, &settings->arch))
-        return refuse("VGPU_SOFT_ARCH", "a compute capability from 7.5 to 19.9, such as 9.0 or 90");
-    settings->devices = (unsigned)count;
-    return NVML_SUCCESS;
+    if (devices && *devices && !soft_parse_number(devices, SOFT_DEVICES_MAX, &count)) {
+        vgpu_explain(&error, "VGPU_SOFT_DEVICES is '%.200s'; set it to a number from 0 to 16",
+                     devices);
+    } else if (soft_model_load(&settings->model, &error)) {
+        settings->devices = (unsigned)count;
+        return NVML_SUCCESS;
+    }
+    vgpu_log(VGPU_LOG_ERROR, "%s", error.text);
+    return NVML_ERROR_DRIVER_NOT_LOADED;
 }
 
 nvmlReturn_t nvmlInit_v2(void)

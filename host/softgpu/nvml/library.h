@@ -6,6 +6,8 @@
 #define NVML_NO_UNVERSIONED_FUNC_DEFS
 #include <nvml.h>
 
+#include "host/softgpu/driver/model.h"
+
 #define SOFT_NVML_TRY(step)                                                                        \
     do {                                                                                           \
         nvmlReturn_t tried_ = (step);                                                              \
@@ -15,7 +17,7 @@
 
 struct soft_nvml_settings {
     unsigned devices;
-    unsigned arch; /* 75 for 7.5 */
+    struct soft_model model;
 };
 
 /* Fails before nvmlInit. */

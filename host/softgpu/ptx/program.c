@@ -186,8 +186,12 @@ static void parse_tuning(struct ptx_lexer *lexer, struct ptx_function *function)
             function->max_threads = parse_shape(lexer, function->required_block);
         else if (ptx_text_is(word, "maxnreg"))
             function->max_registers = parse_shape(lexer, shape);
-        else if (ptx_text_among(word, "minnctapersm maxnctapersm maxclusterrank reqnctapercluster "
-                                      "abi_preserve abi_preserve_control"))
+        else if (ptx_text_is(word, "reqnctapercluster"))
+            parse_shape(lexer, function->required_cluster);
+        else if (ptx_text_is(word, "maxclusterrank"))
+            function->max_cluster_blocks = parse_shape(lexer, shape);
+        else if (ptx_text_among(word,
+                                "minnctapersm maxnctapersm abi_preserve abi_preserve_control"))
             parse_shape(lexer, shape);
         else if (ptx_text_is(word, "pragma"))
             ptx_skip_statement(lexer);

@@ -48,6 +48,8 @@ struct ptx_function {
     struct ptx_param *params; /* a kernel's */
     uint32_t param_bytes;
     uint32_t max_threads, required_block[3], max_registers; /* 0 where nothing is said */
+    uint32_t required_cluster[3], max_cluster_blocks;       /* likewise */
+    uint32_t machine_registers, machine_stack;              /* what a cubin says; else 0 */
     bool needs_cluster;
     bool is_skipped; /* a dry run checks its launches, and runs nothing */
 

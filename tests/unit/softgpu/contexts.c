@@ -37,6 +37,7 @@ Test(contexts, a_bad_setting_fails_init_and_is_named)
         {"VGPU_SOFT_ARCH", "7.0"},
         {"VGPU_SOFT_ARCH", "8.10"},
         {"VGPU_SOFT_ARCH", "sm_90"},
+        {"VGPU_SOFT_MODEL", "h200"},
         {"VGPU_SOFT_FAIL", "cuMemAlloc:0:2"},
         {"VGPU_SOFT_FAIL", "cuNothing:1:2"},
         {"VGPU_SOFT_FAIL", "cuMemAlloc:1:OOPS"},
