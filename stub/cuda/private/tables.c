@@ -9,11 +9,8 @@
 #include "stub/cuda/context.h"
 #include "stub/cuda/device.h"
 #include "stub/cuda/private/check.h"
+#include "stub/cuda/private/unknown.h"
 #include "stub/cuda/storage.h"
-
-enum {
-    SLOT_MAX = 100
-};
 
 enum table {
     RUNTIME,
@@ -24,16 +21,12 @@ enum table {
     VALIDITY,
     CONTEXT_IDS,
     MODULES,
+    CHIP_DATA,
+    PROFILER,
     TABLE_COUNT,
 };
 
-static const void *tables[TABLE_COUNT][SLOT_MAX];
-
-static CUresult unknown_slot(void)
-{
-    vgpu_log(VGPU_LOG_WARN, "a library called a private function of the driver that is not served");
-    return CUDA_ERROR_NOT_SUPPORTED;
-}
+static const void *tables[TABLE_COUNT][VGPU_SLOT_MAX];
 
 static CUresult do_nothing(void)
 {
@@ -142,16 +135,45 @@ static CUresult get_context_id(CUcontext context, unsigned long long *id)
     return cuCtxGetId(context, id);
 }
 
-static CUresult get_stream_token(CUcontext context, CUstream stream, void **token)
+/* The driver's own object for a stream, which is only ever handed to get_stream_id. */
+static CUresult get_stream_token(CUcontext context, CUstream stream, void **token, bool per_thread)
 {
     (void)context;
-    return VGPU_ANSWER(token, stream ? stream : CU_STREAM_LEGACY);
+    CUstream implicit = per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
+    return VGPU_ANSWER(token, stream ? stream : implicit);
 }
 
-static CUresult read_stream_token(CUcontext context, void *token, uint64_t *value)
+/* cuBLAS tells streams apart by this, also during a capture, which cuStreamGetId is reported to
+ * spoil. The stub's own ids are never reused, so they will do. */
+static CUresult get_stream_id(CUcontext handle, void *token, uint64_t *id)
 {
-    (void)context, (void)token;
-    return VGPU_ANSWER(value, 0);
+    if (token != CU_STREAM_LEGACY && token != CU_STREAM_PER_THREAD)
+        return VGPU_ANSWER(id, vgpu_id_of(token));
+    struct vgpu_item *context;
+    VGPU_CUDA_TRY(find_context(handle, &context));
+    const struct vgpu_thread *thread = vgpu_thread_self();
+    if (!thread)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    uint64_t own = token == CU_STREAM_PER_THREAD ? thread->number + 1 : 0;
+    return VGPU_ANSWER(id, context->base.id ^ own * UINT64_C(0x9e3779b97f4a7c15));
+}
+
+/* cuBLASLt asks for data about the chip that no public call gives. It is reported that NVIDIA's
+ * driver answers so for a GPU that has none, and cuBLASLt goes on. */
+static CUresult get_chip_data(void)
+{
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+/* CUPTI offers its own functions, and calls the one that comes back: on NVIDIA's driver, that of
+ * the first copy of CUPTI in the process. Without an answer it recurses until its stack ends. */
+static CUresult pick_profiler_function(void **out, void *const *offered, unsigned index,
+                                       unsigned count)
+{
+    if (!out || !offered)
+        return CUDA_ERROR_INVALID_HANDLE;
+    *out = index < count ? offered[index] : NULL;
+    return index < count ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 typedef int function_visitor(void *user, CUfunction function, CUmodule module);
@@ -175,7 +197,7 @@ static int visit_functions(CUcontext context, CUmodule module, function_visitor 
 static const struct {
     const char *id;
     size_t slot_count;
-    const void *slots[SLOT_MAX];
+    const void *slots[VGPU_SLOT_MAX];
 } KNOWN[TABLE_COUNT] = {
     [RUNTIME] = {"6bd5fb6c5bf4e74a8987d93912fd9df9",
                  13,
@@ -196,16 +218,28 @@ static const struct {
                         {[2] = check_context, [3] = do_nothing}},
     [VALIDITY] = {"d4082055bde6704b8d34ba123c66e1f2", 3, {[1] = check_validity}},
     [CONTEXT_IDS] = {"21318c60971432488ca641ff7324c8f2",
-                     SLOT_MAX,
-                     {[4] = get_context_id, [39] = read_stream_token, [51] = get_stream_token}},
-    [MODULES] = {"6e163fbeb958444d835ce182aff1991e", SLOT_MAX, {[7] = visit_functions}},
+                     VGPU_SLOT_MAX,
+                     {[4] = get_context_id, [39] = get_stream_id, [51] = get_stream_token}},
+    [MODULES] = {"6e163fbeb958444d835ce182aff1991e", VGPU_SLOT_MAX, {[7] = visit_functions}},
+    [CHIP_DATA] = {"1734dc26800d47458726c0f1e7dd8bca", 17, {[4] = get_chip_data}},
+    [PROFILER] = {"7cb63f9b9ca48e42a484beb66e6aed7f", 70, {[67] = pick_profiler_function}},
+};
+
+_Static_assert((int)TABLE_COUNT <= (int)VGPU_TABLE_MAX, "each slot can be named");
+
+/* Those who ask for these go on without them. */
+static const char *const DECLINED[] = {
+    "f8cff95121468b4eb9e2fb469e7c0dd9", /* the runtime */
+    "da9151d33ae6cc41a5c04f26d533e328", /* libraries that compile kernels as they run */
+    "2c8e0ad80710ab4e90dd54719fe5f74b", /* CUPTI, which then records nothing */
 };
 
 static void fill_tables(void)
 {
     for (size_t t = 0; t < TABLE_COUNT; t++) {
-        for (size_t slot = 0; slot < SLOT_MAX; slot++)
-            tables[t][slot] = KNOWN[t].slots[slot] ? KNOWN[t].slots[slot] : (void *)unknown_slot;
+        for (size_t slot = 0; slot < VGPU_SLOT_MAX; slot++)
+            tables[t][slot] = KNOWN[t].slots[slot] ? KNOWN[t].slots[slot]
+                                                   : vgpu_unknown_slot(t, KNOWN[t].id, slot);
         if (!KNOWN[t].slots[0])
             tables[t][0] = (void *)(KNOWN[t].slot_count * sizeof(void *));
     }
@@ -215,13 +249,19 @@ const void *vgpu_private_table(const CUuuid *id)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, fill_tables);
-    char text[2 * sizeof id->bytes + 1];
+    char text[VGPU_TABLE_ID_BYTES];
     for (size_t i = 0; i < sizeof id->bytes; i++)
         sprintf(text + 2 * i, "%02x", (unsigned char)id->bytes[i]);
     for (size_t t = 0; t < TABLE_COUNT; t++) {
         if (strcmp(text, KNOWN[t].id) == 0)
             return tables[t];
     }
-    vgpu_log(VGPU_LOG_INFO, "cuGetExportTable: table %s is not served", text);
+    for (size_t t = 0; t < VGPU_COUNT(DECLINED); t++) {
+        if (strcmp(text, DECLINED[t]) == 0) {
+            vgpu_log(VGPU_LOG_INFO, "the driver's private table %s is declined", text);
+            return NULL;
+        }
+    }
+    vgpu_unknown_table(text);
     return NULL;
 }
