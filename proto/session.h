@@ -44,6 +44,7 @@ typedef struct {
     const vgpuParameter *parameters;
     unsigned int count;
     int maxThreads, maxDynamicShared; /* zeros if the function could not be described */
+    int needsCluster;                 /* it has a required cluster size, or must be given one */
 } vgpuProfile;
 
 typedef struct {
@@ -152,7 +153,7 @@ CUresult vgpuDescribeDevices(const vgpuDevice **devices, unsigned int *count, in
 /* As it would be launched into `stream`. A driver before 12.4 gives null `parameters`. */
 CUresult vgpuDescribeFunction(CUfunction function, CUstream stream,
                               const vgpuParameter **parameters, unsigned int *count,
-                              int *maxThreads, int *maxDynamicShared);
+                              int *maxThreads, int *maxDynamicShared, int *needsCluster);
 /* All that cuFuncGetAttribute and cuKernelGetAttribute would give. */
 CUresult vgpuFunctionAttributes(CUfunction function, vgpuAttributes *attributes);
 CUresult vgpuKernelAttributes(CUkernel kernel, CUdevice device, vgpuAttributes *attributes);

@@ -27,15 +27,23 @@ static CUresult read_layout(CUfunction function, struct vgpu_layout **out)
     return CUDA_SUCCESS;
 }
 
+static bool has_attribute(CUfunction function, CUfunction_attribute attribute)
+{
+    int value = 0;
+    return vgpu_driver.cuFuncGetAttribute(&value, attribute, function) == CUDA_SUCCESS && value;
+}
+
 CUresult vgpu_function_describe(CUfunction function, bool is_kernel, struct vgpu_layout **layout,
-                                int *threads, int *shared)
+                                vgpuProfile *limits)
 {
     if (is_kernel)
         VGPU_CUDA_TRY(vgpu_driver.cuKernelGetFunction(&function, (CUkernel)function));
-    VGPU_CUDA_TRY(
-        vgpu_driver.cuFuncGetAttribute(threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function));
     VGPU_CUDA_TRY(vgpu_driver.cuFuncGetAttribute(
-        shared, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, function));
+        &limits->maxThreads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function));
+    VGPU_CUDA_TRY(vgpu_driver.cuFuncGetAttribute(
+        &limits->maxDynamicShared, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, function));
+    limits->needsCluster = has_attribute(function, CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET) ||
+                           has_attribute(function, CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH);
     CUresult result = read_layout(function, layout);
     return result == CUDA_ERROR_NOT_SUPPORTED ? CUDA_SUCCESS : result;
 }
@@ -45,9 +53,8 @@ static CUresult profile_of(struct vgpu_job *job, uint64_t id, CUfunction functio
 {
     struct vgpu_layout *layout = NULL;
     vgpuProfile found = {0};
-    VGPU_CUDA_TRY(
-        VGPU_AWAY(job, vgpu_function_describe(function, vgpu_id_kind(id) == VGPU_KERNEL, &layout,
-                                              &found.maxThreads, &found.maxDynamicShared)));
+    VGPU_CUDA_TRY(VGPU_AWAY(
+        job, vgpu_function_describe(function, vgpu_id_kind(id) == VGPU_KERNEL, &layout, &found)));
     struct vgpu_handle *handle = vgpu_handle_find(job, id);
     if (!handle) {
         free(layout);
@@ -65,10 +72,10 @@ static CUresult profile_of(struct vgpu_job *job, uint64_t id, CUfunction functio
 
 CUresult vgpu_serve_vgpuDescribeFunction(struct vgpu_job *job, CUfunction function, CUstream stream,
                                          const vgpuParameter **parameters, unsigned int *count,
-                                         int *maxThreads, int *maxDynamicShared)
+                                         int *maxThreads, int *maxDynamicShared, int *needsCluster)
 {
     (void)stream;
-    if (!function || !parameters || !count || !maxThreads || !maxDynamicShared)
+    if (!function || !parameters || !count || !maxThreads || !maxDynamicShared || !needsCluster)
         return CUDA_ERROR_INVALID_VALUE;
     /* A kernel has no context of its own, and runs in its stream's. */
     if (vgpu_id_kind(job->function) == VGPU_KERNEL)
@@ -79,6 +86,7 @@ CUresult vgpu_serve_vgpuDescribeFunction(struct vgpu_job *job, CUfunction functi
     *count = profile.count;
     *maxThreads = profile.maxThreads;
     *maxDynamicShared = profile.maxDynamicShared;
+    *needsCluster = profile.needsCluster;
     return CUDA_SUCCESS;
 }
 

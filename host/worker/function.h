@@ -3,9 +3,10 @@
 #define VGPU_WORKER_FUNCTION_H
 
 #include "host/worker/handles.h"
+#include "proto/session.h"
 
 /* In the current context. The caller frees `*layout`, which a driver before 12.4 leaves alone. */
 CUresult vgpu_function_describe(CUfunction function, bool is_kernel, struct vgpu_layout **layout,
-                                int *threads, int *shared);
+                                vgpuProfile *limits);
 
 #endif

@@ -1,7 +1,7 @@
 /* Functions' and kernels' attributes. Programs ask for them by the dozen, so they arrive together,
  * and libraries set the same one before every launch, which need not be sent again. */
 #include "proto/stub_bodies.h"
-#include "stub/cuda/object.h"
+#include "stub/cuda/profile.h"
 
 /* Where the host has no answer, the question is put by itself, for the driver's own error. */
 static bool pick(CUresult result, const vgpuAttributes *all, CUfunction_attribute attribute,
@@ -32,17 +32,30 @@ CUresult vgpu_cuKernelGetAttribute(struct vgpu_call *call, int *pi, CUfunction_a
     return vgpu_cached_cuKernelGetAttribute(call, pi, attrib, kernel, dev);
 }
 
-/* Whether the last call that set this attribute gave the same value. Another handle or context may
- * have changed it since, so this only says whether it is worth asking. */
+/* Whether the last call that set this attribute seems to have given the same value. Only a digest
+ * is kept, and another handle or context may have changed it since, so this only says whether it
+ * is worth asking. */
 static bool is_repeated(const void *code, CUfunction_attribute attribute, int value)
 {
     struct vgpu_item *item = vgpu_item_find(VGPU_FUNCTION, vgpu_id_of(code));
-    bool is_carveout = attribute == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT;
-    if (!item || (!is_carveout && attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) ||
+    unsigned index = (unsigned)attribute - CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+    bool may_be_fixed = attribute >= CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET &&
+                        attribute <= CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH;
+    /* Where the size was fixed at compile time, setting even the same one is an error. */
+    if (!item || index >= VGPU_COUNT(item->code.last_set) || may_be_fixed ||
         vgpu_process.settings.sync)
         return false;
-    int64_t marked = INT64_C(1) << 32 | (uint32_t)value;
-    return atomic_exchange(&item->code.last_set[is_carveout], marked) == marked;
+    uint16_t digest = (uint16_t)((uint32_t)value % UINT16_MAX + 1);
+    return atomic_exchange(&item->code.last_set[index], digest) == digest;
+}
+
+static CUresult note_setting(const void *code, CUfunction_attribute attribute, CUresult result)
+{
+    struct vgpu_item *item = vgpu_item_find(VGPU_FUNCTION, vgpu_id_of(code));
+    if (item && result == CUDA_SUCCESS && attribute >= CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH &&
+        attribute <= CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH)
+        vgpu_profiles_expect_cluster(item->code.profiles);
+    return result;
 }
 
 CUresult vgpu_cuFuncSetAttribute(struct vgpu_call *call, CUfunction hfunc,
@@ -51,7 +64,8 @@ CUresult vgpu_cuFuncSetAttribute(struct vgpu_call *call, CUfunction hfunc,
     int now;
     if (!is_repeated(hfunc, attrib, value) ||
         vgpu_cuFuncGetAttribute(call, &now, attrib, hfunc) != CUDA_SUCCESS || now != value)
-        return vgpu_wait_cuFuncSetAttribute(call, hfunc, attrib, value);
+        return note_setting(hfunc, attrib,
+                            vgpu_wait_cuFuncSetAttribute(call, hfunc, attrib, value));
     return CUDA_SUCCESS;
 }
 
@@ -61,6 +75,7 @@ CUresult vgpu_cuKernelSetAttribute(struct vgpu_call *call, CUfunction_attribute 
     int now;
     if (!is_repeated(kernel, attrib, val) ||
         vgpu_cuKernelGetAttribute(call, &now, attrib, kernel, dev) != CUDA_SUCCESS || now != val)
-        return vgpu_wait_cuKernelSetAttribute(call, attrib, val, kernel, dev);
+        return note_setting(kernel, attrib,
+                            vgpu_wait_cuKernelSetAttribute(call, attrib, val, kernel, dev));
     return CUDA_SUCCESS;
 }

@@ -14,6 +14,27 @@ struct launch {
     int packed;
 };
 
+/* A function's own cluster size counts as the launch's, where that has none. */
+static CUresult add_required_cluster(struct vgpu_call *call, CUfunction function,
+                                     struct launch *launch)
+{
+    unsigned *cluster = launch->shape.cluster;
+    CUdevice device = (CUdevice)(launch->profile->device - vgpu_process.devices);
+    launch->shape.needs_trial = true;
+    if (cluster[0] || cluster[1] || cluster[2])
+        return CUDA_SUCCESS;
+    for (unsigned axis = 0; axis < 3; axis++) {
+        CUfunction_attribute which = CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH + axis;
+        int blocks = 0;
+        VGPU_CUDA_TRY(
+            vgpu_id_is(vgpu_id_of(function), VGPU_KERNEL)
+                ? vgpu_cuKernelGetAttribute(call, &blocks, which, (CUkernel)function, device)
+                : vgpu_cuFuncGetAttribute(call, &blocks, which, function));
+        cluster[axis] = (unsigned)blocks;
+    }
+    return CUDA_SUCCESS;
+}
+
 /* Leaves the call ready for the launch's own message. */
 static CUresult prepare(struct vgpu_call *call, struct launch *launch, CUfunction function,
                         CUstream stream, void **each, void **extra)
@@ -22,6 +43,8 @@ static CUresult prepare(struct vgpu_call *call, struct launch *launch, CUfunctio
         vgpu_aim_at_stream(call, stream);
     VGPU_CUDA_TRY(vgpu_profile_find(call, function, stream, &launch->profile));
     struct vgpu_host *host = call->host = launch->profile->device->host;
+    if (launch->profile->needs_cluster)
+        VGPU_CUDA_TRY(add_required_cluster(call, function, launch));
     VGPU_CUDA_TRY(vgpu_arguments_pack(call, launch->profile, each, extra, &launch->arguments,
                                       &launch->packed));
     VGPU_CUDA_TRY(vgpu_twin_before_kernel(call));
@@ -83,15 +106,19 @@ CUresult vgpu_cuLaunchCooperativeKernel(struct vgpu_call *call, CUfunction f, un
 
 static void note_attribute(struct vgpu_shape *shape, const CUlaunchAttribute *attribute)
 {
-    if (attribute->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE && attribute->value.cooperative)
+    const CUlaunchAttributeValue *value = &attribute->value;
+    if (attribute->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE && value->cooperative)
         shape->cooperative = true;
     else if (attribute->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
-        memcpy(shape->cluster, &attribute->value.clusterDim, sizeof shape->cluster);
+        memcpy(shape->cluster, &value->clusterDim, sizeof shape->cluster);
     else if (attribute->id == CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION)
-        memcpy(shape->preferred_cluster, &attribute->value.preferredClusterDim,
+        memcpy(shape->preferred_cluster, &value->preferredClusterDim,
                sizeof shape->preferred_cluster);
+    else if (attribute->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE)
+        shape->cluster_policy = value->clusterSchedulingPolicyPreference;
     else
         return;
+    shape->attributes |= 1U << attribute->id;
     shape->needs_trial = true;
 }
 

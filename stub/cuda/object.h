@@ -25,7 +25,7 @@ struct vgpu_context {
 /* A function or a kernel. */
 struct vgpu_code {
     _Atomic(char *) name;                    /* a kernel's always; a function's once asked for */
-    _Atomic int64_t last_set[2];             /* see attribute.c */
+    _Atomic uint16_t last_set[8];            /* see attribute.c */
     _Atomic(struct vgpu_profile *) profiles; /* see profile.h */
     atomic_uint hosts;                       /* bit N is set if host N knows a kernel */
 };

@@ -23,6 +23,7 @@ static struct vgpu_profile *create(struct vgpu_item *code, const struct vgpu_dev
     profile->device = device;
     profile->max_threads = described->maxThreads;
     profile->proven_shared = epoch << 32 | (uint32_t)described->maxDynamicShared;
+    profile->needs_cluster = described->needsCluster;
     profile->has_layout = described->parameters != NULL;
     profile->parameter_count = count;
     for (unsigned i = 0; i < count; i++) {
@@ -49,9 +50,9 @@ CUresult vgpu_profile_find(struct vgpu_call *call, CUfunction function, CUstream
         return CUDA_SUCCESS;
     vgpuProfile described = {0};
     uint32_t epoch = device->host->cache.epoch;
-    VGPU_CUDA_TRY(vgpu_wait_vgpuDescribeFunction(call, function, stream, &described.parameters,
-                                                 &described.count, &described.maxThreads,
-                                                 &described.maxDynamicShared));
+    VGPU_CUDA_TRY(vgpu_wait_vgpuDescribeFunction(
+        call, function, stream, &described.parameters, &described.count, &described.maxThreads,
+        &described.maxDynamicShared, &described.needsCluster));
     *out = create(item, device, &described, epoch);
     return *out ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
@@ -78,11 +79,39 @@ static bool is_within(const unsigned sizes[3], const int limits[3])
     return true;
 }
 
-static uint64_t hash(const struct vgpu_shape *shape, uint32_t epoch)
+static bool is_multiple(const unsigned grid[3], const unsigned cluster[3])
 {
-    uint32_t words[sizeof *shape / sizeof(uint32_t)];
-    memcpy(words, shape, sizeof words);
-    uint64_t mixed = epoch + 1;
+    for (int i = 0; i < 3; i++) {
+        if (!cluster[i] || grid[i] % cluster[i])
+            return false;
+    }
+    return true;
+}
+
+static bool is_absent(const unsigned cluster[3])
+{
+    return !(cluster[0] | cluster[1] | cluster[2]);
+}
+
+/* All that clusters ask of a grid is that they divide it, so one trial does for every such grid. */
+static bool grid_is_sure(const struct vgpu_profile *profile, const struct vgpu_shape *shape)
+{
+    const int *limits = profile->device->facts.attributes;
+    return !shape->cooperative &&
+           is_within(shape->grid, &limits[CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X]) &&
+           (is_absent(shape->cluster) || is_multiple(shape->grid, shape->cluster)) &&
+           (is_absent(shape->preferred_cluster) ||
+            is_multiple(shape->grid, shape->preferred_cluster));
+}
+
+static uint64_t hash(const struct vgpu_profile *profile, struct vgpu_shape shape, uint32_t epoch)
+{
+    uint32_t words[sizeof shape / sizeof(uint32_t)];
+    bool is_any_grid = grid_is_sure(profile, &shape);
+    if (is_any_grid)
+        memset(shape.grid, 0, sizeof shape.grid);
+    memcpy(words, &shape, sizeof words);
+    uint64_t mixed = ((uint64_t)epoch + 1) << 33 | (uint64_t)is_any_grid << 32;
     for (size_t i = 0; i < VGPU_COUNT(words); i++) {
         mixed = (mixed ^ words[i]) * UINT64_C(0x9e3779b97f4a7c15);
         mixed ^= mixed >> 29;
@@ -94,7 +123,7 @@ bool vgpu_profile_accepts(struct vgpu_profile *profile, const struct vgpu_shape 
                           uint32_t epoch)
 {
     if (shape->needs_trial) {
-        uint64_t wanted = hash(shape, epoch);
+        uint64_t wanted = hash(profile, *shape, epoch);
         for (size_t i = 0; i < VGPU_PROVEN_SHAPES; i++) {
             if (profile->proven_shapes[i] == wanted)
                 return true;
@@ -113,9 +142,16 @@ void vgpu_profile_learn(struct vgpu_profile *profile, const struct vgpu_shape *s
                         uint32_t epoch)
 {
     if (shape->needs_trial)
-        profile->proven_shapes[profile->next_shape++ % VGPU_PROVEN_SHAPES] = hash(shape, epoch);
+        profile->proven_shapes[profile->next_shape++ % VGPU_PROVEN_SHAPES] =
+            hash(profile, *shape, epoch);
     else
         profile->proven_shared = (uint64_t)epoch << 32 | shape->shared;
+}
+
+void vgpu_profiles_expect_cluster(struct vgpu_profile *first)
+{
+    for (; first; first = first->next)
+        first->needs_cluster = true;
 }
 
 void vgpu_profiles_destroy(struct vgpu_profile *first)

@@ -13,6 +13,7 @@ struct vgpu_profile {
     struct vgpu_profile *next;
     const struct vgpu_device *device;
     int max_threads;
+    atomic_bool needs_cluster; /* even where a launch names none */
     /* The cache's epoch, above the most dynamic shared memory that was allowed in that epoch. */
     _Atomic uint64_t proven_shared;
     /* Hashes of cooperative and cluster launches that were accepted, each with its epoch. */
@@ -28,8 +29,9 @@ struct vgpu_profile {
 /* A launch, as far as it decides whether the driver accepts it. */
 struct vgpu_shape {
     unsigned grid[3], block[3], shared;
-    unsigned cooperative, cluster[3], preferred_cluster[3];
-    unsigned odd_size; /* of the arguments, plus one, if it is not what the parameters take */
+    unsigned cooperative, cluster[3], preferred_cluster[3], cluster_policy;
+    unsigned attributes; /* a bit for each launch attribute that gave one of those */
+    unsigned odd_size;   /* of the arguments, plus one, if it is not what the parameters take */
     /* Whether it fits depends on more than the stub knows, so each shape is tried once. */
     unsigned needs_trial;
 };
@@ -48,6 +50,9 @@ bool vgpu_profile_accepts(struct vgpu_profile *profile, const struct vgpu_shape 
                           uint32_t epoch);
 void vgpu_profile_learn(struct vgpu_profile *profile, const struct vgpu_shape *shape,
                         uint32_t epoch);
+
+/* For a function that the program has given a required cluster size. */
+void vgpu_profiles_expect_cluster(struct vgpu_profile *first);
 
 void vgpu_profiles_destroy(struct vgpu_profile *first);
 
