@@ -84,7 +84,7 @@ foreach(name launches objects host_memory ordering
 endforeach()
 
 foreach(name graph_capture graph_memory graph_nodes green_contexts sharing batches
-             texture_references logs callbacks faults large_memory settings)
+             texture_references logs callbacks faults large_memory settings clusters tensor_maps)
   vgpu_driver_program(${name} ${name}.c KERNELS support/add.cu)
 endforeach()
 
@@ -116,4 +116,5 @@ function(vgpu_library_program name)
 endfunction()
 
 vgpu_library_program(libraries cudart cublas curand cusparse nvrtc)
+vgpu_library_program(products cudart cublas cublasLt)
 vgpu_library_program(machine_code cudart cudnn cufft cusolver)

@@ -41,13 +41,25 @@ CALLS_ARE_SERVED(cudnn, "DRY RUN")
 CALLS_ARE_SERVED(cufft, "") /* for these sizes it writes PTX */
 CALLS_ARE_SERVED(cusolver, "DRY RUN")
 
-Test(libraries, a_dry_run_knows_what_machine_code_takes)
+#define PRODUCTS_AS(model)                                                                         \
+    Test(libraries, products_are_served_as_##model)                                                \
+    {                                                                                              \
+        check("products", "--dry", WORDS("VGPU_SOFT_MODEL=" #model, "VGPU_SOFT_DRY_RUN=1"),        \
+              "DRY RUN");                                                                          \
+    }
+PRODUCTS_AS(t4)
+PRODUCTS_AS(a100)
+PRODUCTS_AS(l4)
+PRODUCTS_AS(h100)
+PRODUCTS_AS(b200)
+
+Test(libraries, what_is_unknown_of_the_private_tables_is_named_once)
 {
-    struct host *dry = host_start(WORDS("VGPU_SOFT_ARCH=9.0", "VGPU_SOFT_DRY_RUN=1"));
-    const char *const *words = WORDS(cuda_program("outlines"), built("tests/e2e/outlines.cubin"));
-    ASSERT_CONTAINS(assert_passes(client_start(dry, words, NULL))->err, "DRY RUN");
-    host_stop(dry);
-    host_serve(dry, NULL, WORDS("VGPU_SOFT_ARCH=9.0"));
-    ASSERT_CONTAINS(client_run(dry, words, NULL)->out, "returned 209");
-    host_stop(dry);
+    struct host *host = host_start(NULL);
+    const char *log =
+        assert_passes(client_run(host, WORDS(cuda_program("private_tables")), NULL))->err;
+    ASSERT_CONTAINS(log, "private table 000102030405060708090a0b0c0d0e0f, which is not served");
+    ASSERT_CONTAINS(log, "slot 57 of the driver's private table 21318c60971432488ca641ff7324c8f2");
+    cr_assert_eq(count_occurrences(log, "\n"), 2, "it logged:\n%s", log);
+    host_stop(host);
 }
