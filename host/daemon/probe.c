@@ -34,7 +34,7 @@ static vgpu_status judge_probe(vgpu_status status, const struct vgpu_link_messag
     const Vgpu__WorkerReady *ready = (const Vgpu__WorkerReady *)answer->body;
     if (status == VGPU_TIMEOUT)
         return vgpu_fail(error, status,
-                         "the driver %s did not start and pass its checks in %u s; raise "
+                         "the driver %s did not start in %u s, checks included; raise "
                          "--start-timeout, or see which hangs with VGPU_LOG=info",
                          config->driver, config->start_timeout);
     if (status != VGPU_OK || answer->method != VGPU__CONTROL_METHOD__CONTROL_WORKER_READY) {

@@ -89,6 +89,11 @@ CUresult vgpu_serve_vgpuUploadMore(struct vgpu_job *job, CUdeviceptr target, CUs
         return CUDA_SUCCESS;
     VGPU_CUDA_TRY(vgpu_context_enter(job, chunk.context, &context));
     CUstream own = context->uploads.stream;
+    unsigned turn = context->uploads.turn;
     context->uploads.is_busy = is_waited; /* another upload may come before that has waited */
-    return VGPU_AWAY(job, vgpu_driver.cuStreamSynchronize(own));
+    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuStreamSynchronize(own)));
+    /* By the next upload, that stream's queue may be held. */
+    VGPU_CUDA_TRY(vgpu_context_enter(job, chunk.context, &context));
+    context->uploads.is_busy &= context->uploads.turn != turn;
+    return CUDA_SUCCESS;
 }

@@ -29,34 +29,36 @@ void vgpu_own_streams_fini(struct vgpu_own_streams *streams)
     *streams = (struct vgpu_own_streams){0};
 }
 
-/* One that has work already needs no more to answer by. */
-static CUresult ask(const struct vgpu_own_streams *streams, unsigned index)
+/* Gives CUDA_ERROR_NOT_READY until the stream has done what it was asked. Older work proves nothing,
+ * since the queue may have been taken behind it; waiting it out also keeps a held stream short. */
+static CUresult poll_stream(const struct vgpu_own_streams *streams, unsigned index, bool *is_asked)
 {
-    CUstream stream = streams->all[index % VGPU_OWN_STREAM_COUNT];
+    CUstream stream = streams->all[index];
     CUresult state = vgpu_driver.cuStreamQuery(stream);
-    if (state != CUDA_SUCCESS)
-        return state == CUDA_ERROR_NOT_READY ? CUDA_SUCCESS : state;
-    return vgpu_driver.cuMemsetD32Async(streams->scratch + index % VGPU_OWN_STREAM_COUNT * 4, 0, 1,
-                                        stream);
+    if (state != CUDA_SUCCESS || *is_asked)
+        return state;
+    *is_asked = true;
+    VGPU_CUDA_TRY(vgpu_driver.cuMemsetD32Async(streams->scratch + index * 4UL, 0, 1, stream));
+    return CUDA_ERROR_NOT_READY;
 }
 
 /* On a copy, since it runs away from the lock. */
 static CUresult await_answer(struct vgpu_own_streams *streams)
 {
+    bool is_asked[VGPU_OWN_STREAM_COUNT] = {false};
     int64_t began = vgpu_now();
-    for (unsigned asked = 0;;) {
-        bool has_asked_all = asked == VGPU_OWN_STREAM_COUNT;
-        if (!has_asked_all && vgpu_now() - began >= asked * PATIENCE)
-            VGPU_CUDA_TRY(ask(streams, streams->latest + asked++));
-        for (unsigned i = 0; i < asked; i++) {
+    for (unsigned tried = 0;;) {
+        bool tries_all = tried == VGPU_OWN_STREAM_COUNT;
+        tried += !tries_all && vgpu_now() - began >= tried * PATIENCE;
+        for (unsigned i = 0; i < tried; i++) {
             unsigned index = (streams->latest + i) % VGPU_OWN_STREAM_COUNT;
-            CUresult state = vgpu_driver.cuStreamQuery(streams->all[index]);
+            CUresult state = poll_stream(streams, index, &is_asked[index]);
             if (state != CUDA_ERROR_NOT_READY) {
                 streams->latest = index;
                 return state;
             }
         }
-        if (has_asked_all)
+        if (tries_all)
             nanosleep(&(struct timespec){.tv_nsec = PAUSE}, NULL);
         else
             sched_yield();

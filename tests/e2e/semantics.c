@@ -56,6 +56,8 @@ static void check(struct program program, const char *mode)
     }
 #define SEMANTICS(which) SEMANTICS_WITH(which, .may_warn = false)
 
+SEMANTICS(addresses)
+SEMANTICS(answers)
 SEMANTICS(launches)
 SEMANTICS(objects)
 SEMANTICS(settings)

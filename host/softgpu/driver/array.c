@@ -142,7 +142,7 @@ CUresult cuArrayDestroy(CUarray hArray)
     SOFT_TRY(soft_array_find(hArray, &array));
     SOFT_REQUIRE(!array->is_level);
     SOFT_TRY(soft_capture_check_unsafe());
-    SOFT_TRY(soft_synchronize(soft_handle_find(SOFT_CONTEXT, array->owner.handle)));
+    SOFT_TRY(soft_synchronize_implicitly(soft_handle_find(SOFT_CONTEXT, array->owner.handle)));
     SOFT_TRY(soft_array_find(hArray, &array));
     soft_array_destroy(array);
     return CUDA_SUCCESS;

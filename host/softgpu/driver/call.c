@@ -17,6 +17,8 @@
 #include "host/softgpu/driver/settings.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t unheld = PTHREAD_COND_INITIALIZER;
+static unsigned holders;
 static bool initialized, forked;
 static atomic_int sticky_fault;
 
@@ -46,9 +48,19 @@ static CUresult planned_failure(const char *function)
     return result;
 }
 
+void soft_hold_others_back(int change)
+{
+    if (!soft_is_strict(SOFT_LOCKS))
+        return;
+    holders += (unsigned)change;
+    pthread_cond_broadcast(&unheld);
+}
+
 CUresult soft_enter(const char *function, enum soft_need need)
 {
     soft_lock();
+    while (holders && initialized && !soft_in_callback())
+        pthread_cond_wait(&unheld, &lock);
     if (need == SOFT_NEEDS_INIT && !initialized)
         return CUDA_ERROR_NOT_INITIALIZED;
     if (need == SOFT_NEEDS_INIT && soft_in_callback())

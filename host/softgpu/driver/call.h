@@ -38,6 +38,9 @@ void soft_leave(const CUresult *entered);
 void soft_lock(void);
 void soft_unlock(void);
 
+/* For SOFT_LOCKS: other threads' calls wait from a change of 1 until one of -1. */
+void soft_hold_others_back(int change);
+
 /* A kernel's fault is fatal to the process's use of CUDA, as the driver documents. Neither of
  * these needs the lock; the second is true for the first fault. */
 CUresult soft_sticky_fault(void);

@@ -23,6 +23,7 @@ struct soft_context {
     size_t heap_bytes; /* that kernels hold */
     bool has_heap;     /* its size is fixed from then on */
     CUfunc_cache cache_config;
+    unsigned streams_made;
     struct soft_stream *streams; /* all of them, the next three included */
     struct soft_stream *legacy;
     struct soft_stream *gate;     /* all later work waits for what is in here */

@@ -119,10 +119,16 @@ static void run_copy(const void *data, const void *staged, struct soft_runner *r
     const struct copy *copy = data;
     uint8_t *to = soft_pointer(copy->to.address);
     const uint8_t *from = staged ? staged : soft_pointer(copy->from.address);
+    struct soft_residency *written = copy->to.region ? copy->to.region->residency : NULL,
+                          *read = copy->from.region ? copy->from.region->residency : NULL;
+    soft_residency_enter(written);
+    soft_residency_enter(read);
     for (size_t z = 0; z < copy->depth; z++)
         for (size_t y = 0; y < copy->height; y++)
             memmove(to + z * copy->to.slice + y * copy->to.pitch,
                     from + z * copy->from.slice + y * copy->from.pitch, copy->width);
+    soft_residency_leave(read, false);
+    soft_residency_leave(written, false);
 }
 
 static void finish_copy(const void *data)

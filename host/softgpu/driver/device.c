@@ -147,7 +147,8 @@ CUresult cuDeviceGetName(char *name, int len, CUdevice dev)
     SOFT_ENTER();
     SOFT_REQUIRE(name && len > 0);
     SOFT_TRY(soft_check_device(dev));
-    snprintf(name, (size_t)len, "%s", soft_settings.model.name);
+    snprintf(name, (size_t)len, "%s%s", soft_settings.model.name,
+             soft_is_strict(SOFT_MIG) ? " MIG 7g" : "");
     return CUDA_SUCCESS;
 }
 
@@ -269,11 +270,12 @@ CUresult cuDeviceGetP2PAttribute(int *value, CUdevice_P2PAttribute attrib, CUdev
                                  CUdevice dstDevice)
 {
     SOFT_ENTER();
+    SOFT_REQUIRE(value);
     SOFT_TRY(soft_check_device(srcDevice));
     SOFT_TRY(soft_check_device(dstDevice));
     if (srcDevice == dstDevice)
         return CUDA_ERROR_INVALID_DEVICE;
-    SOFT_REQUIRE(value && attrib >= CU_DEVICE_P2P_ATTRIBUTE_PERFORMANCE_RANK &&
+    SOFT_REQUIRE(attrib >= CU_DEVICE_P2P_ATTRIBUTE_PERFORMANCE_RANK &&
                  attrib <= CU_DEVICE_P2P_ATTRIBUTE_ONLY_PARTIAL_NATIVE_ATOMIC_SUPPORTED);
     *value = attrib == CU_DEVICE_P2P_ATTRIBUTE_ACCESS_SUPPORTED ||
              attrib == CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED;

@@ -23,6 +23,7 @@ static void run_fill(const void *data, const void *bytes, struct soft_runner *ru
                          region->exported || region->kind == SOFT_MAPPED);
         return;
     }
+    soft_residency_enter(region->residency);
     for (size_t y = 0; y < fill->height; y++) {
         void *row = soft_pointer(fill->to.address + y * fill->to.pitch);
         if (fill->element == 1)
@@ -34,6 +35,7 @@ static void run_fill(const void *data, const void *bytes, struct soft_runner *ru
             for (size_t x = 0; x < fill->width / 4; x++)
                 ((uint32_t *)row)[x] = fill->value;
     }
+    soft_residency_leave(region->residency, true);
 }
 
 static void finish_fill(const void *data)

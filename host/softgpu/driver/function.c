@@ -214,9 +214,9 @@ CUresult cuFuncGetModule(CUmodule *hmod, CUfunction hfunc)
 CUresult cuFuncGetName(const char **name, CUfunction hfunc)
 {
     SOFT_ENTER();
+    SOFT_REQUIRE(name && hfunc);
     const struct ptx_function *header;
     SOFT_TRY(find_header(hfunc, &header));
-    SOFT_REQUIRE(name);
     *name = header->name;
     return CUDA_SUCCESS;
 }

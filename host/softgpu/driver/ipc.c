@@ -87,7 +87,7 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle *pHandle, CUdeviceptr dptr)
     /* What work wrote while the bytes were moving would be lost. */
     while (!region->exported && (context = soft_handle_find(SOFT_CONTEXT, region->owner.handle)) &&
            is_busy(context))
-        SOFT_TRY(soft_synchronize(context));
+        SOFT_TRY(soft_synchronize_implicitly(context));
     SOFT_TRY(soft_make_shareable(region->base));
     struct soft_ticket ticket = soft_shared_ticket(region->fd, SOFT_SHARES_ALLOCATION);
     *pHandle = (CUipcMemHandle){0};
@@ -139,7 +139,8 @@ CUresult cuIpcCloseMemHandle(CUdeviceptr dptr)
         if (--imports.items[i].count)
             return CUDA_SUCCESS;
         imports.items[i] = imports.items[--imports.count];
-        CUresult result = soft_synchronize(known.context_id == context->owner.id ? context : NULL);
+        CUresult result =
+            soft_synchronize_implicitly(known.context_id == context->owner.id ? context : NULL);
         soft_region_remove(known.base, known.region_id);
         return result;
     }

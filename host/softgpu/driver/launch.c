@@ -173,8 +173,13 @@ CUresult soft_launch(const struct soft_request *request)
     SOFT_TRY(soft_view_function(function, &view));
     SOFT_TRY(soft_launch_prepare(&view, request, params));
     SOFT_TRY(soft_cluster_check(&view, &request->shape, &request->cluster, request->cooperative));
-    return stream->capture ? soft_capture_launch(stream, request)
-                           : soft_launch_submit(stream, function, request, params);
+    if (stream->capture)
+        return soft_capture_launch(stream, request);
+    if (!soft_is_strict(SOFT_WAITS) || function->has_been_launched)
+        return soft_launch_submit(stream, function, request, params);
+    function->has_been_launched = true;
+    SOFT_TRY(soft_synchronize_implicitly(stream->context));
+    return soft_launch(request);
 }
 
 CUresult cuLaunchKernel(CUfunction f, unsigned int gridDimX, unsigned int gridDimY,

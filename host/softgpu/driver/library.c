@@ -5,6 +5,7 @@
 #include "host/softgpu/driver/function.h"
 #include "host/softgpu/driver/handle.h"
 #include "host/softgpu/driver/jit.h"
+#include "host/softgpu/driver/stream.h"
 
 #define ENTER_WITH(kind, type, object, handle)                                                     \
     SOFT_ENTER();                                                                                  \
@@ -31,11 +32,13 @@ static void unload(struct soft_library *library)
 }
 
 static CUresult load(CUlibrary *handle, struct soft_source source, const CUlibraryOption *options,
-                     void **values, unsigned count)
+                     unsigned count)
 {
-    SOFT_REQUIRE(handle && (!count || (options && values)));
+    SOFT_REQUIRE(handle && (!count || options));
     for (unsigned i = 0; i < count; i++)
         SOFT_REQUIRE(options[i] < CU_LIBRARY_NUM_OPTIONS);
+    if (soft_is_strict(SOFT_WAITS))
+        soft_synchronize_implicitly(NULL);
     struct ptx_program *program;
     SOFT_TRY(soft_compile(&source, &program));
     struct soft_library *library = malloc(sizeof *library);
@@ -108,7 +111,8 @@ CUresult cuLibraryLoadData(CUlibrary *library, const void *code, CUjit_option *j
 {
     SOFT_ENTER();
     struct soft_source source = {code, NULL, numJitOptions, jitOptions, jitOptionsValues};
-    return load(library, source, libraryOptions, libraryOptionValues, numLibraryOptions);
+    (void)libraryOptionValues;
+    return load(library, source, libraryOptions, numLibraryOptions);
 }
 
 CUresult cuLibraryLoadFromFile(CUlibrary *library, const char *fileName, CUjit_option *jitOptions,
@@ -118,7 +122,8 @@ CUresult cuLibraryLoadFromFile(CUlibrary *library, const char *fileName, CUjit_o
 {
     SOFT_ENTER();
     struct soft_source source = {NULL, fileName, numJitOptions, jitOptions, jitOptionsValues};
-    return load(library, source, libraryOptions, libraryOptionValues, numLibraryOptions);
+    (void)libraryOptionValues;
+    return load(library, source, libraryOptions, numLibraryOptions);
 }
 
 CUresult cuLibraryUnload(CUlibrary library)
@@ -215,8 +220,11 @@ CUresult cuKernelGetLibrary(CUlibrary *pLib, CUkernel kernel)
 
 CUresult cuKernelGetName(const char **name, CUkernel hfunc)
 {
-    ENTER_KERNEL(found, hfunc);
-    SOFT_REQUIRE(name);
+    SOFT_ENTER();
+    SOFT_REQUIRE(name && hfunc);
+    const struct soft_kernel *found = soft_handle_find(SOFT_KERNEL, hfunc);
+    if (!found)
+        return CUDA_ERROR_INVALID_HANDLE;
     *name = found->library->program->functions[found->index].name;
     return CUDA_SUCCESS;
 }
@@ -225,6 +233,7 @@ CUresult cuKernelGetParamInfo(CUkernel kernel, size_t paramIndex, size_t *paramO
                               size_t *paramSize)
 {
     ENTER_KERNEL(found, kernel);
+    SOFT_TRY(soft_context_find(NULL, &(struct soft_context *){NULL}));
     return soft_param_info(&found->library->program->functions[found->index], paramIndex,
                            paramOffset, paramSize);
 }

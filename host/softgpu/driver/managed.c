@@ -43,7 +43,7 @@ static CUresult find_pages(uint64_t address, size_t size, struct pages *pages)
                  soft_region_allows(region, address, size, false));
     uint64_t page = soft_page_size(), offset = address - region->base;
     if (!region->advice)
-        region->advice = calloc(region->size / page, sizeof *region->advice);
+        region->advice = calloc(ptx_align(region->size, page) / page, sizeof *region->advice);
     if (!region->advice)
         return CUDA_ERROR_OUT_OF_MEMORY;
     pages->first = region->advice + offset / page;
@@ -98,6 +98,7 @@ static CUresult prefetch(uint64_t address, size_t size, const CUmemLocation *loc
     SOFT_TRY(place_of(*location, &place));
     for (struct soft_advice *page = pages.first; page < pages.end; page++)
         page->prefetched = place;
+    soft_residency_prefetch(pages.region->residency, address, size, place >= FIRST_DEVICE);
     return CUDA_SUCCESS;
 }
 
@@ -223,8 +224,14 @@ static CUresult answer(int *data, size_t size, CUmem_range_attribute attribute,
 {
     SOFT_REQUIRE(data && size && size % sizeof *data == 0);
     if (attribute == CU_MEM_RANGE_ATTRIBUTE_ACCESSED_BY) {
-        for (size_t i = 0; i < size / sizeof *data; i++, all.accessed_by &= all.accessed_by - 1)
-            data[i] = device_at(all.accessed_by ? __builtin_ctz(all.accessed_by) : NOWHERE);
+        for (size_t i = 0; i < size / sizeof *data; i++) {
+            /* Devices come before the host. */
+            uint32_t devices = all.accessed_by >> FIRST_DEVICE << FIRST_DEVICE;
+            int place =
+                all.accessed_by ? __builtin_ctz(devices ? devices : all.accessed_by) : NOWHERE;
+            data[i] = device_at(place);
+            all.accessed_by &= ~(1U << place);
+        }
         return CUDA_SUCCESS;
     }
     SOFT_REQUIRE(size == sizeof *data && attribute >= CU_MEM_RANGE_ATTRIBUTE_READ_MOSTLY &&

@@ -60,9 +60,9 @@ static CUresult remove_region(uint64_t base, enum soft_region_kind kind)
     SOFT_REQUIRE(region.base == base && !region.freed &&
                  (managed ? SOFT_ALLOCATED : region.kind) == kind);
     SOFT_TRY(soft_capture_check_unsafe());
-    SOFT_TRY(soft_synchronize(managed || soft_is_host(&region)
-                                  ? NULL
-                                  : soft_handle_find(SOFT_CONTEXT, region.owner.handle)));
+    SOFT_TRY(soft_synchronize_implicitly(
+        managed || soft_is_host(&region) ? NULL
+                                         : soft_handle_find(SOFT_CONTEXT, region.owner.handle)));
     soft_unlock();
     bool removed = soft_region_remove(base, region.id);
     soft_lock();
@@ -109,15 +109,21 @@ CUresult cuMemAllocPitch(CUdeviceptr *dptr, size_t *pPitch, size_t WidthInBytes,
     return CUDA_SUCCESS;
 }
 
+/* Memory is freed in its own context, so none need be current. */
+#define ENTER_TO_FREE()                                                                            \
+    SOFT_ENTER();                                                                                  \
+    SOFT_TRY(soft_sticky_fault())
+
 CUresult cuMemFree(CUdeviceptr dptr)
 {
-    SOFT_ENTER_CONTEXT(context);
+    ENTER_TO_FREE();
     struct soft_region region;
     if (describe(dptr, &region) && (region.kind == SOFT_POOLED || region.kind == SOFT_OF_GRAPH)) {
         SOFT_TRY(soft_capture_check_unsafe());
         return soft_free_in_order(NULL, dptr);
     }
-    return dptr ? remove_region(dptr, SOFT_ALLOCATED) : CUDA_SUCCESS;
+    return dptr ? remove_region(dptr, SOFT_ALLOCATED)
+                : soft_context_find(NULL, &(struct soft_context *){NULL});
 }
 
 CUresult cuMemGetInfo(size_t *free, size_t *total)
@@ -169,7 +175,7 @@ CUresult cuMemAllocHost(void **pp, size_t bytesize)
 
 CUresult cuMemFreeHost(void *p)
 {
-    SOFT_ENTER_CONTEXT(context);
+    ENTER_TO_FREE();
     return p ? remove_region((uintptr_t)p, SOFT_PINNED) : CUDA_SUCCESS;
 }
 
@@ -191,7 +197,7 @@ CUresult cuMemHostRegister(void *p, size_t bytesize, unsigned int Flags)
 
 CUresult cuMemHostUnregister(void *p)
 {
-    SOFT_ENTER_CONTEXT(context);
+    ENTER_TO_FREE();
     SOFT_REQUIRE(p);
     return remove_region((uintptr_t)p, SOFT_REGISTERED);
 }

@@ -113,7 +113,7 @@ CUresult cuMipmappedArrayDestroy(CUmipmappedArray hMipmappedArray)
     struct mipmap *mipmap;
     SOFT_TRY(find(hMipmappedArray, &mipmap));
     SOFT_TRY(soft_capture_check_unsafe());
-    SOFT_TRY(soft_synchronize(soft_handle_find(SOFT_CONTEXT, mipmap->owner.handle)));
+    SOFT_TRY(soft_synchronize_implicitly(soft_handle_find(SOFT_CONTEXT, mipmap->owner.handle)));
     SOFT_TRY(find(hMipmappedArray, &mipmap));
     destroy(mipmap);
     return CUDA_SUCCESS;

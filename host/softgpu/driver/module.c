@@ -7,6 +7,7 @@
 #include "host/softgpu/driver/handle.h"
 #include "host/softgpu/driver/jit.h"
 #include "host/softgpu/driver/reference.h"
+#include "host/softgpu/driver/stream.h"
 
 void soft_module_drop(struct soft_module *module)
 {
@@ -165,6 +166,8 @@ static CUresult load(CUmodule *handle, struct soft_source source)
     struct soft_context *context;
     SOFT_TRY(soft_context_find(NULL, &context));
     SOFT_REQUIRE(handle);
+    if (soft_is_strict(SOFT_WAITS))
+        SOFT_TRY(soft_synchronize_implicitly(context));
     struct ptx_program *program;
     SOFT_TRY(soft_compile(&source, &program));
     struct soft_module *module;

@@ -6,6 +6,7 @@
 #include "host/softgpu/driver/list.h"
 #include "host/softgpu/driver/output.h"
 #include "host/softgpu/driver/pool.h"
+#include "host/softgpu/driver/settings.h"
 #include "host/softgpu/driver/stream.h"
 #include "host/softgpu/graph/capture.h"
 
@@ -43,6 +44,14 @@ static void add_streams(struct points *points, const struct soft_context *contex
     for (const struct soft_stream *stream = context->streams; stream; stream = stream->next)
         if (stream != except && (!blocking_only || is_blocking(stream)))
             add_stream(points, stream);
+}
+
+/* The bodies of a conditional node run inside its turn. */
+static void add_queue_mates(struct points *points, const struct soft_stream *stream)
+{
+    for (const struct soft_stream *mate = stream->context->streams; mate; mate = mate->next)
+        if (mate != stream && mate->hardware_queue == stream->hardware_queue && !mate->ungated)
+            add_stream(points, mate);
 }
 
 /* A primary context's work includes that of its green contexts. */
@@ -119,6 +128,8 @@ CUresult soft_submit(struct soft_stream *stream, const struct soft_work *work,
         add_stream(&after, context->legacy);
     if (stream != context->gate && !stream->ungated)
         add_stream(&after, context->gate);
+    if (soft_is_strict(SOFT_QUEUES) && !stream->ungated)
+        add_queue_mates(&after, stream);
     return submit(stream, work, &after, done);
 }
 
@@ -140,6 +151,14 @@ CUresult soft_synchronize(struct soft_context *context)
             add_streams(&points, context, false, NULL);
     }
     return wait_for_all(&points);
+}
+
+CUresult soft_synchronize_implicitly(struct soft_context *context)
+{
+    soft_hold_others_back(1);
+    CUresult result = soft_synchronize(context);
+    soft_hold_others_back(-1);
+    return result;
 }
 
 void soft_ask_for_everything(void)

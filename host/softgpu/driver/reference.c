@@ -120,7 +120,8 @@ static CUresult begin(enum soft_kind kind, const void *handle, struct reference 
 {
     const struct reference *reference = soft_handle_find(kind, handle);
     if (reference && reference->variable && reference->is_bound)
-        SOFT_TRY(soft_synchronize(soft_handle_find(SOFT_CONTEXT, reference->owner.handle)));
+        SOFT_TRY(
+            soft_synchronize_implicitly(soft_handle_find(SOFT_CONTEXT, reference->owner.handle)));
     reference = soft_handle_find(kind, handle);
     SOFT_REQUIRE(reference);
     *draft = *reference;

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "host/softgpu/driver/device.h"
+#include "host/softgpu/driver/packing.h"
 #include "host/softgpu/driver/pages.h"
 #include "host/softgpu/driver/settings.h"
 
@@ -51,8 +52,11 @@ static uint64_t charge_of(const struct soft_region *region)
 
 static void destroy(struct soft_region *region)
 {
+    soft_residency_destroy(region->residency);
     if (region->kind == SOFT_HEAP)
         free(soft_pointer(region->base));
+    else if (region->is_packed)
+        soft_packing_give_back(region->base, region->size);
     else if (region->kind != SOFT_REGISTERED && region->kind != SOFT_MAPPED)
         soft_pages_unmap(region->base, region->size);
     if (region->exported)
@@ -97,15 +101,38 @@ static uint64_t lowest_gap(uint64_t size)
     return start;
 }
 
+static uint64_t choose_address(const struct soft_region *region)
+{
+    bool is_low = region->kind == SOFT_POOLED || region->kind == SOFT_OF_GRAPH ||
+                  soft_is_strict(SOFT_ADDRESSES);
+    return is_low ? lowest_gap(region->size) : 0;
+}
+
+static uint64_t back_managed(struct soft_region *region, bool zeroed)
+{
+    uint64_t base = soft_is_strict(SOFT_PACKING) ? soft_packing_take(region->size) : 0;
+    region->is_packed = base;
+    if (!base) {
+        region->padding = ptx_align(region->size, soft_page_size()) - region->size;
+        region->size += region->padding;
+        base = soft_pages_map(choose_address(region), region->size, !zeroed);
+        if (!base || !soft_is_strict(SOFT_RESIDENCY))
+            return base;
+        region->residency = soft_residency_create(base, region->size);
+    }
+    memset(soft_pointer(base), zeroed ? 0 : SOFT_PATTERN, region->size);
+    return base;
+}
+
 /* A heap's blocks are too many for a mapping each. */
-static uint64_t back(const struct soft_region *region, bool zeroed)
+static uint64_t back(struct soft_region *region, bool zeroed)
 {
     if (region->kind == SOFT_REGISTERED || region->kind == SOFT_MAPPED)
         return region->base;
-    if (region->kind == SOFT_POOLED || region->kind == SOFT_OF_GRAPH)
-        return soft_pages_map(lowest_gap(region->size), region->size, !zeroed);
+    if (region->kind == SOFT_MANAGED)
+        return back_managed(region, zeroed);
     if (region->kind != SOFT_HEAP)
-        return soft_pages_map(0, region->size, !zeroed);
+        return soft_pages_map(choose_address(region), region->size, !zeroed);
     void *block = malloc(region->size);
     return block ? (uintptr_t)memset(block, SOFT_PATTERN, region->size) : 0;
 }
@@ -115,10 +142,6 @@ CUresult soft_region_add(struct soft_region *wanted, bool zeroed)
     bool in_host = soft_is_host(wanted) || wanted->kind == SOFT_MANAGED;
     if (wanted->size > (in_host ? PINNED_MAX : soft_settings.model.memory_bytes))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    if (wanted->kind == SOFT_MANAGED) {
-        wanted->padding = ptx_align(wanted->size, soft_page_size()) - wanted->size;
-        wanted->size += wanted->padding;
-    }
     struct soft_region *region = malloc(sizeof *region);
     if (region)
         wanted->base = back(wanted, zeroed);
@@ -306,11 +329,14 @@ bool soft_region_pin(void *owner, uint64_t address, struct soft_span *span)
     bool writable = is_granted_to_devices(region) ? soft_access_of(region->access, user->device) ==
                                                         CU_MEM_ACCESS_FLAGS_PROT_READWRITE
                                                   : !region->read_only;
+    soft_residency_enter(region->residency);
     *span = (struct soft_span){region->base, region->size, writable, region};
     return true;
 }
 
 void soft_region_unpin(const struct soft_span *span)
 {
-    soft_region_drop(span->owner);
+    struct soft_region *region = span->owner;
+    soft_residency_leave(region->residency, true);
+    soft_region_drop(region);
 }

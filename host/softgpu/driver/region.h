@@ -4,6 +4,7 @@
 #ifndef VGPU_SOFTGPU_DRIVER_REGION_H
 #define VGPU_SOFTGPU_DRIVER_REGION_H
 
+#include "host/softgpu/driver/residency.h"
 #include "host/softgpu/engine/engine.h"
 
 enum soft_region_kind {
@@ -37,9 +38,11 @@ struct soft_region {
     bool is_reference;   /* a variable that holds the struct soft_texels that is bound to it */
     bool deferred;       /* texels that a tile pool pays for */
     bool is_imported;    /* its pages are another process's */
-    bool read_only;      /* for kernels */
-    atomic_uint access;  /* the CUmemAccess_flags of each device, two bits each */
-    atomic_uint holders; /* of graph memory, which stays in the map while it has any */
+    bool is_packed;      /* see packing.h */
+    struct soft_residency *residency; /* or null */
+    bool read_only;                   /* for kernels */
+    atomic_uint access;               /* the CUmemAccess_flags of each device, two bits each */
+    atomic_uint holders;              /* of graph memory, which stays in the map while it has any */
     atomic_bool dormant; /* graph memory that is not allocated at this point of its stream */
     CUmemoryPool pool;
     CUmemAllocationHandleType handle_types; /* that its pool or physical memory allows */

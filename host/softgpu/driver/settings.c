@@ -1,5 +1,6 @@
 #include "host/softgpu/driver/settings.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,6 +10,11 @@
 #include "codec/uuid.h"
 #include "host/softgpu/driver/call.h"
 #include "host/softgpu/driver/names.h"
+
+enum {
+    USUAL_QUEUES = 8,
+    QUEUES_MAX = 32,
+};
 
 struct soft_settings soft_settings;
 
@@ -65,6 +71,19 @@ static bool parse_dry_run(const char *text, struct soft_settings *settings)
     return vgpu_text_switch(text, &settings->is_dry_run);
 }
 
+static bool parse_strictness(const char *text, struct soft_settings *settings)
+{
+    return soft_strictness_parse(text, &settings->strictness);
+}
+
+/* The variable is NVIDIA's, so a value that is no use here is passed over. */
+static unsigned count_queues(const char *text)
+{
+    long count;
+    return text && soft_parse_number(text, QUEUES_MAX, &count) && count ? (unsigned)count
+                                                                        : USUAL_QUEUES;
+}
+
 static bool parse_board(const char *text, struct soft_settings *settings)
 {
     long fd;
@@ -74,16 +93,16 @@ static bool parse_board(const char *text, struct soft_settings *settings)
 }
 
 /* By its number, or by a start of its UUID that no other has; -1 for neither. */
-static int find_device(const char *name, int count)
+static int find_device(const char *name, int count, const char *kind)
 {
     long number;
     if (soft_parse_number(name, count - 1, &number))
         return (int)number;
     int found = -1, matches = 0;
-    for (int device = 0; device < count && strncmp(name, "GPU-", 4) == 0; device++) {
+    for (int device = 0; device < count && strlen(name) > strlen(kind); device++) {
         CUuuid uuid = soft_uuid(device);
         char text[VGPU_UUID_TEXT_BYTES];
-        vgpu_uuid_spell(text, "GPU", uuid.bytes);
+        vgpu_uuid_spell(text, kind, uuid.bytes);
         if (strstr(text, name) == text) {
             found = device;
             matches++;
@@ -104,7 +123,7 @@ static void choose_visible(const char *list, struct soft_settings *settings)
     for (unsigned seen = 0; *list; list += strcspn(list, ","), list += *list == ',') {
         char name[48];
         snprintf(name, sizeof name, "%.*s", (int)strcspn(list, ","), list);
-        int device = find_device(name, count);
+        int device = find_device(name, count, settings->strictness & SOFT_MIG ? "MIG" : "GPU");
         if (device >= 0 && seen >> device & 1)
             settings->devices = 0;
         if (device < 0 || seen >> device & 1)
@@ -122,6 +141,7 @@ static const struct variable {
     {"VGPU_SOFT_MODE", parse_mode, "async, lazy or inline"},
     {"VGPU_SOFT_DEVICES", parse_devices, "a number from 0 to 16"},
     {"VGPU_SOFT_DRY_RUN", parse_dry_run, "0 or 1"},
+    {"VGPU_SOFT_STRICT", parse_strictness, SOFT_STRICT_REMEDY},
     {"VGPU_SOFT_BOARD", parse_board, "the number of an open file that can be written"},
     {"VGPU_SOFT_FAIL", parse_failures,
      "FUNCTION:CALL:ERROR, such as cuMemAlloc:3:CUDA_ERROR_OUT_OF_MEMORY, for a function that the "
@@ -140,6 +160,11 @@ CUresult soft_settings_load(void)
             return soft_refuse(CUDA_ERROR_INVALID_VALUE, "%s is '%.200s'; set it to %s", row->name,
                                text, row->remedy);
     }
+    settings.queue_count = count_queues(getenv("CUDA_DEVICE_MAX_CONNECTIONS"));
+    if (settings.strictness & SOFT_HOLES && !soft_forbid_holes())
+        return soft_refuse(CUDA_ERROR_OPERATING_SYSTEM,
+                           "VGPU_SOFT_STRICT has holes, which needs seccomp: %s; leave that out",
+                           strerror(errno));
     choose_visible(getenv("CUDA_VISIBLE_DEVICES"), &settings);
     /* A second try at cuInit goes on counting calls where the first left off. */
     if (!soft_settings.failure_count)

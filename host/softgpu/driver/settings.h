@@ -9,6 +9,7 @@
 
 #include "host/softgpu/driver/identity.h"
 #include "host/softgpu/driver/model.h"
+#include "host/softgpu/driver/strict.h"
 
 enum {
     SOFT_FAILURES_MAX = 16,
@@ -32,12 +33,19 @@ struct soft_settings {
     int numbers[SOFT_DEVICES_MAX]; /* theirs among all */
     int board;                     /* see slice.h; -1 for none */
     bool is_dry_run;
+    unsigned strictness;
+    unsigned queue_count; /* of each context, with SOFT_QUEUES */
     struct soft_model model;
     struct soft_failure failures[SOFT_FAILURES_MAX];
     unsigned failure_count;
 };
 
 extern struct soft_settings soft_settings;
+
+static inline bool soft_is_strict(enum soft_strictness way)
+{
+    return soft_settings.strictness & way;
+}
 
 /* Logs a bad setting, with its remedy. */
 CUresult soft_settings_load(void);

@@ -4,6 +4,7 @@
 
 #include "host/softgpu/driver/device.h"
 #include "host/softgpu/driver/handle.h"
+#include "host/softgpu/driver/settings.h"
 #include "host/softgpu/driver/thread.h"
 #include "host/softgpu/graph/capture.h"
 
@@ -29,14 +30,15 @@ struct soft_stream *soft_stream_create(struct soft_context *context, unsigned fl
         free(stream);
         return NULL;
     }
-    *stream = (struct soft_stream){.next = context->streams,
-                                   .context = context,
-                                   .queue = queue,
-                                   .id = soft_new_id(),
-                                   .flags = flags,
-                                   .attributes.sync_policy = CU_SYNC_POLICY_AUTO,
-                                   .attributes.domain_map.remote =
-                                       soft_sync_domains(&soft_settings.model) > 1};
+    *stream = (struct soft_stream){
+        .next = context->streams,
+        .context = context,
+        .queue = queue,
+        .id = soft_new_id(),
+        .flags = flags,
+        .hardware_queue = context->streams_made++ % soft_settings.queue_count,
+        .attributes.sync_policy = CU_SYNC_POLICY_AUTO,
+        .attributes.domain_map.remote = soft_sync_domains(&soft_settings.model) > 1};
     context->streams = stream;
     return stream;
 }

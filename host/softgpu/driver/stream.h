@@ -29,6 +29,7 @@ struct soft_stream {
     uint64_t id;
     uint64_t thread; /* whose default stream it is, or 0 */
     unsigned flags;
+    unsigned hardware_queue;
     bool closed;
     bool ungated; /* runs part of work that has passed the context's gate already */
     struct soft_stream_attributes attributes;
@@ -65,6 +66,7 @@ CUresult soft_submit_after_all(struct soft_stream *stream, const struct soft_wor
 
 /* These let go of the lock. A null context means every context. */
 CUresult soft_synchronize(struct soft_context *context);
+CUresult soft_synchronize_implicitly(struct soft_context *context); /* within another call */
 CUresult soft_stream_synchronize(struct soft_stream *stream);
 void soft_streams_end(struct soft_context *context);
 

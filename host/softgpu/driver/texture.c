@@ -91,7 +91,7 @@ static CUresult retire(enum soft_kind kind, uint64_t handle)
     if (!handle)
         return CUDA_SUCCESS;
     SOFT_REQUIRE(object);
-    SOFT_TRY(soft_synchronize(soft_handle_find(SOFT_CONTEXT, object->owner.handle)));
+    SOFT_TRY(soft_synchronize_implicitly(soft_handle_find(SOFT_CONTEXT, object->owner.handle)));
     object = soft_handle_find(kind, soft_pointer(handle));
     SOFT_REQUIRE(object);
     destroy(object);

@@ -11,9 +11,11 @@
 #include "host/softgpu/driver/list.h"
 #include "host/softgpu/driver/pages.h"
 #include "host/softgpu/driver/pool.h"
+#include "host/softgpu/driver/settings.h"
 #include "host/softgpu/driver/shared.h"
 
 #define GRANULE (UINT64_C(2) << 20)
+#define LOW_START (UINT64_C(1) << 38)      /* for SOFT_ADDRESSES, well above other memory */
 #define PATTERNED_MAX (UINT64_C(64) << 20) /* shared pages can't hold a pattern for free */
 #define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
 
@@ -63,6 +65,14 @@ static uint64_t reserve(uint64_t hint, uint64_t size, uint64_t alignment)
     return (uintptr_t)start + before;
 }
 
+static uint64_t next_low_address(void)
+{
+    uint64_t address = LOW_START;
+    for (const struct reservation *taken; (taken = reservation_at(address));)
+        address = ptx_align(taken->base + taken->size, GRANULE);
+    return address;
+}
+
 CUresult cuMemAddressReserve(CUdeviceptr *ptr, size_t size, size_t alignment, CUdeviceptr addr,
                              unsigned long long flags)
 {
@@ -70,7 +80,8 @@ CUresult cuMemAddressReserve(CUdeviceptr *ptr, size_t size, size_t alignment, CU
     SOFT_REQUIRE(ptr && size && (size | addr) % soft_page_size() == 0 &&
                  !(alignment & (alignment - 1)) && flags == 0);
     SOFT_NEED_MEMORY(soft_make_room(&reserved.items, reserved.count, sizeof *reserved.items));
-    uint64_t base = reserve(addr, size, alignment > GRANULE ? alignment : GRANULE);
+    uint64_t base = reserve(addr || !soft_is_strict(SOFT_ADDRESSES) ? addr : next_low_address(),
+                            size, alignment > GRANULE ? alignment : GRANULE);
     SOFT_NEED_MEMORY(base);
     reserved.items[reserved.count++] = (struct reservation){base, size, 0};
     *ptr = base;
@@ -292,7 +303,7 @@ CUresult cuMemUnmap(CUdeviceptr ptr, size_t size)
 {
     SOFT_ENTER();
     SOFT_TRY(check_mappings(ptr, size));
-    SOFT_TRY(soft_synchronize(NULL));
+    SOFT_TRY(soft_synchronize_implicitly(NULL));
     SOFT_TRY(check_mappings(ptr, size));
     for (uint64_t done = 0; done < size;) {
         SOFT_WITH_REGION(region, ptr + done);

@@ -144,6 +144,7 @@ static void list(struct listing *listing, CUgraphNode node, CUgraphNode target,
 static CUresult finish(struct listing *listing)
 {
     size_t count = listing->count;
+    SOFT_REQUIRE(!listing->nodes || *listing->room);
     while (listing->nodes && listing->count < *listing->room)
         list(listing, NULL, NULL, PLAIN);
     if (listing->lossy)

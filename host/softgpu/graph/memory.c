@@ -5,6 +5,8 @@
 #include "host/softgpu/graph/graph.h"
 
 static struct soft_usage usages[SOFT_DEVICES_MAX];
+/* To a program, graphs use all that is reserved for them, until it is trimmed. */
+static uint64_t held_highs[SOFT_DEVICES_MAX];
 
 struct change {
     struct soft_region *region;
@@ -88,6 +90,8 @@ CUresult soft_graph_memory_allocate(struct soft_region *region, struct soft_stre
     CUdevice device = region->owner.device;
     if (region->freed) {
         SOFT_TRY(soft_usage_take(&usages[device], device, region->size, UINT64_MAX));
+        if (held_highs[device] < usages[device].reserved)
+            held_highs[device] = usages[device].reserved;
         region->freed = false;
         hold(region);
     }
@@ -144,7 +148,7 @@ CUresult cuDeviceGetGraphMemAttribute(CUdevice device, CUgraphMem_attribute attr
     SOFT_ENTER();
     SOFT_TRY(soft_check_device(device));
     const struct soft_usage *usage = &usages[device];
-    const uint64_t amounts[] = {usage->used, usage->used_high, usage->reserved,
+    const uint64_t amounts[] = {usage->reserved, held_highs[device], usage->reserved,
                                 usage->reserved_high};
     SOFT_REQUIRE(value && attr < VGPU_COUNT(amounts));
     *(uint64_t *)value = amounts[attr];
@@ -157,7 +161,7 @@ CUresult cuDeviceSetGraphMemAttribute(CUdevice device, CUgraphMem_attribute attr
     SOFT_TRY(soft_check_device(device));
     SOFT_REQUIRE(value && *(uint64_t *)value == 0);
     if (attr == CU_GRAPH_MEM_ATTR_USED_MEM_HIGH)
-        usages[device].used_high = usages[device].used;
+        held_highs[device] = usages[device].reserved;
     else if (attr == CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH)
         usages[device].reserved_high = usages[device].reserved;
     else

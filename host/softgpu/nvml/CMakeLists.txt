@@ -1,5 +1,5 @@
 vgpu_sources(sources .)
-add_library(vgpu_soft_nvml SHARED ${sources} ../driver/model.c)
+add_library(vgpu_soft_nvml SHARED ${sources} ../driver/model.c ../driver/strict.c)
 add_dependencies(vgpu_soft_nvml vgpu_nvml_generated)
 target_link_libraries(vgpu_soft_nvml PRIVATE vgpu_base)
 

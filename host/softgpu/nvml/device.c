@@ -3,6 +3,7 @@
 
 #include "codec/uuid.h"
 #include "host/softgpu/driver/identity.h"
+#include "host/softgpu/driver/strict.h"
 #include "host/softgpu/nvml/library.h"
 
 struct nvmlDevice_st {
@@ -120,7 +121,9 @@ nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned int len
     SOFT_NVML_TRY(enter(device, uuid));
     CUuuid id = soft_uuid(ordinal_of(device));
     char text[VGPU_UUID_TEXT_BYTES];
-    vgpu_uuid_spell(text, "GPU", id.bytes);
+    unsigned strictness;
+    soft_strictness_parse(getenv("VGPU_SOFT_STRICT"), &strictness);
+    vgpu_uuid_spell(text, strictness & SOFT_MIG ? "MIG" : "GPU", id.bytes);
     return soft_nvml_copy_text(uuid, length, text);
 }
 

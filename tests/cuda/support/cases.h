@@ -35,6 +35,16 @@
         }                                                                                          \
     } while (0)
 
+/* The same where streams may not hold each other up. */
+#define NEEDS_SEPARATE_QUEUES()                                                                    \
+    do {                                                                                           \
+        const char *queues_ = getenv("CUDA_DEVICE_MAX_CONNECTIONS");                               \
+        if (queues_ && strtol(queues_, NULL, 10) < 8) {                                            \
+            puts("SKIPPED: streams share hardware queues");                                        \
+            return;                                                                                \
+        }                                                                                          \
+    } while (0)
+
 struct test_case {
     const char *name;
     void (*run)(void);

@@ -33,6 +33,10 @@ void sandbox_init(void)
     cr_assert(mkdtemp(root));
     clear_variables("VGPU_");
     clear_variables("CUDA_");
+    if (getenv("TEST_STRICT")) {
+        setenv("VGPU_SOFT_STRICT", "all", 1);
+        setenv("CUDA_DEVICE_MAX_CONNECTIONS", getenv("TEST_STRICT"), 1);
+    }
     unsetenv("LD_PRELOAD");
     unsetenv("XDG_CONFIG_HOME");
     cr_assert(mkdir(scratch("home"), 0700) == 0 && mkdir(scratch("tmp"), 0700) == 0);

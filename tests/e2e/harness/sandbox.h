@@ -41,6 +41,7 @@
 #define IS_SANITIZED false
 #endif
 
+/* With TEST_STRICT=N, every software device is as strict as it can be, with N hardware queues. */
 void sandbox_init(void);
 void sandbox_fini(void);
 

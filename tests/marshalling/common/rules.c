@@ -98,6 +98,7 @@ const struct rule RULES[] = {
     {"cuMemCreate cuMemRetainAllocationHandle cuArray*Create", "handle prop pHandle pAllocateArray",
      REQUIRED},
     {"cuPointer* cuMemPool*Attribute cuDeviceSetGraphMemAttribute", "data value", REQUIRED},
+    {"cuMemAllocManaged", "bytesize", ONE_OF, VALUES(4096, 3 * 4096)}, /* it asks for whole pages */
     {"cuMemFree", "dptr", MADE_BY, "cuMemAlloc"},
     {"cuMemFreeAsync", "dptr", MADE_BY, "cuMemAllocAsync"},
     {"cuMemAddressFree", "ptr", MADE_BY, "cuMemAddressReserve"},

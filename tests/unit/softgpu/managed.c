@@ -56,7 +56,7 @@ Test(managed, advice_is_kept_for_each_page)
     OK(cuMemAdvise(memory, page, CU_MEM_ADVISE_SET_ACCESSED_BY, DEVICE));
     OK(cuMemAdvise(memory, page, CU_MEM_ADVISE_SET_ACCESSED_BY, HOST));
     OK(cuMemRangeGetAttribute(users, sizeof users, CU_MEM_RANGE_ATTRIBUTE_ACCESSED_BY, memory, 1));
-    cr_expect(users[0] == CU_DEVICE_CPU && users[1] == 0 && users[2] == CU_DEVICE_INVALID);
+    cr_expect(users[0] == 0 && users[1] == CU_DEVICE_CPU && users[2] == CU_DEVICE_INVALID);
     OK(cuMemPrefetchAsync(memory, 2 * page, HOST, 0, NULL));
     OK(cuMemPrefetchBatchAsync(&memory, &page, 1, &(CUmemLocation){DEVICE.type, 0}, &(size_t){0}, 1,
                                0, new_stream(0)));

@@ -161,7 +161,8 @@ Test(nodes, an_allocation_and_its_free)
     INVALID(cuGraphDestroyNode(last));
     run_graph(instantiate(graph));
     OK(cuDeviceGetGraphMemAttribute(0, CU_GRAPH_MEM_ATTR_USED_MEM_HIGH, &high));
-    cr_expect(kept.dptr == wanted.dptr && freed == wanted.dptr && high == 40);
+    cr_expect(kept.dptr == wanted.dptr && freed == wanted.dptr && high == 2 << 20);
+    OK(cuDeviceGraphMemTrim(0));
     OK(cuDeviceSetGraphMemAttribute(0, CU_GRAPH_MEM_ATTR_USED_MEM_HIGH, &(uint64_t){0}));
     OK(cuDeviceGetGraphMemAttribute(0, CU_GRAPH_MEM_ATTR_USED_MEM_HIGH, &high));
     cr_expect_eq(high, 0);

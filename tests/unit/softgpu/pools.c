@@ -151,7 +151,7 @@ TEST_QUEUED(pools, graph_memory_can_outlive_its_graph)
     OK(cuGraphDestroy(graph));
     OK(cuMemsetD32(wanted.dptr, 6, 1));
     OK(cuDeviceGetGraphMemAttribute(0, CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, &used));
-    cr_expect(word_at(wanted.dptr) == 6 && used == 4);
+    cr_expect(word_at(wanted.dptr) == 6 && used == 2 * MIB);
     OK(cuMemFree(wanted.dptr));
     cr_expect_eq(used_bytes(), 2 * MIB);
     OK(cuDeviceGraphMemTrim(0));
