@@ -223,8 +223,10 @@ void vgpu_job_run(struct vgpu_runner *runner, struct vgpu_lane *lane,
     job.session->freer_count += method->proves;
     CUresult result = request ? method->handle(&job, request) : CUDA_ERROR_NOT_SUPPORTED;
     job.session->freer_count -= method->proves;
-    if (result != CUDA_SUCCESS && request)
+    if (result != CUDA_SUCCESS && request) {
         vgpu_berths_note_refusal(&job, request, result);
+        vgpu_driver_log_explain(&job, result);
+    }
     struct vgpu_failure failure = conclude(&job, method, result);
     vgpu_seat_count(&seat->calls_ended);
     pthread_mutex_unlock(&job.session->lock);

@@ -20,6 +20,7 @@
 #include "codec/ranges.h"
 #include "host/worker/backlog.h"
 #include "host/worker/broker.h"
+#include "host/worker/driver_log.h"
 #include "host/worker/failure.h"
 #include "host/worker/image_cache.h"
 #include "host/worker/ledger.h"
@@ -95,6 +96,7 @@ struct vgpu_session {
     struct vgpu_chunk arriving; /* see inflow.h */
     unsigned freer_count;       /* calls under way that may free memory, or a context */
     struct vgpu_ledger ledger;
+    struct vgpu_driver_log driver_log;
     struct vgpu_keeper *keeper; /* see turn.c */
     void *exports;              /* a tsearch tree; see share.c */
     void *descriptors;          /* another, there too */

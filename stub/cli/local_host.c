@@ -113,6 +113,9 @@ static const char *choose_driver(const struct keeper *keeper)
         return "nvidia";
     vgpu_log(VGPU_LOG_WARN, "no NVIDIA GPU is usable here (`vgpu-host probe` says why), so the "
                             "software device runs the kernels on the CPU");
+    keeper->host->is_software = true;
+    /* The host shares the command's standard error, where the stub says why a kernel fails. */
+    setenv("VGPU_SOFT_QUIET", "1", 0);
     return "soft";
 }
 

@@ -6,6 +6,7 @@
 #define VGPU_CLI_LOCAL_HOST_H
 
 #include <limits.h>
+#include <stdbool.h>
 #include <sys/types.h>
 
 #include "codec/base/address.h"
@@ -13,6 +14,7 @@
 struct local_host {
     pid_t keeper;
     int lifeline;
+    bool is_software; /* there was no GPU */
     char address[VGPU_ADDRESS_TEXT_BYTES];
     char credentials[PATH_MAX];
 };

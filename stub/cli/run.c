@@ -91,6 +91,9 @@ static int run_locally(char **command, const char *stub_folder)
         return EXIT_SET_UP_FAILED;
     setenv("VGPU_HOST", host.address, 1);
     setenv("VGPU_CREDENTIALS", host.credentials, 1);
+    /* Whatever the device, CuPy otherwise makes only machine code, which the CPU can't run. */
+    if (host.is_software)
+        setenv("CUPY_COMPILE_WITH_PTX", "1", 0);
 
     sigset_t signals, before;
     sigemptyset(&signals);

@@ -60,6 +60,25 @@ Test(client_cli, run_local_falls_back_says_so_and_cleans_up)
     cr_assert_eq(count_entries(scratch("tmp")), 0);
 }
 
+Test(client_cli, run_local_says_once_why_a_kernel_is_refused)
+{
+    const char *log =
+        assert_passes(run_locally(WORDS(cuda_program("refusals"), "one_reason_many_times")))->err;
+    cr_assert_eq(count_occurrences(log, "nonesuch"), 1, "%s", log);
+}
+
+Test(client_cli, run_local_asks_cupy_for_ptx_only_on_the_software_device)
+{
+    const char *const *echo = WORDS("sh", "-c", "echo \"$CUPY_COMPILE_WITH_PTX\"");
+    const char *const *words = join_words(WORDS("run", "--local", "--"), echo);
+    const char *with_a_gpu = text("LD_LIBRARY_PATH=%s", built("lib/vgpu/soft"));
+    cr_assert_str_eq(assert_succeeds(run_locally(echo))->out, "1\n");
+    cr_assert_str_eq(assert_succeeds(vgpu(words, WORDS(with_a_gpu)))->out, "\n");
+    cr_assert_str_eq(
+        assert_succeeds(vgpu(words, WORDS(without_a_gpu(), "CUPY_COMPILE_WITH_PTX=0")))->out,
+        "0\n");
+}
+
 Test(client_cli, run_local_prefers_the_machines_driver_but_never_the_stub)
 {
     /* The software device stands in for NVIDIA's, behind the stub on the library path. */

@@ -12,6 +12,7 @@ struct program {
     const char *name;
     const char *const *lazy_cases; /* null for all */
     bool may_warn, only_through_vgpu;
+    unsigned reasons; /* the lines that tell it why a kernel failed */
 };
 
 static void check_through_vgpu(const struct program *program, const char *const *words,
@@ -25,8 +26,10 @@ static void check_through_vgpu(const struct program *program, const char *const 
             struct process *client = client_start(host, words, variables);
             client->name = text("%s with %s %s", words[0], variables[0], variables[1]);
             assert_passes(client);
-            cr_assert(program->may_warn || !*client->err, "%s logged:\n%s", client->name,
-                      client->err);
+            cr_assert(program->may_warn ||
+                          (count_occurrences(client->err, "\n") == program->reasons &&
+                           count_occurrences(client->err, "driver says") == program->reasons),
+                      "%s logged:\n%s", client->name, client->err);
             cr_assert_null(strstr(client->out, "SKIPPED"), "%s said:\n%s", client->name,
                            client->out);
         }
@@ -59,11 +62,11 @@ static void check(struct program program, const char *mode)
 SEMANTICS(addresses)
 SEMANTICS(answers)
 SEMANTICS(launches)
-SEMANTICS(objects)
+SEMANTICS_WITH(objects, .reasons = 3)
 SEMANTICS(settings)
 SEMANTICS(host_memory)
 SEMANTICS(callbacks)
-SEMANTICS(faults)
+SEMANTICS_WITH(faults, .reasons = 1)
 SEMANTICS(graph_capture)
 SEMANTICS(graph_memory)
 SEMANTICS(graph_nodes)
@@ -73,7 +76,7 @@ SEMANTICS(batches)
 SEMANTICS(textures)
 SEMANTICS(texture_references)
 SEMANTICS(green_contexts)
-SEMANTICS(logs)
+SEMANTICS_WITH(logs, .reasons = 1)
 SEMANTICS_WITH(graph_conditions, .may_warn = true)
 SEMANTICS_WITH(sharing, .may_warn = true)
 SEMANTICS_WITH(bad_addresses, .may_warn = true)

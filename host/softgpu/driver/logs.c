@@ -11,10 +11,12 @@
 
 #include "host/softgpu/driver/call.h"
 #include "host/softgpu/driver/handle.h"
+#include "host/softgpu/driver/settings.h"
 
 enum {
     ENTRIES = 100,
-    ENTRY_BYTES = 256,
+    ENTRY_BYTES = 896, /* a kernel's name may come before the reason */
+    DUMP_BYTES = 25600,
     MESSAGE_BYTES = 1024, /* on standard error */
 };
 
@@ -48,12 +50,13 @@ void soft_report(CUlogLevel level, const char *format, ...)
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
     bool is_error = level == CU_LOG_LEVEL_ERROR;
-    vgpu_log(is_error ? VGPU_LOG_ERROR : VGPU_LOG_WARN, "%s", message);
+    if (!is_error || !soft_settings.is_quiet)
+        vgpu_log(is_error ? VGPU_LOG_ERROR : VGPU_LOG_WARN, "%s", message);
 
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     struct entry entry = {.level = level};
-    snprintf(entry.text, sizeof entry.text - 1, "[%02ld:%02ld:%02ld.%03ld][%d][CUDA][%c] %.200s",
+    snprintf(entry.text, sizeof entry.text - 1, "[%02ld:%02ld:%02ld.%03ld][%d][CUDA][%c] %.800s",
              now.tv_sec / 3600 % 24, now.tv_sec / 60 % 60, now.tv_sec % 60, now.tv_nsec / 1000000,
              gettid(), is_error ? 'E' : 'W', message);
     entry.size = strcspn(entry.text, "\n") + 1;
@@ -180,7 +183,7 @@ CUresult cuLogsDumpToFile(CUlogIterator *iterator, const char *pathToFile, unsig
 {
     SOFT_ENTER_IF(SOFT_NEEDS_NOTHING);
     SOFT_REQUIRE(pathToFile && flags == 0);
-    char text[ENTRIES * ENTRY_BYTES];
+    char text[DUMP_BYTES];
     size_t size = sizeof text;
     CUlogIterator next = iterator ? *iterator : 0;
     SOFT_TRY(dump(&next, text, &size));

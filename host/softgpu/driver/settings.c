@@ -84,6 +84,11 @@ static unsigned count_queues(const char *text)
                                                                         : USUAL_QUEUES;
 }
 
+static bool parse_quiet(const char *text, struct soft_settings *settings)
+{
+    return vgpu_text_switch(text, &settings->is_quiet);
+}
+
 static bool parse_board(const char *text, struct soft_settings *settings)
 {
     long fd;
@@ -142,6 +147,7 @@ static const struct variable {
     {"VGPU_SOFT_DEVICES", parse_devices, "a number from 0 to 16"},
     {"VGPU_SOFT_DRY_RUN", parse_dry_run, "0 or 1"},
     {"VGPU_SOFT_STRICT", parse_strictness, SOFT_STRICT_REMEDY},
+    {"VGPU_SOFT_QUIET", parse_quiet, "0 or 1"},
     {"VGPU_SOFT_BOARD", parse_board, "the number of an open file that can be written"},
     {"VGPU_SOFT_FAIL", parse_failures,
      "FUNCTION:CALL:ERROR, such as cuMemAlloc:3:CUDA_ERROR_OUT_OF_MEMORY, for a function that the "

@@ -13,7 +13,6 @@ enum {
     TILE_LINES = 8,
     LINE_LANES = 4,
     ROW_BYTES = 16, /* of the tiles that `ldmatrix` loads */
-    PRODUCT_MAX = 256,
     WMMA_STRIDE_BYTES = 16,
 };
 
@@ -149,7 +148,8 @@ SOFT_VECTORIZED static void multiply(const struct soft_step *step)
 {
     struct layout left = layout_of(step, 1), right = layout_of(step, 2);
     struct layout addend = layout_of(step, 3), result = layout_of(step, 0);
-    double a[PTX_MAX_MATRIX], b[PTX_MAX_MATRIX], sums[PRODUCT_MAX];
+    double *a = step->engine->factors[0], *b = step->engine->factors[1],
+           *sums = step->engine->product;
     unsigned input = 0, n = right.lines, k = left.length;
     gather(step, &left, &input, a);
     gather(step, &right, &input, b);
