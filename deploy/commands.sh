@@ -14,7 +14,7 @@ readonly SYSROOT=$DEPS/old-glibc/x86_64-conda-linux-gnu/sysroot
 readonly PRODUCT=(vgpu_cli vgpu_host vgpu_stub vgpu_nvml vgpu_worker vgpu_soft)
 readonly CONTAINER_PACKAGES=(binutils crun iproute2 mount openssl procps util-linux)
 
-# need_conda NAME PACKAGE...: unpacks just these packages of conda-forge into .deps/NAME.
+# need_conda NAME [--no-deps] PACKAGE...: installs these packages of conda-forge into .deps/NAME.
 need_conda() {
     local folder=$DEPS/$1
     shift
@@ -23,15 +23,14 @@ need_conda() {
         die "this needs micromamba, to get $* from conda-forge; install it and put it on PATH"
     say "Installing from conda-forge into ${folder#"$PWD"/}: $*"
     rm -rf "$folder"
-    quietly micromamba create --yes --prefix "$folder" --no-deps \
-        --override-channels --channel conda-forge "$@"
+    quietly micromamba create --yes --prefix "$folder" --override-channels --channel conda-forge "$@"
     echo "$*" >"$folder/stamp"
 }
 
 # The stub is preloaded into other people's images, so it is built against an old glibc.
 build_old_stub() {
     local folder=$1 from=$DEPS/old-glibc
-    need_conda old-glibc "${OLD_GLIBC_CONDA[@]}"
+    need_conda old-glibc --no-deps "${OLD_GLIBC_CONDA[@]}"
     local flags="--sysroot=$SYSROOT -isystem $from/include -idirafter /usr/include"
     flags+=" -B$SYSROOT/usr/lib64 -L$SYSROOT/usr/lib64 -L$SYSROOT/lib64"
     configure_options=(-DVGPU_TESTS=OFF "-DCMAKE_C_FLAGS=$flags"
@@ -134,7 +133,7 @@ deploy_tests() {
 test_kubernetes() {
     need_packages "${BUILD_PACKAGES[@]}" "${CONTAINER_PACKAGES[@]}" python3-yaml systemd
     need_promtool
-    need_conda kubernetes "${KUBERNETES_CONDA[@]}"
+    need_conda kubernetes --no-deps "${KUBERNETES_CONDA[@]}"
     build build '' "${PRODUCT[@]}" cuda_scenario cuda_vector_add_static loader
     deploy_tests kubernetes "$@"
 }

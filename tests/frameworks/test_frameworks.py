@@ -9,13 +9,16 @@ import unittest
 from pathlib import Path
 
 VGPU = Path(os.environ["VGPU_BUILD_DIR"]) / "bin/vgpu"
+ROOT = Path(__file__).resolve().parents[2]
 CLIENTS = Path(__file__).with_name("clients")
 TRANSPORTS = ("shm", "tls")
 
-# For 12.x, cuBLAS picks kernels that exist only as machine code. CuPy's wheel has CUB's kernels in
-# a newer PTX than a 13.0 driver takes.
-CUPY = {"VGPU_SOFT_ARCH": "13.0", "CUPY_COMPILE_WITH_PTX": "1", "CUPY_ACCELERATORS": ""}
-NUMBA = {"VGPU_SOFT_ARCH": "8.0", "NUMBA_CUDA_USE_NVIDIA_BINDING": "0"}
+# conda-forge's PyTorch carries PTX, which the software device can run. PyPI's has none.
+CONDA_PYTHON = Path(os.environ["CONDA_TORCH"]) / "bin/python"
+NEWEST_CUDA = Path(os.environ["NEWEST_CUDA"])
+NEWEST_PTX = "9.5"
+
+NUMBA = {"NUMBA_CUDA_USE_NVIDIA_BINDING": "0"}
 DRY_RUN = {"VGPU_SOFT_ARCH": "8.0", "VGPU_SOFT_DRY_RUN": "1"}
 # How often the second is called depends on how far a loader's thread happens to run ahead.
 LOADER = ("cuEventQuery", "cuMemHostAlloc")
@@ -25,23 +28,18 @@ def loader_trips(stats, call):
     return stats["functions"].get(call, {}).get("round_trips", 0)
 
 
+def client(name, *words, python=sys.executable):
+    return [python, "-B", CLIENTS / f"with_{name}.py", *words]
+
+
 class Clients(unittest.TestCase):
-    def run_client(self, transport, settings, name, *words, steps=4):
+    def run_client(self, transport, settings, command, steps=8):
         """Returns its VGPU_STATS."""
         with tempfile.TemporaryDirectory() as folder:
             stats = Path(folder, "stats.json")
             own = {"VGPU_TRANSPORT": transport, "VGPU_STATS": str(stats), "STEPS": str(steps)}
             done = subprocess.run(
-                [
-                    VGPU,
-                    "run",
-                    "--local",
-                    "--",
-                    sys.executable,
-                    "-B",
-                    CLIENTS / f"with_{name}.py",
-                    *words,
-                ],
+                [VGPU, "run", "--local", "--", *command],
                 env={**os.environ, **settings, **own},
                 capture_output=True,
                 text=True,
@@ -49,16 +47,19 @@ class Clients(unittest.TestCase):
             )
             self.assertEqual((done.returncode, done.stdout), (0, "PASSED\n"), done.stderr)
             ours = [line for line in done.stderr.splitlines() if line.startswith("vgpu")]
-            expected = ("no NVIDIA GPU", "DRY_RUN is set", "DRY RUN")
+            # The last is PyTorch's, and starts with the device's name.
+            expected = ("no NVIDIA GPU", "DRY_RUN is set", "DRY RUN", "current PyTorch")
             self.assertEqual(
                 [line for line in ours if not any(part in line for part in expected)], []
             )
             return json.loads(stats.read_text()) if stats.exists() else None
 
-    def check(self, settings, name, *words):
+    def check(self, command, settings=None):
         for transport in TRANSPORTS:
             with self.subTest(transport):
-                self.run_client(transport, settings, name, *words)
+                stats = self.run_client(transport, settings or {}, command)
+                if stats:
+                    self.assertEqual(stats["transport"], transport)
 
     def check_step(self, most, name, *words, tensors=0):
         """In a dry run, ten more steps must cost at most `most` round trips each.
@@ -68,7 +69,8 @@ class Clients(unittest.TestCase):
         for transport in TRANSPORTS:
             with self.subTest(transport):
                 runs = [
-                    self.run_client(transport, DRY_RUN, name, *words, steps=n) for n in (10, 20)
+                    self.run_client(transport, DRY_RUN, client(name, *words), steps=n)
+                    for n in (10, 20)
                 ]
                 few, many = (
                     run["round_trips"] - sum(loader_trips(run, call) for call in LOADER if tensors)
@@ -80,16 +82,46 @@ class Clients(unittest.TestCase):
                     self.assertLessEqual(loader_trips(runs[1], "cuEventQuery"), 20 * (tensors + 1))
 
     def test_results_of_cuda_bindings(self):
-        self.check({}, "bindings")
+        self.check(client("bindings"))
 
     def test_results_of_cupy(self):
-        self.check(CUPY, "cupy")
+        self.check(client("cupy"))
 
     def test_results_of_numba(self):
-        self.check(NUMBA, "numba")
+        self.check(client("numba"), NUMBA)
 
     def test_a_jupyter_kernels_restart_frees_its_memory(self):
-        self.check(CUPY, "jupyter")
+        self.check(client("jupyter"))
+
+    def test_results_of_the_newest_nvrtc(self):
+        self.check(client("bindings", NEWEST_CUDA / "lib/libnvrtc.so.13", NEWEST_PTX))
+
+    def test_results_of_the_newest_nvcc(self):
+        for name, *flags in ("matrix_product",), ("templates",), ("templates", "-arch=sm_120"):
+            with self.subTest(name, flags=flags), tempfile.TemporaryDirectory() as folder:
+                source, program = ROOT / f"tests/cuda/{name}.cu", Path(folder, name)
+                nvcc = [NEWEST_CUDA / "bin/nvcc", f"-I{ROOT}", "--keep", *flags]
+                subprocess.run([*nvcc, source, "-o", program], cwd=folder, check=True)
+                self.assertIn(f".version {NEWEST_PTX}\n", program.with_suffix(".ptx").read_text())
+                self.check([program])
+
+    def test_losses_of_an_mlp_with_a_pinned_loader(self):
+        self.check(client("torch", "mlp", python=CONDA_PYTHON))
+
+    def test_losses_of_a_convolution(self):
+        self.check(client("torch", "convolution", python=CONDA_PYTHON))
+
+    def test_losses_of_a_transformer(self):
+        self.check(client("torch", "transformer", python=CONDA_PYTHON))
+
+    def test_losses_of_a_replayed_graph(self):
+        self.check(client("torch", "graph", python=CONDA_PYTHON))
+
+    def test_results_of_torch_operators(self):
+        self.check(client("operators", python=CONDA_PYTHON))
+
+    def test_tokens_of_a_pretrained_model(self):
+        self.check(client("pretrained", python=CONDA_PYTHON))
 
     def test_calls_of_a_torch_step(self):
         self.check_step(1, "torch", "mlp", "--dry", "--no-loader")

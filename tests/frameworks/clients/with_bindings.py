@@ -1,4 +1,10 @@
-"""cuda-bindings: NVRTC, the driver API and the runtime API, against NumPy."""
+"""cuda-bindings: NVRTC, the driver API and the runtime API, against NumPy.
+
+Its arguments, if any, are an NVRTC to use and the version of PTX that this must write.
+"""
+
+import ctypes
+import sys
 
 import numpy as np
 from cuda.bindings import driver, nvrtc, runtime
@@ -13,10 +19,13 @@ def ok(answer):
     return answer[1] if len(answer) > 1 else None
 
 
+if sys.argv[1:]:
+    ctypes.CDLL(sys.argv[1])  # the bindings take one that is loaded
 program = ok(nvrtc.nvrtcCreateProgram(SOURCE, b"saxpy.cu", 0, [], []))
 ok(nvrtc.nvrtcCompileProgram(program, 0, []))
 ptx = bytearray(ok(nvrtc.nvrtcGetPTXSize(program)))
 ok(nvrtc.nvrtcGetPTX(program, ptx))
+assert not sys.argv[1:] or f".version {sys.argv[2]}\n".encode() in ptx, ptx
 
 x, y = np.random.default_rng(1).random((2, COUNT), dtype=np.float32)
 on_device = [ok(runtime.cudaMalloc(x.nbytes)) for _ in range(2)]

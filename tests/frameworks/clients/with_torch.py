@@ -41,6 +41,32 @@ class Classifier(nn.Module):
         return TensorDataset(torch.randn(count, WIDTH), torch.randint(CLASSES, (count,)))
 
 
+class Convolution(Classifier):
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Sequential(
+            nn.Conv2d(3, 8, 3, padding=1, bias=False),
+            nn.BatchNorm2d(8),
+            nn.ReLU(),
+            nn.AvgPool2d(2),
+            nn.Flatten(),
+            nn.Linear(8 * (LENGTH // 2) ** 2, CLASSES),
+        )
+
+    @staticmethod
+    def data(count):
+        images = torch.randn(count, 3, LENGTH, LENGTH)
+        return TensorDataset(images, torch.randint(CLASSES, (count,)))
+
+
+MODELS = {
+    "mlp": Classifier,
+    "convolution": Convolution,
+    "transformer": NextToken,
+    "graph": Classifier,
+}
+
+
 def learn(model, optimizer, *batch):
     loss = model(*batch)
     loss.backward()
@@ -84,13 +110,14 @@ def train_in_graph(model, batches):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kind", choices=["mlp", "transformer", "graph"])
+    parser.add_argument("kind", choices=MODELS)
     parser.add_argument("--no-loader", action="store_true", help="pin all batches beforehand")
     parser.add_argument("--dry", action="store_true", help="only make the calls")
     arguments = parser.parse_args()
     assert torch.cuda.is_available() and torch.cuda.get_device_properties(0).total_memory
     torch.manual_seed(1)
-    model = NextToken() if arguments.kind == "transformer" else Classifier()
+    torch.backends.cudnn.allow_tf32 = False  # so that it has the CPU's precision
+    model = MODELS[arguments.kind]()
     data = model.data(steps.count() * BATCH)
     twin = copy.deepcopy(model)
     batches = DataLoader(data, BATCH, num_workers=2, pin_memory=True)
@@ -102,7 +129,7 @@ def main():
     assert len(found) == steps.count()
     if not arguments.dry:
         torch.testing.assert_close(
-            found, train(model, DataLoader(data, BATCH), "cpu"), rtol=2e-3, atol=0
+            found, train(model, DataLoader(data, BATCH), "cpu"), rtol=1e-4, atol=0
         )
     print("PASSED")
 

@@ -32,7 +32,7 @@ static const struct type {
   S8 = {"s8", 8, 0, 0, -128, 127}, U8 = {"u8", 8, 0, 0, 0, 255}, S4 = {"s4", 4, 0, 0, -8, 7},
   U4 = {"u4", 4, 0, 0, 0, 15}, B1 = {"b1", 1, 0, 0, 0, 1};
 
-struct product {
+struct product { /* NOLINT(clang-analyzer-optin.performance.Padding): in reading order */
     unsigned m, n, k;
     const struct type *types[3]; /* D's is C's */
     const char *operation;
