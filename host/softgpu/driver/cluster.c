@@ -147,6 +147,11 @@ CUresult soft_cluster_check(const struct soft_view *view, const struct soft_shap
                              "the grid, and have at most %u blocks",
                              within_bounds(view, MOST_BLOCKS));
     unsigned blocks = blocks_in(dims);
+    if (blocks > 1 && view->function->kernel->waits_for_cluster && !soft_settings.is_dry_run)
+        return soft_refuse(
+            CUDA_ERROR_NOT_SUPPORTED,
+            "%.200s has a barrier across the blocks of a cluster; it needs a real GPU",
+            view->function->name);
     bool fits =
         !cooperative || blocks == 1 ||
         (uint64_t)grid[0] * grid[1] * grid[2] / blocks <= resident_clusters(view, shape, blocks);

@@ -1,5 +1,5 @@
-/* Thread block clusters. The engine has no instruction that could tell a cluster from its blocks,
- * so they are only checked. Callers hold the driver's lock. */
+/* Thread block clusters. The engine takes each block for a cluster of its own, and runs no kernel
+ * that could tell, so they are only checked. Callers hold the driver's lock. */
 #ifndef VGPU_SOFTGPU_DRIVER_CLUSTER_H
 #define VGPU_SOFTGPU_DRIVER_CLUSTER_H
 

@@ -21,6 +21,8 @@ struct soft_copy {
     uint64_t serial;
     uint32_t size, source_size; /* what the source lacks is zeros */
     uint32_t lane, group;
+    uint32_t ignored[2]; /* bytes at each end that are not read, and become SOFT_PATTERN */
+    uint16_t skipped;    /* those of every 16 that are left alone */
 };
 
 /* Which copies are due. */
@@ -49,16 +51,18 @@ static bool move(const struct soft_step *step, const struct soft_copy *copy, uin
 {
     const struct ptx_insn *insn = copy->insn;
     uint8_t *to = soft_locate_in(step, insn->space, copy->lane, copy->to + offset, size, true);
+    bool is_ignored = offset < copy->ignored[0] || copy->size - offset <= copy->ignored[1];
     const uint8_t *from =
-        to && offset < copy->source_size
+        to && offset < copy->source_size && !is_ignored
             ? soft_locate_in(step, insn->source_space, copy->lane, copy->from + offset, size, false)
             : NULL;
     if (step->engine->fault)
         return false;
-    unsigned element = insn->type ? ptx_type_bits(insn->type) / 8 : MIN(size, 4);
+    bool reduces = insn->op == PTX_CP_BULK && insn->type;
+    unsigned element = reduces ? ptx_type_bits(insn->type) / 8 : MIN(size, 4);
     for (unsigned at = 0; at < size; at += element) {
-        uint64_t value = from ? soft_load(from + at, element) : 0;
-        if (insn->type) /* a reduction */
+        uint64_t value = from ? soft_load(from + at, element) : is_ignored ? SOFT_PATTERN : 0;
+        if (reduces)
             soft_atomic(insn, insn->space, to + at, value, 0);
         else
             soft_store(to + at, element, value);
@@ -75,11 +79,12 @@ static void finish(struct soft_step step, const struct soft_copy *copy)
         soft_mbarrier_update(&step, copy->lane, copy->mbarrier, -1, 0);
         return;
     }
-    /* Only the bytes that a short source has must be in bounds. */
-    bool is_short = copy->source_size && copy->source_size < copy->size;
-    unsigned unit = is_short ? 1 : MIN(copy->size, BULK_UNIT);
+    /* Only the bytes that are copied must be in bounds. */
+    bool is_partial = (copy->source_size && copy->source_size < copy->size) || copy->skipped ||
+                      copy->ignored[0] || copy->ignored[1];
+    unsigned unit = is_partial ? 1 : MIN(copy->size, BULK_UNIT);
     for (uint32_t offset = 0; offset < copy->size; offset += unit)
-        if (!move(&step, copy, offset, unit))
+        if (!(copy->skipped >> offset % BULK_UNIT & 1) && !move(&step, copy, offset, unit))
             return;
     if (copy->mbarrier)
         soft_mbarrier_update(&step, copy->lane, copy->mbarrier, 0, -(int64_t)copy->size);
@@ -160,29 +165,60 @@ static bool is_well_formed(const struct soft_step *step, const struct soft_copy 
     return !step->engine->fault;
 }
 
+static uint32_t input_of(const struct soft_step *step, unsigned input, uint32_t lane)
+{
+    struct soft_lanes scratch;
+    return (uint32_t)soft_read(step, soft_input(step, input), &scratch)[lane];
+}
+
+/* Reads what the inputs after the size say of the bytes to leave out. */
+static void narrow(const struct soft_step *step, struct soft_copy *copy)
+{
+    const struct ptx_insn *insn = step->insn;
+    copy->source_size = copy->size;
+    if (insn->flags & PTX_BYTE_MASK) {
+        copy->skipped = (uint16_t)~input_of(step, 3, copy->lane);
+    } else if (insn->flags & PTX_IGNORE_OOB) {
+        for (unsigned end = 0; end < 2; end++)
+            copy->ignored[end] = input_of(step, 3 + end, copy->lane);
+    } else if (!is_bulk(insn) && insn->inputs > 3) {
+        uint32_t value = input_of(step, 3, copy->lane);
+        copy->source_size = soft_input(step, 3)->bits != 1 ? value : value & 1 ? 0 : copy->size;
+    }
+}
+
 static void start_copies(const struct soft_step *step)
 {
     const struct ptx_insn *insn = step->insn;
-    const struct ptx_operand *last = soft_input(step, insn->inputs - 1U);
-    bool has_mbarrier = is_bulk(insn) && insn->inputs > 3;
-    struct soft_lanes to, from, mbarriers, scratch[2];
+    bool has_mbarrier = is_bulk(insn) && insn->space == PTX_SHARED;
+    struct soft_lanes to, from, mbarriers, scratch;
     soft_read_addresses(step, 0, insn->space, &to);
     soft_read_addresses(step, 1, insn->source_space, &from);
     if (has_mbarrier)
-        soft_read_addresses(step, 3, PTX_SHARED, &mbarriers);
-    const uint64_t *sizes = soft_read(step, soft_input(step, 2), &scratch[0]);
-    const uint64_t *sources = has_mbarrier ? sizes : soft_read(step, last, &scratch[1]);
-    bool may_ignore = !is_bulk(insn) && last->bits == 1;
+        soft_read_addresses(step, insn->inputs - 1U, PTX_SHARED, &mbarriers);
+    const uint64_t *sizes = soft_read(step, soft_input(step, 2), &scratch);
     SOFT_EACH_LANE (lane, step->mask) {
         struct soft_copy copy = {.to = to.lane[lane],
                                  .from = from.lane[lane],
                                  .size = (uint32_t)sizes[lane],
-                                 .source_size = (uint32_t)sources[lane],
                                  .lane = lane};
-        if (may_ignore)
-            copy.source_size = sources[lane] & 1 ? 0 : copy.size;
+        narrow(step, &copy);
         if (has_mbarrier)
             copy.mbarrier = soft_mbarrier_find(step, PTX_SHARED, lane, mbarriers.lane[lane]);
+        if (!is_well_formed(step, &copy))
+            return;
+        start(step, copy);
+    }
+}
+
+static void start_answers(const struct soft_step *step)
+{
+    struct soft_lanes to, mbarriers;
+    soft_read_addresses(step, 0, step->insn->space, &to);
+    soft_read_addresses(step, 1, step->insn->space, &mbarriers);
+    SOFT_EACH_LANE (lane, step->mask) {
+        struct soft_copy copy = {.to = to.lane[lane], .size = BULK_UNIT, .lane = lane};
+        copy.mbarrier = soft_mbarrier_find(step, step->insn->space, lane, mbarriers.lane[lane]);
         if (!is_well_formed(step, &copy))
             return;
         start(step, copy);
@@ -216,6 +252,8 @@ void soft_async_copy(const struct soft_step *step)
     const struct ptx_insn *insn = step->insn;
     if (insn->op == PTX_CP_ARRIVE) {
         start_arrivals(step);
+    } else if (insn->op == PTX_TRY_CANCEL) {
+        start_answers(step);
     } else if (insn->op == PTX_CP_COMMIT) {
         commit(step);
     } else if (insn->op == PTX_CP_WAIT) {

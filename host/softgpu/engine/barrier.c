@@ -84,3 +84,17 @@ void soft_settle_barriers(const struct soft_step *step)
         block->barriers_in_use &= ~(1U << id);
     }
 }
+
+/* A block is its own cluster. */
+bool soft_cluster_has_arrived(const struct soft_step *step)
+{
+    struct soft_warp *warps = step->block->warps;
+    if (!(step->warp->at_cluster & step->mask))
+        return true;
+    for (uint32_t i = 0; i < step->block->warp_count; i++)
+        if (!warps[i].started || warps[i].live & ~warps[i].at_cluster)
+            return false;
+    for (uint32_t i = 0; i < step->block->warp_count; i++)
+        warps[i].at_cluster = 0;
+    return true;
+}

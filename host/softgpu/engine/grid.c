@@ -94,7 +94,7 @@ static void start_block(struct soft_engine *engine, struct grid *grid)
         struct soft_warp *warp = &block->warps[i];
         warp->index = i;
         warp->started = false;
-        warp->live = warp->at_barrier = warp->at_collective = warp->carry = 0;
+        warp->live = warp->at_barrier = warp->at_collective = warp->at_cluster = warp->carry = 0;
         warp->copies.count = 0;
         warp->barrier = -1;
         warp->asleep_until = 0;

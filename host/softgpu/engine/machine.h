@@ -70,7 +70,8 @@ struct soft_warp {
     uint32_t at_barrier, at_collective;
     uint32_t yielded; /* ran long enough; the others go first */
     uint32_t carry;
-    int barrier; /* where the whole warp waits, or -1 */
+    uint32_t at_cluster; /* arrived in this phase of the cluster's barrier */
+    int barrier;         /* where the whole warp waits, or -1 */
     int32_t patience;
     int64_t asleep_until;
     uint32_t pc[PTX_WARP_SIZE];
@@ -245,6 +246,9 @@ void soft_exit(const struct soft_step *step);
 void soft_arrive_at_collective(const struct soft_step *step);
 void soft_settle_collectives(const struct soft_step *step);
 void soft_settle_barriers(const struct soft_step *step);
+
+/* Whether the phase is over in which the step's lanes arrived at the cluster's barrier. */
+bool soft_cluster_has_arrived(const struct soft_step *step);
 
 /* warp.c. soft_run_warp ends when the warp is done, blocked or faulted, or (true) gives way. */
 bool soft_run_warp(struct soft_step *step);

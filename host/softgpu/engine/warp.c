@@ -177,6 +177,16 @@ static void control(const struct soft_step *step, uint32_t pc)
     case PTX_TRAP:
         soft_fault(step, soft_first_lane(step->mask), CUDA_ERROR_LAUNCH_FAILED, "it ran a trap");
         break;
+    case PTX_CLUSTER_ARRIVE:
+        step->warp->at_cluster |= step->mask;
+        soft_place(step->warp, step->mask, pc + 1);
+        break;
+    case PTX_CLUSTER_WAIT:
+        if (soft_cluster_has_arrived(step))
+            soft_place(step->warp, step->mask, pc + 1);
+        else
+            step->warp->yielded |= step->mask;
+        break;
     case PTX_NANOSLEEP:
         doze(step, pc + 1);
         break;

@@ -85,6 +85,8 @@ enum ptx_flag {
     PTX_EXPECT_TX = 1 << 20,
     PTX_PARITY = 1 << 21,
     PTX_TRANSPOSE = 1 << 22,
+    PTX_BYTE_MASK = 1 << 23,
+    PTX_IGNORE_OOB = 1 << 24,
 };
 
 /* Grouped by the part of the engine that runs them; each group starts at its PTX_FIRST_ name. */
@@ -119,6 +121,7 @@ enum ptx_op {
 
     PTX_FIRST_ASYNC,
     PTX_CP_ASYNC = PTX_FIRST_ASYNC, PTX_CP_BULK, PTX_CP_COMMIT, PTX_CP_WAIT, PTX_CP_ARRIVE,
+    PTX_TRY_CANCEL,
 
     PTX_FIRST_MBARRIER,
     PTX_MBAR_INIT = PTX_FIRST_MBARRIER, PTX_MBAR_INVAL, PTX_MBAR_EXPECT, PTX_MBAR_COMPLETE,
@@ -133,7 +136,7 @@ enum ptx_op {
     /* From here on, an instruction can change which lanes run next. */
     PTX_FIRST_CONTROL,
     PTX_BRA = PTX_FIRST_CONTROL, PTX_BRX, PTX_CALL, PTX_RET, PTX_EXIT, PTX_TRAP, PTX_NANOSLEEP,
-    PTX_BAR_SYNC, PTX_BAR_ARRIVE, PTX_BAR_RED,
+    PTX_BAR_SYNC, PTX_BAR_ARRIVE, PTX_BAR_RED, PTX_CLUSTER_ARRIVE, PTX_CLUSTER_WAIT,
 
     /* These wait for the lanes that their last operand names. */
     PTX_FIRST_COLLECTIVE,
@@ -216,7 +219,7 @@ struct ptx_code {
     uint32_t insn_count, operand_count, shared_count, matrices_count, callee_count;
     uint32_t results, params;
     uint32_t registers, frame_bytes, frame_align;
-    bool calls_indirectly;
+    bool calls_indirectly, waits_for_cluster;
 };
 
 static inline unsigned ptx_type_bits(enum ptx_type type)

@@ -1,5 +1,6 @@
 /* The inputs of an asynchronous copy are its destination, source and size. A plain one may add how
- * much of the source to read, or a predicate that says none. A bulk one may add its mbarrier. */
+ * much of the source to read, or a predicate that says none. A bulk one may add the bytes to
+ * ignore at each end, and then its mbarrier or a mask of the bytes to copy. */
 #include "host/softgpu/ptx/decoder.h"
 
 static void add_address(struct ptx_decoder *decoder, struct ptx_insn *insn, enum ptx_space space)
@@ -45,6 +46,12 @@ static void parse_bulk(struct ptx_decoder *decoder, const struct ptx_spelling *s
         (insn->type == PTX_UNTYPED) != (insn->mode == PTX_PLAIN))
         ptx_invalid(decoder->lexer, "unknown instruction '%.*s'", PTX_SHOW(spelling->whole));
     ptx_add_input(decoder, insn, PTX_U32);
+    if (insn->flags & (has_mbarrier ? PTX_BYTE_MASK : PTX_IGNORE_OOB))
+        ptx_invalid(decoder->lexer, "'.cp_mask' is for stores, and '.ignore_oob' for loads");
+    for (int end = 0; insn->flags & PTX_IGNORE_OOB && end < 2; end++) {
+        ptx_expect(decoder->lexer, ',');
+        ptx_add_input(decoder, insn, PTX_U32);
+    }
     if (has_mbarrier) {
         ptx_expect(decoder->lexer, ',');
         add_address(decoder, insn, PTX_SHARED);
@@ -60,6 +67,10 @@ void ptx_parse_copy(struct ptx_decoder *decoder, const struct ptx_spelling *spel
     add_address(decoder, insn, insn->source_space);
     ptx_expect(lexer, ',');
     (insn->op == PTX_CP_ASYNC ? parse_plain : parse_bulk)(decoder, spelling, insn);
-    if (ptx_accept(lexer, ','))
+    if (ptx_is_spelled_with(spelling, "L2::cache_hint") && ptx_accept(lexer, ','))
         ptx_parse_input(decoder, PTX_B64);
+    if (insn->flags & PTX_BYTE_MASK) {
+        ptx_expect(lexer, ',');
+        ptx_add_input(decoder, insn, PTX_B16);
+    }
 }

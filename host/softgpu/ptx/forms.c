@@ -202,7 +202,7 @@ static const struct ptx_form FORMS[] = {
     {"griddepcontrol", "wait launch_dependents", PTX_HINT, NONE, NONE, "", "", 0},
 
     {"cp", "ca cg", PTX_CP_ASYNC, NONE, NONE, "*", COPY, 0},
-    {"cp", COMPLETION, PTX_CP_BULK, NONE, NONE, "*", COPY "bulk", 0},
+    {"cp", COMPLETION, PTX_CP_BULK, NONE, NONE, "*", COPY "bulk cp_mask ignore_oob", 0},
     {"cp", COMPLETION, PTX_CP_BULK, WORDS | BITWORDS | FULL | HALF, NONE, "*",
      COPY "bulk reduce add min max inc dec and or xor noftz", 0},
     {"cp", "prefetch", PTX_HINT, NONE, NONE, "muh", COPY "bulk L2", 0},
@@ -210,6 +210,12 @@ static const struct ptx_form FORMS[] = {
     {"cp", "wait_group", PTX_CP_WAIT, NONE, NONE, "u", "async bulk read", 0},
     {"cp", "wait_all", PTX_CP_WAIT, NONE, NONE, "", "async", 0},
     {"cp", "mbarrier", PTX_CP_ARRIVE, T(B64), NONE, "m", SHARED "async arrive noinc", 0},
+    /* A request may always fail, and here it does: the answer is zeros. */
+    {"clusterlaunchcontrol", "try_cancel", PTX_TRY_CANCEL, T(B128), NONE, "mm",
+     "async shared::cta mbarrier::complete_tx::bytes", PTX_BULK},
+    {"clusterlaunchcontrol", "is_canceled", PTX_MOV, T(PRED), T(B128), "dz", "query_cancel", 0},
+    {"clusterlaunchcontrol", "get_first_ctaid::x get_first_ctaid::y get_first_ctaid::z", PTX_MOV,
+     T(B32), T(B128), "dz", "query_cancel", 0},
     {"mbarrier", "init", PTX_MBAR_INIT, T(B64), NONE, "mu", SHARED, 0},
     {"mbarrier", "inval", PTX_MBAR_INVAL, T(B64), NONE, "m", SHARED, 0},
     {"mbarrier", "expect_tx", PTX_MBAR_EXPECT, T(B64), NONE, "mu", MBARRIER, 0},
@@ -240,6 +246,8 @@ static const struct ptx_form FORMS[] = {
     {"bar", "popc and or", PTX_BAR_RED, T(U32) | T(PRED), NONE, "*", "red cta", 0},
     {"barrier", "sync", PTX_BAR_SYNC, NONE, NONE, "u?u", "cta aligned", 0},
     {"barrier", "arrive", PTX_BAR_ARRIVE, NONE, NONE, "uu", "cta aligned", 0},
+    {"barrier", "arrive", PTX_CLUSTER_ARRIVE, NONE, NONE, "", "cluster release relaxed aligned", 0},
+    {"barrier", "wait", PTX_CLUSTER_WAIT, NONE, NONE, "", "cluster acquire aligned", 0},
     {"barrier", "popc and or", PTX_BAR_RED, T(U32) | T(PRED), NONE, "*", "red cta aligned", 0},
     {"activemask", "", PTX_ACTIVEMASK, T(B32), NONE, "d", "", 0},
     {"shfl", "up down bfly idx", PTX_SHFL, T(B32), NONE, "d|auuu", "sync", 0},
@@ -291,12 +299,12 @@ static const char *const ROUNDINGS[] = {"rn rni", "rz rzi", "rm rmi", "rp rpi", 
 static const char *const FLAGS[] = {
     "ftz", "sat", "relu", "satfinite", "approx", "rni rzi rmi rpi", "cc", "", "clamp", "shiftamt",
     "NaN", "xorsign", "volatile relaxed acquire mmio cv cg", "", "trap", "level", "abs", "bulk",
-    "noinc", "arrive_drop", "expect_tx", "parity", "trans",
+    "noinc", "arrive_drop", "expect_tx", "parity", "trans", "cp_mask", "ignore_oob",
 };
 /* clang-format on */
 
 _Static_assert(VGPU_COUNT(MODES) == PTX_M_ACUBE + 1, "a name for each mode");
-_Static_assert(1 << (VGPU_COUNT(FLAGS) - 1) == PTX_TRANSPOSE, "a name for each flag");
+_Static_assert(1 << (VGPU_COUNT(FLAGS) - 1) == PTX_IGNORE_OOB, "a name for each flag");
 
 static bool pick(struct ptx_text word, const char *const *names, size_t count, uint8_t *index)
 {

@@ -369,6 +369,7 @@ void ptx_parse_instruction(struct ptx_decoder *decoder, struct ptx_token opcode,
     } else {
         parse_own_syntax(decoder, &spelling, &insn);
     }
+    decoder->code->waits_for_cluster |= insn.op == PTX_CLUSTER_WAIT;
     check_meaning(lexer, &insn);
     ptx_expect(lexer, ';');
     PTX_APPEND(lexer, decoder->code->insns, decoder->code->insn_count, insn);

@@ -65,6 +65,14 @@ static uint64_t place_shared(const struct ptx_program *program, const struct rea
     return end;
 }
 
+static bool waits_for_cluster(const struct ptx_program *program, const struct reach *reach)
+{
+    for (uint32_t i = 0; i < reach->count; i++)
+        if (program->functions[reach->functions[i]].code->waits_for_cluster)
+            return true;
+    return false;
+}
+
 static CUresult lay_out(struct ptx_program *program, const struct reach *reach,
                         struct vgpu_error *error)
 {
@@ -79,7 +87,8 @@ static CUresult lay_out(struct ptx_program *program, const struct reach *reach,
         end = place_shared(program, reach, true, end, offsets);
         place_shared(program, reach, true, end, offsets);
         if (end <= STATIC_SHARED_MAX) {
-            *kernel = (struct ptx_kernel){offsets, (uint32_t)end, function->code->frame_bytes};
+            *kernel = (struct ptx_kernel){offsets, (uint32_t)end, function->code->frame_bytes,
+                                          waits_for_cluster(program, reach)};
             function->kernel = kernel;
             return CUDA_SUCCESS;
         }

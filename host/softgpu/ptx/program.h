@@ -38,6 +38,7 @@ struct ptx_kernel {
     uint32_t *shared_offsets; /* by the id of a shared variable */
     uint32_t static_shared;   /* includes the padding before dynamic shared memory */
     uint32_t local_bytes;
+    bool waits_for_cluster; /* the engine can do that only where a cluster is one block */
 };
 
 struct ptx_function {

@@ -69,6 +69,17 @@ static const struct row {
      "0; "
      "ld.b64 d64, [self+8]",
      SECOND + 1},
+    {"mov.b16 t16, 0x4100; cp.async.bulk.global.shared::cta.bulk_group.cp_mask [self], [tile], 16, "
+     "t16; "
+     "cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0; ld.b64 d64, [self+8]",
+     0x99a5bbccddeeffa5},
+    {INIT(1) "mbarrier.arrive.expect_tx.shared.b64 _, [tile+128], 16; "
+             "clusterlaunchcontrol.try_cancel.async."
+             "shared::cta.mbarrier::complete_tx::bytes.b128 [tile], [tile+128]; " IF_ENDED
+             "mov.u32 d32, 2; .reg .b128 w; "
+             "ld.shared.b128 w, [tile]; clusterlaunchcontrol.query_cancel.is_canceled.pred.b128 p, "
+             "w",
+     2},
     {"cp.async.bulk.prefetch.L2.global [self], 16; ld.b64 d64, [self]", FIRST},
 
     {INIT(2) ARRIVE HAS_ENDED, 0},
@@ -97,6 +108,18 @@ Test(async_copies, one_thread_sees_what_it_has_waited_for)
         cr_expect_eq(sample.d, row->result, "%s gave 0x%" PRIx64, row->code, sample.d);
     }
     EXPECT_VALID(ROWS);
+}
+
+/* It is from ISA 9.2, which the toolkit's assembler can't check. */
+Test(async_copies, bytes_that_are_ignored_may_be_out_of_bounds)
+{
+    struct sample sample = {FIRST, SECOND, 0, 0};
+    OK(run_snippet(
+        INIT(1) "mbarrier.arrive.expect_tx.shared.b64 _, [tile+128], 48; "
+                "cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes.ignore_oob "
+                "[tile], [self], 48, 3, 16, [tile+128]; " IF_ENDED READ(0),
+        &sample, 1));
+    cr_expect_eq(sample.d, 0x1122334455a5a5a5);
 }
 
 Test(async_copies, a_wait_concerns_only_its_own_thread)

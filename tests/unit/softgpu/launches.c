@@ -118,3 +118,23 @@ TEST_EVERY_MODE(launches, attributes_are_obeyed_or_refused)
     OK(cuEventSynchronize(attribute.value.programmaticEvent.event));
     cr_expect_eq(*word, 3);
 }
+
+Test(launches, a_clusters_barrier_is_refused_where_it_would_span_blocks)
+{
+    CUmodule module;
+    CUfunction kernel;
+    CUlaunchAttribute attribute = {.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+                                   .value.clusterDim = {1, 1, 1}};
+    CUlaunchConfig config = {2, 1, 1, 64, 1, 1, 0, NULL, &attribute, 1};
+    setenv("VGPU_SOFT_MODEL", "h100", 1);
+    start("async");
+    capture_log();
+    OK(cuModuleLoadData(&module, ".version 8.1\n.target sm_90\n.address_size 64\n"
+                                 ".entry k() { barrier.cluster.arrive; barrier.cluster.wait; }"));
+    OK(cuModuleGetFunction(&kernel, module, "k"));
+    OK(cuLaunchKernelEx(&config, kernel, NULL, NULL));
+    attribute.value.clusterDim.x = 2;
+    GIVES(cuLaunchKernelEx(&config, kernel, NULL, NULL), CUDA_ERROR_NOT_SUPPORTED);
+    expect_logged("k has a barrier across the blocks of a cluster");
+    OK(cuCtxSynchronize());
+}

@@ -42,6 +42,12 @@ static const struct row {
      {~0x80U, ~0x80U, ~0x80U, ~0x80U}},
     {"mov.u32 d32, %lanemask_lt", {0, 31, 0x7fffffff, 0x1fff}},
     {"mov.u32 d32, %warpid", {0, 0, 0, 1}},
+    {"setp.eq.u32 q, thread, 63; @q st.shared.u32 [tile], 9; barrier.cluster.arrive; "
+     "barrier.cluster.wait; "
+     "ld.shared.u32 d32, [tile]; barrier.cluster.arrive; barrier.cluster.wait; setp.eq.u32 q, "
+     "thread, 0; "
+     "@q st.shared.u32 [tile], 1",
+     {9, 9, 9, 9}},
     {"elect.sync _|p, -1", {1, 0, 0, 0}},
     {"and.b32 t32, lane, 16; shl.b32 t32, 0xffff, t32; elect.sync d32|q, t32", {0, 0, 16, 0}},
     {NUMBER_TILES ROW_ADDRESS "ldmatrix.sync.aligned.m8n8.x2.shared.b16 {t32, d32}, [t32]",
