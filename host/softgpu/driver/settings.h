@@ -35,7 +35,7 @@ struct soft_settings {
     bool is_dry_run;
     unsigned strictness;
     unsigned queue_count; /* of each context, with SOFT_QUEUES */
-    bool is_quiet; /* errors go only to the driver's log */
+    bool is_quiet;        /* errors go only to the driver's log */
     struct soft_model model;
     struct soft_failure failures[SOFT_FAILURES_MAX];
     unsigned failure_count;

@@ -37,6 +37,7 @@ void soft_engine_destroy(struct soft_engine *engine)
     }
     for (struct soft_frame *frame; (frame = engine->spare_frames); free(frame))
         engine->spare_frames = frame->caller;
+    free(engine->matrices);
     free(engine);
 }
 

@@ -113,7 +113,7 @@ struct soft_engine {
     uint32_t span_count, next_evicted;
     uint64_t viewed; /* the texture or surface object that `texels` describes, or 0 */
     struct soft_texels texels;
-    double factors[2][PTX_MAX_MATRIX], product[PTX_MAX_MATRIX]; /* room for `mma` */
+    double *matrices;           /* room for those of an `mma`, once there has been one */
     uint32_t grid_workspace[2]; /* where cooperative groups count blocks at a grid barrier */
 };
 

@@ -3,6 +3,7 @@
  * `mma`, and leaves that of `wmma` open, so both have it. */
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <sys/param.h>
 
 #include "host/softgpu/engine/atomic.h"
@@ -148,8 +149,14 @@ SOFT_VECTORIZED static void multiply(const struct soft_step *step)
 {
     struct layout left = layout_of(step, 1), right = layout_of(step, 2);
     struct layout addend = layout_of(step, 3), result = layout_of(step, 0);
-    double *a = step->engine->factors[0], *b = step->engine->factors[1],
-           *sums = step->engine->product;
+    struct soft_engine *engine = step->engine;
+    if (!engine->matrices)
+        engine->matrices = calloc(3 * (size_t)PTX_MAX_MATRIX, sizeof *engine->matrices);
+    if (!engine->matrices) {
+        soft_fault(step, 0, CUDA_ERROR_LAUNCH_FAILED, "out of host memory");
+        return;
+    }
+    double *a = engine->matrices, *b = a + PTX_MAX_MATRIX, *sums = b + PTX_MAX_MATRIX;
     unsigned input = 0, n = right.lines, k = left.length;
     gather(step, &left, &input, a);
     gather(step, &right, &input, b);
