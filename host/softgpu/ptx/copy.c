@@ -42,8 +42,8 @@ static void parse_bulk(struct ptx_decoder *decoder, const struct ptx_spelling *s
                        struct ptx_insn *insn)
 {
     bool has_mbarrier = !ptx_is_spelled_with(spelling, "bulk_group");
-    if (insn->space != (has_mbarrier ? PTX_SHARED : PTX_GLOBAL) || !insn->source_space ||
-        (insn->type == PTX_UNTYPED) != (insn->mode == PTX_PLAIN))
+    if (!(insn->flags & PTX_BULK) || insn->space != (has_mbarrier ? PTX_SHARED : PTX_GLOBAL) ||
+        !insn->source_space || (insn->type == PTX_UNTYPED) != (insn->mode == PTX_PLAIN))
         ptx_invalid(decoder->lexer, "unknown instruction '%.*s'", PTX_SHOW(spelling->whole));
     ptx_add_input(decoder, insn, PTX_U32);
     if (insn->flags & (has_mbarrier ? PTX_BYTE_MASK : PTX_IGNORE_OOB))

@@ -84,6 +84,7 @@ static const char *const INVALID[][2] = {
     {KERNEL(".local .b8 big[524289];"), "more than 524288 bytes"},
     {KERNEL(".shared .b8 big[49153]; mov.b32 r0, big;"), "static shared memory"},
     {KERNEL("cp.async.cg.shared.global [r0], [r1], 8;"), "copies 16 bytes"},
+    {KERNEL("cp.async.global.shared::cta.bulk_group [r0], [r1], 0;"), "unknown instruction"},
     {KERNEL("ldmatrix.sync.aligned.m8n8.x2.b16 {r0}, [r1];"), "expected ','"},
     {KERNEL("/* "), "never closed"},
     {PREAMBLE ".extern .func f();\n.entry k() { call f; }", "'f' is declared but not defined"},
