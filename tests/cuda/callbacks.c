@@ -206,6 +206,7 @@ static void *work_meanwhile(void *data)
 
 static void other_streams_go_on_during_a_callback(void)
 {
+    NEEDS_SEPARATE_QUEUES();
     struct meeting meeting = {.stream = new_stream(CU_STREAM_NON_BLOCKING),
                               .word = zeroed_words(1)};
     CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);

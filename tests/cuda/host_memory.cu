@@ -222,6 +222,7 @@ static void hold(void *gate)
 
 static void the_legacy_stream_passes_non_blocking_streams(void)
 {
+    NEEDS_SEPARATE_QUEUES();
     unsigned *device = zeroed_words(2), *late = device + 1, one = 1;
     unsigned *pinned = pinned_word(0);
     CUstream held = new_stream(CU_STREAM_NON_BLOCKING);

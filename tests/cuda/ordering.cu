@@ -130,12 +130,15 @@ static void *wait_for_flag(void *argument)
  * streams really run apart. */
 static void a_waiting_thread_holds_up_no_other(void)
 {
+    NEEDS_SEPARATE_QUEUES();
     enum {
         BYTES = 3 << 20
     };
     unsigned *flag = zeroed_words(2), *beside = flag + 1;
     char *bytes = calloc(1, BYTES), *device = gpu_allocate(2 * BYTES);
     CUstream mine = new_stream(CU_STREAM_NON_BLOCKING);
+    unsigned zero = 0;
+    LAUNCH(append, one_thread(mine), beside, zero); /* a first launch may wait for the waiters */
     struct waiter waiters[] = {{.stream = new_stream(CU_STREAM_NON_BLOCKING), .flag = flag},
                                {.stream = CU_STREAM_PER_THREAD, .flag = flag}};
     pthread_t threads[COUNT_OF(waiters)];

@@ -160,6 +160,7 @@ static void await_post(void *semaphore)
 /* Neither the caller nor a copy in other streams waits for the callback. */
 static void copies_pass_a_pending_callback(void)
 {
+    NEEDS_SEPARATE_QUEUES();
     sem_t go;
     CHECK(sem_init(&go, 0, 0));
     CUstream other = new_stream(CU_STREAM_NON_BLOCKING);

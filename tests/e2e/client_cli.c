@@ -54,6 +54,7 @@ Test(client_cli, run_puts_the_stub_first_and_passes_words_as_they_are)
 
 Test(client_cli, run_local_falls_back_says_so_and_cleans_up)
 {
+    keep_usual_words();
     struct process *client = assert_passes(run_locally(WORDS(cuda_program("vector_add_static"))));
     ASSERT_CONTAINS(client->err, "software device");
     cr_assert_eq(count_occurrences(client->err, "\n"), 1, "%s", client->err);
@@ -81,6 +82,7 @@ Test(client_cli, run_local_asks_cupy_for_ptx_only_on_the_software_device)
 
 Test(client_cli, run_local_prefers_the_machines_driver_but_never_the_stub)
 {
+    keep_usual_words();
     /* The software device stands in for NVIDIA's, behind the stub on the library path. */
     const char *path = text("LD_LIBRARY_PATH=%s:%s", built("lib/vgpu"), built("lib/vgpu/soft"));
     struct process *client =

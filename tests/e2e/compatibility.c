@@ -117,7 +117,8 @@ static struct host *start_as_recorded(void)
 {
     struct host *host = copy_folder();
     host_serve(host, WORDS("--image-cache-size", "0"),
-               WORDS("VGPU_SOFT_MODE=lazy", "VGPU_SOFT_DEVICES=2", "VGPU_SOFT_ARCH=7.5"));
+               WORDS("VGPU_SOFT_MODE=lazy", "VGPU_SOFT_DEVICES=2", "VGPU_SOFT_ARCH=7.5",
+                     "VGPU_SOFT_STRICT"));
     return host;
 }
 

@@ -148,6 +148,7 @@ Test(host_cli, serve_never_falls_back_from_a_broken_driver)
 
 Test(host_cli, serve_takes_nothing_that_is_in_use)
 {
+    keep_usual_words();
     struct host *host = host_start(NULL), *other = host_create("other");
     assert_fails_with(try_serve(host, NULL), WORDS("another vgpu-host is serving"));
     assert_fails_with(try_serve(other, WORDS("--listen", host->address)),

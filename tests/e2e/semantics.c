@@ -30,8 +30,9 @@ static void check_through_vgpu(const struct program *program, const char *const 
                           (count_occurrences(client->err, "\n") == program->reasons &&
                            count_occurrences(client->err, "driver says") == program->reasons),
                       "%s logged:\n%s", client->name, client->err);
-            cr_assert_null(strstr(client->out, "SKIPPED"), "%s said:\n%s", client->name,
-                           client->out);
+            cr_assert_eq(count_occurrences(client->out, "SKIPPED"),
+                         count_occurrences(client->out, "SKIPPED: streams share"), "%s said:\n%s",
+                         client->name, client->out);
         }
     }
     host_stop(host);

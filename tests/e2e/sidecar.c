@@ -191,6 +191,7 @@ Test(sidecar, processes_that_start_together_go_to_one_host_even_if_they_fill_it)
 
 Test(sidecar, a_wish_that_no_host_can_grant_is_explained_at_once)
 {
+    keep_usual_words();
     struct host *host = host_start(TWO_DEVICES);
     host_set(host, TENANT, WORDS("--memory", "1GiB"));
     static const char *const WISHES[][2] = {{"--gpus=3", "cannot give 3 GPUs"},

@@ -87,8 +87,10 @@ static void check_in_turns(const char *mode)
 {
     struct host *host = host_start(WORDS(text("VGPU_SOFT_MODE=%s", mode), "VGPU_SOFT_DEVICES=2"));
     host_set(host, TENANT, WORDS("--cap", "99"));
-    for (const char *const *way = WORDS("callbacks", "backwards", "reset"); *way; way++)
+    for (const char *const *way = WORDS("callbacks", "reset"); *way; way++)
         assert_passes(launch(host, *way, NULL));
+    if (test_amount("TEST_STRICT", 8) >= 8) /* its streams may not share a queue */
+        assert_passes(launch(host, "backwards", NULL));
     for (const char *const *name = WORDS("graph_capture", "threads_driver"); *name; name++)
         assert_passes(client_start(host, WORDS(cuda_program(*name)), NULL));
     host_stop(host);

@@ -180,3 +180,9 @@ void pause_briefly(void)
 {
     poll(NULL, 0, 5);
 }
+
+void keep_usual_words(void)
+{
+    if (getenv("VGPU_SOFT_STRICT"))
+        setenv("VGPU_SOFT_STRICT", "queues,waits,locks,packing,holes,residency", 1);
+}

@@ -45,6 +45,9 @@
 void sandbox_init(void);
 void sandbox_fini(void);
 
+/* Leaves out the strictness that renames a device, or that a host warns of. */
+void keep_usual_words(void);
+
 /* Returns `object`, and calls `release` on it when the test ends, last one first. */
 void *keep(void *object, void (*release)(void *));
 

@@ -94,10 +94,11 @@ static void try_address(const char *what, CUdeviceptr bad, bool starts_outside)
 static void freed(void)
 {
     CUdeviceptr memory = (CUdeviceptr)gpu_allocate(16 << 20);
-    gpu_fill(memory, 0, BYTES);
-    CHECK(cuPointerGetAttribute(&(CUcontext){0}, CU_POINTER_ATTRIBUTE_CONTEXT, memory));
+    CUdeviceptr far_in = memory + (12 << 20); /* the start may be given out again */
+    gpu_fill(far_in, 0, BYTES);
+    CHECK(cuPointerGetAttribute(&(CUcontext){0}, CU_POINTER_ATTRIBUTE_CONTEXT, far_in));
     gpu_free(memory);
-    try_address("freed", memory, true);
+    try_address("freed", far_in, true);
 }
 
 static void over_the_end(void)
@@ -119,7 +120,8 @@ static void not_the_devices(void)
 /* It is so large that it starts where the other process has nothing. */
 static void keep_zeros(void)
 {
-    unsigned *words = gpu_allocate(1 << 30);
+    /* Another process may well have memory of its own at the start. */
+    unsigned *words = (unsigned *)gpu_allocate(1 << 30) + (1 << 27);
     gpu_fill(words, 0, BYTES);
     gpu_synchronize();
     TELL(words);
