@@ -30,10 +30,7 @@ add_subdirectory(bench)
 if(NOT VGPU_SANITIZE)
   add_test(NAME coverage_page COMMAND ${VGPU_GENERATOR} --check-coverage
            WORKING_DIRECTORY ${CMAKE_SOURCE_DIR})
-  add_test(NAME test_gpu_check COMMAND ${Python3_EXECUTABLE} -B -m unittest gpu_check.test_gpu_check
-           WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
-  set_tests_properties(test_gpu_check PROPERTIES TIMEOUT 600
-                                                 ENVIRONMENT VGPU_BUILD_DIR=${CMAKE_BINARY_DIR})
+  add_subdirectory(gpu_check)
 endif()
 
 # The fuzzers have a build of their own. This only tells clang-tidy and editors how to read them.

@@ -18,11 +18,19 @@ OURS = (
 )
 # It takes the UCX of the machine that it runs on, which suits that one's adapters.
 PLUGIN = "lib/vgpu/libvgpu-ucx.so"
-HELPERS = ("tests/bench/floors", "tests/bench/probe", "tests/bench/relay", "tests/cuda/window")
-SOURCES = ("gpu_check", "bench/runner", "frameworks/clients")
+HELPERS = (
+    "tests/bench/floors",
+    "tests/bench/probe",
+    "tests/bench/relay",
+    "tests/cuda/driver_questions",
+    "tests/cuda/window",
+)
+BACKTRACE = "libvgpu-backtrace.so"
+SOURCES = ("gpu_check", "bench/runner")
 LAUNCHER = """#!/bin/sh
 here=$(dirname "$(readlink -f "$0")")
-PYTHONPATH=$here/source exec python3 -B -m gpu_check --packed "$here" "$@"
+export PYTHONPATH="$here/source${PYTHONPATH:+:$PYTHONPATH}"
+exec python3 -B -P -m gpu_check --packed "$here" "$@"
 """
 
 
@@ -43,7 +51,9 @@ def pack(tests: Path, build: Path, folder: Path) -> None:
     if (build / PLUGIN).exists():
         _copy_stripped(build / PLUGIN, folder / PLUGIN)
     (folder / "lib/vgpu/libcuda.so").symlink_to("libcuda.so.1")
-    (folder / "lib/system").mkdir()
+    # LD_PRELOAD can't hold every path, so it is found by name: by hosts, and by clients.
+    for place in "lib/system", "lib/vgpu":
+        _copy_stripped(build / "tests/gpu_check" / BACKTRACE, folder / place / BACKTRACE)
     for library in {library for name in OURS for library in _needed_by(build / name)}:
         shutil.copy(library, folder / "lib/system")
     for source in (*tests.glob("cuda/*.c"), *tests.glob("cuda/*.cu")):
@@ -52,7 +62,9 @@ def pack(tests: Path, build: Path, folder: Path) -> None:
             if (build / name).is_file():
                 _copy_stripped(build / name, folder / name)
     for name in SOURCES:
-        ignored = shutil.ignore_patterns("__pycache__", "test_*")
+        ignored = shutil.ignore_patterns(
+            "__pycache__", "test_*", "driver_questions", "*.[ch]", "*.txt"
+        )
         shutil.copytree(tests / name, folder / "source" / name, ignore=ignored)
     launcher = folder / "gpu-check"
     launcher.write_text(LAUNCHER)

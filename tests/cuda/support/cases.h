@@ -1,5 +1,6 @@
 /* For driver API programs that are a list of cases. With no arguments all of them run; else those
- * that are named. */
+ * that are named. A failure ends the program, so for a runner that wants to go on, CASES_AFTER
+ * leaves out the cases up to the one that it names, and marks the start of each in the output. */
 #ifndef VGPU_TESTS_CUDA_CASES_H
 #define VGPU_TESTS_CUDA_CASES_H
 
@@ -114,19 +115,23 @@ static inline int run_cases(const struct test_case *cases, size_t count, int arg
 {
     setvbuf(stdout, NULL, _IOLBF, 0);
     gpu_start();
-    int ran = 0;
+    int named = 0;
+    const char *after = getenv("CASES_AFTER");
+    bool is_behind = after && *after;
     for (size_t i = 0; i < count; i++) {
         bool wanted = argc == 1;
         for (int a = 1; a < argc; a++)
             wanted |= strcmp(argv[a], cases[i].name) == 0;
-        if (!wanted)
+        named += wanted;
+        if (is_behind || !wanted) {
+            is_behind = is_behind && strcmp(after, cases[i].name) != 0;
             continue;
-        printf("%s\n", cases[i].name);
+        }
+        printf("%s%s\n", after ? "CASE " : "", cases[i].name);
         cases[i].run();
         gpu_synchronize();
-        ran++;
     }
-    EXPECT(ran >= argc - 1, "one of those cases does not exist");
+    EXPECT(named >= argc - 1, "one of those cases does not exist");
     return gpu_passed();
 }
 
