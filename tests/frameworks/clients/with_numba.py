@@ -21,4 +21,8 @@ values = np.random.default_rng(1).random(1000, dtype=np.float32)
 total = cuda.to_device(np.zeros(1, np.float32))
 add_squares[8, BLOCK](cuda.to_device(values), total)
 np.testing.assert_allclose(total.copy_to_host()[0], (values**2).sum(), rtol=1e-4)
+
+# Its arrays are freed with no context current, and the next use starts afresh.
+cuda.close()
+np.testing.assert_array_equal(cuda.to_device(values).copy_to_host(), values)
 print("PASSED")
