@@ -76,7 +76,11 @@ def _trace_of(outcome: Outcome, host_log: str) -> list[str]:
     frames = re.findall(r"(?m)^\S*?([^/\s]+\(.*\))\s*\[0x", outcome.err.partition("backtrace:")[2])
     if frames:
         found.append(f"at {' from '.join(frames[:3])}")
-    if calls := re.findall(r"trace: (cu\w+) \w+ (\w+)", outcome.err):
+    calls = re.findall(r"trace: (cu\w+) \w+ (\w+)", outcome.err)
+    errors = [call for call in calls if call[1] not in ("CUDA_SUCCESS", "CUDA_ERROR_NOT_READY")]
+    if errors and (outcome.status or 0) > 0:  # Its last calls only cleaned up.
+        found.append(f"its last call to fail was {errors[-1][0]}, with {errors[-1][1]}")
+    elif calls:
         found.append(f"its last call to return was {calls[-1][0]}, with {calls[-1][1]}")
     return [*found, *complaints(host_log)[-2:]]
 

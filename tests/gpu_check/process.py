@@ -56,9 +56,10 @@ class Outcome:
     @property
     def cause(self) -> str:
         told = [line for line in self.out.splitlines() if line.startswith("FAILED")]
+        raised = re.findall(r"(?m)^[\w.]+(?:Error|Exception): .*", self.err)
         unrelated = re.compile(r"vgpu|backtrace:|.*\[0x[0-9a-f]+\]$|\s|$")
         last = [line for line in self.err.splitlines() if not unrelated.match(line)]
-        parts = [self.ending, *(told or last)[-1:], *complaints(self.err)[-2:]]
+        parts = [self.ending, *(told or raised or last)[-1:], *complaints(self.err)[-2:]]
         return " | ".join(part[:250] for part in parts)
 
     @property

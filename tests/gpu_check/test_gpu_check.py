@@ -93,6 +93,7 @@ class Packed(unittest.TestCase):
             r"clusters +FAILED +FAILED +FAILED",
             r" +direct, shm, tls: an_empty_cluster_is_refused: .*returned 719",
             r" +direct, shm, tls: a_graph_keeps_its_clusters: .*returned 719",
+            r" +shm, again with tracing: .* last call to fail was cuLaunchKernelEx",
         )
 
     def test_what_is_missing_is_no_pass(self):
