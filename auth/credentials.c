@@ -9,6 +9,10 @@
 #include "auth/pem.h"
 #include "codec/base/address.h"
 
+enum {
+    CHAIN_MAX = 8
+};
+
 /* Moves the key and its certificate out of `pem`, which was read from `path`. */
 static vgpu_status take_identity(struct vgpu_identity *identity, struct vgpu_pem *pem,
                                  const char *path, struct vgpu_error *error)
@@ -39,16 +43,62 @@ static vgpu_status take_authorities(struct vgpu_credentials *credentials, struct
     return VGPU_OK;
 }
 
+static bool has_signed(X509 *issuer, X509 *certificate)
+{
+    bool has = X509_check_issued(issuer, certificate) == X509_V_OK &&
+               X509_verify(certificate, X509_get0_pubkey(issuer)) == 1;
+    ERR_clear_error();
+    return has;
+}
+
+/* Null for a root too. */
+static X509 *find_issuer(const STACK_OF(X509) * among, X509 *certificate)
+{
+    for (int i = 0; !X509_self_signed(certificate, 0) && i < sk_X509_num(among); i++) {
+        if (has_signed(sk_X509_value(among, i), certificate))
+            return sk_X509_value(among, i);
+    }
+    return NULL;
+}
+
+/* In one file, they are the CAs between its certificate and a root, which the host may lack. */
+static vgpu_status pick_intermediates(struct vgpu_credentials *credentials,
+                                      struct vgpu_error *error)
+{
+    STACK_OF(X509) *above = sk_X509_new_null();
+    credentials->intermediates = above;
+    X509 *below = credentials->identity.certificate;
+    for (int i = 0; above && i < sk_X509_num(credentials->authorities);) {
+        X509 *next = sk_X509_value(credentials->authorities, i++);
+        if (X509_self_signed(next, 0) || sk_X509_find(above, next) >= 0 || !has_signed(next, below))
+            continue;
+        if (!X509_add_cert(above, next, X509_ADD_FLAG_UP_REF))
+            above = NULL;
+        below = next;
+        i = 0;
+    }
+    return above ? VGPU_OK : vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
+}
+
 vgpu_status vgpu_credentials_load(struct vgpu_credentials *credentials, const char *path,
                                   struct vgpu_error *error)
 {
+    return vgpu_credentials_from(credentials, path, NULL, error);
+}
+
+vgpu_status vgpu_credentials_from(struct vgpu_credentials *credentials, const char *path,
+                                  const char *text, struct vgpu_error *error)
+{
     *credentials = (struct vgpu_credentials){0};
     struct vgpu_pem pem = {0};
-    vgpu_status status = vgpu_pem_read(&pem, path, error);
+    vgpu_status status =
+        text ? vgpu_pem_parse(&pem, path, text, error) : vgpu_pem_read(&pem, path, error);
     if (status == VGPU_OK)
         status = take_identity(&credentials->identity, &pem, path, error);
     if (status == VGPU_OK)
         status = take_authorities(credentials, &pem, path, error);
+    if (status == VGPU_OK)
+        status = pick_intermediates(credentials, error);
     vgpu_pem_fini(&pem);
     if (status != VGPU_OK)
         vgpu_credentials_fini(credentials);
@@ -127,6 +177,50 @@ vgpu_status vgpu_credentials_context(const struct vgpu_credentials *credentials,
     *out = NULL;
     return vgpu_fail(error, VGPU_SYSTEM, "cannot set up TLS with these credentials: %s",
                      vgpu_openssl_reason());
+}
+
+/* The CAs above the host's certificate, nearest first, as far as its files show them. Whether one
+ * of them is an authority is returned. */
+static bool trace_issuers(const struct vgpu_credentials *host, X509 *issuers[CHAIN_MAX],
+                          size_t *count)
+{
+    bool is_vouched_for = false;
+    X509 *below = host->identity.certificate;
+    for (*count = 0; *count < CHAIN_MAX; issuers[(*count)++] = below) {
+        X509 *authority = find_issuer(host->authorities, below);
+        is_vouched_for |= authority != NULL;
+        below = authority ? authority : find_issuer(host->intermediates, below);
+        if (!below)
+            break;
+    }
+    return is_vouched_for;
+}
+
+vgpu_status vgpu_credentials_narrow(const struct vgpu_credentials *host, SSL_CTX *context,
+                                    struct vgpu_error *error)
+{
+    X509 *issuers[CHAIN_MAX];
+    size_t count;
+    /* A host's certificate may come from a public CA, which has no say over its tenants. */
+    bool is_vouched_for = trace_issuers(host, issuers, &count);
+    X509_STORE *trusted = X509_STORE_new();
+    bool is_made = trusted && X509_STORE_set_flags(trusted, X509_V_FLAG_PARTIAL_CHAIN) &&
+                   (!is_vouched_for || X509_STORE_add_cert(trusted, issuers[0]));
+    for (int i = 0; is_made && i < sk_X509_num(host->authorities); i++) {
+        X509 *authority = sk_X509_value(host->authorities, i);
+        bool is_above = false;
+        for (size_t j = 0; j < count; j++)
+            is_above |= has_signed(authority, issuers[j]) &&
+                        !has_signed(authority, host->identity.certificate);
+        is_made = is_above || X509_STORE_add_cert(trusted, authority);
+    }
+    if (!is_made) {
+        X509_STORE_free(trusted);
+        return vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
+    }
+    SSL_CTX_set_cert_store(context, trusted);
+    SSL_CTX_set_verify_depth(context, 0);
+    return VGPU_OK;
 }
 
 vgpu_status vgpu_credentials_expect_host(SSL *tls, const char *name)

@@ -19,6 +19,11 @@ struct vgpu_credentials {
 VGPU_MUST_CHECK vgpu_status vgpu_credentials_load(struct vgpu_credentials *credentials,
                                                   const char *path, struct vgpu_error *error);
 
+/* The same from `text`, which messages call `path`; or from that file, if `text` is null. */
+VGPU_MUST_CHECK vgpu_status vgpu_credentials_from(struct vgpu_credentials *credentials,
+                                                  const char *path, const char *text,
+                                                  struct vgpu_error *error);
+
 /* From three files. Others in the certificate's file are intermediates. */
 VGPU_MUST_CHECK vgpu_status vgpu_credentials_load_parts(struct vgpu_credentials *credentials,
                                                         const char *key, const char *certificate,
@@ -36,6 +41,11 @@ VGPU_MUST_CHECK vgpu_status vgpu_credentials_save(const struct vgpu_credentials 
 VGPU_MUST_CHECK vgpu_status vgpu_credentials_context(const struct vgpu_credentials *credentials,
                                                      enum vgpu_tls_role role, SSL_CTX **out,
                                                      struct vgpu_error *error);
+
+/* Makes a host's context take only certificates that come straight from its own issuer, or from an
+ * authority that is not above that. A root in ca.crt then vouches for none of its other CAs. */
+VGPU_MUST_CHECK vgpu_status vgpu_credentials_narrow(const struct vgpu_credentials *host,
+                                                    SSL_CTX *context, struct vgpu_error *error);
 
 /* Makes a client's handshake fail unless the host's certificate lists this name or address. */
 VGPU_MUST_CHECK vgpu_status vgpu_credentials_expect_host(SSL *tls, const char *name);

@@ -14,6 +14,9 @@ struct vgpu_pem {
 /* Adds a file's contents to `pem`, which starts zeroed and needs `fini` after a failure too. */
 VGPU_MUST_CHECK vgpu_status vgpu_pem_read(struct vgpu_pem *pem, const char *path,
                                           struct vgpu_error *error);
+/* The same from a string, which messages call `name`. */
+VGPU_MUST_CHECK vgpu_status vgpu_pem_parse(struct vgpu_pem *pem, const char *name, const char *text,
+                                           struct vgpu_error *error);
 void vgpu_pem_fini(struct vgpu_pem *pem);
 
 /* Writes `key`, unless it is null, then the certificates. A file with a key has mode 0600. */

@@ -123,18 +123,24 @@ vgpu_status vgpu_config_text_read(const char *path, const char *text, const char
     return parse(path, &reader, error);
 }
 
+vgpu_status vgpu_config_file_load(const char *path, struct vgpu_file *file,
+                                  struct vgpu_error *error)
+{
+    VGPU_TRY(vgpu_file_read(path, file, error));
+    if (!memchr(file->bytes, '\0', file->size))
+        return VGPU_OK;
+    vgpu_file_fini(file);
+    return vgpu_fail(error, VGPU_INVALID, "%s is UTF-16 or not text at all; save it as UTF-8",
+                     path);
+}
+
 vgpu_status vgpu_config_file_read(const char *path, const char *section,
                                   vgpu_config_handler *handler, void *user,
                                   struct vgpu_error *error)
 {
     struct vgpu_file file;
-    VGPU_TRY(vgpu_file_read(path, &file, error));
-    vgpu_status status;
-    if (memchr(file.bytes, '\0', file.size))
-        status = vgpu_fail(error, VGPU_INVALID, "%s is UTF-16 or not text at all; save it as UTF-8",
-                           path);
-    else
-        status = vgpu_config_text_read(path, file.bytes, section, handler, user, error);
+    VGPU_TRY(vgpu_config_file_load(path, &file, error));
+    vgpu_status status = vgpu_config_text_read(path, file.bytes, section, handler, user, error);
     vgpu_file_fini(&file);
     return status;
 }

@@ -4,7 +4,7 @@
 #ifndef VGPU_BASE_CONFIG_FILE_H
 #define VGPU_BASE_CONFIG_FILE_H
 
-#include "codec/base/status.h"
+#include "codec/base/file.h"
 
 /* `key` is in lower case, with `_` for `-` and space. Both strings last until the handler returns.
  * Its explanation names the value and the remedy; the reader adds the file and the line. */
@@ -28,5 +28,9 @@ enum {
 
 /* The key that a handler gets for a name as it was typed. */
 void vgpu_config_key(char out[VGPU_CONFIG_KEY_BYTES], const char *word);
+
+/* Reads a file that must be text. */
+VGPU_MUST_CHECK vgpu_status vgpu_config_file_load(const char *path, struct vgpu_file *file,
+                                                  struct vgpu_error *error);
 
 #endif

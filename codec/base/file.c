@@ -10,6 +10,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "codec/base/text.h"
+
 static vgpu_status fail(struct vgpu_error *error, const char *verb, const char *path)
 {
     vgpu_status status = errno == ENOENT ? VGPU_NOT_FOUND : VGPU_SYSTEM;
@@ -37,6 +39,8 @@ static bool read_all(int fd, struct vgpu_file *file)
 vgpu_status vgpu_file_read(const char *path, struct vgpu_file *file, struct vgpu_error *error)
 {
     *file = (struct vgpu_file){0};
+    if (vgpu_text_holds_key(path) && access(path, F_OK) != 0)
+        return vgpu_fail(error, VGPU_INVALID, "a key's own text was given, and not a file's name");
     /* Opening a named pipe that has no writer would otherwise wait for ever. */
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
     if (fd < 0)

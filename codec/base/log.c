@@ -1,11 +1,15 @@
 #include "codec/base/log.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <strings.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -26,7 +30,9 @@ struct line {
 
 static const char *const LEVELS[] = {"error", "warn", "info", "trace"};
 static char program[NAME_MAX_BYTES] = "vgpu";
-static bool writes_json;
+static bool writes_json, never_waits;
+static atomic_ulong dropped, untold; /* lines in all, and since one was last written */
+static atomic_bool is_cut;           /* the last line lacks its end */
 static atomic_int threshold = VGPU_LOG_WARN;
 
 void vgpu_log_set_name(const char *name)
@@ -55,17 +61,51 @@ bool vgpu_log_enabled(enum vgpu_log_level level)
     return (int)level <= atomic_load_explicit(&threshold, memory_order_relaxed);
 }
 
+/* O_NONBLOCK on the open file that it was given would reach others who write there. */
+void vgpu_log_never_wait(void)
+{
+    never_waits = true;
+    struct stat found;
+    if (fstat(STDERR_FILENO, &found) != 0 || !(S_ISFIFO(found.st_mode) || isatty(STDERR_FILENO)))
+        return;
+    int own = open("/proc/self/fd/2", O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    if (own >= 0) {
+        dup2(own, STDERR_FILENO);
+        close(own);
+    }
+}
+
+unsigned long vgpu_log_dropped(void)
+{
+    return dropped;
+}
+
+/* The poll is for another user's pipe, which can't be opened again. */
+static ssize_t write_at_once(const char *bytes, size_t size)
+{
+    ssize_t sent = send(STDERR_FILENO, bytes, size, MSG_DONTWAIT);
+    if (sent >= 0 || errno != ENOTSOCK)
+        return sent;
+    return poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, 0) == 1
+               ? write(STDERR_FILENO, bytes, size)
+               : 0;
+}
+
 /* Standard error may be a pipe that nobody reads, and a guest library must not kill its host. */
-static void write_quietly(const char *line, size_t size)
+static bool write_quietly(const char *line, size_t size)
 {
     sigset_t broken_pipe, before, pending;
     sigemptyset(&broken_pipe);
     sigaddset(&broken_pipe, SIGPIPE);
     pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);
     sigpending(&pending);
-    if (write(STDERR_FILENO, line, size) < 0 && errno == EPIPE && !sigismember(&pending, SIGPIPE))
+    ssize_t put = never_waits ? write_at_once(line, size) : write(STDERR_FILENO, line, size);
+    if (put < 0 && errno == EPIPE && !sigismember(&pending, SIGPIPE))
         sigtimedwait(&broken_pipe, NULL, &(struct timespec){0});
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (put > 0)
+        is_cut = (size_t)put < size;
+    return put == (ssize_t)size;
 }
 
 static void put(struct line *line, const char *text)
@@ -112,13 +152,9 @@ static void open_object(struct line *line, enum vgpu_log_level level, const char
     put_field(line, "message", message, SIZE_MAX);
 }
 
-VGPU_PRINTF(3, 0)
-static void emit(enum vgpu_log_level level, const struct vgpu_log_field *fields, const char *format,
-                 va_list arguments)
+static bool write_line(enum vgpu_log_level level, const struct vgpu_log_field *fields,
+                       const char *text)
 {
-    int saved_errno = errno;
-    char text[TEXT_MAX];
-    vsnprintf(text, sizeof text, format, arguments);
     struct line line;
     if (writes_json) {
         open_object(&line, level, text);
@@ -134,7 +170,26 @@ static void emit(enum vgpu_log_level level, const struct vgpu_log_field *fields,
     if (fields && !writes_json)
         put_field(&line, "message", text, SIZE_MAX);
     put(&line, writes_json ? "}\n" : "\n");
-    write_quietly(line.bytes, line.size);
+    return (!is_cut || write_quietly("\n", 1)) && write_quietly(line.bytes, line.size);
+}
+
+VGPU_PRINTF(3, 0)
+static void emit(enum vgpu_log_level level, const struct vgpu_log_field *fields, const char *format,
+                 va_list arguments)
+{
+    int saved_errno = errno;
+    char text[TEXT_MAX], note[128];
+    vsnprintf(text, sizeof text, format, arguments);
+    vgpu_text_hide_keys(text);
+    unsigned long lost = atomic_exchange(&untold, 0);
+    if (lost) {
+        snprintf(note, sizeof note, "%lu lines were dropped while nobody read this log", lost);
+        untold += write_line(VGPU_LOG_WARN, NULL, note) ? 0 : lost;
+    }
+    if (!write_line(level, fields, text) && never_waits) {
+        dropped++;
+        untold++;
+    }
     errno = saved_errno;
 }
 

@@ -23,6 +23,11 @@ bool vgpu_log_set_level(const char *level);
 /* Makes each line a JSON object. Call it before any thread starts. */
 void vgpu_log_set_json(bool is_json);
 
+/* For a server: from now on, a line that standard error has no room for is dropped and counted, and
+ * a later one says so. Call it before any thread starts. */
+void vgpu_log_never_wait(void);
+unsigned long vgpu_log_dropped(void);
+
 bool vgpu_log_enabled(enum vgpu_log_level level);
 
 /* Leaves errno alone, and raises no SIGPIPE. */

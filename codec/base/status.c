@@ -3,6 +3,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "codec/base/text.h"
+
 void vgpu_explain(struct vgpu_error *error, const char *format, ...)
 {
     if (!error)
@@ -13,6 +15,7 @@ void vgpu_explain(struct vgpu_error *error, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(made.text, sizeof made.text, format, arguments);
     va_end(arguments);
+    vgpu_text_hide_keys(made.text);
     *error = made;
 }
 

@@ -1,5 +1,6 @@
 #include "codec/base/text.h"
 
+#include <limits.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -59,28 +60,44 @@ static const char *read_amount(const char *text, unsigned __int128 *thousandths)
     }
 }
 
-bool vgpu_text_duration(const char *text, unsigned most, unsigned *seconds)
+/* The seconds in the unit that `*text` starts with, which it passes; zero if it is none. */
+static unsigned read_time_unit(const char **text)
 {
     static const struct {
-        const char *names[6];
+        const char *names[5];
         unsigned seconds;
-    } UNITS[] = {{{"", "s", "sec", "secs", "second", "seconds"}, 1},
+    } UNITS[] = {{{"s", "sec", "secs", "second", "seconds"}, 1},
                  {{"m", "min", "mins", "minute", "minutes"}, 60},
                  {{"h", "hr", "hrs", "hour", "hours"}, 3600},
                  {{"d", "day", "days"}, DAY_SECONDS}};
-    unsigned __int128 amount;
-    const char *unit = read_amount(text, &amount);
-    for (size_t i = 0; unit && i < VGPU_COUNT(UNITS); i++) {
+    size_t size = strcspn(*text, DIGITS " ");
+    for (size_t i = 0; i < VGPU_COUNT(UNITS); i++) {
         for (size_t j = 0; j < VGPU_COUNT(UNITS[i].names) && UNITS[i].names[j]; j++) {
-            unsigned __int128 total = amount * UNITS[i].seconds / 1000;
-            if (strcasecmp(unit, UNITS[i].names[j]) == 0 && total >= 1 && total <= most &&
-                amount * UNITS[i].seconds % 1000 == 0) {
-                *seconds = (unsigned)total;
-                return true;
+            if (strncasecmp(*text, UNITS[i].names[j], size) == 0 && !UNITS[i].names[j][size]) {
+                *text += size + strspn(*text + size, " ");
+                return UNITS[i].seconds;
             }
         }
     }
-    return false;
+    return 0;
+}
+
+bool vgpu_text_duration(const char *text, unsigned most, unsigned *seconds)
+{
+    unsigned __int128 thousandths = 0, amount;
+    for (unsigned larger = UINT_MAX; *text;) {
+        if (!(text = read_amount(text, &amount)))
+            return false;
+        unsigned unit = !*text && larger == UINT_MAX ? 1 : read_time_unit(&text);
+        if (!unit || unit >= larger)
+            return false;
+        thousandths += amount * unit;
+        larger = unit;
+    }
+    if (!thousandths || thousandths % 1000 || thousandths / 1000 > most)
+        return false;
+    *seconds = (unsigned)(thousandths / 1000);
+    return true;
 }
 
 bool vgpu_text_seconds(const char *text, unsigned *seconds)
@@ -172,4 +189,36 @@ void vgpu_text_list(char *list, size_t capacity, const char *item)
 {
     size_t size = strlen(list);
     snprintf(list + size, capacity - size, "%s%s", size ? ", " : "", item);
+}
+
+/* The first of them, and its size. */
+static char *find_key(const char *text, size_t *size)
+{
+    static const char *const STARTS[] = {"-----BEGIN", "LS0tLS1CRUdJTi", "MIGHAgEA", "MIIE",
+                                         "MIIJ"};
+    static const char WITHIN[] =
+        "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz" DIGITS "+/=-\\ \t\r\n";
+    for (const char *at = text; *(at += strcspn(at, "-LM")); at++) {
+        for (size_t i = 0; i < VGPU_COUNT(STARTS); i++) {
+            if (strncmp(at, STARTS[i], strlen(STARTS[i])) == 0 &&
+                (*size = strspn(at, WITHIN)) >= sizeof "-----BEGIN PRIVATE KEY----")
+                return (char *)at;
+        }
+    }
+    return NULL;
+}
+
+bool vgpu_text_holds_key(const char *text)
+{
+    return find_key(text, &(size_t){0});
+}
+
+void vgpu_text_hide_keys(char *text)
+{
+    static const char HIDDEN[] = "[a key, not shown]";
+    size_t size;
+    for (char *key; (key = find_key(text, &size)); text = key + strlen(HIDDEN)) {
+        memmove(key + strlen(HIDDEN), key + size, strlen(key + size) + 1);
+        memcpy(key, HIDDEN, sizeof HIDDEN - 1);
+    }
 }

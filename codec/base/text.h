@@ -9,7 +9,8 @@
 /* Takes decimal digits and nothing else, for a number from `least` to `most`. */
 bool vgpu_text_number(const char *text, unsigned least, unsigned most, unsigned *number);
 
-/* Takes whole seconds, from one to `most` of them, or to a day: `90`, `90s`, `5 min` or `1.5h`. */
+/* Takes whole seconds, from one to `most` of them, or to a day: `90`, `90s`, `5 min`, `1.5h` or
+ * `1h30m`. */
 bool vgpu_text_duration(const char *text, unsigned most, unsigned *seconds);
 bool vgpu_text_seconds(const char *text, unsigned *seconds);
 
@@ -30,6 +31,12 @@ bool vgpu_text_switch(const char *text, bool *is_on);
 /* Copies as much of `text` as fits, with control characters and bytes that are not UTF-8 written
  * as \xNN, so that the copy is safe in JSON and on a terminal. */
 void vgpu_text_clean(char *out, size_t capacity, const char *text);
+
+/* Whether it starts or holds a PEM block, perhaps in base64 once more, or a key's bare base64. */
+bool vgpu_text_holds_key(const char *text);
+
+/* Replaces those. Messages quote what users gave, and users give keys where paths belong. */
+void vgpu_text_hide_keys(char *text);
 
 /* Adds an item to a list that is separated by commas, as far as it fits. */
 void vgpu_text_list(char *list, size_t capacity, const char *item);

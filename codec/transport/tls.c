@@ -19,6 +19,8 @@ enum {
     RECORD_BYTES = SSL3_RT_MAX_PLAIN_LENGTH,
     /* A record's header and tag, and a key update that may come before it. */
     RECORD_OVERHEAD = 256,
+    /* RFC 8446, 5.5, allows AES-GCM 2^24.5 records under one key, and OpenSSL does not count. */
+    RECORDS_PER_KEY = 1 << 16,
 };
 
 struct tls {
@@ -31,6 +33,7 @@ struct tls {
 
     /* The sender's. */
     size_t plain_size;
+    unsigned records; /* under its present key */
     unsigned char plain[RECORD_BYTES];
 
     /* The receiver's. */
@@ -136,6 +139,10 @@ static vgpu_status seal(struct tls *tls, const void *bytes, size_t size)
     size_t written;
     pthread_mutex_lock(&tls->lock);
     tls->sealing = true;
+    /* It is refused while the receiver is half-way through the peer's, and then tried again. */
+    if (++tls->records > RECORDS_PER_KEY && SSL_is_init_finished(tls->ssl) &&
+        SSL_key_update(tls->ssl, SSL_KEY_UPDATE_NOT_REQUESTED))
+        tls->records = 1;
     int done = SSL_write_ex(tls->ssl, bytes, size, &written);
     tls->sealing = false;
     pthread_mutex_unlock(&tls->lock);

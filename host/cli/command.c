@@ -3,6 +3,7 @@
 #include <getopt.h>
 #include <string.h>
 
+#include "codec/base/text.h"
 #include "host/daemon/declaration.h"
 
 enum {
@@ -128,4 +129,15 @@ void command_print_help(const struct command *command)
         printf("%*s%s\n", HELP_COLUMN - width, "", rows[i].help);
     }
     printf("\nExample:\n  %s\n", command->example);
+}
+
+vgpu_status arguments_check_unit(const struct arguments *arguments, const char *flag,
+                                 struct vgpu_error *error)
+{
+    const char *value = arguments_get(arguments, flag);
+    unsigned number;
+    if (!value || !vgpu_text_number(value, 1, 48, &number))
+        return VGPU_OK;
+    return vgpu_fail(error, VGPU_INVALID, "--%s %u has no unit; write %us, %umin or %uh", flag,
+                     number, number, number, number);
 }

@@ -66,4 +66,8 @@ VGPU_MUST_CHECK vgpu_status arguments_override(const struct arguments *arguments
 
 void command_print_help(const struct command *command);
 
+/* For a time that may well be hours: refuses a small number that has no unit. */
+VGPU_MUST_CHECK vgpu_status arguments_check_unit(const struct arguments *arguments,
+                                                 const char *flag, struct vgpu_error *error);
+
 #endif

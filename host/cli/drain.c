@@ -42,10 +42,11 @@ static vgpu_status drain(const struct arguments *arguments, struct vgpu_error *e
 {
     const char *timeout = arguments_get(arguments, "timeout");
     unsigned seconds = 0;
+    VGPU_TRY(arguments_check_unit(arguments, "timeout", error));
     if (timeout && !vgpu_text_duration(timeout, TIMEOUT_SECONDS_MAX, &seconds))
         return vgpu_fail(
             error, VGPU_INVALID,
-            "--timeout cannot be \"%.40s\"; use a time from 1 s to 30 days, such as 90 "
+            "--timeout cannot be \"%.40s\"; use a time from 1 s to 30 days, such as 90s "
             "or 10min",
             timeout);
     json_t *report = NULL;

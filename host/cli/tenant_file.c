@@ -31,25 +31,21 @@ static vgpu_status check_limits(const struct arguments *arguments, struct vgpu_e
             return vgpu_fail(error, VGPU_INVALID, "--%s cannot be \"%.200s\"; %s", setting->flag,
                              value, setting->remedy);
     }
-    return VGPU_OK;
+    return arguments_check_unit(arguments, "idle-timeout", error);
 }
 
 static vgpu_status load(struct tenant_file *file, struct vgpu_error *error)
 {
     struct vgpu_file found = {0};
-    vgpu_status status = vgpu_file_read(file->path, &found, error);
+    vgpu_status status = vgpu_config_file_load(file->path, &found, error);
     file->exists = status != VGPU_NOT_FOUND;
     if (status != VGPU_OK && status != VGPU_NOT_FOUND)
         return status;
     const char *text = status == VGPU_OK ? found.bytes : HEADING;
-    bool is_text = status != VGPU_OK || strlen(text) == found.size;
     if (asprintf(&file->text, "%s", text) < 0)
         file->text = NULL;
     if (status == VGPU_OK)
         vgpu_file_fini(&found);
-    if (!is_text)
-        return vgpu_fail(error, VGPU_INVALID, "%s is UTF-16 or not text at all; save it as UTF-8",
-                         file->path);
     return VGPU_OK;
 }
 

@@ -162,6 +162,8 @@ const struct vgpu_host_setting vgpu_host_settings[] = {
      &PATHS, FIELD(sandbox_write)},
     {"worker_user", "worker-user", "USER", "nobody",
      "Whom workers run as, when the host runs as root", &USER, FIELD(worker_user)},
+    {"any_issuer", "any-issuer", "yes|no", "no",
+     "Take a tenant's certificate from any CA under those in ca.crt", &SWITCH, FIELD(any_issuer)},
     {"check_driver", "check-driver", "yes|no", "yes",
      "Whether to try at the start what vgpu assumes of the driver", &SWITCH, FIELD(check_driver)},
     {"zero_memory", "zero-memory", "yes|no", "yes", "Zero device memory before a program gets it",

@@ -12,7 +12,7 @@
 
 enum {
     VGPU_FOLDER_FORMAT = 1,
-    VGPU_HOST_SETTING_COUNT = 22,
+    VGPU_HOST_SETTING_COUNT = 23,
 };
 
 struct vgpu_host_config {
@@ -31,7 +31,7 @@ struct vgpu_host_config {
     bool spare_worker, host_links;
     struct vgpu_endpoint metrics; /* with an empty name for none */
     bool logs_json;
-    bool sandbox, zero_memory, check_driver;
+    bool sandbox, zero_memory, check_driver, any_issuer;
     char worker_user[LOGIN_NAME_MAX];
     char sandbox_read[PATH_MAX], sandbox_write[PATH_MAX]; /* with colons between */
 };

@@ -17,6 +17,7 @@
 #include "host/daemon/folder.h"
 #include "host/daemon/listener.h"
 #include "host/daemon/peer.h"
+#include "host/daemon/permissions.h"
 #include "host/daemon/probe.h"
 #include "host/daemon/session.h"
 #include "host/daemon/turns.h"
@@ -174,8 +175,10 @@ static vgpu_status service_init(struct service *service, struct vgpu_error *erro
     TAILQ_INIT(&daemon->tenants);
     share_descriptors(daemon);
     VGPU_TRY(lock_folder(service, error));
-    VGPU_TRY(vgpu_trust_init(&daemon->trust, daemon->config->folder, error));
+    VGPU_TRY(
+        vgpu_trust_init(&daemon->trust, daemon->config->folder, daemon->config->any_issuer, error));
     VGPU_TRY(vgpu_worker_recipe_init(&daemon->recipe, daemon->config, error));
+    VGPU_TRY(vgpu_permissions_check(&daemon->recipe, error));
     VGPU_TRY(vgpu_worker_probe(&daemon->recipe, &daemon->driver, error));
     if (!start_events(service))
         return vgpu_fail(error, VGPU_SYSTEM, "cannot start the event loop: %s", strerror(errno));
@@ -227,6 +230,7 @@ vgpu_status vgpu_daemon_serve(const struct vgpu_host_config *config, int ready_f
     struct service service = {.daemon.config = config, .folder_lock = -1};
     vgpu_status status = service_init(&service, error);
     if (status == VGPU_OK) {
+        vgpu_log_never_wait();
         vgpu_spares_start(&service.daemon);
         announce(&service.daemon, ready_fd);
         if (event_base_dispatch(service.daemon.events) != 0)

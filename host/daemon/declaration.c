@@ -340,7 +340,22 @@ vgpu_status vgpu_declaration_read(struct vgpu_declaration *declaration, const ch
                                   struct vgpu_error *error)
 {
     vgpu_declaration_init(declaration);
-    return vgpu_config_file_read(path, "tenant", take_line, declaration, error);
+    struct vgpu_file file;
+    VGPU_TRY(vgpu_config_file_load(path, &file, error));
+    vgpu_status status = vgpu_declaration_check_filled(path, file.bytes, error);
+    if (status == VGPU_OK)
+        status = vgpu_declaration_parse(declaration, path, file.bytes, error);
+    vgpu_file_fini(&file);
+    return status;
+}
+
+vgpu_status vgpu_declaration_check_filled(const char *path, const char *text,
+                                          struct vgpu_error *error)
+{
+    if (text[strspn(text, " \t\r\n\xef\xbb\xbf")]) /* the last three are a byte order mark */
+        return VGPU_OK;
+    return vgpu_fail(error, VGPU_INVALID,
+                     "%s is empty; restore it, or write [tenant] in it to lift all limits", path);
 }
 
 vgpu_status vgpu_declaration_parse(struct vgpu_declaration *declaration, const char *path,

@@ -75,4 +75,9 @@ bool vgpu_declaration_lists_serial(const struct vgpu_declaration *declaration, c
 bool vgpu_declaration_revokes(const struct vgpu_declaration *declaration, const char *serial,
                               time_t start);
 
+/* An editor that saves in place, or a failed export, must not lift every limit. Reading checks it.
+ */
+VGPU_MUST_CHECK vgpu_status vgpu_declaration_check_filled(const char *path, const char *text,
+                                                          struct vgpu_error *error);
+
 #endif

@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <string.h>
 
+#include "codec/base/log.h"
 #include "codec/base/text.h"
 #include "host/daemon/audit.h"
 
@@ -83,6 +84,8 @@ static void write_host(struct page *page)
         faults += tenant->fault.text[0] != '\0';
     single(page, "host_bad_files", "gauge",
            "Declarations and certificates that could not be taken up.", faults);
+    single(page, "host_log_lines_dropped_total", "counter",
+           "Lines that the daemon's standard error had no room for.", (double)vgpu_log_dropped());
     begin(page, "device_memory_bytes", "gauge", "The size of each device.");
     for (size_t i = 0; i < daemon->driver->n_devices; i++) {
         const Vgpu__HostDevice *device = daemon->driver->devices[i];

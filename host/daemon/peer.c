@@ -203,10 +203,13 @@ static void step_handshake(struct vgpu_peer *peer)
             event_add(peer->writable, NULL);
     } else if (status == VGPU_DENIED) {
         long verdict = SSL_get_verify_result(peer->tls);
+        bool is_unlisted = verdict == X509_V_ERR_CERT_CHAIN_TOO_LONG ||
+                           verdict == X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT_LOCALLY;
         struct vgpu_error error;
-        vgpu_explain(&error, "TLS with %s failed: %s", peer->address,
-                     verdict == X509_V_OK ? vgpu_openssl_reason()
-                                          : X509_verify_cert_error_string(verdict));
+        vgpu_explain(
+            &error, "TLS with %s failed: %s%s", peer->address,
+            verdict == X509_V_OK ? vgpu_openssl_reason() : X509_verify_cert_error_string(verdict),
+            is_unlisted ? "; if it is a tenant's, add the CA that signed it to ca.crt" : "");
         vgpu_audit_refusal(peer->daemon, peer->address, NULL, VGPU_REFUSAL_TLS, error.text);
         part(peer);
     } else {

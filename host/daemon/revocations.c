@@ -8,15 +8,14 @@
 
 #include "codec/base/file.h"
 #include "codec/base/log.h"
-
-#define RECORDS "revoked"
+#include "host/daemon/folder.h"
 
 /* Needs `fini` after a failure too. */
 static vgpu_status read_record(struct vgpu_declaration *record, char path[PATH_MAX],
                                const char *folder, const char *name, struct vgpu_error *error)
 {
     vgpu_declaration_init(record);
-    VGPU_TRY(vgpu_path_join(path, folder, RECORDS, error));
+    VGPU_TRY(vgpu_path_join(path, folder, VGPU_FOLDER_REVOCATIONS, error));
     VGPU_TRY(vgpu_path_join(path, path, name, error));
     struct vgpu_error cause;
     vgpu_status status = vgpu_declaration_read(record, path, &cause);
@@ -55,7 +54,7 @@ static vgpu_status make_records(const char *folder, struct vgpu_error *error)
 {
     char path[PATH_MAX];
     struct stat host;
-    VGPU_TRY(vgpu_path_join(path, folder, RECORDS, error));
+    VGPU_TRY(vgpu_path_join(path, folder, VGPU_FOLDER_REVOCATIONS, error));
     VGPU_TRY(vgpu_folder_make(path, 0755, error));
     if (geteuid() == 0 && stat(folder, &host) == 0 && lchown(path, host.st_uid, host.st_gid) != 0)
         vgpu_log(VGPU_LOG_TRACE, "cannot give %s to the folder's owner", path);

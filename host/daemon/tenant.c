@@ -103,20 +103,12 @@ static void forget_file(struct vgpu_tenant *tenant)
     vgpu_spare_dismiss(&tenant->spare);
 }
 
-/* Needs `fini` after a failure too. `stamp` was taken just before. */
+/* Needs `fini` after a failure too. */
 static vgpu_status read_file(const struct vgpu_tenant *tenant, const char *path,
-                             const struct vgpu_stamp *stamp, struct vgpu_declaration *declaration,
-                             struct vgpu_error *error)
+                             struct vgpu_declaration *declaration, struct vgpu_error *error)
 {
     const char *folder = tenant->daemon->config->folder;
-    vgpu_status status = vgpu_declaration_read(declaration, path, error);
-    /* An editor that saves in place, or a failed export, must not lift every limit. */
-    bool is_empty = !stamp->size || !vgpu_stamp_of(path).size;
-    if (status == VGPU_OK && is_empty && tenant->has_settings &&
-        (tenant->stamp.size || *tenant->fault.text))
-        return vgpu_fail(error, VGPU_INVALID,
-                         "%s is empty; write [tenant] in it to lift all limits", path);
-    VGPU_TRY(status);
+    VGPU_TRY(vgpu_declaration_read(declaration, path, error));
     VGPU_TRY(vgpu_revocations_recall(declaration, folder, tenant->name, error));
     vgpu_revocations_record(declaration, folder, tenant->name);
     return VGPU_OK;
@@ -132,7 +124,7 @@ static void refresh(struct vgpu_tenant *tenant, bool forced)
         return;
     struct vgpu_declaration declaration;
     struct vgpu_error error;
-    vgpu_status status = read_file(tenant, path, &stamp, &declaration, &error);
+    vgpu_status status = read_file(tenant, path, &declaration, &error);
     /* What the system refused, for want of descriptors say, may be readable next time. */
     if (status != VGPU_SYSTEM && status != VGPU_NO_MEMORY)
         tenant->stamp = stamp;

@@ -50,7 +50,10 @@ static vgpu_status load(struct vgpu_trust *trust, const char *folder, struct vgp
     VGPU_TRY(vgpu_folder_load_host(folder, &host, error));
     SSL_CTX *tls;
     vgpu_status status = vgpu_credentials_context(&host, VGPU_TLS_SERVER, &tls, error);
+    if (status == VGPU_OK && !trust->takes_any_issuer)
+        status = vgpu_credentials_narrow(&host, tls, error);
     if (status != VGPU_OK) {
+        SSL_CTX_free(tls);
         vgpu_credentials_fini(&host);
         return status;
     }
@@ -61,9 +64,10 @@ static vgpu_status load(struct vgpu_trust *trust, const char *folder, struct vgp
     return VGPU_OK;
 }
 
-vgpu_status vgpu_trust_init(struct vgpu_trust *trust, const char *folder, struct vgpu_error *error)
+vgpu_status vgpu_trust_init(struct vgpu_trust *trust, const char *folder, bool takes_any_issuer,
+                            struct vgpu_error *error)
 {
-    *trust = (struct vgpu_trust){0};
+    *trust = (struct vgpu_trust){.takes_any_issuer = takes_any_issuer};
     restamp(trust, folder);
     return load(trust, folder, error);
 }

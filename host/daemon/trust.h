@@ -8,6 +8,7 @@
 struct vgpu_trust {
     SSL_CTX *tls; /* open connections hold references of their own */
     struct vgpu_credentials host;
+    bool takes_any_issuer;
     bool is_stale; /* the files are bad, and these are the last good ones */
     struct vgpu_stamp stamps[3];
     int64_t next_warning;
@@ -15,7 +16,7 @@ struct vgpu_trust {
 
 /* Needs `fini` after a failure too. */
 VGPU_MUST_CHECK vgpu_status vgpu_trust_init(struct vgpu_trust *trust, const char *folder,
-                                            struct vgpu_error *error);
+                                            bool takes_any_issuer, struct vgpu_error *error);
 void vgpu_trust_fini(struct vgpu_trust *trust);
 
 /* Reads the files again if they changed, or if `forced`. Warns of expiry once a day. */

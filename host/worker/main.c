@@ -330,6 +330,7 @@ static vgpu_status serve_once(struct worker *worker)
 int main(void)
 {
     vgpu_log_set_name("vgpu-worker");
+    vgpu_log_never_wait();
     const char *level = getenv("VGPU_LOG");
     if (level)
         vgpu_log_set_level(level);

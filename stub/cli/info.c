@@ -30,10 +30,10 @@ static vgpu_status show_settings(struct vgpu_settings *settings, struct vgpu_err
     return VGPU_OK;
 }
 
-static void show_expiry(const char *path)
+static void show_expiry(const struct vgpu_settings *settings)
 {
     struct vgpu_credentials credentials;
-    if (vgpu_credentials_load(&credentials, path, NULL) != VGPU_OK)
+    if (vgpu_credentials_from(&credentials, settings->credentials, settings->pem, NULL) != VGPU_OK)
         return;
     char expiry[VGPU_DATE_BYTES];
     vgpu_certificate_expiry(credentials.identity.certificate, expiry);
@@ -69,7 +69,7 @@ static vgpu_status show_sessions(const struct vgpu_settings *settings, struct vg
         vgpu_settings_for_host(settings, i, &one);
         VGPU_TRY(show_session(&one, error));
     }
-    show_expiry(settings->credentials);
+    show_expiry(settings);
     return VGPU_OK;
 }
 

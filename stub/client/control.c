@@ -25,13 +25,15 @@ static void warn_if_expiring(const char *path, const X509 *certificate)
              path, date);
 }
 
-static vgpu_status make_context(const char *path, SSL_CTX **context, struct vgpu_error *error)
+static vgpu_status make_context(const struct vgpu_settings *settings, SSL_CTX **context,
+                                struct vgpu_error *error)
 {
+    const char *path = settings->credentials;
     if (!*path)
         return vgpu_fail(error, VGPU_INVALID, VGPU_NO_CREDENTIALS);
     struct vgpu_credentials credentials;
     struct vgpu_error cause;
-    vgpu_status status = vgpu_credentials_load(&credentials, path, &cause);
+    vgpu_status status = vgpu_credentials_from(&credentials, path, settings->pem, &cause);
     if (status == VGPU_OK) {
         warn_if_expiring(path, credentials.identity.certificate);
         status = vgpu_credentials_context(&credentials, VGPU_TLS_CLIENT, context, &cause);
@@ -48,7 +50,7 @@ static vgpu_status open_tls(struct vgpu_control *control, const struct vgpu_sett
                             struct vgpu_dialer *dialer, int64_t deadline, struct vgpu_error *error)
 {
     SSL_CTX *context = NULL;
-    VGPU_TRY(make_context(settings->credentials, &context, error));
+    VGPU_TRY(make_context(settings, &context, error));
     vgpu_status status = vgpu_dial(dialer, deadline, &control->talk.fd, error);
     if (status == VGPU_OK)
         control->talk.tls = vgpu_tls_create(context, control->talk.fd);

@@ -51,7 +51,9 @@ static bool set_host(const struct loader *loader, const char *value)
 
 static bool set_credentials(const struct loader *loader, const char *value)
 {
-    return set_path(loader, loader->settings->credentials, value);
+    bool is_pem = !loader->file && vgpu_text_holds_key(value) && access(value, F_OK) != 0;
+    loader->settings->pem = is_pem ? value : NULL;
+    return set_path(loader, loader->settings->credentials, is_pem ? "VGPU_CREDENTIALS" : value);
 }
 
 static bool set_stats(const struct loader *loader, const char *value)
@@ -118,6 +120,7 @@ static vgpu_status apply(const struct loader *loader, size_t index, const char *
     if (loader->origins) {
         loader->origins[index].variable = setting->variable;
         set_text(loader->origins[index].value, value);
+        vgpu_text_hide_keys(loader->origins[index].value);
         set_text(loader->origins[index].source, loader->source);
     }
     return VGPU_OK;

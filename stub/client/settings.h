@@ -18,11 +18,12 @@ enum {
 struct vgpu_settings {
     char host[PATH_MAX];        /* VGPU_HOST; empty if not set */
     char credentials[PATH_MAX]; /* VGPU_CREDENTIALS; empty if not set */
-    char stats[PATH_MAX];       /* VGPU_STATS; empty if not set */
-    uint32_t transport;         /* VGPU_TRANSPORT as a Vgpu__Transport; none means `auto` */
-    bool sync;                  /* VGPU_SYNC */
-    bool summary;               /* VGPU_SUMMARY */
-    unsigned timeout;           /* VGPU_TIMEOUT: the seconds that opening a session may take */
+    const char *pem; /* that variable's value if it is no path; `credentials` then has its name */
+    char stats[PATH_MAX]; /* VGPU_STATS; empty if not set */
+    uint32_t transport;   /* VGPU_TRANSPORT as a Vgpu__Transport; none means `auto` */
+    bool sync;            /* VGPU_SYNC */
+    bool summary;         /* VGPU_SUMMARY */
+    unsigned timeout;     /* VGPU_TIMEOUT: the seconds that opening a session may take */
 };
 
 /* How one setting came about, for showing to the user. */

@@ -49,7 +49,7 @@ Test(admin, drains_and_undrains)
     struct host *host = start_with(NULL);
     struct process *client = client_ready(host, "hold", NULL);
     ASSERT_CONTAINS(wire_get(host, "/readyz"), " 200 ");
-    assert_fails_with(host_command(host, WORDS("drain", "--wait", "--timeout", "1")),
+    assert_fails_with(host_command(host, WORDS("drain", "--wait", "--timeout", "1s")),
                       WORDS("1 of the sessions left", "kill"));
     assert_refused(host, NULL, WORDS("is draining", "VGPU_HOST"));
     ASSERT_CONTAINS(wire_get(host, "/readyz"), " 503 ");

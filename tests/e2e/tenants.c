@@ -150,12 +150,12 @@ Test(tenants, changes_that_are_made_at_once_all_count)
     struct process *each[VGPU_COUNT(FLAGS)];
     for (size_t i = 0; i < VGPU_COUNT(FLAGS); i++)
         each[i] = process_start(WORDS(built("bin/vgpu-host"), "tenant", "set", TENANT, "--dir",
-                                      host->folder, FLAGS[i], "7"),
+                                      host->folder, FLAGS[i], "77"),
                                 NULL);
     for (size_t i = 0; i < VGPU_COUNT(FLAGS); i++)
         assert_succeeds(each[i]);
     for (size_t i = 0; i < VGPU_COUNT(KEYS); i++)
-        cr_assert_eq(json_number(host_tenant(host, TENANT), KEYS[i]), 7);
+        cr_assert_eq(json_number(host_tenant(host, TENANT), KEYS[i]), 77);
 }
 
 /* As the kubelet does it: each file is a link through ..data, and only that link is replaced. */

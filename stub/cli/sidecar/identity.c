@@ -16,12 +16,13 @@ void identity_init(struct identity *identity, const struct sidecar_options *opti
     pthread_mutex_init(&identity->lock, NULL);
 }
 
-static vgpu_status read_files(const char *path, struct vgpu_credentials *credentials,
-                              struct vgpu_error *error)
+static vgpu_status read_files(const struct vgpu_settings *settings,
+                              struct vgpu_credentials *credentials, struct vgpu_error *error)
 {
+    const char *path = settings->credentials;
     struct stat found;
-    if (stat(path, &found) != 0 || !S_ISDIR(found.st_mode))
-        return vgpu_credentials_load(credentials, path, error);
+    if (settings->pem || stat(path, &found) != 0 || !S_ISDIR(found.st_mode))
+        return vgpu_credentials_from(credentials, path, settings->pem, error);
     char key[PATH_MAX], certificate[PATH_MAX], authorities[PATH_MAX];
     VGPU_TRY(vgpu_path_join(key, path, "tls.key", error));
     VGPU_TRY(vgpu_path_join(certificate, path, "tls.crt", error));
@@ -50,7 +51,7 @@ static void parse_extensions(const STACK_OF(X509) * certificates)
 static vgpu_status load(struct identity *identity, SSL_CTX **context, struct vgpu_error *error)
 {
     struct vgpu_credentials credentials;
-    VGPU_TRY(read_files(identity->options->settings.credentials, &credentials, error));
+    VGPU_TRY(read_files(&identity->options->settings, &credentials, error));
     warn_if_expiring(identity, credentials.identity.certificate);
     parse_extensions(credentials.authorities);
     vgpu_status status = vgpu_credentials_context(&credentials, VGPU_TLS_CLIENT, context, error);

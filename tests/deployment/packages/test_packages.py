@@ -145,6 +145,7 @@ class Packages(unittest.TestCase):
                 mounts, env = cdi.edits(
                     machine / "etc/cdi/vgpu.json", f"vgpu/gpu={device}", machine
                 )
+                self.assertEqual(env["NVIDIA_VISIBLE_DEVICES"], "void")
                 mounts += [bind(machine / "etc/me.pem", "/etc/me.pem")] if own else []
                 env |= own | {"VGPU_TRANSPORT": transport}
                 self.start(image, ["/program"], mounts=mounts, env=env, network=network).passes()

@@ -76,7 +76,7 @@ int LLVMFuzzerInitialize(int *count, char ***words)
     driver.n_devices = 1;
     HOLDS(vgpu_host_config_load(&config, FIXTURE "/host", NULL) == VGPU_OK);
     config.image_cache_size = 0; /* or it would write into the fixture */
-    HOLDS(vgpu_trust_init(&host.trust, config.folder, NULL) == VGPU_OK);
+    HOLDS(vgpu_trust_init(&host.trust, config.folder, false, NULL) == VGPU_OK);
     HOLDS(vgpu_credentials_load(&credentials, FIXTURE "/credentials/research.pem", NULL) == 0);
     host.recipe =
         (struct vgpu_worker_recipe){.config = &config, .sandbox = VGPU__SANDBOX__INIT, .board = -1};

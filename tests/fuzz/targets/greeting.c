@@ -23,7 +23,8 @@ int LLVMFuzzerInitialize(int *count, char ***words)
 {
     (void)count, (void)words;
     HOLDS(vgpu_host_config_init(&config, NULL) == VGPU_OK);
-    HOLDS(vgpu_trust_init(&host.trust, VGPU_SOURCE_DIR "/tests/compat/folder-1/host", NULL) == 0);
+    HOLDS(vgpu_trust_init(&host.trust, VGPU_SOURCE_DIR "/tests/compat/folder-1/host", false,
+                          NULL) == 0);
     host.events = event_base_new();
     sessions = calloc(SESSIONS, sizeof *sessions);
     TAILQ_INIT(&host.strangers);

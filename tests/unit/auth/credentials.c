@@ -126,3 +126,46 @@ Test(credentials, a_host_lists_its_names_once_and_loopback_always)
     }
     vgpu_identity_fini(&host);
 }
+
+/* The good file with each line break replaced. */
+static const char *with_breaks(const char *breaks)
+{
+    static char text[16384];
+    char *end = text;
+    for (const char *at = file.bytes; *at; at++)
+        end = *at == '\n' ? stpcpy(end, breaks) : mempcpy(end, at, 1);
+    *end = '\0';
+    return text;
+}
+
+Test(credentials, name_how_they_were_mangled)
+{
+    static const char *const CASES[][2] = {
+        {"\n  ", "indented"},         {"\n\t", "indented"},      {" ", "lost its line breaks"},
+        {"", "lost its line breaks"}, {"\\n", "written as \\n"}, {"\\r\\n", "written as \\n"}};
+    for (size_t i = 0; i < VGPU_COUNT(CASES); i++) {
+        const char *text = with_breaks(CASES[i][0]);
+        put_file("mangled", text, strlen(text));
+        assert_refused("mangled", CASES[i][1]);
+    }
+    unsigned char encoded[8192];
+    put_file("encoded", (char *)encoded,
+             (size_t)EVP_EncodeBlock(encoded, (unsigned char *)file.bytes, (int)file.size));
+    assert_refused("encoded", "base64");
+}
+
+Test(credentials, are_quoted_by_no_message)
+{
+    char secret[21];
+    snprintf(secret, sizeof secret, "%s", strchr(file.bytes, '\n') + 1 + 65);
+    static const char *const BREAKS[] = {"\n", "\r\n", "\n  ", " ", "", "\\n"};
+    for (size_t i = 0; i < VGPU_COUNT(BREAKS); i++) {
+        const char *text = with_breaks(BREAKS[i]);
+        for (const char *start = text; start; start = start == text ? strstr(text, "MIGH") : NULL) {
+            vgpu_explain(&error, "host cannot be \"%.200s\"; use a name", start);
+            cr_assert_str_eq(error.text, "host cannot be \"[a key, not shown]\"; use a name");
+            cr_assert_not(loads(start));
+            cr_assert_null(strstr(error.text, secret), "%s", error.text);
+        }
+    }
+}

@@ -105,9 +105,12 @@ Test(input, times)
     static const struct {
         const char *text;
         unsigned seconds; /* 0 if it is refused */
-    } CASES[] = {{"90", 90},   {"90s", 90}, {"2 MIN", 120},   {"24h", 86400},      {"25h", 0},
-                 {"86401", 0}, {"0", 0},    {"1.5", 0},       {"1.5 hours", 5400}, {"-1", 0},
-                 {"500ms", 0}, {"", 0},     {"4294967297", 0}};
+    } CASES[] = {{"90", 90},          {"90s", 90},     {"2 MIN", 120}, {"24h", 86400},
+                 {"25h", 0},          {"86401", 0},    {"0", 0},       {"1.5", 0},
+                 {"1.5 hours", 5400}, {"-1", 0},       {"500ms", 0},   {"", 0},
+                 {"4294967297", 0},   {"1h30m", 5400}, {"1m00s", 60},  {"1 h 30 min", 5400},
+                 {"1h30", 0},         {"30m1h", 0},    {"1m1m", 0},    {"23h61m", 0},
+                 {"1 30", 0}};
     for (size_t i = 0; i < VGPU_COUNT(CASES); i++) {
         unsigned seconds = 0;
         cr_assert_eq(vgpu_text_seconds(CASES[i].text, &seconds), CASES[i].seconds != 0);

@@ -12,6 +12,7 @@ struct end {
     enum vgpu_side side;
     int fd;
     struct vgpu_transport **out;
+    SSL **proof;
 };
 
 static void *open_end(void *argument)
@@ -24,7 +25,7 @@ static void *open_end(void *argument)
                              ? vgpu_session_key_accept(&KEY, end->fd, deadline, &proof)
                              : vgpu_session_key_connect(&KEY, end->fd, deadline, &proof);
     if (status == VGPU_OK)
-        status = end->ops->create(end->side, end->fd, proof, deadline, end->out);
+        status = end->ops->create(end->side, end->fd, *end->proof = proof, deadline, end->out);
     return (void *)status;
 }
 
@@ -32,9 +33,10 @@ void pair_init(struct pair *pair, const struct vgpu_transport_ops *ops)
 {
     int fds[2];
     cr_assert_eq(socketpair(AF_UNIX, SOCK_STREAM, 0, fds), 0);
-    struct end worker = {ops, VGPU_SIDE_WORKER, fds[0], &pair->worker};
+    struct end worker = {ops, VGPU_SIDE_WORKER, fds[0], &pair->worker, &pair->proofs[0]};
     pthread_t thread = spawn(open_end, &worker);
-    cr_assert_null(open_end(&(struct end){ops, VGPU_SIDE_CLIENT, fds[1], &pair->client}));
+    cr_assert_null(
+        open_end(&(struct end){ops, VGPU_SIDE_CLIENT, fds[1], &pair->client, &pair->proofs[1]}));
     cr_assert_null(join(thread));
 }
 

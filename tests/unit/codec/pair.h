@@ -9,6 +9,7 @@
 
 struct pair {
     struct vgpu_transport *client, *worker;
+    SSL *proofs[2]; /* which they were made from; only tls keeps its own */
 };
 
 void pair_init(struct pair *pair, const struct vgpu_transport_ops *ops);

@@ -145,7 +145,7 @@ Test(ucx, a_peer_with_the_wrong_tag_is_never_heard, .timeout = 120)
     open_side(&stranger, &honest, (struct vgpu_ucx_tag){{1, 3}}, fds[1]);
     pthread_t thread = spawn(connect_side, &honest);
     cr_assert_null(connect_side(&stranger));
-    struct pair pair = {stranger.opening.transport, honest.opening.transport};
+    struct pair pair = {.client = stranger.opening.transport, .worker = honest.opening.transport};
     cr_assert_null(send_single_bytes(pair.client));
     pair.client->ops->shutdown(pair.client);
     cr_assert_eq((vgpu_status)(uintptr_t)join(thread), VGPU_CLOSED);

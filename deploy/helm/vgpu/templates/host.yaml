@@ -35,6 +35,19 @@ spec:
         runAsGroup: 0
         seccompProfile: {type: RuntimeDefault}
       initContainers:
+        # An emptyDir is open to all users, the workers' included.
+        - name: modes
+          image: {{ include "vgpu.image" (list . "vgpu-host") | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: [chmod, "755", /var/lib/vgpu, /run/vgpu-host]
+          resources: {{- toYaml $host.resources | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: folder, mountPath: /var/lib/vgpu}
+            - {name: socket, mountPath: /run/vgpu-host}
         # The folder must be writable. Links, unlike subPath mounts, follow a renewed Secret.
         - name: folder
           image: {{ include "vgpu.image" (list . "vgpu-host") | quote }}
@@ -92,7 +105,7 @@ spec:
           lifecycle:
             preStop:
               exec:
-                command: [vgpu-host, drain, --dir=/var/lib/vgpu, --timeout={{ int $host.drainSeconds }}]
+                command: [vgpu-host, drain, --dir=/var/lib/vgpu, --timeout={{ int $host.drainSeconds }}s]
           terminationMessagePolicy: FallbackToLogsOnError
           resources: {{- toYaml $host.resources | nindent 12 }}
           securityContext:
