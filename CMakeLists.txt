@@ -30,6 +30,13 @@ set(VGPU_TEST_DIR ${CMAKE_BINARY_DIR}/tests)
 set(VGPU_GEN_DIR ${CMAKE_BINARY_DIR}/gen)
 
 add_compile_definitions(_GNU_SOURCE CUDA_ENABLE_DEPRECATED VGPU_VERSION="${PROJECT_VERSION}")
+# Programs call CUDA from fibers, whose stacks may have only 64 KiB. Sanitizers inflate frames.
+function(vgpu_small_frames target bytes)
+  if(NOT VGPU_SANITIZE)
+    target_compile_options(${target} PRIVATE -Wframe-larger-than=${bytes})
+  endif()
+endfunction()
+
 add_compile_options(-Wall -Wextra -Wshadow -Wformat=2 -Wmissing-prototypes -Wstrict-prototypes
                     -Wvla -fstack-protector-strong -ffunction-sections -fdata-sections
                     $<$<BOOL:${VGPU_WERROR}>:-Werror>)

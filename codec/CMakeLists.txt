@@ -5,6 +5,8 @@ add_library(vgpu_base STATIC ${sources})
 vgpu_sources(sources . transport)
 add_library(vgpu_codec STATIC ${sources})
 target_link_libraries(vgpu_codec PUBLIC vgpu_base vgpu_control_proto ${CMAKE_DL_LIBS})
+vgpu_small_frames(vgpu_base 12288)
+vgpu_small_frames(vgpu_codec 17408)
 
 # Likewise for libevent.
 add_library(vgpu_http STATIC http/http.c)

@@ -123,8 +123,8 @@ static vgpu_status flush_soon(struct vgpu_channel *channel)
 static vgpu_status send_locked(struct vgpu_channel *channel, const struct vgpu_outgoing *outgoing)
 {
     struct vgpu_transport *transport = channel->transport;
-    if (outgoing->queued)
-        outgoing->queued(outgoing->argument);
+    if (outgoing->queued && !outgoing->queued(outgoing->argument))
+        return VGPU_OK;
     struct vgpu_frame frame = {
         .message_size = (uint32_t)outgoing->message_size,
         .bulk_size = (uint32_t)outgoing->bulk_size,

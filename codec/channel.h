@@ -29,8 +29,9 @@ struct vgpu_outgoing {
     size_t bulk_size;
     bool is_lent; /* the bulk bytes stay as they are until vgpu_channel_reclaim */
     enum vgpu_urgency urgency;
-    /* If not null, it runs as the frame takes its place in the queue, while no other can. */
-    void (*queued)(void *argument);
+    /* If not null, it runs as the frame takes its place in the queue, while no other can. If it
+     * returns false, the frame is not sent after all. */
+    bool (*queued)(void *argument);
     void *argument;
 };
 

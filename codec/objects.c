@@ -101,6 +101,32 @@ static uint64_t true_parent(enum vgpu_kind kind, const struct vgpu_object *named
     }
 }
 
+static void tie(struct vgpu_objects *objects, struct vgpu_tie *tie, struct vgpu_object *object,
+                uint64_t owner_id)
+{
+    struct vgpu_object *owner = vgpu_objects_find(objects, owner_id);
+    tie->object = owner_id ? object : NULL;
+    if (owner)
+        LIST_INSERT_HEAD(&owner->dependents, tie, link);
+    else if (owner_id)
+        LIST_INSERT_HEAD(&objects->orphans, tie, link);
+}
+
+static void untie(struct vgpu_tie *tie)
+{
+    if (tie->object)
+        LIST_REMOVE(tie, link);
+    tie->object = NULL;
+}
+
+static void orphan_dependents(struct vgpu_objects *objects, struct vgpu_object *owner)
+{
+    for (struct vgpu_tie *each; (each = LIST_FIRST(&owner->dependents));) {
+        LIST_REMOVE(each, link);
+        LIST_INSERT_HEAD(&objects->orphans, each, link);
+    }
+}
+
 static void *occupy(struct vgpu_objects *objects, struct vgpu_object *object, uint64_t id,
                     uint64_t parent, uint64_t context)
 {
@@ -115,6 +141,8 @@ static void *occupy(struct vgpu_objects *objects, struct vgpu_object *object, ui
     object->parent = true_parent(vgpu_id_kind(id), owner);
     object->context = has_context(vgpu_id_kind(id)) ? context : 0;
     atomic_store_explicit(&object->id, id, memory_order_release);
+    tie(objects, &object->to_parent, object, object->parent);
+    tie(objects, &object->to_context, object, object->context);
     return object;
 }
 
@@ -123,7 +151,10 @@ static void vacate(struct vgpu_objects *objects, struct vgpu_object *object)
     uint64_t id = object->id;
     objects->fini(objects, object);
     atomic_store_explicit(&object->id, 0, memory_order_release);
-    if (objects->picks(vgpu_id_kind(id))) {
+    untie(&object->to_parent);
+    untie(&object->to_context);
+    orphan_dependents(objects, object);
+    if (objects->picks(vgpu_id_kind(id)) && object->generation < VGPU_GENERATIONS) {
         struct vgpu_object_table *table = table_of(objects, id);
         object->next_free = table->first_free;
         table->first_free = slot_of(id) + 1;
@@ -159,33 +190,26 @@ void *vgpu_objects_adopt(struct vgpu_objects *objects, uint64_t id, uint64_t par
     return occupy(objects, object, id, parent, context);
 }
 
-static bool is_gone(struct vgpu_objects *objects, uint64_t owner, uint64_t going)
+/* An owner that was named before it was known may have come since. */
+static void remove_orphans(struct vgpu_objects *objects, uint64_t going)
 {
-    return owner && (owner == going || !vgpu_objects_find(objects, owner));
-}
-
-/* One pass over every object; true if it removed any, which may have orphaned more. */
-static bool remove_orphans(struct vgpu_objects *objects, uint64_t going)
-{
-    bool removed = false;
-    for (size_t t = 0; t < VGPU_COUNT(objects->tables); t++) {
-        for (uint32_t slot = 0; slot < objects->tables[t].used; slot++) {
-            struct vgpu_object *object = object_at(objects, &objects->tables[t], slot);
-            if (object && object->id &&
-                (is_gone(objects, object->parent, going) ||
-                 is_gone(objects, object->context, going))) {
-                vacate(objects, object);
-                removed = true;
-            }
-        }
+    for (struct vgpu_tie *each; (each = LIST_FIRST(&objects->orphans));) {
+        struct vgpu_object *object = each->object;
+        uint64_t owner = each == &object->to_parent ? object->parent : object->context;
+        untie(each);
+        if (owner == going || !vgpu_objects_find(objects, owner))
+            vacate(objects, object);
+        else
+            tie(objects, each, object, owner);
     }
-    return removed;
 }
 
 void vgpu_objects_remove_owned(struct vgpu_objects *objects, uint64_t id)
 {
-    while (remove_orphans(objects, id)) {
-    }
+    struct vgpu_object *owner = vgpu_objects_find(objects, id);
+    if (owner)
+        orphan_dependents(objects, owner);
+    remove_orphans(objects, id);
 }
 
 void vgpu_objects_remove(struct vgpu_objects *objects, uint64_t id)
@@ -208,6 +232,9 @@ void vgpu_objects_fini(struct vgpu_objects *objects)
             if (object && object->id)
                 vacate(objects, object);
         }
+    }
+    for (size_t t = 0; t < VGPU_COUNT(objects->tables); t++) {
+        struct vgpu_object_table *table = &objects->tables[t];
         for (size_t page = 0; page < VGPU_COUNT(table->pages); page++)
             free(table->pages[page]);
         memset(table, 0, sizeof *table);

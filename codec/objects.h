@@ -9,6 +9,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/queue.h>
 
 /* On the wire, so never renumbered. The stub picks the ids of kinds below VGPU_WORKER_PICKS. */
 enum vgpu_kind {
@@ -46,6 +47,7 @@ enum {
     VGPU_HOST_MAX = 16,
     VGPU_ANY_HOST = 127, /* in the id of an object that has no context, and so no one host */
     VGPU_OBJECT_MAX = 1 << 20,
+    VGPU_GENERATIONS = 1 << 20, /* after which a slot is retired, so that no id comes round */
     VGPU_OBJECTS_PER_PAGE = 1 << 10,
 };
 
@@ -54,8 +56,8 @@ enum {
 static inline uint64_t vgpu_id(unsigned host, enum vgpu_kind kind, uint32_t generation,
                                uint32_t slot)
 {
-    return (uint64_t)host << 56 | (uint64_t)kind << 48 | (uint64_t)(generation & 0xfffff) << 28 |
-           (uint64_t)slot << 4;
+    return (uint64_t)host << 56 | (uint64_t)kind << 48 |
+           (uint64_t)(generation % VGPU_GENERATIONS) << 28 | (uint64_t)slot << 4;
 }
 
 static inline unsigned vgpu_id_host(uint64_t id)
@@ -89,11 +91,19 @@ static inline uint64_t vgpu_choose_parent(uint64_t so_far, uint64_t id)
     return !so_far || (vgpu_id_is(id, VGPU_GRAPH) && !vgpu_id_is(so_far, VGPU_GRAPH)) ? id : so_far;
 }
 
+/* An object's place among the dependents of its parent, or of its context. */
+struct vgpu_tie {
+    LIST_ENTRY(vgpu_tie) link;
+    struct vgpu_object *object; /* null if it has no such owner */
+};
+
 /* The start of each side's own object. It dies with its parent, and with its context. */
 struct vgpu_object {
     _Atomic uint64_t id; /* zero while the slot is free */
     uint64_t parent;
     uint64_t context;
+    struct vgpu_tie to_parent, to_context;
+    LIST_HEAD(, vgpu_tie) dependents;
     uint32_t generation;
     uint32_t next_free; /* a slot plus one */
 };
@@ -112,6 +122,7 @@ struct vgpu_objects {
                  struct vgpu_object *object); /* just before an object goes */
     /* The stub's picks, then each worker's. */
     struct vgpu_object_table tables[1 + VGPU_HOST_MAX];
+    LIST_HEAD(, vgpu_tie) orphans; /* whose owner is gone; they go with the next removal */
 };
 
 void vgpu_objects_fini(struct vgpu_objects *objects);

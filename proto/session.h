@@ -197,9 +197,14 @@ CUresult vgpuLinkRead(CUlinkState state);
 CUresult vgpuUpload(CUdeviceptr target, size_t size, CUstream stream, int settle, int staged);
 /* The cost of all the staged uploads that the stream's context has ever finished with. */
 CUresult vgpuStagingRoom(CUstream stream, uint64_t *released);
-/* A later piece of a settled upload, or all of a small one whose stream has nothing outstanding. It
- * runs on the worker's own stream, which the last drains. */
-CUresult vgpuUploadMore(CUdeviceptr target, CUstream stream, int last);
+/* A later piece of a settled upload. It runs on a stream of the worker's own. */
+CUresult vgpuUploadMore(CUdeviceptr target, CUstream stream);
+/* Waits for those pieces. If that stream was held up, the worker has dropped all from `resume` on
+ * so as to serve other threads, and they must be uploaded again. Otherwise that is zero. */
+CUresult vgpuUploadEnd(CUstream stream, CUdeviceptr *resume);
+/* All of a small upload into a context that has nothing outstanding. It is complete before the next
+ * message is read. */
+CUresult vgpuUploadEarly(CUdeviceptr target, CUstream stream);
 /* The bytes come in vgpuData frames, before the reply. */
 CUresult vgpuDownload(CUdeviceptr source, size_t size, CUstream stream);
 

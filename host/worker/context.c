@@ -81,20 +81,14 @@ static CUresult make_furniture(struct vgpu_context_pages **pages, struct vgpu_ow
 }
 
 /* These may block, and so are made now, while the caller waits, rather than by a posted call. */
-static CUresult furnish(struct vgpu_job *job, uint64_t id)
+static CUresult furnish(struct vgpu_job *job, struct vgpu_context *context)
 {
-    struct vgpu_context *context;
-    struct vgpu_context_pages *pages = NULL;
-    struct vgpu_own_streams streams;
-    VGPU_CUDA_TRY(vgpu_context_enter(job, id, &context));
+    vgpu_context_bind(job, context->id);
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
-    VGPU_CUDA_TRY(VGPU_AWAY(job, make_furniture(&pages, &streams)));
-    VGPU_CUDA_TRY(vgpu_context_enter(job, id, &context));
-    context->pages = pages;
-    context->own_streams = streams;
-    context->staging.bytes = pages->staging;
-    context->uploads.chunks = pages->uploads;
-    context->downloads.chunks = pages->downloads;
+    VGPU_CUDA_TRY(VGPU_AWAY(job, make_furniture(&context->pages, &context->own_streams)));
+    context->staging.bytes = context->pages->staging;
+    context->uploads.chunks = context->pages->uploads;
+    context->downloads.chunks = context->pages->downloads;
     return CUDA_SUCCESS;
 }
 
@@ -102,18 +96,27 @@ CUresult vgpu_context_activate(struct vgpu_job *job, CUcontext real, CUdevice de
                                bool is_primary)
 {
     VGPU_CUDA_TRY(vgpu_job_bind(job, real));
-    struct vgpu_handle *handle = vgpu_handle_find(job, job->new_id);
     job->session->context_epoch++;
-    if (handle->context)
+    if (vgpu_handle_find(job, job->new_id)->context)
         return CUDA_SUCCESS;
-    handle->context = calloc(1, sizeof *handle->context);
-    if (!handle->context)
+    struct vgpu_context *context = calloc(1, sizeof *context);
+    if (!context)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    handle->context->id = job->new_id;
-    handle->context->device = device;
-    handle->context->is_primary = is_primary;
-    LIST_INSERT_HEAD(&job->session->contexts, handle->context, link);
-    return furnish(job, job->new_id);
+    context->id = job->new_id;
+    context->device = device;
+    context->is_primary = is_primary;
+    CUresult result = furnish(job, context);
+    if (result != CUDA_SUCCESS) {
+        free(context);
+        return result;
+    }
+    /* The stub makes and ends contexts one at a time. */
+    struct vgpu_handle *handle = vgpu_handle_find(job, job->new_id);
+    if (!handle || handle->context || handle->real != real)
+        vgpu_session_end(VGPU_PROTOCOL);
+    handle->context = context;
+    LIST_INSERT_HEAD(&job->session->contexts, context, link);
+    return CUDA_SUCCESS;
 }
 
 static void set_dying(struct vgpu_job *job, uint64_t id, bool is_dying)
@@ -199,11 +202,15 @@ CUresult vgpu_serve_cuDevicePrimaryCtxRetain(struct vgpu_job *job, CUdevice dev,
         VGPU_CUDA_TRY(vgpu_overhead_open(job, dev, false, &charge));
     CUresult result = VGPU_AWAY(job, vgpu_driver.cuDevicePrimaryCtxRetain(&real, dev));
     job->new_id = id;
-    if (result == CUDA_SUCCESS)
-        result = vgpu_context_activate(job, real, dev, true);
+    if (result == CUDA_SUCCESS) {
+        result = vgpu_driver.cuDevicePrimaryCtxGetState(dev, flags, &active);
+        if (result == CUDA_SUCCESS)
+            result = vgpu_context_activate(job, real, dev, true);
+        if (result != CUDA_SUCCESS)
+            VGPU_AWAY(job, vgpu_driver.cuDevicePrimaryCtxRelease(dev));
+    }
     vgpu_overhead_attach(job, id, charge);
-    VGPU_CUDA_TRY(result);
-    return vgpu_driver.cuDevicePrimaryCtxGetState(dev, flags, &active);
+    return result;
 }
 
 /* A release or a reset. The driver keeps the count, so it is asked what became of the context. */
@@ -259,6 +266,11 @@ CUresult vgpu_serve_cuCtxCreate(struct vgpu_job *job, CUcontext *pctx,
         CUcontext pushed;
         vgpu_driver.cuCtxPopCurrent(&pushed);
         result = vgpu_context_activate(job, *pctx, dev, false);
+        if (result != CUDA_SUCCESS) {
+            vgpu_objects_remove(&job->session->objects, job->new_id);
+            VGPU_AWAY(job, vgpu_driver.cuCtxDestroy(*pctx));
+            job->session->context_epoch++;
+        }
     }
     vgpu_overhead_attach(job, job->new_id, charge);
     return result;

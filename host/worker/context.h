@@ -22,6 +22,7 @@ struct vgpu_relay {
     bool is_busy;       /* a copy may be under way */
     const char *copied; /* the chunk of the latest upload */
     CUstream stream;    /* and its stream */
+    unsigned copies;    /* that have been begun */
 };
 
 /* The worker's own pinned memory in a context. */

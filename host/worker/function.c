@@ -20,7 +20,11 @@ static CUresult read_layout(CUfunction function, struct vgpu_layout **out)
         return CUDA_ERROR_OUT_OF_MEMORY;
     layout->count = count;
     for (unsigned i = 0; i < count; i++) {
-        vgpu_driver.cuFuncGetParamInfo(function, i, &offset, &size);
+        result = vgpu_driver.cuFuncGetParamInfo(function, i, &offset, &size);
+        if (result != CUDA_SUCCESS) {
+            free(layout);
+            return result;
+        }
         layout->parameters[i] = (vgpuParameter){(unsigned)offset, (unsigned)size};
     }
     *out = layout;

@@ -20,6 +20,9 @@ enum {
 /* Only the holder of the folder's lock writes it, so what a crash leaves is overwritten. */
 static const char UNFINISHED[] = "unfinished";
 
+/* At least the bytes of all images, so that most writes need no look at them. */
+static const char TOTAL[] = ".total";
+
 struct entry {
     char name[NAME_BYTES];
     int64_t used;
@@ -89,12 +92,13 @@ static struct entry *list(DIR *folder, const char *replaced, size_t *count)
     return entries;
 }
 
-static bool shrink_to(DIR *folder, uint64_t limit, const char *replaced)
+/* Returns the bytes that are left, or UINT64_MAX if it can't tell. */
+static uint64_t shrink_to(DIR *folder, uint64_t limit, const char *replaced)
 {
     size_t count;
     struct entry *entries = list(folder, replaced, &count);
     if (!entries)
-        return false;
+        return UINT64_MAX;
     uint64_t total = 0;
     for (size_t i = 0; i < count; i++)
         total += entries[i].size;
@@ -104,7 +108,24 @@ static bool shrink_to(DIR *folder, uint64_t limit, const char *replaced)
             total -= entries[i].size;
     }
     free(entries);
-    return total <= limit;
+    return total;
+}
+
+/* A full cache sheds a sixteenth more, so that the next writes find room. */
+static bool take_room(DIR *folder, uint64_t limit, uint64_t size, const char *name)
+{
+    int record = openat(dirfd(folder), TOTAL, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+    if (record < 0)
+        return false;
+    uint64_t total, room = limit - size;
+    if (pread(record, &total, sizeof total, 0) != sizeof total || total > room)
+        total = shrink_to(folder, room - room / 16, name);
+    bool is_taken =
+        total <= room && pwrite(record, &(uint64_t){total + size}, sizeof total, 0) == sizeof total;
+    close(record);
+    if (!is_taken)
+        unlinkat(dirfd(folder), TOTAL, 0);
+    return is_taken;
 }
 
 static void store(int folder, const char *name, const void *bytes, size_t size)
@@ -126,7 +147,7 @@ void vgpu_image_cache_write(const struct vgpu_image_cache *cache, const void *by
     /* A descriptor of its own, so that the lock holds against this worker's other threads too. */
     int fd = openat(cache->folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     DIR *folder = fd >= 0 ? fdopendir(fd) : NULL;
-    if (folder && flock(fd, LOCK_EX) == 0 && shrink_to(folder, cache->limit - size, name))
+    if (folder && flock(fd, LOCK_EX) == 0 && take_room(folder, cache->limit, size, name))
         store(fd, name, bytes, size);
     if (folder)
         closedir(folder);

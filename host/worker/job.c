@@ -187,7 +187,7 @@ bool vgpu_job_overtakes(const struct vgpu_frame *frame)
 
 void vgpu_job_run_overtaking(struct vgpu_runner *runner, const struct vgpu_frame *frame)
 {
-    const struct vgpu_method *method = find_method(frame->method);
+    const struct vgpu_method *method = &vgpu_methods[frame->method];
     struct vgpu_job job = {.coder = {.arena = &runner->arena, .name = method->name},
                            .session = runner->session,
                            .runner = runner,

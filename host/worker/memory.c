@@ -158,6 +158,14 @@ static CUresult prepare(struct vgpu_job *job, struct vgpu_allocation *made)
     return CUDA_SUCCESS;
 }
 
+static CUresult free_in_driver(CUdeviceptr address, const struct vgpu_allocation *allocation)
+{
+    VGPU_CUDA_TRY(vgpu_driver.cuMemFree(address - allocation->skew));
+    if (allocation->passed_over)
+        vgpu_driver.cuMemFree(allocation->passed_over);
+    return CUDA_SUCCESS;
+}
+
 /* After the driver's call, whose result this is. Takes over the charge. */
 static CUresult finish(struct vgpu_job *job, CUresult result, struct vgpu_allocation made)
 {
@@ -169,7 +177,7 @@ static CUresult finish(struct vgpu_job *job, CUresult result, struct vgpu_alloca
             result = vgpu_memory_track(job->session, made);
         if (result == CUDA_SUCCESS)
             return CUDA_SUCCESS;
-        VGPU_AWAY(job, vgpu_driver.cuMemFree(span.base - made.skew));
+        VGPU_AWAY(job, free_in_driver(span.base, &made));
     }
     vgpu_charge_drop(job->session, made.charge);
     return result;
@@ -204,7 +212,8 @@ CUresult vgpu_serve_cuMemAllocPitch(struct vgpu_job *job, CUdeviceptr *dptr, siz
 
 /* A driver may pack small allocations into one page, but the client maps, watches and shares with
  * other hosts whole pages. So each gets pages of its own. */
-static CUresult allocate_managed(CUdeviceptr *address, uint64_t *skew, size_t size, unsigned flags)
+static CUresult allocate_managed(CUdeviceptr *address, struct vgpu_allocation *made, size_t size,
+                                 unsigned flags)
 {
     CUdeviceptr first;
     VGPU_CUDA_TRY(vgpu_driver.cuMemAllocManaged(&first, vgpu_whole_pages(size), flags));
@@ -213,10 +222,14 @@ static CUresult allocate_managed(CUdeviceptr *address, uint64_t *skew, size_t si
         return CUDA_SUCCESS;
     CUresult result =
         vgpu_driver.cuMemAllocManaged(address, vgpu_whole_pages(size) + vgpu_whole_pages(1), flags);
-    vgpu_driver.cuMemFree(first);
-    *skew = vgpu_whole_pages(*address) - *address;
-    *address += *skew;
-    return result;
+    if (result != CUDA_SUCCESS) {
+        vgpu_driver.cuMemFree(first);
+        return result;
+    }
+    made->passed_over = first; /* to free it now would wait for the device */
+    made->skew = vgpu_whole_pages(*address) - *address;
+    *address += made->skew;
+    return CUDA_SUCCESS;
 }
 
 /* All of it counts against the device, since all of it may move there. */
@@ -227,7 +240,7 @@ CUresult vgpu_serve_cuMemAllocManaged(struct vgpu_job *job, CUdeviceptr *dptr, s
         return CUDA_ERROR_INVALID_VALUE;
     struct vgpu_allocation made = {.kind = VGPU_MANAGED};
     VGPU_CUDA_TRY(open_charge(job, vgpu_whole_pages(bytesize), &made.charge));
-    CUresult result = VGPU_AWAY(job, allocate_managed(dptr, &made.skew, bytesize, flags));
+    CUresult result = VGPU_AWAY(job, allocate_managed(dptr, &made, bytesize, flags));
     made.range.span = (struct vgpu_window){*dptr, bytesize};
     return finish(job, result, made);
 }
@@ -289,8 +302,7 @@ CUresult vgpu_memory_end_free(struct vgpu_session *session, const struct vgpu_al
 CUresult vgpu_serve_cuMemFree(struct vgpu_job *job, CUdeviceptr dptr)
 {
     struct vgpu_allocation going = vgpu_memory_begin_free(job->session, dptr);
-    return vgpu_memory_end_free(job->session, &going,
-                                VGPU_AWAY(job, vgpu_driver.cuMemFree(dptr - going.skew)));
+    return vgpu_memory_end_free(job->session, &going, VGPU_AWAY(job, free_in_driver(dptr, &going)));
 }
 
 void vgpu_memory_set_dying(struct vgpu_session *session, uint64_t context, bool is_dying)

@@ -18,7 +18,8 @@ struct vgpu_allocation {
     /* What pays for it, if anything does: a reference to a charge, or else its pool. */
     struct vgpu_charge *charge;
     struct vgpu_pool *pool;
-    uint64_t skew; /* how far the driver's own allocation starts before it */
+    uint64_t skew;           /* how far the driver's own allocation starts before it */
+    CUdeviceptr passed_over; /* an allocation that did not suit, and is freed with this one */
     /* `twin_lock` guards the rest. */
     bool is_dying; /* the driver may be destroying its context */
     /* For a twin that kernels can reach: what the client is known to have, and its ticket. */

@@ -147,12 +147,15 @@ static struct vgpu_allocation *find_start(struct vgpu_session *session, const vo
 }
 
 /* The driver's own free waits for work that may use the pages, and unregistering need not. So this
- * frees something of the driver's. To synchronize the context would ruin any capture in it. */
+ * frees something of the driver's. To synchronize the context would ruin any capture in it, but a
+ * program that has run out of pinned memory must be able to free some. */
 static CUresult wait_as_a_free_does(void)
 {
     void *page;
-    VGPU_CUDA_TRY(vgpu_driver.cuMemHostAlloc(&page, 1, CU_MEMHOSTALLOC_PORTABLE));
-    return vgpu_driver.cuMemFreeHost(page);
+    CUresult result = vgpu_driver.cuMemHostAlloc(&page, 1, CU_MEMHOSTALLOC_PORTABLE);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        return vgpu_driver.cuCtxSynchronize();
+    return result ? result : vgpu_driver.cuMemFreeHost(page);
 }
 
 CUresult vgpu_serve_cuMemFreeHost(struct vgpu_job *job, void *p)

@@ -62,7 +62,8 @@ struct vgpu_lane {
     CUstreamCaptureMode capture_mode;
     struct vgpu_image image;
     bool missed_cache;
-    uint64_t device_node; /* see vgpuLastDeviceNode */
+    CUdeviceptr dropped_from; /* see vgpuUploadEnd */
+    uint64_t device_node;     /* see vgpuLastDeviceNode */
 
     /* Its own thread, started by its first waited call. A post to `turn` hands it the queue. */
     bool has_thread;

@@ -22,3 +22,4 @@ target_link_options(vgpu_stub PRIVATE LINKER:--version-script=${VGPU_GEN_DIR}/pr
                                       LINKER:-Bsymbolic LINKER:-z,nodelete LINKER:-z,defs)
 set_target_properties(vgpu_stub PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                                            LIBRARY_OUTPUT_DIRECTORY ${VGPU_LIB_DIR})
+vgpu_small_frames(vgpu_stub 8192)

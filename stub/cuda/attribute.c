@@ -49,12 +49,12 @@ static bool is_repeated(const void *code, CUfunction_attribute attribute, int va
     return atomic_exchange(&item->code.last_set[index], digest) == digest;
 }
 
-static CUresult note_setting(const void *code, CUfunction_attribute attribute, CUresult result)
+/* A kernel and its functions share the setting, and the stub does not know which those are. */
+static CUresult note_setting(CUfunction_attribute attribute, CUresult result)
 {
-    struct vgpu_item *item = vgpu_item_find(VGPU_FUNCTION, vgpu_id_of(code));
-    if (item && result == CUDA_SUCCESS && attribute >= CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH &&
+    if (result == CUDA_SUCCESS && attribute >= CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH &&
         attribute <= CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH)
-        vgpu_profiles_expect_cluster(item->code.profiles);
+        vgpu_process.sets_clusters = true;
     return result;
 }
 
@@ -64,8 +64,7 @@ CUresult vgpu_cuFuncSetAttribute(struct vgpu_call *call, CUfunction hfunc,
     int now;
     if (!is_repeated(hfunc, attrib, value) ||
         vgpu_cuFuncGetAttribute(call, &now, attrib, hfunc) != CUDA_SUCCESS || now != value)
-        return note_setting(hfunc, attrib,
-                            vgpu_wait_cuFuncSetAttribute(call, hfunc, attrib, value));
+        return note_setting(attrib, vgpu_wait_cuFuncSetAttribute(call, hfunc, attrib, value));
     return CUDA_SUCCESS;
 }
 
@@ -75,7 +74,6 @@ CUresult vgpu_cuKernelSetAttribute(struct vgpu_call *call, CUfunction_attribute 
     int now;
     if (!is_repeated(kernel, attrib, val) ||
         vgpu_cuKernelGetAttribute(call, &now, attrib, kernel, dev) != CUDA_SUCCESS || now != val)
-        return note_setting(kernel, attrib,
-                            vgpu_wait_cuKernelSetAttribute(call, attrib, val, kernel, dev));
+        return note_setting(attrib, vgpu_wait_cuKernelSetAttribute(call, attrib, val, kernel, dev));
     return CUDA_SUCCESS;
 }

@@ -36,9 +36,16 @@ CUresult vgpu_call_init(struct vgpu_call *call, enum vgpu_function function, uns
         call->began = vgpu_now();
     if (!vgpu_is_ready() && !(flags & VGPU_CALL_BEFORE_INIT))
         return CUDA_ERROR_NOT_INITIALIZED;
-    call->thread = vgpu_thread_self();
-    if (!call->thread)
+    struct vgpu_thread *thread = vgpu_thread_self();
+    if (!thread)
         return CUDA_ERROR_OUT_OF_MEMORY;
+    /* A signal handler has broken into a call, which may hold any lock. It has most likely called
+     * exit, and this is the error that destructors expect. */
+    if (thread->outermost && !(flags & (VGPU_CALL_INNER | VGPU_CALL_BEFORE_INIT)))
+        return CUDA_ERROR_DEINITIALIZED;
+    if (!thread->outermost && !(flags & VGPU_CALL_INNER))
+        thread->outermost = call;
+    call->thread = thread;
     call->coder.arena = &call->thread->arena;
     call->arena_mark = call->thread->arena.used;
     return is_too_late(call) ? CUDA_ERROR_DEINITIALIZED : CUDA_SUCCESS;
@@ -62,6 +69,8 @@ CUresult vgpu_call_fini(struct vgpu_call *call, CUresult result)
         call->thread->current = call->displaced;
     if (call->thread && call->thread->arena.used != call->arena_mark)
         vgpu_arena_rewind(&call->thread->arena, call->arena_mark);
+    if (call->thread && call->thread->outermost == call)
+        call->thread->outermost = NULL;
     if (call->cost.round_trips && call->host && call->host->log.count &&
         !(call->flags & VGPU_CALL_INNER))
         vgpu_driver_log_run(&call->host->log);
@@ -324,7 +333,8 @@ CUresult vgpu_call_post(struct vgpu_call *call, uint16_t method, const ProtobufC
     if (step.records || method == VGPU__CUDA__METHOD__METHOD_cuStreamDestroy)
         VGPU_CUDA_TRY(vgpu_spares_free_all(call));
     VGPU_CUDA_TRY(enter_lane(call, &lane));
-    return send_posted(call, lane, &frame, mark);
+    VGPU_CUDA_TRY(send_posted(call, lane, &frame, mark));
+    return step.is_withdrawn ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
 }
 
 CUresult vgpu_call_cached(struct vgpu_call *call, uint16_t method, const ProtobufCMessage *request,

@@ -20,7 +20,7 @@ CUresult vgpu_context_find(struct vgpu_call *call, CUcontext handle, struct vgpu
 }
 
 /* Those after which, says cuda.h, all further work in the context fails in the same way. */
-static bool is_sticky(CUresult error)
+bool vgpu_context_is_fault(CUresult error)
 {
     switch (error) {
     case CUDA_ERROR_CONTAINED:
@@ -46,9 +46,9 @@ CUresult vgpu_context_note_error(struct vgpu_call *call, CUresult error)
     struct vgpu_item *current;
     CUresult state = vgpu_context_find(call, NULL, &current);
     /* This only makes later calls wait, so it is the driver that fails them, if it does. */
-    if (state == CUDA_SUCCESS && is_sticky(error))
+    if (state == CUDA_SUCCESS && vgpu_context_is_fault(error))
         current->context.fault = error;
-    if (is_sticky(error) && call->host)
+    if (vgpu_context_is_fault(error) && call->host)
         call->host->must_ask = true; /* it has ended the work of the other contexts too */
     /* The worker has forgotten a destroyed context, and so ran the call under none. */
     return error == CUDA_ERROR_INVALID_CONTEXT && !current ? state : error;

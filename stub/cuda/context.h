@@ -17,4 +17,7 @@ CUresult vgpu_context_find(struct vgpu_call *call, CUcontext handle, struct vgpu
 /* Learns from an error that a reply carried, and returns it as the program should see it. */
 CUresult vgpu_context_note_error(struct vgpu_call *call, CUresult error);
 
+/* Whether it is a kernel's fault, which every later call returns. */
+bool vgpu_context_is_fault(CUresult error);
+
 #endif

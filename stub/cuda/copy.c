@@ -49,6 +49,7 @@ static bool can_go_early(struct vgpu_call *call, const struct vgpu_operand *targ
            vgpu_progress_is_quiet(call, stream);
 }
 
+/* Gives CUDA_ERROR_NOT_READY, and does nothing, if the context is no longer quiet. */
 static CUresult upload_early(struct vgpu_call *call, CUdeviceptr address, const void *bytes,
                              size_t size, CUstream stream)
 {
@@ -56,23 +57,43 @@ static CUresult upload_early(struct vgpu_call *call, CUdeviceptr address, const 
     call->bulk = bytes;
     call->bulk_size = size;
     call->cannot_fail = true;
-    return vgpu_post_vgpuUploadMore(call, address, stream, true);
+    return vgpu_post_vgpuUploadEarly(call, address, stream);
 }
 
-static CUresult upload_rest(struct vgpu_call *call, CUdeviceptr address, const char *bytes,
-                            size_t size, CUstream stream)
+static CUresult post_later_chunks(struct vgpu_call *call, CUdeviceptr address, const char *bytes,
+                                  size_t size, CUstream stream, CUdeviceptr *resume)
 {
     CUresult result = CUDA_SUCCESS;
     for (size_t done = VGPU_CHUNK_BYTES; done < size && !result; done += VGPU_CHUNK_BYTES) {
         call->bulk = bytes + done;
         call->bulk_size = VGPU_MIN(size - done, VGPU_CHUNK_BYTES);
         call->cannot_fail = call->lends_bulk = true;
-        bool is_last = size - done <= VGPU_CHUNK_BYTES;
-        call->must_wait = is_last;
-        result = vgpu_post_vgpuUploadMore(call, address + done, stream, is_last);
+        result = vgpu_post_vgpuUploadMore(call, address + done, stream);
     }
+    if (result == CUDA_SUCCESS)
+        result = vgpu_wait_vgpuUploadEnd(call, stream, resume);
     vgpu_channel_reclaim(&call->host->session.channel, 0);
     return result;
+}
+
+/* The first chunk has gone. */
+static CUresult upload_rest(struct vgpu_call *call, CUdeviceptr address, const char *bytes,
+                            size_t size, CUstream stream)
+{
+    while (size > VGPU_CHUNK_BYTES) {
+        CUdeviceptr resume = 0;
+        VGPU_CUDA_TRY(post_later_chunks(call, address, bytes, size, stream, &resume));
+        if (resume <= address || resume >= address + size)
+            break;
+        bytes += resume - address;
+        size -= resume - address;
+        address = resume;
+        call->bulk = bytes;
+        call->bulk_size = VGPU_MIN(size, VGPU_CHUNK_BYTES);
+        call->must_wait = call->drains = true;
+        VGPU_CUDA_TRY(vgpu_post_vgpuUpload(call, address, size, stream, true, false));
+    }
+    return CUDA_SUCCESS;
 }
 
 /* One that fits in a chunk is posted, unless it is to block. A longer one waits for its stream, as
@@ -92,8 +113,7 @@ static CUresult upload(struct vgpu_call *call, const struct vgpu_operand *target
     call->bulk_size = VGPU_MIN(size, VGPU_CHUNK_BYTES);
     VGPU_CUDA_TRY(vgpu_post_vgpuUpload(call, address, size, stream, settles, staged));
     call->any_context = true;
-    if (size > VGPU_CHUNK_BYTES)
-        VGPU_CUDA_TRY(upload_rest(call, address, bytes, size, stream));
+    VGPU_CUDA_TRY(upload_rest(call, address, bytes, size, stream));
     return vgpu_operands_after(call, target, NULL, stream, CUDA_SUCCESS);
 }
 
@@ -170,8 +190,11 @@ static CUresult copy_on_one_host(struct vgpu_call *call, struct vgpu_operand tar
         return CUDA_SUCCESS;
     }
     VGPU_CUDA_TRY(vgpu_operands_await_writers(call, &target, &source, stream));
-    if (vgpu_operand_is_on_host(&source) && can_go_early(call, &target, size, stream))
-        return upload_early(call, target.rows.address, source.bytes, size, stream);
+    if (vgpu_operand_is_on_host(&source) && can_go_early(call, &target, size, stream)) {
+        CUresult result = upload_early(call, target.rows.address, source.bytes, size, stream);
+        if (result != CUDA_ERROR_NOT_READY)
+            return result;
+    }
     if (moves_directly(call, &source))
         return upload(call, &target, source.bytes, size, stream);
     if (moves_directly(call, &target))

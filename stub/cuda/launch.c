@@ -20,9 +20,13 @@ static CUresult add_required_cluster(struct vgpu_call *call, CUfunction function
 {
     unsigned *cluster = launch->shape.cluster;
     CUdevice device = (CUdevice)(launch->profile->device - vgpu_process.devices);
-    launch->shape.needs_trial = true;
+    launch->shape.needs_trial |= launch->profile->needs_cluster;
     if (cluster[0] || cluster[1] || cluster[2])
         return CUDA_SUCCESS;
+    /* What was set on a kernel's function overrides the kernel's own. */
+    if (vgpu_process.sets_clusters && call->thread->current &&
+        vgpu_id_is(vgpu_id_of(function), VGPU_KERNEL))
+        VGPU_CUDA_TRY(vgpu_cuKernelGetFunction(call, &function, (CUkernel)function));
     for (unsigned axis = 0; axis < 3; axis++) {
         CUfunction_attribute which = CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH + axis;
         int blocks = 0;
@@ -31,6 +35,7 @@ static CUresult add_required_cluster(struct vgpu_call *call, CUfunction function
                 ? vgpu_cuKernelGetAttribute(call, &blocks, which, (CUkernel)function, device)
                 : vgpu_cuFuncGetAttribute(call, &blocks, which, function));
         cluster[axis] = (unsigned)blocks;
+        launch->shape.needs_trial |= blocks != 0;
     }
     return CUDA_SUCCESS;
 }
@@ -43,7 +48,7 @@ static CUresult prepare(struct vgpu_call *call, struct launch *launch, CUfunctio
         vgpu_aim_at_stream(call, stream);
     VGPU_CUDA_TRY(vgpu_profile_find(call, function, stream, &launch->profile));
     struct vgpu_host *host = call->host = launch->profile->device->host;
-    if (launch->profile->needs_cluster)
+    if (launch->profile->needs_cluster || vgpu_process.sets_clusters)
         VGPU_CUDA_TRY(add_required_cluster(call, function, launch));
     VGPU_CUDA_TRY(vgpu_arguments_pack(call, launch->profile, each, extra, &launch->arguments,
                                       &launch->packed));

@@ -7,6 +7,7 @@
 #include "proto/cuda.pb-c.h"
 #include "proto/cuda_coders.h"
 #include "stub/cuda/call.h"
+#include "stub/cuda/context.h"
 #include "stub/cuda/error.h"
 #include "stub/cuda/harbour.h"
 
@@ -35,7 +36,8 @@ static vgpu_status take_failure(struct vgpu_session *session,
                                 const Vgpu__Cuda__VgpuFailureRequest *failure)
 {
     VGPU_OWNER(session, struct vgpu_host, session)->must_ask = true;
-    vgpu_log(VGPU_LOG_WARN,
+    /* A call that only met a kernel's fault is not to blame for it. */
+    vgpu_log(vgpu_context_is_fault((CUresult)failure->error) ? VGPU_LOG_INFO : VGPU_LOG_WARN,
              "an earlier %s, sent without waiting, failed on the host with %s (and %u later calls "
              "failed); VGPU_SYNC=1 makes each call return its own error",
              failure->method, vgpu_error_name((CUresult)failure->error), failure->later);

@@ -60,7 +60,8 @@ enum vgpu_phase {
 struct vgpu_process {
     _Atomic enum vgpu_phase phase;
     atomic_bool is_exiting, keeps_stats;
-    atomic_uint thread_count; /* that have made a call, and not ended */
+    atomic_bool sets_clusters; /* it has given some function a required cluster size */
+    atomic_uint thread_count;  /* that have made a call, and not ended */
     _Atomic uint64_t threads_started;
     atomic_uint held_count; /* of those, the ones that are being held back from an exit */
     bool launches_block;    /* CUDA_LAUNCH_BLOCKING */

@@ -148,12 +148,6 @@ void vgpu_profile_learn(struct vgpu_profile *profile, const struct vgpu_shape *s
         profile->proven_shared = (uint64_t)epoch << 32 | shape->shared;
 }
 
-void vgpu_profiles_expect_cluster(struct vgpu_profile *first)
-{
-    for (; first; first = first->next)
-        first->needs_cluster = true;
-}
-
 void vgpu_profiles_destroy(struct vgpu_profile *first)
 {
     for (struct vgpu_profile *next; first; first = next) {

@@ -13,7 +13,7 @@ struct vgpu_profile {
     struct vgpu_profile *next;
     const struct vgpu_device *device;
     int max_threads;
-    atomic_bool needs_cluster; /* even where a launch names none */
+    bool needs_cluster; /* even where a launch names none */
     /* The cache's epoch, above the most dynamic shared memory that was allowed in that epoch. */
     _Atomic uint64_t proven_shared;
     /* Hashes of cooperative and cluster launches that were accepted, each with its epoch. */
@@ -50,9 +50,6 @@ bool vgpu_profile_accepts(struct vgpu_profile *profile, const struct vgpu_shape 
                           uint32_t epoch);
 void vgpu_profile_learn(struct vgpu_profile *profile, const struct vgpu_shape *shape,
                         uint32_t epoch);
-
-/* For a function that the program has given a required cluster size. */
-void vgpu_profiles_expect_cluster(struct vgpu_profile *first);
 
 void vgpu_profiles_destroy(struct vgpu_profile *first);
 

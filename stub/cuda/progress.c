@@ -109,7 +109,12 @@ void vgpu_progress_prepare(struct vgpu_call *call, uint16_t method, bool is_post
     case METHOD(cuEventRecordWithFlags):
         step->records = true;
         break;
-    case METHOD(vgpuUploadMore): /* it is complete before the next message is read */
+    case METHOD(vgpuUploadEarly):
+        step->needs_quiet = is_posted;
+        step->works = false;
+        break;
+    case METHOD(vgpuUploadMore):
+    case METHOD(vgpuUploadEnd):
     case METHOD(vgpuStagingRoom):
     case METHOD(vgpuDescribeFunction):
         step->works = false;
@@ -147,13 +152,16 @@ static void note_work(const struct vgpu_step *step)
         set(&context->legacy_work, step->serial);
 }
 
-void vgpu_progress_queued(void *argument)
+bool vgpu_progress_queued(void *argument)
 {
     struct vgpu_step *step = argument;
     struct vgpu_progress *context = step->context;
+    step->is_withdrawn = step->needs_quiet && !(context && is_proven(&context->all));
+    if (step->is_withdrawn)
+        return false;
     step->serial = ++step->host->serial;
     if (!context)
-        return;
+        return true;
     if (step->may_fail)
         set(&context->errors.work, step->serial);
     if (step->works)
@@ -163,12 +171,13 @@ void vgpu_progress_queued(void *argument)
         set(&VGPU_OWNER(step->event, struct vgpu_recording, track)->stream, step->stream_key);
     }
     if (!step->asked)
-        return;
+        return true;
     step->proof = get(&step->asked->work);
     /* A program that keeps to one stream proves its whole context by it. */
     if (context->last_stream == step->stream_key &&
         context->other_work <= get(&context->all.proven))
         step->proof_of_all = get(&context->all.work);
+    return true;
 }
 
 void vgpu_progress_replied(const struct vgpu_step *step, CUresult result)

@@ -49,7 +49,8 @@ struct vgpu_step {
     uint64_t stream_key;
     bool is_blocking, is_legacy;
     bool works, records, may_fail, is_query;
-    struct vgpu_track *asked; /* what its success proves complete, if anything */
+    bool needs_quiet, is_withdrawn; /* as it is if another thread has queued work first */
+    struct vgpu_track *asked;       /* what its success proves complete, if anything */
     uint64_t serial, proof, proof_of_all;
 };
 
@@ -59,7 +60,7 @@ void vgpu_progress_name_event(struct vgpu_call *call, struct vgpu_item *event);
 /* Before it is sent, then as the channel's `queued` hook, and then with its reply's result. */
 void vgpu_progress_prepare(struct vgpu_call *call, uint16_t method, bool is_posted,
                            struct vgpu_step *step);
-void vgpu_progress_queued(void *step);
+bool vgpu_progress_queued(void *step);
 void vgpu_progress_replied(const struct vgpu_step *step, CUresult result);
 
 /* Whether it is a synchronize or query that can only succeed. */

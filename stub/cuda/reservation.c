@@ -1,6 +1,5 @@
 #include "stub/cuda/reservation.h"
 
-#include <dlfcn.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -13,16 +12,18 @@ struct reservation {
     struct vgpu_host *host;
 };
 
+/* Not by dlsym, whose lock a library's constructor holds while it calls CUDA. */
+extern void asan_shadow_mapping(size_t *scale, size_t *offset) __asm__("__asan_get_shadow_mapping")
+    __attribute__((weak, visibility("default")));
+
 /* AddressSanitizer keeps the shadow of its shadow empty for good, and that holds the low addresses
  * which drivers use. They need no reserving, and nothing can be mapped there. */
 static bool is_in_shadow_gap(struct vgpu_window span)
 {
-    void (*get_mapping)(size_t * scale, size_t * offset) =
-        dlsym(RTLD_DEFAULT, "__asan_get_shadow_mapping");
-    if (!get_mapping)
+    if (!asan_shadow_mapping)
         return false;
     size_t scale, offset;
-    get_mapping(&scale, &offset);
+    asan_shadow_mapping(&scale, &offset);
     struct vgpu_window gap = {offset + (offset >> scale), ADDRESS_SPACE_BYTES >> scale >> scale};
     return vgpu_window_holds(gap, span.base, span.size);
 }

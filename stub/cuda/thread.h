@@ -18,7 +18,8 @@ struct vgpu_thread {
     CUstreamCaptureMode capture_mode;
     bool in_callback;
     bool runs_exit;
-    bool touches_graphs; /* in the call under way, which names these; see mirror.h */
+    const struct vgpu_call *outermost; /* the program's call that it is in, or null */
+    bool touches_graphs;               /* in the call under way, which names these; see mirror.h */
     uint64_t graphs[4];
     struct vgpu_arena capture_info; /* what cuStreamGetCaptureInfo last pointed at */
     uint64_t current;               /* the top of its stack of contexts, or zero */

@@ -196,13 +196,13 @@ static vgpu_status take_changes(struct vgpu_twins *twins, struct vgpu_channel *c
     const struct vgpu_twin *twin = vgpu_twins_from(twins, delivery->ticket);
     if (!twin || twin->ticket != delivery->ticket)
         return VGPU_OK; /* it was freed while these were on their way */
-    struct vgpu_changes changes;
-    changes.size = vgpu_changes_span(delivery->bulk_size);
+    struct vgpu_changes *changes = &twins->spare;
+    changes->size = vgpu_changes_span(delivery->bulk_size);
     uint64_t address = twin->span.base + delivery->offset;
-    if (!changes.size || !vgpu_window_holds(twin->span, address, changes.size))
+    if (!changes->size || !vgpu_window_holds(twin->span, address, changes->size))
         return VGPU_PROTOCOL;
-    VGPU_TRY(vgpu_channel_read_bulk(channel, changes.bytes, delivery->bulk_size));
-    vgpu_changes_apply(&changes, vgpu_twin_bytes(twin, address), twin->shadow + delivery->offset);
+    VGPU_TRY(vgpu_channel_read_bulk(channel, changes->bytes, delivery->bulk_size));
+    vgpu_changes_apply(changes, vgpu_twin_bytes(twin, address), twin->shadow + delivery->offset);
     return VGPU_OK;
 }
 

@@ -16,6 +16,7 @@
 #include <cuda.h>
 #include <sys/queue.h>
 
+#include "codec/changes.h"
 #include "codec/channel.h"
 #include "codec/window.h"
 #include "stub/cuda/written.h"
@@ -59,7 +60,9 @@ struct vgpu_twins {
     size_t ticket_count;
     struct vgpu_twin **tracked; /* `tracked_count` of them, by ticket */
     size_t tracked_capacity;
-    struct vgpu_written written; /* `sending` guards this */
+    struct vgpu_written written; /* `sending` guards this and the next */
+    struct vgpu_changes found;
+    struct vgpu_changes spare; /* for whoever holds `lock`; both are too large for a stack */
 };
 
 void vgpu_twins_init(struct vgpu_twins *twins);

@@ -159,8 +159,8 @@ CUresult vgpu_twin_reach(struct vgpu_call *call, uint64_t address)
 static size_t find_in_mirror(struct vgpu_changes *changes, struct vgpu_twin *twin, size_t *next,
                              size_t end)
 {
-    unsigned char copy[VGPU_CHANGES_SPAN_MAX];
-    size_t start = *next, size = VGPU_MIN(end - start, sizeof copy), done = 0;
+    unsigned char *copy = twin->host->twins.spare.bytes;
+    size_t start = *next, size = VGPU_MIN(end - start, VGPU_CHANGES_SPAN_MAX), done = 0;
     struct iovec to = {copy, size}, from = {twin->memory + start, size};
     if (process_vm_readv(getpid(), &to, 1, &from, 1, 0) != (ssize_t)size)
         memcpy(copy, twin->shadow + start, size);
@@ -198,24 +198,24 @@ static CUresult scan(struct vgpu_call *call, uint64_t ticket, const unsigned cha
 static CUresult push_changes(struct vgpu_call *call, uint64_t ticket, size_t next, size_t end)
 {
     struct vgpu_twins *twins = &call->host->twins;
-    struct vgpu_changes changes;
+    struct vgpu_changes *changes = &twins->found;
     CUresult scanned = CUDA_SUCCESS;
     while (next < end) {
         uint64_t address = 0;
         pthread_mutex_lock(&twins->lock);
         struct vgpu_twin *twin = vgpu_twins_from(twins, ticket);
         if (twin && twin->ticket == ticket && !twin->is_retired)
-            address = find_changes(&changes, twin, &next, end);
+            address = find_changes(changes, twin, &next, end);
         pthread_mutex_unlock(&twins->lock);
         if (!address)
             break;
-        if (!changes.size)
+        if (!changes->size)
             continue;
         VGPU_CUDA_TRY(
-            send_bytes(call, address, changes.bytes, vgpu_changes_bulk(changes.size), true));
-        size_t skew = VGPU_MIN(-address % sizeof(uint64_t), changes.size);
+            send_bytes(call, address, changes->bytes, vgpu_changes_bulk(changes->size), true));
+        size_t skew = VGPU_MIN(-address % sizeof(uint64_t), changes->size);
         if (scanned == CUDA_SUCCESS)
-            scanned = scan(call, ticket, changes.bytes + skew, changes.size - skew);
+            scanned = scan(call, ticket, changes->bytes + skew, changes->size - skew);
     }
     return scanned;
 }

@@ -83,8 +83,9 @@ foreach(name launches objects host_memory ordering
   vgpu_driver_program(${name} ${name}.cu KERNELS ${name}.cu)
 endforeach()
 
-foreach(name addresses answers blocking graph_capture graph_memory graph_nodes green_contexts sharing batches
-             texture_references logs callbacks faults large_memory settings clusters tensor_maps)
+foreach(name addresses answers blocking hard_places graph_capture graph_memory graph_nodes
+             green_contexts sharing batches texture_references logs callbacks faults large_memory
+             settings clusters tensor_maps)
   vgpu_driver_program(${name} ${name}.c KERNELS support/add.cu)
 endforeach()
 

@@ -1,6 +1,7 @@
 /* Calls that a driver may block until a stream goes on, and calls that it would not. Whatever ends
  * on the driver must end here too. */
 #include <semaphore.h>
+#include <stdatomic.h>
 #include <unistd.h>
 
 #include "tests/cuda/support/add.h"
@@ -153,6 +154,75 @@ static void allocations_and_uploads_need_only_one_free_queue(void)
     buffer_check_and_destroy(&source);
 }
 
+struct uploader {
+    struct buffer source, target;
+    CUstream stream;
+    atomic_bool is_over;
+};
+
+static void *upload_again_and_again(void *argument)
+{
+    struct uploader *uploader = argument;
+    gpu_enter_thread();
+    size_t size = uploader->source.size;
+    unsigned char *back = malloc(size);
+    for (int round = 0; !uploader->is_over; round++) {
+        memset(uploader->source.bytes, round, size);
+        gpu_upload_async(uploader->target.bytes, uploader->source.bytes, size, uploader->stream);
+        gpu_download_async(back, uploader->target.bytes, size, uploader->stream);
+        gpu_stream_synchronize(uploader->stream);
+        EXPECT(memcmp(back, uploader->source.bytes, size) == 0, "an upload lost bytes");
+    }
+    free(back);
+    return NULL;
+}
+
+/* This thread holds each queue in turn, and needs a later call of its own to let it go. */
+static void hold_queues_beside_uploads(size_t size, unsigned rounds, useconds_t pause)
+{
+    struct uploader uploader = {{.size = size, .bytes = malloc(size)},
+                                {.bytes = gpu_allocate(size)},
+                                new_stream(CU_STREAM_NON_BLOCKING),
+                                false};
+    CUdeviceptr word = (CUdeviceptr)zeroed_words(1);
+    CUstream streams[QUEUES];
+    for (size_t i = 0; i < QUEUES; i++)
+        streams[i] = new_stream(CU_STREAM_NON_BLOCKING);
+    pthread_t thread = start_thread(upload_again_and_again, &uploader);
+    for (unsigned i = 1; i <= rounds; i++) {
+        CUstream held = streams[i % QUEUES], other = streams[(i + 1) % QUEUES];
+        CHECK(cuStreamWaitValue32(held, word, i, CU_STREAM_WAIT_VALUE_GEQ));
+        usleep(pause);
+        CHECK(cuStreamWriteValue32(other, word, i, 0));
+        gpu_synchronize();
+        usleep(pause);
+    }
+    uploader.is_over = true;
+    CHECK(pthread_join(thread, NULL));
+    free(uploader.source.bytes);
+}
+
+static void uploads_keep_no_other_thread_from_letting_go(void)
+{
+    NEEDS_SEPARATE_QUEUES();
+    hold_queues_beside_uploads(16 << 20, 5 * QUEUES, 1000);
+    hold_queues_beside_uploads(4096, 100 * QUEUES, 0);
+}
+
+static void small_managed_allocations_wait_for_nothing(void)
+{
+    NEEDS_SEPARATE_QUEUES();
+    sem_t released;
+    CUdeviceptr small[4];
+    CHECK(sem_init(&released, 0, 0));
+    CHECK(cuLaunchHostFunc(new_stream(CU_STREAM_NON_BLOCKING), await_release, &released));
+    for (size_t i = 0; i < COUNT_OF(small); i++)
+        CHECK(cuMemAllocManaged(&small[i], 4, CU_MEM_ATTACH_GLOBAL));
+    CHECK(sem_post(&released));
+    for (size_t i = 0; i < COUNT_OF(small); i++)
+        CHECK(cuMemFree(small[i]));
+}
+
 static CUgraph capture_upload(void *to, const void *from, size_t size, CUstream stream)
 {
     CUgraph graph;
@@ -222,6 +292,8 @@ int main(int argc, char **argv)
         CASE(loads_and_frees_wait_out_a_callback),
         CASE(a_small_upload_does_not_wait_for_another_streams_callback),
         CASE(allocations_and_uploads_need_only_one_free_queue),
+        CASE(uploads_keep_no_other_thread_from_letting_go),
+        CASE(small_managed_allocations_wait_for_nothing),
         CASE(destroying_a_graph_waits_for_nothing),
         CASE(freeing_host_memory_spares_another_threads_capture),
         CASE(a_huge_image_waits_its_turn), /* only by name */

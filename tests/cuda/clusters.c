@@ -145,6 +145,26 @@ static void a_function_can_be_given_a_size(void)
     SAME(word_at(counter), 7);
 }
 
+static void a_size_set_on_a_function_holds_for_its_kernel(void)
+{
+    NEEDS(CLUSTER_LAUNCH, 1);
+    CUlibrary library;
+    CUkernel kernel;
+    CUfunction function;
+    CHECK(cuLibraryLoadData(&library,
+                            ".version 7.8\n.target sm_75\n.address_size 64\n"
+                            ".visible .entry idle(.param .u64 word) { ret; }\n",
+                            NULL, NULL, 0, NULL, NULL, 0));
+    CHECK(cuLibraryGetKernel(&kernel, library, "idle"));
+    CHECK(cuKernelGetFunction(&function, kernel));
+    CHECK(launch_with((CUfunction)kernel, row(3), NULL, NULL, 0));
+    for (int axis = 0; axis < 3; axis++)
+        CHECK(cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH + axis,
+                                 axis ? 1 : 2));
+    CHECK(launch_with((CUfunction)kernel, row(4), NULL, NULL, 0));
+    FAILS(launch_with((CUfunction)kernel, row(3), NULL, NULL, 0), BAD_SIZE);
+}
+
 static void a_preferred_cluster_is_a_multiple(void)
 {
     NEEDS(CLUSTER_LAUNCH, 1);
@@ -211,11 +231,17 @@ static void a_graph_keeps_its_clusters(void)
 int main(int argc, char **argv)
 {
     static const struct test_case CASES[] = {
-        CASE(an_empty_cluster_is_refused),    CASE(only_some_devices_have_clusters),
-        CASE(any_multiple_is_a_grid),         CASE(other_grids_are_refused),
-        CASE(large_clusters_must_be_allowed), CASE(a_kernel_can_be_built_for_clusters),
-        CASE(a_function_can_be_given_a_size), CASE(a_preferred_cluster_is_a_multiple),
-        CASE(occupancy_shows_the_groups),     CASE(a_graph_keeps_its_clusters),
+        CASE(an_empty_cluster_is_refused),
+        CASE(only_some_devices_have_clusters),
+        CASE(any_multiple_is_a_grid),
+        CASE(other_grids_are_refused),
+        CASE(large_clusters_must_be_allowed),
+        CASE(a_kernel_can_be_built_for_clusters),
+        CASE(a_function_can_be_given_a_size),
+        CASE(a_size_set_on_a_function_holds_for_its_kernel),
+        CASE(a_preferred_cluster_is_a_multiple),
+        CASE(occupancy_shows_the_groups),
+        CASE(a_graph_keeps_its_clusters),
     };
     return run_cases(CASES, COUNT_OF(CASES), argc, argv);
 }

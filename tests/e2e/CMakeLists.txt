@@ -45,7 +45,7 @@ vgpu_runtime_program(exiting_runtime programs/exiting_runtime.cu)
 vgpu_driver_program(random_programs ../cuda/random_programs.cu KERNELS ../cuda/random_programs.cu)
 vgpu_driver_program(twins programs/twins.cu KERNELS programs/twins.cu)
 
-foreach(name bad_addresses bad_handles lending older_forms refusals)
+foreach(name bad_addresses bad_handles lending older_forms persevering refusals)
   vgpu_driver_program(${name} programs/${name}.c KERNELS ../cuda/support/add.cu)
 endforeach()
 vgpu_driver_program(budgets programs/budgets.cu KERNELS programs/budgets.cu)

@@ -1,5 +1,6 @@
 /* The host's cache of module images. */
 #include <glob.h>
+#include <unistd.h>
 
 #include "tests/e2e/harness/host.h"
 
@@ -60,9 +61,22 @@ Test(images, those_used_longest_ago_make_way)
     cr_assert_not(uploads(host, "100", "1", NULL));
     cr_assert(uploads(host, "100", "3", NULL));
     cr_assert(uploads(host, "251", "4", NULL) && uploads(host, "251", "4", NULL));
-    cr_assert_eq(count_entries(text("%s/cache/" TENANT, host->folder)), 2);
+    cr_assert_eq(count_entries(text("%s/cache/" TENANT, host->folder)), 3); /* with .total */
     cr_assert_not(uploads(host, "100", "1", NULL));
     cr_assert(uploads(host, "100", "2", NULL));
+    host_stop(host);
+}
+
+/* A look at the others would find this one too large, and remove it. */
+Test(images, a_new_one_that_fits_needs_no_look_at_the_others)
+{
+    struct host *host = host_create("host");
+    host_serve(host, WORDS("--image-cache-size", "250 KiB"), NULL);
+    cr_assert(uploads(host, "100", "1", NULL));
+    const char *first = only_image(host);
+    cr_assert_eq(truncate(first, 1 << 20), 0);
+    cr_assert(uploads(host, "100", "2", NULL) && exists(first));
+    cr_assert(uploads(host, "100", "3", NULL) && !exists(first));
     host_stop(host);
 }
 

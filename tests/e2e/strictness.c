@@ -63,6 +63,16 @@ Test(strictness, a_client_keeps_the_backlog_within_its_bound)
     host_stop(host);
 }
 
+Test(strictness, pinned_memory_is_freed_when_there_is_no_more)
+{
+    struct host *host = host_create("host");
+    host_serve(host, WORDS("--check-driver", "no"),
+               WORDS("VGPU_SOFT_FAIL=cuMemHostAlloc:1:CUDA_ERROR_OUT_OF_MEMORY"));
+    assert_passes(client_start(
+        host, WORDS(cuda_program("blocking"), "loads_and_frees_wait_out_a_callback"), NULL));
+    host_stop(host);
+}
+
 Test(strictness, a_mig_instance_is_found_by_its_own_prefix)
 {
     struct host *host = host_start(WORDS("VGPU_SOFT_STRICT=mig", "VGPU_SOFT_DEVICES=2"));
@@ -105,6 +115,8 @@ Test(strictness, the_probe_names_what_stops_a_host)
                     "too busy");
     ASSERT_CONTAINS(assert_succeeds(probe(twice("cuLaunchKernel", 7, "CUDA_ERROR_UNKNOWN")))->err,
                     "\"device printf\"");
+    if (IS_SANITIZED) /* which has the low addresses */
+        return;
     ASSERT_CONTAINS(assert_succeeds(run(WORDS(built("bin/vgpu-host"), "probe", "--driver", "soft"),
                                         WORDS("VGPU_SOFT_STRICT=addresses")))
                         ->err,

@@ -83,3 +83,28 @@ Test(objects, the_limits_hold)
     vgpu_objects_remove(&objects, last);
     cr_assert(pick(VGPU_EVENT, 0, 0));
 }
+
+Test(objects, no_id_comes_round)
+{
+    uint64_t first = pick(VGPU_STREAM, 0, 0), id = first;
+    for (uint32_t i = 0; i < 2 * VGPU_GENERATIONS; i++) {
+        vgpu_objects_remove(&objects, id);
+        id = pick(VGPU_STREAM, 0, 0);
+        if (!id || id == first)
+            cr_assert_fail("the id after %u is %#lx", i, id);
+    }
+    cr_assert_eq(objects.tables[0].used, 3);
+}
+
+/* It would fault if it looked at the others. */
+Test(objects, removing_one_touches_only_what_it_owns)
+{
+    uint64_t graph = adopt(VGPU_GRAPH, 0, 0, 0), node = adopt(VGPU_NODE, 1, graph, 0);
+    for (size_t i = 0; i < VGPU_OBJECTS_PER_PAGE; i++)
+        pick(VGPU_EVENT, 0, 0);
+    char *others = atomic_exchange(&objects.tables[0].pages[0], (char *)8);
+    vgpu_objects_remove(&objects, graph);
+    objects.tables[0].pages[0] = others;
+    cr_assert_not(lives(node));
+    cr_assert_eq(finished, 2);
+}

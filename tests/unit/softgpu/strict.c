@@ -106,7 +106,9 @@ Test(strict, small_managed_allocations_share_a_page)
     start_strict("packing, addresses");
     CUdeviceptr first = managed(4);
     cr_expect_eq(managed(4), first + 1024);
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__) /* they take low addresses */
     cr_expect_lt(device_memory(1), 1ULL << 36);
+#endif
 }
 
 Test(strict, no_hole_can_be_punched)

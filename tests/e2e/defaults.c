@@ -1,0 +1,241 @@
+/* With default settings, no key leaks, no limit lifts, and no stranger gets in. */
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "tests/e2e/harness/host.h"
+
+SANDBOXED_SUITE(defaults);
+
+static struct process *vgpu(const struct host *host, const char *const *words,
+                            const char *const *variables)
+{
+    return client_run(host, join_words(WORDS(built("bin/vgpu")), words), variables);
+}
+
+Test(defaults, credentials_may_be_text_and_are_never_shown)
+{
+    struct host *host = host_start(NULL);
+    const char *pem = read_text(host->credentials), *given = text("VGPU_CREDENTIALS=%s", pem);
+    const char *secret = text("%.20s", strchr(pem, '\n') + 1 + 65);
+    assert_serves(host, WORDS(given));
+    struct process *all[] = {
+        assert_succeeds(vgpu(host, WORDS("info"), WORDS(given))),
+        vgpu(host, WORDS("ping"), WORDS(text("%.300s", given))),
+        vgpu(host, WORDS("info"), WORDS(text("VGPU_HOST=%s", pem))),
+        vgpu(host, WORDS("info"), WORDS(text("VGPU_TRANSPORT=%s", pem))),
+        vgpu(host, WORDS("login", "--", pem, "localhost"), NULL),
+        vgpu(host, WORDS("login", pem, "localhost"), NULL),
+        vgpu(host, WORDS(pem), NULL),
+        host_command(host, WORDS("tenant", "add", pem)),
+        host_command(host, WORDS("tenant", "set", TENANT, "--memory", pem)),
+    };
+    ASSERT_CONTAINS(all[1]->err, "VGPU_CREDENTIALS: it is damaged or cut short");
+    for (size_t i = 0; i < VGPU_COUNT(all); i++)
+        cr_assert_null(strstr(text("%s%s", all[i]->out, all[i]->err), secret), "command %zu", i);
+    host_stop(host);
+}
+
+Test(defaults, an_emptied_tenant_file_is_refused_after_a_restart_too)
+{
+    struct host *host = host_create("host");
+    for (const char *const *blank = WORDS("", "\n", "\xef\xbb\xbf\r\n"); *blank; blank++) {
+        write_text(text("%s/tenants/" TENANT ".conf", host->folder), *blank);
+        assert_fails_with(host_command(host, WORDS("tenant", "list")), WORDS("is empty"));
+        assert_fails_with(host_command(host, WORDS("tenant", "set", TENANT, "--weight", "2")),
+                          WORDS("is empty"));
+    }
+    host_serve(host, NULL, NULL);
+    assert_refused(host, NULL, WORDS("declaration of the tenant"));
+    host_stop(host);
+}
+
+Test(defaults, a_small_timeout_needs_its_unit)
+{
+    struct host *host = host_create("host");
+    assert_fails_with(host_command(host, WORDS("tenant", "set", TENANT, "--idle-timeout", "8")),
+                      WORDS("8s", "8h"));
+    assert_fails_with(host_command(host, WORDS("drain", "--timeout", "8")), WORDS("8s", "8h"));
+    host_set(host, TENANT, WORDS("--idle-timeout", "1h30m"));
+    cr_assert_eq(json_number(host_tenant(host, TENANT), "idle_timeout_seconds"), 5400);
+}
+
+Test(defaults, a_folder_that_workers_could_write_is_refused)
+{
+    struct host *host = host_create("host");
+    for (const char *const *part = WORDS("", "/ca.crt", "/tenants", "/tenants/" TENANT ".conf");
+         *part; part++) {
+        const char *path = text("%s%s", host->folder, *part);
+        struct stat before;
+        cr_assert(stat(path, &before) == 0 && chmod(path, 01777) == 0);
+        assert_fails_with(host_command(host, WORDS("serve", "--driver", "soft")),
+                          WORDS(path, "chmod go-w"));
+        cr_assert_eq(chmod(path, before.st_mode), 0);
+    }
+    cr_assert(mkdir("open", 0) == 0 && chmod("open", 0777) == 0);
+    assert_fails_with(host_command(host, WORDS("serve", "--socket", scratch("open/socket"))),
+                      WORDS("chmod go-w"));
+    cr_assert_eq(chmod("open", 01777), 0);
+    host_serve(host, WORDS("--socket", scratch("open/socket")), NULL);
+    host_stop(host);
+}
+
+/* Makes NAME.key and NAME.crt. With no `usage` it is a CA. */
+static void certify(const char *name, const char *subject, const char *issuer, const char *usage)
+{
+    const char *const *words = WORDS(
+        "/usr/bin/openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256",
+        "-nodes", "-days", "365", "-subj", text("/CN=%s", subject), "-keyout", text("%s.key", name),
+        "-out", text("%s.crt", name), "-addext", "subjectAltName=IP:127.0.0.1", "-addext",
+        text("basicConstraints=critical,CA:%s", usage ? "FALSE" : "TRUE"));
+    if (usage)
+        words = join_words(words, WORDS("-addext", text("extendedKeyUsage=%s", usage)));
+    if (issuer)
+        words = join_words(words,
+                           WORDS("-CA", text("%s.crt", issuer), "-CAkey", text("%s.key", issuer)));
+    assert_succeeds(run(words, NULL));
+}
+
+static void concatenate(const char *path, const char *const *parts)
+{
+    const char *all = "";
+    for (; *parts; parts++)
+        all = text("%s%s", all, read_text(*parts));
+    write_text(path, all);
+}
+
+static const char *const *signed_by(const char *issuer)
+{
+    const char *path = scratch(text("%s.pem", issuer));
+    certify("tenant", TENANT, issuer, "clientAuth");
+    concatenate(
+        path, WORDS("tenant.key", "tenant.crt", "root.crt", "public.crt", text("%s.crt", issuer)));
+    return join_words(WORDS(text("VGPU_CREDENTIALS=%s", path)), NULL);
+}
+
+static void serve_under(struct host *host, const char *issuer, const char *const *authorities,
+                        const char *const *flags)
+{
+    certify("server", "host", issuer, "serverAuth");
+    concatenate(text("%s/host.key", host->folder), WORDS("server.key"));
+    concatenate(text("%s/host.crt", host->folder), WORDS("server.crt", text("%s.crt", issuer)));
+    concatenate(text("%s/ca.crt", host->folder), authorities);
+    host_serve(host, flags, NULL);
+}
+
+Test(defaults, a_root_vouches_only_for_the_hosts_own_issuer)
+{
+    struct host *host = host_create("host");
+    certify("root", "root", NULL, NULL);
+    certify("public", "public", NULL, NULL);
+    certify("ours", "ours", "root", NULL);
+    certify("sibling", "sibling", "root", NULL);
+    certify("below", "below", "ours", NULL);
+    const char *const *refusal = WORDS("VGPU_CREDENTIALS");
+
+    serve_under(host, "ours", WORDS("root.crt"), NULL);
+    assert_serves(host, signed_by("ours"));
+    for (const char *const *issuer = WORDS("sibling", "root", "below"); *issuer; issuer++)
+        assert_refused(host, signed_by(*issuer), refusal);
+    ASSERT_CONTAINS(host_log(host), "add the CA that signed it to ca.crt");
+    host_stop(host);
+
+    serve_under(host, "ours", WORDS("root.crt", "sibling.crt"), NULL);
+    assert_serves(host, signed_by("sibling"));
+    host_stop(host);
+
+    serve_under(host, "ours", WORDS("root.crt"), WORDS("--any-issuer", "yes"));
+    assert_serves(host, signed_by("sibling"));
+    host_stop(host);
+
+    serve_under(host, "public", WORDS("ours.crt"), NULL);
+    assert_serves(host, signed_by("ours"));
+    assert_refused(host, signed_by("public"), refusal);
+    host_stop(host);
+}
+
+Test(defaults, a_log_that_nobody_reads_stops_nobody)
+{
+    struct host *host = host_create("host");
+    cr_assert_eq(mkfifo("log", 0600), 0);
+    int log = open("log", O_RDWR | O_NONBLOCK | O_CLOEXEC);
+    host->wrapper = WORDS("/bin/sh", "-c", "exec \"$@\" 2>log", "sh");
+    host_serve(host, NULL, WORDS("VGPU_LOG=info"));
+    static char bytes[1 << 16];
+    while (write(log, "\n", 1) == 1)
+        continue;
+    assert_serves(host, NULL);
+    while (read(log, bytes, sizeof bytes) > 0)
+        continue;
+    assert_serves(host, NULL);
+    memset(bytes, 0, sizeof bytes);
+    cr_assert_gt(read(log, bytes, sizeof bytes - 1), 0);
+    ASSERT_CONTAINS(bytes, "lines were dropped");
+    host_stop(host);
+    close(log);
+}
+
+Test(defaults, a_small_stack_is_enough)
+{
+    if (IS_SANITIZED)
+        SKIP("a sanitizer needs more stack");
+    struct host *host = host_start(NULL);
+    for (const char *const *transport = tested_transports(); *transport; transport++)
+        assert_passes(client_start(host, WORDS(cuda_program("hard_places")),
+                                   WORDS(text("VGPU_TRANSPORT=%s", *transport), "VGPU_LOG=trace")));
+    host_stop(host);
+}
+
+Test(defaults, exit_from_a_signal_handler_ends_the_session)
+{
+    struct host *host = host_start(NULL);
+    for (const char *const *transport = tested_transports(); *transport; transport++)
+        assert_passes(client_start(
+            host, WORDS(cuda_program("hard_places"), "exit_during_a_wait"),
+            WORDS(text("VGPU_TRANSPORT=%s", *transport), "TSAN_OPTIONS=report_signal_unsafe=0")));
+    host_await_idle(host);
+    host_stop(host);
+}
+
+Test(defaults, a_failure_of_the_workers_own_calls_is_undone_or_reported, .timeout = 900)
+{
+    static const char *const CALLS[] = {"cuDevicePrimaryCtxGetState",
+                                        "cuMemHostRegister",
+                                        "cuMemHostAlloc",
+                                        "cuMemFreeHost",
+                                        "cuMemHostUnregister",
+                                        "cuMemHostGetDevicePointer",
+                                        "cuStreamCreate",
+                                        "cuStreamQuery",
+                                        "cuStreamSynchronize",
+                                        "cuStreamWriteValue32",
+                                        "cuStreamIsCapturing",
+                                        "cuEventCreate",
+                                        "cuEventRecord",
+                                        "cuEventQuery",
+                                        "cuMemsetD8Async",
+                                        "cuMemsetD32Async",
+                                        "cuMemcpyHtoDAsync",
+                                        "cuMemcpyDtoHAsync",
+                                        "cuLaunchHostFunc",
+                                        "cuCtxGetLimit",
+                                        "cuFuncGetAttribute",
+                                        "cuFuncGetParamInfo",
+                                        "cuMemGetAddressRange"};
+    struct host *host = host_create("host");
+    unsigned long depth = test_amount("TEST_FAILURE_DEPTH", IS_SANITIZED ? 1 : 4);
+    for (size_t i = 0; i < VGPU_COUNT(CALLS); i++) {
+        for (unsigned long call = 1; call <= depth; call++) {
+            const char *failure =
+                text("VGPU_SOFT_FAIL=%s:%lu:CUDA_ERROR_OUT_OF_MEMORY", CALLS[i], call);
+            host_serve(host, WORDS("--check-driver", "no", "--spare-worker", "no"), WORDS(failure));
+            for (const char *const *transport = tested_transports(); *transport; transport++) {
+                struct process *client = client_start(host, WORDS(cuda_program("persevering")),
+                                                      WORDS(text("VGPU_TRANSPORT=%s", *transport)));
+                client->name = text("%s over %s", failure, *transport);
+                assert_passes(client);
+            }
+            host_stop(host);
+        }
+    }
+}
