@@ -29,8 +29,8 @@ void vgpu_own_streams_fini(struct vgpu_own_streams *streams)
     *streams = (struct vgpu_own_streams){0};
 }
 
-/* Gives CUDA_ERROR_NOT_READY until the stream has done what it was asked. Older work proves nothing,
- * since the queue may have been taken behind it; waiting it out also keeps a held stream short. */
+/* Gives CUDA_ERROR_NOT_READY until the stream has done what it was asked. Older work proves
+ * nothing, since the queue may have been taken behind it. Waiting it out keeps a stream short. */
 static CUresult poll_stream(const struct vgpu_own_streams *streams, unsigned index, bool *is_asked)
 {
     CUstream stream = streams->all[index];

@@ -3,7 +3,6 @@
 from . import ctext
 from .model import Model
 
-
 # NVIDIA's wording where programs are known to match on it. A host's own driver has the last word.
 ERROR_TEXTS = {
     "CUDA_SUCCESS": "no error",

@@ -63,7 +63,8 @@ Test(defaults, a_small_timeout_needs_its_unit)
 Test(defaults, a_folder_that_workers_could_write_is_refused)
 {
     struct host *host = host_create("host");
-    for (const char *const *part = WORDS("", "/ca.crt", "/tenants", "/tenants/" TENANT ".conf");
+    for (const char *const *part =
+             WORDS("", "/ca.crt", "/tenants", text("/tenants/%s.conf", TENANT));
          *part; part++) {
         const char *path = text("%s%s", host->folder, *part);
         struct stat before;

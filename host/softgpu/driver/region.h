@@ -39,18 +39,18 @@ struct soft_region {
     bool deferred;       /* texels that a tile pool pays for */
     bool is_imported;    /* its pages are another process's */
     bool is_packed;      /* see packing.h */
-    struct soft_residency *residency; /* or null */
-    bool read_only;                   /* for kernels */
-    atomic_uint access;               /* the CUmemAccess_flags of each device, two bits each */
-    atomic_uint holders;              /* of graph memory, which stays in the map while it has any */
+    bool read_only;      /* for kernels */
+    atomic_uint access;  /* the CUmemAccess_flags of each device, two bits each */
+    atomic_uint holders; /* of graph memory, which stays in the map while it has any */
     atomic_bool dormant; /* graph memory that is not allocated at this point of its stream */
+    struct soft_residency *residency; /* or null */
     CUmemoryPool pool;
     CUmemAllocationHandleType handle_types; /* that its pool or physical memory allows */
     void *physical;                         /* the handle of what is mapped */
 
     /* The driver's lock guards these. */
-    bool freed;                       /* as calls see it; the stream may not have got there yet */
     uint64_t graph_id;                /* of the graph that allocates it */
+    bool freed;                       /* as calls see it; the stream may not have got there yet */
     bool freed_inside, freed_outside; /* by a node of that graph, or of another */
     bool sync_memops;
     atomic_bool exported; /* and then it owns `fd`; streams read this too */

@@ -33,9 +33,10 @@ void sandbox_init(void)
     cr_assert(mkdtemp(root));
     clear_variables("VGPU_");
     clear_variables("CUDA_");
-    if (getenv("TEST_STRICT")) {
+    const char *queues = getenv("TEST_STRICT");
+    if (queues) {
         setenv("VGPU_SOFT_STRICT", "all", 1);
-        setenv("CUDA_DEVICE_MAX_CONNECTIONS", getenv("TEST_STRICT"), 1);
+        setenv("CUDA_DEVICE_MAX_CONNECTIONS", queues, 1);
     }
     unsetenv("LD_PRELOAD");
     unsetenv("XDG_CONFIG_HOME");
