@@ -190,7 +190,7 @@ Test(scarcity, of_disk_fails_a_change_whole_and_no_program)
 
     cr_assert_eq(unlink(scratch("disk/filler")), 0);
     assert_serves(host, NULL);
-    cr_assert_eq(count_entries(text("%s/cache/" TENANT, host->folder)), 1);
+    cr_assert_eq(count_entries(text("%s/cache/" TENANT, host->folder)), 2); /* with .total */
     assert_succeeds(host_command(&other, WORDS("init")));
     host_stop(host);
 }
