@@ -198,7 +198,7 @@ Test(defaults, exit_from_a_signal_handler_ends_the_session)
     host_stop(host);
 }
 
-Test(defaults, a_failure_of_the_workers_own_calls_is_undone_or_reported, .timeout = 900)
+Test(defaults, a_failure_of_the_workers_own_calls_is_undone_or_reported)
 {
     static const char *const CALLS[] = {"cuDevicePrimaryCtxGetState",
                                         "cuMemHostRegister",

@@ -39,7 +39,7 @@ static void *receive_records(void *argument)
     return (void *)count;
 }
 
-Test(key_updates, come_in_both_directions_and_lose_nothing, .timeout = 300)
+Test(key_updates, come_in_both_directions_and_lose_nothing, .timeout = 120)
 {
     struct pair pair;
     atomic_uint updates[2] = {0, 0};
