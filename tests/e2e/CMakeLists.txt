@@ -25,7 +25,10 @@ ProcessorCount(cores)
 math(EXPR jobs "${cores} + 2")
 set_property(TEST test_e2e APPEND PROPERTY ENVIRONMENT CRITERION_JOBS=${jobs})
 if(NOT VGPU_SANITIZE)
-  add_test(NAME test_e2e_strict COMMAND test_e2e)
+  # The suites whose programs depend most on the device.
+  add_test(NAME test_e2e_strict
+           COMMAND test_e2e --filter
+                   "@(conformance|hosts|quotas|random|remoting|semantics|sharing|turns|twins)/*")
   set_tests_properties(test_e2e_strict PROPERTIES TIMEOUT 900
                        ENVIRONMENT "CRITERION_JOBS=${jobs};TEST_STRICT=1")
 endif()

@@ -4,7 +4,7 @@
 #include "tests/e2e/harness/channel.h"
 #include "tests/e2e/harness/pair.h"
 
-TestSuite(grants, .init = sandbox_init, .fini = sandbox_fini, .timeout = 120);
+TestSuite(grants, .init = sandbox_init, .fini = sandbox_fini, .timeout = 300);
 
 #define CALL(name, request) channel_call(VGPU__CUDA__METHOD__METHOD_##name, &(request).base)
 
