@@ -45,6 +45,7 @@ vgpu_status vgpu_account_create(struct vgpu_account **account, int *fd)
     }
     for (size_t i = 0; i < VGPU_RESOURCES; i++)
         (*account)->limits[i] = VGPU_UNLIMITED;
+    (*account)->ram_limit = VGPU_UNLIMITED;
     pthread_mutexattr_t attributes;
     pthread_mutexattr_init(&attributes);
     pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
@@ -119,6 +120,32 @@ static uint32_t number_of(const struct vgpu_account *account, const struct vgpu_
     return (uint32_t)(seat - account->seats);
 }
 
+uint64_t vgpu_account_borrowed(const struct vgpu_account *account, const struct vgpu_seat *seat,
+                               unsigned resource)
+{
+    uint64_t sum = 0;
+    uint32_t number = number_of(account, seat);
+    for (uint32_t row = 0, count = count_loans(account); row < count; row++) {
+        const struct vgpu_loan *loan = &account->loans[row];
+        if (loan->payer != number + 1 && loan->resource == resource &&
+            account->holders[number / 64][row] >> number % 64 & 1)
+            sum += loan->bytes;
+    }
+    return sum;
+}
+
+uint64_t vgpu_account_ram(const struct vgpu_account *account, const struct vgpu_seat *own,
+                          uint64_t bytes)
+{
+    uint64_t sum = 0;
+    for (uint32_t i = 0, count = account->seat_count; i < count && i < VGPU_SEAT_MAX; i++) {
+        const struct vgpu_seat *seat = &account->seats[i];
+        uint64_t ram = seat == own ? bytes : seat->ram, pinned = seat->held[VGPU_HOST_MEMORY];
+        sum += ram > pinned ? ram : pinned;
+    }
+    return sum;
+}
+
 static void add_holder(struct vgpu_account *account, uint32_t seat, size_t row)
 {
     account->holders[seat / 64][row] |= UINT64_C(1) << seat % 64;
@@ -175,6 +202,7 @@ void vgpu_seat_clear(struct vgpu_account *account, struct vgpu_seat *seat)
         vgpu_loan_leave(account, seat, row);
     seat->session = 0;
     seat->calls_begun = seat->calls_ended = seat->launches = 0;
+    seat->ram = seat->unpaid = 0;
     seat->worker_pid = 0;
     for (size_t i = 0; i < VGPU_RESOURCES; i++)
         seat->held[i] = 0;

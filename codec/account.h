@@ -47,12 +47,14 @@ struct vgpu_seat {
     uint32_t client_pid;
     char program[VGPU_PROGRAM_BYTES];
     _Atomic uint32_t bell; /* a futex word, which moves when a waiting launch should look again */
+    _Atomic uint64_t ram;  /* its worker's, when last measured */
 
     /* The worker's. */
     alignas(64) _Atomic uint64_t calls_begun, calls_ended, launches;
     alignas(64) _Atomic uint64_t held[VGPU_RESOURCES];
     _Atomic uint8_t demand[VGPU_HOST_DEVICE_MAX];
     _Atomic uint32_t worker_pid; /* by which NVML knows the session */
+    _Atomic uint64_t unpaid;     /* device memory that the driver took past the quota */
 };
 
 /* Memory that several sessions may hold. It is in its payer's seat until that one lets go, and then
@@ -66,6 +68,7 @@ struct vgpu_loan {
 struct vgpu_account {
     /* The daemon's. */
     _Atomic uint64_t limits[VGPU_RESOURCES];
+    _Atomic uint64_t ram_limit;
     _Atomic uint32_t seat_count; /* none past this has been taken */
     _Atomic uint32_t leaving;    /* seats whose sessions have ended, and whose workers have not */
     _Atomic uint8_t gates[VGPU_HOST_DEVICE_MAX];
@@ -89,6 +92,14 @@ void vgpu_account_unmap(struct vgpu_account *account);
 
 /* Over all of the tenant's sessions. It may be above the limit, if that was lowered. */
 uint64_t vgpu_account_held(const struct vgpu_account *account, unsigned resource);
+
+/* What the seat holds of loans that it does not pay for. */
+uint64_t vgpu_account_borrowed(const struct vgpu_account *account, const struct vgpu_seat *seat,
+                               unsigned resource);
+
+/* The RAM of all its workers, where that of `own` is `bytes`. Pinned memory counts in full. */
+uint64_t vgpu_account_ram(const struct vgpu_account *account, const struct vgpu_seat *own,
+                          uint64_t bytes);
 
 /* False, and nothing is charged, if that would pass the limit. */
 bool vgpu_account_charge(struct vgpu_account *account, struct vgpu_seat *seat, unsigned resource,

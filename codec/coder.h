@@ -21,7 +21,6 @@
             return tried_;                                                                         \
     } while (0)
 
-#define VGPU_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define VGPU_LENGTH(count) ((count) > 0 ? (size_t)(count) : 0)
 /* The type of an lvalue, less its `const`. */
 #define VGPU_MUTABLE(value) __typeof__(((void)0, (value)))

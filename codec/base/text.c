@@ -124,6 +124,19 @@ bool vgpu_text_bytes(const char *text, uint64_t *bytes)
     return true;
 }
 
+bool vgpu_text_amount(const char *text, struct vgpu_amount *amount)
+{
+    *amount = (struct vgpu_amount){.bytes = UINT64_MAX};
+    if (strcasecmp(text, "none") == 0 || strcasecmp(text, "unlimited") == 0)
+        return true;
+    size_t digits = strspn(text, "0123456789");
+    if (strcmp(text + digits + strspn(text + digits, " "), "%") != 0)
+        return vgpu_text_bytes(text, &amount->bytes) && amount->bytes;
+    char number[8];
+    snprintf(number, sizeof number, "%.*s", (int)digits, text);
+    return vgpu_text_number(number, 1, 100, &amount->percent);
+}
+
 void vgpu_text_size(uint64_t bytes, char text[VGPU_SIZE_TEXT_BYTES])
 {
     static const char *const UNITS[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};

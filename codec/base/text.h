@@ -18,6 +18,20 @@ bool vgpu_text_seconds(const char *text, unsigned *seconds);
  * and `2G` and `1.5GB` in powers of 1000. */
 bool vgpu_text_bytes(const char *text, uint64_t *bytes);
 
+/* So many bytes, or a part of some whole. */
+struct vgpu_amount {
+    uint64_t bytes; /* UINT64_MAX for no limit */
+    unsigned percent;
+};
+
+/* Takes a size above zero, a whole percentage from `1%` to `100%`, or `none`. */
+bool vgpu_text_amount(const char *text, struct vgpu_amount *amount);
+
+static inline uint64_t vgpu_amount_of(struct vgpu_amount amount, uint64_t whole)
+{
+    return amount.percent ? whole / 100 * amount.percent : amount.bytes;
+}
+
 enum {
     VGPU_SIZE_TEXT_BYTES = 24
 };

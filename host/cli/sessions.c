@@ -4,7 +4,7 @@
 #include "host/cli/command.h"
 #include "host/cli/table.h"
 
-#define FIRST_COLUMNS ">ID TENANT STATE TRANSPORT >AGE >IDLE >MEMORY >PINNED >WORKER CLIENT"
+#define FIRST_COLUMNS ">ID TENANT STATE TRANSPORT >AGE >IDLE >MEMORY >PINNED >RAM >WORKER CLIENT"
 
 static bool is_in_pod(const json_t *session)
 {
@@ -29,6 +29,7 @@ static void print_table(const json_t *sessions)
         table_add(&table, "%s", duration_text(json_object_get(session, "idle_seconds")).text);
         table_add(&table, "%s", size_text(json_object_get(session, "memory_bytes")).text);
         table_add(&table, "%s", size_text(json_object_get(session, "pinned_bytes")).text);
+        table_add(&table, "%s", size_text(json_object_get(session, "host_memory_bytes")).text);
         table_add(&table, "%lld", number_of(session, "worker_pid"));
         table_add(&table, "%s", text_of(session, "client"));
         if (has_pods && is_in_pod(session))

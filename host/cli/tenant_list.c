@@ -71,7 +71,7 @@ static void add_number(struct table *table, long long number, const char *unit)
 static void print_table(const json_t *tenants)
 {
     struct table table = table_create(
-        "TENANT STATE >MEMORY >PINNED >SESSIONS >WEIGHT >CAP >IDLE >GRACE TRANSPORTS DEVICES");
+        "TENANT STATE >MEMORY >PINNED >RAM >SESSIONS >WEIGHT >CAP >IDLE >GRACE TRANSPORTS DEVICES");
     size_t i;
     const json_t *tenant;
     json_array_foreach (tenants, i, tenant) {
@@ -79,6 +79,7 @@ static void print_table(const json_t *tenants)
         table_add(&table, "%s", state_of(tenant));
         add_memory(&table, tenant);
         table_add(&table, "%s", size_text(json_object_get(tenant, "pinned_limit_bytes")).text);
+        table_add(&table, "%s", size_text(json_object_get(tenant, "host_memory_limit_bytes")).text);
         add_number(&table, number_of(tenant, "session_limit"), "");
         add_number(&table, number_of(tenant, "weight"), "");
         add_number(&table, number_of(tenant, "cap_percent"), "%");

@@ -4,6 +4,7 @@
 #include "codec/frame.h"
 #include "codec/window.h"
 #include "host/daemon/audit.h"
+#include "host/daemon/isolation.h"
 #include "host/daemon/offer.h"
 #include "host/daemon/roll_call.h"
 
@@ -147,6 +148,9 @@ static bool judge_request(struct vgpu_session_request *request, Vgpu__Refusal__R
         *reason = VGPU__REFUSAL__REASON__DRAINING;
         vgpu_explain(error, "the host is draining, and takes no new session; set VGPU_HOST to "
                             "another, or try again later");
+    } else if (!request->hello->monitor &&
+               vgpu_isolation_check(request->tenant->daemon, error) != VGPU_OK) {
+        *reason = VGPU__REFUSAL__REASON__DRIVER;
     } else if (find_room(request->tenant, request->hello->monitor, error) != VGPU_OK) {
         *reason = VGPU__REFUSAL__REASON__FULL;
     } else {

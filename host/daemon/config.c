@@ -58,6 +58,12 @@ static bool parse_bytes(void *field, const char *value, const char *base)
     return vgpu_text_bytes(value, field);
 }
 
+static bool parse_amount(void *field, const char *value, const char *base)
+{
+    (void)base;
+    return vgpu_text_amount(value, field);
+}
+
 static bool parse_switch(void *field, const char *value, const char *base)
 {
     (void)base;
@@ -116,6 +122,7 @@ static const struct vgpu_setting_kind
     COUNT = {parse_count, "use a whole number from 1 to 100000"},
     SECONDS = {parse_seconds, "use a time from 1 s to 24 h, such as 30 or 2 min"},
     BYTES = {parse_bytes, "use 0, or a size with a unit, such as 512MiB or 2GiB"},
+    AMOUNT = {parse_amount, "use none, a size such as 64GiB, or a part of the RAM such as 80%"},
     SWITCH = {parse_switch, "use yes or no"},
     LEVEL = {parse_level, "use error, warn, info or trace"};
 
@@ -168,6 +175,10 @@ const struct vgpu_host_setting vgpu_host_settings[] = {
      "Whether to try at the start what vgpu assumes of the driver", &SWITCH, FIELD(check_driver)},
     {"zero_memory", "zero-memory", "yes|no", "yes", "Zero device memory before a program gets it",
      &SWITCH, FIELD(zero_memory)},
+    {"trust_tenants", "trust-tenants", "yes|no", "no",
+     "Serve although the driver can't keep tenants apart", &SWITCH, FIELD(trust_tenants)},
+    {"worker_memory", "worker-memory", "SIZE", "80%", "The RAM that all workers together may hold",
+     &AMOUNT, FIELD(worker_memory)},
 };
 
 static bool parse(struct vgpu_host_config *config, const struct vgpu_host_setting *setting,
@@ -193,7 +204,7 @@ static vgpu_status take_line(void *user, const char *key, const char *value,
     struct vgpu_host_config *config = user;
     if (strcmp(key, "format") == 0)
         return check_format(value, error);
-    char known[512] = "";
+    char known[640] = "";
     for (size_t i = 0; i < VGPU_HOST_SETTING_COUNT; i++) {
         const struct vgpu_host_setting *setting = &vgpu_host_settings[i];
         vgpu_text_list(known, sizeof known, setting->key);

@@ -9,10 +9,11 @@
 #include <stdio.h>
 
 #include "codec/base/address.h"
+#include "codec/base/text.h"
 
 enum {
     VGPU_FOLDER_FORMAT = 1,
-    VGPU_HOST_SETTING_COUNT = 23,
+    VGPU_HOST_SETTING_COUNT = 25,
 };
 
 struct vgpu_host_config {
@@ -31,7 +32,8 @@ struct vgpu_host_config {
     bool spare_worker, host_links;
     struct vgpu_endpoint metrics; /* with an empty name for none */
     bool logs_json;
-    bool sandbox, zero_memory, check_driver, any_issuer;
+    bool sandbox, zero_memory, check_driver, any_issuer, trust_tenants;
+    struct vgpu_amount worker_memory;
     char worker_user[LOGIN_NAME_MAX];
     char sandbox_read[PATH_MAX], sandbox_write[PATH_MAX]; /* with colons between */
 };

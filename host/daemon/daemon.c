@@ -12,10 +12,13 @@
 
 #include "codec/base/clock.h"
 #include "codec/base/log.h"
+#include "codec/base/ram.h"
 #include "codec/base/socket.h"
 #include "host/daemon/admin.h"
 #include "host/daemon/folder.h"
+#include "host/daemon/isolation.h"
 #include "host/daemon/listener.h"
+#include "host/daemon/overuse.h"
 #include "host/daemon/peer.h"
 #include "host/daemon/permissions.h"
 #include "host/daemon/probe.h"
@@ -84,6 +87,7 @@ static vgpu_status lock_folder(struct service *service, struct vgpu_error *error
 
 void vgpu_daemon_refresh(struct vgpu_daemon *daemon, bool forced)
 {
+    daemon->ram_size = vgpu_ram_size();
     vgpu_trust_refresh(&daemon->trust, daemon->config->folder, forced);
     vgpu_tenants_refresh(daemon, forced);
 }
@@ -140,6 +144,7 @@ static void on_tick(evutil_socket_t fd, short what, void *argument)
     }
     vgpu_peers_expire(daemon, now);
     vgpu_sessions_expire(daemon, now);
+    vgpu_overuse_check(daemon);
     vgpu_admin_expire(daemon, now);
     vgpu_listeners_resume(daemon);
     leave_if_stopped(daemon);
@@ -182,7 +187,10 @@ static vgpu_status service_init(struct service *service, struct vgpu_error *erro
     VGPU_TRY(vgpu_worker_probe(&daemon->recipe, &daemon->driver, error));
     if (!start_events(service))
         return vgpu_fail(error, VGPU_SYSTEM, "cannot start the event loop: %s", strerror(errno));
+    vgpu_shm_folders_sweep(&daemon->recipe.sandbox);
+    daemon->ram_size = vgpu_ram_size();
     vgpu_tenants_refresh(daemon, true);
+    VGPU_TRY(vgpu_isolation_check(daemon, error));
     daemon->started = vgpu_now();
     return vgpu_listeners_open(daemon, error);
 }

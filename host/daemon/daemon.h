@@ -10,6 +10,7 @@
  *   greeter     passes a worker its client's connections
  *   tenant      follows the declarations, and keeps each tenant's account
  *   turns       shares each device's time by its schedule
+ *   overuse     ends sessions that hold more than could be refused
  *   trust       follows the certificates
  *   spare       keeps a worker ready for a tenant's next session
  *   share       keeps what one session exports for its tenant's others
@@ -44,6 +45,7 @@ struct vgpu_daemon {
     const struct vgpu_host_config *config;
     struct vgpu_worker_recipe recipe;
     Vgpu__WorkerReady *driver; /* what the probe found */
+    uint64_t ram_size;
     struct vgpu_trust trust;
     struct event_base *events;
     struct vgpu_listener *listeners[VGPU_LISTENER_COUNT];

@@ -97,6 +97,11 @@ static bool parse_pinned(struct vgpu_declaration *declaration, const char *value
     return parse_limit(value, &declaration->limits[VGPU_HOST_MEMORY]);
 }
 
+static bool parse_host_memory(struct vgpu_declaration *declaration, const char *value)
+{
+    return vgpu_text_amount(value, &declaration->host_memory);
+}
+
 static bool parse_sessions(struct vgpu_declaration *declaration, const char *value)
 {
     declaration->sessions = 0;
@@ -162,6 +167,12 @@ static bool parse_cap(struct vgpu_declaration *declaration, const char *value)
     return is_none(value) || vgpu_text_number(trim(number), 1, 100, &declaration->cap);
 }
 
+static bool parse_overrun(struct vgpu_declaration *declaration, const char *value)
+{
+    declaration->cap_overrun = 0;
+    return is_none(value) || vgpu_text_seconds(value, &declaration->cap_overrun);
+}
+
 static bool parse_idle(struct vgpu_declaration *declaration, const char *value)
 {
     declaration->idle_timeout = 0;
@@ -224,6 +235,8 @@ const struct vgpu_tenant_setting vgpu_tenant_settings[] = {
      "use none, or a size with a unit, such as 8GiB or 1.5GB", parse_memory},
     {"pinned_memory", "pinned-memory", "SIZE", "none", "Pinned memory on the host",
      "use none, or a size with a unit, such as 8GiB or 1.5GB", parse_pinned},
+    {"host_memory", "host-memory", "SIZE", "75%", "The host's RAM, pinned memory included",
+     "use none, a size such as 64GiB, or a part of the RAM such as 25%", parse_host_memory},
     {"sessions", "sessions", "N", "none", "Programs at once",
      "use none, or a whole number from 1 to 4096", parse_sessions},
     {"devices", "devices", "LIST", "all", "The devices that it sees, by number or UUID",
@@ -235,6 +248,9 @@ const struct vgpu_tenant_setting vgpu_tenant_settings[] = {
      "use a whole number from 1 to 1000", parse_weight},
     {"cap", "cap", "PERCENT", "none", "The most of a device's time that it gets",
      "use none, or a whole percentage from 1 to 100, such as 25%", parse_cap},
+    {"cap_overrun", "cap-overrun", "TIME", "5min",
+     "End a session whose kernels run this far past the cap",
+     "use none, or a time from 1 s to a day, such as 90s or 10 min", parse_overrun},
     {"idle_timeout", "idle-timeout", "TIME", "none",
      "End a session that makes no call for this long",
      "use none, or a time from 1 s to 365 days, such as 30 min or 8h", parse_idle},

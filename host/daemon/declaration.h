@@ -7,11 +7,12 @@
 
 #include "auth/certificate.h"
 #include "codec/account.h"
+#include "codec/base/text.h"
 
 #define VGPU_DECLARATION_SUFFIX ".conf"
 
 enum {
-    VGPU_TENANT_SETTING_COUNT = 12,
+    VGPU_TENANT_SETTING_COUNT = 14,
     VGPU_REVOKED_SERIAL_MAX = 1024,
 };
 
@@ -19,7 +20,8 @@ struct vgpu_declaration {
     bool is_enabled;
     uint64_t memory;                 /* on a device that has no limit of its own */
     uint64_t limits[VGPU_RESOURCES]; /* VGPU_UNLIMITED for none, like the above */
-    unsigned sessions;               /* 0 for no limit */
+    struct vgpu_amount host_memory;
+    unsigned sessions; /* 0 for no limit */
     /* Each a number, or the start of a UUID in lower case. None means all. */
     char devices[VGPU_HOST_DEVICE_MAX][VGPU_UUID_TEXT_BYTES];
     size_t device_count;
@@ -28,6 +30,7 @@ struct vgpu_declaration {
     unsigned cap;           /* in percent */
     unsigned idle_timeout;  /* in seconds; 0 for none */
     unsigned grace;         /* the same */
+    unsigned cap_overrun;   /* the same */
     time_t revoked_through; /* certificates whose validity started up to then */
     char (*revoked_serials)[VGPU_SERIAL_BYTES];
     size_t revoked_serial_count;

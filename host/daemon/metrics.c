@@ -7,6 +7,7 @@
 #include "codec/base/log.h"
 #include "codec/base/text.h"
 #include "host/daemon/audit.h"
+#include "host/daemon/overuse.h"
 
 enum {
     LABEL_BYTES = 256
@@ -128,6 +129,8 @@ enum figure {
     CAP,
     PINNED,
     PINNED_LIMIT,
+    RAM,
+    RAM_LIMIT,
     /* From here on there is one for each device. */
     MEMORY,
     MEMORY_LIMIT,
@@ -148,6 +151,8 @@ static const struct {
     [CAP] = {"tenant_cap_ratio", "gauge", "The most of a device's time that it gets."},
     [PINNED] = {"tenant_pinned_bytes", "gauge", "Pinned memory that it holds."},
     [PINNED_LIMIT] = {"tenant_pinned_limit_bytes", "gauge", "Its quota of pinned memory."},
+    [RAM] = {"tenant_host_memory_bytes", "gauge", "RAM that its workers hold."},
+    [RAM_LIMIT] = {"tenant_host_memory_limit_bytes", "gauge", "The most that they may hold."},
     [MEMORY] = {"tenant_memory_bytes", "gauge", "Device memory that it holds."},
     [MEMORY_LIMIT] = {"tenant_memory_limit_bytes", "gauge", "Its quota of device memory."},
     [DEVICE_TIME] = {"tenant_device_seconds_total", "counter",
@@ -158,7 +163,8 @@ static const struct {
 static double figure_of(const struct vgpu_tenant *tenant, enum figure figure, unsigned resource)
 {
     const struct vgpu_declaration *declaration = &tenant->declaration;
-    uint64_t limit = declaration->limits[resource];
+    uint64_t limit =
+        figure == RAM_LIMIT ? vgpu_tenant_ram_limit(tenant) : declaration->limits[resource];
     switch (figure) {
     case SESSIONS:
         return tenant->session_count;
@@ -177,7 +183,10 @@ static double figure_of(const struct vgpu_tenant *tenant, enum figure figure, un
     case PINNED:
     case MEMORY:
         return (double)vgpu_tenant_held(tenant, resource);
+    case RAM:
+        return (double)tenant->ram;
     case PINNED_LIMIT:
+    case RAM_LIMIT:
     case MEMORY_LIMIT:
         return limit == VGPU_UNLIMITED ? -1 : (double)limit;
     default:

@@ -62,13 +62,20 @@ vgpu_status vgpu_tenant_order_init(struct vgpu_tenant_order *order, struct vgpu_
 {
     struct vgpu_daemon *daemon = tenant->daemon;
     VGPU_TRY(vgpu_tenant_open_account(tenant, error));
+    order->sandbox = daemon->recipe.sandbox;
+    if (daemon->driver->has_own_shm) {
+        VGPU_TRY(vgpu_shm_folder_make(&tenant->shm, &order->sandbox, error));
+        order->sandbox.shm = tenant->shm.path;
+    }
     vgpu_worker_order_init(&order->order, &daemon->recipe);
+    order->order.start.sandbox = &order->sandbox;
     order->order.account = tenant->account_fd;
     order->order.cache = open_cache(tenant);
     Vgpu__WorkerStart *start = &order->order.start;
     start->image_cache_size = order->order.cache >= 0 ? daemon->config->image_cache_size : 0;
     start->no_shared_pages = daemon->driver->no_shared_pages;
     start->no_managed_memory = daemon->driver->no_managed_memory;
+    start->no_meter = daemon->driver->no_meter;
     show_devices(order, daemon, tenant->devices, tenant->device_count);
     return VGPU_OK;
 }

@@ -7,6 +7,7 @@
 /* It points into itself, so it can't be moved. */
 struct vgpu_tenant_order {
     struct vgpu_worker_order order;
+    Vgpu__Sandbox sandbox;
     Vgpu__HostDevice *devices[VGPU_HOST_DEVICE_MAX];
 };
 

@@ -14,6 +14,7 @@
 #include "codec/link.h"
 #include "codec/window.h"
 #include "host/daemon/folder.h"
+#include "host/daemon/shm_folder.h"
 
 static int reap_by(pid_t pid, int64_t deadline)
 {
@@ -128,6 +129,15 @@ static vgpu_status try_after_warming(struct vgpu_worker_recipe *recipe, Vgpu__Sa
                      (int)strcspn(cause.text, ";"), cause.text);
 }
 
+static bool shares_shm(const Vgpu__Sandbox *sandbox)
+{
+    for (size_t i = 0; i < sandbox->n_writable; i++) {
+        if (strncmp(sandbox->writable[i], "/dev/shm", strlen("/dev/shm")) == 0)
+            return true;
+    }
+    return !sandbox->confine;
+}
+
 vgpu_status vgpu_worker_probe(struct vgpu_worker_recipe *recipe, Vgpu__WorkerReady **found,
                               struct vgpu_error *error)
 {
@@ -135,9 +145,15 @@ vgpu_status vgpu_worker_probe(struct vgpu_worker_recipe *recipe, Vgpu__WorkerRea
     VGPU_TRY(vgpu_path_join(key, recipe->config->folder, VGPU_FOLDER_HOST_KEY, error));
     Vgpu__Sandbox sandbox = recipe->sandbox;
     sandbox.secret = key;
+    struct vgpu_shm_folder shm = {0};
+    struct vgpu_error cause;
+    if (!shares_shm(&sandbox) && vgpu_shm_folder_make(&shm, &sandbox, &cause) != VGPU_OK)
+        vgpu_log(VGPU_LOG_WARN, "all tenants' workers share /dev/shm: %s", cause.text);
+    sandbox.shm = shm.path;
     vgpu_status status = try_driver(recipe, &sandbox, found, error);
     if (status == VGPU_SYSTEM && (sandbox.confine || sandbox.user))
         status = try_after_warming(recipe, &sandbox, found, error);
+    vgpu_shm_folder_remove(&shm);
     for (size_t i = 0; status == VGPU_OK && i < (*found)->n_warnings; i++)
         vgpu_log(VGPU_LOG_WARN, "%s", (*found)->warnings[i]);
     for (size_t i = 0; status == VGPU_OK && i < (*found)->n_assumptions; i++) {

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "codec/base/ram.h"
 #include "codec/base/text.h"
 #include "codec/transport/names.h"
 #include "host/daemon/session.h"
@@ -101,6 +102,7 @@ static void add_usage(json_t *row, const struct vgpu_host_session *session)
     json_object_set_new(row, "memory_bytes", amount(memory));
     json_object_set_new(row, "devices", devices);
     json_object_set_new(row, "pinned_bytes", amount(seat ? seat->held[VGPU_HOST_MEMORY] : 0));
+    json_object_set_new(row, "host_memory_bytes", amount(session->ram));
     json_object_set_new(row, "calls", amount(seat ? seat->calls_begun : 0));
     json_object_set_new(row, "launches", amount(seat ? seat->launches : 0));
     json_object_set_new(row, "idle_seconds",
@@ -178,9 +180,12 @@ json_t *vgpu_report_declaration(const char *name, const struct vgpu_declaration 
     json_object_set_new(row, "enabled", json_boolean(declaration->is_enabled));
     json_object_set_new(row, "memory_limit_bytes", limit(declaration->memory));
     json_object_set_new(row, "pinned_limit_bytes", limit(declaration->limits[VGPU_HOST_MEMORY]));
+    json_object_set_new(row, "host_memory_limit_bytes",
+                        limit(vgpu_amount_of(declaration->host_memory, vgpu_ram_size())));
     json_object_set_new(row, "session_limit", unless_zero(declaration->sessions));
     json_object_set_new(row, "weight", json_integer(declaration->weight));
     json_object_set_new(row, "cap_percent", unless_zero(declaration->cap % 100));
+    json_object_set_new(row, "cap_overrun_seconds", unless_zero(declaration->cap_overrun));
     json_object_set_new(row, "idle_timeout_seconds", unless_zero(declaration->idle_timeout));
     json_object_set_new(row, "grace_seconds", unless_zero(declaration->grace));
     json_object_set_new(row, "revoked_through", unless_empty(revoked));
@@ -213,6 +218,7 @@ json_t *vgpu_report_tenants(const struct vgpu_daemon *daemon)
         json_object_set_new(row, "sessions", json_integer(tenant->session_count));
         json_object_set_new(row, "pinned_bytes",
                             amount(vgpu_tenant_held(tenant, VGPU_HOST_MEMORY)));
+        json_object_set_new(row, "host_memory_bytes", amount(tenant->ram));
         json_object_set_new(row, "devices", devices);
         json_array_append_new(rows, row);
     }

@@ -282,9 +282,7 @@ static vgpu_status start_worker(struct vgpu_host_session *session, const Vgpu__H
     start->resumes = session->resumes;
     start->monitor = session->is_monitor;
     start->seat = session->seat ? (uint32_t)(session->seat - tenant->account->seats) : 0;
-    Vgpu__Sandbox sandbox = *start->sandbox;
-    start->sandbox = &sandbox;
-    sandbox.ucx = session->has_ucx =
+    order.sandbox.ucx = session->has_ucx =
         hello->wants_ucx && vgpu_session_may_use(session, VGPU__TRANSPORT__TRANSPORT_UCX);
     bool is_narrowed =
         vgpu_tenant_order_narrow(&order, tenant, session->asked_for.each, session->asked_for.count);

@@ -70,6 +70,7 @@ struct vgpu_host_session {
     struct vgpu_seat *seat; /* null for a monitor */
     LIST_ENTRY(vgpu_host_session) seated;
     struct vgpu_device_list asked_for; /* empty if it takes all of its tenant's */
+    uint64_t ram;                      /* its worker's, when last measured */
     uint64_t calls_seen;
     int64_t active_at; /* when it was last seen to make a call, or to wait in one */
 

@@ -9,6 +9,7 @@
 #include "codec/base/socket.h"
 #include "codec/base/text.h"
 #include "host/daemon/audit.h"
+#include "host/daemon/overuse.h"
 #include "host/daemon/revocations.h"
 #include "host/daemon/session.h"
 #include "host/daemon/turns.h"
@@ -52,8 +53,11 @@ static void resolve_devices(struct vgpu_tenant *tenant)
 
 static void publish_limits(const struct vgpu_tenant *tenant)
 {
-    for (size_t i = 0; tenant->account && i < VGPU_RESOURCES; i++)
+    if (!tenant->account)
+        return;
+    for (size_t i = 0; i < VGPU_RESOURCES; i++)
         tenant->account->limits[i] = tenant->declaration.limits[i];
+    tenant->account->ram_limit = vgpu_tenant_ram_limit(tenant);
 }
 
 static void end_revoked_sessions(struct vgpu_tenant *tenant)
@@ -176,6 +180,7 @@ static void destroy(struct vgpu_tenant *tenant)
 {
     TAILQ_REMOVE(&tenant->daemon->tenants, tenant, place);
     vgpu_spare_dismiss(&tenant->spare);
+    vgpu_shm_folder_remove(&tenant->shm);
     vgpu_account_unmap(tenant->account);
     vgpu_close(&tenant->account_fd);
     vgpu_declaration_fini(&tenant->declaration);
@@ -203,7 +208,10 @@ void vgpu_tenants_refresh(struct vgpu_daemon *daemon, bool forced)
     for (struct vgpu_tenant *tenant = TAILQ_FIRST(&daemon->tenants), *next; tenant; tenant = next) {
         next = TAILQ_NEXT(tenant, place);
         refresh(tenant, forced);
-        if (!tenant->is_declared && !tenant->worker_count && !tenant->spare.pid)
+        if (tenant->worker_count || tenant->spare.pid)
+            continue;
+        vgpu_shm_folder_remove(&tenant->shm);
+        if (!tenant->is_declared)
             destroy(tenant);
     }
     vgpu_turns_step(daemon);

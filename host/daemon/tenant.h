@@ -5,6 +5,7 @@
 
 #include "host/daemon/daemon.h"
 #include "host/daemon/declaration.h"
+#include "host/daemon/shm_folder.h"
 #include "host/daemon/spare.h"
 
 struct vgpu_host_session;
@@ -28,6 +29,8 @@ struct vgpu_tenant {
     LIST_HEAD(, vgpu_host_session) seated;
     struct vgpu_claim claims[VGPU_HOST_DEVICE_MAX];
     struct vgpu_spare spare;
+    struct vgpu_shm_folder shm;
+    uint64_t ram; /* its sessions' together */
 
     unsigned worker_count;                 /* it is not freed while it has any */
     unsigned session_count, monitor_count; /* those of them that are not ending */

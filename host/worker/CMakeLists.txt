@@ -9,5 +9,6 @@ add_dependencies(vgpu_worker vgpu_generated vgpu_nvml_generated)
 target_link_libraries(vgpu_worker PRIVATE vgpu_cuda_coders vgpu_nvml_coders vgpu_auth vgpu_codec
                                           OpenSSL::SSL PkgConfig::SECCOMP PkgConfig::UNPACKERS
                                           ${CMAKE_DL_LIBS})
+target_link_options(vgpu_worker PRIVATE LINKER:--export-dynamic-symbol=ioctl)
 set_target_properties(vgpu_worker PROPERTIES OUTPUT_NAME vgpu-worker
                                              RUNTIME_OUTPUT_DIRECTORY ${VGPU_LIB_DIR})

@@ -11,10 +11,13 @@
 #include "codec/coder.h"
 #include "host/worker/driver.h"
 #include "host/worker/host_pages.h"
+#include "host/worker/meter.h"
 
 enum {
     PAGE_BYTES = 4096,
     TRIES = 2,
+    SAMPLE_BYTES = 4 << 20, /* too large for a driver to pack with others */
+    MARK = 0x76677075,
 };
 
 #define PRINTED "vgpu"
@@ -36,6 +39,7 @@ static const char KERNELS[] =
 /* What the checks of one device share. The process ends soon, so they free only the context. */
 struct trial {
     struct vgpu_window window;
+    const char *uuid;
     CUdevice device;
     CUcontext context;
     CUfunction add_one, print;
@@ -175,6 +179,62 @@ static CUresult print(struct trial *trial)
     return CUDA_SUCCESS;
 }
 
+static CUresult stay_out_of_worker(struct trial *trial)
+{
+    EXPECT(!vgpu_driver_has_pageable_access(trial->device),
+           "kernels can reach the worker's own memory (HMM or ATS)");
+    return CUDA_SUCCESS;
+}
+
+/* In a context of its own, whose end gives the memory back to the kernel's driver. */
+static CUresult leave_marks(struct trial *trial)
+{
+    CUcontext context;
+    CUdeviceptr memory;
+    CALL(cuCtxCreate, &context, NULL, 0, trial->device);
+    CUresult result = vgpu_driver.cuMemAlloc(&memory, SAMPLE_BYTES);
+    if (result == CUDA_SUCCESS)
+        result = vgpu_driver.cuMemsetD32(memory, MARK, SAMPLE_BYTES / sizeof(uint32_t));
+    if (result == CUDA_SUCCESS)
+        result = vgpu_driver.cuCtxSynchronize();
+    vgpu_driver.cuCtxDestroy(context);
+    CALL(cuCtxSetCurrent, trial->context);
+    return explain(trial, "filling memory", result);
+}
+
+/* vgpu can't clear all that a kernel can read: a graph's allocations, a tile pool, a heap, padding.
+ * A driver gives out the lowest free pages, so one that does not clear them shows the marks. */
+static CUresult get_cleared_memory(struct trial *trial)
+{
+    static unsigned char bytes[SAMPLE_BYTES];
+    CUdeviceptr memory;
+    VGPU_CUDA_TRY(leave_marks(trial));
+    CALL(cuMemAlloc, &memory, SAMPLE_BYTES);
+    CALL(cuMemcpyDtoH, bytes, memory, SAMPLE_BYTES);
+    EXPECT(memcmp(bytes, bytes + 1, SAMPLE_BYTES - 1) == 0, "new memory held old data");
+    return CUDA_SUCCESS;
+}
+
+/* As host/worker/meter.c needs. */
+static CUresult read_own_usage(struct trial *trial)
+{
+    uint64_t before = 0, with_plain = 0, with_managed = 0;
+    CUdeviceptr memory;
+    if (vgpu_meter_init(&trial->why) != VGPU_OK)
+        return CUDA_ERROR_NOT_FOUND;
+    EXPECT(vgpu_meter_read(trial->uuid, &before), "NVML does not list the device's processes");
+    CALL(cuMemAlloc, &memory, SAMPLE_BYTES);
+    EXPECT(vgpu_meter_read(trial->uuid, &with_plain) && with_plain > before,
+           "NVML does not count this process's memory");
+    if (vgpu_driver.cuMemAllocManaged(&memory, SAMPLE_BYTES, CU_MEM_ATTACH_GLOBAL) != CUDA_SUCCESS)
+        return CUDA_SUCCESS;
+    CALL(cuMemsetD8Async, memory, 0, SAMPLE_BYTES, trial->stream);
+    CALL(cuStreamSynchronize, trial->stream);
+    EXPECT(vgpu_meter_read(trial->uuid, &with_managed) && with_managed < with_plain + SAMPLE_BYTES,
+           "NVML counts managed memory too");
+    return CUDA_SUCCESS;
+}
+
 enum {
     CONTEXT,
     KERNEL,
@@ -182,7 +242,10 @@ enum {
     WINDOW,
     SHARED_PAGES,
     MANAGED,
-    PRINTF
+    PRINTF,
+    PRIVATE_WORKER,
+    CLEARED,
+    METER,
 };
 
 /* Those with no consequence are ones that no session could do without. */
@@ -199,6 +262,11 @@ static const struct assumption {
                       share_pinned_pages},
     [MANAGED] = {"small managed memory", "managed memory is off", use_small_managed_memory},
     [PRINTF] = {"device printf", "what kernels print may come late or never", print},
+    [PRIVATE_WORKER] = {"no pageable access", "it serves only one tenant, with no limits",
+                        stay_out_of_worker},
+    [CLEARED] = {"cleared memory", "it serves only one tenant", get_cleared_memory},
+    [METER] = {"memory by process", "what the driver takes by itself is not charged",
+               read_own_usage},
 };
 
 /* Others' use of a device is no reason to stop serving. */
@@ -251,7 +319,8 @@ void vgpu_assumptions_check(struct vgpu_window window, struct vgpu_findings *fin
         findings->details[i][0] = '\0';
     }
     for (size_t device = 0; device < ready->n_devices; device++) {
-        struct trial trial = {.window = window, .device = (CUdevice)device};
+        struct trial trial = {
+            .window = window, .uuid = ready->devices[device]->uuid, .device = (CUdevice)device};
         bool goes_on = is_first_of_its_name(ready, device);
         for (size_t i = 0; goes_on && i < VGPU_ASSUMPTION_COUNT; i++)
             goes_on = check(&trial, i, findings);
@@ -263,4 +332,7 @@ void vgpu_assumptions_check(struct vgpu_window window, struct vgpu_findings *fin
     ready->no_shared_pages =
         findings->each[SHARED_PAGES].verdict == VGPU__ASSUMPTION__VERDICT__LIMITS;
     ready->no_managed_memory = findings->each[MANAGED].verdict == VGPU__ASSUMPTION__VERDICT__LIMITS;
+    ready->no_meter = findings->each[METER].verdict == VGPU__ASSUMPTION__VERDICT__LIMITS;
+    ready->clears_memory = findings->each[CLEARED].verdict == VGPU__ASSUMPTION__VERDICT__HOLDS &&
+                           findings->each[KERNEL].verdict == VGPU__ASSUMPTION__VERDICT__HOLDS;
 }

@@ -7,7 +7,7 @@
 #include "proto/control.pb-c.h"
 
 enum {
-    VGPU_ASSUMPTION_COUNT = 7
+    VGPU_ASSUMPTION_COUNT = 10
 };
 
 struct vgpu_findings {

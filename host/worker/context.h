@@ -40,6 +40,7 @@ struct vgpu_context {
     bool is_primary;
     struct vgpu_charge *charge;
     uint64_t threads, own_bytes;      /* see overhead.c; zero in a green context */
+    size_t stack_bytes;               /* the most that a launch has needed for a thread */
     struct vgpu_context_pages *pages; /* null if it could not be furnished */
     struct vgpu_own_streams own_streams;
     struct vgpu_staging staging;

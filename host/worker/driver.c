@@ -59,6 +59,14 @@ vgpu_status vgpu_driver_load(void *library, const char *path, struct vgpu_error 
                      name ? name : "an unknown error", (int)result);
 }
 
+bool vgpu_driver_has_pageable_access(CUdevice device)
+{
+    int has_access = false;
+    vgpu_driver.cuDeviceGetAttribute(&has_access, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS,
+                                     device);
+    return has_access;
+}
+
 void vgpu_driver_name_device(CUdevice device, char text[VGPU_UUID_TEXT_BYTES])
 {
     CUuuid uuid = {0};

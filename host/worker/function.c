@@ -18,6 +18,9 @@ static CUresult read_layout(CUfunction function, struct vgpu_layout **out)
     struct vgpu_layout *layout = malloc(sizeof *layout + count * sizeof(vgpuParameter));
     if (!layout)
         return CUDA_ERROR_OUT_OF_MEMORY;
+    int stack_bytes = 0;
+    vgpu_driver.cuFuncGetAttribute(&stack_bytes, CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, function);
+    layout->stack_bytes = (unsigned)stack_bytes;
     layout->count = count;
     for (unsigned i = 0; i < count; i++) {
         result = vgpu_driver.cuFuncGetParamInfo(function, i, &offset, &size);

@@ -87,11 +87,19 @@ CUresult vgpu_serve_cuGraphUpload(struct vgpu_job *job, CUgraphExec hGraphExec, 
                                   VGPU_AWAY(job, vgpu_driver.cuGraphUpload(hGraphExec, hStream)));
 }
 
+CUresult vgpu_serve_cuGraphInstantiateWithFlags(struct vgpu_job *job, CUgraphExec *phGraphExec,
+                                                CUgraph hGraph, unsigned long long flags)
+{
+    VGPU_CUDA_TRY(vgpu_quota_expect_ram(job, 0));
+    return VGPU_AWAY(job, vgpu_driver.cuGraphInstantiateWithFlags(phGraphExec, hGraph, flags));
+}
+
 CUresult vgpu_serve_cuGraphInstantiateWithParams(struct vgpu_job *job, CUgraphExec *phGraphExec,
                                                  CUgraph hGraph,
                                                  CUDA_GRAPH_INSTANTIATE_PARAMS *instantiateParams)
 {
     CUDA_GRAPH_INSTANTIATE_PARAMS *params = instantiateParams;
+    VGPU_CUDA_TRY(vgpu_quota_expect_ram(job, 0));
     VGPU_CUDA_TRY(
         VGPU_AWAY(job, vgpu_driver.cuGraphInstantiateWithParams(phGraphExec, hGraph, params)));
     if (!phGraphExec || !params || !(params->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD))

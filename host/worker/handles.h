@@ -7,6 +7,7 @@
 #include "proto/session.h"
 
 struct vgpu_layout {
+    unsigned stack_bytes; /* for each thread */
     unsigned count;
     vgpuParameter parameters[];
 };

@@ -5,6 +5,7 @@
 
 #include "host/worker/function.h"
 #include "host/worker/graph_memory.h"
+#include "host/worker/overhead.h"
 #include "host/worker/turn.h"
 #include "proto/worker_bodies.h"
 
@@ -14,6 +15,14 @@ static struct vgpu_handle *find_code(struct vgpu_job *job, CUfunction function)
     if (!handle || handle->real != function)
         handle = vgpu_handle_of(job, VGPU_FUNCTION, function);
     return handle ? handle : vgpu_handle_of(job, VGPU_KERNEL, function);
+}
+
+static CUresult expect_stack(struct vgpu_job *job, CUfunction function)
+{
+    const struct vgpu_handle *handle = find_code(job, function);
+    return handle && handle->layout
+               ? vgpu_overhead_expect_stack(job, job->stream_context, handle->layout->stack_bytes)
+               : CUDA_SUCCESS;
 }
 
 static CUresult point_at_each(struct vgpu_job *job, CUfunction function, const char *bytes,
@@ -96,6 +105,7 @@ CUresult vgpu_serve_cuLaunchKernel(struct vgpu_job *job, CUfunction f, unsigned 
 {
     struct vgpu_given given;
     VGPU_CUDA_TRY(vgpu_arguments_unpack(job, f, (vgpuArguments){arguments, size}, packed, &given));
+    VGPU_CUDA_TRY(expect_stack(job, f));
     return VGPU_IN_TURN(job, hStream,
                         vgpu_driver.cuLaunchKernel(f, gridDimX, gridDimY, gridDimZ, blockDimX,
                                                    blockDimY, blockDimZ, sharedMemBytes, hStream,
@@ -107,6 +117,7 @@ CUresult vgpu_serve_cuLaunchKernelEx(struct vgpu_job *job, const CUlaunchConfig 
 {
     struct vgpu_given given;
     VGPU_CUDA_TRY(vgpu_arguments_unpack(job, f, (vgpuArguments){arguments, size}, packed, &given));
+    VGPU_CUDA_TRY(expect_stack(job, f));
     VGPU_CUDA_TRY(VGPU_IN_TURN(job, config ? config->hStream : NULL,
                                vgpu_driver.cuLaunchKernelEx(config, f, given.each, given.extra)));
     for (unsigned i = 0; config && config->attrs && i < config->numAttrs; i++) {
@@ -133,6 +144,7 @@ CUresult vgpu_serve_cuLaunchCooperativeKernel(struct vgpu_job *job, CUfunction f
 {
     void **each = NULL;
     VGPU_CUDA_TRY(point_at_each(job, f, arguments, size, &each));
+    VGPU_CUDA_TRY(expect_stack(job, f));
     return VGPU_IN_TURN(job, hStream,
                         vgpu_driver.cuLaunchCooperativeKernel(f, gridDimX, gridDimY, gridDimZ,
                                                               blockDimX, blockDimY, blockDimZ,

@@ -15,8 +15,25 @@ unsigned vgpu_ledger_resource(const struct vgpu_session *session, CUdevice devic
                : VGPU_RESOURCES;
 }
 
+static void tally(struct vgpu_session *session, const struct vgpu_charge *charge, uint64_t bytes)
+{
+    if (charge->is_managed || vgpu_ledger_resource(session, charge->device) >= VGPU_HOST_MEMORY)
+        return;
+    struct vgpu_tally *tally = &session->ledger.tallies[charge->device];
+    uint64_t resident = tally->resident += bytes - charge->bytes;
+    if (resident > tally->peak)
+        tally->peak = resident;
+}
+
+void vgpu_charge_mark_managed(struct vgpu_session *session, struct vgpu_charge *charge)
+{
+    tally(session, charge, 0);
+    charge->is_managed = true;
+}
+
 static void note_bytes(struct vgpu_session *session, struct vgpu_charge *charge, uint64_t bytes)
 {
+    tally(session, charge, bytes);
     charge->bytes = bytes;
     if (charge->loan)
         vgpu_loan_resize(session->tenancy.account, charge->loan, bytes);
@@ -61,6 +78,8 @@ static struct vgpu_charge *create(CUdevice device)
 CUresult vgpu_charge_open(struct vgpu_job *job, CUdevice device, uint64_t bytes,
                           struct vgpu_charge **out)
 {
+    if (device == VGPU_ON_HOST)
+        VGPU_CUDA_TRY(vgpu_quota_expect_ram(job, bytes));
     struct vgpu_charge *charge = create(device);
     CUresult result = charge ? raise_to(job, charge, bytes) : CUDA_ERROR_OUT_OF_MEMORY;
     if (result != CUDA_SUCCESS)

@@ -25,9 +25,16 @@ struct vgpu_charge {
     struct vgpu_range block; /* the driver's mapping, where allocations may share one; or empty */
     unsigned references;
     CUdevice device;
+    bool is_managed;
     uint64_t bytes;        /* in this session's seat */
     uint64_t loan;         /* the account's key, once another session may hold it too */
     struct vgpu_kept kept; /* other memory that this keeps alive */
+};
+
+/* What is charged on a device, but for managed memory. The meter reads it without the lock. */
+struct vgpu_tally {
+    _Atomic uint64_t resident;
+    _Atomic uint64_t peak; /* since the meter last cleared it */
 };
 
 /* All zero is an empty ledger. */
@@ -41,6 +48,7 @@ struct vgpu_ledger {
     LIST_HEAD(, vgpu_pending_free) frees;
     size_t free_count;
     struct vgpu_charge *graphs[VGPU_HOST_DEVICE_MAX];
+    struct vgpu_tally tallies[VGPU_HOST_DEVICE_MAX];
     bool has_graph_memory;
     uint64_t library_bytes; /* each context pays for these */
 };
@@ -68,6 +76,8 @@ enum {
 /* A new charge, before the driver is asked for the memory. It may go away, as VGPU_AWAY does. */
 CUresult vgpu_charge_open(struct vgpu_job *job, CUdevice device, uint64_t bytes,
                           struct vgpu_charge **out);
+
+void vgpu_charge_mark_managed(struct vgpu_session *session, struct vgpu_charge *charge);
 
 /* These two take null. */
 struct vgpu_charge *vgpu_charge_share(struct vgpu_charge *charge);

@@ -10,13 +10,16 @@
  *   couriers      pass on the driver's callbacks, once there are any (callback.h)
  *   pusher        sends large downloads as they complete, once there are any (pusher.h)
  *   keeper        times the device's work, once the tenant has had to take turns (turn.h)
+ *   meter         asks NVML what the driver has taken by itself (meter.h)
  *   ferry, peers  move copies to and from other hosts, once there are any (ferry.h)
  *   lanes         one for each of the program's threads that has waited
  *   monitor       in place of all but the first, in a session of NVML (monitor.h)
  */
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <link.h>
+#include <linux/oom.h>
 #include <openssl/ssl.h>
 #include <signal.h>
 #include <stdio.h>
@@ -34,6 +37,7 @@
 #include "host/worker/assumptions.h"
 #include "host/worker/door.h"
 #include "host/worker/driver.h"
+#include "host/worker/meter.h"
 #include "host/worker/monitor.h"
 #include "host/worker/output.h"
 #include "host/worker/peer.h"
@@ -43,6 +47,10 @@
 #include "host/worker/steer.h"
 #include "proto/control.pb-c.h"
 #include "proto/session.h"
+
+enum {
+    OOM_SCORE_RAISE = 100 /* as if it held a further tenth of the RAM */
+};
 
 struct worker {
     struct vgpu_session_key key;
@@ -55,6 +63,7 @@ struct worker {
     struct vgpu_image_cache images;
     struct vgpu_tenancy tenancy;
     struct vgpu_sandbox_gaps gaps;
+    char nvml[PATH_MAX];          /* for the meter; empty for none */
     struct vgpu_session *session; /* null until a channel has proved the key */
     struct vgpu_monitor *monitor; /* in its place, for NVML */
 };
@@ -85,7 +94,7 @@ static vgpu_status report_ready(const struct worker *worker)
     return tell_daemon(VGPU__CONTROL_METHOD__CONTROL_WORKER_READY, &ready.base);
 }
 
-static vgpu_status report_findings(struct worker *worker, bool checks_driver)
+static vgpu_status report_findings(struct worker *worker, const Vgpu__WorkerStart *start)
 {
     struct {
         Vgpu__HostDevice message;
@@ -100,6 +109,7 @@ static vgpu_status report_findings(struct worker *worker, bool checks_driver)
     ready.devices = devices;
     ready.warnings = (char **)worker->gaps.each;
     ready.n_warnings = worker->gaps.count;
+    ready.has_own_shm = worker->gaps.has_own_shm;
     for (int i = 0; i < count && i < VGPU_HOST_DEVICE_MAX; i++) {
         Vgpu__HostDevice *device = devices[ready.n_devices++] = &found[i].message;
         vgpu__host_device__init(device);
@@ -107,9 +117,10 @@ static vgpu_status report_findings(struct worker *worker, bool checks_driver)
         vgpu_driver.cuDeviceGetName(device->name = found[i].name, sizeof found[i].name - 1, i);
         vgpu_driver_name_device(i, device->uuid = found[i].uuid);
         vgpu_driver.cuDeviceTotalMem(&device->memory, i);
+        ready.has_pageable_access |= vgpu_driver_has_pageable_access(i);
     }
     struct vgpu_findings findings;
-    if (checks_driver)
+    if (start->checks_driver)
         vgpu_assumptions_check(worker->window, &findings, &ready);
     return tell_daemon(VGPU__CONTROL_METHOD__CONTROL_WORKER_READY, &ready.base);
 }
@@ -132,6 +143,19 @@ static void die_with_daemon(void)
         vgpu_session_end(VGPU_CLOSED);
 }
 
+/* Out of memory, Linux then kills the largest worker, and not the daemon that all depend on. More
+ * than this would have it kill every worker before another program that is the cause. */
+static void die_before_daemon(void)
+{
+    char text[16] = "";
+    int fd = open("/proc/self/oom_score_adj", O_RDWR | O_CLOEXEC);
+    if (fd >= 0 && pread(fd, text, sizeof text - 1, 0) > 0) {
+        long raised = strtol(text, NULL, 10) + OOM_SCORE_RAISE;
+        dprintf(fd, "%ld", VGPU_MIN(raised, OOM_SCORE_ADJ_MAX));
+    }
+    vgpu_close(&fd);
+}
+
 /* It is never unloaded. The sandbox comes after it, since only the loader knows where it is. */
 static vgpu_status open_library(struct worker *worker, const Vgpu__WorkerStart *start,
                                 const char *path, void **library, struct vgpu_error *error)
@@ -146,6 +170,8 @@ static vgpu_status open_library(struct worker *worker, const Vgpu__WorkerStart *
     if (start->sandbox && start->sandbox->ucx && vgpu_ucx_load(error) != VGPU_OK)
         vgpu_log(VGPU_LOG_WARN, "%s", error->text);
     VGPU_TRY(vgpu_sandbox_enter(start->sandbox, found->l_name, &worker->gaps, error));
+    if (start->n_devices && start->sandbox && *start->sandbox->shm && !worker->gaps.has_own_shm)
+        return vgpu_fail(error, VGPU_SYSTEM, "the worker cannot mount its tenant's /dev/shm");
     die_with_daemon(); /* again, as a change of user clears it */
     return VGPU_OK;
 }
@@ -171,6 +197,8 @@ static vgpu_status load_driver(struct worker *worker, const Vgpu__WorkerStart *s
                                struct vgpu_error *error)
 {
     worker->window = take_window(worker, start);
+    if (!start->no_meter)
+        vgpu_meter_load(start->nvml);
     void *library;
     VGPU_TRY(open_library(worker, start, start->driver, &library, error));
     VGPU_TRY(vgpu_driver_load(library, start->driver, error));
@@ -226,8 +254,7 @@ static vgpu_status begin(struct worker *worker, struct vgpu_link_message *messag
     if (vgpu_tenancy_init(&worker->tenancy, start, &error) != VGPU_OK)
         return report_failure(&error);
     VGPU_TRY(vgpu_output_capture());
-    return worker->tenancy.account ? report_ready(worker)
-                                   : report_findings(worker, start->checks_driver);
+    return worker->tenancy.account ? report_ready(worker) : report_findings(worker, start);
 }
 
 /* Anyone can name a session, so a connection that fails here costs the session nothing. */
@@ -253,6 +280,8 @@ static vgpu_status admit(struct worker *worker, const struct vgpu_caller *caller
     worker->session->images = worker->images;
     worker->session->steering = &worker->steering;
     worker->session->tenancy = worker->tenancy;
+    if (!worker->tenancy.no_meter)
+        VGPU_TRY(vgpu_meter_start(worker->session));
     if (worker->tenancy.no_shared_pages)
         vgpu_close(&transport->shared_memory);
     VGPU_TRY(tell_daemon(VGPU__CONTROL_METHOD__CONTROL_WORKER_ATTACHED, &attached.base));
@@ -339,6 +368,7 @@ int main(void)
         return EXIT_FAILURE;
     }
     die_with_daemon();
+    die_before_daemon();
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
 

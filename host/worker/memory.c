@@ -7,6 +7,7 @@
 #include "host/worker/host_pages.h"
 #include "host/worker/pinned.h"
 #include "host/worker/pool.h"
+#include "host/worker/quota.h"
 #include "host/worker/share.h"
 #include "host/worker/zero.h"
 #include "proto/worker_bodies.h"
@@ -239,7 +240,9 @@ CUresult vgpu_serve_cuMemAllocManaged(struct vgpu_job *job, CUdeviceptr *dptr, s
     if (!dptr)
         return CUDA_ERROR_INVALID_VALUE;
     struct vgpu_allocation made = {.kind = VGPU_MANAGED};
+    VGPU_CUDA_TRY(vgpu_quota_expect_ram(job, 0));
     VGPU_CUDA_TRY(open_charge(job, vgpu_whole_pages(bytesize), &made.charge));
+    vgpu_charge_mark_managed(job->session, made.charge);
     CUresult result = VGPU_AWAY(job, allocate_managed(dptr, &made, bytesize, flags));
     made.range.span = (struct vgpu_window){*dptr, bytesize};
     return finish(job, result, made);

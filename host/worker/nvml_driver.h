@@ -1,4 +1,4 @@
-/* The host's NVML, as a table that is filled once, before any other thread starts. No entry is
+/* The host's NVML, as a table that is filled once, by the only thread that uses it. No entry is
  * null: one that the library lacks returns NVML_ERROR_NOT_SUPPORTED. */
 #ifndef VGPU_WORKER_NVML_DRIVER_H
 #define VGPU_WORKER_NVML_DRIVER_H

@@ -13,7 +13,12 @@ CUresult vgpu_overhead_open(struct vgpu_job *job, CUdevice device, bool is_green
 /* Takes over the charge, which may be null, for the context with this id if it lacks one. */
 void vgpu_overhead_attach(struct vgpu_job *job, uint64_t id, struct vgpu_charge *charge);
 
-/* Reads the context's limits, which a launch can raise too. */
+/* Before a launch in that context, for which the driver may grow every thread's stack. It may go
+ * away. */
+CUresult vgpu_overhead_expect_stack(struct vgpu_job *job, uint64_t id, size_t bytes);
+
+/* Reads the context's limits, which a graph's launch can raise too. What the quota has no room for
+ * is left to the meter. */
 void vgpu_overhead_measure(struct vgpu_job *job, uint64_t id);
 
 /* The first may go away. */

@@ -1,7 +1,9 @@
 #include "host/worker/quota.h"
 
 #include <stdio.h>
+#include <unistd.h>
 
+#include "codec/base/ram.h"
 #include "codec/base/text.h"
 #include "host/worker/context.h"
 #include "host/worker/graph_memory.h"
@@ -47,6 +49,48 @@ void vgpu_quota_settle(struct vgpu_job *job)
         vgpu_overhead_measure(job, job->stream_context);
 }
 
+static CUresult send_refusal(struct vgpu_job *job, char *text)
+{
+    job->session->tenancy.account->refusals++;
+    Vgpu__Cuda__VgpuRefusalRequest notice = VGPU__CUDA__VGPU_REFUSAL_REQUEST__INIT;
+    notice.text = text;
+    vgpu_job_leave(job);
+    vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuRefusal, &notice.base, NULL, 0);
+    vgpu_job_return(job);
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+static void await_leavers(struct vgpu_job *job)
+{
+    vgpu_job_leave(job);
+    vgpu_account_await_leavers(job->session->tenancy.account);
+    vgpu_job_return(job);
+}
+
+CUresult vgpu_quota_expect_ram(struct vgpu_job *job, uint64_t bytes)
+{
+    const struct vgpu_tenancy *tenancy = &job->session->tenancy;
+    uint64_t most, now;
+    for (unsigned tries = 0;; tries++) {
+        most = tenancy->account->ram_limit;
+        now = vgpu_account_ram(tenancy->account, tenancy->seat, vgpu_ram_held_by(getpid()));
+        if (vgpu_bytes_sum(now, bytes) <= most)
+            return CUDA_SUCCESS;
+        if (tries)
+            break;
+        await_leavers(job);
+    }
+    char held[VGPU_SIZE_TEXT_BYTES], limit[VGPU_SIZE_TEXT_BYTES], text[384];
+    vgpu_text_size(now, held);
+    vgpu_text_size(most, limit);
+    snprintf(text, sizeof text,
+             "%s: it would pass the %s of the host's RAM that this tenant can have, of which its "
+             "sessions hold %s; free some, or ask the host's operator about `vgpu-host tenant set "
+             "--host-memory`",
+             job->coder.name, limit, held);
+    return send_refusal(job, text);
+}
+
 CUresult vgpu_quota_refuse(struct vgpu_job *job, CUdevice device, uint64_t bytes)
 {
     char asked[VGPU_SIZE_TEXT_BYTES], held[VGPU_SIZE_TEXT_BYTES], limit[VGPU_SIZE_TEXT_BYTES];
@@ -60,13 +104,7 @@ CUresult vgpu_quota_refuse(struct vgpu_job *job, CUdevice device, uint64_t bytes
              "%s: %s would pass this tenant's quota of %s %s, of which its sessions hold %s; free "
              "some, or ask the host's operator for `vgpu-host tenant set --%smemory`",
              job->coder.name, asked, limit, place, held, device == VGPU_ON_HOST ? "pinned-" : "");
-    job->session->tenancy.account->refusals++;
-    Vgpu__Cuda__VgpuRefusalRequest notice = VGPU__CUDA__VGPU_REFUSAL_REQUEST__INIT;
-    notice.text = text;
-    vgpu_job_leave(job);
-    vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuRefusal, &notice.base, NULL, 0);
-    vgpu_job_return(job);
-    return CUDA_ERROR_OUT_OF_MEMORY;
+    return send_refusal(job, text);
 }
 
 /* The quicker remedies come first. */
@@ -83,9 +121,7 @@ CUresult vgpu_quota_make_room(struct vgpu_job *job, CUdevice device, uint64_t by
     enum remedy remedy = bytes > vgpu_quota_limit(job->session, device) ? GIVE_UP : (*tries)++;
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
     if (remedy == AWAIT_LEAVERS) {
-        vgpu_job_leave(job);
-        vgpu_account_await_leavers(job->session->tenancy.account);
-        vgpu_job_return(job);
+        await_leavers(job);
     } else if (device != VGPU_ON_HOST) {
         if (remedy == AWAIT_FREES)
             vgpu_pending_frees_await(job);

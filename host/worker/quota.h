@@ -19,6 +19,10 @@ CUresult vgpu_quota_make_room(struct vgpu_job *job, CUdevice device, uint64_t by
 /* Tells the client why, and gives CUDA_ERROR_OUT_OF_MEMORY. It goes away. */
 CUresult vgpu_quota_refuse(struct vgpu_job *job, CUdevice device, uint64_t bytes);
 
+/* Before a call that takes the host's RAM: refuses if the tenant has none left, or less than
+ * `bytes`. It may go away. */
+CUresult vgpu_quota_expect_ram(struct vgpu_job *job, uint64_t bytes);
+
 /* Catches up with what the driver takes and gives back by itself. It does not go away. */
 void vgpu_quota_settle(struct vgpu_job *job);
 

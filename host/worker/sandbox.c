@@ -54,6 +54,23 @@ static void check_secret(const char *path, struct vgpu_sandbox_gaps *gaps)
          "/dev/shm and the paths of sandbox_read and sandbox_write");
 }
 
+/* Root may have the right to mount. Any other user may have it in a user namespace. */
+static void change_user_and_mount(const Vgpu__Sandbox *sandbox, struct vgpu_sandbox_gaps *gaps)
+{
+    gaps->has_own_shm = *sandbox->shm && vgpu_sandbox_mount_shm(sandbox->shm, false);
+    if (sandbox->user && !become(sandbox))
+        note(gaps,
+             "workers cannot become worker_user, so they stay root, without its capabilities; "
+             "give the host CAP_SETUID and CAP_SETGID, or run it as another user");
+    if (!*sandbox->shm || gaps->has_own_shm)
+        return;
+    gaps->has_own_shm = vgpu_sandbox_mount_shm(sandbox->shm, true);
+    if (!gaps->has_own_shm)
+        note(gaps,
+             "workers cannot mount, so all tenants' share /dev/shm; allow user namespaces, or "
+             "give the host CAP_SYS_ADMIN");
+}
+
 vgpu_status vgpu_sandbox_enter(const Vgpu__Sandbox *sandbox, const char *library,
                                struct vgpu_sandbox_gaps *gaps, struct vgpu_error *error)
 {
@@ -61,16 +78,17 @@ vgpu_status vgpu_sandbox_enter(const Vgpu__Sandbox *sandbox, const char *library
         return VGPU_OK;
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0)
         return refuse("give up new privileges", error);
-    vgpu_status files = sandbox->confine ? vgpu_sandbox_limit_files(sandbox, library) : VGPU_DENIED;
+    int ruleset = -1;
+    vgpu_status files =
+        sandbox->confine ? vgpu_sandbox_list_files(sandbox, library, &ruleset) : VGPU_DENIED;
     if (sandbox->confine)
         VGPU_TRY(judge(files, "limit its files",
                        "this kernel has no Landlock, so workers can read whatever their user can; "
                        "use Linux 5.13 or later, with landlock in its lsm= list",
                        gaps, error));
-    if (sandbox->user && !become(sandbox))
-        note(gaps,
-             "workers cannot become worker_user, so they stay root, without its capabilities; "
-             "give the host CAP_SETUID and CAP_SETGID, or run it as another user");
+    change_user_and_mount(sandbox, gaps);
+    if (files == VGPU_OK && vgpu_sandbox_limit_files(ruleset) != VGPU_OK)
+        return refuse("limit its files", error);
     if (!drop_capabilities())
         return refuse("give up its capabilities", error);
     if (!sandbox->confine)

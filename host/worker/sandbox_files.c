@@ -40,7 +40,6 @@ static const struct {
     {"/{proc,sys}", READ, false},
     {"/dev/{random,urandom}", READ, false},
     {"/dev/{null,zero,dxg,nvidia*}", CHANGE, false},
-    {"/dev/shm", WRITE & ~LANDLOCK_ACCESS_FS_READ_DIR, false}, /* for interprocess events */
     {"/etc/libibverbs.d", READ, true},
     {"/dev/infiniband/uverbs*", CHANGE, true},
 };
@@ -110,7 +109,7 @@ static void allow_libraries(struct ruleset *rules, const char *library)
     }
 }
 
-vgpu_status vgpu_sandbox_limit_files(const Vgpu__Sandbox *sandbox, const char *library)
+vgpu_status vgpu_sandbox_list_files(const Vgpu__Sandbox *sandbox, const char *library, int *ruleset)
 {
     long version = syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
     if (version < 1)
@@ -125,15 +124,23 @@ vgpu_status vgpu_sandbox_limit_files(const Vgpu__Sandbox *sandbox, const char *l
     if (rules.fd < 0)
         return VGPU_SYSTEM;
     allow_needs(&rules, sandbox->ucx);
+    /* For interprocess events. The first will be hidden if the second is mounted on it. */
+    allow(&rules, "/dev/shm", WRITE & ~LANDLOCK_ACCESS_FS_READ_DIR);
+    allow(&rules, sandbox->shm, WRITE);
     allow_libraries(&rules, library);
     allow_open(&rules, VGPU_CACHE_FD, WRITE);
     for (size_t i = 0; i < sandbox->n_readable; i++)
         allow(&rules, sandbox->readable[i], READ);
     for (size_t i = 0; i < sandbox->n_writable; i++)
         allow(&rules, sandbox->writable[i], WRITE);
-    bool is_limited = !rules.has_failed && syscall(SYS_landlock_restrict_self, rules.fd, 0) == 0;
-    int cause = errno;
-    close(rules.fd);
-    errno = cause;
-    return is_limited ? VGPU_OK : VGPU_SYSTEM;
+    *ruleset = rules.fd;
+    return rules.has_failed ? VGPU_SYSTEM : VGPU_OK;
+}
+
+vgpu_status vgpu_sandbox_limit_files(int ruleset)
+{
+    if (syscall(SYS_landlock_restrict_self, ruleset, 0) != 0)
+        return VGPU_SYSTEM;
+    close(ruleset);
+    return VGPU_OK;
 }

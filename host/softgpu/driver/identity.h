@@ -1,10 +1,10 @@
-/* What the software devices are, which their CUDA driver and their NVML must say alike. All of it
- * is pure. */
+/* What the software devices are, which their CUDA driver and their NVML must say alike. */
 #ifndef VGPU_SOFTGPU_DRIVER_IDENTITY_H
 #define VGPU_SOFTGPU_DRIVER_IDENTITY_H
 
 #include <cuda.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,6 +15,9 @@ enum {
     SOFT_ARCH_DEFAULT = 130,
     SOFT_ARCH_NEWEST = 199,
 };
+
+/* The driver exports this for NVML: what this process holds of the device with that number. */
+__attribute__((visibility("default"))) uint64_t soft_bytes_held(int number);
 
 static inline int soft_pci_bus(int device)
 {

@@ -249,6 +249,15 @@ uint64_t soft_device_bytes_used(CUdevice device)
     return used;
 }
 
+uint64_t soft_bytes_held(int number)
+{
+    for (CUdevice device = 0; device < soft_settings.devices; device++) {
+        if (soft_settings.numbers[device] == number)
+            return soft_device_bytes_used(device);
+    }
+    return 0;
+}
+
 bool soft_device_charge(CUdevice device, uint64_t bytes)
 {
     pthread_mutex_lock(&map.lock);

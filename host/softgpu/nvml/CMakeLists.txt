@@ -1,7 +1,7 @@
 vgpu_sources(sources .)
 add_library(vgpu_soft_nvml SHARED ${sources} ../driver/model.c ../driver/strict.c)
 add_dependencies(vgpu_soft_nvml vgpu_nvml_generated)
-target_link_libraries(vgpu_soft_nvml PRIVATE vgpu_base)
+target_link_libraries(vgpu_soft_nvml PRIVATE vgpu_base ${CMAKE_DL_LIBS})
 
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(vgpu_soft_nvml PRIVATE LINKER:--version-script=${exports} LINKER:-Bsymbolic

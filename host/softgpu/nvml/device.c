@@ -1,5 +1,7 @@
+#include <dlfcn.h>
 #include <stdio.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "codec/uuid.h"
 #include "host/softgpu/driver/identity.h"
@@ -225,6 +227,25 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *me
         return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
     SOFT_NVML_TRY(nvmlDeviceGetMemoryInfo(device, &plain));
     *memory = (nvmlMemory_v2_t){nvmlMemory_v2, plain.total, 0, plain.free, plain.used};
+    return NVML_SUCCESS;
+}
+
+/* Each process has software devices of its own, so only this one can be listed. */
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned int *infoCount,
+                                                     nvmlProcessInfo_t *infos)
+{
+    SOFT_NVML_TRY(enter(device, infoCount));
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+    __typeof__(soft_bytes_held) *ask = driver ? dlsym(driver, "soft_bytes_held") : NULL;
+    uint64_t held = ask ? ask(ordinal_of(device)) : 0;
+    if (driver)
+        dlclose(driver);
+    bool has_room = *infoCount && infos;
+    *infoCount = held > 0;
+    if (held && !has_room)
+        return NVML_ERROR_INSUFFICIENT_SIZE;
+    if (held)
+        *infos = (nvmlProcessInfo_t){(unsigned)getpid(), held, UINT32_MAX, UINT32_MAX};
     return NVML_SUCCESS;
 }
 

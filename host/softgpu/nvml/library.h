@@ -1,4 +1,4 @@
-/* The software device's NVML. It knows what the devices are, and measures nothing: each process
+/* The software device's NVML. It knows what the devices are, and little else: each process
  * has software devices of its own, and none has a sensor. Any thread may call it. */
 #ifndef VGPU_SOFTGPU_NVML_LIBRARY_H
 #define VGPU_SOFTGPU_NVML_LIBRARY_H

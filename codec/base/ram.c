@@ -1,0 +1,66 @@
+#include "codec/base/ram.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "codec/base/status.h"
+
+/* A driver's own pages count as a file's, like its libraries, which all workers share. */
+#define LIBRARY_ALLOWANCE (UINT64_C(512) << 20)
+
+static void read_start(const char *path, char *text, size_t capacity)
+{
+    FILE *file = fopen(path, "re");
+    text[file ? fread(text, 1, capacity - 1, file) : 0] = '\0';
+    if (file)
+        fclose(file);
+}
+
+/* The least of the numbers in the files of that name, from the group up to the root. */
+static uint64_t least_limit(const char *root, char *group, const char *name)
+{
+    uint64_t least = UINT64_MAX;
+    for (char *end = strchr(group, '\n'); end; end = strrchr(group, '/')) {
+        *end = '\0';
+        char path[PATH_MAX], text[32];
+        snprintf(path, sizeof path, "%s%s/%s", root, group, name);
+        read_start(path, text, sizeof text);
+        uint64_t limit = strtoull(text, NULL, 10);
+        least = limit ? VGPU_MIN(least, limit) : least;
+    }
+    return least;
+}
+
+uint64_t vgpu_ram_size(void)
+{
+    uint64_t size = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    char groups[4096];
+    read_start("/proc/self/cgroup", groups, sizeof groups);
+    char *first = strstr(groups, ":memory:"), *second = strstr(groups, "0::");
+    uint64_t limit = size;
+    if (first)
+        limit = least_limit("/sys/fs/cgroup/memory", first + strlen(":memory:"),
+                            "memory.limit_in_bytes");
+    else if (second)
+        limit = least_limit("/sys/fs/cgroup", second + strlen("0::"), "memory.max");
+    return VGPU_MIN(size, limit);
+}
+
+static uint64_t bytes_after(const char *status, const char *label)
+{
+    const char *found = strstr(status, label);
+    return found ? strtoull(found + strlen(label), NULL, 10) << 10 : 0;
+}
+
+uint64_t vgpu_ram_held_by(pid_t pid)
+{
+    char path[32], status[4096];
+    snprintf(path, sizeof path, "/proc/%d/status", (int)pid);
+    read_start(path, status, sizeof status);
+    uint64_t of_files = bytes_after(status, "\nRssFile:");
+    return bytes_after(status, "\nVmRSS:") + bytes_after(status, "\nVmSwap:") -
+           VGPU_MIN(of_files, LIBRARY_ALLOWANCE);
+}
