@@ -51,33 +51,64 @@ static bool has_signed(X509 *issuer, X509 *certificate)
     return has;
 }
 
-/* Null for a root too. */
-static X509 *find_issuer(const STACK_OF(X509) * among, X509 *certificate)
+/* The CAs above a certificate, nearest first, as far as its files show them. */
+struct chain {
+    X509 *issuers[CHAIN_MAX];
+    size_t count;
+    bool has_authority;
+};
+
+static bool is_in(const struct chain *chain, const X509 *certificate)
 {
-    for (int i = 0; !X509_self_signed(certificate, 0) && i < sk_X509_num(among); i++) {
-        if (has_signed(sk_X509_value(among, i), certificate))
-            return sk_X509_value(among, i);
+    for (size_t i = 0; i < chain->count; i++) {
+        if (X509_cmp(chain->issuers[i], certificate) == 0)
+            return true;
     }
-    return NULL;
+    return false;
+}
+
+/* Null for a root too. A CA that is there both as a root and cross-signed is taken in the second
+ * form, which leads further. Two CAs may have signed each other, so none is taken twice. */
+static X509 *find_issuer(const STACK_OF(X509) * among, X509 *certificate, const struct chain *chain)
+{
+    X509 *root = NULL;
+    for (int i = 0; !X509_self_signed(certificate, 0) && i < sk_X509_num(among); i++) {
+        X509 *next = sk_X509_value(among, i);
+        if (is_in(chain, next) || !has_signed(next, certificate))
+            continue;
+        if (!X509_self_signed(next, 0))
+            return next;
+        root = root ? root : next;
+    }
+    return root;
+}
+
+static struct chain trace_issuers(const struct vgpu_credentials *credentials)
+{
+    struct chain chain = {0};
+    X509 *below = credentials->identity.certificate;
+    while (chain.count < CHAIN_MAX) {
+        X509 *authority = find_issuer(credentials->authorities, below, &chain);
+        chain.has_authority |= authority != NULL;
+        below = authority ? authority : find_issuer(credentials->intermediates, below, &chain);
+        if (!below)
+            break;
+        chain.issuers[chain.count++] = below;
+    }
+    return chain;
 }
 
 /* In one file, they are the CAs between its certificate and a root, which the host may lack. */
 static vgpu_status pick_intermediates(struct vgpu_credentials *credentials,
                                       struct vgpu_error *error)
 {
-    STACK_OF(X509) *above = sk_X509_new_null();
-    credentials->intermediates = above;
-    X509 *below = credentials->identity.certificate;
-    for (int i = 0; above && i < sk_X509_num(credentials->authorities);) {
-        X509 *next = sk_X509_value(credentials->authorities, i++);
-        if (X509_self_signed(next, 0) || sk_X509_find(above, next) >= 0 || !has_signed(next, below))
-            continue;
-        if (!X509_add_cert(above, next, X509_ADD_FLAG_UP_REF))
-            above = NULL;
-        below = next;
-        i = 0;
-    }
-    return above ? VGPU_OK : vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
+    struct chain chain = trace_issuers(credentials);
+    credentials->intermediates = sk_X509_new_null();
+    bool is_made = credentials->intermediates;
+    for (size_t i = 0; is_made && i < chain.count; i++)
+        is_made = X509_self_signed(chain.issuers[i], 0) ||
+                  X509_add_cert(credentials->intermediates, chain.issuers[i], X509_ADD_FLAG_UP_REF);
+    return is_made ? VGPU_OK : vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
 }
 
 vgpu_status vgpu_credentials_load(struct vgpu_credentials *credentials, const char *path,
@@ -179,38 +210,19 @@ vgpu_status vgpu_credentials_context(const struct vgpu_credentials *credentials,
                      vgpu_openssl_reason());
 }
 
-/* The CAs above the host's certificate, nearest first, as far as its files show them. Whether one
- * of them is an authority is returned. */
-static bool trace_issuers(const struct vgpu_credentials *host, X509 *issuers[CHAIN_MAX],
-                          size_t *count)
-{
-    bool is_vouched_for = false;
-    X509 *below = host->identity.certificate;
-    for (*count = 0; *count < CHAIN_MAX; issuers[(*count)++] = below) {
-        X509 *authority = find_issuer(host->authorities, below);
-        is_vouched_for |= authority != NULL;
-        below = authority ? authority : find_issuer(host->intermediates, below);
-        if (!below)
-            break;
-    }
-    return is_vouched_for;
-}
-
 vgpu_status vgpu_credentials_narrow(const struct vgpu_credentials *host, SSL_CTX *context,
                                     struct vgpu_error *error)
 {
-    X509 *issuers[CHAIN_MAX];
-    size_t count;
-    /* A host's certificate may come from a public CA, which has no say over its tenants. */
-    bool is_vouched_for = trace_issuers(host, issuers, &count);
+    struct chain chain = trace_issuers(host);
     X509_STORE *trusted = X509_STORE_new();
+    /* A host's certificate may come from a public CA, which has no say over its tenants. */
     bool is_made = trusted && X509_STORE_set_flags(trusted, X509_V_FLAG_PARTIAL_CHAIN) &&
-                   (!is_vouched_for || X509_STORE_add_cert(trusted, issuers[0]));
+                   (!chain.has_authority || X509_STORE_add_cert(trusted, chain.issuers[0]));
     for (int i = 0; is_made && i < sk_X509_num(host->authorities); i++) {
         X509 *authority = sk_X509_value(host->authorities, i);
         bool is_above = false;
-        for (size_t j = 0; j < count; j++)
-            is_above |= has_signed(authority, issuers[j]) &&
+        for (size_t j = 0; j < chain.count; j++)
+            is_above |= has_signed(authority, chain.issuers[j]) &&
                         !has_signed(authority, host->identity.certificate);
         is_made = is_above || X509_STORE_add_cert(trusted, authority);
     }
