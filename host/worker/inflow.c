@@ -15,6 +15,7 @@
 CUresult vgpu_inflow_prepare(struct vgpu_job *job)
 {
     CUstream stream;
+    job->lane->dropped_from = 0; /* an upload that failed may never have reached its end */
     return vgpu_own_stream_find(job, job->stream_context, &stream);
 }
 

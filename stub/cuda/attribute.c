@@ -1,7 +1,7 @@
 /* Functions' and kernels' attributes. Programs ask for them by the dozen, so they arrive together,
  * and libraries set the same one before every launch, which need not be sent again. */
 #include "proto/stub_bodies.h"
-#include "stub/cuda/profile.h"
+#include "stub/cuda/object.h"
 
 /* Where the host has no answer, the question is put by itself, for the driver's own error. */
 static bool pick(CUresult result, const vgpuAttributes *all, CUfunction_attribute attribute,

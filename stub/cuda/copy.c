@@ -83,8 +83,12 @@ static CUresult upload_rest(struct vgpu_call *call, CUdeviceptr address, const c
     while (size > VGPU_CHUNK_BYTES) {
         CUdeviceptr resume = 0;
         VGPU_CUDA_TRY(post_later_chunks(call, address, bytes, size, stream, &resume));
-        if (resume <= address || resume >= address + size)
+        if (!resume)
             break;
+        if (resume <= address || resume - address >= size) {
+            vgpu_session_fail(&call->host->session, VGPU_PROTOCOL);
+            return VGPU_SESSION_LOST;
+        }
         bytes += resume - address;
         size -= resume - address;
         address = resume;
