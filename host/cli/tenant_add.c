@@ -51,6 +51,14 @@ static vgpu_status check_name(const struct tenant_file *file, bool renews, time_
             "the tenant %s already exists; add --renew to issue it new credentials, or "
             "change it with `vgpu-host tenant set`",
             file->name);
+    if (*file->other_case && renews)
+        return tenant_file_need(file, error);
+    if (*file->other_case)
+        return vgpu_fail(error, VGPU_INVALID,
+                         "the tenant %s already exists, and %s differs from it only in case; "
+                         "choose another name, or use that spelling with --renew or `vgpu-host "
+                         "tenant set`",
+                         file->other_case, file->name);
     if (!file->exists && renews)
         return vgpu_fail(error, VGPU_NOT_FOUND,
                          "there is no tenant %s to renew; correct the name, or leave out --renew",
@@ -102,6 +110,7 @@ static vgpu_status add(struct tenant_file *file, const struct arguments *argumen
         unlink(out);
     VGPU_TRY(status);
     VGPU_TRY(tenants_print(file->folder, file->name, false, error));
+    tenant_file_check_devices(file, arguments);
     if (out)
         printf("\nWrote the credentials of the tenant %s to %s, valid until %s.\n"
                "The certificate's serial number is %s.\n"

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -12,6 +13,7 @@
 #include "codec/base/log.h"
 #include "codec/base/socket.h"
 #include "host/cli/ask.h"
+#include "host/daemon/device_check.h"
 #include "host/daemon/folder.h"
 #include "host/daemon/revocations.h"
 
@@ -63,6 +65,13 @@ static vgpu_status restore_revocations(struct tenant_file *file, struct vgpu_err
     return status;
 }
 
+static void note_other_case(void *argument, const char *name)
+{
+    struct tenant_file *file = argument;
+    if (strcasecmp(name, file->name) == 0 && strcmp(name, file->name) != 0)
+        snprintf(file->other_case, sizeof file->other_case, "%s", name);
+}
+
 static vgpu_status open_file(struct tenant_file *file, const struct arguments *arguments,
                              struct vgpu_error *error)
 {
@@ -77,7 +86,10 @@ static vgpu_status open_file(struct tenant_file *file, const struct arguments *a
     file->lock = open(tenants, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     flock(file->lock, LOCK_EX); /* some file systems have no such locks */
     VGPU_TRY(load(file, error));
-    return file->exists ? VGPU_OK : restore_revocations(file, error);
+    if (file->exists)
+        return VGPU_OK;
+    VGPU_TRY(vgpu_declarations_list(file->folder, note_other_case, file, error));
+    return restore_revocations(file, error);
 }
 
 vgpu_status tenant_file_change(const struct arguments *arguments, tenant_change *change,
@@ -96,6 +108,11 @@ vgpu_status tenant_file_need(const struct tenant_file *file, struct vgpu_error *
 {
     if (file->exists)
         return VGPU_OK;
+    if (*file->other_case)
+        return vgpu_fail(
+            error, VGPU_NOT_FOUND,
+            "there is no tenant %s, but there is %s; case matters, so use that spelling",
+            file->name, file->other_case);
     return vgpu_fail(error, VGPU_NOT_FOUND,
                      "there is no tenant %s; `vgpu-host tenant list` shows them", file->name);
 }
@@ -202,6 +219,37 @@ vgpu_status tenant_file_save(const struct tenant_file *file, struct vgpu_error *
         vgpu_revocations_record(&declaration, file->folder, file->name);
     vgpu_declaration_fini(&declaration);
     return status;
+}
+
+static void compare_devices(const struct tenant_file *file, const json_t *details)
+{
+    Vgpu__HostDevice devices[VGPU_HOST_DEVICE_MAX], *each[VGPU_HOST_DEVICE_MAX];
+    Vgpu__WorkerReady driver = {.devices = each};
+    for (size_t i = 0; i < json_array_size(details) && i < VGPU_HOST_DEVICE_MAX; i++) {
+        const json_t *device = json_array_get(details, i);
+        devices[i] = (Vgpu__HostDevice){.uuid = (char *)text_of(device, "uuid"),
+                                        .memory = (uint64_t)number_of(device, "memory_bytes")};
+        each[driver.n_devices++] = &devices[i];
+    }
+    struct vgpu_declaration declaration;
+    uint8_t given[VGPU_HOST_DEVICE_MAX];
+    if (tenant_file_parse(file, &declaration, NULL) == VGPU_OK)
+        vgpu_devices_resolve(file->name, &declaration, &driver, given);
+    vgpu_declaration_fini(&declaration);
+}
+
+void tenant_file_check_devices(const struct tenant_file *file, const struct arguments *arguments)
+{
+    if (!arguments_get(arguments, "devices") && !arguments_get(arguments, "memory"))
+        return;
+    json_t *status = NULL;
+    struct vgpu_error cause;
+    if (ask_host(file->folder, "status", &status, &cause) == VGPU_OK)
+        compare_devices(file, json_object_get(status, "device_details"));
+    else
+        puts("No host answered, so this was not compared with its devices. A host logs any\n"
+             "mismatch when it reads the file; `vgpu-host probe` lists the devices and sizes.");
+    json_decref(status);
 }
 
 /* Why the host could not take up that tenant's file; null if it could. */

@@ -11,6 +11,7 @@ struct tenant_file {
     char folder[PATH_MAX], path[PATH_MAX];
     int lock;
     bool exists;
+    char other_case[VGPU_SUBJECT_BYTES]; /* if not, a tenant whose name differs only in case */
     char *text;
 };
 
@@ -40,6 +41,9 @@ VGPU_MUST_CHECK vgpu_status tenant_file_parse(const struct tenant_file *file,
 /* Writes it, unless it has a bad line. */
 VGPU_MUST_CHECK vgpu_status tenant_file_save(const struct tenant_file *file,
                                              struct vgpu_error *error);
+
+/* If the flags set devices or memory, warns of what does not suit the running host's devices. */
+void tenant_file_check_devices(const struct tenant_file *file, const struct arguments *arguments);
 
 /* Has a running host take it up, and says whether there was one. */
 VGPU_MUST_CHECK vgpu_status tenant_file_announce(const struct tenant_file *file,

@@ -11,6 +11,7 @@ static vgpu_status set(struct tenant_file *file, const struct arguments *argumen
                          "there is nothing to set; give a flag such as --memory 8GiB");
     VGPU_TRY(tenant_file_save(file, error));
     VGPU_TRY(tenants_print(file->folder, file->name, false, error));
+    tenant_file_check_devices(file, arguments);
     return tenant_file_announce(file, error);
 }
 
