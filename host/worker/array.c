@@ -94,12 +94,16 @@ CUresult vgpu_serve_cuArray3DCreate(struct vgpu_job *job, CUarray *pHandle,
 static CUresult zero_levels(struct vgpu_job *job, CUdevice device, CUmipmappedArray mipmap,
                             unsigned levels)
 {
-    CUarray array;
     for (unsigned level = 0;
-         job->session->tenancy.zero_memory && level < LEVEL_MAX && (!level || level < levels) &&
-         vgpu_driver.cuMipmappedArrayGetLevel(&array, mipmap, level) == CUDA_SUCCESS;
-         level++)
+         job->session->tenancy.zero_memory && level < LEVEL_MAX && (!level || level < levels);
+         level++) {
+        CUarray array;
+        CUresult found = vgpu_driver.cuMipmappedArrayGetLevel(&array, mipmap, level);
+        if (found == CUDA_ERROR_INVALID_VALUE && level)
+            break;
+        VGPU_CUDA_TRY(found);
         VGPU_CUDA_TRY(vgpu_zero_array(job, device, array));
+    }
     return CUDA_SUCCESS;
 }
 

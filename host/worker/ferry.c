@@ -249,6 +249,9 @@ static void check_for_fault(struct vgpu_job *job, struct vgpu_ferry *ferry,
     if (!ticket || vgpu_context_enter(job, berth->context, &context) != CUDA_SUCCESS)
         return;
     CUresult state = vgpu_driver.cuStreamQuery(berth->stream);
+    /* Only a fault fails twice. Ending a healthy half would open its gate with no error given. */
+    if (state != CUDA_SUCCESS && state != CUDA_ERROR_NOT_READY)
+        state = vgpu_driver.cuStreamQuery(berth->stream);
     if (state == CUDA_SUCCESS || state == CUDA_ERROR_NOT_READY)
         return;
     pthread_mutex_lock(&ferry->lock);

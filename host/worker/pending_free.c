@@ -13,9 +13,16 @@ enum {
 struct vgpu_pending_free {
     LIST_ENTRY(vgpu_pending_free) link;
     uint64_t context, stream;
-    CUevent reached;
+    CUevent
+        reached; /* null if none could be recorded: it then lasts until the stream's next free */
     struct vgpu_kept kept;
 };
+
+static void enlist(struct vgpu_session *session, struct vgpu_pending_free *pending)
+{
+    LIST_INSERT_HEAD(&session->ledger.frees, pending, link);
+    session->ledger.free_count++;
+}
 
 static void unlist(struct vgpu_session *session, struct vgpu_pending_free *pending)
 {
@@ -29,6 +36,12 @@ static void destroy(struct vgpu_session *session, struct vgpu_pending_free *pend
     free(pending);
 }
 
+static void recycle(struct vgpu_context *context, CUevent event)
+{
+    if (event)
+        vgpu_context_recycle(context, event);
+}
+
 /* Takes over the event, which stands for all of the stream's frees so far. */
 static void add(struct vgpu_job *job, struct vgpu_context *context, CUevent reached,
                 struct vgpu_charge *charge)
@@ -38,14 +51,13 @@ static void add(struct vgpu_job *job, struct vgpu_context *context, CUevent reac
     while (pending && (pending->context != context->id || pending->stream != job->stream))
         pending = LIST_NEXT(pending, link);
     if (pending) {
-        vgpu_context_recycle(context, pending->reached);
+        recycle(context, pending->reached);
     } else if ((pending = calloc(1, sizeof *pending))) {
         pending->context = context->id;
         pending->stream = job->stream;
-        LIST_INSERT_HEAD(&ledger->frees, pending, link);
-        ledger->free_count++;
+        enlist(job->session, pending);
     } else {
-        vgpu_context_recycle(context, reached);
+        recycle(context, reached);
         return;
     }
     pending->reached = reached;
@@ -60,17 +72,18 @@ void vgpu_pending_frees_add(struct vgpu_job *job, CUstream stream, struct vgpu_c
         vgpu_pending_frees_settle(job);
     struct vgpu_context *context;
     CUevent reached;
-    if (vgpu_context_enter(job, job->stream_context, &context) != CUDA_SUCCESS ||
-        vgpu_context_take_event(context, &reached) != CUDA_SUCCESS)
+    if (vgpu_context_enter(job, job->stream_context, &context) != CUDA_SUCCESS)
         return;
+    if (vgpu_context_take_event(context, &reached) != CUDA_SUCCESS)
+        reached = NULL;
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
     vgpu_charge_share(charge);
-    CUresult recorded = VGPU_AWAY(job, vgpu_driver.cuEventRecord(reached, stream));
+    bool is_recorded =
+        reached && VGPU_AWAY(job, vgpu_driver.cuEventRecord(reached, stream)) == CUDA_SUCCESS;
     if (vgpu_context_enter(job, job->stream_context, &context) == CUDA_SUCCESS) {
-        if (recorded == CUDA_SUCCESS)
-            add(job, context, reached, charge);
-        else
-            vgpu_context_recycle(context, reached);
+        if (!is_recorded)
+            recycle(context, reached);
+        add(job, context, is_recorded ? reached : NULL, charge);
     }
     vgpu_charge_drop(job->session, charge);
     vgpu_context_restore(job);
@@ -83,8 +96,9 @@ void vgpu_pending_frees_settle(struct vgpu_job *job)
         next = LIST_NEXT(pending, link);
         struct vgpu_context *context;
         vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
-        if (vgpu_context_enter(job, pending->context, &context) != CUDA_SUCCESS ||
-            vgpu_driver.cuEventQuery(pending->reached) == CUDA_ERROR_NOT_READY)
+        if (!pending->reached ||
+            vgpu_context_enter(job, pending->context, &context) != CUDA_SUCCESS ||
+            vgpu_driver.cuEventQuery(pending->reached) != CUDA_SUCCESS)
             continue;
         vgpu_context_recycle(context, pending->reached);
         unlist(job->session, pending);
@@ -109,11 +123,18 @@ void vgpu_pending_frees_await(struct vgpu_job *job)
     for (size_t left = job->session->ledger.free_count;
          left && (pending = take_oldest(job->session)); left--) {
         struct vgpu_context *context;
-        if (vgpu_context_enter(job, pending->context, &context) == CUDA_SUCCESS)
-            VGPU_AWAY(job, vgpu_driver.cuEventSynchronize(pending->reached));
-        if (vgpu_context_enter(job, pending->context, &context) == CUDA_SUCCESS)
+        bool is_reached =
+            pending->reached &&
+            vgpu_context_enter(job, pending->context, &context) == CUDA_SUCCESS &&
+            VGPU_AWAY(job, vgpu_driver.cuEventSynchronize(pending->reached)) == CUDA_SUCCESS;
+        if (vgpu_context_enter(job, pending->context, &context) != CUDA_SUCCESS) {
+            destroy(job->session, pending);
+        } else if (is_reached) {
             vgpu_context_recycle(context, pending->reached);
-        destroy(job->session, pending);
+            destroy(job->session, pending);
+        } else {
+            enlist(job->session, pending);
+        }
     }
 }
 

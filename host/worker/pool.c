@@ -53,13 +53,22 @@ void vgpu_pool_give_back(struct vgpu_session *session, struct vgpu_pool *pool, u
 }
 
 /* One that was destroyed can't be asked, and keeps it all until its last allocation goes. */
-static uint64_t bytes_of(const struct vgpu_pool *pool)
+static CUresult measure(const struct vgpu_pool *pool, uint64_t *bytes)
 {
     uint64_t reserved = pool->charge->bytes;
+    CUresult result = CUDA_SUCCESS;
     if (pool->real)
-        vgpu_driver.cuMemPoolGetAttribute(pool->real, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
-                                          &reserved);
-    return reserved > pool->live ? reserved : pool->live;
+        result = vgpu_driver.cuMemPoolGetAttribute(pool->real, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
+                                                   &reserved);
+    *bytes = reserved > pool->live ? reserved : pool->live;
+    return result;
+}
+
+/* If the driver gives no answer, the charge stays as it is. */
+static uint64_t bytes_of(const struct vgpu_pool *pool)
+{
+    uint64_t bytes;
+    return measure(pool, &bytes) == CUDA_SUCCESS ? bytes : pool->charge->bytes;
 }
 
 /* Only an allocation raises the charge, and it must not find that done for it. */
@@ -150,10 +159,13 @@ static CUresult try_allocate(struct vgpu_job *job, const struct request *request
     CUresult result = ask_driver(job, request, out);
     if (result == CUDA_SUCCESS) {
         struct vgpu_allocation made = {.range.span = {*out, request->size}, .pool = pool};
-        *fits = vgpu_charge_try(session, pool->charge, bytes_of(pool));
-        result = *fits ? vgpu_zero_pooled(job, request->real, pool->charge->device, made.range.span,
-                                          request->stream)
-                       : CUDA_ERROR_OUT_OF_MEMORY;
+        uint64_t bytes;
+        result = measure(pool, &bytes);
+        if (result == CUDA_SUCCESS && !(*fits = vgpu_charge_try(session, pool->charge, bytes)))
+            result = CUDA_ERROR_OUT_OF_MEMORY;
+        if (result == CUDA_SUCCESS)
+            result = vgpu_zero_pooled(job, request->real, pool->charge->device, made.range.span,
+                                      request->stream);
         if (result == CUDA_SUCCESS)
             result = vgpu_memory_track(session, made);
         if (result == CUDA_SUCCESS)
@@ -165,6 +177,16 @@ static CUresult try_allocate(struct vgpu_job *job, const struct request *request
     return result;
 }
 
+/* The legacy stream during another's capture is left for the program's own call to meet, since that
+ * ends the capture too. */
+static CUresult ask_if_captured(CUstream stream, bool *is_captured)
+{
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUresult result = vgpu_driver.cuStreamIsCapturing(stream, &capture);
+    *is_captured = result == CUDA_SUCCESS && capture != CU_STREAM_CAPTURE_STATUS_NONE;
+    return result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT ? CUDA_SUCCESS : result;
+}
+
 static CUresult allocate(struct vgpu_job *job, struct request request, CUdeviceptr *out)
 {
     struct vgpu_pool *pool = request.pool = vgpu_pool_find(job->session, request.real);
@@ -173,9 +195,9 @@ static CUresult allocate(struct vgpu_job *job, struct request request, CUdevicep
     if (!request.size)
         return ask_driver(job, &request, out);
     CUdevice device = pool->charge->device;
-    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-    vgpu_driver.cuStreamIsCapturing(request.stream, &capture);
-    if (capture != CU_STREAM_CAPTURE_STATUS_NONE) {
+    bool is_captured;
+    VGPU_CUDA_TRY(ask_if_captured(request.stream, &is_captured));
+    if (is_captured) {
         VGPU_CUDA_TRY(vgpu_graph_memory_expect(job, device, request.size));
         VGPU_CUDA_TRY(ask_driver(job, &request, out));
         return vgpu_memory_track_of_graph(job, *out, request.size);
@@ -217,7 +239,11 @@ CUresult vgpu_serve_cuMemAllocFromPoolAsync(struct vgpu_job *job, CUdeviceptr *d
          !vgpu_pool_find(job->session, pool) && (size_t)device < job->session->tenancy.device_count;
          device++) {
         CUmemoryPool own;
-        if (vgpu_driver.cuDeviceGetDefaultMemPool(&own, device) == CUDA_SUCCESS && own == pool)
+        CUresult found = vgpu_driver.cuDeviceGetDefaultMemPool(&own, device);
+        if (found == CUDA_ERROR_NOT_SUPPORTED)
+            continue;
+        VGPU_CUDA_TRY(found);
+        if (own == pool)
             VGPU_CUDA_TRY(add_own(job, pool, device));
     }
     return allocate(job, (struct request){NULL, pool, true, bytesize, hStream}, dptr);
@@ -228,10 +254,10 @@ CUresult vgpu_serve_cuMemFreeAsync(struct vgpu_job *job, CUdeviceptr dptr, CUstr
     if (vgpu_memory_find_twin(job->session, dptr, 1))
         return CUDA_ERROR_INVALID_VALUE;
     /* A captured free only adds a node, and other nodes may still name the memory. */
-    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-    vgpu_driver.cuStreamIsCapturing(hStream, &capture);
+    bool is_captured;
+    VGPU_CUDA_TRY(ask_if_captured(hStream, &is_captured));
     struct vgpu_allocation going = {0};
-    if (capture == CU_STREAM_CAPTURE_STATUS_NONE)
+    if (!is_captured)
         going = vgpu_memory_begin_free(job->session, dptr);
     CUresult result = VGPU_AWAY(job, vgpu_driver.cuMemFreeAsync(dptr, hStream));
     if (result == CUDA_SUCCESS)

@@ -42,8 +42,8 @@ static CUresult clear_physical(const struct target *target, CUstream stream)
     struct target mapped = *target;
     mapped.span.base = address;
     CUresult result = clear_mapping(&mapped, stream);
-    vgpu_driver.cuMemAddressFree(address, target->span.size);
-    return result;
+    CUresult freed = vgpu_driver.cuMemAddressFree(address, target->span.size);
+    return result ? result : freed;
 }
 
 /* No call sets an array, so it gets a copy of pages that were never written, which cost nothing. */
@@ -79,8 +79,8 @@ static CUresult in_new_context(clearing *clear, const struct target *target)
     CUcontext context;
     VGPU_CUDA_TRY(vgpu_driver.cuCtxCreate(&context, NULL, 0, target->device));
     CUresult result = clear(target, NULL);
-    vgpu_driver.cuCtxDestroy(context);
-    return result;
+    CUresult destroyed = vgpu_driver.cuCtxDestroy(context);
+    return result ? result : destroyed;
 }
 
 static bool can_clear(struct vgpu_job *job, uint64_t id, CUdevice device)
