@@ -14,6 +14,7 @@
 
 #include "codec/base/clock.h"
 #include "codec/base/file.h"
+#include "codec/base/rlimit.h"
 #include "codec/base/socket.h"
 #include "codec/base/text.h"
 
@@ -198,9 +199,8 @@ vgpu_status vgpu_unix_claim(const char *path, mode_t permissions, int *fd, struc
     *fd = bind_unix(path);
     umask(mask);
     if (*fd < 0)
-        return vgpu_fail(error, VGPU_SYSTEM,
-                         "cannot make the socket %s: %s; its folder must exist and be writable",
-                         path, strerror(errno));
+        return vgpu_fail(error, VGPU_SYSTEM, "cannot make the socket %s: %s", path,
+                         vgpu_cause_of(errno, "its folder must exist and be writable").text);
     return VGPU_OK;
 }
 
@@ -247,6 +247,8 @@ vgpu_status vgpu_tcp_claim(const struct vgpu_endpoint *wanted, const char *flag,
         fd = bind_tcp(at);
     int cause = errno;
     freeaddrinfo(found);
+    if (fd < 0 && vgpu_errno_is_limit(cause))
+        return vgpu_fail(error, VGPU_SYSTEM, "cannot listen: %s", vgpu_cause_of(cause, NULL).text);
     if (fd < 0)
         return vgpu_fail(error, VGPU_SYSTEM,
                          "cannot listen on port %s of %s: %s; choose another with %s", wanted->port,

@@ -10,12 +10,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "codec/base/rlimit.h"
 #include "codec/base/text.h"
 
 static vgpu_status fail(struct vgpu_error *error, const char *verb, const char *path)
 {
     vgpu_status status = errno == ENOENT ? VGPU_NOT_FOUND : VGPU_SYSTEM;
-    return vgpu_fail(error, status, "cannot %s %s: %s", verb, path, strerror(errno));
+    return vgpu_fail(error, status, "cannot %s %s: %s", verb, path,
+                     vgpu_cause_of(errno, NULL).text);
 }
 
 /* Reads to the end rather than trust the size, which a pipe doesn't have. */
@@ -29,10 +31,8 @@ static bool read_all(int fd, struct vgpu_file *file)
             return false;
         if (got > 0)
             file->size += (size_t)got;
-        if (file->size > VGPU_FILE_MAX) {
-            errno = EFBIG;
+        if (file->size > VGPU_FILE_MAX)
             return false;
-        }
     }
 }
 
@@ -51,7 +51,9 @@ vgpu_status vgpu_file_read(const char *path, struct vgpu_file *file, struct vgpu
     if (file->bytes && read_all(fd, file)) {
         file->bytes[file->size] = '\0';
     } else {
-        status = fail(error, "read", path);
+        status = file->size > VGPU_FILE_MAX
+                     ? vgpu_fail(error, VGPU_SYSTEM, "cannot read %s: %s", path, strerror(EFBIG))
+                     : fail(error, "read", path);
         vgpu_file_fini(file);
     }
     close(fd);

@@ -1,5 +1,6 @@
 /* The transport for one machine: a ring each way, in a file that the worker makes and seals. The
  * socket carries that file's descriptor, and after that it tells when the peer is gone. */
+#include <errno.h>
 #include <fcntl.h>
 #include <openssl/ssl.h>
 #include <stdlib.h>
@@ -8,6 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "codec/base/log.h"
+#include "codec/base/rlimit.h"
 #include "codec/base/socket.h"
 #include "codec/transport/ring.h"
 #include "codec/transport/transport.h"
@@ -41,23 +44,50 @@ static struct shm *shm_of(struct vgpu_transport *transport)
     return (struct shm *)transport;
 }
 
+/* The byte that comes with the files is zero. This one comes instead of them. */
+static const char FILE_SIZE_IS_LIMITED = 1;
+
+static vgpu_status offer_nothing(int socket, int64_t deadline)
+{
+    int cause = errno;
+    vgpu_log(VGPU_LOG_WARN, "cannot make the files in memory that shm needs: %s",
+             vgpu_cause_of(cause, NULL).text);
+    if (cause == EFBIG)
+        VGPU_TRY(vgpu_socket_send(socket, &FILE_SIZE_IS_LIMITED, 1, deadline));
+    return VGPU_SYSTEM;
+}
+
 static vgpu_status offer_files(int socket, int files[FILE_COUNT], int64_t deadline)
 {
     for (int i = 0; i < FILE_COUNT; i++) {
         files[i] = memfd_create(FILE_NAMES[i], MFD_CLOEXEC | MFD_ALLOW_SEALING);
         if (files[i] < 0 || ftruncate(files[i], FILE_SIZES[i]) != 0 ||
             fcntl(files[i], F_ADD_SEALS, SEALS) != 0)
-            return VGPU_SYSTEM;
+            return offer_nothing(socket, deadline);
     }
     return vgpu_socket_send_fds(socket, "", 1, files, FILE_COUNT, deadline);
 }
 
-/* A file that could shrink would turn the peer's whim into a SIGBUS here. */
+/* The kernel drops a descriptor that the receiver has no room for. Sets errno if there is none. */
+static bool has_room_for_descriptor(int socket)
+{
+    int spare = fcntl(socket, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    return spare >= 0 && close(spare) == 0;
+}
+
+/* A file that could shrink would turn the peer's whim into a SIGBUS here. With VGPU_SYSTEM, errno
+ * is EFBIG for the worker's limit on file size, or EMFILE for this process's on descriptors. */
 static vgpu_status accept_files(int socket, int files[FILE_COUNT], int64_t deadline)
 {
     char byte;
     size_t size = sizeof byte;
     VGPU_TRY(vgpu_socket_receive_fds(socket, &byte, &size, files, FILE_COUNT, deadline));
+    if (byte == FILE_SIZE_IS_LIMITED) {
+        errno = EFBIG;
+        return VGPU_SYSTEM;
+    }
+    if (files[FILE_COUNT - 1] < 0 && !has_room_for_descriptor(socket))
+        return VGPU_SYSTEM;
     for (int i = 0; i < FILE_COUNT; i++) {
         struct stat file;
         int seals = files[i] < 0 ? -1 : fcntl(files[i], F_GET_SEALS);

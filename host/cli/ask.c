@@ -6,6 +6,7 @@
 #include "codec/base/address.h"
 #include "codec/base/clock.h"
 #include "codec/base/file.h"
+#include "codec/base/rlimit.h"
 #include "codec/base/socket.h"
 #include "host/daemon/folder.h"
 
@@ -35,8 +36,8 @@ static vgpu_status reach(const char *given, struct source *source, struct vgpu_e
     if (errno == ENOENT || errno == ECONNREFUSED)
         return vgpu_fail(error, VGPU_NOT_FOUND,
                          "no host is serving %s; start one with `vgpu-host serve`", given);
-    return vgpu_fail(error, VGPU_SYSTEM, "cannot open %s: %s; run this as the host's user", path,
-                     strerror(errno));
+    return vgpu_fail(error, VGPU_SYSTEM, "cannot open %s: %s", path,
+                     vgpu_cause_of(errno, "run this as the host's user").text);
 }
 
 static vgpu_status exchange(const char *folder, const char *line, json_t **result,

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "codec/base/log.h"
+#include "codec/base/rlimit.h"
 #include "host/cli/command.h"
 
 const struct command *const commands[] = {
@@ -64,7 +65,7 @@ static int run(const struct command *command, int count, char **words)
     }
     if (fflush(stdout) == 0)
         return EXIT_SUCCESS;
-    vgpu_log(VGPU_LOG_ERROR, "cannot write the output: %s", strerror(errno));
+    vgpu_log(VGPU_LOG_ERROR, "cannot write the output: %s", vgpu_cause_of(errno, NULL).text);
     return EXIT_FAILURE;
 }
 
@@ -73,6 +74,7 @@ int main(int count, char **words)
     vgpu_log_set_name("vgpu-host");
     /* If it was inherited as ignored, workers' exit statuses would be lost. */
     signal(SIGCHLD, SIG_DFL);
+    vgpu_catch_file_size_signal();
     if (count < 2) {
         print_help(stderr);
         return EXIT_USAGE;

@@ -1,9 +1,26 @@
+#include <errno.h>
 #include <fcntl.h>
 
+#include "codec/account.h"
 #include "codec/base/log.h"
+#include "codec/base/rlimit.h"
 #include "codec/base/text.h"
 #include "host/cli/command.h"
 #include "host/daemon/daemon.h"
+
+/* The limit holds for files in memory too, and shm's is sparse and larger than any that is set. */
+static vgpu_status check_file_size_limit(struct vgpu_error *error)
+{
+    if (vgpu_file_size_limit() < sizeof(struct vgpu_account))
+        return vgpu_fail(error, VGPU_SYSTEM, "cannot keep tenants' accounts in memory: %s",
+                         vgpu_cause_of(EFBIG, NULL).text);
+    if (vgpu_errno_is_limit(EFBIG))
+        vgpu_log(
+            VGPU_LOG_WARN,
+            "local clients cannot use shm, and the image cache and kernels' output are limited: %s",
+            vgpu_cause_of(EFBIG, NULL).text);
+    return VGPU_OK;
+}
 
 static vgpu_status run(const struct arguments *arguments, struct vgpu_error *error)
 {
@@ -18,6 +35,7 @@ static vgpu_status run(const struct arguments *arguments, struct vgpu_error *err
     VGPU_TRY(vgpu_host_config_load(&config, arguments_get(arguments, "dir"), error));
     VGPU_TRY(arguments_override(arguments, &config, error));
     vgpu_log_set_json(config.logs_json);
+    VGPU_TRY(check_file_size_limit(error));
     return vgpu_daemon_serve(&config, ready_text ? (int)ready_fd : -1, error);
 }
 

@@ -9,6 +9,7 @@
 #include "codec/base/clock.h"
 #include "codec/base/file.h"
 #include "codec/base/log.h"
+#include "codec/base/rlimit.h"
 #include "codec/base/socket.h"
 #include "host/daemon/admin.h"
 #include "host/daemon/folder.h"
@@ -46,8 +47,7 @@ static void on_error(struct evconnlistener *events, void *argument)
     int cause = errno;
     if (vgpu_now() >= listener->quiet_until) {
         listener->quiet_until = vgpu_now() + COMPLAINT_INTERVAL;
-        vgpu_log(VGPU_LOG_WARN, "cannot accept a connection: %s%s", strerror(cause),
-                 cause == EMFILE ? "; raise the hard limit on open files (ulimit -Hn)" : "");
+        vgpu_log(VGPU_LOG_WARN, "cannot accept a connection: %s", vgpu_cause_of(cause, NULL).text);
     }
     evconnlistener_disable(events);
 }
@@ -59,7 +59,7 @@ static vgpu_status start(struct vgpu_listener *listener, int fd, struct vgpu_err
         evconnlistener_new(listener->daemon->events, on_accept, listener,
                            LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, SOMAXCONN, fd);
     if (!listener->events) {
-        vgpu_explain(error, "cannot listen: %s", strerror(errno));
+        vgpu_explain(error, "cannot listen: %s", vgpu_cause_of(errno, NULL).text);
         close(fd);
         return VGPU_SYSTEM;
     }

@@ -1,6 +1,7 @@
 #include "host/worker/image_cache.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <openssl/sha.h>
 #include <stdbool.h>
@@ -12,6 +13,8 @@
 #include <unistd.h>
 
 #include "codec/base/clock.h"
+#include "codec/base/log.h"
+#include "codec/base/rlimit.h"
 
 enum {
     NAME_BYTES = 2 * sizeof(vgpuDigest) + 1
@@ -143,6 +146,10 @@ void vgpu_image_cache_write(const struct vgpu_image_cache *cache, const void *by
     char name[NAME_BYTES];
     if (size > cache->limit || !SHA256(bytes, size, digest.bytes))
         return;
+    if (size > vgpu_file_size_limit()) {
+        vgpu_log(VGPU_LOG_WARN, "cannot cache an image: %s", vgpu_cause_of(EFBIG, NULL).text);
+        return;
+    }
     name_of(&digest, name);
     /* A descriptor of its own, so that the lock holds against this worker's other threads too. */
     int fd = openat(cache->folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);

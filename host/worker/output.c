@@ -1,11 +1,13 @@
 #include "host/worker/output.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdio_ext.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "codec/base/rlimit.h"
 #include "proto/cuda.pb-c.h"
 
 /* These are the process's, like the streams that they stand for. */
@@ -72,6 +74,18 @@ static bool has_news(const struct capture *capture, FILE *stream, bool thoroughl
     return (thoroughly || !is_silent(capture, stream)) && capture->sent < flush(capture, stream);
 }
 
+/* The file only grows, so this happens once. */
+static void report_cut(struct vgpu_job *job)
+{
+    Vgpu__Cuda__VgpuOutputRequest notice = VGPU__CUDA__VGPU_OUTPUT_REQUEST__INIT;
+    notice.is_error = true;
+    char *text = (char *)job->runner->chunk;
+    int size = snprintf(text, VGPU_CHUNK_BYTES,
+                        "vgpu: the host drops what kernels print from here on: %s\n",
+                        vgpu_cause_of(EFBIG, NULL).text);
+    vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuOutput, &notice.base, text, (size_t)size);
+}
+
 static void forward(struct vgpu_job *job, struct capture *capture, FILE *stream)
 {
     Vgpu__Cuda__VgpuOutputRequest notice = VGPU__CUDA__VGPU_OUTPUT_REQUEST__INIT;
@@ -88,6 +102,8 @@ static void forward(struct vgpu_job *job, struct capture *capture, FILE *stream)
         move_window(capture);
         vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuOutput, &notice.base, chunk,
                       (size_t)size);
+        if (!capture->window && (uint64_t)capture->sent >= vgpu_file_size_limit())
+            report_cut(job);
     }
 }
 

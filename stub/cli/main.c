@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "codec/base/log.h"
+#include "codec/base/rlimit.h"
 #include "stub/cli/verbs.h"
 
 static const struct verb *const VERBS[] = {&verb_run, &verb_login, &verb_info,
@@ -40,6 +41,7 @@ static bool is_help(const char *word)
 
 int main(int count, char **words)
 {
+    vgpu_catch_file_size_signal();
     if (count < 2) {
         print_help(stderr);
         return EXIT_USAGE;

@@ -6,6 +6,7 @@
 
 #include "codec/base/clock.h"
 #include "codec/base/log.h"
+#include "codec/base/rlimit.h"
 #include "codec/base/socket.h"
 #include "codec/transport/ucx.h"
 #include "proto/control.pb-c.h"
@@ -29,9 +30,17 @@ static vgpu_status open_channel(struct vgpu_connection *connection, uint32_t tra
                                 int64_t deadline)
 {
     SSL *proof;
+    errno = 0;
     VGPU_TRY(prove_key(connection->control, transport, fd, deadline, &proof));
     return vgpu_transport_find(transport)->create(VGPU_SIDE_CLIENT, fd, proof, deadline,
                                                   &connection->transport);
+}
+
+/* Gives VGPU_NO_MEMORY, after which no other transport is worth trying. */
+static vgpu_status lacks_descriptors(struct vgpu_error *error)
+{
+    return vgpu_fail(error, VGPU_NO_MEMORY, "cannot open the session's channel: %s",
+                     vgpu_cause_of(EMFILE, NULL).text);
 }
 
 static vgpu_status open_shm(struct vgpu_connection *connection, const struct vgpu_dialer *dialer,
@@ -40,12 +49,20 @@ static vgpu_status open_shm(struct vgpu_connection *connection, const struct vgp
     /* In a container, the socket may be mounted somewhere other than where the host made it. */
     const char *path = dialer->path ? dialer->path : connection->control->socket_path;
     int fd = vgpu_unix_connect(path, deadline);
+    if (fd < 0 && errno == EMFILE)
+        return lacks_descriptors(error);
     if (fd < 0)
         return vgpu_fail(error, VGPU_NOT_FOUND,
                          "shm needs the host's socket %s, which is out of reach: %s; set "
                          "VGPU_TRANSPORT to tls or auto, or run on the host's machine",
                          path, strerror(errno));
     vgpu_status status = open_channel(connection, VGPU__TRANSPORT__TRANSPORT_SHM, fd, deadline);
+    if (status == VGPU_SYSTEM && errno == EMFILE)
+        return lacks_descriptors(error);
+    if (status == VGPU_SYSTEM && errno == EFBIG)
+        return vgpu_fail(error, status,
+                         "shm needs a larger file in memory than the host's `ulimit -f` allows; "
+                         "set VGPU_TRANSPORT to tls or auto, or have the operator lift that limit");
     if (status != VGPU_OK)
         vgpu_explain(error,
                      "cannot open an shm channel through %s, which may be another host's socket: "
@@ -57,6 +74,8 @@ static vgpu_status open_shm(struct vgpu_connection *connection, const struct vgp
 static vgpu_status did_not_open(const struct vgpu_dialer *dialer, vgpu_status status,
                                 struct vgpu_error *error)
 {
+    if (status == VGPU_SYSTEM && errno == EMFILE)
+        return lacks_descriptors(error);
     return vgpu_fail(error, status,
                      "%s admitted the session, but its channel did not open: %s; see the host's "
                      "log, and check that VGPU_HOST leads to one host and not to a balancer",
@@ -116,8 +135,11 @@ static vgpu_status open_transport(struct vgpu_connection *connection, uint32_t w
         /* Whatever owns that path on this machine may never answer, so leave time for TLS. */
         int64_t now = vgpu_now();
         struct vgpu_error cause;
-        if (open_shm(connection, dialer, now + (deadline - now) / 2, &cause) == VGPU_OK)
+        vgpu_status status = open_shm(connection, dialer, now + (deadline - now) / 2, &cause);
+        if (status == VGPU_OK)
             return VGPU_OK;
+        if (status == VGPU_NO_MEMORY)
+            return vgpu_fail(error, status, "%s", cause.text);
         vgpu_log(VGPU_LOG_INFO, "using tls: %.*s", (int)strcspn(cause.text, ";"), cause.text);
     }
     return open_tls(connection, dialer, deadline, error);
@@ -148,9 +170,8 @@ static vgpu_status try_connecting(struct vgpu_connection *connection,
     if (status == VGPU_OK && connection->control->resumes &&
         vgpu_keeper_create(connection->control, &dialer, connection->transport,
                            &connection->keeper))
-        status = vgpu_fail(error, VGPU_SYSTEM,
-                           "cannot start a thread or open a descriptor for the session; raise this "
-                           "process's limits (ulimit -u and -n)");
+        status = vgpu_fail(error, VGPU_SYSTEM, "cannot start the session's thread: %s",
+                           vgpu_cause_of(errno, "raise `ulimit -u`").text);
     if (status != VGPU_OK) {
         *may_retry = has_lost_sidecar(connection->control);
         vgpu_control_say_farewell(connection->control);

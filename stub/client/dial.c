@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "codec/base/clock.h"
+#include "codec/base/rlimit.h"
 #include "codec/base/thread.h"
 
 enum {
@@ -41,7 +42,7 @@ vgpu_status vgpu_dialer_init(struct vgpu_dialer *dialer, const char *host, struc
 struct lookup {
     struct vgpu_endpoint endpoint;
     struct addrinfo *found;
-    int result;
+    int result, cause;
     atomic_int holders;
 };
 
@@ -64,6 +65,7 @@ static void *lookup_run(void *argument)
 {
     struct lookup *lookup = argument;
     lookup->result = get_addresses(&lookup->endpoint, 0, &lookup->found);
+    lookup->cause = errno;
     lookup_release(lookup);
     return NULL;
 }
@@ -93,6 +95,7 @@ int vgpu_resolve(const struct vgpu_endpoint *endpoint, int64_t deadline, struct 
     int result = EAI_AGAIN;
     if (join_by(thread, deadline)) {
         result = lookup->result;
+        errno = lookup->cause;
         *found = lookup->found;
         lookup->found = NULL;
     } else {
@@ -137,8 +140,8 @@ static vgpu_status explain(const struct vgpu_dialer *dialer, int cause, struct v
                          "nothing answered at %s in time; check VGPU_HOST and any firewall on the "
                          "way, or raise VGPU_TIMEOUT",
                          dialer->host);
-    return vgpu_fail(error, VGPU_SYSTEM, "cannot connect to %s: %s; check VGPU_HOST", dialer->host,
-                     strerror(cause));
+    return vgpu_fail(error, VGPU_SYSTEM, "cannot connect to %s: %s", dialer->host,
+                     vgpu_cause_of(cause, "check VGPU_HOST").text);
 }
 
 vgpu_status vgpu_dial(struct vgpu_dialer *dialer, int64_t deadline, int *fd,
@@ -151,7 +154,11 @@ vgpu_status vgpu_dial(struct vgpu_dialer *dialer, int64_t deadline, int *fd,
     } else if (dialer->address_size) {
         *fd = vgpu_connect((struct sockaddr *)&dialer->address, dialer->address_size, deadline);
     } else {
+        errno = 0;
         int result = vgpu_resolve(&dialer->endpoint, deadline, &found);
+        /* With no descriptor for its files, the resolver may say that the name is unknown. */
+        if (result != 0 && vgpu_errno_is_limit(errno))
+            return explain(dialer, errno, error);
         if (result != 0)
             return vgpu_fail(error, VGPU_NOT_FOUND,
                              "cannot look up the name %s: %s; correct VGPU_HOST, or give it an IP "

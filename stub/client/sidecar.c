@@ -6,6 +6,7 @@
 
 #include "codec/base/clock.h"
 #include "codec/base/log.h"
+#include "codec/base/rlimit.h"
 #include "stub/client/hello.h"
 
 enum {
@@ -35,8 +36,8 @@ static vgpu_status reach(struct vgpu_talk *talk, const struct vgpu_dialer *diale
     do {
         talk->fd = vgpu_unix_connect(dialer->path, deadline);
         if (talk->fd < 0 && errno != ENOENT && errno != ECONNREFUSED && errno != ETIMEDOUT)
-            return vgpu_fail(error, VGPU_SYSTEM, "cannot connect to %s: %s; check VGPU_HOST",
-                             dialer->host, strerror(errno));
+            return vgpu_fail(error, VGPU_SYSTEM, "cannot connect to %s: %s", dialer->host,
+                             vgpu_cause_of(errno, "check VGPU_HOST").text);
         vgpu_status status = talk->fd < 0 ? VGPU_NOT_FOUND : vgpu_talk_trade_marks(talk, deadline);
         if (status == VGPU_OK)
             return VGPU_OK;

@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include "codec/base/log.h"
+#include "codec/base/rlimit.h"
 #include "codec/base/socket.h"
 #include "codec/base/thread.h"
 #include "proto/stub_callers.h"
@@ -75,9 +76,8 @@ CUresult vgpu_descriptor_create(struct vgpu_call *call, const vgpuToken *token, 
             return CUDA_SUCCESS;
         }
     }
-    vgpu_log(VGPU_LOG_ERROR,
-             "%s: cannot make a descriptor (%s); each takes two, so check ulimit -n",
-             call->coder.name, strerror(errno));
+    vgpu_log(VGPU_LOG_ERROR, "%s: cannot make a descriptor, which takes two: %s", call->coder.name,
+             vgpu_cause_of(errno, NULL).text);
     vgpu_close(&ends[0]);
     vgpu_close(&ends[1]);
     withdraw(call, token);

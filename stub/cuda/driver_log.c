@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "codec/base/log.h"
+#include "codec/base/rlimit.h"
 #include "proto/stub_bodies.h"
 #include "stub/cuda/object.h"
 
@@ -126,7 +127,7 @@ CUresult vgpu_cuLogsDumpToFile(struct vgpu_call *call, CUlogIterator *iterator,
     bool written = file && fputs(text ? text : "", file) >= 0;
     if (!file || fclose(file) != 0 || !written) {
         vgpu_log(VGPU_LOG_WARN, "cuLogsDumpToFile: cannot write %s: %s", pathToFile,
-                 strerror(errno));
+                 vgpu_cause_of(errno, NULL).text);
         return CUDA_ERROR_INVALID_VALUE;
     }
     if (iterator)

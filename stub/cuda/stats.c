@@ -9,6 +9,7 @@
 #include "codec/base/clock.h"
 #include "codec/base/file.h"
 #include "codec/base/log.h"
+#include "codec/base/rlimit.h"
 
 enum {
     SUMMARY_ROWS = 12
@@ -145,6 +146,6 @@ void vgpu_stats_write(void)
     if (file)
         print_all(file);
     if (!file || fclose(file) != 0)
-        vgpu_log(VGPU_LOG_WARN, "cannot write %s: %s; set VGPU_STATS to a file that can be written",
-                 path, strerror(errno));
+        vgpu_log(VGPU_LOG_WARN, "cannot write %s: %s", path,
+                 vgpu_cause_of(errno, "set VGPU_STATS to a file that can be written").text);
 }

@@ -16,6 +16,7 @@
 
 #include "codec/base/file.h"
 #include "codec/base/log.h"
+#include "codec/base/rlimit.h"
 #include "codec/base/thread.h"
 #include "codec/http/http.h"
 #include "stub/cli/sidecar/caller.h"
@@ -135,7 +136,8 @@ static vgpu_status open_health(struct service *service, const struct vgpu_endpoi
     service->health = evconnlistener_new(service->events, on_probe, &service->http,
                                          LEV_OPT_CLOSE_ON_EXEC, SOMAXCONN, fd);
     if (!service->health)
-        return vgpu_fail(error, VGPU_SYSTEM, "cannot listen on %s: %s", address, strerror(errno));
+        return vgpu_fail(error, VGPU_SYSTEM, "cannot listen on %s: %s", address,
+                         vgpu_cause_of(errno, NULL).text);
     evconnlistener_set_error_cb(service->health, on_accept_error);
     vgpu_log(VGPU_LOG_INFO, "health checks are at %s", address);
     return VGPU_OK;
@@ -152,7 +154,8 @@ static vgpu_status open_socket(struct service *service, const char *path, struct
     service->listener = evconnlistener_new(service->events, on_accept, service,
                                            LEV_OPT_CLOSE_ON_EXEC, SOMAXCONN, fd);
     if (!service->listener)
-        return vgpu_fail(error, VGPU_SYSTEM, "cannot listen on %s: %s", path, strerror(errno));
+        return vgpu_fail(error, VGPU_SYSTEM, "cannot listen on %s: %s", path,
+                         vgpu_cause_of(errno, NULL).text);
     evconnlistener_set_error_cb(service->listener, on_accept_error);
     return VGPU_OK;
 }
@@ -175,7 +178,7 @@ static vgpu_status start_events(struct service *service, const char *socket,
                 evsignal_new(service->events, SIGNALS[i], on_signal, (void *)socket);
         if (!service->signals[i] || event_add(service->signals[i], NULL) != 0)
             return vgpu_fail(error, VGPU_SYSTEM, "cannot start the event loop: %s",
-                             strerror(errno));
+                             vgpu_cause_of(errno, NULL).text);
     }
     return VGPU_OK;
 }
@@ -207,5 +210,6 @@ vgpu_status sidecar_serve(const struct sidecar_options *options, struct vgpu_err
     vgpu_log(VGPU_LOG_INFO, "serving on unix:%s", options->socket);
     if (start_thread("vgpu-watch", watch_hosts, &service.placement))
         event_base_dispatch(service.events);
-    return vgpu_fail(error, VGPU_SYSTEM, "cannot go on serving: %s", strerror(errno));
+    return vgpu_fail(error, VGPU_SYSTEM, "cannot go on serving: %s",
+                     vgpu_cause_of(errno, NULL).text);
 }

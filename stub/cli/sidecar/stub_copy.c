@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "codec/base/file.h"
+#include "codec/base/rlimit.h"
 #include "codec/base/socket.h"
 #include "stub/cli/verbs.h"
 
@@ -52,7 +53,8 @@ static vgpu_status copy_library(const char *folder, const char *part, struct vgp
     size_t size = 0;
     void *bytes = map_file(path, &size);
     if (!bytes)
-        return vgpu_fail(error, VGPU_SYSTEM, "cannot read %s: %s", path, strerror(errno));
+        return vgpu_fail(error, VGPU_SYSTEM, "cannot read %s: %s", path,
+                         vgpu_cause_of(errno, NULL).text);
     vgpu_status status = put(folder, basename(part), bytes, size, 0755, error);
     munmap(bytes, size);
     return status;
