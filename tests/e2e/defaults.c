@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "tests/e2e/harness/host.h"
+#include "tests/e2e/harness/pair.h"
 
 SANDBOXED_SUITE(defaults);
 
@@ -155,6 +155,129 @@ Test(defaults, a_root_vouches_only_for_the_hosts_own_issuer)
     host_stop(host);
 }
 
+Test(defaults, a_cross_signed_ca_is_sent_though_its_root_comes_first)
+{
+    struct host *host = host_create("host");
+    certify("root", "root", NULL, NULL);
+    certify("young", "young", NULL, NULL);
+    assert_succeeds(
+        run(WORDS("/usr/bin/openssl", "req", "-x509", "-key", "young.key", "-subj", "/CN=young",
+                  "-CA", "root.crt", "-CAkey", "root.key", "-out", "cross.crt"),
+            NULL));
+    assert_succeeds(
+        run(WORDS("/usr/bin/openssl", "req", "-x509", "-key", "root.key", "-subj", "/CN=root",
+                  "-CA", "young.crt", "-CAkey", "young.key", "-out", "back.crt"),
+            NULL));
+    certify("tenant", TENANT, "young", "clientAuth");
+    concatenate("all.pem", WORDS("tenant.key", "tenant.crt", "young.crt", "root.crt", "cross.crt",
+                                 "back.crt"));
+    serve_under(host, "root", WORDS("root.crt"), WORDS("--any-issuer", "yes"));
+    assert_serves(host, WORDS(text("VGPU_CREDENTIALS=%s", scratch("all.pem"))));
+    host_stop(host);
+}
+
+Test(defaults, a_name_in_another_case_names_the_tenant_that_exists)
+{
+    struct host *host = host_create("host");
+    const char *other = text("%s/tenants/Research.conf", host->folder);
+    const char *const *renew = WORDS("tenant", "add", "Research", "--own-ca", "--renew");
+    const char *const *set = WORDS("tenant", "set", "Research", "--weight", "2");
+    assert_fails_with(host_command(host, WORDS("tenant", "add", "Research", "--out", "new.pem")),
+                      WORDS("the tenant research already exists", "only in case"));
+    assert_fails_with(host_command(host, renew), WORDS("there is research"));
+    assert_fails_with(host_command(host, set), WORDS("there is research"));
+    assert_fails_with(host_command(host, WORDS("tenant", "revoke", "Research")),
+                      WORDS("there is research"));
+    cr_assert(!exists(other) && !exists("new.pem"));
+
+    write_text(other, "[tenant]\n");
+    assert_succeeds(host_command(host, renew));
+    assert_succeeds(host_command(host, set));
+    cr_assert_eq(json_number(host_tenant(host, "Research"), "weight"), 2);
+    cr_assert_neq(json_number(host_tenant(host, TENANT), "weight"), 2);
+}
+
+Test(defaults, devices_and_quotas_that_the_host_lacks_are_named)
+{
+    static const struct {
+        const char *flag, *value, *warning;
+    } CASES[] = {
+        {"--memory", "9000GiB", "on device 0, which has only"},
+        {"--memory", "1GiB,0:9000GiB", "on device 0, which has only"},
+        {"--memory", "1GiB,2:2GiB", "for device 2, which this host does not have"},
+        {"--devices", "3", "the device 3, which is not one device of this host"},
+    };
+    struct host *host = host_create("host");
+    const char *const *fitting =
+        WORDS("tenant", "set", TENANT, "--memory", "1GiB", "--devices", "0");
+    ASSERT_CONTAINS(assert_succeeds(host_command(host, fitting))->out, "was not compared");
+    host_serve(host, NULL, NULL);
+    for (size_t i = 0; i < VGPU_COUNT(CASES); i++) {
+        const char *const *flag = WORDS(CASES[i].flag, CASES[i].value);
+        const char *const *add = WORDS("tenant", "add", text("new%zu", i), "--own-ca");
+        const char *const *set = WORDS("tenant", "set", TENANT);
+        ASSERT_CONTAINS(assert_succeeds(host_command(host, join_words(add, flag)))->err,
+                        CASES[i].warning);
+        ASSERT_CONTAINS(assert_succeeds(host_command(host, join_words(set, flag)))->err,
+                        CASES[i].warning);
+    }
+    cr_assert_str_empty(assert_succeeds(host_command(host, fitting))->err);
+    host_stop(host);
+}
+
+/* Its messages go through a pipe, which the limit on file size does not cut short. */
+static const char *const *under_ulimit(const char *limit, const char *const *words)
+{
+    const char *script = text("set -o pipefail; (ulimit %s; exec \"$@\") 2>&1 | cat >&2", limit);
+    return join_words(WORDS("/bin/bash", "-c", script, "bash"), words);
+}
+
+Test(defaults, a_limit_on_file_size_is_named)
+{
+    struct host *host = host_create("host");
+    const char *program = built("bin/vgpu-host");
+    const char *const *remedy = WORDS("ulimit -f unlimited");
+    assert_fails_with(run(under_ulimit("-f 0", WORDS(program, "tenant", "add", "new", "--own-ca",
+                                                     "--dir", host->folder)),
+                          NULL),
+                      remedy);
+    assert_fails_with(
+        run(under_ulimit("-f 1", WORDS(program, "serve", "--driver", "soft", "--listen",
+                                       "127.0.0.1:0", "--dir", host->folder)),
+            NULL),
+        remedy);
+
+    host->wrapper = WORDS("/bin/bash", "-c", "ulimit -f 1000000; exec \"$@\"", "bash");
+    host_serve(host, NULL, NULL);
+    ASSERT_CONTAINS(host_log(host), *remedy);
+    assert_serves(host, WORDS("VGPU_TRANSPORT=auto"));
+    assert_refused(host, WORDS("VGPU_TRANSPORT=shm"), WORDS("the host's `ulimit -f`"));
+    assert_fails_with(run(under_ulimit("-f 0", WORDS(built("bin/vgpu"), "login", host->credentials,
+                                                     host->address)),
+                          WORDS(text("HOME=%s", scratch(".")))),
+                      remedy);
+    host_stop(host);
+}
+
+Test(defaults, a_clients_limit_on_open_files_is_named)
+{
+    if (IS_SANITIZED)
+        SKIP("a sanitizer needs descriptors of its own");
+    struct host *host = host_start(NULL);
+    const char *const *program = WORDS(cuda_program("persevering"), "basics");
+    for (const char *const *transport = WORDS("auto", "shm", "tls"); *transport; transport++) {
+        for (int limit = 4;; limit++) {
+            cr_assert_lt(limit, 32);
+            struct process *client = client_run(host, under_ulimit(text("-n %d", limit), program),
+                                                WORDS(text("VGPU_TRANSPORT=%s", *transport)));
+            if (strstr(client->err, "PASSED"))
+                break;
+            ASSERT_CONTAINS(client->err, "raise `ulimit -n`");
+        }
+    }
+    host_stop(host);
+}
+
 Test(defaults, a_log_that_nobody_reads_stops_nobody)
 {
     struct host *host = host_create("host");
@@ -198,45 +321,98 @@ Test(defaults, exit_from_a_signal_handler_ends_the_session)
     host_stop(host);
 }
 
-Test(defaults, a_failure_of_the_workers_own_calls_is_undone_or_reported)
+/* Whether a worker made that many calls. */
+static bool survives(struct host *host, struct host *second, const char *work, const char *failure,
+                     const char *const *transports)
 {
-    static const char *const CALLS[] = {"cuDevicePrimaryCtxGetState",
-                                        "cuMemHostRegister",
-                                        "cuMemHostAlloc",
-                                        "cuMemFreeHost",
-                                        "cuMemHostUnregister",
-                                        "cuMemHostGetDevicePointer",
-                                        "cuStreamCreate",
-                                        "cuStreamQuery",
-                                        "cuStreamSynchronize",
-                                        "cuStreamWriteValue32",
-                                        "cuStreamIsCapturing",
-                                        "cuEventCreate",
-                                        "cuEventRecord",
-                                        "cuEventQuery",
-                                        "cuMemsetD8Async",
-                                        "cuMemsetD32Async",
-                                        "cuMemcpyHtoDAsync",
-                                        "cuMemcpyDtoHAsync",
-                                        "cuLaunchHostFunc",
-                                        "cuCtxGetLimit",
-                                        "cuFuncGetAttribute",
-                                        "cuFuncGetParamInfo",
-                                        "cuMemGetAddressRange"};
+    const char *const *flags = WORDS("--check-driver", "no", "--spare-worker", "no");
+    const char *const *variables = WORDS(failure, "VGPU_SOFT_DEVICES=2", "VGPU_LOG=info");
+    host_serve(host, flags, variables);
+    if (second)
+        host_serve(second, flags, variables);
+    const char *hosts = text("VGPU_HOST=%s,%s", host->address, second ? second->address : "");
+    for (; *transports; transports++) {
+        struct process *client = client_start(host, WORDS(cuda_program("persevering"), work),
+                                              WORDS(text("VGPU_TRANSPORT=%s", *transports), hosts));
+        client->name = text("%s with %s over %s", work, failure, *transports);
+        assert_passes(client);
+    }
+    host_stop(host);
+    if (second)
+        host_stop(second);
+    return strstr(text("%s%s", host_log(host), second ? host_log(second) : ""),
+                  "as VGPU_SOFT_FAIL asks");
+}
+
+/* Fails the first call of each function, then the second, and so on while there are more. */
+static void sweep(const char *work, unsigned long depth, const char *const *functions)
+{
     struct host *host = host_create("host");
-    unsigned long depth = test_amount("TEST_FAILURE_DEPTH", IS_SANITIZED ? 1 : 4);
-    for (size_t i = 0; i < VGPU_COUNT(CALLS); i++) {
-        for (unsigned long call = 1; call <= depth; call++) {
-            const char *failure =
-                text("VGPU_SOFT_FAIL=%s:%lu:CUDA_ERROR_OUT_OF_MEMORY", CALLS[i], call);
-            host_serve(host, WORDS("--check-driver", "no", "--spare-worker", "no"), WORDS(failure));
-            for (const char *const *transport = tested_transports(); *transport; transport++) {
-                struct process *client = client_start(host, WORDS(cuda_program("persevering")),
-                                                      WORDS(text("VGPU_TRANSPORT=%s", *transport)));
-                client->name = text("%s over %s", failure, *transport);
-                assert_passes(client);
-            }
-            host_stop(host);
+    bool is_basic = strcmp(work, "basics") == 0;
+    if (!is_basic)
+        host_set(host, TENANT, WORDS("--memory", "1GiB"));
+    struct host *second = strcmp(work, "hosts") == 0 ? host_copy(host, "second") : NULL;
+    const char *const *transports = is_basic ? tested_transports() : WORDS(*tested_transports());
+    depth = test_amount("TEST_FAILURE_DEPTH", IS_SANITIZED ? 1 : depth);
+    for (; *functions; functions++) {
+        bool is_reached = true;
+        for (unsigned long call = 1; is_reached && call <= depth; call++) {
+            is_reached =
+                survives(host, second, work,
+                         text("VGPU_SOFT_FAIL=%s:%lu:CUDA_ERROR_OUT_OF_MEMORY", *functions, call),
+                         transports);
+            cr_expect(is_reached || call > 1 || is_basic, "%s never calls %s", work, *functions);
         }
     }
+}
+
+Test(defaults, a_failure_of_the_workers_own_calls_is_undone_or_reported)
+{
+    sweep("basics", 4,
+          WORDS("cuDevicePrimaryCtxGetState", "cuMemHostRegister", "cuMemHostAlloc",
+                "cuMemFreeHost", "cuMemHostUnregister", "cuMemHostGetDevicePointer",
+                "cuStreamCreate", "cuStreamQuery", "cuStreamSynchronize", "cuStreamWriteValue32",
+                "cuStreamIsCapturing", "cuEventCreate", "cuEventRecord", "cuEventQuery",
+                "cuMemsetD8Async", "cuMemsetD32Async", "cuMemcpyHtoDAsync", "cuMemcpyDtoHAsync",
+                "cuLaunchHostFunc", "cuCtxGetLimit", "cuFuncGetAttribute", "cuFuncGetParamInfo",
+                "cuMemGetAddressRange"));
+}
+
+Test(defaults, a_failure_behind_an_array_is_undone_or_reported)
+{
+    sweep("arrays", 2,
+          WORDS("cuMipmappedArrayGetLevel", "cuArray3DGetDescriptor", "cuMemcpy3DAsync",
+                "cuStreamSynchronize", "cuStreamQuery", "cuMemsetD32Async"));
+}
+
+Test(defaults, a_failure_behind_virtual_memory_is_undone_or_reported)
+{
+    sweep("virtual", 2,
+          WORDS("cuMemAddressReserve", "cuMemMap", "cuMemSetAccess", "cuMemsetD8Async",
+                "cuStreamSynchronize", "cuMemUnmap", "cuMemAddressFree", "cuCtxCreate",
+                "cuCtxDestroy"));
+}
+
+Test(defaults, a_failure_behind_a_pool_is_undone_or_reported)
+{
+    sweep("pools", 2,
+          WORDS("cuDeviceGetDefaultMemPool", "cuDeviceGetMemPool", "cuStreamIsCapturing",
+                "cuMemPoolGetAttribute", "cuMemPoolGetAccess", "cuMemPoolTrimTo", "cuMemsetD8Async",
+                "cuStreamSynchronize", "cuEventCreate", "cuEventRecord", "cuEventQuery",
+                "cuPointerGetAttributes"));
+}
+
+Test(defaults, a_failure_behind_a_graph_is_undone_or_reported)
+{
+    sweep("graphs", 2,
+          WORDS("cuStreamIsCapturing", "cuDeviceGetMemPool", "cuGraphUpload",
+                "cuDeviceGetGraphMemAttribute"));
+}
+
+Test(defaults, a_failure_behind_a_copy_between_hosts_is_undone_or_reported)
+{
+    sweep("hosts", 1,
+          WORDS("cuMemHostRegister", "cuStreamCreate", "cuStreamWaitEvent", "cuStreamWaitValue32",
+                "cuStreamWriteValue32", "cuMemcpyHtoDAsync", "cuMemcpyDtoHAsync", "cuMemcpy2DAsync",
+                "cuStreamQuery"));
 }
