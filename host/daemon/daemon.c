@@ -13,6 +13,7 @@
 #include "codec/base/clock.h"
 #include "codec/base/log.h"
 #include "codec/base/ram.h"
+#include "codec/base/rlimit.h"
 #include "codec/base/socket.h"
 #include "host/daemon/admin.h"
 #include "host/daemon/folder.h"
@@ -74,8 +75,8 @@ static vgpu_status lock_folder(struct service *service, struct vgpu_error *error
     const char *folder = service->daemon.config->folder;
     service->folder_lock = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (service->folder_lock < 0)
-        return vgpu_fail(error, VGPU_SYSTEM, "cannot open %s: %s; run this as the folder's owner",
-                         folder, strerror(errno));
+        return vgpu_fail(error, VGPU_SYSTEM, "cannot open %s: %s", folder,
+                         vgpu_cause_of(errno, "run this as the folder's owner").text);
     /* Where a file system has no such locks, the live admin socket stops a second daemon. */
     if (flock(service->folder_lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
         return vgpu_fail(error, VGPU_DENIED,
@@ -186,7 +187,8 @@ static vgpu_status service_init(struct service *service, struct vgpu_error *erro
     VGPU_TRY(vgpu_permissions_check(&daemon->recipe, error));
     VGPU_TRY(vgpu_worker_probe(&daemon->recipe, &daemon->driver, error));
     if (!start_events(service))
-        return vgpu_fail(error, VGPU_SYSTEM, "cannot start the event loop: %s", strerror(errno));
+        return vgpu_fail(error, VGPU_SYSTEM, "cannot start the event loop: %s",
+                         vgpu_cause_of(errno, NULL).text);
     vgpu_shm_folders_sweep(&daemon->recipe.sandbox);
     daemon->ram_size = vgpu_ram_size();
     vgpu_tenants_refresh(daemon, true);
@@ -242,7 +244,8 @@ vgpu_status vgpu_daemon_serve(const struct vgpu_host_config *config, int ready_f
         vgpu_spares_start(&service.daemon);
         announce(&service.daemon, ready_fd);
         if (event_base_dispatch(service.daemon.events) != 0)
-            status = vgpu_fail(error, VGPU_SYSTEM, "the event loop failed: %s", strerror(errno));
+            status = vgpu_fail(error, VGPU_SYSTEM, "the event loop failed: %s",
+                               vgpu_cause_of(errno, NULL).text);
     }
     service_fini(&service);
     return status;

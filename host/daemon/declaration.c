@@ -9,6 +9,7 @@
 #include <strings.h>
 
 #include "codec/base/config_file.h"
+#include "codec/base/rlimit.h"
 #include "codec/base/text.h"
 #include "codec/transport/names.h"
 #include "host/daemon/folder.h"
@@ -305,8 +306,8 @@ vgpu_status vgpu_declarations_list(const char *folder, void (*visit)(void *user,
     struct dirent **entries = NULL;
     int count = scandir(path, &entries, NULL, by_name);
     if (count < 0 && errno != ENOENT)
-        return vgpu_fail(error, VGPU_SYSTEM, "cannot list %s: %s; run this as the folder's owner",
-                         path, strerror(errno));
+        return vgpu_fail(error, VGPU_SYSTEM, "cannot list %s: %s", path,
+                         vgpu_cause_of(errno, "run this as the folder's owner").text);
     for (int i = 0; i < count; i++) {
         char *name = entries[i]->d_name, *suffix = strrchr(name, '.');
         if (suffix && strcmp(suffix, VGPU_DECLARATION_SUFFIX) == 0) {

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "codec/base/log.h"
+#include "codec/base/rlimit.h"
 
 #define PREFIX "/dev/shm/vgpu-tenant."
 
@@ -37,7 +38,8 @@ vgpu_status vgpu_shm_folder_make(struct vgpu_shm_folder *folder, const Vgpu__San
     vgpu_shm_folder_remove(folder); /* if a cleaner of temporary files took it */
     struct vgpu_shm_folder made = {PREFIX "XXXXXX", -1};
     if (!mkdtemp(made.path) || (made.lock = lock(made.path)) < 0) {
-        vgpu_explain(error, "cannot make a folder in /dev/shm: %s", strerror(errno));
+        vgpu_explain(error, "cannot make a folder in /dev/shm: %s",
+                     vgpu_cause_of(errno, NULL).text);
         rmdir(made.path);
         return VGPU_SYSTEM;
     }

@@ -3,53 +3,16 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "codec/base/log.h"
+#include "codec/base/rlimit.h"
 #include "codec/base/socket.h"
-#include "codec/base/text.h"
 #include "host/daemon/audit.h"
+#include "host/daemon/device_check.h"
 #include "host/daemon/overuse.h"
 #include "host/daemon/revocations.h"
 #include "host/daemon/session.h"
 #include "host/daemon/turns.h"
-
-static int find_device(const Vgpu__WorkerReady *driver, const char *name)
-{
-    unsigned number;
-    if (vgpu_text_number(name, 0, VGPU_HOST_DEVICE_MAX, &number))
-        return number < driver->n_devices ? (int)number : -1;
-    const char *digits = name + strlen("GPU-");
-    int found = -1, matches = 0;
-    for (size_t i = 0; i < driver->n_devices; i++) {
-        /* Either prefix will do for a device, since what follows tells them apart. */
-        if (strncasecmp(driver->devices[i]->uuid + strlen("GPU-"), digits, strlen(digits)) == 0) {
-            found = (int)i;
-            matches++;
-        }
-    }
-    return matches == 1 ? found : -1;
-}
-
-/* One folder may serve hosts that differ, so a device that is missing is no error. */
-static void resolve_devices(struct vgpu_tenant *tenant)
-{
-    const struct vgpu_declaration *declaration = &tenant->declaration;
-    const Vgpu__WorkerReady *driver = tenant->daemon->driver;
-    tenant->device_count = 0;
-    for (size_t i = 0; !declaration->device_count && i < driver->n_devices; i++)
-        tenant->devices[tenant->device_count++] = (uint8_t)i;
-    for (size_t i = 0; i < declaration->device_count; i++) {
-        int device = find_device(driver, declaration->devices[i]);
-        if (device < 0)
-            vgpu_log(VGPU_LOG_WARN,
-                     "the tenant %s is given the device %s, which is not one device of this host; "
-                     "`vgpu-host probe` lists them",
-                     tenant->name, declaration->devices[i]);
-        else if (!memchr(tenant->devices, device, tenant->device_count))
-            tenant->devices[tenant->device_count++] = (uint8_t)device;
-    }
-}
 
 static void publish_limits(const struct vgpu_tenant *tenant)
 {
@@ -93,7 +56,8 @@ static void adopt(struct vgpu_tenant *tenant, const struct vgpu_declaration *dec
     vgpu_declaration_fini(&tenant->declaration);
     tenant->declaration = *declaration;
     tenant->has_settings = true;
-    resolve_devices(tenant);
+    tenant->device_count = vgpu_devices_resolve(tenant->name, &tenant->declaration,
+                                                tenant->daemon->driver, tenant->devices);
     publish_limits(tenant);
     end_revoked_sessions(tenant);
 }
@@ -243,7 +207,7 @@ vgpu_status vgpu_tenant_open_account(struct vgpu_tenant *tenant, struct vgpu_err
         return VGPU_OK;
     if (vgpu_account_create(&tenant->account, &tenant->account_fd) != VGPU_OK)
         return vgpu_fail(error, VGPU_SYSTEM, "cannot open the tenant's account: %s",
-                         strerror(errno));
+                         vgpu_cause_of(errno, NULL).text);
     publish_limits(tenant);
     return VGPU_OK;
 }

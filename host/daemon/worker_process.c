@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "codec/base/file.h"
+#include "codec/base/rlimit.h"
 #include "codec/base/socket.h"
 #include "codec/base/text.h"
 #include "codec/link.h"
@@ -98,7 +99,8 @@ vgpu_status vgpu_worker_recipe_init(struct vgpu_worker_recipe *recipe,
         return VGPU_OK;
     recipe->board = memfd_create("vgpu-soft-board", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (recipe->board < 0 || fcntl(recipe->board, F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SEAL) != 0)
-        return vgpu_fail(error, VGPU_SYSTEM, "cannot make a file in memory: %s", strerror(errno));
+        return vgpu_fail(error, VGPU_SYSTEM, "cannot make a file in memory: %s",
+                         vgpu_cause_of(errno, NULL).text);
     char number[16];
     snprintf(number, sizeof number, "%d", VGPU_BOARD_FD);
     setenv("VGPU_SOFT_BOARD", number, 1);
@@ -155,6 +157,8 @@ static int spawn(const char *program, const int fds[GIVEN_FDS], pid_t *pid)
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF |
                                               POSIX_SPAWN_SETPGROUP);
     int cause = arrange(&files, fds);
+    if (cause == EBADF) /* a number past the limit */
+        cause = EMFILE;
     if (!cause)
         cause = posix_spawn(pid, program, &files, &attributes, (char *[]){(char *)program, NULL},
                             environ);
@@ -169,7 +173,8 @@ vgpu_status vgpu_worker_spawn(const struct vgpu_worker_recipe *recipe,
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
-        return vgpu_fail(error, VGPU_SYSTEM, "cannot start a worker: %s", strerror(errno));
+        return vgpu_fail(error, VGPU_SYSTEM, "cannot start a worker: %s",
+                         vgpu_cause_of(errno, NULL).text);
     /* The message waits in the socket, so nothing can fail once there is a process to reap. */
     int cause = ENOBUFS;
     if (vgpu_link_send(ends[0], order->method, &order->start.base, -1, 0) == VGPU_OK)
@@ -179,7 +184,7 @@ vgpu_status vgpu_worker_spawn(const struct vgpu_worker_recipe *recipe,
     if (cause) {
         close(ends[0]);
         return vgpu_fail(error, VGPU_SYSTEM, "cannot start %s: %s", recipe->program,
-                         strerror(cause));
+                         vgpu_cause_of(cause, NULL).text);
     }
     *link = ends[0];
     return VGPU_OK;

@@ -15,12 +15,17 @@ CUresult vgpu_graph_memory_expect(struct vgpu_job *job, CUdevice device, uint64_
     return vgpu_charge_open(job, device, 0, &ledger->graphs[device]);
 }
 
+static CUresult ask_reserved(const struct vgpu_charge *charge, uint64_t *bytes)
+{
+    return vgpu_driver.cuDeviceGetGraphMemAttribute(charge->device,
+                                                    CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, bytes);
+}
+
+/* What it was, if the driver does not say. */
 static uint64_t reserved_for(const struct vgpu_charge *charge)
 {
-    uint64_t bytes = charge->bytes;
-    vgpu_driver.cuDeviceGetGraphMemAttribute(charge->device, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT,
-                                             &bytes);
-    return bytes;
+    uint64_t bytes;
+    return ask_reserved(charge, &bytes) == CUDA_SUCCESS ? bytes : charge->bytes;
 }
 
 /* From `*index` on, which it moves past what it finds. */
@@ -37,16 +42,17 @@ CUresult vgpu_graph_memory_admit(struct vgpu_job *job, CUgraphExec executable, C
 {
     struct vgpu_session *session = job->session;
     CUstreamCaptureStatus capture;
-    if (!session->ledger.has_graph_memory || !vgpu_quota_is_set(session) ||
-        vgpu_driver.cuStreamIsCapturing(stream, &capture) != CUDA_SUCCESS ||
-        capture != CU_STREAM_CAPTURE_STATUS_NONE)
+    if (!session->ledger.has_graph_memory || !vgpu_quota_is_set(session))
         return CUDA_SUCCESS;
+    CUresult asked = vgpu_driver.cuStreamIsCapturing(stream, &capture);
+    if (asked != CUDA_SUCCESS || capture != CU_STREAM_CAPTURE_STATUS_NONE)
+        return asked == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT ? CUDA_SUCCESS : asked;
     for (unsigned tries = 0;;) {
         VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuGraphUpload(executable, stream)));
         struct vgpu_charge *charge;
         uint64_t bytes = 0;
         for (size_t i = 0; (charge = next_charge(session, &i));) {
-            bytes = reserved_for(charge);
+            VGPU_CUDA_TRY(ask_reserved(charge, &bytes));
             if (!vgpu_charge_try(session, charge, bytes))
                 break;
         }

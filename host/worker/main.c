@@ -63,7 +63,6 @@ struct worker {
     struct vgpu_image_cache images;
     struct vgpu_tenancy tenancy;
     struct vgpu_sandbox_gaps gaps;
-    char nvml[PATH_MAX];          /* for the meter; empty for none */
     struct vgpu_session *session; /* null until a channel has proved the key */
     struct vgpu_monitor *monitor; /* in its place, for NVML */
 };

@@ -10,6 +10,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "codec/base/rlimit.h"
 #include "codec/base/socket.h"
 #include "host/softgpu/driver/callback.h"
 #include "host/softgpu/driver/device.h"
@@ -110,10 +111,11 @@ static CUresult check_system(void)
     vgpu_close(&comm);
     if (!is_named)
         return soft_refuse(CUDA_ERROR_OPERATING_SYSTEM, "can't write %s: %s", path,
-                           strerror(cause));
+                           vgpu_cause_of(cause, NULL).text);
     int memory = memfd_create("vgpu-soft", MFD_CLOEXEC);
     if (memory < 0)
-        return soft_refuse(CUDA_ERROR_OPERATING_SYSTEM, "memfd_create failed: %s", strerror(errno));
+        return soft_refuse(CUDA_ERROR_OPERATING_SYSTEM, "memfd_create failed: %s",
+                           vgpu_cause_of(errno, NULL).text);
     close(memory);
     return CUDA_SUCCESS;
 }

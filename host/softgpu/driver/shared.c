@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "codec/base/rlimit.h"
 #include "host/softgpu/driver/call.h"
 #include "host/softgpu/driver/device.h"
 #include "host/softgpu/driver/lender.h"
@@ -35,7 +36,7 @@ int soft_shared_create(struct soft_label *label)
         CU_LOG_LEVEL_ERROR,
         "can't make memory to share: %s; each piece takes a descriptor, so raise the limit on "
         "those",
-        strerror(errno));
+        vgpu_cause_of(errno, NULL).text);
     if (fd >= 0)
         close(fd);
     return -1;

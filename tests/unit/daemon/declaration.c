@@ -70,6 +70,17 @@ Test(declaration, sizes_are_shown_as_people_write_them)
     }
 }
 
+Test(declaration, host_memory_is_a_size_or_a_part_of_the_ram)
+{
+    cr_assert_eq(vgpu_amount_of(parse("weight = 1").host_memory, 1000), 750);
+    cr_assert_eq(vgpu_amount_of(parse("host_memory = 12 %").host_memory, 1000), 120);
+    cr_assert_eq(vgpu_amount_of(parse("host_memory = 2GiB").host_memory, 1000), 2 * GIB);
+    cr_assert_eq(vgpu_amount_of(parse("host_memory = None").host_memory, 1000), VGPU_UNLIMITED);
+    static const char *const BAD[] = {"0", "0%", "101%", "%", "50", "1.5%", "5%%", ""};
+    for (size_t i = 0; i < VGPU_COUNT(BAD); i++)
+        cr_assert_not(vgpu_text_amount(BAD[i], &(struct vgpu_amount){0}), "%s", BAD[i]);
+}
+
 Test(declaration, is_read_as_an_editor_saved_it)
 {
     struct vgpu_declaration found =
