@@ -77,7 +77,7 @@ include(CheckIPOSupported)
 check_ipo_supported(RESULT has_lto)
 if(has_lto AND NOT VGPU_SANITIZE)
   set_target_properties(vgpu_base vgpu_codec vgpu_cuda_coders vgpu_client vgpu_stub vgpu_worker
-                        vgpu_soft PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
+                        vgpu_host_common vgpu_soft PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
 endif()
 enable_testing()
 if(VGPU_FUZZ)

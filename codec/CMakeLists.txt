@@ -1,15 +1,16 @@
 vgpu_sources(sources base)
+list(FILTER sources EXCLUDE REGEX "/http\\.c$")
 add_library(vgpu_base STATIC ${sources})
 
 # Each program picks its own OpenSSL: the stub links it in, the others share the system's.
-vgpu_sources(sources . transport)
+vgpu_sources(sources transport wire cuda)
 add_library(vgpu_codec STATIC ${sources})
 target_link_libraries(vgpu_codec PUBLIC vgpu_base vgpu_control_proto ${CMAKE_DL_LIBS})
 vgpu_small_frames(vgpu_base 12288)
 vgpu_small_frames(vgpu_codec 17408)
 
 # Likewise for libevent.
-add_library(vgpu_http STATIC http/http.c)
+add_library(vgpu_http STATIC base/http.c)
 
 # The ucx transport's plug-in. Without UCX the target is still there, and makes nothing.
 if(VGPU_UCX)

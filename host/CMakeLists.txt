@@ -1,3 +1,4 @@
+add_subdirectory(common)
 add_subdirectory(daemon)
 add_subdirectory(worker)
 add_subdirectory(cli)

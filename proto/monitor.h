@@ -6,7 +6,7 @@
 #define NVML_NO_UNVERSIONED_FUNC_DEFS
 #include <nvml.h>
 
-#include "codec/coder.h"
+#include "codec/wire/coder.h"
 
 /* Returns early with the error of an NVML step that failed. */
 #define VGPU_NVML_TRY(step)                                                                        \

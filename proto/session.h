@@ -118,7 +118,7 @@ typedef struct {
     vgpuKeptResource kept;
 } vgpuResource;
 
-/* One host's half of a crossing; see codec/crossing.h. With no width it moves no bytes. */
+/* One host's half of a crossing; see codec/cuda/crossing.h. With no width it moves no bytes. */
 typedef struct {
     unsigned int berth, farHost, farBerth;
     uint64_t ticket; /* the same for both halves, and greater than any before */

@@ -1,4 +1,5 @@
 add_subdirectory(client)
+add_subdirectory(placement)
 add_subdirectory(cuda)
 add_subdirectory(nvml)
 add_subdirectory(cli)

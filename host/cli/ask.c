@@ -8,7 +8,7 @@
 #include "codec/base/file.h"
 #include "codec/base/rlimit.h"
 #include "codec/base/socket.h"
-#include "host/daemon/folder.h"
+#include "host/daemon/config/folder.h"
 
 enum {
     PATIENCE_SECONDS = 8

@@ -3,7 +3,7 @@
 #ifndef VGPU_HOST_CLI_COMMAND_H
 #define VGPU_HOST_CLI_COMMAND_H
 
-#include "host/daemon/config.h"
+#include "host/daemon/config/config.h"
 
 enum {
     EXIT_USAGE = 2,

@@ -1,7 +1,7 @@
 #include <string.h>
 
 #include "host/cli/command.h"
-#include "host/daemon/folder.h"
+#include "host/daemon/config/folder.h"
 
 static vgpu_status describe(const char *folder, bool renewed, struct vgpu_error *error)
 {

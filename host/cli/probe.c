@@ -1,4 +1,4 @@
-#include "host/daemon/probe.h"
+#include "host/daemon/tenant/probe.h"
 #include "codec/base/text.h"
 #include "host/cli/command.h"
 

@@ -1,11 +1,11 @@
 #include <errno.h>
 #include <fcntl.h>
 
-#include "codec/account.h"
 #include "codec/base/log.h"
 #include "codec/base/rlimit.h"
 #include "codec/base/text.h"
 #include "host/cli/command.h"
+#include "host/common/account.h"
 #include "host/daemon/daemon.h"
 
 /* The limit holds for files in memory too, and shm's is sparse and larger than any that is set. */

@@ -4,7 +4,7 @@
 
 #include "codec/base/text.h"
 #include "host/cli/tenant_file.h"
-#include "host/daemon/folder.h"
+#include "host/daemon/config/folder.h"
 
 enum {
     DEFAULT_DAYS = 730,

@@ -13,9 +13,9 @@
 #include "codec/base/log.h"
 #include "codec/base/socket.h"
 #include "host/cli/ask.h"
-#include "host/daemon/device_check.h"
-#include "host/daemon/folder.h"
-#include "host/daemon/revocations.h"
+#include "host/daemon/config/device_check.h"
+#include "host/daemon/config/folder.h"
+#include "host/daemon/config/revocations.h"
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 

@@ -4,7 +4,7 @@
 #define VGPU_HOST_CLI_TENANT_FILE_H
 
 #include "host/cli/command.h"
-#include "host/daemon/declaration.h"
+#include "host/daemon/config/declaration.h"
 
 struct tenant_file {
     const char *name;

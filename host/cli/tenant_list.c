@@ -4,8 +4,8 @@
 #include "host/cli/ask.h"
 #include "host/cli/table.h"
 #include "host/cli/tenant_file.h"
-#include "host/daemon/report.h"
-#include "host/daemon/revocations.h"
+#include "host/daemon/admin/report.h"
+#include "host/daemon/config/revocations.h"
 
 struct listing {
     const char *folder;

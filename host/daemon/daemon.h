@@ -22,10 +22,10 @@
 #include <openssl/types.h>
 #include <sys/queue.h>
 
-#include "host/daemon/config.h"
-#include "host/daemon/schedule.h"
-#include "host/daemon/trust.h"
-#include "host/daemon/worker_process.h"
+#include "host/daemon/config/config.h"
+#include "host/daemon/config/trust.h"
+#include "host/daemon/tenant/schedule.h"
+#include "host/daemon/tenant/worker_process.h"
 
 /* A Refusal's reason, or a failed handshake. */
 enum vgpu_refusal_kind {

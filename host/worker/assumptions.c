@@ -8,10 +8,10 @@
 
 #include "codec/base/log.h"
 #include "codec/base/socket.h"
-#include "codec/coder.h"
-#include "host/worker/driver.h"
-#include "host/worker/host_pages.h"
-#include "host/worker/meter.h"
+#include "codec/wire/coder.h"
+#include "host/worker/core/host_pages.h"
+#include "host/worker/process/driver.h"
+#include "host/worker/quota/meter.h"
 
 enum {
     PAGE_BYTES = 4096,
@@ -107,7 +107,8 @@ static void multiply_if_delivered(void *pinned)
     words[0] = words[0] * 10 * words[1];
 }
 
-/* As host/worker/callback.c needs: it sees what the stream wrote, and the stream sees its writes.
+/* As host/worker/api/callback.c needs: it sees what the stream wrote, and the stream sees its
+ * writes.
  */
 static CUresult run_callback(struct trial *trial)
 {
@@ -165,7 +166,7 @@ static CUresult use_small_managed_memory(struct trial *trial)
     return CUDA_SUCCESS;
 }
 
-/* As host/worker/output.c needs. */
+/* As host/worker/core/output.c needs. */
 static CUresult print(struct trial *trial)
 {
     char text[sizeof PRINTED] = "";
@@ -215,7 +216,7 @@ static CUresult get_cleared_memory(struct trial *trial)
     return CUDA_SUCCESS;
 }
 
-/* As host/worker/meter.c needs. */
+/* As host/worker/quota/meter.c needs. */
 static CUresult read_own_usage(struct trial *trial)
 {
     uint64_t before = 0, with_plain = 0, with_managed = 0;

@@ -3,7 +3,7 @@
 #ifndef VGPU_WORKER_ASSUMPTIONS_H
 #define VGPU_WORKER_ASSUMPTIONS_H
 
-#include "codec/window.h"
+#include "codec/base/window.h"
 #include "proto/control.pb-c.h"
 
 enum {

@@ -1,7 +1,8 @@
 /* vgpu-worker: one process for one session.
  *
- * The daemon starts it with nothing but a link (codec/link.h). A session is a process because CUDA
- * makes a GPU fault fatal to the whole process, and gives a process one primary context per device.
+ * The daemon starts it with nothing but a link (host/common/link.h). A session is a process because
+ * CUDA makes a GPU fault fatal to the whole process, and gives a process one primary context per
+ * device.
  *
  *   main thread   loads the driver, reads the link, and ends the process if that closes; it also
  *                 lets the client's connections in (door.h), and answers its beats (pulse.h)
@@ -32,19 +33,19 @@
 #include "codec/base/clock.h"
 #include "codec/base/log.h"
 #include "codec/base/socket.h"
-#include "codec/link.h"
 #include "codec/transport/ucx.h"
+#include "host/common/link.h"
 #include "host/worker/assumptions.h"
-#include "host/worker/door.h"
-#include "host/worker/driver.h"
-#include "host/worker/meter.h"
-#include "host/worker/monitor.h"
-#include "host/worker/output.h"
-#include "host/worker/peer.h"
-#include "host/worker/pulse.h"
-#include "host/worker/queue.h"
-#include "host/worker/sandbox.h"
-#include "host/worker/steer.h"
+#include "host/worker/core/output.h"
+#include "host/worker/core/queue.h"
+#include "host/worker/multihost/peer.h"
+#include "host/worker/nvml/monitor.h"
+#include "host/worker/process/door.h"
+#include "host/worker/process/driver.h"
+#include "host/worker/process/pulse.h"
+#include "host/worker/process/sandbox.h"
+#include "host/worker/process/steer.h"
+#include "host/worker/quota/meter.h"
 #include "proto/control.pb-c.h"
 #include "proto/session.h"
 

@@ -80,8 +80,8 @@ def emit(model: Model) -> dict[str, str]:
         for call in methods
         for line in ctext.function(_head(call), _pack_request(call) + _exchange(call))
     ]
-    includes = ['"proto/stub_callers.h"', '"proto/cuda_coders.h"', '"stub/cuda/object.h"']
+    includes = ['"proto/stub_callers.h"', '"proto/cuda_coders.h"', '"stub/cuda/core/object.h"']
     return {
-        "stub_callers.h": ctext.header(['"proto/session.h"', '"stub/cuda/call.h"'], heads),
+        "stub_callers.h": ctext.header(['"proto/session.h"', '"stub/cuda/core/call.h"'], heads),
         "stub_callers.c": ctext.source(includes, bodies),
     }

@@ -70,7 +70,7 @@ def _definitions(layout: Layout, package: str) -> list[str]:
 
 def emit(model: Api) -> dict[str, str]:
     layouts, package = model.layouts.values(), model.package
-    includes = ['"codec/coder.h"', f'"proto/{package}.pb-c.h"', f'"{model.c_header}"']
+    includes = ['"codec/wire/coder.h"', f'"proto/{package}.pb-c.h"', f'"{model.c_header}"']
     heads = [f"{head};" for layout in layouts for head in _heads(layout, package)]
     bodies = [line for layout in layouts for line in _definitions(layout, package)]
     return {

@@ -124,10 +124,10 @@ def emit(model: Model) -> dict[str, str]:
         for call in methods
         if call.by_hand("worker")
     ]
-    includes = ['"host/worker/handles.h"', '"host/worker/memory.h"', '"host/worker/quota.h"']
+    includes = ['"host/worker/core/handles.h"', '"host/worker/memory/memory.h"', '"host/worker/quota/quota.h"']
     includes += ['"proto/cuda_coders.h"', '"proto/worker_bodies.h"']
     return {
-        "worker_bodies.h": ctext.header(['"host/worker/job.h"', '"proto/session.h"'], bodies),
+        "worker_bodies.h": ctext.header(['"host/worker/core/job.h"', '"proto/session.h"'], bodies),
         "worker_dispatch.c": ctext.source(includes, _handlers(methods)),
         "worker_driver.inc": ctext.source([], _driver_rows(model)),
     }

@@ -134,7 +134,7 @@ def emit(model: Model) -> dict[str, str]:
     unserved = sorted(set(exported) - {symbol.name for symbol in served})
     entries = [line for symbol, call in served.items() for line in _entry(model, call, symbol)]
     functions = [call.name for call in model.calls.values() if call.symbol]
-    includes = ["<cudaProfiler.h>", "<limits.h>", '"proto/stub_bodies.h"', '"stub/cuda/aim.h"']
+    includes = ["<cudaProfiler.h>", "<limits.h>", '"proto/stub_bodies.h"', '"stub/cuda/core/aim.h"']
     return {
         "stub_functions.inc": ctext.source([], [f"VGPU_SERVED({name})" for name in functions]),
         "stub_bodies.h": ctext.header(['"proto/stub_callers.h"'], _hand_written(model)),

@@ -1,4 +1,4 @@
-"""Emits straight-line coders (codec/quick.h) for posted calls, and for those marked `hot`."""
+"""Emits straight-line coders (codec/wire/quick.h) for posted calls, and for those marked `hot`."""
 
 from dataclasses import dataclass
 
@@ -154,4 +154,4 @@ def emit(model: Model, schema: str) -> dict[str, str]:
         for row, m in chosen.items()
     ]
     lines += ["};", "const size_t vgpu_quick_count = VGPU_COUNT(vgpu_quick_coders);"]
-    return {"cuda_quick.c": ctext.source(['"codec/quick.h"', '"proto/cuda.pb-c.h"'], lines)}
+    return {"cuda_quick.c": ctext.source(['"codec/wire/quick.h"', '"proto/cuda.pb-c.h"'], lines)}

@@ -7,8 +7,8 @@
 #include "codec/base/log.h"
 #include "codec/base/text.h"
 #include "stub/cli/sidecar/service.h"
-#include "stub/cli/sidecar/sites.h"
 #include "stub/cli/verbs.h"
+#include "stub/placement/sites.h"
 
 #define CHECK_PATIENCE (9 * VGPU_SECOND)
 

@@ -4,9 +4,9 @@
 #define VGPU_CLIENT_CONNECT_H
 
 #include "codec/base/address.h"
-#include "codec/greeting.h"
+#include "codec/base/window.h"
 #include "codec/transport/transport.h"
-#include "codec/window.h"
+#include "codec/wire/greeting.h"
 #include "stub/client/settings.h"
 
 struct vgpu_connect_request {

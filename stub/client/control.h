@@ -4,8 +4,8 @@
 
 #include "auth/certificate.h"
 #include "auth/session_key.h"
-#include "codec/frame.h"
-#include "codec/greeting.h"
+#include "codec/wire/frame.h"
+#include "codec/wire/greeting.h"
 #include "stub/client/connect.h"
 #include "stub/client/dial.h"
 #include "stub/client/talk.h"

@@ -2,7 +2,7 @@
 
 #include "codec/base/clock.h"
 #include "codec/base/socket.h"
-#include "codec/frame.h"
+#include "codec/wire/frame.h"
 
 #define LIFELINE_PATIENCE (250 * VGPU_MILLISECOND)
 

@@ -8,7 +8,7 @@
 
 #include <sys/queue.h>
 
-#include "codec/channel.h"
+#include "codec/wire/channel.h"
 #include "stub/client/connect.h"
 
 struct vgpu_lane {
@@ -19,7 +19,7 @@ struct vgpu_lane {
     unsigned char *sink;
     size_t sink_left;
     bool is_filling;   /* bytes before it may still be on their way */
-    bool is_tentative; /* the same thread reads this, which is as in stub/cuda/call.h */
+    bool is_tentative; /* the same thread reads this, which is as in stub/cuda/core/call.h */
 
     /* The latest reply's message. */
     unsigned char *reply;

@@ -10,8 +10,8 @@
 #include "codec/base/file.h"
 #include "codec/base/log.h"
 #include "codec/base/text.h"
-#include "codec/objects.h"
 #include "codec/transport/names.h"
+#include "codec/wire/objects.h"
 
 struct loader {
     struct vgpu_settings *settings;

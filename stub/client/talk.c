@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "codec/base/socket.h"
-#include "codec/frame.h"
-#include "codec/greeting.h"
+#include "codec/wire/frame.h"
+#include "codec/wire/greeting.h"
 
 /* As long as a greeting, so that a host has all of one to turn down. */
 static const char MARK[VGPU_GREETING_BYTES] = "VGPUSIDE";

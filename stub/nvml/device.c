@@ -1,5 +1,5 @@
 /* Devices' handles, and the queries of a device that need more than generated code. */
-#include "codec/uuid.h"
+#include "codec/base/uuid.h"
 #include "proto/nvml_stub.h"
 #include "proto/session.h"
 #include "stub/nvml/hosts.h"

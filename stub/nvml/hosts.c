@@ -1,7 +1,7 @@
 /* One list of devices from several hosts, and the queries that must ask more than one of them. */
 #include "stub/nvml/hosts.h"
 
-#include "codec/objects.h"
+#include "codec/wire/objects.h"
 #include "proto/nvml_stub.h"
 #include "proto/session.h"
 #include "stub/nvml/session.h"

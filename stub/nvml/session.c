@@ -4,8 +4,8 @@
 
 #include "codec/base/clock.h"
 #include "codec/base/log.h"
-#include "codec/channel.h"
-#include "codec/objects.h"
+#include "codec/wire/channel.h"
+#include "codec/wire/objects.h"
 #include "stub/client/connect.h"
 
 /* A monitor asks dozens of things a second, and each try to connect may take VGPU_TIMEOUT. */

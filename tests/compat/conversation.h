@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-#include "codec/frame.h"
+#include "codec/wire/frame.h"
 
 enum speaker {
     CLIENT_TO_DAEMON = 'c',

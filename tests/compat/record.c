@@ -15,8 +15,8 @@
 #include "codec/base/address.h"
 #include "codec/base/clock.h"
 #include "codec/base/socket.h"
-#include "codec/channel.h"
-#include "codec/greeting.h"
+#include "codec/wire/channel.h"
+#include "codec/wire/greeting.h"
 #include "proto/control.pb-c.h"
 #include "tests/compat/conversation.h"
 

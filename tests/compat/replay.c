@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "codec/changes.h"
+#include "codec/cuda/changes.h"
 #include "proto/cuda.pb-c.h"
 #include "tests/compat/translation.h"
 

@@ -2,7 +2,7 @@
 #ifndef VGPU_TESTS_COMPAT_REPLAY_H
 #define VGPU_TESTS_COMPAT_REPLAY_H
 
-#include "codec/channel.h"
+#include "codec/wire/channel.h"
 #include "tests/compat/conversation.h"
 
 enum replay_kind {

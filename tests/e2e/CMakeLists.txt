@@ -16,7 +16,7 @@ if(VGPU_SANITIZE STREQUAL thread)
   list(FILTER sources EXCLUDE REGEX "/scarcity\\.c$")
 endif()
 vgpu_test(test_e2e SOURCES ${sources}
-          LIBRARIES vgpu_conversation vgpu_auth PkgConfig::E2E_NEEDS
+          LIBRARIES vgpu_conversation vgpu_host_common vgpu_auth PkgConfig::E2E_NEEDS
           NEEDS vgpu_cli vgpu_host vgpu_stub vgpu_worker vgpu_soft vgpu_ucx vgpu_cuda_programs
                 loader failing_driver)
 # Many of these spend their time waiting for a deadline.

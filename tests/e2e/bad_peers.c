@@ -5,7 +5,7 @@
 
 #include "auth/session_key.h"
 #include "auth/tls.h"
-#include "codec/greeting.h"
+#include "codec/wire/greeting.h"
 #include "tests/e2e/harness/wire.h"
 
 SANDBOXED_SUITE(bad_peers);

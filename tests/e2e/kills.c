@@ -6,7 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "codec/link.h"
+#include "host/common/link.h"
 #include "proto/control.pb-c.h"
 #include "tests/e2e/harness/host.h"
 #include "tests/support/random.h"

@@ -2,9 +2,9 @@
 #include <sys/socket.h>
 
 #include "codec/base/arena.h"
-#include "codec/http/http.h"
-#include "codec/image.h"
-#include "codec/objects.h"
+#include "codec/base/http.h"
+#include "codec/cuda/image.h"
+#include "codec/wire/objects.h"
 #include "proto/cuda.pb-c.h"
 #include "proto/nvml.pb-c.h"
 #include "tests/e2e/harness/channel.h"

@@ -2,7 +2,7 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "codec/greeting.h"
+#include "codec/wire/greeting.h"
 #include "tests/e2e/harness/network.h"
 #include "tests/e2e/harness/wire.h"
 

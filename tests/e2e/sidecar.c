@@ -2,7 +2,7 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "codec/http/http.h"
+#include "codec/base/http.h"
 #include "tests/e2e/harness/wire.h"
 
 SANDBOXED_SUITE(sidecar);

@@ -1,6 +1,6 @@
 #include "tests/fuzz/mutate.h"
 
-#include "codec/wire.h"
+#include "codec/wire/wire.h"
 #include "proto/cuda.pb-c.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/support/random.h"

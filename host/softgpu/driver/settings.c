@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "codec/base/text.h"
-#include "codec/uuid.h"
+#include "codec/base/uuid.h"
 #include "host/softgpu/driver/call.h"
 #include "host/softgpu/driver/names.h"
 

@@ -3,7 +3,7 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "codec/uuid.h"
+#include "codec/base/uuid.h"
 #include "host/softgpu/driver/identity.h"
 #include "host/softgpu/driver/strict.h"
 #include "host/softgpu/nvml/library.h"

@@ -5,7 +5,7 @@
 
 #include "codec/base/log.h"
 #include "codec/base/text.h"
-#include "stub/cli/sidecar/poll_hosts.h"
+#include "stub/placement/poll_hosts.h"
 
 /* To look up names and ask hosts. It leaves a probe that waits for 10 s time to spare. */
 #define POLL_PATIENCE (5 * VGPU_SECOND)

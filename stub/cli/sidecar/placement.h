@@ -4,8 +4,8 @@
 #ifndef VGPU_SIDECAR_PLACEMENT_H
 #define VGPU_SIDECAR_PLACEMENT_H
 
-#include "stub/cli/sidecar/choice.h"
 #include "stub/cli/sidecar/identity.h"
+#include "stub/placement/choice.h"
 
 struct verdict {
     bool is_ready;

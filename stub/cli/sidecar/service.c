@@ -15,10 +15,10 @@
 #include <unistd.h>
 
 #include "codec/base/file.h"
+#include "codec/base/http.h"
 #include "codec/base/log.h"
 #include "codec/base/rlimit.h"
 #include "codec/base/thread.h"
-#include "codec/http/http.h"
 #include "stub/cli/sidecar/caller.h"
 #include "stub/cli/sidecar/stub_copy.h"
 

@@ -10,7 +10,7 @@
 #ifndef VGPU_SIDECAR_SERVICE_H
 #define VGPU_SIDECAR_SERVICE_H
 
-#include "stub/cli/sidecar/options.h"
+#include "stub/placement/options.h"
 
 /* Serves until SIGTERM or SIGINT, and then ends the process. It returns only if it can't start. */
 VGPU_MUST_CHECK vgpu_status sidecar_serve(const struct sidecar_options *options,

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "stub/cuda/process.h"
+#include "stub/cuda/core/process.h"
 
 enum {
     BLOCK_BYTES = 16,

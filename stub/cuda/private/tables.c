@@ -6,11 +6,11 @@
 #include <stdlib.h>
 
 #include "codec/base/log.h"
-#include "stub/cuda/context.h"
-#include "stub/cuda/device.h"
+#include "stub/cuda/api/context.h"
+#include "stub/cuda/api/device.h"
+#include "stub/cuda/core/storage.h"
 #include "stub/cuda/private/check.h"
 #include "stub/cuda/private/unknown.h"
-#include "stub/cuda/storage.h"
 
 enum table {
     RUNTIME,

@@ -8,7 +8,7 @@
 
 #include "auth/session_key.h"
 #include "codec/base/clock.h"
-#include "codec/channel.h"
+#include "codec/wire/channel.h"
 #include "proto/session.h"
 #include "tests/bench/programs/timing.h"
 

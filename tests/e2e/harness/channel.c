@@ -5,7 +5,7 @@
 #include "auth/session_key.h"
 #include "codec/base/address.h"
 #include "codec/base/socket.h"
-#include "codec/objects.h"
+#include "codec/wire/objects.h"
 #include "proto/cuda.pb-c.h"
 #include "tests/compat/conversation.h"
 

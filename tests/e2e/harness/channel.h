@@ -5,7 +5,7 @@
 
 #include <cuda.h>
 
-#include "codec/channel.h"
+#include "codec/wire/channel.h"
 #include "tests/e2e/harness/wire.h"
 
 struct vgpu_channel *channel_open(const struct host *host, const Vgpu__Welcome *welcome,

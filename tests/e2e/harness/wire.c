@@ -9,7 +9,7 @@
 #include "auth/credentials.h"
 #include "codec/base/address.h"
 #include "codec/base/socket.h"
-#include "codec/greeting.h"
+#include "codec/wire/greeting.h"
 
 #define DEADLINE (vgpu_now() + PATIENCE)
 

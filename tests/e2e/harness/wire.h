@@ -5,7 +5,7 @@
 
 #include <openssl/types.h>
 
-#include "codec/frame.h"
+#include "codec/wire/frame.h"
 #include "proto/control.pb-c.h"
 #include "tests/e2e/harness/host.h"
 

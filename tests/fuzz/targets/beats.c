@@ -6,7 +6,7 @@
 
 #include "codec/base/socket.h"
 #include "codec/transport/replay.h"
-#include "host/worker/pulse.h"
+#include "host/worker/process/pulse.h"
 #include "tests/fuzz/fuzz.h"
 
 enum step {

@@ -3,9 +3,9 @@
 #include <unistd.h>
 
 #include "auth/credentials.h"
-#include "host/daemon/config.h"
-#include "host/daemon/declaration.h"
-#include "host/daemon/folder.h"
+#include "host/daemon/config/config.h"
+#include "host/daemon/config/declaration.h"
+#include "host/daemon/config/folder.h"
 #include "stub/client/settings.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "codec/base/clock.h"
-#include "host/daemon/session.h"
+#include "host/daemon/session/session.h"
 #include "stub/client/hello.h"
 #include "stub/client/rejoin.h"
 #include "tests/fuzz/fuzz.h"

@@ -5,11 +5,11 @@
 #include <unistd.h>
 
 #include "codec/base/clock.h"
-#include "codec/link.h"
-#include "host/worker/driver.h"
-#include "host/worker/output.h"
-#include "host/worker/queue.h"
-#include "host/worker/steer.h"
+#include "host/common/link.h"
+#include "host/worker/core/output.h"
+#include "host/worker/core/queue.h"
+#include "host/worker/process/driver.h"
+#include "host/worker/process/steer.h"
 #include "tests/compat/replay.h"
 #include "tests/fuzz/apart.h"
 #include "tests/fuzz/fuzz.h"

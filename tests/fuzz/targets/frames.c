@@ -1,8 +1,8 @@
 /* A channel's bytes, arriving in pieces of the size that the first one gives, and each frame's
  * message. The straight-line coders must read what protobuf-c reads. */
-#include "codec/changes.h"
-#include "codec/channel.h"
-#include "codec/quick.h"
+#include "codec/cuda/changes.h"
+#include "codec/wire/channel.h"
+#include "codec/wire/quick.h"
 #include "tests/compat/conversation.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/played.h"

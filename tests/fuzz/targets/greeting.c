@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "codec/base/clock.h"
-#include "codec/link.h"
-#include "host/daemon/session.h"
+#include "host/common/link.h"
+#include "host/daemon/session/session.h"
 #include "tests/fuzz/fuzz.h"
 
 enum {

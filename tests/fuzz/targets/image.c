@@ -1,6 +1,6 @@
 /* Measuring an image, as the worker does before the driver sees it: its size, then its charge. */
-#include "codec/image.h"
-#include "host/worker/footprint.h"
+#include "codec/cuda/image.h"
+#include "host/worker/quota/footprint.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)

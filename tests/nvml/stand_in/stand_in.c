@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "codec/uuid.h"
+#include "codec/base/uuid.h"
 #include "host/softgpu/driver/identity.h"
 
 static struct nvmlDevice_st devices[STAND_IN_DEVICES] = {{2}, {1}, {0}};

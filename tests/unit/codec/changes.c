@@ -1,4 +1,4 @@
-#include "codec/changes.h"
+#include "codec/cuda/changes.h"
 
 #include <criterion/criterion.h>
 #include <string.h>

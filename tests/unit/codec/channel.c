@@ -1,4 +1,4 @@
-#include "codec/channel.h"
+#include "codec/wire/channel.h"
 
 #include <string.h>
 

@@ -1,5 +1,5 @@
 /* How crossings are cut, and which addresses a host may be asked to dial. */
-#include "codec/crossing.h"
+#include "codec/cuda/crossing.h"
 
 #include <criterion/criterion.h>
 

@@ -1,4 +1,4 @@
-#include "codec/image.h"
+#include "codec/cuda/image.h"
 
 #include <criterion/criterion.h>
 #include <elf.h>

@@ -1,4 +1,4 @@
-#include "codec/objects.h"
+#include "codec/wire/objects.h"
 
 #include <criterion/criterion.h>
 

@@ -1,4 +1,4 @@
-#include "host/daemon/declaration.h"
+#include "host/daemon/config/declaration.h"
 
 #include <criterion/criterion.h>
 #include <stdio.h>

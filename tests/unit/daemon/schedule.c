@@ -1,5 +1,5 @@
 /* The policy, against a simulated device and clock. */
-#include "host/daemon/schedule.h"
+#include "host/daemon/tenant/schedule.h"
 
 #include <criterion/criterion.h>
 

@@ -1,5 +1,5 @@
 /* The straight-line coders against protobuf-c, on seeded messages and on damaged ones. */
-#include "codec/quick.h"
+#include "codec/wire/quick.h"
 
 #include <criterion/criterion.h>
 

@@ -1,4 +1,4 @@
-#include "stub/cli/sidecar/fit.h"
+#include "stub/placement/fit.h"
 
 #include <criterion/criterion.h>
 #include <stdio.h>

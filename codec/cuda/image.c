@@ -1,0 +1,138 @@
+#include "codec/cuda/image.h"
+
+#include <elf.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+static const char WRAPPER_MAGIC[] = "\xb1\x43\x62\x46";
+static const char FATBIN_MAGIC[] = "\x50\xed\x55\xba";
+
+struct fatbin_header {
+    uint32_t magic;
+    uint16_t version, header_size;
+    uint64_t payload_size;
+};
+
+/* Every read goes through this, and it remembers the furthest byte that anything claimed. */
+struct cursor {
+    const unsigned char *bytes;
+    size_t limit, end;
+    bool failed;
+};
+
+static bool claim(struct cursor *image, uint64_t offset, uint64_t size)
+{
+    if (offset > image->limit || size > image->limit - offset)
+        image->failed = true;
+    else if (offset + size > image->end)
+        image->end = offset + size;
+    return !image->failed;
+}
+
+static bool fetch(struct cursor *image, uint64_t offset, void *out, size_t size)
+{
+    if (claim(image, offset, size))
+        memcpy(out, image->bytes + offset, size);
+    return !image->failed;
+}
+
+/* No magic has a zero byte, so this stops at the end of a short text. */
+static bool starts_with(const void *image, size_t limit, const char *magic)
+{
+    return limit >= 4 && strncmp(image, magic, 4) == 0;
+}
+
+static void measure_fatbin(struct cursor *image)
+{
+    struct fatbin_header header;
+    if (fetch(image, 0, &header, sizeof header))
+        claim(image, header.header_size, header.payload_size);
+}
+
+static void measure_sections(struct cursor *image, const Elf64_Ehdr *header)
+{
+    Elf64_Shdr section;
+    uint64_t count = header->e_shnum;
+    /* A count too large for the header is kept in the first section. */
+    if (!count && fetch(image, header->e_shoff, &section, sizeof section))
+        count = section.sh_size;
+    if (header->e_shentsize != sizeof section || !claim(image, header->e_shoff, 0))
+        image->failed = true;
+    for (uint64_t i = 0; i < count; i++) {
+        if (!fetch(image, header->e_shoff + i * sizeof section, &section, sizeof section))
+            return;
+        /* NVIDIA's own section types include some that take no room, like SHT_NOBITS: those for
+         * shared, local and zeroed global memory. */
+        bool is_empty = section.sh_type == SHT_NULL || section.sh_type == SHT_NOBITS ||
+                        (section.sh_type >= SHT_LOPROC && (section.sh_flags & SHF_WRITE));
+        if (!is_empty)
+            claim(image, section.sh_offset, section.sh_size);
+    }
+}
+
+static void measure_segments(struct cursor *image, const Elf64_Ehdr *header)
+{
+    Elf64_Phdr segment;
+    if (header->e_phentsize != sizeof segment || !claim(image, header->e_phoff, 0))
+        image->failed = true;
+    for (uint64_t i = 0; i < header->e_phnum; i++) {
+        if (!fetch(image, header->e_phoff + i * sizeof segment, &segment, sizeof segment))
+            return;
+        claim(image, segment.p_offset, segment.p_filesz);
+    }
+}
+
+static void measure_elf(struct cursor *image)
+{
+    Elf64_Ehdr header;
+    if (!fetch(image, 0, &header, sizeof header))
+        return;
+    if (header.e_ident[EI_CLASS] != ELFCLASS64)
+        image->failed = true;
+    if (header.e_shoff)
+        measure_sections(image, &header);
+    if (header.e_phnum)
+        measure_segments(image, &header);
+}
+
+static struct vgpu_image_wrapper read_wrapper(const void *image)
+{
+    struct vgpu_image_wrapper wrapper = {.fatbin = image};
+    if (starts_with(image, VGPU_IMAGE_MAX, WRAPPER_MAGIC))
+        memcpy(&wrapper, image, sizeof wrapper);
+    return wrapper;
+}
+
+const void *vgpu_image_unwrap(const void *image)
+{
+    return read_wrapper(image).fatbin;
+}
+
+const void *const *vgpu_image_unlinked(const void *image)
+{
+    struct vgpu_image_wrapper wrapper = read_wrapper(image);
+    return wrapper.version == 2 ? wrapper.unlinked : NULL;
+}
+
+struct vgpu_image_wrapper vgpu_image_wrap(const void *fatbin, const void *const *unlinked)
+{
+    struct vgpu_image_wrapper wrapper = {.version = 2, .fatbin = fatbin, .unlinked = unlinked};
+    memcpy(&wrapper.magic, WRAPPER_MAGIC, sizeof wrapper.magic);
+    return wrapper;
+}
+
+vgpu_status vgpu_image_size(const void *image, size_t limit, size_t *size)
+{
+    struct cursor cursor = {.bytes = image, .limit = limit};
+    if (starts_with(image, limit, WRAPPER_MAGIC))
+        return VGPU_INVALID;
+    if (starts_with(image, limit, FATBIN_MAGIC))
+        measure_fatbin(&cursor);
+    else if (starts_with(image, limit, ELFMAG))
+        measure_elf(&cursor);
+    else
+        claim(&cursor, strnlen(image, limit), 1);
+    *size = cursor.end;
+    return cursor.failed ? VGPU_INVALID : VGPU_OK;
+}

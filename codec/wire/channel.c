@@ -1,0 +1,316 @@
+#include "codec/wire/channel.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+
+#include "codec/base/clock.h"
+#include "codec/base/thread.h"
+
+enum {
+    /* The peer starts on a small batch while the next, twice as large, gathers. */
+    FIRST_BATCH_BYTES = 2 << 10,
+    BATCH_BYTES = 16 << 10,
+    READ_AHEAD_BYTES = 16 << 10,
+    /* Restarting the timer costs a sender a system call, so it runs on through short lulls. */
+    IDLE_TICKS = 2,
+};
+
+#define BATCH_DELAY (50 * VGPU_MICROSECOND)
+/* The timer takes a core from the sender, so it slows to this while batches leave without it. */
+#define BATCH_DELAY_MAX (200 * VGPU_MICROSECOND)
+
+/* For a counter that has one writer at a time and any number of readers. */
+static void add(_Atomic uint64_t *counter, uint64_t amount)
+{
+    uint64_t before = atomic_load_explicit(counter, memory_order_relaxed);
+    atomic_store_explicit(counter, before + amount, memory_order_relaxed);
+}
+
+vgpu_status vgpu_channel_init(struct vgpu_channel *channel, struct vgpu_transport *transport)
+{
+    *channel = (struct vgpu_channel){
+        .transport = transport, .batch_limit = FIRST_BATCH_BYTES, .capacity = READ_AHEAD_BYTES};
+    channel->buffer = malloc(channel->capacity);
+    if (!channel->buffer)
+        return VGPU_NO_MEMORY;
+    vgpu_fair_lock_init(&channel->send_lock);
+    pthread_cond_init(&channel->timer_wanted, NULL);
+    return VGPU_OK;
+}
+
+void vgpu_channel_fini(struct vgpu_channel *channel)
+{
+    vgpu_channel_fail(channel, VGPU_CLOSED);
+    vgpu_fair_lock(&channel->send_lock);
+    pthread_cond_signal(&channel->timer_wanted);
+    vgpu_fair_unlock(&channel->send_lock);
+    if (channel->has_timer)
+        pthread_join(channel->timer, NULL);
+    pthread_cond_destroy(&channel->timer_wanted);
+    pthread_mutex_destroy(&channel->send_lock.mutex);
+    free(channel->buffer);
+}
+
+vgpu_status vgpu_channel_fail(struct vgpu_channel *channel, vgpu_status why)
+{
+    vgpu_status first = VGPU_OK;
+    if (!atomic_compare_exchange_strong(&channel->failure, &first, why))
+        return first;
+    channel->transport->ops->shutdown(channel->transport);
+    return why;
+}
+
+static vgpu_status settle(struct vgpu_channel *channel, vgpu_status status)
+{
+    return status == VGPU_OK ? VGPU_OK : vgpu_channel_fail(channel, status);
+}
+
+static vgpu_status flush(struct vgpu_channel *channel, bool urgent)
+{
+    channel->batched = 0;
+    channel->flushes++;
+    return channel->transport->ops->flush(channel->transport, urgent);
+}
+
+static void *run_timer(void *argument)
+{
+    struct vgpu_channel *channel = argument;
+    prctl(PR_SET_TIMERSLACK, 1000UL); /* the default slack is as long as the delay itself */
+    vgpu_fair_lock(&channel->send_lock);
+    long delay = BATCH_DELAY;
+    for (int idle = 0; channel->failure == VGPU_OK;) {
+        if (!channel->timer_runs) {
+            pthread_cond_wait(&channel->timer_wanted, &channel->send_lock.mutex);
+            idle = 0;
+            delay = BATCH_DELAY;
+            continue;
+        }
+        unsigned flushes = channel->flushes;
+        channel->timer_is_used = false;
+        vgpu_fair_unlock(&channel->send_lock);
+        nanosleep(&(struct timespec){.tv_nsec = delay}, NULL);
+        vgpu_fair_lock(&channel->send_lock);
+        idle = channel->timer_is_used ? 0 : idle + 1;
+        channel->timer_runs = idle < IDLE_TICKS;
+        bool was_needless = channel->flushes != flushes;
+        delay = !was_needless ? BATCH_DELAY : delay < BATCH_DELAY_MAX ? 2 * delay : delay;
+        if (channel->batched)
+            settle(channel, flush(channel, true));
+    }
+    vgpu_fair_unlock(&channel->send_lock);
+    return NULL;
+}
+
+/* The first frame after a lull leaves at once, since the device is likely to be idle, and the frame
+ * to be alone. A second one shows that more are coming, and starts the timer. */
+static vgpu_status flush_soon(struct vgpu_channel *channel)
+{
+    channel->timer_is_used = true;
+    if (channel->timer_runs)
+        return VGPU_OK;
+    int64_t now = vgpu_now();
+    bool is_alone = now - channel->last_alone > BATCH_DELAY_MAX;
+    channel->last_alone = now;
+    if (is_alone || (!channel->has_timer && vgpu_thread_start(&channel->timer, "vgpu-flush",
+                                                              run_timer, channel) != VGPU_OK))
+        return flush(channel, true);
+    channel->has_timer = channel->timer_runs = true;
+    pthread_cond_signal(&channel->timer_wanted);
+    return VGPU_OK;
+}
+
+static vgpu_status send_locked(struct vgpu_channel *channel, const struct vgpu_outgoing *outgoing)
+{
+    struct vgpu_transport *transport = channel->transport;
+    if (outgoing->queued && !outgoing->queued(outgoing->argument))
+        return VGPU_OK;
+    struct vgpu_frame frame = {
+        .message_size = (uint32_t)outgoing->message_size,
+        .bulk_size = (uint32_t)outgoing->bulk_size,
+        .method = outgoing->method,
+        .flags = outgoing->flags,
+        .lane = outgoing->lane,
+        .number = atomic_load_explicit(&channel->sent, memory_order_relaxed) + 1,
+        .acknowledged = atomic_load_explicit(&channel->received, memory_order_relaxed),
+    };
+    atomic_store_explicit(&channel->sent, frame.number, memory_order_release);
+    uint8_t header[VGPU_FRAME_HEADER_BYTES];
+    vgpu_frame_encode(&frame, header);
+    VGPU_TRY(transport->ops->send(transport, header, sizeof header));
+    VGPU_TRY(transport->ops->send(transport, outgoing->message, outgoing->message_size));
+    if (outgoing->is_lent && vgpu_channel_lends(channel))
+        VGPU_TRY(transport->ops->lend(transport, outgoing->bulk, outgoing->bulk_size));
+    else
+        VGPU_TRY(transport->ops->send(transport, outgoing->bulk, outgoing->bulk_size));
+
+    size_t size = sizeof header + outgoing->message_size + outgoing->bulk_size;
+    add(&channel->bytes_sent, size);
+    channel->batched += size;
+    if (!transport->ops->batches || outgoing->urgency == VGPU_SEND_NOW) {
+        channel->batch_limit = FIRST_BATCH_BYTES;
+        return flush(channel, outgoing->urgency == VGPU_SEND_NOW);
+    }
+    if (channel->batched >=
+        (outgoing->urgency == VGPU_SEND_SOON ? channel->batch_limit : BATCH_BYTES)) {
+        channel->batch_limit *= channel->batch_limit < BATCH_BYTES ? 2 : 1;
+        return flush(channel, true);
+    }
+    return outgoing->urgency == VGPU_SEND_SOON ? flush_soon(channel) : VGPU_OK;
+}
+
+vgpu_status vgpu_channel_send(struct vgpu_channel *channel, const struct vgpu_outgoing *frame)
+{
+    if (frame->message_size > VGPU_MESSAGE_MAX || frame->bulk_size > VGPU_BULK_MAX)
+        return VGPU_INVALID;
+    VGPU_TRY(channel->failure);
+    vgpu_fair_lock(&channel->send_lock);
+    vgpu_status status = settle(channel, send_locked(channel, frame));
+    if (frame->bulk_size >= BATCH_BYTES)
+        vgpu_fair_give_way(&channel->send_lock);
+    else
+        vgpu_fair_unlock(&channel->send_lock);
+    return status;
+}
+
+vgpu_status vgpu_channel_reclaim(struct vgpu_channel *channel, unsigned keep)
+{
+    struct vgpu_transport *transport = channel->transport;
+    if (!transport->ops->reclaim)
+        return VGPU_OK;
+    vgpu_fair_lock(&channel->send_lock);
+    vgpu_status status = settle(channel, transport->ops->reclaim(transport, keep));
+    vgpu_fair_give_way(&channel->send_lock);
+    return status;
+}
+
+/* With no `is_arriving`, it waits for the bytes. */
+static vgpu_status receive(struct vgpu_channel *channel, void *bytes, size_t capacity, size_t *size,
+                           bool *is_arriving)
+{
+    struct vgpu_transport *transport = channel->transport;
+    VGPU_TRY(is_arriving && transport->ops->fetch
+                 ? transport->ops->fetch(transport, bytes, capacity, size, is_arriving)
+                 : transport->ops->receive(transport, bytes, capacity, size));
+    add(&channel->bytes_received, *size);
+    return VGPU_OK;
+}
+
+/* Until the buffer holds `size` bytes. */
+static vgpu_status gather(struct vgpu_channel *channel, size_t size)
+{
+    if (channel->end - channel->start >= size)
+        return VGPU_OK;
+    channel->end -= channel->start;
+    memmove(channel->buffer, channel->buffer + channel->start, channel->end);
+    channel->start = 0;
+    size_t wanted = size > READ_AHEAD_BYTES ? size : READ_AHEAD_BYTES;
+    if (wanted > channel->capacity) {
+        unsigned char *larger = realloc(channel->buffer, wanted);
+        if (!larger)
+            return VGPU_NO_MEMORY;
+        channel->buffer = larger;
+        channel->capacity = wanted;
+    }
+    for (size_t got; channel->end < size; channel->end += got)
+        VGPU_TRY(
+            receive(channel, channel->buffer + channel->end, wanted - channel->end, &got, NULL));
+    return VGPU_OK;
+}
+
+static void pass_bulk(struct vgpu_channel *channel, size_t size)
+{
+    channel->bulk_left -= size;
+    if (channel->bulk_left)
+        return;
+    channel->stage = VGPU_AT_HEADER;
+    atomic_store_explicit(&channel->received, channel->frame.number, memory_order_relaxed);
+}
+
+/* Consumes up to `size` bulk bytes from the buffer, and returns how many. */
+static size_t pass_buffered_bulk(struct vgpu_channel *channel, size_t size)
+{
+    size_t held = channel->end - channel->start;
+    size = size < held ? size : held;
+    channel->start += size;
+    pass_bulk(channel, size);
+    return size;
+}
+
+static vgpu_status read_header(struct vgpu_channel *channel)
+{
+    while (channel->stage == VGPU_AT_BULK) {
+        VGPU_TRY(gather(channel, 1));
+        pass_buffered_bulk(channel, channel->bulk_left);
+    }
+    uint32_t expected = channel->frame.number + 1;
+    VGPU_TRY(gather(channel, VGPU_FRAME_HEADER_BYTES));
+    VGPU_TRY(vgpu_frame_decode(channel->buffer + channel->start, &channel->frame));
+    uint32_t outstanding = atomic_load(&channel->sent) - channel->acknowledged;
+    if (channel->frame.number != expected ||
+        channel->frame.acknowledged - channel->acknowledged > outstanding)
+        return VGPU_PROTOCOL;
+    channel->acknowledged = channel->frame.acknowledged;
+    channel->start += VGPU_FRAME_HEADER_BYTES;
+    channel->stage = VGPU_AT_MESSAGE;
+    return VGPU_OK;
+}
+
+vgpu_status vgpu_channel_peek(struct vgpu_channel *channel, struct vgpu_frame *frame)
+{
+    VGPU_TRY(channel->failure);
+    if (channel->stage != VGPU_AT_MESSAGE)
+        VGPU_TRY(settle(channel, read_header(channel)));
+    *frame = channel->frame;
+    return VGPU_OK;
+}
+
+vgpu_status vgpu_channel_take(struct vgpu_channel *channel, const void **message)
+{
+    VGPU_TRY(settle(channel, gather(channel, channel->frame.message_size)));
+    *message = channel->buffer + channel->start;
+    channel->start += channel->frame.message_size;
+    channel->stage = VGPU_AT_BULK;
+    channel->bulk_left = channel->frame.bulk_size;
+    pass_bulk(channel, 0);
+    return VGPU_OK;
+}
+
+vgpu_status vgpu_channel_fetch_bulk(struct vgpu_channel *channel, void *bytes, size_t size,
+                                    bool *is_arriving)
+{
+    if (size > channel->bulk_left)
+        return vgpu_channel_fail(channel, VGPU_PROTOCOL);
+    if (!size)
+        return VGPU_OK;
+    const unsigned char *held = channel->buffer + channel->start;
+    size_t done = pass_buffered_bulk(channel, size);
+    memcpy(bytes, held, done);
+    for (size_t got; done < size; done += got) {
+        VGPU_TRY(settle(channel,
+                        receive(channel, (char *)bytes + done, size - done, &got, is_arriving)));
+        pass_bulk(channel, got);
+    }
+    return VGPU_OK;
+}
+
+vgpu_status vgpu_channel_read_bulk(struct vgpu_channel *channel, void *bytes, size_t size)
+{
+    return vgpu_channel_fetch_bulk(channel, bytes, size, NULL);
+}
+
+vgpu_status vgpu_channel_collect(struct vgpu_channel *channel, unsigned keep)
+{
+    struct vgpu_transport *transport = channel->transport;
+    return transport->ops->collect ? settle(channel, transport->ops->collect(transport, keep))
+                                   : VGPU_OK;
+}
+
+void vgpu_channel_watch(struct vgpu_channel *channel)
+{
+    const struct vgpu_transport_ops *ops = channel->transport->ops;
+    if (channel->start < channel->end)
+        ops->nudge(channel->transport);
+    else
+        ops->watch(channel->transport);
+}

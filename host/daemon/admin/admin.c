@@ -1,0 +1,189 @@
+#include "host/daemon/admin/admin.h"
+
+#include <event2/buffer.h>
+#include <event2/bufferevent.h>
+#include <jansson.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "codec/base/clock.h"
+#include "codec/base/log.h"
+#include "host/daemon/admin/report.h"
+#include "host/daemon/session/session.h"
+
+enum {
+    REQUEST_MAX = 4096
+};
+
+struct vgpu_admin_call {
+    TAILQ_ENTRY(vgpu_admin_call) place;
+    struct vgpu_daemon *daemon;
+    struct bufferevent *stream;
+    int64_t deadline;
+    uid_t user;
+};
+
+static json_t *show_status(const struct vgpu_admin_call *call, const json_t *request)
+{
+    (void)request;
+    return vgpu_report_status(call->daemon);
+}
+
+static json_t *show_sessions(const struct vgpu_admin_call *call, const json_t *request)
+{
+    (void)request;
+    return vgpu_report_sessions(call->daemon);
+}
+
+/* It takes up what has changed first, which is how the commands that write a file make it count. */
+static json_t *show_tenants(const struct vgpu_admin_call *call, const json_t *request)
+{
+    (void)request;
+    vgpu_daemon_refresh(call->daemon, false);
+    return vgpu_report_tenants(call->daemon);
+}
+
+static json_t *show_all(const struct vgpu_admin_call *call, const json_t *request)
+{
+    (void)request;
+    return json_pack("{sososo}", "status", vgpu_report_status(call->daemon), "tenants",
+                     vgpu_report_tenants(call->daemon), "sessions",
+                     vgpu_report_sessions(call->daemon));
+}
+
+/* Answers with the ids of those that it ended. */
+static json_t *kill_sessions(const struct vgpu_admin_call *call, const json_t *request)
+{
+    uint64_t number = (uint64_t)json_integer_value(json_object_get(request, "session"));
+    const char *tenant = json_string_value(json_object_get(request, "tenant"));
+    char why[64];
+    snprintf(why, sizeof why, "the operator (user %u) killed it", call->user);
+    json_t *ended = json_array();
+    struct vgpu_host_session *session;
+    TAILQ_FOREACH (session, &call->daemon->sessions, place) {
+        bool is_named =
+            tenant ? strcmp(session->tenant->name, tenant) == 0 : session->number == number;
+        if (is_named && session->state < VGPU_SESSION_ENDING) {
+            vgpu_session_evict(session, VGPU__REFUSAL__REASON__KILLED, why);
+            json_array_append_new(ended, json_integer((json_int_t)session->number));
+        }
+    }
+    return ended;
+}
+
+static json_t *set_draining(const struct vgpu_admin_call *call, const json_t *request)
+{
+    struct vgpu_daemon *daemon = call->daemon;
+    bool drains = json_is_true(json_object_get(request, "draining"));
+    struct vgpu_log_field fields[] = {{"event", drains ? "drain" : "undrain"}, {0}};
+    if (drains != daemon->is_draining)
+        vgpu_log_fields(VGPU_LOG_WARN, fields,
+                        "the operator (user %u) has the host %s new sessions", call->user,
+                        drains ? "refuse" : "take");
+    daemon->is_draining = drains;
+    if (drains)
+        vgpu_spares_dismiss(daemon);
+    return vgpu_report_status(daemon);
+}
+
+static json_t *answer(const struct vgpu_admin_call *call, const json_t *request)
+{
+    static const struct {
+        const char *name;
+        json_t *(*run)(const struct vgpu_admin_call *call, const json_t *request);
+    } COMMANDS[] = {{"status", show_status}, {"sessions", show_sessions}, {"tenants", show_tenants},
+                    {"top", show_all},       {"kill", kill_sessions},     {"drain", set_draining}};
+    const char *command = json_string_value(json_object_get(request, "command"));
+    for (size_t i = 0; command && i < VGPU_COUNT(COMMANDS); i++) {
+        if (strcmp(command, COMMANDS[i].name) == 0)
+            return json_pack("{so}", "result", COMMANDS[i].run(call, request));
+    }
+    return json_pack("{ss}", "error",
+                     "the running host (vgpu " VGPU_VERSION ") has no such command; restart it");
+}
+
+static void destroy(struct vgpu_admin_call *call)
+{
+    TAILQ_REMOVE(&call->daemon->admin_calls, call, place);
+    bufferevent_free(call->stream);
+    free(call);
+}
+
+static void on_written(struct bufferevent *stream, void *call)
+{
+    (void)stream;
+    destroy(call);
+}
+
+static void on_broken(struct bufferevent *stream, short what, void *call)
+{
+    (void)stream, (void)what;
+    destroy(call);
+}
+
+static void on_input(struct bufferevent *stream, void *argument)
+{
+    struct vgpu_admin_call *call = argument;
+    struct evbuffer *input = bufferevent_get_input(stream);
+    char *line = evbuffer_readln(input, NULL, EVBUFFER_EOL_LF);
+    if (!line && evbuffer_get_length(input) < REQUEST_MAX)
+        return;
+    json_t *request = line ? json_loads(line, 0, NULL) : NULL;
+    json_t *reply = answer(call, request);
+    char *text = json_dumps(reply, JSON_COMPACT);
+    bufferevent_disable(stream, EV_READ);
+    bufferevent_setcb(stream, NULL, on_written, on_broken, call);
+    if (!text || bufferevent_write(stream, text, strlen(text)) != 0)
+        destroy(call);
+    free(text);
+    json_decref(reply);
+    json_decref(request);
+    free(line);
+}
+
+static bool is_worker(const struct vgpu_daemon *daemon, pid_t pid)
+{
+    const struct vgpu_host_session *session;
+    TAILQ_FOREACH (session, &daemon->sessions, place) {
+        if (session->worker == pid)
+            return true;
+    }
+    return false;
+}
+
+/* The socket's mode says much the same, but a folder's owner can change that by mistake, and
+ * workers may run as that user. */
+static bool is_operator(const struct vgpu_daemon *daemon, int fd, struct ucred *caller)
+{
+    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, caller, &(socklen_t){sizeof *caller}) == 0 &&
+           (caller->uid == geteuid() || caller->uid == 0) && !is_worker(daemon, caller->pid);
+}
+
+void vgpu_admin_accept(struct vgpu_daemon *daemon, int fd)
+{
+    struct ucred caller;
+    struct vgpu_admin_call *call =
+        is_operator(daemon, fd, &caller) ? calloc(1, sizeof *call) : NULL;
+    if (call)
+        call->stream = bufferevent_socket_new(daemon->events, fd, BEV_OPT_CLOSE_ON_FREE);
+    if (!call || !call->stream) {
+        free(call);
+        close(fd);
+        return;
+    }
+    call->daemon = daemon;
+    call->user = caller.uid;
+    call->deadline = vgpu_now() + daemon->config->handshake_timeout * VGPU_SECOND;
+    TAILQ_INSERT_TAIL(&daemon->admin_calls, call, place);
+    bufferevent_setcb(call->stream, on_input, NULL, on_broken, call);
+    bufferevent_enable(call->stream, EV_READ);
+}
+
+void vgpu_admin_expire(struct vgpu_daemon *daemon, int64_t now)
+{
+    struct vgpu_admin_call *call = TAILQ_FIRST(&daemon->admin_calls);
+    for (struct vgpu_admin_call *next; call && call->deadline <= now; call = next) {
+        next = TAILQ_NEXT(call, place);
+        destroy(call);
+    }
+}

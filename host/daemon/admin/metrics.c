@@ -1,0 +1,254 @@
+#include "host/daemon/admin/metrics.h"
+
+#include <event2/buffer.h>
+#include <stdarg.h>
+#include <string.h>
+
+#include "codec/base/log.h"
+#include "codec/base/text.h"
+#include "host/daemon/session/audit.h"
+#include "host/daemon/session/overuse.h"
+
+enum {
+    LABEL_BYTES = 256
+};
+
+struct page {
+    struct evbuffer *text;
+    const struct vgpu_daemon *daemon;
+    const char *family;
+    bool has_gaps;
+};
+
+VGPU_PRINTF(2, 3) static void put(struct page *page, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    page->has_gaps |= evbuffer_add_vprintf(page->text, format, arguments) < 0;
+    va_end(arguments);
+}
+
+static void begin(struct page *page, const char *family, const char *type, const char *help)
+{
+    page->family = family;
+    put(page, "# HELP vgpu_%s %s\n# TYPE vgpu_%s %s\n", family, help, family, type);
+}
+
+/* `labels` are names and values in turn, and then null. */
+static void sample(struct page *page, const char *const *labels, double value)
+{
+    put(page, "vgpu_%s", page->family);
+    for (const char *const *label = labels; label && *label; label += 2) {
+        char clean[LABEL_BYTES];
+        vgpu_text_clean(clean, sizeof clean, label[1]);
+        put(page, "%c%s=\"", label == labels ? '{' : ',', label[0]);
+        for (const char *at = clean; *at; at++)
+            put(page, *at == '"' || *at == '\\' ? "\\%c" : "%c", *at);
+        put(page, label[2] ? "\"" : "\"}");
+    }
+    put(page, " %.15g\n", value);
+}
+
+#define LABELS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+static void single(struct page *page, const char *family, const char *type, const char *help,
+                   double value)
+{
+    begin(page, family, type, help);
+    sample(page, NULL, value);
+}
+
+static void write_host(struct page *page)
+{
+    const struct vgpu_daemon *daemon = page->daemon;
+    begin(page, "host_info", "gauge", "The release and the driver; always 1.");
+    sample(page, LABELS("release", VGPU_VERSION, "driver", daemon->config->driver), 1);
+    single(page, "host_uptime_seconds", "gauge", "Time since the daemon started.",
+           (double)(vgpu_now() - daemon->started) / VGPU_SECOND);
+    single(page, "host_draining", "gauge", "1 while the host takes no new session.",
+           daemon->is_draining);
+    single(page, "host_sessions", "gauge", "Sessions now.", daemon->session_count);
+    single(page, "host_sessions_limit", "gauge", "The max_sessions setting.",
+           daemon->config->max_sessions);
+    single(page, "host_handshakes", "gauge", "Connections that have no session.",
+           daemon->stranger_count);
+    single(page, "host_worker_failures_total", "counter", "Workers that crashed or failed.",
+           (double)daemon->worker_failures);
+    single(page, "host_resumes_total", "counter",
+           "Sessions that came back after a broken connection.", (double)daemon->resumes);
+    begin(page, "host_refusals_total", "counter", "Clients that were refused a session.");
+    for (size_t i = 0; i < VGPU_REFUSAL_KINDS; i++)
+        sample(page, LABELS("reason", vgpu_refusal_names[i]), (double)daemon->refusals[i]);
+    unsigned faults = daemon->trust.is_stale;
+    const struct vgpu_tenant *tenant;
+    TAILQ_FOREACH (tenant, &daemon->tenants, place)
+        faults += tenant->fault.text[0] != '\0';
+    single(page, "host_bad_files", "gauge",
+           "Declarations and certificates that could not be taken up.", faults);
+    single(page, "host_log_lines_dropped_total", "counter",
+           "Lines that the daemon's standard error had no room for.", (double)vgpu_log_dropped());
+    begin(page, "device_memory_bytes", "gauge", "The size of each device.");
+    for (size_t i = 0; i < daemon->driver->n_devices; i++) {
+        const Vgpu__HostDevice *device = daemon->driver->devices[i];
+        char number[24];
+        snprintf(number, sizeof number, "%zu", i);
+        sample(page, LABELS("device", number, "uuid", device->uuid, "model", device->name),
+               (double)device->memory);
+    }
+}
+
+static void write_certificates(struct page *page)
+{
+    const struct vgpu_credentials *host = &page->daemon->trust.host;
+    begin(page, "certificate_expiry_timestamp_seconds", "gauge",
+          "When a certificate expires. A tenant's is that of its latest session.");
+    sample(page, LABELS("role", "host", "name", "host"),
+           (double)vgpu_certificate_end(host->identity.certificate));
+    /* By place in the file, since an old CA and its successor may have one name. */
+    for (int i = 0; i < sk_X509_num(host->authorities); i++) {
+        char number[24];
+        snprintf(number, sizeof number, "%d", i + 1);
+        sample(page, LABELS("role", "ca", "name", number),
+               (double)vgpu_certificate_end(sk_X509_value(host->authorities, i)));
+    }
+    const struct vgpu_tenant *tenant;
+    TAILQ_FOREACH (tenant, &page->daemon->tenants, place) {
+        if (tenant->certificate_end && tenant->declaration.is_enabled)
+            sample(page, LABELS("role", "tenant", "name", tenant->name),
+                   (double)tenant->certificate_end);
+    }
+}
+
+enum figure {
+    SESSIONS,
+    SESSION_LIMIT,
+    ADMISSIONS,
+    REFUSALS,
+    ALLOCATION_REFUSALS,
+    WEIGHT,
+    CAP,
+    PINNED,
+    PINNED_LIMIT,
+    RAM,
+    RAM_LIMIT,
+    /* From here on there is one for each device. */
+    MEMORY,
+    MEMORY_LIMIT,
+    DEVICE_TIME,
+    FIGURES
+};
+
+static const struct {
+    const char *family, *type, *help;
+} TENANT_FAMILIES[FIGURES] = {
+    [SESSIONS] = {"tenant_sessions", "gauge", "A tenant's sessions now."},
+    [SESSION_LIMIT] = {"tenant_sessions_limit", "gauge", "The most that it may have."},
+    [ADMISSIONS] = {"tenant_admissions_total", "counter", "Sessions that it was given."},
+    [REFUSALS] = {"tenant_refusals_total", "counter", "Sessions that it was refused."},
+    [ALLOCATION_REFUSALS] = {"tenant_allocation_refusals_total", "counter",
+                             "Allocations that would have passed its quota."},
+    [WEIGHT] = {"tenant_weight", "gauge", "Its compute weight."},
+    [CAP] = {"tenant_cap_ratio", "gauge", "The most of a device's time that it gets."},
+    [PINNED] = {"tenant_pinned_bytes", "gauge", "Pinned memory that it holds."},
+    [PINNED_LIMIT] = {"tenant_pinned_limit_bytes", "gauge", "Its quota of pinned memory."},
+    [RAM] = {"tenant_host_memory_bytes", "gauge", "RAM that its workers hold."},
+    [RAM_LIMIT] = {"tenant_host_memory_limit_bytes", "gauge", "The most that they may hold."},
+    [MEMORY] = {"tenant_memory_bytes", "gauge", "Device memory that it holds."},
+    [MEMORY_LIMIT] = {"tenant_memory_limit_bytes", "gauge", "Its quota of device memory."},
+    [DEVICE_TIME] = {"tenant_device_seconds_total", "counter",
+                     "Its time on the device, which is measured only under contention or a cap."},
+};
+
+/* Negative for a limit that it does not have. */
+static double figure_of(const struct vgpu_tenant *tenant, enum figure figure, unsigned resource)
+{
+    const struct vgpu_declaration *declaration = &tenant->declaration;
+    uint64_t limit =
+        figure == RAM_LIMIT ? vgpu_tenant_ram_limit(tenant) : declaration->limits[resource];
+    switch (figure) {
+    case SESSIONS:
+        return tenant->session_count;
+    case SESSION_LIMIT:
+        return declaration->sessions ? (double)declaration->sessions : -1;
+    case ADMISSIONS:
+        return (double)tenant->admissions;
+    case REFUSALS:
+        return (double)tenant->refusals;
+    case ALLOCATION_REFUSALS:
+        return tenant->account ? (double)tenant->account->refusals : 0;
+    case WEIGHT:
+        return declaration->weight;
+    case CAP:
+        return declaration->cap / 100.0;
+    case PINNED:
+    case MEMORY:
+        return (double)vgpu_tenant_held(tenant, resource);
+    case RAM:
+        return (double)tenant->ram;
+    case PINNED_LIMIT:
+    case RAM_LIMIT:
+    case MEMORY_LIMIT:
+        return limit == VGPU_UNLIMITED ? -1 : (double)limit;
+    default:
+        return (double)tenant->claims[resource].charged_nanoseconds / VGPU_SECOND;
+    }
+}
+
+static void write_figure(struct page *page, const struct vgpu_tenant *tenant, enum figure figure)
+{
+    if (figure < MEMORY && figure_of(tenant, figure, VGPU_HOST_MEMORY) >= 0)
+        sample(page, LABELS("tenant", tenant->name), figure_of(tenant, figure, VGPU_HOST_MEMORY));
+    for (unsigned i = 0; figure >= MEMORY && i < page->daemon->driver->n_devices; i++) {
+        char number[24];
+        snprintf(number, sizeof number, "%u", i);
+        if (vgpu_tenant_concerns(tenant, i) && figure_of(tenant, figure, i) >= 0)
+            sample(page, LABELS("tenant", tenant->name, "device", number),
+                   figure_of(tenant, figure, i));
+    }
+}
+
+static void write_tenants(struct page *page)
+{
+    for (enum figure figure = 0; figure < FIGURES; figure++) {
+        begin(page, TENANT_FAMILIES[figure].family, TENANT_FAMILIES[figure].type,
+              TENANT_FAMILIES[figure].help);
+        const struct vgpu_tenant *tenant;
+        TAILQ_FOREACH (tenant, &page->daemon->tenants, place) {
+            if (tenant->has_settings)
+                write_figure(page, tenant, figure);
+        }
+    }
+}
+
+/* `fault` is null if all is well. */
+static enum vgpu_http_status give_verdict(struct evbuffer *body, const char *fault)
+{
+    evbuffer_add_printf(body, "%s\n", fault ? fault : "ok");
+    return fault ? VGPU_HTTP_UNAVAILABLE : VGPU_HTTP_OK;
+}
+
+enum vgpu_http_status vgpu_metrics_answer(void *argument, const char *path, struct evbuffer *body,
+                                          const char **type)
+{
+    const struct vgpu_daemon *daemon = argument;
+    if (strcmp(path, "/healthz") == 0)
+        return give_verdict(body, NULL);
+    if (strcmp(path, "/readyz") == 0) {
+        if (vgpu_certificate_expired(daemon->trust.host.identity.certificate))
+            return give_verdict(body, "the host's certificate has expired");
+        return give_verdict(body, daemon->is_draining ? "draining" : NULL);
+    }
+    if (strcmp(path, "/metrics") != 0) {
+        evbuffer_add_printf(body, "ask for /metrics, /healthz or /readyz\n");
+        return VGPU_HTTP_NOT_FOUND;
+    }
+    struct page page = {.text = body, .daemon = daemon};
+    write_host(&page);
+    write_certificates(&page);
+    write_tenants(&page);
+    *type = "text/plain; version=0.0.4; charset=utf-8";
+    if (!page.has_gaps)
+        return VGPU_HTTP_OK;
+    evbuffer_drain(body, evbuffer_get_length(body));
+    return give_verdict(body, "out of memory");
+}

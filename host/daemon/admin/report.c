@@ -1,0 +1,226 @@
+#include "host/daemon/admin/report.h"
+
+#include <unistd.h>
+
+#include "codec/base/ram.h"
+#include "codec/base/text.h"
+#include "codec/transport/names.h"
+#include "host/daemon/session/session.h"
+
+static json_t *clean_string(const char *text)
+{
+    char clean[PATH_MAX];
+    vgpu_text_clean(clean, sizeof clean, text);
+    return json_string(clean);
+}
+
+static json_int_t seconds_since(int64_t start)
+{
+    return (vgpu_now() - start) / VGPU_SECOND;
+}
+
+/* JSON's integers are signed, and a worker may have written anything. */
+static json_t *amount(uint64_t value)
+{
+    return json_integer(value < INT64_MAX ? (json_int_t)value : INT64_MAX);
+}
+
+static json_t *limit(uint64_t value)
+{
+    return value == VGPU_UNLIMITED ? json_null() : amount(value);
+}
+
+static json_t *unless_zero(json_int_t value)
+{
+    return value ? json_integer(value) : json_null();
+}
+
+static json_t *unless_empty(const char *text)
+{
+    return *text ? clean_string(text) : json_null();
+}
+
+static json_t *report_device(const struct vgpu_daemon *daemon, unsigned number)
+{
+    const Vgpu__HostDevice *device = daemon->driver->devices[number];
+    uint64_t used = 0;
+    const struct vgpu_tenant *tenant;
+    TAILQ_FOREACH (tenant, &daemon->tenants, place)
+        used += vgpu_tenant_held(tenant, number);
+    return json_pack("{sisosososo}", "device", number, "name", clean_string(device->name), "uuid",
+                     clean_string(device->uuid), "memory_bytes", amount(device->memory),
+                     "used_bytes", amount(used));
+}
+
+json_t *vgpu_report_status(const struct vgpu_daemon *daemon)
+{
+    json_t *devices = json_array(), *details = json_array(), *warnings = json_array();
+    for (unsigned i = 0; i < daemon->driver->n_devices; i++) {
+        json_array_append_new(devices, clean_string(daemon->driver->devices[i]->name));
+        json_array_append_new(details, report_device(daemon, i));
+    }
+    for (size_t i = 0; i < daemon->driver->n_warnings; i++)
+        json_array_append_new(warnings, clean_string(daemon->driver->warnings[i]));
+    json_t *status = json_object();
+    json_object_set_new(status, "serving", json_true());
+    json_object_set_new(status, "draining", json_boolean(daemon->is_draining));
+    json_object_set_new(status, "release", json_string(VGPU_VERSION));
+    json_object_set_new(status, "pid", json_integer(getpid()));
+    json_object_set_new(status, "uptime_seconds", json_integer(seconds_since(daemon->started)));
+    json_object_set_new(status, "listen", json_string(daemon->address));
+    json_object_set_new(status, "socket", clean_string(daemon->config->socket));
+    json_object_set_new(status, "metrics", unless_empty(daemon->metrics_address));
+    json_object_set_new(status, "driver", clean_string(daemon->config->driver));
+    json_object_set_new(status, "driver_version", json_integer(daemon->driver->driver_version));
+    json_object_set_new(status, "devices", devices);
+    json_object_set_new(status, "device_details", details);
+    json_object_set_new(status, "sandbox", json_boolean(daemon->config->sandbox));
+    json_object_set_new(status, "warnings", warnings);
+    json_object_set_new(status, "monitors", json_integer(daemon->monitor_count));
+    json_object_set_new(status, "sessions", json_integer(daemon->session_count));
+    json_object_set_new(status, "max_sessions", json_integer(daemon->config->max_sessions));
+    json_object_set_new(status, "sessions_started",
+                        json_integer((json_int_t)daemon->sessions_started));
+    json_object_set_new(status, "workers", json_integer(daemon->worker_count));
+    json_object_set_new(status, "spare_worker_pid", unless_zero(vgpu_spares_newest(daemon)));
+    json_object_set_new(status, "handshakes", json_integer(daemon->stranger_count));
+    return status;
+}
+
+static void add_usage(json_t *row, const struct vgpu_host_session *session)
+{
+    const struct vgpu_seat *seat = session->seat;
+    uint64_t memory = 0;
+    json_t *devices = json_array();
+    for (size_t i = 0; seat && i < session->daemon->driver->n_devices; i++) {
+        uint64_t held = seat->held[i];
+        memory += held;
+        if (held)
+            json_array_append_new(
+                devices, json_pack("{siso}", "device", (int)i, "used_bytes", amount(held)));
+    }
+    json_object_set_new(row, "memory_bytes", amount(memory));
+    json_object_set_new(row, "devices", devices);
+    json_object_set_new(row, "pinned_bytes", amount(seat ? seat->held[VGPU_HOST_MEMORY] : 0));
+    json_object_set_new(row, "host_memory_bytes", amount(session->ram));
+    json_object_set_new(row, "calls", amount(seat ? seat->calls_begun : 0));
+    json_object_set_new(row, "launches", amount(seat ? seat->launches : 0));
+    json_object_set_new(row, "idle_seconds",
+                        seat ? json_integer(seconds_since(session->active_at)) : json_null());
+}
+
+static json_t *report_session(const struct vgpu_host_session *session)
+{
+    static const char *const STATES[] = {
+        [VGPU_SESSION_STARTING] = "starting", [VGPU_SESSION_ATTACHING] = "attaching",
+        [VGPU_SESSION_ACTIVE] = "active",     [VGPU_SESSION_SUSPENDED] = "suspended",
+        [VGPU_SESSION_ENDING] = "ending",     [VGPU_SESSION_KILLED] = "ending",
+    };
+    const char *transport = vgpu_session_transport(session);
+    json_t *row = json_object();
+    json_object_set_new(row, "id", json_integer((json_int_t)session->number));
+    json_object_set_new(row, "tenant", json_string(session->tenant->name));
+    json_object_set_new(row, "kind", json_string(session->is_monitor ? "nvml" : "cuda"));
+    json_object_set_new(row, "serial", json_string(session->serial));
+    json_object_set_new(row, "state", json_string(STATES[session->state]));
+    json_object_set_new(row, "transport", transport ? json_string(transport) : json_null());
+    json_object_set_new(row, "age_seconds", json_integer(seconds_since(session->started)));
+    json_object_set_new(row, "worker_pid", json_integer(session->worker));
+    json_object_set_new(row, "client", json_string(session->client.address));
+    json_object_set_new(row, "client_pid", json_integer(session->client.pid));
+    json_object_set_new(row, "program", json_string(session->client.program));
+    json_object_set_new(row, "pod", unless_empty(session->client.pod));
+    json_object_set_new(row, "namespace", unless_empty(session->client.pod_namespace));
+    json_object_set_new(row, "resumes", amount(session->resume_count));
+    add_usage(row, session);
+    return row;
+}
+
+json_t *vgpu_report_sessions(const struct vgpu_daemon *daemon)
+{
+    json_t *rows = json_array();
+    const struct vgpu_host_session *session;
+    TAILQ_FOREACH (session, &daemon->sessions, place)
+        json_array_append_new(rows, report_session(session));
+    return rows;
+}
+
+static void add_lists(json_t *row, const struct vgpu_declaration *declaration)
+{
+    json_t *own = json_object(), *transports = json_array(), *serials = json_array();
+    json_t *devices = declaration->device_count ? json_array() : json_null();
+    for (size_t i = 0; i < VGPU_HOST_DEVICE_MAX; i++) {
+        char number[24];
+        snprintf(number, sizeof number, "%zu", i);
+        if (declaration->limits[i] != declaration->memory)
+            json_object_set_new(own, number, limit(declaration->limits[i]));
+        if (i < declaration->device_count)
+            json_array_append_new(devices, json_string(declaration->devices[i]));
+    }
+    for (uint32_t i = 1; i <= VGPU_TRANSPORT_LAST; i++) {
+        if (declaration->transports >> i & 1)
+            json_array_append_new(transports, json_string(vgpu_transport_name(i)));
+    }
+    for (size_t i = 0; i < declaration->revoked_serial_count; i++)
+        json_array_append_new(serials, json_string(declaration->revoked_serials[i]));
+    json_object_set_new(row, "memory_limit_bytes_by_device", own);
+    json_object_set_new(row, "allowed_devices", devices);
+    json_object_set_new(row, "transports", transports);
+    json_object_set_new(row, "revoked_serials", serials);
+}
+
+json_t *vgpu_report_declaration(const char *name, const struct vgpu_declaration *declaration,
+                                const char *fault)
+{
+    json_t *row = json_pack("{ssso}", "name", name, "error", unless_empty(fault));
+    if (!declaration)
+        return row;
+    char revoked[VGPU_DATE_BYTES];
+    vgpu_declaration_format_time(declaration->revoked_through, revoked);
+    json_object_set_new(row, "enabled", json_boolean(declaration->is_enabled));
+    json_object_set_new(row, "memory_limit_bytes", limit(declaration->memory));
+    json_object_set_new(row, "pinned_limit_bytes", limit(declaration->limits[VGPU_HOST_MEMORY]));
+    json_object_set_new(row, "host_memory_limit_bytes",
+                        limit(vgpu_amount_of(declaration->host_memory, vgpu_ram_size())));
+    json_object_set_new(row, "session_limit", unless_zero(declaration->sessions));
+    json_object_set_new(row, "weight", json_integer(declaration->weight));
+    json_object_set_new(row, "cap_percent", unless_zero(declaration->cap % 100));
+    json_object_set_new(row, "cap_overrun_seconds", unless_zero(declaration->cap_overrun));
+    json_object_set_new(row, "idle_timeout_seconds", unless_zero(declaration->idle_timeout));
+    json_object_set_new(row, "grace_seconds", unless_zero(declaration->grace));
+    json_object_set_new(row, "revoked_through", unless_empty(revoked));
+    add_lists(row, declaration);
+    return row;
+}
+
+static json_t *report_claim(const struct vgpu_tenant *tenant, unsigned device)
+{
+    const struct vgpu_claim *claim = &tenant->claims[device];
+    return json_pack(
+        "{sisososfsb}", "device", device, "used_bytes", amount(vgpu_tenant_held(tenant, device)),
+        "limit_bytes", limit(tenant->declaration.limits[device]), "device_seconds",
+        (double)claim->charged_nanoseconds / VGPU_SECOND, "timed", claim->gate != VGPU_GATE_FREE);
+}
+
+json_t *vgpu_report_tenants(const struct vgpu_daemon *daemon)
+{
+    json_t *rows = json_array();
+    const struct vgpu_tenant *tenant;
+    TAILQ_FOREACH (tenant, &daemon->tenants, place) {
+        json_t *row = vgpu_report_declaration(
+            tenant->name, tenant->has_settings ? &tenant->declaration : NULL, tenant->fault.text);
+        json_t *devices = json_array();
+        for (unsigned i = 0; i < daemon->driver->n_devices; i++) {
+            if (vgpu_tenant_concerns(tenant, i))
+                json_array_append_new(devices, report_claim(tenant, i));
+        }
+        json_object_set_new(row, "declared", json_boolean(tenant->is_declared));
+        json_object_set_new(row, "sessions", json_integer(tenant->session_count));
+        json_object_set_new(row, "pinned_bytes",
+                            amount(vgpu_tenant_held(tenant, VGPU_HOST_MEMORY)));
+        json_object_set_new(row, "host_memory_bytes", amount(tenant->ram));
+        json_object_set_new(row, "devices", devices);
+        json_array_append_new(rows, row);
+    }
+    return rows;
+}

@@ -1,0 +1,18 @@
+/* The daemon's state as JSON, as docs/operations.md describes it. The caller releases each. */
+#ifndef VGPU_DAEMON_ADMIN_REPORT_H
+#define VGPU_DAEMON_ADMIN_REPORT_H
+
+#include <jansson.h>
+
+#include "host/daemon/tenant/tenant.h"
+
+json_t *vgpu_report_status(const struct vgpu_daemon *daemon);
+json_t *vgpu_report_sessions(const struct vgpu_daemon *daemon);
+json_t *vgpu_report_tenants(const struct vgpu_daemon *daemon);
+
+/* The part of a tenant's report that needs no running host. `fault` is empty if its file is good,
+ * and `declaration` is null if it has never been. */
+json_t *vgpu_report_declaration(const char *name, const struct vgpu_declaration *declaration,
+                                const char *fault);
+
+#endif

@@ -1,0 +1,65 @@
+/* The settings in vgpu-host.conf. One table drives parsing, the flags of `serve`, their help and
+ * the file that `init` writes. */
+#ifndef VGPU_DAEMON_CONFIG_CONFIG_H
+#define VGPU_DAEMON_CONFIG_CONFIG_H
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+
+#include "codec/base/address.h"
+#include "codec/base/text.h"
+
+enum {
+    VGPU_FOLDER_FORMAT = 1,
+    VGPU_HOST_SETTING_COUNT = 25,
+};
+
+struct vgpu_host_config {
+    char folder[PATH_MAX]; /* absolute, like the other paths */
+    struct vgpu_endpoint listen;
+    char socket[PATH_MAX];
+    char driver[PATH_MAX]; /* `nvidia`, `soft` or a path */
+    unsigned max_sessions;
+    unsigned max_handshakes;
+    unsigned handshake_timeout; /* in seconds, like the other timeouts */
+    unsigned start_timeout;
+    unsigned stop_timeout;
+    unsigned peer_timeout;
+    char image_cache[PATH_MAX];
+    uint64_t image_cache_size; /* for each tenant */
+    bool spare_worker, host_links;
+    struct vgpu_endpoint metrics; /* with an empty name for none */
+    bool logs_json;
+    bool sandbox, zero_memory, check_driver, any_issuer, trust_tenants;
+    struct vgpu_amount worker_memory;
+    char worker_user[LOGIN_NAME_MAX];
+    char sandbox_read[PATH_MAX], sandbox_write[PATH_MAX]; /* with colons between */
+};
+
+struct vgpu_host_setting {
+    const char *key, *flag, *argument, *fallback, *help;
+    const struct vgpu_setting_kind *kind;
+    size_t offset;
+};
+
+extern const struct vgpu_host_setting vgpu_host_settings[VGPU_HOST_SETTING_COUNT];
+
+/* Also applies the `log` and `log_format` settings. */
+VGPU_MUST_CHECK vgpu_status vgpu_host_config_load(struct vgpu_host_config *config,
+                                                  const char *folder, struct vgpu_error *error);
+
+/* Overrides a setting from the command line, where paths start at the working folder. */
+VGPU_MUST_CHECK vgpu_status vgpu_host_config_override(struct vgpu_host_config *config,
+                                                      const struct vgpu_host_setting *setting,
+                                                      const char *value, struct vgpu_error *error);
+
+/* The defaults alone, for commands that have no folder. */
+VGPU_MUST_CHECK vgpu_status vgpu_host_config_init(struct vgpu_host_config *config,
+                                                  struct vgpu_error *error);
+
+/* Writes a new file that shows each setting and its default. */
+VGPU_MUST_CHECK vgpu_status vgpu_host_config_write(const char *path, struct vgpu_error *error);
+
+#endif

@@ -1,0 +1,111 @@
+#include "host/daemon/config/revocations.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "codec/base/file.h"
+#include "codec/base/log.h"
+#include "host/daemon/config/folder.h"
+
+/* Needs `fini` after a failure too. */
+static vgpu_status read_record(struct vgpu_declaration *record, char path[PATH_MAX],
+                               const char *folder, const char *name, struct vgpu_error *error)
+{
+    vgpu_declaration_init(record);
+    VGPU_TRY(vgpu_path_join(path, folder, VGPU_FOLDER_REVOCATIONS, error));
+    VGPU_TRY(vgpu_path_join(path, path, name, error));
+    struct vgpu_error cause;
+    vgpu_status status = vgpu_declaration_read(record, path, &cause);
+    if (status == VGPU_OK || status == VGPU_NOT_FOUND)
+        return VGPU_OK;
+    return vgpu_fail(error, status, "%s", cause.text);
+}
+
+static vgpu_status merge(struct vgpu_declaration *into, const struct vgpu_declaration *from,
+                         struct vgpu_error *error)
+{
+    if (from->revoked_through > into->revoked_through)
+        into->revoked_through = from->revoked_through;
+    for (size_t i = 0; i < from->revoked_serial_count; i++) {
+        if (!vgpu_declaration_lists_serial(into, from->revoked_serials[i]) &&
+            !vgpu_declaration_add_serial(into, from->revoked_serials[i]))
+            return vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
+    }
+    return VGPU_OK;
+}
+
+vgpu_status vgpu_revocations_recall(struct vgpu_declaration *declaration, const char *folder,
+                                    const char *name, struct vgpu_error *error)
+{
+    char path[PATH_MAX];
+    struct vgpu_declaration record;
+    vgpu_status status = read_record(&record, path, folder, name, error);
+    if (status == VGPU_OK)
+        status = merge(declaration, &record, error);
+    vgpu_declaration_fini(&record);
+    return status;
+}
+
+/* Root may be acting for a host that runs as the folder's owner, and that adds records too. */
+static vgpu_status make_records(const char *folder, struct vgpu_error *error)
+{
+    char path[PATH_MAX];
+    struct stat host;
+    VGPU_TRY(vgpu_path_join(path, folder, VGPU_FOLDER_REVOCATIONS, error));
+    VGPU_TRY(vgpu_folder_make(path, 0755, error));
+    if (geteuid() == 0 && stat(folder, &host) == 0 && lchown(path, host.st_uid, host.st_gid) != 0)
+        vgpu_log(VGPU_LOG_TRACE, "cannot give %s to the folder's owner", path);
+    return VGPU_OK;
+}
+
+static vgpu_status write_record(const struct vgpu_declaration *record, const char *path,
+                                struct vgpu_error *error)
+{
+    if (record->revoked_serial_count > VGPU_REVOKED_SERIAL_MAX)
+        return vgpu_fail(error, VGPU_INVALID, "%s can hold only %d serial numbers", path,
+                         VGPU_REVOKED_SERIAL_MAX);
+    char *text = NULL, date[VGPU_DATE_BYTES];
+    size_t size = 0;
+    FILE *stream = open_memstream(&text, &size);
+    if (!stream)
+        return vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
+    if (vgpu_declaration_format_time(record->revoked_through, date))
+        fprintf(stream, "revoked_through = %s\n", date);
+    for (size_t i = 0; i < record->revoked_serial_count; i++)
+        fprintf(stream, "revoked_serial = %s\n", record->revoked_serials[i]);
+    vgpu_status status = fclose(stream) == 0
+                             ? vgpu_file_write(path, text, size, 0644, VGPU_WRITE_REPLACE, error)
+                             : vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
+    free(text);
+    return status;
+}
+
+static vgpu_status extend(struct vgpu_declaration *record,
+                          const struct vgpu_declaration *declaration, const char *folder,
+                          const char *name, struct vgpu_error *error)
+{
+    char path[PATH_MAX];
+    VGPU_TRY(read_record(record, path, folder, name, error));
+    time_t through = record->revoked_through;
+    size_t count = record->revoked_serial_count;
+    VGPU_TRY(merge(record, declaration, error));
+    if (record->revoked_through == through && record->revoked_serial_count == count)
+        return VGPU_OK;
+    VGPU_TRY(make_records(folder, error));
+    return write_record(record, path, error);
+}
+
+void vgpu_revocations_record(const struct vgpu_declaration *declaration, const char *folder,
+                             const char *name)
+{
+    struct vgpu_declaration record;
+    struct vgpu_error error;
+    if (extend(&record, declaration, folder, name, &error) != VGPU_OK)
+        vgpu_log(VGPU_LOG_WARN,
+                 "%s; so the revocations of the tenant %s last only while its file has them",
+                 error.text, name);
+    vgpu_declaration_fini(&record);
+}

@@ -1,0 +1,185 @@
+#include "host/daemon/net/admission.h"
+
+#include "codec/base/log.h"
+#include "codec/base/window.h"
+#include "codec/wire/frame.h"
+#include "host/daemon/net/offer.h"
+#include "host/daemon/net/roll_call.h"
+#include "host/daemon/session/audit.h"
+#include "host/daemon/tenant/isolation.h"
+
+enum {
+    ENDING_ALLOWANCE = 16,
+    MONITOR_ALLOWANCE = 16, /* for each tenant, beyond one for each of its sessions */
+};
+
+#define WARNING_INTERVAL (VGPU_SECOND * 3600)
+
+static vgpu_status agree_version(const Vgpu__Hello *hello, uint32_t *version,
+                                 struct vgpu_error *error)
+{
+    *version =
+        hello->newest_version < VGPU_PROTOCOL_NEWEST ? hello->newest_version : VGPU_PROTOCOL_NEWEST;
+    if (*version >= hello->oldest_version && *version >= VGPU_PROTOCOL_OLDEST)
+        return VGPU_OK;
+    return vgpu_fail(error, VGPU_DENIED,
+                     "the client (vgpu %.32s) speaks protocol versions %u to %u, and the host "
+                     "(vgpu " VGPU_VERSION ") %d to %d; upgrade the %s",
+                     hello->release, hello->oldest_version, hello->newest_version,
+                     VGPU_PROTOCOL_OLDEST, VGPU_PROTOCOL_NEWEST,
+                     hello->oldest_version > VGPU_PROTOCOL_NEWEST ? "host" : "client");
+}
+
+static vgpu_status find_tenant(struct vgpu_daemon *daemon, const X509 *certificate,
+                               struct vgpu_tenant **tenant, struct vgpu_error *error)
+{
+    char name[VGPU_SUBJECT_BYTES];
+    if (!certificate || !vgpu_certificate_subject(certificate, name))
+        return vgpu_fail(error, VGPU_DENIED,
+                         "the certificate has no single common name to name its tenant; set "
+                         "VGPU_CREDENTIALS to a file from `vgpu-host tenant add`");
+    *tenant = vgpu_tenant_find(daemon, name);
+    if (!*tenant)
+        return vgpu_fail(
+            error, VGPU_DENIED,
+            "the tenant \"%s\" is not declared there, or was removed; have the "
+            "operator run `vgpu-host tenant add`, and set VGPU_CREDENTIALS to its file",
+            name);
+    if (!(*tenant)->has_settings)
+        return vgpu_fail(error, VGPU_DENIED,
+                         "the host cannot use its declaration of the tenant \"%s\"; have the "
+                         "operator see its log",
+                         name);
+    return VGPU_OK;
+}
+
+static vgpu_status check_standing(const struct vgpu_tenant *tenant, const X509 *certificate,
+                                  struct vgpu_error *error)
+{
+    char serial[VGPU_SERIAL_BYTES];
+    vgpu_certificate_serial(certificate, serial);
+    if (vgpu_declaration_revokes(&tenant->declaration, serial, vgpu_certificate_start(certificate)))
+        return vgpu_fail(error, VGPU_DENIED,
+                         "this certificate of the tenant %s was revoked; ask the operator for new "
+                         "credentials, and set VGPU_CREDENTIALS to them",
+                         tenant->name);
+    if (!tenant->declaration.is_enabled)
+        return vgpu_fail(
+            error, VGPU_DENIED,
+            "the tenant %s is disabled; have the operator run `vgpu-host tenant set %s "
+            "--enabled yes`",
+            tenant->name, tenant->name);
+    return VGPU_OK;
+}
+
+/* Workers that are on their way out hold no place, up to a point. */
+static vgpu_status find_room(const struct vgpu_tenant *tenant, bool is_monitor,
+                             struct vgpu_error *error)
+{
+    const struct vgpu_daemon *daemon = tenant->daemon;
+    unsigned most = daemon->config->max_sessions, own = tenant->declaration.sessions;
+    unsigned ending = daemon->worker_count - daemon->session_count - daemon->monitor_count;
+    if ((!is_monitor && daemon->session_count >= most) || ending >= most + ENDING_ALLOWANCE)
+        return vgpu_fail(error, VGPU_DENIED,
+                         "the host is full (max_sessions is %u); try again later, or have the "
+                         "operator raise max_sessions",
+                         most);
+    if (!is_monitor && own && tenant->session_count >= own)
+        return vgpu_fail(
+            error, VGPU_DENIED,
+            "the tenant %s is at its limit of %u session%s; end one of its programs, or "
+            "have the operator run `vgpu-host tenant set %s --sessions N`",
+            tenant->name, own, own == 1 ? "" : "s", tenant->name);
+    if (is_monitor && tenant->monitor_count >= tenant->session_count + MONITOR_ALLOWANCE)
+        return vgpu_fail(error, VGPU_DENIED,
+                         "the tenant %s has %u programs that use NVML; end one of them",
+                         tenant->name, tenant->monitor_count);
+    return VGPU_OK;
+}
+
+static vgpu_status check_request(const struct vgpu_tenant *tenant, const Vgpu__Hello *hello,
+                                 struct vgpu_error *error)
+{
+    if (hello->n_windows > VGPU_WINDOW_OFFER_MAX)
+        return vgpu_fail(error, VGPU_DENIED,
+                         "the client offered more address windows than the protocol allows");
+    if (!tenant->device_count)
+        return vgpu_fail(error, VGPU_DENIED,
+                         "none of the tenant's devices is on this host; have the operator run "
+                         "`vgpu-host tenant set %s --devices LIST`",
+                         tenant->name);
+    return VGPU_OK;
+}
+
+static void note_expiry(struct vgpu_tenant *tenant, const X509 *certificate)
+{
+    tenant->certificate_end = vgpu_certificate_end(certificate);
+    if (!vgpu_certificate_expires_soon(certificate) || vgpu_now() < tenant->next_warning)
+        return;
+    tenant->next_warning = vgpu_now() + WARNING_INTERVAL;
+    char date[VGPU_DATE_BYTES];
+    vgpu_certificate_expiry(certificate, date);
+    vgpu_log(VGPU_LOG_WARN,
+             "a certificate of the tenant %s expires on %s; issue another with `vgpu-host tenant "
+             "add %s --renew`",
+             tenant->name, date, tenant->name);
+}
+
+/* Each is false, with the reason, if the client is refused. */
+static bool judge_client(struct vgpu_daemon *daemon, struct vgpu_session_request *request,
+                         Vgpu__Refusal__Reason *reason, struct vgpu_error *error)
+{
+    if (agree_version(request->hello, &request->version, error) != VGPU_OK) {
+        *reason = VGPU__REFUSAL__REASON__VERSION;
+    } else if (find_tenant(daemon, request->certificate, &request->tenant, error) != VGPU_OK) {
+        *reason = VGPU__REFUSAL__REASON__UNKNOWN_TENANT;
+    } else if (check_standing(request->tenant, request->certificate, error) != VGPU_OK) {
+        *reason = VGPU__REFUSAL__REASON__REVOKED;
+    } else {
+        return true;
+    }
+    return false;
+}
+
+static bool judge_request(struct vgpu_session_request *request, Vgpu__Refusal__Reason *reason,
+                          struct vgpu_error *error)
+{
+    if (request->tenant->daemon->is_draining) {
+        *reason = VGPU__REFUSAL__REASON__DRAINING;
+        vgpu_explain(error, "the host is draining, and takes no new session; set VGPU_HOST to "
+                            "another, or try again later");
+    } else if (!request->hello->monitor &&
+               vgpu_isolation_check(request->tenant->daemon, error) != VGPU_OK) {
+        *reason = VGPU__REFUSAL__REASON__DRIVER;
+    } else if (find_room(request->tenant, request->hello->monitor, error) != VGPU_OK) {
+        *reason = VGPU__REFUSAL__REASON__FULL;
+    } else {
+        return check_request(request->tenant, request->hello, error) == VGPU_OK &&
+               vgpu_offer_redeem(request->tenant, request->hello, &request->asked_for, error) ==
+                   VGPU_OK;
+    }
+    return false;
+}
+
+void vgpu_admit(struct vgpu_daemon *daemon, struct vgpu_peer *peer, const X509 *certificate,
+                const Vgpu__Hello *hello)
+{
+    struct vgpu_session_request request = {.certificate = certificate, .hello = hello};
+    Vgpu__Refusal__Reason reason = VGPU__REFUSAL__REASON__OTHER;
+    struct vgpu_error error;
+    bool is_known = judge_client(daemon, &request, &reason, &error);
+    if (is_known && hello->survey) {
+        vgpu_offer_make(request.tenant, peer, find_room(request.tenant, false, NULL) != VGPU_OK);
+        return;
+    }
+    if (is_known && vgpu_roll_call(request.tenant, peer, hello))
+        return;
+    if (is_known && judge_request(&request, &reason, &error)) {
+        note_expiry(request.tenant, certificate);
+        if (vgpu_session_start(peer, &request, &error) == VGPU_OK)
+            return;
+    }
+    if (request.tenant)
+        request.tenant->refusals++;
+    vgpu_peer_refuse(peer, reason, error.text);
+}

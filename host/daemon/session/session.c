@@ -1,0 +1,473 @@
+#include "host/daemon/session/session.h"
+
+#include <inttypes.h>
+#include <openssl/rand.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+
+#include "codec/base/clock.h"
+#include "codec/base/log.h"
+#include "codec/base/socket.h"
+#include "codec/base/text.h"
+#include "codec/transport/names.h"
+#include "host/common/link.h"
+#include "host/daemon/session/audit.h"
+#include "host/daemon/session/dialler.h"
+#include "host/daemon/session/endings.h"
+#include "host/daemon/session/share.h"
+#include "host/daemon/tenant/order.h"
+#include "host/daemon/tenant/turns.h"
+
+enum {
+    MONITOR_GRACE = 2 /* seconds; it holds nothing, and its client can as well start another */
+};
+
+static void enter(struct vgpu_host_session *session, enum vgpu_session_state state,
+                  unsigned seconds)
+{
+    session->state = state;
+    session->deadline = seconds ? vgpu_now() + seconds * VGPU_SECOND : VGPU_NEVER;
+}
+
+/* `step` is 1 or -1. */
+static void count(const struct vgpu_host_session *session, int step)
+{
+    struct vgpu_tenant *tenant = session->tenant;
+    *(session->is_monitor ? &tenant->monitor_count : &tenant->session_count) += (unsigned)step;
+    *(session->is_monitor ? &session->daemon->monitor_count : &session->daemon->session_count) +=
+        (unsigned)step;
+}
+
+static void wind_up(struct vgpu_host_session *session)
+{
+    if (session->peer)
+        vgpu_peer_destroy(session->peer);
+    if (session->lifeline)
+        vgpu_peer_destroy(session->lifeline);
+    session->peer = session->lifeline = NULL;
+    if (session->link_readable)
+        event_free(session->link_readable);
+    session->link_readable = NULL;
+    vgpu_close(&session->link);
+    vgpu_shares_withdraw_all(session);
+    vgpu_diallers_cancel(session);
+    count(session, -1);
+    if (session->seat)
+        session->tenant->account->leaving++;
+    enter(session, VGPU_SESSION_ENDING, session->daemon->config->stop_timeout);
+}
+
+static void conclude(struct vgpu_host_session *session, Vgpu__Refusal__Reason reason,
+                     const char *why, bool tells)
+{
+    vgpu_ending_record(session, reason, why);
+    if (tells && session->peer) {
+        vgpu_peer_dismiss(session->peer, reason, why);
+        session->peer = NULL;
+    }
+    wind_up(session);
+}
+
+static void end(struct vgpu_host_session *session, enum vgpu_log_level level, const char *why,
+                bool tells)
+{
+    if (session->state >= VGPU_SESSION_ENDING)
+        return;
+    vgpu_audit_session(level, "end", session, why);
+    conclude(session, VGPU__REFUSAL__REASON__OTHER, why,
+             tells && session->resumes && session->state >= VGPU_SESSION_ACTIVE);
+}
+
+void vgpu_session_end(struct vgpu_host_session *session, const char *why)
+{
+    end(session, VGPU_LOG_INFO, why, false);
+}
+
+void vgpu_session_evict(struct vgpu_host_session *session, Vgpu__Refusal__Reason reason,
+                        const char *why)
+{
+    if (session->state >= VGPU_SESSION_ENDING)
+        return;
+    vgpu_audit_session(VGPU_LOG_WARN, "kill", session, why);
+    conclude(session, reason, why, true);
+}
+
+static void lose_worker(struct vgpu_host_session *session)
+{
+    session->awaits_verdict |= session->state < VGPU_SESSION_ENDING;
+    end(session, VGPU_LOG_INFO, "its worker exited", true);
+}
+
+void vgpu_session_lose_control(struct vgpu_host_session *session)
+{
+    if (!session->resumes || session->state < VGPU_SESSION_ACTIVE) {
+        vgpu_session_end(session, VGPU_CLIENT_LEFT);
+        return;
+    }
+    vgpu_peer_destroy(session->peer);
+    session->peer = NULL;
+}
+
+bool vgpu_session_may_use(const struct vgpu_host_session *session, uint32_t transport)
+{
+    return session->tenant->declaration.transports >> transport & 1;
+}
+
+bool vgpu_session_may_link(const struct vgpu_host_session *session)
+{
+    return session->daemon->config->host_links && !session->is_monitor &&
+           vgpu_session_may_use(session, VGPU__TRANSPORT__TRANSPORT_TLS);
+}
+
+static void fail_start(struct vgpu_host_session *session, const char *cause)
+{
+    struct vgpu_error error;
+    vgpu_explain(&error, "its GPU driver failed: %s; have the operator run `vgpu-host probe`",
+                 cause);
+    vgpu_peer_refuse(session->peer, VGPU__REFUSAL__REASON__DRIVER, error.text);
+    session->peer = NULL;
+    vgpu_session_end(session, "it could not start");
+}
+
+static unsigned grace_of(const struct vgpu_host_session *session)
+{
+    unsigned grace = session->tenant->declaration.grace;
+    return session->is_monitor && grace > MONITOR_GRACE ? MONITOR_GRACE : grace;
+}
+
+static Vgpu__Ending *describe_last_end(const struct vgpu_host_session *session, Vgpu__Ending *out)
+{
+    const struct vgpu_ending *last = session->asks_last_end ? vgpu_ending_before(session) : NULL;
+    if (!last)
+        return NULL;
+    vgpu__ending__init(out);
+    out->program = (char *)last->client.program;
+    out->pid = last->client.pid;
+    out->client = (char *)last->client.address;
+    out->seconds_ago = (uint64_t)((vgpu_now() - last->when) / VGPU_SECOND);
+    out->why = (char *)last->why;
+    return out;
+}
+
+static void welcome(struct vgpu_host_session *session, const Vgpu__WorkerReady *ready)
+{
+    if (*ready->error) {
+        fail_start(session, ready->error);
+        return;
+    }
+    Vgpu__Welcome message = VGPU__WELCOME__INIT;
+    message.version = session->version;
+    message.session_id = (ProtobufCBinaryData){sizeof session->id, session->id};
+    message.session_key = (ProtobufCBinaryData){sizeof session->key.bytes, session->key.bytes};
+    message.window = ready->window;
+    message.socket_path = (char *)session->daemon->config->socket;
+    message.tenant = session->tenant->name;
+    message.monitor = session->is_monitor;
+    Vgpu__Transport transports[VGPU_TRANSPORT_LAST];
+    message.transports = transports;
+    for (uint32_t i = VGPU__TRANSPORT__TRANSPORT_SHM; i <= VGPU_COUNT(transports); i++) {
+        if (vgpu_session_may_use(session, i))
+            transports[message.n_transports++] = (Vgpu__Transport)i;
+    }
+    message.release = VGPU_VERSION;
+    message.resumes = session->resumes;
+    if (session->resumes) {
+        message.grace_seconds = session->grace = grace_of(session);
+        message.silence_seconds = session->daemon->config->peer_timeout;
+        message.lifeline =
+            (ProtobufCBinaryData){sizeof session->lifeline_secret, session->lifeline_secret};
+    }
+    Vgpu__Ending last;
+    message.last_end = describe_last_end(session, &last);
+    if (vgpu_peer_send(session->peer, VGPU__CONTROL_METHOD__CONTROL_WELCOME, &message.base))
+        vgpu_session_end(session, VGPU_CLIENT_LEFT);
+    else
+        enter(session, VGPU_SESSION_ATTACHING, session->daemon->config->handshake_timeout);
+    explicit_bzero(&session->key, sizeof session->key);
+}
+
+static void attach(struct vgpu_host_session *session, const Vgpu__WorkerAttached *attached)
+{
+    session->transport = attached->transport;
+    enter(session, VGPU_SESSION_ACTIVE, 0);
+    session->active_at = vgpu_now();
+    vgpu_audit_session(VGPU_LOG_INFO, "attach", session, "its channel is open");
+    if (!session->is_monitor && !session->has_ucx)
+        vgpu_spare_replenish(session->tenant);
+}
+
+static void end_grace(struct vgpu_host_session *session)
+{
+    char why[96];
+    snprintf(why, sizeof why, "its connection broke, and the grace period of %u s passed",
+             session->grace);
+    end(session, VGPU_LOG_WARN, why, true);
+}
+
+static void follow_line(struct vgpu_host_session *session, const Vgpu__WorkerLine *line)
+{
+    if (line->is_up && session->state == VGPU_SESSION_SUSPENDED) {
+        enter(session, VGPU_SESSION_ACTIVE, 0);
+        session->resume_count++;
+        session->daemon->resumes++;
+        vgpu_audit_session(VGPU_LOG_INFO, "resume", session, "its client is back");
+    } else if (!line->is_up && session->state == VGPU_SESSION_ACTIVE && !session->grace) {
+        end_grace(session);
+    } else if (!line->is_up && session->state == VGPU_SESSION_ACTIVE) {
+        enter(session, VGPU_SESSION_SUSPENDED, session->grace);
+        vgpu_audit_session(VGPU_LOG_INFO, "suspend", session, "its connection broke");
+    }
+}
+
+/* False once the link has nothing more. A worker runs tenants' code, so it is held to the order. */
+static bool read_link(struct vgpu_host_session *session)
+{
+    struct vgpu_link_message message;
+    vgpu_status status = vgpu_link_receive(session->link, 0, &message);
+    if (status == VGPU_TIMEOUT)
+        return false;
+    bool starting = session->state == VGPU_SESSION_STARTING;
+    uint16_t method = status == VGPU_OK ? message.method : VGPU__CONTROL_METHOD__CONTROL_NONE;
+    if (starting && method == VGPU__CONTROL_METHOD__CONTROL_WORKER_READY)
+        welcome(session, (const Vgpu__WorkerReady *)message.body);
+    else if (starting)
+        fail_start(session, "the worker died while loading it");
+    else if (session->state == VGPU_SESSION_ATTACHING &&
+             method == VGPU__CONTROL_METHOD__CONTROL_WORKER_ATTACHED)
+        attach(session, (const Vgpu__WorkerAttached *)message.body);
+    else if (method == VGPU__CONTROL_METHOD__CONTROL_WORKER_DEMAND)
+        vgpu_turns_step(session->daemon);
+    else if (method == VGPU__CONTROL_METHOD__CONTROL_WORKER_LINE)
+        follow_line(session, (const Vgpu__WorkerLine *)message.body);
+    else if (method == VGPU__CONTROL_METHOD__CONTROL_WORKER_DIAL)
+        vgpu_dialler_start(session, (const Vgpu__WorkerDial *)message.body);
+    else if (status == VGPU_CLOSED)
+        lose_worker(session);
+    else if (method != VGPU__CONTROL_METHOD__CONTROL_WORKER_SHARE ||
+             vgpu_share_serve(session, &message) != VGPU_OK)
+        end(session, VGPU_LOG_INFO, "its worker broke the protocol", true);
+    vgpu_link_message_fini(&message);
+    return true;
+}
+
+static void on_link(evutil_socket_t fd, short what, void *session)
+{
+    (void)fd, (void)what;
+    read_link(session);
+}
+
+static vgpu_status start_worker(struct vgpu_host_session *session, const Vgpu__Hello *hello,
+                                struct vgpu_error *error)
+{
+    if (vgpu_session_key_generate(&session->key) != VGPU_OK ||
+        RAND_bytes(session->id, sizeof session->id) != 1 ||
+        RAND_bytes(session->lifeline_secret, sizeof session->lifeline_secret) != 1)
+        return vgpu_fail(error, VGPU_SYSTEM, "the host has no source of random numbers");
+    struct vgpu_tenant *tenant = session->tenant;
+    if (!session->is_monitor)
+        VGPU_TRY(vgpu_tenant_seat(session, error));
+    struct vgpu_tenant_order order;
+    VGPU_TRY(vgpu_tenant_order_init(&order, tenant, error));
+    Vgpu__WorkerStart *start = &order.order.start;
+    start->version = session->version;
+    start->session_id = (ProtobufCBinaryData){sizeof session->id, session->id};
+    start->session_key = (ProtobufCBinaryData){sizeof session->key.bytes, session->key.bytes};
+    start->n_windows = hello->n_windows;
+    start->windows = hello->windows;
+    start->host_index = hello->host_index;
+    start->number = session->number;
+    start->tenant = tenant->name;
+    start->resumes = session->resumes;
+    start->monitor = session->is_monitor;
+    start->seat = session->seat ? (uint32_t)(session->seat - tenant->account->seats) : 0;
+    order.sandbox.ucx = session->has_ucx =
+        hello->wants_ucx && vgpu_session_may_use(session, VGPU__TRANSPORT__TRANSPORT_UCX);
+    bool is_narrowed =
+        vgpu_tenant_order_narrow(&order, tenant, session->asked_for.each, session->asked_for.count);
+    vgpu_status status = VGPU_OK;
+    if (session->is_monitor || is_narrowed || session->has_ucx ||
+        !vgpu_spare_take(&tenant->spare, start, &session->worker, &session->link))
+        status = vgpu_worker_spawn(&session->daemon->recipe, &order.order, &session->worker,
+                                   &session->link, error);
+    vgpu_tenant_order_fini(&order);
+    return status;
+}
+
+static struct vgpu_host_session *create(struct vgpu_peer *peer,
+                                        const struct vgpu_session_request *request)
+{
+    struct vgpu_host_session *session = malloc(sizeof *session);
+    if (!session)
+        return NULL;
+    struct vgpu_daemon *daemon = request->tenant->daemon;
+    *session = (struct vgpu_host_session){
+        .daemon = daemon,
+        .started = vgpu_now(),
+        .active_at = vgpu_now(),
+        .number = daemon->sessions_started + 1,
+        .version = request->version,
+        .peer = peer,
+        .tenant = request->tenant,
+        .is_monitor = request->hello->monitor,
+        .certificate_start = vgpu_certificate_start(request->certificate),
+        .asked_for = request->asked_for,
+        .resumes = request->hello->resumes,
+        .asks_last_end = request->hello->asks_last_end,
+        .client = {.pid = request->hello->pid, .started = request->hello->started},
+    };
+    vgpu_certificate_serial(request->certificate, session->serial);
+    vgpu_text_clean(session->client.address, sizeof session->client.address,
+                    vgpu_peer_address(peer));
+    vgpu_text_clean(session->client.program, sizeof session->client.program,
+                    request->hello->program);
+    vgpu_text_clean(session->client.machine, sizeof session->client.machine,
+                    request->hello->machine);
+    vgpu_text_clean(session->client.pod, sizeof session->client.pod, request->hello->pod);
+    vgpu_text_clean(session->client.pod_namespace, sizeof session->client.pod_namespace,
+                    request->hello->pod_namespace);
+    return session;
+}
+
+vgpu_status vgpu_session_start(struct vgpu_peer *peer, const struct vgpu_session_request *request,
+                               struct vgpu_error *error)
+{
+    struct vgpu_host_session *session = create(peer, request);
+    if (!session)
+        return vgpu_fail(error, VGPU_NO_MEMORY, "the host is out of memory; try again later");
+    struct vgpu_error cause;
+    if (start_worker(session, request->hello, &cause) != VGPU_OK) {
+        vgpu_tenant_unseat(session);
+        free(session);
+        return vgpu_fail(error, VGPU_SYSTEM, "%s; try again later, or tell the operator",
+                         cause.text);
+    }
+    struct vgpu_daemon *daemon = session->daemon;
+    TAILQ_INSERT_TAIL(&daemon->sessions, session, place);
+    daemon->sessions_started++;
+    daemon->worker_count++;
+    session->tenant->admissions++;
+    session->tenant->worker_count++;
+    count(session, 1);
+    vgpu_peer_adopt(peer, session);
+    enter(session, VGPU_SESSION_STARTING, daemon->config->start_timeout);
+    vgpu_audit_session(VGPU_LOG_INFO, "admit", session,
+                       session->is_monitor ? "admitted for NVML" : "admitted");
+    session->link_readable =
+        event_new(daemon->events, session->link, EV_READ | EV_PERSIST, on_link, session);
+    if (!session->link_readable || event_add(session->link_readable, NULL) != 0)
+        vgpu_session_end(session, "the host is out of memory");
+    return VGPU_OK;
+}
+
+const char *vgpu_session_transport(const struct vgpu_host_session *session)
+{
+    return vgpu_transport_name(session->transport);
+}
+
+void vgpu_sessions_end(struct vgpu_daemon *daemon)
+{
+    struct vgpu_host_session *session;
+    TAILQ_FOREACH (session, &daemon->sessions, place)
+        end(session, VGPU_LOG_INFO, "the host is stopping", true);
+}
+
+static void expire(struct vgpu_host_session *session)
+{
+    if (session->state == VGPU_SESSION_STARTING) {
+        fail_start(session, "it did not start within start_timeout");
+    } else if (session->state == VGPU_SESSION_ATTACHING) {
+        vgpu_session_end(session, "its channel did not open within handshake_timeout");
+    } else if (session->state == VGPU_SESSION_SUSPENDED) {
+        end_grace(session);
+    } else if (session->state == VGPU_SESSION_ENDING) {
+        vgpu_log(VGPU_LOG_WARN, "session %" PRIu64 ": killing worker %d, which has not exited",
+                 session->number, (int)session->worker);
+        kill(session->worker, SIGKILL);
+        enter(session, VGPU_SESSION_KILLED, 0);
+    }
+}
+
+/* A call that is still waiting for the device counts as activity. */
+static void end_if_idle(struct vgpu_host_session *session)
+{
+    if (!session->seat || session->state != VGPU_SESSION_ACTIVE)
+        return;
+    uint64_t ended = session->seat->calls_ended, begun = session->seat->calls_begun;
+    if (begun != ended || begun != session->calls_seen)
+        session->active_at = vgpu_now();
+    session->calls_seen = begun;
+    unsigned timeout = session->tenant->declaration.idle_timeout;
+    if (!timeout || vgpu_now() - session->active_at < timeout * VGPU_SECOND)
+        return;
+    char why[96];
+    snprintf(why, sizeof why, "it made no call for its tenant's idle_timeout of %u s", timeout);
+    vgpu_session_evict(session, VGPU__REFUSAL__REASON__IDLE, why);
+}
+
+void vgpu_sessions_expire(struct vgpu_daemon *daemon, int64_t now)
+{
+    struct vgpu_host_session *session;
+    TAILQ_FOREACH (session, &daemon->sessions, place) {
+        if (session->deadline <= now)
+            expire(session);
+        end_if_idle(session);
+    }
+}
+
+static void destroy(struct vgpu_host_session *session)
+{
+    TAILQ_REMOVE(&session->daemon->sessions, session, place);
+    vgpu_tenant_unseat(session);
+    session->tenant->worker_count--;
+    session->daemon->worker_count--;
+    explicit_bzero(&session->key, sizeof session->key);
+    free(session);
+}
+
+static void bury(struct vgpu_host_session *session, int wait_status)
+{
+    /* What it said last may be the reason that its client is waiting for. */
+    while (session->state < VGPU_SESSION_ENDING && read_link(session))
+        continue;
+    lose_worker(session);
+    char fate[96], why[128];
+    vgpu_worker_describe_exit(wait_status, fate, sizeof fate);
+    snprintf(why, sizeof why, "its worker %s", fate);
+    if (session->awaits_verdict)
+        vgpu_ending_record(session, VGPU__REFUSAL__REASON__OTHER,
+                           wait_status ? why : VGPU_CLIENT_LEFT);
+    if (wait_status != 0 && session->state != VGPU_SESSION_KILLED) {
+        vgpu_log(VGPU_LOG_WARN, "session %" PRIu64 " of tenant %s: worker %d %s", session->number,
+                 session->tenant->name, (int)session->worker, fate);
+        session->daemon->worker_failures++;
+    }
+    destroy(session);
+}
+
+bool vgpu_sessions_reap(struct vgpu_daemon *daemon)
+{
+    /* Any child, since a container's first process also inherits orphans. */
+    int wait_status;
+    pid_t pid = waitpid(-1, &wait_status, WNOHANG);
+    vgpu_spares_reaped(daemon, pid);
+    struct vgpu_host_session *session = TAILQ_FIRST(&daemon->sessions);
+    while (session && session->worker != pid)
+        session = TAILQ_NEXT(session, place);
+    if (session)
+        bury(session, wait_status);
+    return pid > 0;
+}
+
+void vgpu_sessions_abandon(struct vgpu_daemon *daemon)
+{
+    for (struct vgpu_host_session *session = TAILQ_FIRST(&daemon->sessions), *next; session;
+         session = next) {
+        next = TAILQ_NEXT(session, place);
+        vgpu_log(VGPU_LOG_WARN, "session %" PRIu64 ": leaving worker %d behind, killed",
+                 session->number, (int)session->worker);
+        kill(session->worker, SIGKILL);
+        destroy(session);
+    }
+}

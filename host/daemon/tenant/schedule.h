@@ -1,0 +1,57 @@
+/* Who may launch on one device. This is the policy alone: it has no clock, socket or memory of its
+ * own, and host/daemon/tenant/turns.h drives it.
+ *
+ * A GPU slices its time between processes, so the time that one tenant's work takes says little
+ * while another's runs. So one tenant at a time has the turn, and is charged until its work drains.
+ * The next turn goes to the waiting tenant that has had least for its weight. A tenant with no
+ * rival and no cap is free: nothing is timed, and it never waits. */
+#ifndef VGPU_DAEMON_TENANT_SCHEDULE_H
+#define VGPU_DAEMON_TENANT_SCHEDULE_H
+
+#include <sys/queue.h>
+
+#include "codec/base/clock.h"
+#include "host/common/account.h"
+
+#define VGPU_SCHEDULE_TICK VGPU_MILLISECOND
+
+/* One tenant's standing on the device. It starts as zeros, and outlasts the tenant's sessions, so
+ * that a debt does too. */
+struct vgpu_claim {
+    /* The caller sets these before each step. */
+    unsigned weight, cap;
+    unsigned demand;           /* of all its sessions together */
+    uint64_t busy_nanoseconds; /* their running total */
+
+    /* A step sets these. */
+    enum vgpu_gate gate;
+    uint64_t charged_nanoseconds;
+
+    LIST_ENTRY(vgpu_claim) place;
+    uint64_t seen_nanoseconds;
+    int64_t seen_at, rival_until, active_at;
+    int64_t chargeable; /* time that has passed, and has not been charged */
+    int64_t credit;     /* what its cap still allows */
+    int64_t progress;   /* its time, divided by its weight */
+};
+
+struct vgpu_schedule {
+    LIST_HEAD(, vgpu_claim) claims;
+    struct vgpu_claim *holder; /* its gate is open, or its work is draining */
+    int64_t since;             /* when that gate last moved */
+    bool holder_was_busy;      /* already when its turn began */
+    int64_t progress;          /* of the latest to get a turn */
+};
+
+enum vgpu_schedule_need {
+    VGPU_STEP_RARELY, /* and whenever demand changes behind a closed gate */
+    VGPU_STEP_EACH_TICK,
+    VGPU_STEP_AT_ONCE, /* a gate closed: publish that, then read the demand again */
+};
+
+void vgpu_schedule_join(struct vgpu_schedule *schedule, struct vgpu_claim *claim);
+void vgpu_schedule_leave(struct vgpu_schedule *schedule, struct vgpu_claim *claim);
+
+enum vgpu_schedule_need vgpu_schedule_step(struct vgpu_schedule *schedule, int64_t now);
+
+#endif

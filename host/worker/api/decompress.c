@@ -1,0 +1,27 @@
+/* Decompression, whose addresses lie inside an array of structs. */
+#include "host/worker/memory/memory.h"
+#include "proto/worker_bodies.h"
+
+/* The size of the output is only a hint, and may be zero. */
+static bool owns_all(struct vgpu_job *job, const CUmemDecompressParams *one)
+{
+    return vgpu_owns(job, (uintptr_t)one->src, one->srcNumBytes) &&
+           vgpu_owns(job, (uintptr_t)one->dst, one->dstNumBytes ? one->dstNumBytes : 1) &&
+           vgpu_owns(job, (uintptr_t)one->dstActBytes, one->dstActBytes ? sizeof(cuuint32_t) : 0);
+}
+
+CUresult vgpu_serve_cuMemBatchDecompressAsync(struct vgpu_job *job,
+                                              CUmemDecompressParams *paramsArray, size_t count,
+                                              unsigned int flags, size_t *errorIndex,
+                                              CUstream stream)
+{
+    for (size_t i = 0; paramsArray && i < count; i++) {
+        if (owns_all(job, &paramsArray[i]))
+            continue;
+        if (errorIndex)
+            *errorIndex = i;
+        return job->coder.error;
+    }
+    return VGPU_AWAY(
+        job, vgpu_driver.cuMemBatchDecompressAsync(paramsArray, count, flags, errorIndex, stream));
+}

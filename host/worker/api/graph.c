@@ -1,0 +1,122 @@
+/* The calls on graphs that allocate, that name a file, or whose values are the driver's own. */
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "host/worker/api/virtual.h"
+#include "host/worker/core/handles.h"
+#include "host/worker/memory/memory.h"
+#include "host/worker/quota/graph_memory.h"
+#include "proto/worker_bodies.h"
+
+static CUresult expect_memory(struct vgpu_job *job, const CUmemPoolProps *place, size_t size)
+{
+    VGPU_CUDA_TRY(vgpu_check_on_device(&place->location, place->allocType));
+    return vgpu_graph_memory_expect(job, place->location.id, size);
+}
+
+CUresult vgpu_serve_cuGraphAddMemAllocNode(struct vgpu_job *job, CUgraphNode *phGraphNode,
+                                           CUgraph hGraph, const CUgraphNode *dependencies,
+                                           size_t numDependencies,
+                                           CUDA_MEM_ALLOC_NODE_PARAMS *nodeParams,
+                                           CUdeviceptr *address)
+{
+    if (!nodeParams || !address)
+        return CUDA_ERROR_INVALID_VALUE;
+    VGPU_CUDA_TRY(expect_memory(job, &nodeParams->poolProps, nodeParams->bytesize));
+    VGPU_CUDA_TRY(
+        VGPU_AWAY(job, vgpu_driver.cuGraphAddMemAllocNode(phGraphNode, hGraph, dependencies,
+                                                          numDependencies, nodeParams)));
+    *address = nodeParams->dptr;
+    return vgpu_memory_track_of_graph(job, *address, nodeParams->bytesize);
+}
+
+static CUresult note_bodies(struct vgpu_job *job, CUgraphNode real,
+                            const CUDA_CONDITIONAL_NODE_PARAMS *params)
+{
+    struct vgpu_handle *node =
+        vgpu_handle_find(job, vgpu_pack_handle(&job->coder, VGPU_NODE, real));
+    if (!node)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    node->bodies = params->phGraph_out;
+    node->body_count = node->bodies ? params->size : 0;
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_serve_vgpuConditionalBody(struct vgpu_job *job, CUgraphNode node, unsigned int index,
+                                        CUgraph *body)
+{
+    const struct vgpu_handle *handle = vgpu_handle_of(job, VGPU_NODE, node);
+    if (!handle || index >= handle->body_count || !body)
+        return CUDA_ERROR_INVALID_VALUE;
+    *body = handle->bodies[index];
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_serve_vgpuExecutableOnDevice(struct vgpu_job *job, CUgraphExec executable,
+                                           uint64_t *value)
+{
+    (void)job;
+    if (value)
+        *value = (uintptr_t)executable;
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_serve_cuGraphAddNode(struct vgpu_job *job, CUgraphNode *phGraphNode, CUgraph hGraph,
+                                   const CUgraphNode *dependencies,
+                                   const CUgraphEdgeData *dependencyData, size_t numDependencies,
+                                   CUgraphNodeParams *nodeParams, CUdeviceptr *address)
+{
+    if (!nodeParams || !address)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (nodeParams->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
+        VGPU_CUDA_TRY(expect_memory(job, &nodeParams->alloc.poolProps, nodeParams->alloc.bytesize));
+    VGPU_CUDA_TRY(
+        VGPU_AWAY(job, vgpu_driver.cuGraphAddNode(phGraphNode, hGraph, dependencies, dependencyData,
+                                                  numDependencies, nodeParams)));
+    if (nodeParams->type == CU_GRAPH_NODE_TYPE_CONDITIONAL && phGraphNode)
+        return note_bodies(job, *phGraphNode, &nodeParams->conditional);
+    if (nodeParams->type != CU_GRAPH_NODE_TYPE_MEM_ALLOC)
+        return CUDA_SUCCESS;
+    *address = nodeParams->alloc.dptr;
+    return vgpu_memory_track_of_graph(job, *address, nodeParams->alloc.bytesize);
+}
+
+static CUresult print_into(struct vgpu_coder *coder, int file, CUgraph graph, unsigned flags,
+                           const char **text)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", file);
+    VGPU_CUDA_TRY(vgpu_driver.cuGraphDebugDotPrint(graph, path, flags));
+    off_t size = lseek(file, 0, SEEK_END);
+    char *bytes = vgpu_coder_alloc(coder, (size_t)size + 1, 1);
+    if (!bytes || pread(file, bytes, (size_t)size, 0) != size)
+        return CUDA_ERROR_OPERATING_SYSTEM;
+    *text = bytes;
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_serve_cuGraphDebugDotPrint(struct vgpu_job *job, CUgraph hGraph, unsigned int flags,
+                                         const char **text)
+{
+    if (!text)
+        return CUDA_ERROR_INVALID_VALUE;
+    int file = memfd_create("vgpu-graph", MFD_CLOEXEC);
+    if (file < 0)
+        return CUDA_ERROR_OPERATING_SYSTEM;
+    CUresult result = VGPU_AWAY(job, print_into(&job->coder, file, hGraph, flags, text));
+    close(file);
+    return result;
+}
+
+CUresult vgpu_serve_cuDeviceGetGraphMemAttribute(struct vgpu_job *job, CUdevice device,
+                                                 CUgraphMem_attribute attr, uint64_t *setting)
+{
+    return VGPU_AWAY(job, vgpu_driver.cuDeviceGetGraphMemAttribute(device, attr, setting));
+}
+
+CUresult vgpu_serve_cuDeviceSetGraphMemAttribute(struct vgpu_job *job, CUdevice device,
+                                                 CUgraphMem_attribute attr, uint64_t setting)
+{
+    return VGPU_AWAY(job, vgpu_driver.cuDeviceSetGraphMemAttribute(device, attr, &setting));
+}

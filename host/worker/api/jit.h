@@ -1,0 +1,24 @@
+/* The JIT's options, in the driver's form. */
+#ifndef VGPU_WORKER_API_JIT_H
+#define VGPU_WORKER_API_JIT_H
+
+#include "codec/wire/coder.h"
+#include "proto/session.h"
+
+/* All zero is an empty list. */
+struct vgpu_jit {
+    unsigned count;
+    CUjit_option *keys;
+    void **values;
+    char *info_log, *error_log;
+};
+
+/* Into an empty list, which then lasts as the coder's arena does. */
+CUresult vgpu_jit_unpack(struct vgpu_coder *coder, const vgpuJitOption *wire, unsigned count,
+                         struct vgpu_jit *options);
+
+/* What the driver has made of them. `wire` has room for all. */
+void vgpu_jit_report(const struct vgpu_jit *jit, vgpuJitOption *wire, const char **info_log,
+                     const char **error_log);
+
+#endif

@@ -1,0 +1,55 @@
+/* Reads ahead of a call that is blocked, for the messages that may unblock it.
+ *
+ * A posted call keeps the queue while it is in the driver, and any driver call may wait for a
+ * stream that is in turn waiting for the client: at a callback, or at a crossing. So while a stream
+ * waits for the client and the queue's holder stays in one call, a reader thread takes over the
+ * channel. It serves at once the methods that overtake (see proto/README.md), and keeps every other
+ * frame in the backlog, where the holder later finds it in order. The client bounds how much that
+ * can be.
+ *
+ * The queue's holder reads only through these functions. */
+#ifndef VGPU_WORKER_CORE_BACKLOG_H
+#define VGPU_WORKER_CORE_BACKLOG_H
+
+#include <sys/queue.h>
+
+#include "codec/wire/channel.h"
+
+struct vgpu_session;
+
+struct vgpu_backlog {
+    _Atomic enum vgpu_channel_user {
+        VGPU_HOLDER_READS,   /* or nobody holds the queue */
+        VGPU_HOLDER_IS_BUSY, /* the reader may take over */
+        VGPU_READER_HAS_IT,  /* until it has stopped, and the backlog is empty */
+    } user;
+    atomic_uint steps; /* moves whenever the holder does */
+
+    pthread_mutex_t lock; /* taken last of all */
+    pthread_cond_t wanted, changed;
+    unsigned waiting_streams;
+    bool has_thread, is_reading, holder_waits;
+    struct vgpu_kept_frame *current; /* the one that is being served */
+    STAILQ_HEAD(, vgpu_kept_frame) frames;
+    size_t bytes;
+};
+
+void vgpu_backlog_init(struct vgpu_backlog *backlog);
+
+/* A stream has begun (1) or ceased (-1) to wait for the client. Any thread may call this. */
+void vgpu_backlog_count_stream(struct vgpu_session *session, int change);
+
+/* The holder is about to do what may block. Until its next read, the reader may take over. */
+void vgpu_backlog_mark_busy(struct vgpu_backlog *backlog);
+
+/* As in codec/wire/channel.h. `fetch_bulk` takes all of the frame's bulk bytes. */
+VGPU_MUST_CHECK vgpu_status vgpu_backlog_peek(struct vgpu_session *session,
+                                              struct vgpu_frame *frame);
+VGPU_MUST_CHECK vgpu_status vgpu_backlog_take(struct vgpu_session *session, const void **message);
+VGPU_MUST_CHECK vgpu_status vgpu_backlog_fetch_bulk(struct vgpu_session *session, void *bytes,
+                                                    size_t size, bool *is_arriving);
+VGPU_MUST_CHECK vgpu_status vgpu_backlog_collect(struct vgpu_session *session, unsigned keep);
+void vgpu_backlog_watch(struct vgpu_session *session);
+void vgpu_backlog_unwatch(struct vgpu_session *session);
+
+#endif

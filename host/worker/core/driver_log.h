@@ -1,0 +1,25 @@
+/* Tells the program why the device refused or ended a kernel, from the driver's log of errors. The
+ * session's lock guards all of it. */
+#ifndef VGPU_WORKER_CORE_DRIVER_LOG_H
+#define VGPU_WORKER_CORE_DRIVER_LOG_H
+
+#include <cuda.h>
+#include <stddef.h>
+
+enum {
+    VGPU_REASON_MAX = 16, /* in a session */
+    VGPU_REASON_BYTES = 800,
+};
+
+struct vgpu_driver_log {
+    CUlogIterator next; /* the program has its own, which this leaves alone */
+    size_t told_count;
+    char told[VGPU_REASON_MAX][VGPU_REASON_BYTES];
+};
+
+struct vgpu_job;
+
+/* For every job that fails. It may go away. */
+void vgpu_driver_log_explain(struct vgpu_job *job, CUresult result);
+
+#endif

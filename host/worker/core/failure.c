@@ -1,0 +1,70 @@
+#include "host/worker/core/failure.h"
+
+static void drop_settled(struct vgpu_failures *failures)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < failures->count; i++) {
+        if (failures->at[i].owed || failures->at[i].untold)
+            failures->at[kept++] = failures->at[i];
+    }
+    failures->count = kept;
+}
+
+bool vgpu_failures_add(struct vgpu_failures *failures, struct vgpu_failure failure)
+{
+    pthread_mutex_lock(&failures->lock);
+    struct vgpu_failure *kept = failures->at, *end = kept + failures->count;
+    while (kept < end && (kept->lane != failure.lane || kept->context != failure.context))
+        kept++;
+    bool fits = kept < failures->at + VGPU_FAILURE_MAX;
+    if (kept < end)
+        kept->later++;
+    else if (fits)
+        failures->at[failures->count++] = failure;
+    if (fits)
+        kept->owed = kept->untold = true;
+    pthread_mutex_unlock(&failures->lock);
+    return fits;
+}
+
+struct vgpu_failure vgpu_failures_take(struct vgpu_failures *failures, uint32_t lane,
+                                       uint64_t context, CUresult own)
+{
+    struct vgpu_failure failure = {0};
+    if (!failures->count)
+        return failure;
+    pthread_mutex_lock(&failures->lock);
+    for (size_t i = 0; i < failures->count && !failure.error; i++) {
+        struct vgpu_failure *kept = &failures->at[i];
+        bool is_due = kept->untold || (kept->owed && kept->lane == lane);
+        if (!is_due || (kept->context && kept->context != context) ||
+            (own != CUDA_SUCCESS && own != CUDA_ERROR_NOT_READY && own != kept->error))
+            continue;
+        failure = *kept;
+        kept->untold = false;
+        kept->owed &= kept->lane != lane;
+    }
+    drop_settled(failures);
+    pthread_mutex_unlock(&failures->lock);
+    return failure;
+}
+
+void vgpu_failures_close_lane(struct vgpu_failures *failures, uint32_t lane)
+{
+    pthread_mutex_lock(&failures->lock);
+    for (size_t i = 0; i < failures->count; i++)
+        failures->at[i].owed &= failures->at[i].lane != lane;
+    drop_settled(failures);
+    pthread_mutex_unlock(&failures->lock);
+}
+
+void vgpu_failures_close_context(struct vgpu_failures *failures, uint64_t context)
+{
+    pthread_mutex_lock(&failures->lock);
+    for (size_t i = 0; i < failures->count; i++) {
+        if (failures->at[i].context == context)
+            failures->at[i].owed = failures->at[i].untold = false;
+    }
+    drop_settled(failures);
+    pthread_mutex_unlock(&failures->lock);
+}

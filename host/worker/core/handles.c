@@ -1,0 +1,187 @@
+#include "host/worker/core/handles.h"
+
+#include <search.h>
+#include <stdlib.h>
+
+#include "host/worker/api/share.h"
+#include "host/worker/core/stream.h"
+
+static struct vgpu_job *job_of(struct vgpu_coder *coder)
+{
+    return VGPU_OWNER(coder, struct vgpu_job, coder);
+}
+
+static int compare(const void *left, const void *right)
+{
+    const struct vgpu_handle *a = left, *b = right;
+    if (a->real != b->real)
+        return (uintptr_t)a->real < (uintptr_t)b->real ? -1 : 1;
+    return (int)vgpu_id_kind(a->base.id) - (int)vgpu_id_kind(b->base.id);
+}
+
+static bool worker_picks(enum vgpu_kind kind)
+{
+    return kind >= VGPU_WORKER_PICKS;
+}
+
+static void unlist(struct vgpu_session *session, struct vgpu_handle *handle)
+{
+    void **node = tfind(handle, &session->by_handle, compare);
+    if (node && *node == handle)
+        tdelete(handle, &session->by_handle, compare);
+}
+
+static void handle_fini(struct vgpu_objects *objects, struct vgpu_object *object)
+{
+    struct vgpu_handle *handle = (struct vgpu_handle *)object;
+    struct vgpu_session *session = VGPU_OWNER(objects, struct vgpu_session, objects);
+    unlist(session, handle);
+    if (vgpu_id_is(object->id, VGPU_EVENT))
+        vgpu_shares_forget(session, object->id);
+    /* A client that reuses its context's id loses the handle, and the driver keeps the memory. */
+    if (object->context && !vgpu_objects_find(objects, object->context))
+        vgpu_kept_add(&session->ledger.for_good, handle->charge);
+    vgpu_charge_drop(session, handle->charge);
+    if (handle->linking)
+        vgpu_arena_fini(&handle->linking->arena);
+    free(handle->linking);
+    free(handle->layout);
+}
+
+void vgpu_handles_init(struct vgpu_session *session)
+{
+    session->objects.object_size = sizeof(struct vgpu_handle);
+    session->objects.picks = worker_picks;
+    session->objects.fini = handle_fini;
+}
+
+/* The newest object with a given pointer is the one that the driver means by it. */
+static CUresult enlist(struct vgpu_session *session, struct vgpu_handle *handle, const void *real)
+{
+    if (!handle)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    handle->real = (void *)real;
+    void **node = tsearch(handle, &session->by_handle, compare);
+    if (!node)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    *node = handle;
+    return CUDA_SUCCESS;
+}
+
+static bool is_doomed(struct vgpu_job *job, const struct vgpu_handle *handle)
+{
+    /* Bounded, since a client that reuses ids could make parents go round in a circle. */
+    for (int depth = 0; handle && depth < 8; depth++) {
+        const struct vgpu_handle *context = vgpu_handle_find(job, handle->base.context);
+        if (handle->doomed || (context && context->doomed))
+            return true;
+        handle = vgpu_handle_find(job, handle->base.parent);
+    }
+    return false;
+}
+
+struct vgpu_handle *vgpu_handle_of(struct vgpu_job *job, enum vgpu_kind kind, const void *real)
+{
+    struct vgpu_handle key = {.base.id = vgpu_id(0, kind, 0, 0), .real = (void *)real};
+    void **node = tfind(&key, &job->session->by_handle, compare);
+    return node ? *node : NULL;
+}
+
+uint64_t vgpu_pack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, const void *handle)
+{
+    struct vgpu_job *job = job_of(coder);
+    struct vgpu_session *session = job->session;
+    struct vgpu_handle *known = handle ? vgpu_handle_of(job, kind, handle) : NULL;
+    /* A node that was given a kernel in place of a function may give it back so. */
+    if (handle && !known && kind == VGPU_FUNCTION)
+        known = vgpu_handle_of(job, VGPU_KERNEL, handle);
+    if (handle && worker_picks(kind) && (!known || is_doomed(job, known))) {
+        known = vgpu_objects_pick(&session->objects, session->host_index, kind, job->parent,
+                                  job->context);
+        vgpu_coder_fail(coder, enlist(session, known, handle));
+    }
+    if (known && kind == VGPU_GRAPH)
+        job->parent = vgpu_choose_parent(job->parent, known->base.id);
+    return known ? known->base.id : 0;
+}
+
+CUresult vgpu_handle_charge(struct vgpu_job *job, CUresult result, enum vgpu_kind kind,
+                            const void *real, struct vgpu_charge *charge)
+{
+    struct vgpu_handle *handle =
+        result ? NULL : vgpu_handle_find(job, vgpu_pack_handle(&job->coder, kind, real));
+    if (handle && !handle->charge)
+        handle->charge = vgpu_charge_share(charge);
+    vgpu_charge_drop(job->session, charge);
+    return result || handle ? result : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+void *vgpu_unpack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, uint64_t id)
+{
+    struct vgpu_job *job = job_of(coder);
+    if (kind == VGPU_STREAM && id == (uintptr_t)CU_STREAM_PER_THREAD)
+        return vgpu_stream_of_lane(job);
+    bool is_legacy = kind == VGPU_STREAM && id <= (uintptr_t)CU_STREAM_LEGACY;
+    job->names_legacy_stream |= is_legacy;
+    if (!id || is_legacy)
+        return (void *)(uintptr_t)id;
+    struct vgpu_handle *handle = vgpu_id_is(id, kind) ? vgpu_handle_find(job, id) : NULL;
+    if (!handle) {
+        vgpu_coder_fail(coder, vgpu_handle_error(kind));
+        return NULL;
+    }
+    if (kind == VGPU_STREAM || (kind == VGPU_EVENT && !job->stream && !job->names_legacy_stream))
+        job->stream_context = handle->base.context;
+    if (kind == VGPU_STREAM)
+        job->stream = id;
+    if (kind == VGPU_EVENT)
+        job->event = id;
+    if (kind == VGPU_FUNCTION)
+        job->function = id;
+    job->parent = vgpu_choose_parent(job->parent, id);
+    return handle->real;
+}
+
+int32_t vgpu_pack_device(struct vgpu_coder *coder, CUdevice device)
+{
+    (void)coder;
+    return device;
+}
+
+CUdevice vgpu_unpack_device(struct vgpu_coder *coder, int32_t ordinal)
+{
+    (void)coder;
+    return ordinal;
+}
+
+void vgpu_job_expect_new(struct vgpu_job *job, enum vgpu_kind kind, uint64_t id)
+{
+    vgpu_coder_expect(&job->coder, vgpu_id_kind(id) == kind && !vgpu_handle_find(job, id));
+    job->new_id = id;
+}
+
+CUresult vgpu_job_bind(struct vgpu_job *job, void *real)
+{
+    struct vgpu_session *session = job->session;
+    struct vgpu_handle *handle = vgpu_handle_find(job, job->new_id);
+    if (handle)
+        unlist(session, handle);
+    else
+        handle = vgpu_objects_adopt(&session->objects, job->new_id, job->parent, job->context);
+    return enlist(session, handle, real);
+}
+
+void vgpu_job_doom(struct vgpu_job *job, uint64_t id, bool doomed)
+{
+    struct vgpu_handle *handle = vgpu_handle_find(job, id);
+    if (handle)
+        handle->doomed = doomed;
+}
+
+void vgpu_job_unbind(struct vgpu_job *job, uint64_t id, CUresult result)
+{
+    if (result == CUDA_SUCCESS)
+        vgpu_objects_remove(&job->session->objects, id);
+    else
+        vgpu_job_doom(job, id, false);
+}

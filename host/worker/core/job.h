@@ -1,0 +1,95 @@
+/* One call, from its frame to its reply. A job lives on the stack of the thread that runs it. */
+#ifndef VGPU_WORKER_CORE_JOB_H
+#define VGPU_WORKER_CORE_JOB_H
+
+#include "codec/wire/coder.h"
+#include "host/worker/core/session.h"
+#include "host/worker/process/driver.h"
+
+struct vgpu_job {
+    struct vgpu_coder coder;
+    struct vgpu_session *session;
+    struct vgpu_runner *runner;
+    struct vgpu_lane *lane; /* null if it overtakes, or is the worker's own */
+    const struct vgpu_frame *frame;
+    uint64_t context;        /* the lane's when the call began */
+    uint64_t stream_context; /* that of the stream, else the event, that it names; else `context` */
+    uint64_t stream; /* a number that only that stream has; zero for the legacy one or none */
+    bool names_legacy_stream;
+    uint64_t event;
+    uint64_t parent;         /* see vgpu_choose_parent */
+    uint64_t function;       /* the last function or kernel that it names */
+    uint64_t new_id;         /* for the object that it creates */
+    ProtobufCMessage *reply; /* null for a bare status */
+};
+
+struct vgpu_method {
+    const char *name;
+    const ProtobufCMessageDescriptor *request;
+    CUresult (*handle)(struct vgpu_job *job, const ProtobufCMessage *request);
+    bool reports;   /* it returns the error of an earlier posted call */
+    bool proves;    /* it may wait for all work, though that is not its purpose */
+    bool overtakes; /* see backlog.h */
+};
+
+/* The context that owns the memory which the job allocates. */
+static inline uint64_t vgpu_job_home(const struct vgpu_job *job)
+{
+    return vgpu_objects_home(&job->session->objects, job->context);
+}
+
+/* Generated, and indexed by method number. */
+extern const struct vgpu_method vgpu_methods[];
+extern const size_t vgpu_method_count;
+
+/* Takes the frame that the runner has peeked at, and serves it. */
+void vgpu_job_run(struct vgpu_runner *runner, struct vgpu_lane *lane,
+                  const struct vgpu_frame *frame);
+
+/* The same for a frame that overtakes, without the session's lock. */
+bool vgpu_job_overtakes(const struct vgpu_frame *frame);
+void vgpu_job_run_overtaking(struct vgpu_runner *runner, const struct vgpu_frame *frame);
+
+/* Evaluates a step that may block, without the session's lock and, if the caller is waiting, with
+ * the queue on offer. Pointers into the session's state do not outlast it. */
+#define VGPU_AWAY(job, step) (vgpu_job_leave(job), vgpu_job_return_with((job), (step)))
+void vgpu_job_leave(struct vgpu_job *job);
+void vgpu_job_return(struct vgpu_job *job);
+
+static inline CUresult vgpu_job_return_with(struct vgpu_job *job, CUresult result)
+{
+    vgpu_job_return(job);
+    return result;
+}
+
+/* As VGPU_AWAY, but it keeps the queue, and so what belongs to the queue's holder. */
+#define VGPU_UNLOCKED(job, step)                                                                   \
+    (pthread_mutex_unlock(&(job)->session->lock), vgpu_job_relock_with((job), (step)))
+
+static inline CUresult vgpu_job_relock_with(struct vgpu_job *job, CUresult result)
+{
+    pthread_mutex_lock(&job->session->lock);
+    return result;
+}
+
+/* Sets the driver's capture mode for the rest of the job. The worker's own calls are made in the
+ * relaxed one, so that they can't spoil a capture. */
+void vgpu_job_set_capture_mode(struct vgpu_job *job, CUstreamCaptureMode mode);
+
+/* Reads all of the frame's bulk bytes. Only before the job's first VGPU_AWAY. */
+void vgpu_job_read_bulk(struct vgpu_job *job, void *bytes);
+/* The same, but true if they are left on their way. These two are as in codec/wire/channel.h. */
+bool vgpu_job_fetch_bulk(struct vgpu_job *job, void *bytes);
+void vgpu_job_collect(struct vgpu_job *job, unsigned keep);
+
+/* Sends a frame to the job's lane, ahead of its reply. It may block, so only while away. */
+void vgpu_job_send(struct vgpu_job *job, uint16_t method, const ProtobufCMessage *message,
+                   const void *bulk, size_t bulk_size);
+/* The same, but the bulk bytes are only lent, as in codec/wire/channel.h. */
+void vgpu_job_lend(struct vgpu_job *job, uint16_t method, const ProtobufCMessage *message,
+                   const void *bulk, size_t bulk_size);
+void vgpu_job_reclaim(struct vgpu_job *job, unsigned keep);
+/* As `send`, where no reply follows. */
+void vgpu_job_send_now(struct vgpu_job *job, uint16_t method, const ProtobufCMessage *message);
+
+#endif

@@ -1,0 +1,94 @@
+/* Where the client can't map the worker's pinned or managed pages, they are a twin of its own. This
+ * takes in what the client wrote; delivery.c is the other direction.
+ *
+ * Writes overtake, as the CPU's own do, and so does the tracking that they depend on. */
+#include <stdlib.h>
+
+#include "codec/cuda/changes.h"
+#include "host/worker/memory/memory.h"
+#include "proto/worker_bodies.h"
+
+/* Bytes that a copy under way is reading may come again, unchanged. Only a race detector minds. */
+static void read_into_twin(struct vgpu_job *job, unsigned char *bytes)
+{
+#ifdef __SANITIZE_THREAD__
+    if (job->frame->bulk_size <= VGPU_CHUNK_BYTES) {
+        unsigned char *chunk = job->runner->chunk;
+        vgpu_job_read_bulk(job, chunk);
+        for (size_t i = 0; i < job->frame->bulk_size; i++) {
+            if (bytes[i] != chunk[i])
+                bytes[i] = chunk[i];
+        }
+        return;
+    }
+#endif
+    vgpu_job_read_bulk(job, bytes);
+}
+
+static CUresult write_bytes(struct vgpu_job *job, CUdeviceptr address, bool masked)
+{
+    size_t bulk = job->frame->bulk_size, size = masked ? vgpu_changes_span(bulk) : bulk;
+    struct vgpu_allocation *twin = vgpu_memory_find_twin(job->session, address, size);
+    if (!twin || twin->is_dying || !twin->shadow != !masked ||
+        (masked && (!size || !vgpu_window_holds(twin->shadowed, address, size))))
+        return CUDA_ERROR_INVALID_VALUE;
+    void *bytes = (void *)(uintptr_t)address;
+    if (!masked) {
+        read_into_twin(job, bytes);
+        return CUDA_SUCCESS;
+    }
+    struct vgpu_changes changes;
+    changes.size = size;
+    vgpu_job_read_bulk(job, changes.bytes);
+    vgpu_changes_apply(&changes, bytes, twin->shadow + (address - twin->shadowed.base));
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_serve_vgpuTwinWrite(struct vgpu_job *job, CUdeviceptr address, int masked)
+{
+    pthread_mutex_lock(&job->session->twin_lock);
+    CUresult result = write_bytes(job, address, masked);
+    pthread_mutex_unlock(&job->session->twin_lock);
+    return result;
+}
+
+static CUresult track(struct vgpu_job *job, CUdeviceptr address, size_t size, bool from_zero,
+                      uint64_t ticket)
+{
+    struct vgpu_allocation *twin = vgpu_memory_find_twin(job->session, address, size);
+    if (!size || !twin || twin->is_dying || twin->shadow)
+        return CUDA_ERROR_INVALID_VALUE;
+    twin->shadow =
+        from_zero ? calloc(1, size) : vgpu_changes_snapshot((void *)(uintptr_t)address, size);
+    if (!twin->shadow)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    twin->shadowed = (struct vgpu_window){address, size};
+    twin->ticket = ticket;
+    twin->place_in_line = ++job->session->tracked_serial;
+    LIST_INSERT_HEAD(&job->session->tracked, twin, tracked);
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_serve_vgpuTwinTrack(struct vgpu_job *job, CUdeviceptr address, size_t size,
+                                  int fromZero, uint64_t ticket)
+{
+    pthread_mutex_lock(&job->session->twin_lock);
+    CUresult result = track(job, address, size, fromZero, ticket);
+    pthread_mutex_unlock(&job->session->twin_lock);
+    return result;
+}
+
+CUresult vgpu_serve_vgpuTwinTrackVariable(struct vgpu_job *job, CUdeviceptr address, size_t size,
+                                          uint64_t ticket)
+{
+    VGPU_CUDA_TRY(size ? vgpu_memory_track_variable(job, address, size) : CUDA_ERROR_INVALID_VALUE);
+    return vgpu_serve_vgpuTwinTrack(job, address, size, true, ticket);
+}
+
+CUresult vgpu_serve_vgpuTwinDrop(struct vgpu_job *job, CUdeviceptr address)
+{
+    struct vgpu_allocation *twin = vgpu_memory_find_twin(job->session, address, 1);
+    if (twin && twin->kind == VGPU_MANAGED && !twin->charge)
+        vgpu_memory_untrack(job->session, twin);
+    return CUDA_SUCCESS;
+}

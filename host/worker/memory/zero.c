@@ -1,0 +1,153 @@
+#include "host/worker/memory/zero.h"
+
+#include <sys/mman.h>
+
+#include "codec/cuda/array.h"
+#include "host/worker/core/context.h"
+
+struct target {
+    CUdevice device;
+    struct vgpu_window span;
+    CUmemGenericAllocationHandle physical;
+    CUarray array;
+};
+
+typedef CUresult clearing(const struct target *target, CUstream stream);
+
+static CUresult clear_range(const struct target *target, CUstream stream)
+{
+    VGPU_CUDA_TRY(vgpu_driver.cuMemsetD8Async(target->span.base, 0, target->span.size, stream));
+    return vgpu_driver.cuStreamSynchronize(stream);
+}
+
+static CUresult clear_mapping(const struct target *target, CUstream stream)
+{
+    struct vgpu_window span = target->span;
+    CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, target->device},
+                              CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    VGPU_CUDA_TRY(vgpu_driver.cuMemMap(span.base, span.size, 0, target->physical, 0));
+    CUresult result = vgpu_driver.cuMemSetAccess(span.base, span.size, &access, 1);
+    if (result == CUDA_SUCCESS)
+        result = clear_range(target, stream);
+    CUresult unmapped = vgpu_driver.cuMemUnmap(span.base, span.size);
+    return result ? result : unmapped;
+}
+
+/* Through a mapping of its own, since the first that the program makes may be in another process.
+ */
+static CUresult clear_physical(const struct target *target, CUstream stream)
+{
+    CUdeviceptr address;
+    VGPU_CUDA_TRY(vgpu_driver.cuMemAddressReserve(&address, target->span.size, 0, 0, 0));
+    struct target mapped = *target;
+    mapped.span.base = address;
+    CUresult result = clear_mapping(&mapped, stream);
+    CUresult freed = vgpu_driver.cuMemAddressFree(address, target->span.size);
+    return result ? result : freed;
+}
+
+/* No call sets an array, so it gets a copy of pages that were never written, which cost nothing. */
+static CUresult clear_array(const struct target *target, CUstream stream)
+{
+    CUDA_ARRAY3D_DESCRIPTOR shape;
+    VGPU_CUDA_TRY(vgpu_driver.cuArray3DGetDescriptor(&shape, target->array));
+    CUDA_MEMCPY3D copy = {.srcMemoryType = CU_MEMORYTYPE_HOST,
+                          .dstMemoryType = CU_MEMORYTYPE_ARRAY,
+                          .dstArray = target->array,
+                          .WidthInBytes = shape.Width * vgpu_array_element_bytes(&shape),
+                          .Height = shape.Height + !shape.Height,
+                          .Depth = shape.Depth + !shape.Depth};
+    copy.srcPitch = copy.WidthInBytes;
+    copy.srcHeight = copy.Height;
+    size_t size = copy.WidthInBytes * copy.Height * copy.Depth;
+    if (!size)
+        return CUDA_SUCCESS;
+    void *zeros = mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (zeros == MAP_FAILED)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    copy.srcHost = zeros;
+    CUresult result = vgpu_driver.cuMemcpy3DAsync(&copy, stream);
+    if (result == CUDA_SUCCESS)
+        result = vgpu_driver.cuStreamSynchronize(stream);
+    munmap(zeros, size);
+    return result;
+}
+
+/* Physical memory and pools need no context, so the session may have none on the device. */
+static CUresult in_new_context(clearing *clear, const struct target *target)
+{
+    CUcontext context;
+    VGPU_CUDA_TRY(vgpu_driver.cuCtxCreate(&context, NULL, 0, target->device));
+    CUresult result = clear(target, NULL);
+    CUresult destroyed = vgpu_driver.cuCtxDestroy(context);
+    return result ? result : destroyed;
+}
+
+static bool can_clear(struct vgpu_job *job, uint64_t id, CUdevice device)
+{
+    struct vgpu_context *context;
+    return vgpu_context_enter(job, id, &context) == CUDA_SUCCESS && context->device == device &&
+           context->own_streams.all[0];
+}
+
+/* One on the device, the job's own if that will do. Zero if there is none. */
+static uint64_t find_context(struct vgpu_job *job, CUdevice device)
+{
+    if (can_clear(job, job->context, device))
+        return job->context;
+    const struct vgpu_context *context;
+    LIST_FOREACH (context, &job->session->contexts, link) {
+        if (can_clear(job, context->id, device))
+            return context->id;
+    }
+    return 0;
+}
+
+static CUresult run(struct vgpu_job *job, clearing *clear, struct target target)
+{
+    if (!job->session->tenancy.zero_memory)
+        return CUDA_SUCCESS;
+    vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
+    uint64_t context = find_context(job, target.device);
+    CUstream stream = NULL;
+    CUresult result = context ? vgpu_own_stream_find(job, context, &stream) : CUDA_SUCCESS;
+    if (result == CUDA_SUCCESS)
+        result = VGPU_AWAY(job, context ? clear(&target, stream) : in_new_context(clear, &target));
+    vgpu_context_restore(job);
+    return result;
+}
+
+CUresult vgpu_zero_range(struct vgpu_job *job, CUdevice device, struct vgpu_window span)
+{
+    return run(job, clear_range, (struct target){device, span, 0, NULL});
+}
+
+CUresult vgpu_zero_physical(struct vgpu_job *job, CUdevice device,
+                            CUmemGenericAllocationHandle handle, size_t size)
+{
+    return run(job, clear_physical, (struct target){device, {0, size}, handle, NULL});
+}
+
+CUresult vgpu_zero_array(struct vgpu_job *job, CUdevice device, CUarray array)
+{
+    return run(job, clear_array, (struct target){.device = device, .array = array});
+}
+
+CUresult vgpu_zero_pooled(struct vgpu_job *job, CUmemoryPool pool, CUdevice device,
+                          struct vgpu_window span, CUstream stream)
+{
+    if (!job->session->tenancy.zero_memory)
+        return CUDA_SUCCESS;
+    CUmemLocation user = {.type = CU_MEM_LOCATION_TYPE_DEVICE};
+    CUmemAccess_flags access = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+    VGPU_CUDA_TRY(vgpu_context_device(job, job->stream_context, &user.id));
+    if (user.id != device)
+        VGPU_CUDA_TRY(vgpu_driver.cuMemPoolGetAccess(&access, pool, &user));
+    vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
+    vgpu_context_bind(job, job->stream_context);
+    if (access == CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
+        return VGPU_AWAY(job, vgpu_driver.cuMemsetD8Async(span.base, 0, span.size, stream));
+    /* The stream's own device may not write there. */
+    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuStreamSynchronize(stream)));
+    return vgpu_zero_range(job, device, span);
+}

@@ -1,0 +1,18 @@
+/* Clears device memory before the program gets it, if the host is set to. That is the one moment
+ * that a worker's death can't skip. These need the session's lock, and go away. */
+#ifndef VGPU_WORKER_MEMORY_ZERO_H
+#define VGPU_WORKER_MEMORY_ZERO_H
+
+#include "host/worker/core/job.h"
+
+/* These are complete when they return, and use none of the program's streams. */
+CUresult vgpu_zero_range(struct vgpu_job *job, CUdevice device, struct vgpu_window span);
+CUresult vgpu_zero_physical(struct vgpu_job *job, CUdevice device,
+                            CUmemGenericAllocationHandle handle, size_t size);
+CUresult vgpu_zero_array(struct vgpu_job *job, CUdevice device, CUarray array);
+
+/* In the order of the stream that the job names, in which it was just allocated from `pool`. */
+CUresult vgpu_zero_pooled(struct vgpu_job *job, CUmemoryPool pool, CUdevice device,
+                          struct vgpu_window span, CUstream stream);
+
+#endif

@@ -1,0 +1,229 @@
+#include "host/worker/quota/ledger.h"
+
+#include <search.h>
+#include <stdlib.h>
+
+#include "codec/base/log.h"
+#include "host/worker/quota/quota.h"
+
+unsigned vgpu_ledger_resource(const struct vgpu_session *session, CUdevice device)
+{
+    if (device == VGPU_ON_HOST)
+        return VGPU_HOST_MEMORY;
+    return device >= 0 && (size_t)device < session->tenancy.device_count
+               ? session->tenancy.devices[device].ordinal
+               : VGPU_RESOURCES;
+}
+
+static void tally(struct vgpu_session *session, const struct vgpu_charge *charge, uint64_t bytes)
+{
+    if (charge->is_managed || vgpu_ledger_resource(session, charge->device) >= VGPU_HOST_MEMORY)
+        return;
+    struct vgpu_tally *tally = &session->ledger.tallies[charge->device];
+    uint64_t resident = tally->resident += bytes - charge->bytes;
+    if (resident > tally->peak)
+        tally->peak = resident;
+}
+
+void vgpu_charge_mark_managed(struct vgpu_session *session, struct vgpu_charge *charge)
+{
+    tally(session, charge, 0);
+    charge->is_managed = true;
+}
+
+static void note_bytes(struct vgpu_session *session, struct vgpu_charge *charge, uint64_t bytes)
+{
+    tally(session, charge, bytes);
+    charge->bytes = bytes;
+    if (charge->loan)
+        vgpu_loan_resize(session->tenancy.account, charge->loan, bytes);
+}
+
+bool vgpu_charge_try(struct vgpu_session *session, struct vgpu_charge *charge, uint64_t bytes)
+{
+    unsigned resource = vgpu_ledger_resource(session, charge->device);
+    if (bytes <= charge->bytes || resource == VGPU_RESOURCES)
+        return true;
+    if (!vgpu_account_charge(session->tenancy.account, session->tenancy.seat, resource,
+                             bytes - charge->bytes))
+        return false;
+    note_bytes(session, charge, bytes);
+    return true;
+}
+
+void vgpu_charge_set(struct vgpu_session *session, struct vgpu_charge *charge, uint64_t bytes)
+{
+    unsigned resource = vgpu_ledger_resource(session, charge->device);
+    if (bytes == charge->bytes || resource == VGPU_RESOURCES)
+        return;
+    vgpu_seat_correct(session->tenancy.seat, resource, charge->bytes, bytes);
+    note_bytes(session, charge, bytes);
+}
+
+static CUresult raise_to(struct vgpu_job *job, struct vgpu_charge *charge, uint64_t bytes)
+{
+    for (unsigned tries = 0; !vgpu_charge_try(job->session, charge, bytes);)
+        VGPU_CUDA_TRY(vgpu_quota_make_room(job, charge->device, bytes, &tries));
+    return CUDA_SUCCESS;
+}
+
+static struct vgpu_charge *create(CUdevice device)
+{
+    struct vgpu_charge *charge = malloc(sizeof *charge);
+    if (charge)
+        *charge = (struct vgpu_charge){.references = 1, .device = device};
+    return charge;
+}
+
+CUresult vgpu_charge_open(struct vgpu_job *job, CUdevice device, uint64_t bytes,
+                          struct vgpu_charge **out)
+{
+    if (device == VGPU_ON_HOST)
+        VGPU_CUDA_TRY(vgpu_quota_expect_ram(job, bytes));
+    struct vgpu_charge *charge = create(device);
+    CUresult result = charge ? raise_to(job, charge, bytes) : CUDA_ERROR_OUT_OF_MEMORY;
+    if (result != CUDA_SUCCESS)
+        free(charge);
+    *out = result == CUDA_SUCCESS ? charge : NULL;
+    return result;
+}
+
+struct vgpu_charge *vgpu_charge_share(struct vgpu_charge *charge)
+{
+    if (charge)
+        charge->references++;
+    return charge;
+}
+
+static int by_loan(const void *left, const void *right)
+{
+    const struct vgpu_charge *a = left, *b = right;
+    return (a->loan > b->loan) - (a->loan < b->loan);
+}
+
+static void unplace(struct vgpu_ledger *ledger, struct vgpu_charge *charge)
+{
+    if (charge->block.span.size)
+        vgpu_ranges_remove(&ledger->blocks, &charge->block);
+    charge->block.span.size = 0;
+}
+
+static void end_loan(struct vgpu_session *session, struct vgpu_charge *charge)
+{
+    tdelete(charge, &session->ledger.loans, by_loan);
+    vgpu_loan_leave(session->tenancy.account, session->tenancy.seat, charge->loan);
+    charge->loan = 0;
+}
+
+void vgpu_charge_drop(struct vgpu_session *session, struct vgpu_charge *charge)
+{
+    if (!charge || --charge->references)
+        return;
+    if (charge->loan)
+        end_loan(session, charge);
+    vgpu_charge_set(session, charge, 0);
+    unplace(&session->ledger, charge);
+    vgpu_kept_drop(session, &charge->kept);
+    free(charge);
+}
+
+static struct vgpu_window mapping_around(struct vgpu_window span)
+{
+    struct vgpu_window whole = {0};
+    CUpointer_attribute keys[] = {CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
+                                  CU_POINTER_ATTRIBUTE_MAPPING_SIZE};
+    void *values[] = {&whole.base, &whole.size};
+    vgpu_driver.cuPointerGetAttributes(VGPU_COUNT(keys), keys, values, span.base);
+    return vgpu_window_holds(whole, span.base, span.size) ? whole : span;
+}
+
+CUresult vgpu_charge_place(struct vgpu_job *job, struct vgpu_window span,
+                           struct vgpu_charge **charge)
+{
+    struct vgpu_ledger *ledger = &job->session->ledger;
+    struct vgpu_window whole = mapping_around(span);
+    struct vgpu_charge *known;
+    /* One of another shape is being freed by a thread that is not back yet. */
+    while ((known = vgpu_ranges_find(&ledger->blocks, whole)) &&
+           (known->block.span.base != whole.base || known->block.span.size != whole.size ||
+            known->device != (*charge)->device))
+        unplace(ledger, known);
+    if (known) {
+        vgpu_charge_drop(job->session, *charge);
+        *charge = vgpu_charge_share(known);
+    } else {
+        (*charge)->block.span = whole;
+        if (vgpu_ranges_insert(&ledger->blocks, &(*charge)->block) != VGPU_OK)
+            (*charge)->block.span.size = 0;
+    }
+    uint64_t bytes = vgpu_bytes_rounded(whole.size, VGPU_CHARGE_UNIT);
+    vgpu_charge_set(job->session, *charge, VGPU_MIN(bytes, (*charge)->bytes));
+    return raise_to(job, *charge, bytes);
+}
+
+static CUresult list_loan(struct vgpu_session *session, struct vgpu_charge *charge, uint64_t loan)
+{
+    charge->loan = loan;
+    if (tsearch(charge, &session->ledger.loans, by_loan))
+        return CUDA_SUCCESS;
+    end_loan(session, charge);
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult vgpu_charge_lend(struct vgpu_session *session, struct vgpu_charge *charge, uint64_t *loan)
+{
+    *loan = charge ? charge->loan : 0;
+    unsigned resource = charge ? vgpu_ledger_resource(session, charge->device) : VGPU_RESOURCES;
+    if (*loan || resource == VGPU_RESOURCES)
+        return CUDA_SUCCESS;
+    *loan =
+        vgpu_loan_open(session->tenancy.account, session->tenancy.seat, resource, charge->bytes);
+    if (*loan)
+        return list_loan(session, charge, *loan);
+    vgpu_log(VGPU_LOG_WARN, "a tenant may share %d pieces of memory at once", VGPU_LOAN_MAX);
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult vgpu_charge_borrow(struct vgpu_session *session, uint64_t loan, struct vgpu_charge **out)
+{
+    struct vgpu_charge **known =
+        tfind(&(struct vgpu_charge){.loan = loan}, &session->ledger.loans, by_loan);
+    *out = known ? vgpu_charge_share(*known) : NULL;
+    if (known || !loan)
+        return CUDA_SUCCESS;
+    /* On no device, so that nothing here changes what the lender wrote. */
+    struct vgpu_charge *charge = create(CU_DEVICE_INVALID);
+    if (!charge)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    CUresult result = vgpu_loan_join(session->tenancy.account, session->tenancy.seat, loan)
+                          ? list_loan(session, charge, loan)
+                          : CUDA_ERROR_INVALID_VALUE;
+    if (result == CUDA_SUCCESS)
+        *out = charge;
+    else
+        free(charge);
+    return result;
+}
+
+void vgpu_kept_add(struct vgpu_kept *kept, struct vgpu_charge *charge)
+{
+    for (size_t i = 0; i < kept->count; i++) {
+        if (kept->at[i] == charge)
+            return;
+    }
+    if (!vgpu_charge_share(charge))
+        return;
+    struct vgpu_charge **at = reallocarray(kept->at, kept->count + 1, sizeof(struct vgpu_charge *));
+    if (!at)
+        return;
+    kept->at = at;
+    at[kept->count++] = charge;
+}
+
+void vgpu_kept_drop(struct vgpu_session *session, struct vgpu_kept *kept)
+{
+    while (kept->count)
+        vgpu_charge_drop(session, kept->at[--kept->count]);
+    free(kept->at);
+    kept->at = NULL;
+}

@@ -1,0 +1,18 @@
+/* Charges the device memory that the driver takes by itself: for streams, events, executable graphs
+ * and code that it loads late. No CUDA call says how much that is, but NVML knows what each process
+ * holds. A thread asks it, while the tenant has a quota. */
+#ifndef VGPU_WORKER_QUOTA_METER_H
+#define VGPU_WORKER_QUOTA_METER_H
+
+#include "host/worker/core/session.h"
+
+/* Before the sandbox, whose user may not reach the library. A failure shows in `init`. */
+void vgpu_meter_load(const char *nvml);
+
+VGPU_MUST_CHECK vgpu_status vgpu_meter_start(struct vgpu_session *session);
+
+/* Its parts, for the probe. `read` gives what this process holds, with no managed memory. */
+VGPU_MUST_CHECK vgpu_status vgpu_meter_init(struct vgpu_error *error);
+bool vgpu_meter_read(const char *uuid, uint64_t *bytes);
+
+#endif

@@ -1,0 +1,151 @@
+/* Allocating and freeing device and managed memory. */
+#include "codec/base/log.h"
+#include "proto/stub_bodies.h"
+#include "stub/cuda/api/context.h"
+#include "stub/cuda/api/stream.h"
+#include "stub/cuda/memory/memory.h"
+#include "stub/cuda/multihost/crossing.h"
+#include "stub/cuda/multihost/guest.h"
+
+static CUresult add_allocated(struct vgpu_call *call, struct vgpu_place place, CUdeviceptr *out)
+{
+    CUresult result = vgpu_memory_add(call, &place);
+    if (result == CUDA_SUCCESS)
+        *out = place.span.base;
+    else
+        vgpu_wait_cuMemFree(call, place.span.base);
+    return result;
+}
+
+CUresult vgpu_cuMemAlloc(struct vgpu_call *call, CUdeviceptr *dptr, size_t bytesize)
+{
+    if (!dptr)
+        return CUDA_ERROR_INVALID_VALUE;
+    CUdeviceptr address = 0;
+    VGPU_CUDA_TRY(vgpu_wait_cuMemAlloc(call, &address, bytesize));
+    return add_allocated(
+        call, (struct vgpu_place){.kind = VGPU_ALLOCATED, .span = {address, bytesize}}, dptr);
+}
+
+CUresult vgpu_cuMemAllocPitch(struct vgpu_call *call, CUdeviceptr *dptr, size_t *pPitch,
+                              size_t WidthInBytes, size_t Height, unsigned int ElementSizeBytes)
+{
+    if (!dptr || !pPitch)
+        return CUDA_ERROR_INVALID_VALUE;
+    CUdeviceptr address = 0;
+    VGPU_CUDA_TRY(
+        vgpu_wait_cuMemAllocPitch(call, &address, pPitch, WidthInBytes, Height, ElementSizeBytes));
+    return add_allocated(
+        call, (struct vgpu_place){.kind = VGPU_ALLOCATED, .span = {address, *pPitch * Height}},
+        dptr);
+}
+
+CUresult vgpu_cuMemFree(struct vgpu_call *call, CUdeviceptr dptr)
+{
+    struct vgpu_place place = vgpu_memory_locate(dptr, true);
+    if (place.context)
+        call->host = vgpu_host_of(place.context);
+    if (place.kind == VGPU_MANAGED && place.span.base == dptr && place.takes_guests)
+        vgpu_guests_dismiss(call, &place);
+    if (place.kind == VGPU_MANAGED && place.span.base == dptr && !place.owner)
+        vgpu_twin_retire(place.twin);
+    else if (place.twin)
+        return CUDA_ERROR_INVALID_VALUE;
+    CUresult result = vgpu_wait_cuMemFree(call, dptr);
+    if (result == CUDA_SUCCESS)
+        vgpu_memory_forget(&place);
+    else if (place.twin)
+        vgpu_twin_reinstate(place.twin);
+    return result;
+}
+
+CUresult vgpu_cuMemAllocManaged(struct vgpu_call *call, CUdeviceptr *dptr, size_t bytesize,
+                                unsigned int flags)
+{
+    struct vgpu_item *context;
+    VGPU_CUDA_TRY(vgpu_context_find(call, NULL, &context));
+    if (!dptr)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (!vgpu_process.devices[context->context.device]
+             .facts.attributes[CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY]) {
+        vgpu_log(VGPU_LOG_WARN, "cuMemAllocManaged: the host's device has no managed memory that "
+                                "its CPU can use while kernels run");
+        return CUDA_ERROR_NOT_SUPPORTED;
+    }
+    CUdeviceptr address = 0;
+    VGPU_CUDA_TRY(vgpu_wait_cuMemAllocManaged(call, &address, bytesize, flags));
+    return add_allocated(
+        call, (struct vgpu_place){.kind = VGPU_MANAGED, .span = {address, bytesize}}, dptr);
+}
+
+/* Which pool a device uses by default can change, but not within one epoch of the cache. No id is
+ * so small. */
+static CUresult default_pool(struct vgpu_call *call, CUstream stream, uint64_t *pool)
+{
+    struct vgpu_item *context;
+    VGPU_CUDA_TRY(vgpu_stream_context(call, stream, &context));
+    uint64_t epoch = vgpu_host_of(context->base.id)->cache.epoch;
+    *pool = 1 + epoch * VGPU_DEVICE_MAX + (unsigned)context->context.device;
+    return CUDA_SUCCESS;
+}
+
+static CUresult allocate_in_order(struct vgpu_call *call, CUdeviceptr *out, size_t size,
+                                  CUmemoryPool named, uint64_t pool, CUstream stream)
+{
+    if (!out)
+        return CUDA_ERROR_INVALID_VALUE;
+    CUdeviceptr address = vgpu_spares_take(call, size, pool, stream);
+    if (!address && named)
+        VGPU_CUDA_TRY(vgpu_wait_cuMemAllocFromPoolAsync(call, &address, size, named, stream));
+    else if (!address)
+        VGPU_CUDA_TRY(vgpu_wait_cuMemAllocAsync(call, &address, size, stream));
+    /* A graph's memory is the graph's to reuse. */
+    if (vgpu_stream_is_capturing(call, stream)) {
+        call->host->has_graph_memory = true;
+        pool = 0;
+    }
+    return add_allocated(
+        call, (struct vgpu_place){.kind = VGPU_POOLED, .span = {address, size}, .pool = pool}, out);
+}
+
+CUresult vgpu_cuMemAllocAsync(struct vgpu_call *call, CUdeviceptr *dptr, size_t bytesize,
+                              CUstream hStream)
+{
+    uint64_t pool;
+    VGPU_CUDA_TRY(default_pool(call, hStream, &pool));
+    return allocate_in_order(call, dptr, bytesize, NULL, pool, hStream);
+}
+
+CUresult vgpu_cuMemAllocFromPoolAsync(struct vgpu_call *call, CUdeviceptr *dptr, size_t bytesize,
+                                      CUmemoryPool pool, CUstream hStream)
+{
+    if (!vgpu_item_find(VGPU_POOL, vgpu_id_of(pool)))
+        return vgpu_handle_error(VGPU_POOL);
+    return allocate_in_order(call, dptr, bytesize, pool, vgpu_id_of(pool), hStream);
+}
+
+static CUresult free_in_order(struct vgpu_call *call, struct vgpu_place place, CUdeviceptr dptr,
+                              CUstream hStream)
+{
+    bool is_plain = place.pool && place.span.base == dptr;
+    /* A captured free only adds a node, and other nodes may still name the memory. */
+    bool is_captured = vgpu_stream_is_capturing(call, hStream);
+    if (!is_plain || !vgpu_spares_hold(call, place.span, place.pool, hStream)) {
+        call->must_wait = !is_plain;
+        VGPU_CUDA_TRY(vgpu_post_cuMemFreeAsync(call, dptr, hStream));
+    }
+    if (!is_captured)
+        vgpu_memory_forget(&place);
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_cuMemFreeAsync(struct vgpu_call *call, CUdeviceptr dptr, CUstream hStream)
+{
+    struct vgpu_operand memory = {.place = vgpu_memory_locate(dptr, true)};
+    struct vgpu_detour detour = {0};
+    CUresult result = vgpu_place_is_hosted(&memory.place)
+                          ? CUDA_SUCCESS
+                          : vgpu_detour_begin(call, &detour, &memory, NULL, &hStream);
+    return vgpu_detour_end(call, &detour,
+                           result ? result : free_in_order(call, memory.place, dptr, hStream));
+}

@@ -1,0 +1,256 @@
+#include "stub/cuda/api/context.h"
+
+#include "proto/stub_bodies.h"
+#include "stub/cuda/api/device.h"
+#include "stub/cuda/core/storage.h"
+
+/* A context comes to life or dies in several steps, here and on the host. This keeps them in the
+ * same order on both. It is recursive, because a destructor in a context's storage may call CUDA.
+ */
+static pthread_mutex_t lifecycle = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+
+CUresult vgpu_context_find(struct vgpu_call *call, CUcontext handle, struct vgpu_item **out)
+{
+    uint64_t id = handle ? vgpu_id_of(handle) : call->thread->current;
+    *out = vgpu_item_find(VGPU_CONTEXT, id);
+    if (*out && (*out)->context.is_active)
+        return CUDA_SUCCESS;
+    bool was_one = *out || (id && !handle);
+    return was_one ? CUDA_ERROR_CONTEXT_IS_DESTROYED : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+/* Those after which, says cuda.h, all further work in the context fails in the same way. */
+bool vgpu_context_is_fault(CUresult error)
+{
+    switch (error) {
+    case CUDA_ERROR_CONTAINED:
+    case CUDA_ERROR_ILLEGAL_ADDRESS:
+    case CUDA_ERROR_LAUNCH_TIMEOUT:
+    case CUDA_ERROR_ASSERT:
+    case CUDA_ERROR_HARDWARE_STACK_ERROR:
+    case CUDA_ERROR_ILLEGAL_INSTRUCTION:
+    case CUDA_ERROR_MISALIGNED_ADDRESS:
+    case CUDA_ERROR_INVALID_ADDRESS_SPACE:
+    case CUDA_ERROR_INVALID_PC:
+    case CUDA_ERROR_LAUNCH_FAILED:
+    case CUDA_ERROR_TENSOR_MEMORY_LEAK:
+    case CUDA_ERROR_EXTERNAL_DEVICE:
+        return true;
+    default:
+        return false;
+    }
+}
+
+CUresult vgpu_context_note_error(struct vgpu_call *call, CUresult error)
+{
+    struct vgpu_item *current;
+    CUresult state = vgpu_context_find(call, NULL, &current);
+    /* This only makes later calls wait, so it is the driver that fails them, if it does. */
+    if (state == CUDA_SUCCESS && vgpu_context_is_fault(error))
+        current->context.fault = error;
+    if (vgpu_context_is_fault(error) && call->host)
+        call->host->must_ask = true; /* it has ended the work of the other contexts too */
+    /* The worker has forgotten a destroyed context, and so ran the call under none. */
+    return error == CUDA_ERROR_INVALID_CONTEXT && !current ? state : error;
+}
+
+static CUresult find_primary(CUdevice ordinal, struct vgpu_item **primary)
+{
+    const struct vgpu_device *device;
+    VGPU_CUDA_TRY(vgpu_device_find(ordinal, &device));
+    *primary = vgpu_item_find(VGPU_CONTEXT, device->primary_context);
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_cuDevicePrimaryCtxGetState(struct vgpu_call *call, CUdevice dev, unsigned int *flags,
+                                         int *active)
+{
+    (void)call;
+    struct vgpu_item *primary;
+    VGPU_CUDA_TRY(find_primary(dev, &primary));
+    VGPU_CUDA_TRY(VGPU_ANSWER(flags, primary->context.flags));
+    return VGPU_ANSWER(active, primary->context.is_active);
+}
+
+CUresult vgpu_cuDevicePrimaryCtxSetFlags(struct vgpu_call *call, CUdevice dev, unsigned int flags)
+{
+    struct vgpu_item *primary;
+    VGPU_CUDA_TRY(find_primary(dev, &primary));
+    unsigned taken = 0;
+    VGPU_CUDA_TRY(vgpu_wait_cuDevicePrimaryCtxSetFlags(call, dev, flags, &taken));
+    primary->context.flags = taken;
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_cuDevicePrimaryCtxRetain(struct vgpu_call *call, CUcontext *pctx, CUdevice dev)
+{
+    struct vgpu_item *primary;
+    VGPU_CUDA_TRY(find_primary(dev, &primary));
+    if (!pctx)
+        return CUDA_ERROR_INVALID_VALUE;
+    unsigned flags = 0;
+    pthread_mutex_lock(&lifecycle);
+    CUresult result = vgpu_wait_cuDevicePrimaryCtxRetain(call, dev, primary->base.id, &flags);
+    if (result == CUDA_SUCCESS) {
+        primary->context.references++;
+        primary->context.flags = flags;
+        primary->context.is_active = true;
+        *pctx = vgpu_handle_for(primary->base.id);
+    }
+    pthread_mutex_unlock(&lifecycle);
+    return result;
+}
+
+static CUresult let_go(struct vgpu_call *call, CUdevice dev, bool resets)
+{
+    struct vgpu_item *primary;
+    VGPU_CUDA_TRY(find_primary(dev, &primary));
+    struct vgpu_context *context = &primary->context;
+    unsigned flags = 0;
+    int active = 0;
+    pthread_mutex_lock(&lifecycle);
+    if (context->is_active && (resets || context->references == 1)) {
+        vgpu_storage_clear(primary);
+        vgpu_item_retire(call, primary->base.id);
+    }
+    CUresult result = resets ? vgpu_wait_cuDevicePrimaryCtxReset(call, dev, &flags, &active)
+                             : vgpu_wait_cuDevicePrimaryCtxRelease(
+                                   call, dev, context->references <= 1, &flags, &active);
+    if (result == CUDA_SUCCESS) {
+        context->references -= !resets && context->references;
+        context->flags = flags;
+        if (!active && atomic_exchange(&context->is_active, false)) {
+            vgpu_item_destroy_owned(primary->base.id);
+            context->fault = CUDA_SUCCESS;
+            context->staged = context->unstaged = 0;
+        }
+    }
+    pthread_mutex_unlock(&lifecycle);
+    return result;
+}
+
+CUresult vgpu_cuDevicePrimaryCtxRelease(struct vgpu_call *call, CUdevice dev)
+{
+    return let_go(call, dev, false);
+}
+
+CUresult vgpu_cuDevicePrimaryCtxReset(struct vgpu_call *call, CUdevice dev)
+{
+    return let_go(call, dev, true);
+}
+
+CUresult vgpu_cuCtxCreate(struct vgpu_call *call, CUcontext *pctx,
+                          CUctxCreateParams *ctxCreateParams, unsigned int flags, CUdevice dev)
+{
+    const struct vgpu_device *device;
+    VGPU_CUDA_TRY(vgpu_device_find(dev, &device));
+    if (!pctx)
+        return CUDA_ERROR_INVALID_VALUE;
+    call->host = device->host;
+    struct vgpu_item *item = vgpu_item_create(call, VGPU_CONTEXT, 0);
+    if (!item)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    item->context.device = dev;
+    item->context.references = 1;
+    item->context.is_active = true;
+    CUresult result = vgpu_wait_cuCtxCreate(call, item->base.id, ctxCreateParams, flags, dev);
+    VGPU_CUDA_TRY(vgpu_item_created(item, pctx, result));
+    device->host->last_created = item->base.id;
+    return vgpu_thread_push(call->thread, item->base.id);
+}
+
+CUresult vgpu_cuCtxCreate_v3_old(struct vgpu_call *call, CUcontext *pctx,
+                                 CUexecAffinityParam *paramsArray, int numParams,
+                                 unsigned int flags, CUdevice dev)
+{
+    CUctxCreateParams params = {paramsArray, numParams, NULL};
+    return vgpu_cuCtxCreate(call, pctx, paramsArray || numParams ? &params : NULL, flags, dev);
+}
+
+CUresult vgpu_cuCtxDestroy(struct vgpu_call *call, CUcontext ctx)
+{
+    if (!ctx)
+        return CUDA_ERROR_INVALID_VALUE;
+    struct vgpu_item *item = vgpu_item_find(VGPU_CONTEXT, vgpu_id_of(ctx));
+    if (!item || item->context.is_primary || item->context.green)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    vgpu_storage_clear(item);
+    VGPU_CUDA_TRY(vgpu_item_retire(call, item->base.id));
+    VGPU_CUDA_TRY(vgpu_item_destroyed(ctx, vgpu_wait_cuCtxDestroy(call, ctx)));
+    if (call->thread->current == vgpu_id_of(ctx))
+        vgpu_thread_pop(call->thread);
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_cuCtxAttach(struct vgpu_call *call, CUcontext *pctx, unsigned int flags)
+{
+    struct vgpu_item *current;
+    VGPU_CUDA_TRY(vgpu_context_find(call, NULL, &current));
+    if (flags || !pctx)
+        return CUDA_ERROR_INVALID_VALUE;
+    current->context.references += !current->context.is_primary;
+    *pctx = vgpu_handle_for(current->base.id);
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_cuCtxDetach(struct vgpu_call *call, CUcontext ctx)
+{
+    struct vgpu_item *current;
+    VGPU_CUDA_TRY(vgpu_context_find(call, NULL, &current));
+    if (vgpu_id_of(ctx) != current->base.id)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    if (current->context.is_primary || current->context.green || --current->context.references)
+        return CUDA_SUCCESS;
+    return vgpu_cuCtxDestroy(call, ctx);
+}
+
+CUresult vgpu_cuCtxGetCurrent(struct vgpu_call *call, CUcontext *pctx)
+{
+    return VGPU_ANSWER(pctx, vgpu_handle_for(call->thread->current));
+}
+
+CUresult vgpu_cuCtxSetCurrent(struct vgpu_call *call, CUcontext ctx)
+{
+    if (!ctx)
+        vgpu_thread_pop(call->thread);
+    else if (vgpu_item_find(VGPU_CONTEXT, vgpu_id_of(ctx)))
+        call->thread->current = vgpu_id_of(ctx);
+    else
+        return CUDA_ERROR_INVALID_CONTEXT;
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_cuCtxPushCurrent(struct vgpu_call *call, CUcontext ctx)
+{
+    if (!vgpu_item_find(VGPU_CONTEXT, vgpu_id_of(ctx)))
+        return ctx ? CUDA_ERROR_INVALID_CONTEXT : CUDA_ERROR_INVALID_VALUE;
+    return vgpu_thread_push(call->thread, vgpu_id_of(ctx));
+}
+
+CUresult vgpu_cuCtxPopCurrent(struct vgpu_call *call, CUcontext *pctx)
+{
+    if (!call->thread->current)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    if (pctx)
+        *pctx = vgpu_handle_for(call->thread->current);
+    vgpu_thread_pop(call->thread);
+    return CUDA_SUCCESS;
+}
+
+/* A primary context has its device even while it is not active. */
+CUresult vgpu_cuCtxGetDevice(struct vgpu_call *call, CUdevice *device, CUcontext ctx)
+{
+    struct vgpu_item *item;
+    CUresult result = vgpu_context_find(call, ctx, &item);
+    return item ? VGPU_ANSWER(device, item->context.device) : result;
+}
+
+CUresult vgpu_cuCtxSetFlags(struct vgpu_call *call, unsigned int flags)
+{
+    struct vgpu_item *current;
+    VGPU_CUDA_TRY(vgpu_context_find(call, NULL, &current));
+    VGPU_CUDA_TRY(vgpu_wait_cuCtxSetFlags(call, flags));
+    VGPU_CUDA_TRY(vgpu_cached_cuCtxGetFlags(call, &flags));
+    current->context.flags = flags;
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,23 @@
+/* Contexts: each thread's stack of them, and the state of each device's primary one. */
+#ifndef VGPU_STUB_API_CONTEXT_H
+#define VGPU_STUB_API_CONTEXT_H
+
+#include "stub/cuda/core/object.h"
+
+/* Whether it exists, is active and has met no fault, so that work may be posted to it. */
+static inline bool vgpu_context_is_sound(uint64_t id)
+{
+    const struct vgpu_item *item = vgpu_item_find(VGPU_CONTEXT, id);
+    return item && item->context.is_active && item->context.fault == CUDA_SUCCESS;
+}
+
+/* An active context, or the driver's error. Null names the thread's current one. */
+CUresult vgpu_context_find(struct vgpu_call *call, CUcontext handle, struct vgpu_item **out);
+
+/* Learns from an error that a reply carried, and returns it as the program should see it. */
+CUresult vgpu_context_note_error(struct vgpu_call *call, CUresult error);
+
+/* Whether it is a kernel's fault, which every later call returns. */
+bool vgpu_context_is_fault(CUresult error);
+
+#endif

@@ -1,0 +1,338 @@
+/* Linear copies. With unified addressing the addresses decide what kind a copy is, so every form
+ * comes down to one function. */
+#include "proto/stub_bodies.h"
+#include "stub/cuda/api/stream.h"
+#include "stub/cuda/core/aim.h"
+#include "stub/cuda/memory/operand.h"
+#include "stub/cuda/multihost/crossing.h"
+
+enum {
+    EARLY_UPLOAD_MAX = 64 << 10,
+    PIECE_BYTES = 2 << 20,
+    PIECE_COUNT_MAX = 64,
+};
+
+static bool take_staging(struct vgpu_context *context, uint64_t cost)
+{
+    uint64_t before = context->staged;
+    while (before + cost <= context->unstaged + VGPU_STAGING_CAPACITY) {
+        if (atomic_compare_exchange_weak(&context->staged, &before, before + cost))
+            return true;
+    }
+    return false;
+}
+
+/* False if the worker's staging is full of uploads that wait for their streams. */
+static bool reserve_staging(struct vgpu_call *call, CUstream stream, size_t size)
+{
+    struct vgpu_item *item;
+    uint64_t released = 0;
+    if (vgpu_stream_context(call, stream, &item) != CUDA_SUCCESS)
+        return false;
+    if (take_staging(&item->context, VGPU_STAGING_COST(size)))
+        return true;
+    if (vgpu_wait_vgpuStagingRoom(call, stream, &released) == CUDA_SUCCESS)
+        item->context.unstaged = released;
+    return take_staging(&item->context, VGPU_STAGING_COST(size));
+}
+
+/* A small upload into a quiet context is complete before the host reads the next call, so its
+ * stream stays quiet, and a synchronize after it is free. Nothing queued can write its source,
+ * either. If another stream had work, that could hold the upload's hardware queue, and so the
+ * session's. */
+static bool can_go_early(struct vgpu_call *call, const struct vgpu_operand *target, size_t size,
+                         CUstream stream)
+{
+    enum vgpu_memory_kind kind = target->place.kind;
+    return size <= EARLY_UPLOAD_MAX && !call->thread->in_callback &&
+           (kind == VGPU_ALLOCATED || kind == VGPU_POOLED || kind == VGPU_VARIABLE) &&
+           vgpu_progress_is_quiet(call, stream);
+}
+
+/* Gives CUDA_ERROR_NOT_READY, and does nothing, if the context is no longer quiet. */
+static CUresult upload_early(struct vgpu_call *call, CUdeviceptr address, const void *bytes,
+                             size_t size, CUstream stream)
+{
+    VGPU_CUDA_TRY(vgpu_twin_reach_through(call, bytes, size));
+    call->bulk = bytes;
+    call->bulk_size = size;
+    call->cannot_fail = true;
+    return vgpu_post_vgpuUploadEarly(call, address, stream);
+}
+
+static CUresult post_later_chunks(struct vgpu_call *call, CUdeviceptr address, const char *bytes,
+                                  size_t size, CUstream stream, CUdeviceptr *resume)
+{
+    CUresult result = CUDA_SUCCESS;
+    for (size_t done = VGPU_CHUNK_BYTES; done < size && !result; done += VGPU_CHUNK_BYTES) {
+        call->bulk = bytes + done;
+        call->bulk_size = VGPU_MIN(size - done, VGPU_CHUNK_BYTES);
+        call->cannot_fail = call->lends_bulk = true;
+        result = vgpu_post_vgpuUploadMore(call, address + done, stream);
+    }
+    if (result == CUDA_SUCCESS)
+        result = vgpu_wait_vgpuUploadEnd(call, stream, resume);
+    vgpu_channel_reclaim(&call->host->session.channel, 0);
+    return result;
+}
+
+/* The first chunk has gone. */
+static CUresult upload_rest(struct vgpu_call *call, CUdeviceptr address, const char *bytes,
+                            size_t size, CUstream stream)
+{
+    while (size > VGPU_CHUNK_BYTES) {
+        CUdeviceptr resume = 0;
+        VGPU_CUDA_TRY(post_later_chunks(call, address, bytes, size, stream, &resume));
+        if (!resume)
+            break;
+        if (resume <= address || resume - address >= size) {
+            vgpu_session_fail(&call->host->session, VGPU_PROTOCOL);
+            return VGPU_SESSION_LOST;
+        }
+        bytes += resume - address;
+        size -= resume - address;
+        address = resume;
+        call->bulk = bytes;
+        call->bulk_size = VGPU_MIN(size, VGPU_CHUNK_BYTES);
+        call->must_wait = call->drains = true;
+        VGPU_CUDA_TRY(vgpu_post_vgpuUpload(call, address, size, stream, true, false));
+    }
+    return CUDA_SUCCESS;
+}
+
+/* One that fits in a chunk is posted, unless it is to block. A longer one waits for its stream, as
+ * the driver's may, and then flows. */
+static CUresult upload(struct vgpu_call *call, const struct vgpu_operand *target, const char *bytes,
+                       size_t size, CUstream stream)
+{
+    CUdeviceptr address = target->rows.address;
+    VGPU_CUDA_TRY(vgpu_twin_reach_through(call, bytes, size <= VGPU_SCANNED_UPLOAD_MAX ? size : 0));
+    bool settles = size > VGPU_CHUNK_BYTES || (call->flags & VGPU_CALL_BLOCKING);
+    bool staged =
+        !settles && target->place.kind != VGPU_UNSEEN && reserve_staging(call, stream, size);
+    VGPU_CUDA_TRY(vgpu_operands_before(call, target, NULL));
+    call->must_wait = !staged;
+    call->drains = settles;
+    call->bulk = bytes;
+    call->bulk_size = VGPU_MIN(size, VGPU_CHUNK_BYTES);
+    VGPU_CUDA_TRY(vgpu_post_vgpuUpload(call, address, size, stream, settles, staged));
+    call->any_context = true;
+    VGPU_CUDA_TRY(upload_rest(call, address, bytes, size, stream));
+    return vgpu_operands_after(call, target, NULL, stream, CUDA_SUCCESS);
+}
+
+enum typed_sides {
+    UNTYPED = 0,
+    TO_DEVICE = 1 << 0,
+    FROM_DEVICE = 1 << 1,
+};
+
+static CUresult find_operands(struct vgpu_operand *target, CUdeviceptr to,
+                              struct vgpu_operand *source, CUdeviceptr from, size_t size,
+                              unsigned typed)
+{
+    VGPU_CUDA_TRY(vgpu_operand_init(target, vgpu_one_row(to, size), typed & TO_DEVICE));
+    return vgpu_operand_init(source, vgpu_one_row(from, size), typed & FROM_DEVICE);
+}
+
+/* A copy that blocks has no use for a twin, and can move the program's own bytes. */
+static bool moves_directly(const struct vgpu_call *call, const struct vgpu_operand *operand)
+{
+    return operand->place.kind == VGPU_PAGEABLE ||
+           ((call->flags & VGPU_CALL_BLOCKING) && vgpu_operand_is_on_host(operand) &&
+            operand->place.twin && vgpu_twin_is_at_rest(operand->place.twin));
+}
+
+static CUresult download(struct vgpu_call *call, const struct vgpu_operand *target,
+                         const struct vgpu_operand *source, CUstream stream)
+{
+    VGPU_CUDA_TRY(vgpu_operands_before(call, target, source));
+    call->sink = target->bytes;
+    call->sink_size = source->rows.width;
+    call->drains = true;
+    return vgpu_wait_vgpuDownload(call, source->rows.address, source->rows.width, stream);
+}
+
+static CUresult copy_on_host(struct vgpu_call *call, const struct vgpu_operand *target,
+                             const struct vgpu_operand *source, CUstream stream)
+{
+    VGPU_CUDA_TRY(vgpu_operands_before(call, target, source));
+    return vgpu_operands_after(call, target, source, stream,
+                               vgpu_post_cuMemcpyAsync(call, target->rows.address,
+                                                       source->rows.address, source->rows.width,
+                                                       stream));
+}
+
+/* So that the device copies one piece of a twin while the next crosses the network. */
+static CUresult copy_in_pieces(struct vgpu_call *call, struct vgpu_operand target,
+                               struct vgpu_operand source, CUstream stream)
+{
+    size_t left = source.rows.width,
+           piece = (left / PIECE_COUNT_MAX / PIECE_BYTES + 1) * PIECE_BYTES;
+    for (; left; left -= source.rows.width) {
+        target.rows.width = source.rows.width = VGPU_MIN(left, piece);
+        VGPU_CUDA_TRY(copy_on_host(call, &target, &source, stream));
+        target.rows.address += piece;
+        source.rows.address += piece;
+    }
+    return CUDA_SUCCESS;
+}
+
+static CUresult copy_on_one_host(struct vgpu_call *call, struct vgpu_operand target,
+                                 struct vgpu_operand source, CUstream stream)
+{
+    size_t size = source.rows.width;
+    if (vgpu_stream_is_capturing(call, stream)) {
+        VGPU_CUDA_TRY(vgpu_operand_keep(call, &target));
+        VGPU_CUDA_TRY(vgpu_operand_keep(call, &source));
+        return copy_on_host(call, &target, &source, stream);
+    }
+    if (vgpu_operand_is_on_host(&target) && vgpu_operand_is_on_host(&source)) {
+        /* The driver too makes a copy within host memory synchronous. */
+        VGPU_CUDA_TRY(vgpu_stream_settle(call, stream));
+        memmove(target.bytes, source.bytes, size);
+        return CUDA_SUCCESS;
+    }
+    VGPU_CUDA_TRY(vgpu_operands_await_writers(call, &target, &source, stream));
+    if (vgpu_operand_is_on_host(&source) && can_go_early(call, &target, size, stream)) {
+        CUresult result = upload_early(call, target.rows.address, source.bytes, size, stream);
+        if (result != CUDA_ERROR_NOT_READY)
+            return result;
+    }
+    if (moves_directly(call, &source))
+        return upload(call, &target, source.bytes, size, stream);
+    if (moves_directly(call, &target))
+        return download(call, &target, &source, stream);
+    /* Only the driver knows where unseen memory ends, and a copy that it refuses must do nothing.
+     */
+    bool may_split = !(call->flags & VGPU_CALL_BLOCKING) &&
+                     (target.place.twin || source.place.twin) && target.place.kind != VGPU_UNSEEN &&
+                     source.place.kind != VGPU_UNSEEN;
+    return may_split ? copy_in_pieces(call, target, source, stream)
+                     : copy_on_host(call, &target, &source, stream);
+}
+
+static CUresult copy_operands(struct vgpu_call *call, struct vgpu_operand target,
+                              struct vgpu_operand source, CUstream stream)
+{
+    struct vgpu_detour detour;
+    CUresult result = vgpu_detour_begin(call, &detour, &target, &source, &stream);
+    if (result == CUDA_SUCCESS)
+        result = vgpu_operands_are_apart(call, &target, &source)
+                     ? vgpu_cross_copy(call, &target, &source, stream)
+                     : copy_on_one_host(call, target, source, stream);
+    return vgpu_detour_end(call, &detour, result);
+}
+
+static CUresult copy(struct vgpu_call *call, CUdeviceptr to, CUdeviceptr from, size_t size,
+                     CUstream stream, unsigned typed)
+{
+    struct vgpu_item *context;
+    VGPU_CUDA_TRY(vgpu_stream_context(call, stream, &context));
+    if (!size)
+        return CUDA_SUCCESS;
+    struct vgpu_operand target, source;
+    VGPU_CUDA_TRY(find_operands(&target, to, &source, from, size, typed));
+    return copy_operands(call, target, source, stream);
+}
+
+CUresult vgpu_cuMemcpyAsync(struct vgpu_call *call, CUdeviceptr dst, CUdeviceptr src,
+                            size_t ByteCount, CUstream hStream)
+{
+    return copy(call, dst, src, ByteCount, hStream, UNTYPED);
+}
+
+CUresult vgpu_cuMemcpyHtoDAsync(struct vgpu_call *call, CUdeviceptr dstDevice, const void *srcHost,
+                                size_t ByteCount, CUstream hStream)
+{
+    return copy(call, dstDevice, (uintptr_t)srcHost, ByteCount, hStream, TO_DEVICE);
+}
+
+CUresult vgpu_cuMemcpyDtoHAsync(struct vgpu_call *call, void *dstHost, CUdeviceptr srcDevice,
+                                size_t ByteCount, CUstream hStream)
+{
+    return copy(call, (uintptr_t)dstHost, srcDevice, ByteCount, hStream, FROM_DEVICE);
+}
+
+CUresult vgpu_cuMemcpyDtoDAsync(struct vgpu_call *call, CUdeviceptr dstDevice,
+                                CUdeviceptr srcDevice, size_t ByteCount, CUstream hStream)
+{
+    return copy(call, dstDevice, srcDevice, ByteCount, hStream, TO_DEVICE | FROM_DEVICE);
+}
+
+CUresult vgpu_cuMemcpyPeerAsync(struct vgpu_call *call, CUdeviceptr dstDevice, CUcontext dstContext,
+                                CUdeviceptr srcDevice, CUcontext srcContext, size_t ByteCount,
+                                CUstream hStream)
+{
+    struct vgpu_operand target, source;
+    VGPU_CUDA_TRY(
+        find_operands(&target, dstDevice, &source, srcDevice, ByteCount, TO_DEVICE | FROM_DEVICE));
+    /* The contexts say nothing about host memory. */
+    if (target.place.twin || source.place.twin || target.place.takes_guests ||
+        source.place.takes_guests)
+        return copy(call, dstDevice, srcDevice, ByteCount, hStream, TO_DEVICE | FROM_DEVICE);
+    target.context = vgpu_id_of(dstContext);
+    source.context = vgpu_id_of(srcContext);
+    if (vgpu_has_several_hosts() && (vgpu_host_of(target.context) != call->host ||
+                                     vgpu_host_of(source.context) != call->host)) {
+        if (!vgpu_item_find(VGPU_CONTEXT, target.context) ||
+            !vgpu_item_find(VGPU_CONTEXT, source.context))
+            return CUDA_ERROR_INVALID_CONTEXT;
+        return ByteCount ? copy_operands(call, target, source, hStream) : CUDA_SUCCESS;
+    }
+    VGPU_CUDA_TRY(vgpu_operands_before(call, &target, &source));
+    return vgpu_operands_after(call, &target, &source, hStream,
+                               vgpu_post_cuMemcpyPeerAsync(call, dstDevice, dstContext, srcDevice,
+                                                           srcContext, ByteCount, hStream));
+}
+
+/* Plain copies in stream order. `failed` gets the index of one that is refused. */
+static CUresult copy_each(struct vgpu_call *call, const CUdeviceptr *targets,
+                          const CUdeviceptr *sources, const size_t *sizes, size_t count,
+                          CUstream stream, bool must_have_read, size_t *failed)
+{
+    if (!targets || !sources || !sizes || !count || vgpu_stream_is_legacy(call, stream))
+        return CUDA_ERROR_INVALID_VALUE;
+    bool reads_later = false;
+    for (*failed = 0; *failed < count; ++*failed) {
+        struct vgpu_operand target, source;
+        VGPU_CUDA_TRY(find_operands(&target, targets[*failed], &source, sources[*failed],
+                                    sizes[*failed], UNTYPED));
+        reads_later |= source.place.kind != VGPU_PAGEABLE;
+    }
+    for (*failed = 0; *failed < count; ++*failed)
+        VGPU_CUDA_TRY(
+            copy(call, targets[*failed], sources[*failed], sizes[*failed], stream, UNTYPED));
+    *failed = SIZE_MAX;
+    return must_have_read && reads_later ? vgpu_stream_settle(call, stream) : CUDA_SUCCESS;
+}
+
+CUresult vgpu_cuMemcpyBatchAsync_old(struct vgpu_call *call, CUdeviceptr *dsts, CUdeviceptr *srcs,
+                                     size_t *sizes, size_t count, CUmemcpyAttributes *attrs,
+                                     size_t *attrsIdxs, size_t numAttrs, size_t *failIdx,
+                                     CUstream hStream)
+{
+    size_t failed = SIZE_MAX;
+    bool has_attributes = attrs && attrsIdxs && numAttrs && numAttrs <= count && attrsIdxs[0] == 0;
+    bool must_have_read = false;
+    for (size_t i = 0; has_attributes && i < numAttrs; i++) {
+        CUmemcpySrcAccessOrder order = attrs[i].srcAccessOrder;
+        has_attributes =
+            order >= CU_MEMCPY_SRC_ACCESS_ORDER_STREAM && order <= CU_MEMCPY_SRC_ACCESS_ORDER_ANY;
+        must_have_read |= order == CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL;
+    }
+    CUresult result =
+        has_attributes ? copy_each(call, dsts, srcs, sizes, count, hStream, must_have_read, &failed)
+                       : CUDA_ERROR_INVALID_VALUE;
+    if (failIdx)
+        *failIdx = failed;
+    return result;
+}
+
+CUresult vgpu_cuMemcpyBatchAsync(struct vgpu_call *call, CUdeviceptr *dsts, CUdeviceptr *srcs,
+                                 size_t *sizes, size_t count, CUmemcpyAttributes *attrs,
+                                 size_t *attrsIdxs, size_t numAttrs, CUstream hStream)
+{
+    return vgpu_cuMemcpyBatchAsync_old(call, dsts, srcs, sizes, count, attrs, attrsIdxs, numAttrs,
+                                       NULL, hStream);
+}

@@ -1,0 +1,93 @@
+/* Modules, and the functions in them. The worker picks their ids. */
+#include <stdlib.h>
+
+#include "proto/stub_bodies.h"
+#include "stub/cuda/api/image.h"
+#include "stub/cuda/api/profile.h"
+#include "stub/cuda/memory/memory.h"
+
+static CUresult load_staged(struct vgpu_call *call, void *module, struct vgpu_jit *jit)
+{
+    CUmodule loaded = NULL;
+    CUresult result = vgpu_wait_cuModuleLoadDataEx(call, &loaded, jit->count, jit->options,
+                                                   &jit->info_log, &jit->error_log);
+    vgpu_jit_unpack(jit);
+    if (result == CUDA_SUCCESS)
+        *(CUmodule *)module = loaded;
+    return result;
+}
+
+CUresult vgpu_cuModuleLoadDataEx(struct vgpu_call *call, CUmodule *module, const void *image,
+                                 unsigned int numOptions, CUjit_option *options,
+                                 void **optionValues)
+{
+    if (!module)
+        return CUDA_ERROR_INVALID_VALUE;
+    struct vgpu_jit jit = {.count = numOptions, .keys = options, .values = optionValues};
+    VGPU_CUDA_TRY(vgpu_jit_pack(call, &jit));
+    return vgpu_image_load(call, image,
+                           (struct vgpu_load){.staged = load_staged, .out = module, .jit = &jit});
+}
+
+CUresult vgpu_cuModuleLoadData(struct vgpu_call *call, CUmodule *module, const void *image)
+{
+    return vgpu_cuModuleLoadDataEx(call, module, image, 0, NULL, NULL);
+}
+
+CUresult vgpu_cuModuleLoadFatBinary(struct vgpu_call *call, CUmodule *module, const void *fatCubin)
+{
+    return vgpu_cuModuleLoadDataEx(call, module, fatCubin, 0, NULL, NULL);
+}
+
+CUresult vgpu_cuModuleLoad(struct vgpu_call *call, CUmodule *module, const char *fname)
+{
+    if (!module)
+        return CUDA_ERROR_INVALID_VALUE;
+    struct vgpu_jit jit = {0};
+    return vgpu_image_load_file(
+        call, fname, (struct vgpu_load){.staged = load_staged, .out = module, .jit = &jit});
+}
+
+CUresult vgpu_cuModuleUnload(struct vgpu_call *call, CUmodule hmod)
+{
+    VGPU_CUDA_TRY(vgpu_item_retire(call, vgpu_id_of(hmod)));
+    return vgpu_item_destroyed(hmod, vgpu_wait_cuModuleUnload(call, hmod));
+}
+
+CUresult vgpu_cuModuleGetFunction(struct vgpu_call *call, CUfunction *hfunc, CUmodule hmod,
+                                  const char *name)
+{
+    vgpuProfile described = {0};
+    uint32_t epoch = vgpu_call_host(call)->cache.epoch;
+    VGPU_CUDA_TRY(vgpu_cached_cuModuleGetFunction(call, hfunc, hmod, name, &described));
+    vgpu_profile_adopt(call, hfunc ? *hfunc : NULL, &described, epoch);
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_cuModuleGetGlobal(struct vgpu_call *call, CUdeviceptr *dptr, size_t *bytes,
+                                CUmodule hmod, const char *name)
+{
+    CUdeviceptr address = 0;
+    size_t size = 0;
+    VGPU_CUDA_TRY(vgpu_cached_cuModuleGetGlobal(call, &address, &size, hmod, name));
+    return vgpu_memory_add_variable(call, vgpu_id_of(hmod), (struct vgpu_window){address, size},
+                                    dptr, bytes);
+}
+
+/* The name lasts as long as the function. */
+CUresult vgpu_cuFuncGetName(struct vgpu_call *call, const char **name, CUfunction hfunc)
+{
+    struct vgpu_item *function = vgpu_item_find(VGPU_FUNCTION, vgpu_id_of(hfunc));
+    if (!function)
+        return hfunc ? CUDA_ERROR_INVALID_HANDLE : CUDA_ERROR_INVALID_VALUE;
+    if (!function->code.name) {
+        const char *text = NULL;
+        VGPU_CUDA_TRY(vgpu_cached_cuFuncGetName(call, &text, hfunc));
+        char *copy = strdup(text ? text : ""), *none = NULL;
+        if (!copy)
+            return CUDA_ERROR_OUT_OF_MEMORY;
+        if (!atomic_compare_exchange_strong(&function->code.name, &none, copy))
+            free(copy);
+    }
+    return VGPU_ANSWER(name, function->code.name);
+}

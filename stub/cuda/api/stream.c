@@ -1,0 +1,99 @@
+#include "stub/cuda/api/stream.h"
+
+#include "proto/stub_bodies.h"
+#include "stub/cuda/api/context.h"
+#include "stub/cuda/multihost/crossing.h"
+
+static bool is_default(CUstream stream)
+{
+    return !stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+}
+
+CUresult vgpu_stream_context(struct vgpu_call *call, CUstream stream, struct vgpu_item **context)
+{
+    if (is_default(stream))
+        return vgpu_context_find(call, NULL, context);
+    const struct vgpu_item *item = vgpu_item_find(VGPU_STREAM, vgpu_id_of(stream));
+    if (!item)
+        return CUDA_ERROR_INVALID_HANDLE;
+    return vgpu_context_find(call, vgpu_handle_for(item->base.context), context);
+}
+
+CUresult vgpu_cuStreamCreateWithPriority(struct vgpu_call *call, CUstream *phStream,
+                                         unsigned int flags, int priority)
+{
+    if (!phStream)
+        return CUDA_ERROR_INVALID_VALUE;
+    struct vgpu_item *item = vgpu_item_create(call, VGPU_STREAM, 0);
+    if (!item)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    item->stream.flags = flags;
+    CUresult result = vgpu_post_cuStreamCreateWithPriority(call, item->base.id, flags, priority);
+    return vgpu_item_created(item, phStream, result);
+}
+
+CUresult vgpu_cuStreamCreate(struct vgpu_call *call, CUstream *phStream, unsigned int Flags)
+{
+    return vgpu_cuStreamCreateWithPriority(call, phStream, Flags, 0);
+}
+
+CUresult vgpu_cuStreamDestroy(struct vgpu_call *call, CUstream hStream)
+{
+    if (is_default(hStream))
+        return CUDA_ERROR_INVALID_HANDLE;
+    call->any_context = true;
+    return vgpu_item_destroyed(hStream, vgpu_post_cuStreamDestroy(call, hStream));
+}
+
+CUresult vgpu_cuStreamWaitEvent(struct vgpu_call *call, CUstream hStream, CUevent hEvent,
+                                unsigned int Flags)
+{
+    const struct vgpu_item *event = vgpu_item_find(VGPU_EVENT, vgpu_id_of(hEvent));
+    call->any_context = true;
+    if (event && vgpu_host_of(event->base.id) != vgpu_call_host(call))
+        return Flags ? CUDA_ERROR_INVALID_VALUE : vgpu_cross_event(call, hStream, event);
+    return vgpu_post_cuStreamWaitEvent(call, hStream, hEvent, Flags);
+}
+
+CUresult vgpu_cuStreamGetFlags(struct vgpu_call *call, CUstream hStream, unsigned int *flags)
+{
+    struct vgpu_item *context;
+    VGPU_CUDA_TRY(vgpu_stream_context(call, hStream, &context));
+    const struct vgpu_item *stream = vgpu_item_find(VGPU_STREAM, vgpu_id_of(hStream));
+    return VGPU_ANSWER(flags, stream ? stream->stream.flags : CU_STREAM_DEFAULT);
+}
+
+CUresult vgpu_cuStreamGetCtx_old(struct vgpu_call *call, CUstream hStream, CUcontext *pctx)
+{
+    struct vgpu_item *context;
+    VGPU_CUDA_TRY(vgpu_stream_context(call, hStream, &context));
+    return VGPU_ANSWER(pctx, vgpu_handle_for(context->base.id));
+}
+
+CUresult vgpu_cuStreamGetGreenCtx(struct vgpu_call *call, CUstream hStream, CUgreenCtx *phCtx)
+{
+    struct vgpu_item *context;
+    VGPU_CUDA_TRY(vgpu_stream_context(call, hStream, &context));
+    return VGPU_ANSWER(phCtx, vgpu_handle_for(context->context.green));
+}
+
+CUresult vgpu_cuStreamGetCtx(struct vgpu_call *call, CUstream hStream, CUcontext *pCtx,
+                             CUgreenCtx *pGreenCtx)
+{
+    struct vgpu_item *context;
+    VGPU_CUDA_TRY(vgpu_stream_context(call, hStream, &context));
+    if (context->context.green && hStream == CU_STREAM_PER_THREAD)
+        return CUDA_ERROR_INVALID_HANDLE;
+    if (pGreenCtx)
+        *pGreenCtx = vgpu_handle_for(context->context.green);
+    if (pCtx)
+        *pCtx = vgpu_handle_for(vgpu_home_of(context->base.id));
+    return pCtx || pGreenCtx ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult vgpu_cuStreamGetDevice(struct vgpu_call *call, CUstream hStream, CUdevice *device)
+{
+    struct vgpu_item *context;
+    VGPU_CUDA_TRY(vgpu_stream_context(call, hStream, &context));
+    return VGPU_ANSWER(device, context->context.device);
+}

@@ -1,0 +1,114 @@
+/* The stub's record of each object that the program has a handle to. The handle is the id.
+ *
+ * Finding takes no lock, and an item's memory is never freed, so a program that destroys an object
+ * while it uses it on another thread gets wrong answers at worst from the item itself. */
+#ifndef VGPU_STUB_CORE_OBJECT_H
+#define VGPU_STUB_CORE_OBJECT_H
+
+#include "stub/cuda/api/notifier.h"
+#include "stub/cuda/core/call.h"
+
+struct vgpu_context {
+    CUdevice device;
+    bool is_primary;
+    atomic_bool is_active;
+    _Atomic CUresult fault; /* the sticky error, once a reply has carried it */
+    atomic_uint references; /* retains of a primary context, attaches to another */
+    _Atomic uint64_t staged,
+        unstaged;      /* the cost of uploads posted, and of those known to be done */
+    atomic_uint flags; /* of a primary context */
+    uint64_t green;    /* the green context that it stands for, if any */
+    struct vgpu_progress progress;
+    _Atomic(struct vgpu_stored *) storage; /* see storage.h */
+};
+
+/* A function or a kernel. */
+struct vgpu_code {
+    _Atomic(char *) name;                    /* a kernel's always; a function's once asked for */
+    _Atomic uint16_t last_set[8];            /* see attribute.c */
+    _Atomic(struct vgpu_profile *) profiles; /* see profile.h */
+    atomic_uint hosts;                       /* bit N is set if host N knows a kernel */
+};
+
+struct vgpu_item {
+    struct vgpu_object base;
+    union {
+        struct vgpu_context context;
+        struct vgpu_code code;
+        struct vgpu_callback callback;
+        struct {
+            void *bytes;
+            size_t size;
+        } kept; /* what a node's parameters point at; owned */
+        struct {
+            struct vgpu_jit *jit; /* the program's options, which it keeps alive */
+            void *image;
+        } link; /* both owned */
+        struct {
+            struct vgpu_track track;
+            unsigned flags;
+            bool began_capture; /* which is still open, and ends if the stream goes */
+        } stream;
+        struct {
+            struct vgpu_recording recording;
+            bool is_interprocess;
+        } event;
+        uint64_t on_device; /* an executable graph; see alias.h */
+        struct vgpu_logger logger;
+        struct vgpu_notifier notifier;
+        struct {
+            void *kernels;              /* in a tsearch tree by name, under the process's lock */
+            struct vgpu_spread *spread; /* owned; null with one host */
+        } library;
+    };
+};
+
+void vgpu_items_init(void);
+
+static inline uint64_t vgpu_id_of(const void *handle)
+{
+    return (uintptr_t)handle;
+}
+
+static inline void *vgpu_handle_for(uint64_t id)
+{
+    return (void *)(uintptr_t)id;
+}
+
+/* Null unless the handle is a live one of that kind. */
+static inline struct vgpu_item *vgpu_item_find(enum vgpu_kind kind, uint64_t id)
+{
+    return vgpu_id_is(id, kind) ? vgpu_objects_find(&vgpu_process.objects, id) : NULL;
+}
+
+/* Never zero: a null stream is one of the two default ones. */
+static inline uint64_t vgpu_stream_id(const struct vgpu_call *call, CUstream stream)
+{
+    CUstream by_default =
+        call->flags & VGPU_CALL_PER_THREAD ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
+    return vgpu_id_of(stream ? stream : by_default);
+}
+
+static inline uint64_t vgpu_home_of(uint64_t context)
+{
+    return vgpu_objects_home(&vgpu_process.objects, context);
+}
+
+/* Under a new id, on the call's host and in its context if the kind has them. Null, with a line in
+ * the log, past the limit. */
+struct vgpu_item *vgpu_item_create(struct vgpu_call *call, enum vgpu_kind kind, uint64_t parent);
+
+/* With all that it owns, memory included. Send the call that destroys it first, since its slot may
+ * be used again at once. */
+void vgpu_item_destroy(uint64_t id);
+void vgpu_item_destroy_owned(uint64_t id);
+
+/* Before a call that destroys a context, module or library, or resets one. */
+CUresult vgpu_item_retire(struct vgpu_call *call, uint64_t id);
+
+/* Each finishes a call that creates or destroys, and returns `result`. On success `*out` gets the
+ * new handle; on failure the new item goes. */
+CUresult vgpu_item_created(struct vgpu_item *item, void *out, CUresult result);
+CUresult vgpu_item_destroyed(const void *handle, CUresult result);
+
+#endif

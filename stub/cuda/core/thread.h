@@ -1,0 +1,43 @@
+/* What the stub keeps for each of the program's threads. Only that thread touches it. */
+#ifndef VGPU_STUB_CORE_THREAD_H
+#define VGPU_STUB_CORE_THREAD_H
+
+#include "codec/base/arena.h"
+#include "stub/cuda/core/process.h"
+#include "stub/cuda/core/progress.h"
+
+enum {
+    VGPU_CONTEXT_STACK_MAX = 1 << 16
+};
+
+struct vgpu_thread {
+    uint64_t number; /* which no other thread ever has */
+    struct vgpu_arena arena;
+    struct vgpu_lane *lanes[VGPU_HOST_MAX]; /* opened on first use */
+    bool lends_lane[VGPU_HOST_MAX];         /* a spare may name it, so it must keep its context */
+    CUstreamCaptureMode capture_mode;
+    bool in_callback;
+    bool runs_exit;
+    const struct vgpu_call *outermost; /* the program's call that it is in, or null */
+    bool touches_graphs;               /* in the call under way, which names these; see mirror.h */
+    uint64_t graphs[4];
+    struct vgpu_arena capture_info; /* what cuStreamGetCaptureInfo last pointed at */
+    uint64_t current;               /* the top of its stack of contexts, or zero */
+    uint64_t *below;                /* the rest of that stack */
+    size_t below_count, below_capacity;
+    struct {
+        uint64_t context;
+        struct vgpu_track track;
+    } own_streams[8];
+};
+
+/* Made on first use, and freed when the thread ends. Null if there is no memory. */
+struct vgpu_thread *vgpu_thread_self(void);
+
+/* Null if the session has too many threads. */
+struct vgpu_lane *vgpu_thread_lane(struct vgpu_thread *thread, struct vgpu_host *host);
+
+CUresult vgpu_thread_push(struct vgpu_thread *thread, uint64_t context);
+void vgpu_thread_pop(struct vgpu_thread *thread);
+
+#endif

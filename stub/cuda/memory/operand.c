@@ -1,0 +1,165 @@
+#include "stub/cuda/memory/operand.h"
+
+#include "codec/cuda/box.h"
+#include "proto/stub_callers.h"
+#include "stub/cuda/api/context.h"
+#include "stub/cuda/api/stream.h"
+#include "stub/cuda/memory/mirror.h"
+#include "stub/cuda/multihost/guest.h"
+
+static uint64_t extent_of(const struct vgpu_operand *operand)
+{
+    uint64_t extent;
+    vgpu_rows_extent(operand->rows.pitch, operand->rows.width, operand->rows.height, &extent);
+    return extent && operand->depth ? extent + (operand->depth - 1) * operand->slice : 0;
+}
+
+static CUresult locate(struct vgpu_operand *operand, bool on_device)
+{
+    struct vgpu_rows *rows = &operand->rows;
+    uint64_t extent = extent_of(operand);
+    if ((extent && !rows->address) || (rows->height > 1 && rows->pitch < rows->width))
+        return CUDA_ERROR_INVALID_VALUE;
+    operand->bytes = (void *)(uintptr_t)rows->address;
+    operand->place = extent ? vgpu_memory_locate(rows->address, on_device)
+                            : (struct vgpu_place){.kind = VGPU_UNSEEN};
+    if (!operand->context)
+        operand->context = operand->place.context;
+    /* A module's variables lie side by side in memory that only the driver knows the end of. */
+    if (operand->place.span.size &&
+        !vgpu_window_holds(operand->place.span, rows->address, extent)) {
+        if (operand->place.kind != VGPU_VARIABLE)
+            return CUDA_ERROR_INVALID_VALUE;
+        operand->place = (struct vgpu_place){.kind = VGPU_UNSEEN, .host = operand->place.host};
+    }
+    if (operand->place.kind == VGPU_REGISTERED)
+        rows->address = vgpu_place_alias(&operand->place, rows->address);
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_operand_init(struct vgpu_operand *operand, struct vgpu_rows rows, bool on_device)
+{
+    uint64_t extent;
+    *operand = (struct vgpu_operand){.rows = rows, .depth = 1};
+    return vgpu_rows_extent(rows.pitch, rows.width, rows.height, &extent)
+               ? locate(operand, on_device)
+               : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult vgpu_operand_init_box(struct vgpu_operand *operand, const vgpuBox *box,
+                               const vgpuBoxSide *side)
+{
+    *operand =
+        (struct vgpu_operand){.place.kind = VGPU_UNSEEN, .context = vgpu_id_of(side->context)};
+    if (side->type < CU_MEMORYTYPE_HOST || side->type > CU_MEMORYTYPE_UNIFIED)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (!vgpu_box_is_linear(side)) {
+        operand->place.host = vgpu_item_find(VGPU_ARRAY, vgpu_id_of(side->array))
+                                  ? vgpu_host_of(vgpu_id_of(side->array))
+                                  : NULL;
+        return CUDA_SUCCESS;
+    }
+    struct vgpu_window span;
+    if (!vgpu_box_span(box, side, &span) || (box->depth > 1 && side->height < box->height))
+        return CUDA_ERROR_INVALID_VALUE;
+    operand->rows = (struct vgpu_rows){span.base, side->pitch, box->width, box->height};
+    operand->depth = box->depth;
+    operand->slice = side->pitch * side->height;
+    return locate(operand, side->type == CU_MEMORYTYPE_DEVICE);
+}
+
+CUresult vgpu_operand_keep(struct vgpu_call *call, struct vgpu_operand *operand)
+{
+    if (operand->place.kind == VGPU_PAGEABLE) {
+        struct vgpu_place *backing = &operand->place;
+        VGPU_CUDA_TRY(vgpu_mirror_find(
+            call, (struct vgpu_window){operand->rows.address, extent_of(operand)}, backing));
+        operand->rows.address = backing->span.base + (operand->rows.address - backing->alias);
+    }
+    VGPU_CUDA_TRY(vgpu_guest_localize(call, &operand->place));
+    return operand->place.twin ? vgpu_twin_reach(call, operand->rows.address) : CUDA_SUCCESS;
+}
+
+static struct vgpu_rows slice_of(const struct vgpu_operand *operand, uint64_t z)
+{
+    struct vgpu_rows rows = operand->rows;
+    rows.address += z * operand->slice;
+    return rows;
+}
+
+static bool is_mirrored(const struct vgpu_operand *operand)
+{
+    return operand->place.kind == VGPU_PAGEABLE &&
+           vgpu_mirrors_overlap((struct vgpu_window){operand->rows.address, extent_of(operand)});
+}
+
+CUresult vgpu_operands_await_writers(struct vgpu_call *call, const struct vgpu_operand *target,
+                                     const struct vgpu_operand *source, CUstream stream)
+{
+    bool reads_late = source->place.kind == VGPU_PAGEABLE &&
+                      ((call->flags & VGPU_CALL_BLOCKING) || extent_of(source) > VGPU_CHUNK_BYTES);
+    bool may_change =
+        reads_late && (vgpu_call_host(call)->callbacks.pending_count || is_mirrored(source));
+    return may_change || is_mirrored(target) ? vgpu_stream_settle(call, stream) : CUDA_SUCCESS;
+}
+
+/* A context that does not exist is the driver's to refuse. */
+static bool is_abroad(struct vgpu_call *call, const struct vgpu_operand *operand)
+{
+    struct vgpu_item *context;
+    return operand->context &&
+           vgpu_home_of(operand->context) != vgpu_home_of(call->thread->current) &&
+           vgpu_context_find(call, vgpu_handle_for(operand->context), &context) == CUDA_SUCCESS;
+}
+
+/* A blocking copy between devices follows, and precedes, the work of both. */
+static bool joins_contexts(struct vgpu_call *call, const struct vgpu_operand *target,
+                           const struct vgpu_operand *source)
+{
+    return (call->flags & VGPU_CALL_BLOCKING) && source && !vgpu_operand_is_on_host(target) &&
+           !vgpu_operand_is_on_host(source) && (is_abroad(call, target) || is_abroad(call, source));
+}
+
+static CUresult settle_abroad(struct vgpu_call *call, const struct vgpu_operand *operand)
+{
+    if (!is_abroad(call, operand))
+        return CUDA_SUCCESS;
+    struct vgpu_call inner = vgpu_call_begin_aside(call, operand->context);
+    CUresult result = vgpu_stream_settle(&inner, CU_STREAM_LEGACY);
+    vgpu_call_end_aside(call, &inner);
+    return result;
+}
+
+CUresult vgpu_operands_before(struct vgpu_call *call, const struct vgpu_operand *target,
+                              const struct vgpu_operand *source)
+{
+    if (joins_contexts(call, target, source)) {
+        VGPU_CUDA_TRY(settle_abroad(call, target));
+        VGPU_CUDA_TRY(settle_abroad(call, source));
+    }
+    for (uint64_t z = 0; source && source->place.twin && z < source->depth; z++)
+        VGPU_CUDA_TRY(vgpu_twin_before_read(call, source->place.twin, slice_of(source, z)));
+    for (uint64_t z = 0; target->place.twin && z < target->depth; z++)
+        VGPU_CUDA_TRY(vgpu_twin_before_write(call, target->place.twin, slice_of(target, z)));
+    call->must_wait =
+        target->place.kind == VGPU_UNSEEN || (source && source->place.kind == VGPU_UNSEEN);
+    return CUDA_SUCCESS;
+}
+
+static bool program_can_touch(const struct vgpu_operand *operand)
+{
+    return operand && (operand->place.kind == VGPU_PINNED || operand->place.twin);
+}
+
+CUresult vgpu_operands_after(struct vgpu_call *call, const struct vgpu_operand *target,
+                             const struct vgpu_operand *source, CUstream stream, CUresult result)
+{
+    VGPU_CUDA_TRY(result);
+    for (uint64_t z = 0; target->place.twin && z < target->depth; z++)
+        VGPU_CUDA_TRY(vgpu_twin_after_write(call, target->place.twin, slice_of(target, z), stream));
+    if ((call->flags & VGPU_CALL_BLOCKING) &&
+        (program_can_touch(target) || program_can_touch(source) ||
+         joins_contexts(call, target, source)))
+        return vgpu_wait_cuStreamSynchronize(call, stream);
+    return CUDA_SUCCESS;
+}

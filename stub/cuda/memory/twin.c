@@ -1,0 +1,217 @@
+#include <stdlib.h>
+
+#include "codec/cuda/changes.h"
+#include "stub/cuda/core/call.h"
+#include "stub/cuda/memory/twin_state.h"
+
+void vgpu_twins_init(struct vgpu_twins *twins)
+{
+    vgpu_fair_lock_init(&twins->sending);
+    pthread_mutex_init(&twins->lock, NULL);
+    twins->lowest = UINT64_MAX;
+    TAILQ_INIT(&twins->tickets);
+}
+
+struct vgpu_twin *vgpu_twin_create(struct vgpu_host *host, struct vgpu_window span, void *memory,
+                                   enum vgpu_twin_kind kind)
+{
+    struct vgpu_twin *twin = malloc(sizeof *twin);
+    if (twin) {
+        *twin = (struct vgpu_twin){.host = host,
+                                   .span = span,
+                                   .memory = memory,
+                                   .is_mirror = kind == VGPU_TWIN_MIRROR,
+                                   .has_own_pages = kind == VGPU_TWIN_OWN_PAGES};
+        struct vgpu_twins *twins = &host->twins;
+        twins->lowest = VGPU_MIN(twins->lowest, span.base);
+        if (span.base + span.size > twins->highest)
+            twins->highest = span.base + span.size;
+        twins->passive_count++;
+        twins->unreached_count++;
+    }
+    return twin;
+}
+
+void vgpu_twin_retire(struct vgpu_twin *twin)
+{
+    struct vgpu_twins *twins = &twin->host->twins;
+    vgpu_fair_lock(&twins->sending);
+    twin->is_retired = true;
+    vgpu_fair_unlock(&twins->sending);
+}
+
+void vgpu_twin_reinstate(struct vgpu_twin *twin)
+{
+    twin->is_retired = false;
+}
+
+bool vgpu_twin_is_at_rest(struct vgpu_twin *twin)
+{
+    pthread_mutex_lock(&twin->host->twins.lock);
+    bool is_at_rest = !twin->shadow && !twin->ticket_count && !twin->host->callbacks.pending_count;
+    pthread_mutex_unlock(&twin->host->twins.lock);
+    return is_at_rest;
+}
+
+static size_t index_from(const struct vgpu_twins *twins, uint64_t ticket)
+{
+    size_t low = 0, high = twins->tracked_count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (twins->tracked[middle]->ticket < ticket)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+void vgpu_twin_destroy(struct vgpu_twin *twin)
+{
+    struct vgpu_twins *twins = &twin->host->twins;
+    pthread_mutex_lock(&twins->lock);
+    for (struct vgpu_ticket *ticket = TAILQ_FIRST(&twins->tickets); twin->ticket_count && ticket;
+         ticket = TAILQ_NEXT(ticket, link)) {
+        if (ticket->twin == twin)
+            ticket->twin = NULL;
+    }
+    twins->unreached_count -= !twin->is_reached;
+    if (twin->shadow) {
+        struct vgpu_twin **at = &twins->tracked[index_from(twins, twin->ticket)];
+        memmove(at, at + 1, (size_t)(&twins->tracked[--twins->tracked_count] - at) * sizeof *at);
+    } else {
+        twins->passive_count--;
+    }
+    pthread_mutex_unlock(&twins->lock);
+    free(twin->shadow);
+    free(twin);
+}
+
+struct vgpu_twin *vgpu_twins_from(struct vgpu_twins *twins, uint64_t ticket)
+{
+    size_t index = index_from(twins, ticket);
+    return index < twins->tracked_count ? twins->tracked[index] : NULL;
+}
+
+bool vgpu_twin_list(struct vgpu_twin *twin, bool from_zero)
+{
+    struct vgpu_twins *twins = &twin->host->twins;
+    if (twins->tracked_count == twins->tracked_capacity) {
+        size_t capacity = 2 * twins->tracked_capacity + 16;
+        struct vgpu_twin **larger = realloc(twins->tracked, capacity * sizeof *larger);
+        if (!larger)
+            return false;
+        twins->tracked = larger;
+        twins->tracked_capacity = capacity;
+    }
+    twin->shadow = from_zero ? calloc(1, twin->span.size)
+                             : vgpu_changes_snapshot(twin->memory, twin->span.size);
+    twin->is_scanned = from_zero;
+    if (!twin->shadow)
+        return false;
+    twin->ticket = ++twins->last_ticket;
+    twins->tracked[twins->tracked_count++] = twin;
+    twins->passive_count--;
+    return true;
+}
+
+/* The first of the rows that ends after `address`; false if none does. */
+static bool row_after(struct vgpu_rows rows, uint64_t address, struct vgpu_window *row)
+{
+    uint64_t index = 0;
+    if (address >= rows.address + rows.width)
+        index = rows.height > 1 ? (address - rows.address - rows.width) / rows.pitch + 1 : 1;
+    *row = (struct vgpu_window){rows.address + index * rows.pitch, rows.width};
+    return index < rows.height;
+}
+
+void vgpu_twin_clip(const struct vgpu_twin *twin, uint64_t *start, uint64_t *end)
+{
+    uint64_t limit = *end;
+    for (bool moved = twin->ticket_count > 0; moved && *start < limit;) {
+        moved = false;
+        *end = limit;
+        const struct vgpu_ticket *ticket;
+        TAILQ_FOREACH (ticket, &twin->host->twins.tickets, link) {
+            struct vgpu_window row;
+            if (ticket->twin != twin || !row_after(ticket->rows, *start, &row))
+                continue;
+            if (row.base <= *start) {
+                *start = VGPU_MIN(row.base + row.size, limit);
+                moved = true;
+            } else {
+                *end = VGPU_MIN(*end, row.base);
+            }
+        }
+    }
+    *end = *end < *start ? *start : *end;
+}
+
+static struct vgpu_ticket *find_ticket(struct vgpu_twins *twins, uint64_t number)
+{
+    struct vgpu_ticket *ticket = TAILQ_FIRST(&twins->tickets);
+    while (ticket && ticket->number != number)
+        ticket = TAILQ_NEXT(ticket, link);
+    return ticket;
+}
+
+static vgpu_status take_rows(struct vgpu_channel *channel, const struct vgpu_ticket *ticket,
+                             const struct vgpu_delivery *delivery)
+{
+    const struct vgpu_twin *twin = ticket->twin;
+    if (!twin || !delivery->bulk_size)
+        return VGPU_OK;
+    uint64_t address = ticket->rows.address + delivery->offset;
+    struct vgpu_window row;
+    if (!row_after(ticket->rows, address, &row) ||
+        !vgpu_window_holds(row, address, delivery->bulk_size))
+        return VGPU_PROTOCOL;
+    void *bytes = vgpu_twin_bytes(twin, address);
+    VGPU_TRY(vgpu_channel_read_bulk(channel, bytes, delivery->bulk_size));
+    if (twin->shadow)
+        memcpy(twin->shadow + (address - twin->span.base), bytes, delivery->bulk_size);
+    return VGPU_OK;
+}
+
+static vgpu_status take_published(struct vgpu_twins *twins, struct vgpu_channel *channel,
+                                  const struct vgpu_delivery *delivery)
+{
+    struct vgpu_ticket *ticket = find_ticket(twins, delivery->ticket);
+    if (!ticket)
+        return VGPU_PROTOCOL;
+    VGPU_TRY(take_rows(channel, ticket, delivery));
+    if (delivery->last) {
+        if (ticket->twin)
+            ticket->twin->ticket_count--;
+        TAILQ_REMOVE(&twins->tickets, ticket, link);
+        twins->ticket_count--;
+        free(ticket);
+    }
+    return VGPU_OK;
+}
+
+static vgpu_status take_changes(struct vgpu_twins *twins, struct vgpu_channel *channel,
+                                const struct vgpu_delivery *delivery)
+{
+    const struct vgpu_twin *twin = vgpu_twins_from(twins, delivery->ticket);
+    if (!twin || twin->ticket != delivery->ticket)
+        return VGPU_OK; /* it was freed while these were on their way */
+    struct vgpu_changes *changes = &twins->spare;
+    changes->size = vgpu_changes_span(delivery->bulk_size);
+    uint64_t address = twin->span.base + delivery->offset;
+    if (!changes->size || !vgpu_window_holds(twin->span, address, changes->size))
+        return VGPU_PROTOCOL;
+    VGPU_TRY(vgpu_channel_read_bulk(channel, changes->bytes, delivery->bulk_size));
+    vgpu_changes_apply(changes, vgpu_twin_bytes(twin, address), twin->shadow + delivery->offset);
+    return VGPU_OK;
+}
+
+vgpu_status vgpu_twins_receive(struct vgpu_twins *twins, struct vgpu_channel *channel,
+                               const struct vgpu_delivery *delivery)
+{
+    pthread_mutex_lock(&twins->lock);
+    vgpu_status status = delivery->masked ? take_changes(twins, channel, delivery)
+                                          : take_published(twins, channel, delivery);
+    pthread_mutex_unlock(&twins->lock);
+    return status;
+}

@@ -1,0 +1,116 @@
+/* Memory of the program's that the device uses, and that the host can't share, has a twin there,
+ * and this keeps the two alike in stream order. That is managed and registered memory, and pinned
+ * memory unless the transport shares pages. Addresses here are the host's.
+ *
+ * A twin starts out passive: only what a copy or a set names moves. Bytes that the device will read
+ * are written ahead of the call; those that it will write get a ticket, and are delivered under it
+ * before the first reply that could show them to be complete.
+ *
+ * Once kernels can reach it, it is tracked: each side keeps a shadow, the program's changes go
+ * before every kernel, and the device's come back before every reply.
+ *
+ * Any thread may call these. Locks nest in this order: `sending`, the process's lock, `lock`. */
+#ifndef VGPU_STUB_MEMORY_TWIN_H
+#define VGPU_STUB_MEMORY_TWIN_H
+
+#include <cuda.h>
+#include <sys/queue.h>
+
+#include "codec/base/window.h"
+#include "codec/cuda/changes.h"
+#include "codec/wire/channel.h"
+#include "stub/cuda/memory/written.h"
+
+enum {
+    VGPU_SCANNED_UPLOAD_MAX = 64 << 10
+};
+
+struct vgpu_call;
+struct vgpu_host;
+struct vgpu_twin;
+
+enum vgpu_twin_kind {
+    VGPU_TWIN_OWN_PAGES, /* the stub mapped them, privately, so the kernel can say which were
+                            written */
+    VGPU_TWIN_ANY_PAGES,
+    VGPU_TWIN_MIRROR, /* see mirror.h */
+};
+
+struct vgpu_rows {
+    uint64_t address, pitch, width, height;
+};
+
+static inline struct vgpu_rows vgpu_one_row(uint64_t address, uint64_t size)
+{
+    return (struct vgpu_rows){address, 0, size, 1};
+}
+
+/* One host's. */
+struct vgpu_twins {
+    atomic_uint passive_count, tracked_count;
+    atomic_uint unreached_count;      /* passive, or tracked for copies alone */
+    _Atomic uint64_t lowest, highest; /* no twin has ever lain outside these */
+    /* Held from finding changes until they are queued, so that no kernel overtakes them. */
+    struct vgpu_fair_lock sending;
+
+    /* Never held while sending, since the channel's reader needs it. */
+    pthread_mutex_t lock;
+    uint64_t last_ticket;
+    TAILQ_HEAD(, vgpu_ticket) tickets;
+    size_t ticket_count;
+    struct vgpu_twin **tracked; /* `tracked_count` of them, by ticket */
+    size_t tracked_capacity;
+    struct vgpu_written written; /* `sending` guards this and the next */
+    struct vgpu_changes found;
+    struct vgpu_changes spare; /* for whoever holds `lock`; both are too large for a stack */
+};
+
+void vgpu_twins_init(struct vgpu_twins *twins);
+
+/* `retire` comes before the call that frees the memory, and `destroy` before it is unmapped.
+ * `create` and `destroy` need the process's lock. */
+struct vgpu_twin *vgpu_twin_create(struct vgpu_host *host, struct vgpu_window span, void *memory,
+                                   enum vgpu_twin_kind kind);
+void vgpu_twin_retire(struct vgpu_twin *twin);
+void vgpu_twin_reinstate(struct vgpu_twin *twin); /* if that call fails */
+void vgpu_twin_destroy(struct vgpu_twin *twin);
+
+/* Whether the program's own bytes are all there is to it: it is passive, and no queued work or
+ * callback may write it. */
+bool vgpu_twin_is_at_rest(struct vgpu_twin *twin);
+
+/* Around a copy or a set. */
+CUresult vgpu_twin_before_read(struct vgpu_call *call, struct vgpu_twin *twin,
+                               struct vgpu_rows rows);
+CUresult vgpu_twin_before_write(struct vgpu_call *call, struct vgpu_twin *twin,
+                                struct vgpu_rows rows);
+CUresult vgpu_twin_after_write(struct vgpu_call *call, struct vgpu_twin *twin,
+                               struct vgpu_rows rows, CUstream stream);
+
+/* Kernels can reach the twin at this address, or those that these bytes' aligned words point into,
+ * if there are any. */
+CUresult vgpu_twin_reach(struct vgpu_call *call, uint64_t address);
+CUresult vgpu_twin_reach_through(struct vgpu_call *call, const void *bytes, size_t size);
+
+/* Each tracks a new twin whose memory here holds only zeros, or is a mirror. The second waits for a
+ * managed variable's value. */
+CUresult vgpu_twin_track_from_zero(struct vgpu_call *call, struct vgpu_twin *twin);
+CUresult vgpu_twin_track_variable(struct vgpu_call *call, struct vgpu_twin *twin);
+
+/* Each sends the program's changes: to every twin that kernels can reach but the mirrors; to those
+ * and to what queued copies read; or to the one here. */
+CUresult vgpu_twin_before_kernel(struct vgpu_call *call);
+CUresult vgpu_twin_after_callback(struct vgpu_call *call);
+CUresult vgpu_twin_push(struct vgpu_call *call, uint64_t address);
+
+/* For the channel's reader: takes the bulk bytes of a vgpuDelivery. */
+struct vgpu_delivery {
+    uint64_t ticket, offset;
+    size_t bulk_size;
+    bool masked, last;
+};
+VGPU_MUST_CHECK vgpu_status vgpu_twins_receive(struct vgpu_twins *twins,
+                                               struct vgpu_channel *channel,
+                                               const struct vgpu_delivery *delivery);
+
+#endif

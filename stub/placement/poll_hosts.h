@@ -1,0 +1,29 @@
+/* Asks hosts what they could give the tenant, several at once. Any thread may call these. */
+#ifndef VGPU_STUB_PLACEMENT_POLL_HOSTS_H
+#define VGPU_STUB_PLACEMENT_POLL_HOSTS_H
+
+#include "stub/placement/choice.h"
+
+struct poll_request {
+    const struct sidecar_options *options;
+    SSL_CTX *context;
+    int64_t deadline;
+    bool any_will_do;
+    const struct choice *former; /* or null. Its devices win if they turn up at a new address */
+    const struct site *shunned;  /* or null. It is taken only if no other will do */
+};
+
+/* The best of all hosts. VGPU_DENIED if waiting is unlikely to help. */
+VGPU_MUST_CHECK vgpu_status poll_hosts(const struct poll_request *request, struct choice *choice,
+                                       struct vgpu_error *error);
+
+enum standing {
+    STANDING_GONE, /* it is down, refuses the tenant, or lacks the devices */
+    STANDING_DRAINING,
+    STANDING_GOOD,
+};
+
+/* Of the host of `former`. */
+enum standing poll_former_host(const struct poll_request *request);
+
+#endif
