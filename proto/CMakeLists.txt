@@ -21,7 +21,7 @@ set(VGPU_GENERATOR ${Python3_EXECUTABLE} -B -m proto.generator --compiler ${CMAK
                    --cuda-include ${VGPU_CUDA_ROOT}/include)
 
 set(generated
-    cuda_coders.c cuda_coders.h cuda_errors.inc cuda_procs.inc cuda_quick.c
+    cuda_coders.c cuda_coders.h cuda_errors.inc cuda_procs.inc cuda_fast_path.c
     stub_bodies.h stub_callers.c stub_callers.h stub_entries.c stub_exports.map
     stub_functions.inc stub_unserved.c
     worker_bodies.h worker_dispatch.c worker_driver.inc)
@@ -39,7 +39,7 @@ add_custom_target(vgpu_generated DEPENDS ${generated})
 set(VGPU_GENERATOR ${VGPU_GENERATOR} PARENT_SCOPE)
 
 add_library(vgpu_cuda_coders STATIC ${VGPU_GEN_DIR}/proto/cuda_coders.c
-                                    ${VGPU_GEN_DIR}/proto/cuda_quick.c node_versions.c)
+                                    ${VGPU_GEN_DIR}/proto/cuda_fast_path.c node_versions.c)
 add_dependencies(vgpu_cuda_coders vgpu_generated)
 target_link_libraries(vgpu_cuda_coders PUBLIC vgpu_cuda_proto vgpu_codec)
 

@@ -14,7 +14,7 @@ enum {
     /* A staged upload costs its size, rounded up to a whole number of units. */
     VGPU_STAGING_UNIT = 8 << 10,
     VGPU_STAGING_CAPACITY = 3 << 20,
-    VGPU_DELIVERY_MAX = 4096,
+    VGPU_WRITE_BACK_MAX = 4096,
     /* While a stream may be waiting for the client, a thread that finds more than the first sent
      * since a reply's request waits for a vgpuBarrier. The second leaves room for many threads. */
     VGPU_BACKLOG_WINDOW = 32 << 20,
@@ -45,7 +45,7 @@ typedef struct {
     unsigned int count;
     int maxThreads, maxDynamicShared; /* zeros if the function could not be described */
     int needsCluster;                 /* it has a required cluster size, or must be given one */
-} vgpuProfile;
+} vgpuKernelInfo;
 
 typedef struct {
     int values[VGPU_FUNCTION_ATTRIBUTE_MAX];
@@ -83,12 +83,12 @@ typedef struct {
     CUarray array;
     CUcontext context; /* in a copy between peers */
     size_t x, y, z, level, pitch, height;
-} vgpuBoxSide;
+} vgpuMemcpy3dSide;
 
 typedef struct {
-    vgpuBoxSide source, target;
+    vgpuMemcpy3dSide source, target;
     size_t width, height, depth; /* the first in bytes */
-} vgpuBox;
+} vgpuMemcpy3d;
 
 typedef struct {
     CUfunction function;
@@ -108,7 +108,7 @@ typedef struct {
     CUdeviceptr address;
     uint64_t value;
     unsigned int flags;
-} vgpuMemoryOperation;
+} vgpuMemop;
 
 /* Most of a resource's bytes are the driver's own, which it trusts, so the worker keeps them. */
 typedef struct vgpuKeptResource_st *vgpuKeptResource;
@@ -118,21 +118,21 @@ typedef struct {
     vgpuKeptResource kept;
 } vgpuResource;
 
-/* One host's half of a crossing; see codec/cuda/crossing.h. With no width it moves no bytes. */
+/* One host's endpoint of a transfer; see codec/cuda/transfer.h. With no width it moves no bytes. */
 typedef struct {
-    unsigned int berth, farHost, farBerth;
-    uint64_t ticket; /* the same for both halves, and greater than any before */
+    unsigned int slot, farHost, farSlot;
+    uint64_t ticket; /* the same for both endpoints, and greater than any before */
     CUdeviceptr address;
     size_t pitch, width, height;
-} vgpuCrossing;
+} vgpuTransfer;
 
-/* For the half in that host's berth. With bulk bytes, they belong at `offset`. Without, a sink says
- * that it has all before `offset`, and wants all before `limit`; with a new `attempt`, by the way
- * that this came. */
+/* For the endpoint in that host's slot. With bulk bytes, they belong at `offset`. Without, a sink
+ * says that it has all before `offset`, and wants all before `limit`; with a new `attempt`, by the
+ * way that this came. */
 typedef struct {
-    unsigned int host, berth, attempt;
+    unsigned int host, slot, attempt;
     uint64_t ticket, offset, limit;
-} vgpuParcel;
+} vgpuPacket;
 
 /* Lanes */
 
@@ -210,10 +210,10 @@ CUresult vgpuDownload(CUdeviceptr source, size_t size, CUstream stream);
 
 /* A box whose source is the bulk bytes, or whose target is a vgpuData frame; a chunk at most. Each
  * waits for its stream. */
-CUresult vgpuBoxUpload(const vgpuBox *box, CUstream stream);
-CUresult vgpuBoxDownload(const vgpuBox *box, CUstream stream);
+CUresult vgpuMemcpy3dUpload(const vgpuMemcpy3d *copy3d, CUstream stream);
+CUresult vgpuMemcpy3dDownload(const vgpuMemcpy3d *copy3d, CUstream stream);
 /* A box between memories that the host's driver knows. */
-CUresult vgpuBoxCopy(const vgpuBox *box, CUstream stream);
+CUresult vgpuMemcpy3dCopy(const vgpuMemcpy3d *copy3d, CUstream stream);
 
 /* The program's function has returned, and its stream may go on. */
 CUresult vgpuCallbackDone(uint64_t turn);
@@ -232,40 +232,40 @@ CUresult vgpuTwinTrackVariable(CUdeviceptr address, size_t size, uint64_t ticket
 CUresult vgpuTwinDrop(CUdeviceptr address);
 /* Once the stream gets here, these rows of the twin are to be delivered under `ticket`: before
  * a reply that proves it, or if `eagerly`, at once. */
-CUresult vgpuTwinPublish(CUdeviceptr address, size_t pitch, size_t width, size_t height,
-                         CUstream stream, uint64_t ticket, int eagerly);
+CUresult vgpuTwinWriteBack(CUdeviceptr address, size_t pitch, size_t width, size_t height,
+                           CUstream stream, uint64_t ticket, int eagerly);
 
 /* Several hosts */
 
 /* Pinned memory of that context, as a twin of what another host has at this address. */
 CUresult vgpuPinAt(uint64_t context, CUdeviceptr address, size_t size);
 /* What the program's workers prove to each other, and then where another of them is. */
-CUresult vgpuPeerKey(const vgpuToken *secret);
-CUresult vgpuPeerMeet(unsigned int host, const char *address, const void *session, size_t size);
-/* Gives a berth pinned memory, in the lane's context; or takes it away, for zero. */
-CUresult vgpuBerthOpen(unsigned int number, size_t capacity);
-/* Each begins a half: in the program's stream, in the berth's own, or there after an event. It is
- * the grant by which the other host may write or read those rows, once. */
-CUresult vgpuCrossInStream(const vgpuCrossing *plan, int isSink, CUstream stream);
-CUresult vgpuCrossAside(const vgpuCrossing *plan, int isSink);
-CUresult vgpuCrossAfter(const vgpuCrossing *plan, CUevent event);
-/* The other half has finished. */
-CUresult vgpuCrossEnd(unsigned int number, uint64_t ticket, CUresult outcome);
-/* Every half that the device has finished is reported before the reply. */
-CUresult vgpuCrossSweep(void);
-CUresult vgpuParcelIn(const vgpuParcel *parcel);
+CUresult vgpuHostLinkKey(const vgpuToken *secret);
+CUresult vgpuHostLinkOpen(unsigned int host, const char *address, const void *session, size_t size);
+/* Gives a slot pinned memory, in the lane's context; or takes it away, for zero. */
+CUresult vgpuTransferSlotOpen(unsigned int number, size_t capacity);
+/* Each begins an endpoint: in the program's stream, in the slot's own, or there after an event. It
+ * is the grant by which the other host may write or read those rows, once. */
+CUresult vgpuTransferInStream(const vgpuTransfer *plan, int isSink, CUstream stream);
+CUresult vgpuTransferAside(const vgpuTransfer *plan, int isSink);
+CUresult vgpuTransferAfter(const vgpuTransfer *plan, CUevent event);
+/* The other endpoint has finished. */
+CUresult vgpuTransferEnd(unsigned int number, uint64_t ticket, CUresult outcome);
+/* Every endpoint that the device has finished is reported before the reply. */
+CUresult vgpuTransferSweep(void);
+CUresult vgpuPacketIn(const vgpuPacket *packet);
 
 /* From the worker to the stub; none is answered */
 
-/* This half has finished, and its berth is free. */
-CUresult vgpuCrossed(unsigned int number, uint64_t ticket, CUresult outcome);
-/* To be passed on as a vgpuParcelIn. A link between workers carries these too. */
-CUresult vgpuParcelOut(const vgpuParcel *parcel);
+/* This endpoint has finished, and its slot is free. */
+CUresult vgpuTransferDone(unsigned int number, uint64_t ticket, CUresult outcome);
+/* To be passed on as a vgpuPacketIn. A link between workers carries these too. */
+CUresult vgpuPacketOut(const vgpuPacket *packet);
 
 /* The bulk bytes are the next piece of the lane's download. */
 CUresult vgpuData(void);
 /* The bulk bytes belong `offset` bytes after the ticket's address. `last` returns the ticket. */
-CUresult vgpuDelivery(uint64_t ticket, size_t offset, int masked, int last);
+CUresult vgpuWriteBack(uint64_t ticket, size_t offset, int masked, int last);
 /* Run this function of the program. Unless `turn` is zero, its stream waits for vgpuCallbackDone.
  * For a device's notification, `status` is its type and `detail` its value. */
 CUresult vgpuCallback(uint64_t callback, CUresult status, uint64_t turn, uint64_t detail);

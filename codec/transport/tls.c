@@ -2,7 +2,7 @@
  *
  * An SSL object serves one thread at a time, but a sender and a receiver must be able to wait on
  * the socket together. So OpenSSL never touches the socket: under a lock it works between memory
- * buffers, and each direction's thread moves its own over the line with the lock released. */
+ * buffers, and each direction's thread moves its own over the stream with the lock released. */
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <pthread.h>
@@ -10,8 +10,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "codec/transport/line.h"
 #include "codec/transport/replay.h"
+#include "codec/transport/resumable.h"
 #include "codec/transport/transport.h"
 #include "proto/control.pb-c.h"
 
@@ -51,7 +51,7 @@ static int buffer_write(BIO *bio, const char *bytes, size_t size, size_t *writte
 {
     struct tls *tls = BIO_get_data(bio);
     /* All that a read ever writes is a fatal alert. The hang-up that follows says as much. */
-    if (!tls->sealing || !vgpu_line_append(tls->base.line, bytes, size))
+    if (!tls->sealing || !vgpu_resumable_append(tls->base.stream, bytes, size))
         return 0;
     *written = size;
     return 1;
@@ -96,14 +96,14 @@ static vgpu_status attach_buffers(struct tls *tls)
 
 static void tls_abandon(struct vgpu_transport *transport)
 {
-    vgpu_line_abandon(transport->line);
+    vgpu_resumable_abandon(transport->stream);
 }
 
 static void tls_destroy(struct vgpu_transport *transport)
 {
     struct tls *tls = tls_of(transport);
-    if (transport->line)
-        vgpu_line_destroy(transport->line);
+    if (transport->stream)
+        vgpu_resumable_destroy(transport->stream);
     SSL_free(tls->ssl);
     BIO_meth_free(tls->method);
     pthread_mutex_destroy(&tls->lock);
@@ -123,7 +123,7 @@ static vgpu_status tls_create(enum vgpu_side side, int fd, SSL *proof, int64_t d
     tls->base = (struct vgpu_transport){&vgpu_transport_tls, -1, -1, -1, NULL};
     tls->ssl = proof;
     pthread_mutex_init(&tls->lock, NULL);
-    vgpu_status status = vgpu_line_create(fd, &tls->base.line);
+    vgpu_status status = vgpu_resumable_create(fd, &tls->base.stream);
     if (status == VGPU_OK)
         status = attach_buffers(tls);
     if (status == VGPU_OK)
@@ -135,7 +135,7 @@ static vgpu_status tls_create(enum vgpu_side side, int fd, SSL *proof, int64_t d
 
 static vgpu_status seal(struct tls *tls, const void *bytes, size_t size)
 {
-    VGPU_TRY(vgpu_line_reserve(tls->base.line, size + RECORD_OVERHEAD));
+    VGPU_TRY(vgpu_resumable_reserve(tls->base.stream, size + RECORD_OVERHEAD));
     size_t written;
     pthread_mutex_lock(&tls->lock);
     tls->sealing = true;
@@ -183,13 +183,14 @@ static vgpu_status tls_flush(struct vgpu_transport *transport, bool urgent)
 {
     (void)urgent;
     VGPU_TRY(seal_plain(tls_of(transport)));
-    return vgpu_line_flush(transport->line);
+    return vgpu_resumable_flush(transport->stream);
 }
 
 static vgpu_status fill(struct tls *tls)
 {
     tls->arrived_start = tls->arrived_end = 0;
-    return vgpu_line_receive(tls->base.line, tls->arrived, sizeof tls->arrived, &tls->arrived_end);
+    return vgpu_resumable_receive(tls->base.stream, tls->arrived, sizeof tls->arrived,
+                                  &tls->arrived_end);
 }
 
 static bool holds_input(const struct tls *tls)
@@ -221,30 +222,30 @@ static vgpu_status tls_receive(struct vgpu_transport *transport, void *bytes, si
 
 static void tls_nudge(struct vgpu_transport *transport)
 {
-    vgpu_line_nudge(transport->line);
+    vgpu_resumable_nudge(transport->stream);
 }
 
 static void tls_watch(struct vgpu_transport *transport)
 {
     if (holds_input(tls_of(transport)))
-        vgpu_line_nudge(transport->line);
+        vgpu_resumable_nudge(transport->stream);
     else
-        vgpu_line_watch(transport->line, true);
+        vgpu_resumable_watch(transport->stream, true);
 }
 
 static void tls_unwatch(struct vgpu_transport *transport)
 {
-    vgpu_line_watch(transport->line, false);
+    vgpu_resumable_watch(transport->stream, false);
 }
 
 static void tls_await_watch(struct vgpu_transport *transport)
 {
-    vgpu_line_await_watch(transport->line);
+    vgpu_resumable_await_watch(transport->stream);
 }
 
 static void tls_shutdown(struct vgpu_transport *transport)
 {
-    vgpu_line_shutdown(transport->line);
+    vgpu_resumable_shutdown(transport->stream);
 }
 
 const struct vgpu_transport_ops vgpu_transport_tls = {

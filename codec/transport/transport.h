@@ -17,9 +17,9 @@ struct vgpu_transport {
     const struct vgpu_transport_ops *ops;
     /* Where both sides can map the same pages, a sparse file whose offsets are addresses; or -1. */
     int shared_memory;
-    int descriptors;        /* a Unix socket that callers may pass descriptors over; or -1 */
-    int lifeline;           /* without a line, a socket that hangs up when the peer ends; or -1 */
-    struct vgpu_line *line; /* what it runs over, if it can outlive its socket; or null */
+    int descriptors;     /* a Unix socket that callers may pass descriptors over; or -1 */
+    int liveness_socket; /* without a stream, a socket that hangs up when the peer ends; or -1 */
+    struct vgpu_resumable *stream; /* what it runs over, if it can outlive its socket; or null */
 };
 
 enum vgpu_side {
@@ -40,7 +40,7 @@ struct vgpu_transport_ops {
 
     /* Waits for room, which for 64 KiB or more may mean for the peer to receive them. The bytes may
      * stay on this side until the next flush. Unless that is `urgent`, the peer may take a few
-     * microseconds to notice. */
+     * microseconds to notification. */
     vgpu_status (*send)(struct vgpu_transport *transport, const void *bytes, size_t size);
     vgpu_status (*flush)(struct vgpu_transport *transport, bool urgent);
 

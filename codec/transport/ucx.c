@@ -124,7 +124,7 @@ static vgpu_status meet(struct meeting *meeting, struct vgpu_ucx_opening *openin
         return broke_off(status, error);
     if (meeting->theirs.has_failed)
         return blame_peer(meeting, error);
-    opening->transport->lifeline = meeting->fd;
+    opening->transport->liveness_socket = meeting->fd;
     meeting->fd = -1;
     return plugin->connect(opening->transport, meeting->theirs.bytes, meeting->deadline, error);
 }

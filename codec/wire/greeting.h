@@ -15,10 +15,11 @@ enum {
 };
 
 struct vgpu_greeting {
-    uint32_t version;                          /* as agreed on the control connection */
-    uint16_t transport;                        /* a Vgpu__Transport */
-    uint16_t purpose;                          /* a Vgpu__Purpose */
-    uint8_t session_id[VGPU_SESSION_ID_BYTES]; /* for a lifeline, the Welcome's secret instead */
+    uint32_t version;   /* as agreed on the control connection */
+    uint16_t transport; /* a Vgpu__Transport */
+    uint16_t purpose;   /* a Vgpu__Purpose */
+    uint8_t
+        session_id[VGPU_SESSION_ID_BYTES]; /* for a liveness socket, the Welcome's secret instead */
 };
 
 void vgpu_greeting_encode(const struct vgpu_greeting *greeting, uint8_t bytes[VGPU_GREETING_BYTES]);

@@ -18,10 +18,10 @@ enum vgpu_kind {
     VGPU_EVENT = 3,
     VGPU_LIBRARY = 4,
     VGPU_KERNEL = 5,
-    VGPU_CALLBACK = 6, /* a function of the program, with its argument */
-    VGPU_GREEN = 7,    /* its parent is the context that stands for it */
-    VGPU_NOTIFIER = 8, /* a function of the program that hears of a device */
-    VGPU_LOGGER = 9,   /* one that hears the driver's log */
+    VGPU_CALLBACK = 6,        /* a function of the program, with its argument */
+    VGPU_GREEN = 7,           /* its parent is the context that stands for it */
+    VGPU_DEVICE_NOTIFIER = 8, /* a function of the program that hears of a device */
+    VGPU_LOGGER = 9,          /* one that hears the driver's log */
 
     VGPU_WORKER_PICKS = 64,
     VGPU_MODULE = 64,

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "codec/base/text.h"
-#include "host/daemon/config/declaration.h"
+#include "host/daemon/config/tenant_config.h"
 
 enum {
     FIRST_CODE = 256, /* above the characters that getopt returns */

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "host/cli/command.h"
-#include "host/daemon/config/declaration.h"
+#include "host/daemon/config/tenant_config.h"
 
 /* As one line of text. Words between back quotes are bold. */
 static void line(const char *text)

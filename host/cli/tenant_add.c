@@ -39,11 +39,11 @@ static vgpu_status issue(const struct tenant_file *file,
 static vgpu_status check_name(const struct tenant_file *file, bool renews, time_t *earliest,
                               bool *is_free, struct vgpu_error *error)
 {
-    struct vgpu_declaration old;
+    struct vgpu_tenant_config old;
     vgpu_status status = tenant_file_parse(file, &old, error);
     *earliest = old.revoked_through + 1;
     *is_free = !file->exists || (!old.is_enabled && old.revoked_through);
-    vgpu_declaration_fini(&old);
+    vgpu_tenant_config_fini(&old);
     VGPU_TRY(status);
     if (!*is_free && !renews)
         return vgpu_fail(

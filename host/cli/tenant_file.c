@@ -24,8 +24,8 @@ static const char HEADING[] = "# Declares the tenant that this file is named for
 
 static vgpu_status check_limits(const struct arguments *arguments, struct vgpu_error *error)
 {
-    struct vgpu_declaration trial;
-    vgpu_declaration_init(&trial);
+    struct vgpu_tenant_config trial;
+    vgpu_tenant_config_init(&trial);
     for (size_t i = 0; i < VGPU_TENANT_SETTING_COUNT; i++) {
         const struct vgpu_tenant_setting *setting = &vgpu_tenant_settings[i];
         const char *value = setting->flag ? arguments_get(arguments, setting->flag) : NULL;
@@ -54,14 +54,14 @@ static vgpu_status load(struct tenant_file *file, struct vgpu_error *error)
 /* The new file may be copied to hosts that have no record. */
 static vgpu_status restore_revocations(struct tenant_file *file, struct vgpu_error *error)
 {
-    struct vgpu_declaration old;
+    struct vgpu_tenant_config old;
     vgpu_status status = tenant_file_parse(file, &old, error);
     char date[VGPU_DATE_BYTES];
-    if (vgpu_declaration_format_time(old.revoked_through, date))
+    if (vgpu_tenant_config_format_time(old.revoked_through, date))
         tenant_file_append(file, "revoked_through", date);
     for (size_t i = 0; i < old.revoked_serial_count; i++)
         tenant_file_append(file, "revoked_serial", old.revoked_serials[i]);
-    vgpu_declaration_fini(&old);
+    vgpu_tenant_config_fini(&old);
     return status;
 }
 
@@ -79,7 +79,7 @@ static vgpu_status open_file(struct tenant_file *file, const struct arguments *a
     struct vgpu_host_config config;
     VGPU_TRY(vgpu_host_config_load(&config, arguments_get(arguments, "dir"), error));
     memcpy(file->folder, config.folder, sizeof file->folder);
-    VGPU_TRY(vgpu_declaration_path(file->path, file->folder, file->name, error));
+    VGPU_TRY(vgpu_tenant_config_path(file->path, file->folder, file->name, error));
     char tenants[PATH_MAX];
     vgpu_path_parent(tenants, file->path);
     VGPU_TRY(vgpu_folder_make(tenants, 0755, error));
@@ -88,7 +88,7 @@ static vgpu_status open_file(struct tenant_file *file, const struct arguments *a
     VGPU_TRY(load(file, error));
     if (file->exists)
         return VGPU_OK;
-    VGPU_TRY(vgpu_declarations_list(file->folder, note_other_case, file, error));
+    VGPU_TRY(vgpu_tenant_configs_list(file->folder, note_other_case, file, error));
     return restore_revocations(file, error);
 }
 
@@ -186,14 +186,14 @@ size_t tenant_file_set_limits(struct tenant_file *file, const struct arguments *
     return count;
 }
 
-vgpu_status tenant_file_parse(const struct tenant_file *file, struct vgpu_declaration *declaration,
+vgpu_status tenant_file_parse(const struct tenant_file *file, struct vgpu_tenant_config *settings,
                               struct vgpu_error *error)
 {
-    vgpu_declaration_init(declaration);
+    vgpu_tenant_config_init(settings);
     if (!file->text)
         return vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
-    VGPU_TRY(vgpu_declaration_parse(declaration, file->path, file->text, error));
-    return vgpu_revocations_recall(declaration, file->folder, file->name, error);
+    VGPU_TRY(vgpu_tenant_config_parse(settings, file->path, file->text, error));
+    return vgpu_revocations_recall(settings, file->folder, file->name, error);
 }
 
 /* Through a symbolic link, and with the permissions that it had. */
@@ -211,13 +211,13 @@ static vgpu_status write_file(const struct tenant_file *file, struct vgpu_error 
 
 vgpu_status tenant_file_save(const struct tenant_file *file, struct vgpu_error *error)
 {
-    struct vgpu_declaration declaration;
-    vgpu_status status = tenant_file_parse(file, &declaration, error);
+    struct vgpu_tenant_config settings;
+    vgpu_status status = tenant_file_parse(file, &settings, error);
     if (status == VGPU_OK)
         status = write_file(file, error);
     if (status == VGPU_OK)
-        vgpu_revocations_record(&declaration, file->folder, file->name);
-    vgpu_declaration_fini(&declaration);
+        vgpu_revocations_record(&settings, file->folder, file->name);
+    vgpu_tenant_config_fini(&settings);
     return status;
 }
 
@@ -231,11 +231,11 @@ static void compare_devices(const struct tenant_file *file, const json_t *detail
                                         .memory = (uint64_t)number_of(device, "memory_bytes")};
         each[driver.n_devices++] = &devices[i];
     }
-    struct vgpu_declaration declaration;
+    struct vgpu_tenant_config settings;
     uint8_t given[VGPU_HOST_DEVICE_MAX];
-    if (tenant_file_parse(file, &declaration, NULL) == VGPU_OK)
-        vgpu_devices_resolve(file->name, &declaration, &driver, given);
-    vgpu_declaration_fini(&declaration);
+    if (tenant_file_parse(file, &settings, NULL) == VGPU_OK)
+        vgpu_devices_resolve(file->name, &settings, &driver, given);
+    vgpu_tenant_config_fini(&settings);
 }
 
 void tenant_file_check_devices(const struct tenant_file *file, const struct arguments *arguments)

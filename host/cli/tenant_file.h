@@ -1,10 +1,10 @@
-/* Changes a tenant's declaration. Comments and other lines stay as the operator wrote them, and the
+/* Changes a tenant's config. Comments and other lines stay as the operator wrote them, and the
  * file is replaced whole. Commands that run at once take turns. */
 #ifndef VGPU_HOST_CLI_TENANT_FILE_H
 #define VGPU_HOST_CLI_TENANT_FILE_H
 
 #include "host/cli/command.h"
-#include "host/daemon/config/declaration.h"
+#include "host/daemon/config/tenant_config.h"
 
 struct tenant_file {
     const char *name;
@@ -35,7 +35,7 @@ size_t tenant_file_set_limits(struct tenant_file *file, const struct arguments *
 
 /* As it now stands. Needs `fini` after a failure too. */
 VGPU_MUST_CHECK vgpu_status tenant_file_parse(const struct tenant_file *file,
-                                              struct vgpu_declaration *declaration,
+                                              struct vgpu_tenant_config *settings,
                                               struct vgpu_error *error);
 
 /* Writes it, unless it has a bad line. */

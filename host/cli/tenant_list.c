@@ -17,14 +17,14 @@ static void read_one(void *argument, const char *name)
     const struct listing *listing = argument;
     char path[PATH_MAX];
     struct vgpu_error error = {""};
-    if (vgpu_declaration_path(path, listing->folder, name, &error) != VGPU_OK)
+    if (vgpu_tenant_config_path(path, listing->folder, name, &error) != VGPU_OK)
         return;
-    struct vgpu_declaration declaration;
-    bool is_good = vgpu_declaration_read(&declaration, path, &error) == VGPU_OK &&
-                   vgpu_revocations_recall(&declaration, listing->folder, name, &error) == VGPU_OK;
+    struct vgpu_tenant_config settings;
+    bool is_good = vgpu_tenant_config_read(&settings, path, &error) == VGPU_OK &&
+                   vgpu_revocations_recall(&settings, listing->folder, name, &error) == VGPU_OK;
     json_array_append_new(listing->rows,
-                          vgpu_report_declaration(name, is_good ? &declaration : NULL, error.text));
-    vgpu_declaration_fini(&declaration);
+                          vgpu_report_tenant_config(name, is_good ? &settings : NULL, error.text));
+    vgpu_tenant_config_fini(&settings);
 }
 
 static const char *state_of(const json_t *tenant)
@@ -99,7 +99,7 @@ static vgpu_status gather(struct listing *listing, const char *name, struct vgpu
         return VGPU_OK;
     listing->rows = json_array();
     if (!name)
-        return vgpu_declarations_list(listing->folder, read_one, listing, error);
+        return vgpu_tenant_configs_list(listing->folder, read_one, listing, error);
     read_one(listing, name);
     return VGPU_OK;
 }

@@ -5,13 +5,13 @@
 /* Past the last one, even within the same second or after the clock was set back. */
 static vgpu_status revoke_all(struct tenant_file *file, struct vgpu_error *error)
 {
-    struct vgpu_declaration old;
+    struct vgpu_tenant_config old;
     vgpu_status status = tenant_file_parse(file, &old, error);
     time_t now = time(NULL), least = old.revoked_through + old.is_enabled;
-    vgpu_declaration_fini(&old);
+    vgpu_tenant_config_fini(&old);
     VGPU_TRY(status);
     char date[VGPU_DATE_BYTES];
-    vgpu_declaration_format_time(now > least ? now : least, date);
+    vgpu_tenant_config_format_time(now > least ? now : least, date);
     tenant_file_set(file, "enabled", "no");
     tenant_file_set(file, "revoked_through", date);
     VGPU_TRY(tenant_file_save(file, error));

@@ -5,7 +5,7 @@ static vgpu_status set(struct tenant_file *file, const struct arguments *argumen
 {
     VGPU_TRY(tenant_file_need(file, error));
     if (file->text)
-        VGPU_TRY(vgpu_declaration_check_filled(file->path, file->text, error));
+        VGPU_TRY(vgpu_tenant_config_check_filled(file->path, file->text, error));
     if (!tenant_file_set_limits(file, arguments))
         return vgpu_fail(error, VGPU_INVALID,
                          "there is nothing to set; give a flag such as --memory 8GiB");

@@ -32,7 +32,7 @@ enum {
 /* Whether a tenant may launch on a device. See host/daemon/tenant/schedule.h. */
 enum vgpu_gate {
     VGPU_GATE_CLOSED,
-    VGPU_GATE_OPEN, /* it has the turn, and its work is timed */
+    VGPU_GATE_OPEN, /* it has the time slice, and its work is timed */
     VGPU_GATE_FREE, /* it has no rival and no cap */
 };
 

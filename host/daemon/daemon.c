@@ -17,14 +17,14 @@
 #include "codec/base/socket.h"
 #include "host/daemon/admin/admin.h"
 #include "host/daemon/config/folder.h"
+#include "host/daemon/net/connection.h"
 #include "host/daemon/net/listener.h"
-#include "host/daemon/net/peer.h"
 #include "host/daemon/session/overuse.h"
 #include "host/daemon/session/session.h"
 #include "host/daemon/tenant/isolation.h"
 #include "host/daemon/tenant/permissions.h"
 #include "host/daemon/tenant/probe.h"
-#include "host/daemon/tenant/turns.h"
+#include "host/daemon/tenant/time_slices.h"
 
 static const int SIGNALS[] = {SIGTERM, SIGINT, SIGHUP, SIGCHLD};
 static const struct timeval TICK = {.tv_usec = 250000};
@@ -54,8 +54,8 @@ static void prepare_process(void)
     signal(SIGPIPE, SIG_IGN);
 }
 
-/* Strangers may hold only half of the descriptors, and exported memory a quarter, so that neither
- * can starve sessions. */
+/* Pending connections may hold only half of the descriptors, and exported memory a quarter, so that
+ * neither can starve sessions. */
 static void share_descriptors(struct vgpu_daemon *daemon)
 {
     struct rlimit files = {1024, 1024};
@@ -65,7 +65,7 @@ static void share_descriptors(struct vgpu_daemon *daemon)
         files = raised;
     unsigned all = files.rlim_cur < INT_MAX ? (unsigned)files.rlim_cur : INT_MAX;
     unsigned half = (all + 1) / 2, handshakes = daemon->config->max_handshakes;
-    daemon->stranger_limit = half < handshakes ? half : handshakes;
+    daemon->pending_limit = half < handshakes ? half : handshakes;
     daemon->shared_fds_left = all / 4;
 }
 
@@ -93,12 +93,12 @@ void vgpu_daemon_refresh(struct vgpu_daemon *daemon, bool forced)
     vgpu_tenants_refresh(daemon, forced);
 }
 
-static void close_doors(struct vgpu_daemon *daemon)
+static void stop_accepting(struct vgpu_daemon *daemon)
 {
     vgpu_listeners_close(daemon);
-    vgpu_spares_dismiss(daemon);
+    vgpu_preforks_dismiss(daemon);
     vgpu_sessions_end(daemon);
-    vgpu_peers_expire(daemon, VGPU_NEVER);
+    vgpu_client_connections_expire(daemon, VGPU_NEVER);
     vgpu_admin_expire(daemon, VGPU_NEVER);
 }
 
@@ -111,12 +111,12 @@ static void stop(struct vgpu_daemon *daemon)
     vgpu_log(VGPU_LOG_INFO, "stopping, with %u sessions open", daemon->session_count);
     /* Workers get one period to exit and one more to die: a driver can hold up even SIGKILL. */
     daemon->stop_deadline = vgpu_now() + 2 * VGPU_SECOND * (daemon->config->stop_timeout + 1);
-    close_doors(daemon);
+    stop_accepting(daemon);
 }
 
 static void leave_if_stopped(struct vgpu_daemon *daemon)
 {
-    bool has_workers = daemon->worker_count || vgpu_spares_newest(daemon);
+    bool has_workers = daemon->worker_count || vgpu_preforks_newest(daemon);
     if (daemon->stop_deadline && (!has_workers || vgpu_now() >= daemon->stop_deadline))
         event_base_loopbreak(daemon->events);
 }
@@ -143,7 +143,7 @@ static void on_tick(evutil_socket_t fd, short what, void *argument)
         service->next_refresh = now + REFRESH_INTERVAL;
         vgpu_daemon_refresh(daemon, false);
     }
-    vgpu_peers_expire(daemon, now);
+    vgpu_client_connections_expire(daemon, now);
     vgpu_sessions_expire(daemon, now);
     vgpu_overuse_check(daemon);
     vgpu_admin_expire(daemon, now);
@@ -154,14 +154,14 @@ static void on_tick(evutil_socket_t fd, short what, void *argument)
 static bool start_events(struct service *service)
 {
     struct vgpu_daemon *daemon = &service->daemon;
-    /* Turns are timed to the millisecond, and the default clock is coarser than that. */
+    /* Time slices are timed to the millisecond, and the default clock is coarser than that. */
     struct event_config *settings = event_config_new();
     if (!settings)
         return false;
     event_config_set_flag(settings, EVENT_BASE_FLAG_PRECISE_TIMER);
     daemon->events = event_base_new_with_config(settings);
     event_config_free(settings);
-    if (!daemon->events || vgpu_turns_init(daemon) != VGPU_OK)
+    if (!daemon->events || vgpu_time_slices_init(daemon) != VGPU_OK)
         return false;
     for (size_t i = 0; i < VGPU_COUNT(SIGNALS); i++) {
         service->signals[i] = evsignal_new(daemon->events, SIGNALS[i], on_signal, daemon);
@@ -175,7 +175,7 @@ static bool start_events(struct service *service)
 static vgpu_status service_init(struct service *service, struct vgpu_error *error)
 {
     struct vgpu_daemon *daemon = &service->daemon;
-    TAILQ_INIT(&daemon->strangers);
+    TAILQ_INIT(&daemon->pending);
     TAILQ_INIT(&daemon->sessions);
     TAILQ_INIT(&daemon->admin_calls);
     TAILQ_INIT(&daemon->tenants);
@@ -200,11 +200,11 @@ static vgpu_status service_init(struct service *service, struct vgpu_error *erro
 static void service_fini(struct service *service)
 {
     struct vgpu_daemon *daemon = &service->daemon;
-    close_doors(daemon);
+    stop_accepting(daemon);
     vgpu_sessions_abandon(daemon);
-    free(daemon->endings);
+    free(daemon->history);
     vgpu_tenants_destroy(daemon);
-    vgpu_turns_fini(daemon);
+    vgpu_time_slices_fini(daemon);
     for (size_t i = 0; i < VGPU_COUNT(SIGNALS); i++) {
         if (service->signals[i])
             event_free(service->signals[i]);
@@ -241,7 +241,7 @@ vgpu_status vgpu_daemon_serve(const struct vgpu_host_config *config, int ready_f
     vgpu_status status = service_init(&service, error);
     if (status == VGPU_OK) {
         vgpu_log_never_wait();
-        vgpu_spares_start(&service.daemon);
+        vgpu_preforks_start(&service.daemon);
         announce(&service.daemon, ready_fd);
         if (event_base_dispatch(service.daemon.events) != 0)
             status = vgpu_fail(error, VGPU_SYSTEM, "the event loop failed: %s",

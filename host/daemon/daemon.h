@@ -1,18 +1,18 @@
 /* `vgpu-host serve`. One libevent thread owns everything here and in the modules that take a
- * vgpu_daemon. It waits for no peer and no worker, never loads the GPU driver, and carries none of
- * a session's data:
+ * vgpu_daemon. It waits for no connection and no worker, never loads the GPU driver, and carries
+ * none of a session's data:
  *
  *   listener    accepts connections
- *   peer        tells a channel from a control connection, and runs TLS on the latter
+ *   connection        tells a channel from a control connection, and runs TLS on the latter
  *   admission   judges the Hello
  *   offer       tells a sidecar what its tenant could have
  *   session     owns one worker process, and times its grace period
- *   greeter     passes a worker its client's connections
- *   tenant      follows the declarations, and keeps each tenant's account
- *   turns       shares each device's time by its schedule
+ *   hand-off     passes a worker its client's connections
+ *   tenant      follows the configs, and keeps each tenant's account
+ *   time slices       shares each device's time by its schedule
  *   overuse     ends sessions that hold more than could be refused
  *   trust       follows the certificates
- *   spare       keeps a worker ready for a tenant's next session
+ *   prefork worker       keeps a worker ready for a tenant's next session
  *   share       keeps what one session exports for its tenant's others
  *   admin       answers the operator's commands, and metrics a scraper's */
 #ifndef VGPU_DAEMON_DAEMON_H
@@ -55,19 +55,19 @@ struct vgpu_daemon {
     int64_t started;       /* 0 until it serves */
     int64_t stop_deadline; /* 0 until told to stop */
 
-    TAILQ_HEAD(, vgpu_peer) strangers; /* connections without a session, oldest first */
-    unsigned stranger_count, stranger_limit;
+    TAILQ_HEAD(, vgpu_client_connection) pending; /* connections without a session, oldest first */
+    unsigned pending_count, pending_limit;
     TAILQ_HEAD(, vgpu_host_session) sessions; /* each with a worker that has not been reaped */
     unsigned worker_count;
     unsigned session_count, monitor_count; /* those of them that are not ending */
     uint64_t sessions_started, worker_failures, resumes;
-    struct vgpu_ending *endings; /* a ring; see endings.h */
+    struct vgpu_ending *history; /* a ring; see history.h */
     uint64_t ending_count;
     uint64_t refusals[VGPU_REFUSAL_KINDS];
     TAILQ_HEAD(, vgpu_tenant) tenants;
     struct vgpu_schedule schedules[VGPU_HOST_DEVICE_MAX];
-    struct event *turn_timer;
-    void *shares; /* a tsearch tree; see share.h */
+    struct event *slice_timer;
+    void *exports; /* a tsearch tree; see ipc.h */
     unsigned shared_fds_left;
     TAILQ_HEAD(, vgpu_admin_call) admin_calls;
 };
@@ -77,7 +77,7 @@ struct vgpu_daemon {
 VGPU_MUST_CHECK vgpu_status vgpu_daemon_serve(const struct vgpu_host_config *config, int ready_fd,
                                               struct vgpu_error *error);
 
-/* Takes up certificates and declarations that have changed, or all of them if `forced`. */
+/* Takes up certificates and configs that have changed, or all of them if `forced`. */
 void vgpu_daemon_refresh(struct vgpu_daemon *daemon, bool forced);
 
 #endif

@@ -37,7 +37,7 @@ static const char KERNELS[] =
     "}\n";
 
 /* What the checks of one device share. The process ends soon, so they free only the context. */
-struct trial {
+struct probe {
     struct vgpu_window window;
     const char *uuid;
     CUdevice device;
@@ -49,59 +49,59 @@ struct trial {
     struct vgpu_error why;
 };
 
-static CUresult explain(struct trial *trial, const char *call, CUresult result)
+static CUresult explain(struct probe *probe, const char *call, CUresult result)
 {
     const char *name = NULL;
     if (result != CUDA_SUCCESS) {
         vgpu_driver.cuGetErrorName(result, &name);
-        vgpu_explain(&trial->why, "%s failed with %s", call, name ? name : "an unknown error");
+        vgpu_explain(&probe->why, "%s failed with %s", call, name ? name : "an unknown error");
     }
     return result;
 }
 
 #define CALL(function, ...)                                                                        \
-    VGPU_CUDA_TRY(explain(trial, #function, vgpu_driver.function(__VA_ARGS__)))
+    VGPU_CUDA_TRY(explain(probe, #function, vgpu_driver.function(__VA_ARGS__)))
 #define EXPECT(holds, ...)                                                                         \
-    VGPU_CUDA_TRY((holds) ? CUDA_SUCCESS : vgpu_fail(&trial->why, CUDA_ERROR_ASSERT, __VA_ARGS__))
+    VGPU_CUDA_TRY((holds) ? CUDA_SUCCESS : vgpu_fail(&probe->why, CUDA_ERROR_ASSERT, __VA_ARGS__))
 
-static CUresult add_one(struct trial *trial, CUdeviceptr word)
+static CUresult add_one(struct probe *probe, CUdeviceptr word)
 {
-    CALL(cuLaunchKernel, trial->add_one, 1, 1, 1, 1, 1, 1, 0, trial->stream, (void *[]){&word},
+    CALL(cuLaunchKernel, probe->add_one, 1, 1, 1, 1, 1, 1, 0, probe->stream, (void *[]){&word},
          NULL);
     return CUDA_SUCCESS;
 }
 
-static CUresult make_context(struct trial *trial)
+static CUresult make_context(struct probe *probe)
 {
-    if (!trial->context)
-        CALL(cuDevicePrimaryCtxRetain, &trial->context, trial->device);
-    CALL(cuCtxSetCurrent, trial->context);
-    CALL(cuStreamCreate, &trial->stream, CU_STREAM_NON_BLOCKING);
-    VGPU_CUDA_TRY(explain(trial, "registering pages at their own address",
-                          vgpu_host_pages_create(PAGE_BYTES, (void **)&trial->pinned)));
-    CALL(cuStreamWriteValue32, trial->stream, (uintptr_t)trial->pinned, 1, 0);
-    CALL(cuStreamSynchronize, trial->stream);
-    EXPECT(*trial->pinned == 1, "a value that a stream wrote did not reach pinned memory");
+    if (!probe->context)
+        CALL(cuDevicePrimaryCtxRetain, &probe->context, probe->device);
+    CALL(cuCtxSetCurrent, probe->context);
+    CALL(cuStreamCreate, &probe->stream, CU_STREAM_NON_BLOCKING);
+    VGPU_CUDA_TRY(explain(probe, "registering pages at their own address",
+                          vgpu_host_pages_create(PAGE_BYTES, (void **)&probe->pinned)));
+    CALL(cuStreamWriteValue32, probe->stream, (uintptr_t)probe->pinned, 1, 0);
+    CALL(cuStreamSynchronize, probe->stream);
+    EXPECT(*probe->pinned == 1, "a value that a stream wrote did not reach pinned memory");
     return CUDA_SUCCESS;
 }
 
-static CUresult run_kernel(struct trial *trial)
+static CUresult run_kernel(struct probe *probe)
 {
     CUmodule module;
     CALL(cuModuleLoadData, &module, KERNELS);
-    CALL(cuModuleGetFunction, &trial->add_one, module, "add_one");
-    CALL(cuModuleGetFunction, &trial->print, module, "print");
-    CALL(cuMemAlloc, &trial->on_device, sizeof(uint32_t));
-    CALL(cuMemsetD32Async, trial->on_device, 41, 1, trial->stream);
-    VGPU_CUDA_TRY(add_one(trial, trial->on_device));
-    CALL(cuMemcpyDtoHAsync, (void *)trial->pinned, trial->on_device, sizeof(uint32_t),
-         trial->stream);
-    CALL(cuStreamSynchronize, trial->stream);
-    EXPECT(*trial->pinned == 42, "a kernel made %" PRIu32 " of 41 + 1", (uint32_t)*trial->pinned);
+    CALL(cuModuleGetFunction, &probe->add_one, module, "add_one");
+    CALL(cuModuleGetFunction, &probe->print, module, "print");
+    CALL(cuMemAlloc, &probe->on_device, sizeof(uint32_t));
+    CALL(cuMemsetD32Async, probe->on_device, 41, 1, probe->stream);
+    VGPU_CUDA_TRY(add_one(probe, probe->on_device));
+    CALL(cuMemcpyDtoHAsync, (void *)probe->pinned, probe->on_device, sizeof(uint32_t),
+         probe->stream);
+    CALL(cuStreamSynchronize, probe->stream);
+    EXPECT(*probe->pinned == 42, "a kernel made %" PRIu32 " of 41 + 1", (uint32_t)*probe->pinned);
     return CUDA_SUCCESS;
 }
 
-static void multiply_if_delivered(void *pinned)
+static void multiply_if_written_back(void *pinned)
 {
     _Atomic uint32_t *words = pinned;
     words[0] = words[0] * 10 * words[1];
@@ -110,27 +110,27 @@ static void multiply_if_delivered(void *pinned)
 /* As host/worker/api/callback.c needs: it sees what the stream wrote, and the stream sees its
  * writes.
  */
-static CUresult run_callback(struct trial *trial)
+static CUresult run_callback(struct probe *probe)
 {
-    trial->pinned[0] = trial->pinned[1] = 0;
-    VGPU_CUDA_TRY(add_one(trial, (uintptr_t)trial->pinned));
-    CALL(cuStreamWriteValue32, trial->stream, (uintptr_t)&trial->pinned[1], 1, 0);
-    CALL(cuLaunchHostFunc, trial->stream, multiply_if_delivered, (void *)trial->pinned);
-    VGPU_CUDA_TRY(add_one(trial, (uintptr_t)trial->pinned));
-    CALL(cuStreamSynchronize, trial->stream);
-    EXPECT(*trial->pinned == 11, "a host function did not run in its stream's order");
+    probe->pinned[0] = probe->pinned[1] = 0;
+    VGPU_CUDA_TRY(add_one(probe, (uintptr_t)probe->pinned));
+    CALL(cuStreamWriteValue32, probe->stream, (uintptr_t)&probe->pinned[1], 1, 0);
+    CALL(cuLaunchHostFunc, probe->stream, multiply_if_written_back, (void *)probe->pinned);
+    VGPU_CUDA_TRY(add_one(probe, (uintptr_t)probe->pinned));
+    CALL(cuStreamSynchronize, probe->stream);
+    EXPECT(*probe->pinned == 11, "a host function did not run in its stream's order");
     return CUDA_SUCCESS;
 }
 
-static CUresult lie_in_window(struct trial *trial)
+static CUresult lie_in_window(struct probe *probe)
 {
-    EXPECT(vgpu_window_holds(trial->window, trial->on_device, 1),
-           "device memory lies at %#llx, outside it", trial->on_device);
+    EXPECT(vgpu_window_holds(probe->window, probe->on_device, 1),
+           "device memory lies at %#llx, outside it", probe->on_device);
     return CUDA_SUCCESS;
 }
 
 /* The second mapping stands for the client's. */
-static CUresult share_pinned_pages(struct trial *trial)
+static CUresult share_pinned_pages(struct probe *probe)
 {
     int file = memfd_create("vgpu-probe", MFD_CLOEXEC);
     uint32_t *views[2] = {MAP_FAILED, MAP_FAILED};
@@ -139,27 +139,27 @@ static CUresult share_pinned_pages(struct trial *trial)
     vgpu_close(&file);
     EXPECT(views[0] != MAP_FAILED && views[1] != MAP_FAILED, "a file in memory can't be mapped");
     VGPU_CUDA_TRY(
-        explain(trial, "registering shared pages", vgpu_host_pages_register(views[0], PAGE_BYTES)));
+        explain(probe, "registering shared pages", vgpu_host_pages_register(views[0], PAGE_BYTES)));
     *views[1] = 1;
-    VGPU_CUDA_TRY(add_one(trial, (uintptr_t)views[0]));
-    CALL(cuStreamSynchronize, trial->stream);
+    VGPU_CUDA_TRY(add_one(probe, (uintptr_t)views[0]));
+    CALL(cuStreamSynchronize, probe->stream);
     EXPECT(*views[1] == 2, "a kernel's write did not show in another mapping of its page");
     return CUDA_SUCCESS;
 }
 
-static CUresult use_small_managed_memory(struct trial *trial)
+static CUresult use_small_managed_memory(struct probe *probe)
 {
     int is_concurrent = false;
     CALL(cuDeviceGetAttribute, &is_concurrent, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
-         trial->device);
+         probe->device);
     EXPECT(is_concurrent, "the CPU may not use it while kernels run");
     CUdeviceptr words[2];
     for (uint32_t i = 0; i < VGPU_COUNT(words); i++) {
         CALL(cuMemAllocManaged, &words[i], sizeof i, CU_MEM_ATTACH_GLOBAL);
         *(uint32_t *)(uintptr_t)words[i] = 10 * i;
-        VGPU_CUDA_TRY(add_one(trial, words[i]));
+        VGPU_CUDA_TRY(add_one(probe, words[i]));
     }
-    CALL(cuStreamSynchronize, trial->stream);
+    CALL(cuStreamSynchronize, probe->stream);
     for (uint32_t i = 0; i < VGPU_COUNT(words); i++)
         EXPECT(*(uint32_t *)(uintptr_t)words[i] == 10 * i + 1,
                "the CPU and a kernel did not see each other's writes");
@@ -167,49 +167,49 @@ static CUresult use_small_managed_memory(struct trial *trial)
 }
 
 /* As host/worker/core/output.c needs. */
-static CUresult print(struct trial *trial)
+static CUresult print(struct probe *probe)
 {
     char text[sizeof PRINTED] = "";
     fflush(stdout);
     off_t start = lseek(STDOUT_FILENO, 0, SEEK_CUR);
-    CALL(cuLaunchKernel, trial->print, 1, 1, 1, 1, 1, 1, 0, trial->stream, NULL, NULL);
-    CALL(cuStreamSynchronize, trial->stream);
+    CALL(cuLaunchKernel, probe->print, 1, 1, 1, 1, 1, 1, 0, probe->stream, NULL, NULL);
+    CALL(cuStreamSynchronize, probe->stream);
     fflush(stdout);
     EXPECT(pread(STDOUT_FILENO, text, strlen(PRINTED), start) > 0 && strcmp(text, PRINTED) == 0,
            "the text was not in the standard output after a synchronize");
     return CUDA_SUCCESS;
 }
 
-static CUresult stay_out_of_worker(struct trial *trial)
+static CUresult stay_out_of_worker(struct probe *probe)
 {
-    EXPECT(!vgpu_driver_has_pageable_access(trial->device),
+    EXPECT(!vgpu_driver_has_pageable_access(probe->device),
            "kernels can reach the worker's own memory (HMM or ATS)");
     return CUDA_SUCCESS;
 }
 
 /* In a context of its own, whose end gives the memory back to the kernel's driver. */
-static CUresult leave_marks(struct trial *trial)
+static CUresult leave_marks(struct probe *probe)
 {
     CUcontext context;
     CUdeviceptr memory;
-    CALL(cuCtxCreate, &context, NULL, 0, trial->device);
+    CALL(cuCtxCreate, &context, NULL, 0, probe->device);
     CUresult result = vgpu_driver.cuMemAlloc(&memory, SAMPLE_BYTES);
     if (result == CUDA_SUCCESS)
         result = vgpu_driver.cuMemsetD32(memory, MARK, SAMPLE_BYTES / sizeof(uint32_t));
     if (result == CUDA_SUCCESS)
         result = vgpu_driver.cuCtxSynchronize();
     vgpu_driver.cuCtxDestroy(context);
-    CALL(cuCtxSetCurrent, trial->context);
-    return explain(trial, "filling memory", result);
+    CALL(cuCtxSetCurrent, probe->context);
+    return explain(probe, "filling memory", result);
 }
 
 /* vgpu can't clear all that a kernel can read: a graph's allocations, a tile pool, a heap, padding.
  * A driver gives out the lowest free pages, so one that does not clear them shows the marks. */
-static CUresult get_cleared_memory(struct trial *trial)
+static CUresult get_cleared_memory(struct probe *probe)
 {
     static unsigned char bytes[SAMPLE_BYTES];
     CUdeviceptr memory;
-    VGPU_CUDA_TRY(leave_marks(trial));
+    VGPU_CUDA_TRY(leave_marks(probe));
     CALL(cuMemAlloc, &memory, SAMPLE_BYTES);
     CALL(cuMemcpyDtoH, bytes, memory, SAMPLE_BYTES);
     EXPECT(memcmp(bytes, bytes + 1, SAMPLE_BYTES - 1) == 0, "new memory held old data");
@@ -217,21 +217,21 @@ static CUresult get_cleared_memory(struct trial *trial)
 }
 
 /* As host/worker/quota/meter.c needs. */
-static CUresult read_own_usage(struct trial *trial)
+static CUresult read_own_usage(struct probe *probe)
 {
     uint64_t before = 0, with_plain = 0, with_managed = 0;
     CUdeviceptr memory;
-    if (vgpu_meter_init(&trial->why) != VGPU_OK)
+    if (vgpu_meter_init(&probe->why) != VGPU_OK)
         return CUDA_ERROR_NOT_FOUND;
-    EXPECT(vgpu_meter_read(trial->uuid, &before), "NVML does not list the device's processes");
+    EXPECT(vgpu_meter_read(probe->uuid, &before), "NVML does not list the device's processes");
     CALL(cuMemAlloc, &memory, SAMPLE_BYTES);
-    EXPECT(vgpu_meter_read(trial->uuid, &with_plain) && with_plain > before,
+    EXPECT(vgpu_meter_read(probe->uuid, &with_plain) && with_plain > before,
            "NVML does not count this process's memory");
     if (vgpu_driver.cuMemAllocManaged(&memory, SAMPLE_BYTES, CU_MEM_ATTACH_GLOBAL) != CUDA_SUCCESS)
         return CUDA_SUCCESS;
-    CALL(cuMemsetD8Async, memory, 0, SAMPLE_BYTES, trial->stream);
-    CALL(cuStreamSynchronize, trial->stream);
-    EXPECT(vgpu_meter_read(trial->uuid, &with_managed) && with_managed < with_plain + SAMPLE_BYTES,
+    CALL(cuMemsetD8Async, memory, 0, SAMPLE_BYTES, probe->stream);
+    CALL(cuStreamSynchronize, probe->stream);
+    EXPECT(vgpu_meter_read(probe->uuid, &with_managed) && with_managed < with_plain + SAMPLE_BYTES,
            "NVML counts managed memory too");
     return CUDA_SUCCESS;
 }
@@ -252,7 +252,7 @@ enum {
 /* Those with no consequence are ones that no session could do without. */
 static const struct assumption {
     const char *name, *consequence;
-    CUresult (*check)(struct trial *trial);
+    CUresult (*check)(struct probe *probe);
 } ASSUMPTIONS[VGPU_ASSUMPTION_COUNT] = {
     [CONTEXT] = {"context", NULL, make_context},
     [KERNEL] = {"JIT and a kernel", NULL, run_kernel},
@@ -278,14 +278,14 @@ static bool is_busy(CUresult result)
 }
 
 /* False if the later ones can't be tried. A failure counts only if it repeats. */
-static bool check(struct trial *trial, size_t index, struct vgpu_findings *findings)
+static bool check(struct probe *probe, size_t index, struct vgpu_findings *findings)
 {
     const struct assumption *assumption = &ASSUMPTIONS[index];
     Vgpu__Assumption *found = &findings->each[index];
-    vgpu_log(VGPU_LOG_INFO, "checking device %d: %s", trial->device, assumption->name);
+    vgpu_log(VGPU_LOG_INFO, "checking device %d: %s", probe->device, assumption->name);
     CUresult result = CUDA_ERROR_UNKNOWN;
     for (int i = 0; i < TRIES && result != CUDA_SUCCESS; i++)
-        result = assumption->check(trial);
+        result = assumption->check(probe);
     Vgpu__Assumption__Verdict verdict = !result           ? VGPU__ASSUMPTION__VERDICT__HOLDS
                                         : is_busy(result) ? VGPU__ASSUMPTION__VERDICT__BUSY
                                         : assumption->consequence
@@ -297,7 +297,7 @@ static bool check(struct trial *trial, size_t index, struct vgpu_findings *findi
     bool limits = verdict == VGPU__ASSUMPTION__VERDICT__LIMITS;
     if (result != CUDA_SUCCESS)
         snprintf(found->detail, sizeof findings->details[index], "on device %d, %.200s%s%s",
-                 trial->device, trial->why.text, limits ? ", so " : "",
+                 probe->device, probe->why.text, limits ? ", so " : "",
                  limits ? assumption->consequence : "");
     return !result || assumption->consequence;
 }
@@ -320,13 +320,13 @@ void vgpu_assumptions_check(struct vgpu_window window, struct vgpu_findings *fin
         findings->details[i][0] = '\0';
     }
     for (size_t device = 0; device < ready->n_devices; device++) {
-        struct trial trial = {
+        struct probe probe = {
             .window = window, .uuid = ready->devices[device]->uuid, .device = (CUdevice)device};
         bool goes_on = is_first_of_its_name(ready, device);
         for (size_t i = 0; goes_on && i < VGPU_ASSUMPTION_COUNT; i++)
-            goes_on = check(&trial, i, findings);
-        if (trial.context)
-            vgpu_driver.cuDevicePrimaryCtxRelease(trial.device);
+            goes_on = check(&probe, i, findings);
+        if (probe.context)
+            vgpu_driver.cuDevicePrimaryCtxRelease(probe.device);
     }
     ready->assumptions = findings->list;
     ready->n_assumptions = VGPU_ASSUMPTION_COUNT;

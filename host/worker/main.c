@@ -1,20 +1,20 @@
 /* vgpu-worker: one process for one session.
  *
- * The daemon starts it with nothing but a link (host/common/link.h). A session is a process because
- * CUDA makes a GPU fault fatal to the whole process, and gives a process one primary context per
- * device.
+ * The daemon starts it with nothing but an IPC socket (host/common/worker_ipc.h). A session is a
+ * process because CUDA makes a GPU fault fatal to the whole process, and gives a process one
+ * primary context per device.
  *
- *   main thread   loads the driver, reads the link, and ends the process if that closes; it also
- *                 lets the client's connections in (door.h), and answers its beats (pulse.h)
+ *   main thread   loads the driver, reads the IPC socket, and ends the process if that closes; it
+ * also lets the client's connections in (handshake.h), and answers its heartbeats (heartbeat.h)
  *   standby       takes the queue while a lane's thread is blocked (queue.h)
  *   read-ahead    reads past a blocked call, once a stream has waited for the client (backlog.h)
- *   couriers      pass on the driver's callbacks, once there are any (callback.h)
- *   pusher        sends large downloads as they complete, once there are any (pusher.h)
- *   keeper        times the device's work, once the tenant has had to take turns (turn.h)
- *   meter         asks NVML what the driver has taken by itself (meter.h)
- *   ferry, peers  move copies to and from other hosts, once there are any (ferry.h)
- *   lanes         one for each of the program's threads that has waited
- *   monitor       in place of all but the first, in a session of NVML (monitor.h)
+ *   callback threads      pass on the driver's callbacks, once there are any (callback.h)
+ *   write-back thread        sends large downloads as they complete, once there are any
+ * (write_back_thread.h) GPU timer        times the device's work, once the tenant has had to take
+ * turns (time_slice.h) meter         asks NVML what the driver has taken by itself (meter.h)
+ *   transfer engine, peers  move copies to and from other hosts, once there are any
+ * (transfer_engine.h) lanes         one for each of the program's threads that has waited monitor
+ * in place of all but the first, in a session of NVML (monitor.h)
  */
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -34,17 +34,17 @@
 #include "codec/base/log.h"
 #include "codec/base/socket.h"
 #include "codec/transport/ucx.h"
-#include "host/common/link.h"
+#include "host/common/worker_ipc.h"
 #include "host/worker/assumptions.h"
 #include "host/worker/core/output.h"
 #include "host/worker/core/queue.h"
-#include "host/worker/multihost/peer.h"
+#include "host/worker/multihost/host_link.h"
 #include "host/worker/nvml/monitor.h"
-#include "host/worker/process/door.h"
+#include "host/worker/process/address_space.h"
 #include "host/worker/process/driver.h"
-#include "host/worker/process/pulse.h"
+#include "host/worker/process/handshake.h"
+#include "host/worker/process/heartbeat.h"
 #include "host/worker/process/sandbox.h"
-#include "host/worker/process/steer.h"
 #include "host/worker/quota/meter.h"
 #include "proto/control.pb-c.h"
 #include "proto/session.h"
@@ -57,10 +57,10 @@ struct worker {
     struct vgpu_session_key key;
     unsigned host_index;
     bool has_driver, is_started, has_channel, resumes;
-    struct vgpu_door door;
-    struct vgpu_pulse pulse;
+    struct vgpu_handshakes handshakes;
+    struct vgpu_heartbeats heartbeats;
     struct vgpu_window window; /* empty if it could take none */
-    struct vgpu_steering steering;
+    struct vgpu_address_space address_space;
     struct vgpu_image_cache images;
     struct vgpu_tenancy tenancy;
     struct vgpu_sandbox_gaps gaps;
@@ -70,15 +70,15 @@ struct worker {
 
 static vgpu_status tell_daemon(Vgpu__ControlMethod method, const ProtobufCMessage *message)
 {
-    return vgpu_link_send(VGPU_LINK_FD, (uint16_t)method, message, -1, VGPU_NEVER);
+    return vgpu_worker_ipc_send(VGPU_WORKER_IPC_FD, (uint16_t)method, message, -1, VGPU_NEVER);
 }
 
 static struct vgpu_window take_window(struct worker *worker, const Vgpu__WorkerStart *start)
 {
-    vgpu_steer_low(start->host_index);
+    vgpu_address_space_reserve_low(start->host_index);
     for (size_t i = 0; i < start->n_windows; i++) {
         struct vgpu_window window = {start->windows[i]->start, start->windows[i]->size};
-        if (vgpu_steer_into(&worker->steering, window))
+        if (vgpu_address_space_confine(&worker->address_space, window))
             return window;
     }
     return (struct vgpu_window){0};
@@ -134,12 +134,12 @@ static vgpu_status report_failure(struct vgpu_error *error)
     return VGPU_CLOSED;
 }
 
-/* The link's closing says the same, but not to a thread that is stuck in the driver. A daemon that
- * died before this has left its order in the link all the same. */
+/* The IPC socket's closing says the same, but not to a thread that is stuck in the driver. A daemon
+ * that died before this has left its order in the IPC socket all the same. */
 static void die_with_daemon(void)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (poll(&(struct pollfd){VGPU_LINK_FD, POLLRDHUP, 0}, 1, 0) > 0)
+    if (poll(&(struct pollfd){VGPU_WORKER_IPC_FD, POLLRDHUP, 0}, 1, 0) > 0)
         vgpu_session_end(VGPU_CLOSED);
 }
 
@@ -206,7 +206,7 @@ static vgpu_status load_driver(struct worker *worker, const Vgpu__WorkerStart *s
     return check_devices(start, error);
 }
 
-/* A spare that fails just goes, and the next session's own worker tells why. */
+/* A prefork worker that fails just goes, and the next session's own worker tells why. */
 static vgpu_status prepare(struct worker *worker, const Vgpu__WorkerStart *start)
 {
     struct vgpu_error error;
@@ -225,7 +225,7 @@ static vgpu_status begin_monitor(struct worker *worker, const Vgpu__WorkerStart 
     return vgpu_monitor_create(library, start, worker->tenancy.account, &worker->monitor, error);
 }
 
-static vgpu_status begin(struct worker *worker, struct vgpu_link_message *message)
+static vgpu_status begin(struct worker *worker, struct vgpu_worker_ipc_message *message)
 {
     const Vgpu__WorkerStart *start = (const Vgpu__WorkerStart *)message->body;
     worker->is_started = true;
@@ -268,7 +268,7 @@ static vgpu_status admit(struct worker *worker, const struct vgpu_caller *caller
         vgpu_log(VGPU_LOG_WARN, "a channel was not admitted: %s", vgpu_status_text(status));
         return VGPU_OK;
     }
-    VGPU_TRY(vgpu_pulse_follow(&worker->pulse, transport, worker->resumes));
+    VGPU_TRY(vgpu_heartbeats_follow(&worker->heartbeats, transport, worker->resumes));
     Vgpu__WorkerAttached attached = VGPU__WORKER_ATTACHED__INIT;
     attached.transport = (Vgpu__Transport)transport->ops->number;
     worker->has_channel = true;
@@ -278,7 +278,7 @@ static vgpu_status admit(struct worker *worker, const struct vgpu_caller *caller
     }
     VGPU_TRY(vgpu_session_create(transport, worker->host_index, &worker->session));
     worker->session->images = worker->images;
-    worker->session->steering = &worker->steering;
+    worker->session->address_space = &worker->address_space;
     worker->session->tenancy = worker->tenancy;
     if (!worker->tenancy.no_meter)
         VGPU_TRY(vgpu_meter_start(worker->session));
@@ -288,26 +288,26 @@ static vgpu_status admit(struct worker *worker, const struct vgpu_caller *caller
     return vgpu_queue_start(worker->session);
 }
 
-static vgpu_status knock(struct worker *worker, struct vgpu_link_message *message)
+static vgpu_status begin_handshake(struct worker *worker, struct vgpu_worker_ipc_message *message)
 {
     const struct vgpu_session_key *key = &worker->key;
-    if (((const Vgpu__WorkerChannel *)message->body)->purpose == VGPU__PURPOSE__PURPOSE_PEER)
-        key = worker->session ? vgpu_peers_key(worker->session) : NULL;
-    return key ? vgpu_door_knock(&worker->door, key, message) : VGPU_OK;
+    if (((const Vgpu__WorkerChannel *)message->body)->purpose == VGPU__PURPOSE__PURPOSE_HOST_LINK)
+        key = worker->session ? vgpu_host_links_key(worker->session) : NULL;
+    return key ? vgpu_handshakes_begin(&worker->handshakes, key, message) : VGPU_OK;
 }
 
-static vgpu_status take_dialled(struct worker *worker, struct vgpu_link_message *message)
+static vgpu_status take_dialled(struct worker *worker, struct vgpu_worker_ipc_message *message)
 {
-    vgpu_peers_take_dialled(worker->session, ((const Vgpu__WorkerDial *)message->body)->host,
-                            message->fd);
+    vgpu_host_links_take_dialled(worker->session, ((const Vgpu__WorkerDial *)message->body)->host,
+                                 message->fd);
     message->fd = -1;
     return VGPU_OK;
 }
 
 static vgpu_status obey(struct worker *worker)
 {
-    struct vgpu_link_message message;
-    VGPU_TRY(vgpu_link_receive(VGPU_LINK_FD, VGPU_NEVER, &message));
+    struct vgpu_worker_ipc_message message;
+    VGPU_TRY(vgpu_worker_ipc_receive(VGPU_WORKER_IPC_FD, VGPU_NEVER, &message));
     vgpu_status status = VGPU_PROTOCOL;
     if (message.method == VGPU__CONTROL_METHOD__CONTROL_WORKER_PREPARE && !worker->has_driver)
         status = prepare(worker, (const Vgpu__WorkerStart *)message.body);
@@ -315,23 +315,23 @@ static vgpu_status obey(struct worker *worker)
         status = begin(worker, &message);
     else if (message.method == VGPU__CONTROL_METHOD__CONTROL_WORKER_CHANNEL &&
              worker->tenancy.account)
-        status = knock(worker, &message);
+        status = begin_handshake(worker, &message);
     else if (message.method == VGPU__CONTROL_METHOD__CONTROL_WORKER_DIAL && worker->session)
         status = take_dialled(worker, &message);
     else if (message.method == VGPU__CONTROL_METHOD__CONTROL_WORKER_SHARED && worker->session)
-        status = vgpu_broker_receive(&worker->session->broker, &message);
-    vgpu_link_message_fini(&message);
+        status = vgpu_ipc_client_receive(&worker->session->ipc_client, &message);
+    vgpu_worker_ipc_message_fini(&message);
     return status;
 }
 
 static vgpu_status let_in(struct worker *worker, struct vgpu_caller *caller)
 {
-    if (caller->purpose == VGPU__PURPOSE__PURPOSE_PEER) {
-        vgpu_peers_take_caller(worker->session, caller->fd, caller->tls);
+    if (caller->purpose == VGPU__PURPOSE__PURPOSE_HOST_LINK) {
+        vgpu_host_links_take_caller(worker->session, caller->fd, caller->tls);
         return VGPU_OK;
     }
     if (caller->purpose != VGPU__PURPOSE__PURPOSE_CHANNEL)
-        return vgpu_pulse_take(&worker->pulse, caller);
+        return vgpu_heartbeats_take(&worker->heartbeats, caller);
     if (!worker->has_channel)
         return admit(worker, caller);
     vgpu_caller_dismiss(caller);
@@ -340,17 +340,18 @@ static vgpu_status let_in(struct worker *worker, struct vgpu_caller *caller)
 
 static vgpu_status serve_once(struct worker *worker)
 {
-    struct pollfd fds[1 + VGPU_PULSE_POLL_COUNT + VGPU_DOOR_CALLER_MAX] = {
-        {VGPU_LINK_FD, POLLIN, 0}};
-    struct pollfd *of_pulse = fds + 1, *of_door = of_pulse + VGPU_PULSE_POLL_COUNT;
-    vgpu_pulse_poll(&worker->pulse, of_pulse);
-    int64_t deadline = vgpu_door_poll(&worker->door, of_door);
+    struct pollfd fds[1 + VGPU_HEARTBEATS_POLL_COUNT + VGPU_HANDSHAKE_MAX] = {
+        {VGPU_WORKER_IPC_FD, POLLIN, 0}};
+    struct pollfd *of_heartbeats = fds + 1,
+                  *of_handshakes = of_heartbeats + VGPU_HEARTBEATS_POLL_COUNT;
+    vgpu_heartbeats_poll(&worker->heartbeats, of_heartbeats);
+    int64_t deadline = vgpu_handshakes_poll(&worker->handshakes, of_handshakes);
     if (vgpu_poll(fds, VGPU_COUNT(fds), deadline) == VGPU_SYSTEM)
         return VGPU_SYSTEM;
-    VGPU_TRY(vgpu_pulse_tend(&worker->pulse, of_pulse));
-    for (size_t i = 0; i < VGPU_DOOR_CALLER_MAX; i++) {
+    VGPU_TRY(vgpu_heartbeats_tend(&worker->heartbeats, of_heartbeats));
+    for (size_t i = 0; i < VGPU_HANDSHAKE_MAX; i++) {
         struct vgpu_caller caller;
-        if (vgpu_door_step(&worker->door, i, of_door[i].revents, &caller))
+        if (vgpu_handshakes_step(&worker->handshakes, i, of_handshakes[i].revents, &caller))
             VGPU_TRY(let_in(worker, &caller));
     }
     return fds[0].revents ? obey(worker) : VGPU_OK;
@@ -363,7 +364,7 @@ int main(void)
     const char *level = getenv("VGPU_LOG");
     if (level)
         vgpu_log_set_level(level);
-    if (!vgpu_link_is_open(VGPU_LINK_FD)) {
+    if (!vgpu_worker_ipc_is_open(VGPU_WORKER_IPC_FD)) {
         vgpu_log(VGPU_LOG_ERROR, "this program is started by `vgpu-host serve`, not by hand");
         return EXIT_FAILURE;
     }
@@ -372,7 +373,7 @@ int main(void)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
 
-    struct worker worker = {.pulse = VGPU_PULSE_INIT};
+    struct worker worker = {.heartbeats = VGPU_HEARTBEATS_INIT};
     vgpu_status status = VGPU_OK;
     while (status == VGPU_OK)
         status = serve_once(&worker);

@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from . import GeneratorError, callers, coders, dispatch, entries, quick, tables
+from . import GeneratorError, callers, coders, dispatch, entries, fast_path, tables
 from .abi import Abi
 from .annotations import Annotations
 from .coverage import write_coverage
@@ -38,7 +38,7 @@ def generate(arguments: argparse.Namespace) -> None:
         files.update(emitter.emit(model))
     schema = write_schema(model, read_committed(SCHEMA))
     settle(SCHEMA, schema, arguments.update)
-    files.update(quick.emit(model, schema))
+    files.update(fast_path.emit(model, schema))
     # The page depends on the tests, which the build of the generated C must not.
     if arguments.update or arguments.check_coverage:
         settle(COVERAGE, write_coverage(model, PROTO_DIR.parent / "tests"), arguments.update)

@@ -38,7 +38,7 @@ def _pack_request(call: Call) -> list[str]:
     if condition := call.note.text("requires"):
         lines += [f"if (!({condition}))", "    vgpu_coder_unserved(coder);"]
     if call.note.flag("ends_quiet"):
-        lines.append("vgpu_call_end_quiet(call);")
+        lines.append("vgpu_call_end_idle(call);")
     if call.created:
         lines.append("request->new_id = new_id;")
     if condition := call.note.text("posted_if"):

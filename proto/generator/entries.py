@@ -57,12 +57,12 @@ def _aim(model: Model, call: Call, parameters: list[Variable]) -> list[str]:
         return [v.name for v in parameters if set(types) & set(alias_names(v.ctype))]
 
     if any("CUstream" in alias_names(variable.ctype) for variable in call.parameters):
-        steps = [f"vgpu_aim_at_stream(&call, {[*named('CUstream'), 'NULL'][0]});"]
+        steps = [f"vgpu_route_by_stream(&call, {[*named('CUstream'), 'NULL'][0]});"]
     else:
         handles = named(*model.annotations.handles)
-        steps = [f"vgpu_aim_at_handle(&call, (uintptr_t){name});" for name in handles]
-        steps += [f"vgpu_aim_at_address(&call, {name});" for name in named("CUdeviceptr")]
-        steps += [f"vgpu_aim_at_device(&call, {name});" for name in named("CUdevice")]
+        steps = [f"vgpu_route_by_handle(&call, (uintptr_t){name});" for name in handles]
+        steps += [f"vgpu_route_by_address(&call, {name});" for name in named("CUdeviceptr")]
+        steps += [f"vgpu_route_by_device(&call, {name});" for name in named("CUdevice")]
     return block("if (vgpu_has_several_hosts())", steps) if steps else []
 
 
@@ -134,7 +134,7 @@ def emit(model: Model) -> dict[str, str]:
     unserved = sorted(set(exported) - {symbol.name for symbol in served})
     entries = [line for symbol, call in served.items() for line in _entry(model, call, symbol)]
     functions = [call.name for call in model.calls.values() if call.symbol]
-    includes = ["<cudaProfiler.h>", "<limits.h>", '"proto/stub_bodies.h"', '"stub/cuda/core/aim.h"']
+    includes = ["<cudaProfiler.h>", "<limits.h>", '"proto/stub_bodies.h"', '"stub/cuda/core/route.h"']
     return {
         "stub_functions.inc": ctext.source([], [f"VGPU_SERVED({name})" for name in functions]),
         "stub_bodies.h": ctext.header(['"proto/stub_callers.h"'], _hand_written(model)),

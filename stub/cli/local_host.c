@@ -28,7 +28,7 @@ enum output {
     OUTPUT_NONE,
 };
 
-struct keeper {
+struct supervisor {
     char program[PATH_MAX]; /* vgpu-host */
     char folder[PATH_MAX];
     struct local_host *host;
@@ -105,33 +105,33 @@ static bool succeeds(const char *const *words, enum output output)
 }
 
 /* A GPU that fails the checks stops `serve`, which says why, and is not passed over in silence. */
-static const char *choose_driver(const struct keeper *keeper)
+static const char *choose_driver(const struct supervisor *supervisor)
 {
-    if (succeeds((const char *[]){keeper->program, "probe", "--driver", "nvidia", "--check-driver",
-                                  "no", NULL},
+    if (succeeds((const char *[]){supervisor->program, "probe", "--driver", "nvidia",
+                                  "--check-driver", "no", NULL},
                  OUTPUT_NONE))
         return "nvidia";
     vgpu_log(VGPU_LOG_WARN, "no NVIDIA GPU is usable here (`vgpu-host probe` says why), so the "
                             "software device runs the kernels on the CPU");
-    keeper->host->is_software = true;
+    supervisor->host->is_software = true;
     /* The host shares the command's standard error, where the stub says why a kernel fails. */
     setenv("VGPU_SOFT_QUIET", "1", 0);
     return "soft";
 }
 
-static bool serve(struct keeper *keeper)
+static bool serve(struct supervisor *supervisor)
 {
     int ready[2];
     if (pipe2(ready, O_CLOEXEC) != 0)
         return false;
-    keeper->daemon =
-        start((const char *[]){keeper->program, "serve", "--dir", keeper->folder, "--listen",
-                               "127.0.0.1:0", "--log", "warn", "--driver", choose_driver(keeper),
-                               "--image-cache-size", "0", "--ready-fd", "3", NULL},
-              OUTPUT_ALL, ready[1]);
+    supervisor->daemon = start(
+        (const char *[]){supervisor->program, "serve", "--dir", supervisor->folder, "--listen",
+                         "127.0.0.1:0", "--log", "warn", "--driver", choose_driver(supervisor),
+                         "--image-cache-size", "0", "--ready-fd", "3", NULL},
+        OUTPUT_ALL, ready[1]);
     close(ready[1]);
-    char *address = keeper->host->address;
-    ssize_t size = read(ready[0], address, sizeof keeper->host->address);
+    char *address = supervisor->host->address;
+    ssize_t size = read(ready[0], address, sizeof supervisor->host->address);
     close(ready[0]);
     if (size <= 0)
         return false;
@@ -139,16 +139,16 @@ static bool serve(struct keeper *keeper)
     return true;
 }
 
-static bool set_up(struct keeper *keeper)
+static bool set_up(struct supervisor *supervisor)
 {
-    const char *folder = keeper->folder, *credentials = keeper->host->credentials;
-    return vgpu_path_join(keeper->host->credentials, folder, "local.pem", NULL) == VGPU_OK &&
-           succeeds((const char *[]){keeper->program, "init", "--dir", folder, NULL},
+    const char *folder = supervisor->folder, *credentials = supervisor->host->credentials;
+    return vgpu_path_join(supervisor->host->credentials, folder, "local.pem", NULL) == VGPU_OK &&
+           succeeds((const char *[]){supervisor->program, "init", "--dir", folder, NULL},
                     OUTPUT_ERRORS) &&
-           succeeds((const char *[]){keeper->program, "tenant", "add", "local", "--dir", folder,
+           succeeds((const char *[]){supervisor->program, "tenant", "add", "local", "--dir", folder,
                                      "--out", credentials, NULL},
                     OUTPUT_ERRORS) &&
-           serve(keeper);
+           serve(supervisor);
 }
 
 static vgpu_status make_folder(char folder[PATH_MAX], struct vgpu_error *error)
@@ -173,46 +173,48 @@ static int remove_entry(const char *path, const struct stat *found, int kind, st
 }
 
 /* Its own session spares it the signals that a terminal or `timeout` sends to the command. */
-static void keep(struct local_host *host, int lifeline, const char *stub_folder)
+static void keep(struct local_host *host, int liveness_socket, const char *stub_folder)
 {
     sigset_t all;
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, NULL);
     setsid();
     hide_stubs(stub_folder);
-    struct keeper keeper = {.host = host};
+    struct supervisor supervisor = {.host = host};
     struct vgpu_error error;
-    if (vgpu_path_installed(keeper.program, "bin/vgpu-host", &error) != VGPU_OK ||
-        make_folder(keeper.folder, &error) != VGPU_OK) {
+    if (vgpu_path_installed(supervisor.program, "bin/vgpu-host", &error) != VGPU_OK ||
+        make_folder(supervisor.folder, &error) != VGPU_OK) {
         vgpu_log(VGPU_LOG_ERROR, "%s", error.text);
         return;
     }
     char byte;
-    if (set_up(&keeper) && vgpu_socket_send(lifeline, host, sizeof *host, VGPU_NEVER) == VGPU_OK)
-        recv(lifeline, &byte, 1, 0);
-    if (keeper.daemon > 0) {
-        kill(keeper.daemon, SIGTERM);
-        waitpid(keeper.daemon, NULL, 0);
+    if (set_up(&supervisor) &&
+        vgpu_socket_send(liveness_socket, host, sizeof *host, VGPU_NEVER) == VGPU_OK)
+        recv(liveness_socket, &byte, 1, 0);
+    if (supervisor.daemon > 0) {
+        kill(supervisor.daemon, SIGTERM);
+        waitpid(supervisor.daemon, NULL, 0);
     }
-    nftw(keeper.folder, remove_entry, WALK_DESCRIPTORS, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+    nftw(supervisor.folder, remove_entry, WALK_DESCRIPTORS, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
 }
 
 vgpu_status local_host_init(struct local_host *host, const char *stub_folder)
 {
     *host = (struct local_host){0};
     int ends[2] = {-1, -1};
-    pid_t keeper = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0 ? fork() : -1;
-    if (keeper == 0) {
+    pid_t supervisor =
+        socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0 ? fork() : -1;
+    if (supervisor == 0) {
         close(ends[0]);
         keep(host, ends[1], stub_folder);
         _exit(EXIT_SUCCESS);
     }
-    if (keeper < 0)
+    if (supervisor < 0)
         vgpu_log(VGPU_LOG_ERROR, "cannot start a process: %s", strerror(errno));
     vgpu_close(&ends[1]);
-    bool serving = keeper > 0 && recv(ends[0], host, sizeof *host, 0) == sizeof *host;
-    host->keeper = keeper;
-    host->lifeline = ends[0];
+    bool serving = supervisor > 0 && recv(ends[0], host, sizeof *host, 0) == sizeof *host;
+    host->supervisor = supervisor;
+    host->liveness_socket = ends[0];
     if (serving)
         return VGPU_OK;
     local_host_fini(host);
@@ -221,7 +223,7 @@ vgpu_status local_host_init(struct local_host *host, const char *stub_folder)
 
 void local_host_fini(struct local_host *host)
 {
-    vgpu_close(&host->lifeline);
-    if (host->keeper > 0)
-        waitpid(host->keeper, NULL, 0);
+    vgpu_close(&host->liveness_socket);
+    if (host->supervisor > 0)
+        waitpid(host->supervisor, NULL, 0);
 }

@@ -1,7 +1,8 @@
 /* A throw-away host on loopback, with its own credentials.
  *
- * A keeper process makes its folder and runs it. When the lifeline closes, which it does however
- * this process ends, the keeper stops the host and removes the folder. For single-threaded use. */
+ * A supervisor process makes its folder and runs it. When the liveness socket closes, which it does
+ * however this process ends, the supervisor stops the host and removes the folder. For
+ * single-threaded use. */
 #ifndef VGPU_CLI_LOCAL_HOST_H
 #define VGPU_CLI_LOCAL_HOST_H
 
@@ -12,8 +13,8 @@
 #include "codec/base/address.h"
 
 struct local_host {
-    pid_t keeper;
-    int lifeline;
+    pid_t supervisor;
+    int liveness_socket;
     bool is_software; /* there was no GPU */
     char address[VGPU_ADDRESS_TEXT_BYTES];
     char credentials[PATH_MAX];

@@ -8,7 +8,7 @@
 #include "codec/base/text.h"
 #include "stub/cli/sidecar/service.h"
 #include "stub/cli/verbs.h"
-#include "stub/placement/sites.h"
+#include "stub/placement/hosts.h"
 
 #define CHECK_PATIENCE (9 * VGPU_SECOND)
 
@@ -34,19 +34,20 @@ static bool set_stub_folder(struct command_line *line, const char *value)
 
 static bool set_gpus(struct command_line *line, const char *value)
 {
-    line->options.wish.gpus = 0;
+    line->options.requirements.gpus = 0;
     return strcasecmp(value, "all") == 0 ||
-           vgpu_text_number(value, 1, VGPU_HOST_DEVICE_MAX, &line->options.wish.gpus);
+           vgpu_text_number(value, 1, VGPU_HOST_DEVICE_MAX, &line->options.requirements.gpus);
 }
 
 static bool set_memory(struct command_line *line, const char *value)
 {
-    return vgpu_text_bytes(value, &line->options.wish.memory);
+    return vgpu_text_bytes(value, &line->options.requirements.memory);
 }
 
 static bool set_model(struct command_line *line, const char *value)
 {
-    return set_text(line->options.wish.model, sizeof line->options.wish.model, value);
+    return set_text(line->options.requirements.model, sizeof line->options.requirements.model,
+                    value);
 }
 
 static bool set_pod(struct command_line *line, const char *value)
@@ -106,7 +107,7 @@ static const struct flag *find_flag(const char *word, size_t size)
 
 static vgpu_status parse(struct command_line *line, char **words, struct vgpu_error *error)
 {
-    line->options.wish.gpus = 1;
+    line->options.requirements.gpus = 1;
     for (; *words; words++) {
         size_t size = strcspn(*words, "=");
         const struct flag *flag = find_flag(*words, size);
@@ -128,16 +129,17 @@ static vgpu_status parse(struct command_line *line, char **words, struct vgpu_er
 static vgpu_status ask_sidecar(const struct command_line *command, ProtobufCMessage **answer)
 {
     int64_t deadline = vgpu_now() + CHECK_PATIENCE;
-    struct vgpu_talk line = {.fd = vgpu_unix_connect(command->options.socket, deadline)};
+    struct vgpu_control_connection line = {
+        .fd = vgpu_unix_connect(command->options.socket, deadline)};
     if (line.fd < 0)
         return VGPU_CLOSED;
     Vgpu__Check check = VGPU__CHECK__INIT;
     check.readiness = command->checks_readiness;
-    vgpu_status status = vgpu_talk_trade_marks(&line, deadline);
+    vgpu_status status = vgpu_control_connection_trade_marks(&line, deadline);
     if (status == VGPU_OK)
-        status = vgpu_talk_ask(&line, VGPU__CONTROL_METHOD__CONTROL_CHECK, &check.base, deadline,
-                               answer);
-    vgpu_talk_fini(&line);
+        status = vgpu_control_connection_ask(&line, VGPU__CONTROL_METHOD__CONTROL_CHECK,
+                                             &check.base, deadline, answer);
+    vgpu_control_connection_fini(&line);
     if (status == VGPU_OK && (*answer)->descriptor != &vgpu__verdict__descriptor)
         return VGPU_PROTOCOL;
     return status;
@@ -158,7 +160,7 @@ static vgpu_status check(const struct command_line *command, struct vgpu_error *
         vgpu_text_clean(clean, sizeof clean, verdict->text);
         puts(clean);
     }
-    vgpu_talk_free_message(answer);
+    vgpu_control_connection_free_message(answer);
     return status;
 }
 
@@ -171,7 +173,7 @@ static vgpu_status load_settings(struct vgpu_settings *settings, struct vgpu_err
         if (!strcmp(origins[i].variable, "VGPU_LOG") && !strcmp(origins[i].source, "default"))
             vgpu_log_set_level("info");
     }
-    VGPU_TRY(sites_check(settings->host, error));
+    VGPU_TRY(hosts_check(settings->host, error));
     if (!*settings->credentials)
         return vgpu_fail(error, VGPU_INVALID,
                          "no credentials are set; set VGPU_CREDENTIALS to the file that `vgpu-host "

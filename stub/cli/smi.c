@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "codec/base/text.h"
-#include "stub/cli/survey.h"
+#include "stub/cli/query.h"
 #include "stub/cli/verbs.h"
 
 #define UNKNOWN "-"
@@ -78,11 +78,11 @@ static void print_processes(const json_t *devices)
         puts("None of this tenant's processes is using a GPU.");
 }
 
-static void print_tables(const json_t *survey)
+static void print_tables(const json_t *query)
 {
-    const json_t *devices = json_object_get(survey, "devices");
-    printf("Driver %s, CUDA %s\n\n", text_of(survey, "driver_version"),
-           text_of(survey, "cuda_version"));
+    const json_t *devices = json_object_get(query, "devices");
+    printf("Driver %s, CUDA %s\n\n", text_of(query, "driver_version"),
+           text_of(query, "cuda_version"));
     if (!json_array_size(devices)) {
         puts("This tenant has no GPU on the host; ask its operator.");
         return;
@@ -100,16 +100,16 @@ static int run(char **words)
         vgpu_explain(&error, "smi does not take %s", words[as_json]);
         return report_usage(&verb_smi, error.text);
     }
-    json_t *survey = survey_take();
-    if (!survey)
+    json_t *query = query_take();
+    if (!query)
         return EXIT_FAILURE;
     if (as_json) {
-        json_dumpf(survey, stdout, JSON_INDENT(2));
+        json_dumpf(query, stdout, JSON_INDENT(2));
         putchar('\n');
     } else {
-        print_tables(survey);
+        print_tables(query);
     }
-    json_decref(survey);
+    json_decref(query);
     if (fflush(stdout) == 0 && !ferror(stdout))
         return EXIT_SUCCESS;
     return report_failure(&(struct vgpu_error){"cannot write to standard output"});

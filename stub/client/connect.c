@@ -10,7 +10,7 @@
 #include "codec/base/socket.h"
 #include "codec/transport/ucx.h"
 #include "proto/control.pb-c.h"
-#include "stub/client/keeper.h"
+#include "stub/client/reconnect.h"
 
 /* Closes `fd` if it fails. */
 static vgpu_status prove_key(const struct vgpu_control *control, uint32_t transport, int fd,
@@ -148,7 +148,7 @@ static vgpu_status open_transport(struct vgpu_connection *connection, uint32_t w
 /* A session whose sidecar stops before the channel is open ends with it. */
 static bool has_lost_sidecar(const struct vgpu_control *control)
 {
-    return !control->talk.tls && vgpu_socket_wait(control->talk.fd, POLLRDHUP, 0) == VGPU_OK;
+    return !control->control.tls && vgpu_socket_wait(control->control.fd, POLLRDHUP, 0) == VGPU_OK;
 }
 
 static vgpu_status try_connecting(struct vgpu_connection *connection,
@@ -168,8 +168,8 @@ static vgpu_status try_connecting(struct vgpu_connection *connection,
         vgpu_address_format((struct sockaddr *)&dialer.address, dialer.address_size,
                             connection->address);
     if (status == VGPU_OK && connection->control->resumes &&
-        vgpu_keeper_create(connection->control, &dialer, connection->transport,
-                           &connection->keeper))
+        vgpu_reconnector_create(connection->control, &dialer, connection->transport,
+                                &connection->reconnector))
         status = vgpu_fail(error, VGPU_SYSTEM, "cannot start the session's thread: %s",
                            vgpu_cause_of(errno, "raise `ulimit -u`").text);
     if (status != VGPU_OK) {
@@ -194,7 +194,7 @@ vgpu_status vgpu_connection_init(struct vgpu_connection *connection,
 
 void vgpu_connection_fini(struct vgpu_connection *connection)
 {
-    vgpu_keeper_destroy(connection->keeper);
+    vgpu_reconnector_destroy(connection->reconnector);
     if (connection->transport)
         connection->transport->ops->destroy(connection->transport);
     vgpu_control_destroy(connection->control);
@@ -208,7 +208,7 @@ const char *vgpu_connection_tenant(const struct vgpu_connection *connection)
 
 const char *vgpu_connection_chosen_host(const struct vgpu_connection *connection)
 {
-    return connection->control->talk.tls ? NULL : connection->control->address;
+    return connection->control->control.tls ? NULL : connection->control->address;
 }
 
 const char *vgpu_connection_release(const struct vgpu_connection *connection)
@@ -223,19 +223,19 @@ const char *vgpu_connection_last_end(const struct vgpu_connection *connection)
 
 void vgpu_connection_leave(struct vgpu_connection *connection)
 {
-    if (connection->keeper)
-        vgpu_keeper_leave(connection->keeper);
+    if (connection->reconnector)
+        vgpu_reconnector_leave(connection->reconnector);
 }
 
 bool vgpu_connection_is_lost(const struct vgpu_connection *connection)
 {
-    return connection->keeper && vgpu_keeper_is_lost(connection->keeper);
+    return connection->reconnector && vgpu_reconnector_is_lost(connection->reconnector);
 }
 
 enum vgpu_fate vgpu_connection_fate(struct vgpu_connection *connection, struct vgpu_error *why)
 {
-    if (connection->keeper)
-        return vgpu_keeper_fate(connection->keeper, why);
+    if (connection->reconnector)
+        return vgpu_reconnector_fate(connection->reconnector, why);
     return vgpu_control_last_word(connection->control, why) ? VGPU_FATE_ENDED : VGPU_FATE_UNKNOWN;
 }
 
@@ -243,8 +243,8 @@ void vgpu_connection_abandon(struct vgpu_connection *connection)
 {
     if (connection->transport)
         connection->transport->ops->abandon(connection->transport);
-    if (connection->keeper)
-        vgpu_keeper_abandon(connection->keeper);
+    if (connection->reconnector)
+        vgpu_reconnector_abandon(connection->reconnector);
     if (connection->control)
-        vgpu_close(&connection->control->talk.fd);
+        vgpu_close(&connection->control->control.fd);
 }

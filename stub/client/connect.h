@@ -26,7 +26,7 @@ struct vgpu_connection {
     char address[VGPU_ADDRESS_TEXT_BYTES];
     uint8_t session_id[VGPU_SESSION_ID_BYTES];
     struct vgpu_control *control;
-    struct vgpu_keeper *keeper; /* null with a host that is too old to resume */
+    struct vgpu_reconnector *reconnector; /* null with a host that is too old to resume */
 };
 
 enum vgpu_fate {

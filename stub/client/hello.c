@@ -10,8 +10,9 @@
 #include "codec/base/text.h"
 #include "stub/client/identity.h"
 
-static vgpu_status ask(struct vgpu_talk *talk, const struct vgpu_connect_request *request,
-                       Vgpu__RollCall *departed, int64_t deadline, ProtobufCMessage **answer)
+static vgpu_status ask(struct vgpu_control_connection *control,
+                       const struct vgpu_connect_request *request, Vgpu__LivenessCheck *departed,
+                       int64_t deadline, ProtobufCMessage **answer)
 {
     Vgpu__Window windows[VGPU_WINDOW_OFFER_MAX], *offers[VGPU_WINDOW_OFFER_MAX];
     Vgpu__Hello hello = VGPU__HELLO__INIT;
@@ -40,17 +41,18 @@ static vgpu_status ask(struct vgpu_talk *talk, const struct vgpu_connect_request
     hello.started = identity.started;
     hello.departed = departed;
     int64_t left = deadline - vgpu_now();
-    hello.patience_ms = !talk->tls && left > 0 ? (uint32_t)(left / VGPU_MILLISECOND) : 0;
-    return vgpu_talk_ask(talk, VGPU__CONTROL_METHOD__CONTROL_HELLO, &hello.base, deadline, answer);
+    hello.patience_ms = !control->tls && left > 0 ? (uint32_t)(left / VGPU_MILLISECOND) : 0;
+    return vgpu_control_connection_ask(control, VGPU__CONTROL_METHOD__CONTROL_HELLO, &hello.base,
+                                       deadline, answer);
 }
 
 /* Replaces the RollCall in `answer` by the answer to the Hello that answers it. */
-static vgpu_status answer_roll_call(struct vgpu_talk *talk,
-                                    const struct vgpu_connect_request *request, int64_t deadline,
-                                    ProtobufCMessage **answer)
+static vgpu_status answer_liveness_check(struct vgpu_control_connection *control,
+                                         const struct vgpu_connect_request *request,
+                                         int64_t deadline, ProtobufCMessage **answer)
 {
-    Vgpu__RollCall *call = (Vgpu__RollCall *)*answer;
-    Vgpu__RollCall departed = VGPU__ROLL_CALL__INIT;
+    Vgpu__LivenessCheck *call = (Vgpu__LivenessCheck *)*answer;
+    Vgpu__LivenessCheck departed = VGPU__LIVENESS_CHECK__INIT;
     departed.processes = call->processes;
     for (size_t i = 0; i < call->n_processes; i++) {
         Vgpu__Process *process = call->processes[i];
@@ -59,8 +61,8 @@ static vgpu_status answer_roll_call(struct vgpu_talk *talk,
         call->processes[i] = call->processes[departed.n_processes];
         call->processes[departed.n_processes++] = process;
     }
-    vgpu_status status = ask(talk, request, &departed, deadline, answer);
-    vgpu_talk_free_message(&call->base);
+    vgpu_status status = ask(control, request, &departed, deadline, answer);
+    vgpu_control_connection_free_message(&call->base);
     return status;
 }
 
@@ -96,11 +98,13 @@ static vgpu_status take_welcome(struct vgpu_control *control, const Vgpu__Welcom
     snprintf(control->address, sizeof control->address, "%s", welcome->address);
     vgpu_text_clean(control->tenant, sizeof control->tenant, welcome->tenant);
     vgpu_text_clean(control->release, sizeof control->release, welcome->release);
-    control->resumes = welcome->resumes && welcome->lifeline.len == sizeof control->lifeline_secret;
+    control->resumes =
+        welcome->resumes && welcome->liveness_socket.len == sizeof control->liveness_socket_secret;
     control->grace = welcome->grace_seconds;
     control->silence = welcome->silence_seconds;
     if (control->resumes)
-        memcpy(control->lifeline_secret, welcome->lifeline.data, sizeof control->lifeline_secret);
+        memcpy(control->liveness_socket_secret, welcome->liveness_socket.data,
+               sizeof control->liveness_socket_secret);
     const Vgpu__Ending *end = welcome->last_end;
     if (end)
         vgpu_explain(&control->last_end, "%s (process %u, at %s) ended %" PRIu64 " s ago: %s",
@@ -114,8 +118,8 @@ static vgpu_status take_answer(struct vgpu_control *control, const ProtobufCMess
 {
     if (answer->descriptor == &vgpu__refusal__descriptor)
         return vgpu_fail(error, VGPU_DENIED,
-                         control->talk.tls ? "the host at %s refused the session: %s"
-                                           : "the sidecar at %s got no session: %s",
+                         control->control.tls ? "the host at %s refused the session: %s"
+                                              : "the sidecar at %s got no session: %s",
                          request->settings->host, ((const Vgpu__Refusal *)answer)->text);
     if (answer->descriptor != &vgpu__welcome__descriptor)
         return VGPU_PROTOCOL;
@@ -132,16 +136,16 @@ vgpu_status vgpu_say_hello(struct vgpu_control *control, const struct vgpu_conne
                            int64_t deadline, bool *was_refused, struct vgpu_error *error)
 {
     ProtobufCMessage *answer;
-    vgpu_status status = ask(&control->talk, request, NULL, deadline, &answer);
+    vgpu_status status = ask(&control->control, request, NULL, deadline, &answer);
     /* A sidecar may try several hosts, and each may call the roll. */
-    while (status == VGPU_OK && answer->descriptor == &vgpu__roll_call__descriptor &&
+    while (status == VGPU_OK && answer->descriptor == &vgpu__liveness_check__descriptor &&
            vgpu_now() < deadline)
-        status = answer_roll_call(&control->talk, request, deadline, &answer);
+        status = answer_liveness_check(&control->control, request, deadline, &answer);
     *was_refused = false;
     if (status == VGPU_OK) {
         status = take_answer(control, answer, request, error);
         *was_refused = status == VGPU_DENIED;
     }
-    vgpu_talk_free_message(answer);
+    vgpu_control_connection_free_message(answer);
     return status;
 }

@@ -3,7 +3,7 @@
 #ifndef VGPU_CLIENT_HELLO_H
 #define VGPU_CLIENT_HELLO_H
 
-#include "stub/client/control.h"
+#include "stub/client/control_setup.h"
 
 /* Fills in `control` from the Welcome. Only if `*was_refused` is a failure explained. */
 VGPU_MUST_CHECK vgpu_status vgpu_say_hello(struct vgpu_control *control,

@@ -1,4 +1,4 @@
-/* Tells this machine's processes apart, for a host's roll call. Any thread may call these. */
+/* Tells this machine's processes apart, for a host's liveness check. Any thread may call these. */
 #ifndef VGPU_CLIENT_IDENTITY_H
 #define VGPU_CLIENT_IDENTITY_H
 

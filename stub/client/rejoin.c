@@ -4,7 +4,7 @@
 #include "codec/base/socket.h"
 #include "codec/wire/frame.h"
 
-#define LIFELINE_PATIENCE (250 * VGPU_MILLISECOND)
+#define LIVENESS_SOCKET_PATIENCE (250 * VGPU_MILLISECOND)
 
 vgpu_status vgpu_rejoin_hear(int fd, int64_t deadline, struct vgpu_error *why)
 {
@@ -25,8 +25,9 @@ vgpu_status vgpu_rejoin_hear(int fd, int64_t deadline, struct vgpu_error *why)
     return VGPU_NOT_FOUND;
 }
 
-static vgpu_status introduce(struct vgpu_talk *out, const struct vgpu_control *control,
-                             Vgpu__Purpose purpose, const struct vgpu_beat *beat, int64_t deadline,
+static vgpu_status introduce(struct vgpu_control_connection *out,
+                             const struct vgpu_control *control, Vgpu__Purpose purpose,
+                             const struct vgpu_heartbeat *beat, int64_t deadline,
                              struct vgpu_error *why)
 {
     VGPU_TRY(
@@ -36,9 +37,9 @@ static vgpu_status introduce(struct vgpu_talk *out, const struct vgpu_control *c
     return vgpu_tls_send(out->tls, beat, sizeof *beat, deadline);
 }
 
-vgpu_status vgpu_rejoin(struct vgpu_talk *out, const struct vgpu_control *control,
+vgpu_status vgpu_rejoin(struct vgpu_control_connection *out, const struct vgpu_control *control,
                         struct vgpu_dialer *dialer, Vgpu__Purpose purpose,
-                        const struct vgpu_beat *beat, int64_t deadline, struct vgpu_error *why)
+                        const struct vgpu_heartbeat *beat, int64_t deadline, struct vgpu_error *why)
 {
     out->tls = NULL;
     /* What refuses now may be a tunnel that is starting again. */
@@ -46,19 +47,19 @@ vgpu_status vgpu_rejoin(struct vgpu_talk *out, const struct vgpu_control *contro
         return VGPU_CLOSED;
     vgpu_status status = introduce(out, control, purpose, beat, deadline, why);
     if (status != VGPU_OK)
-        vgpu_talk_fini(out);
+        vgpu_control_connection_fini(out);
     return status;
 }
 
 /* Never by the dialer's path, which may be a tunnel's, whose hang-up is nobody's death. */
-int vgpu_lifeline_open(const struct vgpu_control *control)
+int vgpu_liveness_socket_open(const struct vgpu_control *control)
 {
     int fd = vgpu_unix_connect(control->socket_path, 0);
     if (fd >= 0 && vgpu_control_greet(control, fd, VGPU__TRANSPORT__TRANSPORT_NONE,
-                                      VGPU__PURPOSE__PURPOSE_LIFELINE, 0) != VGPU_OK)
+                                      VGPU__PURPOSE__PURPOSE_LIVENESS_SOCKET, 0) != VGPU_OK)
         vgpu_close(&fd);
     /* Or a daemon that died before it answered would pass for another host's. */
     if (fd >= 0)
-        vgpu_poll(&(struct pollfd){fd, POLLIN, 0}, 1, vgpu_now() + LIFELINE_PATIENCE);
+        vgpu_poll(&(struct pollfd){fd, POLLIN, 0}, 1, vgpu_now() + LIVENESS_SOCKET_PATIENCE);
     return fd;
 }

@@ -28,7 +28,8 @@ static size_t reserve_windows(struct vgpu_window windows[VGPU_WINDOW_AREA_COUNT]
 }
 
 vgpu_status vgpu_session_init(struct vgpu_session *session, const struct vgpu_settings *settings,
-                              unsigned host_index, vgpu_notice_fn *notice, struct vgpu_error *error)
+                              unsigned host_index, vgpu_notification_fn *notification,
+                              struct vgpu_error *error)
 {
     struct vgpu_window windows[VGPU_WINDOW_AREA_COUNT];
     struct vgpu_connect_request request = {.settings = settings,
@@ -46,7 +47,7 @@ vgpu_status vgpu_session_init(struct vgpu_session *session, const struct vgpu_se
             vgpu_window_release(windows[i]);
     }
     session->host = settings->host;
-    session->notice = notice;
+    session->notification = notification;
     pthread_mutex_init(&session->lock, NULL);
     return status;
 }
@@ -143,7 +144,7 @@ static vgpu_status read_frame(struct vgpu_session *session, struct vgpu_lane **a
     uint16_t awaited = lane ? lane->awaited : 0;
     pthread_mutex_unlock(&session->lock);
     if (!(frame.flags & VGPU_FRAME_REPLY))
-        return session->notice(session, awaited ? lane : NULL, &frame, message);
+        return session->notification(session, awaited ? lane : NULL, &frame, message);
     if (!awaited || awaited != frame.method)
         return VGPU_PROTOCOL;
     VGPU_TRY(finish_filling(session, lane));
@@ -224,7 +225,7 @@ vgpu_status vgpu_session_exchange(struct vgpu_session *session, struct vgpu_lane
 }
 
 /* It leaves a lost session for the program's next call to report. */
-static void *listen_for_notices(void *argument)
+static void *listen_for_notifications(void *argument)
 {
     struct vgpu_session *session = argument;
     struct vgpu_transport *transport = session->channel.transport;
@@ -251,7 +252,7 @@ vgpu_status vgpu_session_listen(struct vgpu_session *session)
     vgpu_status status = VGPU_OK;
     pthread_mutex_lock(&session->lock);
     if (!session->has_listener)
-        status = vgpu_thread_start(&thread, "vgpu-listen", listen_for_notices, session);
+        status = vgpu_thread_start(&thread, "vgpu-listen", listen_for_notifications, session);
     session->has_listener = status == VGPU_OK;
     pass_on_reading(session);
     pthread_mutex_unlock(&session->lock);

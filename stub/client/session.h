@@ -36,14 +36,14 @@ struct vgpu_session;
 
 /* Takes a frame that is not a reply, and may read its bulk bytes. `lane` is waiting for a reply, or
  * is null. It runs on whichever thread is reading. */
-typedef vgpu_status vgpu_notice_fn(struct vgpu_session *session, struct vgpu_lane *lane,
-                                   const struct vgpu_frame *frame, const void *message);
+typedef vgpu_status vgpu_notification_fn(struct vgpu_session *session, struct vgpu_lane *lane,
+                                         const struct vgpu_frame *frame, const void *message);
 
 struct vgpu_session {
     struct vgpu_connection connection;
     struct vgpu_channel channel;
     const char *host; /* as the user named it; not owned */
-    vgpu_notice_fn *notice;
+    vgpu_notification_fn *notification;
     void (*on_loss)(struct vgpu_session *session); /* the listener's last act; set by the owner */
     atomic_flag loss_was_logged;
 
@@ -56,7 +56,8 @@ struct vgpu_session {
 /* A session lasts until the process exits, since calls may come from any destructor. */
 VGPU_MUST_CHECK vgpu_status vgpu_session_init(struct vgpu_session *session,
                                               const struct vgpu_settings *settings,
-                                              unsigned host_index, vgpu_notice_fn *notice,
+                                              unsigned host_index,
+                                              vgpu_notification_fn *notification,
                                               struct vgpu_error *error);
 
 /* Null if there are VGPU_LANE_MAX already. */

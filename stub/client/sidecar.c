@@ -17,9 +17,10 @@ enum {
 
 bool vgpu_sidecar_is_at(const char *path, int64_t deadline)
 {
-    struct vgpu_talk talk = {.fd = vgpu_unix_connect(path, deadline)};
-    bool is_there = talk.fd >= 0 && vgpu_talk_trade_marks(&talk, deadline) == VGPU_OK;
-    vgpu_talk_fini(&talk);
+    struct vgpu_control_connection control = {.fd = vgpu_unix_connect(path, deadline)};
+    bool is_there =
+        control.fd >= 0 && vgpu_control_connection_trade_marks(&control, deadline) == VGPU_OK;
+    vgpu_control_connection_fini(&control);
     return is_there;
 }
 
@@ -29,19 +30,21 @@ static bool pause_before(int64_t deadline)
     return vgpu_now() < deadline;
 }
 
-static vgpu_status reach(struct vgpu_talk *talk, const struct vgpu_dialer *dialer, int64_t deadline,
-                         struct vgpu_error *error)
+static vgpu_status reach(struct vgpu_control_connection *control, const struct vgpu_dialer *dialer,
+                         int64_t deadline, struct vgpu_error *error)
 {
     unsigned snubs = 0;
     do {
-        talk->fd = vgpu_unix_connect(dialer->path, deadline);
-        if (talk->fd < 0 && errno != ENOENT && errno != ECONNREFUSED && errno != ETIMEDOUT)
+        control->fd = vgpu_unix_connect(dialer->path, deadline);
+        if (control->fd < 0 && errno != ENOENT && errno != ECONNREFUSED && errno != ETIMEDOUT)
             return vgpu_fail(error, VGPU_SYSTEM, "cannot connect to %s: %s", dialer->host,
                              vgpu_cause_of(errno, "check VGPU_HOST").text);
-        vgpu_status status = talk->fd < 0 ? VGPU_NOT_FOUND : vgpu_talk_trade_marks(talk, deadline);
+        vgpu_status status = control->fd < 0
+                                 ? VGPU_NOT_FOUND
+                                 : vgpu_control_connection_trade_marks(control, deadline);
         if (status == VGPU_OK)
             return VGPU_OK;
-        vgpu_talk_fini(talk);
+        vgpu_control_connection_fini(control);
         snubs = status == VGPU_CLOSED || status == VGPU_PROTOCOL ? snubs + 1 : 0;
         if (snubs == SNUBS_MAX)
             return vgpu_fail(error, VGPU_INVALID, VGPU_NO_CREDENTIALS);
@@ -60,8 +63,8 @@ vgpu_status vgpu_sidecar_ask(struct vgpu_control *control,
     vgpu_status status;
     bool was_refused = false;
     do {
-        vgpu_talk_fini(&control->talk);
-        VGPU_TRY(reach(&control->talk, dialer, deadline, error));
+        vgpu_control_connection_fini(&control->control);
+        VGPU_TRY(reach(&control->control, dialer, deadline, error));
         status = vgpu_say_hello(control, request, deadline, &was_refused, error);
     } while (status == VGPU_CLOSED && pause_before(deadline));
     if (status == VGPU_OK && vgpu_dialer_init(dialer, control->address, NULL) != VGPU_OK)

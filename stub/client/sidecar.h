@@ -2,7 +2,7 @@
 #ifndef VGPU_CLIENT_SIDECAR_H
 #define VGPU_CLIENT_SIDECAR_H
 
-#include "stub/client/control.h"
+#include "stub/client/control_setup.h"
 
 /* Whether that is what answers on the socket now. */
 bool vgpu_sidecar_is_at(const char *path, int64_t deadline);

@@ -163,7 +163,7 @@ static vgpu_status round_trip(struct host *host, const struct vgpu_outgoing *que
     struct vgpu_channel *channel = &host->link->channel;
     struct vgpu_frame frame;
     VGPU_TRY(vgpu_channel_send(channel, question));
-    do { /* a newer host may send notices */
+    do { /* a newer host may send notifications */
         VGPU_TRY(vgpu_channel_peek(channel, &frame));
         VGPU_TRY(vgpu_channel_take(channel, &answer->bytes));
     } while (!(frame.flags & VGPU_FRAME_REPLY));

@@ -17,7 +17,8 @@ static void describe(struct record *record, const struct sidecar_options *option
 {
     char request[sizeof record->request];
     snprintf(request, sizeof request, "host=%s gpus=%u memory=%" PRIu64 " model=%s",
-             options->settings.host, options->wish.gpus, options->wish.memory, options->wish.model);
+             options->settings.host, options->requirements.gpus, options->requirements.memory,
+             options->requirements.model);
     vgpu_text_clean(record->request, sizeof record->request, request);
     snprintf(record->path, sizeof record->path, "%s.choice", options->socket);
 }
@@ -38,8 +39,8 @@ static bool take_choice(struct choice *choice, const json_t *saved)
         if (!take_text(choice->devices.uuids[i], VGPU_UUID_TEXT_BYTES, json_array_get(devices, i)))
             return false;
     }
-    return take_text(choice->site.name, SITE_TEXT_BYTES, json_object_get(saved, "host")) &&
-           take_text(choice->site.address, SITE_TEXT_BYTES, json_object_get(saved, "address"));
+    return take_text(choice->host.name, HOST_TEXT_BYTES, json_object_get(saved, "host")) &&
+           take_text(choice->host.address, HOST_TEXT_BYTES, json_object_get(saved, "address"));
 }
 
 bool choice_load(struct choice *choice, const struct sidecar_options *options)
@@ -66,8 +67,8 @@ void choice_save(const struct choice *choice, const struct sidecar_options *opti
     json_t *devices = json_array();
     for (size_t i = 0; i < choice->devices.count; i++)
         json_array_append_new(devices, json_string(choice->devices.uuids[i]));
-    json_t *saved = json_pack("{ssssssso}", "request", record.request, "host", choice->site.name,
-                              "address", choice->site.address, "devices", devices);
+    json_t *saved = json_pack("{ssssssso}", "request", record.request, "host", choice->host.name,
+                              "address", choice->host.address, "devices", devices);
     char *text = json_dumps(saved, JSON_INDENT(2));
     json_decref(saved);
     struct vgpu_error error = {"cannot write the choice as JSON"};

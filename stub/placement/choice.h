@@ -5,11 +5,11 @@
 #include "stub/placement/uplink.h"
 
 struct choice {
-    struct site site;
+    struct host host;
     struct device_set devices;
 };
 
-/* False if there is none, or if it was made for other hosts or another wish. */
+/* False if there is none, or if it was made for other hosts or another requirements. */
 bool choice_load(struct choice *choice, const struct sidecar_options *options);
 
 /* Logs a failure, which costs nothing until the next restart. */

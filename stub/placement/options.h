@@ -5,11 +5,11 @@
 #include "codec/base/address.h"
 #include "codec/wire/frame.h"
 #include "stub/client/settings.h"
-#include "stub/placement/fit.h"
+#include "stub/placement/match.h"
 
 struct sidecar_options {
     struct vgpu_settings settings; /* the host is a list, and the credentials may be a folder */
-    struct wish wish;
+    struct requirements requirements;
     struct vgpu_endpoint health; /* with no name if there is to be none */
     /* Each of these is empty if it was not given. */
     char socket[PATH_MAX], stub_folder[PATH_MAX];

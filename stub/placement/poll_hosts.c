@@ -6,7 +6,7 @@
 #include "codec/base/log.h"
 #include "codec/base/thread.h"
 #include "codec/wire/frame.h"
-#include "stub/placement/sites.h"
+#include "stub/placement/hosts.h"
 
 enum {
     ASKER_MAX = 32
@@ -31,14 +31,14 @@ enum outcome {
 struct report {
     enum outcome outcome;
     bool may_mend; /* by itself, and soon */
-    const struct site *site;
-    struct fit fit;
+    const struct host *host;
+    struct match match;
     struct vgpu_error error;
 };
 
 struct round {
     const struct poll_request *request;
-    struct sites sites;
+    struct hosts hosts;
     pthread_mutex_t lock;
     size_t asked;
     struct report best;
@@ -46,58 +46,58 @@ struct round {
 };
 
 static vgpu_status ask(struct uplink *uplink, const struct poll_request *request,
-                       const struct site *site, struct vgpu_error *error)
+                       const struct host *host, struct vgpu_error *error)
 {
     Vgpu__Hello hello = VGPU__HELLO__INIT;
     hello.oldest_version = VGPU_PROTOCOL_OLDEST;
     hello.newest_version = VGPU_PROTOCOL_NEWEST;
     hello.release = VGPU_VERSION;
-    hello.survey = true;
-    struct errand errand = {.hello = &hello, .deadline = request->deadline};
-    return uplink_init(uplink, request->options, request->context, site, &errand, error);
+    hello.query = true;
+    struct hello_request hello_request = {.hello = &hello, .deadline = request->deadline};
+    return uplink_init(uplink, request->options, request->context, host, &hello_request, error);
 }
 
-static enum outcome rank_fit(const struct poll_request *request, const Vgpu__Offer *offer,
-                             struct report *report)
+static enum outcome rank_match(const struct poll_request *request, const Vgpu__Capacity *capacity,
+                               struct report *report)
 {
-    if (request->shunned && strcmp(request->shunned->address, report->site->address) == 0)
+    if (request->shunned && strcmp(request->shunned->address, report->host->address) == 0)
         return OUTCOME_SHUNNED;
-    if (request->former && offer_has_all(offer, &request->former->devices)) {
-        report->fit.devices = request->former->devices;
+    if (request->former && capacity_has_all(capacity, &request->former->devices)) {
+        report->match.devices = request->former->devices;
         return OUTCOME_HAS_FORMER_DEVICES;
     }
-    return site_is_local(report->site) ? OUTCOME_FITS_LOCALLY : OUTCOME_FITS;
+    return host_is_local(report->host) ? OUTCOME_FITS_LOCALLY : OUTCOME_FITS;
 }
 
-static void judge_offer(const struct poll_request *request, const struct uplink *uplink,
-                        struct report *report)
+static void judge_capacity(const struct poll_request *request, const struct uplink *uplink,
+                           struct report *report)
 {
-    const Vgpu__Offer *offer = (const Vgpu__Offer *)uplink->answer;
+    const Vgpu__Capacity *capacity = (const Vgpu__Capacity *)uplink->answer;
     struct vgpu_error cause;
     vgpu_status status =
-        fit_find(offer, &request->options->wish, arc4random(), &report->fit, &cause);
+        match_find(capacity, &request->options->requirements, arc4random(), &report->match, &cause);
     report->may_mend = status != VGPU_DENIED;
     if (status != VGPU_OK) {
         report->outcome = OUTCOME_MISFIT;
         vgpu_explain(&report->error, "the host at %s %s", uplink->label, cause.text);
-    } else if (offer->draining || offer->full) {
+    } else if (capacity->draining || capacity->full) {
         report->outcome = OUTCOME_BUSY;
         vgpu_explain(&report->error, "the host at %s %s; try again later, or add a host",
                      uplink->label,
-                     offer->draining ? "is draining"
-                                     : "has all the sessions that it or the tenant may have");
+                     capacity->draining ? "is draining"
+                                        : "has all the sessions that it or the tenant may have");
     } else {
-        report->outcome = rank_fit(request, offer, report);
+        report->outcome = rank_match(request, capacity, report);
     }
 }
 
 static void examine(const struct poll_request *request, struct report *report)
 {
     struct uplink uplink;
-    vgpu_status status = ask(&uplink, request, report->site, &report->error);
+    vgpu_status status = ask(&uplink, request, report->host, &report->error);
     if (status == VGPU_OK) {
-        judge_offer(request, &uplink, report);
-    } else if (status == VGPU_NOT_FOUND && site_is_local(report->site)) {
+        judge_capacity(request, &uplink, report);
+    } else if (status == VGPU_NOT_FOUND && host_is_local(report->host)) {
         report->outcome = OUTCOME_NO_SOCKET;
     } else {
         report->outcome = status == VGPU_DENIED ? OUTCOME_REFUSED : OUTCOME_UNREACHED;
@@ -117,12 +117,12 @@ static bool is_better(const struct report *report, const struct report *other)
 {
     if (report->outcome != other->outcome)
         return report->outcome > other->outcome;
-    return would_do(report) && fit_is_better(&report->fit, &other->fit);
+    return would_do(report) && match_is_better(&report->match, &other->match);
 }
 
 static bool is_over(const struct round *round)
 {
-    return round->asked == round->sites.count ||
+    return round->asked == round->hosts.count ||
            (round->request->any_will_do && would_do(&round->best)) ||
            (round->asked && vgpu_now() >= round->request->deadline);
 }
@@ -132,7 +132,7 @@ static void *ask_in_turn(void *argument)
     struct round *round = argument;
     pthread_mutex_lock(&round->lock);
     while (!is_over(round)) {
-        struct report report = {.site = &round->sites.each[round->asked++]};
+        struct report report = {.host = &round->hosts.each[round->asked++]};
         pthread_mutex_unlock(&round->lock);
         examine(round->request, &report);
         if (!would_do(&report))
@@ -150,7 +150,7 @@ static void ask_all(struct round *round)
 {
     pthread_t helpers[ASKER_MAX - 1];
     size_t count = 0;
-    while (count < VGPU_COUNT(helpers) && count + 1 < round->sites.count &&
+    while (count < VGPU_COUNT(helpers) && count + 1 < round->hosts.count &&
            vgpu_thread_start(&helpers[count], "vgpu-ask", ask_in_turn, round) == VGPU_OK)
         count++;
     ask_in_turn(round);
@@ -163,14 +163,14 @@ static vgpu_status conclude(const struct round *round, struct choice *choice,
 {
     const struct report *best = &round->best;
     if (would_do(best)) {
-        *choice = (struct choice){*best->site, best->fit.devices};
+        *choice = (struct choice){*best->host, best->match.devices};
         return VGPU_OK;
     }
-    bool lacks_names = *round->sites.fault.text, lacks_hosts = best->outcome <= OUTCOME_NO_SOCKET;
+    bool lacks_names = *round->hosts.fault.text, lacks_hosts = best->outcome <= OUTCOME_NO_SOCKET;
     if (lacks_hosts && lacks_names)
-        *error = round->sites.fault;
-    else if (round->sites.count > 1)
-        vgpu_explain(error, "none of %zu hosts will do; for one, %s", round->sites.count,
+        *error = round->hosts.fault;
+    else if (round->hosts.count > 1)
+        vgpu_explain(error, "none of %zu hosts will do; for one, %s", round->hosts.count,
                      best->error.text);
     else
         *error = best->error;
@@ -183,10 +183,10 @@ vgpu_status poll_hosts(const struct poll_request *request, struct choice *choice
     struct round round = {.request = request, .lock = PTHREAD_MUTEX_INITIALIZER};
     int64_t now = vgpu_now();
     /* A name server that is down must leave time for the hosts that need none. */
-    sites_init(&round.sites, request->options->settings.host, now + (request->deadline - now) / 2);
+    hosts_init(&round.hosts, request->options->settings.host, now + (request->deadline - now) / 2);
     ask_all(&round);
     vgpu_status status = conclude(&round, choice, error);
-    sites_fini(&round.sites);
+    hosts_fini(&round.hosts);
     return status;
 }
 
@@ -195,10 +195,10 @@ enum standing poll_former_host(const struct poll_request *request)
     struct uplink uplink;
     struct vgpu_error error;
     enum standing standing = STANDING_GONE;
-    if (ask(&uplink, request, &request->former->site, &error) == VGPU_OK) {
-        const Vgpu__Offer *offer = (const Vgpu__Offer *)uplink.answer;
-        if (offer_has_all(offer, &request->former->devices))
-            standing = offer->draining ? STANDING_DRAINING : STANDING_GOOD;
+    if (ask(&uplink, request, &request->former->host, &error) == VGPU_OK) {
+        const Vgpu__Capacity *capacity = (const Vgpu__Capacity *)uplink.answer;
+        if (capacity_has_all(capacity, &request->former->devices))
+            standing = capacity->draining ? STANDING_DRAINING : STANDING_GOOD;
     }
     uplink_fini(&uplink);
     return standing;

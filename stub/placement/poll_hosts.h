@@ -10,7 +10,7 @@ struct poll_request {
     int64_t deadline;
     bool any_will_do;
     const struct choice *former; /* or null. Its devices win if they turn up at a new address */
-    const struct site *shunned;  /* or null. It is taken only if no other will do */
+    const struct host *shunned;  /* or null. It is taken only if no other will do */
 };
 
 /* The best of all hosts. VGPU_DENIED if waiting is unlikely to help. */

@@ -3,30 +3,30 @@
 #define VGPU_STUB_PLACEMENT_UPLINK_H
 
 #include "codec/base/clock.h"
-#include "stub/client/talk.h"
+#include "stub/client/control_connection.h"
 #include "stub/placement/options.h"
 
 /* How long a host has to show that it is there. */
 #define HOST_PATIENCE (3 * VGPU_SECOND)
 
 enum {
-    SITE_TEXT_BYTES = 272 /* a DNS name and a port */
+    HOST_TEXT_BYTES = 272 /* a DNS name and a port */
 };
 
-struct site {
-    char name[SITE_TEXT_BYTES];    /* as in VGPU_HOST; the certificate must list it */
-    char address[SITE_TEXT_BYTES]; /* one of those that it stands for, in the same form */
+struct host {
+    char name[HOST_TEXT_BYTES];    /* as in VGPU_HOST; the certificate must list it */
+    char address[HOST_TEXT_BYTES]; /* one of those that it stands for, in the same form */
 };
 
-struct errand {
+struct hello_request {
     const Vgpu__Hello *hello;
-    struct vgpu_talk *program; /* which answers a roll call; null for a survey */
+    struct vgpu_control_connection *program; /* which answers a liveness check; null for a query */
     int64_t deadline;
 };
 
 struct uplink {
-    struct vgpu_talk talk;
-    char label[2 * SITE_TEXT_BYTES + 4]; /* the host, for messages */
+    struct vgpu_control_connection control;
+    char label[2 * HOST_TEXT_BYTES + 4]; /* the host, for messages */
     ProtobufCMessage *answer;            /* a Welcome or an Offer */
     bool was_refused;
     Vgpu__Refusal__Reason reason;
@@ -35,7 +35,8 @@ struct uplink {
 /* Connects, and has the Hello answered in kind. Needs `fini` after a failure too. */
 VGPU_MUST_CHECK vgpu_status uplink_init(struct uplink *uplink,
                                         const struct sidecar_options *options, SSL_CTX *context,
-                                        const struct site *site, const struct errand *errand,
+                                        const struct host *host,
+                                        const struct hello_request *hello_request,
                                         struct vgpu_error *error);
 void uplink_fini(struct uplink *uplink);
 

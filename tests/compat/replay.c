@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "codec/cuda/changes.h"
+#include "codec/cuda/diff.h"
 #include "proto/cuda.pb-c.h"
 #include "tests/compat/translation.h"
 
@@ -77,17 +77,17 @@ static void add_bytes(struct tally *tally, uint64_t place, const uint8_t *bytes,
     }
 }
 
-static void add_notice(struct tally *tally, const struct vgpu_frame *frame, const void *notice,
-                       const uint8_t *bulk)
+static void add_notification(struct tally *tally, const struct vgpu_frame *frame,
+                             const void *notification, const uint8_t *bulk)
 {
-    const Vgpu__Cuda__VgpuDeliveryRequest *piece = notice;
+    const Vgpu__Cuda__VgpuWriteBackRequest *piece = notification;
     if (frame->method == METHOD(vgpuCallback)) {
         tally->callbacks++;
     } else if (frame->method == METHOD(vgpuData)) {
         add_bytes(tally, tally->downloaded[frame->lane], bulk, frame->bulk_size, NULL);
         tally->downloaded[frame->lane] += frame->bulk_size;
-    } else if (frame->method == METHOD(vgpuDelivery) && piece) {
-        size_t size = piece->masked ? vgpu_changes_span(frame->bulk_size) : frame->bulk_size;
+    } else if (frame->method == METHOD(vgpuWriteBack) && piece) {
+        size_t size = piece->masked ? vgpu_diff_span(frame->bulk_size) : frame->bulk_size;
         add_bytes(tally, (piece->ticket << 24) + piece->offset, bulk, size,
                   piece->masked ? bulk + size : NULL);
     }
@@ -120,7 +120,7 @@ static vgpu_status hear(struct player *player)
     }
     vgpu_status status = vgpu_channel_read_bulk(player->channel, player->bulk, frame->bulk_size);
     if (player->kind != REPLAY_ALTERED)
-        add_notice(&player->actual, frame, message, player->bulk);
+        add_notification(&player->actual, frame, message, player->bulk);
     else if (status == VGPU_OK && frame->method == METHOD(vgpuCallback) && message)
         status = end_callback(player, message);
     protobuf_c_message_free_unpacked(message, NULL);
@@ -172,7 +172,7 @@ static vgpu_status expect(struct player *player, const struct record *record,
     bool is_reply = frame->flags & VGPU_FRAME_REPLY;
     ProtobufCMessage *recorded = unpack(player, record);
     if (!is_reply && player->kind != REPLAY_ALTERED)
-        add_notice(&player->recorded, frame, recorded, translated_bulk(player, record));
+        add_notification(&player->recorded, frame, recorded, translated_bulk(player, record));
     vgpu_status status = VGPU_OK;
     while (status == VGPU_OK && (is_reply ? player->lanes[frame->lane].waits
                                           : player->actual.callbacks < player->recorded.callbacks))

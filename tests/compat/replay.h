@@ -13,7 +13,7 @@ enum replay_kind {
 };
 
 /* VGPU_INVALID, with an explanation, where the worker's side differs from the recording's: in a
- * reply, in the bytes of a download or a delivery, or in the number of callbacks. */
+ * reply, in the bytes of a download or a write-back, or in the number of callbacks. */
 VGPU_MUST_CHECK vgpu_status replay(struct conversation conversation, enum replay_kind kind,
                                    struct vgpu_channel *channel, struct vgpu_error *error);
 

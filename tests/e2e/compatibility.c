@@ -172,7 +172,7 @@ Test(compatibility, a_replay_notices_one_wrong_bit, .timeout = 300)
 {
     struct host *host = start_as_recorded();
     static const uint16_t METHODS[] = {VGPU__CUDA__METHOD__METHOD_vgpuData,
-                                       VGPU__CUDA__METHOD__METHOD_vgpuDelivery,
+                                       VGPU__CUDA__METHOD__METHOD_vgpuWriteBack,
                                        VGPU__CUDA__METHOD__METHOD_cuCtxGetLimit};
     for (size_t i = 0; i < VGPU_COUNT(METHODS); i++)
         cr_assert_eq(try_replay(host, spoil(METHODS[i]), VGPU__TRANSPORT__TRANSPORT_TLS, NULL),

@@ -1,4 +1,4 @@
-/* A half of a crossing lets another host write its rows once, and nothing else. */
+/* A half of a transfer lets another host write its rows once, and nothing else. */
 #include "codec/base/socket.h"
 #include "proto/cuda.pb-c.h"
 #include "tests/e2e/harness/channel.h"
@@ -29,9 +29,10 @@ static void post(struct vgpu_channel *channel, struct vgpu_outgoing call)
 static uint64_t prepare(struct vgpu_channel *channel)
 {
     channel_enter_context(channel, 0);
-    Vgpu__Cuda__VgpuBerthOpenRequest open = VGPU__CUDA__VGPU_BERTH_OPEN_REQUEST__INIT;
+    Vgpu__Cuda__VgpuTransferSlotOpenRequest open =
+        VGPU__CUDA__VGPU_TRANSFER_SLOT_OPEN_REQUEST__INIT;
     open.capacity = ALLOCATED;
-    cr_assert_eq(channel_wait(channel, CALL(vgpuBerthOpen, open)), CUDA_SUCCESS);
+    cr_assert_eq(channel_wait(channel, CALL(vgpuTransferSlotOpen, open)), CUDA_SUCCESS);
     Vgpu__Cuda__CuMemAllocRequest allocation = VGPU__CUDA__CU_MEM_ALLOC_REQUEST__INIT;
     allocation.bytesize = ALLOCATED;
     struct vgpu_outgoing call = CALL(cuMemAlloc, allocation);
@@ -42,26 +43,26 @@ static uint64_t prepare(struct vgpu_channel *channel)
 
 static struct vgpu_outgoing grant(uint64_t address, uint64_t size, uint64_t ticket)
 {
-    Vgpu__Cuda__VgpuCrossing plan = VGPU__CUDA__VGPU_CROSSING__INIT;
+    Vgpu__Cuda__VgpuTransfer plan = VGPU__CUDA__VGPU_TRANSFER__INIT;
     plan.far_host = 1;
     plan.ticket = ticket;
     plan.address = address;
     plan.width = size;
     plan.height = 1;
-    Vgpu__Cuda__VgpuCrossAsideRequest request = VGPU__CUDA__VGPU_CROSS_ASIDE_REQUEST__INIT;
+    Vgpu__Cuda__VgpuTransferAsideRequest request = VGPU__CUDA__VGPU_TRANSFER_ASIDE_REQUEST__INIT;
     request.plan = &plan;
     request.is_sink = true;
-    return CALL(vgpuCrossAside, request);
+    return CALL(vgpuTransferAside, request);
 }
 
-static struct vgpu_outgoing parcel_of(const char *bytes, uint64_t offset)
+static struct vgpu_outgoing packet_of(const char *bytes, uint64_t offset)
 {
-    Vgpu__Cuda__VgpuParcel parcel = VGPU__CUDA__VGPU_PARCEL__INIT;
-    parcel.ticket = TICKET;
-    parcel.offset = offset;
-    Vgpu__Cuda__VgpuParcelInRequest request = VGPU__CUDA__VGPU_PARCEL_IN_REQUEST__INIT;
-    request.parcel = &parcel;
-    struct vgpu_outgoing call = CALL(vgpuParcelIn, request);
+    Vgpu__Cuda__VgpuPacket packet = VGPU__CUDA__VGPU_PACKET__INIT;
+    packet.ticket = TICKET;
+    packet.offset = offset;
+    Vgpu__Cuda__VgpuPacketInRequest request = VGPU__CUDA__VGPU_PACKET_IN_REQUEST__INIT;
+    request.packet = &packet;
+    struct vgpu_outgoing call = CALL(vgpuPacketIn, request);
     call.bulk = bytes;
     call.bulk_size = strlen(bytes);
     return call;
@@ -91,16 +92,16 @@ Test(grants, one_is_good_once_within_its_range_and_in_its_own_session)
     uint64_t address = prepare(own);
     prepare(other);
     post(own, grant(address, GRANTED, TICKET));
-    await_notice(own, VGPU__CUDA__METHOD__METHOD_vgpuParcelOut);
+    await_notice(own, VGPU__CUDA__METHOD__METHOD_vgpuPacketOut);
 
-    channel_wait(other, parcel_of("from a stranger.", 0));
-    cr_assert_eq(channel_wait(own, parcel_of("one byte too many", 0)), CUDA_ERROR_INVALID_VALUE);
-    cr_assert_eq(channel_wait(own, parcel_of("!", GRANTED)), CUDA_ERROR_INVALID_VALUE);
-    cr_assert_eq(channel_wait(own, parcel_of("!", UINT64_MAX)), CUDA_ERROR_INVALID_VALUE);
-    post(own, parcel_of("the first time..", 0));
-    post(own, parcel_of("the second time.", 0));
-    await_notice(own, VGPU__CUDA__METHOD__METHOD_vgpuCrossed);
-    channel_wait(own, parcel_of("the third time..", 0));
+    channel_wait(other, packet_of("from a stranger.", 0));
+    cr_assert_eq(channel_wait(own, packet_of("one byte too many", 0)), CUDA_ERROR_INVALID_VALUE);
+    cr_assert_eq(channel_wait(own, packet_of("!", GRANTED)), CUDA_ERROR_INVALID_VALUE);
+    cr_assert_eq(channel_wait(own, packet_of("!", UINT64_MAX)), CUDA_ERROR_INVALID_VALUE);
+    post(own, packet_of("the first time..", 0));
+    post(own, packet_of("the second time.", 0));
+    await_notice(own, VGPU__CUDA__METHOD__METHOD_vgpuTransferDone);
+    channel_wait(own, packet_of("the third time..", 0));
     cr_assert_eq(channel_wait(own, grant(address, GRANTED, TICKET)), CUDA_ERROR_INVALID_VALUE);
     assert_holds(own, address, (char[ALLOCATED]){"the first time.."});
 
@@ -121,20 +122,20 @@ static struct keyed open_with_key(const struct host *host)
     struct vgpu_channel *channel = channel_open(host, welcome, VGPU__TRANSPORT__TRANSPORT_TLS);
     Vgpu__Cuda__VgpuToken secret = VGPU__CUDA__VGPU_TOKEN__INIT;
     secret.bytes = (ProtobufCBinaryData){32, (uint8_t[32]){1, 2, 3}};
-    Vgpu__Cuda__VgpuPeerKeyRequest request = VGPU__CUDA__VGPU_PEER_KEY_REQUEST__INIT;
+    Vgpu__Cuda__VgpuHostLinkKeyRequest request = VGPU__CUDA__VGPU_HOST_LINK_KEY_REQUEST__INIT;
     request.secret = &secret;
-    cr_assert_eq(channel_wait(channel, CALL(vgpuPeerKey, request)), CUDA_SUCCESS);
+    cr_assert_eq(channel_wait(channel, CALL(vgpuHostLinkKey, request)), CUDA_SUCCESS);
     return (struct keyed){channel, welcome};
 }
 
 static void meet(struct keyed from, unsigned host, const char *address, struct keyed to)
 {
-    Vgpu__Cuda__VgpuPeerMeetRequest request = VGPU__CUDA__VGPU_PEER_MEET_REQUEST__INIT;
+    Vgpu__Cuda__VgpuHostLinkOpenRequest request = VGPU__CUDA__VGPU_HOST_LINK_OPEN_REQUEST__INIT;
     request.host = host;
     request.address = (char *)address;
     request.session = to.welcome->session_id;
     request.size = request.session.len;
-    cr_assert_eq(channel_wait(from.channel, CALL(vgpuPeerMeet, request)), CUDA_SUCCESS);
+    cr_assert_eq(channel_wait(from.channel, CALL(vgpuHostLinkOpen, request)), CUDA_SUCCESS);
 }
 
 Test(grants, another_tenant_cannot_link_even_with_the_secret)

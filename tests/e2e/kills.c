@@ -6,7 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "host/common/link.h"
+#include "host/common/worker_ipc.h"
 #include "proto/control.pb-c.h"
 #include "tests/e2e/harness/host.h"
 #include "tests/support/random.h"
@@ -125,7 +125,8 @@ Test(kills, of_the_daemon_leave_no_worker_whatever_it_was_doing)
     cr_assert_eq(prctl(PR_SET_CHILD_SUBREAPER, 1), 0);
     uint64_t seed = test_amount("TEST_SEED", 1);
     struct host *host = host_start(NULL);
-    /* A client that has yet to tie its lifeline can't tell that it is local, and waits this out. */
+    /* A client that has yet to tie its liveness socket can't tell that it is local, and waits this
+     * out. */
     host_set(host, TENANT, WORDS("--grace", "1s"));
     int64_t start_time = time_start(host);
     for (size_t i = 0; i < 2 + test_amount("TEST_KILLS", 15) / 10; i++) {
@@ -152,14 +153,14 @@ Test(kills, of_the_daemon_before_its_worker_has_begun_leave_no_worker)
     start.driver = (char *)built("tests/e2e/libfailing_driver.so");
     start.sandbox = &sandbox;
     cr_assert_eq(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, link), 0);
-    cr_assert_eq(
-        vgpu_link_send(link[0], VGPU__CONTROL_METHOD__CONTROL_WORKER_START, &start.base, -1, 0),
-        VGPU_OK);
+    cr_assert_eq(vgpu_worker_ipc_send(link[0], VGPU__CONTROL_METHOD__CONTROL_WORKER_START,
+                                      &start.base, -1, 0),
+                 VGPU_OK);
     close(link[0]);
     const char *program = built("lib/vgpu/vgpu-worker");
     pid_t worker = fork();
     if (worker == 0) {
-        dup2(dup(link[1]), VGPU_LINK_FD);
+        dup2(dup(link[1]), VGPU_WORKER_IPC_FD);
         execl(program, program, NULL);
         _exit(127);
     }

@@ -315,7 +315,7 @@ Test(resume, a_session_that_did_not_ask_to_resume_takes_no_further_connection)
     struct vgpu_greeting greeting = {
         1, VGPU__TRANSPORT__TRANSPORT_TLS, VGPU__PURPOSE__PURPOSE_RESUME, {0}};
     memcpy(greeting.session_id, welcome->session_id.data, sizeof greeting.session_id);
-    for (; greeting.purpose <= VGPU__PURPOSE__PURPOSE_LIFELINE; greeting.purpose++) {
+    for (; greeting.purpose <= VGPU__PURPOSE__PURPOSE_LIVENESS_SOCKET; greeting.purpose++) {
         uint8_t bytes[VGPU_GREETING_BYTES];
         vgpu_greeting_encode(&greeting, bytes);
         int fd = wire_connect(host->address);

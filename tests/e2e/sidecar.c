@@ -211,7 +211,7 @@ Test(sidecar, a_wish_that_no_host_can_grant_is_explained_at_once)
     stop(&pod);
     pod = start("pod", host->address, host->credentials, NULL);
     cr_assert_eq(count_occurrences(devices_of(host, &pod), "\n"), 1,
-                 "it kept another wish's choice");
+                 "it kept the choice for other requirements");
     cr_assert_eq(json_number(host_ask(host, "status"), "sessions_started"), 2);
     host_stop(host);
 }
@@ -231,11 +231,11 @@ Test(sidecar, no_session_gets_a_device_that_is_not_its_tenants)
                                                         &vgpu__refusal__descriptor);
     ASSERT_CONTAINS(refusal->text, text("has no device %s", hello.devices[0]));
 
-    hello.survey = true;
+    hello.query = true;
     tls = wire_log_in(host, wire_connect(host->address));
     wire_send_message(tls, VGPU__CONTROL_METHOD__CONTROL_HELLO, &hello.base);
-    const Vgpu__Offer *offer =
-        wire_receive_message(tls, VGPU__CONTROL_METHOD__CONTROL_OFFER, &vgpu__offer__descriptor);
+    const Vgpu__Capacity *offer = wire_receive_message(tls, VGPU__CONTROL_METHOD__CONTROL_CAPACITY,
+                                                       &vgpu__capacity__descriptor);
     cr_assert_eq(offer->n_devices, 1);
     cr_assert_str_eq(offer->devices[0]->uuid, json_text(json_array_get(devices, 1), "uuid"));
     host_stop(host);
@@ -250,7 +250,7 @@ Test(sidecar, it_carries_word_of_a_programs_death_and_of_a_sessions_end)
     kill(client_ready(host, "hold", pod.for_program)->pid, SIGKILL);
     ASSERT_EVENTUALLY(count_sessions(host) == 0);
 
-    /* A restarted sidecar can't see this one die, so it takes the host's roll call. */
+    /* A restarted sidecar can't see this one die, so it takes the host's liveness check. */
     struct process *unseen = client_ready(host, "hold", pod.for_program);
     restart(&pod);
     kill(unseen->pid, SIGKILL);

@@ -3,7 +3,7 @@
 
 SANDBOXED_SUITE(twins);
 
-Test(twins, changes_arrive_and_nothing_else_does)
+Test(twins, diff_arrive_and_nothing_else_does)
 {
     const char *const *transports = WORDS("VGPU_TRANSPORT=shm", "VGPU_TRANSPORT=tls");
     const char *path = scratch("stats.json");

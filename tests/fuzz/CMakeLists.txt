@@ -58,7 +58,7 @@ vgpu_fuzzer(ring 1000)
 
 vgpu_fuzzer(beats 1000 fuzzed_worker)
 target_link_options(fuzz_beats PRIVATE
-                    LINKER:--wrap=vgpu_tls_send,--wrap=vgpu_tls_receive,--wrap=vgpu_link_send)
+                    LINKER:--wrap=vgpu_tls_send,--wrap=vgpu_tls_receive,--wrap=vgpu_worker_ipc_send)
 
 vgpu_fuzzer(control 1000 vgpu_daemon vgpu_client)
 target_link_options(fuzz_control PRIVATE

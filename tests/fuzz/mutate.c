@@ -1,6 +1,6 @@
 #include "tests/fuzz/mutate.h"
 
-#include "codec/wire/wire.h"
+#include "codec/wire/encoding.h"
 #include "proto/cuda.pb-c.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/support/random.h"
@@ -101,7 +101,7 @@ static void write_new(struct mutator *mutator, uint32_t lane)
         .flags = mutator->speaker == CLIENT_TO_WORKER && below(mutator, 2),
         .lane = lane,
         .bulk_size = below(mutator, 4) ? 0 : (uint32_t)below(mutator, sizeof bulk)};
-    /* Only vgpu's own methods are notices. */
+    /* Only vgpu's own methods are notifications. */
     while (mutator->speaker == WORKER_TO_CLIENT && frame_type(&record.frame, false) &&
            strncmp(frame_type(&record.frame, false)->short_name, "Vgpu", 4) != 0)
         record.frame.method = (uint16_t)below(mutator, methods->n_values);

@@ -52,6 +52,6 @@ struct vgpu_transport *played_init(struct played *played)
         .abandon = ignore,
     };
     played->base = (struct vgpu_transport){
-        .ops = &OPS, .shared_memory = -1, .descriptors = -1, .lifeline = -1};
+        .ops = &OPS, .shared_memory = -1, .descriptors = -1, .liveness_socket = -1};
     return &played->base;
 }

@@ -11,7 +11,8 @@
 #include "codec/transport/ucx/complaints.h"
 
 /* Arming UCX costs both sides system calls, several times a round trip's worth. So while others are
- * turning, the tender only looks in on a timer, which slows while it finds no watch to end. */
+ * turning, the progress thread only looks in on a timer, which slows while it finds no watch to
+ * end. */
 #define SHORTEST_TICK (50 * VGPU_MICROSECOND)
 #define LONGEST_TICK (800 * VGPU_MICROSECOND)
 /* UCX's shared memory has no event for room to send, so it can't be armed while a send waits. */
@@ -75,7 +76,7 @@ vgpu_status fabric_init(struct fabric *fabric, struct vgpu_ucx_opening *opening,
 {
     vgpu_fair_lock_init(&fabric->lock);
     sem_init(&fabric->nudges, 0, 0);
-    sem_init(&fabric->tender_is_done, 0, 0);
+    sem_init(&fabric->progress_thread_is_done, 0, 0);
     ucs_status_t status = UCS_OK;
     for (size_t i = 0; i < FABRIC_ROLE_COUNT; i++) {
         fabric->roles[i].bell = vgpu_fd_raise(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
@@ -107,7 +108,7 @@ void fabric_fini(struct fabric *fabric)
     vgpu_fair_lock(&fabric->lock);
     fabric_fail(fabric, VGPU_CLOSED);
     vgpu_fair_unlock(&fabric->lock);
-    while (fabric->has_tender && sem_wait(&fabric->tender_is_done) != 0)
+    while (fabric->has_progress_thread && sem_wait(&fabric->progress_thread_is_done) != 0)
         continue;
     struct vgpu_error said; /* of messages that were never taken */
     complaints_hold(&said);
@@ -119,7 +120,7 @@ void fabric_fini(struct fabric *fabric)
     for (size_t i = 0; i < FABRIC_ROLE_COUNT; i++)
         vgpu_close(&fabric->roles[i].bell);
     sem_destroy(&fabric->nudges);
-    sem_destroy(&fabric->tender_is_done);
+    sem_destroy(&fabric->progress_thread_is_done);
     pthread_mutex_destroy(&fabric->lock.mutex);
 }
 
@@ -162,7 +163,7 @@ static void rouse(struct fabric *fabric, enum fabric_role end)
     }
 }
 
-void fabric_rouse_tender(struct fabric *fabric)
+void fabric_rouse_progress_thread(struct fabric *fabric)
 {
     rouse(fabric, FABRIC_ROLE_COUNT);
 }
@@ -187,8 +188,8 @@ vgpu_status fabric_fail(struct fabric *fabric, vgpu_status why)
     if (fabric->failure != VGPU_OK)
         return fabric->failure;
     fabric->failure = why;
-    if (fabric->base.lifeline >= 0)
-        shutdown(fabric->base.lifeline, SHUT_RDWR);
+    if (fabric->base.liveness_socket >= 0)
+        shutdown(fabric->base.liveness_socket, SHUT_RDWR);
     if (fabric->endpoint)
         close_endpoint(fabric);
     rouse(fabric, FABRIC_ROLE_COUNT);
@@ -205,7 +206,7 @@ static bool turn(struct fabric *fabric)
         fabric_fail(fabric, VGPU_CLOSED);
     else
         fabric->after_turn(fabric);
-    rouse(fabric, FABRIC_TENDER);
+    rouse(fabric, FABRIC_PROGRESS_THREAD);
     return true;
 }
 
@@ -229,7 +230,8 @@ static void hear_hang_up(struct fabric *fabric)
 }
 
 /* After a turn in which nothing happened. `nap` starts as zero, and is for when UCX is busy. The
- * tender leaves the lifeline alone, since a poll would keep that open past its closing. */
+ * progress thread leaves the liveness socket alone, since a poll would keep that open past its
+ * closing. */
 static void sleep_once(struct fabric *fabric, enum fabric_role role, int64_t *nap)
 {
     ucs_status_t armed = ucp_worker_arm(fabric->worker);
@@ -243,9 +245,10 @@ static void sleep_once(struct fabric *fabric, enum fabric_role role, int64_t *na
     if (armed == UCS_ERR_BUSY)
         deadline = now + *nap;
     *nap = armed == UCS_OK ? 0 : *nap + (*nap < LONGEST_NAP ? *nap / 4 + SHORTEST_TICK : 0);
-    struct pollfd fds[] = {{fabric->roles[role].bell, POLLIN, 0},
-                           {role == FABRIC_TENDER ? -1 : fabric->base.lifeline, POLLRDHUP, 0},
-                           {armed == UCS_OK ? fabric->events : -1, POLLIN, 0}};
+    struct pollfd fds[] = {
+        {fabric->roles[role].bell, POLLIN, 0},
+        {role == FABRIC_PROGRESS_THREAD ? -1 : fabric->base.liveness_socket, POLLRDHUP, 0},
+        {armed == UCS_OK ? fabric->events : -1, POLLIN, 0}};
     fabric->roles[role].is_asleep = true;
     vgpu_fair_unlock(&fabric->lock);
     vgpu_poll(fds, VGPU_COUNT(fds), deadline);
@@ -311,7 +314,7 @@ void fabric_launch(struct fabric *fabric, struct transfers *transfers, ucs_statu
 {
     transfers->requests[transfers->begun++ % FABRIC_TRANSFER_MAX] = request;
     if (UCS_PTR_IS_PTR(request))
-        fabric_rouse_tender(fabric);
+        fabric_rouse_progress_thread(fabric);
     else if (request)
         fabric_fail(fabric, VGPU_CLOSED);
 }
@@ -351,19 +354,19 @@ static void *tend(void *argument)
             vgpu_fair_give_way(&fabric->lock);
             vgpu_fair_lock(&fabric->lock);
         } else {
-            sleep_once(fabric, FABRIC_TENDER, &nap);
+            sleep_once(fabric, FABRIC_PROGRESS_THREAD, &nap);
         }
     }
     vgpu_fair_unlock(&fabric->lock);
-    sem_post(&fabric->tender_is_done);
+    sem_post(&fabric->progress_thread_is_done);
     return NULL;
 }
 
-vgpu_status fabric_start_tender(struct fabric *fabric)
+vgpu_status fabric_start_progress_thread(struct fabric *fabric)
 {
     pthread_t thread;
     VGPU_TRY(vgpu_thread_start(&thread, "vgpu-ucx", tend, fabric));
     pthread_detach(thread);
-    fabric->has_tender = true;
+    fabric->has_progress_thread = true;
     return VGPU_OK;
 }

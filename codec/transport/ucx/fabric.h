@@ -1,6 +1,7 @@
 /* A UCX worker with one endpoint, and the ways to wait on it. UCX moves nothing unless it is
- * called, so whoever waits does the turning, and a thread of its own, the tender, does while nobody
- * else is. Unless a function says otherwise, its caller holds the lock, as UCX's callbacks do. */
+ * called, so whoever waits does the turning, and a thread of its own, the progress thread, does
+ * while nobody else is. Unless a function says otherwise, its caller holds the lock, as UCX's
+ * callbacks do. */
 #ifndef VGPU_TRANSPORT_UCX_FABRIC_H
 #define VGPU_TRANSPORT_UCX_FABRIC_H
 
@@ -14,7 +15,7 @@
 enum fabric_role {
     FABRIC_SENDER,
     FABRIC_RECEIVER,
-    FABRIC_TENDER,
+    FABRIC_PROGRESS_THREAD,
     FABRIC_ROLE_COUNT
 };
 
@@ -46,15 +47,17 @@ struct fabric {
         int bell;
         bool is_asleep;
     } roles[FABRIC_ROLE_COUNT];
-    unsigned turns, sender_turns; /* that others than the tender have made; and the sender alone */
-    bool has_tender;
-    sem_t tender_is_done; /* it is detached, since most sessions are never destroyed */
+    unsigned turns,
+        sender_turns; /* that others than the progress thread have made; and the sender alone */
+    bool has_progress_thread;
+    sem_t progress_thread_is_done; /* it is detached, since most sessions are never destroyed */
 
     atomic_bool is_watched, is_nudged;
     sem_t nudges;
 };
 
-/* Without the lock. `fini` is due after a failed `init` too, and frees all but the lifeline. */
+/* Without the lock. `fini` is due after a failed `init` too, and frees all but the liveness socket.
+ */
 VGPU_MUST_CHECK vgpu_status fabric_init(struct fabric *fabric, struct vgpu_ucx_opening *opening,
                                         ucp_am_recv_callback_t on_message,
                                         struct vgpu_error *error);
@@ -63,7 +66,7 @@ void fabric_fini(struct fabric *fabric);
 VGPU_MUST_CHECK vgpu_status fabric_connect(struct fabric *fabric, const void *address);
 
 /* Without the lock. */
-VGPU_MUST_CHECK vgpu_status fabric_start_tender(struct fabric *fabric);
+VGPU_MUST_CHECK vgpu_status fabric_start_progress_thread(struct fabric *fabric);
 
 /* Until `is_done`, which it asks first, or a failure. It lets go of the lock meanwhile. */
 VGPU_MUST_CHECK vgpu_status fabric_await(struct fabric *fabric, enum fabric_role role,
@@ -84,7 +87,7 @@ vgpu_status fabric_settle(struct fabric *fabric, enum fabric_role role, struct t
 vgpu_status fabric_fail(struct fabric *fabric, vgpu_status why);
 
 /* For one who leaves a request unfinished, which an event that was armed earlier may not cover. */
-void fabric_rouse_tender(struct fabric *fabric);
+void fabric_rouse_progress_thread(struct fabric *fabric);
 
 /* With or without the lock. */
 void fabric_nudge(struct fabric *fabric);

@@ -24,7 +24,7 @@ struct vgpu_ucx_plugin {
     const char *release;
     /* For one thread at a time. It reads UCX's settings from the environment. */
     vgpu_status (*open)(struct vgpu_ucx_opening *opening, struct vgpu_error *error);
-    /* Once the transport has its lifeline. It returns when the peer has shown its tag. */
+    /* Once the transport has its liveness socket. It returns when the peer has shown its tag. */
     vgpu_status (*connect)(struct vgpu_transport *transport, const void *address, int64_t deadline,
                            struct vgpu_error *error);
 };

@@ -29,7 +29,7 @@ struct header {
 };
 
 /* What announces a rendezvous, with the eager bytes that come before it. */
-struct notice {
+struct notification {
     struct header header;
     unsigned char prefix[PREFIX_MAX];
 };
@@ -54,7 +54,7 @@ struct stream {
     struct offer offers[FABRIC_TRANSFER_MAX];
     unsigned offered, accepted;
     struct transfers loans, fetches;
-    struct notice notices[FABRIC_TRANSFER_MAX]; /* of the loans */
+    struct notification notifications[FABRIC_TRANSFER_MAX]; /* of the loans */
     struct header credit_header;
     ucs_status_ptr_t credit_request;
     /* Where a rendezvous goes that is larger than what its receiver asked for. */
@@ -185,7 +185,7 @@ static void give_credit(struct stream *stream)
     if (UCS_PTR_IS_ERR(stream->credit_request))
         fabric_fail(&stream->fabric, VGPU_CLOSED);
     else if (stream->credit_request)
-        fabric_rouse_tender(&stream->fabric);
+        fabric_rouse_progress_thread(&stream->fabric);
 }
 
 static void after_turn(struct fabric *fabric)
@@ -257,10 +257,11 @@ static vgpu_status lend_locked(struct stream *stream, const void *bytes, size_t 
     ucs_status_ptr_t request = NULL;
     if (size) {
         VGPU_TRY(await_room(stream));
-        struct notice *notice = &stream->notices[stream->loans.begun % FABRIC_TRANSFER_MAX];
-        memcpy(notice->prefix, stream->batch, stream->batched);
-        request =
-            post(stream, &notice->header, stream->batched, bytes, size, UCP_AM_SEND_FLAG_RNDV);
+        struct notification *notification =
+            &stream->notifications[stream->loans.begun % FABRIC_TRANSFER_MAX];
+        memcpy(notification->prefix, stream->batch, stream->batched);
+        request = post(stream, &notification->header, stream->batched, bytes, size,
+                       UCP_AM_SEND_FLAG_RNDV);
         stream->sent += (uint32_t)stream->batched;
         stream->batched = 0;
     }
@@ -430,7 +431,7 @@ static void ucx_shutdown(struct vgpu_transport *transport)
 /* UCX's own descriptors can't be told apart. They stay, but no peer waits for them to close. */
 static void ucx_abandon(struct vgpu_transport *transport)
 {
-    vgpu_close(&transport->lifeline);
+    vgpu_close(&transport->liveness_socket);
 }
 
 static void ucx_destroy(struct vgpu_transport *transport)
@@ -472,7 +473,7 @@ static vgpu_status ucx_open(struct vgpu_ucx_opening *opening, struct vgpu_error 
     if (!stream)
         return vgpu_fail(error, VGPU_NO_MEMORY, "out of memory while opening the session");
     stream->fabric.base = (struct vgpu_transport){
-        .ops = &OPERATIONS, .shared_memory = -1, .descriptors = -1, .lifeline = -1};
+        .ops = &OPERATIONS, .shared_memory = -1, .descriptors = -1, .liveness_socket = -1};
     stream->fabric.after_turn = after_turn;
     stream->our_tag = opening->our_tag;
     stream->their_tag = opening->their_tag;
@@ -511,7 +512,7 @@ static vgpu_status ucx_connect(struct vgpu_transport *transport, const void *add
                          "UCX did not connect: %.300s; each side must reach the other's own "
                          "addresses, by a device that UCX_TLS and UCX_NET_DEVICES allow on both",
                          *said.text ? said.text : why);
-    if (fabric_start_tender(fabric) != VGPU_OK)
+    if (fabric_start_progress_thread(fabric) != VGPU_OK)
         return vgpu_fail(error, VGPU_SYSTEM, "cannot start a thread; raise ulimit -u");
     return VGPU_OK;
 }

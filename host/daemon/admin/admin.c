@@ -82,7 +82,7 @@ static json_t *set_draining(const struct vgpu_admin_call *call, const json_t *re
                         drains ? "refuse" : "take");
     daemon->is_draining = drains;
     if (drains)
-        vgpu_spares_dismiss(daemon);
+        vgpu_preforks_dismiss(daemon);
     return vgpu_report_status(daemon);
 }
 

@@ -71,7 +71,7 @@ static void write_host(struct page *page)
     single(page, "host_sessions_limit", "gauge", "The max_sessions setting.",
            daemon->config->max_sessions);
     single(page, "host_handshakes", "gauge", "Connections that have no session.",
-           daemon->stranger_count);
+           daemon->pending_count);
     single(page, "host_worker_failures_total", "counter", "Workers that crashed or failed.",
            (double)daemon->worker_failures);
     single(page, "host_resumes_total", "counter",
@@ -113,7 +113,7 @@ static void write_certificates(struct page *page)
     }
     const struct vgpu_tenant *tenant;
     TAILQ_FOREACH (tenant, &page->daemon->tenants, place) {
-        if (tenant->certificate_end && tenant->declaration.is_enabled)
+        if (tenant->certificate_end && tenant->settings.is_enabled)
             sample(page, LABELS("role", "tenant", "name", tenant->name),
                    (double)tenant->certificate_end);
     }
@@ -162,14 +162,14 @@ static const struct {
 /* Negative for a limit that it does not have. */
 static double figure_of(const struct vgpu_tenant *tenant, enum figure figure, unsigned resource)
 {
-    const struct vgpu_declaration *declaration = &tenant->declaration;
+    const struct vgpu_tenant_config *settings = &tenant->settings;
     uint64_t limit =
-        figure == RAM_LIMIT ? vgpu_tenant_ram_limit(tenant) : declaration->limits[resource];
+        figure == RAM_LIMIT ? vgpu_tenant_ram_limit(tenant) : settings->limits[resource];
     switch (figure) {
     case SESSIONS:
         return tenant->session_count;
     case SESSION_LIMIT:
-        return declaration->sessions ? (double)declaration->sessions : -1;
+        return settings->sessions ? (double)settings->sessions : -1;
     case ADMISSIONS:
         return (double)tenant->admissions;
     case REFUSALS:
@@ -177,9 +177,9 @@ static double figure_of(const struct vgpu_tenant *tenant, enum figure figure, un
     case ALLOCATION_REFUSALS:
         return tenant->account ? (double)tenant->account->refusals : 0;
     case WEIGHT:
-        return declaration->weight;
+        return settings->weight;
     case CAP:
-        return declaration->cap / 100.0;
+        return settings->cap / 100.0;
     case PINNED:
     case MEMORY:
         return (double)vgpu_tenant_held(tenant, resource);

@@ -82,8 +82,8 @@ json_t *vgpu_report_status(const struct vgpu_daemon *daemon)
     json_object_set_new(status, "sessions_started",
                         json_integer((json_int_t)daemon->sessions_started));
     json_object_set_new(status, "workers", json_integer(daemon->worker_count));
-    json_object_set_new(status, "spare_worker_pid", unless_zero(vgpu_spares_newest(daemon)));
-    json_object_set_new(status, "handshakes", json_integer(daemon->stranger_count));
+    json_object_set_new(status, "spare_worker_pid", unless_zero(vgpu_preforks_newest(daemon)));
+    json_object_set_new(status, "handshakes", json_integer(daemon->pending_count));
     return status;
 }
 
@@ -145,51 +145,51 @@ json_t *vgpu_report_sessions(const struct vgpu_daemon *daemon)
     return rows;
 }
 
-static void add_lists(json_t *row, const struct vgpu_declaration *declaration)
+static void add_lists(json_t *row, const struct vgpu_tenant_config *settings)
 {
     json_t *own = json_object(), *transports = json_array(), *serials = json_array();
-    json_t *devices = declaration->device_count ? json_array() : json_null();
+    json_t *devices = settings->device_count ? json_array() : json_null();
     for (size_t i = 0; i < VGPU_HOST_DEVICE_MAX; i++) {
         char number[24];
         snprintf(number, sizeof number, "%zu", i);
-        if (declaration->limits[i] != declaration->memory)
-            json_object_set_new(own, number, limit(declaration->limits[i]));
-        if (i < declaration->device_count)
-            json_array_append_new(devices, json_string(declaration->devices[i]));
+        if (settings->limits[i] != settings->memory)
+            json_object_set_new(own, number, limit(settings->limits[i]));
+        if (i < settings->device_count)
+            json_array_append_new(devices, json_string(settings->devices[i]));
     }
     for (uint32_t i = 1; i <= VGPU_TRANSPORT_LAST; i++) {
-        if (declaration->transports >> i & 1)
+        if (settings->transports >> i & 1)
             json_array_append_new(transports, json_string(vgpu_transport_name(i)));
     }
-    for (size_t i = 0; i < declaration->revoked_serial_count; i++)
-        json_array_append_new(serials, json_string(declaration->revoked_serials[i]));
+    for (size_t i = 0; i < settings->revoked_serial_count; i++)
+        json_array_append_new(serials, json_string(settings->revoked_serials[i]));
     json_object_set_new(row, "memory_limit_bytes_by_device", own);
     json_object_set_new(row, "allowed_devices", devices);
     json_object_set_new(row, "transports", transports);
     json_object_set_new(row, "revoked_serials", serials);
 }
 
-json_t *vgpu_report_declaration(const char *name, const struct vgpu_declaration *declaration,
-                                const char *fault)
+json_t *vgpu_report_tenant_config(const char *name, const struct vgpu_tenant_config *settings,
+                                  const char *fault)
 {
     json_t *row = json_pack("{ssso}", "name", name, "error", unless_empty(fault));
-    if (!declaration)
+    if (!settings)
         return row;
     char revoked[VGPU_DATE_BYTES];
-    vgpu_declaration_format_time(declaration->revoked_through, revoked);
-    json_object_set_new(row, "enabled", json_boolean(declaration->is_enabled));
-    json_object_set_new(row, "memory_limit_bytes", limit(declaration->memory));
-    json_object_set_new(row, "pinned_limit_bytes", limit(declaration->limits[VGPU_HOST_MEMORY]));
+    vgpu_tenant_config_format_time(settings->revoked_through, revoked);
+    json_object_set_new(row, "enabled", json_boolean(settings->is_enabled));
+    json_object_set_new(row, "memory_limit_bytes", limit(settings->memory));
+    json_object_set_new(row, "pinned_limit_bytes", limit(settings->limits[VGPU_HOST_MEMORY]));
     json_object_set_new(row, "host_memory_limit_bytes",
-                        limit(vgpu_amount_of(declaration->host_memory, vgpu_ram_size())));
-    json_object_set_new(row, "session_limit", unless_zero(declaration->sessions));
-    json_object_set_new(row, "weight", json_integer(declaration->weight));
-    json_object_set_new(row, "cap_percent", unless_zero(declaration->cap % 100));
-    json_object_set_new(row, "cap_overrun_seconds", unless_zero(declaration->cap_overrun));
-    json_object_set_new(row, "idle_timeout_seconds", unless_zero(declaration->idle_timeout));
-    json_object_set_new(row, "grace_seconds", unless_zero(declaration->grace));
+                        limit(vgpu_amount_of(settings->host_memory, vgpu_ram_size())));
+    json_object_set_new(row, "session_limit", unless_zero(settings->sessions));
+    json_object_set_new(row, "weight", json_integer(settings->weight));
+    json_object_set_new(row, "cap_percent", unless_zero(settings->cap % 100));
+    json_object_set_new(row, "cap_overrun_seconds", unless_zero(settings->cap_overrun));
+    json_object_set_new(row, "idle_timeout_seconds", unless_zero(settings->idle_timeout));
+    json_object_set_new(row, "grace_seconds", unless_zero(settings->grace));
     json_object_set_new(row, "revoked_through", unless_empty(revoked));
-    add_lists(row, declaration);
+    add_lists(row, settings);
     return row;
 }
 
@@ -198,7 +198,7 @@ static json_t *report_claim(const struct vgpu_tenant *tenant, unsigned device)
     const struct vgpu_claim *claim = &tenant->claims[device];
     return json_pack(
         "{sisososfsb}", "device", device, "used_bytes", amount(vgpu_tenant_held(tenant, device)),
-        "limit_bytes", limit(tenant->declaration.limits[device]), "device_seconds",
+        "limit_bytes", limit(tenant->settings.limits[device]), "device_seconds",
         (double)claim->charged_nanoseconds / VGPU_SECOND, "timed", claim->gate != VGPU_GATE_FREE);
 }
 
@@ -207,8 +207,8 @@ json_t *vgpu_report_tenants(const struct vgpu_daemon *daemon)
     json_t *rows = json_array();
     const struct vgpu_tenant *tenant;
     TAILQ_FOREACH (tenant, &daemon->tenants, place) {
-        json_t *row = vgpu_report_declaration(
-            tenant->name, tenant->has_settings ? &tenant->declaration : NULL, tenant->fault.text);
+        json_t *row = vgpu_report_tenant_config(
+            tenant->name, tenant->has_settings ? &tenant->settings : NULL, tenant->fault.text);
         json_t *devices = json_array();
         for (unsigned i = 0; i < daemon->driver->n_devices; i++) {
             if (vgpu_tenant_concerns(tenant, i))

@@ -11,8 +11,8 @@ json_t *vgpu_report_sessions(const struct vgpu_daemon *daemon);
 json_t *vgpu_report_tenants(const struct vgpu_daemon *daemon);
 
 /* The part of a tenant's report that needs no running host. `fault` is empty if its file is good,
- * and `declaration` is null if it has never been. */
-json_t *vgpu_report_declaration(const char *name, const struct vgpu_declaration *declaration,
-                                const char *fault);
+ * and `settings` is null if it has never been. */
+json_t *vgpu_report_tenant_config(const char *name, const struct vgpu_tenant_config *settings,
+                                  const char *fault);
 
 #endif

@@ -24,14 +24,14 @@ static int find_device(const Vgpu__WorkerReady *driver, const char *name)
     return matches == 1 ? found : -1;
 }
 
-static void check_sizes(const char *tenant, const struct vgpu_declaration *declaration,
+static void check_sizes(const char *tenant, const struct vgpu_tenant_config *settings,
                         const Vgpu__WorkerReady *driver, const uint8_t *devices, size_t count)
 {
     bool has_named_common = false;
     for (size_t i = 0; i < count; i++) {
-        uint64_t limit = declaration->limits[devices[i]];
+        uint64_t limit = settings->limits[devices[i]];
         uint64_t size = driver->devices[devices[i]]->memory;
-        bool is_common = limit == declaration->memory;
+        bool is_common = limit == settings->memory;
         if (limit == VGPU_UNLIMITED || limit <= size || (is_common && has_named_common))
             continue;
         has_named_common |= is_common;
@@ -45,12 +45,12 @@ static void check_sizes(const char *tenant, const struct vgpu_declaration *decla
     }
 }
 
-static void check_limited_devices(const char *tenant, const struct vgpu_declaration *declaration,
+static void check_limited_devices(const char *tenant, const struct vgpu_tenant_config *settings,
                                   const Vgpu__WorkerReady *driver, const uint8_t *devices,
                                   size_t count)
 {
     for (unsigned i = 0; i < VGPU_HOST_DEVICE_MAX; i++) {
-        if (declaration->limits[i] != declaration->memory && !memchr(devices, (int)i, count))
+        if (settings->limits[i] != settings->memory && !memchr(devices, (int)i, count))
             vgpu_log(VGPU_LOG_WARN,
                      "the tenant %s has a memory limit for device %u, which %s; use the host's "
                      "numbers, which `vgpu-host probe` lists",
@@ -59,23 +59,23 @@ static void check_limited_devices(const char *tenant, const struct vgpu_declarat
     }
 }
 
-size_t vgpu_devices_resolve(const char *tenant, const struct vgpu_declaration *declaration,
+size_t vgpu_devices_resolve(const char *tenant, const struct vgpu_tenant_config *settings,
                             const Vgpu__WorkerReady *driver, uint8_t devices[VGPU_HOST_DEVICE_MAX])
 {
     size_t count = 0;
-    for (size_t i = 0; !declaration->device_count && i < driver->n_devices; i++)
+    for (size_t i = 0; !settings->device_count && i < driver->n_devices; i++)
         devices[count++] = (uint8_t)i;
-    for (size_t i = 0; i < declaration->device_count; i++) {
-        int device = find_device(driver, declaration->devices[i]);
+    for (size_t i = 0; i < settings->device_count; i++) {
+        int device = find_device(driver, settings->devices[i]);
         if (device < 0)
             vgpu_log(VGPU_LOG_WARN,
                      "the tenant %s is given the device %s, which is not one device of this host; "
                      "`vgpu-host probe` lists them",
-                     tenant, declaration->devices[i]);
+                     tenant, settings->devices[i]);
         else if (!memchr(devices, device, count))
             devices[count++] = (uint8_t)device;
     }
-    check_sizes(tenant, declaration, driver, devices, count);
-    check_limited_devices(tenant, declaration, driver, devices, count);
+    check_sizes(tenant, settings, driver, devices, count);
+    check_limited_devices(tenant, settings, driver, devices, count);
     return count;
 }

@@ -11,41 +11,41 @@
 #include "host/daemon/config/folder.h"
 
 /* Needs `fini` after a failure too. */
-static vgpu_status read_record(struct vgpu_declaration *record, char path[PATH_MAX],
+static vgpu_status read_record(struct vgpu_tenant_config *record, char path[PATH_MAX],
                                const char *folder, const char *name, struct vgpu_error *error)
 {
-    vgpu_declaration_init(record);
+    vgpu_tenant_config_init(record);
     VGPU_TRY(vgpu_path_join(path, folder, VGPU_FOLDER_REVOCATIONS, error));
     VGPU_TRY(vgpu_path_join(path, path, name, error));
     struct vgpu_error cause;
-    vgpu_status status = vgpu_declaration_read(record, path, &cause);
+    vgpu_status status = vgpu_tenant_config_read(record, path, &cause);
     if (status == VGPU_OK || status == VGPU_NOT_FOUND)
         return VGPU_OK;
     return vgpu_fail(error, status, "%s", cause.text);
 }
 
-static vgpu_status merge(struct vgpu_declaration *into, const struct vgpu_declaration *from,
+static vgpu_status merge(struct vgpu_tenant_config *into, const struct vgpu_tenant_config *from,
                          struct vgpu_error *error)
 {
     if (from->revoked_through > into->revoked_through)
         into->revoked_through = from->revoked_through;
     for (size_t i = 0; i < from->revoked_serial_count; i++) {
-        if (!vgpu_declaration_lists_serial(into, from->revoked_serials[i]) &&
-            !vgpu_declaration_add_serial(into, from->revoked_serials[i]))
+        if (!vgpu_tenant_config_lists_serial(into, from->revoked_serials[i]) &&
+            !vgpu_tenant_config_add_serial(into, from->revoked_serials[i]))
             return vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
     }
     return VGPU_OK;
 }
 
-vgpu_status vgpu_revocations_recall(struct vgpu_declaration *declaration, const char *folder,
+vgpu_status vgpu_revocations_recall(struct vgpu_tenant_config *settings, const char *folder,
                                     const char *name, struct vgpu_error *error)
 {
     char path[PATH_MAX];
-    struct vgpu_declaration record;
+    struct vgpu_tenant_config record;
     vgpu_status status = read_record(&record, path, folder, name, error);
     if (status == VGPU_OK)
-        status = merge(declaration, &record, error);
-    vgpu_declaration_fini(&record);
+        status = merge(settings, &record, error);
+    vgpu_tenant_config_fini(&record);
     return status;
 }
 
@@ -61,7 +61,7 @@ static vgpu_status make_records(const char *folder, struct vgpu_error *error)
     return VGPU_OK;
 }
 
-static vgpu_status write_record(const struct vgpu_declaration *record, const char *path,
+static vgpu_status write_record(const struct vgpu_tenant_config *record, const char *path,
                                 struct vgpu_error *error)
 {
     if (record->revoked_serial_count > VGPU_REVOKED_SERIAL_MAX)
@@ -72,7 +72,7 @@ static vgpu_status write_record(const struct vgpu_declaration *record, const cha
     FILE *stream = open_memstream(&text, &size);
     if (!stream)
         return vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
-    if (vgpu_declaration_format_time(record->revoked_through, date))
+    if (vgpu_tenant_config_format_time(record->revoked_through, date))
         fprintf(stream, "revoked_through = %s\n", date);
     for (size_t i = 0; i < record->revoked_serial_count; i++)
         fprintf(stream, "revoked_serial = %s\n", record->revoked_serials[i]);
@@ -83,29 +83,29 @@ static vgpu_status write_record(const struct vgpu_declaration *record, const cha
     return status;
 }
 
-static vgpu_status extend(struct vgpu_declaration *record,
-                          const struct vgpu_declaration *declaration, const char *folder,
+static vgpu_status extend(struct vgpu_tenant_config *record,
+                          const struct vgpu_tenant_config *settings, const char *folder,
                           const char *name, struct vgpu_error *error)
 {
     char path[PATH_MAX];
     VGPU_TRY(read_record(record, path, folder, name, error));
     time_t through = record->revoked_through;
     size_t count = record->revoked_serial_count;
-    VGPU_TRY(merge(record, declaration, error));
+    VGPU_TRY(merge(record, settings, error));
     if (record->revoked_through == through && record->revoked_serial_count == count)
         return VGPU_OK;
     VGPU_TRY(make_records(folder, error));
     return write_record(record, path, error);
 }
 
-void vgpu_revocations_record(const struct vgpu_declaration *declaration, const char *folder,
+void vgpu_revocations_record(const struct vgpu_tenant_config *settings, const char *folder,
                              const char *name)
 {
-    struct vgpu_declaration record;
+    struct vgpu_tenant_config record;
     struct vgpu_error error;
-    if (extend(&record, declaration, folder, name, &error) != VGPU_OK)
+    if (extend(&record, settings, folder, name, &error) != VGPU_OK)
         vgpu_log(VGPU_LOG_WARN,
                  "%s; so the revocations of the tenant %s last only while its file has them",
                  error.text, name);
-    vgpu_declaration_fini(&record);
+    vgpu_tenant_config_fini(&record);
 }

@@ -3,8 +3,8 @@
 #include "codec/base/log.h"
 #include "codec/base/window.h"
 #include "codec/wire/frame.h"
-#include "host/daemon/net/offer.h"
-#include "host/daemon/net/roll_call.h"
+#include "host/daemon/net/capacity.h"
+#include "host/daemon/net/liveness_check.h"
 #include "host/daemon/session/audit.h"
 #include "host/daemon/tenant/isolation.h"
 
@@ -58,12 +58,12 @@ static vgpu_status check_standing(const struct vgpu_tenant *tenant, const X509 *
 {
     char serial[VGPU_SERIAL_BYTES];
     vgpu_certificate_serial(certificate, serial);
-    if (vgpu_declaration_revokes(&tenant->declaration, serial, vgpu_certificate_start(certificate)))
+    if (vgpu_tenant_config_revokes(&tenant->settings, serial, vgpu_certificate_start(certificate)))
         return vgpu_fail(error, VGPU_DENIED,
                          "this certificate of the tenant %s was revoked; ask the operator for new "
                          "credentials, and set VGPU_CREDENTIALS to them",
                          tenant->name);
-    if (!tenant->declaration.is_enabled)
+    if (!tenant->settings.is_enabled)
         return vgpu_fail(
             error, VGPU_DENIED,
             "the tenant %s is disabled; have the operator run `vgpu-host tenant set %s "
@@ -77,7 +77,7 @@ static vgpu_status find_room(const struct vgpu_tenant *tenant, bool is_monitor,
                              struct vgpu_error *error)
 {
     const struct vgpu_daemon *daemon = tenant->daemon;
-    unsigned most = daemon->config->max_sessions, own = tenant->declaration.sessions;
+    unsigned most = daemon->config->max_sessions, own = tenant->settings.sessions;
     unsigned ending = daemon->worker_count - daemon->session_count - daemon->monitor_count;
     if ((!is_monitor && daemon->session_count >= most) || ending >= most + ENDING_ALLOWANCE)
         return vgpu_fail(error, VGPU_DENIED,
@@ -155,31 +155,32 @@ static bool judge_request(struct vgpu_session_request *request, Vgpu__Refusal__R
         *reason = VGPU__REFUSAL__REASON__FULL;
     } else {
         return check_request(request->tenant, request->hello, error) == VGPU_OK &&
-               vgpu_offer_redeem(request->tenant, request->hello, &request->asked_for, error) ==
+               vgpu_capacity_redeem(request->tenant, request->hello, &request->asked_for, error) ==
                    VGPU_OK;
     }
     return false;
 }
 
-void vgpu_admit(struct vgpu_daemon *daemon, struct vgpu_peer *peer, const X509 *certificate,
-                const Vgpu__Hello *hello)
+void vgpu_admit(struct vgpu_daemon *daemon, struct vgpu_client_connection *connection,
+                const X509 *certificate, const Vgpu__Hello *hello)
 {
     struct vgpu_session_request request = {.certificate = certificate, .hello = hello};
     Vgpu__Refusal__Reason reason = VGPU__REFUSAL__REASON__OTHER;
     struct vgpu_error error;
     bool is_known = judge_client(daemon, &request, &reason, &error);
-    if (is_known && hello->survey) {
-        vgpu_offer_make(request.tenant, peer, find_room(request.tenant, false, NULL) != VGPU_OK);
+    if (is_known && hello->query) {
+        vgpu_capacity_make(request.tenant, connection,
+                           find_room(request.tenant, false, NULL) != VGPU_OK);
         return;
     }
-    if (is_known && vgpu_roll_call(request.tenant, peer, hello))
+    if (is_known && vgpu_liveness_check(request.tenant, connection, hello))
         return;
     if (is_known && judge_request(&request, &reason, &error)) {
         note_expiry(request.tenant, certificate);
-        if (vgpu_session_start(peer, &request, &error) == VGPU_OK)
+        if (vgpu_session_start(connection, &request, &error) == VGPU_OK)
             return;
     }
     if (request.tenant)
         request.tenant->refusals++;
-    vgpu_peer_refuse(peer, reason, error.text);
+    vgpu_client_connection_refuse(connection, reason, error.text);
 }

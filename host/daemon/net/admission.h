@@ -2,10 +2,10 @@
 #ifndef VGPU_DAEMON_NET_ADMISSION_H
 #define VGPU_DAEMON_NET_ADMISSION_H
 
-#include "host/daemon/net/peer.h"
+#include "host/daemon/net/connection.h"
 
-/* Starts a session that adopts `peer`, or refuses the peer and tells it why. */
-void vgpu_admit(struct vgpu_daemon *daemon, struct vgpu_peer *peer, const X509 *certificate,
-                const Vgpu__Hello *hello);
+/* Starts a session that adopts `connection`, or refuses the connection and tells it why. */
+void vgpu_admit(struct vgpu_daemon *daemon, struct vgpu_client_connection *connection,
+                const X509 *certificate, const Vgpu__Hello *hello);
 
 #endif

@@ -14,7 +14,7 @@
 #include "host/daemon/admin/admin.h"
 #include "host/daemon/admin/metrics.h"
 #include "host/daemon/config/folder.h"
-#include "host/daemon/net/peer.h"
+#include "host/daemon/net/connection.h"
 
 #define COMPLAINT_INTERVAL (10 * VGPU_SECOND)
 
@@ -37,7 +37,7 @@ static void on_accept(struct evconnlistener *events, evutil_socket_t fd, struct 
     else if (listener->role == VGPU_LISTENER_METRICS)
         vgpu_http_accept(&listener->http, fd);
     else
-        vgpu_peer_accept(listener->daemon, fd, address, (socklen_t)size);
+        vgpu_client_connection_accept(listener->daemon, fd, address, (socklen_t)size);
 }
 
 /* The connection stays in the backlog, so trying again at once would spin. */

@@ -9,7 +9,7 @@
 #include "codec/base/log.h"
 #include "codec/base/socket.h"
 #include "codec/wire/objects.h"
-#include "host/common/link.h"
+#include "host/common/worker_ipc.h"
 
 enum {
     SILENCE_MAX = 10 /* seconds */
@@ -34,8 +34,8 @@ static void answer(struct vgpu_host_session *session, uint32_t host, int fd)
 {
     Vgpu__WorkerDial message = VGPU__WORKER_DIAL__INIT;
     message.host = host;
-    if (vgpu_link_send(session->link, VGPU__CONTROL_METHOD__CONTROL_WORKER_DIAL, &message.base, fd,
-                       0) != VGPU_OK)
+    if (vgpu_worker_ipc_send(session->ipc, VGPU__CONTROL_METHOD__CONTROL_WORKER_DIAL, &message.base,
+                             fd, 0) != VGPU_OK)
         vgpu_session_end(session, "its worker broke the protocol");
 }
 
@@ -90,7 +90,7 @@ static void on_connected(evutil_socket_t fd, short what, void *dialler)
         finish(dialler, false);
 }
 
-/* A silent link is given up soon, since the client can stand in for it. */
+/* A silent IPC socket is given up soon, since the client can stand in for it. */
 void vgpu_dialler_tune(const struct vgpu_daemon *daemon, int fd)
 {
     unsigned silence =

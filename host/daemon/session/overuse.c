@@ -12,7 +12,7 @@ enum {
 
 uint64_t vgpu_tenant_ram_limit(const struct vgpu_tenant *tenant)
 {
-    return vgpu_amount_of(tenant->declaration.host_memory, tenant->daemon->ram_size);
+    return vgpu_amount_of(tenant->settings.host_memory, tenant->daemon->ram_size);
 }
 
 /* Calls are refused from the limit on, and sessions are ended only an eighth above it. */
@@ -56,7 +56,7 @@ static void check_devices(struct vgpu_host_session *session)
                  size);
         evict(session, why);
     }
-    unsigned most = tenant->declaration.cap_overrun;
+    unsigned most = tenant->settings.cap_overrun;
     for (size_t i = 0; most && i < session->daemon->driver->n_devices; i++) {
         if ((session->seat->demand[i] & VGPU_DEMAND_BUSY) &&
             -tenant->claims[i].credit > most * VGPU_SECOND) {

@@ -12,13 +12,13 @@
 #include "codec/base/socket.h"
 #include "codec/base/text.h"
 #include "codec/transport/names.h"
-#include "host/common/link.h"
+#include "host/common/worker_ipc.h"
 #include "host/daemon/session/audit.h"
 #include "host/daemon/session/dialler.h"
-#include "host/daemon/session/endings.h"
-#include "host/daemon/session/share.h"
-#include "host/daemon/tenant/order.h"
-#include "host/daemon/tenant/turns.h"
+#include "host/daemon/session/history.h"
+#include "host/daemon/session/ipc.h"
+#include "host/daemon/tenant/spawn_arguments.h"
+#include "host/daemon/tenant/time_slices.h"
 
 enum {
     MONITOR_GRACE = 2 /* seconds; it holds nothing, and its client can as well start another */
@@ -42,16 +42,16 @@ static void count(const struct vgpu_host_session *session, int step)
 
 static void wind_up(struct vgpu_host_session *session)
 {
-    if (session->peer)
-        vgpu_peer_destroy(session->peer);
-    if (session->lifeline)
-        vgpu_peer_destroy(session->lifeline);
-    session->peer = session->lifeline = NULL;
-    if (session->link_readable)
-        event_free(session->link_readable);
-    session->link_readable = NULL;
-    vgpu_close(&session->link);
-    vgpu_shares_withdraw_all(session);
+    if (session->connection)
+        vgpu_client_connection_destroy(session->connection);
+    if (session->liveness_socket)
+        vgpu_client_connection_destroy(session->liveness_socket);
+    session->connection = session->liveness_socket = NULL;
+    if (session->ipc_readable)
+        event_free(session->ipc_readable);
+    session->ipc_readable = NULL;
+    vgpu_close(&session->ipc);
+    vgpu_ipc_exports_withdraw_all(session);
     vgpu_diallers_cancel(session);
     count(session, -1);
     if (session->seat)
@@ -62,10 +62,10 @@ static void wind_up(struct vgpu_host_session *session)
 static void conclude(struct vgpu_host_session *session, Vgpu__Refusal__Reason reason,
                      const char *why, bool tells)
 {
-    vgpu_ending_record(session, reason, why);
-    if (tells && session->peer) {
-        vgpu_peer_dismiss(session->peer, reason, why);
-        session->peer = NULL;
+    vgpu_history_record(session, reason, why);
+    if (tells && session->connection) {
+        vgpu_client_connection_dismiss(session->connection, reason, why);
+        session->connection = NULL;
     }
     wind_up(session);
 }
@@ -106,13 +106,13 @@ void vgpu_session_lose_control(struct vgpu_host_session *session)
         vgpu_session_end(session, VGPU_CLIENT_LEFT);
         return;
     }
-    vgpu_peer_destroy(session->peer);
-    session->peer = NULL;
+    vgpu_client_connection_destroy(session->connection);
+    session->connection = NULL;
 }
 
 bool vgpu_session_may_use(const struct vgpu_host_session *session, uint32_t transport)
 {
-    return session->tenant->declaration.transports >> transport & 1;
+    return session->tenant->settings.transports >> transport & 1;
 }
 
 bool vgpu_session_may_link(const struct vgpu_host_session *session)
@@ -126,20 +126,20 @@ static void fail_start(struct vgpu_host_session *session, const char *cause)
     struct vgpu_error error;
     vgpu_explain(&error, "its GPU driver failed: %s; have the operator run `vgpu-host probe`",
                  cause);
-    vgpu_peer_refuse(session->peer, VGPU__REFUSAL__REASON__DRIVER, error.text);
-    session->peer = NULL;
+    vgpu_client_connection_refuse(session->connection, VGPU__REFUSAL__REASON__DRIVER, error.text);
+    session->connection = NULL;
     vgpu_session_end(session, "it could not start");
 }
 
 static unsigned grace_of(const struct vgpu_host_session *session)
 {
-    unsigned grace = session->tenant->declaration.grace;
+    unsigned grace = session->tenant->settings.grace;
     return session->is_monitor && grace > MONITOR_GRACE ? MONITOR_GRACE : grace;
 }
 
 static Vgpu__Ending *describe_last_end(const struct vgpu_host_session *session, Vgpu__Ending *out)
 {
-    const struct vgpu_ending *last = session->asks_last_end ? vgpu_ending_before(session) : NULL;
+    const struct vgpu_ending *last = session->asks_last_end ? vgpu_history_before(session) : NULL;
     if (!last)
         return NULL;
     vgpu__ending__init(out);
@@ -176,12 +176,13 @@ static void welcome(struct vgpu_host_session *session, const Vgpu__WorkerReady *
     if (session->resumes) {
         message.grace_seconds = session->grace = grace_of(session);
         message.silence_seconds = session->daemon->config->peer_timeout;
-        message.lifeline =
-            (ProtobufCBinaryData){sizeof session->lifeline_secret, session->lifeline_secret};
+        message.liveness_socket = (ProtobufCBinaryData){sizeof session->liveness_socket_secret,
+                                                        session->liveness_socket_secret};
     }
     Vgpu__Ending last;
     message.last_end = describe_last_end(session, &last);
-    if (vgpu_peer_send(session->peer, VGPU__CONTROL_METHOD__CONTROL_WELCOME, &message.base))
+    if (vgpu_client_connection_send(session->connection, VGPU__CONTROL_METHOD__CONTROL_WELCOME,
+                                    &message.base))
         vgpu_session_end(session, VGPU_CLIENT_LEFT);
     else
         enter(session, VGPU_SESSION_ATTACHING, session->daemon->config->handshake_timeout);
@@ -195,7 +196,7 @@ static void attach(struct vgpu_host_session *session, const Vgpu__WorkerAttached
     session->active_at = vgpu_now();
     vgpu_audit_session(VGPU_LOG_INFO, "attach", session, "its channel is open");
     if (!session->is_monitor && !session->has_ucx)
-        vgpu_spare_replenish(session->tenant);
+        vgpu_prefork_replenish(session->tenant);
 }
 
 static void end_grace(struct vgpu_host_session *session)
@@ -206,7 +207,7 @@ static void end_grace(struct vgpu_host_session *session)
     end(session, VGPU_LOG_WARN, why, true);
 }
 
-static void follow_line(struct vgpu_host_session *session, const Vgpu__WorkerLine *line)
+static void follow_line(struct vgpu_host_session *session, const Vgpu__WorkerConnected *line)
 {
     if (line->is_up && session->state == VGPU_SESSION_SUSPENDED) {
         enter(session, VGPU_SESSION_ACTIVE, 0);
@@ -221,11 +222,12 @@ static void follow_line(struct vgpu_host_session *session, const Vgpu__WorkerLin
     }
 }
 
-/* False once the link has nothing more. A worker runs tenants' code, so it is held to the order. */
-static bool read_link(struct vgpu_host_session *session)
+/* False once the IPC socket has nothing more. A worker runs tenants' code, so it is held to the
+ * order. */
+static bool read_ipc(struct vgpu_host_session *session)
 {
-    struct vgpu_link_message message;
-    vgpu_status status = vgpu_link_receive(session->link, 0, &message);
+    struct vgpu_worker_ipc_message message;
+    vgpu_status status = vgpu_worker_ipc_receive(session->ipc, 0, &message);
     if (status == VGPU_TIMEOUT)
         return false;
     bool starting = session->state == VGPU_SESSION_STARTING;
@@ -238,24 +240,24 @@ static bool read_link(struct vgpu_host_session *session)
              method == VGPU__CONTROL_METHOD__CONTROL_WORKER_ATTACHED)
         attach(session, (const Vgpu__WorkerAttached *)message.body);
     else if (method == VGPU__CONTROL_METHOD__CONTROL_WORKER_DEMAND)
-        vgpu_turns_step(session->daemon);
-    else if (method == VGPU__CONTROL_METHOD__CONTROL_WORKER_LINE)
-        follow_line(session, (const Vgpu__WorkerLine *)message.body);
+        vgpu_time_slices_step(session->daemon);
+    else if (method == VGPU__CONTROL_METHOD__CONTROL_WORKER_CONNECTED)
+        follow_line(session, (const Vgpu__WorkerConnected *)message.body);
     else if (method == VGPU__CONTROL_METHOD__CONTROL_WORKER_DIAL)
         vgpu_dialler_start(session, (const Vgpu__WorkerDial *)message.body);
     else if (status == VGPU_CLOSED)
         lose_worker(session);
     else if (method != VGPU__CONTROL_METHOD__CONTROL_WORKER_SHARE ||
-             vgpu_share_serve(session, &message) != VGPU_OK)
+             vgpu_ipc_export_serve(session, &message) != VGPU_OK)
         end(session, VGPU_LOG_INFO, "its worker broke the protocol", true);
-    vgpu_link_message_fini(&message);
+    vgpu_worker_ipc_message_fini(&message);
     return true;
 }
 
-static void on_link(evutil_socket_t fd, short what, void *session)
+static void on_ipc(evutil_socket_t fd, short what, void *session)
 {
     (void)fd, (void)what;
-    read_link(session);
+    read_ipc(session);
 }
 
 static vgpu_status start_worker(struct vgpu_host_session *session, const Vgpu__Hello *hello,
@@ -263,14 +265,14 @@ static vgpu_status start_worker(struct vgpu_host_session *session, const Vgpu__H
 {
     if (vgpu_session_key_generate(&session->key) != VGPU_OK ||
         RAND_bytes(session->id, sizeof session->id) != 1 ||
-        RAND_bytes(session->lifeline_secret, sizeof session->lifeline_secret) != 1)
+        RAND_bytes(session->liveness_socket_secret, sizeof session->liveness_socket_secret) != 1)
         return vgpu_fail(error, VGPU_SYSTEM, "the host has no source of random numbers");
     struct vgpu_tenant *tenant = session->tenant;
     if (!session->is_monitor)
         VGPU_TRY(vgpu_tenant_seat(session, error));
-    struct vgpu_tenant_order order;
-    VGPU_TRY(vgpu_tenant_order_init(&order, tenant, error));
-    Vgpu__WorkerStart *start = &order.order.start;
+    struct vgpu_tenant_spawn arguments;
+    VGPU_TRY(vgpu_tenant_spawn_init(&arguments, tenant, error));
+    Vgpu__WorkerStart *start = &arguments.arguments.start;
     start->version = session->version;
     start->session_id = (ProtobufCBinaryData){sizeof session->id, session->id};
     start->session_key = (ProtobufCBinaryData){sizeof session->key.bytes, session->key.bytes};
@@ -282,20 +284,20 @@ static vgpu_status start_worker(struct vgpu_host_session *session, const Vgpu__H
     start->resumes = session->resumes;
     start->monitor = session->is_monitor;
     start->seat = session->seat ? (uint32_t)(session->seat - tenant->account->seats) : 0;
-    order.sandbox.ucx = session->has_ucx =
+    arguments.sandbox.ucx = session->has_ucx =
         hello->wants_ucx && vgpu_session_may_use(session, VGPU__TRANSPORT__TRANSPORT_UCX);
-    bool is_narrowed =
-        vgpu_tenant_order_narrow(&order, tenant, session->asked_for.each, session->asked_for.count);
+    bool is_narrowed = vgpu_tenant_spawn_narrow(&arguments, tenant, session->asked_for.each,
+                                                session->asked_for.count);
     vgpu_status status = VGPU_OK;
     if (session->is_monitor || is_narrowed || session->has_ucx ||
-        !vgpu_spare_take(&tenant->spare, start, &session->worker, &session->link))
-        status = vgpu_worker_spawn(&session->daemon->recipe, &order.order, &session->worker,
-                                   &session->link, error);
-    vgpu_tenant_order_fini(&order);
+        !vgpu_prefork_take(&tenant->prefork, start, &session->worker, &session->ipc))
+        status = vgpu_worker_spawn(&session->daemon->recipe, &arguments.arguments, &session->worker,
+                                   &session->ipc, error);
+    vgpu_tenant_spawn_fini(&arguments);
     return status;
 }
 
-static struct vgpu_host_session *create(struct vgpu_peer *peer,
+static struct vgpu_host_session *create(struct vgpu_client_connection *connection,
                                         const struct vgpu_session_request *request)
 {
     struct vgpu_host_session *session = malloc(sizeof *session);
@@ -308,7 +310,7 @@ static struct vgpu_host_session *create(struct vgpu_peer *peer,
         .active_at = vgpu_now(),
         .number = daemon->sessions_started + 1,
         .version = request->version,
-        .peer = peer,
+        .connection = connection,
         .tenant = request->tenant,
         .is_monitor = request->hello->monitor,
         .certificate_start = vgpu_certificate_start(request->certificate),
@@ -319,7 +321,7 @@ static struct vgpu_host_session *create(struct vgpu_peer *peer,
     };
     vgpu_certificate_serial(request->certificate, session->serial);
     vgpu_text_clean(session->client.address, sizeof session->client.address,
-                    vgpu_peer_address(peer));
+                    vgpu_client_connection_address(connection));
     vgpu_text_clean(session->client.program, sizeof session->client.program,
                     request->hello->program);
     vgpu_text_clean(session->client.machine, sizeof session->client.machine,
@@ -330,10 +332,10 @@ static struct vgpu_host_session *create(struct vgpu_peer *peer,
     return session;
 }
 
-vgpu_status vgpu_session_start(struct vgpu_peer *peer, const struct vgpu_session_request *request,
-                               struct vgpu_error *error)
+vgpu_status vgpu_session_start(struct vgpu_client_connection *connection,
+                               const struct vgpu_session_request *request, struct vgpu_error *error)
 {
-    struct vgpu_host_session *session = create(peer, request);
+    struct vgpu_host_session *session = create(connection, request);
     if (!session)
         return vgpu_fail(error, VGPU_NO_MEMORY, "the host is out of memory; try again later");
     struct vgpu_error cause;
@@ -350,13 +352,13 @@ vgpu_status vgpu_session_start(struct vgpu_peer *peer, const struct vgpu_session
     session->tenant->admissions++;
     session->tenant->worker_count++;
     count(session, 1);
-    vgpu_peer_adopt(peer, session);
+    vgpu_client_connection_adopt(connection, session);
     enter(session, VGPU_SESSION_STARTING, daemon->config->start_timeout);
     vgpu_audit_session(VGPU_LOG_INFO, "admit", session,
                        session->is_monitor ? "admitted for NVML" : "admitted");
-    session->link_readable =
-        event_new(daemon->events, session->link, EV_READ | EV_PERSIST, on_link, session);
-    if (!session->link_readable || event_add(session->link_readable, NULL) != 0)
+    session->ipc_readable =
+        event_new(daemon->events, session->ipc, EV_READ | EV_PERSIST, on_ipc, session);
+    if (!session->ipc_readable || event_add(session->ipc_readable, NULL) != 0)
         vgpu_session_end(session, "the host is out of memory");
     return VGPU_OK;
 }
@@ -398,7 +400,7 @@ static void end_if_idle(struct vgpu_host_session *session)
     if (begun != ended || begun != session->calls_seen)
         session->active_at = vgpu_now();
     session->calls_seen = begun;
-    unsigned timeout = session->tenant->declaration.idle_timeout;
+    unsigned timeout = session->tenant->settings.idle_timeout;
     if (!timeout || vgpu_now() - session->active_at < timeout * VGPU_SECOND)
         return;
     char why[96];
@@ -429,15 +431,15 @@ static void destroy(struct vgpu_host_session *session)
 static void bury(struct vgpu_host_session *session, int wait_status)
 {
     /* What it said last may be the reason that its client is waiting for. */
-    while (session->state < VGPU_SESSION_ENDING && read_link(session))
+    while (session->state < VGPU_SESSION_ENDING && read_ipc(session))
         continue;
     lose_worker(session);
     char fate[96], why[128];
     vgpu_worker_describe_exit(wait_status, fate, sizeof fate);
     snprintf(why, sizeof why, "its worker %s", fate);
     if (session->awaits_verdict)
-        vgpu_ending_record(session, VGPU__REFUSAL__REASON__OTHER,
-                           wait_status ? why : VGPU_CLIENT_LEFT);
+        vgpu_history_record(session, VGPU__REFUSAL__REASON__OTHER,
+                            wait_status ? why : VGPU_CLIENT_LEFT);
     if (wait_status != 0 && session->state != VGPU_SESSION_KILLED) {
         vgpu_log(VGPU_LOG_WARN, "session %" PRIu64 " of tenant %s: worker %d %s", session->number,
                  session->tenant->name, (int)session->worker, fate);
@@ -451,7 +453,7 @@ bool vgpu_sessions_reap(struct vgpu_daemon *daemon)
     /* Any child, since a container's first process also inherits orphans. */
     int wait_status;
     pid_t pid = waitpid(-1, &wait_status, WNOHANG);
-    vgpu_spares_reaped(daemon, pid);
+    vgpu_preforks_reaped(daemon, pid);
     struct vgpu_host_session *session = TAILQ_FIRST(&daemon->sessions);
     while (session && session->worker != pid)
         session = TAILQ_NEXT(session, place);

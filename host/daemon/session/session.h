@@ -8,7 +8,7 @@
 #include "auth/session_key.h"
 #include "codec/wire/frame.h"
 #include "codec/wire/greeting.h"
-#include "host/daemon/net/peer.h"
+#include "host/daemon/net/connection.h"
 #include "host/daemon/tenant/tenant.h"
 
 #define VGPU_CLIENT_LEFT "the client left"
@@ -47,23 +47,24 @@ struct vgpu_host_session {
     uint32_t version;
     uint8_t id[VGPU_SESSION_ID_BYTES];
     struct vgpu_session_key key;
-    uint8_t lifeline_secret[VGPU_SESSION_ID_BYTES];
-    struct vgpu_peer *peer, *lifeline; /* either may be null, and both are once it is ending */
+    uint8_t liveness_socket_secret[VGPU_SESSION_ID_BYTES];
+    struct vgpu_client_connection *connection,
+        *liveness_socket; /* either may be null, and both are once it is ending */
     bool resumes, asks_last_end;
     bool awaits_verdict; /* it ended as its worker did, whose exit status will say why */
     unsigned grace;      /* in seconds, as the client was told */
     uint64_t resume_count;
 
     pid_t worker;
-    int link;
-    struct event *link_readable;
+    int ipc;
+    struct event *ipc_readable;
     unsigned channels_passed;
     bool has_ucx; /* its worker was started for that transport */
     Vgpu__Transport transport;
     LIST_HEAD(, vgpu_dialler) diallers;
     int64_t dials_paid_by; /* see dialler.c */
-    LIST_HEAD(, vgpu_share) shares;
-    unsigned share_count, shared_fd_count;
+    LIST_HEAD(, vgpu_ipc_export) exports;
+    unsigned export_count, shared_fd_count;
 
     struct vgpu_tenant *tenant;
     bool is_monitor;        /* it serves NVML */
@@ -87,8 +88,8 @@ struct vgpu_session_request {
     struct vgpu_device_list asked_for;
 };
 
-/* On success the session has adopted `peer`, and will answer its Hello. */
-VGPU_MUST_CHECK vgpu_status vgpu_session_start(struct vgpu_peer *peer,
+/* On success the session has adopted `connection`, and will answer its Hello. */
+VGPU_MUST_CHECK vgpu_status vgpu_session_start(struct vgpu_client_connection *connection,
                                                const struct vgpu_session_request *request,
                                                struct vgpu_error *error);
 
@@ -101,7 +102,7 @@ bool vgpu_session_may_link(const struct vgpu_host_session *session);
 /* Its control connection has broken. */
 void vgpu_session_lose_control(struct vgpu_host_session *session);
 
-/* Closes its connections and the link, if that has not happened yet. */
+/* Closes its connections and the IPC socket, if that has not happened yet. */
 void vgpu_session_end(struct vgpu_host_session *session, const char *why);
 
 /* The same by the operator's will, of which the client is told. */

@@ -6,9 +6,9 @@
 static bool has_limits(const struct vgpu_tenant *tenant)
 {
     bool has_any =
-        tenant->declaration.cap < 100 || tenant->device_count != tenant->daemon->driver->n_devices;
+        tenant->settings.cap < 100 || tenant->device_count != tenant->daemon->driver->n_devices;
     for (size_t i = 0; i < VGPU_RESOURCES; i++)
-        has_any |= tenant->declaration.limits[i] != VGPU_UNLIMITED;
+        has_any |= tenant->settings.limits[i] != VGPU_UNLIMITED;
     return has_any;
 }
 
@@ -20,7 +20,7 @@ vgpu_status vgpu_isolation_check(const struct vgpu_daemon *daemon, struct vgpu_e
     bool are_limited = false;
     const struct vgpu_tenant *tenant;
     TAILQ_FOREACH (tenant, &daemon->tenants, place) {
-        if (tenant->worker_count || (tenant->is_declared && tenant->declaration.is_enabled)) {
+        if (tenant->worker_count || (tenant->is_declared && tenant->settings.is_enabled)) {
             count++;
             are_limited |= has_limits(tenant);
         }

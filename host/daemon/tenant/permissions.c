@@ -3,8 +3,8 @@
 #include <sys/stat.h>
 
 #include "codec/base/file.h"
-#include "host/daemon/config/declaration.h"
 #include "host/daemon/config/folder.h"
+#include "host/daemon/config/tenant_config.h"
 
 struct check {
     const struct vgpu_worker_recipe *recipe;
@@ -41,11 +41,11 @@ static void check_path(struct check *check, const char *path, bool may_add)
                                   path, found.st_mode & ALLPERMS);
 }
 
-static void check_declaration(void *argument, const char *name)
+static void check_settings(void *argument, const char *name)
 {
     struct check *check = argument;
     char path[PATH_MAX];
-    if (vgpu_declaration_path(path, check->recipe->config->folder, name, NULL) == VGPU_OK)
+    if (vgpu_tenant_config_path(path, check->recipe->config->folder, name, NULL) == VGPU_OK)
         check_path(check, path, false);
 }
 
@@ -66,6 +66,6 @@ vgpu_status vgpu_permissions_check(const struct vgpu_worker_recipe *recipe,
     vgpu_path_parent(path, config->socket);
     check_path(&check, path, true);
     /* If they can't be listed, the daemon says so when it reads them. */
-    (void)!vgpu_declarations_list(config->folder, check_declaration, &check, NULL);
+    (void)!vgpu_tenant_configs_list(config->folder, check_settings, &check, NULL);
     return check.status;
 }

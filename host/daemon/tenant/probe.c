@@ -12,7 +12,7 @@
 #include "codec/base/window.h"
 #include "codec/wire/greeting.h"
 #include "host/common/account.h"
-#include "host/common/link.h"
+#include "host/common/worker_ipc.h"
 #include "host/daemon/config/folder.h"
 #include "host/daemon/tenant/shm_folder.h"
 
@@ -27,7 +27,7 @@ static int reap_by(pid_t pid, int64_t deadline)
     return wait_status;
 }
 
-static vgpu_status judge_probe(vgpu_status status, const struct vgpu_link_message *answer,
+static vgpu_status judge_probe(vgpu_status status, const struct vgpu_worker_ipc_message *answer,
                                int wait_status, const struct vgpu_host_config *config,
                                struct vgpu_error *error)
 {
@@ -80,29 +80,29 @@ static vgpu_status try_driver(struct vgpu_worker_recipe *recipe, Vgpu__Sandbox *
     *found = NULL;
     /* No channel is ever passed to this worker, so its id and key guard nothing. */
     uint8_t zeros[VGPU_SESSION_KEY_BYTES] = {0};
-    struct vgpu_worker_order order;
-    vgpu_worker_order_init(&order, recipe);
-    order.start.sandbox = sandbox;
-    order.start.version = VGPU_PROTOCOL_NEWEST;
-    order.start.session_id = (ProtobufCBinaryData){VGPU_SESSION_ID_BYTES, zeros};
-    order.start.session_key = (ProtobufCBinaryData){VGPU_SESSION_KEY_BYTES, zeros};
-    order.start.checks_driver = config->check_driver;
+    struct vgpu_spawn_arguments arguments;
+    vgpu_spawn_arguments_init(&arguments, recipe);
+    arguments.start.sandbox = sandbox;
+    arguments.start.version = VGPU_PROTOCOL_NEWEST;
+    arguments.start.session_id = (ProtobufCBinaryData){VGPU_SESSION_ID_BYTES, zeros};
+    arguments.start.session_key = (ProtobufCBinaryData){VGPU_SESSION_KEY_BYTES, zeros};
+    arguments.start.checks_driver = config->check_driver;
     Vgpu__Window windows[VGPU_WINDOW_AREA_COUNT], *offers[VGPU_WINDOW_AREA_COUNT];
     for (size_t i = 0; i < VGPU_WINDOW_AREA_COUNT; i++) {
         vgpu__window__init(offers[i] = &windows[i]);
         windows[i].start = vgpu_window_areas[i].first.base;
         windows[i].size = vgpu_window_areas[i].first.size;
     }
-    order.start.windows = offers;
-    order.start.n_windows = VGPU_WINDOW_AREA_COUNT;
+    arguments.start.windows = offers;
+    arguments.start.n_windows = VGPU_WINDOW_AREA_COUNT;
     pid_t pid;
-    int link;
-    VGPU_TRY(vgpu_worker_spawn(recipe, &order, &pid, &link, error));
+    int ipc;
+    VGPU_TRY(vgpu_worker_spawn(recipe, &arguments, &pid, &ipc, error));
 
-    struct vgpu_link_message answer;
+    struct vgpu_worker_ipc_message answer;
     vgpu_status status =
-        vgpu_link_receive(link, vgpu_now() + config->start_timeout * VGPU_SECOND, &answer);
-    vgpu_close(&link);
+        vgpu_worker_ipc_receive(ipc, vgpu_now() + config->start_timeout * VGPU_SECOND, &answer);
+    vgpu_close(&ipc);
     int64_t patience = status == VGPU_TIMEOUT ? 0 : config->stop_timeout * VGPU_SECOND;
     status = judge_probe(status, &answer, reap_by(pid, vgpu_now() + patience), config, error);
     if (status == VGPU_OK) {
@@ -110,7 +110,7 @@ static vgpu_status try_driver(struct vgpu_worker_recipe *recipe, Vgpu__Sandbox *
         answer.body = NULL;
         status = judge_assumptions(*found, config, error);
     }
-    vgpu_link_message_fini(&answer);
+    vgpu_worker_ipc_message_fini(&answer);
     return status;
 }
 
@@ -129,7 +129,7 @@ static vgpu_status try_after_warming(struct vgpu_worker_recipe *recipe, Vgpu__Sa
                      (int)strcspn(cause.text, ";"), cause.text);
 }
 
-static bool shares_shm(const Vgpu__Sandbox *sandbox)
+static bool exports_shm(const Vgpu__Sandbox *sandbox)
 {
     for (size_t i = 0; i < sandbox->n_writable; i++) {
         if (strncmp(sandbox->writable[i], "/dev/shm", strlen("/dev/shm")) == 0)
@@ -147,7 +147,7 @@ vgpu_status vgpu_worker_probe(struct vgpu_worker_recipe *recipe, Vgpu__WorkerRea
     sandbox.secret = key;
     struct vgpu_shm_folder shm = {0};
     struct vgpu_error cause;
-    if (!shares_shm(&sandbox) && vgpu_shm_folder_make(&shm, &sandbox, &cause) != VGPU_OK)
+    if (!exports_shm(&sandbox) && vgpu_shm_folder_make(&shm, &sandbox, &cause) != VGPU_OK)
         vgpu_log(VGPU_LOG_WARN, "all tenants' workers share /dev/shm: %s", cause.text);
     sandbox.shm = shm.path;
     vgpu_status status = try_driver(recipe, &sandbox, found, error);

@@ -1,13 +1,15 @@
 #include "host/daemon/tenant/schedule.h"
 
-/* A turn lasts this long before a tenant that has had less can end it. */
+/* A time slice lasts this long before a tenant that has had less can end it. */
 #define SLICE (30 * VGPU_MILLISECOND)
-/* A holder keeps its turn through a pause this long, as between a synchronize and its next launch.
+/* A holder keeps its time slice through a pause this long, as between a synchronize and its next
+ * launch.
  */
 #define PATIENCE VGPU_MILLISECOND
 /* With nobody waiting it keeps it for this long. */
 #define LINGER (100 * VGPU_MILLISECOND)
-/* The next turn starts after this, even if the last has not drained. Both are then charged. */
+/* The next time slice starts after this, even if the last has not drained. Both are then charged.
+ */
 #define DRAIN_DEADLINE (250 * VGPU_MILLISECOND)
 /* A tenant counts as a rival for this long after its work drained, */
 #define RIVAL_TIME VGPU_SECOND
@@ -47,7 +49,7 @@ void vgpu_schedule_leave(struct vgpu_schedule *schedule, struct vgpu_claim *clai
         schedule->holder = NULL;
 }
 
-/* The one that should have the next turn, other than the holder. */
+/* The one that should have the next time slice, other than the holder. */
 static struct vgpu_claim *first_in_line(const struct vgpu_schedule *schedule)
 {
     struct vgpu_claim *first = NULL, *claim;
@@ -59,8 +61,8 @@ static struct vgpu_claim *first_in_line(const struct vgpu_schedule *schedule)
     return first;
 }
 
-/* `sharers` are the tenants whose work is on the device. One that `excludes` others pays in turns
- * for the time that it leaves unused. */
+/* `sharers` are the tenants whose work is on the device. One that `excludes` others pays in time
+ * slices for the time that it leaves unused. */
 static void charge(const struct vgpu_schedule *schedule, struct vgpu_claim *claim, int64_t now,
                    int64_t sharers, bool excludes)
 {
@@ -102,7 +104,7 @@ static void charge_all(struct vgpu_schedule *schedule, int64_t now)
         charge(schedule, claim, now, sharers ? sharers : 1, has_line && claim == schedule->holder);
 }
 
-static bool turn_is_over(const struct vgpu_schedule *schedule, int64_t now)
+static bool slice_is_over(const struct vgpu_schedule *schedule, int64_t now)
 {
     const struct vgpu_claim *holder = schedule->holder, *next = first_in_line(schedule);
     if (is_over_cap(holder) || now - holder->active_at >= (next ? PATIENCE : LINGER))
@@ -110,11 +112,11 @@ static bool turn_is_over(const struct vgpu_schedule *schedule, int64_t now)
     return next && now - schedule->since >= SLICE && next->progress < holder->progress;
 }
 
-static enum vgpu_schedule_need take_turns(struct vgpu_schedule *schedule, int64_t now)
+static enum vgpu_schedule_need take_slices(struct vgpu_schedule *schedule, int64_t now)
 {
     struct vgpu_claim *holder = schedule->holder;
     if (holder && holder->gate == VGPU_GATE_OPEN) {
-        if (!turn_is_over(schedule, now))
+        if (!slice_is_over(schedule, now))
             return VGPU_STEP_EACH_TICK;
         holder->gate = VGPU_GATE_CLOSED;
         schedule->since = now;
@@ -159,7 +161,7 @@ enum vgpu_schedule_need vgpu_schedule_step(struct vgpu_schedule *schedule, int64
             claim->gate = VGPU_GATE_CLOSED;
     }
     if (!is_free)
-        return take_turns(schedule, now);
+        return take_slices(schedule, now);
     schedule->holder = NULL;
     if (last->progress > schedule->progress)
         schedule->progress = last->progress;

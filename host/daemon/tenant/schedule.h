@@ -1,10 +1,10 @@
 /* Who may launch on one device. This is the policy alone: it has no clock, socket or memory of its
- * own, and host/daemon/tenant/turns.h drives it.
+ * own, and host/daemon/tenant/time_slices.h drives it.
  *
  * A GPU slices its time between processes, so the time that one tenant's work takes says little
- * while another's runs. So one tenant at a time has the turn, and is charged until its work drains.
- * The next turn goes to the waiting tenant that has had least for its weight. A tenant with no
- * rival and no cap is free: nothing is timed, and it never waits. */
+ * while another's runs. So one tenant at a time has the time slice, and is charged until its work
+ * drains. The next time slice goes to the waiting tenant that has had least for its weight. A
+ * tenant with no rival and no cap is free: nothing is timed, and it never waits. */
 #ifndef VGPU_DAEMON_TENANT_SCHEDULE_H
 #define VGPU_DAEMON_TENANT_SCHEDULE_H
 
@@ -39,8 +39,8 @@ struct vgpu_schedule {
     LIST_HEAD(, vgpu_claim) claims;
     struct vgpu_claim *holder; /* its gate is open, or its work is draining */
     int64_t since;             /* when that gate last moved */
-    bool holder_was_busy;      /* already when its turn began */
-    int64_t progress;          /* of the latest to get a turn */
+    bool holder_was_busy;      /* already when its time slice began */
+    int64_t progress;          /* of the latest to get a time slice */
 };
 
 enum vgpu_schedule_need {

@@ -12,51 +12,50 @@
 #include "host/daemon/session/audit.h"
 #include "host/daemon/session/overuse.h"
 #include "host/daemon/session/session.h"
-#include "host/daemon/tenant/turns.h"
+#include "host/daemon/tenant/time_slices.h"
 
 static void publish_limits(const struct vgpu_tenant *tenant)
 {
     if (!tenant->account)
         return;
     for (size_t i = 0; i < VGPU_RESOURCES; i++)
-        tenant->account->limits[i] = tenant->declaration.limits[i];
+        tenant->account->limits[i] = tenant->settings.limits[i];
     tenant->account->ram_limit = vgpu_tenant_ram_limit(tenant);
 }
 
 static void end_revoked_sessions(struct vgpu_tenant *tenant)
 {
-    const struct vgpu_declaration *declaration = &tenant->declaration;
+    const struct vgpu_tenant_config *settings = &tenant->settings;
     struct vgpu_host_session *session;
     TAILQ_FOREACH (session, &tenant->daemon->sessions, place) {
         if (session->tenant != tenant)
             continue;
-        if (vgpu_declaration_revokes(declaration, session->serial, session->certificate_start))
+        if (vgpu_tenant_config_revokes(settings, session->serial, session->certificate_start))
             vgpu_session_evict(session, VGPU__REFUSAL__REASON__REVOKED,
                                "its certificate was revoked");
-        else if (!declaration->is_enabled)
+        else if (!settings->is_enabled)
             vgpu_session_evict(session, VGPU__REFUSAL__REASON__REVOKED, "its tenant was disabled");
     }
 }
 
-static void adopt(struct vgpu_tenant *tenant, const struct vgpu_declaration *declaration)
+static void adopt(struct vgpu_tenant *tenant, const struct vgpu_tenant_config *settings)
 {
-    const struct vgpu_declaration *old = &tenant->declaration;
-    bool revokes_more = declaration->revoked_through > old->revoked_through ||
-                        declaration->revoked_serial_count > old->revoked_serial_count;
+    const struct vgpu_tenant_config *old = &tenant->settings;
+    bool revokes_more = settings->revoked_through > old->revoked_through ||
+                        settings->revoked_serial_count > old->revoked_serial_count;
     if (tenant->has_settings && revokes_more)
         vgpu_audit_tenant(VGPU_LOG_WARN, "revoke", tenant, "certificates were revoked");
     else if (tenant->daemon->started)
         vgpu_audit_tenant(VGPU_LOG_INFO, "configure", tenant, "its settings were taken up");
-    bool spare_suits =
-        declaration->is_enabled && !revokes_more &&
-        declaration->device_count == old->device_count &&
-        memcmp(declaration->devices, old->devices, sizeof old->devices[0] * old->device_count) == 0;
-    if (!spare_suits)
-        vgpu_spare_dismiss(&tenant->spare);
-    vgpu_declaration_fini(&tenant->declaration);
-    tenant->declaration = *declaration;
+    bool prefork_suits =
+        settings->is_enabled && !revokes_more && settings->device_count == old->device_count &&
+        memcmp(settings->devices, old->devices, sizeof old->devices[0] * old->device_count) == 0;
+    if (!prefork_suits)
+        vgpu_prefork_dismiss(&tenant->prefork);
+    vgpu_tenant_config_fini(&tenant->settings);
+    tenant->settings = *settings;
     tenant->has_settings = true;
-    tenant->device_count = vgpu_devices_resolve(tenant->name, &tenant->declaration,
+    tenant->device_count = vgpu_devices_resolve(tenant->name, &tenant->settings,
                                                 tenant->daemon->driver, tenant->devices);
     publish_limits(tenant);
     end_revoked_sessions(tenant);
@@ -68,41 +67,42 @@ static void forget_file(struct vgpu_tenant *tenant)
         vgpu_audit_tenant(VGPU_LOG_INFO, "remove", tenant, "its file is gone");
     tenant->is_declared = false;
     tenant->fault.text[0] = '\0';
-    vgpu_spare_dismiss(&tenant->spare);
+    vgpu_prefork_dismiss(&tenant->prefork);
 }
 
 /* Needs `fini` after a failure too. */
 static vgpu_status read_file(const struct vgpu_tenant *tenant, const char *path,
-                             struct vgpu_declaration *declaration, struct vgpu_error *error)
+                             struct vgpu_tenant_config *settings, struct vgpu_error *error)
 {
     const char *folder = tenant->daemon->config->folder;
-    VGPU_TRY(vgpu_declaration_read(declaration, path, error));
-    VGPU_TRY(vgpu_revocations_recall(declaration, folder, tenant->name, error));
-    vgpu_revocations_record(declaration, folder, tenant->name);
+    VGPU_TRY(vgpu_tenant_config_read(settings, path, error));
+    VGPU_TRY(vgpu_revocations_recall(settings, folder, tenant->name, error));
+    vgpu_revocations_record(settings, folder, tenant->name);
     return VGPU_OK;
 }
 
 static void refresh(struct vgpu_tenant *tenant, bool forced)
 {
     char path[PATH_MAX];
-    if (vgpu_declaration_path(path, tenant->daemon->config->folder, tenant->name, NULL) != VGPU_OK)
+    if (vgpu_tenant_config_path(path, tenant->daemon->config->folder, tenant->name, NULL) !=
+        VGPU_OK)
         return;
     struct vgpu_stamp stamp = vgpu_stamp_of(path);
     if (!forced && vgpu_stamps_match(&stamp, &tenant->stamp))
         return;
-    struct vgpu_declaration declaration;
+    struct vgpu_tenant_config settings;
     struct vgpu_error error;
-    vgpu_status status = read_file(tenant, path, &declaration, &error);
+    vgpu_status status = read_file(tenant, path, &settings, &error);
     /* What the system refused, for want of descriptors say, may be readable next time. */
     if (status != VGPU_SYSTEM && status != VGPU_NO_MEMORY)
         tenant->stamp = stamp;
     if (status == VGPU_OK) {
         tenant->is_declared = true;
         tenant->fault.text[0] = '\0';
-        adopt(tenant, &declaration);
+        adopt(tenant, &settings);
         return;
     }
-    vgpu_declaration_fini(&declaration);
+    vgpu_tenant_config_fini(&settings);
     if (status == VGPU_NOT_FOUND) {
         forget_file(tenant);
         return;
@@ -131,8 +131,8 @@ static struct vgpu_tenant *find_or_add(struct vgpu_daemon *daemon, struct vgpu_t
     tenant->daemon = daemon;
     tenant->account_fd = -1;
     snprintf(tenant->name, sizeof tenant->name, "%s", name);
-    vgpu_declaration_init(&tenant->declaration);
-    vgpu_spare_init(&tenant->spare);
+    vgpu_tenant_config_init(&tenant->settings);
+    vgpu_prefork_init(&tenant->prefork);
     if (next)
         TAILQ_INSERT_BEFORE(next, tenant, place);
     else
@@ -143,11 +143,11 @@ static struct vgpu_tenant *find_or_add(struct vgpu_daemon *daemon, struct vgpu_t
 static void destroy(struct vgpu_tenant *tenant)
 {
     TAILQ_REMOVE(&tenant->daemon->tenants, tenant, place);
-    vgpu_spare_dismiss(&tenant->spare);
+    vgpu_prefork_dismiss(&tenant->prefork);
     vgpu_shm_folder_remove(&tenant->shm);
     vgpu_account_unmap(tenant->account);
     vgpu_close(&tenant->account_fd);
-    vgpu_declaration_fini(&tenant->declaration);
+    vgpu_tenant_config_fini(&tenant->settings);
     free(tenant);
 }
 
@@ -167,24 +167,24 @@ void vgpu_tenants_refresh(struct vgpu_daemon *daemon, bool forced)
 {
     struct vgpu_error error;
     struct listing listing = {.daemon = daemon};
-    if (vgpu_declarations_list(daemon->config->folder, note_name, &listing, &error) && forced)
+    if (vgpu_tenant_configs_list(daemon->config->folder, note_name, &listing, &error) && forced)
         vgpu_log(VGPU_LOG_ERROR, "%s", error.text);
     for (struct vgpu_tenant *tenant = TAILQ_FIRST(&daemon->tenants), *next; tenant; tenant = next) {
         next = TAILQ_NEXT(tenant, place);
         refresh(tenant, forced);
-        if (tenant->worker_count || tenant->spare.pid)
+        if (tenant->worker_count || tenant->prefork.pid)
             continue;
         vgpu_shm_folder_remove(&tenant->shm);
         if (!tenant->is_declared)
             destroy(tenant);
     }
-    vgpu_turns_step(daemon);
+    vgpu_time_slices_step(daemon);
 }
 
 struct vgpu_tenant *vgpu_tenant_find(struct vgpu_daemon *daemon, const char *name)
 {
     char path[PATH_MAX];
-    if (vgpu_declaration_path(path, daemon->config->folder, name, NULL) != VGPU_OK ||
+    if (vgpu_tenant_config_path(path, daemon->config->folder, name, NULL) != VGPU_OK ||
         !vgpu_stamp_of(path).inode)
         return NULL;
     struct vgpu_tenant *tenant = find_or_add(daemon, NULL, name);
@@ -231,7 +231,7 @@ vgpu_status vgpu_tenant_seat(struct vgpu_host_session *session, struct vgpu_erro
     if (tenant->account->seat_count <= number)
         tenant->account->seat_count = number + 1;
     if (LIST_EMPTY(&tenant->seated))
-        vgpu_turns_join(tenant);
+        vgpu_time_slices_join(tenant);
     LIST_INSERT_HEAD(&tenant->seated, session, seated);
     return VGPU_OK;
 }
@@ -241,15 +241,15 @@ void vgpu_tenant_unseat(struct vgpu_host_session *session)
     struct vgpu_tenant *tenant = session->tenant;
     if (!session->seat)
         return;
-    vgpu_turns_step(tenant->daemon); /* to charge its last work */
+    vgpu_time_slices_step(tenant->daemon); /* to charge its last work */
     vgpu_seat_clear(tenant->account, session->seat);
     tenant->seat_is_taken[session->seat - tenant->account->seats] = false;
     tenant->account->leaving -= session->state >= VGPU_SESSION_ENDING;
     session->seat = NULL;
     LIST_REMOVE(session, seated);
     if (LIST_EMPTY(&tenant->seated))
-        vgpu_turns_leave(tenant);
-    vgpu_turns_step(tenant->daemon);
+        vgpu_time_slices_leave(tenant);
+    vgpu_time_slices_step(tenant->daemon);
 }
 
 uint64_t vgpu_tenant_held(const struct vgpu_tenant *tenant, unsigned resource)

@@ -1,12 +1,12 @@
-/* The tenants of a running host, kept in step with their declarations. A tenant is known by the
+/* The tenants of a running host, kept in step with their configs. A tenant is known by the
  * common name of its certificate. One whose file turns bad keeps its last good settings. */
 #ifndef VGPU_DAEMON_TENANT_TENANT_H
 #define VGPU_DAEMON_TENANT_TENANT_H
 
-#include "host/daemon/config/declaration.h"
+#include "host/daemon/config/tenant_config.h"
 #include "host/daemon/daemon.h"
+#include "host/daemon/tenant/prefork.h"
 #include "host/daemon/tenant/shm_folder.h"
-#include "host/daemon/tenant/spare.h"
 
 struct vgpu_host_session;
 
@@ -19,7 +19,7 @@ struct vgpu_tenant {
     bool is_declared;        /* it has a file */
     bool has_settings;       /* which has been good */
     struct vgpu_error fault; /* empty if it is good now */
-    struct vgpu_declaration declaration;
+    struct vgpu_tenant_config settings;
     uint8_t devices[VGPU_HOST_DEVICE_MAX]; /* the host's numbers, in the tenant's order */
     size_t device_count;
 
@@ -28,7 +28,7 @@ struct vgpu_tenant {
     bool seat_is_taken[VGPU_SEAT_MAX];
     LIST_HEAD(, vgpu_host_session) seated;
     struct vgpu_claim claims[VGPU_HOST_DEVICE_MAX];
-    struct vgpu_spare spare;
+    struct vgpu_prefork prefork;
     struct vgpu_shm_folder shm;
     uint64_t ram; /* its sessions' together */
 
@@ -39,7 +39,7 @@ struct vgpu_tenant {
     int64_t next_warning;
 };
 
-/* Takes up the declarations that have changed, or all of them if `forced`, and ends the sessions
+/* Takes up the configs that have changed, or all of them if `forced`, and ends the sessions
  * that they revoke. */
 void vgpu_tenants_refresh(struct vgpu_daemon *daemon, bool forced);
 

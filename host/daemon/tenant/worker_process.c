@@ -17,13 +17,13 @@
 #include "codec/base/rlimit.h"
 #include "codec/base/socket.h"
 #include "codec/base/text.h"
-#include "host/common/link.h"
+#include "host/common/worker_ipc.h"
 
 #define NVML "libnvidia-ml.so.1"
 
 enum {
     NOBODY = 65534,
-    GIVEN_FDS = VGPU_FIRST_FREE_FD - VGPU_LINK_FD,
+    GIVEN_FDS = VGPU_FIRST_FREE_FD - VGPU_WORKER_IPC_FD,
 };
 
 /* NVML comes with a driver, so for one that is given by its path it is looked for beside that. */
@@ -113,15 +113,16 @@ void vgpu_worker_recipe_fini(struct vgpu_worker_recipe *recipe)
         vgpu_close(&recipe->board);
 }
 
-void vgpu_worker_order_init(struct vgpu_worker_order *order, struct vgpu_worker_recipe *recipe)
+void vgpu_spawn_arguments_init(struct vgpu_spawn_arguments *arguments,
+                               struct vgpu_worker_recipe *recipe)
 {
-    *order = (struct vgpu_worker_order){VGPU__CONTROL_METHOD__CONTROL_WORKER_START,
-                                        VGPU__WORKER_START__INIT, -1, -1};
-    order->start.driver = recipe->driver;
-    order->start.nvml = recipe->nvml;
-    order->start.sandbox = &recipe->sandbox;
-    order->start.zero_memory = recipe->config->zero_memory;
-    order->start.logs_json = recipe->config->logs_json;
+    *arguments = (struct vgpu_spawn_arguments){VGPU__CONTROL_METHOD__CONTROL_WORKER_START,
+                                               VGPU__WORKER_START__INIT, -1, -1};
+    arguments->start.driver = recipe->driver;
+    arguments->start.nvml = recipe->nvml;
+    arguments->start.sandbox = &recipe->sandbox;
+    arguments->start.zero_memory = recipe->config->zero_memory;
+    arguments->start.logs_json = recipe->config->logs_json;
 }
 
 /* By way of numbers above them all, so that none is overwritten before it has moved. */
@@ -135,7 +136,7 @@ static int arrange(posix_spawn_file_actions_t *files, const int fds[GIVEN_FDS])
                     ? posix_spawn_file_actions_adddup2(files, fds[i], above + i)
                     : posix_spawn_file_actions_addopen(files, above + i, "/dev/null", O_RDONLY, 0);
     for (int i = 0; i < GIVEN_FDS && !cause; i++)
-        cause = posix_spawn_file_actions_adddup2(files, above + i, VGPU_LINK_FD + i);
+        cause = posix_spawn_file_actions_adddup2(files, above + i, VGPU_WORKER_IPC_FD + i);
     if (!cause)
         cause = posix_spawn_file_actions_addopen(files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     return cause ? cause : posix_spawn_file_actions_addclosefrom_np(files, VGPU_FIRST_FREE_FD);
@@ -168,7 +169,7 @@ static int spawn(const char *program, const int fds[GIVEN_FDS], pid_t *pid)
 }
 
 vgpu_status vgpu_worker_spawn(const struct vgpu_worker_recipe *recipe,
-                              const struct vgpu_worker_order *order, pid_t *pid, int *link,
+                              const struct vgpu_spawn_arguments *arguments, pid_t *pid, int *ipc,
                               struct vgpu_error *error)
 {
     int ends[2];
@@ -177,16 +178,16 @@ vgpu_status vgpu_worker_spawn(const struct vgpu_worker_recipe *recipe,
                          vgpu_cause_of(errno, NULL).text);
     /* The message waits in the socket, so nothing can fail once there is a process to reap. */
     int cause = ENOBUFS;
-    if (vgpu_link_send(ends[0], order->method, &order->start.base, -1, 0) == VGPU_OK)
+    if (vgpu_worker_ipc_send(ends[0], arguments->method, &arguments->start.base, -1, 0) == VGPU_OK)
         cause = spawn(recipe->program,
-                      (int[]){ends[1], order->account, order->cache, recipe->board}, pid);
+                      (int[]){ends[1], arguments->account, arguments->cache, recipe->board}, pid);
     close(ends[1]);
     if (cause) {
         close(ends[0]);
         return vgpu_fail(error, VGPU_SYSTEM, "cannot start %s: %s", recipe->program,
                          vgpu_cause_of(cause, NULL).text);
     }
-    *link = ends[0];
+    *ipc = ends[0];
     return VGPU_OK;
 }
 

@@ -33,20 +33,21 @@ VGPU_MUST_CHECK vgpu_status vgpu_worker_recipe_init(struct vgpu_worker_recipe *r
 void vgpu_worker_recipe_fini(struct vgpu_worker_recipe *recipe);
 
 /* A worker's first message, and its descriptors, each of which may be -1. */
-struct vgpu_worker_order {
+struct vgpu_spawn_arguments {
     uint16_t method;
     Vgpu__WorkerStart start;
     int account, cache;
 };
 
 /* Fills in what comes from the recipe. */
-void vgpu_worker_order_init(struct vgpu_worker_order *order, struct vgpu_worker_recipe *recipe);
+void vgpu_spawn_arguments_init(struct vgpu_spawn_arguments *arguments,
+                               struct vgpu_worker_recipe *recipe);
 
-/* Starts a worker and sends it the order. The caller closes `*link`, which tells the worker to
+/* Starts a worker and sends it the order. The caller closes `*ipc`, which tells the worker to
  * exit, and reaps `*pid`. */
 VGPU_MUST_CHECK vgpu_status vgpu_worker_spawn(const struct vgpu_worker_recipe *recipe,
-                                              const struct vgpu_worker_order *order, pid_t *pid,
-                                              int *link, struct vgpu_error *error);
+                                              const struct vgpu_spawn_arguments *arguments,
+                                              pid_t *pid, int *ipc, struct vgpu_error *error);
 
 /* Such as "exited with status 1", from a status that waitpid gave. */
 void vgpu_worker_describe_exit(int wait_status, char *text, size_t capacity);

@@ -1,8 +1,8 @@
 /* Copies to and from the client's pageable memory, whose bytes cross the channel in chunks. */
 #include "host/worker/core/context.h"
 #include "host/worker/core/handles.h"
-#include "host/worker/memory/inflow.h"
-#include "host/worker/memory/memory.h"
+#include "host/worker/memory/address_map.h"
+#include "host/worker/memory/upload.h"
 #include "proto/cuda.pb-c.h"
 #include "proto/worker_bodies.h"
 
@@ -62,7 +62,7 @@ CUresult vgpu_serve_vgpuUpload(struct vgpu_job *job, CUdeviceptr target, size_t 
     if (staged)
         context->staging.released += VGPU_STAGING_COST(here);
     VGPU_CUDA_TRY(upload_chunk(job, target, stream, settle));
-    return size > here ? vgpu_inflow_prepare(job) : CUDA_SUCCESS;
+    return size > here ? vgpu_upload_prepare(job) : CUDA_SUCCESS;
 }
 
 CUresult vgpu_serve_vgpuStagingRoom(struct vgpu_job *job, CUstream stream, uint64_t *released)
@@ -107,9 +107,9 @@ static CUresult lend_chunks(struct vgpu_job *job, CUdeviceptr source, size_t siz
     Vgpu__Cuda__VgpuDataRequest data = VGPU__CUDA__VGPU_DATA_REQUEST__INIT;
     CUresult result = CUDA_SUCCESS;
     for (size_t done = 0; done < size && result == CUDA_SUCCESS; done += VGPU_CHUNK_BYTES) {
-        char *chunk = chunks + done % VGPU_RELAY_BYTES;
+        char *chunk = chunks + done % VGPU_BOUNCE_BUFFER_BYTES;
         size_t step = VGPU_MIN(size - done, VGPU_CHUNK_BYTES);
-        vgpu_job_reclaim(job, VGPU_RELAY_BYTES / VGPU_CHUNK_BYTES - 1);
+        vgpu_job_reclaim(job, VGPU_BOUNCE_BUFFER_BYTES / VGPU_CHUNK_BYTES - 1);
         result = vgpu_driver.cuMemcpyDtoHAsync(chunk, source + done, step, stream);
         if (result == CUDA_SUCCESS &&
             (result = vgpu_driver.cuStreamSynchronize(stream)) == CUDA_SUCCESS)
@@ -124,14 +124,15 @@ CUresult vgpu_serve_vgpuDownload(struct vgpu_job *job, CUdeviceptr source, size_
 {
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
     const struct vgpu_handle *handle = vgpu_handle_find(job, job->stream_context);
-    struct vgpu_relay *relay = handle && handle->context ? &handle->context->downloads : NULL;
-    /* Another thread's download may hold the relay for as long as its stream takes. */
-    if (!relay || !relay->chunks || relay->is_busy) {
+    struct vgpu_bounce_buffer *bounce =
+        handle && handle->context ? &handle->context->downloads : NULL;
+    /* Another thread's download may hold the bounce buffer for as long as its stream takes. */
+    if (!bounce || !bounce->chunks || bounce->is_busy) {
         char *chunk = (char *)job->runner->chunk;
         return VGPU_AWAY(job, send_chunks(job, source, size, stream, chunk, chunk));
     }
-    char *chunks = relay->chunks;
-    relay->is_busy = true;
+    char *chunks = bounce->chunks;
+    bounce->is_busy = true;
     bool lends = size > VGPU_CHUNK_BYTES && vgpu_channel_lends(&job->session->channel);
     CUresult result = VGPU_AWAY(
         job, lends ? lend_chunks(job, source, size, stream, chunks)

@@ -1,5 +1,5 @@
 /* Decompression, whose addresses lie inside an array of structs. */
-#include "host/worker/memory/memory.h"
+#include "host/worker/memory/address_map.h"
 #include "proto/worker_bodies.h"
 
 /* The size of the output is only a hint, and may be zero. */

@@ -41,7 +41,7 @@ static bool has_attribute(CUfunction function, CUfunction_attribute attribute)
 }
 
 CUresult vgpu_function_describe(CUfunction function, bool is_kernel, struct vgpu_layout **layout,
-                                vgpuProfile *limits)
+                                vgpuKernelInfo *limits)
 {
     if (is_kernel)
         VGPU_CUDA_TRY(vgpu_driver.cuKernelGetFunction(&function, (CUkernel)function));
@@ -56,10 +56,10 @@ CUresult vgpu_function_describe(CUfunction function, bool is_kernel, struct vgpu
 }
 
 /* The worker keeps the layout too, to find each argument in a launch's bytes. */
-static CUresult profile_of(struct vgpu_job *job, uint64_t id, CUfunction function, vgpuProfile *out)
+static CUresult info_of(struct vgpu_job *job, uint64_t id, CUfunction function, vgpuKernelInfo *out)
 {
     struct vgpu_layout *layout = NULL;
-    vgpuProfile found = {0};
+    vgpuKernelInfo found = {0};
     VGPU_CUDA_TRY(VGPU_AWAY(
         job, vgpu_function_describe(function, vgpu_id_kind(id) == VGPU_KERNEL, &layout, &found)));
     struct vgpu_handle *handle = vgpu_handle_find(job, id);
@@ -87,46 +87,45 @@ CUresult vgpu_serve_vgpuDescribeFunction(struct vgpu_job *job, CUfunction functi
     /* A kernel has no context of its own, and runs in its stream's. */
     if (vgpu_id_kind(job->function) == VGPU_KERNEL)
         vgpu_context_bind(job, job->stream_context);
-    vgpuProfile profile;
-    VGPU_CUDA_TRY(profile_of(job, job->function, function, &profile));
-    *parameters = profile.parameters;
-    *count = profile.count;
-    *maxThreads = profile.maxThreads;
-    *maxDynamicShared = profile.maxDynamicShared;
-    *needsCluster = profile.needsCluster;
+    vgpuKernelInfo info;
+    VGPU_CUDA_TRY(info_of(job, job->function, function, &info));
+    *parameters = info.parameters;
+    *count = info.count;
+    *maxThreads = info.maxThreads;
+    *maxDynamicShared = info.maxDynamicShared;
+    *needsCluster = info.needsCluster;
     return CUDA_SUCCESS;
 }
 
 /* The lookup stands even if this fails; the first launch then asks, and gets the error. */
-static CUresult add_profile(struct vgpu_job *job, const CUfunction *function, vgpuProfile *profile)
+static CUresult add_info(struct vgpu_job *job, const CUfunction *function, vgpuKernelInfo *info)
 {
-    if (function && profile)
-        profile_of(job, vgpu_pack_handle(&job->coder, VGPU_FUNCTION, *function), *function,
-                   profile);
+    if (function && info)
+        info_of(job, vgpu_pack_handle(&job->coder, VGPU_FUNCTION, *function), *function, info);
     return CUDA_SUCCESS;
 }
 
 CUresult vgpu_serve_cuModuleGetFunction(struct vgpu_job *job, CUfunction *hfunc, CUmodule hmod,
-                                        const char *name, vgpuProfile *profile)
+                                        const char *name, vgpuKernelInfo *info)
 {
     VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuModuleGetFunction(hfunc, hmod, name)));
-    return add_profile(job, hfunc, profile);
+    return add_info(job, hfunc, info);
 }
 
 CUresult vgpu_serve_cuKernelGetFunction(struct vgpu_job *job, CUfunction *pFunc, CUkernel kernel,
-                                        vgpuProfile *profile)
+                                        vgpuKernelInfo *info)
 {
     VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuKernelGetFunction(pFunc, kernel)));
-    return add_profile(job, pFunc, profile);
+    return add_info(job, pFunc, info);
 }
 
 CUresult vgpu_serve_cuLibraryGetKernel(struct vgpu_job *job, CUkernel *pKernel, CUlibrary library,
-                                       const char *name, vgpuProfile *profile)
+                                       const char *name, vgpuKernelInfo *info)
 {
     VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuLibraryGetKernel(pKernel, library, name)));
     VGPU_CUDA_TRY(vgpu_job_bind(job, *pKernel));
-    if (profile && job->context)
-        profile_of(job, job->new_id, (CUfunction)*pKernel, profile);
+    if (info && job->context)
+        info_of(job, job->new_id, (CUfunction)*pKernel, info);
     return CUDA_SUCCESS;
 }
 

@@ -7,6 +7,6 @@
 
 /* In the current context. The caller frees `*layout`, which a driver before 12.4 leaves alone. */
 CUresult vgpu_function_describe(CUfunction function, bool is_kernel, struct vgpu_layout **layout,
-                                vgpuProfile *limits);
+                                vgpuKernelInfo *limits);
 
 #endif

@@ -5,7 +5,7 @@
 
 #include "host/worker/api/virtual.h"
 #include "host/worker/core/handles.h"
-#include "host/worker/memory/memory.h"
+#include "host/worker/memory/address_map.h"
 #include "host/worker/quota/graph_memory.h"
 #include "proto/worker_bodies.h"
 

@@ -4,7 +4,7 @@
 
 #include "host/worker/core/context.h"
 #include "host/worker/core/handles.h"
-#include "host/worker/memory/delivery.h"
+#include "host/worker/memory/write_back.h"
 #include "host/worker/quota/overhead.h"
 #include "proto/cuda_coders.h"
 #include "proto/worker_bodies.h"
@@ -80,8 +80,8 @@ CUresult vgpu_serve_cuGreenCtxCreate(struct vgpu_job *job, CUgreenCtx *phCtx,
 static void unfurnish(struct vgpu_context *context)
 {
     vgpu_staging_reclaim(context);
-    while (context->spare_event_count)
-        vgpu_driver.cuEventDestroy(context->spare_events[--context->spare_event_count]);
+    while (context->pooled_event_count)
+        vgpu_driver.cuEventDestroy(context->pooled_events[--context->pooled_event_count]);
     for (size_t i = 0; i < VGPU_LANE_MAX; i++) {
         if (context->lane_streams[i].real)
             vgpu_driver.cuStreamDestroy(context->lane_streams[i].real);
@@ -99,7 +99,7 @@ CUresult vgpu_serve_cuGreenCtxDestroy(struct vgpu_job *job, CUgreenCtx hCtx)
     VGPU_CUDA_TRY(vgpu_context_enter(job, id, &context));
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
     VGPU_AWAY(job, vgpu_driver.cuCtxSynchronize());
-    vgpu_deliver_all(job);
+    vgpu_write_back_all(job);
     VGPU_CUDA_TRY(vgpu_context_enter(job, id, &context));
     vgpu_job_doom(job, id, true);
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);

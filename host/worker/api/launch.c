@@ -6,7 +6,7 @@
 #include "host/worker/api/function.h"
 #include "host/worker/quota/graph_memory.h"
 #include "host/worker/quota/overhead.h"
-#include "host/worker/quota/turn.h"
+#include "host/worker/quota/time_slice.h"
 #include "proto/worker_bodies.h"
 
 static struct vgpu_handle *find_code(struct vgpu_job *job, CUfunction function)
@@ -90,7 +90,7 @@ CUresult vgpu_arguments_pack(struct vgpu_job *job, CUfunction function, bool is_
         return pack_each(job, handle->layout, given.each, out);
     /* The driver may name a kernel's function, which the program has never seen. */
     struct vgpu_layout *layout = NULL;
-    CUresult result = vgpu_function_describe(function, is_kernel, &layout, &(vgpuProfile){0});
+    CUresult result = vgpu_function_describe(function, is_kernel, &layout, &(vgpuKernelInfo){0});
     if (result == CUDA_SUCCESS)
         result = layout ? pack_each(job, layout, given.each, out) : CUDA_ERROR_NOT_SUPPORTED;
     free(layout);
@@ -106,10 +106,10 @@ CUresult vgpu_serve_cuLaunchKernel(struct vgpu_job *job, CUfunction f, unsigned 
     struct vgpu_given given;
     VGPU_CUDA_TRY(vgpu_arguments_unpack(job, f, (vgpuArguments){arguments, size}, packed, &given));
     VGPU_CUDA_TRY(expect_stack(job, f));
-    return VGPU_IN_TURN(job, hStream,
-                        vgpu_driver.cuLaunchKernel(f, gridDimX, gridDimY, gridDimZ, blockDimX,
-                                                   blockDimY, blockDimZ, sharedMemBytes, hStream,
-                                                   given.each, given.extra));
+    return VGPU_IN_TIME_SLICE(job, hStream,
+                              vgpu_driver.cuLaunchKernel(f, gridDimX, gridDimY, gridDimZ, blockDimX,
+                                                         blockDimY, blockDimZ, sharedMemBytes,
+                                                         hStream, given.each, given.extra));
 }
 
 CUresult vgpu_serve_cuLaunchKernelEx(struct vgpu_job *job, const CUlaunchConfig *config,
@@ -118,8 +118,9 @@ CUresult vgpu_serve_cuLaunchKernelEx(struct vgpu_job *job, const CUlaunchConfig 
     struct vgpu_given given;
     VGPU_CUDA_TRY(vgpu_arguments_unpack(job, f, (vgpuArguments){arguments, size}, packed, &given));
     VGPU_CUDA_TRY(expect_stack(job, f));
-    VGPU_CUDA_TRY(VGPU_IN_TURN(job, config ? config->hStream : NULL,
-                               vgpu_driver.cuLaunchKernelEx(config, f, given.each, given.extra)));
+    VGPU_CUDA_TRY(
+        VGPU_IN_TIME_SLICE(job, config ? config->hStream : NULL,
+                           vgpu_driver.cuLaunchKernelEx(config, f, given.each, given.extra)));
     for (unsigned i = 0; config && config->attrs && i < config->numAttrs; i++) {
         if (config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE)
             job->lane->device_node =
@@ -145,10 +146,10 @@ CUresult vgpu_serve_cuLaunchCooperativeKernel(struct vgpu_job *job, CUfunction f
     void **each = NULL;
     VGPU_CUDA_TRY(point_at_each(job, f, arguments, size, &each));
     VGPU_CUDA_TRY(expect_stack(job, f));
-    return VGPU_IN_TURN(job, hStream,
-                        vgpu_driver.cuLaunchCooperativeKernel(f, gridDimX, gridDimY, gridDimZ,
-                                                              blockDimX, blockDimY, blockDimZ,
-                                                              sharedMemBytes, hStream, each));
+    return VGPU_IN_TIME_SLICE(job, hStream,
+                              vgpu_driver.cuLaunchCooperativeKernel(f, gridDimX, gridDimY, gridDimZ,
+                                                                    blockDimX, blockDimY, blockDimZ,
+                                                                    sharedMemBytes, hStream, each));
 }
 
 CUresult vgpu_serve_cuLaunchCooperativeKernelMultiDevice(struct vgpu_job *job,
@@ -164,42 +165,42 @@ CUresult vgpu_serve_cuLaunchCooperativeKernelMultiDevice(struct vgpu_job *job,
         VGPU_CUDA_TRY(point_at_each(job, launch->function, arguments[i].bytes, arguments[i].size,
                                     &launch->kernelParams));
     }
-    struct vgpu_turn *turns = vgpu_coder_alloc(&job->coder, numDevices, sizeof *turns);
+    struct vgpu_time_slice *slices = vgpu_coder_alloc(&job->coder, numDevices, sizeof *slices);
     VGPU_CUDA_TRY(job->coder.error);
     for (unsigned i = 0; i < numDevices; i++) {
         const struct vgpu_handle *stream =
             vgpu_handle_of(job, VGPU_STREAM, launchParamsList[i].hStream);
-        turns[i] = vgpu_turn_take(job, stream ? stream->base.context : job->context,
-                                  launchParamsList[i].hStream);
+        slices[i] = vgpu_time_slice_take(job, stream ? stream->base.context : job->context,
+                                         launchParamsList[i].hStream);
     }
     CUresult result = VGPU_AWAY(
         job, vgpu_driver.cuLaunchCooperativeKernelMultiDevice(launchParamsList, numDevices, flags));
     for (unsigned i = 0; i < numDevices; i++)
-        vgpu_turn_note(job, turns[i], result);
+        vgpu_time_slice_note(job, slices[i], result);
     return result;
 }
 
 CUresult vgpu_serve_cuLaunch(struct vgpu_job *job, CUfunction f)
 {
-    return VGPU_IN_TURN(job, NULL, vgpu_driver.cuLaunch(f));
+    return VGPU_IN_TIME_SLICE(job, NULL, vgpu_driver.cuLaunch(f));
 }
 
 CUresult vgpu_serve_cuLaunchGrid(struct vgpu_job *job, CUfunction f, int grid_width,
                                  int grid_height)
 {
-    return VGPU_IN_TURN(job, NULL, vgpu_driver.cuLaunchGrid(f, grid_width, grid_height));
+    return VGPU_IN_TIME_SLICE(job, NULL, vgpu_driver.cuLaunchGrid(f, grid_width, grid_height));
 }
 
 CUresult vgpu_serve_cuLaunchGridAsync(struct vgpu_job *job, CUfunction f, int grid_width,
                                       int grid_height, CUstream hStream)
 {
-    return VGPU_IN_TURN(job, hStream,
-                        vgpu_driver.cuLaunchGridAsync(f, grid_width, grid_height, hStream));
+    return VGPU_IN_TIME_SLICE(job, hStream,
+                              vgpu_driver.cuLaunchGridAsync(f, grid_width, grid_height, hStream));
 }
 
 CUresult vgpu_serve_cuGraphLaunch(struct vgpu_job *job, CUgraphExec hGraphExec, CUstream hStream)
 {
     VGPU_CUDA_TRY(vgpu_graph_memory_admit(job, hGraphExec, hStream));
     return vgpu_graph_memory_note(
-        job, VGPU_IN_TURN(job, hStream, vgpu_driver.cuGraphLaunch(hGraphExec, hStream)));
+        job, VGPU_IN_TIME_SLICE(job, hStream, vgpu_driver.cuGraphLaunch(hGraphExec, hStream)));
 }

@@ -1,9 +1,9 @@
 /* Graph nodes' parameters, which hold pointers that mean nothing to the other side. */
-#include "codec/cuda/operation.h"
-#include "host/worker/api/box.h"
+#include "codec/cuda/memop.h"
 #include "host/worker/api/callback.h"
 #include "host/worker/api/launch.h"
-#include "host/worker/memory/memory.h"
+#include "host/worker/api/memcpy3d.h"
+#include "host/worker/memory/address_map.h"
 #include "proto/cuda_coders.h"
 
 static struct vgpu_job *job_of(struct vgpu_coder *coder)
@@ -52,17 +52,19 @@ void vgpu_outbound_CudaHostNodeParams(struct vgpu_coder *coder, const CUDA_HOST_
         sent->callback = (uintptr_t)value->userData;
 }
 
-void vgpu_inbound_CudaMemcpy3d(struct vgpu_coder *coder, const vgpuBox *sent, CUDA_MEMCPY3D *value)
+void vgpu_inbound_CudaMemcpy3d(struct vgpu_coder *coder, const vgpuMemcpy3d *sent,
+                               CUDA_MEMCPY3D *value)
 {
     if (vgpu_owns_side(job_of(coder), sent, &sent->source) &&
         vgpu_owns_side(job_of(coder), sent, &sent->target))
-        *value = vgpu_box_to_3d(sent);
+        *value = vgpu_memcpy3d_to_3d(sent);
 }
 
-void vgpu_outbound_CudaMemcpy3d(struct vgpu_coder *coder, const CUDA_MEMCPY3D *value, vgpuBox *sent)
+void vgpu_outbound_CudaMemcpy3d(struct vgpu_coder *coder, const CUDA_MEMCPY3D *value,
+                                vgpuMemcpy3d *sent)
 {
     (void)coder;
-    *sent = vgpu_box_from_3d(value);
+    *sent = vgpu_memcpy3d_from_3d(value);
 }
 
 void vgpu_inbound_CudaMemsetNodeParams(struct vgpu_coder *coder,
@@ -82,19 +84,17 @@ void vgpu_outbound_CudaMemsetNodeParams(struct vgpu_coder *coder,
     *sent = *value;
 }
 
-void vgpu_inbound_CUstreamBatchMemOpParams(struct vgpu_coder *coder,
-                                           const vgpuMemoryOperation *sent,
+void vgpu_inbound_CUstreamBatchMemOpParams(struct vgpu_coder *coder, const vgpuMemop *sent,
                                            CUstreamBatchMemOpParams *value)
 {
-    if (vgpu_coder_expect(coder, vgpu_operation_write(sent, value)))
-        vgpu_owns(job_of(coder), sent->address, vgpu_operation_bytes(sent->operation));
+    if (vgpu_coder_expect(coder, vgpu_memop_write(sent, value)))
+        vgpu_owns(job_of(coder), sent->address, vgpu_memop_bytes(sent->operation));
 }
 
 void vgpu_outbound_CUstreamBatchMemOpParams(struct vgpu_coder *coder,
-                                            const CUstreamBatchMemOpParams *value,
-                                            vgpuMemoryOperation *sent)
+                                            const CUstreamBatchMemOpParams *value, vgpuMemop *sent)
 {
-    vgpu_coder_expect(coder, vgpu_operation_read(value, sent));
+    vgpu_coder_expect(coder, vgpu_memop_read(value, sent));
 }
 
 /* The wire has the host's own ordinals. */

@@ -1,5 +1,5 @@
 /* Pointer attributes, whose values have a type that depends on the attribute. */
-#include "host/worker/memory/memory.h"
+#include "host/worker/memory/address_map.h"
 #include "proto/worker_bodies.h"
 
 CUresult vgpu_serve_vgpuDescribePointer(struct vgpu_job *job, CUdeviceptr address,

@@ -4,7 +4,7 @@
 
 #include "host/worker/api/virtual.h"
 #include "host/worker/core/context.h"
-#include "host/worker/memory/memory.h"
+#include "host/worker/memory/address_map.h"
 #include "host/worker/memory/zero.h"
 #include "host/worker/quota/graph_memory.h"
 #include "host/worker/quota/pending_free.h"

@@ -1,7 +1,7 @@
 /* Reads ahead of a call that is blocked, for the messages that may unblock it.
  *
  * A posted call keeps the queue while it is in the driver, and any driver call may wait for a
- * stream that is in turn waiting for the client: at a callback, or at a crossing. So while a stream
+ * stream that is in turn waiting for the client: at a callback, or at a transfer. So while a stream
  * waits for the client and the queue's holder stays in one call, a reader thread takes over the
  * channel. It serves at once the methods that overtake (see proto/README.md), and keeps every other
  * frame in the backlog, where the holder later finds it in order. The client bounds how much that

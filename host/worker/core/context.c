@@ -4,13 +4,13 @@
 
 #include "host/worker/core/handles.h"
 #include "host/worker/core/host_pages.h"
-#include "host/worker/memory/delivery.h"
-#include "host/worker/memory/memory.h"
-#include "host/worker/multihost/berth.h"
+#include "host/worker/memory/address_map.h"
+#include "host/worker/memory/write_back.h"
+#include "host/worker/multihost/transfer_slot.h"
 #include "host/worker/quota/hold.h"
 #include "host/worker/quota/overhead.h"
 #include "host/worker/quota/pending_free.h"
-#include "host/worker/quota/turn.h"
+#include "host/worker/quota/time_slice.h"
 #include "proto/worker_bodies.h"
 
 void vgpu_context_bind(struct vgpu_job *job, uint64_t id)
@@ -57,16 +57,16 @@ CUresult vgpu_context_device(struct vgpu_job *job, uint64_t id, CUdevice *device
 
 CUresult vgpu_context_take_event(struct vgpu_context *context, CUevent *event)
 {
-    if (!context->spare_event_count)
+    if (!context->pooled_event_count)
         return vgpu_driver.cuEventCreate(event, CU_EVENT_DISABLE_TIMING);
-    *event = context->spare_events[--context->spare_event_count];
+    *event = context->pooled_events[--context->pooled_event_count];
     return CUDA_SUCCESS;
 }
 
 void vgpu_context_recycle(struct vgpu_context *context, CUevent event)
 {
-    if (context->spare_event_count < VGPU_SPARE_EVENT_MAX)
-        context->spare_events[context->spare_event_count++] = event;
+    if (context->pooled_event_count < VGPU_EVENT_POOL_MAX)
+        context->pooled_events[context->pooled_event_count++] = event;
     else
         vgpu_driver.cuEventDestroy(event);
 }
@@ -130,11 +130,11 @@ static void condemn(struct vgpu_job *job, uint64_t id)
 {
     struct vgpu_context *context;
     vgpu_job_doom(job, id, false);
-    vgpu_berths_end_context(job->session, id);
-    if (vgpu_deliveries_depend_on(job->session, id) &&
+    vgpu_transfer_slots_end_context(job->session, id);
+    if (vgpu_write_backs_depend_on(job->session, id) &&
         vgpu_context_enter(job, id, &context) == CUDA_SUCCESS) {
         VGPU_AWAY(job, vgpu_driver.cuCtxSynchronize());
-        vgpu_deliver_all(job);
+        vgpu_write_back_all(job);
     }
     set_dying(job, id, true);
 }
@@ -146,13 +146,13 @@ static void forget(struct vgpu_job *job, uint64_t id)
         return;
     LIST_REMOVE(handle->context, link);
     vgpu_charge_drop(job->session, handle->context->charge);
-    vgpu_deliveries_forget_context(job->session, id);
+    vgpu_write_backs_forget_context(job->session, id);
     vgpu_host_pages_destroy(handle->context->pages, sizeof *handle->context->pages);
     free(handle->context);
     handle->context = NULL;
     job->session->context_epoch++;
-    vgpu_berths_forget_context(job->session, id);
-    vgpu_turn_forget_context(job->session, id);
+    vgpu_transfer_slots_forget_context(job->session, id);
+    vgpu_time_slice_forget_context(job->session, id);
     vgpu_failures_close_context(&job->session->failures, id);
     vgpu_memory_forget_context(job->session, id);
     vgpu_holds_forget_context(job->session, id);

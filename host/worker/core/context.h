@@ -8,15 +8,15 @@
 #include "host/worker/core/staging.h"
 
 enum {
-    VGPU_SPARE_EVENT_MAX = 512
+    VGPU_EVENT_POOL_MAX = 512
 };
 
 enum {
-    VGPU_RELAY_BYTES = 2 * VGPU_CHUNK_BYTES
+    VGPU_BOUNCE_BUFFER_BYTES = 2 * VGPU_CHUNK_BYTES
 };
 
 /* Two pinned chunks, so that the device copies one while the channel moves the other. */
-struct vgpu_relay {
+struct vgpu_bounce_buffer {
     char *chunks; /* null if the context has no pinned memory of the worker's */
     unsigned turn;
     bool is_busy;       /* a copy may be under way */
@@ -28,8 +28,8 @@ struct vgpu_relay {
 /* The worker's own pinned memory in a context. */
 struct vgpu_context_pages {
     char staging[VGPU_STAGING_BYTES];
-    char uploads[VGPU_RELAY_BYTES], downloads[VGPU_RELAY_BYTES];
-    _Atomic uint32_t delivered[VGPU_DELIVERY_MAX]; /* see delivery.c */
+    char uploads[VGPU_BOUNCE_BUFFER_BYTES], downloads[VGPU_BOUNCE_BUFFER_BYTES];
+    _Atomic uint32_t written_back[VGPU_WRITE_BACK_MAX]; /* see write_back.c */
     uint32_t scratch[VGPU_OWN_STREAM_COUNT];
 };
 
@@ -44,9 +44,9 @@ struct vgpu_context {
     struct vgpu_context_pages *pages; /* null if it could not be furnished */
     struct vgpu_own_streams own_streams;
     struct vgpu_staging staging;
-    struct vgpu_relay uploads, downloads;
-    size_t spare_event_count;
-    CUevent spare_events[VGPU_SPARE_EVENT_MAX];
+    struct vgpu_bounce_buffer uploads, downloads;
+    size_t pooled_event_count;
+    CUevent pooled_events[VGPU_EVENT_POOL_MAX];
     struct vgpu_lane_stream {
         CUstream real;
         uint64_t number; /* see vgpu_job */

@@ -19,15 +19,16 @@ static _Atomic(struct vgpu_channel *) the_channel;
  */
 static void pass_on(void *id, CUlogLevel level, char *text, size_t size)
 {
-    Vgpu__Cuda__VgpuLogRequest notice = VGPU__CUDA__VGPU_LOG_REQUEST__INIT;
-    notice.logger = (uintptr_t)id;
-    notice.level = (int32_t)level;
-    notice.size = VGPU_MIN(size, LINE_BYTES_MAX);
-    notice.text = (ProtobufCBinaryData){notice.size, (uint8_t *)text};
+    Vgpu__Cuda__VgpuLogRequest notification = VGPU__CUDA__VGPU_LOG_REQUEST__INIT;
+    notification.logger = (uintptr_t)id;
+    notification.level = (int32_t)level;
+    notification.size = VGPU_MIN(size, LINE_BYTES_MAX);
+    notification.text = (ProtobufCBinaryData){notification.size, (uint8_t *)text};
     uint8_t bytes[LINE_BYTES_MAX + 64];
     struct vgpu_outgoing frame = {.method = VGPU__CUDA__METHOD__METHOD_vgpuLog,
                                   .message = bytes,
-                                  .message_size = protobuf_c_message_pack(&notice.base, bytes),
+                                  .message_size =
+                                      protobuf_c_message_pack(&notification.base, bytes),
                                   .urgency = VGPU_SEND_NOW};
     vgpu_status status = vgpu_channel_send(the_channel, &frame);
     if (status != VGPU_OK)
@@ -103,10 +104,10 @@ static void tell(struct vgpu_job *job, CUresult result, const char *line)
     snprintf(text, sizeof text, "%s gave %s, and the host's driver says: %s%s", job->coder.name,
              name ? name : "an error", reason,
              ++log->told_count == VGPU_REASON_MAX ? " (no more of its log will be shown)" : "");
-    Vgpu__Cuda__VgpuRefusalRequest notice = VGPU__CUDA__VGPU_REFUSAL_REQUEST__INIT;
-    notice.text = text;
+    Vgpu__Cuda__VgpuRefusalRequest notification = VGPU__CUDA__VGPU_REFUSAL_REQUEST__INIT;
+    notification.text = text;
     vgpu_job_leave(job);
-    vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuRefusal, &notice.base, NULL, 0);
+    vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuRefusal, &notification.base, NULL, 0);
     vgpu_job_return(job);
 }
 

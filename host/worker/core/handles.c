@@ -3,8 +3,8 @@
 #include <search.h>
 #include <stdlib.h>
 
-#include "host/worker/api/share.h"
-#include "host/worker/core/stream.h"
+#include "host/worker/api/ipc.h"
+#include "host/worker/core/lane_stream.h"
 
 static struct vgpu_job *job_of(struct vgpu_coder *coder)
 {
@@ -37,7 +37,7 @@ static void handle_fini(struct vgpu_objects *objects, struct vgpu_object *object
     struct vgpu_session *session = VGPU_OWNER(objects, struct vgpu_session, objects);
     unlist(session, handle);
     if (vgpu_id_is(object->id, VGPU_EVENT))
-        vgpu_shares_forget(session, object->id);
+        vgpu_ipc_exports_forget(session, object->id);
     /* A client that reuses its context's id loses the handle, and the driver keeps the memory. */
     if (object->context && !vgpu_objects_find(objects, object->context))
         vgpu_kept_add(&session->ledger.for_good, handle->charge);

@@ -1,14 +1,14 @@
 #include "host/worker/core/job.h"
 
 #include "codec/base/log.h"
-#include "codec/wire/quick.h"
+#include "codec/wire/fast_path.h"
 #include "host/worker/core/context.h"
 #include "host/worker/core/handles.h"
 #include "host/worker/core/output.h"
 #include "host/worker/core/queue.h"
-#include "host/worker/memory/delivery.h"
-#include "host/worker/memory/inflow.h"
-#include "host/worker/multihost/berth.h"
+#include "host/worker/memory/upload.h"
+#include "host/worker/memory/write_back.h"
+#include "host/worker/multihost/transfer_slot.h"
 #include "host/worker/quota/quota.h"
 #include "proto/cuda.pb-c.h"
 
@@ -68,7 +68,8 @@ static void send_frame(struct vgpu_job *job, struct vgpu_outgoing frame,
 {
     size_t mark = job->runner->arena.used;
     frame.lane = job->lane ? job->lane->number : 0;
-    frame.message = vgpu_quick_serialize(&job->coder, frame.method, message, &frame.message_size);
+    frame.message =
+        vgpu_fast_path_serialize(&job->coder, frame.method, message, &frame.message_size);
     vgpu_session_require(frame.message ? vgpu_channel_send(&job->session->channel, &frame)
                                        : VGPU_NO_MEMORY);
     vgpu_arena_rewind(&job->runner->arena, mark);
@@ -110,11 +111,11 @@ static void send_reply(struct vgpu_job *job, CUresult result, struct vgpu_failur
         vgpu_arena_rewind(&job->runner->arena, 0);
     }
     if (failure.error) {
-        Vgpu__Cuda__VgpuFailureRequest notice = VGPU__CUDA__VGPU_FAILURE_REQUEST__INIT;
-        notice.method = (char *)failure.method;
-        notice.error = (int32_t)failure.error;
-        notice.later = failure.later;
-        vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuFailure, &notice.base, NULL, 0);
+        Vgpu__Cuda__VgpuFailureRequest notification = VGPU__CUDA__VGPU_FAILURE_REQUEST__INIT;
+        notification.method = (char *)failure.method;
+        notification.error = (int32_t)failure.error;
+        notification.later = failure.later;
+        vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuFailure, &notification.base, NULL, 0);
         result = failure.error;
     }
     Vgpu__Cuda__Status status = VGPU__CUDA__STATUS__INIT;
@@ -144,7 +145,7 @@ static const ProtobufCMessage *take_request(struct vgpu_job *job, const struct v
                                    : vgpu_channel_take(&job->session->channel, &bytes));
     if (!method->request)
         return NULL;
-    const ProtobufCMessage *request = vgpu_quick_parse(
+    const ProtobufCMessage *request = vgpu_fast_path_parse(
         &job->coder, job->frame->method, method->request, bytes, job->frame->message_size);
     vgpu_session_require(request ? VGPU_OK : VGPU_PROTOCOL);
     return request;
@@ -157,7 +158,7 @@ static struct vgpu_failure conclude(struct vgpu_job *job, const struct vgpu_meth
 {
     struct vgpu_failures *failures = &job->session->failures;
     struct vgpu_failure none = {0};
-    vgpu_deliveries_note(job, result);
+    vgpu_write_backs_note(job, result);
     if (!is_waited(job)) {
         struct vgpu_failure failure = {result, method->name, job->lane->number,
                                        .context = job->stream_context};
@@ -168,9 +169,9 @@ static struct vgpu_failure conclude(struct vgpu_job *job, const struct vgpu_meth
         return none;
     }
     if (method->proves)
-        vgpu_deliver_all(job);
+        vgpu_write_back_all(job);
     else if (method->reports && result != CUDA_ERROR_NOT_READY)
-        vgpu_deliver_proven(job);
+        vgpu_write_back_proven(job);
     if (method->proves || method->reports) {
         vgpu_output_forward(job, method->proves);
         vgpu_quota_settle(job);
@@ -216,7 +217,7 @@ void vgpu_job_run(struct vgpu_runner *runner, struct vgpu_lane *lane,
     struct vgpu_seat *seat = job.session->tenancy.seat;
     vgpu_seat_count(&seat->calls_begun);
     if (job.session->arriving.bytes && frame->method != VGPU__CUDA__METHOD__METHOD_vgpuUploadMore)
-        vgpu_inflow_settle(&job);
+        vgpu_upload_settle(&job);
     job.context = job.stream_context = lane->context;
     vgpu_context_bind(&job, job.context);
     vgpu_job_set_capture_mode(&job, lane->capture_mode);
@@ -224,7 +225,7 @@ void vgpu_job_run(struct vgpu_runner *runner, struct vgpu_lane *lane,
     CUresult result = request ? method->handle(&job, request) : CUDA_ERROR_NOT_SUPPORTED;
     job.session->freer_count -= method->proves;
     if (result != CUDA_SUCCESS && request) {
-        vgpu_berths_note_refusal(&job, request, result);
+        vgpu_transfer_slots_note_refusal(&job, request, result);
         vgpu_driver_log_explain(&job, result);
     }
     struct vgpu_failure failure = conclude(&job, method, result);

@@ -77,19 +77,20 @@ static bool has_news(const struct capture *capture, FILE *stream, bool thoroughl
 /* The file only grows, so this happens once. */
 static void report_cut(struct vgpu_job *job)
 {
-    Vgpu__Cuda__VgpuOutputRequest notice = VGPU__CUDA__VGPU_OUTPUT_REQUEST__INIT;
-    notice.is_error = true;
+    Vgpu__Cuda__VgpuOutputRequest notification = VGPU__CUDA__VGPU_OUTPUT_REQUEST__INIT;
+    notification.is_error = true;
     char *text = (char *)job->runner->chunk;
     int size = snprintf(text, VGPU_CHUNK_BYTES,
                         "vgpu: the host drops what kernels print from here on: %s\n",
                         vgpu_cause_of(EFBIG, NULL).text);
-    vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuOutput, &notice.base, text, (size_t)size);
+    vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuOutput, &notification.base, text,
+                  (size_t)size);
 }
 
 static void forward(struct vgpu_job *job, struct capture *capture, FILE *stream)
 {
-    Vgpu__Cuda__VgpuOutputRequest notice = VGPU__CUDA__VGPU_OUTPUT_REQUEST__INIT;
-    notice.is_error = stream == stderr;
+    Vgpu__Cuda__VgpuOutputRequest notification = VGPU__CUDA__VGPU_OUTPUT_REQUEST__INIT;
+    notification.is_error = stream == stderr;
     unsigned char *chunk = job->runner->chunk;
     for (off_t end = flush(capture, stream); capture->sent < end;) {
         ssize_t size =
@@ -100,7 +101,7 @@ static void forward(struct vgpu_job *job, struct capture *capture, FILE *stream)
         capture->sent += size;
         fallocate(capture->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, capture->sent);
         move_window(capture);
-        vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuOutput, &notice.base, chunk,
+        vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuOutput, &notification.base, chunk,
                       (size_t)size);
         if (!capture->window && (uint64_t)capture->sent >= vgpu_file_size_limit())
             report_cut(job);

@@ -24,9 +24,9 @@ vgpu_status vgpu_session_create(struct vgpu_transport *transport, unsigned host_
     pthread_mutex_init(&session->failures.lock, NULL);
     pthread_mutex_init(&session->twin_lock, NULL);
     pthread_mutex_init(&session->lock, NULL);
-    vgpu_fair_lock_init(&session->delivery_lock);
-    TAILQ_INIT(&session->deliveries);
-    vgpu_broker_init(&session->broker);
+    vgpu_fair_lock_init(&session->write_back_lock);
+    TAILQ_INIT(&session->write_backs);
+    vgpu_ipc_client_init(&session->ipc_client);
     vgpu_handles_init(session);
     *out = session;
     return VGPU_OK;

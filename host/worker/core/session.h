@@ -5,8 +5,8 @@
  *
  * Any call into the driver may block until a stream goes on, if only for a lock that another thread
  * has there. So whatever lets a stream go on takes neither the queue nor `lock`, and calls no
- * driver: callbacks, deliveries, writes to twins, and the ferry. They have locks of their own,
- * which come after `lock` and are never held in the driver. */
+ * driver: callbacks, write-backs, writes to twins, and the transfer engine. They have locks of
+ * their own, which come after `lock` and are never held in the driver. */
 #ifndef VGPU_WORKER_CORE_SESSION_H
 #define VGPU_WORKER_CORE_SESSION_H
 
@@ -19,10 +19,10 @@
 #include "codec/wire/channel.h"
 #include "codec/wire/objects.h"
 #include "host/worker/core/backlog.h"
-#include "host/worker/core/broker.h"
 #include "host/worker/core/driver_log.h"
 #include "host/worker/core/failure.h"
 #include "host/worker/core/image_cache.h"
+#include "host/worker/core/ipc_client.h"
 #include "host/worker/process/tenancy.h"
 #include "host/worker/quota/ledger.h"
 #include "proto/session.h"
@@ -46,7 +46,7 @@ struct vgpu_image {
     vgpuDigest digest;
 };
 
-/* Of a long upload, in a relay. */
+/* Of a long upload, in a bounce buffer. */
 struct vgpu_chunk {
     char *bytes; /* null for none */
     size_t size;
@@ -74,12 +74,12 @@ struct vgpu_lane {
 struct vgpu_session {
     struct vgpu_channel channel;
     unsigned host_index;
-    struct vgpu_broker broker;
+    struct vgpu_ipc_client ipc_client;
     struct vgpu_image_cache images;
     struct vgpu_tenancy tenancy;
-    const struct vgpu_steering *steering;
+    const struct vgpu_address_space *address_space;
     struct vgpu_failures failures;
-    struct vgpu_ferry *_Atomic ferry; /* null until the first crossing */
+    struct vgpu_transfer_engine *_Atomic engine; /* null until the first transfer */
 
     pthread_mutex_t offer_lock;
     bool queue_is_offered;
@@ -94,30 +94,31 @@ struct vgpu_session {
     LIST_HEAD(, vgpu_context) contexts;
     struct vgpu_ranges memory;  /* to change it takes `twin_lock` too, and to read it either */
     bool is_pinning;            /* see pinned.c */
-    struct vgpu_chunk arriving; /* see inflow.h */
+    struct vgpu_chunk arriving; /* see upload.h */
     unsigned freer_count;       /* calls under way that may free memory, or a context */
     struct vgpu_ledger ledger;
     struct vgpu_driver_log driver_log;
-    struct vgpu_keeper *keeper; /* see turn.c */
-    void *exports;              /* a tsearch tree; see share.c */
-    void *descriptors;          /* another, there too */
-    void *resources;            /* another; see green.c */
+    struct vgpu_gpu_timer *timer; /* see time_slice.c */
+    void *exports;                /* a tsearch tree; see ipc.c */
+    void *descriptors;            /* another, there too */
+    void *resources;              /* another; see green.c */
 
     uint64_t lane_stream_count;
-    uint64_t link_horizon; /* any stream may have waited for the deliveries up to this one */
+    uint64_t link_horizon; /* any stream may have waited for the write-backs up to this one */
 
-    /* The twins: see delivery.c. Those who deliver take the first lock before the second, and
+    /* The twins: see write_back.c. Those who deliver take the first lock before the second, and
      * without `lock`. */
-    struct vgpu_fair_lock delivery_lock;
-    unsigned delivery_turn;
-    unsigned char delivery_chunks[2][VGPU_CHUNK_BYTES]; /* one is filled while the other is lent */
+    struct vgpu_fair_lock write_back_lock;
+    unsigned write_back_turn;
+    unsigned char write_back_chunks[2]
+                                   [VGPU_CHUNK_BYTES]; /* one is filled while the other is lent */
     pthread_mutex_t twin_lock;
-    unsigned deliverers;
-    struct vgpu_pusher *pusher;
-    TAILQ_HEAD(, vgpu_delivery) deliveries;
-    size_t delivery_count;
-    uint64_t delivery_serial; /* to change it takes `lock` too */
-    uint64_t slots_in_use[VGPU_DELIVERY_MAX / 64];
+    unsigned write_back_runners;
+    struct vgpu_write_back_thread *write_back_thread;
+    TAILQ_HEAD(, vgpu_write_back) write_backs;
+    size_t write_back_count;
+    uint64_t write_back_serial; /* to change it takes `lock` too */
+    uint64_t slots_in_use[VGPU_WRITE_BACK_MAX / 64];
     LIST_HEAD(, vgpu_allocation) tracked;
     uint64_t tracked_serial, tracked_removals;
 };

@@ -5,15 +5,15 @@
 
 #include "host/worker/core/context.h"
 #include "host/worker/core/host_pages.h"
-#include "host/worker/memory/delivery.h"
-#include "host/worker/memory/memory.h"
-#include "host/worker/process/steer.h"
+#include "host/worker/memory/address_map.h"
+#include "host/worker/memory/write_back.h"
+#include "host/worker/process/address_space.h"
 #include "proto/worker_bodies.h"
 
 static void unmap(struct vgpu_session *session, struct vgpu_window span)
 {
     span.size = vgpu_whole_pages(span.size);
-    if (vgpu_steering_holds(session->steering, span))
+    if (vgpu_address_space_holds(session->address_space, span))
         vgpu_window_reclaim(span);
     else
         munmap((void *)(uintptr_t)span.base, span.size);
@@ -96,7 +96,8 @@ static CUresult map_at(struct vgpu_session *session, struct vgpu_window span)
     void *wanted = (void *)(uintptr_t)span.base;
     if (vgpu_ranges_find(&session->memory, span))
         return CUDA_ERROR_INVALID_VALUE;
-    int placement = vgpu_steering_holds(session->steering, span) ? MAP_FIXED : MAP_FIXED_NOREPLACE;
+    int placement =
+        vgpu_address_space_holds(session->address_space, span) ? MAP_FIXED : MAP_FIXED_NOREPLACE;
     void *pages = mmap(wanted, span.size, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | placement, -1, 0);
     if (pages != wanted && pages != MAP_FAILED)
@@ -168,7 +169,7 @@ CUresult vgpu_serve_cuMemFreeHost(struct vgpu_job *job, void *p)
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
     VGPU_CUDA_TRY(VGPU_AWAY(job, wait_as_a_free_does()));
     vgpu_job_set_capture_mode(job, job->lane->capture_mode);
-    vgpu_deliver_all(job);
+    vgpu_write_back_all(job);
     allocation = find_start(session, p);
     if (allocation)
         going = vgpu_memory_take_out(session, allocation);

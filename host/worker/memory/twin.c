@@ -1,11 +1,11 @@
 /* Where the client can't map the worker's pinned or managed pages, they are a twin of its own. This
- * takes in what the client wrote; delivery.c is the other direction.
+ * takes in what the client wrote; write_back.c is the other direction.
  *
  * Writes overtake, as the CPU's own do, and so does the tracking that they depend on. */
 #include <stdlib.h>
 
-#include "codec/cuda/changes.h"
-#include "host/worker/memory/memory.h"
+#include "codec/cuda/diff.h"
+#include "host/worker/memory/address_map.h"
 #include "proto/worker_bodies.h"
 
 /* Bytes that a copy under way is reading may come again, unchanged. Only a race detector minds. */
@@ -27,7 +27,7 @@ static void read_into_twin(struct vgpu_job *job, unsigned char *bytes)
 
 static CUresult write_bytes(struct vgpu_job *job, CUdeviceptr address, bool masked)
 {
-    size_t bulk = job->frame->bulk_size, size = masked ? vgpu_changes_span(bulk) : bulk;
+    size_t bulk = job->frame->bulk_size, size = masked ? vgpu_diff_span(bulk) : bulk;
     struct vgpu_allocation *twin = vgpu_memory_find_twin(job->session, address, size);
     if (!twin || twin->is_dying || !twin->shadow != !masked ||
         (masked && (!size || !vgpu_window_holds(twin->shadowed, address, size))))
@@ -37,10 +37,10 @@ static CUresult write_bytes(struct vgpu_job *job, CUdeviceptr address, bool mask
         read_into_twin(job, bytes);
         return CUDA_SUCCESS;
     }
-    struct vgpu_changes changes;
-    changes.size = size;
-    vgpu_job_read_bulk(job, changes.bytes);
-    vgpu_changes_apply(&changes, bytes, twin->shadow + (address - twin->shadowed.base));
+    struct vgpu_diff diff;
+    diff.size = size;
+    vgpu_job_read_bulk(job, diff.bytes);
+    vgpu_diff_apply(&diff, bytes, twin->shadow + (address - twin->shadowed.base));
     return CUDA_SUCCESS;
 }
 
@@ -59,7 +59,7 @@ static CUresult track(struct vgpu_job *job, CUdeviceptr address, size_t size, bo
     if (!size || !twin || twin->is_dying || twin->shadow)
         return CUDA_ERROR_INVALID_VALUE;
     twin->shadow =
-        from_zero ? calloc(1, size) : vgpu_changes_snapshot((void *)(uintptr_t)address, size);
+        from_zero ? calloc(1, size) : vgpu_diff_snapshot((void *)(uintptr_t)address, size);
     if (!twin->shadow)
         return CUDA_ERROR_OUT_OF_MEMORY;
     twin->shadowed = (struct vgpu_window){address, size};

@@ -7,7 +7,7 @@
 #include "codec/base/thread.h"
 #include "codec/wire/channel.h"
 #include "host/worker/core/session.h"
-#include "host/worker/nvml/nvml_query.h"
+#include "host/worker/nvml/query.h"
 #include "proto/nvml.pb-c.h"
 
 struct vgpu_monitor {

@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "codec/base/file.h"
-#include "host/common/link.h"
+#include "host/common/worker_ipc.h"
 #include "host/worker/process/sandbox.h"
 
 /* Debian 12's headers end at Landlock's second version. */

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "host/common/link.h"
+#include "host/common/worker_ipc.h"
 
 vgpu_status vgpu_tenancy_prepare(const Vgpu__WorkerStart *start, struct vgpu_error *error)
 {

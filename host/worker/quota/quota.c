@@ -52,10 +52,10 @@ void vgpu_quota_settle(struct vgpu_job *job)
 static CUresult send_refusal(struct vgpu_job *job, char *text)
 {
     job->session->tenancy.account->refusals++;
-    Vgpu__Cuda__VgpuRefusalRequest notice = VGPU__CUDA__VGPU_REFUSAL_REQUEST__INIT;
-    notice.text = text;
+    Vgpu__Cuda__VgpuRefusalRequest notification = VGPU__CUDA__VGPU_REFUSAL_REQUEST__INIT;
+    notification.text = text;
     vgpu_job_leave(job);
-    vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuRefusal, &notice.base, NULL, 0);
+    vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuRefusal, &notification.base, NULL, 0);
     vgpu_job_return(job);
     return CUDA_ERROR_OUT_OF_MEMORY;
 }

@@ -91,7 +91,7 @@ def emit(model: Nvml) -> dict[str, str]:
     includes = ['"proto/nvml_worker.h"', '"proto/nvml_coders.h"']
     functions = [f"VGPU_NVML_FUNCTION({call.name})" for call in model.methods]
     return {
-        "nvml_worker.h": ctext.header(['"host/worker/nvml/nvml_query.h"'], bodies),
+        "nvml_worker.h": ctext.header(['"host/worker/nvml/query.h"'], bodies),
         "nvml_worker.c": ctext.source(includes, _handlers(model.methods)),
         "nvml_driver.inc": ctext.source([], functions),
     }

@@ -47,7 +47,7 @@ static bool propose(struct placement *placement, const struct view *view,
             vgpu_log(VGPU_LOG_WARN,
                      "%s cannot take the pod's new sessions, so they go to %s; programs that are "
                      "running stay where they are",
-                     placement->choice.site.address, choice->site.address);
+                     placement->choice.host.address, choice->host.address);
         placement->choice = *choice;
         placement->choices_made++;
         placement->has_served = false;
@@ -74,7 +74,7 @@ static void end_asking(struct placement *placement, const struct view *view, boo
         char list[512] = "";
         for (size_t i = 0; i < view->choice.devices.count; i++)
             vgpu_text_list(list, sizeof list, view->choice.devices.uuids[i]);
-        vgpu_log(VGPU_LOG_INFO, "chose %s on %s", list, view->choice.site.address);
+        vgpu_log(VGPU_LOG_INFO, "chose %s on %s", list, view->choice.host.address);
     }
     pthread_mutex_unlock(&placement->lock);
 }
@@ -92,7 +92,7 @@ static struct poll_request poll_for(struct placement *placement, SSL_CTX *contex
 struct attempt {
     struct placement *placement;
     SSL_CTX *context;
-    const struct errand *errand;
+    const struct hello_request *hello_request;
     struct view view;
     struct uplink *uplink;
 };
@@ -105,16 +105,16 @@ static vgpu_status try_choice(struct attempt *attempt, struct vgpu_error *error)
     char *uuids[VGPU_HOST_DEVICE_MAX];
     for (size_t i = 0; i < choice->devices.count; i++)
         uuids[i] = choice->devices.uuids[i];
-    Vgpu__Hello hello = *attempt->errand->hello;
-    hello.survey = false;
+    Vgpu__Hello hello = *attempt->hello_request->hello;
+    hello.query = false;
     hello.devices = uuids;
     hello.n_devices = choice->devices.count;
     hello.pod = (char *)options->pod;
     hello.pod_namespace = (char *)options->pod_namespace;
-    struct errand errand = *attempt->errand;
-    errand.hello = &hello;
-    vgpu_status status =
-        uplink_init(attempt->uplink, options, attempt->context, &choice->site, &errand, error);
+    struct hello_request hello_request = *attempt->hello_request;
+    hello_request.hello = &hello;
+    vgpu_status status = uplink_init(attempt->uplink, options, attempt->context, &choice->host,
+                                     &hello_request, error);
     end_asking(attempt->placement, &attempt->view, status == VGPU_OK);
     if (status != VGPU_OK)
         uplink_fini(attempt->uplink);
@@ -129,24 +129,24 @@ static bool was_refused_as(const struct uplink *uplink, Vgpu__Refusal__Reason re
 /* A host must fail twice to lose a pod, since one lost connection says little. */
 static bool still_holds(struct attempt *attempt)
 {
-    struct poll_request request =
-        poll_for(attempt->placement, attempt->context, &attempt->view, attempt->errand->deadline);
+    struct poll_request request = poll_for(attempt->placement, attempt->context, &attempt->view,
+                                           attempt->hello_request->deadline);
     return request.former && poll_former_host(&request) == STANDING_GOOD;
 }
 
 static vgpu_status choose(struct attempt *attempt, bool shuns, struct vgpu_error *error)
 {
-    struct poll_request request =
-        poll_for(attempt->placement, attempt->context, &attempt->view, attempt->errand->deadline);
-    request.shunned = shuns ? &attempt->view.choice.site : NULL;
+    struct poll_request request = poll_for(attempt->placement, attempt->context, &attempt->view,
+                                           attempt->hello_request->deadline);
+    request.shunned = shuns ? &attempt->view.choice.host : NULL;
     struct choice choice;
     VGPU_TRY(poll_hosts(&request, &choice, error));
-    if ((shuns && strcmp(choice.site.address, request.shunned->address) == 0) ||
+    if ((shuns && strcmp(choice.host.address, request.shunned->address) == 0) ||
         propose(attempt->placement, &attempt->view, &choice))
         return VGPU_OK;
     return vgpu_fail(error, VGPU_TIMEOUT,
                      "%s has yet to answer another of the pod's programs; raise VGPU_TIMEOUT",
-                     attempt->view.choice.site.address);
+                     attempt->view.choice.host.address);
 }
 
 static vgpu_status open_session(struct attempt *attempt, struct vgpu_error *error)
@@ -154,7 +154,7 @@ static vgpu_status open_session(struct attempt *attempt, struct vgpu_error *erro
     if (!attempt->view.number)
         VGPU_TRY(choose(attempt, false, error));
     vgpu_status status = try_choice(attempt, error);
-    if (status == VGPU_OK || vgpu_now() >= attempt->errand->deadline)
+    if (status == VGPU_OK || vgpu_now() >= attempt->hello_request->deadline)
         return status;
     /* A host whose driver is broken still offers its devices. */
     bool is_broken = was_refused_as(attempt->uplink, VGPU__REFUSAL__REASON__DRIVER);
@@ -166,16 +166,16 @@ static vgpu_status open_session(struct attempt *attempt, struct vgpu_error *erro
     return status != VGPU_OK && may_mend ? VGPU_NOT_FOUND : status;
 }
 
-vgpu_status placement_open(struct placement *placement, const struct errand *errand,
-                           struct uplink *uplink, struct site *site, struct vgpu_error *error)
+vgpu_status placement_open(struct placement *placement, const struct hello_request *hello_request,
+                           struct uplink *uplink, struct host *host, struct vgpu_error *error)
 {
-    struct attempt attempt = {placement, .errand = errand, .uplink = uplink};
+    struct attempt attempt = {placement, .hello_request = hello_request, .uplink = uplink};
     VGPU_TRY(identity_get(&placement->identity, &attempt.context, error));
     look(placement, &attempt.view);
     vgpu_status status = open_session(&attempt, error);
     SSL_CTX_free(attempt.context);
     VGPU_TRY(status);
-    *site = attempt.view.choice.site;
+    *host = attempt.view.choice.host;
     return VGPU_OK;
 }
 
@@ -189,7 +189,7 @@ static bool judge(struct placement *placement, SSL_CTX *context, struct vgpu_err
     request.any_will_do = true;
     enum standing standing = request.former ? poll_former_host(&request) : STANDING_GONE;
     if (standing != STANDING_GONE) {
-        vgpu_explain(why, "the pod's host is %s%s", view.choice.site.address,
+        vgpu_explain(why, "the pod's host is %s%s", view.choice.host.address,
                      standing == STANDING_DRAINING ? ", which is draining" : "");
         return true;
     }

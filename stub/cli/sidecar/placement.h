@@ -30,8 +30,9 @@ void placement_init(struct placement *placement, const struct sidecar_options *o
 
 /* Has the Hello welcomed by the pod's host, and says where that is. After a failure `uplink` needs
  * no `fini`, and VGPU_DENIED means that waiting is unlikely to help. */
-VGPU_MUST_CHECK vgpu_status placement_open(struct placement *placement, const struct errand *errand,
-                                           struct uplink *uplink, struct site *site,
+VGPU_MUST_CHECK vgpu_status placement_open(struct placement *placement,
+                                           const struct hello_request *hello_request,
+                                           struct uplink *uplink, struct host *host,
                                            struct vgpu_error *error);
 
 /* Asks the hosts, and logs a verdict that differs from the last. */

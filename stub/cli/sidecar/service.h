@@ -5,7 +5,7 @@
  *   service      one libevent thread: accepts callers, answers HTTP, and starts the other threads
  *   caller       a thread for each connection to the socket
  *   placement    keeps the pod's choice of host and devices, and says whether it is ready
- *   poll_hosts   asks the sites, over uplinks, and takes the best fit
+ *   poll_hosts   asks the hosts, over uplinks, and takes the best fit
  *   identity     follows the credentials */
 #ifndef VGPU_SIDECAR_SERVICE_H
 #define VGPU_SIDECAR_SERVICE_H

@@ -3,9 +3,9 @@
 #include "proto/stub_bodies.h"
 #include "stub/cuda/api/context.h"
 #include "stub/cuda/api/stream.h"
-#include "stub/cuda/memory/memory.h"
-#include "stub/cuda/multihost/crossing.h"
-#include "stub/cuda/multihost/guest.h"
+#include "stub/cuda/memory/address_map.h"
+#include "stub/cuda/multihost/remote_twin.h"
+#include "stub/cuda/multihost/transfer.h"
 
 static CUresult add_allocated(struct vgpu_call *call, struct vgpu_place place, CUdeviceptr *out)
 {
@@ -45,8 +45,8 @@ CUresult vgpu_cuMemFree(struct vgpu_call *call, CUdeviceptr dptr)
     struct vgpu_place place = vgpu_memory_locate(dptr, true);
     if (place.context)
         call->host = vgpu_host_of(place.context);
-    if (place.kind == VGPU_MANAGED && place.span.base == dptr && place.takes_guests)
-        vgpu_guests_dismiss(call, &place);
+    if (place.kind == VGPU_MANAGED && place.span.base == dptr && place.takes_remote_twins)
+        vgpu_remote_twins_drop(call, &place);
     if (place.kind == VGPU_MANAGED && place.span.base == dptr && !place.owner)
         vgpu_twin_retire(place.twin);
     else if (place.twin)
@@ -94,7 +94,7 @@ static CUresult allocate_in_order(struct vgpu_call *call, CUdeviceptr *out, size
 {
     if (!out)
         return CUDA_ERROR_INVALID_VALUE;
-    CUdeviceptr address = vgpu_spares_take(call, size, pool, stream);
+    CUdeviceptr address = vgpu_deferred_frees_take(call, size, pool, stream);
     if (!address && named)
         VGPU_CUDA_TRY(vgpu_wait_cuMemAllocFromPoolAsync(call, &address, size, named, stream));
     else if (!address)
@@ -130,7 +130,7 @@ static CUresult free_in_order(struct vgpu_call *call, struct vgpu_place place, C
     bool is_plain = place.pool && place.span.base == dptr;
     /* A captured free only adds a node, and other nodes may still name the memory. */
     bool is_captured = vgpu_stream_is_capturing(call, hStream);
-    if (!is_plain || !vgpu_spares_hold(call, place.span, place.pool, hStream)) {
+    if (!is_plain || !vgpu_deferred_frees_hold(call, place.span, place.pool, hStream)) {
         call->must_wait = !is_plain;
         VGPU_CUDA_TRY(vgpu_post_cuMemFreeAsync(call, dptr, hStream));
     }
@@ -142,10 +142,10 @@ static CUresult free_in_order(struct vgpu_call *call, struct vgpu_place place, C
 CUresult vgpu_cuMemFreeAsync(struct vgpu_call *call, CUdeviceptr dptr, CUstream hStream)
 {
     struct vgpu_operand memory = {.place = vgpu_memory_locate(dptr, true)};
-    struct vgpu_detour detour = {0};
+    struct vgpu_redirect redirect = {0};
     CUresult result = vgpu_place_is_hosted(&memory.place)
                           ? CUDA_SUCCESS
-                          : vgpu_detour_begin(call, &detour, &memory, NULL, &hStream);
-    return vgpu_detour_end(call, &detour,
-                           result ? result : free_in_order(call, memory.place, dptr, hStream));
+                          : vgpu_redirect_begin(call, &redirect, &memory, NULL, &hStream);
+    return vgpu_redirect_end(call, &redirect,
+                             result ? result : free_in_order(call, memory.place, dptr, hStream));
 }

@@ -2,27 +2,27 @@
 
 #include "codec/base/log.h"
 
-static CUresult gather(struct vgpu_call *call, const struct vgpu_profile *profile, void **each,
+static CUresult gather(struct vgpu_call *call, const struct vgpu_kernel_info *info, void **each,
                        vgpuArguments *out)
 {
-    if (!profile->has_layout) {
+    if (!info->has_layout) {
         vgpu_log(VGPU_LOG_ERROR,
                  "%s: the host's driver can't describe a kernel's parameters; it "
                  "needs CUDA 12.4 or later",
                  call->coder.name);
         return CUDA_ERROR_NOT_SUPPORTED;
     }
-    if (profile->argument_bytes > VGPU_ARGUMENT_BYTES_MAX)
+    if (info->argument_bytes > VGPU_ARGUMENT_BYTES_MAX)
         return CUDA_ERROR_INVALID_VALUE;
-    char *bytes = vgpu_coder_alloc(&call->coder, profile->argument_bytes, 1);
+    char *bytes = vgpu_coder_alloc(&call->coder, info->argument_bytes, 1);
     if (!bytes)
         return call->coder.error;
-    for (unsigned i = 0; i < profile->parameter_count; i++) {
+    for (unsigned i = 0; i < info->parameter_count; i++) {
         if (!each[i])
             return CUDA_ERROR_INVALID_VALUE;
-        memcpy(bytes + profile->parameters[i].offset, each[i], profile->parameters[i].size);
+        memcpy(bytes + info->parameters[i].offset, each[i], info->parameters[i].size);
     }
-    *out = (vgpuArguments){bytes, profile->argument_bytes};
+    *out = (vgpuArguments){bytes, info->argument_bytes};
     return CUDA_SUCCESS;
 }
 
@@ -45,7 +45,7 @@ static CUresult read_extra(void **extra, vgpuArguments *out)
     return CUDA_SUCCESS;
 }
 
-CUresult vgpu_arguments_pack(struct vgpu_call *call, const struct vgpu_profile *profile,
+CUresult vgpu_arguments_pack(struct vgpu_call *call, const struct vgpu_kernel_info *info,
                              void **each, void **extra, vgpuArguments *out, int *packed)
 {
     *out = (vgpuArguments){0};
@@ -55,6 +55,6 @@ CUresult vgpu_arguments_pack(struct vgpu_call *call, const struct vgpu_profile *
     if (each && *packed)
         return CUDA_ERROR_INVALID_VALUE;
     if (each)
-        VGPU_CUDA_TRY(gather(call, profile, each, out));
-    return vgpu_twin_reach_through(call, out->bytes, out->size);
+        VGPU_CUDA_TRY(gather(call, info, each, out));
+    return vgpu_twin_map_through(call, out->bytes, out->size);
 }

@@ -6,14 +6,14 @@
 #include "codec/base/thread.h"
 #include "proto/stub_bodies.h"
 #include "stub/cuda/api/stream.h"
-#include "stub/cuda/memory/mirror.h"
+#include "stub/cuda/memory/graph_twin.h"
 
 enum {
     TURN_MAX = 1 << 20,
 };
 
-struct vgpu_turn {
-    STAILQ_ENTRY(vgpu_turn) link;
+struct vgpu_time_slice {
+    STAILQ_ENTRY(vgpu_time_slice) link;
     uint64_t id, number, detail;
     CUresult status;
 };
@@ -58,11 +58,12 @@ CUresult vgpu_callbacks_push_writes(struct vgpu_call *call)
     }
     pthread_mutex_unlock(&callbacks->lock);
     for (size_t i = 0; i < count; i++)
-        VGPU_CUDA_TRY(vgpu_mirrors_push(call, graphs[i]));
+        VGPU_CUDA_TRY(vgpu_graph_twins_push(call, graphs[i]));
     return graphs ? vgpu_twin_after_callback(call) : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-static void run(struct vgpu_host *host, struct vgpu_thread *thread, const struct vgpu_turn *turn)
+static void run(struct vgpu_host *host, struct vgpu_thread *thread,
+                const struct vgpu_time_slice *turn)
 {
     const struct vgpu_item *item = vgpu_item_find(VGPU_CALLBACK, turn->id);
     if (!item) {
@@ -92,31 +93,33 @@ static void run(struct vgpu_host *host, struct vgpu_thread *thread, const struct
     discard(&host->callbacks, turn->id);
 }
 
-static void notify(struct vgpu_host *host, struct vgpu_thread *thread, const struct vgpu_turn *turn)
+static void notify(struct vgpu_host *host, struct vgpu_thread *thread,
+                   const struct vgpu_time_slice *turn)
 {
     CUasyncNotificationInfo info = {.type = (CUasyncNotificationType)turn->status,
                                     .info.overBudget.bytesOverBudget = turn->detail};
     thread->in_callback = true;
-    vgpu_notifier_run(host, turn->id, info);
+    vgpu_device_notifier_run(host, turn->id, info);
     thread->in_callback = false;
 }
 
 /* With the lock held. As after a fault on the device, a stream's callbacks still run, with the
  * error, and host functions never do. */
-static bool find_owed(const struct vgpu_callbacks *callbacks, struct vgpu_turn *turn)
+static bool find_owed(const struct vgpu_callbacks *callbacks, struct vgpu_time_slice *turn)
 {
     struct vgpu_callback *pending = callbacks->is_lost ? TAILQ_FIRST(&callbacks->pending) : NULL;
     while (pending && !pending->is_owed)
         pending = TAILQ_NEXT(pending, link);
     if (pending)
-        *turn = (struct vgpu_turn){.id = VGPU_OWNER(pending, struct vgpu_item, callback)->base.id,
-                                   .status = VGPU_SESSION_LOST};
+        *turn =
+            (struct vgpu_time_slice){.id = VGPU_OWNER(pending, struct vgpu_item, callback)->base.id,
+                                     .status = VGPU_SESSION_LOST};
     return pending;
 }
 
-static struct vgpu_turn await_turn(struct vgpu_callbacks *callbacks)
+static struct vgpu_time_slice await_turn(struct vgpu_callbacks *callbacks)
 {
-    struct vgpu_turn turn = {0}, *first;
+    struct vgpu_time_slice turn = {0}, *first;
     pthread_mutex_lock(&callbacks->lock);
     while (!(first = STAILQ_FIRST(&callbacks->turns)) && !find_owed(callbacks, &turn))
         pthread_cond_wait(&callbacks->arrived, &callbacks->lock);
@@ -147,8 +150,8 @@ static void *run_turns(void *argument)
     struct vgpu_host *host = argument;
     struct vgpu_thread *thread = vgpu_thread_self();
     while (thread) {
-        struct vgpu_turn turn = await_turn(&host->callbacks);
-        if (vgpu_id_is(turn.id, VGPU_NOTIFIER))
+        struct vgpu_time_slice turn = await_turn(&host->callbacks);
+        if (vgpu_id_is(turn.id, VGPU_DEVICE_NOTIFIER))
             notify(host, thread, &turn);
         else
             run(host, thread, &turn);
@@ -163,11 +166,11 @@ vgpu_status vgpu_callbacks_receive(struct vgpu_callbacks *callbacks, uint64_t id
     vgpu_status outcome = VGPU_PROTOCOL;
     pthread_mutex_lock(&callbacks->lock);
     if (callbacks->has_thread && callbacks->turn_count < TURN_MAX) {
-        struct vgpu_turn *made = malloc(sizeof *made);
+        struct vgpu_time_slice *made = malloc(sizeof *made);
         outcome = made ? VGPU_OK : VGPU_NO_MEMORY;
         if (made) {
-            *made =
-                (struct vgpu_turn){.id = id, .number = turn, .detail = detail, .status = status};
+            *made = (struct vgpu_time_slice){
+                .id = id, .number = turn, .detail = detail, .status = status};
             STAILQ_INSERT_TAIL(&callbacks->turns, made, link);
             callbacks->turn_count++;
             pthread_cond_signal(&callbacks->arrived);
@@ -265,13 +268,13 @@ CUresult vgpu_callbacks_begin_graph(struct vgpu_call *call, uint64_t graph, uint
 {
     *fence = 0;
     const struct vgpu_callbacks *callbacks = &vgpu_call_host(call)->callbacks;
-    if (!callbacks->in_graphs && !(callbacks->pending_count && vgpu_process.mirror_count))
+    if (!callbacks->in_graphs && !(callbacks->pending_count && vgpu_process.graph_twin_count))
         return CUDA_SUCCESS;
     VGPU_CUDA_TRY(enrol(call, (struct vgpu_callback){.is_pending = true, .is_fence = true}, fence));
-    /* The graph may be destroyed while it runs, so the fence holds its mirrors too. */
-    vgpu_mirrors_note(call, graph);
-    vgpu_mirrors_note(call, *fence);
-    vgpu_mirrors_settle(call);
+    /* The graph may be destroyed while it runs, so the fence holds its graph twins too. */
+    vgpu_graph_twins_note(call, graph);
+    vgpu_graph_twins_note(call, *fence);
+    vgpu_graph_twins_settle(call);
     return CUDA_SUCCESS;
 }
 

@@ -43,7 +43,7 @@ struct vgpu_callbacks {
     bool has_thread, is_lost;
     TAILQ_HEAD(vgpu_pending, vgpu_callback) pending;
     void *repeating; /* a tsearch tree */
-    STAILQ_HEAD(, vgpu_turn) turns;
+    STAILQ_HEAD(, vgpu_time_slice) turns;
     size_t turn_count;
 };
 
@@ -62,7 +62,7 @@ CUresult vgpu_callbacks_begin_graph(struct vgpu_call *call, uint64_t graph, uint
 CUresult vgpu_callbacks_end_graph(struct vgpu_call *call, uint64_t fence, CUstream stream,
                                   CUresult result);
 
-/* A half of a crossing holds a stream until the client says so, and counts as a pending callback
+/* A half of a transfer holds a stream until the client says so, and counts as a pending callback
  * meanwhile. */
 CUresult vgpu_callbacks_begin_fence(struct vgpu_call *call, bool is_wait, uint64_t *fence);
 void vgpu_callbacks_end_fence(struct vgpu_host *host, uint64_t fence);

@@ -5,7 +5,7 @@
 bool vgpu_stream_is_capturing(struct vgpu_call *call, CUstream stream)
 {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    CUgraph graph; /* asked for, so that it holds any mirror that the call makes */
+    CUgraph graph; /* asked for, so that it holds any graph twin that the call makes */
     /* If this fails, so will the call that asked. */
     if (vgpu_call_host(call)->open_captures)
         vgpu_wait_cuStreamGetCaptureInfo(call, stream, &status, NULL, &graph, NULL, NULL, NULL);
@@ -26,7 +26,7 @@ CUresult vgpu_capture_restore(struct vgpu_call *call, CUresult result)
     return result;
 }
 
-CUresult vgpu_stream_settle(struct vgpu_call *call, CUstream stream)
+CUresult vgpu_stream_synchronize(struct vgpu_call *call, CUstream stream)
 {
     VGPU_CUDA_TRY(vgpu_capture_relax(call));
     return vgpu_capture_restore(call, vgpu_wait_cuStreamSynchronize(call, stream));

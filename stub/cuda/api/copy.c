@@ -2,9 +2,9 @@
  * comes down to one function. */
 #include "proto/stub_bodies.h"
 #include "stub/cuda/api/stream.h"
-#include "stub/cuda/core/aim.h"
+#include "stub/cuda/core/route.h"
 #include "stub/cuda/memory/operand.h"
-#include "stub/cuda/multihost/crossing.h"
+#include "stub/cuda/multihost/transfer.h"
 
 enum {
     EARLY_UPLOAD_MAX = 64 << 10,
@@ -36,8 +36,8 @@ static bool reserve_staging(struct vgpu_call *call, CUstream stream, size_t size
     return take_staging(&item->context, VGPU_STAGING_COST(size));
 }
 
-/* A small upload into a quiet context is complete before the host reads the next call, so its
- * stream stays quiet, and a synchronize after it is free. Nothing queued can write its source,
+/* A small upload into an idle context is complete before the host reads the next call, so its
+ * stream stays idle, and a synchronize after it is free. Nothing queued can write its source,
  * either. If another stream had work, that could hold the upload's hardware queue, and so the
  * session's. */
 static bool can_go_early(struct vgpu_call *call, const struct vgpu_operand *target, size_t size,
@@ -46,14 +46,14 @@ static bool can_go_early(struct vgpu_call *call, const struct vgpu_operand *targ
     enum vgpu_memory_kind kind = target->place.kind;
     return size <= EARLY_UPLOAD_MAX && !call->thread->in_callback &&
            (kind == VGPU_ALLOCATED || kind == VGPU_POOLED || kind == VGPU_VARIABLE) &&
-           vgpu_progress_is_quiet(call, stream);
+           vgpu_completion_is_idle(call, stream);
 }
 
-/* Gives CUDA_ERROR_NOT_READY, and does nothing, if the context is no longer quiet. */
+/* Gives CUDA_ERROR_NOT_READY, and does nothing, if the context is no longer idle. */
 static CUresult upload_early(struct vgpu_call *call, CUdeviceptr address, const void *bytes,
                              size_t size, CUstream stream)
 {
-    VGPU_CUDA_TRY(vgpu_twin_reach_through(call, bytes, size));
+    VGPU_CUDA_TRY(vgpu_twin_map_through(call, bytes, size));
     call->bulk = bytes;
     call->bulk_size = size;
     call->cannot_fail = true;
@@ -106,7 +106,7 @@ static CUresult upload(struct vgpu_call *call, const struct vgpu_operand *target
                        size_t size, CUstream stream)
 {
     CUdeviceptr address = target->rows.address;
-    VGPU_CUDA_TRY(vgpu_twin_reach_through(call, bytes, size <= VGPU_SCANNED_UPLOAD_MAX ? size : 0));
+    VGPU_CUDA_TRY(vgpu_twin_map_through(call, bytes, size <= VGPU_SCANNED_UPLOAD_MAX ? size : 0));
     bool settles = size > VGPU_CHUNK_BYTES || (call->flags & VGPU_CALL_BLOCKING);
     bool staged =
         !settles && target->place.kind != VGPU_UNSEEN && reserve_staging(call, stream, size);
@@ -189,7 +189,7 @@ static CUresult copy_on_one_host(struct vgpu_call *call, struct vgpu_operand tar
     }
     if (vgpu_operand_is_on_host(&target) && vgpu_operand_is_on_host(&source)) {
         /* The driver too makes a copy within host memory synchronous. */
-        VGPU_CUDA_TRY(vgpu_stream_settle(call, stream));
+        VGPU_CUDA_TRY(vgpu_stream_synchronize(call, stream));
         memmove(target.bytes, source.bytes, size);
         return CUDA_SUCCESS;
     }
@@ -215,13 +215,13 @@ static CUresult copy_on_one_host(struct vgpu_call *call, struct vgpu_operand tar
 static CUresult copy_operands(struct vgpu_call *call, struct vgpu_operand target,
                               struct vgpu_operand source, CUstream stream)
 {
-    struct vgpu_detour detour;
-    CUresult result = vgpu_detour_begin(call, &detour, &target, &source, &stream);
+    struct vgpu_redirect redirect;
+    CUresult result = vgpu_redirect_begin(call, &redirect, &target, &source, &stream);
     if (result == CUDA_SUCCESS)
         result = vgpu_operands_are_apart(call, &target, &source)
-                     ? vgpu_cross_copy(call, &target, &source, stream)
+                     ? vgpu_transfer_copy(call, &target, &source, stream)
                      : copy_on_one_host(call, target, source, stream);
-    return vgpu_detour_end(call, &detour, result);
+    return vgpu_redirect_end(call, &redirect, result);
 }
 
 static CUresult copy(struct vgpu_call *call, CUdeviceptr to, CUdeviceptr from, size_t size,
@@ -268,8 +268,8 @@ CUresult vgpu_cuMemcpyPeerAsync(struct vgpu_call *call, CUdeviceptr dstDevice, C
     VGPU_CUDA_TRY(
         find_operands(&target, dstDevice, &source, srcDevice, ByteCount, TO_DEVICE | FROM_DEVICE));
     /* The contexts say nothing about host memory. */
-    if (target.place.twin || source.place.twin || target.place.takes_guests ||
-        source.place.takes_guests)
+    if (target.place.twin || source.place.twin || target.place.takes_remote_twins ||
+        source.place.takes_remote_twins)
         return copy(call, dstDevice, srcDevice, ByteCount, hStream, TO_DEVICE | FROM_DEVICE);
     target.context = vgpu_id_of(dstContext);
     source.context = vgpu_id_of(srcContext);
@@ -304,7 +304,7 @@ static CUresult copy_each(struct vgpu_call *call, const CUdeviceptr *targets,
         VGPU_CUDA_TRY(
             copy(call, targets[*failed], sources[*failed], sizes[*failed], stream, UNTYPED));
     *failed = SIZE_MAX;
-    return must_have_read && reads_later ? vgpu_stream_settle(call, stream) : CUDA_SUCCESS;
+    return must_have_read && reads_later ? vgpu_stream_synchronize(call, stream) : CUDA_SUCCESS;
 }
 
 CUresult vgpu_cuMemcpyBatchAsync_old(struct vgpu_call *call, CUdeviceptr *dsts, CUdeviceptr *srcs,

@@ -7,7 +7,7 @@
 #include "codec/base/log.h"
 #include "codec/base/socket.h"
 #include "proto/stub_bodies.h"
-#include "stub/cuda/memory/memory.h"
+#include "stub/cuda/memory/address_map.h"
 
 /* On success the lock stays held until `end_import`, so that descriptors and calls keep one order.
  */

@@ -5,7 +5,7 @@
 #include "stub/cuda/api/node.h"
 #include "stub/cuda/api/stream.h"
 #include "stub/cuda/core/alias.h"
-#include "stub/cuda/memory/mirror.h"
+#include "stub/cuda/memory/graph_twin.h"
 
 CUresult vgpu_cuGraphExecDestroy(struct vgpu_call *call, CUgraphExec hGraphExec)
 {
@@ -14,7 +14,8 @@ CUresult vgpu_cuGraphExecDestroy(struct vgpu_call *call, CUgraphExec hGraphExec)
 }
 
 /* A reply holds only the entries that are in use, and the driver makes the rest null. */
-static CUresult clear_spare(CUresult result, CUgraphNode *nodes, size_t room, const size_t *count)
+static CUresult clear_deferred_free(CUresult result, CUgraphNode *nodes, size_t room,
+                                    const size_t *count)
 {
     if (result == CUDA_SUCCESS && nodes && count && *count < room)
         memset(nodes + *count, 0, (room - *count) * sizeof(CUgraphNode));
@@ -30,16 +31,16 @@ CUresult vgpu_cuGraphGetNodes(struct vgpu_call *call, CUgraph hGraph, CUgraphNod
                               size_t *numNodes)
 {
     size_t room = room_in(nodes, numNodes);
-    return clear_spare(vgpu_wait_cuGraphGetNodes(call, hGraph, nodes, numNodes), nodes, room,
-                       numNodes);
+    return clear_deferred_free(vgpu_wait_cuGraphGetNodes(call, hGraph, nodes, numNodes), nodes,
+                               room, numNodes);
 }
 
 CUresult vgpu_cuGraphGetRootNodes(struct vgpu_call *call, CUgraph hGraph, CUgraphNode *rootNodes,
                                   size_t *numRootNodes)
 {
     size_t room = room_in(rootNodes, numRootNodes);
-    return clear_spare(vgpu_wait_cuGraphGetRootNodes(call, hGraph, rootNodes, numRootNodes),
-                       rootNodes, room, numRootNodes);
+    return clear_deferred_free(vgpu_wait_cuGraphGetRootNodes(call, hGraph, rootNodes, numRootNodes),
+                               rootNodes, room, numRootNodes);
 }
 
 CUresult vgpu_cuGraphGetEdges(struct vgpu_call *call, CUgraph hGraph, CUgraphNode *from,
@@ -47,8 +48,8 @@ CUresult vgpu_cuGraphGetEdges(struct vgpu_call *call, CUgraph hGraph, CUgraphNod
 {
     size_t room = room_in(from ? from : to, numEdges);
     CUresult result = vgpu_wait_cuGraphGetEdges(call, hGraph, from, to, edgeData, numEdges);
-    clear_spare(result, from, room, numEdges);
-    return clear_spare(result, to, room, numEdges);
+    clear_deferred_free(result, from, room, numEdges);
+    return clear_deferred_free(result, to, room, numEdges);
 }
 
 CUresult vgpu_cuGraphNodeGetDependencies(struct vgpu_call *call, CUgraphNode hNode,
@@ -56,7 +57,7 @@ CUresult vgpu_cuGraphNodeGetDependencies(struct vgpu_call *call, CUgraphNode hNo
                                          size_t *numDependencies)
 {
     size_t room = room_in(dependencies, numDependencies);
-    return clear_spare(
+    return clear_deferred_free(
         vgpu_wait_cuGraphNodeGetDependencies(call, hNode, dependencies, edgeData, numDependencies),
         dependencies, room, numDependencies);
 }
@@ -66,9 +67,9 @@ CUresult vgpu_cuGraphNodeGetDependentNodes(struct vgpu_call *call, CUgraphNode h
                                            size_t *numDependentNodes)
 {
     size_t room = room_in(dependentNodes, numDependentNodes);
-    return clear_spare(vgpu_wait_cuGraphNodeGetDependentNodes(call, hNode, dependentNodes, edgeData,
-                                                              numDependentNodes),
-                       dependentNodes, room, numDependentNodes);
+    return clear_deferred_free(vgpu_wait_cuGraphNodeGetDependentNodes(call, hNode, dependentNodes,
+                                                                      edgeData, numDependentNodes),
+                               dependentNodes, room, numDependentNodes);
 }
 
 static CUresult add_graph_memory(struct vgpu_call *call, CUdeviceptr address, size_t size,
@@ -166,7 +167,7 @@ CUresult vgpu_cuGraphExecUpdate_old(struct vgpu_call *call, CUgraphExec hGraphEx
 static CUresult prepare_launch(struct vgpu_call *call, uint64_t graph, uint64_t *fence)
 {
     VGPU_CUDA_TRY(vgpu_callbacks_begin_graph(call, graph, fence));
-    VGPU_CUDA_TRY(vgpu_mirrors_push(call, graph));
+    VGPU_CUDA_TRY(vgpu_graph_twins_push(call, graph));
     return vgpu_twin_before_kernel(call);
 }
 

@@ -1,4 +1,4 @@
-/* cuInit, and the two ends of a process's life that the stub must notice: fork and exit. */
+/* cuInit, and the two ends of a process's life that the stub must notification: fork and exit. */
 #include <stdlib.h>
 
 #include "codec/base/clock.h"
@@ -6,10 +6,10 @@
 #include "codec/base/socket.h"
 #include "proto/stub_bodies.h"
 #include "stub/cuda/api/device.h"
-#include "stub/cuda/api/notice.h"
+#include "stub/cuda/api/notification.h"
 #include "stub/cuda/core/object.h"
 #include "stub/cuda/core/stats.h"
-#include "stub/cuda/multihost/harbour.h"
+#include "stub/cuda/multihost/transfer_relay.h"
 
 enum {
     OLDEST_FULL_DRIVER = 12050
@@ -46,7 +46,7 @@ static void before_destructors(void)
 
 static void take_loss(struct vgpu_session *session)
 {
-    vgpu_harbour_take_loss(VGPU_OWNER(session, struct vgpu_host, session));
+    vgpu_transfer_relay_take_loss(VGPU_OWNER(session, struct vgpu_host, session));
     vgpu_callbacks_take_loss(session);
 }
 
@@ -57,8 +57,8 @@ static vgpu_status open_host(struct vgpu_error *error)
         return vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
     host->index = vgpu_process.host_count;
     vgpu_settings_for_host(&vgpu_process.settings, host->index, &host->settings);
-    vgpu_status status =
-        vgpu_session_init(&host->session, &host->settings, host->index, vgpu_take_notice, error);
+    vgpu_status status = vgpu_session_init(&host->session, &host->settings, host->index,
+                                           vgpu_take_notification, error);
     if (status != VGPU_OK) {
         free(host);
         return status;
@@ -67,7 +67,7 @@ static vgpu_status open_host(struct vgpu_error *error)
     vgpu_twins_init(&host->twins);
     vgpu_callbacks_init(&host->callbacks);
     host->session.on_loss = take_loss;
-    pthread_mutex_init(&host->spares.lock, NULL);
+    pthread_mutex_init(&host->deferred_frees.lock, NULL);
     vgpu_driver_log_init(&host->log);
     pthread_mutex_init(&host->descriptors.lock, NULL);
     vgpu_process.hosts[vgpu_process.host_count++] = host;
@@ -112,8 +112,8 @@ static void start(void)
 {
     struct vgpu_error error;
     pthread_mutex_init(&vgpu_process.lock, NULL);
-    pthread_mutex_init(&vgpu_process.crossing, NULL);
-    pthread_mutex_init(&vgpu_process.harbours, NULL);
+    pthread_mutex_init(&vgpu_process.transfer, NULL);
+    pthread_mutex_init(&vgpu_process.relays, NULL);
     vgpu_process.lowest_hosted = UINT64_MAX;
     vgpu_items_init();
     if (open_hosts(&error) != VGPU_OK) {

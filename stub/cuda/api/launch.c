@@ -2,14 +2,14 @@
 #include "proto/stub_bodies.h"
 #include "stub/cuda/api/arguments.h"
 #include "stub/cuda/api/stream.h"
-#include "stub/cuda/core/aim.h"
+#include "stub/cuda/core/route.h"
 
 struct launch {
     struct vgpu_shape shape;
-    struct vgpu_profile *profile;
+    struct vgpu_kernel_info *info;
     CUstream stream;
     uint32_t epoch;
-    bool on_trial;
+    bool on_validation;
     vgpuArguments arguments;
     int packed;
 };
@@ -19,8 +19,8 @@ static CUresult add_required_cluster(struct vgpu_call *call, CUfunction function
                                      struct launch *launch)
 {
     unsigned *cluster = launch->shape.cluster;
-    CUdevice device = (CUdevice)(launch->profile->device - vgpu_process.devices);
-    launch->shape.needs_trial |= launch->profile->needs_cluster;
+    CUdevice device = (CUdevice)(launch->info->device - vgpu_process.devices);
+    launch->shape.needs_validation |= launch->info->needs_cluster;
     if (cluster[0] || cluster[1] || cluster[2])
         return CUDA_SUCCESS;
     /* What was set on a kernel's function overrides the kernel's own. */
@@ -35,7 +35,7 @@ static CUresult add_required_cluster(struct vgpu_call *call, CUfunction function
                 ? vgpu_cuKernelGetAttribute(call, &blocks, which, (CUkernel)function, device)
                 : vgpu_cuFuncGetAttribute(call, &blocks, which, function));
         cluster[axis] = (unsigned)blocks;
-        launch->shape.needs_trial |= blocks != 0;
+        launch->shape.needs_validation |= blocks != 0;
     }
     return CUDA_SUCCESS;
 }
@@ -45,32 +45,32 @@ static CUresult prepare(struct vgpu_call *call, struct launch *launch, CUfunctio
                         CUstream stream, void **each, void **extra)
 {
     if (vgpu_has_several_hosts())
-        vgpu_aim_at_stream(call, stream);
-    VGPU_CUDA_TRY(vgpu_profile_find(call, function, stream, &launch->profile));
-    struct vgpu_host *host = call->host = launch->profile->device->host;
-    if (launch->profile->needs_cluster || vgpu_process.sets_clusters)
+        vgpu_route_by_stream(call, stream);
+    VGPU_CUDA_TRY(vgpu_kernel_info_find(call, function, stream, &launch->info));
+    struct vgpu_host *host = call->host = launch->info->device->host;
+    if (launch->info->needs_cluster || vgpu_process.sets_clusters)
         VGPU_CUDA_TRY(add_required_cluster(call, function, launch));
-    VGPU_CUDA_TRY(vgpu_arguments_pack(call, launch->profile, each, extra, &launch->arguments,
-                                      &launch->packed));
+    VGPU_CUDA_TRY(
+        vgpu_arguments_pack(call, launch->info, each, extra, &launch->arguments, &launch->packed));
     VGPU_CUDA_TRY(vgpu_twin_before_kernel(call));
 
     launch->stream = stream;
     launch->epoch = host->cache.epoch;
-    bool odd_size = launch->arguments.size != launch->profile->argument_bytes;
+    bool odd_size = launch->arguments.size != launch->info->argument_bytes;
     launch->shape.odd_size = odd_size ? (unsigned)launch->arguments.size + 1 : 0;
-    launch->shape.needs_trial |= odd_size;
-    launch->on_trial = !vgpu_profile_accepts(launch->profile, &launch->shape, launch->epoch);
-    call->must_wait = launch->on_trial;
+    launch->shape.needs_validation |= odd_size;
+    launch->on_validation = !vgpu_kernel_info_accepts(launch->info, &launch->shape, launch->epoch);
+    call->must_wait = launch->on_validation;
     return CUDA_SUCCESS;
 }
 
 static CUresult conclude(struct vgpu_call *call, const struct launch *launch, CUresult result)
 {
-    if (launch->on_trial && result == CUDA_SUCCESS)
-        vgpu_profile_learn(launch->profile, &launch->shape, launch->epoch);
+    if (launch->on_validation && result == CUDA_SUCCESS)
+        vgpu_kernel_info_learn(launch->info, &launch->shape, launch->epoch);
     if (result == CUDA_SUCCESS && vgpu_process.launches_block &&
         !vgpu_stream_is_capturing(call, launch->stream))
-        return vgpu_stream_settle(call, launch->stream);
+        return vgpu_stream_synchronize(call, launch->stream);
     return result;
 }
 
@@ -101,7 +101,7 @@ CUresult vgpu_cuLaunchCooperativeKernel(struct vgpu_call *call, CUfunction f, un
                                       .block = {blockDimX, blockDimY, blockDimZ},
                                       .shared = sharedMemBytes,
                                       .cooperative = true,
-                                      .needs_trial = true}};
+                                      .needs_validation = true}};
     VGPU_CUDA_TRY(prepare(call, &launch, f, hStream, kernelParams, NULL));
     return conclude(call, &launch,
                     vgpu_post_cuLaunchCooperativeKernel(
@@ -124,7 +124,7 @@ static void note_attribute(struct vgpu_shape *shape, const CUlaunchAttribute *at
     else
         return;
     shape->attributes |= 1U << attribute->id;
-    shape->needs_trial = true;
+    shape->needs_validation = true;
 }
 
 CUresult vgpu_cuLaunchKernelEx(struct vgpu_call *call, const CUlaunchConfig *config, CUfunction f,
@@ -178,7 +178,7 @@ CUresult vgpu_cuParamSetv(struct vgpu_call *call, CUfunction hfunc, int offset, 
                           unsigned int numbytes)
 {
     VGPU_CUDA_TRY(vgpu_wait_cuParamSetv(call, hfunc, offset, ptr, numbytes));
-    return vgpu_twin_reach_through(call, ptr, ptr ? numbytes : 0);
+    return vgpu_twin_map_through(call, ptr, ptr ? numbytes : 0);
 }
 
 CUresult vgpu_cuLaunch(struct vgpu_call *call, CUfunction f)

@@ -6,10 +6,10 @@
 #include "codec/base/log.h"
 #include "proto/stub_bodies.h"
 #include "stub/cuda/api/image.h"
-#include "stub/cuda/api/profile.h"
-#include "stub/cuda/core/aim.h"
-#include "stub/cuda/memory/memory.h"
-#include "stub/cuda/multihost/spread.h"
+#include "stub/cuda/api/kernel_info.h"
+#include "stub/cuda/core/route.h"
+#include "stub/cuda/memory/address_map.h"
+#include "stub/cuda/multihost/library_replica.h"
 
 /* The only one that is served is the promise to preserve the image. */
 static CUresult check_options(const struct vgpu_call *call, const CUlibraryOption *options,
@@ -53,7 +53,7 @@ static CUresult load(struct vgpu_call *call, CUlibrary *library, const void *sou
                           : vgpu_image_load(call, source, how));
     if (image)
         VGPU_CUDA_TRY(
-            vgpu_spread_create(call, vgpu_item_find(VGPU_LIBRARY, vgpu_id_of(made)), image, jit));
+            vgpu_replica_create(call, vgpu_item_find(VGPU_LIBRARY, vgpu_id_of(made)), image, jit));
     *library = made;
     return CUDA_SUCCESS;
 }
@@ -88,8 +88,8 @@ CUresult vgpu_cuLibraryLoadFromFile(struct vgpu_call *call, CUlibrary *library,
 CUresult vgpu_cuLibraryUnload(struct vgpu_call *call, CUlibrary library)
 {
     const struct vgpu_item *item = vgpu_item_find(VGPU_LIBRARY, vgpu_id_of(library));
-    if (item && item->library.spread)
-        VGPU_CUDA_TRY(vgpu_spread_withdraw(call, item));
+    if (item && item->library.replica)
+        VGPU_CUDA_TRY(vgpu_replica_withdraw(call, item));
     VGPU_CUDA_TRY(vgpu_item_retire(call, vgpu_id_of(library)));
     return vgpu_item_destroyed(library, vgpu_wait_cuLibraryUnload(call, library));
 }
@@ -110,7 +110,7 @@ CUresult vgpu_cuLibraryGetManaged(struct vgpu_call *call, CUdeviceptr *dptr, siz
     CUdeviceptr address = 0;
     size_t size = 0;
     VGPU_CUDA_TRY(vgpu_cached_cuLibraryGetManaged(call, &address, &size, library, name));
-    VGPU_CUDA_TRY(vgpu_spread_no_further(call, library));
+    VGPU_CUDA_TRY(vgpu_replica_no_further(call, library));
     return vgpu_memory_add_variable(call, vgpu_id_of(library), (struct vgpu_window){address, size},
                                     dptr, bytes);
 }
@@ -145,7 +145,7 @@ static CUresult find_kernel(struct vgpu_call *call, CUkernel *out, CUlibrary han
         if (!kernel)
             return CUDA_ERROR_OUT_OF_MEMORY;
         kernel->code.name = strdup(name);
-        vgpuProfile described = {0};
+        vgpuKernelInfo described = {0};
         uint32_t epoch = vgpu_call_host(call)->cache.epoch;
         kernel->code.hosts = 1U << call->host->index;
         call->cannot_fail = exists;
@@ -155,7 +155,7 @@ static CUresult find_kernel(struct vgpu_call *call, CUkernel *out, CUlibrary han
                                                                   name, &described);
         CUkernel made;
         VGPU_CUDA_TRY(vgpu_item_created(kernel, &made, result));
-        vgpu_profile_adopt(call, made, &described, epoch);
+        vgpu_kernel_info_adopt(call, made, &described, epoch);
         /* If another thread was first, this one's id just lies unused until the library goes. */
         id = intern(library, kernel, true);
     }
@@ -189,10 +189,10 @@ CUresult vgpu_cuLibraryEnumerateKernels(struct vgpu_call *call, CUkernel *kernel
 
 CUresult vgpu_cuKernelGetFunction(struct vgpu_call *call, CUfunction *pFunc, CUkernel kernel)
 {
-    vgpuProfile described = {0};
+    vgpuKernelInfo described = {0};
     uint32_t epoch = vgpu_call_host(call)->cache.epoch;
     VGPU_CUDA_TRY(vgpu_cached_cuKernelGetFunction(call, pFunc, kernel, &described));
-    vgpu_profile_adopt(call, pFunc ? *pFunc : NULL, &described, epoch);
+    vgpu_kernel_info_adopt(call, pFunc ? *pFunc : NULL, &described, epoch);
     return CUDA_SUCCESS;
 }
 

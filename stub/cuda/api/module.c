@@ -3,8 +3,8 @@
 
 #include "proto/stub_bodies.h"
 #include "stub/cuda/api/image.h"
-#include "stub/cuda/api/profile.h"
-#include "stub/cuda/memory/memory.h"
+#include "stub/cuda/api/kernel_info.h"
+#include "stub/cuda/memory/address_map.h"
 
 static CUresult load_staged(struct vgpu_call *call, void *module, struct vgpu_jit *jit)
 {
@@ -57,10 +57,10 @@ CUresult vgpu_cuModuleUnload(struct vgpu_call *call, CUmodule hmod)
 CUresult vgpu_cuModuleGetFunction(struct vgpu_call *call, CUfunction *hfunc, CUmodule hmod,
                                   const char *name)
 {
-    vgpuProfile described = {0};
+    vgpuKernelInfo described = {0};
     uint32_t epoch = vgpu_call_host(call)->cache.epoch;
     VGPU_CUDA_TRY(vgpu_cached_cuModuleGetFunction(call, hfunc, hmod, name, &described));
-    vgpu_profile_adopt(call, hfunc ? *hfunc : NULL, &described, epoch);
+    vgpu_kernel_info_adopt(call, hfunc ? *hfunc : NULL, &described, epoch);
     return CUDA_SUCCESS;
 }
 

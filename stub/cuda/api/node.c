@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "codec/cuda/box.h"
+#include "codec/cuda/memcpy3d.h"
 #include "proto/cuda_coders.h"
 #include "proto/stub_bodies.h"
 #include "stub/cuda/api/arguments.h"
@@ -23,8 +23,8 @@ static void *keep_in(struct vgpu_coder *coder, struct vgpu_item *node, size_t si
 }
 
 /* A node may name a kernel, and the context to run it in, while another is current. */
-static CUresult find_profile(struct vgpu_call *call, const vgpuKernelNode *node,
-                             struct vgpu_profile **profile)
+static CUresult find_info(struct vgpu_call *call, const vgpuKernelNode *node,
+                          struct vgpu_kernel_info **info)
 {
     CUfunction code = node->function ? node->function : (CUfunction)node->kernel;
     const struct vgpu_item *item = vgpu_item_find(VGPU_FUNCTION, vgpu_id_of(code));
@@ -33,7 +33,7 @@ static CUresult find_profile(struct vgpu_call *call, const vgpuKernelNode *node,
     uint64_t current = call->thread->current,
              own = item->base.context ? item->base.context : vgpu_id_of(node->context);
     call->thread->current = own ? own : current;
-    CUresult result = vgpu_profile_find(call, code, NULL, profile);
+    CUresult result = vgpu_kernel_info_find(call, code, NULL, info);
     call->thread->current = current;
     return result;
 }
@@ -49,10 +49,10 @@ void vgpu_outbound_CudaKernelNodeParams(struct vgpu_coder *coder,
                              .block = {value->blockDimX, value->blockDimY, value->blockDimZ},
                              .shared = value->sharedMemBytes};
     struct vgpu_call *call = vgpu_call_of(coder), inner = vgpu_call_begin_inner(call);
-    struct vgpu_profile *profile;
-    CUresult result = find_profile(&inner, sent, &profile);
+    struct vgpu_kernel_info *info;
+    CUresult result = find_info(&inner, sent, &info);
     if (result == CUDA_SUCCESS)
-        result = vgpu_arguments_pack(&inner, profile, value->kernelParams, value->extra,
+        result = vgpu_arguments_pack(&inner, info, value->kernelParams, value->extra,
                                      &sent->arguments, &sent->packed);
     vgpu_call_end_inner(call, &inner, result);
     call->takes_null = true;
@@ -63,25 +63,24 @@ void vgpu_inbound_CudaKernelNodeParams(struct vgpu_coder *coder, const vgpuKerne
 {
     struct vgpu_call *call = vgpu_call_of(coder), inner = vgpu_call_begin_inner(call);
     struct vgpu_item *node = vgpu_item_find(VGPU_NODE, call->parent);
-    struct vgpu_profile *profile = NULL;
-    vgpu_call_end_inner(call, &inner, find_profile(&inner, sent, &profile));
-    if (coder->error || !profile ||
+    struct vgpu_kernel_info *info = NULL;
+    vgpu_call_end_inner(call, &inner, find_info(&inner, sent, &info));
+    if (coder->error || !info ||
         !vgpu_coder_expect(coder, node && sent->arguments.size <= VGPU_ARGUMENT_BYTES_MAX))
         return;
-    size_t pointers = (profile->parameter_count + 2) / 2 * 2; /* which keeps the bytes aligned */
-    void **each = keep_in(coder, node, pointers * sizeof *each + profile->argument_bytes);
+    size_t pointers = (info->parameter_count + 2) / 2 * 2; /* which keeps the bytes aligned */
+    void **each = keep_in(coder, node, pointers * sizeof *each + info->argument_bytes);
     if (!each)
         return;
     char *bytes = (char *)(each + pointers);
     if (sent->arguments.bytes)
-        memcpy(bytes, sent->arguments.bytes,
-               VGPU_MIN(sent->arguments.size, profile->argument_bytes));
-    for (unsigned i = 0; i < profile->parameter_count; i++)
-        each[i] = bytes + profile->parameters[i].offset;
+        memcpy(bytes, sent->arguments.bytes, VGPU_MIN(sent->arguments.size, info->argument_bytes));
+    for (unsigned i = 0; i < info->parameter_count; i++)
+        each[i] = bytes + info->parameters[i].offset;
     *value = (CUDA_KERNEL_NODE_PARAMS){
         sent->function, sent->grid[0],  sent->grid[1],
         sent->grid[2],  sent->block[0], sent->block[1],
-        sent->block[2], sent->shared,   profile->parameter_count ? each : NULL,
+        sent->block[2], sent->shared,   info->parameter_count ? each : NULL,
         NULL,           sent->kernel,   sent->context};
 }
 
@@ -100,41 +99,44 @@ void vgpu_inbound_CudaHostNodeParams(struct vgpu_coder *coder, const vgpuHostNod
         *value = (CUDA_HOST_NODE_PARAMS){item->callback.plain, item->callback.data};
 }
 
-static CUresult keep_side(struct vgpu_call *call, const vgpuBox *box, vgpuBoxSide *side)
+static CUresult keep_side(struct vgpu_call *call, const vgpuMemcpy3d *copy3d,
+                          vgpuMemcpy3dSide *side)
 {
     struct vgpu_operand operand;
-    VGPU_CUDA_TRY(vgpu_operand_init_box(&operand, box, side));
+    VGPU_CUDA_TRY(vgpu_operand_init_memcpy3d(&operand, copy3d, side));
     VGPU_CUDA_TRY(vgpu_operand_keep(call, &operand));
     side->address += vgpu_operand_shift(&operand);
     return CUDA_SUCCESS;
 }
 
-void vgpu_outbound_CudaMemcpy3d(struct vgpu_coder *coder, const CUDA_MEMCPY3D *value, vgpuBox *sent)
+void vgpu_outbound_CudaMemcpy3d(struct vgpu_coder *coder, const CUDA_MEMCPY3D *value,
+                                vgpuMemcpy3d *sent)
 {
-    *sent = vgpu_box_from_3d(value);
+    *sent = vgpu_memcpy3d_from_3d(value);
     struct vgpu_call inner = vgpu_call_begin_inner(vgpu_call_of(coder));
     CUresult result = keep_side(&inner, sent, &sent->source);
     vgpu_call_end_inner(vgpu_call_of(coder), &inner,
                         result ? result : keep_side(&inner, sent, &sent->target));
 }
 
-static void restore_side(const vgpuBox *box, vgpuBoxSide *side)
+static void restore_side(const vgpuMemcpy3d *copy3d, vgpuMemcpy3dSide *side)
 {
     struct vgpu_window span;
-    if (!vgpu_box_is_linear(side) || !vgpu_box_span(box, side, &span))
+    if (!vgpu_memcpy3d_is_linear(side) || !vgpu_memcpy3d_span(copy3d, side, &span))
         return;
     struct vgpu_place place = vgpu_memory_locate(span.base, true);
     if (place.kind == VGPU_BACKING && side->type != CU_MEMORYTYPE_DEVICE)
         side->address = vgpu_place_alias(&place, side->address);
 }
 
-void vgpu_inbound_CudaMemcpy3d(struct vgpu_coder *coder, const vgpuBox *sent, CUDA_MEMCPY3D *value)
+void vgpu_inbound_CudaMemcpy3d(struct vgpu_coder *coder, const vgpuMemcpy3d *sent,
+                               CUDA_MEMCPY3D *value)
 {
     (void)coder;
-    vgpuBox box = *sent;
-    restore_side(&box, &box.source);
-    restore_side(&box, &box.target);
-    *value = vgpu_box_to_3d(&box);
+    vgpuMemcpy3d copy3d = *sent;
+    restore_side(&copy3d, &copy3d.source);
+    restore_side(&copy3d, &copy3d.target);
+    *value = vgpu_memcpy3d_to_3d(&copy3d);
 }
 
 void vgpu_outbound_CudaMemsetNodeParams(struct vgpu_coder *coder,
@@ -146,7 +148,7 @@ void vgpu_outbound_CudaMemsetNodeParams(struct vgpu_coder *coder,
     if (place.kind == VGPU_REGISTERED)
         sent->dst = vgpu_place_alias(&place, value->dst);
     struct vgpu_call inner = vgpu_call_begin_inner(vgpu_call_of(coder));
-    vgpu_call_end_inner(vgpu_call_of(coder), &inner, vgpu_twin_reach(&inner, sent->dst));
+    vgpu_call_end_inner(vgpu_call_of(coder), &inner, vgpu_twin_map(&inner, sent->dst));
 }
 
 void vgpu_inbound_CudaMemsetNodeParams(struct vgpu_coder *coder,

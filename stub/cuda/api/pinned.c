@@ -6,8 +6,8 @@
 #include "codec/base/log.h"
 #include "proto/stub_bodies.h"
 #include "stub/cuda/api/context.h"
-#include "stub/cuda/multihost/guest.h"
-#include "stub/cuda/multihost/harbour.h"
+#include "stub/cuda/multihost/remote_twin.h"
+#include "stub/cuda/multihost/transfer_relay.h"
 
 static size_t page_skew(uint64_t address)
 {
@@ -30,14 +30,14 @@ CUresult vgpu_pinned_allocate(struct vgpu_call *call, struct vgpu_place *place, 
         vgpu_wait_cuMemFreeHost(call, pages);
         return result;
     }
-    return vgpu_process.settings.sync ? vgpu_twin_reach(call, place->span.base) : CUDA_SUCCESS;
+    return vgpu_process.settings.sync ? vgpu_twin_map(call, place->span.base) : CUDA_SUCCESS;
 }
 
 CUresult vgpu_pinned_release(struct vgpu_call *call, const struct vgpu_place *place)
 {
     call->host = place->host;
-    if (place->takes_guests)
-        vgpu_guests_dismiss(call, place);
+    if (place->takes_remote_twins)
+        vgpu_remote_twins_drop(call, place);
     if (place->twin)
         vgpu_twin_retire(place->twin);
     CUresult result = vgpu_wait_cuMemFreeHost(
@@ -129,7 +129,7 @@ CUresult vgpu_cuMemHostGetDevicePointer(struct vgpu_call *call, CUdeviceptr *pdp
     if (Flags || !pdptr)
         return CUDA_ERROR_INVALID_VALUE;
     *pdptr = vgpu_place_alias(&place, (uintptr_t)p);
-    return vgpu_twin_reach(call, *pdptr);
+    return vgpu_twin_map(call, *pdptr);
 }
 
 /* With unified addressing, all pinned memory is mapped. */

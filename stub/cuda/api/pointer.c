@@ -3,7 +3,7 @@
 #include "proto/stub_bodies.h"
 #include "stub/cuda/api/context.h"
 #include "stub/cuda/core/object.h"
-#include "stub/cuda/memory/memory.h"
+#include "stub/cuda/memory/address_map.h"
 
 /* The bytes in each attribute's value. */
 static const unsigned char SIZES[] = {

@@ -2,7 +2,7 @@
 
 #include "proto/stub_bodies.h"
 #include "stub/cuda/api/context.h"
-#include "stub/cuda/multihost/crossing.h"
+#include "stub/cuda/multihost/transfer.h"
 
 static bool is_default(CUstream stream)
 {
@@ -51,7 +51,7 @@ CUresult vgpu_cuStreamWaitEvent(struct vgpu_call *call, CUstream hStream, CUeven
     const struct vgpu_item *event = vgpu_item_find(VGPU_EVENT, vgpu_id_of(hEvent));
     call->any_context = true;
     if (event && vgpu_host_of(event->base.id) != vgpu_call_host(call))
-        return Flags ? CUDA_ERROR_INVALID_VALUE : vgpu_cross_event(call, hStream, event);
+        return Flags ? CUDA_ERROR_INVALID_VALUE : vgpu_transfer_event(call, hStream, event);
     return vgpu_post_cuStreamWaitEvent(call, hStream, hEvent, Flags);
 }
 

@@ -17,7 +17,7 @@ static inline bool vgpu_stream_is_legacy(const struct vgpu_call *call, CUstream 
 bool vgpu_stream_is_capturing(struct vgpu_call *call, CUstream stream);
 
 /* A synchronize that is the stub's own idea, and so must not spoil another stream's capture. */
-CUresult vgpu_stream_settle(struct vgpu_call *call, CUstream stream);
+CUresult vgpu_stream_synchronize(struct vgpu_call *call, CUstream stream);
 
 /* Around calls of the stub's own that would be unsafe during a capture. `restore` takes and returns
  * their result. */

@@ -13,16 +13,16 @@ CUresult vgpu_cuTexObjectCreate(struct vgpu_call *call, CUtexObject *pTexObject,
                                 const CUDA_RESOURCE_VIEW_DESC *pResViewDesc)
 {
     if (pResDesc && pResDesc->resType == CU_RESOURCE_TYPE_LINEAR)
-        VGPU_CUDA_TRY(vgpu_twin_reach(call, pResDesc->res.linear.devPtr));
+        VGPU_CUDA_TRY(vgpu_twin_map(call, pResDesc->res.linear.devPtr));
     if (pResDesc && pResDesc->resType == CU_RESOURCE_TYPE_PITCH2D)
-        VGPU_CUDA_TRY(vgpu_twin_reach(call, pResDesc->res.pitch2D.devPtr));
+        VGPU_CUDA_TRY(vgpu_twin_map(call, pResDesc->res.pitch2D.devPtr));
     return vgpu_wait_cuTexObjectCreate(call, pTexObject, pResDesc, pTexDesc, pResViewDesc);
 }
 
 CUresult vgpu_cuTexRefSetAddress(struct vgpu_call *call, size_t *ByteOffset, CUtexref hTexRef,
                                  CUdeviceptr dptr, size_t bytes)
 {
-    VGPU_CUDA_TRY(vgpu_twin_reach(call, dptr));
+    VGPU_CUDA_TRY(vgpu_twin_map(call, dptr));
     return vgpu_wait_cuTexRefSetAddress(call, ByteOffset, hTexRef, dptr, bytes);
 }
 
@@ -30,7 +30,7 @@ CUresult vgpu_cuTexRefSetAddress2D(struct vgpu_call *call, CUtexref hTexRef,
                                    const CUDA_ARRAY_DESCRIPTOR *desc, CUdeviceptr dptr,
                                    size_t Pitch)
 {
-    VGPU_CUDA_TRY(vgpu_twin_reach(call, dptr));
+    VGPU_CUDA_TRY(vgpu_twin_map(call, dptr));
     return vgpu_wait_cuTexRefSetAddress2D(call, hTexRef, desc, dptr, Pitch);
 }
 
@@ -40,7 +40,7 @@ static CUresult prepare_map(struct vgpu_call *call, const CUtensorMap *map, cuui
 {
     if (rank > TENSOR_RANK_MAX || (uintptr_t)map % 64)
         return CUDA_ERROR_INVALID_VALUE;
-    return vgpu_twin_reach(call, (uintptr_t)address);
+    return vgpu_twin_map(call, (uintptr_t)address);
 }
 
 CUresult vgpu_cuTensorMapEncodeIm2col(

@@ -2,7 +2,7 @@
  * the program, and copies that name them wait. */
 #include "proto/stub_bodies.h"
 #include "stub/cuda/core/object.h"
-#include "stub/cuda/memory/memory.h"
+#include "stub/cuda/memory/address_map.h"
 
 CUresult vgpu_cuMemAddressReserve(struct vgpu_call *call, CUdeviceptr *ptr, size_t size,
                                   size_t alignment, CUdeviceptr addr, unsigned long long flags)

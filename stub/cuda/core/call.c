@@ -2,13 +2,13 @@
 
 #include "codec/base/clock.h"
 #include "codec/base/log.h"
-#include "codec/wire/quick.h"
+#include "codec/wire/fast_path.h"
 #include "proto/cuda.pb-c.h"
 #include "stub/cuda/api/context.h"
-#include "stub/cuda/core/aim.h"
 #include "stub/cuda/core/error.h"
+#include "stub/cuda/core/route.h"
 #include "stub/cuda/core/stats.h"
-#include "stub/cuda/memory/mirror.h"
+#include "stub/cuda/memory/graph_twin.h"
 
 enum {
     CANCEL_UNTOUCHED = -1
@@ -64,7 +64,7 @@ static void trace(const struct vgpu_call *call, CUresult result)
 CUresult vgpu_call_fini(struct vgpu_call *call, CUresult result)
 {
     if (call->thread && call->thread->touches_graphs)
-        vgpu_mirrors_settle(call);
+        vgpu_graph_twins_settle(call);
     if (call->thread && call->is_displaced)
         call->thread->current = call->displaced;
     if (call->thread && call->thread->arena.used != call->arena_mark)
@@ -111,7 +111,7 @@ void vgpu_call_end_inner(struct vgpu_call *outer, const struct vgpu_call *inner,
 struct vgpu_call vgpu_call_begin_aside(const struct vgpu_call *outer, uint64_t context)
 {
     struct vgpu_call inner = vgpu_call_begin_inner(outer);
-    vgpu_aim_at_context(&inner, context);
+    vgpu_route_by_context(&inner, context);
     return inner;
 }
 
@@ -153,7 +153,7 @@ static CUresult enter_lane(struct vgpu_call *call, struct vgpu_lane **out)
     if (!lane)
         return CUDA_ERROR_OUT_OF_MEMORY;
     if (call->thread->lends_lane[host->index] && lane->context != call->thread->current)
-        VGPU_CUDA_TRY(vgpu_spares_free_all(call));
+        VGPU_CUDA_TRY(vgpu_deferred_frees_free_all(call));
     if (call->lane || lane->context == call->thread->current)
         return CUDA_SUCCESS;
     Vgpu__Cuda__VgpuLaneSetContextRequest request = VGPU__CUDA__VGPU_LANE_SET_CONTEXT_REQUEST__INIT;
@@ -175,13 +175,13 @@ static CUresult make_frame(struct vgpu_call *call, uint16_t method, const Protob
                                     .bulk = call->bulk,
                                     .bulk_size = call->bulk_size,
                                     .is_lent = call->lends_bulk,
-                                    .queued = step ? vgpu_progress_queued : NULL,
+                                    .queued = step ? vgpu_completion_queued : NULL,
                                     .argument = step};
     call->bulk_size = 0;
     call->lends_bulk = false;
     call->must_wait = call->takes_null = call->cannot_fail = call->uncacheable = call->drains =
         false;
-    frame->message = vgpu_quick_serialize(&call->coder, method, request, &frame->message_size);
+    frame->message = vgpu_fast_path_serialize(&call->coder, method, request, &frame->message_size);
     return call->coder.error;
 }
 
@@ -193,7 +193,7 @@ static void count_sent(struct vgpu_call *call, const struct vgpu_outgoing *frame
 static CUresult parse_reply(struct vgpu_call *call, const ProtobufCMessageDescriptor *type,
                             const void *bytes, size_t size, const ProtobufCMessage **reply)
 {
-    *reply = vgpu_quick_parse(&call->coder, 0, type, bytes, size);
+    *reply = vgpu_fast_path_parse(&call->coder, 0, type, bytes, size);
     if (!*reply) {
         vgpu_session_fail(&call->host->session, VGPU_PROTOCOL);
         return VGPU_SESSION_LOST;
@@ -221,7 +221,7 @@ static CUresult exchange(struct vgpu_call *call, struct vgpu_outgoing *frame,
     if (call->thread->in_callback)
         return CUDA_ERROR_NOT_PERMITTED;
     struct vgpu_lane *lane;
-    VGPU_CUDA_TRY(vgpu_spares_free_all(call));
+    VGPU_CUDA_TRY(vgpu_deferred_frees_free_all(call));
     VGPU_CUDA_TRY(enter_lane(call, &lane));
     size_t wanted = call->sink_size;
     call->sink_size = 0;
@@ -252,12 +252,12 @@ CUresult vgpu_call_wait(struct vgpu_call *call, uint16_t method, const ProtobufC
 {
     struct vgpu_step step;
     struct vgpu_outgoing frame;
-    vgpu_progress_prepare(call, method, false, &step);
+    vgpu_completion_prepare(call, method, false, &step);
     VGPU_CUDA_TRY(make_frame(call, method, request, &step, &frame));
-    if (vgpu_progress_answers(call, &step))
+    if (vgpu_completion_answers(call, &step))
         return CUDA_SUCCESS;
     CUresult result = exchange(call, &frame, type, reply);
-    vgpu_progress_replied(&step, result);
+    vgpu_completion_replied(&step, result);
     return result;
 }
 
@@ -280,7 +280,7 @@ static bool could_overfill_backlog(struct vgpu_call *call)
            host->session.channel.bytes_sent > host->bytes_passed + VGPU_BACKLOG_WINDOW;
 }
 
-/* Not through `exchange`, since the caller may be sending the spares. */
+/* Not through `exchange`, since the caller may be sending the deferred frees. */
 CUresult vgpu_call_barrier(struct vgpu_call *call)
 {
     struct vgpu_host *host = vgpu_call_host(call);
@@ -328,10 +328,10 @@ CUresult vgpu_call_post(struct vgpu_call *call, uint16_t method, const ProtobufC
     struct vgpu_outgoing frame;
     struct vgpu_lane *lane;
     struct vgpu_step step;
-    vgpu_progress_prepare(call, method, true, &step);
+    vgpu_completion_prepare(call, method, true, &step);
     VGPU_CUDA_TRY(make_frame(call, method, request, &step, &frame));
     if (step.records || method == VGPU__CUDA__METHOD__METHOD_cuStreamDestroy)
-        VGPU_CUDA_TRY(vgpu_spares_free_all(call));
+        VGPU_CUDA_TRY(vgpu_deferred_frees_free_all(call));
     VGPU_CUDA_TRY(enter_lane(call, &lane));
     VGPU_CUDA_TRY(send_posted(call, lane, &frame, mark));
     return step.is_withdrawn ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
@@ -366,7 +366,7 @@ void vgpu_call_forget(struct vgpu_call *call)
     vgpu_cache_clear(&vgpu_call_host(call)->cache);
 }
 
-void vgpu_call_end_quiet(struct vgpu_call *call)
+void vgpu_call_end_idle(struct vgpu_call *call)
 {
     vgpu_call_host(call)->must_ask = true;
 }

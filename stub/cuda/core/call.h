@@ -44,11 +44,11 @@ struct vgpu_call {
     unsigned flags;
     struct vgpu_host *host; /* from its first handle or device, else from its context */
     struct vgpu_lane *lane; /* to post on in place of the thread's; its context is already right */
-    bool is_displaced;      /* see aim.h. The thread then gets this context back at the end */
+    bool is_displaced;      /* see route.h. The thread then gets this context back at the end */
     uint64_t displaced;
     bool any_context;  /* its handles need not belong to the current context */
     bool is_tentative; /* what a quota refuses will be tried again, and so is not logged */
-    bool may_restart;  /* see VGPU_PINNING in harbour.h */
+    bool may_restart;  /* see VGPU_PINNING in transfer_relay.h */
 
     /* For the next message only. */
     bool must_wait;
@@ -114,7 +114,7 @@ CUresult vgpu_call_wait(struct vgpu_call *call, uint16_t method, const ProtobufC
 CUresult vgpu_call_cached(struct vgpu_call *call, uint16_t method, const ProtobufCMessage *request,
                           const ProtobufCMessageDescriptor *type, const ProtobufCMessage **reply);
 void vgpu_call_forget(struct vgpu_call *call);
-void vgpu_call_end_quiet(struct vgpu_call *call);
+void vgpu_call_end_idle(struct vgpu_call *call);
 
 /* Stores an answer that the stub has, with the driver's check of the pointer. */
 #define VGPU_ANSWER(out, value)                                                                    \

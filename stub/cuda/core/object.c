@@ -5,15 +5,15 @@
 
 #include "codec/base/log.h"
 #include "proto/stub_callers.h"
-#include "stub/cuda/api/profile.h"
-#include "stub/cuda/core/aim.h"
+#include "stub/cuda/api/kernel_info.h"
 #include "stub/cuda/core/alias.h"
+#include "stub/cuda/core/route.h"
 #include "stub/cuda/core/storage.h"
-#include "stub/cuda/memory/memory.h"
-#include "stub/cuda/memory/mirror.h"
-#include "stub/cuda/multihost/guest.h"
-#include "stub/cuda/multihost/harbour.h"
-#include "stub/cuda/multihost/spread.h"
+#include "stub/cuda/memory/address_map.h"
+#include "stub/cuda/memory/graph_twin.h"
+#include "stub/cuda/multihost/library_replica.h"
+#include "stub/cuda/multihost/remote_twin.h"
+#include "stub/cuda/multihost/transfer_relay.h"
 
 static bool stub_picks(enum vgpu_kind kind)
 {
@@ -31,10 +31,10 @@ static void item_fini(struct vgpu_objects *objects, struct vgpu_object *object)
     struct vgpu_item *item = (struct vgpu_item *)object;
     if (vgpu_id_is(object->id, VGPU_FUNCTION)) {
         free(item->code.name);
-        vgpu_profiles_destroy(item->code.profiles);
+        vgpu_kernel_infos_destroy(item->code.infos);
     } else if (vgpu_id_is(object->id, VGPU_LIBRARY)) {
         tdestroy(item->library.kernels, leave_alone);
-        vgpu_spread_destroy(item->library.spread);
+        vgpu_replica_destroy(item->library.replica);
     } else if (vgpu_id_is(object->id, VGPU_LINK)) {
         free(item->link.jit);
         free(item->link.image);
@@ -75,7 +75,7 @@ static void destroy(uint64_t id, void (*remove)(struct vgpu_objects *, uint64_t)
     if (vgpu_id_is(id, VGPU_CONTEXT) || vgpu_id_is(id, VGPU_MODULE) || vgpu_id_is(id, VGPU_LIBRARY))
         vgpu_memory_forget_owned(id);
     if (vgpu_id_is(id, VGPU_CONTEXT))
-        vgpu_harbour_forget_context(id);
+        vgpu_transfer_relay_forget_context(id);
     pthread_mutex_lock(&vgpu_process.lock);
     remove(&vgpu_process.objects, id);
     pthread_mutex_unlock(&vgpu_process.lock);
@@ -98,7 +98,7 @@ CUresult vgpu_item_retire(struct vgpu_call *call, uint64_t id)
     if (vgpu_id_is(id, VGPU_CONTEXT) && host->callbacks.pending_count)
         vgpu_wait_cuCtxSynchronize(call, vgpu_handle_for(id));
     if (vgpu_id_is(id, VGPU_CONTEXT))
-        vgpu_guests_dismiss_context(call, id);
+        vgpu_remote_twins_drop_context(call, id);
     return vgpu_memory_retire_owned(call, id);
 }
 
@@ -165,16 +165,16 @@ uint64_t vgpu_pack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, const v
     }
     route(call, vgpu_host_of(id), vgpu_handle_error(kind));
     if (vgpu_id_host(id) == VGPU_ANY_HOST && vgpu_has_several_hosts())
-        vgpu_spread_here(call, item);
+        vgpu_replica_here(call, item);
     /* Another process may act on a shared event as soon as this call returns. */
     if ((!call->any_context && is_foreign(call, item)) ||
         (kind == VGPU_EVENT && item->event.is_interprocess))
         call->must_wait = true;
     call->parent = vgpu_choose_parent(call->parent, id);
     if (kind == VGPU_EVENT)
-        vgpu_progress_name_event(call, item);
+        vgpu_completion_name_event(call, item);
     else if (is_of_graph(kind))
-        vgpu_mirrors_note(call, id);
+        vgpu_graph_twins_note(call, id);
     return id;
 }
 
@@ -193,7 +193,7 @@ void *vgpu_unpack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, uint64_t
         pthread_mutex_unlock(&vgpu_process.lock);
     }
     if (known && id && is_of_graph(kind))
-        vgpu_mirrors_note(call, id);
+        vgpu_graph_twins_note(call, id);
     if (!known)
         vgpu_coder_fail(coder, CUDA_ERROR_INVALID_HANDLE);
     return known ? vgpu_handle_for(id) : NULL;

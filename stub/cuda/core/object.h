@@ -5,7 +5,7 @@
 #ifndef VGPU_STUB_CORE_OBJECT_H
 #define VGPU_STUB_CORE_OBJECT_H
 
-#include "stub/cuda/api/notifier.h"
+#include "stub/cuda/api/device_notification.h"
 #include "stub/cuda/core/call.h"
 
 struct vgpu_context {
@@ -18,16 +18,16 @@ struct vgpu_context {
         unstaged;      /* the cost of uploads posted, and of those known to be done */
     atomic_uint flags; /* of a primary context */
     uint64_t green;    /* the green context that it stands for, if any */
-    struct vgpu_progress progress;
+    struct vgpu_completion completion;
     _Atomic(struct vgpu_stored *) storage; /* see storage.h */
 };
 
 /* A function or a kernel. */
 struct vgpu_code {
-    _Atomic(char *) name;                    /* a kernel's always; a function's once asked for */
-    _Atomic uint16_t last_set[8];            /* see attribute.c */
-    _Atomic(struct vgpu_profile *) profiles; /* see profile.h */
-    atomic_uint hosts;                       /* bit N is set if host N knows a kernel */
+    _Atomic(char *) name;                     /* a kernel's always; a function's once asked for */
+    _Atomic uint16_t last_set[8];             /* see attribute.c */
+    _Atomic(struct vgpu_kernel_info *) infos; /* see kernel_info.h */
+    atomic_uint hosts;                        /* bit N is set if host N knows a kernel */
 };
 
 struct vgpu_item {
@@ -55,10 +55,10 @@ struct vgpu_item {
         } event;
         uint64_t on_device; /* an executable graph; see alias.h */
         struct vgpu_logger logger;
-        struct vgpu_notifier notifier;
+        struct vgpu_device_notifier notifier;
         struct {
-            void *kernels;              /* in a tsearch tree by name, under the process's lock */
-            struct vgpu_spread *spread; /* owned; null with one host */
+            void *kernels;                /* in a tsearch tree by name, under the process's lock */
+            struct vgpu_replica *replica; /* owned; null with one host */
         } library;
     };
 };

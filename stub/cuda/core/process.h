@@ -14,7 +14,7 @@
 #include "stub/cuda/api/descriptor.h"
 #include "stub/cuda/core/cache.h"
 #include "stub/cuda/core/driver_log.h"
-#include "stub/cuda/memory/spare.h"
+#include "stub/cuda/memory/deferred_free.h"
 #include "stub/cuda/memory/twin.h"
 
 struct vgpu_host {
@@ -27,21 +27,21 @@ struct vgpu_host {
     struct vgpu_callbacks callbacks;
     struct vgpu_descriptors descriptors;
     struct vgpu_driver_log log;
-    struct vgpu_spares spares;
+    struct vgpu_deferred_frees deferred_frees;
     uint64_t serial;               /* of the latest message; the queue's lock guards it */
     _Atomic uint64_t bytes_passed; /* of those sent, so many are known not to be in its backlog */
-    /* Work may come about, or be seen, in ways that progress.h does not follow; or a posted call
+    /* Work may come about, or be seen, in ways that completion.h does not follow; or a posted call
      * has failed, whose error more than one thread may be owed. */
     atomic_bool must_ask;
     atomic_uint open_captures;
     atomic_bool has_graph_memory; /* some graph has had a node that allocates */
 
     /* For a program with several hosts. */
-    _Atomic uint64_t last_created; /* a context */
-    struct vgpu_ranges guests;     /* see guest.c */
-    struct vgpu_harbour *harbour;  /* null until its first crossing; under `harbours` */
-    bool has_peer_key;             /* this and the next are under `crossing` */
-    unsigned has_met;              /* bit N for host N */
+    _Atomic uint64_t last_created;     /* a context */
+    struct vgpu_ranges remote_twins;   /* see remote_twin.c */
+    struct vgpu_transfer_relay *relay; /* null until its first transfer; under `relays` */
+    bool has_link_key;                 /* this and the next are under `transfer` */
+    unsigned has_met;                  /* bit N for host N */
 };
 
 struct vgpu_device {
@@ -71,12 +71,14 @@ struct vgpu_process {
     int device_count;
     struct vgpu_device devices[VGPU_DEVICE_MAX]; /* the visible ones, in the program's order */
 
-    /* See crossing.c and harbour.c. The first is held while sending, and guards the next three. */
-    pthread_mutex_t crossing, harbours;
+    /* See transfer.c and transfer_relay.c. The first is held while sending, and guards the next
+     * three. */
+    pthread_mutex_t transfer, relays;
     uint64_t last_ticket;
-    bool has_peer_secret;
-    vgpuToken peer_secret;
-    _Atomic uint64_t lowest_hosted, highest_hosted; /* no memory that takes guests lies outside */
+    bool has_link_secret;
+    vgpuToken link_secret;
+    _Atomic uint64_t lowest_hosted,
+        highest_hosted; /* no memory that takes remote twins lies outside */
 
     pthread_mutex_t lock;
     struct vgpu_objects objects;
@@ -84,9 +86,9 @@ struct vgpu_process {
     struct vgpu_ranges memory;
     uint64_t allocation_count;
     struct vgpu_ranges registered; /* by the program's own addresses */
-    LIST_HEAD(, vgpu_mirror) mirrors;
-    atomic_uint mirror_count;    /* which may be read without the lock */
-    struct vgpu_ranges reserved; /* outside the hosts' windows */
+    LIST_HEAD(, vgpu_graph_twin) graph_twins;
+    atomic_uint graph_twin_count; /* which may be read without the lock */
+    struct vgpu_ranges reserved;  /* outside the hosts' windows */
 };
 
 extern struct vgpu_process vgpu_process;

@@ -17,7 +17,7 @@ static void thread_destroy(void *argument)
     for (size_t i = 0; i < VGPU_HOST_MAX && vgpu_process.phase != VGPU_FORKED; i++) {
         if (!thread->lanes[i])
             continue;
-        vgpu_spares_end_thread(vgpu_process.hosts[i]);
+        vgpu_deferred_frees_end_thread(vgpu_process.hosts[i]);
         struct vgpu_session *session = &vgpu_process.hosts[i]->session;
         struct vgpu_outgoing frame = {.method = VGPU__CUDA__METHOD__METHOD_vgpuLaneClose};
         if (vgpu_session_post(session, thread->lanes[i], &frame) == VGPU_OK)

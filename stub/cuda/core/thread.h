@@ -3,8 +3,8 @@
 #define VGPU_STUB_CORE_THREAD_H
 
 #include "codec/base/arena.h"
+#include "stub/cuda/core/completion.h"
 #include "stub/cuda/core/process.h"
-#include "stub/cuda/core/progress.h"
 
 enum {
     VGPU_CONTEXT_STACK_MAX = 1 << 16
@@ -14,12 +14,12 @@ struct vgpu_thread {
     uint64_t number; /* which no other thread ever has */
     struct vgpu_arena arena;
     struct vgpu_lane *lanes[VGPU_HOST_MAX]; /* opened on first use */
-    bool lends_lane[VGPU_HOST_MAX];         /* a spare may name it, so it must keep its context */
+    bool lends_lane[VGPU_HOST_MAX]; /* a deferred free may name it, so it must keep its context */
     CUstreamCaptureMode capture_mode;
     bool in_callback;
     bool runs_exit;
     const struct vgpu_call *outermost; /* the program's call that it is in, or null */
-    bool touches_graphs;               /* in the call under way, which names these; see mirror.h */
+    bool touches_graphs; /* in the call under way, which names these; see graph_twin.h */
     uint64_t graphs[4];
     struct vgpu_arena capture_info; /* what cuStreamGetCaptureInfo last pointed at */
     uint64_t current;               /* the top of its stack of contexts, or zero */

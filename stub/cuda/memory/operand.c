@@ -1,11 +1,11 @@
 #include "stub/cuda/memory/operand.h"
 
-#include "codec/cuda/box.h"
+#include "codec/cuda/memcpy3d.h"
 #include "proto/stub_callers.h"
 #include "stub/cuda/api/context.h"
 #include "stub/cuda/api/stream.h"
-#include "stub/cuda/memory/mirror.h"
-#include "stub/cuda/multihost/guest.h"
+#include "stub/cuda/memory/graph_twin.h"
+#include "stub/cuda/multihost/remote_twin.h"
 
 static uint64_t extent_of(const struct vgpu_operand *operand)
 {
@@ -46,24 +46,25 @@ CUresult vgpu_operand_init(struct vgpu_operand *operand, struct vgpu_rows rows, 
                : CUDA_ERROR_INVALID_VALUE;
 }
 
-CUresult vgpu_operand_init_box(struct vgpu_operand *operand, const vgpuBox *box,
-                               const vgpuBoxSide *side)
+CUresult vgpu_operand_init_memcpy3d(struct vgpu_operand *operand, const vgpuMemcpy3d *copy3d,
+                                    const vgpuMemcpy3dSide *side)
 {
     *operand =
         (struct vgpu_operand){.place.kind = VGPU_UNSEEN, .context = vgpu_id_of(side->context)};
     if (side->type < CU_MEMORYTYPE_HOST || side->type > CU_MEMORYTYPE_UNIFIED)
         return CUDA_ERROR_INVALID_VALUE;
-    if (!vgpu_box_is_linear(side)) {
+    if (!vgpu_memcpy3d_is_linear(side)) {
         operand->place.host = vgpu_item_find(VGPU_ARRAY, vgpu_id_of(side->array))
                                   ? vgpu_host_of(vgpu_id_of(side->array))
                                   : NULL;
         return CUDA_SUCCESS;
     }
     struct vgpu_window span;
-    if (!vgpu_box_span(box, side, &span) || (box->depth > 1 && side->height < box->height))
+    if (!vgpu_memcpy3d_span(copy3d, side, &span) ||
+        (copy3d->depth > 1 && side->height < copy3d->height))
         return CUDA_ERROR_INVALID_VALUE;
-    operand->rows = (struct vgpu_rows){span.base, side->pitch, box->width, box->height};
-    operand->depth = box->depth;
+    operand->rows = (struct vgpu_rows){span.base, side->pitch, copy3d->width, copy3d->height};
+    operand->depth = copy3d->depth;
     operand->slice = side->pitch * side->height;
     return locate(operand, side->type == CU_MEMORYTYPE_DEVICE);
 }
@@ -72,12 +73,12 @@ CUresult vgpu_operand_keep(struct vgpu_call *call, struct vgpu_operand *operand)
 {
     if (operand->place.kind == VGPU_PAGEABLE) {
         struct vgpu_place *backing = &operand->place;
-        VGPU_CUDA_TRY(vgpu_mirror_find(
+        VGPU_CUDA_TRY(vgpu_graph_twin_find(
             call, (struct vgpu_window){operand->rows.address, extent_of(operand)}, backing));
         operand->rows.address = backing->span.base + (operand->rows.address - backing->alias);
     }
-    VGPU_CUDA_TRY(vgpu_guest_localize(call, &operand->place));
-    return operand->place.twin ? vgpu_twin_reach(call, operand->rows.address) : CUDA_SUCCESS;
+    VGPU_CUDA_TRY(vgpu_remote_twin_localize(call, &operand->place));
+    return operand->place.twin ? vgpu_twin_map(call, operand->rows.address) : CUDA_SUCCESS;
 }
 
 static struct vgpu_rows slice_of(const struct vgpu_operand *operand, uint64_t z)
@@ -87,10 +88,10 @@ static struct vgpu_rows slice_of(const struct vgpu_operand *operand, uint64_t z)
     return rows;
 }
 
-static bool is_mirrored(const struct vgpu_operand *operand)
+static bool has_graph_twin(const struct vgpu_operand *operand)
 {
-    return operand->place.kind == VGPU_PAGEABLE &&
-           vgpu_mirrors_overlap((struct vgpu_window){operand->rows.address, extent_of(operand)});
+    return operand->place.kind == VGPU_PAGEABLE && vgpu_graph_twins_overlap((struct vgpu_window){
+                                                       operand->rows.address, extent_of(operand)});
 }
 
 CUresult vgpu_operands_await_writers(struct vgpu_call *call, const struct vgpu_operand *target,
@@ -99,12 +100,13 @@ CUresult vgpu_operands_await_writers(struct vgpu_call *call, const struct vgpu_o
     bool reads_late = source->place.kind == VGPU_PAGEABLE &&
                       ((call->flags & VGPU_CALL_BLOCKING) || extent_of(source) > VGPU_CHUNK_BYTES);
     bool may_change =
-        reads_late && (vgpu_call_host(call)->callbacks.pending_count || is_mirrored(source));
-    return may_change || is_mirrored(target) ? vgpu_stream_settle(call, stream) : CUDA_SUCCESS;
+        reads_late && (vgpu_call_host(call)->callbacks.pending_count || has_graph_twin(source));
+    return may_change || has_graph_twin(target) ? vgpu_stream_synchronize(call, stream)
+                                                : CUDA_SUCCESS;
 }
 
 /* A context that does not exist is the driver's to refuse. */
-static bool is_abroad(struct vgpu_call *call, const struct vgpu_operand *operand)
+static bool is_foreign(struct vgpu_call *call, const struct vgpu_operand *operand)
 {
     struct vgpu_item *context;
     return operand->context &&
@@ -117,15 +119,16 @@ static bool joins_contexts(struct vgpu_call *call, const struct vgpu_operand *ta
                            const struct vgpu_operand *source)
 {
     return (call->flags & VGPU_CALL_BLOCKING) && source && !vgpu_operand_is_on_host(target) &&
-           !vgpu_operand_is_on_host(source) && (is_abroad(call, target) || is_abroad(call, source));
+           !vgpu_operand_is_on_host(source) &&
+           (is_foreign(call, target) || is_foreign(call, source));
 }
 
-static CUresult settle_abroad(struct vgpu_call *call, const struct vgpu_operand *operand)
+static CUresult settle_foreign(struct vgpu_call *call, const struct vgpu_operand *operand)
 {
-    if (!is_abroad(call, operand))
+    if (!is_foreign(call, operand))
         return CUDA_SUCCESS;
     struct vgpu_call inner = vgpu_call_begin_aside(call, operand->context);
-    CUresult result = vgpu_stream_settle(&inner, CU_STREAM_LEGACY);
+    CUresult result = vgpu_stream_synchronize(&inner, CU_STREAM_LEGACY);
     vgpu_call_end_aside(call, &inner);
     return result;
 }
@@ -134,8 +137,8 @@ CUresult vgpu_operands_before(struct vgpu_call *call, const struct vgpu_operand 
                               const struct vgpu_operand *source)
 {
     if (joins_contexts(call, target, source)) {
-        VGPU_CUDA_TRY(settle_abroad(call, target));
-        VGPU_CUDA_TRY(settle_abroad(call, source));
+        VGPU_CUDA_TRY(settle_foreign(call, target));
+        VGPU_CUDA_TRY(settle_foreign(call, source));
     }
     for (uint64_t z = 0; source && source->place.twin && z < source->depth; z++)
         VGPU_CUDA_TRY(vgpu_twin_before_read(call, source->place.twin, slice_of(source, z)));

@@ -3,7 +3,7 @@
 #ifndef VGPU_STUB_MEMORY_OPERAND_H
 #define VGPU_STUB_MEMORY_OPERAND_H
 
-#include "stub/cuda/memory/memory.h"
+#include "stub/cuda/memory/address_map.h"
 
 struct vgpu_operand {
     struct vgpu_rows rows;   /* at the address that the host knows them by */
@@ -15,11 +15,11 @@ struct vgpu_operand {
 
 /* These refuse what runs past the end of a known allocation. See vgpu_memory_locate. */
 CUresult vgpu_operand_init(struct vgpu_operand *operand, struct vgpu_rows rows, bool on_device);
-CUresult vgpu_operand_init_box(struct vgpu_operand *operand, const vgpuBox *box,
-                               const vgpuBoxSide *side);
+CUresult vgpu_operand_init_memcpy3d(struct vgpu_operand *operand, const vgpuMemcpy3d *copy3d,
+                                    const vgpuMemcpy3dSide *side);
 
 /* For work that a graph will do later, and again: host memory becomes tracked, and pageable memory
- * gets a mirror. */
+ * gets a graph twin. */
 CUresult vgpu_operand_keep(struct vgpu_call *call, struct vgpu_operand *operand);
 
 /* How far the host's address lies from the program's, modulo 2^64. */

@@ -1,6 +1,6 @@
 #include <stdlib.h>
 
-#include "codec/cuda/changes.h"
+#include "codec/cuda/diff.h"
 #include "stub/cuda/core/call.h"
 #include "stub/cuda/memory/twin_state.h"
 
@@ -20,13 +20,13 @@ struct vgpu_twin *vgpu_twin_create(struct vgpu_host *host, struct vgpu_window sp
         *twin = (struct vgpu_twin){.host = host,
                                    .span = span,
                                    .memory = memory,
-                                   .is_mirror = kind == VGPU_TWIN_MIRROR,
+                                   .is_graph_twin = kind == VGPU_TWIN_OF_GRAPH,
                                    .has_own_pages = kind == VGPU_TWIN_OWN_PAGES};
         struct vgpu_twins *twins = &host->twins;
         twins->lowest = VGPU_MIN(twins->lowest, span.base);
         if (span.base + span.size > twins->highest)
             twins->highest = span.base + span.size;
-        twins->passive_count++;
+        twins->copy_only_count++;
         twins->unreached_count++;
     }
     return twin;
@@ -80,7 +80,7 @@ void vgpu_twin_destroy(struct vgpu_twin *twin)
         struct vgpu_twin **at = &twins->tracked[index_from(twins, twin->ticket)];
         memmove(at, at + 1, (size_t)(&twins->tracked[--twins->tracked_count] - at) * sizeof *at);
     } else {
-        twins->passive_count--;
+        twins->copy_only_count--;
     }
     pthread_mutex_unlock(&twins->lock);
     free(twin->shadow);
@@ -104,14 +104,14 @@ bool vgpu_twin_list(struct vgpu_twin *twin, bool from_zero)
         twins->tracked = larger;
         twins->tracked_capacity = capacity;
     }
-    twin->shadow = from_zero ? calloc(1, twin->span.size)
-                             : vgpu_changes_snapshot(twin->memory, twin->span.size);
+    twin->shadow =
+        from_zero ? calloc(1, twin->span.size) : vgpu_diff_snapshot(twin->memory, twin->span.size);
     twin->is_scanned = from_zero;
     if (!twin->shadow)
         return false;
     twin->ticket = ++twins->last_ticket;
     twins->tracked[twins->tracked_count++] = twin;
-    twins->passive_count--;
+    twins->copy_only_count--;
     return true;
 }
 
@@ -156,31 +156,31 @@ static struct vgpu_ticket *find_ticket(struct vgpu_twins *twins, uint64_t number
 }
 
 static vgpu_status take_rows(struct vgpu_channel *channel, const struct vgpu_ticket *ticket,
-                             const struct vgpu_delivery *delivery)
+                             const struct vgpu_write_back *write_back)
 {
     const struct vgpu_twin *twin = ticket->twin;
-    if (!twin || !delivery->bulk_size)
+    if (!twin || !write_back->bulk_size)
         return VGPU_OK;
-    uint64_t address = ticket->rows.address + delivery->offset;
+    uint64_t address = ticket->rows.address + write_back->offset;
     struct vgpu_window row;
     if (!row_after(ticket->rows, address, &row) ||
-        !vgpu_window_holds(row, address, delivery->bulk_size))
+        !vgpu_window_holds(row, address, write_back->bulk_size))
         return VGPU_PROTOCOL;
     void *bytes = vgpu_twin_bytes(twin, address);
-    VGPU_TRY(vgpu_channel_read_bulk(channel, bytes, delivery->bulk_size));
+    VGPU_TRY(vgpu_channel_read_bulk(channel, bytes, write_back->bulk_size));
     if (twin->shadow)
-        memcpy(twin->shadow + (address - twin->span.base), bytes, delivery->bulk_size);
+        memcpy(twin->shadow + (address - twin->span.base), bytes, write_back->bulk_size);
     return VGPU_OK;
 }
 
 static vgpu_status take_published(struct vgpu_twins *twins, struct vgpu_channel *channel,
-                                  const struct vgpu_delivery *delivery)
+                                  const struct vgpu_write_back *write_back)
 {
-    struct vgpu_ticket *ticket = find_ticket(twins, delivery->ticket);
+    struct vgpu_ticket *ticket = find_ticket(twins, write_back->ticket);
     if (!ticket)
         return VGPU_PROTOCOL;
-    VGPU_TRY(take_rows(channel, ticket, delivery));
-    if (delivery->last) {
+    VGPU_TRY(take_rows(channel, ticket, write_back));
+    if (write_back->last) {
         if (ticket->twin)
             ticket->twin->ticket_count--;
         TAILQ_REMOVE(&twins->tickets, ticket, link);
@@ -190,28 +190,28 @@ static vgpu_status take_published(struct vgpu_twins *twins, struct vgpu_channel 
     return VGPU_OK;
 }
 
-static vgpu_status take_changes(struct vgpu_twins *twins, struct vgpu_channel *channel,
-                                const struct vgpu_delivery *delivery)
+static vgpu_status take_diff(struct vgpu_twins *twins, struct vgpu_channel *channel,
+                             const struct vgpu_write_back *write_back)
 {
-    const struct vgpu_twin *twin = vgpu_twins_from(twins, delivery->ticket);
-    if (!twin || twin->ticket != delivery->ticket)
+    const struct vgpu_twin *twin = vgpu_twins_from(twins, write_back->ticket);
+    if (!twin || twin->ticket != write_back->ticket)
         return VGPU_OK; /* it was freed while these were on their way */
-    struct vgpu_changes *changes = &twins->spare;
-    changes->size = vgpu_changes_span(delivery->bulk_size);
-    uint64_t address = twin->span.base + delivery->offset;
-    if (!changes->size || !vgpu_window_holds(twin->span, address, changes->size))
+    struct vgpu_diff *diff = &twins->deferred_free;
+    diff->size = vgpu_diff_span(write_back->bulk_size);
+    uint64_t address = twin->span.base + write_back->offset;
+    if (!diff->size || !vgpu_window_holds(twin->span, address, diff->size))
         return VGPU_PROTOCOL;
-    VGPU_TRY(vgpu_channel_read_bulk(channel, changes->bytes, delivery->bulk_size));
-    vgpu_changes_apply(changes, vgpu_twin_bytes(twin, address), twin->shadow + delivery->offset);
+    VGPU_TRY(vgpu_channel_read_bulk(channel, diff->bytes, write_back->bulk_size));
+    vgpu_diff_apply(diff, vgpu_twin_bytes(twin, address), twin->shadow + write_back->offset);
     return VGPU_OK;
 }
 
 vgpu_status vgpu_twins_receive(struct vgpu_twins *twins, struct vgpu_channel *channel,
-                               const struct vgpu_delivery *delivery)
+                               const struct vgpu_write_back *write_back)
 {
     pthread_mutex_lock(&twins->lock);
-    vgpu_status status = delivery->masked ? take_changes(twins, channel, delivery)
-                                          : take_published(twins, channel, delivery);
+    vgpu_status status = write_back->masked ? take_diff(twins, channel, write_back)
+                                            : take_published(twins, channel, write_back);
     pthread_mutex_unlock(&twins->lock);
     return status;
 }

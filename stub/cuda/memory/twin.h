@@ -2,9 +2,9 @@
  * and this keeps the two alike in stream order. That is managed and registered memory, and pinned
  * memory unless the transport shares pages. Addresses here are the host's.
  *
- * A twin starts out passive: only what a copy or a set names moves. Bytes that the device will read
- * are written ahead of the call; those that it will write get a ticket, and are delivered under it
- * before the first reply that could show them to be complete.
+ * A twin starts out copy-only: only what a copy or a set names moves. Bytes that the device will
+ * read are written ahead of the call; those that it will write get a ticket, and are delivered
+ * under it before the first reply that could show them to be complete.
  *
  * Once kernels can reach it, it is tracked: each side keeps a shadow, the program's changes go
  * before every kernel, and the device's come back before every reply.
@@ -17,9 +17,9 @@
 #include <sys/queue.h>
 
 #include "codec/base/window.h"
-#include "codec/cuda/changes.h"
+#include "codec/cuda/diff.h"
 #include "codec/wire/channel.h"
-#include "stub/cuda/memory/written.h"
+#include "stub/cuda/memory/dirty_pages.h"
 
 enum {
     VGPU_SCANNED_UPLOAD_MAX = 64 << 10
@@ -33,7 +33,7 @@ enum vgpu_twin_kind {
     VGPU_TWIN_OWN_PAGES, /* the stub mapped them, privately, so the kernel can say which were
                             written */
     VGPU_TWIN_ANY_PAGES,
-    VGPU_TWIN_MIRROR, /* see mirror.h */
+    VGPU_TWIN_OF_GRAPH, /* see graph_twin.h */
 };
 
 struct vgpu_rows {
@@ -47,8 +47,8 @@ static inline struct vgpu_rows vgpu_one_row(uint64_t address, uint64_t size)
 
 /* One host's. */
 struct vgpu_twins {
-    atomic_uint passive_count, tracked_count;
-    atomic_uint unreached_count;      /* passive, or tracked for copies alone */
+    atomic_uint copy_only_count, tracked_count;
+    atomic_uint unreached_count;      /* copy-only, or tracked for copies alone */
     _Atomic uint64_t lowest, highest; /* no twin has ever lain outside these */
     /* Held from finding changes until they are queued, so that no kernel overtakes them. */
     struct vgpu_fair_lock sending;
@@ -60,9 +60,9 @@ struct vgpu_twins {
     size_t ticket_count;
     struct vgpu_twin **tracked; /* `tracked_count` of them, by ticket */
     size_t tracked_capacity;
-    struct vgpu_written written; /* `sending` guards this and the next */
-    struct vgpu_changes found;
-    struct vgpu_changes spare; /* for whoever holds `lock`; both are too large for a stack */
+    struct vgpu_dirty_pages written; /* `sending` guards this and the next */
+    struct vgpu_diff found;
+    struct vgpu_diff deferred_free; /* for whoever holds `lock`; both are too large for a stack */
 };
 
 void vgpu_twins_init(struct vgpu_twins *twins);
@@ -75,7 +75,7 @@ void vgpu_twin_retire(struct vgpu_twin *twin);
 void vgpu_twin_reinstate(struct vgpu_twin *twin); /* if that call fails */
 void vgpu_twin_destroy(struct vgpu_twin *twin);
 
-/* Whether the program's own bytes are all there is to it: it is passive, and no queued work or
+/* Whether the program's own bytes are all there is to it: it is copy-only, and no queued work or
  * callback may write it. */
 bool vgpu_twin_is_at_rest(struct vgpu_twin *twin);
 
@@ -89,28 +89,28 @@ CUresult vgpu_twin_after_write(struct vgpu_call *call, struct vgpu_twin *twin,
 
 /* Kernels can reach the twin at this address, or those that these bytes' aligned words point into,
  * if there are any. */
-CUresult vgpu_twin_reach(struct vgpu_call *call, uint64_t address);
-CUresult vgpu_twin_reach_through(struct vgpu_call *call, const void *bytes, size_t size);
+CUresult vgpu_twin_map(struct vgpu_call *call, uint64_t address);
+CUresult vgpu_twin_map_through(struct vgpu_call *call, const void *bytes, size_t size);
 
-/* Each tracks a new twin whose memory here holds only zeros, or is a mirror. The second waits for a
- * managed variable's value. */
+/* Each tracks a new twin whose memory here holds only zeros, or is a graph twin. The second waits
+ * for a managed variable's value. */
 CUresult vgpu_twin_track_from_zero(struct vgpu_call *call, struct vgpu_twin *twin);
 CUresult vgpu_twin_track_variable(struct vgpu_call *call, struct vgpu_twin *twin);
 
-/* Each sends the program's changes: to every twin that kernels can reach but the mirrors; to those
- * and to what queued copies read; or to the one here. */
+/* Each sends the program's changes: to every twin that kernels can reach but the graph twins; to
+ * those and to what queued copies read; or to the one here. */
 CUresult vgpu_twin_before_kernel(struct vgpu_call *call);
 CUresult vgpu_twin_after_callback(struct vgpu_call *call);
 CUresult vgpu_twin_push(struct vgpu_call *call, uint64_t address);
 
-/* For the channel's reader: takes the bulk bytes of a vgpuDelivery. */
-struct vgpu_delivery {
+/* For the channel's reader: takes the bulk bytes of a vgpuWriteBack. */
+struct vgpu_write_back {
     uint64_t ticket, offset;
     size_t bulk_size;
     bool masked, last;
 };
 VGPU_MUST_CHECK vgpu_status vgpu_twins_receive(struct vgpu_twins *twins,
                                                struct vgpu_channel *channel,
-                                               const struct vgpu_delivery *delivery);
+                                               const struct vgpu_write_back *write_back);
 
 #endif

@@ -4,13 +4,13 @@
 #include <unistd.h>
 
 #include "codec/base/clock.h"
-#include "codec/cuda/changes.h"
+#include "codec/cuda/diff.h"
 #include "proto/stub_callers.h"
 #include "stub/cuda/api/stream.h"
-#include "stub/cuda/memory/memory.h"
+#include "stub/cuda/memory/address_map.h"
 #include "stub/cuda/memory/twin_state.h"
-#include "stub/cuda/multihost/guest.h"
-#include "stub/cuda/multihost/harbour.h"
+#include "stub/cuda/multihost/remote_twin.h"
+#include "stub/cuda/multihost/transfer_relay.h"
 
 static CUresult send_bytes(struct vgpu_call *call, uint64_t address, const void *bytes, size_t size,
                            bool masked)
@@ -20,7 +20,7 @@ static CUresult send_bytes(struct vgpu_call *call, uint64_t address, const void 
     return vgpu_post_vgpuTwinWrite(call, address, masked);
 }
 
-/* All of the span but what awaits delivery, where the twin has, or will have, the newer bytes. */
+/* All of the span but what awaits write-back, where the twin has, or will have, the newer bytes. */
 static CUresult write_span(struct vgpu_call *call, const struct vgpu_twin *twin,
                            struct vgpu_window span, const unsigned char *bytes)
 {
@@ -44,7 +44,7 @@ static CUresult track(struct vgpu_call *call, struct vgpu_twin *twin, bool from_
     if (twin->shadow)
         return CUDA_SUCCESS;
     bool is_watched = twin->has_own_pages && !vgpu_process.settings.sync &&
-                      vgpu_written_watch(&twins->written, twin->span);
+                      vgpu_dirty_pages_watch(&twins->written, twin->span);
     pthread_mutex_lock(&twins->lock);
     twin->is_watched = is_watched;
     bool listed = vgpu_twin_list(twin, from_zero);
@@ -118,13 +118,13 @@ static CUresult reach_words(struct vgpu_call *call, const unsigned char *bytes, 
     for (size_t at = 0;
          at + sizeof(uint64_t) <= size && (host->twins.unreached_count || highest_hosted);
          at += sizeof(uint64_t)) {
-        uint64_t word = vgpu_changes_peek(bytes + at);
+        uint64_t word = vgpu_diff_peek(bytes + at);
         struct vgpu_twin *twin =
             word >= lowest && word < highest ? vgpu_memory_find_twin(word, host) : NULL;
         if (!twin && word >= lowest_hosted && word < highest_hosted)
-            VGPU_CUDA_TRY(vgpu_guest_invite(call, word, &twin));
+            VGPU_CUDA_TRY(vgpu_remote_twin_create(call, word, &twin));
         if (twin)
-            VGPU_CUDA_TRY(track_for_kernels(call, twin, twin->is_mirror));
+            VGPU_CUDA_TRY(track_for_kernels(call, twin, twin->is_graph_twin));
     }
     return CUDA_SUCCESS;
 }
@@ -138,11 +138,11 @@ static CUresult lock_and_reach(struct vgpu_call *call, const void *bytes, size_t
     return result;
 }
 
-CUresult vgpu_twin_reach_through(struct vgpu_call *call, const void *bytes, size_t size)
+CUresult vgpu_twin_map_through(struct vgpu_call *call, const void *bytes, size_t size)
 {
     struct vgpu_twins *twins = &vgpu_call_host(call)->twins;
-    /* While another thread tracks the last passive twin, it holds `sending`, and this call's kernel
-     * will wait for that in vgpu_twin_before_kernel. */
+    /* While another thread tracks the last copy-only twin, it holds `sending`, and this call's
+     * kernel will wait for that in vgpu_twin_before_kernel. */
     if ((!twins->unreached_count && !vgpu_process.highest_hosted) || !size)
         return CUDA_SUCCESS;
     CUresult result;
@@ -150,31 +150,30 @@ CUresult vgpu_twin_reach_through(struct vgpu_call *call, const void *bytes, size
     return result;
 }
 
-CUresult vgpu_twin_reach(struct vgpu_call *call, uint64_t address)
+CUresult vgpu_twin_map(struct vgpu_call *call, uint64_t address)
 {
-    return vgpu_twin_reach_through(call, &address, sizeof address);
+    return vgpu_twin_map_through(call, &address, sizeof address);
 }
 
-/* As vgpu_changes_find, but the memory may have been unmapped, and then counts as unchanged. */
-static size_t find_in_mirror(struct vgpu_changes *changes, struct vgpu_twin *twin, size_t *next,
-                             size_t end)
+/* As vgpu_diff_find, but the memory may have been unmapped, and then counts as unchanged. */
+static size_t find_in_graph_twin(struct vgpu_diff *diff, struct vgpu_twin *twin, size_t *next,
+                                 size_t end)
 {
-    unsigned char *copy = twin->host->twins.spare.bytes;
-    size_t start = *next, size = VGPU_MIN(end - start, VGPU_CHANGES_SPAN_MAX), done = 0;
+    unsigned char *copy = twin->host->twins.deferred_free.bytes;
+    size_t start = *next, size = VGPU_MIN(end - start, VGPU_DIFF_SPAN_MAX), done = 0;
     struct iovec to = {copy, size}, from = {twin->memory + start, size};
     if (process_vm_readv(getpid(), &to, 1, &from, 1, 0) != (ssize_t)size)
         memcpy(copy, twin->shadow + start, size);
-    size_t offset = vgpu_changes_find(changes, copy, twin->shadow + start, &done, size);
+    size_t offset = vgpu_diff_find(diff, copy, twin->shadow + start, &done, size);
     *next += done;
     return start + offset;
 }
 
-static uint64_t find_changes(struct vgpu_changes *changes, struct vgpu_twin *twin, size_t *next,
-                             size_t end)
+static uint64_t find_diff(struct vgpu_diff *diff, struct vgpu_twin *twin, size_t *next, size_t end)
 {
-    return twin->span.base +
-           (twin->is_mirror ? find_in_mirror(changes, twin, next, end)
-                            : vgpu_changes_find(changes, twin->memory, twin->shadow, next, end));
+    return twin->span.base + (twin->is_graph_twin
+                                  ? find_in_graph_twin(diff, twin, next, end)
+                                  : vgpu_diff_find(diff, twin->memory, twin->shadow, next, end));
 }
 
 /* For bytes of a tracked twin, which are looked at only once. If that fails, all are due again. */
@@ -195,27 +194,26 @@ static CUresult scan(struct vgpu_call *call, uint64_t ticket, const unsigned cha
 
 /* Sends what the program has changed between two offsets of a tracked twin, even if what that
  * points to is refused. Needs `sending`. */
-static CUresult push_changes(struct vgpu_call *call, uint64_t ticket, size_t next, size_t end)
+static CUresult push_diff(struct vgpu_call *call, uint64_t ticket, size_t next, size_t end)
 {
     struct vgpu_twins *twins = &call->host->twins;
-    struct vgpu_changes *changes = &twins->found;
+    struct vgpu_diff *diff = &twins->found;
     CUresult scanned = CUDA_SUCCESS;
     while (next < end) {
         uint64_t address = 0;
         pthread_mutex_lock(&twins->lock);
         struct vgpu_twin *twin = vgpu_twins_from(twins, ticket);
         if (twin && twin->ticket == ticket && !twin->is_retired)
-            address = find_changes(changes, twin, &next, end);
+            address = find_diff(diff, twin, &next, end);
         pthread_mutex_unlock(&twins->lock);
         if (!address)
             break;
-        if (!changes->size)
+        if (!diff->size)
             continue;
-        VGPU_CUDA_TRY(
-            send_bytes(call, address, changes->bytes, vgpu_changes_bulk(changes->size), true));
-        size_t skew = VGPU_MIN(-address % sizeof(uint64_t), changes->size);
+        VGPU_CUDA_TRY(send_bytes(call, address, diff->bytes, vgpu_diff_bulk(diff->size), true));
+        size_t skew = VGPU_MIN(-address % sizeof(uint64_t), diff->size);
         if (scanned == CUDA_SUCCESS)
-            scanned = scan(call, ticket, changes->bytes + skew, changes->size - skew);
+            scanned = scan(call, ticket, diff->bytes + skew, diff->size - skew);
     }
     return scanned;
 }
@@ -223,21 +221,21 @@ static CUresult push_changes(struct vgpu_call *call, uint64_t ticket, size_t nex
 /* Needs `sending`. Whatever the kernel will not say is compared. */
 static CUresult push_written(struct vgpu_call *call, const struct vgpu_twin *twin)
 {
-    struct vgpu_window runs[VGPU_WRITTEN_RUN_MAX];
+    struct vgpu_window runs[VGPU_DIRTY_PAGES_RUN_MAX];
     uint64_t base = twin->span.base, next = base, end = base + twin->span.size;
     size_t count;
     while (next < end && twin->is_watched && !twin->is_retired &&
-           vgpu_written_take(&twin->host->twins.written, &next, end, runs, &count)) {
+           vgpu_dirty_pages_take(&twin->host->twins.written, &next, end, runs, &count)) {
         /* A run is told only once, so a failure must not cost the later ones. */
         CUresult first = CUDA_SUCCESS;
         for (size_t i = 0; i < count; i++) {
-            CUresult result = push_changes(call, twin->ticket, runs[i].base - base,
-                                           VGPU_MIN(runs[i].base + runs[i].size, end) - base);
+            CUresult result = push_diff(call, twin->ticket, runs[i].base - base,
+                                        VGPU_MIN(runs[i].base + runs[i].size, end) - base);
             first = first ? first : result;
         }
         VGPU_CUDA_TRY(first);
     }
-    return push_changes(call, twin->ticket, next - base, twin->span.size);
+    return push_diff(call, twin->ticket, next - base, twin->span.size);
 }
 
 /* Twins that turn out to be reachable meanwhile join the end of the list, and so get their turn. */
@@ -256,12 +254,12 @@ static CUresult push_all(struct vgpu_call *call, bool for_copies)
             return CUDA_SUCCESS;
         ticket = twin.ticket;
         if (!twin.is_reached && for_copies)
-            VGPU_CUDA_TRY(push_changes(call, ticket, twin.late_start, twin.late_end));
+            VGPU_CUDA_TRY(push_diff(call, ticket, twin.late_start, twin.late_end));
         if (!twin.is_reached)
             continue;
         if (!twin.is_scanned && !twin.is_retired)
             VGPU_CUDA_TRY(scan(call, ticket, twin.memory, twin.span.size));
-        if (!twin.is_mirror)
+        if (!twin.is_graph_twin)
             VGPU_CUDA_TRY(push_written(call, &twin));
     }
 }
@@ -286,7 +284,7 @@ static CUresult push_tracked(struct vgpu_call *call, bool for_copies)
 CUresult vgpu_twin_before_kernel(struct vgpu_call *call)
 {
     if (vgpu_process.settings.sync && vgpu_process.highest_hosted)
-        VGPU_CUDA_TRY(vgpu_guests_reach_all(call));
+        VGPU_CUDA_TRY(vgpu_remote_twins_map_all(call));
     CUresult result;
     VGPU_PINNING(call, result, push_tracked(call, false));
     return result;
@@ -302,12 +300,12 @@ CUresult vgpu_twin_push(struct vgpu_call *call, uint64_t address)
     struct vgpu_host *host = vgpu_call_host(call);
     vgpu_fair_lock(&host->twins.sending);
     const struct vgpu_twin *twin = vgpu_memory_find_twin(address, host);
-    CUresult result = twin ? push_changes(call, twin->ticket, 0, twin->span.size) : CUDA_SUCCESS;
+    CUresult result = twin ? push_diff(call, twin->ticket, 0, twin->span.size) : CUDA_SUCCESS;
     vgpu_fair_unlock(&host->twins.sending);
     return result;
 }
 
-/* Zero if it is passive. */
+/* Zero if it is copy-only. */
 static uint64_t ticket_of(struct vgpu_twin *twin)
 {
     pthread_mutex_lock(&twin->host->twins.lock);
@@ -331,7 +329,7 @@ static CUresult bring_up_to_date(struct vgpu_call *call, struct vgpu_twin *twin,
             vgpu_fair_lock(&twins->sending);
             uint64_t ticket = ticket_of(twin);
             if (ticket)
-                result = push_changes(call, ticket, offset, offset + span.size);
+                result = push_diff(call, ticket, offset, offset + span.size);
             else if (is_read)
                 result = write_span(call, twin, span, vgpu_twin_bytes(twin, span.base));
             vgpu_fair_give_way(&twins->sending);
@@ -343,13 +341,14 @@ static CUresult bring_up_to_date(struct vgpu_call *call, struct vgpu_twin *twin,
 CUresult vgpu_twin_before_read(struct vgpu_call *call, struct vgpu_twin *twin,
                                struct vgpu_rows rows)
 {
-    /* A callback that has yet to run may write these bytes, and only tracking would notice. */
+    /* A callback that has yet to run may write these bytes, and only tracking would notification.
+     */
     if (twin->host->callbacks.writer_count)
         VGPU_CUDA_TRY(track_for_copy(call, twin, rows));
     VGPU_CUDA_TRY(bring_up_to_date(call, twin, rows, true));
-    if (twin->is_mirror || rows.height > 1 || rows.width > VGPU_SCANNED_UPLOAD_MAX)
+    if (twin->is_graph_twin || rows.height > 1 || rows.width > VGPU_SCANNED_UPLOAD_MAX)
         return CUDA_SUCCESS;
-    return vgpu_twin_reach_through(call, vgpu_twin_bytes(twin, rows.address), rows.width);
+    return vgpu_twin_map_through(call, vgpu_twin_bytes(twin, rows.address), rows.width);
 }
 
 /* Or a write of the very bytes that the host's shadow has would not undo the program's changes,
@@ -368,7 +367,7 @@ CUresult vgpu_twin_before_write(struct vgpu_call *call, struct vgpu_twin *twin,
 static size_t issue(struct vgpu_twins *twins, struct vgpu_ticket *ticket, uint64_t *number)
 {
     pthread_mutex_lock(&twins->lock);
-    size_t room = VGPU_DELIVERY_MAX - twins->ticket_count;
+    size_t room = VGPU_WRITE_BACK_MAX - twins->ticket_count;
     if (room) {
         *number = ticket->number = ++twins->last_ticket;
         TAILQ_INSERT_TAIL(&twins->tickets, ticket, link);
@@ -394,7 +393,7 @@ CUresult vgpu_twin_after_write(struct vgpu_call *call, struct vgpu_twin *twin,
     for (int tries = 0; !(room = issue(&twin->host->twins, ticket, &number)); tries++) {
         if (tries)
             nanosleep(&(struct timespec){.tv_nsec = 100 * VGPU_MICROSECOND}, NULL);
-        CUresult result = vgpu_stream_settle(call, stream);
+        CUresult result = vgpu_stream_synchronize(call, stream);
         vgpu_arena_rewind(&call->thread->arena, mark);
         if (result != CUDA_SUCCESS) {
             free(ticket);
@@ -406,6 +405,6 @@ CUresult vgpu_twin_after_write(struct vgpu_call *call, struct vgpu_twin *twin,
     bool is_large = rows.width * rows.height >= VGPU_CHUNK_BYTES;
     bool eagerly = (room == 1 || (is_large && !(call->flags & VGPU_CALL_BLOCKING))) &&
                    vgpu_session_listen(&twin->host->session) == VGPU_OK;
-    return vgpu_post_vgpuTwinPublish(call, rows.address, rows.pitch, rows.width, rows.height,
-                                     stream, number, eagerly);
+    return vgpu_post_vgpuTwinWriteBack(call, rows.address, rows.pitch, rows.width, rows.height,
+                                       stream, number, eagerly);
 }

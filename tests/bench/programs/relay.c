@@ -15,12 +15,12 @@
 #include "tests/bench/programs/timing.h"
 
 enum {
-    LARGEST_PARCEL = 256 * KIB,
+    LARGEST_PACKET = 256 * KIB,
     MOST_IN_FLIGHT = 256 * MIB, /* over 15 ms, more than loopback can carry */
 };
 
-struct parcel {
-    STAILQ_ENTRY(parcel) next;
+struct packet {
+    STAILQ_ENTRY(packet) next;
     double due;
     size_t size; /* 0 for the end of the stream */
     char bytes[];
@@ -32,8 +32,8 @@ struct direction {
     int from, to;
     bool ended;
     size_t in_flight;
-    STAILQ_HEAD(, parcel) parcels;
-    char buffer[LARGEST_PARCEL];
+    STAILQ_HEAD(, packet) packets;
+    char buffer[LARGEST_PACKET];
 };
 
 struct link {
@@ -47,32 +47,32 @@ static void take_in(struct direction *way)
     ssize_t got = recv(way->from, way->buffer, sizeof way->buffer, 0);
     double due = now() + way->link->one_way;
     size_t size = got > 0 ? (size_t)got : 0;
-    struct parcel *parcel = allocate(sizeof *parcel + size);
-    parcel->due = due;
-    parcel->size = size;
-    memcpy(parcel->bytes, way->buffer, size);
-    STAILQ_INSERT_TAIL(&way->parcels, parcel, next);
+    struct packet *packet = allocate(sizeof *packet + size);
+    packet->due = due;
+    packet->size = size;
+    memcpy(packet->bytes, way->buffer, size);
+    STAILQ_INSERT_TAIL(&way->packets, packet, next);
     way->in_flight += size;
     way->ended = size == 0;
 }
 
 static void hand_on(struct direction *way)
 {
-    struct parcel *parcel = STAILQ_FIRST(&way->parcels);
-    STAILQ_REMOVE_HEAD(&way->parcels, next);
-    way->in_flight -= parcel->size;
-    if (parcel->size == 0)
+    struct packet *packet = STAILQ_FIRST(&way->packets);
+    STAILQ_REMOVE_HEAD(&way->packets, next);
+    way->in_flight -= packet->size;
+    if (packet->size == 0)
         shutdown(way->to, SHUT_WR);
-    else if (send(way->to, parcel->bytes, parcel->size, MSG_NOSIGNAL) != (ssize_t)parcel->size)
+    else if (send(way->to, packet->bytes, packet->size, MSG_NOSIGNAL) != (ssize_t)packet->size)
         way->ended = true;
-    free(parcel);
+    free(packet);
 }
 
 static void *carry(void *argument)
 {
     struct direction *way = argument;
-    while (!way->ended || !STAILQ_EMPTY(&way->parcels)) {
-        struct parcel *first = STAILQ_FIRST(&way->parcels);
+    while (!way->ended || !STAILQ_EMPTY(&way->packets)) {
+        struct packet *first = STAILQ_FIRST(&way->packets);
         double left = first ? first->due - now() : 1;
         if (left <= 0) {
             hand_on(way);
@@ -103,7 +103,7 @@ static void link_start(const int ends[2], double one_way)
         way->link = link;
         way->from = ends[i];
         way->to = ends[1 - i];
-        STAILQ_INIT(&way->parcels);
+        STAILQ_INIT(&way->packets);
         pthread_t thread;
         if (pthread_create(&thread, NULL, carry, way) != 0)
             fail("can't start a thread");

@@ -1,18 +1,19 @@
-/* A worker's line, whose client sends any beats and resumes from anywhere. The input is a list of
- * steps. A socket that the worker takes must carry the stream from just where its client said. */
+/* A worker's stream, whose client sends any heartbeats and resumes from anywhere. The input is a
+ * list of steps. A socket that the worker takes must carry the stream from just where its client
+ * said. */
 #include <openssl/ssl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "codec/base/socket.h"
 #include "codec/transport/replay.h"
-#include "host/worker/process/pulse.h"
+#include "host/worker/process/heartbeat.h"
 #include "tests/fuzz/fuzz.h"
 
 enum step {
     SEND,
     BEAT,
-    NEW_PULSE,
+    NEW_HEARTBEATS,
     RESUME,
     BREAK,
     STEP_COUNT
@@ -25,7 +26,7 @@ enum {
 };
 
 struct trial {
-    struct vgpu_pulse pulse;
+    struct vgpu_heartbeats heartbeats;
     int client;
     uint64_t written, read;
 };
@@ -49,7 +50,7 @@ vgpu_status __wrap_vgpu_tls_send(SSL *tls, const void *bytes, size_t size, int64
 vgpu_status __wrap_vgpu_tls_send(SSL *tls, const void *bytes, size_t size, int64_t end)
 {
     (void)bytes, (void)end;
-    HOLDS(tls && size == sizeof(struct vgpu_beat));
+    HOLDS(tls && size == sizeof(struct vgpu_heartbeat));
     return input.size % 16 == 15 ? VGPU_TIMEOUT : VGPU_OK;
 }
 
@@ -71,11 +72,11 @@ int LLVMFuzzerInitialize(int *count, char ***words)
 
 static vgpu_status tend(struct trial *trial, bool has_beat)
 {
-    struct pollfd fds[VGPU_PULSE_POLL_COUNT];
-    vgpu_pulse_poll(&trial->pulse, fds);
-    poll(fds + 1, VGPU_LINE_POLL_COUNT, 0);
-    fds[0].revents = has_beat && trial->pulse.caller.tls ? POLLIN : 0;
-    return vgpu_pulse_tend(&trial->pulse, fds);
+    struct pollfd fds[VGPU_HEARTBEATS_POLL_COUNT];
+    vgpu_heartbeats_poll(&trial->heartbeats, fds);
+    poll(fds + 1, VGPU_RESUMABLE_POLL_COUNT, 0);
+    fds[0].revents = has_beat && trial->heartbeats.caller.tls ? POLLIN : 0;
+    return vgpu_heartbeats_tend(&trial->heartbeats, fds);
 }
 
 static vgpu_status catch_up(struct trial *trial)
@@ -87,16 +88,16 @@ static vgpu_status catch_up(struct trial *trial)
         HOLDS(got <= 0 || memcmp(bytes, stream + trial->read, (size_t)got) == 0);
         trial->read += got > 0 ? (size_t)got : 0;
     }
-    HOLDS(!vgpu_line_is_up(trial->pulse.line) || trial->read == trial->written);
+    HOLDS(!vgpu_resumable_is_up(trial->heartbeats.stream) || trial->read == trial->written);
     return VGPU_OK;
 }
 
 static vgpu_status send_some(struct trial *trial, size_t size)
 {
-    VGPU_TRY(vgpu_line_reserve(trial->pulse.line, size));
-    HOLDS(vgpu_line_append(trial->pulse.line, stream + trial->written, size));
+    VGPU_TRY(vgpu_resumable_reserve(trial->heartbeats.stream, size));
+    HOLDS(vgpu_resumable_append(trial->heartbeats.stream, stream + trial->written, size));
     trial->written += size;
-    return vgpu_line_flush(trial->pulse.line);
+    return vgpu_resumable_flush(trial->heartbeats.stream);
 }
 
 static vgpu_status call(struct trial *trial, Vgpu__Purpose purpose)
@@ -106,7 +107,7 @@ static vgpu_status call(struct trial *trial, Vgpu__Purpose purpose)
     struct vgpu_caller caller = {.tls = SSL_new(context), .fd = ends[0], .purpose = purpose};
     input_take(&input, &caller.beat, sizeof caller.beat);
     uint64_t received = caller.beat.received;
-    vgpu_status status = vgpu_pulse_take(&trial->pulse, &caller);
+    vgpu_status status = vgpu_heartbeats_take(&trial->heartbeats, &caller);
     if (purpose == VGPU__PURPOSE__PURPOSE_RESUME &&
         vgpu_socket_wait(ends[1], POLLRDHUP, 0) == VGPU_TIMEOUT) {
         HOLDS(received <= trial->written);
@@ -126,8 +127,8 @@ static vgpu_status take_step(struct trial *trial)
         return send_some(trial, 1 + input_number(&input, 2));
     case BEAT:
         return tend(trial, true);
-    case NEW_PULSE:
-        return call(trial, VGPU__PURPOSE__PURPOSE_PULSE);
+    case NEW_HEARTBEATS:
+        return call(trial, VGPU__PURPOSE__PURPOSE_HEARTBEAT);
     case RESUME:
         return call(trial, VGPU__PURPOSE__PURPOSE_RESUME);
     default:
@@ -141,18 +142,18 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
     input = (struct input){bytes, size};
     int ends[2];
     HOLDS(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
-    struct trial trial = {.pulse = VGPU_PULSE_INIT, .client = ends[1]};
-    struct vgpu_transport transport = {.lifeline = -1};
-    HOLDS(vgpu_line_create(ends[0], &transport.line) == VGPU_OK);
-    vgpu_status status = vgpu_pulse_follow(&trial.pulse, &transport, true);
+    struct trial trial = {.heartbeats = VGPU_HEARTBEATS_INIT, .client = ends[1]};
+    struct vgpu_transport transport = {.liveness_socket = -1};
+    HOLDS(vgpu_resumable_create(ends[0], &transport.stream) == VGPU_OK);
+    vgpu_status status = vgpu_heartbeats_follow(&trial.heartbeats, &transport, true);
     while (status == VGPU_OK && input.size && trial.written < STREAM_MAX) {
         status = take_step(&trial);
         if (status == VGPU_OK)
             status = catch_up(&trial);
     }
     HOLDS(status == VGPU_OK || status == VGPU_PROTOCOL || status == VGPU_CLOSED);
-    vgpu_caller_dismiss(&trial.pulse.caller);
-    vgpu_line_destroy(transport.line);
+    vgpu_caller_dismiss(&trial.heartbeats.caller);
+    vgpu_resumable_destroy(transport.stream);
     vgpu_close(&trial.client);
     return 0;
 }

@@ -1,11 +1,11 @@
-/* One input as each of the files that people write: the host's settings, a tenant's declaration,
+/* One input as each of the files that people write: the host's settings, a tenant's config,
  * the client's settings and its credentials. Whatever is refused must be explained. */
 #include <unistd.h>
 
 #include "auth/credentials.h"
 #include "host/daemon/config/config.h"
-#include "host/daemon/config/declaration.h"
 #include "host/daemon/config/folder.h"
+#include "host/daemon/config/tenant_config.h"
 #include "stub/client/settings.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -42,9 +42,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
     struct vgpu_host_config config;
     check(vgpu_host_config_load(&config, folder, &error), &error);
 
-    struct vgpu_declaration declaration;
-    check(vgpu_declaration_read(&declaration, file, &error), &error);
-    vgpu_declaration_fini(&declaration);
+    struct vgpu_tenant_config settings;
+    check(vgpu_tenant_config_read(&settings, file, &error), &error);
+    vgpu_tenant_config_fini(&settings);
 
     struct vgpu_settings settings;
     check(vgpu_settings_load(&settings, &error), &error);

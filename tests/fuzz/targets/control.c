@@ -14,7 +14,7 @@
 
 static struct input input;
 static struct vgpu_host_config config;
-static struct vgpu_daemon host = {.config = &config, .stranger_limit = 1};
+static struct vgpu_daemon host = {.config = &config, .pending_limit = 1};
 static struct vgpu_credentials credentials;
 static struct vgpu_host_session suspended = {
     .daemon = &host, .state = VGPU_SESSION_SUSPENDED, .client = {.machine = "m", .pid = 7}};
@@ -28,8 +28,8 @@ vgpu_status __wrap_vgpu_tls_handshake(SSL *tls, int64_t end)
     return VGPU_OK;
 }
 
-X509 *__wrap_SSL_get0_peer_certificate(const SSL *tls);
-X509 *__wrap_SSL_get0_peer_certificate(const SSL *tls)
+X509 *__wrap_SSL_get0_connection_certificate(const SSL *tls);
+X509 *__wrap_SSL_get0_connection_certificate(const SSL *tls)
 {
     (void)tls;
     return credentials.identity.certificate;
@@ -82,7 +82,7 @@ int LLVMFuzzerInitialize(int *count, char ***words)
         (struct vgpu_worker_recipe){.config = &config, .sandbox = VGPU__SANDBOX__INIT, .board = -1};
     host.driver = &driver;
     host.events = event_base_new();
-    TAILQ_INIT(&host.strangers);
+    TAILQ_INIT(&host.pending);
     TAILQ_INIT(&host.sessions);
     TAILQ_INIT(&host.tenants);
     suspended.tenant = vgpu_tenant_find(&host, "research");
@@ -97,8 +97,8 @@ static void read_as_daemon(void)
     HOLDS(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
     HOLDS(write(ends[1], &(char){SSL3_RT_HANDSHAKE}, 1) == 1 && close(ends[1]) == 0);
     struct sockaddr_storage address = {.ss_family = AF_UNIX};
-    vgpu_peer_accept(&host, ends[0], (struct sockaddr *)&address, sizeof address);
-    while (host.stranger_count)
+    vgpu_client_connection_accept(&host, ends[0], (struct sockaddr *)&address, sizeof address);
+    while (host.pending_count)
         HOLDS(event_base_loop(host.events, EVLOOP_ONCE) == 0);
     HOLDS(!host.worker_count && LIST_EMPTY(&suspended.tenant->seated));
 }
@@ -109,7 +109,7 @@ static void read_as_client(void)
     static const struct vgpu_window WINDOW = {UINT64_C(1) << 45, UINT64_C(1) << 42};
     struct vgpu_connect_request request = {
         .settings = &SETTINGS, .windows = &WINDOW, .window_count = 1};
-    struct vgpu_control control = {.talk.tls = SSL_new(host.trust.tls)};
+    struct vgpu_control control = {.control.tls = SSL_new(host.trust.tls)};
     struct vgpu_error error = {0};
     bool was_refused;
     if (vgpu_say_hello(&control, &request, VGPU_NEVER, &was_refused, &error) == VGPU_OK) {
@@ -117,7 +117,7 @@ static void read_as_client(void)
         vgpu_control_last_word(&control, &error);
     }
     HOLDS(!was_refused || *error.text);
-    SSL_free(control.talk.tls);
+    SSL_free(control.control.tls);
 }
 
 /* The answer to a greeting comes in the clear, from anybody. */

@@ -5,11 +5,11 @@
 #include <unistd.h>
 
 #include "codec/base/clock.h"
-#include "host/common/link.h"
+#include "host/common/worker_ipc.h"
 #include "host/worker/core/output.h"
 #include "host/worker/core/queue.h"
+#include "host/worker/process/address_space.h"
 #include "host/worker/process/driver.h"
-#include "host/worker/process/steer.h"
 #include "tests/compat/replay.h"
 #include "tests/fuzz/apart.h"
 #include "tests/fuzz/fuzz.h"
@@ -23,8 +23,8 @@ enum {
 /* It comes before libFuzzer opens anything. There is no daemon, so an export ends the session. */
 __attribute__((constructor)) static void take_a_workers_descriptors(void)
 {
-    closefrom(VGPU_LINK_FD);
-    for (int fd = VGPU_LINK_FD; fd < VGPU_FIRST_FREE_FD; fd++)
+    closefrom(VGPU_WORKER_IPC_FD);
+    for (int fd = VGPU_WORKER_IPC_FD; fd < VGPU_FIRST_FREE_FD; fd++)
         HOLDS(open("/dev/null", O_RDWR) == fd);
 }
 
@@ -63,8 +63,8 @@ static void start_worker(int socket, bool shares_pages)
         transport->shared_memory = transport->descriptors = -1;
     HOLDS(vgpu_output_capture() == VGPU_OK);
     HOLDS(vgpu_session_create(transport, 0, &session) == VGPU_OK);
-    static const struct vgpu_steering UNSTEERED;
-    session->steering = &UNSTEERED;
+    static const struct vgpu_address_space UNCONFINED;
+    session->address_space = &UNCONFINED;
     session->images.folder = -1;
     session->tenancy = open_tenancy();
     HOLDS(vgpu_queue_start(session) == VGPU_OK);
@@ -81,7 +81,7 @@ static void serve(struct conversation conversation)
     HOLDS(vgpu_channel_init(&channel, transport) == VGPU_OK);
     HOLDS(replay(conversation, REPLAY_ALTERED, &channel, NULL) != VGPU_PROTOCOL);
 
-    /* The worker reads to the end before it notices the hang-up, and then exits. */
+    /* The worker reads to the end before it notifications the hang-up, and then exits. */
     vgpu_channel_fini(&channel);
     pause();
 }

@@ -1,8 +1,8 @@
 /* A channel's bytes, arriving in pieces of the size that the first one gives, and each frame's
  * message. The straight-line coders must read what protobuf-c reads. */
-#include "codec/cuda/changes.h"
+#include "codec/cuda/diff.h"
 #include "codec/wire/channel.h"
-#include "codec/wire/quick.h"
+#include "codec/wire/fast_path.h"
 #include "tests/compat/conversation.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/played.h"
@@ -31,7 +31,7 @@ static void check_message(const struct vgpu_frame *frame, const void *message)
     struct vgpu_arena arena = {0};
     struct vgpu_coder coder = {.arena = &arena, .name = type->name};
     const ProtobufCMessage *quick =
-        vgpu_quick_parse(&coder, frame->method, type, bytes, frame->message_size);
+        vgpu_fast_path_parse(&coder, frame->method, type, bytes, frame->message_size);
     const ProtobufCMessage *plain = vgpu_coder_parse(&coder, type, bytes, frame->message_size);
     HOLDS(!quick == !plain);
     if (quick) {
@@ -47,13 +47,13 @@ static void check_message(const struct vgpu_frame *frame, const void *message)
 /* Whatever could be a set of changes is applied as one, and other bulk bytes are passed over. */
 static vgpu_status take_bulk(struct vgpu_channel *channel, size_t bulk_size)
 {
-    static struct vgpu_changes changes;
-    changes.size = vgpu_changes_span(bulk_size);
+    static struct vgpu_diff changes;
+    changes.size = vgpu_diff_span(bulk_size);
     if (!changes.size)
         return VGPU_OK;
     VGPU_TRY(vgpu_channel_read_bulk(channel, changes.bytes, bulk_size));
     unsigned char *memory = calloc(changes.size, 1), *shadow = calloc(changes.size, 1);
-    vgpu_changes_apply(&changes, memory, shadow);
+    vgpu_diff_apply(&changes, memory, shadow);
     HOLDS(memcmp(memory, shadow, changes.size) == 0);
     free(memory);
     free(shadow);

@@ -1,10 +1,11 @@
-/* What a stranger first sends to the daemon, in pieces: a channel's greeting, or the start of TLS.
- * A connection may reach a worker only if it named that worker's session, and none may be left. */
+/* What a pending connection first sends to the daemon, in pieces: a channel's greeting, or the
+ * start of TLS. A connection may reach a worker only if it named that worker's session, and none
+ * may be left. */
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "codec/base/clock.h"
-#include "host/common/link.h"
+#include "host/common/worker_ipc.h"
 #include "host/daemon/session/session.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -14,7 +15,7 @@ enum {
 };
 
 static struct vgpu_host_config config;
-static struct vgpu_daemon host = {.config = &config, .stranger_limit = 4};
+static struct vgpu_daemon host = {.config = &config, .pending_limit = 4};
 static struct vgpu_tenant tenant = {.daemon = &host};
 static struct vgpu_host_session *sessions;
 static int workers[SESSIONS];
@@ -27,10 +28,10 @@ int LLVMFuzzerInitialize(int *count, char ***words)
                           NULL) == 0);
     host.events = event_base_new();
     sessions = calloc(SESSIONS, sizeof *sessions);
-    TAILQ_INIT(&host.strangers);
+    TAILQ_INIT(&host.pending);
     TAILQ_INIT(&host.sessions);
     TAILQ_INIT(&host.tenants);
-    vgpu_declaration_init(&tenant.declaration);
+    vgpu_tenant_config_init(&tenant.settings);
     for (int i = 0; i < SESSIONS; i++) {
         int ends[2];
         HOLDS(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends) == 0);
@@ -43,7 +44,7 @@ int LLVMFuzzerInitialize(int *count, char ***words)
                                        .version = 1,
                                        .link = ends[0]};
         memset(sessions[i].id, 'A' + i, sizeof sessions[i].id);
-        memset(sessions[i].lifeline_secret, 'a' + i, sizeof sessions[i].id);
+        memset(sessions[i].liveness_socket_secret, 'a' + i, sizeof sessions[i].id);
         TAILQ_INSERT_TAIL(&host.sessions, &sessions[i], place);
     }
     return 0;
@@ -58,21 +59,21 @@ static bool names(struct input sent, const uint8_t *id)
 static void check_session(int index, struct input sent, bool is_local)
 {
     struct vgpu_host_session *session = &sessions[index];
-    struct vgpu_link_message message;
-    if (vgpu_link_receive(workers[index], 0, &message) == VGPU_OK) {
+    struct vgpu_worker_ipc_message message;
+    if (vgpu_worker_ipc_receive(workers[index], 0, &message) == VGPU_OK) {
         const Vgpu__WorkerChannel *channel = (const Vgpu__WorkerChannel *)message.body;
         HOLDS(names(sent, session->id) && message.fd >= 0);
         HOLDS(channel->transport == VGPU__TRANSPORT__TRANSPORT_TLS ||
               (channel->transport == VGPU__TRANSPORT__TRANSPORT_SHM && is_local));
         HOLDS((channel->purpose == VGPU__PURPOSE__PURPOSE_CHANNEL) ==
               (session->state == VGPU_SESSION_ATTACHING));
-        vgpu_link_message_fini(&message);
+        vgpu_worker_ipc_message_fini(&message);
     }
-    if (session->lifeline) {
-        HOLDS(names(sent, session->lifeline_secret) && is_local && session->resumes);
-        vgpu_peer_destroy(session->lifeline);
+    if (session->liveness_socket) {
+        HOLDS(names(sent, session->liveness_socket_secret) && is_local && session->resumes);
+        vgpu_client_connection_destroy(session->liveness_socket);
     }
-    session->lifeline = NULL;
+    session->liveness_socket = NULL;
     session->channels_passed = 0;
 }
 
@@ -90,18 +91,18 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
     int ends[2];
     HOLDS(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
     struct sockaddr_storage address = {.ss_family = is_local ? AF_UNIX : AF_INET};
-    vgpu_peer_accept(&host, ends[0], (struct sockaddr *)&address, sizeof address);
+    vgpu_client_connection_accept(&host, ends[0], (struct sockaddr *)&address, sizeof address);
 
-    /* What follows a lifeline's greeting would end its session, which has no worker here. */
-    for (uint8_t piece[256]; input.size && host.stranger_count;) {
+    /* What follows a liveness socket's greeting would end its session, which has no worker here. */
+    for (uint8_t piece[256]; input.size && host.pending_count;) {
         send(ends[1], piece, input_take(&input, piece, piece_size), MSG_NOSIGNAL);
-        for (int steps = 0; host.stranger_count && has_unread(ends[0]); steps++)
+        for (int steps = 0; host.pending_count && has_unread(ends[0]); steps++)
             HOLDS(steps < STEPS_MAX && event_base_loop(host.events, EVLOOP_ONCE) == 0);
     }
     for (int i = 0; i < SESSIONS; i++)
         check_session(i, sent, is_local);
-    vgpu_peers_expire(&host, VGPU_NEVER);
-    HOLDS(!host.stranger_count && send(ends[1], "", 1, MSG_NOSIGNAL) < 0);
+    vgpu_client_connections_expire(&host, VGPU_NEVER);
+    HOLDS(!host.pending_count && send(ends[1], "", 1, MSG_NOSIGNAL) < 0);
     close(ends[1]);
     return 0;
 }

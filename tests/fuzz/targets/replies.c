@@ -1,5 +1,6 @@
 /* The stub, running tests/compat/tour.c against a host that says what a conversation's worker said.
- * Each waited call gets the notices up to the next reply of its method, and then that reply. */
+ * Each waited call gets the notifications up to the next reply of its method, and then that reply.
+ */
 #include <pthread.h>
 
 #include "stub/client/connect.h"

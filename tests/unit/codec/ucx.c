@@ -122,7 +122,7 @@ static void *connect_side(void *argument)
 }
 
 static void open_side(struct side *side, const struct side *other, struct vgpu_ucx_tag ours,
-                      int lifeline)
+                      int liveness_socket)
 {
     *side = (struct side){.opening = {.our_tag = ours,
                                       .their_tag = {{1, 2}},
@@ -132,7 +132,7 @@ static void open_side(struct side *side, const struct side *other, struct vgpu_u
                                       .address_size = sizeof side->address},
                           .other = other};
     cr_assert_eq(vgpu_ucx_enter(&side->opening, &side->plugin, NULL), VGPU_OK);
-    side->opening.transport->lifeline = lifeline;
+    side->opening.transport->liveness_socket = liveness_socket;
 }
 
 Test(ucx, a_peer_with_the_wrong_tag_is_never_heard, .timeout = 120)

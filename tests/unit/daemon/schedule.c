@@ -86,7 +86,7 @@ static void run(struct world *world, int64_t time)
 
 #define TIME (10 * VGPU_SECOND)
 
-Test(schedule, shares_follow_weights_whatever_the_kernels_length)
+Test(schedule, exports_follow_weights_whatever_the_kernels_length)
 {
     uint64_t seed = 5;
     for (int trial = 0; trial < 8; trial++) {

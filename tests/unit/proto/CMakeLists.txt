@@ -3,4 +3,4 @@ add_test(NAME test_generator
          WORKING_DIRECTORY ${CMAKE_SOURCE_DIR})
 set_tests_properties(test_generator PROPERTIES ENVIRONMENT CUDA_INCLUDE=${VGPU_CUDA_ROOT}/include)
 
-vgpu_test(test_quick_coders SOURCES quick.c LIBRARIES vgpu_cuda_coders)
+vgpu_test(test_fast_path SOURCES fast_path.c LIBRARIES vgpu_cuda_coders)

@@ -1,2 +1,2 @@
-vgpu_test(test_sidecar SOURCES fit.c ${CMAKE_SOURCE_DIR}/stub/placement/fit.c
+vgpu_test(test_sidecar SOURCES match.c ${CMAKE_SOURCE_DIR}/stub/placement/match.c
           LIBRARIES vgpu_base vgpu_control_proto)

@@ -1,0 +1,83 @@
+/* A stream is a stream of bytes each way that can outlive its socket. The tls transport runs its
+ * records over one, so a new socket goes on with the very byte that the peer lacks: nothing above
+ * can be lost or repeated, and keeping bytes for that costs no copy.
+ *
+ * As with a transport, one thread sends while another receives and a third awaits the watch. A
+ * fourth, the reconnect thread, trades heartbeats with the peer's on another connection, and finds
+ * new sockets. */
+#ifndef VGPU_CODEC_TRANSPORT_RESUMABLE_H
+#define VGPU_CODEC_TRANSPORT_RESUMABLE_H
+
+#include <poll.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "codec/base/status.h"
+
+enum vgpu_heartbeat_flags {
+    VGPU_HEARTBEAT_ASKS = 1 << 0,    /* for a heartbeat in answer */
+    VGPU_HEARTBEAT_LEAVING = 1 << 1, /* the client will not come back after a break */
+    VGPU_HEARTBEAT_BEHIND = 1 << 2,  /* bytes have arrived that are yet to be received */
+};
+
+/* As it is on the wire; docs/protocol.md is the reference. */
+struct vgpu_heartbeat {
+    uint64_t received, sent;
+    uint32_t flags;
+    uint32_t attempt; /* the client counts its connections, so that a straggler can be told */
+};
+
+enum {
+    VGPU_RESUMABLE_POLL_COUNT = 2
+};
+
+struct vgpu_resumable;
+
+/* Takes over `socket`, on failure too. Until vgpu_resumable_keep, the stream ends with that socket.
+ */
+VGPU_MUST_CHECK vgpu_status vgpu_resumable_create(int socket, struct vgpu_resumable **out);
+void vgpu_resumable_destroy(struct vgpu_resumable *stream);
+
+/* The sender's. `reserve` waits for room to append `size` bytes, up to VGPU_REPLAY_BLOCK_BYTES, and
+ * `append` is false past that room. While the stream has no socket, flushed bytes wait for one. */
+VGPU_MUST_CHECK vgpu_status vgpu_resumable_reserve(struct vgpu_resumable *stream, size_t size);
+bool vgpu_resumable_append(struct vgpu_resumable *stream, const void *bytes, size_t size);
+VGPU_MUST_CHECK vgpu_status vgpu_resumable_flush(struct vgpu_resumable *stream);
+
+/* These are as the transport's operations of the same names. */
+VGPU_MUST_CHECK vgpu_status vgpu_resumable_receive(struct vgpu_resumable *stream, void *bytes,
+                                                   size_t capacity, size_t *size);
+void vgpu_resumable_watch(struct vgpu_resumable *stream, bool is_on);
+void vgpu_resumable_await_watch(struct vgpu_resumable *stream);
+void vgpu_resumable_nudge(struct vgpu_resumable *stream);
+void vgpu_resumable_shutdown(struct vgpu_resumable *stream);
+void vgpu_resumable_abandon(struct vgpu_resumable *stream);
+
+/* The rest is the reconnect thread's. This must come before any other use of the stream. */
+VGPU_MUST_CHECK vgpu_status vgpu_resumable_keep(struct vgpu_resumable *stream);
+
+bool vgpu_resumable_is_up(const struct vgpu_resumable *stream);
+bool vgpu_resumable_is_shut(const struct vgpu_resumable *stream);
+
+/* What to poll for, and then what to do about the outcome. True if the peer is owed a heartbeat. */
+void vgpu_resumable_poll(const struct vgpu_resumable *stream,
+                         struct pollfd fds[VGPU_RESUMABLE_POLL_COUNT]);
+bool vgpu_resumable_tend(struct vgpu_resumable *stream,
+                         const struct pollfd fds[VGPU_RESUMABLE_POLL_COUNT]);
+
+struct vgpu_heartbeat vgpu_resumable_heartbeat(const struct vgpu_resumable *stream);
+
+/* VGPU_PROTOCOL if the peer claims more than was ever sent. */
+VGPU_MUST_CHECK vgpu_status vgpu_resumable_acknowledge(struct vgpu_resumable *stream,
+                                                       uint64_t received);
+
+/* Closes the socket, if there is one. What has been received then stays put until `resume`. */
+void vgpu_resumable_suspend(struct vgpu_resumable *stream);
+
+/* Takes over `socket`, on failure too. VGPU_PROTOCOL if the peer, which has `received` bytes, wants
+ * some that it had acknowledged, or claims more than was ever sent. */
+VGPU_MUST_CHECK vgpu_status vgpu_resumable_resume(struct vgpu_resumable *stream, int socket,
+                                                  uint64_t received);
+
+#endif

@@ -1,0 +1,86 @@
+/* The file tenants/NAME.conf, which declares a tenant. One table drives parsing, the flags of
+ * `tenant add` and `tenant set`, their help and the manual. */
+#ifndef VGPU_DAEMON_CONFIG_TENANT_CONFIG_H
+#define VGPU_DAEMON_CONFIG_TENANT_CONFIG_H
+
+#include <limits.h>
+
+#include "auth/certificate.h"
+#include "codec/base/text.h"
+#include "host/common/account.h"
+
+#define VGPU_TENANT_CONFIG_SUFFIX ".conf"
+
+enum {
+    VGPU_TENANT_SETTING_COUNT = 14,
+    VGPU_REVOKED_SERIAL_MAX = 1024,
+};
+
+struct vgpu_tenant_config {
+    bool is_enabled;
+    uint64_t memory;                 /* on a device that has no limit of its own */
+    uint64_t limits[VGPU_RESOURCES]; /* VGPU_UNLIMITED for none, like the above */
+    struct vgpu_amount host_memory;
+    unsigned sessions; /* 0 for no limit */
+    /* Each a number, or the start of a UUID in lower case. None means all. */
+    char devices[VGPU_HOST_DEVICE_MAX][VGPU_UUID_TEXT_BYTES];
+    size_t device_count;
+    unsigned transports; /* bit N is Transport N */
+    unsigned weight;
+    unsigned cap;           /* in percent */
+    unsigned idle_timeout;  /* in seconds; 0 for none */
+    unsigned grace;         /* the same */
+    unsigned cap_overrun;   /* the same */
+    time_t revoked_through; /* certificates whose validity started up to then */
+    char (*revoked_serials)[VGPU_SERIAL_BYTES];
+    size_t revoked_serial_count;
+};
+
+struct vgpu_tenant_setting {
+    const char *key;
+    const char *flag; /* null for those that only `tenant revoke` writes */
+    const char *argument, *fallback, *help, *remedy;
+    bool (*parse)(struct vgpu_tenant_config *settings, const char *value);
+};
+
+extern const struct vgpu_tenant_setting vgpu_tenant_settings[VGPU_TENANT_SETTING_COUNT];
+
+/* VGPU_NOT_FOUND if no tenant can have that name. */
+VGPU_MUST_CHECK vgpu_status vgpu_tenant_config_path(char path[PATH_MAX], const char *folder,
+                                                    const char *name, struct vgpu_error *error);
+
+/* Calls `visit` with the name of each config in a host's folder, in order. */
+VGPU_MUST_CHECK vgpu_status vgpu_tenant_configs_list(const char *folder,
+                                                     void (*visit)(void *user, const char *name),
+                                                     void *user, struct vgpu_error *error);
+
+/* With the defaults. */
+void vgpu_tenant_config_init(struct vgpu_tenant_config *settings);
+void vgpu_tenant_config_fini(struct vgpu_tenant_config *settings);
+
+/* Instead of `init`. Needs `fini` after a failure too. A missing file is VGPU_NOT_FOUND. */
+VGPU_MUST_CHECK vgpu_status vgpu_tenant_config_read(struct vgpu_tenant_config *settings,
+                                                    const char *path, struct vgpu_error *error);
+
+/* After `init`. `path` is only for messages. */
+VGPU_MUST_CHECK vgpu_status vgpu_tenant_config_parse(struct vgpu_tenant_config *settings,
+                                                     const char *path, const char *text,
+                                                     struct vgpu_error *error);
+
+/* As revoked_through takes it. For zero it is empty, and this is false. */
+bool vgpu_tenant_config_format_time(time_t time, char text[VGPU_DATE_BYTES]);
+
+/* Among those revoked. `add` is false for want of memory. */
+bool vgpu_tenant_config_add_serial(struct vgpu_tenant_config *settings, const char *serial);
+bool vgpu_tenant_config_lists_serial(const struct vgpu_tenant_config *settings, const char *serial);
+
+/* `start` is when the certificate's validity started. */
+bool vgpu_tenant_config_revokes(const struct vgpu_tenant_config *settings, const char *serial,
+                                time_t start);
+
+/* An editor that saves in place, or a failed export, must not lift every limit. Reading checks it.
+ */
+VGPU_MUST_CHECK vgpu_status vgpu_tenant_config_check_filled(const char *path, const char *text,
+                                                            struct vgpu_error *error);
+
+#endif

@@ -1,0 +1,361 @@
+#include "host/daemon/net/connection.h"
+
+#include <errno.h>
+#include <openssl/ssl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "auth/openssl.h"
+#include "auth/tls.h"
+#include "codec/base/clock.h"
+#include "codec/base/log.h"
+#include "codec/base/socket.h"
+#include "codec/wire/frame.h"
+#include "host/daemon/net/admission.h"
+#include "host/daemon/net/hand_off.h"
+#include "host/daemon/session/audit.h"
+#include "host/daemon/session/dialler.h"
+
+enum phase {
+    PHASE_NEW,
+    PHASE_GREETING,
+    PHASE_HANDSHAKE,
+    PHASE_HELLO,
+    PHASE_ADMITTED,
+    PHASE_LIVENESS_SOCKET,
+    PHASE_PARTING,
+};
+
+struct vgpu_client_connection {
+    TAILQ_ENTRY(vgpu_client_connection)
+    place; /* among the pending connections, unless it has a session */
+    struct vgpu_daemon *daemon;
+    struct vgpu_host_session *session;
+    enum phase phase;
+    int64_t deadline;
+    int fd;
+    bool local;
+    struct event *readable, *writable;
+    SSL *tls;
+    char address[VGPU_ADDRESS_TEXT_BYTES];
+    struct vgpu_control_frame input;
+};
+
+static void join_pending(struct vgpu_client_connection *connection)
+{
+    struct vgpu_daemon *daemon = connection->daemon;
+    connection->session = NULL;
+    connection->deadline = vgpu_now() + daemon->config->handshake_timeout * VGPU_SECOND;
+    TAILQ_INSERT_TAIL(&daemon->pending, connection, place);
+    daemon->pending_count++;
+}
+
+static void leave_pending(struct vgpu_client_connection *connection)
+{
+    TAILQ_REMOVE(&connection->daemon->pending, connection, place);
+    connection->daemon->pending_count--;
+}
+
+void vgpu_client_connection_destroy(struct vgpu_client_connection *connection)
+{
+    if (!connection->session)
+        leave_pending(connection);
+    /* Before the close: epoll would go on watching a socket that a worker also holds. */
+    if (connection->readable)
+        event_free(connection->readable);
+    if (connection->writable)
+        event_free(connection->writable);
+    SSL_free(connection->tls);
+    vgpu_close(&connection->fd);
+    free(connection);
+}
+
+static void drop(struct vgpu_client_connection *connection, enum vgpu_log_level level,
+                 const char *why)
+{
+    vgpu_log(level, "dropped a connection from %s: %s", connection->address, why);
+    vgpu_client_connection_destroy(connection);
+}
+
+/* Closing with input unread would reset the connection, which can cost the connection our last
+ * words. */
+static void part(struct vgpu_client_connection *connection)
+{
+    if (connection->session)
+        join_pending(connection);
+    connection->phase = PHASE_PARTING;
+    shutdown(connection->fd, SHUT_WR);
+}
+
+/* Reads on into the connection's input, up to `size` in all. */
+static vgpu_status read_plain(struct vgpu_client_connection *connection, size_t size, int flags)
+{
+    ssize_t got = recv(connection->fd, connection->input.bytes + connection->input.size,
+                       size - connection->input.size, MSG_DONTWAIT | flags);
+    if (got < 0 && (errno == EAGAIN || errno == EINTR))
+        return VGPU_TIMEOUT;
+    if (got <= 0)
+        return VGPU_CLOSED;
+    if (!(flags & MSG_PEEK))
+        connection->input.size += (size_t)got;
+    return VGPU_OK;
+}
+
+/* Each step below handles one readiness of the socket, and may destroy the connection. Input that
+ * it leaves in the socket brings the next step. */
+
+static void step_new(struct vgpu_client_connection *connection)
+{
+    vgpu_status status = read_plain(connection, 1, MSG_PEEK);
+    if (status == VGPU_TIMEOUT)
+        return;
+    if (status != VGPU_OK) {
+        drop(connection, VGPU_LOG_TRACE, "it closed without a word");
+    } else if (connection->input.bytes[0] == VGPU_GREETING_FIRST_BYTE) {
+        connection->phase = PHASE_GREETING;
+    } else if (connection->input.bytes[0] == SSL3_RT_HANDSHAKE) {
+        connection->phase = PHASE_HANDSHAKE;
+        vgpu_tcp_limit(connection->fd, connection->daemon->config->peer_timeout);
+        connection->tls = vgpu_tls_create(connection->daemon->trust.tls, connection->fd);
+        if (!connection->tls)
+            drop(connection, VGPU_LOG_ERROR, "out of memory");
+    } else {
+        drop(connection, VGPU_LOG_INFO, "it is not a vgpu client");
+    }
+}
+
+static void follow_greeting(struct vgpu_client_connection *connection,
+                            const struct vgpu_greeting *greeting)
+{
+    struct vgpu_error error;
+    /* Not a channel's own connection, whose client may be slow to read, as in a debugger. */
+    if (greeting->purpose == VGPU__PURPOSE__PURPOSE_HEARTBEAT)
+        vgpu_tcp_limit(connection->fd, connection->daemon->config->peer_timeout);
+    if (greeting->purpose == VGPU__PURPOSE__PURPOSE_HOST_LINK)
+        vgpu_dialler_tune(connection->daemon, connection->fd);
+    if (vgpu_hand_off_pass(connection->daemon, greeting, connection->fd, connection->local,
+                           &error) != VGPU_OK)
+        drop(connection, VGPU_LOG_INFO, error.text);
+    else
+        vgpu_client_connection_destroy(connection);
+}
+
+static void tie_liveness_socket(struct vgpu_client_connection *connection,
+                                const struct vgpu_greeting *greeting)
+{
+    struct vgpu_host_session *session =
+        connection->local ? vgpu_hand_off_tie(connection->daemon, greeting, connection->fd) : NULL;
+    if (!session) {
+        drop(connection, VGPU_LOG_TRACE, "it is the liveness socket of no session here");
+        return;
+    }
+    vgpu_client_connection_adopt(connection, session);
+    connection->phase = PHASE_LIVENESS_SOCKET;
+    session->liveness_socket = connection;
+}
+
+static void step_greeting(struct vgpu_client_connection *connection)
+{
+    vgpu_status status = read_plain(connection, VGPU_GREETING_BYTES, 0);
+    if (status == VGPU_TIMEOUT ||
+        (status == VGPU_OK && connection->input.size < VGPU_GREETING_BYTES))
+        return;
+    struct vgpu_greeting greeting;
+    if (status != VGPU_OK || vgpu_greeting_decode(connection->input.bytes, &greeting) != VGPU_OK)
+        drop(connection, VGPU_LOG_INFO, "it is not a vgpu client");
+    else if (greeting.purpose == VGPU__PURPOSE__PURPOSE_LIVENESS_SOCKET)
+        tie_liveness_socket(connection, &greeting);
+    else if (greeting.purpose == VGPU__PURPOSE__PURPOSE_PROBE &&
+             vgpu_hand_off_proceed(connection->fd) == VGPU_OK)
+        connection->input.size = 0;
+    else
+        follow_greeting(connection, &greeting);
+}
+
+static vgpu_status receive_hello(struct vgpu_client_connection *connection, Vgpu__Hello **hello)
+{
+    struct vgpu_control_frame *input = &connection->input;
+    struct vgpu_frame frame;
+    VGPU_TRY(
+        vgpu_tls_receive(connection->tls, input->bytes, VGPU_FRAME_HEADER_BYTES, &input->size, 0));
+    VGPU_TRY(vgpu_control_decode(input->bytes, &frame));
+    if (frame.method != VGPU__CONTROL_METHOD__CONTROL_HELLO)
+        return VGPU_PROTOCOL;
+    VGPU_TRY(vgpu_tls_receive(connection->tls, input->bytes,
+                              VGPU_FRAME_HEADER_BYTES + frame.message_size, &input->size, 0));
+    *hello = vgpu__hello__unpack(NULL, frame.message_size, input->bytes + VGPU_FRAME_HEADER_BYTES);
+    input->size = 0;
+    return *hello ? VGPU_OK : VGPU_PROTOCOL;
+}
+
+static void step_hello(struct vgpu_client_connection *connection)
+{
+    Vgpu__Hello *hello = NULL;
+    vgpu_status status = receive_hello(connection, &hello);
+    if (status == VGPU_OK)
+        vgpu_admit(connection->daemon, connection, SSL_get0_peer_certificate(connection->tls),
+                   hello);
+    else if (status == VGPU_PROTOCOL)
+        drop(connection, VGPU_LOG_WARN, "its first frame is malformed or too large");
+    else if (status != VGPU_TIMEOUT)
+        drop(connection, VGPU_LOG_INFO, "it broke off before asking for a session");
+    vgpu__hello__free_unpacked(hello, NULL);
+}
+
+static void step_handshake(struct vgpu_client_connection *connection)
+{
+    vgpu_status status = vgpu_tls_handshake(connection->tls, 0);
+    if (status == VGPU_OK) {
+        connection->phase = PHASE_HELLO;
+    } else if (status == VGPU_TIMEOUT) {
+        if (SSL_want_write(connection->tls))
+            event_add(connection->writable, NULL);
+    } else if (status == VGPU_DENIED) {
+        long verdict = SSL_get_verify_result(connection->tls);
+        bool is_unlisted = verdict == X509_V_ERR_CERT_CHAIN_TOO_LONG ||
+                           verdict == X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT_LOCALLY;
+        struct vgpu_error error;
+        vgpu_explain(
+            &error, "TLS with %s failed: %s%s", connection->address,
+            verdict == X509_V_OK ? vgpu_openssl_reason() : X509_verify_cert_error_string(verdict),
+            is_unlisted ? "; if it is a tenant's, add the CA that signed it to ca.crt" : "");
+        vgpu_audit_refusal(connection->daemon, connection->address, NULL, VGPU_REFUSAL_TLS,
+                           error.text);
+        part(connection);
+    } else {
+        drop(connection, VGPU_LOG_INFO, "it broke off the TLS handshake");
+    }
+}
+
+/* Any byte that a farewell could not start with is out of turn. */
+static void step_admitted(struct vgpu_client_connection *connection)
+{
+    struct vgpu_control_frame *input = &connection->input;
+    vgpu_status status =
+        vgpu_tls_receive(connection->tls, input->bytes, VGPU_FRAME_HEADER_BYTES, &input->size, 0);
+    if (!vgpu_control_is_bare(input->bytes, input->size, VGPU__CONTROL_METHOD__CONTROL_FAREWELL))
+        vgpu_session_end(connection->session, "the client broke the protocol");
+    else if (status == VGPU_OK)
+        vgpu_session_end(connection->session, VGPU_CLIENT_LEFT);
+    else if (status != VGPU_TIMEOUT)
+        vgpu_session_lose_control(connection->session);
+}
+
+static void step_liveness_socket(struct vgpu_client_connection *connection)
+{
+    connection->input.size = 0;
+    if (read_plain(connection, 1, 0) != VGPU_TIMEOUT)
+        vgpu_session_end(connection->session, VGPU_CLIENT_LEFT);
+}
+
+static void step_parting(struct vgpu_client_connection *connection)
+{
+    connection->input.size = 0;
+    if (read_plain(connection, sizeof connection->input.bytes, 0) == VGPU_CLOSED)
+        vgpu_client_connection_destroy(connection);
+}
+
+static void on_ready(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd, (void)what;
+    static void (*const STEPS[])(struct vgpu_client_connection *) = {
+        [PHASE_NEW] = step_new,
+        [PHASE_GREETING] = step_greeting,
+        [PHASE_HANDSHAKE] = step_handshake,
+        [PHASE_HELLO] = step_hello,
+        [PHASE_ADMITTED] = step_admitted,
+        [PHASE_LIVENESS_SOCKET] = step_liveness_socket,
+        [PHASE_PARTING] = step_parting,
+    };
+    struct vgpu_client_connection *connection = argument;
+    STEPS[connection->phase](connection);
+}
+
+void vgpu_client_connection_accept(struct vgpu_daemon *daemon, int fd,
+                                   const struct sockaddr *address, socklen_t size)
+{
+    /* Refusing the newest instead would let silent connections shut real clients out. */
+    if (daemon->pending_count >= daemon->pending_limit)
+        drop(TAILQ_FIRST(&daemon->pending), VGPU_LOG_INFO, "max_handshakes was reached");
+    struct vgpu_client_connection *connection = calloc(1, sizeof *connection);
+    if (!connection) {
+        close(fd);
+        return;
+    }
+    connection->daemon = daemon;
+    connection->fd = fd;
+    connection->local = address->sa_family == AF_UNIX;
+    vgpu_address_format(address, size, connection->address);
+    vgpu_tcp_tune(fd, daemon->config->peer_timeout);
+    join_pending(connection);
+    connection->readable =
+        event_new(daemon->events, fd, EV_READ | EV_PERSIST, on_ready, connection);
+    connection->writable = event_new(daemon->events, fd, EV_WRITE, on_ready, connection);
+    if (!connection->readable || !connection->writable ||
+        event_add(connection->readable, NULL) != 0)
+        drop(connection, VGPU_LOG_ERROR, "out of memory");
+}
+
+void vgpu_client_connections_expire(struct vgpu_daemon *daemon, int64_t now)
+{
+    struct vgpu_client_connection *connection = TAILQ_FIRST(&daemon->pending);
+    for (struct vgpu_client_connection *next; connection && connection->deadline <= now;
+         connection = next) {
+        next = TAILQ_NEXT(connection, place);
+        if (connection->phase == PHASE_PARTING || now == VGPU_NEVER)
+            vgpu_client_connection_destroy(connection);
+        else
+            drop(connection, VGPU_LOG_INFO, "handshake_timeout passed");
+    }
+}
+
+const char *vgpu_client_connection_address(const struct vgpu_client_connection *connection)
+{
+    return connection->address;
+}
+
+void vgpu_client_connection_adopt(struct vgpu_client_connection *connection,
+                                  struct vgpu_host_session *session)
+{
+    leave_pending(connection);
+    connection->session = session;
+    connection->phase = PHASE_ADMITTED;
+}
+
+vgpu_status vgpu_client_connection_send(struct vgpu_client_connection *connection, uint16_t method,
+                                        const ProtobufCMessage *message)
+{
+    struct vgpu_control_frame frame;
+    VGPU_TRY(vgpu_control_encode(method, message, &frame));
+    vgpu_status status = vgpu_tls_send(connection->tls, frame.bytes, frame.size, 0);
+    explicit_bzero(frame.bytes, frame.size); /* it may hold a session's key */
+    return status;
+}
+
+void vgpu_client_connection_part_with(struct vgpu_client_connection *connection, uint16_t method,
+                                      const ProtobufCMessage *message)
+{
+    if (vgpu_client_connection_send(connection, method, message) == VGPU_OK)
+        part(connection);
+    else
+        vgpu_client_connection_destroy(connection);
+}
+
+void vgpu_client_connection_dismiss(struct vgpu_client_connection *connection,
+                                    Vgpu__Refusal__Reason reason, const char *text)
+{
+    Vgpu__Refusal refusal = VGPU__REFUSAL__INIT;
+    refusal.reason = reason;
+    refusal.text = (char *)text;
+    vgpu_client_connection_part_with(connection, VGPU__CONTROL_METHOD__CONTROL_REFUSAL,
+                                     &refusal.base);
+}
+
+void vgpu_client_connection_refuse(struct vgpu_client_connection *connection,
+                                   Vgpu__Refusal__Reason reason, const char *text)
+{
+    vgpu_audit_refusal(connection->daemon, connection->address,
+                       SSL_get0_peer_certificate(connection->tls), (enum vgpu_refusal_kind)reason,
+                       text);
+    vgpu_client_connection_dismiss(connection, reason, text);
+}

@@ -1,0 +1,55 @@
+#include "host/worker/core/lane_stream.h"
+
+#include <stdlib.h>
+
+#include "host/worker/core/context.h"
+#include "proto/worker_bodies.h"
+
+CUstream vgpu_stream_of_lane(struct vgpu_job *job)
+{
+    struct vgpu_context *context;
+    CUresult result = vgpu_context_enter(job, job->context, &context);
+    vgpu_coder_fail(&job->coder, result);
+    if (result != CUDA_SUCCESS)
+        return NULL;
+    struct vgpu_lane_stream *stream = &context->lane_streams[job->lane->number];
+    if (!stream->real) {
+        vgpu_coder_fail(&job->coder, vgpu_driver.cuStreamCreate(&stream->real, CU_STREAM_DEFAULT));
+        stream->number = ++job->session->lane_stream_count; /* far below any id */
+    }
+    job->stream = stream->number;
+    return stream->real;
+}
+
+CUresult vgpu_serve_vgpuLaneSetCaptureMode(struct vgpu_job *job, CUstreamCaptureMode mode)
+{
+    if ((unsigned)mode > CU_STREAM_CAPTURE_MODE_RELAXED)
+        return CUDA_ERROR_INVALID_VALUE;
+    job->lane->capture_mode = mode;
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_serve_vgpuBarrier(struct vgpu_job *job)
+{
+    (void)job;
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_serve_vgpuLaneClose(struct vgpu_job *job)
+{
+    struct vgpu_lane *lane = job->lane;
+    struct vgpu_context *context;
+    LIST_FOREACH (context, &job->session->contexts, link) {
+        CUstream *stream = &context->lane_streams[lane->number].real;
+        struct vgpu_context *entered;
+        if (*stream && vgpu_context_enter(job, context->id, &entered) == CUDA_SUCCESS)
+            vgpu_driver.cuStreamDestroy(*stream);
+        *stream = NULL;
+    }
+    vgpu_failures_close_lane(&job->session->failures, lane->number);
+    lane->context = 0;
+    lane->capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+    free(lane->image.bytes);
+    lane->image = (struct vgpu_image){0};
+    return CUDA_SUCCESS;
+}

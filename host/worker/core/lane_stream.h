@@ -1,0 +1,11 @@
+/* Per-thread default streams. Any of the worker's threads may run a lane's posted calls, so the
+ * driver's own would belong to the wrong thread: each lane gets a blocking stream per context. */
+#ifndef VGPU_WORKER_CORE_LANE_STREAM_H
+#define VGPU_WORKER_CORE_LANE_STREAM_H
+
+#include "host/worker/core/job.h"
+
+/* In the lane's current context. A failure goes to the job's coder. */
+CUstream vgpu_stream_of_lane(struct vgpu_job *job);
+
+#endif

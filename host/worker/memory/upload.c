@@ -1,0 +1,176 @@
+#include "host/worker/memory/upload.h"
+
+#include <sched.h>
+
+#include "codec/base/clock.h"
+#include "host/worker/core/context.h"
+#include "host/worker/memory/address_map.h"
+#include "proto/worker_bodies.h"
+
+/* How long a chunk may keep the queue from the program's other threads. One of them may have taken
+ * the stream's hardware queue, and need to make a call to let it go. */
+#define PATIENCE (250 * VGPU_MILLISECOND)
+#define SPIN (2 * VGPU_MILLISECOND)
+
+CUresult vgpu_upload_prepare(struct vgpu_job *job)
+{
+    CUstream stream;
+    job->lane->dropped_from = 0; /* an upload that failed may never have reached its end */
+    return vgpu_own_stream_find(job, job->stream_context, &stream);
+}
+
+static CUresult poll_stream(CUstream stream)
+{
+    int64_t began = vgpu_now();
+    for (;;) {
+        int64_t waited = vgpu_now() - began;
+        CUresult state = vgpu_driver.cuStreamQuery(stream);
+        if (state != CUDA_ERROR_NOT_READY || waited > PATIENCE)
+            return state;
+        if (waited < SPIN)
+            sched_yield();
+        else
+            nanosleep(&(struct timespec){.tv_nsec = SPIN / 10}, NULL);
+    }
+}
+
+/* It lets go of the lock, and so finds the context again. `wait` may give up. */
+static CUresult await_copy(struct vgpu_job *job, uint64_t id, CUresult (*wait)(CUstream),
+                           struct vgpu_context **context)
+{
+    VGPU_CUDA_TRY(vgpu_context_enter(job, id, context));
+    CUstream stream = (*context)->uploads.stream;
+    if (!(*context)->uploads.is_busy)
+        return CUDA_SUCCESS;
+    vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
+    CUresult result = VGPU_UNLOCKED(job, wait(stream));
+    VGPU_CUDA_TRY(vgpu_context_enter(job, id, context));
+    (*context)->uploads.is_busy = result == CUDA_ERROR_NOT_READY;
+    return result;
+}
+
+/* The program's stream has drained, and its thread is still inside the copy, so this need not be in
+ * that stream. In one of the worker's own, other threads' kernels don't hold up the queue's holder.
+ */
+static CUresult start_copy(struct vgpu_job *job, struct vgpu_context *context,
+                           struct vgpu_chunk chunk)
+{
+    struct vgpu_bounce_buffer *bounce = &context->uploads;
+    bounce->is_busy = true;
+    bounce->copies++;
+    bounce->copied = chunk.bytes;
+    bounce->stream = context->own_streams.all[context->own_streams.latest];
+    vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
+    return vgpu_driver.cuMemcpyHtoDAsync(chunk.target, chunk.bytes, chunk.size, bounce->stream);
+}
+
+static CUresult drop(struct vgpu_lane *lane, CUdeviceptr target)
+{
+    if (!lane->dropped_from || target < lane->dropped_from)
+        lane->dropped_from = target;
+    return CUDA_SUCCESS;
+}
+
+static CUresult begin_copy(struct vgpu_job *job, struct vgpu_chunk chunk)
+{
+    struct vgpu_context *context;
+    struct vgpu_lane *lane = job->session->lanes[chunk.lane];
+    CUresult state = lane->dropped_from ? CUDA_ERROR_NOT_READY
+                                        : await_copy(job, chunk.context, poll_stream, &context);
+    if (state == CUDA_ERROR_NOT_READY)
+        return drop(lane, chunk.target);
+    return state ? state : start_copy(job, context, chunk);
+}
+
+/* `later` says how many have been fetched since. Its own call is over, so a failure is kept. */
+static void land(struct vgpu_job *job, unsigned later)
+{
+    struct vgpu_chunk chunk = job->session->arriving;
+    if (!chunk.bytes)
+        return;
+    job->session->arriving.bytes = NULL;
+    vgpu_job_collect(job, later);
+    struct vgpu_failure failure = {begin_copy(job, chunk), "vgpuUploadMore", chunk.lane,
+                                   .context = chunk.context};
+    if (failure.error != CUDA_SUCCESS && !vgpu_failures_add(&job->session->failures, failure))
+        vgpu_session_end(VGPU_NO_MEMORY);
+}
+
+void vgpu_upload_settle(struct vgpu_job *job)
+{
+    land(job, 0);
+}
+
+/* Finds the half of the bounce buffer for the frame's bytes, once the device has done with it. */
+static CUresult make_room(struct vgpu_job *job, CUdeviceptr target, CUresult (*wait)(CUstream),
+                          struct vgpu_chunk *chunk)
+{
+    struct vgpu_context *context;
+    *chunk = (struct vgpu_chunk){NULL, job->frame->bulk_size, target, job->stream_context,
+                                 job->lane->number};
+    VGPU_CUDA_TRY(vgpu_context_enter(job, chunk->context, &context));
+    if (!vgpu_owns(job, target, chunk->size))
+        return job->coder.error;
+    struct vgpu_bounce_buffer *bounce = &context->uploads;
+    if (!bounce->chunks || chunk->size > VGPU_CHUNK_BYTES)
+        return bounce->chunks ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_OUT_OF_MEMORY;
+    chunk->bytes = bounce->chunks + (size_t)(bounce->turn++ % 2) * VGPU_CHUNK_BYTES;
+    return bounce->copied == chunk->bytes ? await_copy(job, chunk->context, wait, &context)
+                                          : CUDA_SUCCESS;
+}
+
+CUresult vgpu_serve_vgpuUploadMore(struct vgpu_job *job, CUdeviceptr target, CUstream stream)
+{
+    (void)stream;
+    struct vgpu_chunk chunk;
+    CUresult state = job->lane->dropped_from ? CUDA_ERROR_NOT_READY
+                                             : make_room(job, target, poll_stream, &chunk);
+    if (state != CUDA_SUCCESS) {
+        land(job, 0);
+        return state == CUDA_ERROR_NOT_READY ? drop(job->lane, target) : state;
+    }
+    bool is_arriving = vgpu_job_fetch_bulk(job, chunk.bytes);
+    land(job, is_arriving);
+    /* A call that began earlier would not settle it before it frees the bounce buffer, or the
+     * target. */
+    if (is_arriving && !(job->frame->flags & VGPU_FRAME_WAITED) && !job->session->freer_count) {
+        job->session->arriving = chunk;
+        return CUDA_SUCCESS;
+    }
+    if (is_arriving)
+        vgpu_job_collect(job, 0);
+    return begin_copy(job, chunk);
+}
+
+CUresult vgpu_serve_vgpuUploadEnd(struct vgpu_job *job, CUstream stream, CUdeviceptr *resume)
+{
+    (void)stream;
+    struct vgpu_context *context;
+    if (!resume)
+        return CUDA_ERROR_INVALID_VALUE;
+    *resume = job->lane->dropped_from;
+    job->lane->dropped_from = 0;
+    VGPU_CUDA_TRY(vgpu_context_enter(job, job->stream_context, &context));
+    struct vgpu_bounce_buffer bounce = context->uploads;
+    if (!bounce.is_busy)
+        return CUDA_SUCCESS;
+    vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
+    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuStreamSynchronize(bounce.stream)));
+    /* By the next upload, that stream's queue may be held. */
+    VGPU_CUDA_TRY(vgpu_context_enter(job, job->stream_context, &context));
+    context->uploads.is_busy &= context->uploads.copies != bounce.copies;
+    return CUDA_SUCCESS;
+}
+
+/* With nothing else queued, its waits are short. */
+CUresult vgpu_serve_vgpuUploadEarly(struct vgpu_job *job, CUdeviceptr target, CUstream stream)
+{
+    (void)stream;
+    struct vgpu_context *context;
+    struct vgpu_chunk chunk;
+    VGPU_CUDA_TRY(make_room(job, target, vgpu_driver.cuStreamSynchronize, &chunk));
+    vgpu_job_read_bulk(job, chunk.bytes);
+    VGPU_CUDA_TRY(await_copy(job, chunk.context, vgpu_driver.cuStreamSynchronize, &context));
+    VGPU_CUDA_TRY(start_copy(job, context, chunk));
+    return await_copy(job, chunk.context, vgpu_driver.cuStreamSynchronize, &context);
+}

@@ -1,0 +1,371 @@
+#include "host/worker/memory/write_back.h"
+
+#include <stdlib.h>
+
+#include "codec/cuda/diff.h"
+#include "host/worker/core/context.h"
+#include "host/worker/core/handles.h"
+#include "host/worker/memory/address_map.h"
+#include "host/worker/memory/write_back_thread.h"
+#include "proto/cuda.pb-c.h"
+#include "proto/worker_bodies.h"
+
+struct vgpu_write_back {
+    TAILQ_ENTRY(vgpu_write_back) link;
+    uint64_t serial, ticket;
+    CUdeviceptr address;
+    size_t pitch, width, height, extent;
+    uint64_t context, stream;
+    unsigned slot;          /* among every context's words, which no other has meanwhile */
+    _Atomic uint32_t *word; /* that its stream sets; null if it never will */
+    bool has_bytes;         /* its stream has got to it */
+    bool is_eager;
+    size_t row, done; /* how far sending has got */
+};
+
+/* One reply's walk through the list, which may change whenever a piece is on its way. */
+struct walk {
+    uint64_t stream; /* zero for all */
+    uint64_t horizon, passed, last;
+    uint64_t stalled_stream;
+};
+
+static bool take_slot(struct vgpu_session *session, unsigned *slot)
+{
+    pthread_mutex_lock(&session->twin_lock);
+    unsigned group = 0;
+    while (group < VGPU_COUNT(session->slots_in_use) && !~session->slots_in_use[group])
+        group++;
+    bool is_free = group < VGPU_COUNT(session->slots_in_use);
+    if (is_free) {
+        *slot = 64 * group + (unsigned)__builtin_ctzll(~session->slots_in_use[group]);
+        session->slots_in_use[group] |= UINT64_C(1) << *slot % 64;
+    }
+    pthread_mutex_unlock(&session->twin_lock);
+    return is_free;
+}
+
+static CUresult watch(struct vgpu_job *job, struct vgpu_write_back *write_back, CUstream stream)
+{
+    uint64_t extent;
+    if (!vgpu_rows_extent(write_back->pitch, write_back->width, write_back->height, &extent) ||
+        (write_back->height > 1 && write_back->pitch < write_back->width) || !extent)
+        return CUDA_ERROR_INVALID_VALUE;
+    write_back->extent = extent;
+    struct vgpu_context *context;
+    VGPU_CUDA_TRY(vgpu_context_enter(job, write_back->context, &context));
+    struct vgpu_context_pages *pages = context->pages;
+    if (!pages)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    _Atomic uint32_t *word = &pages->written_back[write_back->slot];
+    *word = false;
+    VGPU_CUDA_TRY(
+        VGPU_AWAY(job, vgpu_driver.cuStreamWriteValue32(stream, (uintptr_t)word, true, 0)));
+    VGPU_CUDA_TRY(vgpu_context_enter(job, write_back->context, &context));
+    write_back->word = context->pages == pages ? word : NULL;
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_serve_vgpuTwinWriteBack(struct vgpu_job *job, CUdeviceptr address, size_t pitch,
+                                      size_t width, size_t height, CUstream stream, uint64_t ticket,
+                                      int eagerly)
+{
+    struct vgpu_session *session = job->session;
+    struct vgpu_write_back *write_back = malloc(sizeof *write_back);
+    if (!write_back)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    *write_back = (struct vgpu_write_back){.ticket = ticket,
+                                           .address = address,
+                                           .pitch = pitch,
+                                           .width = width,
+                                           .height = height,
+                                           .context = job->stream_context,
+                                           .stream = job->stream};
+    if (!take_slot(session, &write_back->slot)) {
+        free(write_back);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    CUresult result = watch(job, write_back, stream);
+    pthread_mutex_lock(&session->twin_lock);
+    /* Listed even if it can't be watched, so that the stub gets its ticket back. */
+    TAILQ_INSERT_TAIL(&session->write_backs, write_back, link);
+    write_back->serial = ++session->write_back_serial;
+    session->write_back_count++;
+    write_back->is_eager = eagerly;
+    if (eagerly)
+        vgpu_write_back_thread_wake(session);
+    pthread_mutex_unlock(&session->twin_lock);
+    return result;
+}
+
+void vgpu_write_backs_note(struct vgpu_job *job, CUresult result)
+{
+    struct vgpu_session *session = job->session;
+    struct vgpu_handle *event = vgpu_handle_find(job, job->event);
+    bool links = job->names_legacy_stream;
+    switch (job->frame->method) {
+    case VGPU__CUDA__METHOD__METHOD_cuEventRecord:
+    case VGPU__CUDA__METHOD__METHOD_cuEventRecordWithFlags:
+        if (event && result == CUDA_SUCCESS)
+            event->recorded_in = job->stream;
+        break;
+    case VGPU__CUDA__METHOD__METHOD_cuCtxRecordEvent:
+    case VGPU__CUDA__METHOD__METHOD_cuGreenCtxRecordEvent:
+        if (event)
+            event->recorded_in = 0;
+        links = true;
+        break;
+    case VGPU__CUDA__METHOD__METHOD_cuEventCreate:
+    case VGPU__CUDA__METHOD__METHOD_cuEventElapsedTime:
+    case VGPU__CUDA__METHOD__METHOD_cuEventQuery:
+    case VGPU__CUDA__METHOD__METHOD_cuEventSynchronize:
+        break;
+    /* These can wait for work that is queued after them. */
+    case VGPU__CUDA__METHOD__METHOD_cuStreamWaitValue32:
+    case VGPU__CUDA__METHOD__METHOD_cuStreamWaitValue64:
+    case VGPU__CUDA__METHOD__METHOD_cuStreamBatchMemOp:
+    case VGPU__CUDA__METHOD__METHOD_cuGraphAddBatchMemOpNode:
+    /* Through these, streams can be linked by way of another process. */
+    case VGPU__CUDA__METHOD__METHOD_cuIpcGetEventHandle:
+    case VGPU__CUDA__METHOD__METHOD_cuIpcOpenEventHandle:
+    case VGPU__CUDA__METHOD__METHOD_cuImportExternalSemaphore:
+        session->link_horizon = UINT64_MAX;
+        break;
+    case VGPU__CUDA__METHOD__METHOD_cuGraphLaunch:
+    case VGPU__CUDA__METHOD__METHOD_cuMemAllocAsync:
+    case VGPU__CUDA__METHOD__METHOD_cuMemAllocFromPoolAsync:
+        links = true;
+        break;
+    default:
+        links |= event != NULL;
+    }
+    if (links && session->link_horizon < session->write_back_serial)
+        session->link_horizon = session->write_back_serial;
+}
+
+/* After a fault it never is, and the program gets the driver's sticky error in place of the bytes.
+ */
+static bool is_ready(struct vgpu_write_back *write_back)
+{
+    if (write_back->word)
+        write_back->has_bytes = *write_back->word;
+    return !write_back->word || write_back->has_bytes;
+}
+
+static struct vgpu_write_back *next_due(struct vgpu_job *job, struct walk *walk)
+{
+    struct vgpu_write_back *write_back = TAILQ_FIRST(&job->session->write_backs);
+    for (; write_back && write_back->serial <= walk->last;
+         write_back = TAILQ_NEXT(write_back, link)) {
+        if (write_back->serial <= walk->passed)
+            continue;
+        bool is_covered = !walk->stream || write_back->stream == walk->stream ||
+                          write_back->serial <= walk->horizon;
+        bool is_behind = write_back->stream && write_back->stream == walk->stalled_stream;
+        if (is_covered && !is_behind && is_ready(write_back))
+            return write_back;
+        if (is_covered)
+            walk->stalled_stream = write_back->stream;
+        walk->passed = write_back->serial;
+    }
+    return NULL;
+}
+
+/* With the write-back lock held. That keeps pieces in the order in which their bytes were read, and
+ * whoever next has it knows that they are in the queue. */
+static void send_piece(struct vgpu_job *job, const Vgpu__Cuda__VgpuWriteBackRequest *piece,
+                       const void *bytes, size_t size, bool lends)
+{
+    struct vgpu_session *session = job->session;
+    pthread_mutex_unlock(&session->twin_lock);
+    if (lends) {
+        vgpu_job_lend(job, VGPU__CUDA__METHOD__METHOD_vgpuWriteBack, &piece->base, bytes, size);
+        vgpu_job_reclaim(job, 1);
+        session->write_back_turn++;
+    } else if (piece) {
+        vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuWriteBack, &piece->base, bytes, size);
+    }
+    vgpu_fair_give_way(&session->write_back_lock);
+    vgpu_fair_lock(&session->write_back_lock);
+    pthread_mutex_lock(&session->twin_lock);
+}
+
+/* Later work may be writing these bytes by now, and the twin may have come to be tracked. Its
+ * shadow must then get the very bytes that the client gets. With no twin, only the ticket returns.
+ */
+static void advance(struct vgpu_job *job, struct vgpu_write_back *write_back)
+{
+    struct vgpu_session *session = job->session;
+    Vgpu__Cuda__VgpuWriteBackRequest piece = VGPU__CUDA__VGPU_WRITE_BACK_REQUEST__INIT;
+    piece.ticket = write_back->ticket;
+    piece.offset = write_back->row * write_back->pitch + write_back->done;
+    const struct vgpu_allocation *twin =
+        write_back->has_bytes
+            ? vgpu_memory_find_twin(session, write_back->address, write_back->extent)
+            : NULL;
+    size_t size = twin && !twin->is_dying
+                      ? VGPU_MIN(write_back->width - write_back->done, VGPU_CHUNK_BYTES)
+                      : 0;
+    unsigned char *bytes = session->write_back_chunks[session->write_back_turn % 2];
+    CUdeviceptr address = write_back->address + piece.offset;
+    if (size)
+        vgpu_diff_copy(bytes, (void *)(uintptr_t)address, size);
+    if (size && vgpu_window_holds(twin->shadowed, address, size))
+        memcpy(twin->shadow + (address - twin->shadowed.base), bytes, size);
+    write_back->done += size;
+    if (write_back->done == write_back->width) {
+        write_back->done = 0;
+        write_back->row++;
+    }
+    piece.last = !size || write_back->row == write_back->height;
+    if (piece.last) {
+        TAILQ_REMOVE(&session->write_backs, write_back, link);
+        session->write_back_count--;
+        session->slots_in_use[write_back->slot / 64] &= ~(UINT64_C(1) << write_back->slot % 64);
+        free(write_back);
+    }
+    /* Elsewhere a second chunk would only crowd the cache. */
+    bool lends = size == VGPU_CHUNK_BYTES && vgpu_channel_lends(&session->channel);
+    send_piece(job, &piece, bytes, size, lends);
+}
+
+/* The list runs from the newest twin to the oldest. */
+static const struct vgpu_allocation *tracked_from(const struct vgpu_session *session,
+                                                  uint64_t place_in_line)
+{
+    const struct vgpu_allocation *twin = LIST_FIRST(&session->tracked);
+    while (twin && twin->place_in_line > place_in_line)
+        twin = LIST_NEXT(twin, tracked);
+    return twin;
+}
+
+/* Comparing needs `twin_lock`, or the client's own writes could pass for the device's. */
+static void write_back_diff(struct vgpu_job *job)
+{
+    struct vgpu_session *session = job->session;
+    Vgpu__Cuda__VgpuWriteBackRequest piece = VGPU__CUDA__VGPU_WRITE_BACK_REQUEST__INIT;
+    piece.masked = true;
+    struct vgpu_diff diff;
+    size_t next = 0;
+    for (const struct vgpu_allocation *twin = LIST_FIRST(&session->tracked); twin;) {
+        if (next == twin->shadowed.size || twin->is_dying) {
+            twin = LIST_NEXT(twin, tracked);
+            next = 0;
+            continue;
+        }
+        piece.ticket = twin->ticket;
+        piece.offset = vgpu_diff_find(&diff, (void *)(uintptr_t)twin->shadowed.base, twin->shadow,
+                                      &next, twin->shadowed.size);
+        /* A long search is cut into steps too, so that other threads get the locks between them. */
+        if (!diff.size && next == twin->shadowed.size)
+            continue;
+        uint64_t place = twin->place_in_line, removals = session->tracked_removals;
+        send_piece(job, diff.size ? &piece : NULL, diff.bytes, vgpu_diff_bulk(diff.size), false);
+        if (removals != session->tracked_removals) {
+            twin = tracked_from(session, place);
+            next = twin && twin->place_in_line == place ? next : 0;
+        }
+    }
+}
+
+/* False if there is nothing to send, or being sent. Downloads that are published from now on can't
+ * be what this reply proves complete. */
+static bool begin(struct vgpu_session *session, struct walk *walk)
+{
+    pthread_mutex_lock(&session->twin_lock);
+    bool has_any = !TAILQ_EMPTY(&session->write_backs) || !LIST_EMPTY(&session->tracked) ||
+                   session->write_back_runners;
+    session->write_back_runners += has_any;
+    walk->last = session->write_back_serial;
+    pthread_mutex_unlock(&session->twin_lock);
+    return has_any;
+}
+
+/* After `begin`, without the session's lock. */
+static void write_back(struct vgpu_job *job, struct walk *walk, bool with_diff)
+{
+    struct vgpu_session *session = job->session;
+    vgpu_fair_lock(&session->write_back_lock);
+    pthread_mutex_lock(&session->twin_lock);
+    unsigned first_turn = session->write_back_turn;
+    for (struct vgpu_write_back *due; (due = next_due(job, walk));)
+        advance(job, due);
+    if (with_diff)
+        write_back_diff(job);
+    session->write_back_runners--;
+    pthread_mutex_unlock(&session->twin_lock);
+    /* Only this side's calls move a loan on, and this thread may be about to sleep. */
+    if (session->write_back_turn != first_turn)
+        vgpu_job_reclaim(job, 0);
+    vgpu_fair_unlock(&session->write_back_lock);
+}
+
+static void write_back_away(struct vgpu_job *job, uint64_t stream)
+{
+    struct walk walk = {.stream = stream, .horizon = job->session->link_horizon};
+    if (!begin(job->session, &walk))
+        return;
+    vgpu_job_leave(job);
+    write_back(job, &walk, true);
+    vgpu_job_return(job);
+}
+
+void vgpu_write_back_proven(struct vgpu_job *job)
+{
+    const struct vgpu_handle *event = vgpu_handle_find(job, job->event);
+    bool names_two = job->frame->method == VGPU__CUDA__METHOD__METHOD_cuEventElapsedTime;
+    write_back_away(job, names_two ? 0 : event ? event->recorded_in : job->stream);
+}
+
+void vgpu_write_back_all(struct vgpu_job *job)
+{
+    write_back_away(job, 0);
+}
+
+void vgpu_write_back_all_unlocked(struct vgpu_job *job)
+{
+    struct walk walk = {0};
+    if (begin(job->session, &walk))
+        write_back(job, &walk, true);
+}
+
+void vgpu_write_back_ready(struct vgpu_job *job)
+{
+    struct walk walk = {0};
+    if (begin(job->session, &walk))
+        write_back(job, &walk, false);
+}
+
+bool vgpu_write_backs_have_eager(const struct vgpu_session *session)
+{
+    const struct vgpu_write_back *write_back = TAILQ_FIRST(&session->write_backs);
+    while (write_back && !write_back->is_eager)
+        write_back = TAILQ_NEXT(write_back, link);
+    return write_back;
+}
+
+bool vgpu_write_backs_depend_on(struct vgpu_session *session, uint64_t context)
+{
+    pthread_mutex_lock(&session->twin_lock);
+    const struct vgpu_write_back *write_back = TAILQ_FIRST(&session->write_backs);
+    while (write_back && write_back->context != context)
+        write_back = TAILQ_NEXT(write_back, link);
+    const struct vgpu_allocation *twin = LIST_FIRST(&session->tracked);
+    while (twin && twin->context == context)
+        twin = LIST_NEXT(twin, tracked);
+    pthread_mutex_unlock(&session->twin_lock);
+    return write_back || twin;
+}
+
+void vgpu_write_backs_forget_context(struct vgpu_session *session, uint64_t context)
+{
+    struct vgpu_write_back *write_back;
+    pthread_mutex_lock(&session->twin_lock);
+    TAILQ_FOREACH (write_back, &session->write_backs, link) {
+        if (write_back->context == context && write_back->word) {
+            write_back->has_bytes = *write_back->word;
+            write_back->word = NULL;
+        }
+    }
+    pthread_mutex_unlock(&session->twin_lock);
+}

@@ -1,0 +1,36 @@
+/* The thread that moves transfers on: it follows each endpoint's progress, asks for and sends
+ * bytes, over a link to the other worker or else through the client, and reports each endpoint's
+ * end. It starts with the session's first transfer. It never calls the driver, so a second thread
+ * looks out for faults, after which an endpoint makes no more progress. */
+#ifndef VGPU_WORKER_MULTIHOST_TRANSFER_ENGINE_H
+#define VGPU_WORKER_MULTIHOST_TRANSFER_ENGINE_H
+
+#include "host/worker/multihost/host_link.h"
+#include "host/worker/multihost/transfer_slot.h"
+
+struct vgpu_transfer_engine {
+    struct vgpu_runner runner, fault_runner;
+    pthread_mutex_t lock; /* of all that follows */
+    pthread_cond_t wanted, has_lapped, has_work;
+    bool is_wanted;
+    uint64_t laps; /* of all the slots */
+    uint64_t last_ticket;
+    unsigned busy_count;
+    struct vgpu_transfer_slot slots[VGPU_TRANSFER_SLOT_MAX];
+    struct vgpu_host_links links;
+};
+
+/* This needs the session's lock, and the rest the transfer engine's. */
+CUresult vgpu_transfer_engine_start(struct vgpu_session *session);
+
+void vgpu_transfer_engine_wake(struct vgpu_transfer_engine *engine);
+
+/* An endpoint has begun (1) or ended (-1). */
+void vgpu_transfer_engine_count_endpoint(struct vgpu_transfer_engine *engine, int change);
+
+/* Takes what came by that link, or through the client. What is late or repeated is passed over;
+ * false if it lies outside what was granted. */
+bool vgpu_transfer_engine_take(struct vgpu_transfer_engine *engine, uint64_t link,
+                               const vgpuPacket *packet, const void *bytes, size_t size);
+
+#endif

@@ -1,0 +1,126 @@
+#include "host/worker/process/heartbeat.h"
+
+#include <openssl/ssl.h>
+
+#include "codec/base/clock.h"
+
+vgpu_status vgpu_heartbeats_follow(struct vgpu_heartbeats *heartbeats,
+                                   struct vgpu_transport *transport, bool resumes)
+{
+    heartbeats->liveness_socket = transport->liveness_socket;
+    heartbeats->stream = resumes ? transport->stream : NULL;
+    return heartbeats->stream ? vgpu_resumable_keep(heartbeats->stream) : VGPU_OK;
+}
+
+void vgpu_heartbeats_poll(const struct vgpu_heartbeats *heartbeats,
+                          struct pollfd fds[VGPU_HEARTBEATS_POLL_COUNT])
+{
+    for (size_t i = 0; i < VGPU_HEARTBEATS_POLL_COUNT; i++)
+        fds[i] = (struct pollfd){.fd = -1};
+    fds[0] = heartbeats->caller.tls ? (struct pollfd){heartbeats->caller.fd, POLLIN, 0}
+                                    : (struct pollfd){heartbeats->liveness_socket, POLLRDHUP, 0};
+    if (heartbeats->stream)
+        vgpu_resumable_poll(heartbeats->stream, fds + 1);
+}
+
+static void lose_caller(struct vgpu_heartbeats *heartbeats)
+{
+    vgpu_caller_dismiss(&heartbeats->caller);
+    heartbeats->has_lost_caller = true;
+}
+
+/* Only a client that asks and never reads can fill the socket. */
+static bool send_beat(const struct vgpu_heartbeats *heartbeats, const struct vgpu_caller *caller)
+{
+    struct vgpu_heartbeat beat = vgpu_resumable_heartbeat(heartbeats->stream);
+    beat.flags |= heartbeats->is_leaving ? VGPU_HEARTBEAT_LEAVING : 0;
+    return vgpu_tls_send(caller->tls, &beat, sizeof beat, 0) == VGPU_OK;
+}
+
+static void answer(struct vgpu_heartbeats *heartbeats)
+{
+    if (heartbeats->caller.tls && !send_beat(heartbeats, &heartbeats->caller))
+        lose_caller(heartbeats);
+}
+
+static vgpu_status take_beat(struct vgpu_heartbeats *heartbeats)
+{
+    struct vgpu_heartbeat beat = heartbeats->caller.beat;
+    heartbeats->caller.beat_size = 0;
+    heartbeats->is_leaving |= (beat.flags & VGPU_HEARTBEAT_LEAVING) != 0;
+    if (beat.flags & VGPU_HEARTBEAT_ASKS)
+        answer(heartbeats);
+    return vgpu_resumable_acknowledge(heartbeats->stream, beat.received);
+}
+
+/* One record at a time, so that a flood can't keep the main thread from its IPC socket. */
+static vgpu_status hear(struct vgpu_heartbeats *heartbeats)
+{
+    struct vgpu_caller *caller = &heartbeats->caller;
+    do {
+        vgpu_status status = vgpu_tls_receive(caller->tls, &caller->beat, sizeof caller->beat,
+                                              &caller->beat_size, 0);
+        if (status == VGPU_OK)
+            VGPU_TRY(take_beat(heartbeats));
+        else if (status != VGPU_TIMEOUT)
+            lose_caller(heartbeats);
+    } while (caller->tls && SSL_pending(caller->tls));
+    return VGPU_OK;
+}
+
+static vgpu_status report(struct vgpu_heartbeats *heartbeats)
+{
+    bool is_suspended = heartbeats->has_lost_caller || !vgpu_resumable_is_up(heartbeats->stream);
+    if (is_suspended && heartbeats->is_leaving)
+        return VGPU_CLOSED;
+    if (is_suspended == heartbeats->is_suspended)
+        return VGPU_OK;
+    heartbeats->is_suspended = is_suspended;
+    Vgpu__WorkerConnected news = VGPU__WORKER_CONNECTED__INIT;
+    news.is_up = !is_suspended;
+    return vgpu_worker_ipc_send(VGPU_WORKER_IPC_FD, VGPU__CONTROL_METHOD__CONTROL_WORKER_CONNECTED,
+                                &news.base, -1, VGPU_NEVER);
+}
+
+vgpu_status vgpu_heartbeats_tend(struct vgpu_heartbeats *heartbeats,
+                                 const struct pollfd fds[VGPU_HEARTBEATS_POLL_COUNT])
+{
+    if (!heartbeats->stream)
+        return fds[0].revents ? VGPU_CLOSED : VGPU_OK;
+    if (fds[0].revents)
+        VGPU_TRY(hear(heartbeats));
+    if (vgpu_resumable_tend(heartbeats->stream, fds + 1))
+        answer(heartbeats);
+    return report(heartbeats);
+}
+
+/* The answer says where the client must go on, so nothing more may be received once it is made. */
+static vgpu_status resume(struct vgpu_heartbeats *heartbeats, struct vgpu_caller *caller)
+{
+    vgpu_resumable_suspend(heartbeats->stream);
+    vgpu_status status = VGPU_OK;
+    if (send_beat(heartbeats, caller)) {
+        status = vgpu_resumable_resume(heartbeats->stream, caller->fd, caller->beat.received);
+        caller->fd = -1;
+    }
+    vgpu_caller_dismiss(caller);
+    return status == VGPU_PROTOCOL ? status : VGPU_OK;
+}
+
+vgpu_status vgpu_heartbeats_take(struct vgpu_heartbeats *heartbeats, struct vgpu_caller *caller)
+{
+    if (!heartbeats->stream || caller->beat.attempt <= heartbeats->attempt) {
+        vgpu_caller_dismiss(caller);
+        return VGPU_OK;
+    }
+    heartbeats->attempt = caller->beat.attempt;
+    if (caller->purpose == VGPU__PURPOSE__PURPOSE_RESUME) {
+        VGPU_TRY(resume(heartbeats, caller));
+    } else {
+        vgpu_caller_dismiss(&heartbeats->caller);
+        heartbeats->caller = *caller;
+        heartbeats->has_lost_caller = false;
+        VGPU_TRY(take_beat(heartbeats));
+    }
+    return report(heartbeats);
+}

@@ -1,0 +1,36 @@
+/* The worker's side of host/daemon/tenant/schedule.h. While its tenant is free, a launch costs one
+ * look at the gate. Otherwise it waits for the tenant's time slice, and an event follows it, by
+ * which a GPU timer thread times the work until it drains. Only about 10 ms of work is let in at
+ * once, since what is in the device's queue can't be taken back when the time slice ends.
+ *
+ * All of this needs the session's lock. */
+#ifndef VGPU_WORKER_QUOTA_TIME_SLICE_H
+#define VGPU_WORKER_QUOTA_TIME_SLICE_H
+
+#include "host/worker/core/job.h"
+
+struct vgpu_time_slice {
+    struct vgpu_time_slice_state *timed; /* null if the launch is not timed */
+    uint64_t context;
+    CUstream stream;
+};
+
+/* May go away, as VGPU_AWAY does. `context` is the stream's. */
+struct vgpu_time_slice vgpu_time_slice_take(struct vgpu_job *job, uint64_t context,
+                                            CUstream stream);
+
+/* After the launch. Returns its result. */
+CUresult vgpu_time_slice_note(struct vgpu_job *job, struct vgpu_time_slice slice, CUresult result);
+
+/* Evaluates a launch into the stream that the job names, in time slice and away. */
+#define VGPU_IN_TIME_SLICE(job, stream, launch)                                                    \
+    ({                                                                                             \
+        struct vgpu_time_slice slice_ =                                                            \
+            vgpu_time_slice_take((job), (job)->stream_context, (stream));                          \
+        vgpu_time_slice_note((job), slice_, VGPU_AWAY((job), (launch)));                           \
+    })
+
+/* Its events are gone. */
+void vgpu_time_slice_forget_context(struct vgpu_session *session, uint64_t context);
+
+#endif

@@ -1,0 +1,42 @@
+/* Whole messages over a control connection: in TLS with a host, and in the clear with a sidecar on
+ * its Unix socket. One thread at a time may use it. */
+#ifndef VGPU_STUB_CLIENT_CONTROL_CONNECTION_H
+#define VGPU_STUB_CLIENT_CONTROL_CONNECTION_H
+
+#include "auth/tls.h"
+#include "proto/control.pb-c.h"
+
+struct vgpu_control_connection {
+    int fd;
+    SSL *tls; /* null with a sidecar */
+};
+
+/* Closes the connection, if there is one. */
+void vgpu_control_connection_fini(struct vgpu_control_connection *control);
+
+/* Both ends of a connection to a sidecar start with this. A host hangs up on it. */
+VGPU_MUST_CHECK vgpu_status
+vgpu_control_connection_trade_marks(struct vgpu_control_connection *control, int64_t deadline);
+
+/* `message` is null for a method that has none. */
+VGPU_MUST_CHECK vgpu_status vgpu_control_connection_send(struct vgpu_control_connection *control,
+                                                         uint16_t method,
+                                                         const ProtobufCMessage *message,
+                                                         int64_t deadline);
+
+/* The message's descriptor says which came. A method that has no message is VGPU_PROTOCOL. */
+VGPU_MUST_CHECK vgpu_status vgpu_control_connection_receive(struct vgpu_control_connection *control,
+                                                            int64_t deadline,
+                                                            ProtobufCMessage **message);
+
+/* Both of the above. */
+VGPU_MUST_CHECK vgpu_status vgpu_control_connection_ask(struct vgpu_control_connection *control,
+                                                        uint16_t method,
+                                                        const ProtobufCMessage *message,
+                                                        int64_t deadline,
+                                                        ProtobufCMessage **answer);
+
+/* For one that was received, or null. It wipes a session's key. */
+void vgpu_control_connection_free_message(ProtobufCMessage *message);
+
+#endif

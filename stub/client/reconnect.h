@@ -1,0 +1,26 @@
+/* A thread that watches over a session. Over tls it trades heartbeats with the worker, and replaces
+ * connections that break or fall silent. When the session is over it shuts the transport, which
+ * fails every waiting and later call. It has the control connection to itself. */
+#ifndef VGPU_STUB_CLIENT_RECONNECT_H
+#define VGPU_STUB_CLIENT_RECONNECT_H
+
+#include "stub/client/control_setup.h"
+
+struct vgpu_reconnector;
+
+/* Before any other use of the transport. It borrows that and `control`, and copies the dialer. */
+VGPU_MUST_CHECK vgpu_status vgpu_reconnector_create(struct vgpu_control *control,
+                                                    const struct vgpu_dialer *dialer,
+                                                    struct vgpu_transport *transport,
+                                                    struct vgpu_reconnector **out);
+
+/* Ends the session. Takes null too. */
+void vgpu_reconnector_destroy(struct vgpu_reconnector *reconnector);
+
+/* These are as the connection's functions of the same names. */
+bool vgpu_reconnector_is_lost(const struct vgpu_reconnector *reconnector);
+enum vgpu_fate vgpu_reconnector_fate(struct vgpu_reconnector *reconnector, struct vgpu_error *why);
+void vgpu_reconnector_leave(struct vgpu_reconnector *reconnector);
+void vgpu_reconnector_abandon(struct vgpu_reconnector *reconnector);
+
+#endif

@@ -1,0 +1,56 @@
+/* What the stub must know to launch a function on one device without asking: where its arguments
+ * go, and which launches are sure to be accepted. Any thread may call these, with no lock. */
+#ifndef VGPU_STUB_API_KERNEL_INFO_H
+#define VGPU_STUB_API_KERNEL_INFO_H
+
+#include "stub/cuda/core/object.h"
+
+enum {
+    VGPU_PROVEN_SHAPES = 16
+};
+
+struct vgpu_kernel_info {
+    struct vgpu_kernel_info *next;
+    const struct vgpu_device *device;
+    int max_threads;
+    bool needs_cluster; /* even where a launch names none */
+    /* The cache's epoch, above the most dynamic shared memory that was allowed in that epoch. */
+    _Atomic uint64_t proven_shared;
+    /* Hashes of cooperative and cluster launches that were accepted, each with its epoch. */
+    _Atomic uint64_t proven_shapes[VGPU_PROVEN_SHAPES];
+    atomic_uint next_shape;
+
+    bool has_layout;
+    size_t argument_bytes;
+    unsigned parameter_count;
+    vgpuParameter parameters[];
+};
+
+/* A launch, as far as it decides whether the driver accepts it. */
+struct vgpu_shape {
+    unsigned grid[3], block[3], shared;
+    unsigned cooperative, cluster[3], preferred_cluster[3], cluster_policy;
+    unsigned attributes; /* a bit for each launch attribute that gave one of those */
+    unsigned odd_size;   /* of the arguments, plus one, if it is not what the parameters take */
+    /* Whether it fits depends on more than the stub knows, so each shape is tried once. */
+    unsigned needs_validation;
+};
+
+/* Unless one came with the function's lookup, the first time for each function and device takes a
+ * round trip. The kernel info lasts as long as the function. */
+CUresult vgpu_kernel_info_find(struct vgpu_call *call, CUfunction function, CUstream stream,
+                               struct vgpu_kernel_info **out);
+
+/* Here and below, `epoch` is that of the host's cache, read before the message was sent. This
+ * takes what a lookup in the current context has said of a function or kernel. */
+void vgpu_kernel_info_adopt(struct vgpu_call *call, const void *code,
+                            const vgpuKernelInfo *described, uint32_t epoch);
+
+bool vgpu_kernel_info_accepts(struct vgpu_kernel_info *info, const struct vgpu_shape *shape,
+                              uint32_t epoch);
+void vgpu_kernel_info_learn(struct vgpu_kernel_info *info, const struct vgpu_shape *shape,
+                            uint32_t epoch);
+
+void vgpu_kernel_infos_destroy(struct vgpu_kernel_info *first);
+
+#endif

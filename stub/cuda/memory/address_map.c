@@ -1,0 +1,307 @@
+#include "stub/cuda/memory/address_map.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "codec/base/log.h"
+#include "proto/stub_callers.h"
+#include "stub/cuda/core/object.h"
+#include "stub/cuda/core/route.h"
+#include "stub/cuda/memory/reservation.h"
+#include "stub/cuda/memory/twin_state.h"
+
+struct allocation {
+    struct vgpu_range range;
+    struct vgpu_place place;
+    struct vgpu_range original; /* a backing's: the program's own addresses */
+};
+
+static struct allocation *find(CUdeviceptr address)
+{
+    return vgpu_ranges_find(&vgpu_process.memory, (struct vgpu_window){address, 1});
+}
+
+static struct allocation *find_backing(struct vgpu_window span)
+{
+    struct vgpu_range *original = vgpu_ranges_find(&vgpu_process.registered, span);
+    return original ? VGPU_OWNER(original, struct allocation, original) : NULL;
+}
+
+struct vgpu_place vgpu_memory_locate(CUdeviceptr address, bool on_device)
+{
+    pthread_mutex_lock(&vgpu_process.lock);
+    const struct allocation *allocation = find(address);
+    struct vgpu_place place = allocation ? allocation->place : (struct vgpu_place){0};
+    const struct allocation *backing =
+        allocation ? NULL : find_backing((struct vgpu_window){address, 1});
+    if (backing) {
+        place = backing->place;
+        place.kind = VGPU_REGISTERED;
+        place.alias = place.span.base;
+        place.span = backing->original.span;
+    } else if (!allocation) {
+        place.host = vgpu_reservation_holder(address);
+        place.kind = on_device || place.host ? VGPU_UNSEEN : VGPU_PAGEABLE;
+    }
+    pthread_mutex_unlock(&vgpu_process.lock);
+    return place;
+}
+
+struct vgpu_place vgpu_memory_locate_backing(struct vgpu_window span)
+{
+    pthread_mutex_lock(&vgpu_process.lock);
+    const struct allocation *backing = find_backing(span);
+    struct vgpu_place place = backing ? backing->place : (struct vgpu_place){0};
+    pthread_mutex_unlock(&vgpu_process.lock);
+    return place;
+}
+
+bool vgpu_memory_exists(const struct vgpu_place *place)
+{
+    const struct allocation *allocation = find(place->span.base);
+    return allocation && allocation->place.serial == place->serial;
+}
+
+struct vgpu_twin *vgpu_memory_find_twin(CUdeviceptr address, const struct vgpu_host *host)
+{
+    pthread_mutex_lock(&vgpu_process.lock);
+    const struct allocation *allocation = find(address);
+    struct vgpu_twin *twin = allocation ? allocation->place.twin : NULL;
+    if (twin && (twin->host != host || twin->is_retired))
+        twin = NULL;
+    pthread_mutex_unlock(&vgpu_process.lock);
+    return twin;
+}
+
+const struct vgpu_place *vgpu_memory_find_hospitable(CUdeviceptr address)
+{
+    const struct allocation *allocation = find(address);
+    return allocation && allocation->place.takes_remote_twins ? &allocation->place : NULL;
+}
+
+CUdeviceptr vgpu_memory_next_hospitable(CUdeviceptr address)
+{
+    CUdeviceptr next = 0;
+    const struct vgpu_range *range;
+    pthread_mutex_lock(&vgpu_process.lock);
+    LIST_FOREACH (range, &vgpu_process.memory.all, link) {
+        if (((const struct allocation *)range)->place.takes_remote_twins &&
+            range->span.base > address && (!next || range->span.base < next))
+            next = range->span.base;
+    }
+    pthread_mutex_unlock(&vgpu_process.lock);
+    return next;
+}
+
+void vgpu_memory_close_to_remote_twins(CUdeviceptr address, uint64_t context)
+{
+    pthread_mutex_lock(&vgpu_process.lock);
+    struct allocation *allocation = address ? find(address) : NULL;
+    if (allocation)
+        allocation->place.takes_remote_twins = false;
+    for (struct vgpu_range *range = LIST_FIRST(&vgpu_process.memory.all); context && range;
+         range = LIST_NEXT(range, link))
+        ((struct allocation *)range)->place.takes_remote_twins &=
+            ((struct allocation *)range)->place.context != context;
+    pthread_mutex_unlock(&vgpu_process.lock);
+}
+
+/* With the lock held. */
+static void drop(struct allocation *allocation)
+{
+    const struct vgpu_place *place = &allocation->place;
+    if (place->twin)
+        vgpu_twin_destroy(place->twin);
+    /* A managed variable may share its pages with others, so those stay. */
+    if (place->kind == VGPU_PINNED || (place->kind == VGPU_MANAGED && !place->owner))
+        vgpu_window_reclaim(place->span);
+    if (allocation->original.span.size)
+        vgpu_ranges_remove(&vgpu_process.registered, &allocation->original);
+    vgpu_ranges_remove(&vgpu_process.memory, &allocation->range);
+    free(allocation);
+}
+
+/* Over the reservation, from the host's `file` if it is not -1. */
+static bool map(const struct vgpu_place *place, int file)
+{
+    void *bytes = (void *)(uintptr_t)place->span.base;
+    if (!place->owner)
+        return mmap(bytes, place->span.size, PROT_READ | PROT_WRITE,
+                    MAP_FIXED | (file >= 0 ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS), file,
+                    file >= 0 ? (off_t)place->span.base : 0) != MAP_FAILED;
+    size_t skew = place->span.base % (size_t)sysconf(_SC_PAGESIZE);
+    if (mprotect((char *)bytes - skew, skew + place->span.size, PROT_READ | PROT_WRITE) != 0)
+        return false;
+    memset(bytes, 0, place->span.size);
+    return true;
+}
+
+/* Gives it the mapping and the twin that its kind needs. */
+static CUresult furnish(struct vgpu_host *host, struct allocation *allocation)
+{
+    struct vgpu_place *place = &allocation->place;
+    int file = place->kind == VGPU_PINNED ? host->session.channel.transport->shared_memory : -1;
+    if (place->kind == VGPU_BACKING && !place->is_graph_twin) {
+        allocation->original.span = (struct vgpu_window){place->alias, place->span.size};
+        if (vgpu_ranges_insert(&vgpu_process.registered, &allocation->original) != VGPU_OK) {
+            allocation->original.span.size = 0;
+            return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
+        }
+    } else if (place->kind == VGPU_PINNED || place->kind == VGPU_MANAGED) {
+        if (!map(place, file))
+            return CUDA_ERROR_OUT_OF_MEMORY;
+    } else if (!place->is_graph_twin) {
+        return CUDA_SUCCESS;
+    }
+    if (file >= 0)
+        return CUDA_SUCCESS;
+    void *memory = (void *)(uintptr_t)vgpu_place_alias(place, place->span.base);
+    bool has_own_pages = place->kind != VGPU_BACKING && !place->owner;
+    place->twin = vgpu_twin_create(host, place->span, memory,
+                                   place->is_graph_twin ? VGPU_TWIN_OF_GRAPH
+                                   : has_own_pages      ? VGPU_TWIN_OWN_PAGES
+                                                        : VGPU_TWIN_ANY_PAGES);
+    return place->twin ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+/* With the lock held. */
+static CUresult insert(struct vgpu_call *call, struct vgpu_place *made)
+{
+    struct vgpu_place place = *made;
+    bool is_mapped = place.kind == VGPU_PINNED || place.kind == VGPU_MANAGED;
+    /* What the driver gives out again it has freed, though the freeing thread has yet to hear. */
+    struct allocation *allocation;
+    while ((allocation = vgpu_ranges_find(&vgpu_process.memory, place.span)))
+        drop(allocation);
+    if (!vgpu_reservation_cover(vgpu_call_host(call), place.span, is_mapped)) {
+        vgpu_log(VGPU_LOG_ERROR,
+                 "%s: the host chose address %#" PRIx64 ", which this process uses for something "
+                 "else; a limit on address space (ulimit -v) can cause this",
+                 call->coder.name, place.span.base);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    allocation = malloc(sizeof *allocation);
+    if (allocation)
+        *allocation = (struct allocation){.range.span = place.span, .place = place};
+    if (!allocation || vgpu_ranges_insert(&vgpu_process.memory, &allocation->range) != VGPU_OK) {
+        free(allocation);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    CUresult result = furnish(call->host, allocation);
+    if (result == CUDA_SUCCESS)
+        *made = allocation->place;
+    else
+        drop(allocation);
+    return result;
+}
+
+CUresult vgpu_memory_add(struct vgpu_call *call, struct vgpu_place *place)
+{
+    if (!place->span.size)
+        return CUDA_SUCCESS;
+    place->context = place->kind == VGPU_POOLED ? 0 : vgpu_home_of(call->thread->current);
+    place->host = vgpu_call_host(call);
+    place->takes_remote_twins = vgpu_has_several_hosts() && vgpu_place_is_hosted(place);
+    pthread_mutex_lock(&vgpu_process.lock);
+    if (place->takes_remote_twins) {
+        uint64_t end = place->span.base + place->span.size;
+        vgpu_process.lowest_hosted = VGPU_MIN(vgpu_process.lowest_hosted, place->span.base);
+        vgpu_process.highest_hosted =
+            end > vgpu_process.highest_hosted ? end : vgpu_process.highest_hosted;
+    }
+    place->serial = ++vgpu_process.allocation_count;
+    CUresult result = insert(call, place);
+    pthread_mutex_unlock(&vgpu_process.lock);
+    if (result == CUDA_SUCCESS && (place->kind == VGPU_MANAGED || place->is_graph_twin))
+        return place->owner ? vgpu_twin_track_variable(call, place->twin)
+                            : vgpu_twin_track_from_zero(call, place->twin);
+    return result;
+}
+
+static CUresult learn_variable(struct vgpu_call *call, uint64_t owner, struct vgpu_window span)
+{
+    struct vgpu_place known = vgpu_memory_locate(span.base, true);
+    if (!span.size || (known.owner && known.span.base == span.base && known.span.size == span.size))
+        return CUDA_SUCCESS;
+    uint64_t is_managed = 0, unused;
+    VGPU_CUDA_TRY(vgpu_wait_vgpuDescribePointer(call, span.base, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                                                true, &is_managed, &unused));
+    struct vgpu_place place = {is_managed ? VGPU_MANAGED : VGPU_VARIABLE, span, .owner = owner};
+    return vgpu_memory_add(call, &place);
+}
+
+CUresult vgpu_memory_add_variable(struct vgpu_call *call, uint64_t owner, struct vgpu_window span,
+                                  CUdeviceptr *address, size_t *size)
+{
+    /* Two threads that learnt one variable at once would each displace the other's record. */
+    static pthread_mutex_t learning = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&learning);
+    CUresult result = learn_variable(call, owner, span);
+    pthread_mutex_unlock(&learning);
+    VGPU_CUDA_TRY(result);
+    if (address)
+        *address = span.base;
+    if (size)
+        *size = span.size;
+    return address || size ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+void vgpu_memory_forget(const struct vgpu_place *place)
+{
+    pthread_mutex_lock(&vgpu_process.lock);
+    struct allocation *allocation = find(place->span.base);
+    if (allocation && allocation->place.serial == place->serial)
+        drop(allocation);
+    pthread_mutex_unlock(&vgpu_process.lock);
+}
+
+static bool is_owned_by(const struct allocation *allocation, uint64_t owner)
+{
+    return owner && (allocation->place.context == owner || allocation->place.owner == owner);
+}
+
+/* Retires twins until one is a managed variable, whose address it returns; zero when all are done.
+ */
+static uint64_t retire_some(const struct vgpu_host *host, uint64_t owner)
+{
+    struct vgpu_range *range;
+    LIST_FOREACH (range, &vgpu_process.memory.all, link) {
+        const struct allocation *allocation = (struct allocation *)range;
+        struct vgpu_twin *twin = allocation->place.twin;
+        if (twin && twin->host == host && is_owned_by(allocation, owner) &&
+            !atomic_exchange(&twin->is_retired, true) && allocation->place.owner)
+            return range->span.base;
+    }
+    return 0;
+}
+
+CUresult vgpu_memory_retire_owned(struct vgpu_call *call, uint64_t owner)
+{
+    struct vgpu_twins *twins = &vgpu_call_host(call)->twins;
+    while (twins->tracked_count || twins->copy_only_count) {
+        vgpu_fair_lock(&twins->sending);
+        pthread_mutex_lock(&vgpu_process.lock);
+        uint64_t variable = retire_some(call->host, owner);
+        pthread_mutex_unlock(&vgpu_process.lock);
+        vgpu_fair_unlock(&twins->sending);
+        if (!variable)
+            break;
+        VGPU_CUDA_TRY(vgpu_wait_vgpuTwinDrop(call, variable));
+    }
+    return CUDA_SUCCESS;
+}
+
+void vgpu_memory_forget_owned(uint64_t owner)
+{
+    pthread_mutex_lock(&vgpu_process.lock);
+    struct vgpu_range *range = LIST_FIRST(&vgpu_process.memory.all);
+    for (struct vgpu_range *next; range; range = next) {
+        struct allocation *allocation = (struct allocation *)range;
+        next = LIST_NEXT(range, link);
+        if (is_owned_by(allocation, owner))
+            drop(allocation);
+    }
+    pthread_mutex_unlock(&vgpu_process.lock);
+}

@@ -1,0 +1,177 @@
+#include "stub/cuda/multihost/remote_twin.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "codec/base/log.h"
+#include "proto/stub_callers.h"
+#include "stub/cuda/api/context.h"
+#include "stub/cuda/core/route.h"
+#include "stub/cuda/memory/twin_state.h"
+#include "stub/cuda/multihost/transfer_relay.h"
+
+/* Changing a host's set of these takes its `sending` lock and the process's. */
+struct remote_twin {
+    struct vgpu_range range;
+    struct vgpu_twin *twin;
+    uint64_t context;  /* that holds the pinned memory */
+    uint64_t of_owner; /* that holds the original */
+    uint64_t heir;     /* another that has used it, or zero */
+};
+
+static uint64_t page_start(uint64_t address)
+{
+    return address - address % (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
+/* With the process's lock held. Null if there is no room. */
+static struct remote_twin *create(struct vgpu_host *host, const struct vgpu_place *place,
+                                  uint64_t context)
+{
+    struct remote_twin *remote_twin = malloc(sizeof *remote_twin);
+    if (!remote_twin)
+        return NULL;
+    void *memory = (void *)(uintptr_t)vgpu_place_alias(place, place->span.base);
+    /* Only one twin can ask the kernel which pages were written. */
+    *remote_twin =
+        (struct remote_twin){{.span = place->span},
+                             vgpu_twin_create(host, place->span, memory, VGPU_TWIN_ANY_PAGES),
+                             context,
+                             place->context,
+                             0};
+    if (remote_twin->twin &&
+        vgpu_ranges_insert(&host->remote_twins, &remote_twin->range) == VGPU_OK)
+        return remote_twin;
+    if (remote_twin->twin)
+        vgpu_twin_destroy(remote_twin->twin);
+    free(remote_twin);
+    return NULL;
+}
+
+static void destroy(struct remote_twin *remote_twin)
+{
+    pthread_mutex_lock(&vgpu_process.lock);
+    vgpu_twin_destroy(remote_twin->twin);
+    pthread_mutex_unlock(&vgpu_process.lock);
+    free(remote_twin);
+}
+
+CUresult vgpu_remote_twin_create(struct vgpu_call *call, uint64_t address, struct vgpu_twin **twin)
+{
+    struct vgpu_host *host = call->host;
+    uint64_t current = call->thread->current;
+    uint64_t context = current && vgpu_id_host(current) == host->index
+                           ? vgpu_home_of(current)
+                           : vgpu_host_any_context(host);
+    bool may_wait = !call->may_restart || !host->callbacks.pending_count;
+    pthread_mutex_lock(&vgpu_process.lock);
+    struct remote_twin *remote_twin =
+        vgpu_ranges_find(&host->remote_twins, (struct vgpu_window){address, 1});
+    const struct vgpu_place *place = remote_twin ? NULL : vgpu_memory_find_hospitable(address);
+    bool is_new = place && place->host != host && context;
+    if (is_new && may_wait)
+        remote_twin = create(host, place, context);
+    else if (remote_twin && context && context != remote_twin->context)
+        remote_twin->heir = context;
+    pthread_mutex_unlock(&vgpu_process.lock);
+    *twin = remote_twin ? remote_twin->twin : NULL;
+    if (!is_new)
+        return CUDA_SUCCESS;
+    if (!remote_twin)
+        return may_wait ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_NOT_READY;
+    struct vgpu_window span = remote_twin->range.span;
+    uint64_t start = page_start(span.base);
+    CUresult result = vgpu_wait_vgpuPinAt(call, context, start, span.base - start + span.size);
+    if (result == CUDA_SUCCESS)
+        return result;
+    pthread_mutex_lock(&vgpu_process.lock);
+    vgpu_ranges_remove(&host->remote_twins, &remote_twin->range);
+    pthread_mutex_unlock(&vgpu_process.lock);
+    destroy(remote_twin);
+    *twin = NULL;
+    return result;
+}
+
+CUresult vgpu_remote_twins_map_all(struct vgpu_call *call)
+{
+    for (uint64_t address = 0; (address = vgpu_memory_next_hospitable(address));)
+        VGPU_CUDA_TRY(vgpu_twin_map(call, address));
+    return CUDA_SUCCESS;
+}
+
+static CUresult lock_and_invite(struct vgpu_call *call, uint64_t address, struct vgpu_twin **twin)
+{
+    struct vgpu_twins *twins = &call->host->twins;
+    vgpu_fair_lock(&twins->sending);
+    CUresult result = vgpu_remote_twin_create(call, address, twin);
+    vgpu_fair_unlock(&twins->sending);
+    return result;
+}
+
+CUresult vgpu_remote_twin_localize(struct vgpu_call *call, struct vgpu_place *place)
+{
+    struct vgpu_host *host = vgpu_call_host(call);
+    if (!vgpu_place_is_hosted(place) || place->host == host)
+        return CUDA_SUCCESS;
+    uint64_t address = place->kind == VGPU_REGISTERED ? place->alias : place->span.base;
+    CUresult result;
+    VGPU_PINNING(call, result, lock_and_invite(call, address, &place->twin));
+    place->host = host;
+    return result || place->twin ? result : CUDA_ERROR_INVALID_VALUE;
+}
+
+/* Takes out one that lies at `address`, or else belongs to `context`, and retires its twin. */
+static struct remote_twin *take_out(struct vgpu_host *host, uint64_t address, uint64_t context)
+{
+    vgpu_fair_lock(&host->twins.sending);
+    pthread_mutex_lock(&vgpu_process.lock);
+    struct remote_twin *remote_twin =
+        address ? vgpu_ranges_find(&host->remote_twins, (struct vgpu_window){address, 1})
+                : (struct remote_twin *)LIST_FIRST(&host->remote_twins.all);
+    while (!address && remote_twin && remote_twin->context != context &&
+           remote_twin->of_owner != context)
+        remote_twin = (struct remote_twin *)LIST_NEXT(&remote_twin->range, link);
+    if (remote_twin) {
+        vgpu_ranges_remove(&host->remote_twins, &remote_twin->range);
+        remote_twin->twin->is_retired = true;
+    }
+    pthread_mutex_unlock(&vgpu_process.lock);
+    vgpu_fair_unlock(&host->twins.sending);
+    return remote_twin;
+}
+
+/* A host that is lost has nothing left to free. */
+static void dismiss(struct vgpu_call *call, uint64_t address, uint64_t context)
+{
+    for (unsigned i = 0; vgpu_has_several_hosts() && i < vgpu_process.host_count; i++) {
+        for (struct remote_twin *remote_twin;
+             (remote_twin = take_out(vgpu_process.hosts[i], address, context));) {
+            struct vgpu_call inner = vgpu_call_begin_aside(call, remote_twin->context);
+            if (!vgpu_host_is_lost(inner.host))
+                vgpu_wait_cuMemFreeHost(
+                    &inner, (void *)(uintptr_t)page_start(remote_twin->range.span.base));
+            /* Another context's kernels may still hold pointers to it. */
+            bool stays = !address && remote_twin->of_owner != context &&
+                         remote_twin->twin->is_reached && vgpu_context_is_sound(remote_twin->heir);
+            uint64_t base = remote_twin->range.span.base, heir = remote_twin->heir;
+            destroy(remote_twin);
+            if (stays) {
+                vgpu_route_by_context(&inner, heir);
+                vgpu_twin_map(&inner, base);
+            }
+            vgpu_call_end_aside(call, &inner);
+        }
+    }
+}
+
+void vgpu_remote_twins_drop(struct vgpu_call *call, const struct vgpu_place *place)
+{
+    vgpu_memory_close_to_remote_twins(place->span.base, 0);
+    dismiss(call, place->span.base, 0);
+}
+
+void vgpu_remote_twins_drop_context(struct vgpu_call *call, uint64_t context)
+{
+    vgpu_memory_close_to_remote_twins(0, context);
+    dismiss(call, 0, context);
+}

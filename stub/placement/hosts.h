@@ -1,0 +1,27 @@
+/* The hosts that a sidecar's VGPU_HOST stands for: each address of each name in it. Any thread may
+ * call these. */
+#ifndef VGPU_STUB_PLACEMENT_HOSTS_H
+#define VGPU_STUB_PLACEMENT_HOSTS_H
+
+#include "stub/placement/uplink.h"
+
+enum {
+    HOST_MAX = 1024 /* further addresses are left out */
+};
+
+struct hosts {
+    struct host *each; /* in random order */
+    size_t count;
+    struct vgpu_error fault; /* of a name that could not be looked up, or empty */
+};
+
+/* Checks the form of the list, and touches no network. */
+VGPU_MUST_CHECK vgpu_status hosts_check(const char *list, struct vgpu_error *error);
+
+void hosts_init(struct hosts *hosts, const char *list, int64_t deadline);
+void hosts_fini(struct hosts *hosts);
+
+/* Whether it is reached by its Unix socket, and so is on this machine. */
+bool host_is_local(const struct host *host);
+
+#endif

@@ -1,0 +1,129 @@
+#include "stub/placement/match.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#include "codec/base/text.h"
+
+/* As whole words, since an A10 is no A100. */
+static bool has_words(const char *name, const char *words, size_t size)
+{
+    for (const char *at = name; size && *at; at++) {
+        if (strncasecmp(at, words, size) == 0 && !isalnum((unsigned char)at[size]) &&
+            (at == name || !isalnum((unsigned char)at[-1])))
+            return true;
+    }
+    return false;
+}
+
+static bool is_model(const char *name, const char *models)
+{
+    for (const char *at = models; *(at += strspn(at, ", ")); at += strcspn(at, ",")) {
+        size_t size = strcspn(at, ",");
+        while (at[size - 1] == ' ')
+            size--;
+        if (has_words(name, at, size))
+            return true;
+    }
+    return !*models;
+}
+
+static bool is_idler(const Vgpu__DeviceCapacity *device, const Vgpu__DeviceCapacity *other)
+{
+    if (device->sessions != other->sessions)
+        return device->sessions < other->sessions;
+    return device->free_memory > other->free_memory;
+}
+
+static size_t count_offered(const Vgpu__Capacity *capacity)
+{
+    return capacity->n_devices < VGPU_HOST_DEVICE_MAX ? capacity->n_devices : VGPU_HOST_DEVICE_MAX;
+}
+
+/* Some device must still be taken. */
+static void drop_busiest(const Vgpu__Capacity *capacity, bool *is_taken, unsigned luck)
+{
+    size_t count = count_offered(capacity), busiest = count;
+    for (size_t step = 0; step < count; step++) {
+        size_t i = (luck + step) % count;
+        if (is_taken[i] &&
+            (busiest == count || is_idler(capacity->devices[busiest], capacity->devices[i])))
+            busiest = i;
+    }
+    if (busiest < count)
+        is_taken[busiest] = false;
+}
+
+static void explain_misfit(const Vgpu__Capacity *capacity, const struct requirements *requirements,
+                           struct vgpu_error *error)
+{
+    char has[384] = "", size[VGPU_SIZE_TEXT_BYTES], free_size[VGPU_SIZE_TEXT_BYTES];
+    for (size_t i = 0; i < count_offered(capacity); i++) {
+        char item[128];
+        vgpu_text_size(capacity->devices[i]->free_memory, free_size);
+        snprintf(item, sizeof item, "%.64s with %s free", capacity->devices[i]->name, free_size);
+        vgpu_text_list(has, sizeof has, item);
+    }
+    vgpu_text_size(requirements->memory, size);
+    vgpu_explain(error,
+                 "cannot give %u GPU%s%s%.64s%s%s%s; ask for less, or for another model. For this "
+                 "tenant it has %zu: %s",
+                 requirements->gpus ? requirements->gpus : 1, requirements->gpus > 1 ? "s" : "",
+                 *requirements->model ? " of the model " : "", requirements->model,
+                 requirements->memory ? " with " : "", requirements->memory ? size : "",
+                 requirements->memory ? " free" : "", count_offered(capacity), has);
+}
+
+vgpu_status match_find(const Vgpu__Capacity *capacity, const struct requirements *requirements,
+                       unsigned luck, struct match *match, struct vgpu_error *error)
+{
+    bool is_taken[VGPU_HOST_DEVICE_MAX] = {0};
+    size_t suitable = 0, taken = 0, least = requirements->gpus ? requirements->gpus : 1;
+    for (size_t i = 0; i < count_offered(capacity); i++) {
+        const Vgpu__DeviceCapacity *device = capacity->devices[i];
+        bool suits =
+            device->memory >= requirements->memory && is_model(device->name, requirements->model);
+        is_taken[i] = suits && device->free_memory >= requirements->memory;
+        suitable += suits;
+        taken += is_taken[i];
+    }
+    if (taken < least) {
+        explain_misfit(capacity, requirements, error);
+        return suitable < least ? VGPU_DENIED : VGPU_NO_MEMORY;
+    }
+    for (; requirements->gpus && taken > requirements->gpus; taken--)
+        drop_busiest(capacity, is_taken, luck);
+    *match = (struct match){0};
+    for (size_t i = 0; i < count_offered(capacity); i++) {
+        if (!is_taken[i])
+            continue;
+        vgpu_text_clean(match->devices.uuids[match->devices.count++], VGPU_UUID_TEXT_BYTES,
+                        capacity->devices[i]->uuid);
+        match->sessions += capacity->devices[i]->sessions;
+        match->free_memory += capacity->devices[i]->free_memory;
+    }
+    return VGPU_OK;
+}
+
+/* Sessions count for each device, since hosts may give a pod that wants all a different number. */
+bool match_is_better(const struct match *match, const struct match *other)
+{
+    uint64_t load = match->sessions * other->devices.count;
+    uint64_t other_load = other->sessions * match->devices.count;
+    return load != other_load ? load < other_load : match->free_memory > other->free_memory;
+}
+
+bool capacity_has_all(const Vgpu__Capacity *capacity, const struct device_set *devices)
+{
+    for (size_t wanted = 0; wanted < devices->count; wanted++) {
+        size_t i = 0;
+        while (i < capacity->n_devices &&
+               strcmp(capacity->devices[i]->uuid, devices->uuids[wanted]) != 0)
+            i++;
+        if (i == capacity->n_devices)
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,39 @@
+/* Which of a host's devices suit a pod, and which of two hosts suits it better. This is pure. */
+#ifndef VGPU_STUB_PLACEMENT_MATCH_H
+#define VGPU_STUB_PLACEMENT_MATCH_H
+
+#include <stdbool.h>
+
+#include "codec/base/status.h"
+#include "codec/base/uuid.h"
+#include "codec/wire/frame.h"
+#include "proto/control.pb-c.h"
+
+struct requirements {
+    unsigned gpus;   /* 0 for all that suit */
+    uint64_t memory; /* free on each */
+    char model[256]; /* words of a device's name, with commas between alternatives; or empty */
+};
+
+struct device_set {
+    char uuids[VGPU_HOST_DEVICE_MAX][VGPU_UUID_TEXT_BYTES];
+    size_t count;
+};
+
+struct match {
+    struct device_set devices;
+    uint64_t sessions, free_memory; /* over those devices */
+};
+
+/* Takes the least-loaded devices that suit, in the host's order. `luck` settles ties, so that pods
+ * that start together spread out. VGPU_DENIED if the host has too few of that model and size, and
+ * VGPU_NO_MEMORY if only their present use is in the way. The error follows a host's name. */
+VGPU_MUST_CHECK vgpu_status match_find(const Vgpu__Capacity *capacity,
+                                       const struct requirements *requirements, unsigned luck,
+                                       struct match *match, struct vgpu_error *error);
+
+bool match_is_better(const struct match *match, const struct match *other);
+
+bool capacity_has_all(const Vgpu__Capacity *capacity, const struct device_set *devices);
+
+#endif
