@@ -90,7 +90,7 @@ static void on_connected(evutil_socket_t fd, short what, void *dialler)
         finish(dialler, false);
 }
 
-/* A silent IPC socket is given up soon, since the client can stand in for it. */
+/* A silent host link is given up soon, since the client can stand in for it. */
 void vgpu_dialler_tune(const struct vgpu_daemon *daemon, int fd)
 {
     unsigned silence =

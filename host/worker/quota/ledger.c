@@ -20,7 +20,8 @@ static void tally(struct vgpu_session *session, const struct vgpu_charge *charge
     if (charge->is_managed || vgpu_ledger_resource(session, charge->device) >= VGPU_HOST_MEMORY)
         return;
     struct vgpu_tally *tally = &session->ledger.tallies[charge->device];
-    uint64_t resident = tally->resident += bytes - charge->bytes;
+    tally->resident += bytes - charge->bytes;
+    uint64_t resident = tally->resident;
     if (resident > tally->peak)
         tally->peak = resident;
 }

@@ -42,9 +42,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
     struct vgpu_host_config config;
     check(vgpu_host_config_load(&config, folder, &error), &error);
 
-    struct vgpu_tenant_config settings;
-    check(vgpu_tenant_config_read(&settings, file, &error), &error);
-    vgpu_tenant_config_fini(&settings);
+    struct vgpu_tenant_config tenant;
+    check(vgpu_tenant_config_read(&tenant, file, &error), &error);
+    vgpu_tenant_config_fini(&tenant);
 
     struct vgpu_settings settings;
     check(vgpu_settings_load(&settings, &error), &error);

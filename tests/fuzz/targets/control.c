@@ -28,8 +28,8 @@ vgpu_status __wrap_vgpu_tls_handshake(SSL *tls, int64_t end)
     return VGPU_OK;
 }
 
-X509 *__wrap_SSL_get0_connection_certificate(const SSL *tls);
-X509 *__wrap_SSL_get0_connection_certificate(const SSL *tls)
+X509 *__wrap_SSL_get0_peer_certificate(const SSL *tls);
+X509 *__wrap_SSL_get0_peer_certificate(const SSL *tls)
 {
     (void)tls;
     return credentials.identity.certificate;

@@ -42,7 +42,7 @@ int LLVMFuzzerInitialize(int *count, char ***words)
                                        .state = i ? VGPU_SESSION_ACTIVE : VGPU_SESSION_ATTACHING,
                                        .resumes = i,
                                        .version = 1,
-                                       .link = ends[0]};
+                                       .ipc = ends[0]};
         memset(sessions[i].id, 'A' + i, sizeof sessions[i].id);
         memset(sessions[i].liveness_socket_secret, 'a' + i, sizeof sessions[i].id);
         TAILQ_INSERT_TAIL(&host.sessions, &sessions[i], place);
