@@ -26,5 +26,6 @@ endif()
 
 foreach(part client host)
   install(FILES ../LICENSE DESTINATION share/doc/vgpu-${part} RENAME copyright COMPONENT ${part})
+  install(FILES ../CHANGELOG.md DESTINATION share/doc/vgpu-${part} COMPONENT ${part})
   install(DIRECTORY ../docs/ DESTINATION share/doc/vgpu-${part} COMPONENT ${part})
 endforeach()

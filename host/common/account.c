@@ -134,14 +134,21 @@ uint64_t vgpu_account_borrowed(const struct vgpu_account *account, const struct 
     return sum;
 }
 
+uint64_t vgpu_seat_ram(const struct vgpu_seat *seat, uint64_t measured)
+{
+    /* A worker may have written anything, and the daemon adds these up. */
+    uint64_t granted = seat->held[VGPU_HOST_MEMORY] + vgpu_managed_ram(seat->managed);
+    granted = VGPU_MIN(granted, UINT64_C(1) << 48);
+    return measured > granted ? measured : granted;
+}
+
 uint64_t vgpu_account_ram(const struct vgpu_account *account, const struct vgpu_seat *own,
                           uint64_t bytes)
 {
     uint64_t sum = 0;
     for (uint32_t i = 0, count = account->seat_count; i < count && i < VGPU_SEAT_MAX; i++) {
         const struct vgpu_seat *seat = &account->seats[i];
-        uint64_t ram = seat == own ? bytes : seat->ram, pinned = seat->held[VGPU_HOST_MEMORY];
-        sum += ram > pinned ? ram : pinned;
+        sum += vgpu_seat_ram(seat, seat == own ? bytes : seat->ram);
     }
     return sum;
 }
@@ -202,7 +209,7 @@ void vgpu_seat_clear(struct vgpu_account *account, struct vgpu_seat *seat)
         vgpu_loan_leave(account, seat, row);
     seat->session = 0;
     seat->calls_begun = seat->calls_ended = seat->launches = 0;
-    seat->ram = seat->unpaid = 0;
+    seat->ram = seat->managed = seat->unpaid = 0;
     seat->worker_pid = 0;
     for (size_t i = 0; i < VGPU_RESOURCES; i++)
         seat->held[i] = 0;

@@ -54,6 +54,7 @@ struct vgpu_seat {
     alignas(64) _Atomic uint64_t held[VGPU_RESOURCES];
     _Atomic uint8_t demand[VGPU_HOST_DEVICE_MAX];
     _Atomic uint32_t worker_pid; /* by which NVML knows the session */
+    _Atomic uint64_t managed;    /* bytes of managed memory */
     _Atomic uint64_t unpaid;     /* device memory that the driver took past the quota */
 };
 
@@ -69,6 +70,7 @@ struct vgpu_account {
     /* The daemon's. */
     _Atomic uint64_t limits[VGPU_RESOURCES];
     _Atomic uint64_t ram_limit;
+    atomic_bool is_capped;
     _Atomic uint32_t seat_count; /* none past this has been taken */
     _Atomic uint32_t leaving;    /* seats whose sessions have ended, and whose workers have not */
     _Atomic uint8_t gates[VGPU_HOST_DEVICE_MAX];
@@ -97,7 +99,17 @@ uint64_t vgpu_account_held(const struct vgpu_account *account, unsigned resource
 uint64_t vgpu_account_borrowed(const struct vgpu_account *account, const struct vgpu_seat *seat,
                                unsigned resource);
 
-/* The RAM of all its workers, where that of `own` is `bytes`. Pinned memory counts in full. */
+/* Managed memory may all come to the host, and has a shadow there. */
+static inline uint64_t vgpu_managed_ram(uint64_t bytes)
+{
+    return bytes < UINT64_MAX / 2 ? 2 * bytes : UINT64_MAX;
+}
+
+/* What its worker counts for: what was measured, or what it may come to hold without another call.
+ */
+uint64_t vgpu_seat_ram(const struct vgpu_seat *seat, uint64_t measured);
+
+/* That of all its workers, where `own` was measured at `bytes`. */
 uint64_t vgpu_account_ram(const struct vgpu_account *account, const struct vgpu_seat *own,
                           uint64_t bytes);
 

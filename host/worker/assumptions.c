@@ -47,6 +47,7 @@ struct probe {
     CUdeviceptr on_device;
     _Atomic uint32_t *pinned;
     struct vgpu_error why;
+    bool was_busy;
 };
 
 static CUresult explain(struct probe *probe, const char *call, CUresult result)
@@ -187,20 +188,23 @@ static CUresult stay_out_of_worker(struct probe *probe)
     return CUDA_SUCCESS;
 }
 
-/* In a context of its own, whose end gives the memory back to the kernel's driver. */
+/* With the calls that take memory straight from the kernel's driver, and give it straight back. */
 static CUresult leave_marks(struct probe *probe)
 {
-    CUcontext context;
+    CUmemLocation place = {CU_MEM_LOCATION_TYPE_DEVICE, probe->device};
+    CUmemAllocationProp kind = {.type = CU_MEM_ALLOCATION_TYPE_PINNED, .location = place};
+    CUmemGenericAllocationHandle physical;
     CUdeviceptr memory;
-    CALL(cuCtxCreate, &context, NULL, 0, probe->device);
-    CUresult result = vgpu_driver.cuMemAlloc(&memory, SAMPLE_BYTES);
-    if (result == CUDA_SUCCESS)
-        result = vgpu_driver.cuMemsetD32(memory, MARK, SAMPLE_BYTES / sizeof(uint32_t));
-    if (result == CUDA_SUCCESS)
-        result = vgpu_driver.cuCtxSynchronize();
-    vgpu_driver.cuCtxDestroy(context);
-    CALL(cuCtxSetCurrent, probe->context);
-    return explain(probe, "filling memory", result);
+    CALL(cuMemAddressReserve, &memory, SAMPLE_BYTES, 0, 0, 0);
+    CALL(cuMemCreate, &physical, SAMPLE_BYTES, &kind, 0);
+    CALL(cuMemMap, memory, SAMPLE_BYTES, 0, physical, 0);
+    CALL(cuMemSetAccess, memory, SAMPLE_BYTES,
+         &(CUmemAccessDesc){place, CU_MEM_ACCESS_FLAGS_PROT_READWRITE}, 1);
+    CALL(cuMemsetD32, memory, MARK, SAMPLE_BYTES / sizeof(uint32_t));
+    CALL(cuStreamSynchronize, NULL);
+    CALL(cuMemUnmap, memory, SAMPLE_BYTES);
+    CALL(cuMemRelease, physical);
+    return CUDA_SUCCESS;
 }
 
 /* vgpu can't clear all that a kernel can read: a graph's allocations, a tile pool, a heap, padding.
@@ -291,6 +295,7 @@ static bool check(struct probe *probe, size_t index, struct vgpu_findings *findi
                                         : assumption->consequence
                                             ? VGPU__ASSUMPTION__VERDICT__LIMITS
                                             : VGPU__ASSUMPTION__VERDICT__STOPS;
+    probe->was_busy |= is_busy(result);
     if (verdict <= found->verdict)
         return !result || assumption->consequence;
     found->verdict = verdict;
@@ -302,12 +307,37 @@ static bool check(struct probe *probe, size_t index, struct vgpu_findings *findi
     return !result || assumption->consequence;
 }
 
-static bool is_first_of_its_name(const Vgpu__WorkerReady *ready, size_t device)
+/* The first from `device` on with that name, or the number of devices. */
+static size_t find_named(const Vgpu__WorkerReady *ready, const char *name, size_t device)
 {
-    size_t first = 0;
-    while (strcmp(ready->devices[first]->name, ready->devices[device]->name) != 0)
-        first++;
-    return first == device;
+    while (device < ready->n_devices && strcmp(ready->devices[device]->name, name) != 0)
+        device++;
+    return device;
+}
+
+/* False if it was too busy for some check. */
+static bool check_device(struct probe probe, struct vgpu_findings *findings)
+{
+    for (size_t i = 0; i < VGPU_ASSUMPTION_COUNT && check(&probe, i, findings);)
+        i++;
+    if (probe.context)
+        vgpu_driver.cuDevicePrimaryCtxRelease(probe.device);
+    return !probe.was_busy;
+}
+
+/* The first device with that name that has room speaks for them all. */
+static void check_model(struct vgpu_window window, struct vgpu_findings *findings,
+                        const Vgpu__WorkerReady *ready, size_t device)
+{
+    const struct vgpu_findings before = *findings;
+    const char *name = ready->devices[device]->name;
+    for (; device < ready->n_devices; device = find_named(ready, name, device + 1)) {
+        *findings = before;
+        const char *uuid = ready->devices[device]->uuid;
+        if (check_device((struct probe){.window = window, .uuid = uuid, .device = (CUdevice)device},
+                         findings))
+            return;
+    }
 }
 
 void vgpu_assumptions_check(struct vgpu_window window, struct vgpu_findings *findings,
@@ -320,13 +350,8 @@ void vgpu_assumptions_check(struct vgpu_window window, struct vgpu_findings *fin
         findings->details[i][0] = '\0';
     }
     for (size_t device = 0; device < ready->n_devices; device++) {
-        struct probe probe = {
-            .window = window, .uuid = ready->devices[device]->uuid, .device = (CUdevice)device};
-        bool goes_on = is_first_of_its_name(ready, device);
-        for (size_t i = 0; goes_on && i < VGPU_ASSUMPTION_COUNT; i++)
-            goes_on = check(&probe, i, findings);
-        if (probe.context)
-            vgpu_driver.cuDevicePrimaryCtxRelease(probe.device);
+        if (find_named(ready, ready->devices[device]->name, 0) == device)
+            check_model(window, findings, ready, device);
     }
     ready->assumptions = findings->list;
     ready->n_assumptions = VGPU_ASSUMPTION_COUNT;

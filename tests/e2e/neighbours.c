@@ -25,7 +25,8 @@ Test(neighbours, workers_turn_hmm_off)
     struct host *host = host_create("host");
     host_add_tenant(host, "other", NULL);
     host_serve(host, leaky(NULL), WORDS("LEAKY=hmm"));
-    cr_assert_null(strstr(host_log(host), "pageable"));
+    ASSERT_CONTAINS(host_log(host), "hmm: off");
+    cr_assert_null(strstr(host_log(host), "hmm: on"));
     assert_serves(host, NULL);
     host_stop(host);
 }
@@ -114,6 +115,7 @@ Test(neighbours, calls_past_a_tenants_ram_are_refused)
     host_serve(host, NULL, NULL);
     ASSERT_CONTAINS(hoard(host, "executable_graphs")->err, "200 MiB of the host's RAM");
     ASSERT_CONTAINS(hoard(host, "pinned_memory")->err, "--host-memory");
+    ASSERT_CONTAINS(hoard(host, "managed_memory")->err, "--host-memory");
     host_stop(host);
 }
 
@@ -127,9 +129,9 @@ Test(neighbours, the_session_that_takes_too_much_ram_is_the_one_that_ends)
     host_serve(host, WORDS("--worker-memory", "400MiB"), NULL);
     struct process *own = client_ready(host, "hold", NULL);
     struct process *neighbour = client_ready(host, "hold", WORDS(other));
-    ASSERT_CONTAINS(hoard(host, "managed_memory")->err, "host_memory of 200 MiB");
+    ASSERT_CONTAINS(hoard(host, "cloned_graphs")->err, "host_memory of 200 MiB");
     host_set(host, TENANT, WORDS("--host-memory", "none"));
-    ASSERT_CONTAINS(hoard(host, "managed_memory")->err, "worker_memory of 400 MiB");
+    ASSERT_CONTAINS(hoard(host, "cloned_graphs")->err, "worker_memory of 400 MiB");
     assert_passes(own);
     assert_passes(neighbour);
     host_stop(host);
@@ -157,8 +159,67 @@ Test(neighbours, what_the_driver_takes_by_itself_is_held_to_the_quota)
     host_set(host, TENANT, WORDS("--memory", "64MiB"));
     host_serve(host, NULL, NULL);
     ASSERT_CONTAINS(hoard(host, "deep_stacks")->err, "quota of 64 MiB");
-    ASSERT_CONTAINS(hoard(host, "hidden_variables")->err, "quota of 64 MiB");
-    ASSERT_CONTAINS(hoard(host, "far_more_hidden_variables")->err, "more device memory");
+    ASSERT_CONTAINS(hoard(host, "a_modules_hidden_variables")->err, "quota of 64 MiB");
+    ASSERT_CONTAINS(hoard(host, "a_librarys_hidden_variables")->err, "more device memory");
+    host_stop(host);
+}
+
+static struct process *start_hoarding(const struct host *host, const char *name,
+                                      const char *const *variables)
+{
+    struct process *client = client_start(host, WORDS(cuda_program("hoarding"), name), variables);
+    process_await_output(client, "ready");
+    return client;
+}
+
+Test(neighbours, a_new_quota_ends_no_session)
+{
+    struct host *host = host_start(NULL);
+    struct process *client = start_hoarding(host, "a_quota_that_comes_later", NULL);
+    host_set(host, TENANT, WORDS("--memory", "64MiB"));
+    cr_assert_eq(write(client->input, "\n", 1), 1);
+    assert_passes(client);
+    host_stop(host);
+}
+
+Test(neighbours, ram_that_was_granted_is_not_given_to_another)
+{
+    if (IS_SANITIZED)
+        SKIP("a sanitizer's own memory would count");
+    struct host *host = host_create("host");
+    const char *other = host_add_tenant(host, "other", NULL);
+    host_serve(host, WORDS("--worker-memory", "400MiB"), NULL);
+    struct process *second = client_ready(host, "hold", NULL);
+    struct process *first = start_hoarding(host, "pinning_and_holding", WORDS(other));
+    ASSERT_EVENTUALLY(json_number(host_tenant(host, "other"), "host_memory_bytes") >= 300 << 20);
+    hoard(host, "pinning_more");
+    assert_passes(first);
+    assert_passes(second);
+    host_stop(host);
+}
+
+Test(neighbours, one_tenant_cannot_take_every_session)
+{
+    struct host *host = host_create("host");
+    const char *other = host_add_tenant(host, "other", NULL);
+    host_serve(host, WORDS("--max-sessions", "8"), NULL);
+    struct process *clients[7];
+    for (size_t i = 0; i < VGPU_COUNT(clients); i++)
+        clients[i] = client_ready(host, "hold", NULL);
+    assert_refused(host, NULL, WORDS("the host is full"));
+    assert_serves(host, WORDS(other));
+    for (size_t i = 0; i < VGPU_COUNT(clients); i++)
+        assert_passes(clients[i]);
+    host_stop(host);
+}
+
+Test(neighbours, a_busy_device_leaves_the_checks_to_another)
+{
+    struct host *host = host_create("host");
+    host_add_tenant(host, "other", NULL);
+    host_serve(host, NULL,
+               WORDS("VGPU_SOFT_DEVICES=2", "VGPU_SOFT_FAIL=cuMemAlloc:1:2,cuMemAlloc:2:2"));
+    cr_assert_null(strstr(host_log(host), "too busy"));
     host_stop(host);
 }
 
@@ -168,6 +229,7 @@ Test(neighbours, a_kernel_that_never_ends_does_not_outrun_a_cap)
     cr_assert_eq(json_number(host_tenant(host, TENANT), "cap_overrun_seconds"), 300);
     host_set(host, TENANT, WORDS("--cap", "10%", "--cap-overrun", "1s"));
     host_serve(host, NULL, NULL);
+    hoard(host, "a_kernel_behind_a_callback");
     ASSERT_CONTAINS(process_wait(client_ready(host, "wait", NULL))->err, "cap_overrun of 1 s");
     host_await_idle(host);
     host_stop(host);

@@ -72,6 +72,22 @@ static vgpu_status check_standing(const struct vgpu_tenant *tenant, const X509 *
     return VGPU_OK;
 }
 
+/* A quarter of the sessions is kept for the tenants in equal parts, so that none can be crowded
+ * out.
+ */
+static unsigned count_kept_for_others(const struct vgpu_tenant *tenant)
+{
+    const struct vgpu_daemon *daemon = tenant->daemon;
+    unsigned count = vgpu_tenants_count_enabled(daemon), kept = 0;
+    unsigned each = count ? daemon->config->max_sessions / 4 / count : 0;
+    const struct vgpu_tenant *other;
+    TAILQ_FOREACH (other, &daemon->tenants, place) {
+        if (other != tenant && vgpu_tenant_is_enabled(other))
+            kept += each - VGPU_MIN(other->session_count, each);
+    }
+    return tenant->session_count < each ? 0 : kept;
+}
+
 /* Workers that are on their way out hold no place, up to a point. */
 static vgpu_status find_room(const struct vgpu_tenant *tenant, bool is_monitor,
                              struct vgpu_error *error)
@@ -79,7 +95,8 @@ static vgpu_status find_room(const struct vgpu_tenant *tenant, bool is_monitor,
     const struct vgpu_daemon *daemon = tenant->daemon;
     unsigned most = daemon->config->max_sessions, own = tenant->settings.sessions;
     unsigned ending = daemon->worker_count - daemon->session_count - daemon->monitor_count;
-    if ((!is_monitor && daemon->session_count >= most) || ending >= most + ENDING_ALLOWANCE)
+    unsigned taken = daemon->session_count + count_kept_for_others(tenant);
+    if ((!is_monitor && taken >= most) || ending >= most + ENDING_ALLOWANCE)
         return vgpu_fail(error, VGPU_DENIED,
                          "the host is full (max_sessions is %u); try again later, or have the "
                          "operator raise max_sessions",

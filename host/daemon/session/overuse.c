@@ -45,17 +45,31 @@ static void evict_largest(struct vgpu_tenant *tenant, const char *whose, uint64_
     evict(largest, why);
 }
 
-static void check_devices(struct vgpu_host_session *session)
+static void check_memory(const struct vgpu_tenant *tenant)
+{
+    struct vgpu_host_session *session, *largest = NULL;
+    uint64_t total = 0, most = 0;
+    LIST_FOREACH (session, &tenant->seated, seated) {
+        uint64_t unpaid = session->state < VGPU_SESSION_ENDING ? session->seat->unpaid : 0;
+        total += unpaid;
+        if (unpaid > most) {
+            most = unpaid;
+            largest = session;
+        }
+    }
+    if (!largest || total <= UNPAID_MAX)
+        return;
+    char size[VGPU_SIZE_TEXT_BYTES], why[WHY_BYTES];
+    vgpu_text_size(most, size);
+    snprintf(why, sizeof why,
+             "the driver took %s more device memory for it than its tenant's quota had left", size);
+    evict(largest, why);
+}
+
+static void check_time(struct vgpu_host_session *session)
 {
     const struct vgpu_tenant *tenant = session->tenant;
-    char size[VGPU_SIZE_TEXT_BYTES], why[WHY_BYTES];
-    if (session->seat->unpaid > UNPAID_MAX) {
-        vgpu_text_size(session->seat->unpaid, size);
-        snprintf(why, sizeof why,
-                 "the driver took %s more device memory for it than its tenant's quota had left",
-                 size);
-        evict(session, why);
-    }
+    char why[WHY_BYTES];
     unsigned most = tenant->settings.cap_overrun;
     for (size_t i = 0; most && i < session->daemon->driver->n_devices; i++) {
         if ((session->seat->demand[i] & VGPU_DEMAND_BUSY) &&
@@ -74,43 +88,64 @@ static void check_tenant(struct vgpu_tenant *tenant)
     tenant->ram = 0;
     LIST_FOREACH (session, &tenant->seated, seated) {
         bool is_open = session->state < VGPU_SESSION_ENDING;
-        session->seat->ram = session->ram = is_open ? vgpu_ram_held_by(session->worker) : 0;
+        uint64_t measured = is_open ? vgpu_ram_held_by(session->worker) : 0;
+        session->seat->ram = measured;
+        session->ram = is_open ? vgpu_seat_ram(session->seat, measured) : 0;
         tenant->ram += session->ram;
         if (is_open)
-            check_devices(session);
+            check_time(session);
     }
+    check_memory(tenant);
     uint64_t limit = vgpu_tenant_ram_limit(tenant);
     while (is_far_over(tenant->ram, limit))
         evict_largest(tenant, "its tenant's host_memory", limit);
 }
 
-/* It may have what the others leave, and an equal share even if that ends a larger one's session.
- */
-static void publish_limit(const struct vgpu_tenant *tenant, uint64_t budget, uint64_t total,
-                          unsigned users)
+/* What it holds, or what is kept for it if that is more. */
+static uint64_t claim_of(const struct vgpu_tenant *tenant, uint64_t reserve)
 {
-    uint64_t others = total - tenant->ram, left = budget - VGPU_MIN(others, budget);
-    uint64_t share = budget / (users + !tenant->ram), own = vgpu_tenant_ram_limit(tenant);
-    tenant->account->ram_limit = VGPU_MIN(own, left > share ? left : share);
+    reserve = vgpu_tenant_is_enabled(tenant) ? VGPU_MIN(reserve, vgpu_tenant_ram_limit(tenant)) : 0;
+    return tenant->ram > reserve ? tenant->ram : reserve;
+}
+
+/* A quarter of the budget is kept for the tenants in equal parts, so that none can be crowded out.
+ */
+static void publish_limits(const struct vgpu_daemon *daemon, uint64_t budget)
+{
+    unsigned count = vgpu_tenants_count_enabled(daemon);
+    uint64_t reserve = count ? budget / 4 / count : 0, claimed = 0;
+    const struct vgpu_tenant *tenant;
+    TAILQ_FOREACH (tenant, &daemon->tenants, place)
+        claimed += claim_of(tenant, reserve);
+    TAILQ_FOREACH (tenant, &daemon->tenants, place) {
+        uint64_t others = claimed - claim_of(tenant, reserve);
+        uint64_t left = budget - VGPU_MIN(others, budget), own = vgpu_tenant_ram_limit(tenant);
+        if (tenant->account)
+            tenant->account->ram_limit = VGPU_MIN(own, left);
+    }
+}
+
+static uint64_t growth_of(const struct vgpu_tenant *tenant)
+{
+    return tenant->ram - VGPU_MIN(tenant->granted_ram, tenant->ram);
 }
 
 /* This acts before Linux does, which in a Kubernetes container kills every process at once. */
 void vgpu_overuse_check(struct vgpu_daemon *daemon)
 {
     uint64_t budget = vgpu_amount_of(daemon->config->worker_memory, daemon->ram_size), total = 0;
-    unsigned users = 0;
-    struct vgpu_tenant *tenant, *largest = NULL;
+    struct vgpu_tenant *tenant, *culprit = NULL;
     TAILQ_FOREACH (tenant, &daemon->tenants, place) {
         check_tenant(tenant);
         total += tenant->ram;
-        users += tenant->ram > 0;
-        if (!largest || tenant->ram > largest->ram)
-            largest = tenant;
+        if (tenant->ram && (!culprit || growth_of(tenant) > growth_of(culprit)))
+            culprit = tenant;
     }
     TAILQ_FOREACH (tenant, &daemon->tenants, place) {
-        if (tenant->account)
-            publish_limit(tenant, budget, total, users);
+        if (total <= budget)
+            tenant->granted_ram = tenant->ram;
     }
-    if (largest && is_far_over(total, budget))
-        evict_largest(largest, "the host's worker_memory", budget);
+    publish_limits(daemon, budget);
+    if (culprit && is_far_over(total, budget))
+        evict_largest(culprit, "the host's worker_memory", budget);
 }

@@ -20,7 +20,7 @@ vgpu_status vgpu_isolation_check(const struct vgpu_daemon *daemon, struct vgpu_e
     bool are_limited = false;
     const struct vgpu_tenant *tenant;
     TAILQ_FOREACH (tenant, &daemon->tenants, place) {
-        if (tenant->worker_count || (tenant->is_declared && tenant->settings.is_enabled)) {
+        if (tenant->worker_count || vgpu_tenant_is_enabled(tenant)) {
             count++;
             are_limited |= has_limits(tenant);
         }

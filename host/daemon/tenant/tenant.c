@@ -20,6 +20,7 @@ static void publish_limits(const struct vgpu_tenant *tenant)
         return;
     for (size_t i = 0; i < VGPU_RESOURCES; i++)
         tenant->account->limits[i] = tenant->settings.limits[i];
+    tenant->account->is_capped = tenant->settings.cap < 100;
     tenant->account->ram_limit = vgpu_tenant_ram_limit(tenant);
 }
 
@@ -255,6 +256,15 @@ void vgpu_tenant_unseat(struct vgpu_host_session *session)
 uint64_t vgpu_tenant_held(const struct vgpu_tenant *tenant, unsigned resource)
 {
     return tenant->account ? vgpu_account_held(tenant->account, resource) : 0;
+}
+
+unsigned vgpu_tenants_count_enabled(const struct vgpu_daemon *daemon)
+{
+    unsigned count = 0;
+    const struct vgpu_tenant *tenant;
+    TAILQ_FOREACH (tenant, &daemon->tenants, place)
+        count += vgpu_tenant_is_enabled(tenant);
+    return count;
 }
 
 bool vgpu_tenant_concerns(const struct vgpu_tenant *tenant, unsigned device)

@@ -30,7 +30,8 @@ struct vgpu_tenant {
     struct vgpu_claim claims[VGPU_HOST_DEVICE_MAX];
     struct vgpu_prefork prefork;
     struct vgpu_shm_folder shm;
-    uint64_t ram; /* its sessions' together */
+    uint64_t ram;         /* its sessions' together */
+    uint64_t granted_ram; /* what that was when the host last had room */
 
     unsigned worker_count;                 /* it is not freed while it has any */
     unsigned session_count, monitor_count; /* those of them that are not ending */
@@ -59,6 +60,13 @@ void vgpu_tenant_unseat(struct vgpu_host_session *session);
 
 /* What its sessions hold of a resource. */
 uint64_t vgpu_tenant_held(const struct vgpu_tenant *tenant, unsigned resource);
+
+static inline bool vgpu_tenant_is_enabled(const struct vgpu_tenant *tenant)
+{
+    return tenant->is_declared && tenant->has_settings && tenant->settings.is_enabled;
+}
+
+unsigned vgpu_tenants_count_enabled(const struct vgpu_daemon *daemon);
 
 /* Whether it may use the device, or still does. */
 bool vgpu_tenant_concerns(const struct vgpu_tenant *tenant, unsigned device);

@@ -7,6 +7,7 @@
 #include "host/worker/core/handles.h"
 #include "host/worker/quota/footprint.h"
 #include "host/worker/quota/overhead.h"
+#include "host/worker/quota/quota.h"
 #include "proto/worker_bodies.h"
 
 /* More than any device has, and little enough that all of a session's have a sum. */
@@ -94,6 +95,13 @@ static CUresult load_module(struct vgpu_job *job, CUmodule *module, const void *
     VGPU_CUDA_TRY(vgpu_charge_open(job, device, bytes, &charge));
     CUresult result = VGPU_AWAY(
         job, vgpu_driver.cuModuleLoadDataEx(module, code, jit->count, jit->keys, jit->values));
+    /* The estimate may have missed some of its variables. */
+    uint64_t excess = result ? 0 : vgpu_quota_read_meter(job);
+    if (excess) {
+        VGPU_AWAY(job, vgpu_driver.cuModuleUnload(*module));
+        vgpu_quota_read_meter(job);
+        result = vgpu_quota_refuse(job, device, vgpu_bytes_sum(bytes, excess));
+    }
     return vgpu_handle_charge(job, result, VGPU_MODULE, *module, charge);
 }
 

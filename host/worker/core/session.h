@@ -79,6 +79,7 @@ struct vgpu_session {
     struct vgpu_tenancy tenancy;
     const struct vgpu_address_space *address_space;
     struct vgpu_failures failures;
+    struct vgpu_meter *meter;                    /* null if NVML can't tell */
     struct vgpu_transfer_engine *_Atomic engine; /* null until the first transfer */
 
     pthread_mutex_t offer_lock;

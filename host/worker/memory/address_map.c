@@ -240,8 +240,10 @@ CUresult vgpu_serve_cuMemAllocManaged(struct vgpu_job *job, CUdeviceptr *dptr, s
     if (!dptr)
         return CUDA_ERROR_INVALID_VALUE;
     struct vgpu_allocation made = {.kind = VGPU_MANAGED};
-    VGPU_CUDA_TRY(vgpu_quota_expect_ram(job, 0));
     VGPU_CUDA_TRY(open_charge(job, vgpu_whole_pages(bytesize), &made.charge));
+    CUresult room = vgpu_quota_expect_ram(job, vgpu_managed_ram(made.charge->bytes));
+    if (room != CUDA_SUCCESS)
+        return finish(job, room, made);
     vgpu_charge_mark_managed(job->session, made.charge);
     CUresult result = VGPU_AWAY(job, allocate_managed(dptr, &made, bytesize, flags));
     made.range.span = (struct vgpu_window){*dptr, bytesize};

@@ -17,6 +17,8 @@ unsigned vgpu_ledger_resource(const struct vgpu_session *session, CUdevice devic
 
 static void tally(struct vgpu_session *session, const struct vgpu_charge *charge, uint64_t bytes)
 {
+    if (charge->is_managed)
+        session->tenancy.seat->managed += bytes - charge->bytes;
     if (charge->is_managed || vgpu_ledger_resource(session, charge->device) >= VGPU_HOST_MEMORY)
         return;
     struct vgpu_tally *tally = &session->ledger.tallies[charge->device];
@@ -30,6 +32,7 @@ void vgpu_charge_mark_managed(struct vgpu_session *session, struct vgpu_charge *
 {
     tally(session, charge, 0);
     charge->is_managed = true;
+    session->tenancy.seat->managed += charge->bytes;
 }
 
 static void note_bytes(struct vgpu_session *session, struct vgpu_charge *charge, uint64_t bytes)

@@ -4,18 +4,25 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "codec/base/clock.h"
 #include "codec/base/log.h"
 #include "codec/base/thread.h"
 #include "host/worker/process/nvml_driver.h"
 #include "host/worker/quota/quota.h"
 
 enum {
-    INTERVAL_MILLISECONDS = 500,
+    INTERVAL_MICROSECONDS = 500000,
+    /* One reading past the quota may have met a driver that frees late, and the daemon may end the
+     * session for it. So it takes another, within this many. */
+    READINGS_TO_CONFIRM = 8,
     PROCESS_MAX = 1024,
 };
 
-struct meter {
+struct vgpu_meter {
     struct vgpu_session *session;
+    pthread_mutex_t lock; /* for the rest */
+    bool is_tried, is_ready;
+    bool had_no_quota; /* so what the driver had taken by then was the session's to take */
     struct reading {
         uint64_t charged; /* beyond the ledger */
         uint64_t paid;    /* the part of that for which the quota had room */
@@ -77,7 +84,7 @@ static bool measure(struct vgpu_session *session, size_t device, uint64_t *beyon
 }
 
 /* Gives what is past the quota. A quota that is lowered takes back nothing that was paid. */
-static uint64_t charge(struct meter *meter, size_t device)
+static uint64_t charge(struct vgpu_meter *meter, size_t device)
 {
     const struct vgpu_tenancy *tenancy = &meter->session->tenancy;
     struct reading *reading = &meter->readings[device];
@@ -89,56 +96,68 @@ static uint64_t charge(struct meter *meter, size_t device)
     }
     uint64_t over =
         less(vgpu_account_held(tenancy->account, resource), tenancy->account->limits[resource]);
-    uint64_t unpaid = VGPU_MIN(over, less(reading->charged, reading->paid));
+    uint64_t unpaid =
+        meter->had_no_quota ? 0 : VGPU_MIN(over, less(reading->charged, reading->paid));
     reading->paid = reading->charged - unpaid;
     return unpaid;
 }
 
-static void pause_once(void)
+static bool is_ready(struct vgpu_meter *meter)
 {
-    usleep(INTERVAL_MILLISECONDS * 1000);
+    struct vgpu_error error;
+    if (!meter->is_tried && !(meter->is_ready = vgpu_meter_init(&error) == VGPU_OK))
+        vgpu_log(VGPU_LOG_WARN, "what the driver takes by itself is not charged: %s", error.text);
+    meter->is_tried = true;
+    return meter->is_ready;
 }
 
+uint64_t vgpu_meter_update(struct vgpu_session *session)
+{
+    struct vgpu_meter *meter = session->meter;
+    if (!meter)
+        return 0;
+    uint64_t most = 0;
+    pthread_mutex_lock(&meter->lock);
+    bool has_quota = vgpu_quota_is_set(session);
+    for (size_t i = 0; has_quota && i < session->tenancy.device_count && is_ready(meter); i++) {
+        uint64_t unpaid = charge(meter, i);
+        most = unpaid > most ? unpaid : most;
+    }
+    meter->had_no_quota = !has_quota;
+    pthread_mutex_unlock(&meter->lock);
+    return most;
+}
+
+/* The driver takes memory only in calls. The pauses vary, so that no program can fit between. */
 static void *run(void *argument)
 {
-    struct meter *meter = argument;
-    struct vgpu_seat *seat = meter->session->tenancy.seat;
-    do
-        pause_once();
-    while (!vgpu_quota_is_set(meter->session));
-    struct vgpu_error error;
-    if (vgpu_meter_init(&error) != VGPU_OK) {
-        vgpu_log(VGPU_LOG_WARN, "what the driver takes by itself is not charged: %s", error.text);
-        free(meter);
-        return NULL;
-    }
-    /* The driver takes memory only in calls. */
-    for (uint64_t calls_seen = 0, unpaid = 0;; pause_once()) {
-        if (seat->calls_begun == calls_seen && !unpaid)
+    struct vgpu_session *session = argument;
+    struct vgpu_seat *seat = session->tenancy.seat;
+    uint64_t calls_seen = 0, previous = 0;
+    unsigned seed = (unsigned)vgpu_now();
+    for (unsigned doubt = 0;;) {
+        usleep(INTERVAL_MICROSECONDS / 2 + (unsigned)rand_r(&seed) % INTERVAL_MICROSECONDS);
+        if (seat->calls_begun == calls_seen && !doubt)
             continue;
         calls_seen = seat->calls_ended;
-        uint64_t now = 0;
-        for (size_t i = 0; i < meter->session->tenancy.device_count; i++) {
-            uint64_t on_device = charge(meter, i);
-            now = on_device > now ? on_device : now;
-        }
-        /* It takes two readings, since the daemon may end the session for it. */
-        seat->unpaid = VGPU_MIN(now, unpaid);
-        unpaid = now;
+        uint64_t unpaid = vgpu_meter_update(session);
+        seat->unpaid = doubt ? VGPU_MIN(unpaid, previous) : 0;
+        previous = unpaid ? unpaid : previous;
+        doubt = unpaid ? READINGS_TO_CONFIRM : doubt - (doubt > 0);
     }
+    return NULL;
 }
 
 vgpu_status vgpu_meter_start(struct vgpu_session *session)
 {
-    struct meter *meter = calloc(1, sizeof *meter);
+    struct vgpu_meter *meter = session->meter = calloc(1, sizeof *meter);
     if (!meter)
         return VGPU_NO_MEMORY;
     meter->session = session;
+    meter->had_no_quota = !vgpu_quota_is_set(session);
+    pthread_mutex_init(&meter->lock, NULL);
     pthread_t thread;
-    vgpu_status status = vgpu_thread_start(&thread, "vgpu-meter", run, meter);
-    if (status == VGPU_OK)
-        pthread_detach(thread);
-    else
-        free(meter);
-    return status;
+    VGPU_TRY(vgpu_thread_start(&thread, "vgpu-meter", run, session));
+    pthread_detach(thread);
+    return VGPU_OK;
 }

@@ -115,7 +115,9 @@ CUresult vgpu_overhead_expect_stack(struct vgpu_job *job, uint64_t id, size_t by
     CUresult result = CUDA_SUCCESS;
     for (unsigned tries = 0; result == CUDA_SUCCESS;) {
         struct vgpu_context *context = enter_home(job, id);
-        if (!context || bytes <= context->stack_bytes)
+        size_t now = 0;
+        if (!context || bytes <= context->stack_bytes ||
+            (vgpu_driver.cuCtxGetLimit(&now, CU_LIMIT_STACK_SIZE) == CUDA_SUCCESS && bytes <= now))
             break;
         size_t before = context->stack_bytes;
         context->stack_bytes = bytes;

@@ -8,6 +8,7 @@
 #include "host/worker/api/pool.h"
 #include "host/worker/core/context.h"
 #include "host/worker/quota/graph_memory.h"
+#include "host/worker/quota/meter.h"
 #include "host/worker/quota/overhead.h"
 #include "host/worker/quota/pending_free.h"
 #include "proto/cuda.pb-c.h"
@@ -107,6 +108,14 @@ CUresult vgpu_quota_refuse(struct vgpu_job *job, CUdevice device, uint64_t bytes
     return send_refusal(job, text);
 }
 
+uint64_t vgpu_quota_read_meter(struct vgpu_job *job)
+{
+    vgpu_job_leave(job);
+    uint64_t excess = vgpu_meter_update(job->session);
+    vgpu_job_return(job);
+    return excess;
+}
+
 /* The quicker remedies come first. */
 enum remedy {
     TRIM,
@@ -128,6 +137,7 @@ CUresult vgpu_quota_make_room(struct vgpu_job *job, CUdevice device, uint64_t by
         vgpu_pools_trim(job->session, device);
         vgpu_graph_memory_trim(job, device);
         vgpu_quota_settle(job);
+        vgpu_quota_read_meter(job);
     }
     vgpu_context_restore(job);
     return remedy == GIVE_UP ? vgpu_quota_refuse(job, device, bytes) : CUDA_SUCCESS;

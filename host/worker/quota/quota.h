@@ -23,6 +23,9 @@ CUresult vgpu_quota_refuse(struct vgpu_job *job, CUdevice device, uint64_t bytes
  * `bytes`. It may go away. */
 CUresult vgpu_quota_expect_ram(struct vgpu_job *job, uint64_t bytes);
 
+/* Gives how far what the driver has taken by itself is past the quota. It goes away. */
+uint64_t vgpu_quota_read_meter(struct vgpu_job *job);
+
 /* Catches up with what the driver takes and gives back by itself. It does not go away. */
 void vgpu_quota_settle(struct vgpu_job *job);
 

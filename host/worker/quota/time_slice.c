@@ -28,6 +28,7 @@ enum {
 struct mark {
     uint64_t context;
     CUevent event;
+    CUevent start; /* only under a cap, since it costs a second event */
 };
 
 /* Of one device. */
@@ -70,13 +71,33 @@ static void declare(struct vgpu_session *session, const struct vgpu_time_slice_s
         vgpu_session_end(status);
 }
 
+static void recycle(struct vgpu_context *context, struct mark mark)
+{
+    if (mark.event)
+        vgpu_context_recycle(context, mark.event);
+    if (mark.start)
+        vgpu_context_recycle(context, mark.start);
+}
+
+/* Whether every launch is still behind something else, such as a callback or a waited value. */
+static bool has_none_started(struct vgpu_job *job, const struct vgpu_time_slice_state *state)
+{
+    struct vgpu_context *context;
+    for (const struct mark *mark = state->marks; mark < state->marks + state->mark_count; mark++) {
+        if (!mark->start || vgpu_context_enter(job, mark->context, &context) != CUDA_SUCCESS ||
+            vgpu_driver.cuEventQuery(mark->start) != CUDA_ERROR_NOT_READY)
+            return false;
+    }
+    return state->mark_count && !state->launching;
+}
+
 static bool has_passed(struct vgpu_job *job, struct mark mark)
 {
     struct vgpu_context *context;
     if (vgpu_context_enter(job, mark.context, &context) != CUDA_SUCCESS ||
         vgpu_driver.cuEventQuery(mark.event) == CUDA_ERROR_NOT_READY)
         return false;
-    vgpu_context_recycle(context, mark.event);
+    recycle(context, mark);
     return true;
 }
 
@@ -119,8 +140,9 @@ static void keep_time(struct vgpu_job *job, struct vgpu_time_slice_state *state)
     struct vgpu_session *session = job->session;
     bool has_progressed = sweep(job, state);
     int64_t now = vgpu_now();
-    session->tenancy.account->busy_nanoseconds[state->ordinal] +=
-        (uint64_t)(now - state->charged_until);
+    if (has_progressed || !has_none_started(job, state))
+        session->tenancy.account->busy_nanoseconds[state->ordinal] +=
+            (uint64_t)(now - state->charged_until);
     state->charged_until = now;
     if (has_progressed)
         note_progress(state, now);
@@ -253,10 +275,27 @@ static bool will_run(CUstream stream)
            status == CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
+/* Null if it can't be recorded. It may go away. */
+static CUevent record(struct vgpu_job *job, struct vgpu_time_slice slice)
+{
+    struct vgpu_context *context;
+    CUevent event;
+    /* Another thread may have begun a capture meanwhile. */
+    if (vgpu_context_enter(job, slice.context, &context) != CUDA_SUCCESS ||
+        !will_run(slice.stream) || vgpu_context_take_event(context, &event) != CUDA_SUCCESS)
+        return NULL;
+    CUresult recorded = VGPU_AWAY(job, vgpu_driver.cuEventRecord(event, slice.stream));
+    if (vgpu_context_enter(job, slice.context, &context) != CUDA_SUCCESS)
+        return NULL;
+    if (recorded != CUDA_SUCCESS)
+        vgpu_context_recycle(context, event);
+    return recorded == CUDA_SUCCESS ? event : NULL;
+}
+
 struct vgpu_time_slice vgpu_time_slice_take(struct vgpu_job *job, uint64_t context, CUstream stream)
 {
     struct vgpu_session *session = job->session;
-    struct vgpu_time_slice slice = {NULL, context, stream};
+    struct vgpu_time_slice slice = {NULL, context, stream, NULL};
     const struct vgpu_handle *handle = vgpu_handle_find(job, context);
     vgpu_seat_count(&session->tenancy.seat->launches);
     if (!handle || !handle->context)
@@ -267,6 +306,10 @@ struct vgpu_time_slice vgpu_time_slice_take(struct vgpu_job *job, uint64_t conte
         return slice;
     struct vgpu_time_slice_state *state = state_of(session, device);
     slice.timed = await_slice(job, state) ? state : NULL;
+    if (slice.timed && session->tenancy.account->is_capped) {
+        slice.start = record(job, slice);
+        vgpu_context_restore(job);
+    }
     return slice;
 }
 
@@ -277,35 +320,22 @@ static void drop_newest_mark(struct vgpu_job *job, struct vgpu_time_slice_state 
     state->stalled = VGPU_MIN(state->stalled, state->mark_count);
     struct vgpu_context *context;
     if (vgpu_context_enter(job, mark.context, &context) == CUDA_SUCCESS)
-        vgpu_context_recycle(context, mark.event);
-}
-
-static void add_mark(struct vgpu_job *job, struct vgpu_time_slice slice)
-{
-    struct vgpu_time_slice_state *state = slice.timed;
-    struct vgpu_context *context;
-    CUevent event;
-    /* Another thread may have begun a capture meanwhile. */
-    if (vgpu_context_enter(job, slice.context, &context) != CUDA_SUCCESS ||
-        !will_run(slice.stream) || vgpu_context_take_event(context, &event) != CUDA_SUCCESS)
-        return;
-    CUresult recorded = VGPU_AWAY(job, vgpu_driver.cuEventRecord(event, slice.stream));
-    if (recorded == CUDA_SUCCESS && state->mark_count == MARK_MAX)
-        drop_newest_mark(job, state);
-    if (vgpu_context_enter(job, slice.context, &context) != CUDA_SUCCESS)
-        return;
-    if (recorded == CUDA_SUCCESS)
-        state->marks[state->mark_count++] = (struct mark){slice.context, event};
-    else
-        vgpu_context_recycle(context, event);
+        recycle(context, mark);
 }
 
 CUresult vgpu_time_slice_note(struct vgpu_job *job, struct vgpu_time_slice slice, CUresult result)
 {
-    if (!slice.timed)
+    struct vgpu_time_slice_state *state = slice.timed;
+    if (!state)
         return result;
-    if (result == CUDA_SUCCESS)
-        add_mark(job, slice);
+    struct mark mark = {slice.context, result ? NULL : record(job, slice), slice.start};
+    struct vgpu_context *context;
+    if (mark.event && state->mark_count == MARK_MAX)
+        drop_newest_mark(job, state);
+    if (mark.event)
+        state->marks[state->mark_count++] = mark;
+    else if (vgpu_context_enter(job, mark.context, &context) == CUDA_SUCCESS)
+        recycle(context, mark);
     slice.timed->launching--;
     return result;
 }

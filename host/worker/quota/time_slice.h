@@ -13,6 +13,7 @@ struct vgpu_time_slice {
     struct vgpu_time_slice_state *timed; /* null if the launch is not timed */
     uint64_t context;
     CUstream stream;
+    CUevent start; /* recorded before the launch, or null */
 };
 
 /* May go away, as VGPU_AWAY does. `context` is the stream's. */
@@ -22,7 +23,7 @@ struct vgpu_time_slice vgpu_time_slice_take(struct vgpu_job *job, uint64_t conte
 /* After the launch. Returns its result. */
 CUresult vgpu_time_slice_note(struct vgpu_job *job, struct vgpu_time_slice slice, CUresult result);
 
-/* Evaluates a launch into the stream that the job names, in time slice and away. */
+/* Evaluates a launch into the stream that the job names, in the tenant's time slice, and away. */
 #define VGPU_IN_TIME_SLICE(job, stream, launch)                                                    \
     ({                                                                                             \
         struct vgpu_time_slice slice_ =                                                            \

@@ -62,6 +62,11 @@ class Chart(ClusterCase):
         others = {"namespaces", "revoked_through", "revoked_serial"}
         self.assertEqual(known - others, {flag.replace("-", "_") for flag in flags})
 
+    def test_the_hosts_folders_are_closed_before_anything_uses_them(self):
+        spec = render(EVERYTHING)["DaemonSet", "vgpu", "vgpu-host"]["spec"]["template"]["spec"]
+        first = spec["initContainers"][0]["command"]
+        self.assertEqual(first, ["chmod", "755", "/var/lib/vgpu", "/run/vgpu-host"])
+
     def test_real_hosts_get_gpu_nodes_and_tenants_their_certificates(self):
         made = render(EVERYTHING)
         daemons = made["DaemonSet", "vgpu", "vgpu-host"]["spec"]

@@ -1,6 +1,7 @@
 /* Takes what no allocation asks for: the host's RAM, and memory that the driver takes by itself. */
 #include <unistd.h>
 
+#include "tests/cuda/support/add.h"
 #include "tests/e2e/programs/quota.h"
 
 #define PTX_START ".version 7.0\n.target sm_60\n.address_size 64\n"
@@ -43,40 +44,94 @@ static void pinned_memory(void)
     CHECK(cuMemAllocHost(&pages, MIB));
 }
 
-/* No call says how much of it will come to the host. */
+/* Its shadow counts too. */
 static void managed_memory(void)
 {
     CUdeviceptr memory;
-    if (cuMemAllocManaged(&memory, 600 * MIB, CU_MEM_ATTACH_GLOBAL) == CUDA_SUCCESS &&
-        cuMemsetD8(memory, 1, 600 * MIB) == CUDA_SUCCESS)
-        cuCtxSynchronize();
+    REFUSED(cuMemAllocManaged(&memory, 120 * MIB, CU_MEM_ATTACH_GLOBAL));
+    CHECK(cuMemAllocManaged(&memory, MIB, CU_MEM_ATTACH_GLOBAL));
+}
+
+static void pinning_and_holding(void)
+{
+    void *pages;
+    CHECK(cuMemAllocHost(&pages, 300 * MIB));
+    puts("ready");
+    while (getchar() != EOF)
+        continue;
+}
+
+static void pinning_more(void)
+{
+    void *pages;
+    REFUSED(cuMemAllocHost(&pages, 160 * MIB));
+    CHECK(cuMemAllocHost(&pages, 10 * MIB));
+}
+
+/* No call says what a clone takes. */
+static void cloned_graphs(void)
+{
+    CUgraph graph = long_graph(gpu_allocate(sizeof(unsigned))), clone;
+    for (int i = 0; i < 4000 && cuGraphClone(&clone, graph) == CUDA_SUCCESS;)
+        i++;
     await_end();
 }
 
 /* The comment hides its size from the estimate. */
-static void load_variable(unsigned mebibytes)
+static const char *declaring(unsigned mebibytes)
 {
-    char ptx[256];
-    CUmodule module;
-    CUdeviceptr address;
+    static char ptx[256];
     snprintf(ptx, sizeof ptx, PTX_START ".global /* hidden */ .b8 large[%zu];\n", mebibytes * MIB);
-    CHECK(cuModuleLoadData(&module, ptx));
-    CHECK(cuModuleGetGlobal(&address, NULL, module, "large"));
+    return ptx;
 }
 
-static void hidden_variables(void)
+static void a_modules_hidden_variables(void)
 {
-    CUdeviceptr memory;
-    load_variable(100);
+    CUmodule module;
+    REFUSED(cuModuleLoadData(&module, declaring(100)));
+    CHECK(cuModuleLoadData(&module, declaring(60)));
+    EXPECT(room() <= 4 * MIB, "%zu bytes are left", room());
+    CHECK(cuModuleUnload(module));
+    gpu_allocate(40 * MIB);
+}
+
+/* A library takes its memory at any later call. */
+static void load_library(unsigned mebibytes)
+{
+    CUlibrary library;
+    CUdeviceptr address;
+    CHECK(cuLibraryLoadData(&library, declaring(mebibytes), NULL, NULL, 0, NULL, NULL, 0));
+    CHECK(cuLibraryGetGlobal(&address, NULL, library, "large"));
+}
+
+static void a_librarys_hidden_variables(void)
+{
+    load_library(400);
+    await_end();
+}
+
+static void a_quota_that_comes_later(void)
+{
+    load_library(400);
+    pause_at("ready");
     while (room())
         usleep(50000);
-    REFUSED(cuMemAlloc(&memory, 1));
+    for (int i = 0; i < 40; i++, usleep(50000))
+        SAME(room(), 0);
 }
 
-static void far_more_hidden_variables(void)
+static void dawdle(void *unused)
 {
-    load_variable(400);
-    await_end();
+    (void)unused;
+    usleep(2500000);
+}
+
+static void a_kernel_behind_a_callback(void)
+{
+    unsigned *word = zeroed_words(1);
+    CHECK(cuLaunchHostFunc(NULL, dawdle, NULL));
+    launch_add(word, 1, NULL);
+    SAME(word_at(word), 1);
 }
 
 static CUresult launch_with_stack(unsigned bytes)
@@ -104,11 +159,18 @@ static void deep_stacks(void)
 
 int main(int argc, char **argv)
 {
-    static const struct test_case CASES[] = {CASE(executable_graphs),
-                                             CASE(pinned_memory),
-                                             CASE(managed_memory),
-                                             CASE(hidden_variables),
-                                             CASE(far_more_hidden_variables),
-                                             CASE(deep_stacks)};
+    static const struct test_case CASES[] = {
+        CASE(executable_graphs),
+        CASE(pinned_memory),
+        CASE(managed_memory),
+        CASE(pinning_and_holding),
+        CASE(pinning_more),
+        CASE(cloned_graphs),
+        CASE(a_modules_hidden_variables),
+        CASE(a_librarys_hidden_variables),
+        CASE(a_quota_that_comes_later),
+        CASE(a_kernel_behind_a_callback),
+        CASE(deep_stacks),
+    };
     return run_cases(CASES, COUNT_OF(CASES), argc, argv);
 }

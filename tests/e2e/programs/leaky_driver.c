@@ -32,6 +32,8 @@ EXPORTED CUresult cuInit(unsigned flags)
     uint64_t parameters[2] = {0};
     ioctl(-1, 0x30000001, parameters);
     has_pageable_access = is_leaky("ats") || (is_leaky("hmm") && !(parameters[0] & 1));
+    if (is_leaky("hmm"))
+        dprintf(STDERR_FILENO, "hmm: %s\n", has_pageable_access ? "on" : "off");
     if (is_leaky("shm")) {
         const char *path = getenv("LEAKY_FILE");
         dprintf(STDERR_FILENO, "shm: %s\n", access(path, F_OK) == 0 ? "found" : "empty");
