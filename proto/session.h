@@ -197,7 +197,8 @@ CUresult vgpuLinkRead(CUlinkState state);
 CUresult vgpuUpload(CUdeviceptr target, size_t size, CUstream stream, int settle, int staged);
 /* The cost of all the staged uploads that the stream's context has ever finished with. */
 CUresult vgpuStagingRoom(CUstream stream, uint64_t *released);
-/* A later piece of a settled upload. It runs on a stream of the worker's own. */
+/* A later piece of an upload that has waited for its stream. It runs on a stream of the worker's
+ * own. */
 CUresult vgpuUploadMore(CUdeviceptr target, CUstream stream);
 /* Waits for those pieces. If that stream was held up, the worker has dropped all from `resume` on
  * so as to serve other threads, and they must be uploaded again. Otherwise that is zero. */
@@ -208,11 +209,11 @@ CUresult vgpuUploadEarly(CUdeviceptr target, CUstream stream);
 /* The bytes come in vgpuData frames, before the reply. */
 CUresult vgpuDownload(CUdeviceptr source, size_t size, CUstream stream);
 
-/* A box whose source is the bulk bytes, or whose target is a vgpuData frame; a chunk at most. Each
- * waits for its stream. */
+/* A 3D copy whose source is the bulk bytes, or whose target is a vgpuData frame; a chunk at most.
+ * Each waits for its stream. */
 CUresult vgpuMemcpy3dUpload(const vgpuMemcpy3d *copy3d, CUstream stream);
 CUresult vgpuMemcpy3dDownload(const vgpuMemcpy3d *copy3d, CUstream stream);
-/* A box between memories that the host's driver knows. */
+/* A 3D copy between memories that the host's driver knows. */
 CUresult vgpuMemcpy3dCopy(const vgpuMemcpy3d *copy3d, CUstream stream);
 
 /* The program's function has returned, and its stream may go on. */
@@ -223,14 +224,15 @@ CUresult vgpuCallbackDone(uint64_t turn);
 /* Writes the bulk bytes into the host's twin, at once. If `masked`, they are a set of changes. */
 CUresult vgpuTwinWrite(CUdeviceptr address, int masked);
 /* Kernels can reach this range: from now on, whatever the device changes in it is to be
- * delivered under `ticket`, before every reply. With `fromZero`, the client has only zeros so far.
+ * written back under `ticket`, before every reply. With `fromZero`, the client has only zeros so
+ * far.
  */
 CUresult vgpuTwinTrack(CUdeviceptr address, size_t size, int fromZero, uint64_t ticket);
-/* The same from zero for a managed variable, whose value is delivered before the reply. */
+/* The same from zero for a managed variable, whose value is written back before the reply. */
 CUresult vgpuTwinTrackVariable(CUdeviceptr address, size_t size, uint64_t ticket);
 /* Ends that for a managed variable, whose module is about to go. */
 CUresult vgpuTwinDrop(CUdeviceptr address);
-/* Once the stream gets here, these rows of the twin are to be delivered under `ticket`: before
+/* Once the stream gets here, these rows of the twin are to be written back under `ticket`: before
  * a reply that proves it, or if `eagerly`, at once. */
 CUresult vgpuTwinWriteBack(CUdeviceptr address, size_t pitch, size_t width, size_t height,
                            CUstream stream, uint64_t ticket, int eagerly);

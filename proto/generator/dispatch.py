@@ -124,7 +124,11 @@ def emit(model: Model) -> dict[str, str]:
         for call in methods
         if call.by_hand("worker")
     ]
-    includes = ['"host/worker/core/handles.h"', '"host/worker/memory/address_map.h"', '"host/worker/quota/quota.h"']
+    includes = [
+        '"host/worker/core/handles.h"',
+        '"host/worker/memory/address_map.h"',
+        '"host/worker/quota/quota.h"',
+    ]
     includes += ['"proto/cuda_coders.h"', '"proto/worker_bodies.h"']
     return {
         "worker_bodies.h": ctext.header(['"host/worker/core/job.h"', '"proto/session.h"'], bodies),

@@ -48,7 +48,7 @@ def _adapt(call: Call, symbol: str, old: list[Variable], new: list[Variable]) ->
     return [*before, f"result = {_body_name(call)}({', '.join(arguments)});", *after]
 
 
-def _aim(model: Model, call: Call, parameters: list[Variable]) -> list[str]:
+def _route(model: Model, call: Call, parameters: list[Variable]) -> list[str]:
     """Names what may say which host the call is for. A stream says it best, even one left out."""
     if call.note.text("class") == "local":
         return []
@@ -85,7 +85,7 @@ def _entry(model: Model, call: Call, symbol: Symbol) -> list[str]:
         "struct vgpu_call call;",
         f"CUresult result = vgpu_call_init(&call, VGPU_FUNCTION_{call.name}, {chosen});",
         "if (result == CUDA_SUCCESS) {",
-        *(f"    {line}" for line in _aim(model, target, parameters) + work),
+        *(f"    {line}" for line in _route(model, target, parameters) + work),
         "}",
         "return vgpu_call_fini(&call, result);",
     ]
@@ -134,7 +134,13 @@ def emit(model: Model) -> dict[str, str]:
     unserved = sorted(set(exported) - {symbol.name for symbol in served})
     entries = [line for symbol, call in served.items() for line in _entry(model, call, symbol)]
     functions = [call.name for call in model.calls.values() if call.symbol]
-    includes = ["<cudaProfiler.h>", "<limits.h>", '"proto/stub_bodies.h"', '"stub/cuda/core/route.h"']
+    includes = [
+        "<cudaProfiler.h>",
+        "<limits.h>",
+        '"proto/stub_bodies.h"',
+        '"stub/cuda/core/route.h"',
+    ]
+    includes.append('"stub/cuda/memory/address_map.h"')
     return {
         "stub_functions.inc": ctext.source([], [f"VGPU_SERVED({name})" for name in functions]),
         "stub_bodies.h": ctext.header(['"proto/stub_callers.h"'], _hand_written(model)),

@@ -1,4 +1,4 @@
-"""Emits straight-line coders (codec/wire/fast_path.h) for posted calls, and for those marked `hot`."""
+"""Emits straight-line coders (codec/wire/fast_path.h) for posted calls and `hot` ones."""
 
 from dataclasses import dataclass
 
@@ -154,4 +154,6 @@ def emit(model: Model, schema: str) -> dict[str, str]:
         for row, m in chosen.items()
     ]
     lines += ["};", "const size_t vgpu_fast_path_count = VGPU_COUNT(vgpu_fast_path_coders);"]
-    return {"cuda_fast_path.c": ctext.source(['"codec/wire/fast_path.h"', '"proto/cuda.pb-c.h"'], lines)}
+    return {
+        "cuda_fast_path.c": ctext.source(['"codec/wire/fast_path.h"', '"proto/cuda.pb-c.h"'], lines)
+    }

@@ -45,8 +45,8 @@ class Numbers:
     @staticmethod
     def _lost(what: str) -> GeneratorError:
         return GeneratorError(
-            f"{what} would leave the schema, which changes the wire; keep it, or raise the protocol "
-            "version and delete it from the .proto file by hand"
+            f"{what} would leave the schema, which changes the wire; keep it, or raise the "
+            "protocol version and delete it from the .proto file by hand"
         )
 
 

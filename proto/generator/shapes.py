@@ -1,7 +1,7 @@
 """How each kind of C value looks on the wire, and the C statements that move it there and back.
 
-The statements run on either side. They use `coder` (codec/wire/coder.h), whose hooks translate handles
-and devices, and which records the first error so that no statement has to return one.
+The statements run on either side. They use `coder` (codec/wire/coder.h), whose hooks translate
+handles and devices, and which records the first error so that no statement has to return one.
 """
 
 from dataclasses import dataclass, field

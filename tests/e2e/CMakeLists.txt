@@ -28,7 +28,7 @@ if(NOT VGPU_SANITIZE)
   # The suites whose programs depend most on the device.
   add_test(NAME test_e2e_strict
            COMMAND test_e2e --filter
-                   "@(conformance|hosts|quotas|random|remoting|semantics|sharing|turns|twins)/*")
+                   "@(conformance|hosts|quotas|random|remoting|semantics|sharing|time_slices|twins)/*")
   set_tests_properties(test_e2e_strict PROPERTIES TIMEOUT 900
                        ENVIRONMENT "CRITERION_JOBS=${jobs};TEST_STRICT=1")
 endif()
@@ -54,7 +54,7 @@ endforeach()
 vgpu_driver_program(budgets programs/budgets.cu KERNELS programs/budgets.cu)
 vgpu_driver_program(images programs/images.c)
 vgpu_driver_program(private_tables programs/private_tables.c KERNELS ../cuda/support/add.cu)
-vgpu_driver_program(turns programs/turns.cu KERNELS programs/turns.cu)
+vgpu_driver_program(time_slices programs/time_slices.cu KERNELS programs/time_slices.cu)
 
 add_library(nosy_driver MODULE programs/nosy_driver.c)
 target_link_options(nosy_driver PRIVATE LINKER:--no-as-needed)

@@ -1,9 +1,10 @@
 /* Allocating and freeing device and managed memory. */
 #include "codec/base/log.h"
 #include "proto/stub_bodies.h"
-#include "stub/cuda/api/context.h"
-#include "stub/cuda/api/stream.h"
+#include "stub/cuda/core/context_state.h"
+#include "stub/cuda/core/stream_state.h"
 #include "stub/cuda/memory/address_map.h"
+#include "stub/cuda/memory/deferred_free.h"
 #include "stub/cuda/multihost/remote_twin.h"
 #include "stub/cuda/multihost/transfer.h"
 
@@ -130,10 +131,9 @@ static CUresult free_in_order(struct vgpu_call *call, struct vgpu_place place, C
     bool is_plain = place.pool && place.span.base == dptr;
     /* A captured free only adds a node, and other nodes may still name the memory. */
     bool is_captured = vgpu_stream_is_capturing(call, hStream);
-    if (!is_plain || !vgpu_deferred_frees_hold(call, place.span, place.pool, hStream)) {
-        call->must_wait = !is_plain;
-        VGPU_CUDA_TRY(vgpu_post_cuMemFreeAsync(call, dptr, hStream));
-    }
+    if (!is_plain || !vgpu_deferred_frees_hold(call, place.span, place.pool, hStream))
+        VGPU_CUDA_TRY(
+            vgpu_post_cuMemFreeAsync(call, dptr, hStream, VGPU_SEND(.must_wait = !is_plain)));
     if (!is_captured)
         vgpu_memory_forget(&place);
     return CUDA_SUCCESS;
@@ -142,10 +142,10 @@ static CUresult free_in_order(struct vgpu_call *call, struct vgpu_place place, C
 CUresult vgpu_cuMemFreeAsync(struct vgpu_call *call, CUdeviceptr dptr, CUstream hStream)
 {
     struct vgpu_operand memory = {.place = vgpu_memory_locate(dptr, true)};
-    struct vgpu_redirect redirect = {0};
-    CUresult result = vgpu_place_is_hosted(&memory.place)
-                          ? CUDA_SUCCESS
-                          : vgpu_redirect_begin(call, &redirect, &memory, NULL, &hStream);
+    if (!vgpu_has_several_hosts() || vgpu_place_is_hosted(&memory.place))
+        return free_in_order(call, memory.place, dptr, hStream);
+    struct vgpu_redirect redirect;
+    CUresult result = vgpu_redirect_begin(call, &redirect, &memory, NULL, &hStream);
     return vgpu_redirect_end(call, &redirect,
                              result ? result : free_in_order(call, memory.place, dptr, hStream));
 }

@@ -1,6 +1,7 @@
 #include "stub/cuda/api/arguments.h"
 
 #include "codec/base/log.h"
+#include "stub/cuda/memory/twin.h"
 
 static CUresult gather(struct vgpu_call *call, const struct vgpu_kernel_info *info, void **each,
                        vgpuArguments *out)

@@ -1,6 +1,7 @@
 /* Functions' and kernels' attributes. Programs ask for them by the dozen, so they arrive together,
  * and libraries set the same one before every launch, which need not be sent again. */
 #include "proto/stub_bodies.h"
+#include "stub/cuda/api/kernel_info.h"
 #include "stub/cuda/core/object.h"
 
 /* Where the host has no answer, the question is put by itself, for the driver's own error. */
@@ -54,7 +55,7 @@ static CUresult note_setting(CUfunction_attribute attribute, CUresult result)
 {
     if (result == CUDA_SUCCESS && attribute >= CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH &&
         attribute <= CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH)
-        vgpu_process.sets_clusters = true;
+        vgpu_sets_clusters = true;
     return result;
 }
 

@@ -1,36 +1,6 @@
-/* Stream capture. While any is open, every call waits: see may_post in call.c. */
+/* Stream capture. While any is open, every call waits: see may_post in core/message.c. */
 #include "proto/stub_bodies.h"
-#include "stub/cuda/api/stream.h"
-
-bool vgpu_stream_is_capturing(struct vgpu_call *call, CUstream stream)
-{
-    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    CUgraph graph; /* asked for, so that it holds any graph twin that the call makes */
-    /* If this fails, so will the call that asked. */
-    if (vgpu_call_host(call)->open_captures)
-        vgpu_wait_cuStreamGetCaptureInfo(call, stream, &status, NULL, &graph, NULL, NULL, NULL);
-    return status != CU_STREAM_CAPTURE_STATUS_NONE;
-}
-
-/* A capture may begin on another thread at any moment, so this is done even if none is open. */
-CUresult vgpu_capture_relax(struct vgpu_call *call)
-{
-    call->cannot_fail = true;
-    return vgpu_post_vgpuLaneSetCaptureMode(call, CU_STREAM_CAPTURE_MODE_RELAXED);
-}
-
-CUresult vgpu_capture_restore(struct vgpu_call *call, CUresult result)
-{
-    call->cannot_fail = true;
-    VGPU_CUDA_TRY(vgpu_post_vgpuLaneSetCaptureMode(call, call->thread->capture_mode));
-    return result;
-}
-
-CUresult vgpu_stream_synchronize(struct vgpu_call *call, CUstream stream)
-{
-    VGPU_CUDA_TRY(vgpu_capture_relax(call));
-    return vgpu_capture_restore(call, vgpu_wait_cuStreamSynchronize(call, stream));
-}
+#include "stub/cuda/core/stream_state.h"
 
 static void mark_origin(CUstream stream, bool is_origin)
 {
@@ -134,7 +104,6 @@ CUresult vgpu_cuThreadExchangeStreamCaptureMode(struct vgpu_call *call, CUstream
     const struct vgpu_host *own = vgpu_call_host(call);
     for (unsigned i = 0; *mode != before && i < vgpu_process.host_count; i++) {
         call->host = vgpu_process.hosts[i];
-        call->cannot_fail = true;
         if (call->host == own || !vgpu_host_is_lost(call->host))
             VGPU_CUDA_TRY(vgpu_post_vgpuLaneSetCaptureMode(call, *mode));
     }

@@ -1,58 +1,13 @@
-#include "stub/cuda/api/context.h"
-
+/* Contexts: each thread's stack of them, and the state of each device's primary one. */
 #include "proto/stub_bodies.h"
 #include "stub/cuda/api/device.h"
+#include "stub/cuda/core/context_state.h"
 #include "stub/cuda/core/storage.h"
 
 /* A context comes to life or dies in several steps, here and on the host. This keeps them in the
  * same order on both. It is recursive, because a destructor in a context's storage may call CUDA.
  */
 static pthread_mutex_t lifecycle = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
-
-CUresult vgpu_context_find(struct vgpu_call *call, CUcontext handle, struct vgpu_item **out)
-{
-    uint64_t id = handle ? vgpu_id_of(handle) : call->thread->current;
-    *out = vgpu_item_find(VGPU_CONTEXT, id);
-    if (*out && (*out)->context.is_active)
-        return CUDA_SUCCESS;
-    bool was_one = *out || (id && !handle);
-    return was_one ? CUDA_ERROR_CONTEXT_IS_DESTROYED : CUDA_ERROR_INVALID_CONTEXT;
-}
-
-/* Those after which, says cuda.h, all further work in the context fails in the same way. */
-bool vgpu_context_is_fault(CUresult error)
-{
-    switch (error) {
-    case CUDA_ERROR_CONTAINED:
-    case CUDA_ERROR_ILLEGAL_ADDRESS:
-    case CUDA_ERROR_LAUNCH_TIMEOUT:
-    case CUDA_ERROR_ASSERT:
-    case CUDA_ERROR_HARDWARE_STACK_ERROR:
-    case CUDA_ERROR_ILLEGAL_INSTRUCTION:
-    case CUDA_ERROR_MISALIGNED_ADDRESS:
-    case CUDA_ERROR_INVALID_ADDRESS_SPACE:
-    case CUDA_ERROR_INVALID_PC:
-    case CUDA_ERROR_LAUNCH_FAILED:
-    case CUDA_ERROR_TENSOR_MEMORY_LEAK:
-    case CUDA_ERROR_EXTERNAL_DEVICE:
-        return true;
-    default:
-        return false;
-    }
-}
-
-CUresult vgpu_context_note_error(struct vgpu_call *call, CUresult error)
-{
-    struct vgpu_item *current;
-    CUresult state = vgpu_context_find(call, NULL, &current);
-    /* This only makes later calls wait, so it is the driver that fails them, if it does. */
-    if (state == CUDA_SUCCESS && vgpu_context_is_fault(error))
-        current->context.fault = error;
-    if (vgpu_context_is_fault(error) && call->host)
-        call->host->must_ask = true; /* it has ended the work of the other contexts too */
-    /* The worker has forgotten a destroyed context, and so ran the call under none. */
-    return error == CUDA_ERROR_INVALID_CONTEXT && !current ? state : error;
-}
 
 static CUresult find_primary(CUdevice ordinal, struct vgpu_item **primary)
 {

@@ -1,8 +1,8 @@
 /* Linear copies. With unified addressing the addresses decide what kind a copy is, so every form
  * comes down to one function. */
 #include "proto/stub_bodies.h"
-#include "stub/cuda/api/stream.h"
 #include "stub/cuda/core/route.h"
+#include "stub/cuda/core/stream_state.h"
 #include "stub/cuda/memory/operand.h"
 #include "stub/cuda/multihost/transfer.h"
 
@@ -46,7 +46,7 @@ static bool can_go_early(struct vgpu_call *call, const struct vgpu_operand *targ
     enum vgpu_memory_kind kind = target->place.kind;
     return size <= EARLY_UPLOAD_MAX && !call->thread->in_callback &&
            (kind == VGPU_ALLOCATED || kind == VGPU_POOLED || kind == VGPU_VARIABLE) &&
-           vgpu_completion_is_idle(call, stream);
+           vgpu_stream_is_idle(call, stream);
 }
 
 /* Gives CUDA_ERROR_NOT_READY, and does nothing, if the context is no longer idle. */
@@ -54,10 +54,13 @@ static CUresult upload_early(struct vgpu_call *call, CUdeviceptr address, const 
                              size_t size, CUstream stream)
 {
     VGPU_CUDA_TRY(vgpu_twin_map_through(call, bytes, size));
-    call->bulk = bytes;
-    call->bulk_size = size;
-    call->cannot_fail = true;
-    return vgpu_post_vgpuUploadEarly(call, address, stream);
+    return vgpu_post_vgpuUploadEarly(call, address, stream,
+                                     VGPU_SEND(.bulk = bytes, .bulk_size = size));
+}
+
+static struct vgpu_send first_chunk(const char *bytes, size_t size)
+{
+    return VGPU_SEND(.bulk = bytes, .bulk_size = VGPU_MIN(size, VGPU_CHUNK_BYTES));
 }
 
 static CUresult post_later_chunks(struct vgpu_call *call, CUdeviceptr address, const char *bytes,
@@ -65,10 +68,9 @@ static CUresult post_later_chunks(struct vgpu_call *call, CUdeviceptr address, c
 {
     CUresult result = CUDA_SUCCESS;
     for (size_t done = VGPU_CHUNK_BYTES; done < size && !result; done += VGPU_CHUNK_BYTES) {
-        call->bulk = bytes + done;
-        call->bulk_size = VGPU_MIN(size - done, VGPU_CHUNK_BYTES);
-        call->cannot_fail = call->lends_bulk = true;
-        result = vgpu_post_vgpuUploadMore(call, address + done, stream);
+        struct vgpu_send send = first_chunk(bytes + done, size - done);
+        send.lends_bulk = true;
+        result = vgpu_post_vgpuUploadMore(call, address + done, stream, send);
     }
     if (result == CUDA_SUCCESS)
         result = vgpu_wait_vgpuUploadEnd(call, stream, resume);
@@ -92,10 +94,9 @@ static CUresult upload_rest(struct vgpu_call *call, CUdeviceptr address, const c
         bytes += resume - address;
         size -= resume - address;
         address = resume;
-        call->bulk = bytes;
-        call->bulk_size = VGPU_MIN(size, VGPU_CHUNK_BYTES);
-        call->must_wait = call->drains = true;
-        VGPU_CUDA_TRY(vgpu_post_vgpuUpload(call, address, size, stream, true, false));
+        struct vgpu_send send = first_chunk(bytes, size);
+        send.drains = true;
+        VGPU_CUDA_TRY(vgpu_post_vgpuUpload(call, address, size, stream, true, false, send));
     }
     return CUDA_SUCCESS;
 }
@@ -107,16 +108,14 @@ static CUresult upload(struct vgpu_call *call, const struct vgpu_operand *target
 {
     CUdeviceptr address = target->rows.address;
     VGPU_CUDA_TRY(vgpu_twin_map_through(call, bytes, size <= VGPU_SCANNED_UPLOAD_MAX ? size : 0));
-    bool settles = size > VGPU_CHUNK_BYTES || (call->flags & VGPU_CALL_BLOCKING);
+    bool synchronizes = size > VGPU_CHUNK_BYTES || (call->flags & VGPU_CALL_BLOCKING);
     bool staged =
-        !settles && target->place.kind != VGPU_UNSEEN && reserve_staging(call, stream, size);
+        !synchronizes && target->place.kind != VGPU_UNSEEN && reserve_staging(call, stream, size);
     VGPU_CUDA_TRY(vgpu_operands_before(call, target, NULL));
-    call->must_wait = !staged;
-    call->drains = settles;
-    call->bulk = bytes;
-    call->bulk_size = VGPU_MIN(size, VGPU_CHUNK_BYTES);
-    VGPU_CUDA_TRY(vgpu_post_vgpuUpload(call, address, size, stream, settles, staged));
-    call->any_context = true;
+    struct vgpu_send send = first_chunk(bytes, size);
+    send.must_wait = !staged;
+    send.drains = synchronizes;
+    VGPU_CUDA_TRY(vgpu_post_vgpuUpload(call, address, size, stream, synchronizes, staged, send));
     VGPU_CUDA_TRY(upload_rest(call, address, bytes, size, stream));
     return vgpu_operands_after(call, target, NULL, stream, CUDA_SUCCESS);
 }
@@ -147,20 +146,19 @@ static CUresult download(struct vgpu_call *call, const struct vgpu_operand *targ
                          const struct vgpu_operand *source, CUstream stream)
 {
     VGPU_CUDA_TRY(vgpu_operands_before(call, target, source));
-    call->sink = target->bytes;
-    call->sink_size = source->rows.width;
-    call->drains = true;
-    return vgpu_wait_vgpuDownload(call, source->rows.address, source->rows.width, stream);
+    struct vgpu_send send = {
+        .sink = target->bytes, .sink_size = source->rows.width, .drains = true};
+    return vgpu_wait_vgpuDownload(call, source->rows.address, source->rows.width, stream, send);
 }
 
 static CUresult copy_on_host(struct vgpu_call *call, const struct vgpu_operand *target,
                              const struct vgpu_operand *source, CUstream stream)
 {
     VGPU_CUDA_TRY(vgpu_operands_before(call, target, source));
-    return vgpu_operands_after(call, target, source, stream,
-                               vgpu_post_cuMemcpyAsync(call, target->rows.address,
-                                                       source->rows.address, source->rows.width,
-                                                       stream));
+    struct vgpu_send send = {.must_wait = vgpu_operands_are_unseen(target, source)};
+    CUresult result = vgpu_post_cuMemcpyAsync(call, target->rows.address, source->rows.address,
+                                              source->rows.width, stream, send);
+    return vgpu_operands_after(call, target, source, stream, result);
 }
 
 /* So that the device copies one piece of a twin while the next crosses the network. */
@@ -212,8 +210,8 @@ static CUresult copy_on_one_host(struct vgpu_call *call, struct vgpu_operand tar
                      : copy_on_host(call, &target, &source, stream);
 }
 
-static CUresult copy_operands(struct vgpu_call *call, struct vgpu_operand target,
-                              struct vgpu_operand source, CUstream stream)
+static CUresult copy_among_hosts(struct vgpu_call *call, struct vgpu_operand target,
+                                 struct vgpu_operand source, CUstream stream)
 {
     struct vgpu_redirect redirect;
     CUresult result = vgpu_redirect_begin(call, &redirect, &target, &source, &stream);
@@ -233,7 +231,8 @@ static CUresult copy(struct vgpu_call *call, CUdeviceptr to, CUdeviceptr from, s
         return CUDA_SUCCESS;
     struct vgpu_operand target, source;
     VGPU_CUDA_TRY(find_operands(&target, to, &source, from, size, typed));
-    return copy_operands(call, target, source, stream);
+    return vgpu_has_several_hosts() ? copy_among_hosts(call, target, source, stream)
+                                    : copy_on_one_host(call, target, source, stream);
 }
 
 CUresult vgpu_cuMemcpyAsync(struct vgpu_call *call, CUdeviceptr dst, CUdeviceptr src,
@@ -278,12 +277,13 @@ CUresult vgpu_cuMemcpyPeerAsync(struct vgpu_call *call, CUdeviceptr dstDevice, C
         if (!vgpu_item_find(VGPU_CONTEXT, target.context) ||
             !vgpu_item_find(VGPU_CONTEXT, source.context))
             return CUDA_ERROR_INVALID_CONTEXT;
-        return ByteCount ? copy_operands(call, target, source, hStream) : CUDA_SUCCESS;
+        return ByteCount ? copy_among_hosts(call, target, source, hStream) : CUDA_SUCCESS;
     }
     VGPU_CUDA_TRY(vgpu_operands_before(call, &target, &source));
-    return vgpu_operands_after(call, &target, &source, hStream,
-                               vgpu_post_cuMemcpyPeerAsync(call, dstDevice, dstContext, srcDevice,
-                                                           srcContext, ByteCount, hStream));
+    struct vgpu_send send = {.must_wait = vgpu_operands_are_unseen(&target, &source)};
+    CUresult result = vgpu_post_cuMemcpyPeerAsync(call, dstDevice, dstContext, srcDevice,
+                                                  srcContext, ByteCount, hStream, send);
+    return vgpu_operands_after(call, &target, &source, hStream, result);
 }
 
 /* Plain copies in stream order. `failed` gets the index of one that is refused. */

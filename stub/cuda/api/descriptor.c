@@ -1,6 +1,7 @@
 #include "stub/cuda/api/descriptor.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
@@ -10,10 +11,10 @@
 #include "codec/base/thread.h"
 #include "proto/stub_callers.h"
 
-static CUresult withdraw(struct vgpu_call *call, const vgpuToken *token)
+bool vgpu_descriptors_init(struct vgpu_host *host)
 {
-    call->cannot_fail = true;
-    return vgpu_post_vgpuWithdraw(call, token);
+    host->descriptors = calloc(1, sizeof *host->descriptors);
+    return host->descriptors && pthread_mutex_init(&host->descriptors->lock, NULL) == 0;
 }
 
 /* The kept end has the token waiting in it too, so nothing else need be remembered. */
@@ -22,7 +23,7 @@ static void *watch(void *argument)
     struct vgpu_host *host = argument;
     for (;;) {
         struct epoll_event event;
-        int count = epoll_wait(host->descriptors.epoll, &event, 1, -1);
+        int count = epoll_wait(host->descriptors->epoll, &event, 1, -1);
         if (count < 0 && errno != EINTR)
             return NULL;
         if (count != 1)
@@ -32,24 +33,25 @@ static void *watch(void *argument)
         /* A peer that closes with its bytes unread leaves an error, which this takes. */
         getsockopt(kept, SOL_SOCKET, SO_ERROR, &(int){0}, &(socklen_t){sizeof(int)});
         bool has_token = recv(kept, &token, sizeof token, MSG_DONTWAIT) == sizeof token;
-        epoll_ctl(host->descriptors.epoll, EPOLL_CTL_DEL, kept, NULL);
+        epoll_ctl(host->descriptors->epoll, EPOLL_CTL_DEL, kept, NULL);
         vgpu_close(&kept);
         struct vgpu_call call;
         CUresult result = vgpu_call_init(&call, VGPU_FUNCTION_cuMemRelease, VGPU_CALL_INNER);
         call.host = host;
-        vgpu_call_fini(&call, result || !has_token ? result : withdraw(&call, &token));
+        vgpu_call_fini(&call,
+                       result || !has_token ? result : vgpu_post_vgpuWithdraw(&call, &token));
     }
 }
 
 static bool start_watching(struct vgpu_host *host, int kept)
 {
-    struct vgpu_descriptors *descriptors = &host->descriptors;
+    struct vgpu_descriptors *descriptors = host->descriptors;
     pthread_mutex_lock(&descriptors->lock);
     if (!descriptors->has_thread) {
         pthread_t thread;
         descriptors->epoll = vgpu_fd_raise(epoll_create1(EPOLL_CLOEXEC));
         descriptors->has_thread = descriptors->epoll >= 0 &&
-                                  vgpu_thread_start(&thread, "vgpu-shares", watch, host) == VGPU_OK;
+                                  vgpu_thread_start(&thread, "vgpu-ipc", watch, host) == VGPU_OK;
         if (!descriptors->has_thread)
             vgpu_close(&descriptors->epoll);
     }
@@ -80,7 +82,7 @@ CUresult vgpu_descriptor_create(struct vgpu_call *call, const vgpuToken *token, 
              vgpu_cause_of(errno, NULL).text);
     vgpu_close(&ends[0]);
     vgpu_close(&ends[1]);
-    withdraw(call, token);
+    vgpu_post_vgpuWithdraw(call, token);
     return CUDA_ERROR_OPERATING_SYSTEM;
 }
 

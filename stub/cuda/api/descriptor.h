@@ -10,6 +10,7 @@
 #include "proto/session.h"
 
 struct vgpu_call;
+struct vgpu_host;
 
 /* One host's. */
 struct vgpu_descriptors {
@@ -18,6 +19,9 @@ struct vgpu_descriptors {
     int epoll;
     uint64_t last_tag; /* see external.c, which also takes the lock */
 };
+
+/* False for want of memory. */
+bool vgpu_descriptors_init(struct vgpu_host *host);
 
 /* On failure the token is withdrawn. */
 CUresult vgpu_descriptor_create(struct vgpu_call *call, const vgpuToken *token, int *fd);

@@ -83,7 +83,7 @@ CUresult vgpu_devices_select(const char *visible)
     for (CUdevice i = 0; i < vgpu_process.device_count; i++) {
         struct vgpu_device *device = &vgpu_process.devices[i];
         struct vgpu_item *primary =
-            vgpu_objects_pick(&vgpu_process.objects, device->host->index, VGPU_CONTEXT, 0, 0);
+            vgpu_objects_pick(&vgpu_items.table, device->host->index, VGPU_CONTEXT, 0, 0);
         if (!primary)
             return CUDA_ERROR_OUT_OF_MEMORY;
         primary->context.device = i;

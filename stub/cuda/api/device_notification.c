@@ -1,17 +1,8 @@
-#include "stub/cuda/api/device_notification.h"
-
+/* Functions of the program that hear of a device's events. They run on the callback thread. */
 #include "proto/stub_bodies.h"
 #include "stub/cuda/api/device.h"
 #include "stub/cuda/core/object.h"
-
-void vgpu_device_notifier_run(struct vgpu_host *host, uint64_t id, CUasyncNotificationInfo info)
-{
-    pthread_mutex_lock(&host->callbacks.notifying);
-    const struct vgpu_item *item = vgpu_item_find(VGPU_DEVICE_NOTIFIER, id);
-    if (item && item->notifier.function)
-        item->notifier.function(&info, item->notifier.data, vgpu_handle_for(id));
-    pthread_mutex_unlock(&host->callbacks.notifying);
-}
+#include "stub/cuda/memory/callback_queue.h"
 
 CUresult vgpu_cuDeviceRegisterAsyncNotification(struct vgpu_call *call, CUdevice device,
                                                 CUasyncCallback callbackFunc, void *userData,
@@ -28,9 +19,8 @@ CUresult vgpu_cuDeviceRegisterAsyncNotification(struct vgpu_call *call, CUdevice
         vgpu_callbacks_start(call->host) ? vgpu_item_create(call, VGPU_DEVICE_NOTIFIER, 0) : NULL;
     if (!item)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    pthread_mutex_lock(&call->host->callbacks.notifying);
-    item->notifier = (struct vgpu_device_notifier){callbackFunc, userData};
-    pthread_mutex_unlock(&call->host->callbacks.notifying);
+    vgpu_callbacks_set_notifier(call->host->callbacks, item,
+                                (struct vgpu_device_notifier){callbackFunc, userData});
     return vgpu_item_created(
         item, callback, vgpu_wait_cuDeviceRegisterAsyncNotification(call, device, item->base.id));
 }
@@ -42,8 +32,6 @@ CUresult vgpu_cuDeviceUnregisterAsyncNotification(struct vgpu_call *call, CUdevi
     if (!vgpu_item_find(VGPU_DEVICE_NOTIFIER, vgpu_id_of(callback)))
         return CUDA_ERROR_INVALID_VALUE;
     VGPU_CUDA_TRY(vgpu_wait_cuDeviceUnregisterAsyncNotification(call, device, callback));
-    pthread_mutex_lock(&call->host->callbacks.notifying);
-    vgpu_item_destroy(vgpu_id_of(callback));
-    pthread_mutex_unlock(&call->host->callbacks.notifying);
+    vgpu_callbacks_destroy_notifier(call->host->callbacks, vgpu_id_of(callback));
     return CUDA_SUCCESS;
 }

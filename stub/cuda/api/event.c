@@ -15,6 +15,5 @@ CUresult vgpu_cuEventCreate(struct vgpu_call *call, CUevent *phEvent, unsigned i
 
 CUresult vgpu_cuEventDestroy(struct vgpu_call *call, CUevent hEvent)
 {
-    call->any_context = true;
     return vgpu_item_destroyed(hEvent, vgpu_post_cuEventDestroy(call, hEvent));
 }

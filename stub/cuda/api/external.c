@@ -7,6 +7,7 @@
 #include "codec/base/log.h"
 #include "codec/base/socket.h"
 #include "proto/stub_bodies.h"
+#include "stub/cuda/api/descriptor.h"
 #include "stub/cuda/memory/address_map.h"
 
 /* On success the lock stays held until `end_import`, so that descriptors and calls keep one order.
@@ -24,18 +25,18 @@ static CUresult begin_import(struct vgpu_call *call, bool is_descriptor, int fd,
     }
     if (fcntl(fd, F_GETFD) < 0)
         return CUDA_ERROR_INVALID_VALUE;
-    pthread_mutex_lock(&host->descriptors.lock);
-    *tag = ++host->descriptors.last_tag;
+    pthread_mutex_lock(&host->descriptors->lock);
+    *tag = ++host->descriptors->last_tag;
     if (vgpu_socket_send_fds(socket, tag, sizeof *tag, &fd, 1, vgpu_now() + VGPU_SECOND) == VGPU_OK)
         return CUDA_SUCCESS;
-    pthread_mutex_unlock(&host->descriptors.lock);
+    pthread_mutex_unlock(&host->descriptors->lock);
     return CUDA_ERROR_OPERATING_SYSTEM;
 }
 
 /* On success the program has given the descriptor away. */
 static CUresult end_import(struct vgpu_call *call, int fd, CUresult result)
 {
-    pthread_mutex_unlock(&call->host->descriptors.lock);
+    pthread_mutex_unlock(&call->host->descriptors->lock);
     if (result == CUDA_SUCCESS)
         close(fd);
     return result;

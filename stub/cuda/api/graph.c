@@ -3,8 +3,9 @@
 
 #include "proto/stub_bodies.h"
 #include "stub/cuda/api/node.h"
-#include "stub/cuda/api/stream.h"
 #include "stub/cuda/core/alias.h"
+#include "stub/cuda/core/stream_state.h"
+#include "stub/cuda/memory/callback_queue.h"
 #include "stub/cuda/memory/graph_twin.h"
 
 CUresult vgpu_cuGraphExecDestroy(struct vgpu_call *call, CUgraphExec hGraphExec)
@@ -14,8 +15,7 @@ CUresult vgpu_cuGraphExecDestroy(struct vgpu_call *call, CUgraphExec hGraphExec)
 }
 
 /* A reply holds only the entries that are in use, and the driver makes the rest null. */
-static CUresult clear_deferred_free(CUresult result, CUgraphNode *nodes, size_t room,
-                                    const size_t *count)
+static CUresult clear_rest(CUresult result, CUgraphNode *nodes, size_t room, const size_t *count)
 {
     if (result == CUDA_SUCCESS && nodes && count && *count < room)
         memset(nodes + *count, 0, (room - *count) * sizeof(CUgraphNode));
@@ -31,16 +31,16 @@ CUresult vgpu_cuGraphGetNodes(struct vgpu_call *call, CUgraph hGraph, CUgraphNod
                               size_t *numNodes)
 {
     size_t room = room_in(nodes, numNodes);
-    return clear_deferred_free(vgpu_wait_cuGraphGetNodes(call, hGraph, nodes, numNodes), nodes,
-                               room, numNodes);
+    return clear_rest(vgpu_wait_cuGraphGetNodes(call, hGraph, nodes, numNodes), nodes, room,
+                      numNodes);
 }
 
 CUresult vgpu_cuGraphGetRootNodes(struct vgpu_call *call, CUgraph hGraph, CUgraphNode *rootNodes,
                                   size_t *numRootNodes)
 {
     size_t room = room_in(rootNodes, numRootNodes);
-    return clear_deferred_free(vgpu_wait_cuGraphGetRootNodes(call, hGraph, rootNodes, numRootNodes),
-                               rootNodes, room, numRootNodes);
+    return clear_rest(vgpu_wait_cuGraphGetRootNodes(call, hGraph, rootNodes, numRootNodes),
+                      rootNodes, room, numRootNodes);
 }
 
 CUresult vgpu_cuGraphGetEdges(struct vgpu_call *call, CUgraph hGraph, CUgraphNode *from,
@@ -48,8 +48,8 @@ CUresult vgpu_cuGraphGetEdges(struct vgpu_call *call, CUgraph hGraph, CUgraphNod
 {
     size_t room = room_in(from ? from : to, numEdges);
     CUresult result = vgpu_wait_cuGraphGetEdges(call, hGraph, from, to, edgeData, numEdges);
-    clear_deferred_free(result, from, room, numEdges);
-    return clear_deferred_free(result, to, room, numEdges);
+    clear_rest(result, from, room, numEdges);
+    return clear_rest(result, to, room, numEdges);
 }
 
 CUresult vgpu_cuGraphNodeGetDependencies(struct vgpu_call *call, CUgraphNode hNode,
@@ -57,7 +57,7 @@ CUresult vgpu_cuGraphNodeGetDependencies(struct vgpu_call *call, CUgraphNode hNo
                                          size_t *numDependencies)
 {
     size_t room = room_in(dependencies, numDependencies);
-    return clear_deferred_free(
+    return clear_rest(
         vgpu_wait_cuGraphNodeGetDependencies(call, hNode, dependencies, edgeData, numDependencies),
         dependencies, room, numDependencies);
 }
@@ -67,9 +67,9 @@ CUresult vgpu_cuGraphNodeGetDependentNodes(struct vgpu_call *call, CUgraphNode h
                                            size_t *numDependentNodes)
 {
     size_t room = room_in(dependentNodes, numDependentNodes);
-    return clear_deferred_free(vgpu_wait_cuGraphNodeGetDependentNodes(call, hNode, dependentNodes,
-                                                                      edgeData, numDependentNodes),
-                               dependentNodes, room, numDependentNodes);
+    return clear_rest(vgpu_wait_cuGraphNodeGetDependentNodes(call, hNode, dependentNodes, edgeData,
+                                                             numDependentNodes),
+                      dependentNodes, room, numDependentNodes);
 }
 
 static CUresult add_graph_memory(struct vgpu_call *call, CUdeviceptr address, size_t size,
@@ -109,8 +109,11 @@ static CUresult instantiated(struct vgpu_call *call, CUgraphExec *executable, ui
                              CUresult result)
 {
     VGPU_CUDA_TRY(result);
-    bool on_device = executable && (flags & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH);
-    return on_device ? vgpu_alias_create(call, executable) : CUDA_SUCCESS;
+    if (!executable || !(flags & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH))
+        return CUDA_SUCCESS;
+    uint64_t value = 0;
+    VGPU_CUDA_TRY(vgpu_wait_vgpuExecutableOnDevice(call, *executable, &value));
+    return vgpu_alias_create(executable, value);
 }
 
 CUresult vgpu_cuGraphInstantiateWithFlags(struct vgpu_call *call, CUgraphExec *phGraphExec,
@@ -131,7 +134,6 @@ CUresult vgpu_cuGraphInstantiateWithParams(struct vgpu_call *call, CUgraphExec *
                                             CUDA_GRAPH_INSTANTIATE_ERROR};
     if (params.flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD)
         params.hUploadStream = instantiateParams->hUploadStream;
-    call->takes_null = true;
     CUresult result = vgpu_wait_cuGraphInstantiateWithParams(call, phGraphExec, hGraph, &params);
     instantiateParams->hErrNode_out = params.hErrNode_out;
     instantiateParams->result_out = params.result_out;
@@ -178,9 +180,10 @@ CUresult vgpu_cuGraphLaunch(struct vgpu_call *call, CUgraphExec hGraphExec, CUst
                           ? CUDA_SUCCESS
                           : prepare_launch(call, vgpu_alias_resolve(hGraphExec), &fence);
     /* One that allocates fails if its memory is still in use, or can't be had. */
-    call->must_wait = call->host->has_graph_memory;
+    struct vgpu_send send = {.must_wait = call->host->has_graph_memory};
     return vgpu_callbacks_end_graph(
-        call, fence, hStream, result ? result : vgpu_post_cuGraphLaunch(call, hGraphExec, hStream));
+        call, fence, hStream,
+        result ? result : vgpu_post_cuGraphLaunch(call, hGraphExec, hStream, send));
 }
 
 /* The file is the client's. */

@@ -5,17 +5,20 @@
 #include "codec/base/log.h"
 #include "codec/base/socket.h"
 #include "proto/stub_bodies.h"
+#include "stub/cuda/api/descriptor.h"
 #include "stub/cuda/api/device.h"
+#include "stub/cuda/api/driver_log.h"
 #include "stub/cuda/api/notification.h"
 #include "stub/cuda/core/object.h"
 #include "stub/cuda/core/stats.h"
+#include "stub/cuda/memory/callback_queue.h"
+#include "stub/cuda/memory/deferred_free.h"
+#include "stub/cuda/memory/twin.h"
 #include "stub/cuda/multihost/transfer_relay.h"
 
 enum {
     OLDEST_FULL_DRIVER = 12050
 };
-
-struct vgpu_process vgpu_process;
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static CUresult outcome;
@@ -39,8 +42,7 @@ static void before_destructors(void)
     vgpu_process.is_exiting = true;
     /* A thread between two calls gets a moment to reach the next. An idle one never does. */
     int64_t deadline = vgpu_now() + 100 * VGPU_MILLISECOND;
-    while (vgpu_is_ready() && vgpu_process.held_count + 1 < vgpu_process.thread_count &&
-           vgpu_now() < deadline)
+    while (vgpu_is_ready() && !vgpu_threads_are_held_back() && vgpu_now() < deadline)
         nanosleep(&(struct timespec){.tv_nsec = VGPU_MILLISECOND}, NULL);
 }
 
@@ -63,14 +65,12 @@ static vgpu_status open_host(struct vgpu_error *error)
         free(host);
         return status;
     }
-    vgpu_cache_init(&host->cache);
-    vgpu_twins_init(&host->twins);
-    vgpu_callbacks_init(&host->callbacks);
-    host->session.on_loss = take_loss;
-    pthread_mutex_init(&host->deferred_frees.lock, NULL);
-    vgpu_driver_log_init(&host->log);
-    pthread_mutex_init(&host->descriptors.lock, NULL);
     vgpu_process.hosts[vgpu_process.host_count++] = host;
+    host->session.on_loss = take_loss;
+    vgpu_cache_init(&host->cache);
+    if (!vgpu_twins_init(host) || !vgpu_callbacks_init(host) || !vgpu_deferred_frees_init(host) ||
+        !vgpu_driver_log_init(host) || !vgpu_descriptors_init(host))
+        return vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
     return VGPU_OK;
 }
 
@@ -111,11 +111,6 @@ static CUresult learn_devices(struct vgpu_call *call, struct vgpu_host *host)
 static void start(void)
 {
     struct vgpu_error error;
-    pthread_mutex_init(&vgpu_process.lock, NULL);
-    pthread_mutex_init(&vgpu_process.transfer, NULL);
-    pthread_mutex_init(&vgpu_process.relays, NULL);
-    vgpu_process.lowest_hosted = UINT64_MAX;
-    vgpu_items_init();
     if (open_hosts(&error) != VGPU_OK) {
         vgpu_log(VGPU_LOG_ERROR, "%s", error.text);
         outcome = CUDA_ERROR_NO_DEVICE;

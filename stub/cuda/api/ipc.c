@@ -2,6 +2,7 @@
  * host honours for the same tenant, for as long as the session that exported it lasts. */
 #include "codec/base/log.h"
 #include "proto/stub_bodies.h"
+#include "stub/cuda/api/descriptor.h"
 #include "stub/cuda/core/object.h"
 #include "stub/cuda/memory/address_map.h"
 

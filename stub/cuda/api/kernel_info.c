@@ -3,7 +3,9 @@
 #include <stdlib.h>
 
 #include "proto/stub_callers.h"
-#include "stub/cuda/api/stream.h"
+#include "stub/cuda/core/stream_state.h"
+
+atomic_bool vgpu_sets_clusters;
 
 static struct vgpu_kernel_info *find(const struct vgpu_item *code, const struct vgpu_device *device)
 {
@@ -93,7 +95,8 @@ static bool is_absent(const unsigned cluster[3])
     return !(cluster[0] | cluster[1] | cluster[2]);
 }
 
-/* All that clusters ask of a grid is that they divide it, so one trial does for every such grid. */
+/* All that clusters ask of a grid is that they divide it, so one validation does for every such
+ * grid. */
 static bool grid_is_sure(const struct vgpu_kernel_info *info, const struct vgpu_shape *shape)
 {
     const int *limits = info->device->facts.attributes;

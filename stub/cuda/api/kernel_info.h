@@ -36,6 +36,9 @@ struct vgpu_shape {
     unsigned needs_validation;
 };
 
+/* Whether the program has given any function a required cluster size. */
+extern atomic_bool vgpu_sets_clusters;
+
 /* Unless one came with the function's lookup, the first time for each function and device takes a
  * round trip. The kernel info lasts as long as the function. */
 CUresult vgpu_kernel_info_find(struct vgpu_call *call, CUfunction function, CUstream stream,

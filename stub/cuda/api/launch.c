@@ -1,17 +1,19 @@
 /* Launches, in all their forms. */
 #include "proto/stub_bodies.h"
 #include "stub/cuda/api/arguments.h"
-#include "stub/cuda/api/stream.h"
 #include "stub/cuda/core/route.h"
+#include "stub/cuda/core/stream_state.h"
+#include "stub/cuda/memory/twin.h"
 
 struct launch {
     struct vgpu_shape shape;
     struct vgpu_kernel_info *info;
     CUstream stream;
     uint32_t epoch;
-    bool on_validation;
+    bool is_validating;
     vgpuArguments arguments;
     int packed;
+    struct vgpu_send send;
 };
 
 /* A function's own cluster size counts as the launch's, where that has none. */
@@ -24,7 +26,7 @@ static CUresult add_required_cluster(struct vgpu_call *call, CUfunction function
     if (cluster[0] || cluster[1] || cluster[2])
         return CUDA_SUCCESS;
     /* What was set on a kernel's function overrides the kernel's own. */
-    if (vgpu_process.sets_clusters && call->thread->current &&
+    if (vgpu_sets_clusters && call->thread->current &&
         vgpu_id_is(vgpu_id_of(function), VGPU_KERNEL))
         VGPU_CUDA_TRY(vgpu_cuKernelGetFunction(call, &function, (CUkernel)function));
     for (unsigned axis = 0; axis < 3; axis++) {
@@ -40,7 +42,7 @@ static CUresult add_required_cluster(struct vgpu_call *call, CUfunction function
     return CUDA_SUCCESS;
 }
 
-/* Leaves the call ready for the launch's own message. */
+/* Sends all that must come before the launch's own message. */
 static CUresult prepare(struct vgpu_call *call, struct launch *launch, CUfunction function,
                         CUstream stream, void **each, void **extra)
 {
@@ -48,7 +50,7 @@ static CUresult prepare(struct vgpu_call *call, struct launch *launch, CUfunctio
         vgpu_route_by_stream(call, stream);
     VGPU_CUDA_TRY(vgpu_kernel_info_find(call, function, stream, &launch->info));
     struct vgpu_host *host = call->host = launch->info->device->host;
-    if (launch->info->needs_cluster || vgpu_process.sets_clusters)
+    if (launch->info->needs_cluster || vgpu_sets_clusters)
         VGPU_CUDA_TRY(add_required_cluster(call, function, launch));
     VGPU_CUDA_TRY(
         vgpu_arguments_pack(call, launch->info, each, extra, &launch->arguments, &launch->packed));
@@ -59,14 +61,14 @@ static CUresult prepare(struct vgpu_call *call, struct launch *launch, CUfunctio
     bool odd_size = launch->arguments.size != launch->info->argument_bytes;
     launch->shape.odd_size = odd_size ? (unsigned)launch->arguments.size + 1 : 0;
     launch->shape.needs_validation |= odd_size;
-    launch->on_validation = !vgpu_kernel_info_accepts(launch->info, &launch->shape, launch->epoch);
-    call->must_wait = launch->on_validation;
+    launch->is_validating = !vgpu_kernel_info_accepts(launch->info, &launch->shape, launch->epoch);
+    launch->send.must_wait = launch->is_validating;
     return CUDA_SUCCESS;
 }
 
 static CUresult conclude(struct vgpu_call *call, const struct launch *launch, CUresult result)
 {
-    if (launch->on_validation && result == CUDA_SUCCESS)
+    if (launch->is_validating && result == CUDA_SUCCESS)
         vgpu_kernel_info_learn(launch->info, &launch->shape, launch->epoch);
     if (result == CUDA_SUCCESS && vgpu_process.launches_block &&
         !vgpu_stream_is_capturing(call, launch->stream))
@@ -88,7 +90,7 @@ CUresult vgpu_cuLaunchKernel(struct vgpu_call *call, CUfunction f, unsigned int 
                     vgpu_post_cuLaunchKernel(call, f, gridDimX, gridDimY, gridDimZ, blockDimX,
                                              blockDimY, blockDimZ, sharedMemBytes, hStream,
                                              launch.arguments.bytes, launch.arguments.size,
-                                             launch.packed));
+                                             launch.packed, launch.send));
 }
 
 CUresult vgpu_cuLaunchCooperativeKernel(struct vgpu_call *call, CUfunction f, unsigned int gridDimX,
@@ -106,7 +108,8 @@ CUresult vgpu_cuLaunchCooperativeKernel(struct vgpu_call *call, CUfunction f, un
     return conclude(call, &launch,
                     vgpu_post_cuLaunchCooperativeKernel(
                         call, f, gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ,
-                        sharedMemBytes, hStream, launch.arguments.bytes, launch.arguments.size));
+                        sharedMemBytes, hStream, launch.arguments.bytes, launch.arguments.size,
+                        launch.send));
 }
 
 static void note_attribute(struct vgpu_shape *shape, const CUlaunchAttribute *attribute)
@@ -143,9 +146,9 @@ CUresult vgpu_cuLaunchKernelEx(struct vgpu_call *call, const CUlaunchConfig *con
             device_node = &config->attrs[i].value.deviceUpdatableKernelNode.devNode;
     }
     VGPU_CUDA_TRY(prepare(call, &launch, f, config->hStream, kernelParams, extra));
-    call->must_wait |= device_node != NULL;
+    launch.send.must_wait |= device_node != NULL;
     CUresult result = vgpu_post_cuLaunchKernelEx(call, config, f, launch.arguments.bytes,
-                                                 launch.arguments.size, launch.packed);
+                                                 launch.arguments.size, launch.packed, launch.send);
     if (result == CUDA_SUCCESS && device_node) {
         uint64_t made = 0;
         result = vgpu_wait_vgpuLastDeviceNode(call, &made);
@@ -165,7 +168,6 @@ CUresult vgpu_cuLaunchCooperativeKernelMultiDevice(struct vgpu_call *call,
         const CUDA_LAUNCH_PARAMS *one = &launchParamsList[i];
         struct launch launch = {0};
         VGPU_CUDA_TRY(prepare(call, &launch, one->function, one->hStream, one->kernelParams, NULL));
-        call->must_wait = false;
         arguments[i] = launch.arguments;
     }
     return vgpu_wait_cuLaunchCooperativeKernelMultiDevice(call, launchParamsList, numDevices, flags,

@@ -5,8 +5,8 @@
 
 #include "codec/base/log.h"
 #include "proto/stub_bodies.h"
-#include "stub/cuda/api/image.h"
 #include "stub/cuda/api/kernel_info.h"
+#include "stub/cuda/core/image.h"
 #include "stub/cuda/core/route.h"
 #include "stub/cuda/memory/address_map.h"
 #include "stub/cuda/multihost/library_replica.h"
@@ -124,11 +124,11 @@ static int by_name(const void *left, const void *right)
 /* The library's kernel of that name, which `kernel` becomes if there is none and `adds`. */
 static uint64_t intern(struct vgpu_item *library, struct vgpu_item *kernel, bool adds)
 {
-    pthread_mutex_lock(&vgpu_process.lock);
+    pthread_mutex_lock(&vgpu_items.lock);
     struct vgpu_item **node = adds ? tsearch(kernel, &library->library.kernels, by_name)
                                    : tfind(kernel, &library->library.kernels, by_name);
     uint64_t id = node ? (*node)->base.id : 0;
-    pthread_mutex_unlock(&vgpu_process.lock);
+    pthread_mutex_unlock(&vgpu_items.lock);
     return id;
 }
 
@@ -148,7 +148,6 @@ static CUresult find_kernel(struct vgpu_call *call, CUkernel *out, CUlibrary han
         vgpuKernelInfo described = {0};
         uint32_t epoch = vgpu_call_host(call)->cache.epoch;
         kernel->code.hosts = 1U << call->host->index;
-        call->cannot_fail = exists;
         CUresult result = !kernel->code.name ? CUDA_ERROR_OUT_OF_MEMORY
                           : exists ? vgpu_post_vgpuNameKernel(call, kernel->base.id, handle, name)
                                    : vgpu_wait_cuLibraryGetKernel(call, kernel->base.id, handle,

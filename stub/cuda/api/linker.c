@@ -4,7 +4,7 @@
 
 #include "codec/cuda/image.h"
 #include "proto/stub_bodies.h"
-#include "stub/cuda/api/image.h"
+#include "stub/cuda/core/image.h"
 #include "stub/cuda/core/object.h"
 
 CUresult vgpu_cuLinkCreate(struct vgpu_call *call, unsigned int numOptions, CUjit_option *options,
@@ -80,9 +80,8 @@ CUresult vgpu_cuLinkComplete(struct vgpu_call *call, CUlinkState state, void **c
     void *image = item && size <= VGPU_IMAGE_MAX ? realloc(item->link.image, size + 1) : NULL;
     if (!image)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    call->sink = item->link.image = image;
-    call->sink_size = size;
-    VGPU_CUDA_TRY(vgpu_wait_vgpuLinkRead(call, state));
+    item->link.image = image;
+    VGPU_CUDA_TRY(vgpu_wait_vgpuLinkRead(call, state, VGPU_SEND(.sink = image, .sink_size = size)));
     if (sizeOut)
         *sizeOut = size;
     return VGPU_ANSWER(cubinOut, image);

@@ -1,5 +1,6 @@
 /* Hints and attributes of managed memory. The hints steer where the host keeps its own copy. */
 #include "proto/stub_bodies.h"
+#include "stub/cuda/memory/twin.h"
 
 static CUmemLocation location_of(CUdevice device)
 {

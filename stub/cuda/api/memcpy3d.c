@@ -3,8 +3,8 @@
 
 #include "codec/cuda/array.h"
 #include "proto/stub_bodies.h"
-#include "stub/cuda/api/stream.h"
 #include "stub/cuda/core/route.h"
+#include "stub/cuda/core/stream_state.h"
 #include "stub/cuda/memory/operand.h"
 #include "stub/cuda/multihost/transfer.h"
 
@@ -31,18 +31,16 @@ static CUresult move_piece(struct vgpu_call *call, vgpuMemcpy3d copy3d, struct p
     copy3d.width = piece.width;
     copy3d.height = piece.height;
     copy3d.depth = 1;
-    call->drains = true;
+    size_t size = piece.width * piece.height;
     if (is_upload) {
         for (size_t y = 0; y < piece.height; y++)
             memcpy(chunk + y * piece.width, row_of(pageable, piece.y + y, piece.z) + piece.x,
                    piece.width);
-        call->bulk = chunk;
-        call->bulk_size = piece.width * piece.height;
-        return vgpu_wait_vgpuMemcpy3dUpload(call, &copy3d, stream);
+        return vgpu_wait_vgpuMemcpy3dUpload(
+            call, &copy3d, stream, VGPU_SEND(.bulk = chunk, .bulk_size = size, .drains = true));
     }
-    call->sink = chunk;
-    call->sink_size = piece.width * piece.height;
-    VGPU_CUDA_TRY(vgpu_wait_vgpuMemcpy3dDownload(call, &copy3d, stream));
+    VGPU_CUDA_TRY(vgpu_wait_vgpuMemcpy3dDownload(
+        call, &copy3d, stream, VGPU_SEND(.sink = chunk, .sink_size = size, .drains = true)));
     for (size_t y = 0; y < piece.height; y++)
         memcpy(row_of(pageable, piece.y + y, piece.z) + piece.x, chunk + y * piece.width,
                piece.width);
@@ -94,13 +92,6 @@ static CUresult copy_on_one_host(struct vgpu_call *call, vgpuMemcpy3d copy3d,
                                  struct vgpu_operand target, struct vgpu_operand source,
                                  CUstream stream)
 {
-    /* A context says nothing of host memory, so one of another host's need not be named. */
-    if (vgpu_has_several_hosts() && copy3d.target.context &&
-        vgpu_host_of(target.context) != call->host)
-        copy3d.target.context = vgpu_handle_for(call->thread->current);
-    if (vgpu_has_several_hosts() && copy3d.source.context &&
-        vgpu_host_of(source.context) != call->host)
-        copy3d.source.context = vgpu_handle_for(call->thread->current);
     if (vgpu_stream_is_capturing(call, stream)) {
         VGPU_CUDA_TRY(vgpu_operand_keep(call, &target));
         VGPU_CUDA_TRY(vgpu_operand_keep(call, &source));
@@ -112,13 +103,14 @@ static CUresult copy_on_one_host(struct vgpu_call *call, vgpuMemcpy3d copy3d,
     copy3d.target.address += vgpu_operand_shift(&target);
     copy3d.source.address += vgpu_operand_shift(&source);
     VGPU_CUDA_TRY(vgpu_operands_before(call, &target, &source));
-    call->must_wait |=
-        !is_plainly_valid(&copy3d, &copy3d.target) || !is_plainly_valid(&copy3d, &copy3d.source);
+    struct vgpu_send send = {.must_wait = vgpu_operands_are_unseen(&target, &source) ||
+                                          !is_plainly_valid(&copy3d, &copy3d.target) ||
+                                          !is_plainly_valid(&copy3d, &copy3d.source)};
     bool is_upload = source.place.kind == VGPU_PAGEABLE;
     CUresult result =
         is_upload || target.place.kind == VGPU_PAGEABLE
             ? move_pieces(call, &copy3d, is_upload ? &source : &target, is_upload, stream)
-            : vgpu_post_vgpuMemcpy3dCopy(call, &copy3d, stream);
+            : vgpu_post_vgpuMemcpy3dCopy(call, &copy3d, stream, send);
     return vgpu_operands_after(call, &target, &source, stream, result);
 }
 
@@ -126,6 +118,26 @@ static bool rows_fit(const vgpuMemcpy3d *copy3d, const vgpuMemcpy3dSide *side)
 {
     return !vgpu_memcpy3d_is_linear(side) || copy3d->height * copy3d->depth == 1 ||
            side->x + copy3d->width <= side->pitch;
+}
+
+static CUresult copy_among_hosts(struct vgpu_call *call, vgpuMemcpy3d copy3d,
+                                 struct vgpu_operand target, struct vgpu_operand source,
+                                 CUstream stream)
+{
+    struct vgpu_redirect redirect;
+    CUresult result = vgpu_redirect_begin(call, &redirect, &target, &source, &stream);
+    /* A context says nothing of host memory, so one of another host's need not be named. */
+    if (copy3d.target.context && vgpu_host_of(target.context) != call->host)
+        copy3d.target.context = vgpu_handle_for(call->thread->current);
+    if (copy3d.source.context && vgpu_host_of(source.context) != call->host)
+        copy3d.source.context = vgpu_handle_for(call->thread->current);
+    if (result == CUDA_SUCCESS && !vgpu_operands_are_apart(call, &target, &source))
+        result = copy_on_one_host(call, copy3d, target, source, stream);
+    else if (result == CUDA_SUCCESS)
+        result = rows_fit(&copy3d, &copy3d.target) && rows_fit(&copy3d, &copy3d.source)
+                     ? vgpu_transfer_copy(call, &target, &source, stream)
+                     : CUDA_ERROR_INVALID_VALUE;
+    return vgpu_redirect_end(call, &redirect, result);
 }
 
 static CUresult copy(struct vgpu_call *call, vgpuMemcpy3d copy3d, CUstream stream)
@@ -137,15 +149,8 @@ static CUresult copy(struct vgpu_call *call, vgpuMemcpy3d copy3d, CUstream strea
     VGPU_CUDA_TRY(vgpu_operand_init_memcpy3d(&source, &copy3d, &copy3d.source));
     if (!copy3d.width || !copy3d.height || !copy3d.depth)
         return CUDA_SUCCESS;
-    struct vgpu_redirect redirect;
-    CUresult result = vgpu_redirect_begin(call, &redirect, &target, &source, &stream);
-    if (result == CUDA_SUCCESS && !vgpu_operands_are_apart(call, &target, &source))
-        result = copy_on_one_host(call, copy3d, target, source, stream);
-    else if (result == CUDA_SUCCESS)
-        result = rows_fit(&copy3d, &copy3d.target) && rows_fit(&copy3d, &copy3d.source)
-                     ? vgpu_transfer_copy(call, &target, &source, stream)
-                     : CUDA_ERROR_INVALID_VALUE;
-    return vgpu_redirect_end(call, &redirect, result);
+    return vgpu_has_several_hosts() ? copy_among_hosts(call, copy3d, target, source, stream)
+                                    : copy_on_one_host(call, copy3d, target, source, stream);
 }
 
 CUresult vgpu_cuMemcpy2DAsync(struct vgpu_call *call, const CUDA_MEMCPY2D *pCopy, CUstream hStream)

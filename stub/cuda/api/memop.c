@@ -3,6 +3,7 @@
 #include "codec/cuda/memop.h"
 #include "proto/cuda_coders.h"
 #include "proto/stub_bodies.h"
+#include "stub/cuda/memory/twin.h"
 
 static CUresult before(struct vgpu_call *call, CUdeviceptr address)
 {
@@ -41,7 +42,7 @@ CUresult vgpu_cuStreamWriteValue64(struct vgpu_call *call, CUstream stream, CUde
 CUresult vgpu_cuStreamBatchMemOp(struct vgpu_call *call, CUstream stream, unsigned int count,
                                  CUstreamBatchMemOpParams *paramArray, unsigned int flags)
 {
-    /* Packing reaches the twins, and a twin that is new to tracking is sent whole. */
+    /* Packing maps the twins, and a twin that is new to tracking is sent whole. */
     VGPU_CUDA_TRY(vgpu_twin_before_kernel(call));
     return vgpu_wait_cuStreamBatchMemOp(call, stream, count, paramArray, flags);
 }

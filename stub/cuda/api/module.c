@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "proto/stub_bodies.h"
-#include "stub/cuda/api/image.h"
 #include "stub/cuda/api/kernel_info.h"
+#include "stub/cuda/core/image.h"
 #include "stub/cuda/memory/address_map.h"
 
 static CUresult load_staged(struct vgpu_call *call, void *module, struct vgpu_jit *jit)

@@ -6,6 +6,7 @@
 #include "proto/cuda_coders.h"
 #include "proto/stub_bodies.h"
 #include "stub/cuda/api/arguments.h"
+#include "stub/cuda/memory/callback_queue.h"
 #include "stub/cuda/memory/operand.h"
 
 /* Zeroed memory that lasts until the node goes or its parameters change size, which is as long as
@@ -55,14 +56,14 @@ void vgpu_outbound_CudaKernelNodeParams(struct vgpu_coder *coder,
         result = vgpu_arguments_pack(&inner, info, value->kernelParams, value->extra,
                                      &sent->arguments, &sent->packed);
     vgpu_call_end_inner(call, &inner, result);
-    call->takes_null = true;
+    call->message.send.takes_null = true; /* one of the function and the kernel is */
 }
 
 void vgpu_inbound_CudaKernelNodeParams(struct vgpu_coder *coder, const vgpuKernelNode *sent,
                                        CUDA_KERNEL_NODE_PARAMS *value)
 {
     struct vgpu_call *call = vgpu_call_of(coder), inner = vgpu_call_begin_inner(call);
-    struct vgpu_item *node = vgpu_item_find(VGPU_NODE, call->parent);
+    struct vgpu_item *node = vgpu_item_find(VGPU_NODE, call->message.parent);
     struct vgpu_kernel_info *info = NULL;
     vgpu_call_end_inner(call, &inner, find_info(&inner, sent, &info));
     if (coder->error || !info ||

@@ -6,9 +6,12 @@
 #include "codec/wire/fast_path.h"
 #include "proto/cuda.pb-c.h"
 #include "proto/cuda_coders.h"
-#include "stub/cuda/api/context.h"
+#include "stub/cuda/api/driver_log.h"
 #include "stub/cuda/core/call.h"
+#include "stub/cuda/core/context_state.h"
 #include "stub/cuda/core/error.h"
+#include "stub/cuda/memory/callback_queue.h"
+#include "stub/cuda/memory/twin.h"
 #include "stub/cuda/multihost/transfer_relay.h"
 
 static vgpu_status take_data(struct vgpu_session *session, struct vgpu_lane *lane, size_t size)
@@ -29,7 +32,7 @@ static vgpu_status take_write_back(struct vgpu_session *session,
     struct vgpu_write_back write_back = {piece->ticket, piece->offset, size, piece->masked,
                                          piece->last};
     struct vgpu_host *host = VGPU_OWNER(session, struct vgpu_host, session);
-    return vgpu_twins_receive(&host->twins, &session->channel, &write_back);
+    return vgpu_twins_receive(host->twins, &session->channel, &write_back);
 }
 
 static vgpu_status take_failure(struct vgpu_session *session,
@@ -48,14 +51,14 @@ static vgpu_status take_callback(struct vgpu_session *session,
                                  const Vgpu__Cuda__VgpuCallbackRequest *request)
 {
     struct vgpu_host *host = VGPU_OWNER(session, struct vgpu_host, session);
-    return vgpu_callbacks_receive(&host->callbacks, request->callback, (CUresult)request->status,
+    return vgpu_callbacks_receive(host->callbacks, request->callback, (CUresult)request->status,
                                   request->turn, request->detail);
 }
 
 static vgpu_status take_log(struct vgpu_session *session, const Vgpu__Cuda__VgpuLogRequest *line)
 {
     struct vgpu_host *host = VGPU_OWNER(session, struct vgpu_host, session);
-    vgpu_driver_log_receive(&host->log, line->logger, (CUlogLevel)line->level, line->text.data,
+    vgpu_driver_log_receive(host, line->logger, (CUlogLevel)line->level, line->text.data,
                             line->text.len);
     return VGPU_OK;
 }
@@ -73,8 +76,8 @@ static vgpu_status take_output(struct vgpu_session *session, FILE *stream, size_
     return VGPU_OK;
 }
 
-static vgpu_status take_crossed(struct vgpu_session *session,
-                                const Vgpu__Cuda__VgpuTransferDoneRequest *end)
+static vgpu_status take_transfer_done(struct vgpu_session *session,
+                                      const Vgpu__Cuda__VgpuTransferDoneRequest *end)
 {
     struct vgpu_transfer_slot_id slot_id = {VGPU_OWNER(session, struct vgpu_host, session),
                                             end->number};
@@ -117,7 +120,7 @@ static vgpu_status take(struct vgpu_session *session, struct vgpu_lane *lane,
     case VGPU__CUDA__METHOD__METHOD_vgpuCallback:
         return take_callback(session, notification);
     case VGPU__CUDA__METHOD__METHOD_vgpuTransferDone:
-        return take_crossed(session, notification);
+        return take_transfer_done(session, notification);
     case VGPU__CUDA__METHOD__METHOD_vgpuPacketOut:
         return take_packet(session, notification, frame->bulk_size);
     case VGPU__CUDA__METHOD__METHOD_vgpuLog:
@@ -138,9 +141,8 @@ static vgpu_status take(struct vgpu_session *session, struct vgpu_lane *lane,
 vgpu_status vgpu_take_notification(struct vgpu_session *session, struct vgpu_lane *lane,
                                    const struct vgpu_frame *frame, const void *message)
 {
-    /* Any other is from a newer host, which sends nothing that an older client needs. */
     if (frame->method >= VGPU_COUNT(TYPES) || !TYPES[frame->method])
-        return VGPU_OK;
+        return VGPU_PROTOCOL;
     struct vgpu_thread *thread = vgpu_thread_self();
     if (!thread)
         return VGPU_NO_MEMORY;

@@ -1,7 +1,7 @@
 /* The one occupancy call that can't just be passed on, since it takes a function of the program. */
 #include "proto/stub_bodies.h"
-#include "stub/cuda/api/context.h"
 #include "stub/cuda/api/device.h"
+#include "stub/cuda/core/context_state.h"
 
 /* The search that the driver makes, from the largest block down, with the driver rating each. */
 static CUresult search(struct vgpu_call *call, int *grid, int *block, CUfunction function,

@@ -1,10 +1,10 @@
 /* What one device can do with another's memory. Between hosts that is nothing, and a hint about it
  * has nothing to steer. */
 #include "proto/stub_bodies.h"
-#include "stub/cuda/api/context.h"
 #include "stub/cuda/api/device.h"
-#include "stub/cuda/api/stream.h"
+#include "stub/cuda/core/context_state.h"
 #include "stub/cuda/core/route.h"
+#include "stub/cuda/core/stream_state.h"
 #include "stub/cuda/memory/address_map.h"
 
 static bool are_apart(CUdevice one, CUdevice other)

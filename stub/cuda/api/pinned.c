@@ -1,53 +1,10 @@
-#include "stub/cuda/api/pinned.h"
-
+/* Pinned and registered memory. */
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "codec/base/log.h"
 #include "proto/stub_bodies.h"
-#include "stub/cuda/api/context.h"
-#include "stub/cuda/multihost/remote_twin.h"
-#include "stub/cuda/multihost/transfer_relay.h"
-
-static size_t page_skew(uint64_t address)
-{
-    return address % (size_t)sysconf(_SC_PAGESIZE);
-}
-
-/* A backing starts at the same place in a page as the program's own bytes, to keep their alignment.
- */
-CUresult vgpu_pinned_allocate(struct vgpu_call *call, struct vgpu_place *place, unsigned flags)
-{
-    void *pages = NULL;
-    size_t skew = page_skew(place->alias);
-    CUresult result;
-    VGPU_PINNING(call, result,
-                 vgpu_wait_cuMemHostAlloc(call, &pages, skew + place->span.size, flags));
-    VGPU_CUDA_TRY(result);
-    place->span.base = (uintptr_t)pages + skew;
-    result = vgpu_memory_add(call, place);
-    if (result != CUDA_SUCCESS) {
-        vgpu_wait_cuMemFreeHost(call, pages);
-        return result;
-    }
-    return vgpu_process.settings.sync ? vgpu_twin_map(call, place->span.base) : CUDA_SUCCESS;
-}
-
-CUresult vgpu_pinned_release(struct vgpu_call *call, const struct vgpu_place *place)
-{
-    call->host = place->host;
-    if (place->takes_remote_twins)
-        vgpu_remote_twins_drop(call, place);
-    if (place->twin)
-        vgpu_twin_retire(place->twin);
-    CUresult result = vgpu_wait_cuMemFreeHost(
-        call, (void *)(uintptr_t)(place->span.base - page_skew(place->alias)));
-    if (result == CUDA_SUCCESS)
-        vgpu_memory_forget(place);
-    else if (place->twin)
-        vgpu_twin_reinstate(place->twin);
-    return result;
-}
+#include "stub/cuda/core/context_state.h"
+#include "stub/cuda/memory/pinned_memory.h"
 
 CUresult vgpu_cuMemHostAlloc(struct vgpu_call *call, void **pp, size_t bytesize, unsigned int Flags)
 {
@@ -78,7 +35,7 @@ CUresult vgpu_cuMemHostRegister(struct vgpu_call *call, void *p, size_t bytesize
     const unsigned known = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP |
                            CU_MEMHOSTREGISTER_READ_ONLY | CU_MEMHOSTREGISTER_IOMEMORY;
     struct vgpu_window span = {(uintptr_t)p, bytesize};
-    size_t skew = page_skew(span.base);
+    size_t skew = vgpu_page_skew(span.base);
     if (!p || !bytesize || (Flags & ~known) || bytesize > UINT64_MAX - span.base ||
         vgpu_memory_locate(span.base, false).kind == VGPU_PINNED ||
         msync((char *)p - skew, skew + bytesize, MS_ASYNC) != 0)

@@ -1,7 +1,7 @@
 /* Pointer attributes. The stub answers the common ones itself, since frameworks ask all the time.
  */
 #include "proto/stub_bodies.h"
-#include "stub/cuda/api/context.h"
+#include "stub/cuda/core/context_state.h"
 #include "stub/cuda/core/object.h"
 #include "stub/cuda/memory/address_map.h"
 

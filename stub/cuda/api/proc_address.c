@@ -1,10 +1,7 @@
-/* How programs find the driver's functions, public and private. */
+/* How programs find the driver's functions, by name. */
 #include "codec/base/log.h"
 #include "proto/stub_bodies.h"
 #include "stub/cuda/api/proc_table.h"
-#ifdef VGPU_PRIVATE_TABLES
-#include "stub/cuda/private/tables.h"
-#endif
 
 static const struct vgpu_proc *first_not_before(const char *name)
 {
@@ -62,21 +59,18 @@ CUresult vgpu_cuGetProcAddress_old(struct vgpu_call *call, const char *symbol, v
     return entry ? VGPU_ANSWER(pfn, entry) : CUDA_ERROR_NOT_FOUND;
 }
 
+#ifndef VGPU_PRIVATE_TABLES /* see private/tables.c */
 CUresult vgpu_cuGetExportTable(struct vgpu_call *call, const void **ppExportTable,
                                const CUuuid *pExportTableId)
 {
     (void)call;
     if (!ppExportTable || !pExportTableId)
         return CUDA_ERROR_INVALID_VALUE;
-#ifdef VGPU_PRIVATE_TABLES
-    *ppExportTable = vgpu_private_table(pExportTableId);
-    return *ppExportTable ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
-#else
     static atomic_flag said = ATOMIC_FLAG_INIT;
     if (!atomic_flag_test_and_set(&said))
         vgpu_log(VGPU_LOG_ERROR, "cuGetExportTable: NVIDIA's runtime can't start on this build; "
                                  "build vgpu with VGPU_PRIVATE_TABLES=ON");
     *ppExportTable = NULL;
     return CUDA_ERROR_NOT_SUPPORTED;
-#endif
 }
+#endif

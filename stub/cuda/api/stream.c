@@ -1,55 +1,28 @@
-#include "stub/cuda/api/stream.h"
-
+/* Streams. */
 #include "proto/stub_bodies.h"
-#include "stub/cuda/api/context.h"
+#include "stub/cuda/core/stream_state.h"
 #include "stub/cuda/multihost/transfer.h"
 
-static bool is_default(CUstream stream)
+CUresult vgpu_cuStreamCreate(struct vgpu_call *call, CUstream *phStream, unsigned int Flags)
 {
-    return !stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
-}
-
-CUresult vgpu_stream_context(struct vgpu_call *call, CUstream stream, struct vgpu_item **context)
-{
-    if (is_default(stream))
-        return vgpu_context_find(call, NULL, context);
-    const struct vgpu_item *item = vgpu_item_find(VGPU_STREAM, vgpu_id_of(stream));
-    if (!item)
-        return CUDA_ERROR_INVALID_HANDLE;
-    return vgpu_context_find(call, vgpu_handle_for(item->base.context), context);
+    return vgpu_stream_create(call, phStream, Flags, 0);
 }
 
 CUresult vgpu_cuStreamCreateWithPriority(struct vgpu_call *call, CUstream *phStream,
                                          unsigned int flags, int priority)
 {
-    if (!phStream)
-        return CUDA_ERROR_INVALID_VALUE;
-    struct vgpu_item *item = vgpu_item_create(call, VGPU_STREAM, 0);
-    if (!item)
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    item->stream.flags = flags;
-    CUresult result = vgpu_post_cuStreamCreateWithPriority(call, item->base.id, flags, priority);
-    return vgpu_item_created(item, phStream, result);
-}
-
-CUresult vgpu_cuStreamCreate(struct vgpu_call *call, CUstream *phStream, unsigned int Flags)
-{
-    return vgpu_cuStreamCreateWithPriority(call, phStream, Flags, 0);
+    return vgpu_stream_create(call, phStream, flags, priority);
 }
 
 CUresult vgpu_cuStreamDestroy(struct vgpu_call *call, CUstream hStream)
 {
-    if (is_default(hStream))
-        return CUDA_ERROR_INVALID_HANDLE;
-    call->any_context = true;
-    return vgpu_item_destroyed(hStream, vgpu_post_cuStreamDestroy(call, hStream));
+    return vgpu_stream_destroy(call, hStream);
 }
 
 CUresult vgpu_cuStreamWaitEvent(struct vgpu_call *call, CUstream hStream, CUevent hEvent,
                                 unsigned int Flags)
 {
     const struct vgpu_item *event = vgpu_item_find(VGPU_EVENT, vgpu_id_of(hEvent));
-    call->any_context = true;
     if (event && vgpu_host_of(event->base.id) != vgpu_call_host(call))
         return Flags ? CUDA_ERROR_INVALID_VALUE : vgpu_transfer_event(call, hStream, event);
     return vgpu_post_cuStreamWaitEvent(call, hStream, hEvent, Flags);

@@ -2,6 +2,7 @@
  * without being given its address, so a twin there becomes tracked. */
 #include "proto/stub_bodies.h"
 #include "stub/cuda/core/object.h"
+#include "stub/cuda/memory/twin.h"
 
 enum {
     TENSOR_RANK_MAX = 5
@@ -109,13 +110,12 @@ static unsigned mask_on_host(struct vgpu_coder *coder, unsigned devices)
 CUresult vgpu_cuMemMapArrayAsync(struct vgpu_call *call, CUarrayMapInfo *mapInfoList,
                                  unsigned int count, CUstream hStream)
 {
-    struct vgpu_coder *coder = vgpu_call_coder(call);
+    struct vgpu_coder *coder = &call->coder;
     CUarrayMapInfo *list = mapInfoList ? vgpu_coder_alloc(coder, count, sizeof *list) : NULL;
     for (unsigned i = 0; list && i < count; i++) {
         list[i] = mapInfoList[i];
         list[i].deviceBitMask = mask_on_host(coder, list[i].deviceBitMask);
     }
     VGPU_CUDA_TRY(coder->error);
-    call->takes_null = true; /* to unmap */
     return vgpu_wait_cuMemMapArrayAsync(call, list, count, hStream);
 }

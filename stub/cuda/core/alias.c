@@ -2,7 +2,7 @@
 
 #include <search.h>
 
-#include "proto/stub_callers.h"
+static void *aliases; /* a tsearch tree, under the table's lock */
 
 static int compare(const void *left, const void *right)
 {
@@ -10,20 +10,18 @@ static int compare(const void *left, const void *right)
     return (a->on_device > b->on_device) - (a->on_device < b->on_device);
 }
 
-CUresult vgpu_alias_create(struct vgpu_call *call, CUgraphExec *handle)
+CUresult vgpu_alias_create(CUgraphExec *handle, uint64_t value)
 {
-    uint64_t value = 0;
-    VGPU_CUDA_TRY(vgpu_wait_vgpuExecutableOnDevice(call, *handle, &value));
-    pthread_mutex_lock(&vgpu_process.lock);
+    pthread_mutex_lock(&vgpu_items.lock);
     struct vgpu_item *item = vgpu_item_find(VGPU_EXECUTABLE, vgpu_id_of(*handle)), **node = NULL;
     if (item) {
         item->on_device = value;
-        node = tsearch(item, &vgpu_process.aliases, compare);
+        node = tsearch(item, &aliases, compare);
     }
     /* What the driver gives out again it has freed, though the freeing thread has yet to hear. */
     if (node)
         *node = item;
-    pthread_mutex_unlock(&vgpu_process.lock);
+    pthread_mutex_unlock(&vgpu_items.lock);
     *handle = node ? vgpu_handle_for(value) : *handle;
     return node ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
@@ -33,17 +31,16 @@ uint64_t vgpu_alias_resolve(const void *handle)
     uint64_t id = vgpu_id_of(handle);
     if (vgpu_item_find(VGPU_EXECUTABLE, id))
         return id;
-    pthread_mutex_lock(&vgpu_process.lock);
-    struct vgpu_item **node =
-        tfind(&(struct vgpu_item){.on_device = id}, &vgpu_process.aliases, compare);
+    pthread_mutex_lock(&vgpu_items.lock);
+    struct vgpu_item **node = tfind(&(struct vgpu_item){.on_device = id}, &aliases, compare);
     id = node ? (*node)->base.id : id;
-    pthread_mutex_unlock(&vgpu_process.lock);
+    pthread_mutex_unlock(&vgpu_items.lock);
     return id;
 }
 
 void vgpu_alias_fini(struct vgpu_item *executable)
 {
-    struct vgpu_item **node = tfind(executable, &vgpu_process.aliases, compare);
+    struct vgpu_item **node = tfind(executable, &aliases, compare);
     if (node && *node == executable)
-        tdelete(executable, &vgpu_process.aliases, compare);
+        tdelete(executable, &aliases, compare);
 }

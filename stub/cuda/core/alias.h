@@ -6,12 +6,12 @@
 #include "stub/cuda/core/object.h"
 
 /* Replaces the id in `*handle` with the driver's value. */
-CUresult vgpu_alias_create(struct vgpu_call *call, CUgraphExec *handle);
+CUresult vgpu_alias_create(CUgraphExec *handle, uint64_t value);
 
 /* The id of the executable graph that the program knows by this handle, of either kind. */
 uint64_t vgpu_alias_resolve(const void *handle);
 
-/* Needs the process's lock. */
+/* Needs the table's lock. */
 void vgpu_alias_fini(struct vgpu_item *executable);
 
 #endif

@@ -1,27 +1,17 @@
-/* One call by the program, from its entry point to its return. It lives on that thread's stack.
- *
- * A call may send several messages, each through a generated caller (vgpu_post_X, vgpu_wait_X,
- * vgpu_cached_X). The rule for posting is: when in doubt, wait. Whatever the stub can see might
- * fail is sent as a waited call instead, so that the driver's own verdict comes back at once. */
+/* One call by the program, from its entry point to its return. It lives on that thread's stack, and
+ * may send any number of messages (message.h). */
 #ifndef VGPU_STUB_CORE_CALL_H
 #define VGPU_STUB_CORE_CALL_H
 
+#include "codec/cuda/effect.h"
 #include "codec/wire/coder.h"
+#include "stub/cuda/core/stats.h"
 #include "stub/cuda/core/thread.h"
 
 #define VGPU_EXPORT __attribute__((visibility("default")))
 
 /* What every call that needs a lost session returns. */
 #define VGPU_SESSION_LOST CUDA_ERROR_DEVICE_UNAVAILABLE
-
-enum vgpu_function {
-#define VGPU_SERVED(name) VGPU_FUNCTION_##name,
-#include "proto/stub_functions.inc"
-#undef VGPU_SERVED
-    VGPU_FUNCTION_COUNT
-};
-
-extern const char *const vgpu_function_names[VGPU_FUNCTION_COUNT];
 
 enum vgpu_call_flags {
     VGPU_CALL_PER_THREAD = 1 << 0, /* the null stream is the thread's own */
@@ -30,11 +20,32 @@ enum vgpu_call_flags {
     VGPU_CALL_INNER = 1 << 3, /* part of another call, and not counted as one */
 };
 
-/* What a call has cost so far. */
-struct vgpu_cost {
-    uint32_t posts, round_trips, cache_hits;
-    uint64_t bytes_sent, bytes_received;
-    int64_t waited; /* only if it is being counted */
+/* How one message is sent. Those that cuda.toml has keys for come from there. */
+struct vgpu_send {
+    bool must_wait;     /* a posted method is sent as a waited one, for the driver's own verdict */
+    bool always_posted; /* it is posted even during a capture, or with no sound context */
+    bool no_late_error; /* no synchronize need ask the host whether it failed */
+    bool any_context;   /* its handles need not belong to the current context */
+    bool takes_null;    /* of any kind of handle, which the driver is known to check */
+    bool drains;        /* its success shows that its stream has nothing outstanding */
+    bool lends_bulk;    /* as in codec/wire/channel.h, so the caller must reclaim it */
+    const void *bulk;
+    size_t bulk_size;
+    void *sink; /* for a download's bytes */
+    size_t sink_size;
+    struct vgpu_lane *lane; /* in place of the thread's; its context is already right */
+};
+
+#define VGPU_SEND(...) ((struct vgpu_send){__VA_ARGS__})
+
+/* The message that is being packed or sent. Each one starts afresh. */
+struct vgpu_message {
+    struct vgpu_send send; /* packing may find that it must wait, or may hold a null handle */
+    enum vgpu_effect effect;
+    bool is_uncacheable;
+    uint64_t parent; /* see vgpu_choose_parent */
+    uint64_t stream; /* the last that it names, as vgpu_stream_id gives it; or zero */
+    struct vgpu_item *event;
 };
 
 struct vgpu_call {
@@ -43,27 +54,11 @@ struct vgpu_call {
     enum vgpu_function function;
     unsigned flags;
     struct vgpu_host *host; /* from its first handle or device, else from its context */
-    struct vgpu_lane *lane; /* to post on in place of the thread's; its context is already right */
     bool is_displaced;      /* see route.h. The thread then gets this context back at the end */
     uint64_t displaced;
-    bool any_context;  /* its handles need not belong to the current context */
     bool is_tentative; /* what a quota refuses will be tried again, and so is not logged */
-    bool may_restart;  /* see VGPU_PINNING in transfer_relay.h */
-
-    /* For the next message only. */
-    bool must_wait;
-    bool cannot_fail; /* it needs no context, so it is posted whatever state that is in */
-    bool takes_null;  /* of any kind of handle, which the driver is known to check */
-    bool uncacheable;
-    const void *bulk;
-    size_t bulk_size;
-    bool lends_bulk; /* as in codec/wire/channel.h, so the caller must reclaim it */
-    void *sink;      /* for a download's bytes */
-    size_t sink_size;
-    bool drains;     /* its success shows that its stream has nothing outstanding */
-    uint64_t parent; /* see vgpu_choose_parent */
-    uint64_t stream; /* the last that it names, as vgpu_stream_id gives it; or zero */
-    struct vgpu_item *event;
+    bool may_restart;  /* see VGPU_PINNING in memory/pinned_memory.h */
+    struct vgpu_message message;
 
     size_t arena_mark;
     int cancel_state;
@@ -100,21 +95,11 @@ static inline bool vgpu_is_device_pool(const CUmemLocation *location, CUmemAlloc
 
 struct vgpu_host *vgpu_call_host(struct vgpu_call *call);
 
-/* Waits until no earlier call holds the host's queue. */
-CUresult vgpu_call_barrier(struct vgpu_call *call);
+/* Sends the call's next messages to that context's host, under that context. */
+void vgpu_route_by_context(struct vgpu_call *call, uint64_t context);
 
-/* For the generated callers. `vgpu_call_coder` begins a message. A reply lasts as long as the
- * call, and is null if none came. */
-struct vgpu_coder *vgpu_call_coder(struct vgpu_call *call);
-CUresult vgpu_call_post(struct vgpu_call *call, uint16_t method, const ProtobufCMessage *request);
-CUresult vgpu_call_overtake(struct vgpu_call *call, uint16_t method,
-                            const ProtobufCMessage *request);
-CUresult vgpu_call_wait(struct vgpu_call *call, uint16_t method, const ProtobufCMessage *request,
-                        const ProtobufCMessageDescriptor *type, const ProtobufCMessage **reply);
-CUresult vgpu_call_cached(struct vgpu_call *call, uint16_t method, const ProtobufCMessage *request,
-                          const ProtobufCMessageDescriptor *type, const ProtobufCMessage **reply);
-void vgpu_call_forget(struct vgpu_call *call);
-void vgpu_call_end_idle(struct vgpu_call *call);
+/* A thread that was cancelled in mid-frame would leave the channel locked and torn. */
+void vgpu_call_disable_cancelling(struct vgpu_call *call);
 
 /* Stores an answer that the stub has, with the driver's check of the pointer. */
 #define VGPU_ANSWER(out, value)                                                                    \

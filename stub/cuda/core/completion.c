@@ -1,10 +1,5 @@
 #include "stub/cuda/core/completion.h"
 
-#include "proto/cuda.pb-c.h"
-#include "stub/cuda/api/context.h"
-
-#define METHOD(name) VGPU__CUDA__METHOD__METHOD_##name
-
 static uint64_t get(const _Atomic uint64_t *serial)
 {
     return atomic_load_explicit(serial, memory_order_acquire);
@@ -32,108 +27,20 @@ static bool is_proven(const struct vgpu_track *track)
     return get(&track->work) <= get(&track->proven);
 }
 
-void vgpu_completion_name_event(struct vgpu_call *call, struct vgpu_item *event)
+void vgpu_completion_prepare(struct vgpu_step *step)
 {
-    call->event = event;
-    switch (call->function) {
-    case VGPU_FUNCTION_cuEventRecord:
-    case VGPU_FUNCTION_cuEventRecordWithFlags:
-        if (call->host->open_captures)
-            event->event.recording.is_hidden = true;
-        break;
-    case VGPU_FUNCTION_cuEventDestroy:
-    case VGPU_FUNCTION_cuEventElapsedTime:
-    case VGPU_FUNCTION_cuEventQuery:
-    case VGPU_FUNCTION_cuEventSynchronize:
-    case VGPU_FUNCTION_cuStreamWaitEvent:
-        break;
-    default:
-        event->event.recording.is_hidden = true;
-    }
-}
-
-/* Null once the thread has used its own stream in too many contexts. */
-static struct vgpu_track *own_stream(struct vgpu_thread *thread)
-{
-    for (size_t i = 0; i < VGPU_COUNT(thread->own_streams); i++) {
-        if (!thread->own_streams[i].context)
-            thread->own_streams[i].context = thread->current;
-        if (thread->own_streams[i].context == thread->current)
-            return &thread->own_streams[i].track;
-    }
-    return NULL;
-}
-
-/* Returns the id of its context. */
-static uint64_t find_stream(struct vgpu_call *call, uint64_t id, struct vgpu_step *step)
-{
-    struct vgpu_item *item = vgpu_item_find(VGPU_STREAM, id);
-    step->stream_key = id;
-    step->is_legacy = id == vgpu_id_of(CU_STREAM_LEGACY);
-    step->is_blocking = !item || !(item->stream.flags & CU_STREAM_NON_BLOCKING);
-    if (item) {
-        step->stream = &item->stream.track;
-    } else if (id == vgpu_id_of(CU_STREAM_PER_THREAD)) {
-        step->stream = own_stream(call->thread);
-        step->stream_key += call->thread->number;
-    }
-    return item ? item->base.context : call->thread->current;
-}
-
-static void find_context(uint64_t id, struct vgpu_step *step)
-{
-    struct vgpu_item *context = vgpu_item_find(VGPU_CONTEXT, id);
-    if (context && context->context.is_active && context->context.fault == CUDA_SUCCESS)
-        step->context = &context->context.completion;
+    enum vgpu_effect effect = step->effect;
+    bool asks = effect == VGPU_EFFECT_QUERY || effect == VGPU_EFFECT_SYNCHRONIZE;
+    step->works = step->stream_key && !asks && effect != VGPU_EFFECT_NONE &&
+                  effect != VGPU_EFFECT_WORK_IF_IDLE;
     if (step->is_legacy && step->context)
         step->stream = &step->context->blocking;
-}
-
-void vgpu_completion_prepare(struct vgpu_call *call, uint16_t method, bool is_posted,
-                             struct vgpu_step *step)
-{
-    *step = (struct vgpu_step){.host = vgpu_call_host(call),
-                               .works = call->stream,
-                               .may_fail = is_posted && !call->cannot_fail,
-                               .is_query = method == METHOD(cuStreamQuery) ||
-                                           method == METHOD(cuEventQuery)};
-    uint64_t context = call->event ? call->event->base.context : call->thread->current;
-    if (call->stream)
-        context = find_stream(call, call->stream, step);
-    else if (method == METHOD(cuCtxSynchronize) && call->parent)
-        context = call->parent;
-    find_context(context, step);
-    step->event = call->event ? &call->event->event.recording.track : NULL;
-    switch (method) {
-    case METHOD(cuEventRecord):
-    case METHOD(cuEventRecordWithFlags):
-        step->records = true;
-        break;
-    case METHOD(vgpuUploadEarly):
-        step->needs_idle = is_posted;
-        step->works = false;
-        break;
-    case METHOD(vgpuUploadMore):
-    case METHOD(vgpuUploadEnd):
-    case METHOD(vgpuStagingRoom):
-    case METHOD(vgpuDescribeFunction):
-        step->works = false;
-        break;
-    case METHOD(cuStreamQuery):
-    case METHOD(cuStreamSynchronize):
-        step->works = false;
+    if (step->drains || (asks && step->stream_key))
         step->asked = step->stream;
-        break;
-    case METHOD(cuEventQuery):
-    case METHOD(cuEventSynchronize):
-        step->asked = step->event;
-        break;
-    case METHOD(cuCtxSynchronize):
-        step->asked = step->context ? &step->context->all : NULL;
-        break;
-    default:
-        step->asked = call->drains ? step->stream : NULL;
-    }
+    else if (asks && step->event)
+        step->asked = &step->event->track;
+    else if (asks && step->context)
+        step->asked = &step->context->all;
 }
 
 static void note_work(const struct vgpu_step *step)
@@ -156,19 +63,20 @@ bool vgpu_completion_queued(void *argument)
 {
     struct vgpu_step *step = argument;
     struct vgpu_completion *context = step->context;
-    step->is_withdrawn = step->needs_idle && !(context && is_proven(&context->all));
+    step->is_withdrawn = step->effect == VGPU_EFFECT_WORK_IF_IDLE && step->is_posted &&
+                         !(context && is_proven(&context->all));
     if (step->is_withdrawn)
         return false;
-    step->serial = ++step->host->serial;
+    step->serial = ++*step->last_serial;
     if (!context)
         return true;
     if (step->may_fail)
         set(&context->errors.work, step->serial);
     if (step->works)
         note_work(step);
-    if (step->records && step->event) {
-        set(&step->event->work, step->serial);
-        set(&VGPU_OWNER(step->event, struct vgpu_recording, track)->stream, step->stream_key);
+    if (step->effect == VGPU_EFFECT_RECORD && step->event) {
+        set(&step->event->track.work, step->serial);
+        set(&step->event->stream, step->stream_key);
     }
     if (!step->asked)
         return true;
@@ -184,21 +92,15 @@ void vgpu_completion_replied(const struct vgpu_step *step, CUresult result)
 {
     struct vgpu_completion *context = step->context;
     /* The event still stands for its earlier record, which the stub has forgotten. */
-    if (result != CUDA_SUCCESS && step->records && step->event)
-        VGPU_OWNER(step->event, struct vgpu_recording, track)->is_hidden = true;
+    if (result != CUDA_SUCCESS && step->effect == VGPU_EFFECT_RECORD && step->event)
+        step->event->is_hidden = true;
     if (result != CUDA_SUCCESS || !context || !step->asked)
         return;
-    advance(step->is_query ? &context->queries.work : &context->queries.proven, step->serial);
+    advance(step->effect == VGPU_EFFECT_QUERY ? &context->queries.work : &context->queries.proven,
+            step->serial);
     advance(&step->asked->proven, step->proof);
     advance(&context->all.proven, step->proof_of_all);
     advance(&context->errors.proven, step->serial);
-}
-
-static bool can_tell(const struct vgpu_step *step)
-{
-    const struct vgpu_host *host = step->host;
-    return step->context && !host->must_ask && !host->open_captures &&
-           !vgpu_process.settings.sync && !vgpu_host_is_lost(host);
 }
 
 /* A blocking stream's work follows the legacy stream's, so its proof covers what that had before.
@@ -215,35 +117,29 @@ static bool stream_is_idle(const struct vgpu_step *step)
     return work <= proven;
 }
 
-static bool event_is_idle(const struct vgpu_step *step)
+static bool event_is_idle(const struct vgpu_step *step, vgpu_track_finder *find)
 {
-    const struct vgpu_recording *event = VGPU_OWNER(step->event, struct vgpu_recording, track);
-    uint64_t work = get(&event->track.work), id = get(&event->stream);
+    const struct vgpu_recording *event = step->event;
+    uint64_t work = get(&event->track.work), key = get(&event->stream);
     uint64_t proven = later(get(&event->track.proven), get(&step->context->all.proven));
-    const struct vgpu_item *stream = vgpu_item_find(VGPU_STREAM, id);
+    const struct vgpu_track *stream =
+        key == (uintptr_t)CU_STREAM_LEGACY ? &step->context->blocking : find(key);
     if (stream)
-        proven = later(proven, get(&stream->stream.track.proven));
-    else if (id == vgpu_id_of(CU_STREAM_LEGACY))
-        proven = later(proven, get(&step->context->blocking.proven));
+        proven = later(proven, get(&stream->proven));
     return work <= proven && !event->is_hidden;
 }
 
-bool vgpu_completion_answers(const struct vgpu_call *call, const struct vgpu_step *step)
+bool vgpu_completion_is_known(const struct vgpu_step *step, vgpu_track_finder *find)
 {
-    if (!step->asked || step->works || !can_tell(step) || call->thread->in_callback ||
-        step->host->deferred_frees.count || !is_proven(&step->context->errors) ||
-        (!step->is_query && !is_proven(&step->context->queries)))
+    if (!step->asked || step->works || !step->context || !is_proven(&step->context->errors) ||
+        (step->effect != VGPU_EFFECT_QUERY && !is_proven(&step->context->queries)))
         return false;
     if (step->asked == step->stream)
         return stream_is_idle(step);
-    if (step->asked == step->event)
-        return event_is_idle(step);
-    return is_proven(step->asked);
+    return step->event ? event_is_idle(step, find) : is_proven(step->asked);
 }
 
-bool vgpu_completion_is_idle(struct vgpu_call *call, CUstream stream)
+bool vgpu_completion_context_is_idle(const struct vgpu_step *step)
 {
-    struct vgpu_step step = {.host = vgpu_call_host(call)};
-    find_context(find_stream(call, vgpu_stream_id(call, stream), &step), &step);
-    return can_tell(&step) && step.stream && is_proven(&step.context->all);
+    return step->context && step->stream && is_proven(&step->context->all);
 }

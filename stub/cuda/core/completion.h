@@ -1,10 +1,10 @@
-/* Which work is known to be complete. A stream, event or context with none outstanding is idle,
- * and a synchronize or query of it is answered here, unless a posted call may have an error to
+/* Which work is known to be complete. A stream, event or context with none outstanding is idle, and
+ * a synchronize or query of it needs no round trip, unless a posted call may have an error to
  * report.
  *
  * Each message gets a serial number as it joins its host's queue. A track has that of its latest
- * work, and the latest that a reply has proved complete. Whatever names a stream counts as work.
- * Any thread may call these, and none takes a lock. */
+ * work, and the latest that a reply has proved complete. This is the state machine alone: step.h
+ * describes a message to it. Any thread may call these, and none takes a lock. */
 #ifndef VGPU_STUB_CORE_COMPLETION_H
 #define VGPU_STUB_CORE_COMPLETION_H
 
@@ -13,9 +13,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-struct vgpu_call;
-struct vgpu_host;
-struct vgpu_item;
+#include "codec/cuda/effect.h"
 
 struct vgpu_track {
     _Atomic uint64_t work, proven;
@@ -41,33 +39,35 @@ struct vgpu_recording {
     atomic_bool is_hidden; /* a graph or a launch may record it, which the stub would not see */
 };
 
-/* What one message does, from vgpu_completion_prepare until its reply. */
+/* What one message does, from its packing until its reply. */
 struct vgpu_step {
-    struct vgpu_host *host;
+    /* The caller's. Any of the pointers but the first may be null. */
+    uint64_t *last_serial; /* the host's */
+    enum vgpu_effect effect;
     struct vgpu_completion *context;
-    struct vgpu_track *stream, *event; /* either may be null */
-    uint64_t stream_key;
+    struct vgpu_track *stream;
+    struct vgpu_recording *event;
+    uint64_t stream_key; /* zero if it names no stream */
     bool is_blocking, is_legacy;
-    bool works, records, may_fail, is_query;
-    bool needs_idle, is_withdrawn; /* as it is if another thread has queued work first */
-    struct vgpu_track *asked;      /* what its success proves complete, if anything */
+    bool is_posted, may_fail, drains; /* as in vgpu_send */
+
+    bool works;
+    bool is_withdrawn;        /* it needed an idle context, and another thread queued work first */
+    struct vgpu_track *asked; /* what its success proves complete, if anything */
     uint64_t serial, proof, proof_of_all;
 };
 
-/* As a message's handles are packed. */
-void vgpu_completion_name_event(struct vgpu_call *call, struct vgpu_item *event);
-
 /* Before it is sent, then as the channel's `queued` hook, and then with its reply's result. */
-void vgpu_completion_prepare(struct vgpu_call *call, uint16_t method, bool is_posted,
-                             struct vgpu_step *step);
+void vgpu_completion_prepare(struct vgpu_step *step);
 bool vgpu_completion_queued(void *step);
 void vgpu_completion_replied(const struct vgpu_step *step, CUresult result);
 
-/* Whether it is a synchronize or query that can only succeed. */
-bool vgpu_completion_answers(const struct vgpu_call *call, const struct vgpu_step *step);
+/* The track of a created stream, or null. */
+typedef const struct vgpu_track *vgpu_track_finder(uint64_t stream_key);
 
-/* Whether the stream's whole context is idle, so that work given to it now would begin at once,
- * and no other process could tell. */
-bool vgpu_completion_is_idle(struct vgpu_call *call, CUstream stream);
+/* Whether it is a synchronize or query that can only succeed. */
+bool vgpu_completion_is_known(const struct vgpu_step *step, vgpu_track_finder *find);
+
+bool vgpu_completion_context_is_idle(const struct vgpu_step *step);
 
 #endif

@@ -5,7 +5,6 @@
 #ifndef VGPU_STUB_CORE_OBJECT_H
 #define VGPU_STUB_CORE_OBJECT_H
 
-#include "stub/cuda/api/device_notification.h"
 #include "stub/cuda/core/call.h"
 
 struct vgpu_context {
@@ -28,6 +27,30 @@ struct vgpu_code {
     _Atomic uint16_t last_set[8];             /* see attribute.c */
     _Atomic(struct vgpu_kernel_info *) infos; /* see kernel_info.h */
     atomic_uint hosts;                        /* bit N is set if host N knows a kernel */
+};
+
+struct vgpu_callback {
+    CUhostFn plain; /* at most one of these two is set */
+    CUstreamCallback with_status;
+    void *data;
+    CUstream stream;
+
+    bool repeats;    /* it is in a graph, and so lasts for good */
+    bool is_pending; /* a stream will stop at it once, and then it goes */
+    bool is_fence;   /* it is empty, and stands behind a graph's launch */
+    bool is_owed;    /* it takes a status, and the call that added it succeeded */
+    bool is_inert;   /* host memory can't change while it holds its stream */
+    TAILQ_ENTRY(vgpu_callback) link;
+};
+
+struct vgpu_logger {
+    CUlogsCallback function;
+    void *data;
+};
+
+struct vgpu_device_notifier {
+    CUasyncCallback function;
+    void *data;
 };
 
 struct vgpu_item {
@@ -57,13 +80,16 @@ struct vgpu_item {
         struct vgpu_logger logger;
         struct vgpu_device_notifier notifier;
         struct {
-            void *kernels;                /* in a tsearch tree by name, under the process's lock */
+            void *kernels;                /* in a tsearch tree by name, under the table's lock */
             struct vgpu_replica *replica; /* owned; null with one host */
         } library;
     };
 };
 
-void vgpu_items_init(void);
+extern struct vgpu_items {
+    pthread_mutex_t lock; /* for changes; never held while sending */
+    struct vgpu_objects table;
+} vgpu_items;
 
 static inline uint64_t vgpu_id_of(const void *handle)
 {
@@ -78,7 +104,7 @@ static inline void *vgpu_handle_for(uint64_t id)
 /* Null unless the handle is a live one of that kind. */
 static inline struct vgpu_item *vgpu_item_find(enum vgpu_kind kind, uint64_t id)
 {
-    return vgpu_id_is(id, kind) ? vgpu_objects_find(&vgpu_process.objects, id) : NULL;
+    return vgpu_id_is(id, kind) ? vgpu_objects_find(&vgpu_items.table, id) : NULL;
 }
 
 /* Never zero: a null stream is one of the two default ones. */
@@ -91,7 +117,7 @@ static inline uint64_t vgpu_stream_id(const struct vgpu_call *call, CUstream str
 
 static inline uint64_t vgpu_home_of(uint64_t context)
 {
-    return vgpu_objects_home(&vgpu_process.objects, context);
+    return vgpu_objects_home(&vgpu_items.table, context);
 }
 
 /* Under a new id, on the call's host and in its context if the kind has them. Null, with a line in
@@ -105,6 +131,9 @@ void vgpu_item_destroy_owned(uint64_t id);
 
 /* Before a call that destroys a context, module or library, or resets one. */
 CUresult vgpu_item_retire(struct vgpu_call *call, uint64_t id);
+
+/* The call names this graph, node or executable graph; see memory/graph_twin.h. */
+void vgpu_call_name_graph(struct vgpu_call *call, uint64_t id);
 
 /* Each finishes a call that creates or destroys, and returns `result`. On success `*out` gets the
  * new handle; on failure the new item goes. */

@@ -1,21 +1,12 @@
-/* What the stub knows that belongs to the process as a whole: its hosts, its devices, and the
- * objects and memory that it has been given. cuInit fills it, and nothing empties it.
- *
- * `lock` guards changes to `objects` and all use of what follows. It is never held while sending.
- */
+/* The process's hosts and devices. cuInit fills these in, and they never change afterwards. Each
+ * subsystem keeps its own state, and a host only points at it. */
 #ifndef VGPU_STUB_CORE_PROCESS_H
 #define VGPU_STUB_CORE_PROCESS_H
 
-#include "codec/base/ranges.h"
 #include "codec/wire/objects.h"
 #include "proto/session.h"
 #include "stub/client/session.h"
-#include "stub/cuda/api/callback.h"
-#include "stub/cuda/api/descriptor.h"
 #include "stub/cuda/core/cache.h"
-#include "stub/cuda/core/driver_log.h"
-#include "stub/cuda/memory/deferred_free.h"
-#include "stub/cuda/memory/twin.h"
 
 struct vgpu_host {
     struct vgpu_session session;
@@ -23,25 +14,26 @@ struct vgpu_host {
     unsigned index;
     uint64_t image_cache_size;
     struct vgpu_cache cache;
-    struct vgpu_twins twins;
-    struct vgpu_callbacks callbacks;
-    struct vgpu_descriptors descriptors;
-    struct vgpu_driver_log log;
-    struct vgpu_deferred_frees deferred_frees;
+
     uint64_t serial;               /* of the latest message; the queue's lock guards it */
     _Atomic uint64_t bytes_passed; /* of those sent, so many are known not to be in its backlog */
-    /* Work may come about, or be seen, in ways that completion.h does not follow; or a posted call
-     * has failed, whose error more than one thread may be owed. */
-    atomic_bool must_ask;
+    _Atomic uint64_t last_created; /* a context */
+
+    /* What decides whether a call can be posted, or answered here. */
+    atomic_bool must_ask; /* there is work that completion.h can't follow, or a deferred error */
     atomic_uint open_captures;
+    atomic_uint pending_callbacks; /* that a stream will stop at */
+    atomic_uint writing_callbacks; /* those of them that may write host memory */
+    atomic_uint deferred_free_count;
+    atomic_uint log_line_count;   /* of the driver's log, that have yet to reach the program */
     atomic_bool has_graph_memory; /* some graph has had a node that allocates */
 
-    /* For a program with several hosts. */
-    _Atomic uint64_t last_created;     /* a context */
-    struct vgpu_ranges remote_twins;   /* see remote_twin.c */
-    struct vgpu_transfer_relay *relay; /* null until its first transfer; under `relays` */
-    bool has_link_key;                 /* this and the next are under `transfer` */
-    unsigned has_met;                  /* bit N for host N */
+    struct vgpu_twins *twins;
+    struct vgpu_callbacks *callbacks;
+    struct vgpu_deferred_frees *deferred_frees;
+    struct vgpu_descriptors *descriptors;
+    struct vgpu_driver_log *log;
+    struct vgpu_transfer_relay *relay; /* null until its first transfer */
 };
 
 struct vgpu_device {
@@ -59,36 +51,13 @@ enum vgpu_phase {
 
 struct vgpu_process {
     _Atomic enum vgpu_phase phase;
-    atomic_bool is_exiting, keeps_stats;
-    atomic_bool sets_clusters; /* it has given some function a required cluster size */
-    atomic_uint thread_count;  /* that have made a call, and not ended */
-    _Atomic uint64_t threads_started;
-    atomic_uint held_count; /* of those, the ones that are being held back from an exit */
-    bool launches_block;    /* CUDA_LAUNCH_BLOCKING */
+    atomic_bool is_exiting;
+    bool launches_block; /* CUDA_LAUNCH_BLOCKING */
     struct vgpu_settings settings;
     unsigned host_count;
     struct vgpu_host *hosts[VGPU_HOST_MAX];
     int device_count;
     struct vgpu_device devices[VGPU_DEVICE_MAX]; /* the visible ones, in the program's order */
-
-    /* See transfer.c and transfer_relay.c. The first is held while sending, and guards the next
-     * three. */
-    pthread_mutex_t transfer, relays;
-    uint64_t last_ticket;
-    bool has_link_secret;
-    vgpuToken link_secret;
-    _Atomic uint64_t lowest_hosted,
-        highest_hosted; /* no memory that takes remote twins lies outside */
-
-    pthread_mutex_t lock;
-    struct vgpu_objects objects;
-    void *aliases; /* a tsearch tree; see alias.h */
-    struct vgpu_ranges memory;
-    uint64_t allocation_count;
-    struct vgpu_ranges registered; /* by the program's own addresses */
-    LIST_HEAD(, vgpu_graph_twin) graph_twins;
-    atomic_uint graph_twin_count; /* which may be read without the lock */
-    struct vgpu_ranges reserved;  /* outside the hosts' windows */
 };
 
 extern struct vgpu_process vgpu_process;
@@ -108,5 +77,13 @@ static inline struct vgpu_host *vgpu_host_of(uint64_t id)
 {
     return vgpu_id_host(id) < VGPU_HOST_MAX ? vgpu_process.hosts[vgpu_id_host(id)] : NULL;
 }
+
+static inline bool vgpu_has_several_hosts(void)
+{
+    return vgpu_process.host_count > 1;
+}
+
+/* The host for a call that names none, from a thread with no context. */
+struct vgpu_host *vgpu_host_by_default(void);
 
 #endif

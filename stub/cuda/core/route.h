@@ -6,24 +6,15 @@
 
 #include "stub/cuda/core/call.h"
 
-static inline bool vgpu_has_several_hosts(void)
-{
-    return vgpu_process.host_count > 1;
-}
-
 /* A default stream is the current context's. */
 void vgpu_route_by_stream(struct vgpu_call *call, CUstream stream);
 void vgpu_route_by_handle(struct vgpu_call *call, uint64_t id);
 void vgpu_route_by_device(struct vgpu_call *call, CUdevice device);
-void vgpu_route_by_address(struct vgpu_call *call, CUdeviceptr address);
 
-/* Sends the call's next messages to that context's host, under that context. */
-void vgpu_route_by_context(struct vgpu_call *call, uint64_t context);
+/* Unless the call has a host already. `context` is zero to leave the thread's as it is. */
+void vgpu_route_to(struct vgpu_call *call, struct vgpu_host *host, uint64_t context);
 
 /* An active primary context of the host, or else any other; zero if it has none. */
 uint64_t vgpu_host_any_context(const struct vgpu_host *host);
-
-/* The host for a call that names none, from a thread with no context. */
-struct vgpu_host *vgpu_host_by_default(void);
 
 #endif

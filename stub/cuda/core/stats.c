@@ -10,10 +10,19 @@
 #include "codec/base/file.h"
 #include "codec/base/log.h"
 #include "codec/base/rlimit.h"
+#include "stub/cuda/core/process.h"
 
 enum {
     SUMMARY_ROWS = 12
 };
+
+const char *const vgpu_function_names[VGPU_FUNCTION_COUNT] = {
+#define VGPU_SERVED(name) #name,
+#include "proto/stub_functions.inc"
+#undef VGPU_SERVED
+};
+
+atomic_bool vgpu_keeps_stats;
 
 struct counts {
     _Atomic uint64_t calls, round_trips, bytes_sent, bytes_received, waited;
@@ -38,19 +47,17 @@ void vgpu_stats_start(void)
         vgpu_path_join(path, getcwd(here, sizeof here) ? here : ".", wanted, NULL) != VGPU_OK)
         *path = '\0';
     started = vgpu_now();
-    vgpu_process.keeps_stats = *path || vgpu_process.settings.summary;
+    vgpu_keeps_stats = *path || vgpu_process.settings.summary;
 }
 
-void vgpu_stats_add(const struct vgpu_call *call)
+void vgpu_stats_add(enum vgpu_function function, bool is_inner, const struct vgpu_cost *cost)
 {
-    if (!vgpu_stats_are_kept())
-        return;
-    struct counts *counts = &by_function[call->function];
-    add(&counts->calls, !(call->flags & VGPU_CALL_INNER));
-    add(&counts->round_trips, call->cost.round_trips);
-    add(&counts->waited, (uint64_t)call->cost.waited);
-    add(&counts->bytes_sent, call->cost.bytes_sent);
-    add(&counts->bytes_received, call->cost.bytes_received);
+    struct counts *counts = &by_function[function];
+    add(&counts->calls, !is_inner);
+    add(&counts->round_trips, cost->round_trips);
+    add(&counts->waited, (uint64_t)cost->waited);
+    add(&counts->bytes_sent, cost->bytes_sent);
+    add(&counts->bytes_received, cost->bytes_received);
 }
 
 static void print_counts(FILE *file, const struct counts *counts)

@@ -22,7 +22,7 @@ static struct vgpu_stored *find(struct vgpu_context *context, const void *key)
 CUresult vgpu_storage_put(struct vgpu_context *context, void *key, void *value,
                           vgpu_storage_destructor *destructor)
 {
-    pthread_mutex_lock(&vgpu_process.lock);
+    pthread_mutex_lock(&vgpu_items.lock);
     struct vgpu_stored *node = find(context, key);
     if (!node) {
         node = calloc(1, sizeof *node);
@@ -37,7 +37,7 @@ CUresult vgpu_storage_put(struct vgpu_context *context, void *key, void *value,
         node->destructor = destructor;
         node->is_set = true;
     }
-    pthread_mutex_unlock(&vgpu_process.lock);
+    pthread_mutex_unlock(&vgpu_items.lock);
     return node ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 

@@ -2,13 +2,17 @@
 
 #include <stdlib.h>
 
+#include "codec/base/clock.h"
 #include "codec/base/log.h"
 #include "proto/cuda.pb-c.h"
+#include "stub/cuda/core/hooks.h"
 
 static _Thread_local struct vgpu_thread *self;
 static pthread_once_t key_once = PTHREAD_ONCE_INIT;
 static pthread_key_t key;
 static bool has_key;
+static _Atomic uint64_t started_count;
+static atomic_uint live_count, held_count;
 
 /* Another key's destructor may call CUDA after this. The thread then starts afresh. */
 static void thread_destroy(void *argument)
@@ -17,7 +21,7 @@ static void thread_destroy(void *argument)
     for (size_t i = 0; i < VGPU_HOST_MAX && vgpu_process.phase != VGPU_FORKED; i++) {
         if (!thread->lanes[i])
             continue;
-        vgpu_deferred_frees_end_thread(vgpu_process.hosts[i]);
+        vgpu_hooks.end_thread(vgpu_process.hosts[i]);
         struct vgpu_session *session = &vgpu_process.hosts[i]->session;
         struct vgpu_outgoing frame = {.method = VGPU__CUDA__METHOD__METHOD_vgpuLaneClose};
         if (vgpu_session_post(session, thread->lanes[i], &frame) == VGPU_OK)
@@ -27,7 +31,7 @@ static void thread_destroy(void *argument)
     vgpu_arena_fini(&thread->capture_info);
     free(thread->below);
     free(thread);
-    vgpu_process.thread_count--;
+    live_count--;
     self = NULL;
 }
 
@@ -42,12 +46,24 @@ struct vgpu_thread *vgpu_thread_self(void)
         return self;
     pthread_once(&key_once, make_key);
     self = calloc(1, sizeof *self);
-    vgpu_process.thread_count += self != NULL;
+    live_count += self != NULL;
     if (self)
-        self->number = ++vgpu_process.threads_started;
+        self->number = ++started_count;
     if (self && has_key)
         pthread_setspecific(key, self);
     return self;
+}
+
+void vgpu_thread_hold_back(void)
+{
+    held_count++;
+    nanosleep(&(struct timespec){.tv_nsec = 500 * VGPU_MILLISECOND}, NULL);
+    held_count--;
+}
+
+bool vgpu_threads_are_held_back(void)
+{
+    return held_count + 1 >= live_count;
 }
 
 struct vgpu_lane *vgpu_thread_lane(struct vgpu_thread *thread, struct vgpu_host *host)

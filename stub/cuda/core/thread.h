@@ -10,6 +10,8 @@ enum {
     VGPU_CONTEXT_STACK_MAX = 1 << 16
 };
 
+struct vgpu_call;
+
 struct vgpu_thread {
     uint64_t number; /* which no other thread ever has */
     struct vgpu_arena arena;
@@ -33,6 +35,11 @@ struct vgpu_thread {
 
 /* Made on first use, and freed when the thread ends. Null if there is no memory. */
 struct vgpu_thread *vgpu_thread_self(void);
+
+/* While the process exits: holds this thread back for a moment, and says whether all but one are.
+ */
+void vgpu_thread_hold_back(void);
+bool vgpu_threads_are_held_back(void);
 
 /* Null if the session has too many threads. */
 struct vgpu_lane *vgpu_thread_lane(struct vgpu_thread *thread, struct vgpu_host *host);

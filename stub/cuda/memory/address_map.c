@@ -18,20 +18,29 @@ struct allocation {
     struct vgpu_range original; /* a backing's: the program's own addresses */
 };
 
+pthread_mutex_t vgpu_memory_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static struct {
+    struct vgpu_ranges allocations;
+    struct vgpu_ranges registered; /* by the program's own addresses */
+    uint64_t last_serial;
+    _Atomic uint64_t lowest_hosted, highest_hosted;
+} known = {.lowest_hosted = UINT64_MAX};
+
 static struct allocation *find(CUdeviceptr address)
 {
-    return vgpu_ranges_find(&vgpu_process.memory, (struct vgpu_window){address, 1});
+    return vgpu_ranges_find(&known.allocations, (struct vgpu_window){address, 1});
 }
 
 static struct allocation *find_backing(struct vgpu_window span)
 {
-    struct vgpu_range *original = vgpu_ranges_find(&vgpu_process.registered, span);
+    struct vgpu_range *original = vgpu_ranges_find(&known.registered, span);
     return original ? VGPU_OWNER(original, struct allocation, original) : NULL;
 }
 
 struct vgpu_place vgpu_memory_locate(CUdeviceptr address, bool on_device)
 {
-    pthread_mutex_lock(&vgpu_process.lock);
+    pthread_mutex_lock(&vgpu_memory_lock);
     const struct allocation *allocation = find(address);
     struct vgpu_place place = allocation ? allocation->place : (struct vgpu_place){0};
     const struct allocation *backing =
@@ -45,17 +54,31 @@ struct vgpu_place vgpu_memory_locate(CUdeviceptr address, bool on_device)
         place.host = vgpu_reservation_holder(address);
         place.kind = on_device || place.host ? VGPU_UNSEEN : VGPU_PAGEABLE;
     }
-    pthread_mutex_unlock(&vgpu_process.lock);
+    pthread_mutex_unlock(&vgpu_memory_lock);
     return place;
 }
 
 struct vgpu_place vgpu_memory_locate_backing(struct vgpu_window span)
 {
-    pthread_mutex_lock(&vgpu_process.lock);
+    pthread_mutex_lock(&vgpu_memory_lock);
     const struct allocation *backing = find_backing(span);
     struct vgpu_place place = backing ? backing->place : (struct vgpu_place){0};
-    pthread_mutex_unlock(&vgpu_process.lock);
+    pthread_mutex_unlock(&vgpu_memory_lock);
     return place;
+}
+
+void vgpu_route_by_address(struct vgpu_call *call, CUdeviceptr address)
+{
+    struct vgpu_place place = vgpu_memory_locate(address, false);
+    if (place.host)
+        vgpu_route_to(call, place.host,
+                      place.context ? place.context : vgpu_host_any_context(place.host));
+}
+
+struct vgpu_window vgpu_memory_hosted_span(void)
+{
+    uint64_t end = known.highest_hosted, start = known.lowest_hosted;
+    return end > start ? (struct vgpu_window){start, end - start} : (struct vgpu_window){0};
 }
 
 bool vgpu_memory_exists(const struct vgpu_place *place)
@@ -66,46 +89,46 @@ bool vgpu_memory_exists(const struct vgpu_place *place)
 
 struct vgpu_twin *vgpu_memory_find_twin(CUdeviceptr address, const struct vgpu_host *host)
 {
-    pthread_mutex_lock(&vgpu_process.lock);
+    pthread_mutex_lock(&vgpu_memory_lock);
     const struct allocation *allocation = find(address);
     struct vgpu_twin *twin = allocation ? allocation->place.twin : NULL;
     if (twin && (twin->host != host || twin->is_retired))
         twin = NULL;
-    pthread_mutex_unlock(&vgpu_process.lock);
+    pthread_mutex_unlock(&vgpu_memory_lock);
     return twin;
 }
 
-const struct vgpu_place *vgpu_memory_find_hospitable(CUdeviceptr address)
+const struct vgpu_place *vgpu_memory_find_hosted(CUdeviceptr address)
 {
     const struct allocation *allocation = find(address);
     return allocation && allocation->place.takes_remote_twins ? &allocation->place : NULL;
 }
 
-CUdeviceptr vgpu_memory_next_hospitable(CUdeviceptr address)
+CUdeviceptr vgpu_memory_next_hosted(CUdeviceptr address)
 {
     CUdeviceptr next = 0;
     const struct vgpu_range *range;
-    pthread_mutex_lock(&vgpu_process.lock);
-    LIST_FOREACH (range, &vgpu_process.memory.all, link) {
+    pthread_mutex_lock(&vgpu_memory_lock);
+    LIST_FOREACH (range, &known.allocations.all, link) {
         if (((const struct allocation *)range)->place.takes_remote_twins &&
             range->span.base > address && (!next || range->span.base < next))
             next = range->span.base;
     }
-    pthread_mutex_unlock(&vgpu_process.lock);
+    pthread_mutex_unlock(&vgpu_memory_lock);
     return next;
 }
 
 void vgpu_memory_close_to_remote_twins(CUdeviceptr address, uint64_t context)
 {
-    pthread_mutex_lock(&vgpu_process.lock);
+    pthread_mutex_lock(&vgpu_memory_lock);
     struct allocation *allocation = address ? find(address) : NULL;
     if (allocation)
         allocation->place.takes_remote_twins = false;
-    for (struct vgpu_range *range = LIST_FIRST(&vgpu_process.memory.all); context && range;
+    for (struct vgpu_range *range = LIST_FIRST(&known.allocations.all); context && range;
          range = LIST_NEXT(range, link))
         ((struct allocation *)range)->place.takes_remote_twins &=
             ((struct allocation *)range)->place.context != context;
-    pthread_mutex_unlock(&vgpu_process.lock);
+    pthread_mutex_unlock(&vgpu_memory_lock);
 }
 
 /* With the lock held. */
@@ -118,8 +141,8 @@ static void drop(struct allocation *allocation)
     if (place->kind == VGPU_PINNED || (place->kind == VGPU_MANAGED && !place->owner))
         vgpu_window_reclaim(place->span);
     if (allocation->original.span.size)
-        vgpu_ranges_remove(&vgpu_process.registered, &allocation->original);
-    vgpu_ranges_remove(&vgpu_process.memory, &allocation->range);
+        vgpu_ranges_remove(&known.registered, &allocation->original);
+    vgpu_ranges_remove(&known.allocations, &allocation->range);
     free(allocation);
 }
 
@@ -139,13 +162,13 @@ static bool map(const struct vgpu_place *place, int file)
 }
 
 /* Gives it the mapping and the twin that its kind needs. */
-static CUresult furnish(struct vgpu_host *host, struct allocation *allocation)
+static CUresult give_mapping(struct vgpu_host *host, struct allocation *allocation)
 {
     struct vgpu_place *place = &allocation->place;
     int file = place->kind == VGPU_PINNED ? host->session.channel.transport->shared_memory : -1;
     if (place->kind == VGPU_BACKING && !place->is_graph_twin) {
         allocation->original.span = (struct vgpu_window){place->alias, place->span.size};
-        if (vgpu_ranges_insert(&vgpu_process.registered, &allocation->original) != VGPU_OK) {
+        if (vgpu_ranges_insert(&known.registered, &allocation->original) != VGPU_OK) {
             allocation->original.span.size = 0;
             return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
         }
@@ -173,7 +196,7 @@ static CUresult insert(struct vgpu_call *call, struct vgpu_place *made)
     bool is_mapped = place.kind == VGPU_PINNED || place.kind == VGPU_MANAGED;
     /* What the driver gives out again it has freed, though the freeing thread has yet to hear. */
     struct allocation *allocation;
-    while ((allocation = vgpu_ranges_find(&vgpu_process.memory, place.span)))
+    while ((allocation = vgpu_ranges_find(&known.allocations, place.span)))
         drop(allocation);
     if (!vgpu_reservation_cover(vgpu_call_host(call), place.span, is_mapped)) {
         vgpu_log(VGPU_LOG_ERROR,
@@ -185,11 +208,11 @@ static CUresult insert(struct vgpu_call *call, struct vgpu_place *made)
     allocation = malloc(sizeof *allocation);
     if (allocation)
         *allocation = (struct allocation){.range.span = place.span, .place = place};
-    if (!allocation || vgpu_ranges_insert(&vgpu_process.memory, &allocation->range) != VGPU_OK) {
+    if (!allocation || vgpu_ranges_insert(&known.allocations, &allocation->range) != VGPU_OK) {
         free(allocation);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    CUresult result = furnish(call->host, allocation);
+    CUresult result = give_mapping(call->host, allocation);
     if (result == CUDA_SUCCESS)
         *made = allocation->place;
     else
@@ -204,16 +227,15 @@ CUresult vgpu_memory_add(struct vgpu_call *call, struct vgpu_place *place)
     place->context = place->kind == VGPU_POOLED ? 0 : vgpu_home_of(call->thread->current);
     place->host = vgpu_call_host(call);
     place->takes_remote_twins = vgpu_has_several_hosts() && vgpu_place_is_hosted(place);
-    pthread_mutex_lock(&vgpu_process.lock);
+    pthread_mutex_lock(&vgpu_memory_lock);
     if (place->takes_remote_twins) {
         uint64_t end = place->span.base + place->span.size;
-        vgpu_process.lowest_hosted = VGPU_MIN(vgpu_process.lowest_hosted, place->span.base);
-        vgpu_process.highest_hosted =
-            end > vgpu_process.highest_hosted ? end : vgpu_process.highest_hosted;
+        known.lowest_hosted = VGPU_MIN(known.lowest_hosted, place->span.base);
+        known.highest_hosted = end > known.highest_hosted ? end : known.highest_hosted;
     }
-    place->serial = ++vgpu_process.allocation_count;
+    place->serial = ++known.last_serial;
     CUresult result = insert(call, place);
-    pthread_mutex_unlock(&vgpu_process.lock);
+    pthread_mutex_unlock(&vgpu_memory_lock);
     if (result == CUDA_SUCCESS && (place->kind == VGPU_MANAGED || place->is_graph_twin))
         return place->owner ? vgpu_twin_track_variable(call, place->twin)
                             : vgpu_twin_track_from_zero(call, place->twin);
@@ -222,8 +244,8 @@ CUresult vgpu_memory_add(struct vgpu_call *call, struct vgpu_place *place)
 
 static CUresult learn_variable(struct vgpu_call *call, uint64_t owner, struct vgpu_window span)
 {
-    struct vgpu_place known = vgpu_memory_locate(span.base, true);
-    if (!span.size || (known.owner && known.span.base == span.base && known.span.size == span.size))
+    struct vgpu_place old = vgpu_memory_locate(span.base, true);
+    if (!span.size || (old.owner && old.span.base == span.base && old.span.size == span.size))
         return CUDA_SUCCESS;
     uint64_t is_managed = 0, unused;
     VGPU_CUDA_TRY(vgpu_wait_vgpuDescribePointer(call, span.base, CU_POINTER_ATTRIBUTE_IS_MANAGED,
@@ -250,11 +272,11 @@ CUresult vgpu_memory_add_variable(struct vgpu_call *call, uint64_t owner, struct
 
 void vgpu_memory_forget(const struct vgpu_place *place)
 {
-    pthread_mutex_lock(&vgpu_process.lock);
+    pthread_mutex_lock(&vgpu_memory_lock);
     struct allocation *allocation = find(place->span.base);
     if (allocation && allocation->place.serial == place->serial)
         drop(allocation);
-    pthread_mutex_unlock(&vgpu_process.lock);
+    pthread_mutex_unlock(&vgpu_memory_lock);
 }
 
 static bool is_owned_by(const struct allocation *allocation, uint64_t owner)
@@ -267,7 +289,7 @@ static bool is_owned_by(const struct allocation *allocation, uint64_t owner)
 static uint64_t retire_some(const struct vgpu_host *host, uint64_t owner)
 {
     struct vgpu_range *range;
-    LIST_FOREACH (range, &vgpu_process.memory.all, link) {
+    LIST_FOREACH (range, &known.allocations.all, link) {
         const struct allocation *allocation = (struct allocation *)range;
         struct vgpu_twin *twin = allocation->place.twin;
         if (twin && twin->host == host && is_owned_by(allocation, owner) &&
@@ -279,12 +301,12 @@ static uint64_t retire_some(const struct vgpu_host *host, uint64_t owner)
 
 CUresult vgpu_memory_retire_owned(struct vgpu_call *call, uint64_t owner)
 {
-    struct vgpu_twins *twins = &vgpu_call_host(call)->twins;
+    struct vgpu_twins *twins = vgpu_call_host(call)->twins;
     while (twins->tracked_count || twins->copy_only_count) {
         vgpu_fair_lock(&twins->sending);
-        pthread_mutex_lock(&vgpu_process.lock);
+        pthread_mutex_lock(&vgpu_memory_lock);
         uint64_t variable = retire_some(call->host, owner);
-        pthread_mutex_unlock(&vgpu_process.lock);
+        pthread_mutex_unlock(&vgpu_memory_lock);
         vgpu_fair_unlock(&twins->sending);
         if (!variable)
             break;
@@ -295,13 +317,13 @@ CUresult vgpu_memory_retire_owned(struct vgpu_call *call, uint64_t owner)
 
 void vgpu_memory_forget_owned(uint64_t owner)
 {
-    pthread_mutex_lock(&vgpu_process.lock);
-    struct vgpu_range *range = LIST_FIRST(&vgpu_process.memory.all);
+    pthread_mutex_lock(&vgpu_memory_lock);
+    struct vgpu_range *range = LIST_FIRST(&known.allocations.all);
     for (struct vgpu_range *next; range; range = next) {
         struct allocation *allocation = (struct allocation *)range;
         next = LIST_NEXT(range, link);
         if (is_owned_by(allocation, owner))
             drop(allocation);
     }
-    pthread_mutex_unlock(&vgpu_process.lock);
+    pthread_mutex_unlock(&vgpu_memory_lock);
 }

@@ -1,10 +1,15 @@
 /* The memory that the program has been given: of every kind, or has registered.
  * Every address that a host chose is kept from the program's own use, so an address alone says what
- * it is. Any thread may call these; they take the process's lock. */
+ * it is. Any thread may call these; they take vgpu_memory_lock. */
 #ifndef VGPU_STUB_MEMORY_ADDRESS_MAP_H
 #define VGPU_STUB_MEMORY_ADDRESS_MAP_H
 
+#include "codec/base/ranges.h"
 #include "stub/cuda/core/call.h"
+#include "stub/cuda/memory/twin.h"
+
+/* Also guards reservations, graph twins and remote twins. It is never held while sending. */
+extern pthread_mutex_t vgpu_memory_lock;
 
 enum vgpu_memory_kind {
     VGPU_PAGEABLE, /* the program's own */
@@ -54,23 +59,29 @@ static inline uint64_t vgpu_place_alias(const struct vgpu_place *place, uint64_t
  * in a host's window. */
 struct vgpu_place vgpu_memory_locate(CUdeviceptr address, bool on_device);
 
+/* As in core/route.h. */
+void vgpu_route_by_address(struct vgpu_call *call, CUdeviceptr address);
+
+/* No memory that takes remote twins lies outside this. It takes no lock. */
+struct vgpu_window vgpu_memory_hosted_span(void);
+
 /* The backing of any registered memory that overlaps the program's span. Pageable if there is none.
  */
 struct vgpu_place vgpu_memory_locate_backing(struct vgpu_window span);
 
-/* Whether it is still allocated. Unlike the rest, this needs the process's lock. */
+/* Whether it is still allocated. Unlike the rest, this needs vgpu_memory_lock. */
 bool vgpu_memory_exists(const struct vgpu_place *place);
 
 /* That host's twin at the address, if it has one that is not retired. Holding the host's `sending`
  * lock keeps it so. */
 struct vgpu_twin *vgpu_memory_find_twin(CUdeviceptr address, const struct vgpu_host *host);
 
-/* The allocation here, if it takes remote twins. This needs the process's lock, and lasts as long.
+/* The allocation here, if it takes remote twins. This needs vgpu_memory_lock, and lasts as long.
  */
-const struct vgpu_place *vgpu_memory_find_hospitable(CUdeviceptr address);
+const struct vgpu_place *vgpu_memory_find_hosted(CUdeviceptr address);
 
 /* The lowest start of such an allocation above the address, or zero. This takes the lock. */
-CUdeviceptr vgpu_memory_next_hospitable(CUdeviceptr address);
+CUdeviceptr vgpu_memory_next_hosted(CUdeviceptr address);
 
 /* No new remote twin comes to the allocation at that address, or else to those of that context. */
 void vgpu_memory_close_to_remote_twins(CUdeviceptr address, uint64_t context);

@@ -5,16 +5,17 @@
 #include <unistd.h>
 
 #include "codec/base/log.h"
-#include "stub/cuda/api/pinned.h"
-#include "stub/cuda/api/stream.h"
+#include "stub/cuda/core/message.h"
 #include "stub/cuda/core/object.h"
+#include "stub/cuda/core/stream_state.h"
+#include "stub/cuda/memory/pinned_memory.h"
 
 enum {
     UNHELD_MAX = 64,
     UNHELD_BYTES_MAX = 16 << 20,
 };
 
-/* The process's lock guards these. A holder is a graph's id, or the address of a thread in a call.
+/* vgpu_memory_lock guards these. A holder is a graph's id, or the address of a thread in a call.
  */
 struct vgpu_graph_twin {
     LIST_ENTRY(vgpu_graph_twin) link;
@@ -22,6 +23,14 @@ struct vgpu_graph_twin {
     uint64_t *holders;
     size_t holder_count;
 };
+
+static LIST_HEAD(, vgpu_graph_twin) all;
+static atomic_uint count; /* which may be read without the lock */
+
+bool vgpu_graph_twins_exist(void)
+{
+    return count;
+}
 
 static bool is_held_by(const struct vgpu_graph_twin *graph_twin, uint64_t holder)
 {
@@ -51,7 +60,7 @@ static bool is_still_held(struct vgpu_graph_twin *graph_twin, uint64_t leaving)
     for (size_t i = graph_twin->holder_count; i--;) {
         uint64_t holder = graph_twin->holders[i];
         if (holder == leaving ||
-            (vgpu_id_kind(holder) && !vgpu_objects_find(&vgpu_process.objects, holder)))
+            (vgpu_id_kind(holder) && !vgpu_objects_find(&vgpu_items.table, holder)))
             graph_twin->holders[i] = graph_twin->holders[--graph_twin->holder_count];
     }
     return graph_twin->holder_count;
@@ -65,13 +74,13 @@ static bool overlaps(const struct vgpu_graph_twin *graph_twin, struct vgpu_windo
 
 bool vgpu_graph_twins_overlap(struct vgpu_window span)
 {
-    if (!vgpu_process.graph_twin_count)
+    if (!count)
         return false;
-    pthread_mutex_lock(&vgpu_process.lock);
-    const struct vgpu_graph_twin *graph_twin = LIST_FIRST(&vgpu_process.graph_twins);
+    pthread_mutex_lock(&vgpu_memory_lock);
+    const struct vgpu_graph_twin *graph_twin = LIST_FIRST(&all);
     while (graph_twin && !overlaps(graph_twin, span))
         graph_twin = LIST_NEXT(graph_twin, link);
-    pthread_mutex_unlock(&vgpu_process.lock);
+    pthread_mutex_unlock(&vgpu_memory_lock);
     return graph_twin;
 }
 
@@ -81,7 +90,7 @@ static bool find_covering(struct vgpu_call *call, struct vgpu_window span,
                           struct vgpu_place *backing, bool *clashes)
 {
     struct vgpu_graph_twin *graph_twin;
-    LIST_FOREACH (graph_twin, &vgpu_process.graph_twins, link) {
+    LIST_FOREACH (graph_twin, &all, link) {
         struct vgpu_window own = {graph_twin->backing.alias, graph_twin->backing.span.size};
         if (graph_twin->backing.host != vgpu_call_host(call) || !overlaps(graph_twin, span) ||
             !is_still_held(graph_twin, 0) || !vgpu_memory_exists(&graph_twin->backing))
@@ -111,11 +120,11 @@ static CUresult create(struct vgpu_call *call, struct vgpu_window span, struct v
     if (!graph_twin)
         return CUDA_ERROR_OUT_OF_MEMORY;
     graph_twin->backing = *backing;
-    pthread_mutex_lock(&vgpu_process.lock);
-    LIST_INSERT_HEAD(&vgpu_process.graph_twins, graph_twin, link);
-    vgpu_process.graph_twin_count++;
+    pthread_mutex_lock(&vgpu_memory_lock);
+    LIST_INSERT_HEAD(&all, graph_twin, link);
+    count++;
     bool is_held = hold(graph_twin, (uintptr_t)call->thread);
-    pthread_mutex_unlock(&vgpu_process.lock);
+    pthread_mutex_unlock(&vgpu_memory_lock);
     return is_held ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
@@ -124,9 +133,9 @@ CUresult vgpu_graph_twin_find(struct vgpu_call *call, struct vgpu_window span,
 {
     bool clashes = false;
     call->thread->touches_graphs = true;
-    pthread_mutex_lock(&vgpu_process.lock);
+    pthread_mutex_lock(&vgpu_memory_lock);
     bool found = find_covering(call, span, backing, &clashes);
-    pthread_mutex_unlock(&vgpu_process.lock);
+    pthread_mutex_unlock(&vgpu_memory_lock);
     if (found)
         return CUDA_SUCCESS;
     if (!clashes && can_read_with_care())
@@ -139,29 +148,7 @@ CUresult vgpu_graph_twin_find(struct vgpu_call *call, struct vgpu_window span,
     return CUDA_ERROR_NOT_SUPPORTED;
 }
 
-/* Nodes, and the graphs inside them, count as the graph that they all lie in. */
-static uint64_t outermost(uint64_t id)
-{
-    const struct vgpu_object *object;
-    while ((object = vgpu_objects_find(&vgpu_process.objects, id)) && object->parent)
-        id = object->parent;
-    return id;
-}
-
-void vgpu_graph_twins_note(struct vgpu_call *call, uint64_t id)
-{
-    struct vgpu_thread *thread = call->thread;
-    id = outermost(id);
-    thread->touches_graphs = true;
-    for (size_t i = 0; i < VGPU_COUNT(thread->graphs); i++) {
-        if (!thread->graphs[i] || thread->graphs[i] == id) {
-            thread->graphs[i] = id;
-            return;
-        }
-    }
-}
-
-static void replica(struct vgpu_graph_twin *graph_twin, const struct vgpu_thread *thread)
+static void share_among_graphs(struct vgpu_graph_twin *graph_twin, const struct vgpu_thread *thread)
 {
     bool is_named = is_held_by(graph_twin, (uintptr_t)thread);
     for (size_t i = 0; i < VGPU_COUNT(thread->graphs); i++)
@@ -178,38 +165,38 @@ static bool can_free_now(struct vgpu_call *call)
 {
     if (call->thread->in_callback)
         return false;
-    size_t count = 0, bytes = 0;
+    size_t unheld = 0, bytes = 0;
     struct vgpu_graph_twin *graph_twin;
-    pthread_mutex_lock(&vgpu_process.lock);
-    LIST_FOREACH (graph_twin, &vgpu_process.graph_twins, link) {
+    pthread_mutex_lock(&vgpu_memory_lock);
+    LIST_FOREACH (graph_twin, &all, link) {
         bool is_held = is_still_held(graph_twin, 0);
-        count += !is_held;
+        unheld += !is_held;
         bytes += is_held ? 0 : graph_twin->backing.span.size;
     }
-    pthread_mutex_unlock(&vgpu_process.lock);
-    return count > UNHELD_MAX || bytes > UNHELD_BYTES_MAX ||
-           vgpu_completion_is_idle(call, CU_STREAM_LEGACY);
+    pthread_mutex_unlock(&vgpu_memory_lock);
+    return unheld > UNHELD_MAX || bytes > UNHELD_BYTES_MAX ||
+           vgpu_stream_is_idle(call, CU_STREAM_LEGACY);
 }
 
-void vgpu_graph_twins_settle(struct vgpu_call *call)
+void vgpu_graph_twins_end_call(struct vgpu_call *call)
 {
     struct vgpu_thread *thread = call->thread;
     LIST_HEAD(, vgpu_graph_twin) unheld = {0};
-    bool may_free = vgpu_process.graph_twin_count && call->host && can_free_now(call);
-    if (vgpu_process.graph_twin_count) {
-        pthread_mutex_lock(&vgpu_process.lock);
-        for (struct vgpu_graph_twin *graph_twin = LIST_FIRST(&vgpu_process.graph_twins), *next;
-             graph_twin; graph_twin = next) {
+    bool may_free = count && call->host && can_free_now(call);
+    if (count) {
+        pthread_mutex_lock(&vgpu_memory_lock);
+        for (struct vgpu_graph_twin *graph_twin = LIST_FIRST(&all), *next; graph_twin;
+             graph_twin = next) {
             next = LIST_NEXT(graph_twin, link);
-            replica(graph_twin, thread);
+            share_among_graphs(graph_twin, thread);
             if (!is_still_held(graph_twin, (uintptr_t)thread) && may_free &&
                 graph_twin->backing.host == call->host) {
                 LIST_REMOVE(graph_twin, link);
                 LIST_INSERT_HEAD(&unheld, graph_twin, link);
-                vgpu_process.graph_twin_count--;
+                count--;
             }
         }
-        pthread_mutex_unlock(&vgpu_process.lock);
+        pthread_mutex_unlock(&vgpu_memory_lock);
     }
     thread->touches_graphs = false;
     memset(thread->graphs, 0, sizeof thread->graphs);
@@ -227,18 +214,18 @@ void vgpu_graph_twins_settle(struct vgpu_call *call)
 
 CUresult vgpu_graph_twins_push(struct vgpu_call *call, uint64_t graph)
 {
-    if (!vgpu_process.graph_twin_count)
+    if (!count)
         return CUDA_SUCCESS;
-    pthread_mutex_lock(&vgpu_process.lock);
-    size_t count = 0;
-    uint64_t *held = vgpu_coder_alloc(&call->coder, vgpu_process.graph_twin_count, sizeof *held);
+    pthread_mutex_lock(&vgpu_memory_lock);
+    size_t held_count = 0;
+    uint64_t *held = vgpu_coder_alloc(&call->coder, count, sizeof *held);
     const struct vgpu_graph_twin *graph_twin;
-    LIST_FOREACH (graph_twin, &vgpu_process.graph_twins, link) {
+    LIST_FOREACH (graph_twin, &all, link) {
         if (held && is_held_by(graph_twin, graph) && vgpu_memory_exists(&graph_twin->backing))
-            held[count++] = graph_twin->backing.span.base;
+            held[held_count++] = graph_twin->backing.span.base;
     }
-    pthread_mutex_unlock(&vgpu_process.lock);
-    for (size_t i = 0; i < count; i++)
+    pthread_mutex_unlock(&vgpu_memory_lock);
+    for (size_t i = 0; i < held_count; i++)
         VGPU_CUDA_TRY(vgpu_twin_push(call, held[i]));
     return held ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }

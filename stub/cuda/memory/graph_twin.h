@@ -14,12 +14,11 @@ CUresult vgpu_graph_twin_find(struct vgpu_call *call, struct vgpu_window span,
 
 /* Whether any byte of the program's span has one. */
 bool vgpu_graph_twins_overlap(struct vgpu_window span);
-/* The call names this graph, node or executable graph. */
-void vgpu_graph_twins_note(struct vgpu_call *call, uint64_t id);
+bool vgpu_graph_twins_exist(void);
 
 /* As a call ends: its graphs come to hold the same graph twins, and those that none holds are
  * freed. */
-void vgpu_graph_twins_settle(struct vgpu_call *call);
+void vgpu_graph_twins_end_call(struct vgpu_call *call);
 
 /* Sends what the program has changed in the graph twins that this graph or fence holds. */
 CUresult vgpu_graph_twins_push(struct vgpu_call *call, uint64_t graph);

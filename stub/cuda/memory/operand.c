@@ -2,10 +2,10 @@
 
 #include "codec/cuda/memcpy3d.h"
 #include "proto/stub_callers.h"
-#include "stub/cuda/api/context.h"
-#include "stub/cuda/api/stream.h"
+#include "stub/cuda/core/context_state.h"
+#include "stub/cuda/core/hooks.h"
+#include "stub/cuda/core/stream_state.h"
 #include "stub/cuda/memory/graph_twin.h"
-#include "stub/cuda/multihost/remote_twin.h"
 
 static uint64_t extent_of(const struct vgpu_operand *operand)
 {
@@ -77,7 +77,8 @@ CUresult vgpu_operand_keep(struct vgpu_call *call, struct vgpu_operand *operand)
             call, (struct vgpu_window){operand->rows.address, extent_of(operand)}, backing));
         operand->rows.address = backing->span.base + (operand->rows.address - backing->alias);
     }
-    VGPU_CUDA_TRY(vgpu_remote_twin_localize(call, &operand->place));
+    if (vgpu_has_several_hosts())
+        VGPU_CUDA_TRY(vgpu_hooks.localize(call, &operand->place));
     return operand->place.twin ? vgpu_twin_map(call, operand->rows.address) : CUDA_SUCCESS;
 }
 
@@ -100,7 +101,7 @@ CUresult vgpu_operands_await_writers(struct vgpu_call *call, const struct vgpu_o
     bool reads_late = source->place.kind == VGPU_PAGEABLE &&
                       ((call->flags & VGPU_CALL_BLOCKING) || extent_of(source) > VGPU_CHUNK_BYTES);
     bool may_change =
-        reads_late && (vgpu_call_host(call)->callbacks.pending_count || has_graph_twin(source));
+        reads_late && (vgpu_call_host(call)->pending_callbacks || has_graph_twin(source));
     return may_change || has_graph_twin(target) ? vgpu_stream_synchronize(call, stream)
                                                 : CUDA_SUCCESS;
 }
@@ -123,7 +124,7 @@ static bool joins_contexts(struct vgpu_call *call, const struct vgpu_operand *ta
            (is_foreign(call, target) || is_foreign(call, source));
 }
 
-static CUresult settle_foreign(struct vgpu_call *call, const struct vgpu_operand *operand)
+static CUresult synchronize_foreign(struct vgpu_call *call, const struct vgpu_operand *operand)
 {
     if (!is_foreign(call, operand))
         return CUDA_SUCCESS;
@@ -137,15 +138,13 @@ CUresult vgpu_operands_before(struct vgpu_call *call, const struct vgpu_operand 
                               const struct vgpu_operand *source)
 {
     if (joins_contexts(call, target, source)) {
-        VGPU_CUDA_TRY(settle_foreign(call, target));
-        VGPU_CUDA_TRY(settle_foreign(call, source));
+        VGPU_CUDA_TRY(synchronize_foreign(call, target));
+        VGPU_CUDA_TRY(synchronize_foreign(call, source));
     }
     for (uint64_t z = 0; source && source->place.twin && z < source->depth; z++)
         VGPU_CUDA_TRY(vgpu_twin_before_read(call, source->place.twin, slice_of(source, z)));
     for (uint64_t z = 0; target->place.twin && z < target->depth; z++)
         VGPU_CUDA_TRY(vgpu_twin_before_write(call, target->place.twin, slice_of(target, z)));
-    call->must_wait =
-        target->place.kind == VGPU_UNSEEN || (source && source->place.kind == VGPU_UNSEEN);
     return CUDA_SUCCESS;
 }
 

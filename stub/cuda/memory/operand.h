@@ -34,6 +34,14 @@ static inline bool vgpu_operand_is_on_host(const struct vgpu_operand *operand)
     return kind == VGPU_PAGEABLE || kind == VGPU_PINNED || kind == VGPU_REGISTERED;
 }
 
+/* Only the driver can say whether such memory exists, so the message must wait. `source` may be
+ * null. */
+static inline bool vgpu_operands_are_unseen(const struct vgpu_operand *target,
+                                            const struct vgpu_operand *source)
+{
+    return target->place.kind == VGPU_UNSEEN || (source && source->place.kind == VGPU_UNSEEN);
+}
+
 /* Before a copy that is not captured. If it is to wait for its stream and then move pageable bytes,
  * this first waits for a callback or a graph that may still write them. */
 CUresult vgpu_operands_await_writers(struct vgpu_call *call, const struct vgpu_operand *target,

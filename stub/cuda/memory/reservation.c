@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "codec/base/ranges.h"
 #include "codec/wire/coder.h"
 
 #define ADDRESS_SPACE_BYTES (UINT64_C(1) << 47)
@@ -15,6 +16,8 @@ struct reservation {
 /* Not by dlsym, whose lock a library's constructor holds while it calls CUDA. */
 extern void asan_shadow_mapping(size_t *scale, size_t *offset) __asm__("__asan_get_shadow_mapping")
     __attribute__((weak, visibility("default")));
+
+static struct vgpu_ranges reserved; /* outside the hosts' windows */
 
 /* AddressSanitizer keeps the shadow of its shadow empty for good, and that holds the low addresses
  * which drivers use. They need no reserving, and nothing can be mapped there. */
@@ -34,7 +37,7 @@ static bool reserve(struct vgpu_host *host, struct vgpu_window pages)
     struct reservation *made = malloc(sizeof *made);
     if (made && (is_empty || vgpu_window_reserve(pages))) {
         *made = (struct reservation){.range.span = pages, .host = host};
-        if (vgpu_ranges_insert(&vgpu_process.reserved, &made->range) == VGPU_OK)
+        if (vgpu_ranges_insert(&reserved, &made->range) == VGPU_OK)
             return true;
         if (!is_empty)
             vgpu_window_release(pages);
@@ -47,8 +50,8 @@ static bool reserve(struct vgpu_host *host, struct vgpu_window pages)
 static const struct reservation *lowest(uint64_t start, uint64_t end)
 {
     const struct reservation *best = NULL, *found;
-    while (start < end && (found = vgpu_ranges_find(&vgpu_process.reserved,
-                                                    (struct vgpu_window){start, end - start}))) {
+    while (start < end &&
+           (found = vgpu_ranges_find(&reserved, (struct vgpu_window){start, end - start}))) {
         best = found;
         end = found->range.span.base;
     }
@@ -89,7 +92,6 @@ struct vgpu_host *vgpu_reservation_holder(uint64_t address)
         if (vgpu_window_holds(vgpu_process.hosts[i]->session.connection.window, address, 1))
             return vgpu_process.hosts[i];
     }
-    const struct reservation *found =
-        vgpu_ranges_find(&vgpu_process.reserved, (struct vgpu_window){address, 1});
+    const struct reservation *found = vgpu_ranges_find(&reserved, (struct vgpu_window){address, 1});
     return found ? found->host : NULL;
 }

@@ -1,5 +1,5 @@
 /* Keeps the addresses that hosts use empty in this process, so that none can be mistaken for the
- * program's own. Most lie in a host's window. Needs the process's lock. */
+ * program's own. Most lie in a host's window. Needs vgpu_memory_lock. */
 #ifndef VGPU_STUB_MEMORY_RESERVATION_H
 #define VGPU_STUB_MEMORY_RESERVATION_H
 

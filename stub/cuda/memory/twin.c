@@ -4,12 +4,16 @@
 #include "stub/cuda/core/call.h"
 #include "stub/cuda/memory/twin_state.h"
 
-void vgpu_twins_init(struct vgpu_twins *twins)
+bool vgpu_twins_init(struct vgpu_host *host)
 {
+    struct vgpu_twins *twins = host->twins = calloc(1, sizeof *twins);
+    if (!twins)
+        return false;
     vgpu_fair_lock_init(&twins->sending);
     pthread_mutex_init(&twins->lock, NULL);
     twins->lowest = UINT64_MAX;
     TAILQ_INIT(&twins->tickets);
+    return true;
 }
 
 struct vgpu_twin *vgpu_twin_create(struct vgpu_host *host, struct vgpu_window span, void *memory,
@@ -22,19 +26,19 @@ struct vgpu_twin *vgpu_twin_create(struct vgpu_host *host, struct vgpu_window sp
                                    .memory = memory,
                                    .is_graph_twin = kind == VGPU_TWIN_OF_GRAPH,
                                    .has_own_pages = kind == VGPU_TWIN_OWN_PAGES};
-        struct vgpu_twins *twins = &host->twins;
+        struct vgpu_twins *twins = host->twins;
         twins->lowest = VGPU_MIN(twins->lowest, span.base);
         if (span.base + span.size > twins->highest)
             twins->highest = span.base + span.size;
         twins->copy_only_count++;
-        twins->unreached_count++;
+        twins->unmapped_count++;
     }
     return twin;
 }
 
 void vgpu_twin_retire(struct vgpu_twin *twin)
 {
-    struct vgpu_twins *twins = &twin->host->twins;
+    struct vgpu_twins *twins = twin->host->twins;
     vgpu_fair_lock(&twins->sending);
     twin->is_retired = true;
     vgpu_fair_unlock(&twins->sending);
@@ -47,9 +51,9 @@ void vgpu_twin_reinstate(struct vgpu_twin *twin)
 
 bool vgpu_twin_is_at_rest(struct vgpu_twin *twin)
 {
-    pthread_mutex_lock(&twin->host->twins.lock);
-    bool is_at_rest = !twin->shadow && !twin->ticket_count && !twin->host->callbacks.pending_count;
-    pthread_mutex_unlock(&twin->host->twins.lock);
+    pthread_mutex_lock(&twin->host->twins->lock);
+    bool is_at_rest = !twin->shadow && !twin->ticket_count && !twin->host->pending_callbacks;
+    pthread_mutex_unlock(&twin->host->twins->lock);
     return is_at_rest;
 }
 
@@ -68,14 +72,14 @@ static size_t index_from(const struct vgpu_twins *twins, uint64_t ticket)
 
 void vgpu_twin_destroy(struct vgpu_twin *twin)
 {
-    struct vgpu_twins *twins = &twin->host->twins;
+    struct vgpu_twins *twins = twin->host->twins;
     pthread_mutex_lock(&twins->lock);
     for (struct vgpu_ticket *ticket = TAILQ_FIRST(&twins->tickets); twin->ticket_count && ticket;
          ticket = TAILQ_NEXT(ticket, link)) {
         if (ticket->twin == twin)
             ticket->twin = NULL;
     }
-    twins->unreached_count -= !twin->is_reached;
+    twins->unmapped_count -= !twin->is_mapped;
     if (twin->shadow) {
         struct vgpu_twin **at = &twins->tracked[index_from(twins, twin->ticket)];
         memmove(at, at + 1, (size_t)(&twins->tracked[--twins->tracked_count] - at) * sizeof *at);
@@ -95,7 +99,7 @@ struct vgpu_twin *vgpu_twins_from(struct vgpu_twins *twins, uint64_t ticket)
 
 bool vgpu_twin_list(struct vgpu_twin *twin, bool from_zero)
 {
-    struct vgpu_twins *twins = &twin->host->twins;
+    struct vgpu_twins *twins = twin->host->twins;
     if (twins->tracked_count == twins->tracked_capacity) {
         size_t capacity = 2 * twins->tracked_capacity + 16;
         struct vgpu_twin **larger = realloc(twins->tracked, capacity * sizeof *larger);
@@ -132,7 +136,7 @@ void vgpu_twin_clip(const struct vgpu_twin *twin, uint64_t *start, uint64_t *end
         moved = false;
         *end = limit;
         const struct vgpu_ticket *ticket;
-        TAILQ_FOREACH (ticket, &twin->host->twins.tickets, link) {
+        TAILQ_FOREACH (ticket, &twin->host->twins->tickets, link) {
             struct vgpu_window row;
             if (ticket->twin != twin || !row_after(ticket->rows, *start, &row))
                 continue;
@@ -173,8 +177,8 @@ static vgpu_status take_rows(struct vgpu_channel *channel, const struct vgpu_tic
     return VGPU_OK;
 }
 
-static vgpu_status take_published(struct vgpu_twins *twins, struct vgpu_channel *channel,
-                                  const struct vgpu_write_back *write_back)
+static vgpu_status take_ticket(struct vgpu_twins *twins, struct vgpu_channel *channel,
+                               const struct vgpu_write_back *write_back)
 {
     struct vgpu_ticket *ticket = find_ticket(twins, write_back->ticket);
     if (!ticket)
@@ -196,7 +200,7 @@ static vgpu_status take_diff(struct vgpu_twins *twins, struct vgpu_channel *chan
     const struct vgpu_twin *twin = vgpu_twins_from(twins, write_back->ticket);
     if (!twin || twin->ticket != write_back->ticket)
         return VGPU_OK; /* it was freed while these were on their way */
-    struct vgpu_diff *diff = &twins->deferred_free;
+    struct vgpu_diff *diff = &twins->scratch;
     diff->size = vgpu_diff_span(write_back->bulk_size);
     uint64_t address = twin->span.base + write_back->offset;
     if (!diff->size || !vgpu_window_holds(twin->span, address, diff->size))
@@ -211,7 +215,7 @@ vgpu_status vgpu_twins_receive(struct vgpu_twins *twins, struct vgpu_channel *ch
 {
     pthread_mutex_lock(&twins->lock);
     vgpu_status status = write_back->masked ? take_diff(twins, channel, write_back)
-                                            : take_published(twins, channel, write_back);
+                                            : take_ticket(twins, channel, write_back);
     pthread_mutex_unlock(&twins->lock);
     return status;
 }

@@ -3,13 +3,13 @@
  * memory unless the transport shares pages. Addresses here are the host's.
  *
  * A twin starts out copy-only: only what a copy or a set names moves. Bytes that the device will
- * read are written ahead of the call; those that it will write get a ticket, and are delivered
+ * read are written ahead of the call; those that it will write get a ticket, and are written back
  * under it before the first reply that could show them to be complete.
  *
- * Once kernels can reach it, it is tracked: each side keeps a shadow, the program's changes go
- * before every kernel, and the device's come back before every reply.
+ * Once kernels can reach it, it is mapped, and its changes are tracked: each side keeps a shadow,
+ * the program's changes go before every kernel, and the device's come back before every reply.
  *
- * Any thread may call these. Locks nest in this order: `sending`, the process's lock, `lock`. */
+ * Any thread may call these. Locks nest in this order: `sending`, vgpu_memory_lock, `lock`. */
 #ifndef VGPU_STUB_MEMORY_TWIN_H
 #define VGPU_STUB_MEMORY_TWIN_H
 
@@ -48,7 +48,7 @@ static inline struct vgpu_rows vgpu_one_row(uint64_t address, uint64_t size)
 /* One host's. */
 struct vgpu_twins {
     atomic_uint copy_only_count, tracked_count;
-    atomic_uint unreached_count;      /* copy-only, or tracked for copies alone */
+    atomic_uint unmapped_count;       /* copy-only, or tracked for copies alone */
     _Atomic uint64_t lowest, highest; /* no twin has ever lain outside these */
     /* Held from finding changes until they are queued, so that no kernel overtakes them. */
     struct vgpu_fair_lock sending;
@@ -60,15 +60,16 @@ struct vgpu_twins {
     size_t ticket_count;
     struct vgpu_twin **tracked; /* `tracked_count` of them, by ticket */
     size_t tracked_capacity;
-    struct vgpu_dirty_pages written; /* `sending` guards this and the next */
+    struct vgpu_dirty_pages dirty_pages; /* `sending` guards this and the next */
     struct vgpu_diff found;
-    struct vgpu_diff deferred_free; /* for whoever holds `lock`; both are too large for a stack */
+    struct vgpu_diff scratch; /* for whoever holds `lock`; both are too large for a stack */
 };
 
-void vgpu_twins_init(struct vgpu_twins *twins);
+/* False for want of memory. */
+bool vgpu_twins_init(struct vgpu_host *host);
 
 /* `retire` comes before the call that frees the memory, and `destroy` before it is unmapped.
- * `create` and `destroy` need the process's lock. */
+ * `create` and `destroy` need vgpu_memory_lock. */
 struct vgpu_twin *vgpu_twin_create(struct vgpu_host *host, struct vgpu_window span, void *memory,
                                    enum vgpu_twin_kind kind);
 void vgpu_twin_retire(struct vgpu_twin *twin);

@@ -6,25 +6,23 @@
 #include "codec/base/clock.h"
 #include "codec/cuda/diff.h"
 #include "proto/stub_callers.h"
-#include "stub/cuda/api/stream.h"
+#include "stub/cuda/core/stream_state.h"
 #include "stub/cuda/memory/address_map.h"
+#include "stub/cuda/memory/pinned_memory.h"
 #include "stub/cuda/memory/twin_state.h"
-#include "stub/cuda/multihost/remote_twin.h"
-#include "stub/cuda/multihost/transfer_relay.h"
 
 static CUresult send_bytes(struct vgpu_call *call, uint64_t address, const void *bytes, size_t size,
                            bool masked)
 {
-    call->bulk = bytes;
-    call->bulk_size = size;
-    return vgpu_post_vgpuTwinWrite(call, address, masked);
+    return vgpu_post_vgpuTwinWrite(call, address, masked,
+                                   VGPU_SEND(.bulk = bytes, .bulk_size = size));
 }
 
 /* All of the span but what awaits write-back, where the twin has, or will have, the newer bytes. */
 static CUresult write_span(struct vgpu_call *call, const struct vgpu_twin *twin,
                            struct vgpu_window span, const unsigned char *bytes)
 {
-    struct vgpu_twins *twins = &twin->host->twins;
+    struct vgpu_twins *twins = twin->host->twins;
     for (uint64_t start = span.base, limit = start + span.size, end; start < limit; start = end) {
         end = limit;
         pthread_mutex_lock(&twins->lock);
@@ -40,11 +38,11 @@ static CUresult write_span(struct vgpu_call *call, const struct vgpu_twin *twin,
 /* Needs `sending`. */
 static CUresult track(struct vgpu_call *call, struct vgpu_twin *twin, bool from_zero)
 {
-    struct vgpu_twins *twins = &twin->host->twins;
+    struct vgpu_twins *twins = twin->host->twins;
     if (twin->shadow)
         return CUDA_SUCCESS;
     bool is_watched = twin->has_own_pages && !vgpu_process.settings.sync &&
-                      vgpu_dirty_pages_watch(&twins->written, twin->span);
+                      vgpu_dirty_pages_watch(&twins->dirty_pages, twin->span);
     pthread_mutex_lock(&twins->lock);
     twin->is_watched = is_watched;
     bool listed = vgpu_twin_list(twin, from_zero);
@@ -58,11 +56,11 @@ static CUresult track(struct vgpu_call *call, struct vgpu_twin *twin, bool from_
 
 static CUresult track_for_kernels(struct vgpu_call *call, struct vgpu_twin *twin, bool from_zero)
 {
-    struct vgpu_twins *twins = &twin->host->twins;
+    struct vgpu_twins *twins = twin->host->twins;
     VGPU_CUDA_TRY(track(call, twin, from_zero));
     pthread_mutex_lock(&twins->lock);
-    twins->unreached_count -= !twin->is_reached;
-    twin->is_reached = true;
+    twins->unmapped_count -= !twin->is_mapped;
+    twin->is_mapped = true;
     pthread_mutex_unlock(&twins->lock);
     return CUDA_SUCCESS;
 }
@@ -70,7 +68,7 @@ static CUresult track_for_kernels(struct vgpu_call *call, struct vgpu_twin *twin
 static CUresult track_for_copy(struct vgpu_call *call, struct vgpu_twin *twin,
                                struct vgpu_rows rows)
 {
-    struct vgpu_twins *twins = &twin->host->twins;
+    struct vgpu_twins *twins = twin->host->twins;
     uint64_t start = rows.address - twin->span.base,
              end = start + (rows.height - 1) * rows.pitch + rows.width;
     call->host = twin->host;
@@ -87,66 +85,70 @@ static CUresult track_for_copy(struct vgpu_call *call, struct vgpu_twin *twin,
 CUresult vgpu_twin_track_from_zero(struct vgpu_call *call, struct vgpu_twin *twin)
 {
     call->host = twin->host;
-    vgpu_fair_lock(&twin->host->twins.sending);
+    vgpu_fair_lock(&twin->host->twins->sending);
     CUresult result = track_for_kernels(call, twin, true);
-    vgpu_fair_unlock(&twin->host->twins.sending);
+    vgpu_fair_unlock(&twin->host->twins->sending);
     return result;
 }
 
 /* It waits, and so not under `sending`. Nothing is sent for the twin until the program has it. */
 CUresult vgpu_twin_track_variable(struct vgpu_call *call, struct vgpu_twin *twin)
 {
-    struct vgpu_twins *twins = &twin->host->twins;
+    struct vgpu_twins *twins = twin->host->twins;
     vgpu_fair_lock(&twins->sending);
     pthread_mutex_lock(&twins->lock);
-    twin->is_reached = vgpu_twin_list(twin, true);
-    twins->unreached_count -= twin->is_reached;
+    twin->is_mapped = vgpu_twin_list(twin, true);
+    twins->unmapped_count -= twin->is_mapped;
     pthread_mutex_unlock(&twins->lock);
     vgpu_fair_unlock(&twins->sending);
-    return twin->is_reached ? vgpu_wait_vgpuTwinTrackVariable(call, twin->span.base,
-                                                              twin->span.size, twin->ticket)
-                            : CUDA_ERROR_OUT_OF_MEMORY;
+    return twin->is_mapped ? vgpu_wait_vgpuTwinTrackVariable(call, twin->span.base, twin->span.size,
+                                                             twin->ticket)
+                           : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+static struct vgpu_window find_hosted(void)
+{
+    return vgpu_has_several_hosts() ? vgpu_memory_hosted_span() : (struct vgpu_window){0};
 }
 
 /* Needs `sending`, which keeps a twin that is not yet retired from going. */
-static CUresult reach_words(struct vgpu_call *call, const unsigned char *bytes, size_t size)
+static CUresult map_words(struct vgpu_call *call, const unsigned char *bytes, size_t size)
 {
     struct vgpu_host *host = vgpu_call_host(call);
-    uint64_t lowest = host->twins.lowest, highest = host->twins.highest;
-    uint64_t lowest_hosted = vgpu_process.lowest_hosted,
-             highest_hosted = vgpu_process.highest_hosted;
+    uint64_t lowest = host->twins->lowest, highest = host->twins->highest;
+    struct vgpu_window hosted = find_hosted();
     for (size_t at = 0;
-         at + sizeof(uint64_t) <= size && (host->twins.unreached_count || highest_hosted);
+         at + sizeof(uint64_t) <= size && (host->twins->unmapped_count || hosted.size);
          at += sizeof(uint64_t)) {
         uint64_t word = vgpu_diff_peek(bytes + at);
         struct vgpu_twin *twin =
             word >= lowest && word < highest ? vgpu_memory_find_twin(word, host) : NULL;
-        if (!twin && word >= lowest_hosted && word < highest_hosted)
-            VGPU_CUDA_TRY(vgpu_remote_twin_create(call, word, &twin));
+        if (!twin && word - hosted.base < hosted.size)
+            VGPU_CUDA_TRY(vgpu_hooks.create_remote_twin(call, word, &twin));
         if (twin)
             VGPU_CUDA_TRY(track_for_kernels(call, twin, twin->is_graph_twin));
     }
     return CUDA_SUCCESS;
 }
 
-static CUresult lock_and_reach(struct vgpu_call *call, const void *bytes, size_t size)
+static CUresult lock_and_map(struct vgpu_call *call, const void *bytes, size_t size)
 {
-    struct vgpu_twins *twins = &call->host->twins;
+    struct vgpu_twins *twins = call->host->twins;
     vgpu_fair_lock(&twins->sending);
-    CUresult result = reach_words(call, bytes, size);
+    CUresult result = map_words(call, bytes, size);
     vgpu_fair_unlock(&twins->sending);
     return result;
 }
 
 CUresult vgpu_twin_map_through(struct vgpu_call *call, const void *bytes, size_t size)
 {
-    struct vgpu_twins *twins = &vgpu_call_host(call)->twins;
+    struct vgpu_twins *twins = vgpu_call_host(call)->twins;
     /* While another thread tracks the last copy-only twin, it holds `sending`, and this call's
      * kernel will wait for that in vgpu_twin_before_kernel. */
-    if ((!twins->unreached_count && !vgpu_process.highest_hosted) || !size)
+    if ((!twins->unmapped_count && !find_hosted().size) || !size)
         return CUDA_SUCCESS;
     CUresult result;
-    VGPU_PINNING(call, result, lock_and_reach(call, bytes, size));
+    VGPU_PINNING(call, result, lock_and_map(call, bytes, size));
     return result;
 }
 
@@ -159,7 +161,7 @@ CUresult vgpu_twin_map(struct vgpu_call *call, uint64_t address)
 static size_t find_in_graph_twin(struct vgpu_diff *diff, struct vgpu_twin *twin, size_t *next,
                                  size_t end)
 {
-    unsigned char *copy = twin->host->twins.deferred_free.bytes;
+    unsigned char *copy = twin->host->twins->scratch.bytes;
     size_t start = *next, size = VGPU_MIN(end - start, VGPU_DIFF_SPAN_MAX), done = 0;
     struct iovec to = {copy, size}, from = {twin->memory + start, size};
     if (process_vm_readv(getpid(), &to, 1, &from, 1, 0) != (ssize_t)size)
@@ -180,8 +182,8 @@ static uint64_t find_diff(struct vgpu_diff *diff, struct vgpu_twin *twin, size_t
 static CUresult scan(struct vgpu_call *call, uint64_t ticket, const unsigned char *bytes,
                      size_t size)
 {
-    struct vgpu_twins *twins = &call->host->twins;
-    CUresult result = reach_words(call, bytes, size);
+    struct vgpu_twins *twins = call->host->twins;
+    CUresult result = map_words(call, bytes, size);
     if (result == CUDA_SUCCESS)
         return result;
     pthread_mutex_lock(&twins->lock);
@@ -196,7 +198,7 @@ static CUresult scan(struct vgpu_call *call, uint64_t ticket, const unsigned cha
  * points to is refused. Needs `sending`. */
 static CUresult push_diff(struct vgpu_call *call, uint64_t ticket, size_t next, size_t end)
 {
-    struct vgpu_twins *twins = &call->host->twins;
+    struct vgpu_twins *twins = call->host->twins;
     struct vgpu_diff *diff = &twins->found;
     CUresult scanned = CUDA_SUCCESS;
     while (next < end) {
@@ -219,13 +221,13 @@ static CUresult push_diff(struct vgpu_call *call, uint64_t ticket, size_t next, 
 }
 
 /* Needs `sending`. Whatever the kernel will not say is compared. */
-static CUresult push_written(struct vgpu_call *call, const struct vgpu_twin *twin)
+static CUresult push_dirty_pages(struct vgpu_call *call, const struct vgpu_twin *twin)
 {
     struct vgpu_window runs[VGPU_DIRTY_PAGES_RUN_MAX];
     uint64_t base = twin->span.base, next = base, end = base + twin->span.size;
     size_t count;
     while (next < end && twin->is_watched && !twin->is_retired &&
-           vgpu_dirty_pages_take(&twin->host->twins.written, &next, end, runs, &count)) {
+           vgpu_dirty_pages_take(&twin->host->twins->dirty_pages, &next, end, runs, &count)) {
         /* A run is told only once, so a failure must not cost the later ones. */
         CUresult first = CUDA_SUCCESS;
         for (size_t i = 0; i < count; i++) {
@@ -238,53 +240,53 @@ static CUresult push_written(struct vgpu_call *call, const struct vgpu_twin *twi
     return push_diff(call, twin->ticket, next - base, twin->span.size);
 }
 
-/* Twins that turn out to be reachable meanwhile join the end of the list, and so get their turn. */
+/* Twins that turn out to be reachable meanwhile join the end of the list, and so are not missed. */
 static CUresult push_all(struct vgpu_call *call, bool for_copies)
 {
-    struct vgpu_twins *twins = &call->host->twins;
+    struct vgpu_twins *twins = call->host->twins;
     for (uint64_t ticket = 0;; ticket++) {
         pthread_mutex_lock(&twins->lock);
         struct vgpu_twin *found = vgpu_twins_from(twins, ticket), twin = {0};
         if (found) {
             twin = *found;
-            found->is_scanned |= found->is_reached;
+            found->is_scanned |= found->is_mapped;
         }
         pthread_mutex_unlock(&twins->lock);
         if (!found)
             return CUDA_SUCCESS;
         ticket = twin.ticket;
-        if (!twin.is_reached && for_copies)
+        if (!twin.is_mapped && for_copies)
             VGPU_CUDA_TRY(push_diff(call, ticket, twin.late_start, twin.late_end));
-        if (!twin.is_reached)
+        if (!twin.is_mapped)
             continue;
         if (!twin.is_scanned && !twin.is_retired)
             VGPU_CUDA_TRY(scan(call, ticket, twin.memory, twin.span.size));
         if (!twin.is_graph_twin)
-            VGPU_CUDA_TRY(push_written(call, &twin));
+            VGPU_CUDA_TRY(push_dirty_pages(call, &twin));
     }
 }
 
 static CUresult push_tracked(struct vgpu_call *call, bool for_copies)
 {
-    struct vgpu_twins *twins = &vgpu_call_host(call)->twins;
+    struct vgpu_twins *twins = vgpu_call_host(call)->twins;
     if (!twins->tracked_count)
         return CUDA_SUCCESS;
     vgpu_fair_lock(&twins->sending);
     /* One that was tracked already keeps its place, which the walk may have passed. */
     CUresult result;
-    unsigned unreached;
+    unsigned unmapped;
     do {
-        unreached = twins->unreached_count;
+        unmapped = twins->unmapped_count;
         result = push_all(call, for_copies);
-    } while (result == CUDA_SUCCESS && twins->unreached_count < unreached);
+    } while (result == CUDA_SUCCESS && twins->unmapped_count < unmapped);
     vgpu_fair_unlock(&twins->sending);
     return result;
 }
 
 CUresult vgpu_twin_before_kernel(struct vgpu_call *call)
 {
-    if (vgpu_process.settings.sync && vgpu_process.highest_hosted)
-        VGPU_CUDA_TRY(vgpu_remote_twins_map_all(call));
+    if (vgpu_process.settings.sync && find_hosted().size)
+        VGPU_CUDA_TRY(vgpu_hooks.map_remote_twins(call));
     CUresult result;
     VGPU_PINNING(call, result, push_tracked(call, false));
     return result;
@@ -298,19 +300,19 @@ CUresult vgpu_twin_after_callback(struct vgpu_call *call)
 CUresult vgpu_twin_push(struct vgpu_call *call, uint64_t address)
 {
     struct vgpu_host *host = vgpu_call_host(call);
-    vgpu_fair_lock(&host->twins.sending);
+    vgpu_fair_lock(&host->twins->sending);
     const struct vgpu_twin *twin = vgpu_memory_find_twin(address, host);
     CUresult result = twin ? push_diff(call, twin->ticket, 0, twin->span.size) : CUDA_SUCCESS;
-    vgpu_fair_unlock(&host->twins.sending);
+    vgpu_fair_unlock(&host->twins->sending);
     return result;
 }
 
 /* Zero if it is copy-only. */
 static uint64_t ticket_of(struct vgpu_twin *twin)
 {
-    pthread_mutex_lock(&twin->host->twins.lock);
+    pthread_mutex_lock(&twin->host->twins->lock);
     uint64_t ticket = twin->ticket;
-    pthread_mutex_unlock(&twin->host->twins.lock);
+    pthread_mutex_unlock(&twin->host->twins->lock);
     return ticket;
 }
 
@@ -318,7 +320,7 @@ static uint64_t ticket_of(struct vgpu_twin *twin)
 static CUresult bring_up_to_date(struct vgpu_call *call, struct vgpu_twin *twin,
                                  struct vgpu_rows rows, bool is_read)
 {
-    struct vgpu_twins *twins = &twin->host->twins;
+    struct vgpu_twins *twins = twin->host->twins;
     CUresult result = CUDA_SUCCESS;
     call->host = twin->host;
     for (uint64_t row = 0; row < rows.height; row++) {
@@ -341,9 +343,9 @@ static CUresult bring_up_to_date(struct vgpu_call *call, struct vgpu_twin *twin,
 CUresult vgpu_twin_before_read(struct vgpu_call *call, struct vgpu_twin *twin,
                                struct vgpu_rows rows)
 {
-    /* A callback that has yet to run may write these bytes, and only tracking would notification.
+    /* A callback that has yet to run may write these bytes, and only tracking would notice.
      */
-    if (twin->host->callbacks.writer_count)
+    if (twin->host->writing_callbacks)
         VGPU_CUDA_TRY(track_for_copy(call, twin, rows));
     VGPU_CUDA_TRY(bring_up_to_date(call, twin, rows, true));
     if (twin->is_graph_twin || rows.height > 1 || rows.width > VGPU_SCANNED_UPLOAD_MAX)
@@ -358,7 +360,7 @@ CUresult vgpu_twin_before_write(struct vgpu_call *call, struct vgpu_twin *twin,
 {
     if (!ticket_of(twin))
         return CUDA_SUCCESS;
-    if (twin->host->callbacks.writer_count)
+    if (twin->host->writing_callbacks)
         VGPU_CUDA_TRY(track_for_copy(call, twin, rows));
     return bring_up_to_date(call, twin, rows, false);
 }
@@ -390,7 +392,7 @@ CUresult vgpu_twin_after_write(struct vgpu_call *call, struct vgpu_twin *twin,
     uint64_t number;
     /* Tickets come back with replies. The driver too makes a caller wait when its queue is full. */
     size_t room, mark = call->thread->arena.used;
-    for (int tries = 0; !(room = issue(&twin->host->twins, ticket, &number)); tries++) {
+    for (int tries = 0; !(room = issue(twin->host->twins, ticket, &number)); tries++) {
         if (tries)
             nanosleep(&(struct timespec){.tv_nsec = 100 * VGPU_MICROSECOND}, NULL);
         CUresult result = vgpu_stream_synchronize(call, stream);

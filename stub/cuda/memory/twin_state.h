@@ -16,13 +16,13 @@ struct vgpu_twin {
     /* Once tracked. */
     unsigned char *shadow;
     uint64_t ticket;
-    bool is_reached; /* by kernels or graphs. If not, only copies that follow a callback need it: */
+    bool is_mapped; /* by kernels or graphs. If not, only copies that follow a callback need it: */
     uint64_t late_start, late_end; /* the offsets between which those have read or written */
     bool is_watched;               /* see dirty_pages.h */
     bool is_scanned;               /* all of it has been searched for pointers into other twins */
 };
 
-/* Rows that the device is to write, and that have not been delivered yet. */
+/* Rows that the device is to write, and that have not been written back yet. */
 struct vgpu_ticket {
     TAILQ_ENTRY(vgpu_ticket) link;
     uint64_t number;

@@ -3,7 +3,7 @@
 #ifndef VGPU_STUB_MULTIHOST_LIBRARY_REPLICA_H
 #define VGPU_STUB_MULTIHOST_LIBRARY_REPLICA_H
 
-#include "stub/cuda/api/image.h"
+#include "stub/cuda/core/image.h"
 #include "stub/cuda/core/object.h"
 
 /* After its first load, on the call's host. Takes over `image`. */
@@ -18,7 +18,7 @@ void vgpu_replica_here(struct vgpu_call *call, struct vgpu_item *item);
  * program has one of those. */
 CUresult vgpu_replica_no_further(struct vgpu_call *call, CUlibrary library);
 
-/* Unloads it from all but one host, to which it aims the call. */
+/* Unloads it from all but one host, to which it routes the call. */
 CUresult vgpu_replica_withdraw(struct vgpu_call *call, const struct vgpu_item *library);
 
 #endif

@@ -18,6 +18,6 @@ CUresult vgpu_remote_twin_localize(struct vgpu_call *call, struct vgpu_place *pl
 
 /* Before memory is freed, or a context destroyed: frees the remote twins that go with it. */
 void vgpu_remote_twins_drop(struct vgpu_call *call, const struct vgpu_place *place);
-void vgpu_remote_twins_drop_context(struct vgpu_call *call, uint64_t context);
+CUresult vgpu_remote_twins_drop_context(struct vgpu_call *call, uint64_t context);
 
 #endif

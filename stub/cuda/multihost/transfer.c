@@ -3,9 +3,9 @@
 #include <sys/random.h>
 
 #include "codec/base/log.h"
-#include "proto/stub_bodies.h"
-#include "stub/cuda/api/stream.h"
+#include "proto/stub_callers.h"
 #include "stub/cuda/core/route.h"
+#include "stub/cuda/core/stream_state.h"
 #include "stub/cuda/multihost/remote_twin.h"
 #include "stub/cuda/multihost/transfer_relay.h"
 
@@ -16,47 +16,56 @@ struct endpoint {
     CUstream stream;
     CUevent after;
     struct vgpu_rows rows;
-    bool is_doubtful; /* only the driver can say whether the rows exist */
+    bool is_unseen; /* only the driver can say whether the rows exist */
     struct vgpu_transfer_slot_id slot_id;
 };
 
+/* The lock is held while sending, so that every host gets its endpoints in one order. */
+static struct {
+    pthread_mutex_t lock;
+    uint64_t last_ticket;
+    bool has_link_secret;
+    vgpuToken link_secret;
+    bool has_link_key[VGPU_HOST_MAX];
+    unsigned linked[VGPU_HOST_MAX]; /* bit N for host N */
+} transfers = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
 static CUresult give_key(struct vgpu_call *call, struct vgpu_host *host)
 {
-    vgpuToken *secret = &vgpu_process.link_secret;
-    if (!vgpu_process.has_link_secret && getrandom(secret, sizeof *secret, 0) != sizeof *secret)
+    vgpuToken *secret = &transfers.link_secret;
+    if (!transfers.has_link_secret && getrandom(secret, sizeof *secret, 0) != sizeof *secret)
         return CUDA_ERROR_OPERATING_SYSTEM;
-    vgpu_process.has_link_secret = true;
+    transfers.has_link_secret = true;
     call->host = host;
-    if (!host->has_link_key)
+    if (!transfers.has_link_key[host->index])
         VGPU_CUDA_TRY(vgpu_wait_vgpuHostLinkKey(call, secret));
-    host->has_link_key = true;
+    transfers.has_link_key[host->index] = true;
     return CUDA_SUCCESS;
 }
 
-static CUresult tell_of(struct vgpu_call *call, struct vgpu_host *host,
-                        const struct vgpu_host *other)
+static CUresult open_link(struct vgpu_call *call, struct vgpu_host *host,
+                          const struct vgpu_host *other)
 {
     const struct vgpu_connection *far = &other->session.connection;
     call->host = host;
-    call->cannot_fail = true;
-    host->has_met |= 1U << other->index;
+    transfers.linked[host->index] |= 1U << other->index;
     return vgpu_post_vgpuHostLinkOpen(call, other->index, far->address, far->session_id,
                                       sizeof far->session_id);
 }
 
 /* Each dials the other, since a firewall may let only one of them through. */
-static CUresult introduce(struct vgpu_call *call, struct vgpu_host *one, struct vgpu_host *other)
+static CUresult link_hosts(struct vgpu_call *call, struct vgpu_host *one, struct vgpu_host *other)
 {
-    if (one->has_met >> other->index & 1)
+    if (transfers.linked[one->index] >> other->index & 1)
         return CUDA_SUCCESS;
     VGPU_CUDA_TRY(give_key(call, one));
     VGPU_CUDA_TRY(give_key(call, other));
-    VGPU_CUDA_TRY(tell_of(call, one, other));
-    return tell_of(call, other, one);
+    VGPU_CUDA_TRY(open_link(call, one, other));
+    return open_link(call, other, one);
 }
 
-static CUresult moor(struct vgpu_call *call, struct endpoint *endpoint, uint64_t capacity,
-                     bool is_wait)
+static CUresult take_slot(struct vgpu_call *call, struct endpoint *endpoint, uint64_t capacity,
+                          bool is_wait)
 {
     vgpu_route_by_context(call, endpoint->context);
     endpoint->slot_id.host = call->host;
@@ -73,11 +82,12 @@ static CUresult send_endpoint(struct vgpu_call *call, const struct endpoint *end
                          endpoint->rows.address, endpoint->rows.pitch,
                          endpoint->rows.width,   endpoint->rows.height};
     vgpu_route_by_context(call, endpoint->context);
-    call->must_wait = endpoint->is_doubtful;
-    CUresult result = endpoint->is_in_stream
-                          ? vgpu_post_vgpuTransferInStream(call, &plan, is_sink, endpoint->stream)
-                      : endpoint->after ? vgpu_post_vgpuTransferAfter(call, &plan, endpoint->after)
-                                        : vgpu_post_vgpuTransferAside(call, &plan, is_sink);
+    struct vgpu_send send = {.must_wait = endpoint->is_unseen};
+    CUresult result =
+        endpoint->is_in_stream
+            ? vgpu_post_vgpuTransferInStream(call, &plan, is_sink, endpoint->stream, send)
+        : endpoint->after ? vgpu_post_vgpuTransferAfter(call, &plan, endpoint->after)
+                          : vgpu_post_vgpuTransferAside(call, &plan, is_sink, send);
     /* Once a worker has the endpoint, it reports its end, even if it refuses it. */
     if (call->coder.error || vgpu_host_is_lost(call->host))
         vgpu_transfer_slot_give_back(endpoint->slot_id, ticket,
@@ -91,10 +101,10 @@ static CUresult send_endpoint(struct vgpu_call *call, const struct endpoint *end
 static CUresult send_both(struct vgpu_call *call, const struct endpoint *source,
                           const struct endpoint *sink, const struct vgpu_chunking *chunking)
 {
-    uint64_t ticket = ++vgpu_process.last_ticket;
+    uint64_t ticket = ++transfers.last_ticket;
     vgpu_transfer_slots_pair(source->slot_id, sink->slot_id, ticket, chunking->size);
     CUresult result =
-        chunking->size ? introduce(call, source->slot_id.host, sink->slot_id.host) : CUDA_SUCCESS;
+        chunking->size ? link_hosts(call, source->slot_id.host, sink->slot_id.host) : CUDA_SUCCESS;
     if (result == CUDA_SUCCESS)
         result = send_endpoint(call, source, sink, false, ticket);
     else
@@ -106,7 +116,7 @@ static CUresult send_both(struct vgpu_call *call, const struct endpoint *source,
 }
 
 /* Every host gets its endpoints in one order, or two transfers could each wait behind the other. */
-static CUresult cross(struct vgpu_call *call, struct endpoint source, struct endpoint sink)
+static CUresult transfer(struct vgpu_call *call, struct endpoint source, struct endpoint sink)
 {
     struct vgpu_chunking chunking;
     uint64_t context = call->thread->current;
@@ -114,14 +124,14 @@ static CUresult cross(struct vgpu_call *call, struct endpoint source, struct end
         return CUDA_ERROR_INVALID_VALUE;
     if (call->thread->in_callback)
         return CUDA_ERROR_NOT_PERMITTED;
-    CUresult result = moor(call, &source, chunking.capacity, false);
+    CUresult result = take_slot(call, &source, chunking.capacity, false);
     if (result == CUDA_SUCCESS &&
-        (result = moor(call, &sink, chunking.capacity, !chunking.size)) != CUDA_SUCCESS)
+        (result = take_slot(call, &sink, chunking.capacity, !chunking.size)) != CUDA_SUCCESS)
         vgpu_transfer_slot_give_back(source.slot_id, 0, result);
     if (result == CUDA_SUCCESS) {
-        pthread_mutex_lock(&vgpu_process.transfer);
+        pthread_mutex_lock(&transfers.lock);
         result = send_both(call, &source, &sink, &chunking);
-        pthread_mutex_unlock(&vgpu_process.transfer);
+        pthread_mutex_unlock(&transfers.lock);
     }
     vgpu_route_by_context(call, context);
     return result;
@@ -149,7 +159,7 @@ CUresult vgpu_transfer_event(struct vgpu_call *call, CUstream stream, const stru
     VGPU_CUDA_TRY(in_stream(call, stream, &sink));
     if (event->event.recording.is_hidden && vgpu_host_of(event->base.id)->open_captures)
         return refuse(call, "a graph");
-    return cross(
+    return transfer(
         call,
         (struct endpoint){.context = event->base.context, .after = vgpu_handle_for(event->base.id)},
         sink);
@@ -171,8 +181,8 @@ static CUresult find_context(const struct vgpu_operand *operand, uint64_t *conte
     return *context ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
 }
 
-static CUresult leave(struct vgpu_call *call, struct vgpu_redirect *redirect,
-                      const struct vgpu_operand *to, CUstream *stream)
+static CUresult move_to_host(struct vgpu_call *call, struct vgpu_redirect *redirect,
+                             const struct vgpu_operand *to, CUstream *stream)
 {
     struct endpoint origin, own = {.is_in_stream = true};
     VGPU_CUDA_TRY(in_stream(call, *stream, &origin));
@@ -188,9 +198,9 @@ static CUresult leave(struct vgpu_call *call, struct vgpu_redirect *redirect,
     if (vgpu_stream_is_legacy(call, redirect->stream))
         redirect->own = CU_STREAM_LEGACY;
     else
-        VGPU_CUDA_TRY(vgpu_cuStreamCreate(call, &redirect->own, CU_STREAM_NON_BLOCKING));
+        VGPU_CUDA_TRY(vgpu_stream_create(call, &redirect->own, CU_STREAM_NON_BLOCKING, 0));
     *stream = own.stream = redirect->own;
-    return cross(call, origin, own);
+    return transfer(call, origin, own);
 }
 
 /* On other hosts than its own, managed memory is pinned, and the driver would make a copy between
@@ -215,15 +225,13 @@ CUresult vgpu_redirect_begin(struct vgpu_call *call, struct vgpu_redirect *redir
                              CUstream *stream)
 {
     *redirect = (struct vgpu_redirect){0};
-    if (!vgpu_has_several_hosts())
-        return CUDA_SUCCESS;
     struct vgpu_host *here = vgpu_call_host(call), *to = device_host(target),
                      *from = device_host(source);
     const struct vgpu_operand *managed = find_managed_foreign(here, target, source);
     if (to != here && from != here && (to || from))
-        VGPU_CUDA_TRY(leave(call, redirect, from ? source : target, stream));
+        VGPU_CUDA_TRY(move_to_host(call, redirect, from ? source : target, stream));
     else if (managed && !vgpu_stream_is_capturing(call, *stream))
-        VGPU_CUDA_TRY(leave(call, redirect, managed, stream));
+        VGPU_CUDA_TRY(move_to_host(call, redirect, managed, stream));
     /* Between two pieces of host memory, the CPU copies. */
     if (source && vgpu_operand_is_on_host(target) && vgpu_operand_is_on_host(source) &&
         !vgpu_stream_is_capturing(call, *stream))
@@ -242,10 +250,10 @@ CUresult vgpu_redirect_end(struct vgpu_call *call, const struct vgpu_redirect *r
     struct endpoint origin = {
         .context = redirect->context, .is_in_stream = true, .stream = redirect->stream};
     if (result == CUDA_SUCCESS)
-        result = redirect->own ? cross(call, own, origin)
+        result = redirect->own ? transfer(call, own, origin)
                                : vgpu_stream_synchronize(call, CU_STREAM_LEGACY);
     if (redirect->own && redirect->own != CU_STREAM_LEGACY)
-        vgpu_cuStreamDestroy(call, redirect->own);
+        vgpu_stream_destroy(call, redirect->own);
     vgpu_route_by_context(call, redirect->context);
     return result;
 }
@@ -254,11 +262,11 @@ bool vgpu_operands_are_apart(const struct vgpu_call *call, const struct vgpu_ope
                              const struct vgpu_operand *source)
 {
     const struct vgpu_host *to = device_host(target), *from = device_host(source);
-    return vgpu_has_several_hosts() && ((to && to != call->host) || (from && from != call->host));
+    return (to && to != call->host) || (from && from != call->host);
 }
 
 /* A blocking copy between devices follows, and precedes, the work of both. */
-static CUresult settle_context(struct vgpu_call *call, uint64_t context)
+static CUresult synchronize_context(struct vgpu_call *call, uint64_t context)
 {
     uint64_t before = call->thread->current;
     vgpu_route_by_context(call, context);
@@ -281,11 +289,11 @@ CUresult vgpu_transfer_copy(struct vgpu_call *call, const struct vgpu_operand *t
     bool pushes = device_host(source) == call->host, blocks = call->flags & VGPU_CALL_BLOCKING;
     const struct vgpu_operand *here = pushes ? source : target, *there = pushes ? target : source;
     struct endpoint near,
-        far = {.rows = there->rows, .is_doubtful = there->place.kind == VGPU_UNSEEN};
+        far = {.rows = there->rows, .is_unseen = there->place.kind == VGPU_UNSEEN};
     VGPU_CUDA_TRY(in_stream(call, stream, &near));
     VGPU_CUDA_TRY(find_context(there, &far.context));
     near.rows = here->rows;
-    near.is_doubtful = here->place.kind == VGPU_UNSEEN;
+    near.is_unseen = here->place.kind == VGPU_UNSEEN;
     /* CUDA orders a copy between devices in the legacy stream with the work of both. */
     far.is_in_stream = blocks || vgpu_stream_is_legacy(call, stream);
     far.stream = CU_STREAM_LEGACY;
@@ -295,12 +303,12 @@ CUresult vgpu_transfer_copy(struct vgpu_call *call, const struct vgpu_operand *t
         depth = 1;
     }
     if (blocks && vgpu_item_find(VGPU_CONTEXT, here->context) && here->context != near.context)
-        VGPU_CUDA_TRY(settle_context(call, here->context));
+        VGPU_CUDA_TRY(synchronize_context(call, here->context));
     /* A source that is in a stream doesn't wait to be asked, so it must wait for this one here. */
     if (!pushes && far.is_in_stream)
-        VGPU_CUDA_TRY(cross(call, without_bytes(near), without_bytes(far)));
+        VGPU_CUDA_TRY(transfer(call, without_bytes(near), without_bytes(far)));
     for (uint64_t z = 0; z < depth; z++) {
-        VGPU_CUDA_TRY(pushes ? cross(call, near, far) : cross(call, far, near));
+        VGPU_CUDA_TRY(pushes ? transfer(call, near, far) : transfer(call, far, near));
         near.rows.address += here->slice;
         far.rows.address += there->slice;
     }

@@ -1,5 +1,6 @@
 /* Work that spans two hosts: copies, waits, and the redirects that are made of those. None waits
- * for a device, and none can be captured. Any thread may call these. */
+ * for a device, and none can be captured. Only for a program with several hosts. Any thread may
+ * call these. */
 #ifndef VGPU_STUB_MULTIHOST_TRANSFER_H
 #define VGPU_STUB_MULTIHOST_TRANSFER_H
 

@@ -5,10 +5,10 @@
 #include "codec/base/thread.h"
 #include "proto/stub_callers.h"
 #include "stub/cuda/core/object.h"
-#include "stub/cuda/core/route.h"
+#include "stub/cuda/memory/callback_queue.h"
 
 /* What honest workers can have under way, with a request beside each chunk. */
-#define MAIL_BYTES_MAX ((uint64_t)VGPU_TRANSFER_SLOT_MAX * 2 * VGPU_TRANSFER_WINDOW)
+#define QUEUED_BYTES_MAX ((uint64_t)VGPU_TRANSFER_SLOT_MAX * 2 * VGPU_TRANSFER_WINDOW)
 
 enum {
     CAPACITY_MIN = 64 << 10,
@@ -27,32 +27,34 @@ struct slot {
     CUresult outcome;
 };
 
-struct letter {
-    STAILQ_ENTRY(letter) link;
+struct message {
+    STAILQ_ENTRY(message) link;
     vgpuPacket packet;
     size_t size;
     unsigned char bytes[];
 };
 
 struct vgpu_transfer_relay {
-    pthread_cond_t has_mail, has_room;
+    pthread_cond_t has_messages, has_room;
     bool is_lost;
     struct slot slots[VGPU_TRANSFER_SLOT_MAX];
     unsigned owed_count; /* of those that are sent, too */
-    STAILQ_HEAD(, letter) mail;
-    uint64_t mail_bytes, end_count;
+    STAILQ_HEAD(, message) messages;
+    uint64_t queued_bytes, end_count;
 };
 
 /* One lock for all hosts' transfer relays, since a transfer has a slot in two. It is never held
  * while sending, as the channels' readers need it. */
+static pthread_mutex_t relays_lock = PTHREAD_MUTEX_INITIALIZER;
+
 static void lock(void)
 {
-    pthread_mutex_lock(&vgpu_process.relays);
+    pthread_mutex_lock(&relays_lock);
 }
 
 static void unlock(void)
 {
-    pthread_mutex_unlock(&vgpu_process.relays);
+    pthread_mutex_unlock(&relays_lock);
 }
 
 static struct slot *find(struct vgpu_transfer_slot_id slot_id, uint64_t ticket)
@@ -68,7 +70,7 @@ static void note_if_due(struct vgpu_transfer_relay *relay, const struct slot *sl
     if (!slot->is_sent || !slot->is_owed_end)
         return;
     relay->owed_count++;
-    pthread_cond_signal(&relay->has_mail);
+    pthread_cond_signal(&relay->has_messages);
 }
 
 void vgpu_transfer_slot_give_back(struct vgpu_transfer_slot_id slot_id, uint64_t ticket,
@@ -138,21 +140,21 @@ vgpu_status vgpu_transfer_relay_take_packet(struct vgpu_channel *from, const vgp
 {
     if (packet->host >= vgpu_process.host_count || size > VGPU_CHUNK_BYTES)
         return VGPU_PROTOCOL;
-    struct letter *letter = malloc(sizeof *letter + size);
-    if (!letter)
+    struct message *message = malloc(sizeof *message + size);
+    if (!message)
         return VGPU_NO_MEMORY;
-    *letter = (struct letter){.packet = *packet, .size = size};
-    vgpu_status status = vgpu_channel_read_bulk(from, letter->bytes, size);
+    *message = (struct message){.packet = *packet, .size = size};
+    vgpu_status status = vgpu_channel_read_bulk(from, message->bytes, size);
     lock();
     struct vgpu_transfer_relay *relay = vgpu_process.hosts[packet->host]->relay;
-    if (status == VGPU_OK && (!relay || relay->mail_bytes > MAIL_BYTES_MAX))
+    if (status == VGPU_OK && (!relay || relay->queued_bytes > QUEUED_BYTES_MAX))
         status = VGPU_PROTOCOL;
     if (status == VGPU_OK) {
-        relay->mail_bytes += sizeof *letter + size;
-        STAILQ_INSERT_TAIL(&relay->mail, letter, link);
-        pthread_cond_signal(&relay->has_mail);
+        relay->queued_bytes += sizeof *message + size;
+        STAILQ_INSERT_TAIL(&relay->messages, message, link);
+        pthread_cond_signal(&relay->has_messages);
     } else {
-        free(letter);
+        free(message);
     }
     unlock();
     return status;
@@ -185,7 +187,8 @@ void vgpu_transfer_relay_take_loss(struct vgpu_host *host)
     }
 }
 
-/* What the other host's stream wrote into host memory has been delivered here, and must go on. */
+/* What the other host's stream wrote into host memory has been written back here, and must go on.
+ */
 static CUresult send_end(struct vgpu_call *call, unsigned number, struct slot slot)
 {
     CUresult pushed = slot.is_gate ? vgpu_callbacks_push_writes(call) : CUDA_SUCCESS;
@@ -205,14 +208,13 @@ static CUresult send_one(struct vgpu_call *call, struct vgpu_transfer_relay *rel
             return send_end(call, i, slot);
         }
     }
-    struct letter *letter = STAILQ_FIRST(&relay->mail);
-    STAILQ_REMOVE_HEAD(&relay->mail, link);
-    relay->mail_bytes -= sizeof *letter + letter->size;
+    struct message *message = STAILQ_FIRST(&relay->messages);
+    STAILQ_REMOVE_HEAD(&relay->messages, link);
+    relay->queued_bytes -= sizeof *message + message->size;
     unlock();
-    call->bulk = letter->bytes;
-    call->bulk_size = letter->size;
-    CUresult result = vgpu_post_vgpuPacketIn(call, &letter->packet);
-    free(letter);
+    CUresult result = vgpu_post_vgpuPacketIn(
+        call, &message->packet, VGPU_SEND(.bulk = message->bytes, .bulk_size = message->size));
+    free(message);
     return result;
 }
 
@@ -224,8 +226,8 @@ static void *forward_messages(void *argument)
         struct vgpu_call call;
         lock();
         struct vgpu_transfer_relay *relay = host->relay;
-        while (!relay->owed_count && STAILQ_EMPTY(&relay->mail))
-            pthread_cond_wait(&relay->has_mail, &vgpu_process.relays);
+        while (!relay->owed_count && STAILQ_EMPTY(&relay->messages))
+            pthread_cond_wait(&relay->has_messages, &relays_lock);
         CUresult result = vgpu_call_init(&call, VGPU_FUNCTION_cuMemcpyPeerAsync, VGPU_CALL_INNER);
         call.host = host;
         if (result == CUDA_SUCCESS)
@@ -250,9 +252,9 @@ static CUresult open_relay(struct vgpu_host *host)
         free(relay);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    pthread_cond_init(&relay->has_mail, NULL);
+    pthread_cond_init(&relay->has_messages, NULL);
     pthread_cond_init(&relay->has_room, NULL);
-    STAILQ_INIT(&relay->mail);
+    STAILQ_INIT(&relay->messages);
     host->relay = relay;
     return CUDA_SUCCESS;
 }
@@ -279,7 +281,7 @@ static CUresult reserve(struct vgpu_host *host, uint64_t context, uint64_t capac
     lock();
     CUresult result = open_relay(host);
     while (result == CUDA_SUCCESS && !(*out = choose(host->relay, context, capacity)))
-        pthread_cond_wait(&host->relay->has_room, &vgpu_process.relays);
+        pthread_cond_wait(&host->relay->has_room, &relays_lock);
     if (result == CUDA_SUCCESS) {
         (*out)->is_taken = true;
         *fits = (*out)->context == context && (*out)->capacity >= capacity;
@@ -297,7 +299,7 @@ static bool trim(struct vgpu_call *call)
         lock();
         struct slot *slot = host->relay ? &host->relay->slots[i] : NULL;
         for (; slot && slot->is_leaving; has_freed = true)
-            pthread_cond_wait(&host->relay->has_room, &vgpu_process.relays);
+            pthread_cond_wait(&host->relay->has_room, &relays_lock);
         bool is_idle = slot && !slot->is_taken && slot->capacity;
         if (is_idle)
             *slot = (struct slot){.is_taken = true, .is_leaving = true};
@@ -312,8 +314,6 @@ static bool trim(struct vgpu_call *call)
 
 static bool is_open(struct vgpu_call *call)
 {
-    if (!vgpu_has_several_hosts())
-        return false;
     lock();
     const struct vgpu_transfer_relay *relay = vgpu_call_host(call)->relay;
     unlock();
@@ -336,7 +336,7 @@ static unsigned find_hosts_at_work(const struct vgpu_host *host)
 
 /* The program may have seen a copy finish before either endpoint is reported. Other endpoints are
  * not waited for, since they may be waiting for this very thread. */
-static void yield(struct vgpu_call *call)
+static void free_idle_slots(struct vgpu_call *call)
 {
     struct vgpu_host *host = call->host;
     unsigned hosts = find_hosts_at_work(host);
@@ -349,23 +349,23 @@ static void yield(struct vgpu_call *call)
     trim(call);
 }
 
-void vgpu_pinning_begin(struct vgpu_call *call)
+void vgpu_transfer_relay_begin_pinning(struct vgpu_call *call)
 {
     call->is_tentative = is_open(call);
     call->may_restart = true;
 }
 
-bool vgpu_pinning_retry(struct vgpu_call *call, CUresult *result)
+bool vgpu_transfer_relay_retry_pinning(struct vgpu_call *call, CUresult *result)
 {
     bool must_restart = *result == CUDA_ERROR_NOT_READY && call->may_restart;
-    bool may_yield = *result == CUDA_ERROR_OUT_OF_MEMORY && call->is_tentative;
+    bool may_free_slots = *result == CUDA_ERROR_OUT_OF_MEMORY && call->is_tentative;
     call->may_restart = false;
-    if (must_restart && (*result = vgpu_call_barrier(call)) == CUDA_SUCCESS)
+    if (must_restart && (*result = vgpu_message_barrier(call)) == CUDA_SUCCESS)
         return true;
     call->is_tentative = false;
-    if (may_yield)
-        yield(call);
-    return may_yield;
+    if (may_free_slots)
+        free_idle_slots(call);
+    return may_free_slots;
 }
 
 static CUresult take_open(struct vgpu_call *call, uint64_t capacity, bool is_tentative,
@@ -402,7 +402,7 @@ static bool await_any_end(struct vgpu_transfer_relay *relay)
     for (size_t i = 0; relay && i < VGPU_TRANSFER_SLOT_MAX; i++)
         is_busy |= relay->slots[i].is_sent;
     while (is_busy && relay->end_count == ends)
-        pthread_cond_wait(&relay->has_room, &vgpu_process.relays);
+        pthread_cond_wait(&relay->has_room, &relays_lock);
     unlock();
     return is_busy;
 }

@@ -13,21 +13,12 @@
 CUresult vgpu_transfer_slot_take(struct vgpu_call *call, uint64_t capacity, bool is_wait,
                                  unsigned *number);
 
-/* Evaluates a step that may pin memory for the program, and again after either of two waits. Each
- * may be for a thread that needs a `sending` lock, so the caller must hold none.
- *
- * If slots may be why it is refused, those whose transfers are over give up theirs. And while
- * `may_restart` is set, the step can fail with CUDA_ERROR_NOT_READY, rather than wait under such a
- * lock behind a call that may be blocked. */
-#define VGPU_PINNING(call, result, step)                                                           \
-    do {                                                                                           \
-        vgpu_pinning_begin(call);                                                                  \
-        do                                                                                         \
-            (result) = (step);                                                                     \
-        while (vgpu_pinning_retry((call), &(result)));                                             \
-    } while (0)
-void vgpu_pinning_begin(struct vgpu_call *call);
-bool vgpu_pinning_retry(struct vgpu_call *call, CUresult *result);
+/* Around a step in VGPU_PINNING, which runs again after either of two waits. If slots may be why it
+ * was refused, those whose transfers are over give up their memory. And while `may_restart` is set,
+ * the step can fail with CUDA_ERROR_NOT_READY, rather than wait under a `sending` lock behind a
+ * call that may be blocked. */
+void vgpu_transfer_relay_begin_pinning(struct vgpu_call *call);
+bool vgpu_transfer_relay_retry_pinning(struct vgpu_call *call, CUresult *result);
 
 struct vgpu_transfer_slot_id {
     struct vgpu_host *host;

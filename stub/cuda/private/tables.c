@@ -1,13 +1,15 @@
-/* A table is an array of pointers whose slot 0 is its size in bytes, unless noted. The tables'
+/* The undocumented tables that NVIDIA's runtime and libraries ask the driver for. Each is answered
+ * here from the public API; see docs/compatibility.md.
+ *
+ * A table is an array of pointers whose slot 0 is its size in bytes, unless noted. The tables'
  * names here are only descriptions. */
-#include "stub/cuda/private/tables.h"
-
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "codec/base/log.h"
-#include "stub/cuda/api/context.h"
+#include "proto/stub_bodies.h"
 #include "stub/cuda/api/device.h"
+#include "stub/cuda/core/context_state.h"
 #include "stub/cuda/core/storage.h"
 #include "stub/cuda/private/check.h"
 #include "stub/cuda/private/unknown.h"
@@ -245,7 +247,8 @@ static void fill_tables(void)
     }
 }
 
-const void *vgpu_private_table(const CUuuid *id)
+/* Null, with a line in the log, for one that is not known. */
+static const void *find_table(const CUuuid *id)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, fill_tables);
@@ -264,4 +267,14 @@ const void *vgpu_private_table(const CUuuid *id)
     }
     vgpu_unknown_table(text);
     return NULL;
+}
+
+CUresult vgpu_cuGetExportTable(struct vgpu_call *call, const void **ppExportTable,
+                               const CUuuid *pExportTableId)
+{
+    (void)call;
+    if (!ppExportTable || !pExportTableId)
+        return CUDA_ERROR_INVALID_VALUE;
+    *ppExportTable = find_table(pExportTableId);
+    return *ppExportTable ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }

@@ -6,7 +6,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from proto.generator import GeneratorError, dispatch, entries
+from proto.generator import GeneratorError, callers, dispatch, entries
 from proto.generator.abi import Abi
 from proto.generator.annotations import Annotations
 from proto.generator.headers import Headers
@@ -25,6 +25,26 @@ def model_of(*lines):
         file.write("\n".join(['[handles]\nCUstream = "VGPU_STREAM"\n[calls]', *lines]))
         file.flush()
         return Model(HEADERS, ABI, Annotations(Path(file.name)))
+
+
+class Effects(unittest.TestCase):
+    def refuses(self, text, line):
+        with self.assertRaisesRegex(GeneratorError, re.escape(text)):
+            callers.emit(model_of(line))
+
+    def test_a_call_that_names_a_stream_needs_one(self):
+        self.refuses("say what it does", 'cuStreamQuery = { class = "waited" }')
+        self.refuses("say what it does", 'cuStreamQuery = { class = "waited", effect = "ask" }')
+
+    def test_it_must_suit_the_handles(self):
+        self.refuses("needs a CUevent", 'cuStreamQuery = { class = "waited", effect = "record" }')
+
+    def test_a_proof_of_completion_must_report_errors(self):
+        self.refuses("with reports", 'cuStreamQuery = { class = "waited", effect = "query" }')
+
+    def test_it_reaches_the_caller(self):
+        line = 'cuStreamQuery = { class = "waited", effect = "query", reports = true }'
+        self.assertIn("VGPU_EFFECT_QUERY", callers.emit(model_of(line))["stub_callers.c"])
 
 
 class Refusals(unittest.TestCase):

@@ -1,6 +1,6 @@
-/* Contexts: each thread's stack of them, and the state of each device's primary one. */
-#ifndef VGPU_STUB_API_CONTEXT_H
-#define VGPU_STUB_API_CONTEXT_H
+/* Whether a context is alive, and whether a kernel's fault has ended its work. */
+#ifndef VGPU_STUB_CORE_CONTEXT_STATE_H
+#define VGPU_STUB_CORE_CONTEXT_STATE_H
 
 #include "stub/cuda/core/object.h"
 

@@ -1,4 +1,4 @@
-#include "stub/cuda/api/image.h"
+#include "stub/cuda/core/image.h"
 
 #include <openssl/evp.h>
 #include <stdio.h>
@@ -20,10 +20,10 @@ static CUresult stage_part(struct vgpu_call *call, const char *bytes, size_t siz
                            struct vgpu_window whole, unsigned unlinked)
 {
     for (size_t done = 0; done < size; done += VGPU_CHUNK_BYTES) {
-        call->bulk = bytes + done;
-        call->bulk_size = VGPU_MIN(size - done, VGPU_CHUNK_BYTES);
-        call->cannot_fail = true;
-        VGPU_CUDA_TRY(vgpu_post_vgpuStageImage(call, whole.base + done, whole.size, unlinked));
+        struct vgpu_send send = {.bulk = bytes + done,
+                                 .bulk_size = VGPU_MIN(size - done, VGPU_CHUNK_BYTES)};
+        VGPU_CUDA_TRY(
+            vgpu_post_vgpuStageImage(call, whole.base + done, whole.size, unlinked, send));
     }
     return CUDA_SUCCESS;
 }
@@ -103,7 +103,6 @@ static CUresult load_parts(struct vgpu_call *call, const struct parts *parts, st
     vgpuDigest digest;
     if (parts->size >= WORTH_CACHING && parts->size <= vgpu_call_host(call)->image_cache_size &&
         !vgpu_process.is_exiting && find_digest(parts, &digest)) {
-        call->cannot_fail = true;
         VGPU_CUDA_TRY(vgpu_post_vgpuStageCached(call, &digest, parts->size, parts->unlinked));
         CUresult result = load.staged(call, load.out, load.jit);
         if (result != CUDA_ERROR_FILE_NOT_FOUND)

@@ -1,8 +1,8 @@
 /* Gets an image to the host, for a load or for a link. A file is the client's. */
-#ifndef VGPU_STUB_API_IMAGE_H
-#define VGPU_STUB_API_IMAGE_H
+#ifndef VGPU_STUB_CORE_IMAGE_H
+#define VGPU_STUB_CORE_IMAGE_H
 
-#include "stub/cuda/api/jit.h"
+#include "stub/cuda/core/jit.h"
 
 struct vgpu_image;
 

@@ -1,4 +1,4 @@
-/* Work for a tenant that has to take turns. The argument picks a way to launch, or a trap. */
+/* Work for a tenant that gets time slices. The argument picks a way to launch, or a trap. */
 #include <unistd.h>
 
 #include "tests/cuda/support/gpu.h"
@@ -16,7 +16,7 @@ extern "C" __global__ void linger(unsigned long long nanoseconds, unsigned *coun
 #else
 
 enum {
-    LINGER_NANOSECONDS = 50000000, /* tests/e2e/turns.c knows this */
+    LINGER_NANOSECONDS = 50000000, /* tests/e2e/time_slices.c knows this */
     CALLBACKS = 100,
 };
 

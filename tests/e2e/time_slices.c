@@ -2,7 +2,7 @@
  * benchmark the shares that come of it. */
 #include "tests/e2e/harness/host.h"
 
-SANDBOXED_SUITE(turns);
+SANDBOXED_SUITE(time_slices);
 
 #define LINGER_SECONDS 0.05
 
@@ -19,13 +19,13 @@ static double charged(const struct host *host, const char *tenant)
 static struct process *launch(const struct host *host, const char *way,
                               const char *const *variables)
 {
-    struct process *client = client_start(host, WORDS(cuda_program("turns"), way), variables);
+    struct process *client = client_start(host, WORDS(cuda_program("time_slices"), way), variables);
     process_await_output(client, "ready");
     return client;
 }
 
 /* The kernel has one thread, and runs until the clock has moved, so it can't be charged less. */
-Test(turns, a_cap_covers_every_way_to_launch)
+Test(time_slices, a_cap_covers_every_way_to_launch)
 {
     struct host *host = host_start(NULL);
     host_set(host, TENANT, WORDS("--cap", "90"));
@@ -41,11 +41,12 @@ Test(turns, a_cap_covers_every_way_to_launch)
 }
 
 /* At 1% the first debt takes seconds to pay, so the charge comes to rest with work still to run. */
-Test(turns, callbacks_let_no_work_past_a_cap)
+Test(time_slices, callbacks_let_no_work_past_a_cap)
 {
     struct host *host = host_start(NULL);
     host_set(host, TENANT, WORDS("--cap", "1"));
-    struct process *client = client_start(host, WORDS(cuda_program("turns"), "pipeline"), NULL);
+    struct process *client =
+        client_start(host, WORDS(cuda_program("time_slices"), "pipeline"), NULL);
     ASSERT_EVENTUALLY(charged(host, TENANT) > 0);
     double before, now = charged(host, TENANT);
     do {
@@ -59,7 +60,7 @@ Test(turns, callbacks_let_no_work_past_a_cap)
     host_stop(host);
 }
 
-Test(turns, a_lone_tenant_is_not_timed_until_a_rival_comes)
+Test(time_slices, a_lone_tenant_is_not_timed_until_a_rival_comes)
 {
     struct host *host = host_start(NULL);
     const char *rival = host_add_tenant(host, "rival", NULL);
@@ -74,7 +75,7 @@ Test(turns, a_lone_tenant_is_not_timed_until_a_rival_comes)
     host_stop(host);
 }
 
-Test(turns, a_kernel_that_never_ends_holds_up_nobody)
+Test(time_slices, a_kernel_that_never_ends_holds_up_nobody)
 {
     struct host *host = host_start(NULL);
     host_set(host, TENANT, WORDS("--cap", "90"));
@@ -96,12 +97,12 @@ static void check_in_turns(const char *mode)
     host_stop(host);
 }
 
-Test(turns, change_no_result_async)
+Test(time_slices, change_no_result_async)
 {
     check_in_turns("async");
 }
 
-Test(turns, change_no_result_lazy)
+Test(time_slices, change_no_result_lazy)
 {
     check_in_turns("lazy");
 }

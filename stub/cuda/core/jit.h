@@ -1,6 +1,6 @@
 /* The JIT's options and logs, for loading and for linking. */
-#ifndef VGPU_STUB_API_JIT_H
-#define VGPU_STUB_API_JIT_H
+#ifndef VGPU_STUB_CORE_JIT_H
+#define VGPU_STUB_CORE_JIT_H
 
 #include "stub/cuda/core/call.h"
 

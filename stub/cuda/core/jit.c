@@ -1,4 +1,4 @@
-#include "stub/cuda/api/jit.h"
+#include "stub/cuda/core/jit.h"
 
 #include <stdio.h>
 

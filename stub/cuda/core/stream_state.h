@@ -1,6 +1,7 @@
-/* Streams. The stub picks their ids, so creating one takes no round trip. */
-#ifndef VGPU_STUB_API_STREAM_H
-#define VGPU_STUB_API_STREAM_H
+/* What the rest of the stub needs of streams: their contexts, whether they are being captured, and
+ * the calls on them that it makes on its own account. */
+#ifndef VGPU_STUB_CORE_STREAM_STATE_H
+#define VGPU_STUB_CORE_STREAM_STATE_H
 
 #include "stub/cuda/core/object.h"
 
@@ -12,6 +13,10 @@ static inline bool vgpu_stream_is_legacy(const struct vgpu_call *call, CUstream 
 {
     return stream == CU_STREAM_LEGACY || (!stream && !(call->flags & VGPU_CALL_PER_THREAD));
 }
+
+/* The stub picks a stream's id, so neither takes a round trip. */
+CUresult vgpu_stream_create(struct vgpu_call *call, CUstream *stream, unsigned flags, int priority);
+CUresult vgpu_stream_destroy(struct vgpu_call *call, CUstream stream);
 
 /* This takes a round trip only while some capture is open. */
 bool vgpu_stream_is_capturing(struct vgpu_call *call, CUstream stream);

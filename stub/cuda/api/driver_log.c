@@ -1,4 +1,4 @@
-#include "stub/cuda/core/driver_log.h"
+#include "stub/cuda/api/driver_log.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -21,17 +21,28 @@ struct vgpu_log_line {
     char text[];
 };
 
-void vgpu_driver_log_init(struct vgpu_driver_log *log)
+struct vgpu_driver_log {
+    pthread_mutex_t running; /* recursive, since a logger may call CUDA */
+    pthread_mutex_t lock;
+    STAILQ_HEAD(, vgpu_log_line) lines;
+};
+
+bool vgpu_driver_log_init(struct vgpu_host *host)
 {
+    struct vgpu_driver_log *log = host->log = malloc(sizeof *log);
+    if (!log)
+        return false;
     log->running = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
     pthread_mutex_init(&log->lock, NULL);
     STAILQ_INIT(&log->lines);
+    return true;
 }
 
-void vgpu_driver_log_receive(struct vgpu_driver_log *log, uint64_t logger, CUlogLevel level,
+void vgpu_driver_log_receive(struct vgpu_host *host, uint64_t logger, CUlogLevel level,
                              const void *text, size_t size)
 {
-    bool fits = log->count < LINE_MAX_WAITING && size <= VGPU_LOG_BYTES_MAX;
+    struct vgpu_driver_log *log = host->log;
+    bool fits = host->log_line_count < LINE_MAX_WAITING && size <= VGPU_LOG_BYTES_MAX;
     struct vgpu_log_line *line = fits ? calloc(1, sizeof *line + size + 1) : NULL;
     if (!line)
         return;
@@ -42,7 +53,7 @@ void vgpu_driver_log_receive(struct vgpu_driver_log *log, uint64_t logger, CUlog
         memcpy(line->text, text, size);
     pthread_mutex_lock(&log->lock);
     STAILQ_INSERT_TAIL(&log->lines, line, link);
-    log->count++;
+    host->log_line_count++;
     pthread_mutex_unlock(&log->lock);
 }
 
@@ -56,10 +67,11 @@ static struct vgpu_log_line *take_line(struct vgpu_driver_log *log)
     return line;
 }
 
-void vgpu_driver_log_run(struct vgpu_driver_log *log)
+void vgpu_driver_log_run(struct vgpu_host *host)
 {
+    struct vgpu_driver_log *log = host->log;
     pthread_mutex_lock(&log->running);
-    for (struct vgpu_log_line *line; (line = take_line(log)); log->count--) {
+    for (struct vgpu_log_line *line; (line = take_line(log)); host->log_line_count--) {
         const struct vgpu_item *item = vgpu_item_find(VGPU_LOGGER, line->logger);
         if (item && item->logger.function)
             item->logger.function(item->logger.data, line->level, line->text, line->size);
@@ -80,9 +92,9 @@ CUresult vgpu_cuLogsRegisterCallback(struct vgpu_call *call, CUlogsCallback call
                                  : NULL;
     if (!item)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    pthread_mutex_lock(&host->log.running);
+    pthread_mutex_lock(&host->log->running);
     item->logger = (struct vgpu_logger){callbackFunc, userData};
-    pthread_mutex_unlock(&host->log.running);
+    pthread_mutex_unlock(&host->log->running);
     CUlogsCallbackHandle unwanted;
     return vgpu_item_created(item, callback_out ? callback_out : &unwanted,
                              vgpu_wait_cuLogsRegisterCallback(call, item->base.id));
@@ -93,9 +105,9 @@ CUresult vgpu_cuLogsUnregisterCallback(struct vgpu_call *call, CUlogsCallbackHan
     if (!vgpu_item_find(VGPU_LOGGER, vgpu_id_of(callback)))
         return CUDA_ERROR_INVALID_VALUE;
     VGPU_CUDA_TRY(vgpu_wait_cuLogsUnregisterCallback(call, callback));
-    struct vgpu_driver_log *log = &call->host->log;
+    struct vgpu_driver_log *log = call->host->log;
     pthread_mutex_lock(&log->running);
-    vgpu_driver_log_run(log);
+    vgpu_driver_log_run(call->host);
     vgpu_item_destroy(vgpu_id_of(callback));
     pthread_mutex_unlock(&log->running);
     return CUDA_SUCCESS;

@@ -1,0 +1,93 @@
+#include "stub/cuda/core/hooks.h"
+
+#include <search.h>
+#include <stdlib.h>
+
+#include "proto/stub_callers.h"
+#include "stub/cuda/api/driver_log.h"
+#include "stub/cuda/api/kernel_info.h"
+#include "stub/cuda/core/alias.h"
+#include "stub/cuda/core/storage.h"
+#include "stub/cuda/memory/deferred_free.h"
+#include "stub/cuda/memory/graph_twin.h"
+#include "stub/cuda/multihost/library_replica.h"
+#include "stub/cuda/multihost/remote_twin.h"
+#include "stub/cuda/multihost/transfer_relay.h"
+
+/* The worker can't pass a callback on while the driver takes a context apart. */
+static CUresult await_callbacks(struct vgpu_call *call, uint64_t context)
+{
+    if (vgpu_call_host(call)->pending_callbacks)
+        vgpu_wait_cuCtxSynchronize(call, vgpu_handle_for(context));
+    return CUDA_SUCCESS;
+}
+
+static void release_context(struct vgpu_item *item)
+{
+    vgpu_storage_fini(&item->context);
+}
+
+static void release_function(struct vgpu_item *item)
+{
+    free(item->code.name);
+    vgpu_kernel_infos_destroy(item->code.infos);
+}
+
+static void leave_alone(void *kernel)
+{
+    (void)kernel;
+}
+
+static void release_library(struct vgpu_item *item)
+{
+    tdestroy(item->library.kernels, leave_alone);
+    vgpu_replica_destroy(item->library.replica);
+}
+
+static void release_linker(struct vgpu_item *item)
+{
+    free(item->link.jit);
+    free(item->link.image);
+}
+
+static void release_node(struct vgpu_item *item)
+{
+    free(item->kept.bytes);
+}
+
+static void release_stream(struct vgpu_item *item)
+{
+    if (item->stream.began_capture)
+        vgpu_host_of(item->base.id)->open_captures--;
+}
+
+const struct vgpu_teardown vgpu_teardowns[] = {
+    {VGPU_CONTEXT, .before = await_callbacks},
+    {VGPU_CONTEXT, .before = vgpu_remote_twins_drop_context},
+    {VGPU_CONTEXT, .before = vgpu_memory_retire_owned, .after = vgpu_memory_forget_owned},
+    {VGPU_MODULE, .before = vgpu_memory_retire_owned, .after = vgpu_memory_forget_owned},
+    {VGPU_LIBRARY, .before = vgpu_memory_retire_owned, .after = vgpu_memory_forget_owned},
+    {VGPU_CONTEXT, .after = vgpu_transfer_relay_forget_context},
+    {VGPU_CONTEXT, .release = release_context},
+    {VGPU_FUNCTION, .release = release_function}, /* and kernels */
+    {VGPU_LIBRARY, .release = release_library},
+    {VGPU_LINK, .release = release_linker},
+    {VGPU_NODE, .release = release_node},
+    {VGPU_STREAM, .release = release_stream},
+    {VGPU_EXECUTABLE, .release = vgpu_alias_fini},
+    {0},
+};
+
+const struct vgpu_hooks vgpu_hooks = {
+    .send_deferred_frees = vgpu_deferred_frees_send,
+    .end_thread = vgpu_deferred_frees_end_thread,
+    .end_graph_call = vgpu_graph_twins_end_call,
+    .run_loggers = vgpu_driver_log_run,
+    .replicate = vgpu_replica_here,
+    .create_remote_twin = vgpu_remote_twin_create,
+    .map_remote_twins = vgpu_remote_twins_map_all,
+    .localize = vgpu_remote_twin_localize,
+    .drop_remote_twins = vgpu_remote_twins_drop,
+    .begin_pinning = vgpu_transfer_relay_begin_pinning,
+    .retry_pinning = vgpu_transfer_relay_retry_pinning,
+};

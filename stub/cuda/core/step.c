@@ -1,0 +1,84 @@
+#include "stub/cuda/core/step.h"
+
+/* Null once the thread has used its own stream in too many contexts. */
+static struct vgpu_track *own_stream(struct vgpu_thread *thread)
+{
+    for (size_t i = 0; i < VGPU_COUNT(thread->own_streams); i++) {
+        if (!thread->own_streams[i].context)
+            thread->own_streams[i].context = thread->current;
+        if (thread->own_streams[i].context == thread->current)
+            return &thread->own_streams[i].track;
+    }
+    return NULL;
+}
+
+/* Returns the id of its context. */
+static uint64_t find_stream(struct vgpu_call *call, uint64_t id, struct vgpu_step *step)
+{
+    struct vgpu_item *item = vgpu_item_find(VGPU_STREAM, id);
+    step->stream_key = id;
+    step->is_legacy = id == vgpu_id_of(CU_STREAM_LEGACY);
+    step->is_blocking = !item || !(item->stream.flags & CU_STREAM_NON_BLOCKING);
+    if (item) {
+        step->stream = &item->stream.track;
+    } else if (id == vgpu_id_of(CU_STREAM_PER_THREAD)) {
+        step->stream = own_stream(call->thread);
+        step->stream_key += call->thread->number;
+    }
+    return item ? item->base.context : call->thread->current;
+}
+
+/* Null if it is not active, or has met a fault. */
+static struct vgpu_completion *find_context(uint64_t id)
+{
+    struct vgpu_item *context = vgpu_item_find(VGPU_CONTEXT, id);
+    return context && context->context.is_active && context->context.fault == CUDA_SUCCESS
+               ? &context->context.completion
+               : NULL;
+}
+
+void vgpu_step_init(struct vgpu_call *call, bool is_posted, struct vgpu_step *step)
+{
+    const struct vgpu_message *message = &call->message;
+    *step = (struct vgpu_step){.last_serial = &vgpu_call_host(call)->serial,
+                               .effect = message->effect,
+                               .event = message->event ? &message->event->event.recording : NULL,
+                               .is_posted = is_posted,
+                               .may_fail = is_posted && !message->send.no_late_error,
+                               .drains = message->send.drains};
+    uint64_t context = call->thread->current;
+    if (message->stream)
+        context = find_stream(call, message->stream, step);
+    else if (message->event)
+        context = message->event->base.context;
+    else if (message->effect == VGPU_EFFECT_SYNCHRONIZE && message->parent)
+        context = message->parent;
+    step->context = find_context(context);
+    vgpu_completion_prepare(step);
+}
+
+void vgpu_step_init_for_stream(struct vgpu_call *call, CUstream stream, struct vgpu_step *step)
+{
+    *step = (struct vgpu_step){.last_serial = &vgpu_call_host(call)->serial};
+    step->context = find_context(find_stream(call, vgpu_stream_id(call, stream), step));
+    vgpu_completion_prepare(step);
+}
+
+bool vgpu_step_can_tell(const struct vgpu_call *call, const struct vgpu_step *step)
+{
+    const struct vgpu_host *host = call->host;
+    return step->context && !host->must_ask && !host->open_captures &&
+           !vgpu_process.settings.sync && !vgpu_host_is_lost(host);
+}
+
+static const struct vgpu_track *find_track(uint64_t id)
+{
+    const struct vgpu_item *stream = vgpu_item_find(VGPU_STREAM, id);
+    return stream ? &stream->stream.track : NULL;
+}
+
+bool vgpu_step_is_answered(const struct vgpu_call *call, const struct vgpu_step *step)
+{
+    return step->asked && vgpu_step_can_tell(call, step) && !call->thread->in_callback &&
+           !call->host->deferred_free_count && vgpu_completion_is_known(step, find_track);
+}

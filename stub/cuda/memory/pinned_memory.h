@@ -1,0 +1,31 @@
+/* Pinned memory on a host: the program's own, and the backing of its registered memory and graph
+ * twins. */
+#ifndef VGPU_STUB_MEMORY_PINNED_MEMORY_H
+#define VGPU_STUB_MEMORY_PINNED_MEMORY_H
+
+#include <unistd.h>
+
+#include "stub/cuda/core/hooks.h"
+#include "stub/cuda/memory/address_map.h"
+
+static inline size_t vgpu_page_skew(uint64_t address)
+{
+    return address % (size_t)sysconf(_SC_PAGESIZE);
+}
+
+/* `place` comes with its kind, its size, and for a backing the program's address as its alias. */
+CUresult vgpu_pinned_allocate(struct vgpu_call *call, struct vgpu_place *place, unsigned flags);
+CUresult vgpu_pinned_release(struct vgpu_call *call, const struct vgpu_place *place);
+
+/* Evaluates a step that may pin memory for the program. With several hosts it may wait and try
+ * again, as multihost/transfer_relay.h describes, so the caller must hold no `sending` lock. */
+#define VGPU_PINNING(call, result, step)                                                           \
+    do {                                                                                           \
+        if (vgpu_has_several_hosts())                                                              \
+            vgpu_hooks.begin_pinning(call);                                                        \
+        do                                                                                         \
+            (result) = (step);                                                                     \
+        while (vgpu_has_several_hosts() && vgpu_hooks.retry_pinning((call), &(result)));           \
+    } while (0)
+
+#endif
