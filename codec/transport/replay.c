@@ -5,18 +5,18 @@
 void vgpu_replay_fini(struct vgpu_replay *replay)
 {
     vgpu_replay_trim(replay, UINT64_MAX);
-    while (replay->spares) {
-        struct vgpu_replay_block *block = replay->spares;
-        replay->spares = block->next;
+    while (replay->pool) {
+        struct vgpu_replay_block *block = replay->pool;
+        replay->pool = block->next;
         free(block);
     }
 }
 
 vgpu_status vgpu_replay_extend(struct vgpu_replay *replay, uint64_t position)
 {
-    struct vgpu_replay_block *block = replay->spares;
+    struct vgpu_replay_block *block = replay->pool;
     if (block)
-        replay->spares = block->next;
+        replay->pool = block->next;
     else
         block = malloc(sizeof *block);
     if (!block)
@@ -35,8 +35,8 @@ void vgpu_replay_trim(struct vgpu_replay *replay, uint64_t position)
     while (replay->oldest && replay->oldest->start + replay->oldest->size <= position) {
         struct vgpu_replay_block *block = replay->oldest;
         replay->oldest = block->next;
-        block->next = replay->spares;
-        replay->spares = block;
+        block->next = replay->pool;
+        replay->pool = block;
         replay->block_count--;
     }
     if (!replay->oldest)

@@ -25,8 +25,8 @@ struct vgpu_replay_block {
 /* All zero is an empty one. */
 struct vgpu_replay {
     struct vgpu_replay_block *oldest, *newest;
-    struct vgpu_replay_block *spares; /* the last to be freed comes first, as it may be in cache */
-    unsigned block_count;             /* spares aside */
+    struct vgpu_replay_block *pool; /* the last to be freed comes first, as it may be in cache */
+    unsigned block_count;           /* not counting the pool */
 };
 
 void vgpu_replay_fini(struct vgpu_replay *replay);

@@ -21,7 +21,7 @@ enum {
     ACKNOWLEDGE_BYTES = 1 << 20
 };
 
-_Static_assert(sizeof(struct vgpu_heartbeat) == 24, "a beat has no padding");
+_Static_assert(sizeof(struct vgpu_heartbeat) == 24, "a heartbeat has no padding");
 
 /* The socket changes only under all three locks, which are taken in the order below. The first two
  * are held while waiting on it, so it is shut down before they are asked for. */

@@ -1,4 +1,4 @@
-/* A stream is a stream of bytes each way that can outlive its socket. The tls transport runs its
+/* A byte stream in each direction that can outlive its socket. The tls transport runs its
  * records over one, so a new socket goes on with the very byte that the peer lacks: nothing above
  * can be lost or repeated, and keeping bytes for that costs no copy.
  *

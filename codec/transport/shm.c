@@ -71,8 +71,8 @@ static vgpu_status offer_files(int socket, int files[FILE_COUNT], int64_t deadli
 /* The kernel drops a descriptor that the receiver has no room for. Sets errno if there is none. */
 static bool has_room_for_descriptor(int socket)
 {
-    int spare = fcntl(socket, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-    return spare >= 0 && close(spare) == 0;
+    int copy = fcntl(socket, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    return copy >= 0 && close(copy) == 0;
 }
 
 /* A file that could shrink would turn the peer's whim into a SIGBUS here. With VGPU_SYSTEM, errno

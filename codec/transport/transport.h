@@ -40,7 +40,7 @@ struct vgpu_transport_ops {
 
     /* Waits for room, which for 64 KiB or more may mean for the peer to receive them. The bytes may
      * stay on this side until the next flush. Unless that is `urgent`, the peer may take a few
-     * microseconds to notification. */
+     * microseconds to notice. */
     vgpu_status (*send)(struct vgpu_transport *transport, const void *bytes, size_t size);
     vgpu_status (*flush)(struct vgpu_transport *transport, bool urgent);
 

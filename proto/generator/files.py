@@ -12,7 +12,7 @@ def read_committed(path: Path) -> str:
     return path.read_text() if path.exists() else ""
 
 
-def settle(path: Path, fresh: str, update: bool) -> None:
+def check_or_update(path: Path, fresh: str, update: bool) -> None:
     committed = read_committed(path)
     if fresh == committed:
         return

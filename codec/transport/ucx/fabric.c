@@ -11,7 +11,7 @@
 #include "codec/transport/ucx/complaints.h"
 
 /* Arming UCX costs both sides system calls, several times a round trip's worth. So while others are
- * turning, the progress thread only looks in on a timer, which slows while it finds no watch to
+ * polling, the progress thread only looks in on a timer, which slows while it finds no watch to
  * end. */
 #define SHORTEST_TICK (50 * VGPU_MICROSECOND)
 #define LONGEST_TICK (800 * VGPU_MICROSECOND)
@@ -153,7 +153,7 @@ void fabric_nudge(struct fabric *fabric)
         sem_post(&fabric->nudges);
 }
 
-/* One thread's turn may finish what another sleeps for, and may use up the event that it armed. */
+/* One thread's poll may finish what another sleeps for, and may use up the event that it armed. */
 static void rouse(struct fabric *fabric, enum fabric_role end)
 {
     for (enum fabric_role i = 0; i < end; i++) {
@@ -198,7 +198,7 @@ vgpu_status fabric_fail(struct fabric *fabric, vgpu_status why)
 }
 
 /* True if anything happened. */
-static bool turn(struct fabric *fabric)
+static bool progress(struct fabric *fabric)
 {
     if (!ucp_worker_progress(fabric->worker) && fabric->breakage == UCS_OK)
         return false;
@@ -210,11 +210,11 @@ static bool turn(struct fabric *fabric)
     return true;
 }
 
-/* A turn that finds nothing can cost less than the lock and the clock that come between two. */
-static bool turn_a_while(struct fabric *fabric)
+/* A poll that finds nothing can cost less than the lock and the clock that come between two. */
+static bool progress_a_while(struct fabric *fabric)
 {
     for (int i = 0; i < TURNS_IN_A_ROW; i++) {
-        if (turn(fabric))
+        if (progress(fabric))
             return true;
     }
     return false;
@@ -224,12 +224,12 @@ static bool turn_a_while(struct fabric *fabric)
 static void hear_hang_up(struct fabric *fabric)
 {
     int64_t deadline = vgpu_now() + CLOSING_TIME;
-    while (fabric->failure == VGPU_OK && turn(fabric) && vgpu_now() < deadline)
+    while (fabric->failure == VGPU_OK && progress(fabric) && vgpu_now() < deadline)
         continue;
     fabric_fail(fabric, VGPU_CLOSED);
 }
 
-/* After a turn in which nothing happened. `nap` starts as zero, and is for when UCX is busy. The
+/* After a poll in which nothing happened. `nap` starts as zero, and is for when UCX is busy. The
  * progress thread leaves the liveness socket alone, since a poll would keep that open past its
  * closing. */
 static void sleep_once(struct fabric *fabric, enum fabric_role role, int64_t *nap)
@@ -270,9 +270,9 @@ vgpu_status fabric_await(struct fabric *fabric, enum fabric_role role,
     for (int64_t nap = 0; !is_done(argument);) {
         if (fabric->failure != VGPU_OK)
             return fabric->failure;
-        fabric->turns++;
-        fabric->sender_turns += role == FABRIC_SENDER;
-        if (spins ? turn_a_while(fabric) : turn(fabric)) {
+        fabric->polls++;
+        fabric->sender_polls += role == FABRIC_SENDER;
+        if (spins ? progress_a_while(fabric) : progress(fabric)) {
             vgpu_spin_done(spin);
             spins = true;
             nap = 0;
@@ -319,8 +319,8 @@ void fabric_launch(struct fabric *fabric, struct transfers *transfers, ucs_statu
         fabric_fail(fabric, VGPU_CLOSED);
 }
 
-vgpu_status fabric_settle(struct fabric *fabric, enum fabric_role role, struct transfers *transfers,
-                          unsigned keep)
+vgpu_status fabric_await_transfers(struct fabric *fabric, enum fabric_role role,
+                                   struct transfers *transfers, unsigned keep)
 {
     vgpu_status status = VGPU_OK;
     while (transfers->begun - transfers->ended > (status == VGPU_OK ? keep : 0)) {
@@ -331,24 +331,24 @@ vgpu_status fabric_settle(struct fabric *fabric, enum fabric_role role, struct t
     return status;
 }
 
-static void *tend(void *argument)
+static void *run_progress_thread(void *argument)
 {
     struct fabric *fabric = argument;
     prctl(PR_SET_TIMERSLACK, 1000UL); /* the default slack is as long as a tick */
     int64_t tick = SHORTEST_TICK, nap = 0;
     vgpu_fair_lock(&fabric->lock);
-    unsigned seen = fabric->turns, seen_sender = fabric->sender_turns;
+    unsigned seen = fabric->polls, seen_sender = fabric->sender_polls;
     while (fabric->failure == VGPU_OK) {
         bool was_watched = fabric->is_watched;
-        /* A watch shows that the receiver has stopped, but a busy sender's turns serve it too. */
-        if (was_watched ? fabric->sender_turns != seen_sender : fabric->turns != seen) {
-            seen = fabric->turns;
-            seen_sender = fabric->sender_turns;
+        /* A watch shows that the receiver has stopped, but a busy sender's polls serve it too. */
+        if (was_watched ? fabric->sender_polls != seen_sender : fabric->polls != seen) {
+            seen = fabric->polls;
+            seen_sender = fabric->sender_polls;
             vgpu_fair_unlock(&fabric->lock);
             nanosleep(&(struct timespec){.tv_nsec = tick}, NULL);
             tick *= tick < LONGEST_TICK ? 2 : 1;
             vgpu_fair_lock(&fabric->lock);
-        } else if (turn(fabric)) {
+        } else if (progress(fabric)) {
             tick = was_watched && !fabric->is_watched ? SHORTEST_TICK : tick;
             nap = 0;
             vgpu_fair_give_way(&fabric->lock);
@@ -365,7 +365,7 @@ static void *tend(void *argument)
 vgpu_status fabric_start_progress_thread(struct fabric *fabric)
 {
     pthread_t thread;
-    VGPU_TRY(vgpu_thread_start(&thread, "vgpu-ucx", tend, fabric));
+    VGPU_TRY(vgpu_thread_start(&thread, "vgpu-ucx", run_progress_thread, fabric));
     pthread_detach(thread);
     fabric->has_progress_thread = true;
     return VGPU_OK;

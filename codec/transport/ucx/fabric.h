@@ -1,5 +1,5 @@
 /* A UCX worker with one endpoint, and the ways to wait on it. UCX moves nothing unless it is
- * called, so whoever waits does the turning, and a thread of its own, the progress thread, does
+ * called, so whoever waits polls it, and a thread of its own, the progress thread, does
  * while nobody else is. Unless a function says otherwise, its caller holds the lock, as UCX's
  * callbacks do. */
 #ifndef VGPU_TRANSPORT_UCX_FABRIC_H
@@ -47,8 +47,8 @@ struct fabric {
         int bell;
         bool is_asleep;
     } roles[FABRIC_ROLE_COUNT];
-    unsigned turns,
-        sender_turns; /* that others than the progress thread have made; and the sender alone */
+    unsigned polls,
+        sender_polls; /* that others than the progress thread have made; and the sender alone */
     bool has_progress_thread;
     sem_t progress_thread_is_done; /* it is detached, since most sessions are never destroyed */
 
@@ -80,8 +80,8 @@ VGPU_MUST_CHECK vgpu_status fabric_finish(struct fabric *fabric, enum fabric_rol
 void fabric_launch(struct fabric *fabric, struct transfers *transfers, ucs_status_ptr_t request);
 
 /* Sees through all but the latest `keep`; or all, if it fails. */
-vgpu_status fabric_settle(struct fabric *fabric, enum fabric_role role, struct transfers *transfers,
-                          unsigned keep);
+vgpu_status fabric_await_transfers(struct fabric *fabric, enum fabric_role role,
+                                   struct transfers *transfers, unsigned keep);
 
 /* Not from a callback. It hangs up, wakes all who wait, and returns the first failure. */
 vgpu_status fabric_fail(struct fabric *fabric, vgpu_status why);

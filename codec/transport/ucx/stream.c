@@ -29,7 +29,7 @@ struct header {
 };
 
 /* What announces a rendezvous, with the eager bytes that come before it. */
-struct notification {
+struct announcement {
     struct header header;
     unsigned char prefix[PREFIX_MAX];
 };
@@ -54,7 +54,7 @@ struct stream {
     struct offer offers[FABRIC_TRANSFER_MAX];
     unsigned offered, accepted;
     struct transfers loans, fetches;
-    struct notification notifications[FABRIC_TRANSFER_MAX]; /* of the loans */
+    struct announcement announcements[FABRIC_TRANSFER_MAX]; /* of the loans */
     struct header credit_header;
     ucs_status_ptr_t credit_request;
     /* Where a rendezvous goes that is larger than what its receiver asked for. */
@@ -253,14 +253,15 @@ static vgpu_status gather(struct stream *stream, const char *bytes, size_t size)
 static vgpu_status lend_locked(struct stream *stream, const void *bytes, size_t size)
 {
     struct fabric *fabric = &stream->fabric;
-    VGPU_TRY(fabric_settle(fabric, FABRIC_SENDER, &stream->loans, FABRIC_TRANSFER_MAX - 1));
+    VGPU_TRY(
+        fabric_await_transfers(fabric, FABRIC_SENDER, &stream->loans, FABRIC_TRANSFER_MAX - 1));
     ucs_status_ptr_t request = NULL;
     if (size) {
         VGPU_TRY(await_room(stream));
-        struct notification *notification =
-            &stream->notifications[stream->loans.begun % FABRIC_TRANSFER_MAX];
-        memcpy(notification->prefix, stream->batch, stream->batched);
-        request = post(stream, &notification->header, stream->batched, bytes, size,
+        struct announcement *announcement =
+            &stream->announcements[stream->loans.begun % FABRIC_TRANSFER_MAX];
+        memcpy(announcement->prefix, stream->batch, stream->batched);
+        request = post(stream, &announcement->header, stream->batched, bytes, size,
                        UCP_AM_SEND_FLAG_RNDV);
         stream->sent += (uint32_t)stream->batched;
         stream->batched = 0;
@@ -283,10 +284,10 @@ static vgpu_status ucx_lend(struct vgpu_transport *transport, const void *bytes,
     return status;
 }
 
-static vgpu_status settle(struct stream *stream, enum fabric_role role, unsigned keep)
+static vgpu_status await_transfers(struct stream *stream, enum fabric_role role, unsigned keep)
 {
     vgpu_fair_lock(&stream->fabric.lock);
-    vgpu_status status = fabric_settle(
+    vgpu_status status = fabric_await_transfers(
         &stream->fabric, role, role == FABRIC_SENDER ? &stream->loans : &stream->fetches, keep);
     vgpu_fair_unlock(&stream->fabric.lock);
     return status;
@@ -294,7 +295,7 @@ static vgpu_status settle(struct stream *stream, enum fabric_role role, unsigned
 
 static vgpu_status ucx_reclaim(struct vgpu_transport *transport, unsigned keep)
 {
-    return settle(stream_of(transport), FABRIC_SENDER, keep);
+    return await_transfers(stream_of(transport), FABRIC_SENDER, keep);
 }
 
 static vgpu_status ucx_send(struct vgpu_transport *transport, const void *bytes, size_t size)
@@ -322,7 +323,8 @@ static size_t read_ring(struct stream *stream, void *bytes, size_t capacity)
 static vgpu_status accept_offer(struct stream *stream, void *bytes)
 {
     struct fabric *fabric = &stream->fabric;
-    VGPU_TRY(fabric_settle(fabric, FABRIC_RECEIVER, &stream->fetches, FABRIC_TRANSFER_MAX - 1));
+    VGPU_TRY(
+        fabric_await_transfers(fabric, FABRIC_RECEIVER, &stream->fetches, FABRIC_TRANSFER_MAX - 1));
     VGPU_TRY(fabric->failure);
     struct offer offer = *next_offer(stream);
     stream->accepted++;
@@ -338,7 +340,7 @@ static vgpu_status fill_spill(struct stream *stream, size_t size)
     if (!stream->spill && !(stream->spill = malloc(RENDEZVOUS_MAX)))
         return VGPU_NO_MEMORY;
     VGPU_TRY(accept_offer(stream, stream->spill));
-    VGPU_TRY(fabric_settle(&stream->fabric, FABRIC_RECEIVER, &stream->fetches, 0));
+    VGPU_TRY(fabric_await_transfers(&stream->fabric, FABRIC_RECEIVER, &stream->fetches, 0));
     stream->spill_start = 0;
     stream->spill_end = size;
     return VGPU_OK;
@@ -380,7 +382,7 @@ static vgpu_status ucx_fetch(struct vgpu_transport *transport, void *bytes, size
 
 static vgpu_status ucx_collect(struct vgpu_transport *transport, unsigned keep)
 {
-    return settle(stream_of(transport), FABRIC_RECEIVER, keep);
+    return await_transfers(stream_of(transport), FABRIC_RECEIVER, keep);
 }
 
 static vgpu_status ucx_receive(struct vgpu_transport *transport, void *bytes, size_t capacity,

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from .. import GeneratorError, coders
-from ..files import PROTO_DIR, read_committed, settle, write_all
+from ..files import PROTO_DIR, read_committed, check_or_update, write_all
 from ..headers import Headers
 from ..schema import write_schema
 from . import stub, tables, worker
@@ -28,8 +28,8 @@ def parse_arguments() -> argparse.Namespace:
 def generate(arguments: argparse.Namespace) -> None:
     model = Nvml(Headers([arguments.include], arguments.compiler), PROTO_DIR / "nvml.toml")
     files = coders.emit(model) | stub.emit(model) | worker.emit(model) | tables.emit(model)
-    settle(SCHEMA, write_schema(model, read_committed(SCHEMA)), arguments.update)
-    settle(COVERAGE, write_coverage(model), arguments.update)
+    check_or_update(SCHEMA, write_schema(model, read_committed(SCHEMA)), arguments.update)
+    check_or_update(COVERAGE, write_coverage(model), arguments.update)
     if arguments.out:
         write_all(arguments.out, files)
 

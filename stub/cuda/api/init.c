@@ -1,4 +1,4 @@
-/* cuInit, and the two ends of a process's life that the stub must notification: fork and exit. */
+/* cuInit, and the two ends of a process's life that the stub must notice: fork and exit. */
 #include <stdlib.h>
 
 #include "codec/base/clock.h"

@@ -96,7 +96,7 @@ CUresult vgpu_cuMemAdvise(struct vgpu_call *call, CUdeviceptr devPtr, size_t cou
                     advice == CU_MEM_ADVISE_UNSET_PREFERRED_LOCATION;
     if (!is_moot(call, devPtr, count, location))
         return vgpu_wait_cuMemAdvise(call, devPtr, count, advice, location);
-    /* These take no notification of the location. */
+    /* These ignore the location. */
     return is_local ? vgpu_wait_cuMemAdvise(call, devPtr, count, advice,
                                             (CUmemLocation){.type = CU_MEM_LOCATION_TYPE_HOST})
                     : CUDA_SUCCESS;

@@ -81,7 +81,7 @@ static void serve(struct conversation conversation)
     HOLDS(vgpu_channel_init(&channel, transport) == VGPU_OK);
     HOLDS(replay(conversation, REPLAY_ALTERED, &channel, NULL) != VGPU_PROTOCOL);
 
-    /* The worker reads to the end before it notifications the hang-up, and then exits. */
+    /* The worker reads to the end before it notices the hang-up, and then exits. */
     vgpu_channel_fini(&channel);
     pause();
 }
