@@ -36,8 +36,9 @@
 #include "codec/transport/ucx.h"
 #include "host/common/worker_ipc.h"
 #include "host/worker/assumptions.h"
+#include "host/worker/core/ipc_client.h"
 #include "host/worker/core/output.h"
-#include "host/worker/core/queue.h"
+#include "host/worker/dispatch.h"
 #include "host/worker/multihost/host_link.h"
 #include "host/worker/nvml/monitor.h"
 #include "host/worker/process/address_space.h"
@@ -46,6 +47,7 @@
 #include "host/worker/process/heartbeat.h"
 #include "host/worker/process/sandbox.h"
 #include "host/worker/quota/meter.h"
+#include "host/worker/subsystems.h"
 #include "proto/control.pb-c.h"
 #include "proto/session.h"
 
@@ -55,14 +57,11 @@ enum {
 
 struct worker {
     struct vgpu_session_key key;
-    unsigned host_index;
-    bool has_driver, is_started, has_channel, resumes;
+    bool has_driver, is_started, has_channel;
     struct vgpu_handshakes handshakes;
     struct vgpu_heartbeats heartbeats;
     struct vgpu_window window; /* empty if it could take none */
-    struct vgpu_address_space address_space;
-    struct vgpu_image_cache images;
-    struct vgpu_tenancy tenancy;
+    struct vgpu_session_settings settings;
     struct vgpu_sandbox_gaps gaps;
     struct vgpu_session *session; /* null until a channel has proved the key */
     struct vgpu_monitor *monitor; /* in its place, for NVML */
@@ -78,7 +77,7 @@ static struct vgpu_window take_window(struct worker *worker, const Vgpu__WorkerS
     vgpu_address_space_reserve_low(start->host_index);
     for (size_t i = 0; i < start->n_windows; i++) {
         struct vgpu_window window = {start->windows[i]->start, start->windows[i]->size};
-        if (vgpu_address_space_confine(&worker->address_space, window))
+        if (vgpu_address_space_confine(&worker->settings.address_space, window))
             return window;
     }
     return (struct vgpu_window){0};
@@ -221,16 +220,17 @@ static vgpu_status begin_monitor(struct worker *worker, const Vgpu__WorkerStart 
 {
     void *library;
     VGPU_TRY(open_library(worker, start, start->nvml, &library, error));
-    VGPU_TRY(vgpu_tenancy_init(&worker->tenancy, start, error));
-    return vgpu_monitor_create(library, start, worker->tenancy.account, &worker->monitor, error);
+    VGPU_TRY(vgpu_tenancy_init(&worker->settings.tenancy, start, error));
+    return vgpu_monitor_create(library, start, worker->settings.tenancy.account, &worker->monitor,
+                               error);
 }
 
 static vgpu_status begin(struct worker *worker, struct vgpu_worker_ipc_message *message)
 {
     const Vgpu__WorkerStart *start = (const Vgpu__WorkerStart *)message->body;
     worker->is_started = true;
-    worker->images = (struct vgpu_image_cache){start->image_cache_size ? VGPU_CACHE_FD : -1,
-                                               start->image_cache_size};
+    worker->settings.images = (struct vgpu_image_cache){
+        start->image_cache_size ? VGPU_CACHE_FD : -1, start->image_cache_size};
     char name[64];
     snprintf(name, sizeof name, "vgpu-worker: session %" PRIu64, start->number);
     vgpu_log_set_name(name);
@@ -238,8 +238,7 @@ static vgpu_status begin(struct worker *worker, struct vgpu_worker_ipc_message *
         memcpy(worker->key.bytes, start->session_key.data, sizeof worker->key.bytes);
     else
         VGPU_TRY(vgpu_session_key_generate(&worker->key)); /* a probe, which nobody may join */
-    worker->host_index = start->host_index;
-    worker->resumes = start->resumes;
+    worker->settings.host_index = start->host_index;
 
     struct vgpu_error error;
     if (start->host_index >= VGPU_HOST_MAX) {
@@ -251,10 +250,10 @@ static vgpu_status begin(struct worker *worker, struct vgpu_worker_ipc_message *
                                                                : report_failure(&error);
     if (!worker->has_driver && load_driver(worker, start, &error) != VGPU_OK)
         return report_failure(&error);
-    if (vgpu_tenancy_init(&worker->tenancy, start, &error) != VGPU_OK)
+    if (vgpu_tenancy_init(&worker->settings.tenancy, start, &error) != VGPU_OK)
         return report_failure(&error);
     VGPU_TRY(vgpu_output_capture());
-    return worker->tenancy.account ? report_ready(worker) : report_findings(worker, start);
+    return worker->settings.tenancy.account ? report_ready(worker) : report_findings(worker, start);
 }
 
 /* Anyone can name a session, so a connection that fails here costs the session nothing. */
@@ -268,7 +267,7 @@ static vgpu_status admit(struct worker *worker, const struct vgpu_caller *caller
         vgpu_log(VGPU_LOG_WARN, "a channel was not admitted: %s", vgpu_status_text(status));
         return VGPU_OK;
     }
-    VGPU_TRY(vgpu_heartbeats_follow(&worker->heartbeats, transport, worker->resumes));
+    VGPU_TRY(vgpu_heartbeats_follow(&worker->heartbeats, transport));
     Vgpu__WorkerAttached attached = VGPU__WORKER_ATTACHED__INIT;
     attached.transport = (Vgpu__Transport)transport->ops->number;
     worker->has_channel = true;
@@ -276,16 +275,13 @@ static vgpu_status admit(struct worker *worker, const struct vgpu_caller *caller
         VGPU_TRY(tell_daemon(VGPU__CONTROL_METHOD__CONTROL_WORKER_ATTACHED, &attached.base));
         return vgpu_monitor_start(worker->monitor, transport);
     }
-    VGPU_TRY(vgpu_session_create(transport, worker->host_index, &worker->session));
-    worker->session->images = worker->images;
-    worker->session->address_space = &worker->address_space;
-    worker->session->tenancy = worker->tenancy;
-    if (!worker->tenancy.no_meter)
+    VGPU_TRY(vgpu_session_create(transport, &worker->settings, &worker->session));
+    if (!worker->settings.tenancy.no_meter)
         VGPU_TRY(vgpu_meter_start(worker->session));
-    if (worker->tenancy.no_shared_pages)
+    if (worker->settings.tenancy.no_shared_pages)
         vgpu_close(&transport->shared_memory);
     VGPU_TRY(tell_daemon(VGPU__CONTROL_METHOD__CONTROL_WORKER_ATTACHED, &attached.base));
-    return vgpu_queue_start(worker->session);
+    return vgpu_dispatch_start(worker->session);
 }
 
 static vgpu_status begin_handshake(struct worker *worker, struct vgpu_worker_ipc_message *message)
@@ -314,12 +310,12 @@ static vgpu_status obey(struct worker *worker)
     else if (message.method == VGPU__CONTROL_METHOD__CONTROL_WORKER_START && !worker->is_started)
         status = begin(worker, &message);
     else if (message.method == VGPU__CONTROL_METHOD__CONTROL_WORKER_CHANNEL &&
-             worker->tenancy.account)
+             worker->settings.tenancy.account)
         status = begin_handshake(worker, &message);
     else if (message.method == VGPU__CONTROL_METHOD__CONTROL_WORKER_DIAL && worker->session)
         status = take_dialled(worker, &message);
     else if (message.method == VGPU__CONTROL_METHOD__CONTROL_WORKER_SHARED && worker->session)
-        status = vgpu_ipc_client_receive(&worker->session->ipc_client, &message);
+        status = vgpu_ipc_client_receive(worker->session->ipc_client, &message);
     vgpu_worker_ipc_message_fini(&message);
     return status;
 }

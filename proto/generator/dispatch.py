@@ -59,7 +59,7 @@ def _invoke(call: Call) -> list[str]:
         lines.insert(0, f"vgpu_job_doom(job, {id_field}, true);")
         lines.append(f"vgpu_job_unbind(job, {id_field}, result);")
     if call.note.text("charge") == "settle":
-        lines.append("vgpu_quota_settle(job);")
+        lines.append("vgpu_quota_refresh(job);")
     if call.created:
         lines += ["if (result == CUDA_SUCCESS)", "    result = vgpu_job_bind(job, created);"]
     return lines
@@ -124,7 +124,11 @@ def emit(model: Model) -> dict[str, str]:
         for call in methods
         if call.by_hand("worker")
     ]
-    includes = ['"host/worker/core/handles.h"', '"host/worker/memory/address_map.h"', '"host/worker/quota/quota.h"']
+    includes = [
+        '"host/worker/core/handles.h"',
+        '"host/worker/memory/address_map.h"',
+        '"host/worker/quota/quota.h"',
+    ]
     includes += ['"proto/cuda_coders.h"', '"proto/worker_bodies.h"']
     return {
         "worker_bodies.h": ctext.header(['"host/worker/core/job.h"', '"proto/session.h"'], bodies),

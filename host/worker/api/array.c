@@ -1,9 +1,8 @@
 /* Arrays, which are charged to the ledger until their handle goes. */
 #include "codec/cuda/array.h"
-
 #include "host/worker/core/context.h"
-#include "host/worker/core/handles.h"
 #include "host/worker/memory/zero.h"
+#include "host/worker/quota/quota.h"
 #include "proto/worker_bodies.h"
 
 enum {

@@ -36,9 +36,7 @@ static void announce(struct callback_thread *callback_thread, const struct turn 
     notification.status = (int32_t)turn->status;
     notification.turn = turn->number;
     notification.detail = turn->detail;
-    struct vgpu_job job = {.coder = {.arena = &callback_thread->runner.arena, .name = "a callback"},
-                           .session = callback_thread->runner.session,
-                           .runner = &callback_thread->runner};
+    struct vgpu_job job = vgpu_job_in_background(&callback_thread->runner, "a callback");
     if (!turn->number) {
         pthread_mutex_lock(&job.session->lock);
         vgpu_user_object_destroyed(&job, turn->callback);

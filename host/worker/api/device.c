@@ -1,5 +1,16 @@
 /* Tells the stub all about the devices at once, so that it can answer for them itself. */
+#include "host/worker/core/image_cache.h"
+#include "host/worker/quota/ledger.h"
 #include "proto/worker_bodies.h"
+
+CUresult vgpu_serve_cuDeviceTotalMem(struct vgpu_job *job, size_t *bytes, CUdevice dev)
+{
+    VGPU_CUDA_TRY(vgpu_driver.cuDeviceTotalMem(bytes, dev));
+    uint64_t limit = vgpu_ledger_limit(job->session, dev);
+    if (bytes && *bytes > limit)
+        *bytes = limit;
+    return CUDA_SUCCESS;
+}
 
 static CUresult describe(struct vgpu_job *job, vgpuDevice *description, int ordinal)
 {
@@ -27,8 +38,8 @@ CUresult vgpu_serve_vgpuDescribeDevices(struct vgpu_job *job, const vgpuDevice *
     int found;
     if (!devices || !count)
         return CUDA_ERROR_INVALID_VALUE;
-    if (imageCacheSize && job->session->images.folder >= 0)
-        *imageCacheSize = job->session->images.limit;
+    if (imageCacheSize && job->session->images->folder >= 0)
+        *imageCacheSize = job->session->images->limit;
     if (sharesPages)
         *sharesPages = job->session->channel.transport->shared_memory >= 0;
     VGPU_CUDA_TRY(vgpu_driver.cuDriverGetVersion(driverVersion));

@@ -62,7 +62,7 @@ static CUresult info_of(struct vgpu_job *job, uint64_t id, CUfunction function, 
     vgpuKernelInfo found = {0};
     VGPU_CUDA_TRY(VGPU_AWAY(
         job, vgpu_function_describe(function, vgpu_id_kind(id) == VGPU_KERNEL, &layout, &found)));
-    struct vgpu_handle *handle = vgpu_handle_find(job, id);
+    struct vgpu_handle *handle = vgpu_handle_find_as(job, VGPU_FUNCTION, id);
     if (!handle) {
         free(layout);
         return CUDA_ERROR_INVALID_HANDLE;

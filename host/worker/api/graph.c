@@ -1,4 +1,4 @@
-/* The calls on graphs that allocate, that name a file, or whose values are the driver's own. */
+/* The calls on graphs that take memory, launch, name a file, or return the driver's own values. */
 #include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -7,6 +7,8 @@
 #include "host/worker/core/handles.h"
 #include "host/worker/memory/address_map.h"
 #include "host/worker/quota/graph_memory.h"
+#include "host/worker/quota/quota.h"
+#include "host/worker/quota/time_slice.h"
 #include "proto/worker_bodies.h"
 
 static CUresult expect_memory(struct vgpu_job *job, const CUmemPoolProps *place, size_t size)
@@ -38,8 +40,8 @@ static CUresult note_bodies(struct vgpu_job *job, CUgraphNode real,
         vgpu_handle_find(job, vgpu_pack_handle(&job->coder, VGPU_NODE, real));
     if (!node)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    node->bodies = params->phGraph_out;
-    node->body_count = node->bodies ? params->size : 0;
+    node->bodies.graphs = params->phGraph_out;
+    node->bodies.count = node->bodies.graphs ? params->size : 0;
     return CUDA_SUCCESS;
 }
 
@@ -47,9 +49,9 @@ CUresult vgpu_serve_vgpuConditionalBody(struct vgpu_job *job, CUgraphNode node, 
                                         CUgraph *body)
 {
     const struct vgpu_handle *handle = vgpu_handle_of(job, VGPU_NODE, node);
-    if (!handle || index >= handle->body_count || !body)
+    if (!handle || index >= handle->bodies.count || !body)
         return CUDA_ERROR_INVALID_VALUE;
-    *body = handle->bodies[index];
+    *body = handle->bodies.graphs[index];
     return CUDA_SUCCESS;
 }
 
@@ -119,4 +121,44 @@ CUresult vgpu_serve_cuDeviceSetGraphMemAttribute(struct vgpu_job *job, CUdevice 
                                                  CUgraphMem_attribute attr, uint64_t setting)
 {
     return VGPU_AWAY(job, vgpu_driver.cuDeviceSetGraphMemAttribute(device, attr, &setting));
+}
+
+CUresult vgpu_serve_cuGraphInstantiateWithFlags(struct vgpu_job *job, CUgraphExec *phGraphExec,
+                                                CUgraph hGraph, unsigned long long flags)
+{
+    VGPU_CUDA_TRY(vgpu_quota_expect_ram(job, 0));
+    return VGPU_AWAY(job, vgpu_driver.cuGraphInstantiateWithFlags(phGraphExec, hGraph, flags));
+}
+
+CUresult vgpu_serve_cuGraphInstantiateWithParams(struct vgpu_job *job, CUgraphExec *phGraphExec,
+                                                 CUgraph hGraph,
+                                                 CUDA_GRAPH_INSTANTIATE_PARAMS *instantiateParams)
+{
+    CUDA_GRAPH_INSTANTIATE_PARAMS *params = instantiateParams;
+    VGPU_CUDA_TRY(vgpu_quota_expect_ram(job, 0));
+    VGPU_CUDA_TRY(
+        VGPU_AWAY(job, vgpu_driver.cuGraphInstantiateWithParams(phGraphExec, hGraph, params)));
+    if (!phGraphExec || !params || !(params->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD))
+        return CUDA_SUCCESS;
+    CUresult result = vgpu_graph_memory_admit(job, *phGraphExec, params->hUploadStream);
+    if (result == CUDA_SUCCESS)
+        return vgpu_graph_memory_note(job, result);
+    VGPU_AWAY(job, vgpu_driver.cuGraphExecDestroy(*phGraphExec));
+    *phGraphExec = NULL;
+    params->result_out = CUDA_GRAPH_INSTANTIATE_ERROR;
+    return result;
+}
+
+CUresult vgpu_serve_cuGraphUpload(struct vgpu_job *job, CUgraphExec hGraphExec, CUstream hStream)
+{
+    VGPU_CUDA_TRY(vgpu_graph_memory_admit(job, hGraphExec, hStream));
+    return vgpu_graph_memory_note(job,
+                                  VGPU_AWAY(job, vgpu_driver.cuGraphUpload(hGraphExec, hStream)));
+}
+
+CUresult vgpu_serve_cuGraphLaunch(struct vgpu_job *job, CUgraphExec hGraphExec, CUstream hStream)
+{
+    VGPU_CUDA_TRY(vgpu_graph_memory_admit(job, hGraphExec, hStream));
+    return vgpu_graph_memory_note(
+        job, VGPU_IN_TIME_SLICE(job, hStream, vgpu_driver.cuGraphLaunch(hGraphExec, hStream)));
 }

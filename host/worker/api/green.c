@@ -2,8 +2,8 @@
 #include <search.h>
 #include <stdlib.h>
 
-#include "host/worker/core/context.h"
-#include "host/worker/core/handles.h"
+#include "host/worker/core/completion.h"
+#include "host/worker/memory/staging.h"
 #include "host/worker/memory/write_back.h"
 #include "host/worker/quota/overhead.h"
 #include "proto/cuda_coders.h"
@@ -18,7 +18,7 @@ static int by_bytes(const void *left, const void *right)
 void vgpu_outbound_CUdevResource(struct vgpu_coder *coder, const CUdevResource *value,
                                  vgpuResource *sent)
 {
-    void **tree = &VGPU_OWNER(coder, struct vgpu_job, coder)->session->resources;
+    void **tree = &VGPU_OWNER(coder, struct vgpu_job, coder)->session->green_resources;
     void **node = tfind(value, tree, by_bytes);
     CUdevResource *copy = node ? NULL : malloc(sizeof *copy);
     if (copy)
@@ -76,19 +76,18 @@ CUresult vgpu_serve_cuGreenCtxCreate(struct vgpu_job *job, CUgreenCtx *phCtx,
     return result;
 }
 
-/* What the worker made in it would outlive it. */
-static void unfurnish(struct vgpu_context *context)
+/* The driver would not destroy what the worker made in a green context. */
+static void destroy_own_objects(struct vgpu_job *job, struct vgpu_context *context)
 {
-    vgpu_staging_reclaim(context);
-    while (context->pooled_event_count)
-        vgpu_driver.cuEventDestroy(context->pooled_events[--context->pooled_event_count]);
+    vgpu_staging_reclaim(job, context);
+    vgpu_event_pool_trim(context->events, 0);
     for (size_t i = 0; i < VGPU_LANE_MAX; i++) {
         if (context->lane_streams[i].real)
             vgpu_driver.cuStreamDestroy(context->lane_streams[i].real);
         context->lane_streams[i].real = NULL;
     }
     vgpu_own_streams_fini(&context->own_streams);
-    context->staging.bytes = context->uploads.chunks = context->downloads.chunks = NULL;
+    context->is_set_up = false;
 }
 
 CUresult vgpu_serve_cuGreenCtxDestroy(struct vgpu_job *job, CUgreenCtx hCtx)
@@ -101,10 +100,10 @@ CUresult vgpu_serve_cuGreenCtxDestroy(struct vgpu_job *job, CUgreenCtx hCtx)
     VGPU_AWAY(job, vgpu_driver.cuCtxSynchronize());
     vgpu_write_back_all(job);
     VGPU_CUDA_TRY(vgpu_context_enter(job, id, &context));
-    vgpu_job_doom(job, id, true);
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
-    void *pages = context->staging.bytes;
-    unfurnish(context);
+    void *pages = context->is_set_up ? context->pages : NULL;
+    destroy_own_objects(job, context);
+    vgpu_job_doom(job, id, true);
     if (pages)
         VGPU_AWAY(job, vgpu_driver.cuMemHostUnregister(pages));
     vgpu_context_bind(job, 0);

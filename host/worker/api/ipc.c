@@ -4,11 +4,12 @@
 #include <stdlib.h>
 
 #include "codec/base/socket.h"
-#include "host/worker/api/pool.h"
 #include "host/worker/api/virtual.h"
 #include "host/worker/core/handles.h"
+#include "host/worker/core/ipc_client.h"
 #include "host/worker/memory/address_map.h"
 #include "host/worker/quota/hold.h"
+#include "host/worker/quota/pool_charge.h"
 #include "proto/worker_bodies.h"
 
 _Static_assert(sizeof(CUipcMemHandle) == VGPU_IPC_EXPORT_CONTENT_BYTES &&
@@ -39,10 +40,10 @@ static int by_content(const void *left, const void *right)
 void vgpu_ipc_exports_forget(struct vgpu_session *session, uint64_t owner)
 {
     struct export **node;
-    while (session->exports &&
-           (node = tfind(&(struct export){.owner = owner}, &session->exports, by_owner))) {
+    while (session->exports->handles &&
+           (node = tfind(&(struct export){.owner = owner}, &session->exports->handles, by_owner))) {
         struct export *going = *node;
-        tdelete(going, &session->exports, by_content);
+        tdelete(going, &session->exports->handles, by_content);
         vgpu_ipc_client_withdraw(&going->share);
         free(going);
     }
@@ -50,8 +51,8 @@ void vgpu_ipc_exports_forget(struct vgpu_session *session, uint64_t owner)
 
 static CUresult offer(struct vgpu_job *job, struct vgpu_ipc_export *share)
 {
-    return vgpu_ipc_client_export(&job->session->ipc_client, share) ? CUDA_SUCCESS
-                                                                    : CUDA_ERROR_OUT_OF_MEMORY;
+    return vgpu_ipc_client_export(job->session->ipc_client, share) ? CUDA_SUCCESS
+                                                                   : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 static CUresult export_bytes(struct vgpu_job *job, enum vgpu_ipc_export_kind kind, uint64_t owner,
@@ -61,7 +62,7 @@ static CUresult export_bytes(struct vgpu_job *job, enum vgpu_ipc_export_kind kin
     memcpy(wanted.share.content, content, sizeof wanted.share.content);
     if (!token)
         return CUDA_ERROR_INVALID_VALUE;
-    struct export **node = tfind(&wanted, &job->session->exports, by_content);
+    struct export **node = tfind(&wanted, &job->session->exports->handles, by_content);
     if (!node) {
         if (kind == VGPU_SHARED_MEMORY)
             VGPU_CUDA_TRY(vgpu_charge_lend(job->session, vgpu_memory_charge(job->session, owner),
@@ -70,7 +71,7 @@ static CUresult export_bytes(struct vgpu_job *job, enum vgpu_ipc_export_kind kin
         struct export *made = malloc(sizeof *made);
         if (made) {
             *made = wanted;
-            node = tsearch(made, &job->session->exports, by_content);
+            node = tsearch(made, &job->session->exports->handles, by_content);
         }
         /* Another thread may have been first. */
         if (!node || *node != made) {
@@ -112,7 +113,7 @@ static CUresult export_descriptor(struct vgpu_job *job, CUresult result,
     if (result == CUDA_SUCCESS && made && token) {
         *token = share.token;
         *made = (struct descriptor){share.token, charge};
-        if (tsearch(made, &job->session->descriptors, by_token))
+        if (tsearch(made, &job->session->exports->descriptors, by_token))
             return CUDA_SUCCESS;
         vgpu_ipc_client_withdraw(&share);
         result = CUDA_ERROR_OUT_OF_MEMORY;
@@ -129,10 +130,10 @@ CUresult vgpu_serve_vgpuWithdraw(struct vgpu_job *job, const vgpuToken *token)
     vgpu_ipc_client_withdraw(&(struct vgpu_ipc_export){.kind = VGPU_SHARED_POOL, .token = *token});
     vgpu_ipc_client_withdraw(
         &(struct vgpu_ipc_export){.kind = VGPU_SHARED_PHYSICAL, .token = *token});
-    struct descriptor **node = tfind(token, &job->session->descriptors, by_token);
+    struct descriptor **node = tfind(token, &job->session->exports->descriptors, by_token);
     struct descriptor *going = node ? *node : NULL;
     if (going) {
-        tdelete(going, &job->session->descriptors, by_token);
+        tdelete(going, &job->session->exports->descriptors, by_token);
         vgpu_charge_drop(job->session, going->charge);
         free(going);
     }
@@ -146,7 +147,7 @@ static CUresult find(struct vgpu_job *job, enum vgpu_ipc_export_kind kind, const
         return CUDA_ERROR_INVALID_VALUE;
     *share = (struct vgpu_ipc_export){.kind = kind, .token = *token, .fd = -1};
     vgpu_job_leave(job);
-    bool found = vgpu_ipc_client_find(&job->session->ipc_client, share);
+    bool found = vgpu_ipc_client_find(job->session->ipc_client, share);
     vgpu_job_return(job);
     return found ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
@@ -202,7 +203,7 @@ CUresult vgpu_serve_cuIpcOpenMemHandle(struct vgpu_job *job, CUdeviceptr *pdptr,
 
 CUresult vgpu_serve_cuIpcCloseMemHandle(struct vgpu_job *job, CUdeviceptr dptr)
 {
-    uint64_t serial = job->session->ledger.hold_serial;
+    uint64_t serial = job->session->ledger->hold_serial;
     VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuIpcCloseMemHandle(dptr)));
     vgpu_holds_end(job->session, (struct vgpu_window){dptr, 1}, serial);
     return CUDA_SUCCESS;

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "host/worker/api/function.h"
-#include "host/worker/quota/graph_memory.h"
 #include "host/worker/quota/overhead.h"
 #include "host/worker/quota/time_slice.h"
 #include "proto/worker_bodies.h"
@@ -196,11 +195,4 @@ CUresult vgpu_serve_cuLaunchGridAsync(struct vgpu_job *job, CUfunction f, int gr
 {
     return VGPU_IN_TIME_SLICE(job, hStream,
                               vgpu_driver.cuLaunchGridAsync(f, grid_width, grid_height, hStream));
-}
-
-CUresult vgpu_serve_cuGraphLaunch(struct vgpu_job *job, CUgraphExec hGraphExec, CUstream hStream)
-{
-    VGPU_CUDA_TRY(vgpu_graph_memory_admit(job, hGraphExec, hStream));
-    return vgpu_graph_memory_note(
-        job, VGPU_IN_TIME_SLICE(job, hStream, vgpu_driver.cuGraphLaunch(hGraphExec, hStream)));
 }

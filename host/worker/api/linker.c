@@ -1,36 +1,52 @@
-/* The JIT's linker. Its inputs are staged as images are. */
+#include "host/worker/api/linker.h"
+
 #include <stdlib.h>
 
+#include "host/worker/api/jit.h"
 #include "host/worker/core/handles.h"
-#include "proto/cuda.pb-c.h"
+#include "host/worker/memory/download.h"
 #include "proto/worker_bodies.h"
 
-/* That of the call's first handle. */
-static struct vgpu_linking *linking_of(struct vgpu_job *job)
+/* The driver uses a linker's options until the linker is destroyed. */
+struct vgpu_linker {
+    struct vgpu_arena arena;
+    struct vgpu_jit jit;
+    const char *image; /* the driver's, once linking is complete */
+    size_t image_size;
+};
+
+void vgpu_linker_destroy(struct vgpu_linker *linker)
 {
-    struct vgpu_handle *handle = vgpu_handle_find(job, job->parent);
-    return handle ? handle->linking : NULL;
+    if (linker)
+        vgpu_arena_fini(&linker->arena);
+    free(linker);
+}
+
+/* The one that the call's first handle names. */
+static struct vgpu_linker *linker_of(struct vgpu_job *job)
+{
+    struct vgpu_handle *handle = vgpu_handle_find_as(job, VGPU_LINK, job->parent);
+    return handle ? handle->linker : NULL;
 }
 
 CUresult vgpu_serve_cuLinkCreate(struct vgpu_job *job, unsigned int numOptions,
                                  CUlinkState *stateOut, const vgpuJitOption *jit)
 {
-    struct vgpu_linking *linking = stateOut ? calloc(1, sizeof *linking) : NULL;
-    if (!linking)
+    struct vgpu_linker *linker = stateOut ? calloc(1, sizeof *linker) : NULL;
+    if (!linker)
         return stateOut ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_INVALID_VALUE;
-    struct vgpu_coder lasting = {.arena = &linking->arena, .name = job->coder.name};
-    CUresult result = vgpu_jit_unpack(&lasting, jit, numOptions, &linking->jit);
+    struct vgpu_coder lasting = {.arena = &linker->arena, .name = job->coder.name};
+    CUresult result = vgpu_jit_unpack(&lasting, jit, numOptions, &linker->jit);
     if (result == CUDA_SUCCESS)
-        result = VGPU_AWAY(job, vgpu_driver.cuLinkCreate(numOptions, linking->jit.keys,
-                                                         linking->jit.values, stateOut));
+        result = VGPU_AWAY(job, vgpu_driver.cuLinkCreate(numOptions, linker->jit.keys,
+                                                         linker->jit.values, stateOut));
     struct vgpu_handle *handle =
         result ? NULL : vgpu_handle_find(job, vgpu_pack_handle(&job->coder, VGPU_LINK, *stateOut));
     if (handle) {
-        handle->linking = linking;
+        handle->linker = linker;
         return CUDA_SUCCESS;
     }
-    vgpu_arena_fini(&linking->arena);
-    free(linking);
+    vgpu_linker_destroy(linker);
     return result ? result : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
@@ -61,36 +77,33 @@ CUresult vgpu_serve_cuLinkComplete(struct vgpu_job *job, CUlinkState state, size
     void *image;
     size_t size;
     VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuLinkComplete(state, &image, &size)));
-    struct vgpu_linking *linking = linking_of(job);
-    if (!linking || !sizeOut)
+    struct vgpu_linker *linker = linker_of(job);
+    if (!linker || !sizeOut)
         return CUDA_ERROR_INVALID_VALUE;
-    linking->image = image;
-    *sizeOut = linking->image_size = size;
+    linker->image = image;
+    *sizeOut = linker->image_size = size;
     return CUDA_SUCCESS;
 }
 
 CUresult vgpu_serve_vgpuLinkReport(struct vgpu_job *job, CUlinkState state, vgpuJitOption *options,
                                    unsigned int count, const char **infoLog, const char **errorLog)
 {
-    const struct vgpu_linking *linking = state ? linking_of(job) : NULL;
-    if (!linking || !options || count != linking->jit.count)
+    const struct vgpu_linker *linker = state ? linker_of(job) : NULL;
+    if (!linker || !options || count != linker->jit.count)
         return CUDA_ERROR_INVALID_VALUE;
-    vgpu_jit_report(&linking->jit, options, infoLog, errorLog);
+    vgpu_jit_report(&linker->jit, options, infoLog, errorLog);
     return CUDA_SUCCESS;
 }
 
 CUresult vgpu_serve_vgpuLinkRead(struct vgpu_job *job, CUlinkState state)
 {
-    const struct vgpu_linking *linking = state ? linking_of(job) : NULL;
-    if (!linking)
+    const struct vgpu_linker *linker = state ? linker_of(job) : NULL;
+    if (!linker)
         return CUDA_ERROR_INVALID_VALUE;
-    Vgpu__Cuda__VgpuDataRequest data = VGPU__CUDA__VGPU_DATA_REQUEST__INIT;
-    const char *image = linking->image;
-    size_t size = linking->image_size;
+    const char *image = linker->image;
+    size_t size = linker->image_size;
     vgpu_job_leave(job);
-    for (size_t done = 0; done < size; done += VGPU_CHUNK_BYTES)
-        vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuData, &data.base, image + done,
-                      VGPU_MIN(size - done, VGPU_CHUNK_BYTES));
+    vgpu_download_send(job, image, size);
     vgpu_job_return(job);
     return CUDA_SUCCESS;
 }

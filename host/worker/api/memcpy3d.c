@@ -1,7 +1,7 @@
 #include "host/worker/api/memcpy3d.h"
 
 #include "host/worker/memory/address_map.h"
-#include "proto/cuda.pb-c.h"
+#include "host/worker/memory/download.h"
 #include "proto/worker_bodies.h"
 
 bool vgpu_owns_side(struct vgpu_job *job, const vgpuMemcpy3d *copy3d, const vgpuMemcpy3dSide *side)
@@ -71,9 +71,8 @@ CUresult vgpu_serve_vgpuMemcpy3dUpload(struct vgpu_job *job, const vgpuMemcpy3d 
 static CUresult download(struct vgpu_job *job, const vgpuMemcpy3d *copy3d, CUstream stream,
                          size_t size)
 {
-    Vgpu__Cuda__VgpuDataRequest data = VGPU__CUDA__VGPU_DATA_REQUEST__INIT;
     VGPU_CUDA_TRY(finish(copy3d, stream));
-    vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuData, &data.base, job->runner->chunk, size);
+    vgpu_download_send(job, job->runner->chunk, size);
     return CUDA_SUCCESS;
 }
 

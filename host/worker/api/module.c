@@ -5,6 +5,7 @@
 #include "host/worker/api/jit.h"
 #include "host/worker/core/context.h"
 #include "host/worker/core/handles.h"
+#include "host/worker/core/image_cache.h"
 #include "host/worker/quota/footprint.h"
 #include "host/worker/quota/overhead.h"
 #include "host/worker/quota/quota.h"
@@ -46,7 +47,7 @@ CUresult vgpu_serve_vgpuStageCached(struct vgpu_job *job, const vgpuDigest *dige
 
 static CUresult read_cached(const struct vgpu_session *session, struct vgpu_image *image)
 {
-    image->bytes = vgpu_image_cache_read(&session->images, &image->digest, image->size);
+    image->bytes = vgpu_image_cache_read(session->images, &image->digest, image->size);
     return image->bytes ? CUDA_SUCCESS : CUDA_ERROR_FILE_NOT_FOUND;
 }
 
@@ -126,7 +127,7 @@ static CUresult load_library(struct vgpu_job *job, CUlibrary *library, const voi
 CUresult vgpu_serve_cuLibraryUnload(struct vgpu_job *job, CUlibrary library)
 {
     VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuLibraryUnload(library)));
-    const struct vgpu_handle *handle = vgpu_handle_find(job, job->parent);
+    const struct vgpu_handle *handle = vgpu_handle_find_as(job, VGPU_LIBRARY, job->parent);
     if (handle)
         vgpu_overhead_remove_library(job->session, handle->library_bytes);
     return CUDA_SUCCESS;
@@ -156,7 +157,7 @@ static CUresult load(struct vgpu_job *job, CUmodule *module, CUlibrary *library,
     }
     if (result == CUDA_SUCCESS && is_wanted) {
         vgpu_job_leave(job);
-        vgpu_image_cache_write(&job->session->images, image.bytes, image.size);
+        vgpu_image_cache_write(job->session->images, image.bytes, image.size);
         vgpu_job_return(job);
     }
     if (result != CUDA_SUCCESS && module)

@@ -1,100 +1,19 @@
-#include "host/worker/api/pool.h"
-
-#include <stdlib.h>
-
+/* Memory pools, and stream-ordered allocation from them. */
 #include "host/worker/api/virtual.h"
 #include "host/worker/core/context.h"
 #include "host/worker/memory/address_map.h"
 #include "host/worker/memory/zero.h"
 #include "host/worker/quota/graph_memory.h"
 #include "host/worker/quota/pending_free.h"
+#include "host/worker/quota/pool_charge.h"
 #include "host/worker/quota/quota.h"
 #include "proto/worker_bodies.h"
-
-struct vgpu_pool *vgpu_pool_find(struct vgpu_session *session, CUmemoryPool real)
-{
-    struct vgpu_pool *pool;
-    LIST_FOREACH (pool, &session->ledger.pools, link) {
-        if (real && pool->real == real)
-            return pool;
-    }
-    return NULL;
-}
-
-CUresult vgpu_pool_add(struct vgpu_session *session, CUmemoryPool real, struct vgpu_charge *charge,
-                       bool is_imported)
-{
-    struct vgpu_pool *pool = malloc(sizeof *pool);
-    if (!pool) {
-        vgpu_charge_drop(session, charge);
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    }
-    *pool =
-        (struct vgpu_pool){.real = real, .users = 1, .is_imported = is_imported, .charge = charge};
-    LIST_INSERT_HEAD(&session->ledger.pools, pool, link);
-    return CUDA_SUCCESS;
-}
 
 static CUresult add_own(struct vgpu_job *job, CUmemoryPool real, CUdevice device)
 {
     struct vgpu_charge *charge;
     VGPU_CUDA_TRY(vgpu_charge_open(job, device, 0, &charge));
     return vgpu_pool_add(job->session, real, charge, false);
-}
-
-void vgpu_pool_give_back(struct vgpu_session *session, struct vgpu_pool *pool, uint64_t size)
-{
-    pool->live -= size;
-    if (--pool->users)
-        return;
-    LIST_REMOVE(pool, link);
-    vgpu_charge_drop(session, pool->charge);
-    free(pool);
-}
-
-/* One that was destroyed can't be asked, and keeps it all until its last allocation goes. */
-static CUresult measure(const struct vgpu_pool *pool, uint64_t *bytes)
-{
-    uint64_t reserved = pool->charge->bytes;
-    CUresult result = CUDA_SUCCESS;
-    if (pool->real)
-        result = vgpu_driver.cuMemPoolGetAttribute(pool->real, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
-                                                   &reserved);
-    *bytes = reserved > pool->live ? reserved : pool->live;
-    return result;
-}
-
-/* If the driver gives no answer, the charge stays as it is. */
-static uint64_t bytes_of(const struct vgpu_pool *pool)
-{
-    uint64_t bytes;
-    return measure(pool, &bytes) == CUDA_SUCCESS ? bytes : pool->charge->bytes;
-}
-
-/* Only an allocation raises the charge, and it must not find that done for it. */
-static void settle(struct vgpu_session *session, const struct vgpu_pool *pool)
-{
-    if (pool->is_imported || pool->charge->bytes <= pool->live)
-        return;
-    uint64_t bytes = bytes_of(pool);
-    vgpu_charge_set(session, pool->charge, VGPU_MIN(bytes, pool->charge->bytes));
-}
-
-void vgpu_pools_settle(struct vgpu_session *session)
-{
-    struct vgpu_pool *pool;
-    LIST_FOREACH (pool, &session->ledger.pools, link)
-        settle(session, pool);
-}
-
-/* With the lock held, so that no other thread destroys one meanwhile. */
-void vgpu_pools_trim(struct vgpu_session *session, CUdevice device)
-{
-    struct vgpu_pool *pool;
-    LIST_FOREACH (pool, &session->ledger.pools, link) {
-        if (pool->real && !pool->is_imported && pool->charge->device == device)
-            vgpu_driver.cuMemPoolTrimTo(pool->real, 0);
-    }
 }
 
 CUresult vgpu_serve_cuMemPoolCreate(struct vgpu_job *job, CUmemoryPool *pool,
@@ -116,7 +35,7 @@ CUresult vgpu_serve_cuMemPoolDestroy(struct vgpu_job *job, CUmemoryPool pool)
         vgpu_pool_give_back(job->session, known, 0);
     else if (known)
         known->real = pool;
-    vgpu_pending_frees_settle(job);
+    vgpu_pending_frees_refresh(job);
     return result;
 }
 
@@ -141,7 +60,7 @@ static void undo(struct vgpu_job *job, const struct request *request, CUdevicept
     vgpu_context_restore(job);
     VGPU_AWAY(job, vgpu_driver.cuMemFreeAsync(address, request->stream));
     vgpu_pending_frees_add(job, request->stream, request->pool->charge);
-    vgpu_charge_set(job->session, request->pool->charge, bytes_of(request->pool));
+    vgpu_charge_set(job->session, request->pool->charge, vgpu_pool_bytes(request->pool));
 }
 
 /* Whether the driver will reuse memory or reserve more is known only afterwards. Unless this sets
@@ -151,7 +70,7 @@ static CUresult try_allocate(struct vgpu_job *job, const struct request *request
 {
     struct vgpu_session *session = job->session;
     struct vgpu_pool *pool = request->pool;
-    *fits = !vgpu_quota_is_exceeded(session, pool->charge->device) &&
+    *fits = !vgpu_ledger_is_over_limit(session, pool->charge->device) &&
             vgpu_charge_try(session, pool->charge, vgpu_bytes_sum(pool->live, request->size));
     if (!*fits)
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -160,7 +79,7 @@ static CUresult try_allocate(struct vgpu_job *job, const struct request *request
     if (result == CUDA_SUCCESS) {
         struct vgpu_allocation made = {.range.span = {*out, request->size}, .pool = pool};
         uint64_t bytes;
-        result = measure(pool, &bytes);
+        result = vgpu_pool_measure(pool, &bytes);
         if (result == CUDA_SUCCESS && !(*fits = vgpu_charge_try(session, pool->charge, bytes)))
             result = CUDA_ERROR_OUT_OF_MEMORY;
         if (result == CUDA_SUCCESS)
@@ -173,7 +92,7 @@ static CUresult try_allocate(struct vgpu_job *job, const struct request *request
         undo(job, request, *out);
     }
     pool->live -= request->size;
-    settle(session, pool);
+    vgpu_pool_refresh(session, pool);
     return result;
 }
 

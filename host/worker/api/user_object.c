@@ -22,14 +22,14 @@ CUresult vgpu_serve_cuUserObjectCreate(struct vgpu_job *job, CUuserObject *objec
     struct vgpu_handle *destructor = vgpu_objects_adopt(&job->session->objects, callback, 0, 0);
     if (!object || !destructor)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    object->references = initialRefcount;
+    object->user_object.references = initialRefcount;
     destructor->destroys = object->base.id;
     return CUDA_SUCCESS;
 }
 
 void vgpu_user_object_destroyed(struct vgpu_job *job, uint64_t callback)
 {
-    const struct vgpu_handle *destructor = vgpu_handle_find(job, callback);
+    const struct vgpu_handle *destructor = vgpu_handle_find_as(job, VGPU_CALLBACK, callback);
     if (destructor && destructor->destroys) {
         vgpu_objects_remove(&job->session->objects, destructor->destroys);
         vgpu_objects_remove(&job->session->objects, callback);
@@ -40,9 +40,9 @@ CUresult vgpu_serve_cuUserObjectRetain(struct vgpu_job *job, CUuserObject object
                                        unsigned int count)
 {
     VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuUserObjectRetain(object, count)));
-    struct vgpu_handle *handle = vgpu_handle_find(job, job->parent);
+    struct vgpu_handle *handle = vgpu_handle_find_as(job, VGPU_USER_OBJECT, job->parent);
     if (handle)
-        handle->references += count;
+        handle->user_object.references += count;
     return CUDA_SUCCESS;
 }
 
@@ -50,10 +50,10 @@ CUresult vgpu_serve_cuUserObjectRelease(struct vgpu_job *job, CUuserObject objec
                                         unsigned int count)
 {
     VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuUserObjectRelease(object, count)));
-    struct vgpu_handle *handle = vgpu_handle_find(job, job->parent);
+    struct vgpu_handle *handle = vgpu_handle_find_as(job, VGPU_USER_OBJECT, job->parent);
     if (handle)
-        handle->references -= count;
-    if (handle && !handle->references && !handle->is_in_graph)
+        handle->user_object.references -= count;
+    if (handle && !handle->user_object.references && !handle->user_object.is_in_graph)
         vgpu_objects_remove(&job->session->objects, job->parent);
     return CUDA_SUCCESS;
 }
@@ -64,6 +64,6 @@ CUresult vgpu_serve_cuGraphRetainUserObject(struct vgpu_job *job, CUgraph graph,
 {
     struct vgpu_handle *handle = vgpu_handle_of(job, VGPU_USER_OBJECT, object);
     if (handle)
-        handle->is_in_graph = true;
+        handle->user_object.is_in_graph = true;
     return VGPU_AWAY(job, vgpu_driver.cuGraphRetainUserObject(graph, object, count, flags));
 }

@@ -1,9 +1,9 @@
 #include "host/worker/api/virtual.h"
 
-#include "host/worker/core/handles.h"
 #include "host/worker/memory/address_map.h"
 #include "host/worker/memory/zero.h"
 #include "host/worker/quota/hold.h"
+#include "host/worker/quota/quota.h"
 #include "proto/worker_bodies.h"
 
 CUresult vgpu_serve_cuMemAddressReserve(struct vgpu_job *job, CUdeviceptr *ptr, size_t size,
@@ -98,7 +98,7 @@ CUresult vgpu_serve_cuMemMap(struct vgpu_job *job, CUdeviceptr ptr, size_t size,
 
 CUresult vgpu_serve_cuMemUnmap(struct vgpu_job *job, CUdeviceptr ptr, size_t size)
 {
-    uint64_t serial = job->session->ledger.hold_serial;
+    uint64_t serial = job->session->ledger->hold_serial;
     VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuMemUnmap(ptr, size)));
     vgpu_holds_end(job->session, (struct vgpu_window){ptr, size}, serial);
     return CUDA_SUCCESS;
@@ -159,13 +159,13 @@ CUresult vgpu_serve_cuMulticastBindAddr(struct vgpu_job *job, CUmemGenericAlloca
 CUresult vgpu_serve_cuMemRelease(struct vgpu_job *job, CUmemGenericAllocationHandle handle,
                                  int *gone)
 {
-    struct vgpu_handle *known = vgpu_handle_find(job, job->parent);
+    struct vgpu_handle *known = vgpu_handle_find_as(job, VGPU_PHYSICAL, job->parent);
     if (!known || !gone)
         return CUDA_ERROR_INVALID_VALUE;
     *gone = --known->references == 0;
     vgpu_job_doom(job, job->parent, *gone);
     CUresult result = VGPU_AWAY(job, vgpu_driver.cuMemRelease(handle));
-    known = vgpu_handle_find(job, job->parent);
+    known = vgpu_handle_find_as(job, VGPU_PHYSICAL, job->parent);
     if (known && result != CUDA_SUCCESS)
         known->references++;
     if (*gone)

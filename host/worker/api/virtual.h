@@ -4,6 +4,7 @@
 #define VGPU_WORKER_API_VIRTUAL_H
 
 #include "host/worker/core/job.h"
+#include "host/worker/quota/ledger.h"
 
 /* After the driver's call, whose result this is: counts one more reference that the program must
  * release. Takes over the charge, which may be null. */

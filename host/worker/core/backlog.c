@@ -5,7 +5,7 @@
 #include "codec/base/clock.h"
 #include "codec/base/log.h"
 #include "codec/base/thread.h"
-#include "host/worker/core/job.h"
+#include "host/worker/core/session.h"
 
 #define SHORTEST_PAUSE (100 * VGPU_MICROSECOND)
 #define LONGEST_PAUSE (2 * VGPU_MILLISECOND)
@@ -16,8 +16,11 @@ struct vgpu_kept_frame {
     unsigned char bytes[]; /* the message, and then the bulk */
 };
 
-void vgpu_backlog_init(struct vgpu_backlog *backlog)
+void vgpu_backlog_init(struct vgpu_session *session, vgpu_overtake *overtake)
 {
+    struct vgpu_backlog *backlog = &session->queue.backlog;
+    backlog->reader.session = session;
+    backlog->overtake = overtake;
     pthread_mutex_init(&backlog->lock, NULL);
     pthread_cond_init(&backlog->wanted, NULL);
     pthread_cond_init(&backlog->changed, NULL);
@@ -47,7 +50,7 @@ static struct vgpu_kept_frame *keep(struct vgpu_channel *channel, struct vgpu_fr
 /* With the lock held, which keeps the holder back until all that it had left unread is here. */
 static bool take_over(struct vgpu_session *session)
 {
-    struct vgpu_backlog *backlog = &session->backlog;
+    struct vgpu_backlog *backlog = &session->queue.backlog;
     enum vgpu_channel_user user = VGPU_HOLDER_IS_BUSY;
     if (!atomic_compare_exchange_strong(&backlog->user, &user, VGPU_READER_HAS_IT))
         return user == VGPU_READER_HAS_IT && !backlog->holder_waits;
@@ -64,10 +67,8 @@ static struct vgpu_kept_frame *read_frame(struct vgpu_runner *reader)
     struct vgpu_frame frame;
     const void *message;
     vgpu_session_require(vgpu_channel_peek(channel, &frame));
-    if (vgpu_job_overtakes(&frame)) {
-        vgpu_job_run_overtaking(reader, &frame);
+    if (reader->session->queue.backlog.overtake(reader, &frame))
         return NULL;
-    }
     vgpu_session_require(vgpu_channel_take(channel, &message));
     return keep(channel, frame, message);
 }
@@ -75,7 +76,7 @@ static struct vgpu_kept_frame *read_frame(struct vgpu_runner *reader)
 /* With the lock held. It stops once the holder has caught up. */
 static void read_ahead(struct vgpu_runner *reader)
 {
-    struct vgpu_backlog *backlog = &reader->session->backlog;
+    struct vgpu_backlog *backlog = &reader->session->queue.backlog;
     for (backlog->is_reading = true; backlog->is_reading;) {
         pthread_mutex_unlock(&backlog->lock);
         struct vgpu_kept_frame *kept = read_frame(reader);
@@ -97,7 +98,7 @@ static void read_ahead(struct vgpu_runner *reader)
 static void *run_reader(void *argument)
 {
     struct vgpu_runner *reader = argument;
-    struct vgpu_backlog *backlog = &reader->session->backlog;
+    struct vgpu_backlog *backlog = &reader->session->queue.backlog;
     pthread_mutex_lock(&backlog->lock);
     for (int64_t pause = SHORTEST_PAUSE;; pause = VGPU_MIN(2 * pause, LONGEST_PAUSE)) {
         for (; !backlog->waiting_streams; pause = SHORTEST_PAUSE)
@@ -114,12 +115,12 @@ static void *run_reader(void *argument)
 
 void vgpu_backlog_count_stream(struct vgpu_session *session, int change)
 {
-    struct vgpu_backlog *backlog = &session->backlog;
+    struct vgpu_backlog *backlog = &session->queue.backlog;
     pthread_t thread;
     pthread_mutex_lock(&backlog->lock);
     if (!backlog->has_thread)
         vgpu_session_require(
-            vgpu_thread_start(&thread, "vgpu-read-ahead", run_reader, &session->reader));
+            vgpu_thread_start(&thread, "vgpu-read-ahead", run_reader, &backlog->reader));
     backlog->has_thread = true;
     backlog->waiting_streams += (unsigned)change;
     if (change > 0)
@@ -166,14 +167,14 @@ static bool peek_kept(struct vgpu_backlog *backlog, struct vgpu_frame *frame)
 
 vgpu_status vgpu_backlog_peek(struct vgpu_session *session, struct vgpu_frame *frame)
 {
-    return !claim(&session->backlog) && peek_kept(&session->backlog, frame)
+    return !claim(&session->queue.backlog) && peek_kept(&session->queue.backlog, frame)
                ? VGPU_OK
                : vgpu_channel_peek(&session->channel, frame);
 }
 
 vgpu_status vgpu_backlog_take(struct vgpu_session *session, const void **message)
 {
-    struct vgpu_backlog *backlog = &session->backlog;
+    struct vgpu_backlog *backlog = &session->queue.backlog;
     if (backlog->user == VGPU_HOLDER_READS)
         return vgpu_channel_take(&session->channel, message);
     pthread_mutex_lock(&backlog->lock);
@@ -188,7 +189,7 @@ vgpu_status vgpu_backlog_take(struct vgpu_session *session, const void **message
 vgpu_status vgpu_backlog_fetch_bulk(struct vgpu_session *session, void *bytes, size_t size,
                                     bool *is_arriving)
 {
-    struct vgpu_backlog *backlog = &session->backlog;
+    struct vgpu_backlog *backlog = &session->queue.backlog;
     if (claim(backlog)) {
         vgpu_status status = vgpu_channel_fetch_bulk(&session->channel, bytes, size, is_arriving);
         vgpu_backlog_mark_busy(backlog);
@@ -205,7 +206,7 @@ vgpu_status vgpu_backlog_fetch_bulk(struct vgpu_session *session, void *bytes, s
 
 vgpu_status vgpu_backlog_collect(struct vgpu_session *session, unsigned keep)
 {
-    struct vgpu_backlog *backlog = &session->backlog;
+    struct vgpu_backlog *backlog = &session->queue.backlog;
     if (claim(backlog)) {
         vgpu_status status = vgpu_channel_collect(&session->channel, keep);
         vgpu_backlog_mark_busy(backlog);
@@ -218,7 +219,7 @@ vgpu_status vgpu_backlog_collect(struct vgpu_session *session, unsigned keep)
 
 void vgpu_backlog_watch(struct vgpu_session *session)
 {
-    if (claim(&session->backlog))
+    if (claim(&session->queue.backlog))
         vgpu_channel_watch(&session->channel);
     else
         session->channel.transport->ops->nudge(session->channel.transport);
@@ -226,7 +227,7 @@ void vgpu_backlog_watch(struct vgpu_session *session)
 
 void vgpu_backlog_unwatch(struct vgpu_session *session)
 {
-    if (session->backlog.user == VGPU_HOLDER_READS)
+    if (session->queue.backlog.user == VGPU_HOLDER_READS)
         session->channel.transport->ops->unwatch(session->channel.transport);
-    vgpu_backlog_mark_busy(&session->backlog);
+    vgpu_backlog_mark_busy(&session->queue.backlog);
 }

@@ -14,8 +14,10 @@
 #include <sys/queue.h>
 
 #include "codec/wire/channel.h"
+#include "host/worker/core/runner.h"
 
-struct vgpu_session;
+/* Serves the frame that the runner has peeked at, if its method overtakes. False if it does not. */
+typedef bool vgpu_overtake(struct vgpu_runner *runner, const struct vgpu_frame *frame);
 
 struct vgpu_backlog {
     _Atomic enum vgpu_channel_user {
@@ -32,9 +34,12 @@ struct vgpu_backlog {
     struct vgpu_kept_frame *current; /* the one that is being served */
     STAILQ_HEAD(, vgpu_kept_frame) frames;
     size_t bytes;
+
+    vgpu_overtake *overtake;
+    struct vgpu_runner reader;
 };
 
-void vgpu_backlog_init(struct vgpu_backlog *backlog);
+void vgpu_backlog_init(struct vgpu_session *session, vgpu_overtake *overtake);
 
 /* A stream has begun (1) or ceased (-1) to wait for the client. Any thread may call this. */
 void vgpu_backlog_count_stream(struct vgpu_session *session, int change);

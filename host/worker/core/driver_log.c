@@ -91,7 +91,7 @@ static const char *take_last_line(char *text, size_t *size)
 
 static void tell(struct vgpu_job *job, CUresult result, const char *line)
 {
-    struct vgpu_driver_log *log = &job->session->driver_log;
+    struct vgpu_driver_log *log = job->session->driver_log;
     if (!*line || log->told_count == VGPU_REASON_MAX)
         return;
     char *reason = log->told[log->told_count], text[VGPU_REASON_BYTES + 200];
@@ -104,16 +104,12 @@ static void tell(struct vgpu_job *job, CUresult result, const char *line)
     snprintf(text, sizeof text, "%s gave %s, and the host's driver says: %s%s", job->coder.name,
              name ? name : "an error", reason,
              ++log->told_count == VGPU_REASON_MAX ? " (no more of its log will be shown)" : "");
-    Vgpu__Cuda__VgpuRefusalRequest notification = VGPU__CUDA__VGPU_REFUSAL_REQUEST__INIT;
-    notification.text = text;
-    vgpu_job_leave(job);
-    vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuRefusal, &notification.base, NULL, 0);
-    vgpu_job_return(job);
+    vgpu_job_explain(job, text);
 }
 
 void vgpu_driver_log_explain(struct vgpu_job *job, CUresult result)
 {
-    struct vgpu_driver_log *log = &job->session->driver_log;
+    struct vgpu_driver_log *log = job->session->driver_log;
     int version = 0;
     if (result == CUDA_ERROR_NOT_READY || log->told_count == VGPU_REASON_MAX ||
         vgpu_driver.cuDriverGetVersion(&version) != CUDA_SUCCESS || version < FIRST_WITH_LOG)

@@ -3,8 +3,7 @@
 #ifndef VGPU_WORKER_CORE_DRIVER_LOG_H
 #define VGPU_WORKER_CORE_DRIVER_LOG_H
 
-#include <cuda.h>
-#include <stddef.h>
+#include "host/worker/core/job.h"
 
 enum {
     VGPU_REASON_MAX = 16, /* in a session */
@@ -16,8 +15,6 @@ struct vgpu_driver_log {
     size_t told_count;
     char told[VGPU_REASON_MAX][VGPU_REASON_BYTES];
 };
-
-struct vgpu_job;
 
 /* For every job that fails. It may go away. */
 void vgpu_driver_log_explain(struct vgpu_job *job, CUresult result);

@@ -3,7 +3,6 @@
 #include <search.h>
 #include <stdlib.h>
 
-#include "host/worker/api/ipc.h"
 #include "host/worker/core/lane_stream.h"
 
 static struct vgpu_job *job_of(struct vgpu_coder *coder)
@@ -36,16 +35,9 @@ static void handle_fini(struct vgpu_objects *objects, struct vgpu_object *object
     struct vgpu_handle *handle = (struct vgpu_handle *)object;
     struct vgpu_session *session = VGPU_OWNER(objects, struct vgpu_session, objects);
     unlist(session, handle);
-    if (vgpu_id_is(object->id, VGPU_EVENT))
-        vgpu_ipc_exports_forget(session, object->id);
-    /* A client that reuses its context's id loses the handle, and the driver keeps the memory. */
-    if (object->context && !vgpu_objects_find(objects, object->context))
-        vgpu_kept_add(&session->ledger.for_good, handle->charge);
-    vgpu_charge_drop(session, handle->charge);
-    if (handle->linking)
-        vgpu_arena_fini(&handle->linking->arena);
-    free(handle->linking);
-    free(handle->layout);
+    session->hooks->handle_removed(session, handle);
+    if (vgpu_id_is(object->id, VGPU_FUNCTION))
+        free(handle->layout);
 }
 
 void vgpu_handles_init(struct vgpu_session *session)
@@ -105,17 +97,6 @@ uint64_t vgpu_pack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, const v
     return known ? known->base.id : 0;
 }
 
-CUresult vgpu_handle_charge(struct vgpu_job *job, CUresult result, enum vgpu_kind kind,
-                            const void *real, struct vgpu_charge *charge)
-{
-    struct vgpu_handle *handle =
-        result ? NULL : vgpu_handle_find(job, vgpu_pack_handle(&job->coder, kind, real));
-    if (handle && !handle->charge)
-        handle->charge = vgpu_charge_share(charge);
-    vgpu_charge_drop(job->session, charge);
-    return result || handle ? result : CUDA_ERROR_OUT_OF_MEMORY;
-}
-
 void *vgpu_unpack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, uint64_t id)
 {
     struct vgpu_job *job = job_of(coder);
@@ -125,7 +106,7 @@ void *vgpu_unpack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, uint64_t
     job->names_legacy_stream |= is_legacy;
     if (!id || is_legacy)
         return (void *)(uintptr_t)id;
-    struct vgpu_handle *handle = vgpu_id_is(id, kind) ? vgpu_handle_find(job, id) : NULL;
+    struct vgpu_handle *handle = vgpu_handle_find_as(job, kind, id);
     if (!handle) {
         vgpu_coder_fail(coder, vgpu_handle_error(kind));
         return NULL;

@@ -2,6 +2,7 @@
 #ifndef VGPU_WORKER_CORE_JOB_H
 #define VGPU_WORKER_CORE_JOB_H
 
+#include "codec/base/window.h"
 #include "codec/wire/coder.h"
 #include "host/worker/core/session.h"
 #include "host/worker/process/driver.h"
@@ -10,8 +11,10 @@ struct vgpu_job {
     struct vgpu_coder coder;
     struct vgpu_session *session;
     struct vgpu_runner *runner;
-    struct vgpu_lane *lane; /* null if it overtakes, or is the worker's own */
-    const struct vgpu_frame *frame;
+    struct vgpu_lane *lane;         /* null if it overtakes, or is the worker's own */
+    const struct vgpu_frame *frame; /* null if it is the worker's own */
+    uint32_t reply_lane;            /* the lane that its messages are addressed to */
+    bool overtakes;          /* it runs without the session's lock, and never from the backlog */
     uint64_t context;        /* the lane's when the call began */
     uint64_t stream_context; /* that of the stream, else the event, that it names; else `context` */
     uint64_t stream; /* a number that only that stream has; zero for the legacy one or none */
@@ -32,6 +35,19 @@ struct vgpu_method {
     bool overtakes; /* see backlog.h */
 };
 
+/* For work that one of the worker's threads does by itself. `name` is for log lines. */
+static inline struct vgpu_job vgpu_job_in_background(struct vgpu_runner *runner, const char *name)
+{
+    return (struct vgpu_job){.coder = {.arena = &runner->arena, .name = name},
+                             .session = runner->session,
+                             .runner = runner};
+}
+
+static inline bool vgpu_job_is_waited(const struct vgpu_job *job)
+{
+    return job->frame->flags & VGPU_FRAME_WAITED;
+}
+
 /* The context that owns the memory which the job allocates. */
 static inline uint64_t vgpu_job_home(const struct vgpu_job *job)
 {
@@ -41,14 +57,6 @@ static inline uint64_t vgpu_job_home(const struct vgpu_job *job)
 /* Generated, and indexed by method number. */
 extern const struct vgpu_method vgpu_methods[];
 extern const size_t vgpu_method_count;
-
-/* Takes the frame that the runner has peeked at, and serves it. */
-void vgpu_job_run(struct vgpu_runner *runner, struct vgpu_lane *lane,
-                  const struct vgpu_frame *frame);
-
-/* The same for a frame that overtakes, without the session's lock. */
-bool vgpu_job_overtakes(const struct vgpu_frame *frame);
-void vgpu_job_run_overtaking(struct vgpu_runner *runner, const struct vgpu_frame *frame);
 
 /* Evaluates a step that may block, without the session's lock and, if the caller is waiting, with
  * the queue on offer. Pointers into the session's state do not outlast it. */
@@ -91,5 +99,11 @@ void vgpu_job_lend(struct vgpu_job *job, uint16_t method, const ProtobufCMessage
 void vgpu_job_reclaim(struct vgpu_job *job, unsigned keep);
 /* As `send`, where no reply follows. */
 void vgpu_job_send_now(struct vgpu_job *job, uint16_t method, const ProtobufCMessage *message);
+
+/* For dispatch.c, without the session's lock. */
+void vgpu_job_reply(struct vgpu_job *job, const ProtobufCMessage *reply);
+
+/* Has the client log why the call fails. Releases the session's lock. */
+void vgpu_job_explain(struct vgpu_job *job, const char *text);
 
 #endif

@@ -15,10 +15,16 @@ CUstream vgpu_stream_of_lane(struct vgpu_job *job)
     struct vgpu_lane_stream *stream = &context->lane_streams[job->lane->number];
     if (!stream->real) {
         vgpu_coder_fail(&job->coder, vgpu_driver.cuStreamCreate(&stream->real, CU_STREAM_DEFAULT));
-        stream->number = ++job->session->lane_stream_count; /* far below any id */
+        stream->number = ++job->session->contexts.lane_stream_count; /* far below any id */
     }
     job->stream = stream->number;
     return stream->real;
+}
+
+CUresult vgpu_serve_vgpuLaneSetContext(struct vgpu_job *job, uint64_t id)
+{
+    job->lane->context = id;
+    return CUDA_SUCCESS;
 }
 
 CUresult vgpu_serve_vgpuLaneSetCaptureMode(struct vgpu_job *job, CUstreamCaptureMode mode)
@@ -39,7 +45,7 @@ CUresult vgpu_serve_vgpuLaneClose(struct vgpu_job *job)
 {
     struct vgpu_lane *lane = job->lane;
     struct vgpu_context *context;
-    LIST_FOREACH (context, &job->session->contexts, link) {
+    LIST_FOREACH (context, &job->session->contexts.active, link) {
         CUstream *stream = &context->lane_streams[lane->number].real;
         struct vgpu_context *entered;
         if (*stream && vgpu_context_enter(job, context->id, &entered) == CUDA_SUCCESS)

@@ -5,6 +5,11 @@
 
 #include "host/worker/core/job.h"
 
+struct vgpu_lane_stream {
+    CUstream real;
+    uint64_t number; /* see `stream` in vgpu_job */
+};
+
 /* In the lane's current context. A failure goes to the job's coder. */
 CUstream vgpu_stream_of_lane(struct vgpu_job *job);
 

@@ -2,6 +2,7 @@
 #ifndef VGPU_WORKER_MEMORY_ADDRESS_MAP_H
 #define VGPU_WORKER_MEMORY_ADDRESS_MAP_H
 
+#include "codec/base/ranges.h"
 #include "host/worker/core/job.h"
 
 enum vgpu_memory_kind {
@@ -27,6 +28,16 @@ struct vgpu_allocation {
     unsigned char *shadow;
     uint64_t ticket, place_in_line;
     LIST_ENTRY(vgpu_allocation) tracked;
+};
+
+struct vgpu_address_map {
+    const struct vgpu_address_space *address_space;
+    bool is_pinning; /* see api/pinned.c */
+    /* To change `ranges` takes both the session's lock and `twin_lock`; to read it takes either. */
+    struct vgpu_ranges ranges;
+    pthread_mutex_t twin_lock;            /* guards the rest, and the list of write-backs */
+    LIST_HEAD(, vgpu_allocation) tracked; /* the twins that have a shadow, newest first */
+    uint64_t tracked_serial, tracked_removals;
 };
 
 /* Whether the bytes lie in one of the session's allocations or module variables. If they don't,

@@ -46,9 +46,9 @@ static CUresult write_bytes(struct vgpu_job *job, CUdeviceptr address, bool mask
 
 CUresult vgpu_serve_vgpuTwinWrite(struct vgpu_job *job, CUdeviceptr address, int masked)
 {
-    pthread_mutex_lock(&job->session->twin_lock);
+    pthread_mutex_lock(&job->session->memory->twin_lock);
     CUresult result = write_bytes(job, address, masked);
-    pthread_mutex_unlock(&job->session->twin_lock);
+    pthread_mutex_unlock(&job->session->memory->twin_lock);
     return result;
 }
 
@@ -64,17 +64,17 @@ static CUresult track(struct vgpu_job *job, CUdeviceptr address, size_t size, bo
         return CUDA_ERROR_OUT_OF_MEMORY;
     twin->shadowed = (struct vgpu_window){address, size};
     twin->ticket = ticket;
-    twin->place_in_line = ++job->session->tracked_serial;
-    LIST_INSERT_HEAD(&job->session->tracked, twin, tracked);
+    twin->place_in_line = ++job->session->memory->tracked_serial;
+    LIST_INSERT_HEAD(&job->session->memory->tracked, twin, tracked);
     return CUDA_SUCCESS;
 }
 
 CUresult vgpu_serve_vgpuTwinTrack(struct vgpu_job *job, CUdeviceptr address, size_t size,
                                   int fromZero, uint64_t ticket)
 {
-    pthread_mutex_lock(&job->session->twin_lock);
+    pthread_mutex_lock(&job->session->memory->twin_lock);
     CUresult result = track(job, address, size, fromZero, ticket);
-    pthread_mutex_unlock(&job->session->twin_lock);
+    pthread_mutex_unlock(&job->session->memory->twin_lock);
     return result;
 }
 

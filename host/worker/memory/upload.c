@@ -39,13 +39,13 @@ static CUresult await_copy(struct vgpu_job *job, uint64_t id, CUresult (*wait)(C
                            struct vgpu_context **context)
 {
     VGPU_CUDA_TRY(vgpu_context_enter(job, id, context));
-    CUstream stream = (*context)->uploads.stream;
-    if (!(*context)->uploads.is_busy)
+    CUstream stream = (*context)->upload_buffer->stream;
+    if (!(*context)->upload_buffer->is_busy)
         return CUDA_SUCCESS;
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
     CUresult result = VGPU_UNLOCKED(job, wait(stream));
     VGPU_CUDA_TRY(vgpu_context_enter(job, id, context));
-    (*context)->uploads.is_busy = result == CUDA_ERROR_NOT_READY;
+    (*context)->upload_buffer->is_busy = result == CUDA_ERROR_NOT_READY;
     return result;
 }
 
@@ -55,7 +55,7 @@ static CUresult await_copy(struct vgpu_job *job, uint64_t id, CUresult (*wait)(C
 static CUresult start_copy(struct vgpu_job *job, struct vgpu_context *context,
                            struct vgpu_chunk chunk)
 {
-    struct vgpu_bounce_buffer *bounce = &context->uploads;
+    struct vgpu_upload_buffer *bounce = context->upload_buffer;
     bounce->is_busy = true;
     bounce->copies++;
     bounce->copied = chunk.bytes;
@@ -74,7 +74,7 @@ static CUresult drop(struct vgpu_lane *lane, CUdeviceptr target)
 static CUresult begin_copy(struct vgpu_job *job, struct vgpu_chunk chunk)
 {
     struct vgpu_context *context;
-    struct vgpu_lane *lane = job->session->lanes[chunk.lane];
+    struct vgpu_lane *lane = job->session->queue.lanes[chunk.lane];
     CUresult state = lane->dropped_from ? CUDA_ERROR_NOT_READY
                                         : await_copy(job, chunk.context, poll_stream, &context);
     if (state == CUDA_ERROR_NOT_READY)
@@ -85,18 +85,17 @@ static CUresult begin_copy(struct vgpu_job *job, struct vgpu_chunk chunk)
 /* `later` says how many have been fetched since. Its own call is over, so a failure is kept. */
 static void land(struct vgpu_job *job, unsigned later)
 {
-    struct vgpu_chunk chunk = job->session->arriving;
+    struct vgpu_chunk chunk = job->session->uploads->arriving;
     if (!chunk.bytes)
         return;
-    job->session->arriving.bytes = NULL;
+    job->session->uploads->arriving.bytes = NULL;
     vgpu_job_collect(job, later);
     struct vgpu_failure failure = {begin_copy(job, chunk), "vgpuUploadMore", chunk.lane,
                                    .context = chunk.context};
-    if (failure.error != CUDA_SUCCESS && !vgpu_failures_add(&job->session->failures, failure))
-        vgpu_session_end(VGPU_NO_MEMORY);
+    vgpu_session_defer_error(job->session, failure);
 }
 
-void vgpu_upload_settle(struct vgpu_job *job)
+void vgpu_upload_finish_chunk(struct vgpu_job *job)
 {
     land(job, 0);
 }
@@ -111,10 +110,10 @@ static CUresult make_room(struct vgpu_job *job, CUdeviceptr target, CUresult (*w
     VGPU_CUDA_TRY(vgpu_context_enter(job, chunk->context, &context));
     if (!vgpu_owns(job, target, chunk->size))
         return job->coder.error;
-    struct vgpu_bounce_buffer *bounce = &context->uploads;
-    if (!bounce->chunks || chunk->size > VGPU_CHUNK_BYTES)
-        return bounce->chunks ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_OUT_OF_MEMORY;
-    chunk->bytes = bounce->chunks + (size_t)(bounce->turn++ % 2) * VGPU_CHUNK_BYTES;
+    struct vgpu_upload_buffer *bounce = context->upload_buffer;
+    if (!context->is_set_up || chunk->size > VGPU_CHUNK_BYTES)
+        return context->is_set_up ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_OUT_OF_MEMORY;
+    chunk->bytes = context->pages->uploads + (size_t)(bounce->next_chunk++ % 2) * VGPU_CHUNK_BYTES;
     return bounce->copied == chunk->bytes ? await_copy(job, chunk->context, wait, &context)
                                           : CUDA_SUCCESS;
 }
@@ -133,8 +132,8 @@ CUresult vgpu_serve_vgpuUploadMore(struct vgpu_job *job, CUdeviceptr target, CUs
     land(job, is_arriving);
     /* A call that began earlier would not settle it before it frees the bounce buffer, or the
      * target. */
-    if (is_arriving && !(job->frame->flags & VGPU_FRAME_WAITED) && !job->session->freer_count) {
-        job->session->arriving = chunk;
+    if (is_arriving && !vgpu_job_is_waited(job) && !job->session->uploads->freeing_calls) {
+        job->session->uploads->arriving = chunk;
         return CUDA_SUCCESS;
     }
     if (is_arriving)
@@ -151,14 +150,14 @@ CUresult vgpu_serve_vgpuUploadEnd(struct vgpu_job *job, CUstream stream, CUdevic
     *resume = job->lane->dropped_from;
     job->lane->dropped_from = 0;
     VGPU_CUDA_TRY(vgpu_context_enter(job, job->stream_context, &context));
-    struct vgpu_bounce_buffer bounce = context->uploads;
+    struct vgpu_upload_buffer bounce = *context->upload_buffer;
     if (!bounce.is_busy)
         return CUDA_SUCCESS;
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
     VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuStreamSynchronize(bounce.stream)));
     /* By the next upload, that stream's queue may be held. */
     VGPU_CUDA_TRY(vgpu_context_enter(job, job->stream_context, &context));
-    context->uploads.is_busy &= context->uploads.copies != bounce.copies;
+    context->upload_buffer->is_busy &= context->upload_buffer->copies != bounce.copies;
     return CUDA_SUCCESS;
 }
 

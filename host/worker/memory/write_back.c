@@ -2,11 +2,11 @@
 
 #include <stdlib.h>
 
+#include "codec/base/clock.h"
+#include "codec/base/fair_lock.h"
 #include "codec/cuda/diff.h"
-#include "host/worker/core/context.h"
-#include "host/worker/core/handles.h"
+#include "host/worker/core/completion.h"
 #include "host/worker/memory/address_map.h"
-#include "host/worker/memory/write_back_thread.h"
 #include "proto/cuda.pb-c.h"
 #include "proto/worker_bodies.h"
 
@@ -23,6 +23,34 @@ struct vgpu_write_back {
     size_t row, done; /* how far sending has got */
 };
 
+struct vgpu_write_backs {
+    uint64_t horizon; /* any stream may have waited for those up to this serial; the session's lock
+                         guards it */
+    struct vgpu_poll_client client;
+
+    /* A sender takes this before `twin_lock`, and never with the session's lock. */
+    struct vgpu_fair_lock send_lock;
+    unsigned lent_count;
+    unsigned char chunks[2][VGPU_CHUNK_BYTES]; /* one is filled while the other is lent */
+
+    /* `twin_lock` guards the rest. */
+    TAILQ_HEAD(, vgpu_write_back) list;
+    unsigned senders;
+    uint64_t serial; /* of the newest; to change it takes the session's lock too */
+    uint64_t sent_count;
+    uint64_t slots_in_use[VGPU_WRITE_BACK_MAX / 64];
+};
+
+struct vgpu_write_backs *vgpu_write_backs_create(void)
+{
+    struct vgpu_write_backs *write_backs = calloc(1, sizeof *write_backs);
+    if (write_backs) {
+        vgpu_fair_lock_init(&write_backs->send_lock);
+        TAILQ_INIT(&write_backs->list);
+    }
+    return write_backs;
+}
+
 /* One reply's walk through the list, which may change whenever a piece is on its way. */
 struct walk {
     uint64_t stream; /* zero for all */
@@ -30,18 +58,336 @@ struct walk {
     uint64_t stalled_stream;
 };
 
+/* What a method does to the order between streams. */
+enum stream_effect {
+    ORDINARY,           /* joins streams only if it names an event, or the legacy stream */
+    RECORDS_STREAM,     /* its event now stands for its stream */
+    RECORDS_CONTEXT,    /* its event now stands for many streams */
+    INSPECTS_EVENT,     /* names an event, and makes no stream wait for it */
+    COMPARES_EVENTS,    /* the same, with two events */
+    JOINS_STREAMS,      /* its stream may wait for any work so far */
+    JOINS_STREAMS_LATER /* from now on, any stream may wait for any work, even work queued later */
+};
+
+static enum stream_effect effect_of(uint16_t method)
+{
+    switch (method) {
+    case VGPU__CUDA__METHOD__METHOD_cuEventRecord:
+    case VGPU__CUDA__METHOD__METHOD_cuEventRecordWithFlags:
+        return RECORDS_STREAM;
+    case VGPU__CUDA__METHOD__METHOD_cuCtxRecordEvent:
+    case VGPU__CUDA__METHOD__METHOD_cuGreenCtxRecordEvent:
+        return RECORDS_CONTEXT;
+    case VGPU__CUDA__METHOD__METHOD_cuEventCreate:
+    case VGPU__CUDA__METHOD__METHOD_cuEventQuery:
+    case VGPU__CUDA__METHOD__METHOD_cuEventSynchronize:
+        return INSPECTS_EVENT;
+    case VGPU__CUDA__METHOD__METHOD_cuEventElapsedTime:
+        return COMPARES_EVENTS;
+    case VGPU__CUDA__METHOD__METHOD_cuGraphLaunch:
+    case VGPU__CUDA__METHOD__METHOD_cuMemAllocAsync:
+    case VGPU__CUDA__METHOD__METHOD_cuMemAllocFromPoolAsync:
+        return JOINS_STREAMS;
+    /* These can wait for work that is queued after them. */
+    case VGPU__CUDA__METHOD__METHOD_cuStreamWaitValue32:
+    case VGPU__CUDA__METHOD__METHOD_cuStreamWaitValue64:
+    case VGPU__CUDA__METHOD__METHOD_cuStreamBatchMemOp:
+    case VGPU__CUDA__METHOD__METHOD_cuGraphAddBatchMemOpNode:
+    /* These let another process order this one's streams. */
+    case VGPU__CUDA__METHOD__METHOD_cuIpcGetEventHandle:
+    case VGPU__CUDA__METHOD__METHOD_cuIpcOpenEventHandle:
+    case VGPU__CUDA__METHOD__METHOD_cuImportExternalSemaphore:
+        return JOINS_STREAMS_LATER;
+    default:
+        return ORDINARY;
+    }
+}
+
+void vgpu_write_backs_note(struct vgpu_job *job, CUresult result)
+{
+    struct vgpu_write_backs *write_backs = job->session->write_backs;
+    struct vgpu_handle *event = job->event ? vgpu_handle_find(job, job->event) : NULL;
+    enum stream_effect effect = effect_of(job->frame->method);
+    if (event && effect == RECORDS_STREAM && result == CUDA_SUCCESS)
+        event->recorded_in = job->stream;
+    if (event && effect == RECORDS_CONTEXT)
+        event->recorded_in = 0;
+    if (effect == JOINS_STREAMS_LATER)
+        write_backs->horizon = UINT64_MAX;
+    bool joins = job->names_legacy_stream || effect == JOINS_STREAMS || effect == RECORDS_CONTEXT ||
+                 (event && effect == ORDINARY);
+    if (joins && write_backs->horizon < write_backs->serial)
+        write_backs->horizon = write_backs->serial;
+}
+
+/* After a fault it never is, and the program gets the driver's sticky error in place of the bytes.
+ */
+static bool is_ready(struct vgpu_write_back *write_back)
+{
+    if (write_back->word)
+        write_back->has_bytes = *write_back->word;
+    return !write_back->word || write_back->has_bytes;
+}
+
+static struct vgpu_write_back *next_due(struct vgpu_job *job, struct walk *walk)
+{
+    struct vgpu_write_back *write_back = TAILQ_FIRST(&job->session->write_backs->list);
+    for (; write_back && write_back->serial <= walk->last;
+         write_back = TAILQ_NEXT(write_back, link)) {
+        if (write_back->serial <= walk->passed)
+            continue;
+        bool is_covered = !walk->stream || write_back->stream == walk->stream ||
+                          write_back->serial <= walk->horizon;
+        bool is_behind = write_back->stream && write_back->stream == walk->stalled_stream;
+        if (is_covered && !is_behind && is_ready(write_back))
+            return write_back;
+        if (is_covered)
+            walk->stalled_stream = write_back->stream;
+        walk->passed = write_back->serial;
+    }
+    return NULL;
+}
+
+/* With the write-back lock held. That keeps pieces in the order in which their bytes were read, and
+ * whoever next has it knows that they are in the queue. */
+static void send_piece(struct vgpu_job *job, const Vgpu__Cuda__VgpuWriteBackRequest *piece,
+                       const void *bytes, size_t size, bool lends)
+{
+    struct vgpu_session *session = job->session;
+    pthread_mutex_unlock(&session->memory->twin_lock);
+    if (lends) {
+        vgpu_job_lend(job, VGPU__CUDA__METHOD__METHOD_vgpuWriteBack, &piece->base, bytes, size);
+        vgpu_job_reclaim(job, 1);
+        session->write_backs->lent_count++;
+    } else if (piece) {
+        vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuWriteBack, &piece->base, bytes, size);
+    }
+    vgpu_fair_give_way(&session->write_backs->send_lock);
+    vgpu_fair_lock(&session->write_backs->send_lock);
+    pthread_mutex_lock(&session->memory->twin_lock);
+}
+
+/* Later work may be writing these bytes by now, and the twin may have come to be tracked. Its
+ * shadow must then get the very bytes that the client gets. With no twin, only the ticket returns.
+ */
+static void advance(struct vgpu_job *job, struct vgpu_write_back *write_back)
+{
+    struct vgpu_session *session = job->session;
+    Vgpu__Cuda__VgpuWriteBackRequest piece = VGPU__CUDA__VGPU_WRITE_BACK_REQUEST__INIT;
+    piece.ticket = write_back->ticket;
+    piece.offset = write_back->row * write_back->pitch + write_back->done;
+    const struct vgpu_allocation *twin =
+        write_back->has_bytes
+            ? vgpu_memory_find_twin(session, write_back->address, write_back->extent)
+            : NULL;
+    size_t size = twin && !twin->is_dying
+                      ? VGPU_MIN(write_back->width - write_back->done, VGPU_CHUNK_BYTES)
+                      : 0;
+    unsigned char *bytes = session->write_backs->chunks[session->write_backs->lent_count % 2];
+    CUdeviceptr address = write_back->address + piece.offset;
+    if (size)
+        vgpu_diff_copy(bytes, (void *)(uintptr_t)address, size);
+    if (size && vgpu_window_holds(twin->shadowed, address, size))
+        memcpy(twin->shadow + (address - twin->shadowed.base), bytes, size);
+    write_back->done += size;
+    if (write_back->done == write_back->width) {
+        write_back->done = 0;
+        write_back->row++;
+    }
+    piece.last = !size || write_back->row == write_back->height;
+    if (piece.last) {
+        TAILQ_REMOVE(&session->write_backs->list, write_back, link);
+        session->write_backs->sent_count++;
+        vgpu_words_count(session->completion, -1);
+        session->write_backs->slots_in_use[write_back->slot / 64] &=
+            ~(UINT64_C(1) << write_back->slot % 64);
+        free(write_back);
+    }
+    /* Elsewhere a second chunk would only crowd the cache. */
+    bool lends = size == VGPU_CHUNK_BYTES && vgpu_channel_lends(&session->channel);
+    send_piece(job, &piece, bytes, size, lends);
+}
+
+/* The list runs from the newest twin to the oldest. */
+static const struct vgpu_allocation *tracked_from(const struct vgpu_session *session,
+                                                  uint64_t place_in_line)
+{
+    const struct vgpu_allocation *twin = LIST_FIRST(&session->memory->tracked);
+    while (twin && twin->place_in_line > place_in_line)
+        twin = LIST_NEXT(twin, tracked);
+    return twin;
+}
+
+/* Comparing needs `twin_lock`, or the client's own writes could pass for the device's. */
+static void write_back_diff(struct vgpu_job *job)
+{
+    struct vgpu_session *session = job->session;
+    Vgpu__Cuda__VgpuWriteBackRequest piece = VGPU__CUDA__VGPU_WRITE_BACK_REQUEST__INIT;
+    piece.masked = true;
+    struct vgpu_diff diff;
+    size_t next = 0;
+    for (const struct vgpu_allocation *twin = LIST_FIRST(&session->memory->tracked); twin;) {
+        if (next == twin->shadowed.size || twin->is_dying) {
+            twin = LIST_NEXT(twin, tracked);
+            next = 0;
+            continue;
+        }
+        piece.ticket = twin->ticket;
+        piece.offset = vgpu_diff_find(&diff, (void *)(uintptr_t)twin->shadowed.base, twin->shadow,
+                                      &next, twin->shadowed.size);
+        /* A long search is cut into steps too, so that other threads get the locks between them. */
+        if (!diff.size && next == twin->shadowed.size)
+            continue;
+        uint64_t place = twin->place_in_line, removals = session->memory->tracked_removals;
+        send_piece(job, diff.size ? &piece : NULL, diff.bytes, vgpu_diff_bulk(diff.size), false);
+        if (removals != session->memory->tracked_removals) {
+            twin = tracked_from(session, place);
+            next = twin && twin->place_in_line == place ? next : 0;
+        }
+    }
+}
+
+/* False if there is nothing to send, or being sent. Downloads that are published from now on can't
+ * be what this reply proves complete. */
+static bool begin(struct vgpu_session *session, struct walk *walk)
+{
+    pthread_mutex_lock(&session->memory->twin_lock);
+    bool has_any = !TAILQ_EMPTY(&session->write_backs->list) ||
+                   !LIST_EMPTY(&session->memory->tracked) || session->write_backs->senders;
+    session->write_backs->senders += has_any;
+    walk->last = session->write_backs->serial;
+    pthread_mutex_unlock(&session->memory->twin_lock);
+    return has_any;
+}
+
+/* After `begin`, without the session's lock. */
+static void write_back(struct vgpu_job *job, struct walk *walk, bool with_diff)
+{
+    struct vgpu_session *session = job->session;
+    vgpu_fair_lock(&session->write_backs->send_lock);
+    pthread_mutex_lock(&session->memory->twin_lock);
+    unsigned first_turn = session->write_backs->lent_count;
+    for (struct vgpu_write_back *due; (due = next_due(job, walk));)
+        advance(job, due);
+    if (with_diff)
+        write_back_diff(job);
+    session->write_backs->senders--;
+    pthread_mutex_unlock(&session->memory->twin_lock);
+    /* Only this side's calls move a loan on, and this thread may be about to sleep. */
+    if (session->write_backs->lent_count != first_turn)
+        vgpu_job_reclaim(job, 0);
+    vgpu_fair_unlock(&session->write_backs->send_lock);
+}
+
+static void write_back_away(struct vgpu_job *job, uint64_t stream)
+{
+    struct walk walk = {.stream = stream, .horizon = job->session->write_backs->horizon};
+    if (!begin(job->session, &walk))
+        return;
+    vgpu_job_leave(job);
+    write_back(job, &walk, true);
+    vgpu_job_return(job);
+}
+
+void vgpu_write_back_proven(struct vgpu_job *job)
+{
+    const struct vgpu_handle *event = vgpu_handle_find(job, job->event);
+    bool names_two = effect_of(job->frame->method) == COMPARES_EVENTS;
+    write_back_away(job, names_two ? 0 : event ? event->recorded_in : job->stream);
+}
+
+void vgpu_write_back_all(struct vgpu_job *job)
+{
+    write_back_away(job, 0);
+}
+
+void vgpu_write_back_all_unlocked(struct vgpu_job *job)
+{
+    struct walk walk = {0};
+    if (begin(job->session, &walk))
+        write_back(job, &walk, true);
+}
+
+/* Whether destroying the context now could lose anything. */
+static bool depend_on(struct vgpu_session *session, uint64_t context)
+{
+    pthread_mutex_lock(&session->memory->twin_lock);
+    const struct vgpu_write_back *write_back = TAILQ_FIRST(&session->write_backs->list);
+    while (write_back && write_back->context != context)
+        write_back = TAILQ_NEXT(write_back, link);
+    const struct vgpu_allocation *twin = LIST_FIRST(&session->memory->tracked);
+    while (twin && twin->context == context)
+        twin = LIST_NEXT(twin, tracked);
+    pthread_mutex_unlock(&session->memory->twin_lock);
+    return write_back || twin;
+}
+
+void vgpu_write_backs_drain_context(struct vgpu_job *job, uint64_t id)
+{
+    struct vgpu_context *context;
+    if (depend_on(job->session, id) && vgpu_context_enter(job, id, &context) == CUDA_SUCCESS) {
+        VGPU_AWAY(job, vgpu_driver.cuCtxSynchronize());
+        vgpu_write_back_all(job);
+    }
+}
+
+void vgpu_write_backs_forget_context(struct vgpu_session *session, uint64_t context)
+{
+    struct vgpu_write_back *write_back;
+    pthread_mutex_lock(&session->memory->twin_lock);
+    TAILQ_FOREACH (write_back, &session->write_backs->list, link) {
+        if (write_back->context == context && write_back->word) {
+            write_back->has_bytes = *write_back->word;
+            write_back->word = NULL;
+        }
+    }
+    pthread_mutex_unlock(&session->memory->twin_lock);
+}
+
+static bool has_eager(struct vgpu_session *session, uint64_t *sent_count)
+{
+    pthread_mutex_lock(&session->memory->twin_lock);
+    const struct vgpu_write_back *write_back = TAILQ_FIRST(&session->write_backs->list);
+    while (write_back && !write_back->is_eager)
+        write_back = TAILQ_NEXT(write_back, link);
+    *sent_count = session->write_backs->sent_count;
+    pthread_mutex_unlock(&session->memory->twin_lock);
+    return write_back;
+}
+
+static enum vgpu_poll_result send_completed(struct vgpu_job *job)
+{
+    uint64_t before, after;
+    struct walk walk = {0};
+    if (has_eager(job->session, &before) && begin(job->session, &walk))
+        write_back(job, &walk, false);
+    if (!has_eager(job->session, &after))
+        return VGPU_POLL_IDLE;
+    return after != before ? VGPU_POLL_PROGRESS : VGPU_POLL_WAITING;
+}
+
+static const struct vgpu_poll_policy EAGER_POLICY = {
+    .name = "a download",
+    .thread = VGPU_POLL_WRITE_BACKS,
+    .poll = send_completed,
+    .shortest = 100 * VGPU_MICROSECOND,
+    .longest = 4 * VGPU_MILLISECOND,
+    .divisor = 1,
+};
+
 static bool take_slot(struct vgpu_session *session, unsigned *slot)
 {
-    pthread_mutex_lock(&session->twin_lock);
+    pthread_mutex_lock(&session->memory->twin_lock);
     unsigned group = 0;
-    while (group < VGPU_COUNT(session->slots_in_use) && !~session->slots_in_use[group])
+    while (group < VGPU_COUNT(session->write_backs->slots_in_use) &&
+           !~session->write_backs->slots_in_use[group])
         group++;
-    bool is_free = group < VGPU_COUNT(session->slots_in_use);
+    bool is_free = group < VGPU_COUNT(session->write_backs->slots_in_use);
     if (is_free) {
-        *slot = 64 * group + (unsigned)__builtin_ctzll(~session->slots_in_use[group]);
-        session->slots_in_use[group] |= UINT64_C(1) << *slot % 64;
+        *slot = 64 * group + (unsigned)__builtin_ctzll(~session->write_backs->slots_in_use[group]);
+        session->write_backs->slots_in_use[group] |= UINT64_C(1) << *slot % 64;
     }
-    pthread_mutex_unlock(&session->twin_lock);
+    pthread_mutex_unlock(&session->memory->twin_lock);
     return is_free;
 }
 
@@ -55,12 +401,10 @@ static CUresult watch(struct vgpu_job *job, struct vgpu_write_back *write_back, 
     struct vgpu_context *context;
     VGPU_CUDA_TRY(vgpu_context_enter(job, write_back->context, &context));
     struct vgpu_context_pages *pages = context->pages;
-    if (!pages)
-        return CUDA_ERROR_OUT_OF_MEMORY;
+
     _Atomic uint32_t *word = &pages->written_back[write_back->slot];
     *word = false;
-    VGPU_CUDA_TRY(
-        VGPU_AWAY(job, vgpu_driver.cuStreamWriteValue32(stream, (uintptr_t)word, true, 0)));
+    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_word_record(word, true, stream)));
     VGPU_CUDA_TRY(vgpu_context_enter(job, write_back->context, &context));
     write_back->word = context->pages == pages ? word : NULL;
     return CUDA_SUCCESS;
@@ -86,286 +430,16 @@ CUresult vgpu_serve_vgpuTwinWriteBack(struct vgpu_job *job, CUdeviceptr address,
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
     CUresult result = watch(job, write_back, stream);
-    pthread_mutex_lock(&session->twin_lock);
+    pthread_mutex_lock(&session->memory->twin_lock);
     /* Listed even if it can't be watched, so that the stub gets its ticket back. */
-    TAILQ_INSERT_TAIL(&session->write_backs, write_back, link);
-    write_back->serial = ++session->write_back_serial;
-    session->write_back_count++;
+    TAILQ_INSERT_TAIL(&session->write_backs->list, write_back, link);
+    write_back->serial = ++session->write_backs->serial;
+    vgpu_words_count(session->completion, 1);
     write_back->is_eager = eagerly;
-    if (eagerly)
-        vgpu_write_back_thread_wake(session);
-    pthread_mutex_unlock(&session->twin_lock);
+    pthread_mutex_unlock(&session->memory->twin_lock);
+    /* Polling only saves time, so the download can do without a thread that fails to start. */
+    struct vgpu_poll_client *client = &session->write_backs->client;
+    if (eagerly && vgpu_poll_add(session->completion, client, &EAGER_POLICY) == VGPU_OK)
+        vgpu_poll_wake(client);
     return result;
-}
-
-void vgpu_write_backs_note(struct vgpu_job *job, CUresult result)
-{
-    struct vgpu_session *session = job->session;
-    struct vgpu_handle *event = vgpu_handle_find(job, job->event);
-    bool links = job->names_legacy_stream;
-    switch (job->frame->method) {
-    case VGPU__CUDA__METHOD__METHOD_cuEventRecord:
-    case VGPU__CUDA__METHOD__METHOD_cuEventRecordWithFlags:
-        if (event && result == CUDA_SUCCESS)
-            event->recorded_in = job->stream;
-        break;
-    case VGPU__CUDA__METHOD__METHOD_cuCtxRecordEvent:
-    case VGPU__CUDA__METHOD__METHOD_cuGreenCtxRecordEvent:
-        if (event)
-            event->recorded_in = 0;
-        links = true;
-        break;
-    case VGPU__CUDA__METHOD__METHOD_cuEventCreate:
-    case VGPU__CUDA__METHOD__METHOD_cuEventElapsedTime:
-    case VGPU__CUDA__METHOD__METHOD_cuEventQuery:
-    case VGPU__CUDA__METHOD__METHOD_cuEventSynchronize:
-        break;
-    /* These can wait for work that is queued after them. */
-    case VGPU__CUDA__METHOD__METHOD_cuStreamWaitValue32:
-    case VGPU__CUDA__METHOD__METHOD_cuStreamWaitValue64:
-    case VGPU__CUDA__METHOD__METHOD_cuStreamBatchMemOp:
-    case VGPU__CUDA__METHOD__METHOD_cuGraphAddBatchMemOpNode:
-    /* Through these, streams can be linked by way of another process. */
-    case VGPU__CUDA__METHOD__METHOD_cuIpcGetEventHandle:
-    case VGPU__CUDA__METHOD__METHOD_cuIpcOpenEventHandle:
-    case VGPU__CUDA__METHOD__METHOD_cuImportExternalSemaphore:
-        session->link_horizon = UINT64_MAX;
-        break;
-    case VGPU__CUDA__METHOD__METHOD_cuGraphLaunch:
-    case VGPU__CUDA__METHOD__METHOD_cuMemAllocAsync:
-    case VGPU__CUDA__METHOD__METHOD_cuMemAllocFromPoolAsync:
-        links = true;
-        break;
-    default:
-        links |= event != NULL;
-    }
-    if (links && session->link_horizon < session->write_back_serial)
-        session->link_horizon = session->write_back_serial;
-}
-
-/* After a fault it never is, and the program gets the driver's sticky error in place of the bytes.
- */
-static bool is_ready(struct vgpu_write_back *write_back)
-{
-    if (write_back->word)
-        write_back->has_bytes = *write_back->word;
-    return !write_back->word || write_back->has_bytes;
-}
-
-static struct vgpu_write_back *next_due(struct vgpu_job *job, struct walk *walk)
-{
-    struct vgpu_write_back *write_back = TAILQ_FIRST(&job->session->write_backs);
-    for (; write_back && write_back->serial <= walk->last;
-         write_back = TAILQ_NEXT(write_back, link)) {
-        if (write_back->serial <= walk->passed)
-            continue;
-        bool is_covered = !walk->stream || write_back->stream == walk->stream ||
-                          write_back->serial <= walk->horizon;
-        bool is_behind = write_back->stream && write_back->stream == walk->stalled_stream;
-        if (is_covered && !is_behind && is_ready(write_back))
-            return write_back;
-        if (is_covered)
-            walk->stalled_stream = write_back->stream;
-        walk->passed = write_back->serial;
-    }
-    return NULL;
-}
-
-/* With the write-back lock held. That keeps pieces in the order in which their bytes were read, and
- * whoever next has it knows that they are in the queue. */
-static void send_piece(struct vgpu_job *job, const Vgpu__Cuda__VgpuWriteBackRequest *piece,
-                       const void *bytes, size_t size, bool lends)
-{
-    struct vgpu_session *session = job->session;
-    pthread_mutex_unlock(&session->twin_lock);
-    if (lends) {
-        vgpu_job_lend(job, VGPU__CUDA__METHOD__METHOD_vgpuWriteBack, &piece->base, bytes, size);
-        vgpu_job_reclaim(job, 1);
-        session->write_back_turn++;
-    } else if (piece) {
-        vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuWriteBack, &piece->base, bytes, size);
-    }
-    vgpu_fair_give_way(&session->write_back_lock);
-    vgpu_fair_lock(&session->write_back_lock);
-    pthread_mutex_lock(&session->twin_lock);
-}
-
-/* Later work may be writing these bytes by now, and the twin may have come to be tracked. Its
- * shadow must then get the very bytes that the client gets. With no twin, only the ticket returns.
- */
-static void advance(struct vgpu_job *job, struct vgpu_write_back *write_back)
-{
-    struct vgpu_session *session = job->session;
-    Vgpu__Cuda__VgpuWriteBackRequest piece = VGPU__CUDA__VGPU_WRITE_BACK_REQUEST__INIT;
-    piece.ticket = write_back->ticket;
-    piece.offset = write_back->row * write_back->pitch + write_back->done;
-    const struct vgpu_allocation *twin =
-        write_back->has_bytes
-            ? vgpu_memory_find_twin(session, write_back->address, write_back->extent)
-            : NULL;
-    size_t size = twin && !twin->is_dying
-                      ? VGPU_MIN(write_back->width - write_back->done, VGPU_CHUNK_BYTES)
-                      : 0;
-    unsigned char *bytes = session->write_back_chunks[session->write_back_turn % 2];
-    CUdeviceptr address = write_back->address + piece.offset;
-    if (size)
-        vgpu_diff_copy(bytes, (void *)(uintptr_t)address, size);
-    if (size && vgpu_window_holds(twin->shadowed, address, size))
-        memcpy(twin->shadow + (address - twin->shadowed.base), bytes, size);
-    write_back->done += size;
-    if (write_back->done == write_back->width) {
-        write_back->done = 0;
-        write_back->row++;
-    }
-    piece.last = !size || write_back->row == write_back->height;
-    if (piece.last) {
-        TAILQ_REMOVE(&session->write_backs, write_back, link);
-        session->write_back_count--;
-        session->slots_in_use[write_back->slot / 64] &= ~(UINT64_C(1) << write_back->slot % 64);
-        free(write_back);
-    }
-    /* Elsewhere a second chunk would only crowd the cache. */
-    bool lends = size == VGPU_CHUNK_BYTES && vgpu_channel_lends(&session->channel);
-    send_piece(job, &piece, bytes, size, lends);
-}
-
-/* The list runs from the newest twin to the oldest. */
-static const struct vgpu_allocation *tracked_from(const struct vgpu_session *session,
-                                                  uint64_t place_in_line)
-{
-    const struct vgpu_allocation *twin = LIST_FIRST(&session->tracked);
-    while (twin && twin->place_in_line > place_in_line)
-        twin = LIST_NEXT(twin, tracked);
-    return twin;
-}
-
-/* Comparing needs `twin_lock`, or the client's own writes could pass for the device's. */
-static void write_back_diff(struct vgpu_job *job)
-{
-    struct vgpu_session *session = job->session;
-    Vgpu__Cuda__VgpuWriteBackRequest piece = VGPU__CUDA__VGPU_WRITE_BACK_REQUEST__INIT;
-    piece.masked = true;
-    struct vgpu_diff diff;
-    size_t next = 0;
-    for (const struct vgpu_allocation *twin = LIST_FIRST(&session->tracked); twin;) {
-        if (next == twin->shadowed.size || twin->is_dying) {
-            twin = LIST_NEXT(twin, tracked);
-            next = 0;
-            continue;
-        }
-        piece.ticket = twin->ticket;
-        piece.offset = vgpu_diff_find(&diff, (void *)(uintptr_t)twin->shadowed.base, twin->shadow,
-                                      &next, twin->shadowed.size);
-        /* A long search is cut into steps too, so that other threads get the locks between them. */
-        if (!diff.size && next == twin->shadowed.size)
-            continue;
-        uint64_t place = twin->place_in_line, removals = session->tracked_removals;
-        send_piece(job, diff.size ? &piece : NULL, diff.bytes, vgpu_diff_bulk(diff.size), false);
-        if (removals != session->tracked_removals) {
-            twin = tracked_from(session, place);
-            next = twin && twin->place_in_line == place ? next : 0;
-        }
-    }
-}
-
-/* False if there is nothing to send, or being sent. Downloads that are published from now on can't
- * be what this reply proves complete. */
-static bool begin(struct vgpu_session *session, struct walk *walk)
-{
-    pthread_mutex_lock(&session->twin_lock);
-    bool has_any = !TAILQ_EMPTY(&session->write_backs) || !LIST_EMPTY(&session->tracked) ||
-                   session->write_back_runners;
-    session->write_back_runners += has_any;
-    walk->last = session->write_back_serial;
-    pthread_mutex_unlock(&session->twin_lock);
-    return has_any;
-}
-
-/* After `begin`, without the session's lock. */
-static void write_back(struct vgpu_job *job, struct walk *walk, bool with_diff)
-{
-    struct vgpu_session *session = job->session;
-    vgpu_fair_lock(&session->write_back_lock);
-    pthread_mutex_lock(&session->twin_lock);
-    unsigned first_turn = session->write_back_turn;
-    for (struct vgpu_write_back *due; (due = next_due(job, walk));)
-        advance(job, due);
-    if (with_diff)
-        write_back_diff(job);
-    session->write_back_runners--;
-    pthread_mutex_unlock(&session->twin_lock);
-    /* Only this side's calls move a loan on, and this thread may be about to sleep. */
-    if (session->write_back_turn != first_turn)
-        vgpu_job_reclaim(job, 0);
-    vgpu_fair_unlock(&session->write_back_lock);
-}
-
-static void write_back_away(struct vgpu_job *job, uint64_t stream)
-{
-    struct walk walk = {.stream = stream, .horizon = job->session->link_horizon};
-    if (!begin(job->session, &walk))
-        return;
-    vgpu_job_leave(job);
-    write_back(job, &walk, true);
-    vgpu_job_return(job);
-}
-
-void vgpu_write_back_proven(struct vgpu_job *job)
-{
-    const struct vgpu_handle *event = vgpu_handle_find(job, job->event);
-    bool names_two = job->frame->method == VGPU__CUDA__METHOD__METHOD_cuEventElapsedTime;
-    write_back_away(job, names_two ? 0 : event ? event->recorded_in : job->stream);
-}
-
-void vgpu_write_back_all(struct vgpu_job *job)
-{
-    write_back_away(job, 0);
-}
-
-void vgpu_write_back_all_unlocked(struct vgpu_job *job)
-{
-    struct walk walk = {0};
-    if (begin(job->session, &walk))
-        write_back(job, &walk, true);
-}
-
-void vgpu_write_back_ready(struct vgpu_job *job)
-{
-    struct walk walk = {0};
-    if (begin(job->session, &walk))
-        write_back(job, &walk, false);
-}
-
-bool vgpu_write_backs_have_eager(const struct vgpu_session *session)
-{
-    const struct vgpu_write_back *write_back = TAILQ_FIRST(&session->write_backs);
-    while (write_back && !write_back->is_eager)
-        write_back = TAILQ_NEXT(write_back, link);
-    return write_back;
-}
-
-bool vgpu_write_backs_depend_on(struct vgpu_session *session, uint64_t context)
-{
-    pthread_mutex_lock(&session->twin_lock);
-    const struct vgpu_write_back *write_back = TAILQ_FIRST(&session->write_backs);
-    while (write_back && write_back->context != context)
-        write_back = TAILQ_NEXT(write_back, link);
-    const struct vgpu_allocation *twin = LIST_FIRST(&session->tracked);
-    while (twin && twin->context == context)
-        twin = LIST_NEXT(twin, tracked);
-    pthread_mutex_unlock(&session->twin_lock);
-    return write_back || twin;
-}
-
-void vgpu_write_backs_forget_context(struct vgpu_session *session, uint64_t context)
-{
-    struct vgpu_write_back *write_back;
-    pthread_mutex_lock(&session->twin_lock);
-    TAILQ_FOREACH (write_back, &session->write_backs, link) {
-        if (write_back->context == context && write_back->word) {
-            write_back->has_bytes = *write_back->word;
-            write_back->word = NULL;
-        }
-    }
-    pthread_mutex_unlock(&session->twin_lock);
 }

@@ -96,7 +96,7 @@ static uint64_t find_context(struct vgpu_job *job, CUdevice device)
     if (can_clear(job, job->context, device))
         return job->context;
     const struct vgpu_context *context;
-    LIST_FOREACH (context, &job->session->contexts, link) {
+    LIST_FOREACH (context, &job->session->contexts.active, link) {
         if (can_clear(job, context->id, device))
             return context->id;
     }

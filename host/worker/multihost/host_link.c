@@ -9,6 +9,7 @@
 #include "codec/base/log.h"
 #include "codec/base/socket.h"
 #include "codec/base/thread.h"
+#include "host/common/worker_ipc.h"
 #include "host/worker/multihost/transfer_engine.h"
 #include "proto/cuda_coders.h"
 #include "proto/worker_bodies.h"

@@ -2,31 +2,24 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 
 #include "codec/base/clock.h"
-#include "codec/base/thread.h"
-#include "host/worker/core/context.h"
 #include "host/worker/memory/write_back.h"
-#include "host/worker/process/driver.h"
 #include "proto/cuda.pb-c.h"
 #include "proto/worker_bodies.h"
 
-#define SHORTEST_PAUSE (20 * VGPU_MICROSECOND)
-#define LONGEST_PAUSE VGPU_MILLISECOND
-#define FAULT_PAUSE (10 * VGPU_MILLISECOND)
-
 void vgpu_transfer_engine_wake(struct vgpu_transfer_engine *engine)
 {
-    engine->is_wanted = true;
-    pthread_cond_signal(&engine->wanted);
+    vgpu_poll_wake(&engine->mover);
 }
 
 void vgpu_transfer_engine_count_endpoint(struct vgpu_transfer_engine *engine, int change)
 {
     engine->busy_count += (unsigned)change;
-    vgpu_backlog_count_stream(engine->runner.session, change);
-    pthread_cond_signal(&engine->has_work);
+    vgpu_backlog_count_stream(engine->links.session, change);
+    vgpu_words_count(engine->links.session->completion, change);
+    if (change > 0)
+        vgpu_poll_schedule(&engine->fault_check);
 }
 
 static bool take_want(struct vgpu_transfer_slot *slot, uint64_t link, const vgpuPacket *packet)
@@ -207,39 +200,29 @@ static bool step(struct vgpu_job *job, struct vgpu_transfer_slot *slot)
     return (endpoint->is_sink ? ask(job, endpoint) : supply(job, slot)) || has_moved;
 }
 
-static void rest(struct vgpu_transfer_engine *engine, int64_t pause)
+static enum vgpu_poll_result move_transfers(struct vgpu_job *job)
 {
-    pthread_mutex_t *lock = &engine->lock;
-    int64_t end = vgpu_now() + pause;
-    if (engine->busy_count)
-        pthread_cond_timedwait(&engine->wanted, lock,
-                               &(struct timespec){end / VGPU_SECOND, end % VGPU_SECOND});
-    else
-        pthread_cond_wait(&engine->wanted, lock);
+    struct vgpu_transfer_engine *engine = job->session->engine;
+    bool has_moved = false;
+    pthread_mutex_lock(&engine->lock);
+    vgpu_host_links_sweep(&engine->links);
+    for (size_t i = 0; i < VGPU_TRANSFER_SLOT_MAX; i++)
+        has_moved |= step(job, &engine->slots[i]);
+    engine->laps++;
+    pthread_cond_broadcast(&engine->has_lapped);
+    bool is_busy = engine->busy_count;
+    pthread_mutex_unlock(&engine->lock);
+    return has_moved ? VGPU_POLL_AGAIN : is_busy ? VGPU_POLL_WAITING : VGPU_POLL_IDLE;
 }
 
-static void *run(void *argument)
-{
-    struct vgpu_transfer_engine *engine = argument;
-    struct vgpu_job job = {.coder = {.arena = &engine->runner.arena, .name = "a transfer"},
-                           .session = engine->runner.session,
-                           .runner = &engine->runner};
-    prctl(PR_SET_TIMERSLACK, 1000UL); /* the default slack is longer than the shortest pause */
-    pthread_mutex_lock(&engine->lock);
-    for (int64_t pause = SHORTEST_PAUSE;;) {
-        bool has_moved = engine->is_wanted;
-        engine->is_wanted = false;
-        vgpu_host_links_sweep(&engine->links);
-        for (size_t i = 0; i < VGPU_TRANSFER_SLOT_MAX; i++)
-            has_moved |= step(&job, &engine->slots[i]);
-        engine->laps++;
-        pthread_cond_broadcast(&engine->has_lapped);
-        pause = has_moved ? SHORTEST_PAUSE : VGPU_MIN(pause + pause / 2, LONGEST_PAUSE);
-        if (!has_moved && !engine->is_wanted)
-            rest(engine, pause);
-    }
-    return NULL;
-}
+static const struct vgpu_poll_policy MOVER_POLICY = {
+    .name = "a transfer",
+    .thread = VGPU_POLL_TRANSFERS,
+    .poll = move_transfers,
+    .shortest = 20 * VGPU_MICROSECOND,
+    .longest = VGPU_MILLISECOND,
+    .divisor = 2,
+};
 
 /* With the session's lock, which keeps the slot's context and stream. A fault shows in any query.
  */
@@ -269,24 +252,25 @@ static void check_for_fault(struct vgpu_job *job, struct vgpu_transfer_engine *e
     pthread_mutex_unlock(&engine->lock);
 }
 
-static void *watch_for_faults(void *argument)
+static enum vgpu_poll_result check_for_faults(struct vgpu_job *job)
 {
-    struct vgpu_transfer_engine *engine = argument;
-    struct vgpu_job job = {.session = engine->runner.session, .runner = &engine->fault_runner};
-    vgpu_job_set_capture_mode(&job, CU_STREAM_CAPTURE_MODE_RELAXED);
-    for (;;) {
-        pthread_mutex_lock(&engine->lock);
-        while (!engine->busy_count)
-            pthread_cond_wait(&engine->has_work, &engine->lock);
-        pthread_mutex_unlock(&engine->lock);
-        nanosleep(&(struct timespec){.tv_nsec = FAULT_PAUSE}, NULL);
-        pthread_mutex_lock(&job.session->lock);
-        for (size_t i = 0; i < VGPU_TRANSFER_SLOT_MAX; i++)
-            check_for_fault(&job, engine, &engine->slots[i]);
-        pthread_mutex_unlock(&job.session->lock);
-    }
-    return NULL;
+    struct vgpu_transfer_engine *engine = job->session->engine;
+    for (size_t i = 0; i < VGPU_TRANSFER_SLOT_MAX; i++)
+        check_for_fault(job, engine, &engine->slots[i]);
+    pthread_mutex_lock(&engine->lock);
+    bool is_busy = engine->busy_count;
+    pthread_mutex_unlock(&engine->lock);
+    return is_busy ? VGPU_POLL_WAITING : VGPU_POLL_IDLE;
 }
+
+static const struct vgpu_poll_policy FAULT_POLICY = {
+    .name = "a transfer",
+    .thread = VGPU_POLL_DRIVER,
+    .poll = check_for_faults,
+    .shortest = 10 * VGPU_MILLISECOND,
+    .longest = 10 * VGPU_MILLISECOND,
+    .divisor = 1,
+};
 
 CUresult vgpu_transfer_engine_start(struct vgpu_session *session)
 {
@@ -295,20 +279,14 @@ CUresult vgpu_transfer_engine_start(struct vgpu_session *session)
     struct vgpu_transfer_engine *engine = calloc(1, sizeof *engine);
     if (!engine)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    engine->runner.session = engine->links.session = session;
-    pthread_condattr_t settings;
-    pthread_condattr_init(&settings);
-    pthread_condattr_setclock(&settings, CLOCK_MONOTONIC);
-    pthread_cond_init(&engine->wanted, &settings);
+    engine->links.session = session;
     pthread_cond_init(&engine->has_lapped, NULL);
-    pthread_cond_init(&engine->has_work, NULL);
     pthread_mutex_init(&engine->lock, NULL);
-    pthread_t thread;
-    if (vgpu_thread_start(&thread, "vgpu-transfer", run, engine) != VGPU_OK) {
+    if (vgpu_poll_add(session->completion, &engine->mover, &MOVER_POLICY) != VGPU_OK) {
         free(engine);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
+    vgpu_session_require(vgpu_poll_add(session->completion, &engine->fault_check, &FAULT_POLICY));
     session->engine = engine;
-    vgpu_session_require(vgpu_thread_start(&thread, "vgpu-faults", watch_for_faults, engine));
     return CUDA_SUCCESS;
 }

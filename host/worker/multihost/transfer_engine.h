@@ -5,14 +5,14 @@
 #ifndef VGPU_WORKER_MULTIHOST_TRANSFER_ENGINE_H
 #define VGPU_WORKER_MULTIHOST_TRANSFER_ENGINE_H
 
+#include "host/worker/core/completion.h"
 #include "host/worker/multihost/host_link.h"
 #include "host/worker/multihost/transfer_slot.h"
 
 struct vgpu_transfer_engine {
-    struct vgpu_runner runner, fault_runner;
+    struct vgpu_poll_client mover, fault_check;
     pthread_mutex_t lock; /* of all that follows */
-    pthread_cond_t wanted, has_lapped, has_work;
-    bool is_wanted;
+    pthread_cond_t has_lapped;
     uint64_t laps; /* of all the slots */
     uint64_t last_ticket;
     unsigned busy_count;

@@ -1,11 +1,9 @@
 #include "host/worker/multihost/transfer_slot.h"
 
-#include "host/worker/core/context.h"
-#include "host/worker/core/handles.h"
 #include "host/worker/core/host_pages.h"
 #include "host/worker/memory/address_map.h"
 #include "host/worker/multihost/transfer_engine.h"
-#include "host/worker/process/driver.h"
+#include "host/worker/quota/quota.h"
 #include "proto/cuda.pb-c.h"
 #include "proto/worker_bodies.h"
 
@@ -27,9 +25,8 @@ void vgpu_transfer_slot_end(struct vgpu_session *session, struct vgpu_transfer_s
         return;
     struct vgpu_failure failure = {outcome, "copy or wait between hosts", endpoint->lane,
                                    .context = endpoint->waiter};
-    if (outcome != CUDA_SUCCESS && endpoint->waiter &&
-        !vgpu_failures_add(&session->failures, failure))
-        vgpu_session_end(VGPU_NO_MEMORY);
+    if (endpoint->waiter)
+        vgpu_session_defer_error(session, failure);
     endpoint->is_ended = true;
     endpoint->outcome = outcome;
     if (slot->pages)
@@ -55,16 +52,6 @@ static void unlock_engine(struct vgpu_transfer_engine *engine)
 static size_t size_of_pages(const struct vgpu_transfer_slot *slot)
 {
     return vgpu_bytes_sum(slot->capacity, sizeof *slot->pages);
-}
-
-bool vgpu_transfer_slots_own(const struct vgpu_session *session, CUdeviceptr address)
-{
-    bool owns = false;
-    struct vgpu_transfer_engine *engine = lock_engine(session);
-    for (size_t i = 0; engine && address && i < VGPU_TRANSFER_SLOT_MAX; i++)
-        owns |= (uintptr_t)engine->slots[i].pages == address;
-    unlock_engine(engine);
-    return owns;
 }
 
 void vgpu_transfer_slots_end_context(struct vgpu_session *session, uint64_t context)
@@ -110,13 +97,13 @@ static CUresult make_room(struct vgpu_transfer_slot *made)
 static void refund(struct vgpu_job *job, const struct vgpu_transfer_slot *gone)
 {
     struct vgpu_context *context;
-    const struct vgpu_handle *handle = vgpu_handle_find(job, gone->context);
+
     if (gone->pages && vgpu_context_enter(job, gone->context, &context) == CUDA_SUCCESS) {
         if (gone->stream)
             vgpu_driver.cuStreamDestroy(gone->stream);
         if (VGPU_AWAY(job, vgpu_driver.cuMemHostUnregister(gone->pages)) != CUDA_SUCCESS)
             return;
-    } else if (gone->pages && handle && handle->context) {
+    } else if (gone->pages && vgpu_context_find(job, gone->context)) {
         return;
     }
     vgpu_host_pages_destroy(gone->pages, size_of_pages(gone));
@@ -189,7 +176,7 @@ static CUresult await_gate(const struct vgpu_transfer_slot *slot, unsigned value
 
 static CUresult mark(const struct vgpu_transfer_slot *slot, unsigned count, CUstream stream)
 {
-    return vgpu_driver.cuStreamWriteValue32(stream, (uintptr_t)&slot->pages->progress, count, 0);
+    return vgpu_word_record(&slot->pages->progress, count, stream);
 }
 
 /* On a copy of the slot, since it runs away from the locks. A source's last wait is for word that
@@ -237,14 +224,20 @@ static struct vgpu_transfer_slot *claim(struct vgpu_job *job, struct vgpu_transf
     return slot;
 }
 
+/* Null unless the method starts an endpoint in or after one of the program's streams. */
+static const Vgpu__Cuda__VgpuTransfer *plan_of(uint16_t method, const ProtobufCMessage *request)
+{
+    if (method == VGPU__CUDA__METHOD__METHOD_vgpuTransferInStream)
+        return ((const Vgpu__Cuda__VgpuTransferInStreamRequest *)request)->plan;
+    if (method == VGPU__CUDA__METHOD__METHOD_vgpuTransferAfter)
+        return ((const Vgpu__Cuda__VgpuTransferAfterRequest *)request)->plan;
+    return NULL;
+}
+
 void vgpu_transfer_slots_note_refusal(struct vgpu_job *job, const ProtobufCMessage *request,
                                       CUresult why)
 {
-    const Vgpu__Cuda__VgpuTransfer *sent = NULL;
-    if (job->frame->method == VGPU__CUDA__METHOD__METHOD_vgpuTransferInStream)
-        sent = ((const Vgpu__Cuda__VgpuTransferInStreamRequest *)request)->plan;
-    if (job->frame->method == VGPU__CUDA__METHOD__METHOD_vgpuTransferAfter)
-        sent = ((const Vgpu__Cuda__VgpuTransferAfterRequest *)request)->plan;
+    const Vgpu__Cuda__VgpuTransfer *sent = plan_of(job->frame->method, request);
     if (!sent)
         return;
     struct vgpu_transfer_engine *engine = lock_engine(job->session);

@@ -81,9 +81,6 @@ void vgpu_transfer_slot_end(struct vgpu_session *session, struct vgpu_transfer_s
 void vgpu_transfer_slots_note_refusal(struct vgpu_job *job, const ProtobufCMessage *request,
                                       CUresult why);
 
-/* Whether one's pinned memory starts here. */
-bool vgpu_transfer_slots_own(const struct vgpu_session *session, CUdeviceptr address);
-
 /* Before the driver destroys a context, which would wait for its gates; and after. */
 void vgpu_transfer_slots_end_context(struct vgpu_session *session, uint64_t context);
 void vgpu_transfer_slots_forget_context(struct vgpu_session *session, uint64_t context);

@@ -5,10 +5,10 @@
 #include "codec/base/clock.h"
 
 vgpu_status vgpu_heartbeats_follow(struct vgpu_heartbeats *heartbeats,
-                                   struct vgpu_transport *transport, bool resumes)
+                                   struct vgpu_transport *transport)
 {
     heartbeats->liveness_socket = transport->liveness_socket;
-    heartbeats->stream = resumes ? transport->stream : NULL;
+    heartbeats->stream = transport->stream;
     return heartbeats->stream ? vgpu_resumable_keep(heartbeats->stream) : VGPU_OK;
 }
 

@@ -26,7 +26,7 @@ struct vgpu_heartbeats {
 
 /* Before any other thread uses the transport. */
 VGPU_MUST_CHECK vgpu_status vgpu_heartbeats_follow(struct vgpu_heartbeats *heartbeats,
-                                                   struct vgpu_transport *transport, bool resumes);
+                                                   struct vgpu_transport *transport);
 
 void vgpu_heartbeats_poll(const struct vgpu_heartbeats *heartbeats,
                           struct pollfd fds[VGPU_HEARTBEATS_POLL_COUNT]);

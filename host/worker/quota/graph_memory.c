@@ -1,12 +1,11 @@
 #include "host/worker/quota/graph_memory.h"
 
 #include "host/worker/quota/quota.h"
-#include "proto/worker_bodies.h"
 
 CUresult vgpu_graph_memory_expect(struct vgpu_job *job, CUdevice device, uint64_t bytes)
 {
-    struct vgpu_ledger *ledger = &job->session->ledger;
-    if (bytes > vgpu_quota_limit(job->session, device))
+    struct vgpu_ledger *ledger = job->session->ledger;
+    if (bytes > vgpu_ledger_limit(job->session, device))
         return vgpu_quota_refuse(job, device, bytes);
     if (device < 0 || (size_t)device >= job->session->tenancy.device_count ||
         ledger->graphs[device])
@@ -32,8 +31,8 @@ static uint64_t reserved_for(const struct vgpu_charge *charge)
 static struct vgpu_charge *next_charge(struct vgpu_session *session, size_t *index)
 {
     struct vgpu_charge *charge = NULL;
-    while (!charge && session->ledger.has_graph_memory && *index < session->tenancy.device_count)
-        charge = session->ledger.graphs[(*index)++];
+    while (!charge && session->ledger->has_graph_memory && *index < session->tenancy.device_count)
+        charge = session->ledger->graphs[(*index)++];
     return charge;
 }
 
@@ -42,7 +41,7 @@ CUresult vgpu_graph_memory_admit(struct vgpu_job *job, CUgraphExec executable, C
 {
     struct vgpu_session *session = job->session;
     CUstreamCaptureStatus capture;
-    if (!session->ledger.has_graph_memory || !vgpu_quota_is_set(session))
+    if (!session->ledger->has_graph_memory || !vgpu_ledger_has_limit(session))
         return CUDA_SUCCESS;
     CUresult asked = vgpu_driver.cuStreamIsCapturing(stream, &capture);
     if (asked != CUDA_SUCCESS || capture != CU_STREAM_CAPTURE_STATUS_NONE)
@@ -72,49 +71,16 @@ CUresult vgpu_graph_memory_note(struct vgpu_job *job, CUresult result)
 
 void vgpu_graph_memory_trim(struct vgpu_job *job, CUdevice device)
 {
-    if (device >= 0 && device < VGPU_HOST_DEVICE_MAX && job->session->ledger.graphs[device])
+    if (device >= 0 && device < VGPU_HOST_DEVICE_MAX && job->session->ledger->graphs[device])
         VGPU_AWAY(job, vgpu_driver.cuDeviceGraphMemTrim(device));
 }
 
 /* It never raises a charge, which would let in the graph that has just been refused. */
-void vgpu_graph_memory_settle(struct vgpu_session *session)
+void vgpu_graph_memory_refresh(struct vgpu_session *session)
 {
     struct vgpu_charge *charge;
     for (size_t i = 0; (charge = next_charge(session, &i));) {
         uint64_t bytes = charge->bytes ? reserved_for(charge) : 0;
         vgpu_charge_set(session, charge, VGPU_MIN(bytes, charge->bytes));
     }
-}
-
-CUresult vgpu_serve_cuGraphUpload(struct vgpu_job *job, CUgraphExec hGraphExec, CUstream hStream)
-{
-    VGPU_CUDA_TRY(vgpu_graph_memory_admit(job, hGraphExec, hStream));
-    return vgpu_graph_memory_note(job,
-                                  VGPU_AWAY(job, vgpu_driver.cuGraphUpload(hGraphExec, hStream)));
-}
-
-CUresult vgpu_serve_cuGraphInstantiateWithFlags(struct vgpu_job *job, CUgraphExec *phGraphExec,
-                                                CUgraph hGraph, unsigned long long flags)
-{
-    VGPU_CUDA_TRY(vgpu_quota_expect_ram(job, 0));
-    return VGPU_AWAY(job, vgpu_driver.cuGraphInstantiateWithFlags(phGraphExec, hGraph, flags));
-}
-
-CUresult vgpu_serve_cuGraphInstantiateWithParams(struct vgpu_job *job, CUgraphExec *phGraphExec,
-                                                 CUgraph hGraph,
-                                                 CUDA_GRAPH_INSTANTIATE_PARAMS *instantiateParams)
-{
-    CUDA_GRAPH_INSTANTIATE_PARAMS *params = instantiateParams;
-    VGPU_CUDA_TRY(vgpu_quota_expect_ram(job, 0));
-    VGPU_CUDA_TRY(
-        VGPU_AWAY(job, vgpu_driver.cuGraphInstantiateWithParams(phGraphExec, hGraph, params)));
-    if (!phGraphExec || !params || !(params->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD))
-        return CUDA_SUCCESS;
-    CUresult result = vgpu_graph_memory_admit(job, *phGraphExec, params->hUploadStream);
-    if (result == CUDA_SUCCESS)
-        return vgpu_graph_memory_note(job, result);
-    VGPU_AWAY(job, vgpu_driver.cuGraphExecDestroy(*phGraphExec));
-    *phGraphExec = NULL;
-    params->result_out = CUDA_GRAPH_INSTANTIATE_ERROR;
-    return result;
 }

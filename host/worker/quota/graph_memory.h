@@ -15,6 +15,6 @@ CUresult vgpu_graph_memory_note(struct vgpu_job *job, CUresult result);
 
 /* The first goes away, and the second refunds what it let go of. */
 void vgpu_graph_memory_trim(struct vgpu_job *job, CUdevice device);
-void vgpu_graph_memory_settle(struct vgpu_session *session);
+void vgpu_graph_memory_refresh(struct vgpu_session *session);
 
 #endif

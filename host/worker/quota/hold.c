@@ -12,7 +12,7 @@ struct hold {
 
 static void destroy(struct vgpu_session *session, struct hold *hold)
 {
-    vgpu_ranges_remove(&session->ledger.holds, &hold->range);
+    vgpu_ranges_remove(&session->ledger->holds, &hold->range);
     vgpu_charge_drop(session, hold->charge);
     free(hold);
 }
@@ -20,7 +20,7 @@ static void destroy(struct vgpu_session *session, struct hold *hold)
 void vgpu_hold_add(struct vgpu_session *session, struct vgpu_window span, uint64_t context,
                    struct vgpu_charge *charge)
 {
-    struct vgpu_ledger *ledger = &session->ledger;
+    struct vgpu_ledger *ledger = session->ledger;
     if (!span.size || !vgpu_charge_share(charge))
         return;
     struct hold *hold;
@@ -42,7 +42,7 @@ void vgpu_hold_add(struct vgpu_session *session, struct vgpu_window span, uint64
 
 struct vgpu_charge *vgpu_hold_find(struct vgpu_session *session, CUdeviceptr address)
 {
-    struct hold *hold = vgpu_ranges_find(&session->ledger.holds, (struct vgpu_window){address, 1});
+    struct hold *hold = vgpu_ranges_find(&session->ledger->holds, (struct vgpu_window){address, 1});
     return hold ? hold->charge : NULL;
 }
 
@@ -59,7 +59,7 @@ static struct hold *find_first(struct vgpu_ledger *ledger, struct vgpu_window sp
 
 void vgpu_holds_end(struct vgpu_session *session, struct vgpu_window span, uint64_t serial)
 {
-    for (struct hold *hold; (hold = find_first(&session->ledger, span));) {
+    for (struct hold *hold; (hold = find_first(session->ledger, span));) {
         struct vgpu_window found = hold->range.span;
         if (found.base >= span.base && hold->serial <= serial && --hold->count == 0)
             destroy(session, hold);
@@ -70,7 +70,7 @@ void vgpu_holds_end(struct vgpu_session *session, struct vgpu_window span, uint6
 
 void vgpu_holds_forget_context(struct vgpu_session *session, uint64_t context)
 {
-    for (struct vgpu_range *range = LIST_FIRST(&session->ledger.holds.all), *next; range;
+    for (struct vgpu_range *range = LIST_FIRST(&session->ledger->holds.all), *next; range;
          range = next) {
         next = LIST_NEXT(range, link);
         if (((struct hold *)range)->context == context)

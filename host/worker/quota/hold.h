@@ -4,7 +4,7 @@
 #ifndef VGPU_WORKER_QUOTA_HOLD_H
 #define VGPU_WORKER_QUOTA_HOLD_H
 
-#include "host/worker/core/session.h"
+#include "host/worker/quota/ledger.h"
 
 /* `context` is zero for a mapping. What a context opens again, it must close again. */
 void vgpu_hold_add(struct vgpu_session *session, struct vgpu_window span, uint64_t context,

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "codec/base/log.h"
-#include "host/worker/quota/quota.h"
 
 unsigned vgpu_ledger_resource(const struct vgpu_session *session, CUdevice device)
 {
@@ -15,13 +14,40 @@ unsigned vgpu_ledger_resource(const struct vgpu_session *session, CUdevice devic
                : VGPU_RESOURCES;
 }
 
+uint64_t vgpu_ledger_limit(const struct vgpu_session *session, CUdevice device)
+{
+    unsigned resource = vgpu_ledger_resource(session, device);
+    return resource < VGPU_RESOURCES ? session->tenancy.account->limits[resource] : VGPU_UNLIMITED;
+}
+
+uint64_t vgpu_ledger_held(const struct vgpu_session *session, CUdevice device)
+{
+    unsigned resource = vgpu_ledger_resource(session, device);
+    return resource < VGPU_RESOURCES ? vgpu_account_held(session->tenancy.account, resource) : 0;
+}
+
+bool vgpu_ledger_is_over_limit(const struct vgpu_session *session, CUdevice device)
+{
+    uint64_t limit = vgpu_ledger_limit(session, device);
+    return limit != VGPU_UNLIMITED && vgpu_ledger_held(session, device) > limit;
+}
+
+bool vgpu_ledger_has_limit(const struct vgpu_session *session)
+{
+    for (CUdevice device = 0; (size_t)device < session->tenancy.device_count; device++) {
+        if (vgpu_ledger_limit(session, device) != VGPU_UNLIMITED)
+            return true;
+    }
+    return false;
+}
+
 static void tally(struct vgpu_session *session, const struct vgpu_charge *charge, uint64_t bytes)
 {
     if (charge->is_managed)
         session->tenancy.seat->managed += bytes - charge->bytes;
     if (charge->is_managed || vgpu_ledger_resource(session, charge->device) >= VGPU_HOST_MEMORY)
         return;
-    struct vgpu_tally *tally = &session->ledger.tallies[charge->device];
+    struct vgpu_tally *tally = &session->ledger->tallies[charge->device];
     tally->resident += bytes - charge->bytes;
     uint64_t resident = tally->resident;
     if (resident > tally->peak)
@@ -64,32 +90,12 @@ void vgpu_charge_set(struct vgpu_session *session, struct vgpu_charge *charge, u
     note_bytes(session, charge, bytes);
 }
 
-static CUresult raise_to(struct vgpu_job *job, struct vgpu_charge *charge, uint64_t bytes)
-{
-    for (unsigned tries = 0; !vgpu_charge_try(job->session, charge, bytes);)
-        VGPU_CUDA_TRY(vgpu_quota_make_room(job, charge->device, bytes, &tries));
-    return CUDA_SUCCESS;
-}
-
-static struct vgpu_charge *create(CUdevice device)
+struct vgpu_charge *vgpu_charge_create(CUdevice device)
 {
     struct vgpu_charge *charge = malloc(sizeof *charge);
     if (charge)
         *charge = (struct vgpu_charge){.references = 1, .device = device};
     return charge;
-}
-
-CUresult vgpu_charge_open(struct vgpu_job *job, CUdevice device, uint64_t bytes,
-                          struct vgpu_charge **out)
-{
-    if (device == VGPU_ON_HOST)
-        VGPU_CUDA_TRY(vgpu_quota_expect_ram(job, bytes));
-    struct vgpu_charge *charge = create(device);
-    CUresult result = charge ? raise_to(job, charge, bytes) : CUDA_ERROR_OUT_OF_MEMORY;
-    if (result != CUDA_SUCCESS)
-        free(charge);
-    *out = result == CUDA_SUCCESS ? charge : NULL;
-    return result;
 }
 
 struct vgpu_charge *vgpu_charge_share(struct vgpu_charge *charge)
@@ -114,7 +120,7 @@ static void unplace(struct vgpu_ledger *ledger, struct vgpu_charge *charge)
 
 static void end_loan(struct vgpu_session *session, struct vgpu_charge *charge)
 {
-    tdelete(charge, &session->ledger.loans, by_loan);
+    tdelete(charge, &session->ledger->loans, by_loan);
     vgpu_loan_leave(session->tenancy.account, session->tenancy.seat, charge->loan);
     charge->loan = 0;
 }
@@ -126,49 +132,36 @@ void vgpu_charge_drop(struct vgpu_session *session, struct vgpu_charge *charge)
     if (charge->loan)
         end_loan(session, charge);
     vgpu_charge_set(session, charge, 0);
-    unplace(&session->ledger, charge);
+    unplace(session->ledger, charge);
     vgpu_kept_drop(session, &charge->kept);
     free(charge);
 }
 
-static struct vgpu_window mapping_around(struct vgpu_window span)
+struct vgpu_charge *vgpu_charge_merge(struct vgpu_session *session, struct vgpu_charge *charge,
+                                      struct vgpu_window block)
 {
-    struct vgpu_window whole = {0};
-    CUpointer_attribute keys[] = {CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
-                                  CU_POINTER_ATTRIBUTE_MAPPING_SIZE};
-    void *values[] = {&whole.base, &whole.size};
-    vgpu_driver.cuPointerGetAttributes(VGPU_COUNT(keys), keys, values, span.base);
-    return vgpu_window_holds(whole, span.base, span.size) ? whole : span;
-}
-
-CUresult vgpu_charge_place(struct vgpu_job *job, struct vgpu_window span,
-                           struct vgpu_charge **charge)
-{
-    struct vgpu_ledger *ledger = &job->session->ledger;
-    struct vgpu_window whole = mapping_around(span);
+    struct vgpu_ledger *ledger = session->ledger;
     struct vgpu_charge *known;
-    /* One of another shape is being freed by a thread that is not back yet. */
-    while ((known = vgpu_ranges_find(&ledger->blocks, whole)) &&
-           (known->block.span.base != whole.base || known->block.span.size != whole.size ||
-            known->device != (*charge)->device))
+    /* One of another shape is being freed by a thread that has not returned from the driver yet. */
+    while ((known = vgpu_ranges_find(&ledger->blocks, block)) &&
+           (known->block.span.base != block.base || known->block.span.size != block.size ||
+            known->device != charge->device))
         unplace(ledger, known);
     if (known) {
-        vgpu_charge_drop(job->session, *charge);
-        *charge = vgpu_charge_share(known);
-    } else {
-        (*charge)->block.span = whole;
-        if (vgpu_ranges_insert(&ledger->blocks, &(*charge)->block) != VGPU_OK)
-            (*charge)->block.span.size = 0;
+        vgpu_charge_share(known);
+        vgpu_charge_drop(session, charge);
+        return known;
     }
-    uint64_t bytes = vgpu_bytes_rounded(whole.size, VGPU_CHARGE_UNIT);
-    vgpu_charge_set(job->session, *charge, VGPU_MIN(bytes, (*charge)->bytes));
-    return raise_to(job, *charge, bytes);
+    charge->block.span = block;
+    if (vgpu_ranges_insert(&ledger->blocks, &charge->block) != VGPU_OK)
+        charge->block.span.size = 0;
+    return charge;
 }
 
 static CUresult list_loan(struct vgpu_session *session, struct vgpu_charge *charge, uint64_t loan)
 {
     charge->loan = loan;
-    if (tsearch(charge, &session->ledger.loans, by_loan))
+    if (tsearch(charge, &session->ledger->loans, by_loan))
         return CUDA_SUCCESS;
     end_loan(session, charge);
     return CUDA_ERROR_OUT_OF_MEMORY;
@@ -191,12 +184,12 @@ CUresult vgpu_charge_lend(struct vgpu_session *session, struct vgpu_charge *char
 CUresult vgpu_charge_borrow(struct vgpu_session *session, uint64_t loan, struct vgpu_charge **out)
 {
     struct vgpu_charge **known =
-        tfind(&(struct vgpu_charge){.loan = loan}, &session->ledger.loans, by_loan);
+        tfind(&(struct vgpu_charge){.loan = loan}, &session->ledger->loans, by_loan);
     *out = known ? vgpu_charge_share(*known) : NULL;
     if (known || !loan)
         return CUDA_SUCCESS;
     /* On no device, so that nothing here changes what the lender wrote. */
-    struct vgpu_charge *charge = create(CU_DEVICE_INVALID);
+    struct vgpu_charge *charge = vgpu_charge_create(CU_DEVICE_INVALID);
     if (!charge)
         return CUDA_ERROR_OUT_OF_MEMORY;
     CUresult result = vgpu_loan_join(session->tenancy.account, session->tenancy.seat, loan)

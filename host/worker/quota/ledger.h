@@ -1,18 +1,17 @@
-/* The one way from an allocation to the tenant's account; docs/quotas.md has the rules. A charge
- * stands for one piece of the driver's memory. Whatever keeps that memory alive holds a reference,
- * and the last one to go refunds it. All of this needs the session's lock. */
+/* The session's record of the memory that it is charged for, and its only way to the tenant's
+ * account. docs/quotas.md has the rules. A charge stands for one piece of the driver's memory.
+ * Whatever keeps that memory alive holds a reference to the charge, and dropping the last reference
+ * refunds it. Nothing here calls the driver or waits; quota.h does. It all needs the session's
+ * lock, except where a comment says otherwise. */
 #ifndef VGPU_WORKER_QUOTA_LEDGER_H
 #define VGPU_WORKER_QUOTA_LEDGER_H
 
-#include <cuda.h>
-
 #include "codec/base/ranges.h"
-#include "host/common/account.h"
+#include "host/worker/core/bytes.h"
+#include "host/worker/core/session.h"
 
-struct vgpu_job;
-struct vgpu_session;
-
-/* In place of a device. Any other that the tenant lacks is the driver's to refuse, and is free. */
+/* In place of a device, for pinned memory. A device that the tenant lacks is not charged, since the
+ * driver will refuse it. */
 #define VGPU_ON_HOST ((CUdevice)INT32_MIN)
 
 /* References to charges, each at most once. All zero is an empty set. */
@@ -53,55 +52,50 @@ struct vgpu_ledger {
     uint64_t library_bytes; /* each context pays for these */
 };
 
-/* Sizes are the client's, so these stop at the largest number. */
-static inline uint64_t vgpu_bytes_sum(uint64_t a, uint64_t b)
-{
-    return a > UINT64_MAX - b ? UINT64_MAX : a + b;
-}
-
-static inline uint64_t vgpu_bytes_product(uint64_t a, uint64_t b)
-{
-    return b && a > UINT64_MAX / b ? UINT64_MAX : a * b;
-}
-
-static inline uint64_t vgpu_bytes_rounded(uint64_t bytes, uint64_t unit)
-{
-    return vgpu_bytes_sum(bytes, (unit - bytes % unit) % unit);
-}
-
 enum {
     VGPU_CHARGE_UNIT = 512 /* what the driver aligns device memory to */
 };
 
-/* A new charge, before the driver is asked for the memory. It may go away, as VGPU_AWAY does. */
-CUresult vgpu_charge_open(struct vgpu_job *job, CUdevice device, uint64_t bytes,
-                          struct vgpu_charge **out);
+/* These five read only the account, and need no lock. They take a device or VGPU_ON_HOST. */
 
-void vgpu_charge_mark_managed(struct vgpu_session *session, struct vgpu_charge *charge);
+/* The account's index for that memory, or VGPU_RESOURCES if it has none. */
+unsigned vgpu_ledger_resource(const struct vgpu_session *session, CUdevice device);
+uint64_t vgpu_ledger_limit(const struct vgpu_session *session, CUdevice device);
+/* What all of the tenant's sessions hold. */
+uint64_t vgpu_ledger_held(const struct vgpu_session *session, CUdevice device);
+/* True after the limit was lowered below what the tenant holds. */
+bool vgpu_ledger_is_over_limit(const struct vgpu_session *session, CUdevice device);
+/* Whether any device has a limit. If none has, the worker skips some bookkeeping. */
+bool vgpu_ledger_has_limit(const struct vgpu_session *session);
 
-/* These two take null. */
+/* A charge of no bytes, with one reference. Null if there is no memory. */
+struct vgpu_charge *vgpu_charge_create(CUdevice device);
+
+/* Add and drop a reference. Both accept null. */
 struct vgpu_charge *vgpu_charge_share(struct vgpu_charge *charge);
 void vgpu_charge_drop(struct vgpu_session *session, struct vgpu_charge *charge);
 
-/* Each brings it to `bytes`. `try` never lowers it, and is false if that would pass the limit. */
+/* Raises it to at least `bytes`. False, with nothing changed, if that would pass the limit. */
 bool vgpu_charge_try(struct vgpu_session *session, struct vgpu_charge *charge, uint64_t bytes);
+
+/* Sets it to `bytes`, whatever the limit. */
 void vgpu_charge_set(struct vgpu_session *session, struct vgpu_charge *charge, uint64_t bytes);
 
-/* Once the driver has allocated `span`: makes `*charge` that of the whole mapping in which it lies,
- * which may be another. It may go away. */
-CUresult vgpu_charge_place(struct vgpu_job *job, struct vgpu_window span,
-                           struct vgpu_charge **charge);
+void vgpu_charge_mark_managed(struct vgpu_session *session, struct vgpu_charge *charge);
 
-/* Between sessions. The lender pays while it has a reference, and then the tenant does, until every
- * borrower has let go. A null charge has the key zero. */
+/* The driver packs small allocations into one block, which is charged once. Takes over a new
+ * charge, and returns a reference to the block's: the same one, unless the block had one already.
+ */
+struct vgpu_charge *vgpu_charge_merge(struct vgpu_session *session, struct vgpu_charge *charge,
+                                      struct vgpu_window block);
+
+/* For memory that several sessions use. The lender pays while it has a reference. After that the
+ * tenant pays, until every borrower has dropped its own. The loan of a null charge is zero. */
 CUresult vgpu_charge_lend(struct vgpu_session *session, struct vgpu_charge *charge, uint64_t *loan);
 CUresult vgpu_charge_borrow(struct vgpu_session *session, uint64_t loan, struct vgpu_charge **out);
 
-/* If it can't be noted, the charge is never refunded. */
+/* If `add` runs out of memory, the charge is never refunded. */
 void vgpu_kept_add(struct vgpu_kept *kept, struct vgpu_charge *charge);
 void vgpu_kept_drop(struct vgpu_session *session, struct vgpu_kept *kept);
-
-/* The account's number for the device's memory; VGPU_RESOURCES if it has none. */
-unsigned vgpu_ledger_resource(const struct vgpu_session *session, CUdevice device);
 
 #endif

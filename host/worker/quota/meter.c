@@ -8,7 +8,7 @@
 #include "codec/base/log.h"
 #include "codec/base/thread.h"
 #include "host/worker/process/nvml_driver.h"
-#include "host/worker/quota/quota.h"
+#include "host/worker/quota/ledger.h"
 
 enum {
     INTERVAL_MICROSECONDS = 500000,
@@ -70,7 +70,7 @@ static uint64_t less(uint64_t bytes, uint64_t others)
 /* What NVML counts beyond the most that the ledger had meanwhile. */
 static bool measure(struct vgpu_session *session, size_t device, uint64_t *beyond)
 {
-    struct vgpu_tally *tally = &session->ledger.tallies[device];
+    struct vgpu_tally *tally = &session->ledger->tallies[device];
     const struct vgpu_tenancy *tenancy = &session->tenancy;
     unsigned resource = tenancy->devices[device].ordinal;
     tally->peak = 0;
@@ -118,7 +118,7 @@ uint64_t vgpu_meter_update(struct vgpu_session *session)
         return 0;
     uint64_t most = 0;
     pthread_mutex_lock(&meter->lock);
-    bool has_quota = vgpu_quota_is_set(session);
+    bool has_quota = vgpu_ledger_has_limit(session);
     for (size_t i = 0; has_quota && i < session->tenancy.device_count && is_ready(meter); i++) {
         uint64_t unpaid = charge(meter, i);
         most = unpaid > most ? unpaid : most;
@@ -154,7 +154,7 @@ vgpu_status vgpu_meter_start(struct vgpu_session *session)
     if (!meter)
         return VGPU_NO_MEMORY;
     meter->session = session;
-    meter->had_no_quota = !vgpu_quota_is_set(session);
+    meter->had_no_quota = !vgpu_ledger_has_limit(session);
     pthread_mutex_init(&meter->lock, NULL);
     pthread_t thread;
     VGPU_TRY(vgpu_thread_start(&thread, "vgpu-meter", run, session));

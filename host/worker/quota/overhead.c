@@ -1,7 +1,8 @@
 #include "host/worker/quota/overhead.h"
 
+#include <stdlib.h>
+
 #include "host/worker/core/context.h"
-#include "host/worker/core/handles.h"
 #include "host/worker/quota/quota.h"
 #include "proto/worker_bodies.h"
 
@@ -17,7 +18,25 @@ static const size_t USUAL_LIMITS[] = {
     [CU_LIMIT_MALLOC_HEAP_SIZE] = 8 << 20,
 };
 
-/* How many can be resident at once. Each has a stack. */
+struct vgpu_overhead {
+    struct vgpu_charge *charge;
+    uint64_t threads, own_bytes; /* zero in a green context */
+    size_t stack_bytes;          /* the most that a launch has needed for a thread */
+};
+
+struct vgpu_overhead *vgpu_overhead_create(void)
+{
+    return calloc(1, sizeof(struct vgpu_overhead));
+}
+
+void vgpu_overhead_destroy(struct vgpu_session *session, struct vgpu_overhead *overhead)
+{
+    if (overhead)
+        vgpu_charge_drop(session, overhead->charge);
+    free(overhead);
+}
+
+/* How many threads can be resident at once. Each has a stack. */
 static uint64_t count_threads(CUdevice device)
 {
     int processors = 0, each = 0;
@@ -40,8 +59,8 @@ static uint64_t reckon(uint64_t threads, const struct vgpu_context *current)
         size_t value = USUAL_LIMITS[limit];
         if (current)
             vgpu_driver.cuCtxGetLimit(&value, limit);
-        if (current && limit == CU_LIMIT_STACK_SIZE && value < current->stack_bytes)
-            value = current->stack_bytes;
+        if (current && limit == CU_LIMIT_STACK_SIZE && value < current->overhead->stack_bytes)
+            value = current->overhead->stack_bytes;
         bytes = vgpu_bytes_sum(bytes, cost_of(limit, value, threads));
     }
     return bytes;
@@ -52,29 +71,28 @@ CUresult vgpu_overhead_open(struct vgpu_job *job, CUdevice device, bool is_green
 {
     uint64_t bytes = GREEN_BYTES;
     if (!is_green)
-        bytes =
-            vgpu_bytes_sum(reckon(count_threads(device), NULL), job->session->ledger.library_bytes);
+        bytes = vgpu_bytes_sum(reckon(count_threads(device), NULL),
+                               job->session->ledger->library_bytes);
     return vgpu_charge_open(job, device, bytes, out);
 }
 
 static uint64_t total_of(const struct vgpu_session *session, const struct vgpu_context *context)
 {
-    return vgpu_bytes_sum(context->own_bytes, session->ledger.library_bytes);
+    return vgpu_bytes_sum(context->overhead->own_bytes, session->ledger->library_bytes);
 }
 
 void vgpu_overhead_attach(struct vgpu_job *job, uint64_t id, struct vgpu_charge *charge)
 {
-    const struct vgpu_handle *handle = vgpu_handle_find(job, id);
-    struct vgpu_context *context = handle ? handle->context : NULL;
-    if (!charge || !context || context->charge) {
+    struct vgpu_context *context = vgpu_context_find(job, id);
+    if (!charge || !context || context->overhead->charge) {
         vgpu_charge_drop(job->session, charge);
         return;
     }
-    context->charge = charge;
+    context->overhead->charge = charge;
     if (vgpu_objects_home(&job->session->objects, id) != id)
         return;
-    context->threads = count_threads(context->device);
-    context->own_bytes = reckon(context->threads, NULL);
+    context->overhead->threads = count_threads(context->device);
+    context->overhead->own_bytes = reckon(context->overhead->threads, NULL);
     vgpu_overhead_measure(job, id);
 }
 
@@ -83,7 +101,7 @@ static struct vgpu_context *enter_home(struct vgpu_job *job, uint64_t id)
 {
     struct vgpu_context *context;
     id = vgpu_objects_home(&job->session->objects, id);
-    if (vgpu_context_enter(job, id, &context) != CUDA_SUCCESS || !context->own_bytes)
+    if (vgpu_context_enter(job, id, &context) != CUDA_SUCCESS || !context->overhead->own_bytes)
         return NULL;
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
     return context;
@@ -92,12 +110,12 @@ static struct vgpu_context *enter_home(struct vgpu_job *job, uint64_t id)
 /* False if the charge would have to grow by more than `prepaid`, and past the quota. */
 static bool recharge(struct vgpu_session *session, struct vgpu_context *context, uint64_t prepaid)
 {
-    uint64_t own = reckon(context->threads, context);
-    uint64_t total = vgpu_bytes_sum(own, session->ledger.library_bytes);
-    if (!vgpu_charge_try(session, context->charge, total - VGPU_MIN(total, prepaid)))
+    uint64_t own = reckon(context->overhead->threads, context);
+    uint64_t total = vgpu_bytes_sum(own, session->ledger->library_bytes);
+    if (!vgpu_charge_try(session, context->overhead->charge, total - VGPU_MIN(total, prepaid)))
         return false;
-    context->own_bytes = own;
-    vgpu_charge_set(session, context->charge, total);
+    context->overhead->own_bytes = own;
+    vgpu_charge_set(session, context->overhead->charge, total);
     return true;
 }
 
@@ -116,15 +134,16 @@ CUresult vgpu_overhead_expect_stack(struct vgpu_job *job, uint64_t id, size_t by
     for (unsigned tries = 0; result == CUDA_SUCCESS;) {
         struct vgpu_context *context = enter_home(job, id);
         size_t now = 0;
-        if (!context || bytes <= context->stack_bytes ||
+        if (!context || bytes <= context->overhead->stack_bytes ||
             (vgpu_driver.cuCtxGetLimit(&now, CU_LIMIT_STACK_SIZE) == CUDA_SUCCESS && bytes <= now))
             break;
-        size_t before = context->stack_bytes;
-        context->stack_bytes = bytes;
+        size_t before = context->overhead->stack_bytes;
+        context->overhead->stack_bytes = bytes;
         if (recharge(job->session, context, 0))
             break;
-        context->stack_bytes = before;
-        result = vgpu_quota_make_room(job, context->device, bytes * context->threads, &tries);
+        context->overhead->stack_bytes = before;
+        result =
+            vgpu_quota_make_room(job, context->device, bytes * context->overhead->threads, &tries);
     }
     vgpu_context_restore(job);
     return result;
@@ -143,7 +162,7 @@ CUresult vgpu_serve_cuCtxSetLimit(struct vgpu_job *job, CUlimit limit, size_t va
     CUresult result = VGPU_AWAY(job, vgpu_driver.cuCtxSetLimit(limit, value));
     struct vgpu_context *context = enter_home(job, job->context);
     if (context && result == CUDA_SUCCESS && limit == CU_LIMIT_STACK_SIZE)
-        context->stack_bytes = 0;
+        context->overhead->stack_bytes = 0;
     if (context)
         recharge(job->session, context, growth ? growth->bytes : 0);
     vgpu_charge_drop(job->session, growth);
@@ -152,11 +171,11 @@ CUresult vgpu_serve_cuCtxSetLimit(struct vgpu_job *job, CUlimit limit, size_t va
 
 void vgpu_overhead_remove_library(struct vgpu_session *session, uint64_t bytes)
 {
-    session->ledger.library_bytes -= bytes;
+    session->ledger->library_bytes -= bytes;
     struct vgpu_context *context;
-    LIST_FOREACH (context, &session->contexts, link) {
-        if (context->own_bytes)
-            vgpu_charge_set(session, context->charge, total_of(session, context));
+    LIST_FOREACH (context, &session->contexts.active, link) {
+        if (context->overhead->own_bytes)
+            vgpu_charge_set(session, context->overhead->charge, total_of(session, context));
     }
 }
 
@@ -164,11 +183,11 @@ CUresult vgpu_overhead_add_library(struct vgpu_job *job, uint64_t bytes)
 {
     struct vgpu_session *session = job->session;
     for (unsigned tries = 0;;) {
-        session->ledger.library_bytes += bytes;
+        session->ledger->library_bytes += bytes;
         struct vgpu_context *context;
-        LIST_FOREACH (context, &session->contexts, link) {
-            if (context->own_bytes &&
-                !vgpu_charge_try(session, context->charge, total_of(session, context)))
+        LIST_FOREACH (context, &session->contexts.active, link) {
+            if (context->overhead->own_bytes &&
+                !vgpu_charge_try(session, context->overhead->charge, total_of(session, context)))
                 break;
         }
         if (!context)

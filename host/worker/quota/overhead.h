@@ -5,6 +5,11 @@
 #define VGPU_WORKER_QUOTA_OVERHEAD_H
 
 #include "host/worker/core/job.h"
+#include "host/worker/quota/ledger.h"
+
+/* A context's record. `destroy` refunds its charge, and accepts null. */
+struct vgpu_overhead *vgpu_overhead_create(void);
+void vgpu_overhead_destroy(struct vgpu_session *session, struct vgpu_overhead *overhead);
 
 /* Before a context is made. It may go away. */
 CUresult vgpu_overhead_open(struct vgpu_job *job, CUdevice device, bool is_green,

@@ -4,12 +4,13 @@
 #define VGPU_WORKER_QUOTA_PENDING_FREE_H
 
 #include "host/worker/core/job.h"
+#include "host/worker/quota/ledger.h"
 
 /* After a free in the stream that the job names. Keeps the charge alive until that is reached. */
 void vgpu_pending_frees_add(struct vgpu_job *job, CUstream stream, struct vgpu_charge *charge);
 
 /* Both forget those that have been reached. The second first goes away to wait for them all. */
-void vgpu_pending_frees_settle(struct vgpu_job *job);
+void vgpu_pending_frees_refresh(struct vgpu_job *job);
 void vgpu_pending_frees_await(struct vgpu_job *job);
 
 /* After the driver has destroyed the context. */

@@ -5,59 +5,26 @@
 
 #include "codec/base/ram.h"
 #include "codec/base/text.h"
-#include "host/worker/api/pool.h"
 #include "host/worker/core/context.h"
 #include "host/worker/quota/graph_memory.h"
 #include "host/worker/quota/meter.h"
 #include "host/worker/quota/overhead.h"
 #include "host/worker/quota/pending_free.h"
-#include "proto/cuda.pb-c.h"
-#include "proto/worker_bodies.h"
+#include "host/worker/quota/pool_charge.h"
 
-uint64_t vgpu_quota_limit(const struct vgpu_session *session, CUdevice device)
+void vgpu_quota_refresh(struct vgpu_job *job)
 {
-    unsigned resource = vgpu_ledger_resource(session, device);
-    return resource < VGPU_RESOURCES ? session->tenancy.account->limits[resource] : VGPU_UNLIMITED;
-}
-
-static uint64_t held_of(const struct vgpu_session *session, CUdevice device)
-{
-    unsigned resource = vgpu_ledger_resource(session, device);
-    return resource < VGPU_RESOURCES ? vgpu_account_held(session->tenancy.account, resource) : 0;
-}
-
-bool vgpu_quota_is_exceeded(const struct vgpu_session *session, CUdevice device)
-{
-    uint64_t limit = vgpu_quota_limit(session, device);
-    return limit != VGPU_UNLIMITED && held_of(session, device) > limit;
-}
-
-bool vgpu_quota_is_set(const struct vgpu_session *session)
-{
-    for (CUdevice device = 0; (size_t)device < session->tenancy.device_count; device++) {
-        if (vgpu_quota_limit(session, device) != VGPU_UNLIMITED)
-            return true;
-    }
-    return false;
-}
-
-void vgpu_quota_settle(struct vgpu_job *job)
-{
-    vgpu_pending_frees_settle(job);
-    vgpu_pools_settle(job->session);
-    vgpu_graph_memory_settle(job->session);
-    if (vgpu_quota_is_set(job->session))
+    vgpu_pending_frees_refresh(job);
+    vgpu_pools_refresh(job->session);
+    vgpu_graph_memory_refresh(job->session);
+    if (vgpu_ledger_has_limit(job->session))
         vgpu_overhead_measure(job, job->stream_context);
 }
 
 static CUresult send_refusal(struct vgpu_job *job, char *text)
 {
     job->session->tenancy.account->refusals++;
-    Vgpu__Cuda__VgpuRefusalRequest notification = VGPU__CUDA__VGPU_REFUSAL_REQUEST__INIT;
-    notification.text = text;
-    vgpu_job_leave(job);
-    vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuRefusal, &notification.base, NULL, 0);
-    vgpu_job_return(job);
+    vgpu_job_explain(job, text);
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
@@ -97,8 +64,8 @@ CUresult vgpu_quota_refuse(struct vgpu_job *job, CUdevice device, uint64_t bytes
     char asked[VGPU_SIZE_TEXT_BYTES], held[VGPU_SIZE_TEXT_BYTES], limit[VGPU_SIZE_TEXT_BYTES];
     char place[32] = "of pinned memory", text[384];
     vgpu_text_size(bytes, asked);
-    vgpu_text_size(held_of(job->session, device), held);
-    vgpu_text_size(vgpu_quota_limit(job->session, device), limit);
+    vgpu_text_size(vgpu_ledger_held(job->session, device), held);
+    vgpu_text_size(vgpu_ledger_limit(job->session, device), limit);
     if (device != VGPU_ON_HOST)
         snprintf(place, sizeof place, "on device %d", device);
     snprintf(text, sizeof text,
@@ -127,7 +94,7 @@ enum remedy {
 CUresult vgpu_quota_make_room(struct vgpu_job *job, CUdevice device, uint64_t bytes,
                               unsigned *tries)
 {
-    enum remedy remedy = bytes > vgpu_quota_limit(job->session, device) ? GIVE_UP : (*tries)++;
+    enum remedy remedy = bytes > vgpu_ledger_limit(job->session, device) ? GIVE_UP : (*tries)++;
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
     if (remedy == AWAIT_LEAVERS) {
         await_leavers(job);
@@ -136,32 +103,68 @@ CUresult vgpu_quota_make_room(struct vgpu_job *job, CUdevice device, uint64_t by
             vgpu_pending_frees_await(job);
         vgpu_pools_trim(job->session, device);
         vgpu_graph_memory_trim(job, device);
-        vgpu_quota_settle(job);
+        vgpu_quota_refresh(job);
         vgpu_quota_read_meter(job);
     }
     vgpu_context_restore(job);
     return remedy == GIVE_UP ? vgpu_quota_refuse(job, device, bytes) : CUDA_SUCCESS;
 }
 
-CUresult vgpu_serve_cuDeviceTotalMem(struct vgpu_job *job, size_t *bytes, CUdevice dev)
+static CUresult raise_to(struct vgpu_job *job, struct vgpu_charge *charge, uint64_t bytes)
 {
-    VGPU_CUDA_TRY(vgpu_driver.cuDeviceTotalMem(bytes, dev));
-    uint64_t limit = vgpu_quota_limit(job->session, dev);
-    if (bytes && *bytes > limit)
-        *bytes = limit;
+    for (unsigned tries = 0; !vgpu_charge_try(job->session, charge, bytes);)
+        VGPU_CUDA_TRY(vgpu_quota_make_room(job, charge->device, bytes, &tries));
     return CUDA_SUCCESS;
 }
 
-CUresult vgpu_serve_cuMemGetInfo(struct vgpu_job *job, size_t *free, size_t *total)
+CUresult vgpu_charge_open(struct vgpu_job *job, CUdevice device, uint64_t bytes,
+                          struct vgpu_charge **out)
 {
-    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuMemGetInfo(free, total)));
-    CUdevice device;
-    VGPU_CUDA_TRY(vgpu_context_device(job, job->context, &device));
-    vgpu_quota_settle(job);
-    uint64_t limit = vgpu_quota_limit(job->session, device), held = held_of(job->session, device);
-    if (total)
-        *total = VGPU_MIN(*total, limit);
-    if (free && limit != VGPU_UNLIMITED)
-        *free = VGPU_MIN(*free, limit - VGPU_MIN(held, limit));
-    return CUDA_SUCCESS;
+    if (device == VGPU_ON_HOST)
+        VGPU_CUDA_TRY(vgpu_quota_expect_ram(job, bytes));
+    struct vgpu_charge *charge = vgpu_charge_create(device);
+    CUresult result = charge ? raise_to(job, charge, bytes) : CUDA_ERROR_OUT_OF_MEMORY;
+    if (result != CUDA_SUCCESS)
+        free(charge);
+    *out = result == CUDA_SUCCESS ? charge : NULL;
+    return result;
+}
+
+static struct vgpu_window mapping_around(struct vgpu_window span)
+{
+    struct vgpu_window whole = {0};
+    CUpointer_attribute keys[] = {CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
+                                  CU_POINTER_ATTRIBUTE_MAPPING_SIZE};
+    void *values[] = {&whole.base, &whole.size};
+    vgpu_driver.cuPointerGetAttributes(VGPU_COUNT(keys), keys, values, span.base);
+    return vgpu_window_holds(whole, span.base, span.size) ? whole : span;
+}
+
+CUresult vgpu_charge_place(struct vgpu_job *job, struct vgpu_window span,
+                           struct vgpu_charge **charge)
+{
+    struct vgpu_window block = mapping_around(span);
+    *charge = vgpu_charge_merge(job->session, *charge, block);
+    uint64_t bytes = vgpu_bytes_rounded(block.size, VGPU_CHARGE_UNIT);
+    vgpu_charge_set(job->session, *charge, VGPU_MIN(bytes, (*charge)->bytes));
+    return raise_to(job, *charge, bytes);
+}
+
+CUresult vgpu_handle_charge(struct vgpu_job *job, CUresult result, enum vgpu_kind kind,
+                            const void *real, struct vgpu_charge *charge)
+{
+    struct vgpu_handle *handle =
+        result ? NULL : vgpu_handle_find(job, vgpu_pack_handle(&job->coder, kind, real));
+    if (handle && !handle->charge)
+        handle->charge = vgpu_charge_share(charge);
+    vgpu_charge_drop(job->session, charge);
+    return result || handle ? result : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+void vgpu_handle_refund(struct vgpu_session *session, const struct vgpu_handle *handle)
+{
+    /* A client that reuses its context's id loses the handle, and the driver keeps the memory. */
+    if (handle->base.context && !vgpu_objects_find(&session->objects, handle->base.context))
+        vgpu_kept_add(&session->ledger->for_good, handle->charge);
+    vgpu_charge_drop(session, handle->charge);
 }

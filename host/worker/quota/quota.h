@@ -1,32 +1,44 @@
-/* The tenant's limits, as its program meets them. All of this needs the session's lock. */
+/* Charging for an allocation, and what happens when it does not fit: the worker tries to make room,
+ * and then refuses. All of this needs the session's lock. */
 #ifndef VGPU_WORKER_QUOTA_QUOTA_H
 #define VGPU_WORKER_QUOTA_QUOTA_H
 
-#include "host/worker/core/job.h"
+#include "host/worker/core/handles.h"
+#include "host/worker/quota/ledger.h"
 
-/* These take a device, or VGPU_ON_HOST. The tenant is over a limit that was lowered. */
-uint64_t vgpu_quota_limit(const struct vgpu_session *session, CUdevice device);
-bool vgpu_quota_is_exceeded(const struct vgpu_session *session, CUdevice device);
+/* A new charge, before the driver is asked for the memory. May release the lock. */
+CUresult vgpu_charge_open(struct vgpu_job *job, CUdevice device, uint64_t bytes,
+                          struct vgpu_charge **out);
 
-/* Whether devices' memory has a limit. Without one, the worker spares itself some bookkeeping. */
-bool vgpu_quota_is_set(const struct vgpu_session *session);
+/* After the driver has allocated `span`. Replaces `*charge` with the charge for the whole block
+ * that holds it. May release the lock. */
+CUresult vgpu_charge_place(struct vgpu_job *job, struct vgpu_window span,
+                           struct vgpu_charge **charge);
 
-/* After a charge did not fit: goes away to do the next thing that might make room, as a driver does
- * before it gives up. `*tries` starts at zero. When nothing is left to do, it refuses. */
+/* Gives a handle that the driver has just created an id, and takes over the charge for it. If
+ * `result` is an error there is no such handle, and the charge is refunded. */
+CUresult vgpu_handle_charge(struct vgpu_job *job, CUresult result, enum vgpu_kind kind,
+                            const void *real, struct vgpu_charge *charge);
+
+/* As the handle is removed. */
+void vgpu_handle_refund(struct vgpu_session *session, const struct vgpu_handle *handle);
+
+/* After a charge did not fit. Each call tries the next way to make room, as a driver does before it
+ * gives up, and refuses when none is left. `*tries` starts at zero. Releases the lock. */
 CUresult vgpu_quota_make_room(struct vgpu_job *job, CUdevice device, uint64_t bytes,
                               unsigned *tries);
 
-/* Tells the client why, and gives CUDA_ERROR_OUT_OF_MEMORY. It goes away. */
+/* Tells the client why, and returns CUDA_ERROR_OUT_OF_MEMORY. Releases the lock. */
 CUresult vgpu_quota_refuse(struct vgpu_job *job, CUdevice device, uint64_t bytes);
 
-/* Before a call that takes the host's RAM: refuses if the tenant has none left, or less than
- * `bytes`. It may go away. */
+/* Before a call that takes the host's RAM. Refuses if the tenant has none left, or less than
+ * `bytes`. May release the lock. */
 CUresult vgpu_quota_expect_ram(struct vgpu_job *job, uint64_t bytes);
 
-/* Gives how far what the driver has taken by itself is past the quota. It goes away. */
+/* Returns by how much the driver's own allocations exceed the quota. Releases the lock. */
 uint64_t vgpu_quota_read_meter(struct vgpu_job *job);
 
-/* Catches up with what the driver takes and gives back by itself. It does not go away. */
-void vgpu_quota_settle(struct vgpu_job *job);
+/* Updates the charges for memory that the driver takes and frees by itself. Keeps the lock. */
+void vgpu_quota_refresh(struct vgpu_job *job);
 
 #endif

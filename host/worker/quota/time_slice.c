@@ -1,22 +1,18 @@
 #include "host/worker/quota/time_slice.h"
 
 #include <stdlib.h>
-#include <sys/prctl.h>
 
 #include "codec/base/clock.h"
-#include "codec/base/thread.h"
-#include "host/worker/core/context.h"
-#include "host/worker/core/handles.h"
+#include "host/common/worker_ipc.h"
+#include "host/worker/core/completion.h"
 #include "proto/control.pb-c.h"
 
 enum {
     BATCH_MAX = 256,
-    MARK_MAX = 1024,
+    RUNNING_MAX = 1024,
 };
 
 #define BATCH_TIME (10 * VGPU_MILLISECOND)
-#define SHORTEST_PAUSE (50 * VGPU_MICROSECOND)
-#define LONGEST_PAUSE VGPU_MILLISECOND
 /* A waiting launch looks up this often, for what rings no bell. */
 #define GLANCE (5 * VGPU_MILLISECOND)
 /* Work that shows no progress may be waiting for a later launch, and nothing tells that from a long
@@ -25,10 +21,9 @@ enum {
 #define MOST_PATIENCE (10 * VGPU_SECOND)
 #define TRICKLE (250 * VGPU_MILLISECOND)
 
-struct mark {
-    uint64_t context;
-    CUevent event;
-    CUevent start; /* only under a cap, since it costs a second event */
+struct timed_launch {
+    struct vgpu_marker *start; /* only under a cap, since it costs a second event */
+    struct vgpu_marker *end;
 };
 
 /* Of one device. */
@@ -38,14 +33,13 @@ struct vgpu_time_slice_state {
     unsigned launched, batch;    /* since the batch began, and at most */
     bool is_busy, lets_one_pass;
     int64_t began, charged_until, progressed, stall_deadline, patience;
-    size_t mark_count;
-    size_t stalled; /* the first so many marks hold up no batch */
-    struct mark marks[MARK_MAX];
+    size_t running_count;
+    size_t stalled; /* the first so many of `running` hold up no batch */
+    struct timed_launch running[RUNNING_MAX];
 };
 
 struct vgpu_gpu_timer {
-    struct vgpu_runner runner;
-    pthread_cond_t wanted;
+    struct vgpu_poll_client client;
     struct vgpu_time_slice_state *states[VGPU_HOST_DEVICE_MAX];
 };
 
@@ -71,50 +65,44 @@ static void declare(struct vgpu_session *session, const struct vgpu_time_slice_s
         vgpu_session_end(status);
 }
 
-static void recycle(struct vgpu_context *context, struct mark mark)
+static void forget(struct timed_launch launch)
 {
-    if (mark.event)
-        vgpu_context_recycle(context, mark.event);
-    if (mark.start)
-        vgpu_context_recycle(context, mark.start);
+    vgpu_marker_destroy(launch.start);
+    vgpu_marker_destroy(launch.end);
 }
 
 /* Whether every launch is still behind something else, such as a callback or a waited value. */
 static bool has_none_started(struct vgpu_job *job, const struct vgpu_time_slice_state *state)
 {
-    struct vgpu_context *context;
-    for (const struct mark *mark = state->marks; mark < state->marks + state->mark_count; mark++) {
-        if (!mark->start || vgpu_context_enter(job, mark->context, &context) != CUDA_SUCCESS ||
-            vgpu_driver.cuEventQuery(mark->start) != CUDA_ERROR_NOT_READY)
+    for (size_t i = 0; i < state->running_count; i++) {
+        const struct vgpu_marker *start = state->running[i].start;
+        if (!start || vgpu_marker_query(job, start) != VGPU_MARKER_PENDING)
             return false;
     }
-    return state->mark_count && !state->launching;
+    return state->running_count && !state->launching;
 }
 
-static bool has_passed(struct vgpu_job *job, struct mark mark)
+static bool has_ended(struct vgpu_job *job, struct timed_launch launch)
 {
-    struct vgpu_context *context;
-    if (vgpu_context_enter(job, mark.context, &context) != CUDA_SUCCESS ||
-        vgpu_driver.cuEventQuery(mark.event) == CUDA_ERROR_NOT_READY)
-        return false;
-    recycle(context, mark);
-    return true;
+    enum vgpu_marker_state state = vgpu_marker_query(job, launch.end);
+    return state == VGPU_MARKER_REACHED || state == VGPU_MARKER_FAILED;
 }
 
-/* True if any mark has passed. One that is missed here behind an earlier one is found later. */
+/* True if any launch has ended. One that is missed here behind an earlier one is found later. */
 static bool sweep(struct vgpu_job *job, struct vgpu_time_slice_state *state)
 {
-    size_t count = state->mark_count, stalled = state->stalled, kept = 0;
+    size_t count = state->running_count, stalled = state->stalled, kept = 0;
     bool is_held_up = false;
     for (size_t i = 0; i < count; i++) {
-        if (!is_held_up && has_passed(job, state->marks[i])) {
+        if (!is_held_up && has_ended(job, state->running[i])) {
+            forget(state->running[i]);
             state->stalled -= i < stalled;
         } else {
             is_held_up |= i >= stalled;
-            state->marks[kept++] = state->marks[i];
+            state->running[kept++] = state->running[i];
         }
     }
-    state->mark_count = kept;
+    state->running_count = kept;
     return kept < count;
 }
 
@@ -135,7 +123,8 @@ static void end_batch(struct vgpu_time_slice_state *state, int64_t now)
     state->launched = 0;
 }
 
-static void keep_time(struct vgpu_job *job, struct vgpu_time_slice_state *state)
+/* True if a launch has ended. */
+static bool account_time(struct vgpu_job *job, struct vgpu_time_slice_state *state)
 {
     struct vgpu_session *session = job->session;
     bool has_progressed = sweep(job, state);
@@ -147,51 +136,45 @@ static void keep_time(struct vgpu_job *job, struct vgpu_time_slice_state *state)
     if (has_progressed)
         note_progress(state, now);
     if (now >= state->stall_deadline) {
-        state->stalled = state->mark_count;
+        state->stalled = state->running_count;
         state->lets_one_pass = true;
         state->stall_deadline = now + TRICKLE;
     }
-    if (state->launching || state->mark_count > state->stalled)
-        return;
+    if (state->launching || state->running_count > state->stalled)
+        return has_progressed;
     bool frees_waiter = state->launched && state->waiting;
     if (state->launched)
         end_batch(state, now);
-    state->is_busy = state->mark_count;
+    state->is_busy = state->running_count;
     declare(session, state);
     if (frees_waiter && gate_of(session, state->ordinal) != VGPU_GATE_CLOSED)
         vgpu_seat_ring(session->tenancy.seat);
+    return has_progressed;
 }
 
 /* It polls, since waiting on one stream's event would hide another's, and may spin in the driver.
  */
-static void *keep(void *argument)
+static enum vgpu_poll_result poll_devices(struct vgpu_job *job)
 {
-    struct vgpu_gpu_timer *timer = argument;
-    struct vgpu_session *session = timer->runner.session;
-    struct vgpu_job job = {.session = session, .runner = &timer->runner};
-    prctl(PR_SET_TIMERSLACK, 1000UL);
-    vgpu_job_set_capture_mode(&job, CU_STREAM_CAPTURE_MODE_RELAXED);
-    pthread_mutex_lock(&session->lock);
-    for (;;) {
-        int64_t latest = 0;
-        for (size_t i = 0; i < session->tenancy.device_count; i++) {
-            struct vgpu_time_slice_state *state = timer->states[i];
-            if (state && state->is_busy)
-                keep_time(&job, state);
-            if (state && state->is_busy && state->progressed > latest)
-                latest = state->progressed;
+    bool is_busy = false, has_progressed = false;
+    for (size_t i = 0; i < job->session->tenancy.device_count; i++) {
+        struct vgpu_time_slice_state *state = job->session->timer->states[i];
+        if (state && state->is_busy) {
+            has_progressed |= account_time(job, state);
+            is_busy |= state->is_busy;
         }
-        if (!latest) {
-            pthread_cond_wait(&timer->wanted, &session->lock);
-            continue;
-        }
-        int64_t pause = VGPU_MIN(SHORTEST_PAUSE + (vgpu_now() - latest) / 64, LONGEST_PAUSE);
-        pthread_mutex_unlock(&session->lock);
-        nanosleep(&(struct timespec){.tv_nsec = pause}, NULL);
-        pthread_mutex_lock(&session->lock);
     }
-    return NULL;
+    return !is_busy ? VGPU_POLL_IDLE : has_progressed ? VGPU_POLL_PROGRESS : VGPU_POLL_WAITING;
 }
+
+static const struct vgpu_poll_policy TIMER_POLICY = {
+    .name = "the GPU timer",
+    .thread = VGPU_POLL_DRIVER,
+    .poll = poll_devices,
+    .shortest = 50 * VGPU_MICROSECOND,
+    .longest = VGPU_MILLISECOND,
+    .divisor = 64,
+};
 
 /* A session that can't be timed must not run untimed. */
 static struct vgpu_time_slice_state *state_of(struct vgpu_session *session, size_t device)
@@ -201,11 +184,7 @@ static struct vgpu_time_slice_state *state_of(struct vgpu_session *session, size
         timer = session->timer = calloc(1, sizeof *timer);
         if (!timer)
             vgpu_session_end(VGPU_NO_MEMORY);
-        timer->runner.session = session;
-        pthread_cond_init(&timer->wanted, NULL);
-        pthread_t thread;
-        if (vgpu_thread_start(&thread, "vgpu-gpu-timer", keep, timer) != VGPU_OK)
-            vgpu_session_end(VGPU_NO_MEMORY);
+        vgpu_session_require(vgpu_poll_add(session->completion, &timer->client, &TIMER_POLICY));
     }
     if (!timer->states[device]) {
         struct vgpu_time_slice_state *state = timer->states[device] = calloc(1, sizeof *state);
@@ -231,7 +210,7 @@ static void pass(struct vgpu_session *session, struct vgpu_time_slice_state *sta
         state->is_busy = true;
         state->charged_until = state->progressed = now;
         state->stall_deadline = now + state->patience;
-        pthread_cond_signal(&session->timer->wanted);
+        vgpu_poll_wake(&session->timer->client);
     }
     if (!state->launched++)
         state->began = now;
@@ -275,32 +254,25 @@ static bool will_run(CUstream stream)
            status == CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-/* Null if it can't be recorded. It may go away. */
-static CUevent record(struct vgpu_job *job, struct vgpu_time_slice slice)
+/* Null if it can't be recorded. May release the lock. */
+static struct vgpu_marker *record(struct vgpu_job *job, struct vgpu_time_slice slice)
 {
     struct vgpu_context *context;
-    CUevent event;
     /* Another thread may have begun a capture meanwhile. */
-    if (vgpu_context_enter(job, slice.context, &context) != CUDA_SUCCESS ||
-        !will_run(slice.stream) || vgpu_context_take_event(context, &event) != CUDA_SUCCESS)
+    if (vgpu_context_enter(job, slice.context, &context) != CUDA_SUCCESS || !will_run(slice.stream))
         return NULL;
-    CUresult recorded = VGPU_AWAY(job, vgpu_driver.cuEventRecord(event, slice.stream));
-    if (vgpu_context_enter(job, slice.context, &context) != CUDA_SUCCESS)
-        return NULL;
-    if (recorded != CUDA_SUCCESS)
-        vgpu_context_recycle(context, event);
-    return recorded == CUDA_SUCCESS ? event : NULL;
+    return vgpu_marker_record(job, slice.context, slice.stream);
 }
 
 struct vgpu_time_slice vgpu_time_slice_take(struct vgpu_job *job, uint64_t context, CUstream stream)
 {
     struct vgpu_session *session = job->session;
     struct vgpu_time_slice slice = {NULL, context, stream, NULL};
-    const struct vgpu_handle *handle = vgpu_handle_find(job, context);
+    const struct vgpu_context *found = vgpu_context_find(job, context);
     vgpu_seat_count(&session->tenancy.seat->launches);
-    if (!handle || !handle->context)
+    if (!found)
         return slice;
-    size_t device = (size_t)handle->context->device % session->tenancy.device_count;
+    size_t device = (size_t)found->device % session->tenancy.device_count;
     if (gate_of(session, session->tenancy.devices[device].ordinal) == VGPU_GATE_FREE ||
         !will_run(stream))
         return slice;
@@ -313,46 +285,25 @@ struct vgpu_time_slice vgpu_time_slice_take(struct vgpu_job *job, uint64_t conte
     return slice;
 }
 
-/* For want of room. The one that takes its place is later, so the work is still timed. */
-static void drop_newest_mark(struct vgpu_job *job, struct vgpu_time_slice_state *state)
+static void add_launch(struct vgpu_time_slice_state *state, struct timed_launch launch)
 {
-    struct mark mark = state->marks[--state->mark_count];
-    state->stalled = VGPU_MIN(state->stalled, state->mark_count);
-    struct vgpu_context *context;
-    if (vgpu_context_enter(job, mark.context, &context) == CUDA_SUCCESS)
-        recycle(context, mark);
+    /* With no room, it replaces the newest. It ends later, so the work is still timed. */
+    if (state->running_count == RUNNING_MAX) {
+        forget(state->running[--state->running_count]);
+        state->stalled = VGPU_MIN(state->stalled, state->running_count);
+    }
+    state->running[state->running_count++] = launch;
 }
 
 CUresult vgpu_time_slice_note(struct vgpu_job *job, struct vgpu_time_slice slice, CUresult result)
 {
-    struct vgpu_time_slice_state *state = slice.timed;
-    if (!state)
+    if (!slice.timed)
         return result;
-    struct mark mark = {slice.context, result ? NULL : record(job, slice), slice.start};
-    struct vgpu_context *context;
-    if (mark.event && state->mark_count == MARK_MAX)
-        drop_newest_mark(job, state);
-    if (mark.event)
-        state->marks[state->mark_count++] = mark;
-    else if (vgpu_context_enter(job, mark.context, &context) == CUDA_SUCCESS)
-        recycle(context, mark);
+    struct timed_launch launch = {slice.start, result ? NULL : record(job, slice)};
+    if (launch.end)
+        add_launch(slice.timed, launch);
+    else
+        forget(launch);
     slice.timed->launching--;
     return result;
-}
-
-void vgpu_time_slice_forget_context(struct vgpu_session *session, uint64_t context)
-{
-    for (size_t i = 0; session->timer && i < session->tenancy.device_count; i++) {
-        struct vgpu_time_slice_state *state = session->timer->states[i];
-        if (!state)
-            continue;
-        size_t kept = 0, stalled = state->stalled;
-        for (size_t j = 0; j < state->mark_count; j++) {
-            if (state->marks[j].context != context)
-                state->marks[kept++] = state->marks[j];
-            else
-                state->stalled -= j < stalled;
-        }
-        state->mark_count = kept;
-    }
 }

@@ -13,7 +13,7 @@ struct vgpu_time_slice {
     struct vgpu_time_slice_state *timed; /* null if the launch is not timed */
     uint64_t context;
     CUstream stream;
-    CUevent start; /* recorded before the launch, or null */
+    struct vgpu_marker *start; /* recorded before the launch, or null */
 };
 
 /* May go away, as VGPU_AWAY does. `context` is the stream's. */
@@ -30,8 +30,5 @@ CUresult vgpu_time_slice_note(struct vgpu_job *job, struct vgpu_time_slice slice
             vgpu_time_slice_take((job), (job)->stream_context, (stream));                          \
         vgpu_time_slice_note((job), slice_, VGPU_AWAY((job), (launch)));                           \
     })
-
-/* Its events are gone. */
-void vgpu_time_slice_forget_context(struct vgpu_session *session, uint64_t context);
 
 #endif

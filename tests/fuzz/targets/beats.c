@@ -54,10 +54,12 @@ vgpu_status __wrap_vgpu_tls_send(SSL *tls, const void *bytes, size_t size, int64
     return input.size % 16 == 15 ? VGPU_TIMEOUT : VGPU_OK;
 }
 
-vgpu_status __wrap_vgpu_link_send(int link, uint16_t method, const void *body, int fd, int64_t end);
-vgpu_status __wrap_vgpu_link_send(int link, uint16_t method, const void *body, int fd, int64_t end)
+vgpu_status __wrap_vgpu_worker_ipc_send(int socket, uint16_t method, const void *body, int fd,
+                                        int64_t end);
+vgpu_status __wrap_vgpu_worker_ipc_send(int socket, uint16_t method, const void *body, int fd,
+                                        int64_t end)
 {
-    (void)link, (void)method, (void)body, (void)fd, (void)end;
+    (void)socket, (void)method, (void)body, (void)fd, (void)end;
     return VGPU_OK;
 }
 
@@ -145,7 +147,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
     struct trial trial = {.heartbeats = VGPU_HEARTBEATS_INIT, .client = ends[1]};
     struct vgpu_transport transport = {.liveness_socket = -1};
     HOLDS(vgpu_resumable_create(ends[0], &transport.stream) == VGPU_OK);
-    vgpu_status status = vgpu_heartbeats_follow(&trial.heartbeats, &transport, true);
+    vgpu_status status = vgpu_heartbeats_follow(&trial.heartbeats, &transport);
     while (status == VGPU_OK && input.size && trial.written < STREAM_MAX) {
         status = take_step(&trial);
         if (status == VGPU_OK)

@@ -7,9 +7,9 @@
 #include "codec/base/clock.h"
 #include "host/common/worker_ipc.h"
 #include "host/worker/core/output.h"
-#include "host/worker/core/queue.h"
-#include "host/worker/process/address_space.h"
+#include "host/worker/dispatch.h"
 #include "host/worker/process/driver.h"
+#include "host/worker/subsystems.h"
 #include "tests/compat/replay.h"
 #include "tests/fuzz/apart.h"
 #include "tests/fuzz/fuzz.h"
@@ -62,12 +62,10 @@ static void start_worker(int socket, bool shares_pages)
     if (!shares_pages)
         transport->shared_memory = transport->descriptors = -1;
     HOLDS(vgpu_output_capture() == VGPU_OK);
-    HOLDS(vgpu_session_create(transport, 0, &session) == VGPU_OK);
-    static const struct vgpu_address_space UNCONFINED;
-    session->address_space = &UNCONFINED;
-    session->images.folder = -1;
-    session->tenancy = open_tenancy();
-    HOLDS(vgpu_queue_start(session) == VGPU_OK);
+    static struct vgpu_session_settings settings = {.images.folder = -1};
+    settings.tenancy = open_tenancy();
+    HOLDS(vgpu_session_create(transport, &settings, &session) == VGPU_OK);
+    HOLDS(vgpu_dispatch_start(session) == VGPU_OK);
 }
 
 static void serve(struct conversation conversation)
@@ -81,7 +79,7 @@ static void serve(struct conversation conversation)
     HOLDS(vgpu_channel_init(&channel, transport) == VGPU_OK);
     HOLDS(replay(conversation, REPLAY_ALTERED, &channel, NULL) != VGPU_PROTOCOL);
 
-    /* The worker reads to the end before it notifications the hang-up, and then exits. */
+    /* The worker reads to the end before it notices the hang-up, and then exits. */
     vgpu_channel_fini(&channel);
     pause();
 }

@@ -1,0 +1,119 @@
+/* Allocating and freeing pinned memory, which also backs the client's registered memory. */
+#include "host/worker/memory/pinned.h"
+#include "host/worker/core/context.h"
+#include "host/worker/core/host_pages.h"
+#include "host/worker/memory/address_map.h"
+#include "host/worker/memory/write_back.h"
+#include "host/worker/quota/quota.h"
+#include "proto/worker_bodies.h"
+
+static CUresult allocate(struct vgpu_job *job, void **pages, size_t size,
+                         struct vgpu_charge *charge)
+{
+    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_pinned_map(job->session, size, pages)));
+    struct vgpu_allocation made = {.range.span = {(uintptr_t)*pages, size},
+                                   .kind = VGPU_PINNED,
+                                   .context = vgpu_job_home(job),
+                                   .charge = charge};
+    CUresult result = vgpu_memory_track(job->session, made);
+    if (result != CUDA_SUCCESS) {
+        VGPU_AWAY(job, vgpu_driver.cuMemHostUnregister(*pages));
+        vgpu_pinned_unmap(job->session, made.range.span);
+    }
+    return result;
+}
+
+CUresult vgpu_serve_cuMemHostAlloc(struct vgpu_job *job, void **pp, size_t bytesize,
+                                   unsigned int Flags)
+{
+    const unsigned known =
+        CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED;
+    if (!pp || (Flags & ~known))
+        return CUDA_ERROR_INVALID_VALUE;
+    if (!bytesize)
+        return VGPU_AWAY(job, vgpu_driver.cuMemHostAlloc(pp, 0, Flags));
+    struct vgpu_charge *charge;
+    VGPU_CUDA_TRY(vgpu_charge_open(job, VGPU_ON_HOST, vgpu_whole_pages(bytesize), &charge));
+    CUresult result = allocate(job, pp, bytesize, charge);
+    if (result != CUDA_SUCCESS)
+        vgpu_charge_drop(job->session, charge);
+    return result;
+}
+
+/* Until it is tracked, nothing would keep a second call from mapping over it, so there is one at a
+ * time. */
+static CUresult pin_at(struct vgpu_job *job, struct vgpu_allocation made)
+{
+    struct vgpu_session *session = job->session;
+    struct vgpu_context *context;
+    struct vgpu_window span = {made.range.span.base, vgpu_whole_pages(made.range.span.size)};
+    VGPU_CUDA_TRY(vgpu_context_enter(job, made.context, &context));
+    VGPU_CUDA_TRY(session->memory->is_pinning ? CUDA_ERROR_INVALID_VALUE
+                                              : vgpu_pinned_map_private(session, span));
+    vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
+    session->memory->is_pinning = true;
+    CUresult result =
+        VGPU_AWAY(job, vgpu_host_pages_register((void *)(uintptr_t)span.base, span.size));
+    session->memory->is_pinning = false;
+    if (result == CUDA_SUCCESS && (result = vgpu_memory_track(session, made)) != CUDA_SUCCESS)
+        vgpu_driver.cuMemHostUnregister((void *)(uintptr_t)span.base);
+    if (result != CUDA_SUCCESS)
+        vgpu_pinned_unmap_private(session, span);
+    return result;
+}
+
+CUresult vgpu_serve_vgpuPinAt(struct vgpu_job *job, uint64_t context, CUdeviceptr address,
+                              size_t size)
+{
+    if (!size || size > INT64_MAX || address > INT64_MAX || address != vgpu_whole_pages(address))
+        return CUDA_ERROR_INVALID_VALUE;
+    struct vgpu_allocation made = {
+        .range.span = {address, size}, .kind = VGPU_PINNED, .context = context};
+    VGPU_CUDA_TRY(vgpu_charge_open(job, VGPU_ON_HOST, vgpu_whole_pages(size), &made.charge));
+    CUresult result = pin_at(job, made);
+    if (result != CUDA_SUCCESS)
+        vgpu_charge_drop(job->session, made.charge);
+    return result;
+}
+
+static struct vgpu_allocation *find_start(struct vgpu_session *session, const void *pages)
+{
+    struct vgpu_allocation *found = vgpu_memory_find_twin(session, (uintptr_t)pages, 1);
+    return found && found->kind == VGPU_PINNED && found->range.span.base == (uintptr_t)pages ? found
+                                                                                             : NULL;
+}
+
+/* The driver's own free waits for work that may use the pages, and unregistering need not. So this
+ * frees something of the driver's. To synchronize the context would ruin any capture in it, but a
+ * program that has run out of pinned memory must be able to free some. */
+static CUresult wait_as_a_free_does(void)
+{
+    void *page;
+    CUresult result = vgpu_driver.cuMemHostAlloc(&page, 1, CU_MEMHOSTALLOC_PORTABLE);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        return vgpu_driver.cuCtxSynchronize();
+    return result ? result : vgpu_driver.cuMemFreeHost(page);
+}
+
+CUresult vgpu_serve_cuMemFreeHost(struct vgpu_job *job, void *p)
+{
+    struct vgpu_session *session = job->session;
+    struct vgpu_allocation *allocation = find_start(session, p), going = {0};
+    if (!allocation)
+        return p ? CUDA_ERROR_INVALID_VALUE : VGPU_AWAY(job, vgpu_driver.cuMemFreeHost(NULL));
+    vgpu_context_bind(job, allocation->context);
+    vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
+    VGPU_CUDA_TRY(VGPU_AWAY(job, wait_as_a_free_does()));
+    vgpu_job_set_capture_mode(job, job->lane->capture_mode);
+    vgpu_write_back_all(job);
+    allocation = find_start(session, p);
+    if (allocation)
+        going = vgpu_memory_take_out(session, allocation);
+    if (!going.range.span.size)
+        return CUDA_ERROR_INVALID_VALUE;
+    vgpu_context_bind(job, going.context);
+    CUresult result = VGPU_AWAY(job, vgpu_driver.cuMemHostUnregister(p));
+    if (result == CUDA_SUCCESS)
+        vgpu_pinned_unmap(session, going.range.span);
+    return vgpu_memory_end_free(session, &going, result);
+}
