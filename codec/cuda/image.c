@@ -14,6 +14,19 @@ struct fatbin_header {
     uint64_t payload_size;
 };
 
+struct fatbin_entry_header {
+    uint16_t kind, unknown1;
+    uint32_t header_size;
+    uint64_t payload_size;
+    uint32_t compressed_size, unknown2[5];
+    uint64_t flags, unknown3, plain_size;
+};
+
+enum {
+    FLAG_LZ4 = 0x2000,
+    FLAG_ZSTD = 0x8000,
+};
+
 /* Every read goes through this, and it remembers the furthest byte that anything claimed. */
 struct cursor {
     const unsigned char *bytes;
@@ -50,18 +63,34 @@ static void measure_fatbin(struct cursor *image)
         claim(image, header.header_size, header.payload_size);
 }
 
+static bool fetch_section(struct cursor *image, const Elf64_Ehdr *header, uint64_t index,
+                          Elf64_Shdr *section)
+{
+    if (header->e_shentsize != sizeof *section || index > image->limit / sizeof *section ||
+        !claim(image, header->e_shoff, 0))
+        image->failed = true;
+    return fetch(image, header->e_shoff + index * sizeof *section, section, sizeof *section);
+}
+
+/* Numbers too large for the header are kept in the first section. */
+static bool fetch_section_table(struct cursor *image, const Elf64_Ehdr *header, uint64_t *count,
+                                uint64_t *names_index)
+{
+    Elf64_Shdr first;
+    if (!fetch_section(image, header, 0, &first))
+        return false;
+    *count = header->e_shnum ? header->e_shnum : first.sh_size;
+    *names_index = header->e_shstrndx == SHN_XINDEX ? first.sh_link : header->e_shstrndx;
+    return true;
+}
+
 static void measure_sections(struct cursor *image, const Elf64_Ehdr *header)
 {
     Elf64_Shdr section;
-    uint64_t count = header->e_shnum;
-    /* A count too large for the header is kept in the first section. */
-    if (!count && fetch(image, header->e_shoff, &section, sizeof section))
-        count = section.sh_size;
-    if (header->e_shentsize != sizeof section || !claim(image, header->e_shoff, 0))
-        image->failed = true;
-    for (uint64_t i = 0; i < count; i++) {
-        if (!fetch(image, header->e_shoff + i * sizeof section, &section, sizeof section))
-            return;
+    uint64_t count, names_index;
+    if (!fetch_section_table(image, header, &count, &names_index))
+        return;
+    for (uint64_t i = 0; i < count && fetch_section(image, header, i, &section); i++) {
         /* NVIDIA's own section types include some that take no room, like SHT_NOBITS: those for
          * shared, local and zeroed global memory. */
         bool is_empty = section.sh_type == SHT_NULL || section.sh_type == SHT_NOBITS ||
@@ -122,17 +151,64 @@ struct vgpu_image_wrapper vgpu_image_wrap(const void *fatbin, const void *const 
     return wrapper;
 }
 
+enum vgpu_image_format vgpu_image_format(const void *image, size_t size)
+{
+    if (starts_with(image, size, FATBIN_MAGIC))
+        return VGPU_IMAGE_FATBIN;
+    return starts_with(image, size, ELFMAG) ? VGPU_IMAGE_ELF : VGPU_IMAGE_PTX;
+}
+
 vgpu_status vgpu_image_size(const void *image, size_t limit, size_t *size)
 {
     struct cursor cursor = {.bytes = image, .limit = limit};
     if (starts_with(image, limit, WRAPPER_MAGIC))
         return VGPU_INVALID;
-    if (starts_with(image, limit, FATBIN_MAGIC))
+    enum vgpu_image_format format = vgpu_image_format(image, limit);
+    if (format == VGPU_IMAGE_FATBIN)
         measure_fatbin(&cursor);
-    else if (starts_with(image, limit, ELFMAG))
+    else if (format == VGPU_IMAGE_ELF)
         measure_elf(&cursor);
     else
         claim(&cursor, strnlen(image, limit), 1);
     *size = cursor.end;
     return cursor.failed ? VGPU_INVALID : VGPU_OK;
+}
+
+bool vgpu_elf_section(const void *image, size_t size, uint64_t index, struct vgpu_elf_section *out)
+{
+    struct cursor cursor = {.bytes = image, .limit = size};
+    Elf64_Ehdr header;
+    Elf64_Shdr names, section;
+    uint64_t count, names_index;
+    if (!fetch(&cursor, 0, &header, sizeof header) ||
+        !fetch_section_table(&cursor, &header, &count, &names_index) || index >= count ||
+        !fetch_section(&cursor, &header, names_index, &names) ||
+        !fetch_section(&cursor, &header, index, &section))
+        return false;
+    size_t offset =
+        claim(&cursor, names.sh_offset, section.sh_name) ? names.sh_offset + section.sh_name : size;
+    *out = (struct vgpu_elf_section){(const char *)image + offset, size - offset, section.sh_size};
+    return true;
+}
+
+bool vgpu_fatbin_next(const void *image, size_t size, size_t *offset, struct vgpu_fatbin_entry *out)
+{
+    struct cursor cursor = {.bytes = image, .limit = size};
+    struct fatbin_header fatbin;
+    struct fatbin_entry_header entry;
+    if (!fetch(&cursor, 0, &fatbin, sizeof fatbin))
+        return false;
+    size_t start = *offset ? *offset : fatbin.header_size;
+    if (!fetch(&cursor, start, &entry, sizeof entry) || entry.header_size < sizeof entry ||
+        !claim(&cursor, start + entry.header_size, entry.payload_size))
+        return false;
+    *offset = start + entry.header_size + entry.payload_size;
+    *out = (struct vgpu_fatbin_entry){(const char *)image + start + entry.header_size,
+                                      entry.payload_size, VGPU_NOT_COMPRESSED, entry.payload_size};
+    if (entry.flags & (FLAG_ZSTD | FLAG_LZ4)) {
+        out->compression = entry.flags & FLAG_ZSTD ? VGPU_ZSTD : VGPU_LZ4;
+        out->size = VGPU_MIN(entry.compressed_size, entry.payload_size);
+        out->plain_size = entry.plain_size;
+    }
+    return true;
 }

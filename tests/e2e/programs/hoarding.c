@@ -77,11 +77,11 @@ static void cloned_graphs(void)
     await_end();
 }
 
-/* The comment hides its size from the estimate. */
+/* The estimate does not evaluate expressions, so only the meter sees its size. */
 static const char *declaring(unsigned mebibytes)
 {
     static char ptx[256];
-    snprintf(ptx, sizeof ptx, PTX_START ".global /* hidden */ .b8 large[%zu];\n", mebibytes * MIB);
+    snprintf(ptx, sizeof ptx, PTX_START ".global .b8 large[1 + %zu - 1];\n", mebibytes * MIB);
     return ptx;
 }
 

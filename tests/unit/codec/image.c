@@ -67,3 +67,59 @@ Test(image, an_elf_file_ends_with_its_furthest_part)
     elf.sections[0].sh_size = UINT64_MAX;
     cr_assert_eq(measure(&elf, sizeof elf), 0);
 }
+
+Test(image, sections_come_with_their_names)
+{
+    struct {
+        Elf64_Ehdr header;
+        Elf64_Shdr sections[3];
+        char names[8];
+    } elf = {.header = {.e_ident = ELFMAG "\2",
+                        .e_shoff = 64,
+                        .e_shentsize = 64,
+                        .e_shnum = 3,
+                        .e_shstrndx = 1},
+             .sections = {[1] = {.sh_offset = 256}, [2] = {.sh_name = 1, .sh_size = 1 << 30}},
+             .names = "\0.text"};
+    struct vgpu_elf_section section;
+    cr_assert_eq(vgpu_image_format(&elf, sizeof elf), VGPU_IMAGE_ELF);
+    cr_assert(vgpu_elf_section(&elf, sizeof elf, 2, &section));
+    cr_assert_str_eq(section.name, ".text");
+    cr_assert(section.name_room == 7 && section.size == 1 << 30);
+    cr_assert_not(vgpu_elf_section(&elf, sizeof elf, 3, &section));
+    cr_assert_not(vgpu_elf_section(&elf, 255, 2, &section));
+
+    elf.header.e_shnum = 0;
+    elf.header.e_shstrndx = SHN_XINDEX;
+    elf.sections[0] = (Elf64_Shdr){.sh_size = 3, .sh_link = 1};
+    cr_assert(vgpu_elf_section(&elf, sizeof elf, 2, &section));
+    cr_assert_str_eq(section.name, ".text");
+
+    elf.sections[1].sh_offset = UINT64_MAX;
+    cr_assert(vgpu_elf_section(&elf, sizeof elf, 2, &section) && !section.name_room);
+}
+
+Test(image, a_fatbin_lists_the_entries_that_lie_in_it)
+{
+    const uint64_t header_of_64_bytes = UINT64_C(64) << 32;
+    uint64_t fatbin[21] = {UINT64_C(0x00100001ba55ed50),
+                           152,
+                           [2] = header_of_64_bytes,
+                           [3] = 8,
+                           [11] = header_of_64_bytes,
+                           [12] = 16,
+                           [13] = 11,
+                           [16] = 0x8000,
+                           [18] = 500};
+    struct vgpu_fatbin_entry entry;
+    size_t offset = 0;
+    cr_assert_eq(vgpu_image_format(fatbin, sizeof fatbin), VGPU_IMAGE_FATBIN);
+    cr_assert(vgpu_fatbin_next(fatbin, sizeof fatbin, &offset, &entry));
+    cr_assert(entry.bytes == (char *)&fatbin[10] && entry.size == 8 && entry.plain_size == 8);
+    cr_assert_eq(entry.compression, VGPU_NOT_COMPRESSED);
+    cr_assert_not(vgpu_fatbin_next(fatbin, sizeof fatbin - 1, &offset, &entry));
+    cr_assert(vgpu_fatbin_next(fatbin, sizeof fatbin, &offset, &entry));
+    cr_assert(entry.bytes == (char *)&fatbin[19] && entry.size == 11 && entry.plain_size == 500);
+    cr_assert_eq(entry.compression, VGPU_ZSTD);
+    cr_assert_not(vgpu_fatbin_next(fatbin, sizeof fatbin, &offset, &entry));
+}
