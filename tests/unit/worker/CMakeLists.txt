@@ -1,0 +1,9 @@
+# The modules under test, and what they call. fixture.c stands in for the driver.
+set(worker core/backlog.c core/completion.c core/context.c core/failure.c core/host_pages.c
+           core/handles.c core/job.c core/lane_stream.c core/own_stream.c core/queue.c
+           core/session.c quota/ledger.c quota/ptx_variables.c)
+list(TRANSFORM worker PREPEND ${CMAKE_SOURCE_DIR}/host/worker/)
+
+vgpu_sources(sources .)
+vgpu_test(test_worker SOURCES ${sources} ${worker} LIBRARIES vgpu_cuda_coders vgpu_host_common
+          NEEDS vgpu_generated)
