@@ -108,8 +108,7 @@ static void multiply_if_written_back(void *pinned)
     words[0] = words[0] * 10 * words[1];
 }
 
-/* As host/worker/api/callback.c needs: it sees what the stream wrote, and the stream sees its
- * writes.
+/* api/callback.c needs a host function to see the stream's writes, and the stream to see its.
  */
 static CUresult run_callback(struct probe *probe)
 {

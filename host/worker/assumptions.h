@@ -1,5 +1,6 @@
-/* Tries, on the driver that this worker has, what vgpu assumes and no header promises. It is for a
- * probe's worker, which has no session, has captured its output, and ends afterwards. */
+/* Checks, on this host's driver, the behaviour that vgpu relies on and that CUDA's headers don't
+ * promise. It runs in a probe's worker, which has no session, has captured its output, and exits
+ * afterwards. */
 #ifndef VGPU_WORKER_ASSUMPTIONS_H
 #define VGPU_WORKER_ASSUMPTIONS_H
 
@@ -16,7 +17,7 @@ struct vgpu_findings {
 };
 
 /* Tries one device of each name, and fills in `ready`, which then points into `findings`. `window`
- * is the one that this process has steered its mappings into. */
+ * is the one that this process confines its mappings to. */
 void vgpu_assumptions_check(struct vgpu_window window, struct vgpu_findings *findings,
                             Vgpu__WorkerReady *ready);
 

@@ -4,18 +4,18 @@
  * process because CUDA makes a GPU fault fatal to the whole process, and gives a process one
  * primary context per device.
  *
- *   main thread   loads the driver, reads the IPC socket, and ends the process if that closes; it
- * also lets the client's connections in (handshake.h), and answers its heartbeats (heartbeat.h)
- *   standby       takes the queue while a lane's thread is blocked (queue.h)
- *   read-ahead    reads past a blocked call, once a stream has waited for the client (backlog.h)
- *   callback threads      pass on the driver's callbacks, once there are any (callback.h)
- *   write-back thread        sends large downloads as they complete, once there are any
- * (write_back_thread.h) GPU timer        times the device's work, once the tenant has had to take
- * turns (time_slice.h) meter         asks NVML what the driver has taken by itself (meter.h)
- *   transfer engine, peers  move copies to and from other hosts, once there are any
- * (transfer_engine.h) lanes         one for each of the program's threads that has waited monitor
- * in place of all but the first, in a session of NVML (monitor.h)
- */
+ * Its threads, most of which start when they are first needed:
+ *
+ *   main        loads the driver, reads the IPC socket and exits if that closes, accepts the
+ *               client's connections (process/handshake.h), and answers its heartbeats
+ *   lanes       one for each of the program's threads that has made a waited call (dispatch.c)
+ *   standby     takes the queue while a lane's thread is blocked (core/queue.h)
+ *   read-ahead  reads past a blocked call while a stream waits for the client (core/backlog.h)
+ *   callbacks   two, which pass the driver's callbacks to the client (api/callback.h)
+ *   pollers     three: for events, write-backs and transfers (core/completion.h)
+ *   meter       asks NVML what the driver has allocated by itself (quota/meter.h)
+ *   host links  one to read each link to another host's worker (multihost/host_link.h)
+ *   monitor     in an NVML session, the only thread besides main (nvml/monitor.h) */
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -64,7 +64,7 @@ struct worker {
     struct vgpu_session_settings settings;
     struct vgpu_sandbox_gaps gaps;
     struct vgpu_session *session; /* null until a channel has proved the key */
-    struct vgpu_monitor *monitor; /* in its place, for NVML */
+    struct vgpu_monitor *monitor; /* in its slot, for NVML */
 };
 
 static vgpu_status tell_daemon(Vgpu__ControlMethod method, const ProtobufCMessage *message)
@@ -124,7 +124,7 @@ static vgpu_status report_findings(struct worker *worker, const Vgpu__WorkerStar
     return tell_daemon(VGPU__CONTROL_METHOD__CONTROL_WORKER_READY, &ready.base);
 }
 
-/* The daemon tells the operator and the client why, so this ends the worker quietly. */
+/* The daemon tells the operator and the client why, so the worker exits without logging. */
 static vgpu_status report_failure(struct vgpu_error *error)
 {
     Vgpu__WorkerReady ready = VGPU__WORKER_READY__INIT;
@@ -133,8 +133,8 @@ static vgpu_status report_failure(struct vgpu_error *error)
     return VGPU_CLOSED;
 }
 
-/* The IPC socket's closing says the same, but not to a thread that is stuck in the driver. A daemon
- * that died before this has left its order in the IPC socket all the same. */
+/* The IPC socket closes too, but a thread that is stuck in the driver would not notice. A daemon
+ * that died before the prctl sends no signal, so this checks the socket once. */
 static void die_with_daemon(void)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -257,12 +257,12 @@ static vgpu_status begin(struct worker *worker, struct vgpu_worker_ipc_message *
 }
 
 /* Anyone can name a session, so a connection that fails here costs the session nothing. */
-static vgpu_status admit(struct worker *worker, const struct vgpu_caller *caller)
+static vgpu_status admit(struct worker *worker, const struct vgpu_incoming *connection)
 {
     struct vgpu_transport *transport;
-    vgpu_status status =
-        vgpu_transport_find(caller->transport)
-            ->create(VGPU_SIDE_WORKER, caller->fd, caller->tls, caller->deadline, &transport);
+    vgpu_status status = vgpu_transport_find(connection->transport)
+                             ->create(VGPU_SIDE_WORKER, connection->fd, connection->tls,
+                                      connection->deadline, &transport);
     if (status != VGPU_OK) {
         vgpu_log(VGPU_LOG_WARN, "a channel was not admitted: %s", vgpu_status_text(status));
         return VGPU_OK;
@@ -300,7 +300,7 @@ static vgpu_status take_dialled(struct worker *worker, struct vgpu_worker_ipc_me
     return VGPU_OK;
 }
 
-static vgpu_status obey(struct worker *worker)
+static vgpu_status serve_daemon(struct worker *worker)
 {
     struct vgpu_worker_ipc_message message;
     VGPU_TRY(vgpu_worker_ipc_receive(VGPU_WORKER_IPC_FD, VGPU_NEVER, &message));
@@ -320,17 +320,17 @@ static vgpu_status obey(struct worker *worker)
     return status;
 }
 
-static vgpu_status let_in(struct worker *worker, struct vgpu_caller *caller)
+static vgpu_status take_connection(struct worker *worker, struct vgpu_incoming *connection)
 {
-    if (caller->purpose == VGPU__PURPOSE__PURPOSE_HOST_LINK) {
-        vgpu_host_links_take_caller(worker->session, caller->fd, caller->tls);
+    if (connection->purpose == VGPU__PURPOSE__PURPOSE_HOST_LINK) {
+        vgpu_host_links_take_incoming(worker->session, connection->fd, connection->tls);
         return VGPU_OK;
     }
-    if (caller->purpose != VGPU__PURPOSE__PURPOSE_CHANNEL)
-        return vgpu_heartbeats_take(&worker->heartbeats, caller);
+    if (connection->purpose != VGPU__PURPOSE__PURPOSE_CHANNEL)
+        return vgpu_heartbeats_take(&worker->heartbeats, connection);
     if (!worker->has_channel)
-        return admit(worker, caller);
-    vgpu_caller_dismiss(caller);
+        return admit(worker, connection);
+    vgpu_incoming_close(connection);
     return VGPU_OK;
 }
 
@@ -344,13 +344,13 @@ static vgpu_status serve_once(struct worker *worker)
     int64_t deadline = vgpu_handshakes_poll(&worker->handshakes, of_handshakes);
     if (vgpu_poll(fds, VGPU_COUNT(fds), deadline) == VGPU_SYSTEM)
         return VGPU_SYSTEM;
-    VGPU_TRY(vgpu_heartbeats_tend(&worker->heartbeats, of_heartbeats));
+    VGPU_TRY(vgpu_heartbeats_serve(&worker->heartbeats, of_heartbeats));
     for (size_t i = 0; i < VGPU_HANDSHAKE_MAX; i++) {
-        struct vgpu_caller caller;
-        if (vgpu_handshakes_step(&worker->handshakes, i, of_handshakes[i].revents, &caller))
-            VGPU_TRY(let_in(worker, &caller));
+        struct vgpu_incoming connection;
+        if (vgpu_handshakes_step(&worker->handshakes, i, of_handshakes[i].revents, &connection))
+            VGPU_TRY(take_connection(worker, &connection));
     }
-    return fds[0].revents ? obey(worker) : VGPU_OK;
+    return fds[0].revents ? serve_daemon(worker) : VGPU_OK;
 }
 
 int main(void)

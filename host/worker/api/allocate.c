@@ -30,8 +30,8 @@ static CUresult prepare(struct vgpu_job *job, struct vgpu_allocation *made)
 static CUresult free_in_driver(CUdeviceptr address, const struct vgpu_allocation *allocation)
 {
     VGPU_CUDA_TRY(vgpu_driver.cuMemFree(address - allocation->skew));
-    if (allocation->passed_over)
-        vgpu_driver.cuMemFree(allocation->passed_over);
+    if (allocation->unaligned)
+        vgpu_driver.cuMemFree(allocation->unaligned);
     return CUDA_SUCCESS;
 }
 
@@ -95,7 +95,7 @@ static CUresult allocate_managed(CUdeviceptr *address, struct vgpu_allocation *m
         vgpu_driver.cuMemFree(first);
         return result;
     }
-    made->passed_over = first; /* to free it now would wait for the device */
+    made->unaligned = first; /* to free it now would wait for the device */
     made->skew = vgpu_whole_pages(*address) - *address;
     *address += made->skew;
     return CUDA_SUCCESS;

@@ -3,14 +3,14 @@
 #include <stdlib.h>
 
 #include "codec/base/thread.h"
-#include "host/worker/api/user_object.h"
+#include "host/worker/core/handles.h"
 #include "host/worker/core/output.h"
 #include "host/worker/memory/write_back.h"
 #include "proto/cuda.pb-c.h"
 #include "proto/worker_bodies.h"
 
-struct turn {
-    TAILQ_ENTRY(turn) link;
+struct invocation {
+    TAILQ_ENTRY(invocation) link;
     uint64_t callback;
     CUresult status;
     uint64_t detail;
@@ -22,24 +22,35 @@ struct callback_thread {
     struct vgpu_runner runner;
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    TAILQ_HEAD(, turn) unsent, running;
+    TAILQ_HEAD(, invocation) unsent, running;
     uint64_t last_number;
 };
 
 /* The driver's callbacks have one argument, which the id needs; and a process has one driver. */
-static _Atomic(struct callback_thread *) for_streams, for_the_rest;
+static _Atomic(struct callback_thread *) for_streams, for_notifications;
 
-static void announce(struct callback_thread *callback_thread, const struct turn *turn)
+/* No call destroys a user object. Its id goes when its destructor runs, or sooner if the program
+ * releases one that no graph has held. */
+static void forget_user_object(struct vgpu_job *job, uint64_t callback)
+{
+    const struct vgpu_handle *destructor = vgpu_handle_find_as(job, VGPU_CALLBACK, callback);
+    if (destructor && destructor->destroys) {
+        vgpu_objects_remove(&job->session->objects, destructor->destroys);
+        vgpu_objects_remove(&job->session->objects, callback);
+    }
+}
+
+static void announce(struct callback_thread *thread, const struct invocation *call)
 {
     Vgpu__Cuda__VgpuCallbackRequest notification = VGPU__CUDA__VGPU_CALLBACK_REQUEST__INIT;
-    notification.callback = turn->callback;
-    notification.status = (int32_t)turn->status;
-    notification.turn = turn->number;
-    notification.detail = turn->detail;
-    struct vgpu_job job = vgpu_job_in_background(&callback_thread->runner, "a callback");
-    if (!turn->number) {
+    notification.callback = call->callback;
+    notification.status = (int32_t)call->status;
+    notification.turn = call->number;
+    notification.detail = call->detail;
+    struct vgpu_job job = vgpu_job_in_background(&thread->runner, "a callback");
+    if (!call->number) {
         pthread_mutex_lock(&job.session->lock);
-        vgpu_user_object_destroyed(&job, turn->callback);
+        forget_user_object(&job, call->callback);
         pthread_mutex_unlock(&job.session->lock);
     }
     vgpu_write_back_all_unlocked(&job);
@@ -49,21 +60,21 @@ static void announce(struct callback_thread *callback_thread, const struct turn 
 
 static void *run_callback_thread(void *argument)
 {
-    struct callback_thread *callback_thread = argument;
+    struct callback_thread *thread = argument;
     for (;;) {
-        pthread_mutex_lock(&callback_thread->lock);
-        while (TAILQ_EMPTY(&callback_thread->unsent))
-            pthread_cond_wait(&callback_thread->changed, &callback_thread->lock);
-        struct turn *turn = TAILQ_FIRST(&callback_thread->unsent), copy = *turn;
-        TAILQ_REMOVE(&callback_thread->unsent, turn, link);
-        if (turn->number) {
-            TAILQ_INSERT_TAIL(&callback_thread->running, turn, link);
-            vgpu_backlog_count_stream(callback_thread->runner.session, 1);
+        pthread_mutex_lock(&thread->lock);
+        while (TAILQ_EMPTY(&thread->unsent))
+            pthread_cond_wait(&thread->changed, &thread->lock);
+        struct invocation *call = TAILQ_FIRST(&thread->unsent), copy = *call;
+        TAILQ_REMOVE(&thread->unsent, call, link);
+        if (call->number) {
+            TAILQ_INSERT_TAIL(&thread->running, call, link);
+            vgpu_backlog_count_stream(thread->runner.session, 1);
         } else {
-            free(turn);
+            free(call);
         }
-        pthread_mutex_unlock(&callback_thread->lock);
-        announce(callback_thread, &copy);
+        pthread_mutex_unlock(&thread->lock);
+        announce(thread, &copy);
     }
     return NULL;
 }
@@ -73,88 +84,86 @@ static CUresult start_callback_thread(struct vgpu_session *session,
 {
     if (*started)
         return CUDA_SUCCESS;
-    struct callback_thread *callback_thread = calloc(1, sizeof *callback_thread);
-    if (!callback_thread)
+    struct callback_thread *thread = calloc(1, sizeof *thread);
+    if (!thread)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    callback_thread->runner.session = session;
-    pthread_mutex_init(&callback_thread->lock, NULL);
-    pthread_cond_init(&callback_thread->changed, NULL);
-    TAILQ_INIT(&callback_thread->unsent);
-    TAILQ_INIT(&callback_thread->running);
-    pthread_t thread;
-    if (vgpu_thread_start(&thread, "vgpu-callback", run_callback_thread, callback_thread) !=
-        VGPU_OK) {
-        free(callback_thread);
+    thread->runner.session = session;
+    pthread_mutex_init(&thread->lock, NULL);
+    pthread_cond_init(&thread->changed, NULL);
+    TAILQ_INIT(&thread->unsent);
+    TAILQ_INIT(&thread->running);
+    pthread_t id;
+    if (vgpu_thread_start(&id, "vgpu-callback", run_callback_thread, thread) != VGPU_OK) {
+        free(thread);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    *started = callback_thread;
+    *started = thread;
     return CUDA_SUCCESS;
 }
 
 CUresult vgpu_callbacks_prepare(struct vgpu_session *session)
 {
     VGPU_CUDA_TRY(start_callback_thread(session, &for_streams));
-    return start_callback_thread(session, &for_the_rest);
+    return start_callback_thread(session, &for_notifications);
 }
 
-static void take_turn(void *id, CUresult status, uint64_t detail, bool waits)
+static void invoke(void *id, CUresult status, uint64_t detail, bool waits)
 {
-    struct callback_thread *callback_thread = waits ? for_streams : for_the_rest;
-    struct turn *turn = malloc(sizeof *turn);
-    if (!turn)
+    struct callback_thread *thread = waits ? for_streams : for_notifications;
+    struct invocation *call = malloc(sizeof *call);
+    if (!call)
         vgpu_session_end(VGPU_NO_MEMORY);
-    pthread_mutex_lock(&callback_thread->lock);
-    *turn = (struct turn){.callback = (uintptr_t)id,
-                          .status = status,
-                          .detail = detail,
-                          .number = waits ? ++callback_thread->last_number : 0};
-    TAILQ_INSERT_TAIL(&callback_thread->unsent, turn, link);
-    pthread_cond_broadcast(&callback_thread->changed);
-    while (waits && !turn->is_done)
-        pthread_cond_wait(&callback_thread->changed, &callback_thread->lock);
-    pthread_mutex_unlock(&callback_thread->lock);
+    pthread_mutex_lock(&thread->lock);
+    *call = (struct invocation){.callback = (uintptr_t)id,
+                                .status = status,
+                                .detail = detail,
+                                .number = waits ? ++thread->last_number : 0};
+    TAILQ_INSERT_TAIL(&thread->unsent, call, link);
+    pthread_cond_broadcast(&thread->changed);
+    while (waits && !call->is_done)
+        pthread_cond_wait(&thread->changed, &thread->lock);
+    pthread_mutex_unlock(&thread->lock);
     if (waits)
-        free(turn);
+        free(call);
 }
 
 void vgpu_callback_run(void *id)
 {
-    take_turn(id, CUDA_SUCCESS, 0, true);
+    invoke(id, CUDA_SUCCESS, 0, true);
 }
 
 static void run_with_status(CUstream stream, CUresult status, void *id)
 {
     (void)stream;
-    take_turn(id, status, 0, true);
+    invoke(id, status, 0, true);
 }
 
-void vgpu_callback_destroy(void *id)
+void vgpu_callback_notify(void *id, CUresult status, uint64_t detail)
 {
-    take_turn(id, CUDA_SUCCESS, 0, false);
+    invoke(id, status, detail, false);
 }
 
-static void notify(CUasyncNotificationInfo *info, void *id, CUasyncCallbackHandle handle)
+void vgpu_callback_run_destructor(void *id)
 {
-    (void)handle;
-    take_turn(id, (CUresult)info->type, info->info.overBudget.bytesOverBudget, false);
+    invoke(id, CUDA_SUCCESS, 0, false);
 }
 
-CUresult vgpu_serve_vgpuCallbackDone(struct vgpu_job *job, uint64_t turn)
+CUresult vgpu_serve_vgpuCallbackDone(struct vgpu_job *job, uint64_t number)
 {
-    struct callback_thread *callback_thread = for_streams;
-    if (!callback_thread)
+    struct callback_thread *thread = for_streams;
+    if (!thread)
         return CUDA_ERROR_INVALID_VALUE;
-    pthread_mutex_lock(&callback_thread->lock);
-    struct turn *found = TAILQ_FIRST(&callback_thread->running);
-    while (found && found->number != turn)
+    pthread_mutex_lock(&thread->lock);
+    struct invocation *found = TAILQ_FIRST(&thread->running);
+    while (found && found->number != number)
         found = TAILQ_NEXT(found, link);
     if (found) {
-        TAILQ_REMOVE(&callback_thread->running, found, link);
+        TAILQ_REMOVE(&thread->running, found, link);
         found->is_done = true;
         vgpu_backlog_count_stream(job->session, -1);
-        pthread_cond_broadcast(&callback_thread->changed);
+        pthread_cond_broadcast(&thread->changed);
     }
-    pthread_mutex_unlock(&callback_thread->lock);
+    pthread_mutex_unlock(&thread->lock);
     return found ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
@@ -173,10 +182,57 @@ CUresult vgpu_serve_cuStreamAddCallback(struct vgpu_job *job, CUstream hStream, 
                                                           (void *)(uintptr_t)id, flags));
 }
 
-CUresult vgpu_serve_cuDeviceRegisterAsyncNotification(struct vgpu_job *job, CUdevice device,
-                                                      CUasyncCallbackHandle *callback)
+CUresult vgpu_serve_cuUserObjectCreate(struct vgpu_job *job, CUuserObject *object_out,
+                                       unsigned int initialRefcount, unsigned int flags,
+                                       uint64_t callback)
 {
+    if (!object_out || !vgpu_id_is(callback, VGPU_CALLBACK))
+        return CUDA_ERROR_INVALID_VALUE;
     VGPU_CUDA_TRY(vgpu_callbacks_prepare(job->session));
-    return VGPU_AWAY(job, vgpu_driver.cuDeviceRegisterAsyncNotification(
-                              device, notify, (void *)(uintptr_t)job->new_id, callback));
+    VGPU_CUDA_TRY(VGPU_AWAY(
+        job, vgpu_driver.cuUserObjectCreate(object_out, (void *)(uintptr_t)callback,
+                                            vgpu_callback_run_destructor, initialRefcount, flags)));
+    /* The driver may reuse an object before its destructor has been passed on. */
+    struct vgpu_handle *object = vgpu_handle_of(job, VGPU_USER_OBJECT, *object_out);
+    if (object)
+        object->doomed = true;
+    object = vgpu_handle_find(job, vgpu_pack_handle(&job->coder, VGPU_USER_OBJECT, *object_out));
+    struct vgpu_handle *destructor = vgpu_objects_adopt(&job->session->objects, callback, 0, 0);
+    if (!object || !destructor)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    object->user_object.references = initialRefcount;
+    destructor->destroys = object->base.id;
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_serve_cuUserObjectRetain(struct vgpu_job *job, CUuserObject object,
+                                       unsigned int count)
+{
+    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuUserObjectRetain(object, count)));
+    struct vgpu_handle *handle = vgpu_handle_find_as(job, VGPU_USER_OBJECT, job->parent);
+    if (handle)
+        handle->user_object.references += count;
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_serve_cuUserObjectRelease(struct vgpu_job *job, CUuserObject object,
+                                        unsigned int count)
+{
+    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuUserObjectRelease(object, count)));
+    struct vgpu_handle *handle = vgpu_handle_find_as(job, VGPU_USER_OBJECT, job->parent);
+    if (handle)
+        handle->user_object.references -= count;
+    if (handle && !handle->user_object.references && !handle->user_object.is_in_graph)
+        vgpu_objects_remove(&job->session->objects, job->parent);
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_serve_cuGraphRetainUserObject(struct vgpu_job *job, CUgraph graph,
+                                            CUuserObject object, unsigned int count,
+                                            unsigned int flags)
+{
+    struct vgpu_handle *handle = vgpu_handle_of(job, VGPU_USER_OBJECT, object);
+    if (handle)
+        handle->user_object.is_in_graph = true;
+    return VGPU_AWAY(job, vgpu_driver.cuGraphRetainUserObject(graph, object, count, flags));
 }

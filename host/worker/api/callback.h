@@ -1,18 +1,22 @@
-/* Runs the program's functions in stream order. The driver is given a function of the worker's,
- * which waits while a callback thread thread delivers what the stream has written so far, and the
- * client runs the program's. Destructors and notifications, for which no stream waits, have a
- * callback thread of their own, since they need the session's lock. */
+/* Runs the program's functions in stream order. The driver calls a function of the worker's, which
+ * blocks while a callback thread sends the write-backs so far and the client runs the program's
+ * function. No stream waits for destructors and notifications. They have a second callback thread,
+ * because they need the session's lock. */
 #ifndef VGPU_WORKER_API_CALLBACK_H
 #define VGPU_WORKER_API_CALLBACK_H
 
 #include "host/worker/core/job.h"
 
-/* Starts the callback threads if need be. Needs the session's lock. */
+/* Starts the callback threads unless they are running. Needs the session's lock. */
 CUresult vgpu_callbacks_prepare(struct vgpu_session *session);
 
-/* A CUhostFn whose argument is the id that the stub gave to the program's function. */
+/* The rest are for the driver to call. `id` is what the stub calls the program's function. */
+
+/* A CUhostFn. It returns once the client has run the function. */
 void vgpu_callback_run(void *id);
-/* The same for a destructor. No stream waits for one, and the driver may run it inside any call. */
-void vgpu_callback_destroy(void *id);
+
+/* These return at once, since the driver may call them from inside any other call. */
+void vgpu_callback_run_destructor(void *id);
+void vgpu_callback_notify(void *id, CUresult status, uint64_t detail);
 
 #endif

@@ -29,7 +29,8 @@ CUresult vgpu_serve_cuDevicePrimaryCtxRetain(struct vgpu_job *job, CUdevice dev,
     return result;
 }
 
-/* A release or a reset. The driver keeps the count, so it is asked what became of the context. */
+/* A release or a reset. The driver keeps the reference count, so it is asked what became of the
+ * context. */
 static CUresult release_primary(struct vgpu_job *job, CUdevice device, bool resets, bool is_last,
                                 unsigned *flags, int *active)
 {

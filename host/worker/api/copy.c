@@ -18,7 +18,7 @@ static CUresult upload_chunk(struct vgpu_job *job, CUdeviceptr target, CUstream 
 }
 
 CUresult vgpu_serve_vgpuUpload(struct vgpu_job *job, CUdeviceptr target, size_t size,
-                               CUstream stream, int settle, int staged)
+                               CUstream stream, int synchronizes, int staged)
 {
     size_t here = job->frame->bulk_size;
     if (here > size || here > VGPU_CHUNK_BYTES)
@@ -31,7 +31,7 @@ CUresult vgpu_serve_vgpuUpload(struct vgpu_job *job, CUdeviceptr target, size_t 
         return vgpu_staging_upload(job, room, target, stream);
     if (staged)
         vgpu_staging_skip(context, here);
-    VGPU_CUDA_TRY(upload_chunk(job, target, stream, settle));
+    VGPU_CUDA_TRY(upload_chunk(job, target, stream, synchronizes));
     return size > here ? vgpu_upload_prepare(job) : CUDA_SUCCESS;
 }
 

@@ -18,69 +18,70 @@ _Static_assert(sizeof(CUipcMemHandle) == VGPU_IPC_EXPORT_CONTENT_BYTES &&
                "the daemon keeps each whole");
 
 /* Programs compare handles, so what the driver exports twice gets the same token twice. */
-struct export
-{
+struct owned_export {
     uint64_t owner;
-    struct vgpu_ipc_export share;
+    struct vgpu_ipc_export exported;
 };
 
 static int by_owner(const void *left, const void *right)
 {
-    const struct export *a = left, *b = right;
+    const struct owned_export *a = left, *b = right;
     return (a->owner > b->owner) - (a->owner < b->owner);
 }
 
 static int by_content(const void *left, const void *right)
 {
-    const struct export *a = left, *b = right;
-    int order = by_owner(a, b);
-    return order ? order : memcmp(a->share.content, b->share.content, sizeof a->share.content);
+    const struct owned_export *a = left, *b = right;
+    int comparison = by_owner(a, b);
+    return comparison
+               ? comparison
+               : memcmp(a->exported.content, b->exported.content, sizeof a->exported.content);
 }
 
 void vgpu_ipc_exports_forget(struct vgpu_session *session, uint64_t owner)
 {
-    struct export **node;
-    while (session->exports->handles &&
-           (node = tfind(&(struct export){.owner = owner}, &session->exports->handles, by_owner))) {
-        struct export *going = *node;
+    struct owned_export **node;
+    while (session->exports->handles && (node = tfind(&(struct owned_export){.owner = owner},
+                                                      &session->exports->handles, by_owner))) {
+        struct owned_export *going = *node;
         tdelete(going, &session->exports->handles, by_content);
-        vgpu_ipc_client_withdraw(&going->share);
+        vgpu_ipc_client_withdraw(&going->exported);
         free(going);
     }
 }
 
-static CUresult offer(struct vgpu_job *job, struct vgpu_ipc_export *share)
+static CUresult register_export(struct vgpu_job *job, struct vgpu_ipc_export *exported)
 {
-    return vgpu_ipc_client_export(job->session->ipc_client, share) ? CUDA_SUCCESS
-                                                                   : CUDA_ERROR_OUT_OF_MEMORY;
+    return vgpu_ipc_client_export(job->session->ipc_client, exported) ? CUDA_SUCCESS
+                                                                      : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 static CUresult export_bytes(struct vgpu_job *job, enum vgpu_ipc_export_kind kind, uint64_t owner,
                              const void *content, vgpuToken *token)
 {
-    struct export wanted = {owner, {.kind = kind, .fd = -1}};
-    memcpy(wanted.share.content, content, sizeof wanted.share.content);
+    struct owned_export key = {owner, {.kind = kind, .fd = -1}};
+    memcpy(key.exported.content, content, sizeof key.exported.content);
     if (!token)
         return CUDA_ERROR_INVALID_VALUE;
-    struct export **node = tfind(&wanted, &job->session->exports->handles, by_content);
+    struct owned_export **node = tfind(&key, &job->session->exports->handles, by_content);
     if (!node) {
-        if (kind == VGPU_SHARED_MEMORY)
+        if (kind == VGPU_EXPORTED_MEMORY)
             VGPU_CUDA_TRY(vgpu_charge_lend(job->session, vgpu_memory_charge(job->session, owner),
-                                           &wanted.share.loan));
-        VGPU_CUDA_TRY(VGPU_AWAY(job, offer(job, &wanted.share)));
-        struct export *made = malloc(sizeof *made);
+                                           &key.exported.loan));
+        VGPU_CUDA_TRY(VGPU_AWAY(job, register_export(job, &key.exported)));
+        struct owned_export *made = malloc(sizeof *made);
         if (made) {
-            *made = wanted;
+            *made = key;
             node = tsearch(made, &job->session->exports->handles, by_content);
         }
         /* Another thread may have been first. */
         if (!node || *node != made) {
-            vgpu_ipc_client_withdraw(&wanted.share);
+            vgpu_ipc_client_withdraw(&key.exported);
             free(made);
         }
     }
     if (node)
-        *token = (*node)->share.token;
+        *token = (*node)->exported.token;
     return node ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
@@ -97,25 +98,25 @@ static int by_token(const void *left, const void *right)
 
 /* After the driver's call, whose result this is. Takes over the descriptor and the charge. */
 static CUresult export_descriptor(struct vgpu_job *job, CUresult result,
-                                  struct vgpu_ipc_export share, struct vgpu_charge *charge,
+                                  struct vgpu_ipc_export exported, struct vgpu_charge *charge,
                                   vgpuToken *token)
 {
     struct descriptor *made = malloc(sizeof *made);
     if (result != CUDA_SUCCESS)
-        share.fd = -1;
+        exported.fd = -1;
     else if (!token || !made)
         result = token ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_INVALID_VALUE;
     else
-        result = vgpu_charge_lend(job->session, charge, &share.loan);
+        result = vgpu_charge_lend(job->session, charge, &exported.loan);
     if (result == CUDA_SUCCESS)
-        result = VGPU_AWAY(job, offer(job, &share));
-    vgpu_close(&share.fd);
+        result = VGPU_AWAY(job, register_export(job, &exported));
+    vgpu_close(&exported.fd);
     if (result == CUDA_SUCCESS && made && token) {
-        *token = share.token;
-        *made = (struct descriptor){share.token, charge};
+        *token = exported.token;
+        *made = (struct descriptor){exported.token, charge};
         if (tsearch(made, &job->session->exports->descriptors, by_token))
             return CUDA_SUCCESS;
-        vgpu_ipc_client_withdraw(&share);
+        vgpu_ipc_client_withdraw(&exported);
         result = CUDA_ERROR_OUT_OF_MEMORY;
     }
     vgpu_charge_drop(job->session, charge);
@@ -127,9 +128,10 @@ CUresult vgpu_serve_vgpuWithdraw(struct vgpu_job *job, const vgpuToken *token)
 {
     if (!token)
         return CUDA_ERROR_INVALID_VALUE;
-    vgpu_ipc_client_withdraw(&(struct vgpu_ipc_export){.kind = VGPU_SHARED_POOL, .token = *token});
     vgpu_ipc_client_withdraw(
-        &(struct vgpu_ipc_export){.kind = VGPU_SHARED_PHYSICAL, .token = *token});
+        &(struct vgpu_ipc_export){.kind = VGPU_EXPORTED_POOL, .token = *token});
+    vgpu_ipc_client_withdraw(
+        &(struct vgpu_ipc_export){.kind = VGPU_EXPORTED_PHYSICAL, .token = *token});
     struct descriptor **node = tfind(token, &job->session->exports->descriptors, by_token);
     struct descriptor *going = node ? *node : NULL;
     if (going) {
@@ -141,25 +143,25 @@ CUresult vgpu_serve_vgpuWithdraw(struct vgpu_job *job, const vgpuToken *token)
 }
 
 static CUresult find(struct vgpu_job *job, enum vgpu_ipc_export_kind kind, const vgpuToken *token,
-                     struct vgpu_ipc_export *share)
+                     struct vgpu_ipc_export *exported)
 {
     if (!token)
         return CUDA_ERROR_INVALID_VALUE;
-    *share = (struct vgpu_ipc_export){.kind = kind, .token = *token, .fd = -1};
+    *exported = (struct vgpu_ipc_export){.kind = kind, .token = *token, .fd = -1};
     vgpu_job_leave(job);
-    bool found = vgpu_ipc_client_find(job->session->ipc_client, share);
+    bool found = vgpu_ipc_client_find(job->session->ipc_client, exported);
     vgpu_job_return(job);
     return found ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 /* The same for memory, with a reference to its charge. */
 static CUresult borrow(struct vgpu_job *job, enum vgpu_ipc_export_kind kind, const vgpuToken *token,
-                       struct vgpu_ipc_export *share, struct vgpu_charge **charge)
+                       struct vgpu_ipc_export *exported, struct vgpu_charge **charge)
 {
-    VGPU_CUDA_TRY(find(job, kind, token, share));
-    CUresult result = vgpu_charge_borrow(job->session, share->loan, charge);
+    VGPU_CUDA_TRY(find(job, kind, token, exported));
+    CUresult result = vgpu_charge_borrow(job->session, exported->loan, charge);
     if (result != CUDA_SUCCESS)
-        vgpu_close(&share->fd);
+        vgpu_close(&exported->fd);
     return result;
 }
 
@@ -178,20 +180,20 @@ CUresult vgpu_serve_cuIpcGetMemHandle(struct vgpu_job *job, CUdeviceptr dptr, vg
 {
     CUipcMemHandle handle = {{0}};
     VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuIpcGetMemHandle(&handle, dptr)));
-    return export_bytes(job, VGPU_SHARED_MEMORY, vgpu_memory_start(job->session, dptr), &handle,
+    return export_bytes(job, VGPU_EXPORTED_MEMORY, vgpu_memory_start(job->session, dptr), &handle,
                         token);
 }
 
 CUresult vgpu_serve_cuIpcOpenMemHandle(struct vgpu_job *job, CUdeviceptr *pdptr, unsigned int Flags,
                                        const vgpuToken *token, size_t *size)
 {
-    struct vgpu_ipc_export share;
+    struct vgpu_ipc_export exported;
     CUipcMemHandle handle;
     if (!pdptr || !size)
         return CUDA_ERROR_INVALID_VALUE;
     struct vgpu_charge *charge;
-    VGPU_CUDA_TRY(borrow(job, VGPU_SHARED_MEMORY, token, &share, &charge));
-    memcpy(&handle, share.content, sizeof handle);
+    VGPU_CUDA_TRY(borrow(job, VGPU_EXPORTED_MEMORY, token, &exported, &charge));
+    memcpy(&handle, exported.content, sizeof handle);
     CUresult result = VGPU_AWAY(job, vgpu_driver.cuIpcOpenMemHandle(pdptr, handle, Flags));
     if (result == CUDA_SUCCESS) {
         *size = size_from(*pdptr);
@@ -213,16 +215,16 @@ CUresult vgpu_serve_cuIpcGetEventHandle(struct vgpu_job *job, CUevent event, vgp
 {
     CUipcEventHandle handle = {{0}};
     VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuIpcGetEventHandle(&handle, event)));
-    return export_bytes(job, VGPU_SHARED_EVENT, job->event, &handle, token);
+    return export_bytes(job, VGPU_EXPORTED_EVENT, job->event, &handle, token);
 }
 
 CUresult vgpu_serve_cuIpcOpenEventHandle(struct vgpu_job *job, CUevent *phEvent,
                                          const vgpuToken *token)
 {
-    struct vgpu_ipc_export share;
+    struct vgpu_ipc_export exported;
     CUipcEventHandle handle;
-    VGPU_CUDA_TRY(find(job, VGPU_SHARED_EVENT, token, &share));
-    memcpy(&handle, share.content, sizeof handle);
+    VGPU_CUDA_TRY(find(job, VGPU_EXPORTED_EVENT, token, &exported));
+    memcpy(&handle, exported.content, sizeof handle);
     return VGPU_AWAY(job, vgpu_driver.cuIpcOpenEventHandle(phEvent, handle));
 }
 
@@ -230,7 +232,7 @@ CUresult vgpu_serve_cuMemPoolExportPointer(struct vgpu_job *job, CUdeviceptr ptr
 {
     CUmemPoolPtrExportData data = {{0}};
     VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuMemPoolExportPointer(&data, ptr)));
-    return export_bytes(job, VGPU_SHARED_POINTER, vgpu_memory_start(job->session, ptr), &data,
+    return export_bytes(job, VGPU_EXPORTED_POINTER, vgpu_memory_start(job->session, ptr), &data,
                         token);
 }
 
@@ -243,12 +245,12 @@ static struct vgpu_charge *share_pool_charge(struct vgpu_job *job, CUmemoryPool 
 CUresult vgpu_serve_cuMemPoolImportPointer(struct vgpu_job *job, CUdeviceptr *ptr_out,
                                            CUmemoryPool pool, const vgpuToken *token, size_t *size)
 {
-    struct vgpu_ipc_export share;
+    struct vgpu_ipc_export exported;
     CUmemPoolPtrExportData data;
     if (!ptr_out || !size)
         return CUDA_ERROR_INVALID_VALUE;
-    VGPU_CUDA_TRY(find(job, VGPU_SHARED_POINTER, token, &share));
-    memcpy(&data, share.content, sizeof data);
+    VGPU_CUDA_TRY(find(job, VGPU_EXPORTED_POINTER, token, &exported));
+    memcpy(&data, exported.content, sizeof data);
     struct vgpu_allocation made = {.charge = share_pool_charge(job, pool)};
     CUresult result = VGPU_AWAY(job, vgpu_driver.cuMemPoolImportPointer(ptr_out, pool, &data));
     *size = result == CUDA_SUCCESS ? size_from(*ptr_out) : 0;
@@ -263,23 +265,24 @@ CUresult vgpu_serve_cuMemPoolImportPointer(struct vgpu_job *job, CUdeviceptr *pt
 CUresult vgpu_serve_cuMemPoolExportToShareableHandle(struct vgpu_job *job, CUmemoryPool pool,
                                                      unsigned long long flags, vgpuToken *token)
 {
-    struct vgpu_ipc_export share = {.kind = VGPU_SHARED_POOL, .fd = -1};
+    struct vgpu_ipc_export exported = {.kind = VGPU_EXPORTED_POOL, .fd = -1};
     struct vgpu_charge *charge = share_pool_charge(job, pool);
     CUresult result = VGPU_AWAY(
-        job, vgpu_driver.cuMemPoolExportToShareableHandle(&share.fd, pool, DESCRIPTOR, flags));
-    return export_descriptor(job, result, share, charge, token);
+        job, vgpu_driver.cuMemPoolExportToShareableHandle(&exported.fd, pool, DESCRIPTOR, flags));
+    return export_descriptor(job, result, exported, charge, token);
 }
 
 CUresult vgpu_serve_cuMemPoolImportFromShareableHandle(struct vgpu_job *job, CUmemoryPool *pool_out,
                                                        unsigned long long flags,
                                                        const vgpuToken *token)
 {
-    struct vgpu_ipc_export share;
+    struct vgpu_ipc_export exported;
     struct vgpu_charge *charge;
-    VGPU_CUDA_TRY(borrow(job, VGPU_SHARED_POOL, token, &share, &charge));
-    CUresult result = VGPU_AWAY(job, vgpu_driver.cuMemPoolImportFromShareableHandle(
-                                         pool_out, (void *)(intptr_t)share.fd, DESCRIPTOR, flags));
-    vgpu_close(&share.fd);
+    VGPU_CUDA_TRY(borrow(job, VGPU_EXPORTED_POOL, token, &exported, &charge));
+    CUresult result =
+        VGPU_AWAY(job, vgpu_driver.cuMemPoolImportFromShareableHandle(
+                           pool_out, (void *)(intptr_t)exported.fd, DESCRIPTOR, flags));
+    vgpu_close(&exported.fd);
     if (result == CUDA_SUCCESS && pool_out)
         return vgpu_pool_add(job->session, *pool_out, charge, true);
     vgpu_charge_drop(job->session, charge);
@@ -290,24 +293,24 @@ CUresult vgpu_serve_cuMemExportToShareableHandle(struct vgpu_job *job,
                                                  CUmemGenericAllocationHandle handle,
                                                  unsigned long long flags, vgpuToken *token)
 {
-    struct vgpu_ipc_export share = {.kind = VGPU_SHARED_PHYSICAL, .fd = -1};
+    struct vgpu_ipc_export exported = {.kind = VGPU_EXPORTED_PHYSICAL, .fd = -1};
     struct vgpu_charge *charge = vgpu_charge_share(vgpu_physical_charge(job, handle));
     CUresult result = VGPU_AWAY(
-        job, vgpu_driver.cuMemExportToShareableHandle(&share.fd, handle, DESCRIPTOR, flags));
-    return export_descriptor(job, result, share, charge, token);
+        job, vgpu_driver.cuMemExportToShareableHandle(&exported.fd, handle, DESCRIPTOR, flags));
+    return export_descriptor(job, result, exported, charge, token);
 }
 
 CUresult vgpu_serve_cuMemImportFromShareableHandle(struct vgpu_job *job,
                                                    CUmemGenericAllocationHandle *handle,
                                                    const vgpuToken *token)
 {
-    struct vgpu_ipc_export share;
+    struct vgpu_ipc_export exported;
     if (!handle)
         return CUDA_ERROR_INVALID_VALUE;
     struct vgpu_charge *charge;
-    VGPU_CUDA_TRY(borrow(job, VGPU_SHARED_PHYSICAL, token, &share, &charge));
+    VGPU_CUDA_TRY(borrow(job, VGPU_EXPORTED_PHYSICAL, token, &exported, &charge));
     CUresult result = VGPU_AWAY(job, vgpu_driver.cuMemImportFromShareableHandle(
-                                         handle, (void *)(intptr_t)share.fd, DESCRIPTOR));
-    vgpu_close(&share.fd);
+                                         handle, (void *)(intptr_t)exported.fd, DESCRIPTOR));
+    vgpu_close(&exported.fd);
     return vgpu_physical_refer_to(job, result, *handle, charge);
 }

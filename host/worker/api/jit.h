@@ -13,11 +13,11 @@ struct vgpu_jit {
     char *info_log, *error_log;
 };
 
-/* Into an empty list, which then lasts as the coder's arena does. */
+/* Fills an empty list, which then lasts as long as the coder's arena. */
 CUresult vgpu_jit_unpack(struct vgpu_coder *coder, const vgpuJitOption *wire, unsigned count,
                          struct vgpu_jit *options);
 
-/* What the driver has made of them. `wire` has room for all. */
+/* Copies back the values and logs that the driver wrote. `wire` has room for all. */
 void vgpu_jit_report(const struct vgpu_jit *jit, vgpuJitOption *wire, const char **info_log,
                      const char **error_log);
 

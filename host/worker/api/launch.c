@@ -1,99 +1,15 @@
-/* Launches. Their arguments arrive as one buffer, laid out as the driver said they should be. */
-#include "host/worker/api/launch.h"
-
-#include <stdlib.h>
-
-#include "host/worker/api/function.h"
+/* Kernel launches. graph.c launches graphs. */
+#include "host/worker/api/arguments.h"
 #include "host/worker/quota/overhead.h"
 #include "host/worker/quota/time_slice.h"
 #include "proto/worker_bodies.h"
 
-static struct vgpu_handle *find_code(struct vgpu_job *job, CUfunction function)
-{
-    struct vgpu_handle *handle = vgpu_handle_find(job, job->function);
-    if (!handle || handle->real != function)
-        handle = vgpu_handle_of(job, VGPU_FUNCTION, function);
-    return handle ? handle : vgpu_handle_of(job, VGPU_KERNEL, function);
-}
-
 static CUresult expect_stack(struct vgpu_job *job, CUfunction function)
 {
-    const struct vgpu_handle *handle = find_code(job, function);
+    const struct vgpu_handle *handle = vgpu_function_find(job, function);
     return handle && handle->layout
                ? vgpu_overhead_expect_stack(job, job->stream_context, handle->layout->stack_bytes)
                : CUDA_SUCCESS;
-}
-
-static CUresult point_at_each(struct vgpu_job *job, CUfunction function, const char *bytes,
-                              size_t size, void ***each)
-{
-    if (!bytes)
-        return CUDA_SUCCESS;
-    const struct vgpu_handle *handle = find_code(job, function);
-    if (!handle || !handle->layout)
-        return CUDA_ERROR_INVALID_HANDLE;
-    *each = vgpu_coder_alloc(&job->coder, handle->layout->count, sizeof **each);
-    for (unsigned i = 0; *each && i < handle->layout->count; i++) {
-        vgpuParameter parameter = handle->layout->parameters[i];
-        if ((size_t)parameter.offset + parameter.size > size)
-            return CUDA_ERROR_INVALID_VALUE;
-        (*each)[i] = (void *)(bytes + parameter.offset);
-    }
-    return job->coder.error;
-}
-
-CUresult vgpu_arguments_unpack(struct vgpu_job *job, CUfunction function, vgpuArguments arguments,
-                               bool packed, struct vgpu_given *out)
-{
-    *out = (struct vgpu_given){0};
-    if (!packed)
-        return point_at_each(job, function, arguments.bytes, arguments.size, &out->each);
-    struct extra {
-        void *items[5];
-        size_t size;
-    } *extra = vgpu_coder_alloc(&job->coder, 1, sizeof *extra);
-    if (!extra || !arguments.bytes)
-        return CUDA_ERROR_INVALID_VALUE;
-    *extra = (struct extra){{CU_LAUNCH_PARAM_BUFFER_POINTER, (void *)arguments.bytes,
-                             CU_LAUNCH_PARAM_BUFFER_SIZE, &extra->size, CU_LAUNCH_PARAM_END},
-                            arguments.size};
-    out->extra = extra->items;
-    return CUDA_SUCCESS;
-}
-
-static CUresult pack_each(struct vgpu_job *job, const struct vgpu_layout *layout, void **each,
-                          vgpuArguments *out)
-{
-    vgpuParameter last = layout->count ? layout->parameters[layout->count - 1] : (vgpuParameter){0};
-    out->size = (size_t)last.offset + last.size;
-    char *bytes = vgpu_coder_alloc(&job->coder, out->size, 1);
-    for (unsigned i = 0; bytes && i < layout->count; i++)
-        memcpy(bytes + layout->parameters[i].offset, each[i], layout->parameters[i].size);
-    out->bytes = bytes;
-    return job->coder.error;
-}
-
-CUresult vgpu_arguments_pack(struct vgpu_job *job, CUfunction function, bool is_kernel,
-                             struct vgpu_given given, vgpuArguments *out)
-{
-    for (void **item = given.extra; item && item[0] != CU_LAUNCH_PARAM_END; item += 2) {
-        if (item[0] == CU_LAUNCH_PARAM_BUFFER_POINTER)
-            out->bytes = item[1];
-        else if (item[0] == CU_LAUNCH_PARAM_BUFFER_SIZE)
-            out->size = *(size_t *)item[1];
-    }
-    if (!given.each)
-        return CUDA_SUCCESS;
-    const struct vgpu_handle *handle = find_code(job, function);
-    if (handle && handle->layout)
-        return pack_each(job, handle->layout, given.each, out);
-    /* The driver may name a kernel's function, which the program has never seen. */
-    struct vgpu_layout *layout = NULL;
-    CUresult result = vgpu_function_describe(function, is_kernel, &layout, &(vgpuKernelInfo){0});
-    if (result == CUDA_SUCCESS)
-        result = layout ? pack_each(job, layout, given.each, out) : CUDA_ERROR_NOT_SUPPORTED;
-    free(layout);
-    return result;
 }
 
 CUresult vgpu_serve_cuLaunchKernel(struct vgpu_job *job, CUfunction f, unsigned int gridDimX,
@@ -102,7 +18,7 @@ CUresult vgpu_serve_cuLaunchKernel(struct vgpu_job *job, CUfunction f, unsigned 
                                    unsigned int blockDimZ, unsigned int sharedMemBytes,
                                    CUstream hStream, const void *arguments, size_t size, int packed)
 {
-    struct vgpu_given given;
+    struct vgpu_driver_arguments given;
     VGPU_CUDA_TRY(vgpu_arguments_unpack(job, f, (vgpuArguments){arguments, size}, packed, &given));
     VGPU_CUDA_TRY(expect_stack(job, f));
     return VGPU_IN_TIME_SLICE(job, hStream,
@@ -114,7 +30,7 @@ CUresult vgpu_serve_cuLaunchKernel(struct vgpu_job *job, CUfunction f, unsigned 
 CUresult vgpu_serve_cuLaunchKernelEx(struct vgpu_job *job, const CUlaunchConfig *config,
                                      CUfunction f, const void *arguments, size_t size, int packed)
 {
-    struct vgpu_given given;
+    struct vgpu_driver_arguments given;
     VGPU_CUDA_TRY(vgpu_arguments_unpack(job, f, (vgpuArguments){arguments, size}, packed, &given));
     VGPU_CUDA_TRY(expect_stack(job, f));
     VGPU_CUDA_TRY(
@@ -143,7 +59,7 @@ CUresult vgpu_serve_cuLaunchCooperativeKernel(struct vgpu_job *job, CUfunction f
                                               const void *arguments, size_t size)
 {
     void **each = NULL;
-    VGPU_CUDA_TRY(point_at_each(job, f, arguments, size, &each));
+    VGPU_CUDA_TRY(vgpu_arguments_split(job, f, arguments, size, &each));
     VGPU_CUDA_TRY(expect_stack(job, f));
     return VGPU_IN_TIME_SLICE(job, hStream,
                               vgpu_driver.cuLaunchCooperativeKernel(f, gridDimX, gridDimY, gridDimZ,
@@ -161,8 +77,8 @@ CUresult vgpu_serve_cuLaunchCooperativeKernelMultiDevice(struct vgpu_job *job,
         return CUDA_ERROR_INVALID_VALUE;
     for (unsigned i = 0; i < numDevices; i++) {
         CUDA_LAUNCH_PARAMS *launch = &launchParamsList[i];
-        VGPU_CUDA_TRY(point_at_each(job, launch->function, arguments[i].bytes, arguments[i].size,
-                                    &launch->kernelParams));
+        VGPU_CUDA_TRY(vgpu_arguments_split(job, launch->function, arguments[i].bytes,
+                                           arguments[i].size, &launch->kernelParams));
     }
     struct vgpu_time_slice *slices = vgpu_coder_alloc(&job->coder, numDevices, sizeof *slices);
     VGPU_CUDA_TRY(job->coder.error);

@@ -4,7 +4,7 @@
 
 /* Discarded pages may lose their bytes at any later time, until they are written or prefetched. The
  * client sends only bytes that differ, so its write might never arrive to stop that. Prefetching to
- * the host settles them, and still gives the device's memory back. */
+ * the host stops that too, and still gives the device's memory back. */
 CUresult vgpu_serve_cuMemDiscardBatchAsync(struct vgpu_job *job, CUdeviceptr *dptrs, size_t *sizes,
                                            size_t count, unsigned long long flags, CUstream hStream)
 {

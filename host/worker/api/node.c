@@ -1,7 +1,6 @@
 /* Graph nodes' parameters, which hold pointers that mean nothing to the other side. */
-#include "codec/cuda/memop.h"
+#include "host/worker/api/arguments.h"
 #include "host/worker/api/callback.h"
-#include "host/worker/api/launch.h"
 #include "host/worker/api/memcpy3d.h"
 #include "host/worker/memory/address_map.h"
 #include "proto/cuda_coders.h"
@@ -14,7 +13,7 @@ static struct vgpu_job *job_of(struct vgpu_coder *coder)
 void vgpu_inbound_CudaKernelNodeParams(struct vgpu_coder *coder, const vgpuKernelNode *sent,
                                        CUDA_KERNEL_NODE_PARAMS *value)
 {
-    struct vgpu_given given = {0};
+    struct vgpu_driver_arguments given = {0};
     CUfunction code = sent->function ? sent->function : (CUfunction)sent->kernel;
     vgpu_coder_fail(
         coder, vgpu_arguments_unpack(job_of(coder), code, sent->arguments, sent->packed, &given));
@@ -33,7 +32,7 @@ void vgpu_outbound_CudaKernelNodeParams(struct vgpu_coder *coder,
                              .block = {value->blockDimX, value->blockDimY, value->blockDimZ},
                              .shared = value->sharedMemBytes};
     CUfunction code = value->func ? value->func : (CUfunction)value->kern;
-    struct vgpu_given given = {value->kernelParams, value->extra};
+    struct vgpu_driver_arguments given = {value->kernelParams, value->extra};
     vgpu_coder_fail(
         coder, vgpu_arguments_pack(job_of(coder), code, !value->func, given, &sent->arguments));
 }
@@ -82,19 +81,6 @@ void vgpu_outbound_CudaMemsetNodeParams(struct vgpu_coder *coder,
 {
     (void)coder;
     *sent = *value;
-}
-
-void vgpu_inbound_CUstreamBatchMemOpParams(struct vgpu_coder *coder, const vgpuMemop *sent,
-                                           CUstreamBatchMemOpParams *value)
-{
-    if (vgpu_coder_expect(coder, vgpu_memop_write(sent, value)))
-        vgpu_owns(job_of(coder), sent->address, vgpu_memop_bytes(sent->operation));
-}
-
-void vgpu_outbound_CUstreamBatchMemOpParams(struct vgpu_coder *coder,
-                                            const CUstreamBatchMemOpParams *value, vgpuMemop *sent)
-{
-    vgpu_coder_expect(coder, vgpu_memop_read(value, sent));
 }
 
 /* The wire has the host's own ordinals. */

@@ -11,7 +11,7 @@
 CUresult vgpu_physical_refer_to(struct vgpu_job *job, CUresult result,
                                 CUmemGenericAllocationHandle real, struct vgpu_charge *charge);
 
-/* Null if it has none. */
+/* Null if it has no charge. */
 struct vgpu_charge *vgpu_physical_charge(struct vgpu_job *job, CUmemGenericAllocationHandle real);
 
 /* Refuses memory on the host and managed pools, which no quota would cover. */

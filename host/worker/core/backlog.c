@@ -22,7 +22,7 @@ void vgpu_backlog_init(struct vgpu_session *session, vgpu_overtake *overtake)
     backlog->reader.session = session;
     backlog->overtake = overtake;
     pthread_mutex_init(&backlog->lock, NULL);
-    pthread_cond_init(&backlog->wanted, NULL);
+    pthread_cond_init(&backlog->stream_waits, NULL);
     pthread_cond_init(&backlog->changed, NULL);
     STAILQ_INIT(&backlog->frames);
 }
@@ -102,7 +102,7 @@ static void *run_reader(void *argument)
     pthread_mutex_lock(&backlog->lock);
     for (int64_t pause = SHORTEST_PAUSE;; pause = VGPU_MIN(2 * pause, LONGEST_PAUSE)) {
         for (; !backlog->waiting_streams; pause = SHORTEST_PAUSE)
-            pthread_cond_wait(&backlog->wanted, &backlog->lock);
+            pthread_cond_wait(&backlog->stream_waits, &backlog->lock);
         unsigned steps = backlog->steps;
         pthread_mutex_unlock(&backlog->lock);
         nanosleep(&(struct timespec){.tv_nsec = pause}, NULL);
@@ -124,7 +124,7 @@ void vgpu_backlog_count_stream(struct vgpu_session *session, int change)
     backlog->has_thread = true;
     backlog->waiting_streams += (unsigned)change;
     if (change > 0)
-        pthread_cond_signal(&backlog->wanted);
+        pthread_cond_signal(&backlog->stream_waits);
     pthread_mutex_unlock(&backlog->lock);
 }
 

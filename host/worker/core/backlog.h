@@ -1,13 +1,13 @@
-/* Reads ahead of a call that is blocked, for the messages that may unblock it.
+/* Reads ahead of a blocked call, for the messages that may unblock it.
  *
- * A posted call keeps the queue while it is in the driver, and any driver call may wait for a
- * stream that is in turn waiting for the client: at a callback, or at a transfer. So while a stream
+ * A posted call keeps the queue while it is in the driver. Any driver call may wait for a stream,
+ * and that stream may be waiting for the client, at a callback or a transfer. So while a stream
  * waits for the client and the queue's holder stays in one call, a reader thread takes over the
- * channel. It serves at once the methods that overtake (see proto/README.md), and keeps every other
- * frame in the backlog, where the holder later finds it in order. The client bounds how much that
- * can be.
+ * channel. It serves the methods that overtake (see proto/README.md) at once. It keeps every other
+ * frame in the backlog, where the holder later finds it in order. The client limits the backlog's
+ * size.
  *
- * The queue's holder reads only through these functions. */
+ * The queue's holder reads the channel only through these functions. */
 #ifndef VGPU_WORKER_CORE_BACKLOG_H
 #define VGPU_WORKER_CORE_BACKLOG_H
 
@@ -25,10 +25,10 @@ struct vgpu_backlog {
         VGPU_HOLDER_IS_BUSY, /* the reader may take over */
         VGPU_READER_HAS_IT,  /* until it has stopped, and the backlog is empty */
     } user;
-    atomic_uint steps; /* moves whenever the holder does */
+    atomic_uint steps; /* changes whenever the holder makes progress */
 
-    pthread_mutex_t lock; /* taken last of all */
-    pthread_cond_t wanted, changed;
+    pthread_mutex_t lock; /* no other lock of the worker's is taken under it */
+    pthread_cond_t stream_waits, changed;
     unsigned waiting_streams;
     bool has_thread, is_reading, holder_waits;
     struct vgpu_kept_frame *current; /* the one that is being served */

@@ -89,21 +89,21 @@ static const char *take_last_line(char *text, size_t *size)
     return line + strspn(line, " ");
 }
 
-static void tell(struct vgpu_job *job, CUresult result, const char *line)
+static void show(struct vgpu_job *job, CUresult result, const char *line)
 {
     struct vgpu_driver_log *log = job->session->driver_log;
-    if (!*line || log->told_count == VGPU_REASON_MAX)
+    if (!*line || log->shown_count == VGPU_REASON_MAX)
         return;
-    char *reason = log->told[log->told_count], text[VGPU_REASON_BYTES + 200];
+    char *reason = log->shown[log->shown_count], text[VGPU_REASON_BYTES + 200];
     vgpu_text_clean(reason, VGPU_REASON_BYTES, line);
-    for (size_t i = 0; i < log->told_count; i++)
-        if (strcmp(log->told[i], reason) == 0)
+    for (size_t i = 0; i < log->shown_count; i++)
+        if (strcmp(log->shown[i], reason) == 0)
             return;
     const char *name = NULL;
     vgpu_driver.cuGetErrorName(result, &name);
     snprintf(text, sizeof text, "%s gave %s, and the host's driver says: %s%s", job->coder.name,
              name ? name : "an error", reason,
-             ++log->told_count == VGPU_REASON_MAX ? " (no more of its log will be shown)" : "");
+             ++log->shown_count == VGPU_REASON_MAX ? " (no more of its log will be shown)" : "");
     vgpu_job_explain(job, text);
 }
 
@@ -111,7 +111,7 @@ void vgpu_driver_log_explain(struct vgpu_job *job, CUresult result)
 {
     struct vgpu_driver_log *log = job->session->driver_log;
     int version = 0;
-    if (result == CUDA_ERROR_NOT_READY || log->told_count == VGPU_REASON_MAX ||
+    if (result == CUDA_ERROR_NOT_READY || log->shown_count == VGPU_REASON_MAX ||
         vgpu_driver.cuDriverGetVersion(&version) != CUDA_SUCCESS || version < FIRST_WITH_LOG)
         return;
     char text[LINE_BYTES_MAX];
@@ -125,6 +125,6 @@ void vgpu_driver_log_explain(struct vgpu_job *job, CUresult result)
      * with a line that only names the error. */
     size = strnlen(text, VGPU_MIN(size, sizeof text - 1));
     const char *last = take_last_line(text, &size);
-    tell(job, result, size ? take_last_line(text, &size) : "");
-    tell(job, result, last);
+    show(job, result, size ? take_last_line(text, &size) : "");
+    show(job, result, last);
 }

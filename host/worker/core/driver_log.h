@@ -11,12 +11,12 @@ enum {
 };
 
 struct vgpu_driver_log {
-    CUlogIterator next; /* the program has its own, which this leaves alone */
-    size_t told_count;
-    char told[VGPU_REASON_MAX][VGPU_REASON_BYTES];
+    CUlogIterator next; /* the worker's own, so the program's is not moved */
+    size_t shown_count;
+    char shown[VGPU_REASON_MAX][VGPU_REASON_BYTES];
 };
 
-/* For every job that fails. It may go away. */
+/* For every job that fails. May release the lock. */
 void vgpu_driver_log_explain(struct vgpu_job *job, CUresult result);
 
 #endif

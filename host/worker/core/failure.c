@@ -1,10 +1,10 @@
 #include "host/worker/core/failure.h"
 
-static void drop_settled(struct vgpu_failures *failures)
+static void drop_reported(struct vgpu_failures *failures)
 {
     size_t kept = 0;
     for (size_t i = 0; i < failures->count; i++) {
-        if (failures->at[i].owed || failures->at[i].untold)
+        if (failures->at[i].is_due_to_lane || failures->at[i].is_unreported)
             failures->at[kept++] = failures->at[i];
     }
     failures->count = kept;
@@ -22,7 +22,7 @@ bool vgpu_failures_add(struct vgpu_failures *failures, struct vgpu_failure failu
     else if (fits)
         failures->at[failures->count++] = failure;
     if (fits)
-        kept->owed = kept->untold = true;
+        kept->is_due_to_lane = kept->is_unreported = true;
     pthread_mutex_unlock(&failures->lock);
     return fits;
 }
@@ -36,15 +36,15 @@ struct vgpu_failure vgpu_failures_take(struct vgpu_failures *failures, uint32_t 
     pthread_mutex_lock(&failures->lock);
     for (size_t i = 0; i < failures->count && !failure.error; i++) {
         struct vgpu_failure *kept = &failures->at[i];
-        bool is_due = kept->untold || (kept->owed && kept->lane == lane);
+        bool is_due = kept->is_unreported || (kept->is_due_to_lane && kept->lane == lane);
         if (!is_due || (kept->context && kept->context != context) ||
             (own != CUDA_SUCCESS && own != CUDA_ERROR_NOT_READY && own != kept->error))
             continue;
         failure = *kept;
-        kept->untold = false;
-        kept->owed &= kept->lane != lane;
+        kept->is_unreported = false;
+        kept->is_due_to_lane &= kept->lane != lane;
     }
-    drop_settled(failures);
+    drop_reported(failures);
     pthread_mutex_unlock(&failures->lock);
     return failure;
 }
@@ -53,8 +53,8 @@ void vgpu_failures_close_lane(struct vgpu_failures *failures, uint32_t lane)
 {
     pthread_mutex_lock(&failures->lock);
     for (size_t i = 0; i < failures->count; i++)
-        failures->at[i].owed &= failures->at[i].lane != lane;
-    drop_settled(failures);
+        failures->at[i].is_due_to_lane &= failures->at[i].lane != lane;
+    drop_reported(failures);
     pthread_mutex_unlock(&failures->lock);
 }
 
@@ -63,8 +63,8 @@ void vgpu_failures_close_context(struct vgpu_failures *failures, uint64_t contex
     pthread_mutex_lock(&failures->lock);
     for (size_t i = 0; i < failures->count; i++) {
         if (failures->at[i].context == context)
-            failures->at[i].owed = failures->at[i].untold = false;
+            failures->at[i].is_due_to_lane = failures->at[i].is_unreported = false;
     }
-    drop_settled(failures);
+    drop_reported(failures);
     pthread_mutex_unlock(&failures->lock);
 }

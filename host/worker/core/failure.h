@@ -1,9 +1,9 @@
-/* The errors of posted calls, kept until a synchronize, query or download in the same context can
- * return them.
+/* Deferred errors: those of posted calls, kept until a synchronize, query or download in the same
+ * context can return them.
  *
- * The next such call on any lane gets the error. The culprit's own lane gets it too, even if
- * another was first, since its thread must never take for done the work that it asked for. A lane
- * keeps one error for each context, and counts the rest. Any thread may call these. */
+ * The next such call on any lane gets the error. The lane that made the failed call gets it too,
+ * even if another lane got it first, so that its thread never takes failed work for done. A lane
+ * keeps one error for each context, and only counts later ones. Any thread may call these. */
 #ifndef VGPU_WORKER_CORE_FAILURE_H
 #define VGPU_WORKER_CORE_FAILURE_H
 
@@ -20,10 +20,10 @@ struct vgpu_failure {
     CUresult error; /* success if there is none */
     const char *method;
     uint32_t lane;
-    uint64_t context; /* zero if it had none, and then it belongs to all */
-    unsigned later;   /* how many more have failed since */
-    bool owed;        /* to the lane itself */
-    bool untold;      /* to anyone */
+    uint64_t context;    /* zero if it had none, and then it belongs to all */
+    unsigned later;      /* how many more have failed since */
+    bool is_due_to_lane; /* its own lane has not had it */
+    bool is_unreported;  /* no lane has had it */
 };
 
 /* Oldest first. Initialize `lock`; the rest starts as zeros. */
@@ -33,18 +33,18 @@ struct vgpu_failures {
     struct vgpu_failure at[VGPU_FAILURE_MAX];
 };
 
-/* Takes the first four fields. False if there is no room. */
+/* Uses the first four fields. False if there is no room. */
 bool vgpu_failures_add(struct vgpu_failures *failures, struct vgpu_failure failure);
 
-/* What a call must return in place of `own`, if anything. When the call has a different error of
- * its own to return, the deferred one keeps. */
+/* The error that a call must return in place of its own result, if any. If the call has a different
+ * error of its own, the deferred one waits for the next call. */
 struct vgpu_failure vgpu_failures_take(struct vgpu_failures *failures, uint32_t lane,
                                        uint64_t context, CUresult own);
 
-/* The lane's thread has ended. An error that nobody has been told of stays. */
+/* The lane's thread has ended. Errors that no lane has had are kept. */
 void vgpu_failures_close_lane(struct vgpu_failures *failures, uint32_t lane);
 
-/* The context has gone, and with it all that its calls were to do. */
+/* The context is destroyed, so its errors no longer matter. */
 void vgpu_failures_close_context(struct vgpu_failures *failures, uint64_t context);
 
 #endif

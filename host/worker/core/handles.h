@@ -1,4 +1,4 @@
-/* The driver's handles, under their ids. All of this needs the session's lock. */
+/* Maps ids to the driver's handles and back. All of this needs the session's lock. */
 #ifndef VGPU_WORKER_CORE_HANDLES_H
 #define VGPU_WORKER_CORE_HANDLES_H
 
@@ -50,15 +50,16 @@ static inline struct vgpu_handle *vgpu_handle_find_as(const struct vgpu_job *job
     return vgpu_id_is(id, kind) ? vgpu_handle_find(job, id) : NULL;
 }
 
-/* The other way round. Null for a handle that the program has not been given. */
+/* Finds it by the driver's handle. Null for a handle that the program has not been given. */
 struct vgpu_handle *vgpu_handle_of(struct vgpu_job *job, enum vgpu_kind kind, const void *real);
 
-/* A call that creates: check the stub's id before the driver is called, and bind it after. */
+/* For a call that creates an object: check the stub's id before the driver call, and bind it after.
+ */
 void vgpu_job_expect_new(struct vgpu_job *job, enum vgpu_kind kind, uint64_t id);
 CUresult vgpu_job_bind(struct vgpu_job *job, void *real);
 
-/* A call that destroys. Between the two the driver may give the same pointer to another thread,
- * which must not be taken for the old object. `unbind` spares the object if the call failed. */
+/* Before and after a driver call that destroys an object. Meanwhile the driver may give the same
+ * pointer to another thread for a new object. `unbind` keeps the object if the call failed. */
 void vgpu_job_doom(struct vgpu_job *job, uint64_t id, bool doomed);
 void vgpu_job_unbind(struct vgpu_job *job, uint64_t id, CUresult result);
 

@@ -1,5 +1,5 @@
 /* The tenant's module images, each in a file named by its SHA-256, in a folder that the tenant's
- * workers share. It is only a cache: whatever fails here just leaves an image to be uploaded. Any
+ * workers share. After any failure here, the client just uploads the image. Any
  * thread may call these, and they block. */
 #ifndef VGPU_WORKER_CORE_IMAGE_CACHE_H
 #define VGPU_WORKER_CORE_IMAGE_CACHE_H
@@ -11,7 +11,8 @@ struct vgpu_image_cache {
     uint64_t limit;
 };
 
-/* Its bytes and then a zero, which the caller frees. Null unless they match the digest. */
+/* The image with a zero byte appended, which the caller frees. Null unless it matches the digest.
+ */
 char *vgpu_image_cache_read(const struct vgpu_image_cache *cache, const vgpuDigest *digest,
                             size_t size);
 

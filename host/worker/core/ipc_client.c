@@ -16,14 +16,14 @@ void vgpu_ipc_client_init(struct vgpu_ipc_client *ipc_client)
     pthread_cond_init(&ipc_client->changed, NULL);
 }
 
-static void tell(Vgpu__WorkerShare__Action action, struct vgpu_ipc_export share)
+static void tell(Vgpu__WorkerShare__Action action, struct vgpu_ipc_export exported)
 {
     Vgpu__WorkerShare request = VGPU__WORKER_SHARE__INIT;
     request.action = action;
-    request.kind = share.kind;
-    request.token = (ProtobufCBinaryData){sizeof share.token, share.token.bytes};
-    request.content = (ProtobufCBinaryData){sizeof share.content, share.content};
-    int fd = action == VGPU__WORKER_SHARE__ACTION__OFFER ? share.fd : -1;
+    request.kind = exported.kind;
+    request.token = (ProtobufCBinaryData){sizeof exported.token, exported.token.bytes};
+    request.content = (ProtobufCBinaryData){sizeof exported.content, exported.content};
+    int fd = action == VGPU__WORKER_SHARE__ACTION__OFFER ? exported.fd : -1;
     vgpu_status status =
         vgpu_worker_ipc_send(VGPU_WORKER_IPC_FD, VGPU__CONTROL_METHOD__CONTROL_WORKER_SHARE,
                              &request.base, fd, VGPU_NEVER);
@@ -33,10 +33,10 @@ static void tell(Vgpu__WorkerShare__Action action, struct vgpu_ipc_export share)
 
 static struct vgpu_worker_ipc_message ask(struct vgpu_ipc_client *ipc_client,
                                           Vgpu__WorkerShare__Action action,
-                                          const struct vgpu_ipc_export *share)
+                                          const struct vgpu_ipc_export *exported)
 {
     pthread_mutex_lock(&ipc_client->asking);
-    tell(action, *share);
+    tell(action, *exported);
     pthread_mutex_lock(&ipc_client->lock);
     while (!ipc_client->is_answered)
         pthread_cond_wait(&ipc_client->changed, &ipc_client->lock);
@@ -62,35 +62,35 @@ vgpu_status vgpu_ipc_client_receive(struct vgpu_ipc_client *ipc_client,
     return is_expected ? VGPU_OK : VGPU_PROTOCOL;
 }
 
-bool vgpu_ipc_client_export(struct vgpu_ipc_client *ipc_client, struct vgpu_ipc_export *share)
+bool vgpu_ipc_client_export(struct vgpu_ipc_client *ipc_client, struct vgpu_ipc_export *exported)
 {
-    if (RAND_bytes(share->token.bytes, sizeof share->token) != 1)
+    if (RAND_bytes(exported->token.bytes, sizeof exported->token) != 1)
         return false;
-    memcpy(share->token.bytes, &share->loan, sizeof share->loan);
+    memcpy(exported->token.bytes, &exported->loan, sizeof exported->loan);
     struct vgpu_worker_ipc_message answer =
-        ask(ipc_client, VGPU__WORKER_SHARE__ACTION__OFFER, share);
+        ask(ipc_client, VGPU__WORKER_SHARE__ACTION__OFFER, exported);
     bool done = ((const Vgpu__WorkerShared *)answer.body)->done;
     vgpu_worker_ipc_message_fini(&answer);
     return done;
 }
 
-bool vgpu_ipc_client_find(struct vgpu_ipc_client *ipc_client, struct vgpu_ipc_export *share)
+bool vgpu_ipc_client_find(struct vgpu_ipc_client *ipc_client, struct vgpu_ipc_export *exported)
 {
     struct vgpu_worker_ipc_message answer =
-        ask(ipc_client, VGPU__WORKER_SHARE__ACTION__FIND, share);
+        ask(ipc_client, VGPU__WORKER_SHARE__ACTION__FIND, exported);
     const Vgpu__WorkerShared *found = (const Vgpu__WorkerShared *)answer.body;
-    bool done = found->done && found->content.len == sizeof share->content;
+    bool done = found->done && found->content.len == sizeof exported->content;
     if (done) {
-        memcpy(share->content, found->content.data, sizeof share->content);
-        memcpy(&share->loan, share->token.bytes, sizeof share->loan);
-        share->fd = answer.fd;
+        memcpy(exported->content, found->content.data, sizeof exported->content);
+        memcpy(&exported->loan, exported->token.bytes, sizeof exported->loan);
+        exported->fd = answer.fd;
         answer.fd = -1;
     }
     vgpu_worker_ipc_message_fini(&answer);
     return done;
 }
 
-void vgpu_ipc_client_withdraw(const struct vgpu_ipc_export *share)
+void vgpu_ipc_client_withdraw(const struct vgpu_ipc_export *exported)
 {
-    tell(VGPU__WORKER_SHARE__ACTION__WITHDRAW, *share);
+    tell(VGPU__WORKER_SHARE__ACTION__WITHDRAW, *exported);
 }

@@ -1,4 +1,5 @@
-/* The worker's side of host/daemon/session/ipc.h. Any thread may call these. */
+/* Exports and finds IPC handles through the daemon (host/daemon/session/ipc.h). Any thread may call
+ * these. */
 #ifndef VGPU_WORKER_CORE_IPC_CLIENT_H
 #define VGPU_WORKER_CORE_IPC_CLIENT_H
 
@@ -8,11 +9,11 @@
 #include "proto/session.h"
 
 enum vgpu_ipc_export_kind {
-    VGPU_SHARED_MEMORY,
-    VGPU_SHARED_EVENT,
-    VGPU_SHARED_POINTER, /* into a pool */
-    VGPU_SHARED_POOL,    /* this and the next are descriptors */
-    VGPU_SHARED_PHYSICAL,
+    VGPU_EXPORTED_MEMORY,
+    VGPU_EXPORTED_EVENT,
+    VGPU_EXPORTED_POINTER, /* into a pool */
+    VGPU_EXPORTED_POOL,    /* this and the next are descriptors */
+    VGPU_EXPORTED_PHYSICAL,
 };
 
 struct vgpu_ipc_export {
@@ -33,14 +34,14 @@ struct vgpu_ipc_client {
 
 void vgpu_ipc_client_init(struct vgpu_ipc_client *ipc_client);
 
-/* Both wait for the daemon. `offer` picks the token, and the daemon gets a copy of the descriptor.
+/* Both wait for the daemon. `export` picks the token, and the daemon gets a copy of the descriptor.
  * `find` takes a kind and a token, and the caller closes the descriptor that it gives. */
-bool vgpu_ipc_client_export(struct vgpu_ipc_client *ipc_client, struct vgpu_ipc_export *share);
-bool vgpu_ipc_client_find(struct vgpu_ipc_client *ipc_client, struct vgpu_ipc_export *share);
+bool vgpu_ipc_client_export(struct vgpu_ipc_client *ipc_client, struct vgpu_ipc_export *exported);
+bool vgpu_ipc_client_find(struct vgpu_ipc_client *ipc_client, struct vgpu_ipc_export *exported);
 
-void vgpu_ipc_client_withdraw(const struct vgpu_ipc_export *share);
+void vgpu_ipc_client_withdraw(const struct vgpu_ipc_export *exported);
 
-/* For the link's reader. Takes over the message. */
+/* For the main thread, which reads the IPC socket. Takes over the message. */
 VGPU_MUST_CHECK vgpu_status vgpu_ipc_client_receive(struct vgpu_ipc_client *ipc_client,
                                                     struct vgpu_worker_ipc_message *message);
 

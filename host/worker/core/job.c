@@ -12,7 +12,7 @@ void vgpu_job_leave(struct vgpu_job *job)
 
 void vgpu_job_return(struct vgpu_job *job)
 {
-    /* Before the reply leaves, or the caller's next frame would wake the standby. */
+    /* Before the reply leaves, or the lane's next frame would wake the standby. */
     if (vgpu_job_is_waited(job))
         vgpu_queue_try_take(job->runner);
     pthread_mutex_lock(&job->session->lock);

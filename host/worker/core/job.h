@@ -1,4 +1,5 @@
-/* One call, from its frame to its reply. A job lives on the stack of the thread that runs it. */
+/* A job: one call, from its frame to its reply. A job lives on the stack of the thread that runs
+ * it. */
 #ifndef VGPU_WORKER_CORE_JOB_H
 #define VGPU_WORKER_CORE_JOB_H
 
@@ -16,8 +17,8 @@ struct vgpu_job {
     uint32_t reply_lane;            /* the lane that its messages are addressed to */
     bool overtakes;          /* it runs without the session's lock, and never from the backlog */
     uint64_t context;        /* the lane's when the call began */
-    uint64_t stream_context; /* that of the stream, else the event, that it names; else `context` */
-    uint64_t stream; /* a number that only that stream has; zero for the legacy one or none */
+    uint64_t stream_context; /* that of its stream, else of its event, else `context` */
+    uint64_t stream;         /* unique to its stream; zero for the legacy stream or none */
     bool names_legacy_stream;
     uint64_t event;
     uint64_t parent;         /* see vgpu_choose_parent */
@@ -31,7 +32,7 @@ struct vgpu_method {
     const ProtobufCMessageDescriptor *request;
     CUresult (*handle)(struct vgpu_job *job, const ProtobufCMessage *request);
     bool reports;   /* it returns the error of an earlier posted call */
-    bool proves;    /* it may wait for all work, though that is not its purpose */
+    bool proves;    /* it may wait for all work, as a side effect */
     bool overtakes; /* see backlog.h */
 };
 
@@ -58,8 +59,9 @@ static inline uint64_t vgpu_job_home(const struct vgpu_job *job)
 extern const struct vgpu_method vgpu_methods[];
 extern const size_t vgpu_method_count;
 
-/* Evaluates a step that may block, without the session's lock and, if the caller is waiting, with
- * the queue on offer. Pointers into the session's state do not outlast it. */
+/* Evaluates a step that may block. The session's lock is released meanwhile, and so is the queue if
+ * the call is a waited one. Pointers into the session's state must be looked up again afterwards.
+ * Wherever a comment says that a function releases the lock, it does so in this way. */
 #define VGPU_AWAY(job, step) (vgpu_job_leave(job), vgpu_job_return_with((job), (step)))
 void vgpu_job_leave(struct vgpu_job *job);
 void vgpu_job_return(struct vgpu_job *job);
@@ -70,7 +72,8 @@ static inline CUresult vgpu_job_return_with(struct vgpu_job *job, CUresult resul
     return result;
 }
 
-/* As VGPU_AWAY, but it keeps the queue, and so what belongs to the queue's holder. */
+/* As VGPU_AWAY, but it keeps the queue, so the state that belongs to the queue's holder stays
+ * valid. */
 #define VGPU_UNLOCKED(job, step)                                                                   \
     (pthread_mutex_unlock(&(job)->session->lock), vgpu_job_relock_with((job), (step)))
 
@@ -86,11 +89,12 @@ void vgpu_job_set_capture_mode(struct vgpu_job *job, CUstreamCaptureMode mode);
 
 /* Reads all of the frame's bulk bytes. Only before the job's first VGPU_AWAY. */
 void vgpu_job_read_bulk(struct vgpu_job *job, void *bytes);
-/* The same, but true if they are left on their way. These two are as in codec/wire/channel.h. */
+/* The same, but returns true if they are still arriving. Both are as in codec/wire/channel.h. */
 bool vgpu_job_fetch_bulk(struct vgpu_job *job, void *bytes);
 void vgpu_job_collect(struct vgpu_job *job, unsigned keep);
 
-/* Sends a frame to the job's lane, ahead of its reply. It may block, so only while away. */
+/* Sends a frame to the job's lane, ahead of its reply. It may block, so release the session's lock
+ * first. */
 void vgpu_job_send(struct vgpu_job *job, uint16_t method, const ProtobufCMessage *message,
                    const void *bulk, size_t bulk_size);
 /* The same, but the bulk bytes are only lent, as in codec/wire/channel.h. */

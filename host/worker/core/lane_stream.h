@@ -1,5 +1,6 @@
 /* Per-thread default streams. Any of the worker's threads may run a lane's posted calls, so the
- * driver's own would belong to the wrong thread: each lane gets a blocking stream per context. */
+ * driver's per-thread stream would be the wrong thread's. Instead, each lane gets a blocking stream
+ * in each context. */
 #ifndef VGPU_WORKER_CORE_LANE_STREAM_H
 #define VGPU_WORKER_CORE_LANE_STREAM_H
 

@@ -69,13 +69,13 @@ static off_t flush(const struct capture *capture, FILE *stream)
     return lseek(capture->fd, 0, SEEK_CUR);
 }
 
-static bool has_news(const struct capture *capture, FILE *stream, bool thoroughly)
+static bool has_new_output(const struct capture *capture, FILE *stream, bool thoroughly)
 {
     return (thoroughly || !is_silent(capture, stream)) && capture->sent < flush(capture, stream);
 }
 
 /* The file only grows, so this happens once. */
-static void report_cut(struct vgpu_job *job)
+static void report_truncation(struct vgpu_job *job)
 {
     Vgpu__Cuda__VgpuOutputRequest notification = VGPU__CUDA__VGPU_OUTPUT_REQUEST__INIT;
     notification.is_error = true;
@@ -104,7 +104,7 @@ static void forward(struct vgpu_job *job, struct capture *capture, FILE *stream)
         vgpu_job_send(job, VGPU__CUDA__METHOD__METHOD_vgpuOutput, &notification.base, chunk,
                       (size_t)size);
         if (!capture->window && (uint64_t)capture->sent >= vgpu_file_size_limit())
-            report_cut(job);
+            report_truncation(job);
     }
 }
 
@@ -119,8 +119,8 @@ void vgpu_output_forward_unlocked(struct vgpu_job *job)
 void vgpu_output_forward(struct vgpu_job *job, bool thoroughly)
 {
     if (pthread_mutex_trylock(&lock) == 0) {
-        bool is_new = has_news(&captures[0], stdout, thoroughly) ||
-                      has_news(&captures[1], stderr, thoroughly);
+        bool is_new = has_new_output(&captures[0], stdout, thoroughly) ||
+                      has_new_output(&captures[1], stderr, thoroughly);
         pthread_mutex_unlock(&lock);
         if (!is_new)
             return;

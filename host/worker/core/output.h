@@ -8,10 +8,10 @@
 /* Once, after the driver has started, and while it is idle. */
 VGPU_MUST_CHECK vgpu_status vgpu_output_capture(void);
 
-/* Sends what is new. Needs the session's lock, and may go away. Output that begins with 64 zero
- * bytes is noticed only `thoroughly`, which takes system calls. */
+/* Sends new output. Needs the session's lock, and may release it. Without `thoroughly`, which costs
+ * system calls, it misses output that begins with 64 zero bytes. */
 void vgpu_output_forward(struct vgpu_job *job, bool thoroughly);
-/* Thoroughly, for a thread that has neither that lock nor the queue. */
+/* The same, thoroughly, for a thread that holds neither that lock nor the queue. */
 void vgpu_output_forward_unlocked(struct vgpu_job *job);
 
 #endif

@@ -42,7 +42,7 @@ static CUresult poll_stream(const struct vgpu_own_streams *streams, unsigned ind
     return CUDA_ERROR_NOT_READY;
 }
 
-/* On a copy, since it runs away from the lock. */
+/* On a copy, since it runs without the lock. */
 static CUresult await_answer(struct vgpu_own_streams *streams)
 {
     bool is_asked[VGPU_OWN_STREAM_COUNT] = {false};

@@ -112,7 +112,7 @@ CUresult vgpu_memory_track(struct vgpu_session *session, struct vgpu_allocation 
     pthread_mutex_lock(&session->memory->twin_lock);
     bool is_listed = vgpu_ranges_insert(&session->memory->ranges, &allocation->range) == VGPU_OK;
     if (is_listed && made.shadow) {
-        allocation->place_in_line = ++session->memory->tracked_serial;
+        allocation->serial = ++session->memory->tracked_serial;
         LIST_INSERT_HEAD(&session->memory->tracked, allocation, tracked);
     }
     pthread_mutex_unlock(&session->memory->twin_lock);

@@ -1,4 +1,4 @@
-/* The session's allocations. All of this needs the session's lock. */
+/* The session's allocations, by address. All of this needs the session's lock. */
 #ifndef VGPU_WORKER_MEMORY_ADDRESS_MAP_H
 #define VGPU_WORKER_MEMORY_ADDRESS_MAP_H
 
@@ -19,14 +19,14 @@ struct vgpu_allocation {
     /* What pays for it, if anything does: a reference to a charge, or else its pool. */
     struct vgpu_charge *charge;
     struct vgpu_pool *pool;
-    uint64_t skew;           /* how far the driver's own allocation starts before it */
-    CUdeviceptr passed_over; /* an allocation that did not suit, and is freed with this one */
+    uint64_t skew;         /* how far the driver's own allocation starts before it */
+    CUdeviceptr unaligned; /* an earlier try that was not page-aligned, freed with this one */
     /* `twin_lock` guards the rest. */
     bool is_dying; /* the driver may be destroying its context */
-    /* For a twin that kernels can reach: what the client is known to have, and its ticket. */
+    /* For a tracked twin: a copy of the bytes that the client is known to have, and its ticket. */
     struct vgpu_window shadowed;
     unsigned char *shadow;
-    uint64_t ticket, place_in_line;
+    uint64_t ticket, serial;
     LIST_ENTRY(vgpu_allocation) tracked;
 };
 
@@ -56,7 +56,8 @@ CUdeviceptr vgpu_memory_start(struct vgpu_session *session, CUdeviceptr address)
 /* What pays for the allocation that holds this address, or null. */
 struct vgpu_charge *vgpu_memory_charge(struct vgpu_session *session, CUdeviceptr address);
 
-/* The pinned or managed allocation that holds all of the bytes, or null. `twin_lock` will do. */
+/* The pinned or managed allocation that holds all of the bytes, or null. `twin_lock` is enough for
+ * this one. */
 struct vgpu_allocation *vgpu_memory_find_twin(struct vgpu_session *session, CUdeviceptr address,
                                               size_t size);
 
@@ -66,16 +67,16 @@ CUresult vgpu_memory_track_of_graph(struct vgpu_job *job, CUdeviceptr address, s
 CUresult vgpu_memory_track_variable(struct vgpu_job *job, CUdeviceptr address, size_t size);
 void vgpu_memory_untrack(struct vgpu_session *session, struct vgpu_allocation *allocation);
 
-/* Around the driver's freeing of device memory. The record goes first, since the driver may give
- * the address to another thread at once, and comes back if `result` is an error. The refund
- * comes last. */
+/* Before and after the driver frees memory. The record is removed first, since the driver may give
+ * the address to another thread at once. `end_free` restores it if `result` is an error, and
+ * otherwise refunds it. */
 struct vgpu_allocation vgpu_memory_take_out(struct vgpu_session *session,
                                             struct vgpu_allocation *allocation);
 struct vgpu_allocation vgpu_memory_begin_free(struct vgpu_session *session, CUdeviceptr address);
 CUresult vgpu_memory_end_free(struct vgpu_session *session, const struct vgpu_allocation *going,
                               CUresult result);
 
-/* Before the driver destroys the context, if it has not, and after it has. */
+/* As `context_dying` and `context_destroyed` in core/hooks.h. */
 void vgpu_memory_set_dying(struct vgpu_session *session, uint64_t context, bool is_dying);
 void vgpu_memory_forget_context(struct vgpu_session *session, uint64_t context);
 

@@ -57,15 +57,15 @@ CUresult vgpu_pinned_map(struct vgpu_session *session, size_t size, void **out)
 /* It may lie in what this process holds empty, but over nothing else. */
 CUresult vgpu_pinned_map_private(struct vgpu_session *session, struct vgpu_window span)
 {
-    void *wanted = (void *)(uintptr_t)span.base;
+    void *address = (void *)(uintptr_t)span.base;
     if (vgpu_ranges_find(&session->memory->ranges, span))
         return CUDA_ERROR_INVALID_VALUE;
     int placement = vgpu_address_space_holds(session->memory->address_space, span)
                         ? MAP_FIXED
                         : MAP_FIXED_NOREPLACE;
-    void *pages = mmap(wanted, span.size, PROT_READ | PROT_WRITE,
+    void *pages = mmap(address, span.size, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | placement, -1, 0);
-    if (pages != wanted && pages != MAP_FAILED)
+    if (pages != address && pages != MAP_FAILED)
         munmap(pages, span.size);
-    return pages == wanted ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+    return pages == address ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }

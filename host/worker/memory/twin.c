@@ -64,7 +64,7 @@ static CUresult track(struct vgpu_job *job, CUdeviceptr address, size_t size, bo
         return CUDA_ERROR_OUT_OF_MEMORY;
     twin->shadowed = (struct vgpu_window){address, size};
     twin->ticket = ticket;
-    twin->place_in_line = ++job->session->memory->tracked_serial;
+    twin->serial = ++job->session->memory->tracked_serial;
     LIST_INSERT_HEAD(&job->session->memory->tracked, twin, tracked);
     return CUDA_SUCCESS;
 }

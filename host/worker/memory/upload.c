@@ -34,7 +34,7 @@ static CUresult poll_stream(CUstream stream)
     }
 }
 
-/* It lets go of the lock, and so finds the context again. `wait` may give up. */
+/* It releases the lock, and so finds the context again. `wait` may give up. */
 static CUresult await_copy(struct vgpu_job *job, uint64_t id, CUresult (*wait)(CUstream),
                            struct vgpu_context **context)
 {
@@ -83,7 +83,7 @@ static CUresult begin_copy(struct vgpu_job *job, struct vgpu_chunk chunk)
 }
 
 /* `later` says how many have been fetched since. Its own call is over, so a failure is kept. */
-static void land(struct vgpu_job *job, unsigned later)
+static void start_arrived(struct vgpu_job *job, unsigned later)
 {
     struct vgpu_chunk chunk = job->session->uploads->arriving;
     if (!chunk.bytes)
@@ -97,10 +97,10 @@ static void land(struct vgpu_job *job, unsigned later)
 
 void vgpu_upload_finish_chunk(struct vgpu_job *job)
 {
-    land(job, 0);
+    start_arrived(job, 0);
 }
 
-/* Finds the half of the bounce buffer for the frame's bytes, once the device has done with it. */
+/* Finds the chunk of the bounce buffer for the frame's bytes, once the device has done with it. */
 static CUresult make_room(struct vgpu_job *job, CUdeviceptr target, CUresult (*wait)(CUstream),
                           struct vgpu_chunk *chunk)
 {
@@ -125,12 +125,12 @@ CUresult vgpu_serve_vgpuUploadMore(struct vgpu_job *job, CUdeviceptr target, CUs
     CUresult state = job->lane->dropped_from ? CUDA_ERROR_NOT_READY
                                              : make_room(job, target, poll_stream, &chunk);
     if (state != CUDA_SUCCESS) {
-        land(job, 0);
+        start_arrived(job, 0);
         return state == CUDA_ERROR_NOT_READY ? drop(job->lane, target) : state;
     }
     bool is_arriving = vgpu_job_fetch_bulk(job, chunk.bytes);
-    land(job, is_arriving);
-    /* A call that began earlier would not settle it before it frees the bounce buffer, or the
+    start_arrived(job, is_arriving);
+    /* A call that began earlier would not finish it before it frees the bounce buffer, or the
      * target. */
     if (is_arriving && !vgpu_job_is_waited(job) && !job->session->uploads->freeing_calls) {
         job->session->uploads->arriving = chunk;

@@ -148,7 +148,7 @@ static struct vgpu_write_back *next_due(struct vgpu_job *job, struct walk *walk)
     return NULL;
 }
 
-/* With the write-back lock held. That keeps pieces in the order in which their bytes were read, and
+/* With `send_lock` held. That keeps pieces in the order in which their bytes were read, and
  * whoever next has it knows that they are in the queue. */
 static void send_piece(struct vgpu_job *job, const Vgpu__Cuda__VgpuWriteBackRequest *piece,
                        const void *bytes, size_t size, bool lends)
@@ -210,10 +210,10 @@ static void advance(struct vgpu_job *job, struct vgpu_write_back *write_back)
 
 /* The list runs from the newest twin to the oldest. */
 static const struct vgpu_allocation *tracked_from(const struct vgpu_session *session,
-                                                  uint64_t place_in_line)
+                                                  uint64_t serial)
 {
     const struct vgpu_allocation *twin = LIST_FIRST(&session->memory->tracked);
-    while (twin && twin->place_in_line > place_in_line)
+    while (twin && twin->serial > serial)
         twin = LIST_NEXT(twin, tracked);
     return twin;
 }
@@ -235,19 +235,20 @@ static void write_back_diff(struct vgpu_job *job)
         piece.ticket = twin->ticket;
         piece.offset = vgpu_diff_find(&diff, (void *)(uintptr_t)twin->shadowed.base, twin->shadow,
                                       &next, twin->shadowed.size);
-        /* A long search is cut into steps too, so that other threads get the locks between them. */
+        /* A long search is split into steps too, so that other threads get the locks between them.
+         */
         if (!diff.size && next == twin->shadowed.size)
             continue;
-        uint64_t place = twin->place_in_line, removals = session->memory->tracked_removals;
+        uint64_t place = twin->serial, removals = session->memory->tracked_removals;
         send_piece(job, diff.size ? &piece : NULL, diff.bytes, vgpu_diff_bulk(diff.size), false);
         if (removals != session->memory->tracked_removals) {
             twin = tracked_from(session, place);
-            next = twin && twin->place_in_line == place ? next : 0;
+            next = twin && twin->serial == place ? next : 0;
         }
     }
 }
 
-/* False if there is nothing to send, or being sent. Downloads that are published from now on can't
+/* False if there is nothing to send, or being sent. Downloads that are queued from now on can't
  * be what this reply proves complete. */
 static bool begin(struct vgpu_session *session, struct walk *walk)
 {
@@ -266,7 +267,7 @@ static void write_back(struct vgpu_job *job, struct walk *walk, bool with_diff)
     struct vgpu_session *session = job->session;
     vgpu_fair_lock(&session->write_backs->send_lock);
     pthread_mutex_lock(&session->memory->twin_lock);
-    unsigned first_turn = session->write_backs->lent_count;
+    unsigned lent_before = session->write_backs->lent_count;
     for (struct vgpu_write_back *due; (due = next_due(job, walk));)
         advance(job, due);
     if (with_diff)
@@ -274,7 +275,7 @@ static void write_back(struct vgpu_job *job, struct walk *walk, bool with_diff)
     session->write_backs->senders--;
     pthread_mutex_unlock(&session->memory->twin_lock);
     /* Only this side's calls move a loan on, and this thread may be about to sleep. */
-    if (session->write_backs->lent_count != first_turn)
+    if (session->write_backs->lent_count != lent_before)
         vgpu_job_reclaim(job, 0);
     vgpu_fair_unlock(&session->write_backs->send_lock);
 }

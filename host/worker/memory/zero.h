@@ -1,5 +1,6 @@
-/* Clears device memory before the program gets it, if the host is set to. That is the one moment
- * that a worker's death can't skip. These need the session's lock, and go away. */
+/* Clears device memory before the program gets it, if the host is configured to. Clearing it when
+ * it is freed would not do, since a worker can die first. These need the session's lock, and
+ * release it. */
 #ifndef VGPU_WORKER_MEMORY_ZERO_H
 #define VGPU_WORKER_MEMORY_ZERO_H
 

@@ -20,10 +20,10 @@
 struct vgpu_host_link {
     struct vgpu_host_links *links;
     uint64_t number;
-    unsigned host; /* VGPU_HOST_MAX until one that called has said */
+    unsigned host; /* VGPU_HOST_MAX until an incoming link has named its host */
     bool is_dialled, is_open, is_over;
-    int fd; /* this and `proof` go to the transport */
-    SSL *proof;
+    int fd; /* this and `tls` go to the transport */
+    SSL *tls;
     struct vgpu_transport *transport;
     struct vgpu_channel channel;
     struct vgpu_arena arena;
@@ -42,14 +42,14 @@ static void unlock(const struct vgpu_session *session)
 
 static void dial(struct vgpu_host_links *links, unsigned host)
 {
-    struct vgpu_peer *peer = &links->hosts[host];
-    if (!peer->address[0] || peer->is_dialling || vgpu_now() < peer->next_dial)
+    struct vgpu_remote_host *remote = &links->hosts[host];
+    if (!remote->address[0] || remote->is_dialling || vgpu_now() < remote->next_dial)
         return;
     Vgpu__WorkerDial request = VGPU__WORKER_DIAL__INIT;
     request.host = host;
-    request.address = peer->address;
-    peer->next_dial = vgpu_now() + DIAL_INTERVAL;
-    peer->is_dialling =
+    request.address = remote->address;
+    remote->next_dial = vgpu_now() + DIAL_INTERVAL;
+    remote->is_dialling =
         vgpu_worker_ipc_send(VGPU_WORKER_IPC_FD, VGPU__CONTROL_METHOD__CONTROL_WORKER_DIAL,
                              &request.base, -1, 0) == VGPU_OK;
 }
@@ -92,7 +92,7 @@ static struct vgpu_host_link *find(const struct vgpu_host_links *links, uint64_t
 
 bool vgpu_host_links_is_open(const struct vgpu_host_links *links, uint64_t link)
 {
-    return link == VGPU_BY_CLIENT || find(links, link);
+    return link == VGPU_THROUGH_CLIENT || find(links, link);
 }
 
 bool vgpu_host_links_choose(struct vgpu_host_links *links, unsigned host, uint64_t *link)
@@ -106,7 +106,7 @@ bool vgpu_host_links_choose(struct vgpu_host_links *links, unsigned host, uint64
     dial(links, host);
     if (links->hosts[host].is_dialling && !links->hosts[host].has_failed)
         return false;
-    *link = VGPU_BY_CLIENT;
+    *link = VGPU_THROUGH_CLIENT;
     return true;
 }
 
@@ -129,7 +129,7 @@ void vgpu_host_links_send(struct vgpu_job *job, uint64_t number, const vgpuPacke
                           const void *bytes, size_t size)
 {
     struct vgpu_host_link *link = find(&job->session->engine->links, number);
-    if (!link && number != VGPU_BY_CLIENT)
+    if (!link && number != VGPU_THROUGH_CLIENT)
         return;
     unlock(job->session);
     vgpu_status status = send_on(link ? &link->channel : &job->session->channel,
@@ -145,7 +145,7 @@ static void destroy(struct vgpu_host_link *link)
         vgpu_channel_fini(&link->channel);
     if (link->transport)
         link->transport->ops->destroy(link->transport);
-    SSL_free(link->proof);
+    SSL_free(link->tls);
     vgpu_close(&link->fd);
     vgpu_arena_fini(&link->arena);
     free(link);
@@ -161,7 +161,7 @@ void vgpu_host_links_sweep(struct vgpu_host_links *links)
     }
 }
 
-static vgpu_status call(struct vgpu_host_link *link, int64_t deadline)
+static vgpu_status greet(struct vgpu_host_link *link, int64_t deadline)
 {
     struct vgpu_greeting greeting = {VGPU_PROTOCOL_NEWEST,
                                      VGPU__TRANSPORT__TRANSPORT_TLS,
@@ -177,20 +177,20 @@ static vgpu_status call(struct vgpu_host_link *link, int64_t deadline)
     if (!vgpu_control_is_bare(link->bytes, VGPU_FRAME_HEADER_BYTES,
                               VGPU__CONTROL_METHOD__CONTROL_PROCEED))
         return VGPU_DENIED;
-    return vgpu_session_key_connect(&link->links->key, link->fd, deadline, &link->proof);
+    return vgpu_session_key_connect(&link->links->key, link->fd, deadline, &link->tls);
 }
 
-/* The caller's first packet has no ticket, and says which host it is. */
+/* The dialling side's first packet has no ticket, and says which host it is. */
 static vgpu_status open_link(struct vgpu_host_link *link)
 {
     int64_t deadline = vgpu_now() + HANDSHAKE_TIME;
     if (link->is_dialled)
-        VGPU_TRY(call(link, deadline));
+        VGPU_TRY(greet(link, deadline));
     int fd = link->fd;
-    SSL *proof = link->proof;
+    SSL *tls = link->tls;
     link->fd = -1;
-    link->proof = NULL;
-    VGPU_TRY(vgpu_transport_tls.create(VGPU_SIDE_WORKER, fd, proof, deadline, &link->transport));
+    link->tls = NULL;
+    VGPU_TRY(vgpu_transport_tls.create(VGPU_SIDE_WORKER, fd, tls, deadline, &link->transport));
     VGPU_TRY(vgpu_channel_init(&link->channel, link->transport));
     vgpuPacket first = {.host = link->links->session->host_index};
     return link->is_dialled ? send_on(&link->channel, &link->arena, &first, NULL, 0) : VGPU_OK;
@@ -257,26 +257,26 @@ static void *read_link(void *argument)
     return NULL;
 }
 
-/* With the lock held. Takes over `fd` and `proof`, which is null for a link that we dialled. */
-static bool start(struct vgpu_host_links *links, unsigned host, int fd, SSL *proof)
+/* With the lock held. Takes over `fd` and `tls`, which is null for a link that we dialled. */
+static bool start(struct vgpu_host_links *links, unsigned host, int fd, SSL *tls)
 {
     struct vgpu_host_link *link = calloc(1, sizeof *link);
     if (!link) {
-        SSL_free(proof);
+        SSL_free(tls);
         vgpu_close(&fd);
         return false;
     }
     link->links = links;
     link->host = host;
-    link->is_dialled = !proof;
+    link->is_dialled = !tls;
     link->fd = fd;
-    link->proof = proof;
+    link->tls = tls;
     pthread_t thread;
     for (size_t i = 0; i < VGPU_HOST_LINK_MAX; i++) {
         link->number = ++links->last_number;
         if (links->links[link->number % VGPU_HOST_LINK_MAX])
             continue;
-        if (vgpu_thread_start(&thread, "vgpu-peer", read_link, link) != VGPU_OK)
+        if (vgpu_thread_start(&thread, "vgpu-host-link", read_link, link) != VGPU_OK)
             break;
         links->links[link->number % VGPU_HOST_LINK_MAX] = link;
         return true;
@@ -308,9 +308,9 @@ void vgpu_host_links_take_dialled(struct vgpu_session *session, unsigned host, i
     unlock(session);
 }
 
-void vgpu_host_links_take_caller(struct vgpu_session *session, int fd, SSL *proof)
+void vgpu_host_links_take_incoming(struct vgpu_session *session, int fd, SSL *tls)
 {
     lock(session);
-    start(&session->engine->links, VGPU_HOST_MAX, fd, proof);
+    start(&session->engine->links, VGPU_HOST_MAX, fd, tls);
     unlock(session);
 }

@@ -22,16 +22,16 @@ void vgpu_transfer_engine_count_endpoint(struct vgpu_transfer_engine *engine, in
         vgpu_poll_schedule(&engine->fault_check);
 }
 
-static bool take_want(struct vgpu_transfer_slot *slot, uint64_t link, const vgpuPacket *packet)
+static bool take_credit(struct vgpu_transfer_slot *slot, uint64_t link, const vgpuPacket *packet)
 {
-    struct vgpu_credit *want = &slot->want;
+    struct vgpu_credit *credit = &slot->credit;
     if (packet->offset > packet->limit || packet->limit - packet->offset > VGPU_TRANSFER_WINDOW)
         return false;
-    bool is_newer = packet->ticket != want->ticket ? packet->ticket > want->ticket
-                                                   : packet->attempt >= want->attempt;
+    bool is_newer = packet->ticket != credit->ticket ? packet->ticket > credit->ticket
+                                                     : packet->attempt >= credit->attempt;
     if (is_newer)
-        *want = (struct vgpu_credit){packet->ticket, packet->offset, packet->limit, link,
-                                     packet->attempt};
+        *credit = (struct vgpu_credit){packet->ticket, packet->offset, packet->limit, link,
+                                       packet->attempt};
     return true;
 }
 
@@ -61,7 +61,7 @@ bool vgpu_transfer_engine_take(struct vgpu_transfer_engine *engine, uint64_t lin
         return false;
     struct vgpu_transfer_slot *slot = &engine->slots[packet->slot];
     vgpu_transfer_engine_wake(engine);
-    return size ? take_bytes(slot, packet, bytes, size) : take_want(slot, link, packet);
+    return size ? take_bytes(slot, packet, bytes, size) : take_credit(slot, link, packet);
 }
 
 CUresult vgpu_serve_vgpuPacketIn(struct vgpu_job *job, const vgpuPacket *packet)
@@ -73,7 +73,7 @@ CUresult vgpu_serve_vgpuPacketIn(struct vgpu_job *job, const vgpuPacket *packet)
     vgpu_job_read_bulk(job, job->runner->chunk);
     pthread_mutex_lock(&engine->lock);
     bool is_good =
-        vgpu_transfer_engine_take(engine, VGPU_BY_CLIENT, packet, job->runner->chunk, size);
+        vgpu_transfer_engine_take(engine, VGPU_THROUGH_CLIENT, packet, job->runner->chunk, size);
     pthread_mutex_unlock(&engine->lock);
     return is_good ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
@@ -97,7 +97,7 @@ CUresult vgpu_serve_vgpuTransferSweep(struct vgpu_job *job)
     return engine ? VGPU_AWAY(job, await_whole_lap(engine)) : CUDA_SUCCESS;
 }
 
-/* Its bytes are the runner's chunk. This goes away from the lock. */
+/* Its bytes are the runner's chunk. Releases the engine's lock. */
 static void send_packet(struct vgpu_job *job, const struct vgpu_transfer_endpoint *endpoint,
                         vgpuPacket packet, size_t size)
 {
@@ -115,21 +115,21 @@ static bool follow_device(struct vgpu_transfer_slot *slot)
     return endpoint->passed != before;
 }
 
-static bool ask(struct vgpu_job *job, struct vgpu_transfer_endpoint *endpoint)
+static bool grant_credit(struct vgpu_job *job, struct vgpu_transfer_endpoint *endpoint)
 {
     struct vgpu_host_links *links = &job->session->engine->links;
     if (!endpoint->passed || endpoint->moved == endpoint->chunking.size)
         return false;
-    bool is_astray = !endpoint->attempt || !vgpu_host_links_is_open(links, endpoint->link);
-    if (is_astray && !vgpu_host_links_choose(links, endpoint->plan.farHost, &endpoint->link))
+    bool needs_link = !endpoint->attempt || !vgpu_host_links_is_open(links, endpoint->link);
+    if (needs_link && !vgpu_host_links_choose(links, endpoint->plan.farHost, &endpoint->link))
         return false;
-    endpoint->attempt += is_astray;
+    endpoint->attempt += needs_link;
     uint64_t room = (endpoint->passed - 1 + endpoint->chunking.buffers) * endpoint->chunking.piece;
     uint64_t most = VGPU_MIN(endpoint->chunking.size, room),
              limit = VGPU_MIN(most, endpoint->moved + VGPU_TRANSFER_WINDOW);
     /* With all that was asked for in hand, the source must hear of it to use its buffers again. */
-    if (!is_astray && (limit == endpoint->limit ||
-                       (limit < most && limit - endpoint->limit < VGPU_TRANSFER_WINDOW / 4)))
+    if (!needs_link && (limit == endpoint->limit ||
+                        (limit < most && limit - endpoint->limit < VGPU_TRANSFER_WINDOW / 4)))
         return false;
     endpoint->limit = limit;
     send_packet(
@@ -138,27 +138,27 @@ static bool ask(struct vgpu_job *job, struct vgpu_transfer_endpoint *endpoint)
     return true;
 }
 
-static bool supply(struct vgpu_job *job, struct vgpu_transfer_slot *slot)
+static bool send_bytes(struct vgpu_job *job, struct vgpu_transfer_slot *slot)
 {
     struct vgpu_transfer_endpoint *endpoint = &slot->endpoint;
-    const struct vgpu_credit *want = &slot->want;
-    if (want->ticket != endpoint->plan.ticket)
+    const struct vgpu_credit *credit = &slot->credit;
+    if (credit->ticket != endpoint->plan.ticket)
         return false;
-    if (want->limit > endpoint->chunking.size) {
+    if (credit->limit > endpoint->chunking.size) {
         vgpu_transfer_slot_end(job->session, slot, CUDA_ERROR_INVALID_VALUE);
         return true;
     }
-    if (want->attempt != endpoint->attempt || endpoint->moved < want->received)
-        endpoint->moved = want->received;
-    endpoint->attempt = want->attempt;
-    endpoint->link = want->link;
-    vgpu_transfer_slot_admit(slot, want->received / endpoint->chunking.piece +
+    if (credit->attempt != endpoint->attempt || endpoint->moved < credit->received)
+        endpoint->moved = credit->received;
+    endpoint->attempt = credit->attempt;
+    endpoint->link = credit->link;
+    vgpu_transfer_slot_admit(slot, credit->received / endpoint->chunking.piece +
                                        endpoint->chunking.buffers);
     uint64_t offset = endpoint->moved, piece = offset / endpoint->chunking.piece;
-    if (offset >= want->limit || piece >= endpoint->passed ||
+    if (offset >= credit->limit || piece >= endpoint->passed ||
         !vgpu_host_links_is_open(&job->session->engine->links, endpoint->link))
         return false;
-    size_t size = VGPU_MIN(VGPU_MIN(want->limit, (piece + 1) * endpoint->chunking.piece) - offset,
+    size_t size = VGPU_MIN(VGPU_MIN(credit->limit, (piece + 1) * endpoint->chunking.piece) - offset,
                            VGPU_CHUNK_BYTES);
     memcpy(job->runner->chunk, vgpu_transfer_slot_bytes(slot, offset), size);
     endpoint->moved += size;
@@ -173,12 +173,12 @@ static void report(struct vgpu_job *job, struct vgpu_transfer_slot *slot)
     notification.number = slot->endpoint.plan.slot;
     notification.ticket = slot->endpoint.plan.ticket;
     notification.outcome = (int32_t)slot->endpoint.outcome;
-    bool delivers = !slot->endpoint.is_sink && !slot->endpoint.chunking.size;
+    bool writes_back = !slot->endpoint.is_sink && !slot->endpoint.chunking.size;
     slot->endpoint = (struct vgpu_transfer_endpoint){0};
     struct vgpu_transfer_engine *engine = job->session->engine;
     vgpu_transfer_engine_count_endpoint(engine, -1);
     pthread_mutex_unlock(&engine->lock);
-    if (delivers)
+    if (writes_back)
         vgpu_write_back_all_unlocked(job);
     vgpu_job_send_now(job, VGPU__CUDA__METHOD__METHOD_vgpuTransferDone, &notification.base);
     pthread_mutex_lock(&engine->lock);
@@ -197,7 +197,7 @@ static bool step(struct vgpu_job *job, struct vgpu_transfer_slot *slot)
     }
     if (endpoint->is_ended || !endpoint->chunking.size)
         return has_moved;
-    return (endpoint->is_sink ? ask(job, endpoint) : supply(job, slot)) || has_moved;
+    return (endpoint->is_sink ? grant_credit(job, endpoint) : send_bytes(job, slot)) || has_moved;
 }
 
 static enum vgpu_poll_result move_transfers(struct vgpu_job *job)

@@ -81,7 +81,7 @@ void vgpu_transfer_slots_forget_context(struct vgpu_session *session, uint64_t c
         endpoint.mark_count = endpoint.passed = 0;
         endpoint.is_ended = endpoint.plan.ticket;
         *slot = (struct vgpu_transfer_slot){
-            .endpoint = endpoint, .want = slot->want, .far_end = slot->far_end};
+            .endpoint = endpoint, .credit = slot->credit, .far_end = slot->far_end};
         vgpu_transfer_engine_wake(engine);
     }
     unlock_engine(engine);
@@ -110,7 +110,7 @@ static void refund(struct vgpu_job *job, const struct vgpu_transfer_slot *gone)
     vgpu_charge_drop(job->session, gone->charge);
 }
 
-static CUresult furnish(struct vgpu_job *job, struct vgpu_transfer_slot *made)
+static CUresult allocate_slot(struct vgpu_job *job, struct vgpu_transfer_slot *made)
 {
     struct vgpu_context *context;
     VGPU_CUDA_TRY(vgpu_charge_open(job, VGPU_ON_HOST, size_of_pages(made), &made->charge));
@@ -136,7 +136,7 @@ CUresult vgpu_serve_vgpuTransferSlotOpen(struct vgpu_job *job, unsigned int numb
     struct vgpu_transfer_slot made = {.context = capacity ? vgpu_job_home(job) : 0,
                                       .capacity = capacity};
     refund(job, &old);
-    CUresult result = capacity ? furnish(job, &made) : CUDA_SUCCESS;
+    CUresult result = capacity ? allocate_slot(job, &made) : CUDA_SUCCESS;
     if (result != CUDA_SUCCESS)
         refund(job, &made);
     lock_engine(job->session);
@@ -179,7 +179,7 @@ static CUresult mark(const struct vgpu_transfer_slot *slot, unsigned count, CUst
     return vgpu_word_record(&slot->pages->progress, count, stream);
 }
 
-/* On a copy of the slot, since it runs away from the locks. A source's last wait is for word that
+/* On a copy of the slot, since it runs without the locks. A source's last wait is for word that
  * the sink has it all, and a sink with no bytes has only that one. */
 static CUresult queue_work(const struct vgpu_transfer_slot *slot, CUevent after, CUstream stream)
 {
@@ -250,7 +250,8 @@ void vgpu_transfer_slots_note_refusal(struct vgpu_job *job, const ProtobufCMessa
     unlock_engine(engine);
 }
 
-/* With the transfer engine's lock, which it lets go of. `stream` is null for the slot's own. */
+/* With the transfer engine's lock, which it releases meanwhile. `stream` is null for the slot's
+ * own. */
 static CUresult queue_endpoint(struct vgpu_job *job, struct vgpu_transfer_slot *slot, CUevent after,
                                const CUstream *stream)
 {

@@ -24,9 +24,9 @@ struct vgpu_transfer_endpoint {
     /* The steps that its stream counts. A sink's first shows that it has got to the copy. */
     unsigned mark_count, passed;
     uint64_t moved;   /* the bytes received, or sent */
-    uint64_t limit;   /* as a sink last asked */
-    unsigned attempt; /* the same; it grows when the bytes must take another way */
-    uint64_t link;    /* the way, as in host_link.h */
+    uint64_t limit;   /* a sink's latest credit ends here */
+    unsigned attempt; /* grows when the bytes must take another link */
+    uint64_t link;    /* see host_link.h */
 };
 
 /* A sink's latest request, which may come before the source has heard of the transfer. */
@@ -35,7 +35,7 @@ struct vgpu_credit {
     unsigned attempt;
 };
 
-/* Word of the other endpoint's end, which may overtake this endpoint. */
+/* How the other endpoint ended. It may arrive before this endpoint has begun. */
 struct vgpu_far_end {
     uint64_t ticket;
     CUresult outcome;
@@ -55,7 +55,7 @@ struct vgpu_transfer_slot {
     struct vgpu_charge *charge;
     bool is_opening;
     struct vgpu_transfer_endpoint endpoint;
-    struct vgpu_credit want;
+    struct vgpu_credit credit;
     struct vgpu_far_end far_end;
 };
 
@@ -76,12 +76,12 @@ void vgpu_transfer_slot_end(struct vgpu_session *session, struct vgpu_transfer_s
 
 /* The rest need the session's lock, and take the transfer engine's themselves. */
 
-/* After a call that failed: if it was an endpoint that never got to its slot, that is reported too.
+/* After a failed call. If it was to begin an endpoint and never claimed the slot, reports its end.
  */
 void vgpu_transfer_slots_note_refusal(struct vgpu_job *job, const ProtobufCMessage *request,
                                       CUresult why);
 
-/* Before the driver destroys a context, which would wait for its gates; and after. */
+/* `end` opens the context's gates before the driver destroys it, and `forget` comes after. */
 void vgpu_transfer_slots_end_context(struct vgpu_session *session, uint64_t context);
 void vgpu_transfer_slots_forget_context(struct vgpu_session *session, uint64_t context);
 

@@ -41,7 +41,7 @@ nvmlReturn_t vgpu_serve_nvmlDeviceGetMemoryInfo_v2(struct vgpu_query *query, nvm
 }
 
 /* Sets `count` to how many there are, and says whether the caller had room for them. */
-static nvmlReturn_t settle_count(unsigned *count, unsigned found, const void *array)
+static nvmlReturn_t report_count(unsigned *count, unsigned found, const void *array)
 {
     bool fits = found == 0 || (array && found <= *count);
     *count = found;
@@ -67,7 +67,7 @@ nvmlReturn_t vgpu_serve_nvmlDeviceGetComputeRunningProcesses_v3(struct vgpu_quer
                                                VGPU_NVML_NO_INSTANCE, VGPU_NVML_NO_INSTANCE};
         found++;
     }
-    return settle_count(infoCount, found, infos);
+    return report_count(infoCount, found, infos);
 }
 
 static bool find_occupant(const struct vgpu_account *account, bool by_worker, unsigned pid,
@@ -116,5 +116,5 @@ nvmlReturn_t vgpu_serve_nvmlDeviceGetProcessUtilization(struct vgpu_query *query
             utilization[found] = all[i];
         found++;
     }
-    return found ? settle_count(processSamplesCount, found, utilization) : NVML_ERROR_NOT_FOUND;
+    return found ? report_count(processSamplesCount, found, utilization) : NVML_ERROR_NOT_FOUND;
 }

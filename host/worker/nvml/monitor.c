@@ -21,16 +21,16 @@ static vgpu_status find_devices(const Vgpu__WorkerStart *start, struct vgpu_view
                                 struct vgpu_error *error)
 {
     for (size_t i = 0; i < start->n_devices; i++) {
-        const Vgpu__HostDevice *wanted = start->devices[i];
-        if (i >= VGPU_COUNT(view->devices) || wanted->ordinal >= VGPU_HOST_DEVICE_MAX)
+        const Vgpu__HostDevice *listed = start->devices[i];
+        if (i >= VGPU_COUNT(view->devices) || listed->ordinal >= VGPU_HOST_DEVICE_MAX)
             return vgpu_fail(error, VGPU_PROTOCOL, "the daemon named too many devices");
         struct vgpu_view_device *device = &view->devices[view->device_count++];
-        device->ordinal = wanted->ordinal;
-        device->memory = wanted->memory;
-        nvmlReturn_t result = vgpu_nvml.nvmlDeviceGetHandleByUUID(wanted->uuid, &device->handle);
+        device->ordinal = listed->ordinal;
+        device->memory = listed->memory;
+        nvmlReturn_t result = vgpu_nvml.nvmlDeviceGetHandleByUUID(listed->uuid, &device->handle);
         if (result != NVML_SUCCESS)
             return vgpu_fail(error, VGPU_NOT_FOUND, "%s cannot find the device %s (error %d)",
-                             start->nvml, wanted->uuid, (int)result);
+                             start->nvml, listed->uuid, (int)result);
     }
     return VGPU_OK;
 }

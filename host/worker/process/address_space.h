@@ -1,5 +1,5 @@
 /* Makes this process's later mappings, and so the driver's device addresses, fall in a window that
- * the client holds empty. Call it while there is one thread, before the driver is loaded. */
+ * the client keeps reserved. Call it while there is one thread, before the driver is loaded. */
 #ifndef VGPU_WORKER_PROCESS_ADDRESS_SPACE_H
 #define VGPU_WORKER_PROCESS_ADDRESS_SPACE_H
 
@@ -11,18 +11,19 @@ enum {
     VGPU_GAP_MAX = 256
 };
 
-/* What it holds empty. All zero is nothing. */
+/* The ranges that this process has reserved. All zero is none. */
 struct vgpu_address_space {
     size_t count;
     struct vgpu_window at[VGPU_GAP_MAX];
 };
 
-/* False, with nothing changed, if the window is in use here or out of the kernel's reach. */
+/* False, with nothing changed, if the window is in use here or Linux would not map there. */
 bool vgpu_address_space_confine(struct vgpu_address_space *address_space,
                                 struct vgpu_window window);
 
-/* The driver also uses fixed low addresses, the same on every host. This holds the first of them
- * empty, so that each of a program's hosts starts at another. The first holds none. */
+/* The driver also uses fixed low addresses, the same on every host. This reserves the lowest of
+ * them, by a length that depends on the host's index, so that a program's hosts don't overlap. Host
+ * 0 reserves none. */
 void vgpu_address_space_reserve_low(unsigned host_index);
 
 bool vgpu_address_space_holds(const struct vgpu_address_space *address_space,

@@ -22,7 +22,7 @@ VGPU_MUST_CHECK vgpu_status vgpu_driver_load(void *library, const char *path,
 /* Its UUID, as nvidia-smi writes it. */
 void vgpu_driver_name_device(CUdevice device, char text[VGPU_UUID_TEXT_BYTES]);
 
-/* Whether its kernels can reach this process's ordinary memory, in spite of hmm.c. */
+/* Whether its kernels can access this process's ordinary memory, in spite of hmm.c. */
 bool vgpu_driver_has_pageable_access(CUdevice device);
 
 #endif

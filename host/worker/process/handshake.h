@@ -1,5 +1,5 @@
-/* Connections that have named this session, while they prove its key. Nothing here waits, so one
- * that stalls holds up no other. For the main thread. */
+/* Incoming connections that have named this session and have yet to prove its key. Nothing here
+ * waits, so one that stalls holds up no other. For the main thread. */
 #ifndef VGPU_WORKER_PROCESS_HANDSHAKE_H
 #define VGPU_WORKER_PROCESS_HANDSHAKE_H
 
@@ -12,23 +12,23 @@ enum {
     VGPU_HANDSHAKE_MAX = 8
 };
 
-struct vgpu_caller {
-    SSL *tls; /* null for a free place */
+struct vgpu_incoming {
+    SSL *tls; /* null for a free slot */
     int fd;
     int64_t deadline;
     Vgpu__Transport transport;
     Vgpu__Purpose purpose;
     bool is_proven;
-    struct vgpu_heartbeat beat; /* what one for the heartbeat connection or to resume opens with */
-    size_t beat_size;
+    struct vgpu_heartbeat heartbeat; /* a heartbeat or resuming connection sends this first */
+    size_t heartbeat_size;
 };
 
 /* All zero is an empty one. */
 struct vgpu_handshakes {
-    struct vgpu_caller callers[VGPU_HANDSHAKE_MAX];
+    struct vgpu_incoming pending[VGPU_HANDSHAKE_MAX];
 };
 
-/* Takes the descriptor from a WorkerChannel. If there is no place, the oldest caller loses its. */
+/* Takes the descriptor from a WorkerChannel. If no slot is free, closes the oldest connection. */
 VGPU_MUST_CHECK vgpu_status vgpu_handshakes_begin(struct vgpu_handshakes *handshakes,
                                                   const struct vgpu_session_key *key,
                                                   struct vgpu_worker_ipc_message *message);
@@ -37,10 +37,11 @@ VGPU_MUST_CHECK vgpu_status vgpu_handshakes_begin(struct vgpu_handshakes *handsh
 int64_t vgpu_handshakes_poll(const struct vgpu_handshakes *handshakes,
                              struct pollfd fds[VGPU_HANDSHAKE_MAX]);
 
-/* After the poll. True once the caller in that place is through, and `*out` then owns it. */
-bool vgpu_handshakes_step(struct vgpu_handshakes *handshakes, size_t place, bool has_input,
-                          struct vgpu_caller *out);
+/* After the poll. True once the connection in that slot has finished its handshake, and `*out` then
+ * owns it. */
+bool vgpu_handshakes_step(struct vgpu_handshakes *handshakes, size_t slot, bool has_input,
+                          struct vgpu_incoming *out);
 
-void vgpu_caller_dismiss(struct vgpu_caller *caller);
+void vgpu_incoming_close(struct vgpu_incoming *connection);
 
 #endif

@@ -17,60 +17,64 @@ void vgpu_heartbeats_poll(const struct vgpu_heartbeats *heartbeats,
 {
     for (size_t i = 0; i < VGPU_HEARTBEATS_POLL_COUNT; i++)
         fds[i] = (struct pollfd){.fd = -1};
-    fds[0] = heartbeats->caller.tls ? (struct pollfd){heartbeats->caller.fd, POLLIN, 0}
-                                    : (struct pollfd){heartbeats->liveness_socket, POLLRDHUP, 0};
+    fds[0] = heartbeats->connection.tls
+                 ? (struct pollfd){heartbeats->connection.fd, POLLIN, 0}
+                 : (struct pollfd){heartbeats->liveness_socket, POLLRDHUP, 0};
     if (heartbeats->stream)
         vgpu_resumable_poll(heartbeats->stream, fds + 1);
 }
 
-static void lose_caller(struct vgpu_heartbeats *heartbeats)
+static void lose_connection(struct vgpu_heartbeats *heartbeats)
 {
-    vgpu_caller_dismiss(&heartbeats->caller);
-    heartbeats->has_lost_caller = true;
+    vgpu_incoming_close(&heartbeats->connection);
+    heartbeats->has_lost_connection = true;
 }
 
 /* Only a client that asks and never reads can fill the socket. */
-static bool send_beat(const struct vgpu_heartbeats *heartbeats, const struct vgpu_caller *caller)
+static bool send_heartbeat(const struct vgpu_heartbeats *heartbeats,
+                           const struct vgpu_incoming *connection)
 {
-    struct vgpu_heartbeat beat = vgpu_resumable_heartbeat(heartbeats->stream);
-    beat.flags |= heartbeats->is_leaving ? VGPU_HEARTBEAT_LEAVING : 0;
-    return vgpu_tls_send(caller->tls, &beat, sizeof beat, 0) == VGPU_OK;
+    struct vgpu_heartbeat heartbeat = vgpu_resumable_heartbeat(heartbeats->stream);
+    heartbeat.flags |= heartbeats->is_leaving ? VGPU_HEARTBEAT_LEAVING : 0;
+    return vgpu_tls_send(connection->tls, &heartbeat, sizeof heartbeat, 0) == VGPU_OK;
 }
 
 static void answer(struct vgpu_heartbeats *heartbeats)
 {
-    if (heartbeats->caller.tls && !send_beat(heartbeats, &heartbeats->caller))
-        lose_caller(heartbeats);
+    if (heartbeats->connection.tls && !send_heartbeat(heartbeats, &heartbeats->connection))
+        lose_connection(heartbeats);
 }
 
-static vgpu_status take_beat(struct vgpu_heartbeats *heartbeats)
+static vgpu_status take_heartbeat(struct vgpu_heartbeats *heartbeats)
 {
-    struct vgpu_heartbeat beat = heartbeats->caller.beat;
-    heartbeats->caller.beat_size = 0;
-    heartbeats->is_leaving |= (beat.flags & VGPU_HEARTBEAT_LEAVING) != 0;
-    if (beat.flags & VGPU_HEARTBEAT_ASKS)
+    struct vgpu_heartbeat heartbeat = heartbeats->connection.heartbeat;
+    heartbeats->connection.heartbeat_size = 0;
+    heartbeats->is_leaving |= (heartbeat.flags & VGPU_HEARTBEAT_LEAVING) != 0;
+    if (heartbeat.flags & VGPU_HEARTBEAT_ASKS)
         answer(heartbeats);
-    return vgpu_resumable_acknowledge(heartbeats->stream, beat.received);
+    return vgpu_resumable_acknowledge(heartbeats->stream, heartbeat.received);
 }
 
 /* One record at a time, so that a flood can't keep the main thread from its IPC socket. */
-static vgpu_status hear(struct vgpu_heartbeats *heartbeats)
+static vgpu_status receive(struct vgpu_heartbeats *heartbeats)
 {
-    struct vgpu_caller *caller = &heartbeats->caller;
+    struct vgpu_incoming *connection = &heartbeats->connection;
     do {
-        vgpu_status status = vgpu_tls_receive(caller->tls, &caller->beat, sizeof caller->beat,
-                                              &caller->beat_size, 0);
+        vgpu_status status =
+            vgpu_tls_receive(connection->tls, &connection->heartbeat, sizeof connection->heartbeat,
+                             &connection->heartbeat_size, 0);
         if (status == VGPU_OK)
-            VGPU_TRY(take_beat(heartbeats));
+            VGPU_TRY(take_heartbeat(heartbeats));
         else if (status != VGPU_TIMEOUT)
-            lose_caller(heartbeats);
-    } while (caller->tls && SSL_pending(caller->tls));
+            lose_connection(heartbeats);
+    } while (connection->tls && SSL_pending(connection->tls));
     return VGPU_OK;
 }
 
 static vgpu_status report(struct vgpu_heartbeats *heartbeats)
 {
-    bool is_suspended = heartbeats->has_lost_caller || !vgpu_resumable_is_up(heartbeats->stream);
+    bool is_suspended =
+        heartbeats->has_lost_connection || !vgpu_resumable_is_up(heartbeats->stream);
     if (is_suspended && heartbeats->is_leaving)
         return VGPU_CLOSED;
     if (is_suspended == heartbeats->is_suspended)
@@ -82,45 +86,47 @@ static vgpu_status report(struct vgpu_heartbeats *heartbeats)
                                 &news.base, -1, VGPU_NEVER);
 }
 
-vgpu_status vgpu_heartbeats_tend(struct vgpu_heartbeats *heartbeats,
-                                 const struct pollfd fds[VGPU_HEARTBEATS_POLL_COUNT])
+vgpu_status vgpu_heartbeats_serve(struct vgpu_heartbeats *heartbeats,
+                                  const struct pollfd fds[VGPU_HEARTBEATS_POLL_COUNT])
 {
     if (!heartbeats->stream)
         return fds[0].revents ? VGPU_CLOSED : VGPU_OK;
     if (fds[0].revents)
-        VGPU_TRY(hear(heartbeats));
+        VGPU_TRY(receive(heartbeats));
     if (vgpu_resumable_tend(heartbeats->stream, fds + 1))
         answer(heartbeats);
     return report(heartbeats);
 }
 
 /* The answer says where the client must go on, so nothing more may be received once it is made. */
-static vgpu_status resume(struct vgpu_heartbeats *heartbeats, struct vgpu_caller *caller)
+static vgpu_status resume(struct vgpu_heartbeats *heartbeats, struct vgpu_incoming *connection)
 {
     vgpu_resumable_suspend(heartbeats->stream);
     vgpu_status status = VGPU_OK;
-    if (send_beat(heartbeats, caller)) {
-        status = vgpu_resumable_resume(heartbeats->stream, caller->fd, caller->beat.received);
-        caller->fd = -1;
+    if (send_heartbeat(heartbeats, connection)) {
+        status = vgpu_resumable_resume(heartbeats->stream, connection->fd,
+                                       connection->heartbeat.received);
+        connection->fd = -1;
     }
-    vgpu_caller_dismiss(caller);
+    vgpu_incoming_close(connection);
     return status == VGPU_PROTOCOL ? status : VGPU_OK;
 }
 
-vgpu_status vgpu_heartbeats_take(struct vgpu_heartbeats *heartbeats, struct vgpu_caller *caller)
+vgpu_status vgpu_heartbeats_take(struct vgpu_heartbeats *heartbeats,
+                                 struct vgpu_incoming *connection)
 {
-    if (!heartbeats->stream || caller->beat.attempt <= heartbeats->attempt) {
-        vgpu_caller_dismiss(caller);
+    if (!heartbeats->stream || connection->heartbeat.attempt <= heartbeats->attempt) {
+        vgpu_incoming_close(connection);
         return VGPU_OK;
     }
-    heartbeats->attempt = caller->beat.attempt;
-    if (caller->purpose == VGPU__PURPOSE__PURPOSE_RESUME) {
-        VGPU_TRY(resume(heartbeats, caller));
+    heartbeats->attempt = connection->heartbeat.attempt;
+    if (connection->purpose == VGPU__PURPOSE__PURPOSE_RESUME) {
+        VGPU_TRY(resume(heartbeats, connection));
     } else {
-        vgpu_caller_dismiss(&heartbeats->caller);
-        heartbeats->caller = *caller;
-        heartbeats->has_lost_caller = false;
-        VGPU_TRY(take_beat(heartbeats));
+        vgpu_incoming_close(&heartbeats->connection);
+        heartbeats->connection = *connection;
+        heartbeats->has_lost_connection = false;
+        VGPU_TRY(take_heartbeat(heartbeats));
     }
     return report(heartbeats);
 }

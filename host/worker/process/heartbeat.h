@@ -1,6 +1,7 @@
-/* Whether the client is still there. Over tls this keeps the channel's stream: it answers the
- * client's heartbeats, takes its new connections, and tells the daemon, which times the grace
- * period, when the stream breaks and mends. It ends the session by failing. For the main thread. */
+/* Tells whether the client is still there. Over TLS it also keeps the resumable stream going: it
+ * answers the client's heartbeats, takes its new connections, and tells the daemon when the stream
+ * breaks and resumes. The daemon times the grace period. If a function here fails, the session
+ * ends. For the main thread. */
 #ifndef VGPU_WORKER_PROCESS_HEARTBEAT_H
 #define VGPU_WORKER_PROCESS_HEARTBEAT_H
 
@@ -13,10 +14,10 @@ enum {
 
 struct vgpu_heartbeats {
     int liveness_socket;           /* a socket whose hang-up is the client's end, or -1 */
-    struct vgpu_resumable *stream; /* null unless the session can resume */
-    struct vgpu_caller caller;
+    struct vgpu_resumable *stream; /* null unless the transport is TLS */
+    struct vgpu_incoming connection;
     uint32_t attempt;
-    bool has_lost_caller, is_suspended, is_leaving;
+    bool has_lost_connection, is_suspended, is_leaving;
 };
 
 #define VGPU_HEARTBEATS_INIT                                                                       \
@@ -30,11 +31,11 @@ VGPU_MUST_CHECK vgpu_status vgpu_heartbeats_follow(struct vgpu_heartbeats *heart
 
 void vgpu_heartbeats_poll(const struct vgpu_heartbeats *heartbeats,
                           struct pollfd fds[VGPU_HEARTBEATS_POLL_COUNT]);
-VGPU_MUST_CHECK vgpu_status vgpu_heartbeats_tend(
+VGPU_MUST_CHECK vgpu_status vgpu_heartbeats_serve(
     struct vgpu_heartbeats *heartbeats, const struct pollfd fds[VGPU_HEARTBEATS_POLL_COUNT]);
 
-/* Takes over one who came through the door for heartbeats, or to resume. */
+/* Takes over a connection that has finished its handshake, and is for heartbeats or to resume. */
 VGPU_MUST_CHECK vgpu_status vgpu_heartbeats_take(struct vgpu_heartbeats *heartbeats,
-                                                 struct vgpu_caller *caller);
+                                                 struct vgpu_incoming *connection);
 
 #endif

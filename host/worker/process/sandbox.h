@@ -22,8 +22,9 @@ VGPU_MUST_CHECK vgpu_status vgpu_sandbox_enter(const Vgpu__Sandbox *sandbox, con
                                                struct vgpu_sandbox_gaps *gaps,
                                                struct vgpu_error *error);
 
-/* Its parts. Each is VGPU_NOT_FOUND if the kernel lacks the means, and leaves the cause in errno.
- * The rules for files are made while the worker can still open them all, and applied later. */
+/* The steps of that. Each returns VGPU_NOT_FOUND if the kernel lacks the feature, and leaves the
+ * cause in errno. The rules for files are made while the worker can still open them all, and
+ * applied later. */
 VGPU_MUST_CHECK vgpu_status vgpu_sandbox_list_files(const Vgpu__Sandbox *sandbox,
                                                     const char *library, int *ruleset);
 VGPU_MUST_CHECK vgpu_status vgpu_sandbox_limit_files(int ruleset);

@@ -1,4 +1,5 @@
-/* A worker's place in its tenant's account. It does not change once the session has begun. */
+/* The session's tenant: its account, its devices and its settings. It does not change once the
+ * session has begun. */
 #ifndef VGPU_WORKER_PROCESS_TENANCY_H
 #define VGPU_WORKER_PROCESS_TENANCY_H
 

@@ -6,14 +6,16 @@
 
 #include "host/worker/core/job.h"
 
-/* Before a node is made. Refuses one that could never fit. It may go away. */
+/* Before a node is made. Refuses one that could never fit. May release the lock. */
 CUresult vgpu_graph_memory_expect(struct vgpu_job *job, CUdevice device, uint64_t bytes);
 
-/* Around a launch or an upload. The first may go away, and the second returns `result`. */
+/* Before and after a launch or an upload. `admit` may release the lock, and `note` returns
+ * `result`. */
 CUresult vgpu_graph_memory_admit(struct vgpu_job *job, CUgraphExec executable, CUstream stream);
 CUresult vgpu_graph_memory_note(struct vgpu_job *job, CUresult result);
 
-/* The first goes away, and the second refunds what it let go of. */
+/* `trim` has the driver free unused memory, and releases the lock. `refresh` refunds what was
+ * freed. */
 void vgpu_graph_memory_trim(struct vgpu_job *job, CUdevice device);
 void vgpu_graph_memory_refresh(struct vgpu_session *session);
 

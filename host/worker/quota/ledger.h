@@ -30,7 +30,7 @@ struct vgpu_charge {
     struct vgpu_kept kept; /* other memory that this keeps alive */
 };
 
-/* What is charged on a device, but for managed memory. The meter reads it without the lock. */
+/* What is charged on a device, not counting managed memory. The meter reads it without the lock. */
 struct vgpu_tally {
     _Atomic uint64_t resident;
     _Atomic uint64_t peak; /* since the meter last cleared it */

@@ -6,16 +6,16 @@
 
 #include "host/worker/core/session.h"
 
-/* Before the sandbox, whose user may not reach the library. A failure shows in `init`. */
+/* Before the sandbox, whose user may be unable to open the library. A failure shows in `init`. */
 void vgpu_meter_load(const char *nvml);
 
 VGPU_MUST_CHECK vgpu_status vgpu_meter_start(struct vgpu_session *session);
 
-/* Reads NVML at once, if there is a quota, and gives how far that leaves the session past it. It
+/* Reads NVML at once, if there is a quota, and returns by how much the session exceeds it. It
  * may block, so call it without the session's lock. */
 uint64_t vgpu_meter_update(struct vgpu_session *session);
 
-/* Its parts, for the probe. `read` gives what this process holds, with no managed memory. */
+/* For assumptions.c. `read` gives what this process holds, not counting managed memory. */
 VGPU_MUST_CHECK vgpu_status vgpu_meter_init(struct vgpu_error *error);
 bool vgpu_meter_read(const char *uuid, uint64_t *bytes);
 

@@ -52,7 +52,7 @@ static uint64_t cost_of(CUlimit limit, size_t value, uint64_t threads)
 }
 
 /* With the limits of `current`, or else the usual ones. */
-static uint64_t reckon(uint64_t threads, const struct vgpu_context *current)
+static uint64_t estimate(uint64_t threads, const struct vgpu_context *current)
 {
     uint64_t bytes = threads * ALLOWANCE_PER_THREAD;
     for (CUlimit limit = 0; limit < VGPU_COUNT(USUAL_LIMITS); limit++) {
@@ -71,7 +71,7 @@ CUresult vgpu_overhead_open(struct vgpu_job *job, CUdevice device, bool is_green
 {
     uint64_t bytes = GREEN_BYTES;
     if (!is_green)
-        bytes = vgpu_bytes_sum(reckon(count_threads(device), NULL),
+        bytes = vgpu_bytes_sum(estimate(count_threads(device), NULL),
                                job->session->ledger->library_bytes);
     return vgpu_charge_open(job, device, bytes, out);
 }
@@ -92,7 +92,7 @@ void vgpu_overhead_attach(struct vgpu_job *job, uint64_t id, struct vgpu_charge 
     if (vgpu_objects_home(&job->session->objects, id) != id)
         return;
     context->overhead->threads = count_threads(context->device);
-    context->overhead->own_bytes = reckon(context->overhead->threads, NULL);
+    context->overhead->own_bytes = estimate(context->overhead->threads, NULL);
     vgpu_overhead_measure(job, id);
 }
 
@@ -110,7 +110,7 @@ static struct vgpu_context *enter_home(struct vgpu_job *job, uint64_t id)
 /* False if the charge would have to grow by more than `prepaid`, and past the quota. */
 static bool recharge(struct vgpu_session *session, struct vgpu_context *context, uint64_t prepaid)
 {
-    uint64_t own = reckon(context->overhead->threads, context);
+    uint64_t own = estimate(context->overhead->threads, context);
     uint64_t total = vgpu_bytes_sum(own, session->ledger->library_bytes);
     if (!vgpu_charge_try(session, context->overhead->charge, total - VGPU_MIN(total, prepaid)))
         return false;

@@ -89,7 +89,7 @@ void vgpu_pending_frees_refresh(struct vgpu_job *job)
     }
 }
 
-/* The oldest, so that another thread's new ones can't keep it from its turn. */
+/* The oldest, so that another thread's new ones can't starve it. */
 static struct vgpu_pending_free *take_oldest(struct vgpu_session *session)
 {
     struct vgpu_pending_free *pending = LIST_FIRST(&session->ledger->frees);

@@ -1,5 +1,5 @@
 /* Stream-ordered frees that their streams may not have reached, so that the driver still has the
- * memory. They are followed only under a quota. All of this needs the session's lock. */
+ * memory. They are tracked only under a quota. All of this needs the session's lock. */
 #ifndef VGPU_WORKER_QUOTA_PENDING_FREE_H
 #define VGPU_WORKER_QUOTA_PENDING_FREE_H
 
@@ -9,7 +9,8 @@
 /* After a free in the stream that the job names. Keeps the charge alive until that is reached. */
 void vgpu_pending_frees_add(struct vgpu_job *job, CUstream stream, struct vgpu_charge *charge);
 
-/* Both forget those that have been reached. The second first goes away to wait for them all. */
+/* Both refund the frees that have been reached. `await` first waits for all, and releases the lock.
+ */
 void vgpu_pending_frees_refresh(struct vgpu_job *job);
 void vgpu_pending_frees_await(struct vgpu_job *job);
 

@@ -28,7 +28,7 @@ static CUresult send_refusal(struct vgpu_job *job, char *text)
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-static void await_leavers(struct vgpu_job *job)
+static void await_exiting_workers(struct vgpu_job *job)
 {
     vgpu_job_leave(job);
     vgpu_account_await_leavers(job->session->tenancy.account);
@@ -46,7 +46,7 @@ CUresult vgpu_quota_expect_ram(struct vgpu_job *job, uint64_t bytes)
             return CUDA_SUCCESS;
         if (tries)
             break;
-        await_leavers(job);
+        await_exiting_workers(job);
     }
     char held[VGPU_SIZE_TEXT_BYTES], limit[VGPU_SIZE_TEXT_BYTES], text[384];
     vgpu_text_size(now, held);
@@ -86,7 +86,7 @@ uint64_t vgpu_quota_read_meter(struct vgpu_job *job)
 /* The quicker remedies come first. */
 enum remedy {
     TRIM,
-    AWAIT_LEAVERS,
+    AWAIT_EXITING_WORKERS,
     AWAIT_FREES,
     GIVE_UP,
 };
@@ -96,8 +96,8 @@ CUresult vgpu_quota_make_room(struct vgpu_job *job, CUdevice device, uint64_t by
 {
     enum remedy remedy = bytes > vgpu_ledger_limit(job->session, device) ? GIVE_UP : (*tries)++;
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
-    if (remedy == AWAIT_LEAVERS) {
-        await_leavers(job);
+    if (remedy == AWAIT_EXITING_WORKERS) {
+        await_exiting_workers(job);
     } else if (device != VGPU_ON_HOST) {
         if (remedy == AWAIT_FREES)
             vgpu_pending_frees_await(job);

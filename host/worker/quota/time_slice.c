@@ -13,8 +13,8 @@ enum {
 };
 
 #define BATCH_TIME (10 * VGPU_MILLISECOND)
-/* A waiting launch looks up this often, for what rings no bell. */
-#define GLANCE (5 * VGPU_MILLISECOND)
+/* A waiting launch rechecks this often, since not every change rings the seat's bell. */
+#define RECHECK_INTERVAL (5 * VGPU_MILLISECOND)
 /* Work that shows no progress may be waiting for a later launch, and nothing tells that from a long
  * kernel. So after a patience that grows to fit the session's kernels, launches trickle through. */
 #define LEAST_PATIENCE VGPU_SECOND
@@ -221,7 +221,7 @@ static void pass(struct vgpu_session *session, struct vgpu_time_slice_state *sta
 static void await_bell(struct vgpu_job *job, uint32_t seen)
 {
     vgpu_job_leave(job);
-    vgpu_seat_await(job->session->tenancy.seat, seen, GLANCE);
+    vgpu_seat_await(job->session->tenancy.seat, seen, RECHECK_INTERVAL);
     vgpu_job_return(job);
 }
 

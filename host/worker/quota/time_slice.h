@@ -1,7 +1,9 @@
-/* The worker's side of host/daemon/tenant/schedule.h. While its tenant is free, a launch costs one
- * look at the gate. Otherwise it waits for the tenant's time slice, and an event follows it, by
- * which a GPU timer thread times the work until it drains. Only about 10 ms of work is let in at
- * once, since what is in the device's queue can't be taken back when the time slice ends.
+/* Makes launches keep to the tenant's time slices; host/daemon/tenant/schedule.h grants those.
+ *
+ * While the tenant has no rival and no cap, a launch only reads the gate. Otherwise it waits for
+ * the tenant's time slice, and is followed by a marker (core/completion.h). The GPU timer polls the
+ * markers, and charges the tenant for the time until the work drains. Only about 10 ms of work is
+ * admitted at once, since work in the device's queue can't be withdrawn when the time slice ends.
  *
  * All of this needs the session's lock. */
 #ifndef VGPU_WORKER_QUOTA_TIME_SLICE_H
@@ -16,14 +18,15 @@ struct vgpu_time_slice {
     struct vgpu_marker *start; /* recorded before the launch, or null */
 };
 
-/* May go away, as VGPU_AWAY does. `context` is the stream's. */
+/* Before the launch. May release the lock. `context` is the stream's. */
 struct vgpu_time_slice vgpu_time_slice_take(struct vgpu_job *job, uint64_t context,
                                             CUstream stream);
 
 /* After the launch. Returns its result. */
 CUresult vgpu_time_slice_note(struct vgpu_job *job, struct vgpu_time_slice slice, CUresult result);
 
-/* Evaluates a launch into the stream that the job names, in the tenant's time slice, and away. */
+/* Evaluates a launch into the stream that the job names, in the tenant's time slice and without the
+ * lock. */
 #define VGPU_IN_TIME_SLICE(job, stream, launch)                                                    \
     ({                                                                                             \
         struct vgpu_time_slice slice_ =                                                            \

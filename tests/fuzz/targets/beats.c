@@ -35,7 +35,7 @@ static struct input input;
 static SSL_CTX *context;
 static uint8_t stream[STREAM_MAX + PIECE_MAX];
 
-/* The linker puts these in place of TLS and of the daemon. */
+/* The linker puts these in slot of TLS and of the daemon. */
 
 vgpu_status __wrap_vgpu_tls_receive(SSL *tls, char *bytes, size_t size, size_t *filled,
                                     int64_t end);
@@ -72,20 +72,20 @@ int LLVMFuzzerInitialize(int *count, char ***words)
     return 0;
 }
 
-static vgpu_status tend(struct trial *trial, bool has_beat)
+static vgpu_status serve(struct trial *trial, bool has_heartbeat)
 {
     struct pollfd fds[VGPU_HEARTBEATS_POLL_COUNT];
     vgpu_heartbeats_poll(&trial->heartbeats, fds);
     poll(fds + 1, VGPU_RESUMABLE_POLL_COUNT, 0);
-    fds[0].revents = has_beat && trial->heartbeats.caller.tls ? POLLIN : 0;
-    return vgpu_heartbeats_tend(&trial->heartbeats, fds);
+    fds[0].revents = has_heartbeat && trial->heartbeats.connection.tls ? POLLIN : 0;
+    return vgpu_heartbeats_serve(&trial->heartbeats, fds);
 }
 
 static vgpu_status catch_up(struct trial *trial)
 {
     static uint8_t bytes[PIECE_MAX];
     for (ssize_t got = 1; got > 0;) {
-        VGPU_TRY(tend(trial, false));
+        VGPU_TRY(serve(trial, false));
         got = recv(trial->client, bytes, sizeof bytes, MSG_DONTWAIT);
         HOLDS(got <= 0 || memcmp(bytes, stream + trial->read, (size_t)got) == 0);
         trial->read += got > 0 ? (size_t)got : 0;
@@ -106,10 +106,10 @@ static vgpu_status call(struct trial *trial, Vgpu__Purpose purpose)
 {
     int ends[2];
     HOLDS(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
-    struct vgpu_caller caller = {.tls = SSL_new(context), .fd = ends[0], .purpose = purpose};
-    input_take(&input, &caller.beat, sizeof caller.beat);
-    uint64_t received = caller.beat.received;
-    vgpu_status status = vgpu_heartbeats_take(&trial->heartbeats, &caller);
+    struct vgpu_incoming connection = {.tls = SSL_new(context), .fd = ends[0], .purpose = purpose};
+    input_take(&input, &connection.heartbeat, sizeof connection.heartbeat);
+    uint64_t received = connection.heartbeat.received;
+    vgpu_status status = vgpu_heartbeats_take(&trial->heartbeats, &connection);
     if (purpose == VGPU__PURPOSE__PURPOSE_RESUME &&
         vgpu_socket_wait(ends[1], POLLRDHUP, 0) == VGPU_TIMEOUT) {
         HOLDS(received <= trial->written);
@@ -128,7 +128,7 @@ static vgpu_status take_step(struct trial *trial)
     case SEND:
         return send_some(trial, 1 + input_number(&input, 2));
     case BEAT:
-        return tend(trial, true);
+        return serve(trial, true);
     case NEW_HEARTBEATS:
         return call(trial, VGPU__PURPOSE__PURPOSE_HEARTBEAT);
     case RESUME:
@@ -154,7 +154,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
             status = catch_up(&trial);
     }
     HOLDS(status == VGPU_OK || status == VGPU_PROTOCOL || status == VGPU_CLOSED);
-    vgpu_caller_dismiss(&trial.heartbeats.caller);
+    vgpu_incoming_close(&trial.heartbeats.connection);
     vgpu_resumable_destroy(transport.stream);
     vgpu_close(&trial.client);
     return 0;

@@ -1,4 +1,4 @@
-#include "host/worker/api/function.h"
+#include "host/worker/api/kernel_info.h"
 
 #include <stdlib.h>
 
@@ -55,8 +55,8 @@ CUresult vgpu_function_describe(CUfunction function, bool is_kernel, struct vgpu
     return result == CUDA_ERROR_NOT_SUPPORTED ? CUDA_SUCCESS : result;
 }
 
-/* The worker keeps the layout too, to find each argument in a launch's bytes. */
-static CUresult info_of(struct vgpu_job *job, uint64_t id, CUfunction function, vgpuKernelInfo *out)
+CUresult vgpu_kernel_info_read(struct vgpu_job *job, uint64_t id, CUfunction function,
+                               vgpuKernelInfo *out)
 {
     struct vgpu_layout *layout = NULL;
     vgpuKernelInfo found = {0};
@@ -88,7 +88,7 @@ CUresult vgpu_serve_vgpuDescribeFunction(struct vgpu_job *job, CUfunction functi
     if (vgpu_id_kind(job->function) == VGPU_KERNEL)
         vgpu_context_bind(job, job->stream_context);
     vgpuKernelInfo info;
-    VGPU_CUDA_TRY(info_of(job, job->function, function, &info));
+    VGPU_CUDA_TRY(vgpu_kernel_info_read(job, job->function, function, &info));
     *parameters = info.parameters;
     *count = info.count;
     *maxThreads = info.maxThreads;
@@ -97,35 +97,12 @@ CUresult vgpu_serve_vgpuDescribeFunction(struct vgpu_job *job, CUfunction functi
     return CUDA_SUCCESS;
 }
 
-/* The lookup stands even if this fails; the first launch then asks, and gets the error. */
-static CUresult add_info(struct vgpu_job *job, const CUfunction *function, vgpuKernelInfo *info)
+CUresult vgpu_kernel_info_add(struct vgpu_job *job, const CUfunction *function,
+                              vgpuKernelInfo *info)
 {
     if (function && info)
-        info_of(job, vgpu_pack_handle(&job->coder, VGPU_FUNCTION, *function), *function, info);
-    return CUDA_SUCCESS;
-}
-
-CUresult vgpu_serve_cuModuleGetFunction(struct vgpu_job *job, CUfunction *hfunc, CUmodule hmod,
-                                        const char *name, vgpuKernelInfo *info)
-{
-    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuModuleGetFunction(hfunc, hmod, name)));
-    return add_info(job, hfunc, info);
-}
-
-CUresult vgpu_serve_cuKernelGetFunction(struct vgpu_job *job, CUfunction *pFunc, CUkernel kernel,
-                                        vgpuKernelInfo *info)
-{
-    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuKernelGetFunction(pFunc, kernel)));
-    return add_info(job, pFunc, info);
-}
-
-CUresult vgpu_serve_cuLibraryGetKernel(struct vgpu_job *job, CUkernel *pKernel, CUlibrary library,
-                                       const char *name, vgpuKernelInfo *info)
-{
-    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuLibraryGetKernel(pKernel, library, name)));
-    VGPU_CUDA_TRY(vgpu_job_bind(job, *pKernel));
-    if (info && job->context)
-        info_of(job, job->new_id, (CUfunction)*pKernel, info);
+        vgpu_kernel_info_read(job, vgpu_pack_handle(&job->coder, VGPU_FUNCTION, *function),
+                              *function, info);
     return CUDA_SUCCESS;
 }
 

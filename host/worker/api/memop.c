@@ -1,6 +1,22 @@
-/* Decompression, whose addresses lie inside an array of structs. */
+/* Batches of memory operations and of decompressions, whose addresses lie in arrays of structs. */
+#include "codec/cuda/memop.h"
 #include "host/worker/memory/address_map.h"
+#include "proto/cuda_coders.h"
 #include "proto/worker_bodies.h"
+
+void vgpu_inbound_CUstreamBatchMemOpParams(struct vgpu_coder *coder, const vgpuMemop *sent,
+                                           CUstreamBatchMemOpParams *value)
+{
+    if (vgpu_coder_expect(coder, vgpu_memop_write(sent, value)))
+        vgpu_owns(VGPU_OWNER(coder, struct vgpu_job, coder), sent->address,
+                  vgpu_memop_bytes(sent->operation));
+}
+
+void vgpu_outbound_CUstreamBatchMemOpParams(struct vgpu_coder *coder,
+                                            const CUstreamBatchMemOpParams *value, vgpuMemop *sent)
+{
+    vgpu_coder_expect(coder, vgpu_memop_read(value, sent));
+}
 
 /* The size of the output is only a hint, and may be zero. */
 static bool owns_all(struct vgpu_job *job, const CUmemDecompressParams *one)

@@ -1,0 +1,23 @@
+/* What the stub needs to launch a function without waiting: its parameters' layout and its limits.
+ */
+#ifndef VGPU_WORKER_API_KERNEL_INFO_H
+#define VGPU_WORKER_API_KERNEL_INFO_H
+
+#include "host/worker/core/handles.h"
+#include "proto/session.h"
+
+/* In the current context. The caller frees `*layout`, which a driver before 12.4 leaves alone. */
+CUresult vgpu_function_describe(CUfunction function, bool is_kernel, struct vgpu_layout **layout,
+                                vgpuKernelInfo *limits);
+
+/* The same for the function or kernel with this id. The layout stays with its handle, since the
+ * worker needs it to find each argument in a launch's bytes. Releases the session's lock. */
+CUresult vgpu_kernel_info_read(struct vgpu_job *job, uint64_t id, CUfunction function,
+                               vgpuKernelInfo *out);
+
+/* For a function that a lookup has just returned. The lookup stands even if this fails, since the
+ * first launch then asks again and gets the error. */
+CUresult vgpu_kernel_info_add(struct vgpu_job *job, const CUfunction *function,
+                              vgpuKernelInfo *info);
+
+#endif
