@@ -108,8 +108,7 @@ static void multiply_if_written_back(void *pinned)
     words[0] = words[0] * 10 * words[1];
 }
 
-/* api/callback.c needs a host function to see the stream's writes, and the stream to see its.
- */
+/* api/callback.c needs a host function and its stream to see each other's writes. */
 static CUresult run_callback(struct probe *probe)
 {
     probe->pinned[0] = probe->pinned[1] = 0;

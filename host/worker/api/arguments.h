@@ -6,8 +6,7 @@
 #include "host/worker/core/handles.h"
 
 /* The two ways in which the driver takes arguments; at most one is set. Both last as long as the
- * job.
- */
+ * job. */
 struct vgpu_driver_arguments {
     void **each;
     void **extra;

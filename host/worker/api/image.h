@@ -17,8 +17,7 @@ struct vgpu_jit_call {
 typedef CUresult vgpu_image_loader(struct vgpu_job *job, void *handle, const void *code,
                                    const struct vgpu_jit *jit, uint64_t bytes);
 
-/* Checks the lane's image, has it loaded, and frees it. Needs the session's lock, and releases it.
- */
+/* Checks, loads and frees the lane's image. Needs the session's lock, and releases it. */
 CUresult vgpu_image_load(struct vgpu_job *job, vgpu_image_loader *load, void *handle,
                          struct vgpu_jit_call options);
 

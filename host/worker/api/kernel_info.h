@@ -1,5 +1,4 @@
-/* What the stub needs to launch a function without waiting: its parameters' layout and its limits.
- */
+/* What the stub needs to launch a function without waiting: its parameter layout and limits. */
 #ifndef VGPU_WORKER_API_KERNEL_INFO_H
 #define VGPU_WORKER_API_KERNEL_INFO_H
 

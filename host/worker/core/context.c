@@ -56,8 +56,8 @@ static CUresult create_pages_and_streams(struct vgpu_context_pages **pages,
     return result;
 }
 
-/* These calls may block, so they are made now, while the program waits, and not by a posted call.
- */
+/* These calls may block, so they are made now, while the program waits, and not by
+ * a posted call. */
 static CUresult set_up(struct vgpu_job *job, struct vgpu_context *context)
 {
     VGPU_CUDA_TRY(job->session->hooks->context_init(context));

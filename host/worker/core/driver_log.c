@@ -15,8 +15,8 @@ enum {
 /* The driver's callback has one argument, which the id needs; and a process has one session. */
 static _Atomic(struct vgpu_channel *) the_channel;
 
-/* This runs inside the call that failed, so the line reaches the client before that call's reply.
- */
+/* This runs inside the call that failed, so the line reaches the client before
+ * that call's reply. */
 static void pass_on(void *id, CUlogLevel level, char *text, size_t size)
 {
     Vgpu__Cuda__VgpuLogRequest notification = VGPU__CUDA__VGPU_LOG_REQUEST__INIT;

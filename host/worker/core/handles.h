@@ -53,8 +53,8 @@ static inline struct vgpu_handle *vgpu_handle_find_as(const struct vgpu_job *job
 /* Finds it by the driver's handle. Null for a handle that the program has not been given. */
 struct vgpu_handle *vgpu_handle_of(struct vgpu_job *job, enum vgpu_kind kind, const void *real);
 
-/* For a call that creates an object: check the stub's id before the driver call, and bind it after.
- */
+/* For a call that creates an object: check the stub's id before the driver call, and
+ * bind it after. */
 void vgpu_job_expect_new(struct vgpu_job *job, enum vgpu_kind kind, uint64_t id);
 CUresult vgpu_job_bind(struct vgpu_job *job, void *real);
 

@@ -11,8 +11,8 @@ struct vgpu_image_cache {
     uint64_t limit;
 };
 
-/* The image with a zero byte appended, which the caller frees. Null unless it matches the digest.
- */
+/* The image with a zero byte appended, which the caller frees. Null unless it
+ * matches the digest. */
 char *vgpu_image_cache_read(const struct vgpu_image_cache *cache, const vgpuDigest *digest,
                             size_t size);
 

@@ -1,5 +1,5 @@
-/* A job: one call, from its frame to its reply. A job lives on the stack of the thread that runs
- * it. */
+/* A job: one call, from its frame to its reply. It lives on the stack of the thread that runs it.
+ */
 #ifndef VGPU_WORKER_CORE_JOB_H
 #define VGPU_WORKER_CORE_JOB_H
 

@@ -6,8 +6,8 @@
  * Any driver call may block until some stream continues, if only because another thread holds a
  * lock inside the driver. So the code that lets a stream continue never takes the queue or `lock`,
  * and never calls the driver. That code is callbacks, write-backs, writes to twins and the transfer
- * engine. They have locks of their own, which are taken after `lock` and never held in the driver.
- */
+ * engine. They have locks of their own, which are taken after `lock` and never held
+ * in the driver. */
 #ifndef VGPU_WORKER_CORE_SESSION_H
 #define VGPU_WORKER_CORE_SESSION_H
 

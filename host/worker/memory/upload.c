@@ -50,8 +50,8 @@ static CUresult await_copy(struct vgpu_job *job, uint64_t id, CUresult (*wait)(C
 }
 
 /* The program's stream has drained, and its thread is still inside the copy, so this need not be in
- * that stream. In one of the worker's own, other threads' kernels don't hold up the queue's holder.
- */
+ * that stream. In one of the worker's own, other threads' kernels don't hold up
+ * the queue's holder. */
 static CUresult start_copy(struct vgpu_job *job, struct vgpu_context *context,
                            struct vgpu_chunk chunk)
 {

@@ -120,8 +120,8 @@ void vgpu_write_backs_note(struct vgpu_job *job, CUresult result)
         write_backs->horizon = write_backs->serial;
 }
 
-/* After a fault it never is, and the program gets the driver's sticky error in place of the bytes.
- */
+/* After a fault it never is, and the program gets the driver's sticky error in place
+ * of the bytes. */
 static bool is_ready(struct vgpu_write_back *write_back)
 {
     if (write_back->word)
@@ -168,8 +168,8 @@ static void send_piece(struct vgpu_job *job, const Vgpu__Cuda__VgpuWriteBackRequ
 }
 
 /* Later work may be writing these bytes by now, and the twin may have come to be tracked. Its
- * shadow must then get the very bytes that the client gets. With no twin, only the ticket returns.
- */
+ * shadow must then get the very bytes that the client gets. With no twin, only
+ * the ticket returns. */
 static void advance(struct vgpu_job *job, struct vgpu_write_back *write_back)
 {
     struct vgpu_session *session = job->session;
@@ -235,8 +235,8 @@ static void write_back_diff(struct vgpu_job *job)
         piece.ticket = twin->ticket;
         piece.offset = vgpu_diff_find(&diff, (void *)(uintptr_t)twin->shadowed.base, twin->shadow,
                                       &next, twin->shadowed.size);
-        /* A long search is split into steps too, so that other threads get the locks between them.
-         */
+        /* A long search is split into steps too, so that other threads get the
+         * locks between them. */
         if (!diff.size && next == twin->shadowed.size)
             continue;
         uint64_t place = twin->serial, removals = session->memory->tracked_removals;

@@ -33,8 +33,8 @@ static CUresult clear_mapping(const struct target *target, CUstream stream)
     return result ? result : unmapped;
 }
 
-/* Through a mapping of its own, since the first that the program makes may be in another process.
- */
+/* Through a mapping of its own, since the first that the program makes may be
+ * in another process. */
 static CUresult clear_physical(const struct target *target, CUstream stream)
 {
     CUdeviceptr address;

@@ -34,8 +34,8 @@ struct vgpu_host_links {
 };
 
 /* For the transfer engine, with its lock held. `choose` returns false while the first link to that
- * host is being opened. `send` releases the lock; if it fails, the sink asks for the bytes again.
- */
+ * host is being opened. `send` releases the lock; if it fails, the sink asks for
+ * the bytes again. */
 bool vgpu_host_links_choose(struct vgpu_host_links *links, unsigned host, uint64_t *link);
 bool vgpu_host_links_is_open(const struct vgpu_host_links *links, uint64_t link);
 void vgpu_host_links_send(struct vgpu_job *job, uint64_t link, const vgpuPacket *packet,

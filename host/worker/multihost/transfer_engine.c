@@ -224,8 +224,8 @@ static const struct vgpu_poll_policy MOVER_POLICY = {
     .divisor = 2,
 };
 
-/* With the session's lock, which keeps the slot's context and stream. A fault shows in any query.
- */
+/* With the session's lock, which keeps the slot's context and stream. A fault shows
+ * in any query. */
 static void check_for_fault(struct vgpu_job *job, struct vgpu_transfer_engine *engine,
                             struct vgpu_transfer_slot *slot)
 {
@@ -236,8 +236,8 @@ static void check_for_fault(struct vgpu_job *job, struct vgpu_transfer_engine *e
     if (!ticket || vgpu_context_enter(job, slot->context, &context) != CUDA_SUCCESS)
         return;
     CUresult state = vgpu_driver.cuStreamQuery(slot->stream);
-    /* Only a fault fails twice. Ending a healthy endpoint would open its gate with no error given.
-     */
+    /* Only a fault fails twice. Ending a healthy endpoint would open its gate with
+     * no error given. */
     if (state != CUDA_SUCCESS && state != CUDA_ERROR_NOT_READY)
         state = vgpu_driver.cuStreamQuery(slot->stream);
     if (state == CUDA_SUCCESS || state == CUDA_ERROR_NOT_READY)

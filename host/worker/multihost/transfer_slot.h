@@ -76,8 +76,8 @@ void vgpu_transfer_slot_end(struct vgpu_session *session, struct vgpu_transfer_s
 
 /* The rest need the session's lock, and take the transfer engine's themselves. */
 
-/* After a failed call. If it was to begin an endpoint and never claimed the slot, reports its end.
- */
+/* After a failed call. If it was to begin an endpoint and never claimed the slot,
+ * reports its end. */
 void vgpu_transfer_slots_note_refusal(struct vgpu_job *job, const ProtobufCMessage *request,
                                       CUresult why);
 

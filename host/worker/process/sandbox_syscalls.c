@@ -105,8 +105,8 @@ static int deny_children(scmp_filter_ctx filter)
 static int load(scmp_filter_ctx filter, bool allows_tcp)
 {
     int result = seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1);
-    /* Or older kernels would turn off speculative stores for the worker, at a cost to all it does.
-     */
+    /* Or older kernels would turn off speculative stores for the worker, at a cost to
+     * all it does. */
     if (!result && seccomp_api_get() >= 4)
         result = seccomp_attr_set(filter, SCMP_FLTATR_CTL_SSB, 1);
     for (size_t i = 0; !result && i < VGPU_COUNT(DENIED); i++) {

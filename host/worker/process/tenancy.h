@@ -19,8 +19,8 @@ struct vgpu_tenancy {
     } devices[VGPU_HOST_DEVICE_MAX];
 };
 
-/* Before the driver starts: shows it only the tenant's devices, and its own cache of compiled code.
- */
+/* Before the driver starts: shows it only the tenant's devices, and its own cache
+ * of compiled code. */
 VGPU_MUST_CHECK vgpu_status vgpu_tenancy_prepare(const Vgpu__WorkerStart *start,
                                                  struct vgpu_error *error);
 

@@ -84,8 +84,8 @@ void vgpu_charge_set(struct vgpu_session *session, struct vgpu_charge *charge, u
 void vgpu_charge_mark_managed(struct vgpu_session *session, struct vgpu_charge *charge);
 
 /* The driver packs small allocations into one block, which is charged once. Takes over a new
- * charge, and returns a reference to the block's: the same one, unless the block had one already.
- */
+ * charge, and returns a reference to the block's: the same one, unless the block
+ * had one already. */
 struct vgpu_charge *vgpu_charge_merge(struct vgpu_session *session, struct vgpu_charge *charge,
                                       struct vgpu_window block);
 

@@ -9,8 +9,8 @@
 /* After a free in the stream that the job names. Keeps the charge alive until that is reached. */
 void vgpu_pending_frees_add(struct vgpu_job *job, CUstream stream, struct vgpu_charge *charge);
 
-/* Both refund the frees that have been reached. `await` first waits for all, and releases the lock.
- */
+/* Both refund the frees that have been reached. `await` first waits for all, and
+ * releases the lock. */
 void vgpu_pending_frees_refresh(struct vgpu_job *job);
 void vgpu_pending_frees_await(struct vgpu_job *job);
 

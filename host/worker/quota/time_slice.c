@@ -152,8 +152,8 @@ static bool account_time(struct vgpu_job *job, struct vgpu_time_slice_state *sta
     return has_progressed;
 }
 
-/* It polls, since waiting on one stream's event would hide another's, and may spin in the driver.
- */
+/* It polls, since waiting on one stream's event would hide another's, and may spin
+ * in the driver. */
 static enum vgpu_poll_result poll_devices(struct vgpu_job *job)
 {
     bool is_busy = false, has_progressed = false;
