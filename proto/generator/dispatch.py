@@ -59,7 +59,7 @@ def _invoke(call: Call) -> list[str]:
         lines.insert(0, f"vgpu_job_doom(job, {id_field}, true);")
         lines.append(f"vgpu_job_unbind(job, {id_field}, result);")
     if call.note.text("charge") == "settle":
-        lines.append("vgpu_quota_settle(job);")
+        lines.append("vgpu_quota_refresh(job);")
     if call.created:
         lines += ["if (result == CUDA_SUCCESS)", "    result = vgpu_job_bind(job, created);"]
     return lines

@@ -2,43 +2,36 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 
 #include "codec/base/clock.h"
-#include "codec/base/thread.h"
-#include "host/worker/core/context.h"
 #include "host/worker/memory/write_back.h"
-#include "host/worker/process/driver.h"
 #include "proto/cuda.pb-c.h"
 #include "proto/worker_bodies.h"
 
-#define SHORTEST_PAUSE (20 * VGPU_MICROSECOND)
-#define LONGEST_PAUSE VGPU_MILLISECOND
-#define FAULT_PAUSE (10 * VGPU_MILLISECOND)
-
 void vgpu_transfer_engine_wake(struct vgpu_transfer_engine *engine)
 {
-    engine->is_wanted = true;
-    pthread_cond_signal(&engine->wanted);
+    vgpu_poll_wake(&engine->mover);
 }
 
 void vgpu_transfer_engine_count_endpoint(struct vgpu_transfer_engine *engine, int change)
 {
     engine->busy_count += (unsigned)change;
-    vgpu_backlog_count_stream(engine->runner.session, change);
-    pthread_cond_signal(&engine->has_work);
+    vgpu_backlog_count_stream(engine->links.session, change);
+    vgpu_words_count(engine->links.session->completion, change);
+    if (change > 0)
+        vgpu_poll_schedule(&engine->fault_check);
 }
 
-static bool take_want(struct vgpu_transfer_slot *slot, uint64_t link, const vgpuPacket *packet)
+static bool take_credit(struct vgpu_transfer_slot *slot, uint64_t link, const vgpuPacket *packet)
 {
-    struct vgpu_credit *want = &slot->want;
+    struct vgpu_credit *credit = &slot->credit;
     if (packet->offset > packet->limit || packet->limit - packet->offset > VGPU_TRANSFER_WINDOW)
         return false;
-    bool is_newer = packet->ticket != want->ticket ? packet->ticket > want->ticket
-                                                   : packet->attempt >= want->attempt;
+    bool is_newer = packet->ticket != credit->ticket ? packet->ticket > credit->ticket
+                                                     : packet->attempt >= credit->attempt;
     if (is_newer)
-        *want = (struct vgpu_credit){packet->ticket, packet->offset, packet->limit, link,
-                                     packet->attempt};
+        *credit = (struct vgpu_credit){packet->ticket, packet->offset, packet->limit, link,
+                                       packet->attempt};
     return true;
 }
 
@@ -68,7 +61,7 @@ bool vgpu_transfer_engine_take(struct vgpu_transfer_engine *engine, uint64_t lin
         return false;
     struct vgpu_transfer_slot *slot = &engine->slots[packet->slot];
     vgpu_transfer_engine_wake(engine);
-    return size ? take_bytes(slot, packet, bytes, size) : take_want(slot, link, packet);
+    return size ? take_bytes(slot, packet, bytes, size) : take_credit(slot, link, packet);
 }
 
 CUresult vgpu_serve_vgpuPacketIn(struct vgpu_job *job, const vgpuPacket *packet)
@@ -80,7 +73,7 @@ CUresult vgpu_serve_vgpuPacketIn(struct vgpu_job *job, const vgpuPacket *packet)
     vgpu_job_read_bulk(job, job->runner->chunk);
     pthread_mutex_lock(&engine->lock);
     bool is_good =
-        vgpu_transfer_engine_take(engine, VGPU_BY_CLIENT, packet, job->runner->chunk, size);
+        vgpu_transfer_engine_take(engine, VGPU_THROUGH_CLIENT, packet, job->runner->chunk, size);
     pthread_mutex_unlock(&engine->lock);
     return is_good ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
@@ -104,7 +97,7 @@ CUresult vgpu_serve_vgpuTransferSweep(struct vgpu_job *job)
     return engine ? VGPU_AWAY(job, await_whole_lap(engine)) : CUDA_SUCCESS;
 }
 
-/* Its bytes are the runner's chunk. This goes away from the lock. */
+/* Its bytes are the runner's chunk. Releases the engine's lock. */
 static void send_packet(struct vgpu_job *job, const struct vgpu_transfer_endpoint *endpoint,
                         vgpuPacket packet, size_t size)
 {
@@ -122,21 +115,21 @@ static bool follow_device(struct vgpu_transfer_slot *slot)
     return endpoint->passed != before;
 }
 
-static bool ask(struct vgpu_job *job, struct vgpu_transfer_endpoint *endpoint)
+static bool grant_credit(struct vgpu_job *job, struct vgpu_transfer_endpoint *endpoint)
 {
     struct vgpu_host_links *links = &job->session->engine->links;
     if (!endpoint->passed || endpoint->moved == endpoint->chunking.size)
         return false;
-    bool is_astray = !endpoint->attempt || !vgpu_host_links_is_open(links, endpoint->link);
-    if (is_astray && !vgpu_host_links_choose(links, endpoint->plan.farHost, &endpoint->link))
+    bool needs_link = !endpoint->attempt || !vgpu_host_links_is_open(links, endpoint->link);
+    if (needs_link && !vgpu_host_links_choose(links, endpoint->plan.farHost, &endpoint->link))
         return false;
-    endpoint->attempt += is_astray;
+    endpoint->attempt += needs_link;
     uint64_t room = (endpoint->passed - 1 + endpoint->chunking.buffers) * endpoint->chunking.piece;
     uint64_t most = VGPU_MIN(endpoint->chunking.size, room),
              limit = VGPU_MIN(most, endpoint->moved + VGPU_TRANSFER_WINDOW);
     /* With all that was asked for in hand, the source must hear of it to use its buffers again. */
-    if (!is_astray && (limit == endpoint->limit ||
-                       (limit < most && limit - endpoint->limit < VGPU_TRANSFER_WINDOW / 4)))
+    if (!needs_link && (limit == endpoint->limit ||
+                        (limit < most && limit - endpoint->limit < VGPU_TRANSFER_WINDOW / 4)))
         return false;
     endpoint->limit = limit;
     send_packet(
@@ -145,27 +138,27 @@ static bool ask(struct vgpu_job *job, struct vgpu_transfer_endpoint *endpoint)
     return true;
 }
 
-static bool supply(struct vgpu_job *job, struct vgpu_transfer_slot *slot)
+static bool send_bytes(struct vgpu_job *job, struct vgpu_transfer_slot *slot)
 {
     struct vgpu_transfer_endpoint *endpoint = &slot->endpoint;
-    const struct vgpu_credit *want = &slot->want;
-    if (want->ticket != endpoint->plan.ticket)
+    const struct vgpu_credit *credit = &slot->credit;
+    if (credit->ticket != endpoint->plan.ticket)
         return false;
-    if (want->limit > endpoint->chunking.size) {
+    if (credit->limit > endpoint->chunking.size) {
         vgpu_transfer_slot_end(job->session, slot, CUDA_ERROR_INVALID_VALUE);
         return true;
     }
-    if (want->attempt != endpoint->attempt || endpoint->moved < want->received)
-        endpoint->moved = want->received;
-    endpoint->attempt = want->attempt;
-    endpoint->link = want->link;
-    vgpu_transfer_slot_admit(slot, want->received / endpoint->chunking.piece +
+    if (credit->attempt != endpoint->attempt || endpoint->moved < credit->received)
+        endpoint->moved = credit->received;
+    endpoint->attempt = credit->attempt;
+    endpoint->link = credit->link;
+    vgpu_transfer_slot_admit(slot, credit->received / endpoint->chunking.piece +
                                        endpoint->chunking.buffers);
     uint64_t offset = endpoint->moved, piece = offset / endpoint->chunking.piece;
-    if (offset >= want->limit || piece >= endpoint->passed ||
+    if (offset >= credit->limit || piece >= endpoint->passed ||
         !vgpu_host_links_is_open(&job->session->engine->links, endpoint->link))
         return false;
-    size_t size = VGPU_MIN(VGPU_MIN(want->limit, (piece + 1) * endpoint->chunking.piece) - offset,
+    size_t size = VGPU_MIN(VGPU_MIN(credit->limit, (piece + 1) * endpoint->chunking.piece) - offset,
                            VGPU_CHUNK_BYTES);
     memcpy(job->runner->chunk, vgpu_transfer_slot_bytes(slot, offset), size);
     endpoint->moved += size;
@@ -180,12 +173,12 @@ static void report(struct vgpu_job *job, struct vgpu_transfer_slot *slot)
     notification.number = slot->endpoint.plan.slot;
     notification.ticket = slot->endpoint.plan.ticket;
     notification.outcome = (int32_t)slot->endpoint.outcome;
-    bool delivers = !slot->endpoint.is_sink && !slot->endpoint.chunking.size;
+    bool writes_back = !slot->endpoint.is_sink && !slot->endpoint.chunking.size;
     slot->endpoint = (struct vgpu_transfer_endpoint){0};
     struct vgpu_transfer_engine *engine = job->session->engine;
     vgpu_transfer_engine_count_endpoint(engine, -1);
     pthread_mutex_unlock(&engine->lock);
-    if (delivers)
+    if (writes_back)
         vgpu_write_back_all_unlocked(job);
     vgpu_job_send_now(job, VGPU__CUDA__METHOD__METHOD_vgpuTransferDone, &notification.base);
     pthread_mutex_lock(&engine->lock);
@@ -204,45 +197,35 @@ static bool step(struct vgpu_job *job, struct vgpu_transfer_slot *slot)
     }
     if (endpoint->is_ended || !endpoint->chunking.size)
         return has_moved;
-    return (endpoint->is_sink ? ask(job, endpoint) : supply(job, slot)) || has_moved;
+    return (endpoint->is_sink ? grant_credit(job, endpoint) : send_bytes(job, slot)) || has_moved;
 }
 
-static void rest(struct vgpu_transfer_engine *engine, int64_t pause)
+static enum vgpu_poll_result move_transfers(struct vgpu_job *job)
 {
-    pthread_mutex_t *lock = &engine->lock;
-    int64_t end = vgpu_now() + pause;
-    if (engine->busy_count)
-        pthread_cond_timedwait(&engine->wanted, lock,
-                               &(struct timespec){end / VGPU_SECOND, end % VGPU_SECOND});
-    else
-        pthread_cond_wait(&engine->wanted, lock);
-}
-
-static void *run(void *argument)
-{
-    struct vgpu_transfer_engine *engine = argument;
-    struct vgpu_job job = {.coder = {.arena = &engine->runner.arena, .name = "a transfer"},
-                           .session = engine->runner.session,
-                           .runner = &engine->runner};
-    prctl(PR_SET_TIMERSLACK, 1000UL); /* the default slack is longer than the shortest pause */
+    struct vgpu_transfer_engine *engine = job->session->engine;
+    bool has_moved = false;
     pthread_mutex_lock(&engine->lock);
-    for (int64_t pause = SHORTEST_PAUSE;;) {
-        bool has_moved = engine->is_wanted;
-        engine->is_wanted = false;
-        vgpu_host_links_sweep(&engine->links);
-        for (size_t i = 0; i < VGPU_TRANSFER_SLOT_MAX; i++)
-            has_moved |= step(&job, &engine->slots[i]);
-        engine->laps++;
-        pthread_cond_broadcast(&engine->has_lapped);
-        pause = has_moved ? SHORTEST_PAUSE : VGPU_MIN(pause + pause / 2, LONGEST_PAUSE);
-        if (!has_moved && !engine->is_wanted)
-            rest(engine, pause);
-    }
-    return NULL;
+    vgpu_host_links_sweep(&engine->links);
+    for (size_t i = 0; i < VGPU_TRANSFER_SLOT_MAX; i++)
+        has_moved |= step(job, &engine->slots[i]);
+    engine->laps++;
+    pthread_cond_broadcast(&engine->has_lapped);
+    bool is_busy = engine->busy_count;
+    pthread_mutex_unlock(&engine->lock);
+    return has_moved ? VGPU_POLL_AGAIN : is_busy ? VGPU_POLL_WAITING : VGPU_POLL_IDLE;
 }
 
-/* With the session's lock, which keeps the slot's context and stream. A fault shows in any query.
- */
+static const struct vgpu_poll_policy MOVER_POLICY = {
+    .name = "a transfer",
+    .thread = VGPU_POLL_TRANSFERS,
+    .poll = move_transfers,
+    .shortest = 20 * VGPU_MICROSECOND,
+    .longest = VGPU_MILLISECOND,
+    .divisor = 2,
+};
+
+/* With the session's lock, which keeps the slot's context and stream. A fault shows
+ * in any query. */
 static void check_for_fault(struct vgpu_job *job, struct vgpu_transfer_engine *engine,
                             struct vgpu_transfer_slot *slot)
 {
@@ -253,8 +236,8 @@ static void check_for_fault(struct vgpu_job *job, struct vgpu_transfer_engine *e
     if (!ticket || vgpu_context_enter(job, slot->context, &context) != CUDA_SUCCESS)
         return;
     CUresult state = vgpu_driver.cuStreamQuery(slot->stream);
-    /* Only a fault fails twice. Ending a healthy endpoint would open its gate with no error given.
-     */
+    /* Only a fault fails twice. Ending a healthy endpoint would open its gate with
+     * no error given. */
     if (state != CUDA_SUCCESS && state != CUDA_ERROR_NOT_READY)
         state = vgpu_driver.cuStreamQuery(slot->stream);
     if (state == CUDA_SUCCESS || state == CUDA_ERROR_NOT_READY)
@@ -269,24 +252,25 @@ static void check_for_fault(struct vgpu_job *job, struct vgpu_transfer_engine *e
     pthread_mutex_unlock(&engine->lock);
 }
 
-static void *watch_for_faults(void *argument)
+static enum vgpu_poll_result check_for_faults(struct vgpu_job *job)
 {
-    struct vgpu_transfer_engine *engine = argument;
-    struct vgpu_job job = {.session = engine->runner.session, .runner = &engine->fault_runner};
-    vgpu_job_set_capture_mode(&job, CU_STREAM_CAPTURE_MODE_RELAXED);
-    for (;;) {
-        pthread_mutex_lock(&engine->lock);
-        while (!engine->busy_count)
-            pthread_cond_wait(&engine->has_work, &engine->lock);
-        pthread_mutex_unlock(&engine->lock);
-        nanosleep(&(struct timespec){.tv_nsec = FAULT_PAUSE}, NULL);
-        pthread_mutex_lock(&job.session->lock);
-        for (size_t i = 0; i < VGPU_TRANSFER_SLOT_MAX; i++)
-            check_for_fault(&job, engine, &engine->slots[i]);
-        pthread_mutex_unlock(&job.session->lock);
-    }
-    return NULL;
+    struct vgpu_transfer_engine *engine = job->session->engine;
+    for (size_t i = 0; i < VGPU_TRANSFER_SLOT_MAX; i++)
+        check_for_fault(job, engine, &engine->slots[i]);
+    pthread_mutex_lock(&engine->lock);
+    bool is_busy = engine->busy_count;
+    pthread_mutex_unlock(&engine->lock);
+    return is_busy ? VGPU_POLL_WAITING : VGPU_POLL_IDLE;
 }
+
+static const struct vgpu_poll_policy FAULT_POLICY = {
+    .name = "a transfer",
+    .thread = VGPU_POLL_DRIVER,
+    .poll = check_for_faults,
+    .shortest = 10 * VGPU_MILLISECOND,
+    .longest = 10 * VGPU_MILLISECOND,
+    .divisor = 1,
+};
 
 CUresult vgpu_transfer_engine_start(struct vgpu_session *session)
 {
@@ -295,20 +279,14 @@ CUresult vgpu_transfer_engine_start(struct vgpu_session *session)
     struct vgpu_transfer_engine *engine = calloc(1, sizeof *engine);
     if (!engine)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    engine->runner.session = engine->links.session = session;
-    pthread_condattr_t settings;
-    pthread_condattr_init(&settings);
-    pthread_condattr_setclock(&settings, CLOCK_MONOTONIC);
-    pthread_cond_init(&engine->wanted, &settings);
+    engine->links.session = session;
     pthread_cond_init(&engine->has_lapped, NULL);
-    pthread_cond_init(&engine->has_work, NULL);
     pthread_mutex_init(&engine->lock, NULL);
-    pthread_t thread;
-    if (vgpu_thread_start(&thread, "vgpu-transfer", run, engine) != VGPU_OK) {
+    if (vgpu_poll_add(session->completion, &engine->mover, &MOVER_POLICY) != VGPU_OK) {
         free(engine);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
+    vgpu_session_require(vgpu_poll_add(session->completion, &engine->fault_check, &FAULT_POLICY));
     session->engine = engine;
-    vgpu_session_require(vgpu_thread_start(&thread, "vgpu-faults", watch_for_faults, engine));
     return CUDA_SUCCESS;
 }

@@ -1,11 +1,9 @@
 #include "host/worker/multihost/transfer_slot.h"
 
-#include "host/worker/core/context.h"
-#include "host/worker/core/handles.h"
 #include "host/worker/core/host_pages.h"
 #include "host/worker/memory/address_map.h"
 #include "host/worker/multihost/transfer_engine.h"
-#include "host/worker/process/driver.h"
+#include "host/worker/quota/quota.h"
 #include "proto/cuda.pb-c.h"
 #include "proto/worker_bodies.h"
 
@@ -27,9 +25,8 @@ void vgpu_transfer_slot_end(struct vgpu_session *session, struct vgpu_transfer_s
         return;
     struct vgpu_failure failure = {outcome, "copy or wait between hosts", endpoint->lane,
                                    .context = endpoint->waiter};
-    if (outcome != CUDA_SUCCESS && endpoint->waiter &&
-        !vgpu_failures_add(&session->failures, failure))
-        vgpu_session_end(VGPU_NO_MEMORY);
+    if (endpoint->waiter)
+        vgpu_session_defer_error(session, failure);
     endpoint->is_ended = true;
     endpoint->outcome = outcome;
     if (slot->pages)
@@ -55,16 +52,6 @@ static void unlock_engine(struct vgpu_transfer_engine *engine)
 static size_t size_of_pages(const struct vgpu_transfer_slot *slot)
 {
     return vgpu_bytes_sum(slot->capacity, sizeof *slot->pages);
-}
-
-bool vgpu_transfer_slots_own(const struct vgpu_session *session, CUdeviceptr address)
-{
-    bool owns = false;
-    struct vgpu_transfer_engine *engine = lock_engine(session);
-    for (size_t i = 0; engine && address && i < VGPU_TRANSFER_SLOT_MAX; i++)
-        owns |= (uintptr_t)engine->slots[i].pages == address;
-    unlock_engine(engine);
-    return owns;
 }
 
 void vgpu_transfer_slots_end_context(struct vgpu_session *session, uint64_t context)
@@ -94,7 +81,7 @@ void vgpu_transfer_slots_forget_context(struct vgpu_session *session, uint64_t c
         endpoint.mark_count = endpoint.passed = 0;
         endpoint.is_ended = endpoint.plan.ticket;
         *slot = (struct vgpu_transfer_slot){
-            .endpoint = endpoint, .want = slot->want, .far_end = slot->far_end};
+            .endpoint = endpoint, .credit = slot->credit, .far_end = slot->far_end};
         vgpu_transfer_engine_wake(engine);
     }
     unlock_engine(engine);
@@ -110,20 +97,20 @@ static CUresult make_room(struct vgpu_transfer_slot *made)
 static void refund(struct vgpu_job *job, const struct vgpu_transfer_slot *gone)
 {
     struct vgpu_context *context;
-    const struct vgpu_handle *handle = vgpu_handle_find(job, gone->context);
+
     if (gone->pages && vgpu_context_enter(job, gone->context, &context) == CUDA_SUCCESS) {
         if (gone->stream)
             vgpu_driver.cuStreamDestroy(gone->stream);
         if (VGPU_AWAY(job, vgpu_driver.cuMemHostUnregister(gone->pages)) != CUDA_SUCCESS)
             return;
-    } else if (gone->pages && handle && handle->context) {
+    } else if (gone->pages && vgpu_context_find(job, gone->context)) {
         return;
     }
     vgpu_host_pages_destroy(gone->pages, size_of_pages(gone));
     vgpu_charge_drop(job->session, gone->charge);
 }
 
-static CUresult furnish(struct vgpu_job *job, struct vgpu_transfer_slot *made)
+static CUresult allocate_slot(struct vgpu_job *job, struct vgpu_transfer_slot *made)
 {
     struct vgpu_context *context;
     VGPU_CUDA_TRY(vgpu_charge_open(job, VGPU_ON_HOST, size_of_pages(made), &made->charge));
@@ -149,7 +136,7 @@ CUresult vgpu_serve_vgpuTransferSlotOpen(struct vgpu_job *job, unsigned int numb
     struct vgpu_transfer_slot made = {.context = capacity ? vgpu_job_home(job) : 0,
                                       .capacity = capacity};
     refund(job, &old);
-    CUresult result = capacity ? furnish(job, &made) : CUDA_SUCCESS;
+    CUresult result = capacity ? allocate_slot(job, &made) : CUDA_SUCCESS;
     if (result != CUDA_SUCCESS)
         refund(job, &made);
     lock_engine(job->session);
@@ -189,10 +176,10 @@ static CUresult await_gate(const struct vgpu_transfer_slot *slot, unsigned value
 
 static CUresult mark(const struct vgpu_transfer_slot *slot, unsigned count, CUstream stream)
 {
-    return vgpu_driver.cuStreamWriteValue32(stream, (uintptr_t)&slot->pages->progress, count, 0);
+    return vgpu_word_record(&slot->pages->progress, count, stream);
 }
 
-/* On a copy of the slot, since it runs away from the locks. A source's last wait is for word that
+/* On a copy of the slot, since it runs without the locks. A source's last wait is for word that
  * the sink has it all, and a sink with no bytes has only that one. */
 static CUresult queue_work(const struct vgpu_transfer_slot *slot, CUevent after, CUstream stream)
 {
@@ -237,14 +224,20 @@ static struct vgpu_transfer_slot *claim(struct vgpu_job *job, struct vgpu_transf
     return slot;
 }
 
+/* Null unless the method starts an endpoint in or after one of the program's streams. */
+static const Vgpu__Cuda__VgpuTransfer *plan_of(uint16_t method, const ProtobufCMessage *request)
+{
+    if (method == VGPU__CUDA__METHOD__METHOD_vgpuTransferInStream)
+        return ((const Vgpu__Cuda__VgpuTransferInStreamRequest *)request)->plan;
+    if (method == VGPU__CUDA__METHOD__METHOD_vgpuTransferAfter)
+        return ((const Vgpu__Cuda__VgpuTransferAfterRequest *)request)->plan;
+    return NULL;
+}
+
 void vgpu_transfer_slots_note_refusal(struct vgpu_job *job, const ProtobufCMessage *request,
                                       CUresult why)
 {
-    const Vgpu__Cuda__VgpuTransfer *sent = NULL;
-    if (job->frame->method == VGPU__CUDA__METHOD__METHOD_vgpuTransferInStream)
-        sent = ((const Vgpu__Cuda__VgpuTransferInStreamRequest *)request)->plan;
-    if (job->frame->method == VGPU__CUDA__METHOD__METHOD_vgpuTransferAfter)
-        sent = ((const Vgpu__Cuda__VgpuTransferAfterRequest *)request)->plan;
+    const Vgpu__Cuda__VgpuTransfer *sent = plan_of(job->frame->method, request);
     if (!sent)
         return;
     struct vgpu_transfer_engine *engine = lock_engine(job->session);
@@ -257,7 +250,8 @@ void vgpu_transfer_slots_note_refusal(struct vgpu_job *job, const ProtobufCMessa
     unlock_engine(engine);
 }
 
-/* With the transfer engine's lock, which it lets go of. `stream` is null for the slot's own. */
+/* With the transfer engine's lock, which it releases meanwhile. `stream` is null for the slot's
+ * own. */
 static CUresult queue_endpoint(struct vgpu_job *job, struct vgpu_transfer_slot *slot, CUevent after,
                                const CUstream *stream)
 {

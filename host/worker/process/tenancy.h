@@ -1,4 +1,5 @@
-/* A worker's place in its tenant's account. It does not change once the session has begun. */
+/* The session's tenant: its account, its devices and its settings. It does not change once the
+ * session has begun. */
 #ifndef VGPU_WORKER_PROCESS_TENANCY_H
 #define VGPU_WORKER_PROCESS_TENANCY_H
 
@@ -18,8 +19,8 @@ struct vgpu_tenancy {
     } devices[VGPU_HOST_DEVICE_MAX];
 };
 
-/* Before the driver starts: shows it only the tenant's devices, and its own cache of compiled code.
- */
+/* Before the driver starts: shows it only the tenant's devices, and its own cache
+ * of compiled code. */
 VGPU_MUST_CHECK vgpu_status vgpu_tenancy_prepare(const Vgpu__WorkerStart *start,
                                                  struct vgpu_error *error);
 
