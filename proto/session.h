@@ -192,9 +192,9 @@ CUresult vgpuLinkRead(CUlinkState state);
 /* Pageable memory */
 
 /* Copies the bulk bytes in stream order. `size` is what is left of the whole copy, for checking.
- * If `settle`, the reply waits for the stream. `staged` says that the client has counted it against
+ * If `synchronizes`, the reply waits for the stream. `staged` says that the client has counted it against
  * the context's staging, whose capacity it must keep to. */
-CUresult vgpuUpload(CUdeviceptr target, size_t size, CUstream stream, int settle, int staged);
+CUresult vgpuUpload(CUdeviceptr target, size_t size, CUstream stream, int synchronizes, int staged);
 /* The cost of all the staged uploads that the stream's context has ever finished with. */
 CUresult vgpuStagingRoom(CUstream stream, uint64_t *released);
 /* A later piece of an upload that has waited for its stream. It runs on a stream of the worker's
@@ -217,7 +217,7 @@ CUresult vgpuMemcpy3dDownload(const vgpuMemcpy3d *copy3d, CUstream stream);
 CUresult vgpuMemcpy3dCopy(const vgpuMemcpy3d *copy3d, CUstream stream);
 
 /* The program's function has returned, and its stream may go on. */
-CUresult vgpuCallbackDone(uint64_t turn);
+CUresult vgpuCallbackDone(uint64_t number);
 
 /* Host memory that the two sides can't share */
 
@@ -268,9 +268,9 @@ CUresult vgpuPacketOut(const vgpuPacket *packet);
 CUresult vgpuData(void);
 /* The bulk bytes belong `offset` bytes after the ticket's address. `last` returns the ticket. */
 CUresult vgpuWriteBack(uint64_t ticket, size_t offset, int masked, int last);
-/* Run this function of the program. Unless `turn` is zero, its stream waits for vgpuCallbackDone.
+/* Run this function of the program. Unless `number` is zero, its stream waits for vgpuCallbackDone.
  * For a device's notification, `status` is its type and `detail` its value. */
-CUresult vgpuCallback(uint64_t callback, CUresult status, uint64_t turn, uint64_t detail);
+CUresult vgpuCallback(uint64_t callback, CUresult status, uint64_t number, uint64_t detail);
 /* A line of the driver's log, for a function that cuLogsRegisterCallback was given. */
 CUresult vgpuLog(uint64_t logger, CUlogLevel level, const char *text, size_t size);
 /* The bulk bytes are what kernels printed, to standard error or else to standard output. */

@@ -275,7 +275,7 @@ void vgpu_resumable_await_watch(struct vgpu_resumable *stream)
         eventfd_read(stream->bell, &rings);
 }
 
-vgpu_status vgpu_resumable_keep(struct vgpu_resumable *stream)
+vgpu_status vgpu_resumable_enable(struct vgpu_resumable *stream)
 {
     stream->reconnector_bell = make_bell();
     return stream->reconnector_bell < 0 ? VGPU_SYSTEM : VGPU_OK;
@@ -298,7 +298,7 @@ void vgpu_resumable_poll(const struct vgpu_resumable *stream,
     fds[1] = (struct pollfd){stream->reconnector_bell, POLLIN, 0};
 }
 
-bool vgpu_resumable_tend(struct vgpu_resumable *stream,
+bool vgpu_resumable_handle(struct vgpu_resumable *stream,
                          const struct pollfd fds[VGPU_RESUMABLE_POLL_COUNT])
 {
     if (fds[0].revents & ~POLLOUT) {

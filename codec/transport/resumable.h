@@ -34,7 +34,7 @@ enum {
 
 struct vgpu_resumable;
 
-/* Takes over `socket`, on failure too. Until vgpu_resumable_keep, the stream ends with that socket.
+/* Takes over `socket`, on failure too. Until vgpu_resumable_enable, the stream ends with that socket.
  */
 VGPU_MUST_CHECK vgpu_status vgpu_resumable_create(int socket, struct vgpu_resumable **out);
 void vgpu_resumable_destroy(struct vgpu_resumable *stream);
@@ -55,7 +55,7 @@ void vgpu_resumable_shutdown(struct vgpu_resumable *stream);
 void vgpu_resumable_abandon(struct vgpu_resumable *stream);
 
 /* The rest is the reconnect thread's. This must come before any other use of the stream. */
-VGPU_MUST_CHECK vgpu_status vgpu_resumable_keep(struct vgpu_resumable *stream);
+VGPU_MUST_CHECK vgpu_status vgpu_resumable_enable(struct vgpu_resumable *stream);
 
 bool vgpu_resumable_is_up(const struct vgpu_resumable *stream);
 bool vgpu_resumable_is_shut(const struct vgpu_resumable *stream);
@@ -63,7 +63,7 @@ bool vgpu_resumable_is_shut(const struct vgpu_resumable *stream);
 /* What to poll for, and then what to do about the outcome. True if the peer is owed a heartbeat. */
 void vgpu_resumable_poll(const struct vgpu_resumable *stream,
                          struct pollfd fds[VGPU_RESUMABLE_POLL_COUNT]);
-bool vgpu_resumable_tend(struct vgpu_resumable *stream,
+bool vgpu_resumable_handle(struct vgpu_resumable *stream,
                          const struct pollfd fds[VGPU_RESUMABLE_POLL_COUNT]);
 
 struct vgpu_heartbeat vgpu_resumable_heartbeat(const struct vgpu_resumable *stream);

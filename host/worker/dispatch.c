@@ -78,7 +78,7 @@ static struct vgpu_failure prepare_reply(struct vgpu_job *job, const struct vgpu
     if (method->proves)
         vgpu_write_back_all(job);
     else if (method->reports && result != CUDA_ERROR_NOT_READY)
-        vgpu_write_back_proven(job);
+        vgpu_write_back_proven(job, method->effect);
     if (method->proves || method->reports) {
         vgpu_output_forward(job, method->proves);
         vgpu_quota_refresh(job);
@@ -131,7 +131,7 @@ static void run_call(struct vgpu_runner *runner, struct vgpu_lane *lane,
     pthread_mutex_lock(&session->lock);
     vgpu_seat_count(&session->tenancy.seat->calls_begun);
     CUresult result = run_handler(&job, method, request);
-    vgpu_write_backs_note(&job, result);
+    vgpu_write_backs_note(&job, method->effect, result);
     bool is_waited = vgpu_job_is_waited(&job);
     struct vgpu_failure deferred = {0};
     if (is_waited)

@@ -14,7 +14,7 @@ HAS_MEMORY = {
 # These take memory, or keep it alive, and may give nothing back.
 VERBS = re.compile(r"Alloc|MemMap|HostRegister|Load|Upload|Import|Bind|SetLimit|GraphLaunch")
 ALLOCATION_NODE = "CUDA_MEM_ALLOC_NODE_PARAMS"
-RULE = re.compile(r"body|settle|lookup|none: \S.*")
+RULE = re.compile(r"body|refresh|lookup|none: \S.*")
 
 
 def _describes_allocation(ctype: CType) -> bool:
@@ -59,7 +59,7 @@ def check(methods: list[Call]) -> None:
         rule = call.note.text("charge")
         if (rule or may_allocate(call)) and not RULE.fullmatch(rule):
             raise call.note.error(
-                'it may allocate, so it needs a charging rule: charge = "body", "settle", '
+                'it may allocate, so it needs a charging rule: charge = "body", "refresh", '
                 '"lookup" or "none: REASON"'
             )
         if rule == "body" and not call.by_hand("worker"):

@@ -2,7 +2,7 @@
 
 import re
 
-from . import charging, ctext, names
+from . import charging, ctext, effects, names
 from .abi import parse_symbol
 from .headers import identity
 from .model import Call, Model, Output
@@ -58,7 +58,7 @@ def _invoke(call: Call) -> list[str]:
         id_field = f"request->{names.field_name(destroyed)}"
         lines.insert(0, f"vgpu_job_doom(job, {id_field}, true);")
         lines.append(f"vgpu_job_unbind(job, {id_field}, result);")
-    if call.note.text("charge") == "settle":
+    if call.note.text("charge") == "refresh":
         lines.append("vgpu_quota_refresh(job);")
     if call.created:
         lines += ["if (result == CUDA_SUCCESS)", "    result = vgpu_job_bind(job, created);"]
@@ -88,7 +88,8 @@ def _handlers(methods: list[Call]) -> list[str]:
         flags = ", ".join(f"{call.note.flag(key):d}" for key in ("reports", "proves", "overtakes"))
         rows.append(
             f'    [{names.c_method(call.name)}] = {{"{call.name}", '
-            f"&{names.c_descriptor(call.request)}, handle_{call.name}, {flags}}},"
+            f"&{names.c_descriptor(call.request)}, handle_{call.name}, "
+            f"{effects.c_name(call)}, {flags}}},"
         )
     return [
         *lines,

@@ -96,7 +96,7 @@ static void add_notification(struct tally *tally, const struct vgpu_frame *frame
 static vgpu_status end_callback(struct player *player, const Vgpu__Cuda__VgpuCallbackRequest *run)
 {
     Vgpu__Cuda__VgpuCallbackDoneRequest done = VGPU__CUDA__VGPU_CALLBACK_DONE_REQUEST__INIT;
-    done.turn = run->turn;
+    done.number = run->number;
     uint8_t bytes[16];
     struct vgpu_outgoing call = {.method = METHOD(vgpuCallbackDone),
                                  .lane = VGPU_LANE_MAX - 1,

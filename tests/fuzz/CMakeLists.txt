@@ -56,8 +56,8 @@ vgpu_fuzzer(image 5000 fuzzed_worker)
 vgpu_fuzzer(ptx 1000 fuzzed_soft)
 vgpu_fuzzer(ring 1000)
 
-vgpu_fuzzer(beats 1000 fuzzed_worker)
-target_link_options(fuzz_beats PRIVATE
+vgpu_fuzzer(heartbeats 1000 fuzzed_worker)
+target_link_options(fuzz_heartbeats PRIVATE
                     LINKER:--wrap=vgpu_tls_send,--wrap=vgpu_tls_receive,--wrap=vgpu_worker_ipc_send)
 
 vgpu_fuzzer(control 1000 vgpu_daemon vgpu_client)

@@ -7,7 +7,7 @@ import unittest
 from pathlib import Path
 
 from proto.generator import GeneratorError
-from proto.generator.files import settle
+from proto.generator.files import check_or_update
 from proto.generator.headers import Headers
 from proto.generator.nvml.coverage import write_coverage
 from proto.generator.nvml.model import Nvml
@@ -51,4 +51,4 @@ class Generator(unittest.TestCase):
             file.write(schema.replace("reserved", "spare"))
             file.flush()
             with self.assertRaisesRegex(GeneratorError, "differs from what its sources give"):
-                settle(Path(file.name), schema, update=False)
+                check_or_update(Path(file.name), schema, update=False)

@@ -45,7 +45,7 @@ static void announce(struct callback_thread *thread, const struct invocation *ca
     Vgpu__Cuda__VgpuCallbackRequest notification = VGPU__CUDA__VGPU_CALLBACK_REQUEST__INIT;
     notification.callback = call->callback;
     notification.status = (int32_t)call->status;
-    notification.turn = call->number;
+    notification.number = call->number;
     notification.detail = call->detail;
     struct vgpu_job job = vgpu_job_in_background(&thread->runner, "a callback");
     if (!call->number) {

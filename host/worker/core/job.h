@@ -4,6 +4,7 @@
 #define VGPU_WORKER_CORE_JOB_H
 
 #include "codec/base/window.h"
+#include "codec/cuda/effect.h"
 #include "codec/wire/coder.h"
 #include "host/worker/core/session.h"
 #include "host/worker/process/driver.h"
@@ -31,6 +32,7 @@ struct vgpu_method {
     const char *name;
     const ProtobufCMessageDescriptor *request;
     CUresult (*handle)(struct vgpu_job *job, const ProtobufCMessage *request);
+    enum vgpu_effect effect;
     bool reports;   /* it returns the error of an earlier posted call */
     bool proves;    /* it may wait for all work, as a side effect */
     bool overtakes; /* see backlog.h */

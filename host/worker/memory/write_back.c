@@ -58,64 +58,19 @@ struct walk {
     uint64_t stalled_stream;
 };
 
-/* What a method does to the order between streams. */
-enum stream_effect {
-    ORDINARY,           /* joins streams only if it names an event, or the legacy stream */
-    RECORDS_STREAM,     /* its event now stands for its stream */
-    RECORDS_CONTEXT,    /* its event now stands for many streams */
-    INSPECTS_EVENT,     /* names an event, and makes no stream wait for it */
-    COMPARES_EVENTS,    /* the same, with two events */
-    JOINS_STREAMS,      /* its stream may wait for any work so far */
-    JOINS_STREAMS_LATER /* from now on, any stream may wait for any work, even work queued later */
-};
-
-static enum stream_effect effect_of(uint16_t method)
-{
-    switch (method) {
-    case VGPU__CUDA__METHOD__METHOD_cuEventRecord:
-    case VGPU__CUDA__METHOD__METHOD_cuEventRecordWithFlags:
-        return RECORDS_STREAM;
-    case VGPU__CUDA__METHOD__METHOD_cuCtxRecordEvent:
-    case VGPU__CUDA__METHOD__METHOD_cuGreenCtxRecordEvent:
-        return RECORDS_CONTEXT;
-    case VGPU__CUDA__METHOD__METHOD_cuEventCreate:
-    case VGPU__CUDA__METHOD__METHOD_cuEventQuery:
-    case VGPU__CUDA__METHOD__METHOD_cuEventSynchronize:
-        return INSPECTS_EVENT;
-    case VGPU__CUDA__METHOD__METHOD_cuEventElapsedTime:
-        return COMPARES_EVENTS;
-    case VGPU__CUDA__METHOD__METHOD_cuGraphLaunch:
-    case VGPU__CUDA__METHOD__METHOD_cuMemAllocAsync:
-    case VGPU__CUDA__METHOD__METHOD_cuMemAllocFromPoolAsync:
-        return JOINS_STREAMS;
-    /* These can wait for work that is queued after them. */
-    case VGPU__CUDA__METHOD__METHOD_cuStreamWaitValue32:
-    case VGPU__CUDA__METHOD__METHOD_cuStreamWaitValue64:
-    case VGPU__CUDA__METHOD__METHOD_cuStreamBatchMemOp:
-    case VGPU__CUDA__METHOD__METHOD_cuGraphAddBatchMemOpNode:
-    /* These let another process order this one's streams. */
-    case VGPU__CUDA__METHOD__METHOD_cuIpcGetEventHandle:
-    case VGPU__CUDA__METHOD__METHOD_cuIpcOpenEventHandle:
-    case VGPU__CUDA__METHOD__METHOD_cuImportExternalSemaphore:
-        return JOINS_STREAMS_LATER;
-    default:
-        return ORDINARY;
-    }
-}
-
-void vgpu_write_backs_note(struct vgpu_job *job, CUresult result)
+void vgpu_write_backs_note(struct vgpu_job *job, enum vgpu_effect effect, CUresult result)
 {
     struct vgpu_write_backs *write_backs = job->session->write_backs;
     struct vgpu_handle *event = job->event ? vgpu_handle_find(job, job->event) : NULL;
-    enum stream_effect effect = effect_of(job->frame->method);
-    if (event && effect == RECORDS_STREAM && result == CUDA_SUCCESS)
+    if (event && effect == VGPU_EFFECT_RECORD && result == CUDA_SUCCESS)
         event->recorded_in = job->stream;
-    if (event && effect == RECORDS_CONTEXT)
+    if (event && effect == VGPU_EFFECT_RECORD_CONTEXT)
         event->recorded_in = 0;
-    if (effect == JOINS_STREAMS_LATER)
+    if (effect == VGPU_EFFECT_OPEN_WAIT)
         write_backs->horizon = UINT64_MAX;
-    bool joins = job->names_legacy_stream || effect == JOINS_STREAMS || effect == RECORDS_CONTEXT ||
-                 (event && effect == ORDINARY);
+    bool joins = job->names_legacy_stream || effect == VGPU_EFFECT_JOIN ||
+                 effect == VGPU_EFFECT_RECORD_CONTEXT || effect == VGPU_EFFECT_WAIT_EVENT ||
+                 (event && effect == VGPU_EFFECT_WORK);
     if (joins && write_backs->horizon < write_backs->serial)
         write_backs->horizon = write_backs->serial;
 }
@@ -290,10 +245,10 @@ static void write_back_away(struct vgpu_job *job, uint64_t stream)
     vgpu_job_return(job);
 }
 
-void vgpu_write_back_proven(struct vgpu_job *job)
+void vgpu_write_back_proven(struct vgpu_job *job, enum vgpu_effect effect)
 {
     const struct vgpu_handle *event = vgpu_handle_find(job, job->event);
-    bool names_two = effect_of(job->frame->method) == COMPARES_EVENTS;
+    bool names_two = effect == VGPU_EFFECT_COMPARE;
     write_back_away(job, names_two ? 0 : event ? event->recorded_in : job->stream);
 }
 

@@ -20,11 +20,11 @@
 struct vgpu_write_backs *vgpu_write_backs_create(void);
 
 /* After every job: notes what it did to the order between streams. */
-void vgpu_write_backs_note(struct vgpu_job *job, CUresult result);
+void vgpu_write_backs_note(struct vgpu_job *job, enum vgpu_effect effect, CUresult result);
 
 /* `proven` sends what the job's stream or event has completed, or everything if the job names
  * neither. Both release the lock, and neither is for posted jobs. */
-void vgpu_write_back_proven(struct vgpu_job *job);
+void vgpu_write_back_proven(struct vgpu_job *job, enum vgpu_effect effect);
 void vgpu_write_back_all(struct vgpu_job *job);
 
 /* For a thread that holds neither the lock nor the queue. */

@@ -9,7 +9,7 @@ vgpu_status vgpu_heartbeats_follow(struct vgpu_heartbeats *heartbeats,
 {
     heartbeats->liveness_socket = transport->liveness_socket;
     heartbeats->stream = transport->stream;
-    return heartbeats->stream ? vgpu_resumable_keep(heartbeats->stream) : VGPU_OK;
+    return heartbeats->stream ? vgpu_resumable_enable(heartbeats->stream) : VGPU_OK;
 }
 
 void vgpu_heartbeats_poll(const struct vgpu_heartbeats *heartbeats,
@@ -93,7 +93,7 @@ vgpu_status vgpu_heartbeats_serve(struct vgpu_heartbeats *heartbeats,
         return fds[0].revents ? VGPU_CLOSED : VGPU_OK;
     if (fds[0].revents)
         VGPU_TRY(receive(heartbeats));
-    if (vgpu_resumable_tend(heartbeats->stream, fds + 1))
+    if (vgpu_resumable_handle(heartbeats->stream, fds + 1))
         answer(heartbeats);
     return report(heartbeats);
 }

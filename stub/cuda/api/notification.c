@@ -52,7 +52,7 @@ static vgpu_status take_callback(struct vgpu_session *session,
 {
     struct vgpu_host *host = VGPU_OWNER(session, struct vgpu_host, session);
     return vgpu_callbacks_receive(host->callbacks, request->callback, (CUresult)request->status,
-                                  request->turn, request->detail);
+                                  request->number, request->detail);
 }
 
 static vgpu_status take_log(struct vgpu_session *session, const Vgpu__Cuda__VgpuLogRequest *line)

@@ -1,4 +1,4 @@
-/* What a pending connection first sends to the daemon, in pieces: a channel's greeting, or the
+/* What a new connection first sends to the daemon, in pieces: a channel's greeting, or the
  * start of TLS. A connection may reach a worker only if it named that worker's session, and none
  * may be left. */
 #include <sys/socket.h>

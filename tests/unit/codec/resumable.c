@@ -1,4 +1,4 @@
-/* A stream by itself, with the test as both sides' reconnect thread. */
+/* A resumable stream by itself, with the test as both sides' reconnect thread. */
 #include "codec/transport/resumable.h"
 
 #include <stdatomic.h>
@@ -24,8 +24,8 @@ static void set_up(void)
 {
     int fds[2];
     cr_assert_eq(socketpair(AF_UNIX, SOCK_STREAM, 0, fds), 0);
-    cr_assert(!vgpu_resumable_create(fds[0], &near) && !vgpu_resumable_keep(near));
-    cr_assert(!vgpu_resumable_create(fds[1], &far) && !vgpu_resumable_keep(far));
+    cr_assert(!vgpu_resumable_create(fds[0], &near) && !vgpu_resumable_enable(near));
+    cr_assert(!vgpu_resumable_create(fds[1], &far) && !vgpu_resumable_enable(far));
 }
 
 static void tear_down(void)
@@ -88,7 +88,7 @@ static void tend(int64_t time)
     struct pollfd fds[VGPU_RESUMABLE_POLL_COUNT];
     vgpu_resumable_poll(near, fds);
     vgpu_poll(fds, VGPU_RESUMABLE_POLL_COUNT, vgpu_now() + time);
-    vgpu_resumable_tend(near, fds);
+    vgpu_resumable_handle(near, fds);
 }
 
 Test(stream, each_byte_arrives_once_through_any_number_of_sockets)

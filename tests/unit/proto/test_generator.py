@@ -114,8 +114,8 @@ class Charging(unittest.TestCase):
     def test_a_rule_is_carried_out(self):
         by_hand = self.emit(self.ALLOCATE, ', charge = "body", hand = "worker"')
         self.assertIn("vgpu_serve_cuMemAlloc(", by_hand)
-        self.assertNotIn("vgpu_quota_settle(", by_hand)
-        self.assertIn("vgpu_quota_settle(", self.emit(self.ALLOCATE, ', charge = "settle"'))
+        self.assertNotIn("vgpu_quota_refresh(", by_hand)
+        self.assertIn("vgpu_quota_refresh(", self.emit(self.ALLOCATE, ', charge = "refresh"'))
 
 
 class Numbers(unittest.TestCase):
