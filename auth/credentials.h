@@ -42,8 +42,8 @@ VGPU_MUST_CHECK vgpu_status vgpu_credentials_context(const struct vgpu_credentia
                                                      enum vgpu_tls_role role, SSL_CTX **out,
                                                      struct vgpu_error *error);
 
-/* Makes a host's context take only certificates that come straight from its own issuer, or from an
- * authority that is not above that. A root in ca.crt then vouches for none of its other CAs. */
+/* Makes a host's context accept only certificates signed directly by its own issuer, or by an
+ * authority that is not above that issuer. A root in ca.crt then does not admit its other CAs. */
 VGPU_MUST_CHECK vgpu_status vgpu_credentials_narrow(const struct vgpu_credentials *host,
                                                     SSL_CTX *context, struct vgpu_error *error);
 

@@ -1,4 +1,4 @@
-/* OpenSSL as a guest in someone else's process. Any thread may call these. */
+/* Sets up OpenSSL for use inside another program's process. Any thread may call these. */
 #ifndef VGPU_AUTH_OPENSSL_H
 #define VGPU_AUTH_OPENSSL_H
 

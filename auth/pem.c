@@ -55,10 +55,8 @@ static const char *add_blocks(struct vgpu_pem *pem, BIO *text)
 }
 
 /* What pasting or a secret store has done to text that could not be read; null if nothing shows. */
-static const char *find_mangling(const char *text, size_t size)
+static const char *find_mangling(const char *text)
 {
-    if (memchr(text, '\0', size))
-        return "it is UTF-16 or binary, and not plain PEM text";
     if (strstr(text, "LS0tLS1CRUdJTi"))
         return "it is PEM text in base64, which `base64 -d` undoes";
     if (strstr(text, "-----\\n") || strstr(text, "-----\\r"))
@@ -71,33 +69,27 @@ static const char *find_mangling(const char *text, size_t size)
     return NULL;
 }
 
-static vgpu_status parse(struct vgpu_pem *pem, const char *name, const char *bytes, size_t size,
-                         struct vgpu_error *error)
+vgpu_status vgpu_pem_parse(struct vgpu_pem *pem, const char *name, const char *text,
+                           struct vgpu_error *error)
 {
     vgpu_openssl_init();
-    BIO *text = BIO_new_mem_buf(bytes, (int)size);
-    const char *fault = text ? add_blocks(pem, text) : "out of memory";
-    BIO_free(text);
+    BIO *input = BIO_new_mem_buf(text, -1);
+    const char *fault = input ? add_blocks(pem, input) : "out of memory";
+    BIO_free(input);
     ERR_clear_error();
     if (!fault)
         return VGPU_OK;
-    const char *mangling = find_mangling(bytes, size);
+    const char *mangling = find_mangling(text);
     return vgpu_fail(error, VGPU_INVALID, "cannot use %s: %s", name, mangling ? mangling : fault);
 }
 
 vgpu_status vgpu_pem_read(struct vgpu_pem *pem, const char *path, struct vgpu_error *error)
 {
     struct vgpu_file file;
-    VGPU_TRY(vgpu_file_read(path, &file, error));
-    vgpu_status status = parse(pem, path, file.bytes, file.size, error);
+    VGPU_TRY(vgpu_file_read_text(path, &file, error));
+    vgpu_status status = vgpu_pem_parse(pem, path, file.bytes, error);
     vgpu_file_fini(&file);
     return status;
-}
-
-vgpu_status vgpu_pem_parse(struct vgpu_pem *pem, const char *name, const char *text,
-                           struct vgpu_error *error)
-{
-    return parse(pem, name, text, strlen(text), error);
 }
 
 void vgpu_pem_fini(struct vgpu_pem *pem)

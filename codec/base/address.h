@@ -58,8 +58,8 @@ VGPU_MUST_CHECK vgpu_status vgpu_tcp_claim(const struct vgpu_endpoint *wanted, c
  * machine last answered. Does nothing to a Unix socket. */
 void vgpu_tcp_tune(int fd, unsigned silence);
 
-/* The same while something that was sent is unacknowledged, when keepalive is off. It also cuts off
- * a peer that is alive but reads nothing. */
+/* Sets the same limit while sent data is unacknowledged, when keepalive does not apply. It also
+ * disconnects a peer that is alive but reads nothing. */
 void vgpu_tcp_limit(int fd, unsigned silence);
 
 #endif

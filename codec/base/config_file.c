@@ -2,17 +2,18 @@
 
 #include <ini.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <string.h>
-
-#include "codec/base/file.h"
 
 enum {
     LINE_BYTES = PATH_MAX + 128,
-    WORD_BYTES = VGPU_CONFIG_KEY_BYTES
+    WORD_BYTES = 64
 };
 
 struct reader {
-    const char *next; /* the text that inih has not had yet */
+    const char *text, *next; /* all of it, and what inih has not had yet */
+    const char *buffer;      /* inih's copy of the current line */
+    size_t line_start;       /* that line's offset in the text */
     int line;
     const char *section;
     vgpu_config_handler *handler;
@@ -54,6 +55,8 @@ static char *next_line(char *line, int capacity, void *stream)
     memcpy(line, reader->next, size);
     line[size] = '\0';
     plain_spaces(line);
+    reader->buffer = line;
+    reader->line_start = (size_t)(reader->next - reader->text);
     reader->next += size;
     reader->next += reader->next[0] == '\r';
     reader->next += reader->next[0] == '\n';
@@ -61,7 +64,7 @@ static char *next_line(char *line, int capacity, void *stream)
 }
 
 /* Not tolower(), which follows the locale of whatever program holds the stub. */
-void vgpu_config_key(char out[WORD_BYTES], const char *word)
+static void normalize_key(char out[WORD_BYTES], const char *word)
 {
     word += strspn(word, " \t");
     size_t size = strnlen(word, WORD_BYTES - 1);
@@ -88,59 +91,36 @@ static int take_setting(void *user, const char *section, const char *name, const
 {
     struct reader *reader = user;
     char heading[WORD_BYTES], key[WORD_BYTES], plain[LINE_BYTES];
-    vgpu_config_key(heading, section);
-    vgpu_config_key(key, name);
+    normalize_key(heading, section);
+    normalize_key(key, name);
     unquote(plain, value);
-    if (heading[0] && strcmp(heading, reader->section) != 0)
+    /* inih splits a line in place, so its pointers give the setting's position. */
+    struct vgpu_config_entry entry = {
+        key, plain, reader->line_start + (size_t)(name - reader->buffer),
+        reader->line_start + (size_t)(value - reader->buffer) + strlen(value)};
+    if (reader->section && heading[0] && strcmp(heading, reader->section) != 0)
         reader->status =
             vgpu_fail(&reader->error, VGPU_INVALID, "\"%s\" stands under [%s]; put it under [%s]",
                       name, section, reader->section);
     else
-        reader->status = reader->handler(reader->user, key, plain, &reader->error);
+        reader->status = reader->handler(reader->user, &entry, &reader->error);
     return 1;
 }
 
-static vgpu_status parse(const char *path, struct reader *reader, struct vgpu_error *error)
+vgpu_status vgpu_config_parse(const char *path, const char *text, const char *section,
+                              vgpu_config_handler *handler, void *user, struct vgpu_error *error)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, configure_inih);
-    int bad_line = ini_parse_stream(next_line, reader, take_setting, reader);
+    struct reader reader = {
+        .text = text, .next = text, .section = section, .handler = handler, .user = user};
+    int bad_line = ini_parse_stream(next_line, &reader, take_setting, &reader);
     if (bad_line)
         return vgpu_fail(error, VGPU_INVALID,
                          "%s:%d: this line is not a setting; write \"name = value\", or start a "
                          "comment with #",
                          path, bad_line);
-    if (reader->status != VGPU_OK)
-        return vgpu_fail(error, VGPU_INVALID, "%s:%d: %s", path, reader->line, reader->error.text);
+    if (reader.status != VGPU_OK)
+        return vgpu_fail(error, VGPU_INVALID, "%s:%d: %s", path, reader.line, reader.error.text);
     return VGPU_OK;
-}
-
-vgpu_status vgpu_config_text_read(const char *path, const char *text, const char *section,
-                                  vgpu_config_handler *handler, void *user,
-                                  struct vgpu_error *error)
-{
-    struct reader reader = {.next = text, .section = section, .handler = handler, .user = user};
-    return parse(path, &reader, error);
-}
-
-vgpu_status vgpu_config_file_load(const char *path, struct vgpu_file *file,
-                                  struct vgpu_error *error)
-{
-    VGPU_TRY(vgpu_file_read(path, file, error));
-    if (!memchr(file->bytes, '\0', file->size))
-        return VGPU_OK;
-    vgpu_file_fini(file);
-    return vgpu_fail(error, VGPU_INVALID, "%s is UTF-16 or not text at all; save it as UTF-8",
-                     path);
-}
-
-vgpu_status vgpu_config_file_read(const char *path, const char *section,
-                                  vgpu_config_handler *handler, void *user,
-                                  struct vgpu_error *error)
-{
-    struct vgpu_file file;
-    VGPU_TRY(vgpu_config_file_load(path, &file, error));
-    vgpu_status status = vgpu_config_text_read(path, file.bytes, section, handler, user, error);
-    vgpu_file_fini(&file);
-    return status;
 }

@@ -1,5 +1,5 @@
-/* A mutex for one who takes it again and again. An ordinary one goes straight back to the thread
- * that has just let go of it, so a long copy would shut every other thread out until its end. */
+/* A mutex for a thread that takes it repeatedly. An ordinary mutex goes straight back to the thread
+ * that released it, so a long copy would starve every other thread until it ended. */
 #ifndef VGPU_BASE_FAIR_LOCK_H
 #define VGPU_BASE_FAIR_LOCK_H
 
@@ -9,7 +9,7 @@
 
 struct vgpu_fair_lock {
     pthread_mutex_t mutex;
-    atomic_uint arrived, served; /* those who have had to wait */
+    atomic_uint arrived, served; /* threads that have had to wait */
 };
 
 static inline void vgpu_fair_lock_init(struct vgpu_fair_lock *lock)
@@ -32,7 +32,7 @@ static inline void vgpu_fair_unlock(struct vgpu_fair_lock *lock)
     pthread_mutex_unlock(&lock->mutex);
 }
 
-/* The same, but if anyone waits, it returns only once one of them has had the lock. */
+/* Unlocks. If threads are waiting, it returns only after one of them has had the lock. */
 static inline void vgpu_fair_give_way(struct vgpu_fair_lock *lock)
 {
     unsigned served = lock->served;

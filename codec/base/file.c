@@ -60,6 +60,15 @@ vgpu_status vgpu_file_read(const char *path, struct vgpu_file *file, struct vgpu
     return status;
 }
 
+vgpu_status vgpu_file_read_text(const char *path, struct vgpu_file *file, struct vgpu_error *error)
+{
+    VGPU_TRY(vgpu_file_read(path, file, error));
+    if (!file->bytes || strlen(file->bytes) == file->size)
+        return VGPU_OK;
+    vgpu_file_fini(file);
+    return vgpu_fail(error, VGPU_INVALID, "%s is UTF-16 or binary; save it as UTF-8 text", path);
+}
+
 void vgpu_file_fini(struct vgpu_file *file)
 {
     if (file->bytes)

@@ -26,6 +26,11 @@ enum vgpu_write_mode {
 VGPU_MUST_CHECK vgpu_status vgpu_file_read(const char *path, struct vgpu_file *file,
                                            struct vgpu_error *error);
 
+/* The same for a file that a user wrote. It must be text, which here means that it has no zero
+ * byte. A byte order mark is left for the parser, and both inih and OpenSSL skip one. */
+VGPU_MUST_CHECK vgpu_status vgpu_file_read_text(const char *path, struct vgpu_file *file,
+                                                struct vgpu_error *error);
+
 /* Wipes the bytes, which may be a key, and frees them. */
 void vgpu_file_fini(struct vgpu_file *file);
 

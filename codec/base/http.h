@@ -1,5 +1,5 @@
-/* Answers one GET on each connection. libevent's own server bounds neither its connections, nor how
- * long a slow one may take, nor what it buffers of one that sends and never reads. */
+/* A small HTTP server that answers one GET on each connection. libevent's own server limits neither
+ * the number of connections, nor their time, nor what it buffers for a client that never reads. */
 #ifndef VGPU_CODEC_BASE_HTTP_H
 #define VGPU_CODEC_BASE_HTTP_H
 
@@ -39,7 +39,7 @@ void vgpu_http_init(struct vgpu_http *http, struct event_base *events, unsigned 
                     vgpu_http_answer *answer, void *argument);
 void vgpu_http_fini(struct vgpu_http *http);
 
-/* Takes over `fd`. Past the limit, the oldest connection makes way. */
+/* Takes over `fd`. At the limit, the oldest connection is closed. */
 void vgpu_http_accept(struct vgpu_http *http, int fd);
 
 #endif

@@ -1,4 +1,4 @@
-/* A set of address ranges that don't overlap. The caller owns the ranges, and locks. */
+/* A set of address ranges that don't overlap. The caller owns the ranges and does the locking. */
 #ifndef VGPU_CODEC_BASE_RANGES_H
 #define VGPU_CODEC_BASE_RANGES_H
 
@@ -7,7 +7,7 @@
 #include "codec/base/status.h"
 #include "codec/base/window.h"
 
-/* The start of the caller's own record. */
+/* The first member of the caller's own struct. */
 struct vgpu_range {
     struct vgpu_window span; /* not empty */
     LIST_ENTRY(vgpu_range) link;

@@ -19,8 +19,8 @@ struct vgpu_cause vgpu_cause_of(int number, const char *remedy);
 /* In bytes; UINT64_MAX for none. It holds for files in memory too. */
 uint64_t vgpu_file_size_limit(void);
 
-/* Has a write past that limit fail with EFBIG, and not end the process. Programs that this one
- * executes are unaffected. Not for a library to call. */
+/* Makes a write past that limit fail with EFBIG instead of killing the process. Programs that this
+ * one executes are unaffected. A library must not call it. */
 void vgpu_catch_file_size_signal(void);
 
 #endif

@@ -13,7 +13,7 @@ enum {
     VGPU_SOCKET_MAX_FDS = 2
 };
 
-/* Waits for poll(2) `events`, a hang-up or an error. */
+/* These wait for poll(2) `events`, a hang-up or an error. */
 vgpu_status vgpu_poll(struct pollfd *fds, size_t count, int64_t deadline);
 VGPU_MUST_CHECK vgpu_status vgpu_socket_wait(int fd, short events, int64_t deadline);
 
@@ -31,8 +31,8 @@ VGPU_MUST_CHECK vgpu_status vgpu_socket_send_fds(int fd, const void *bytes, size
 VGPU_MUST_CHECK vgpu_status vgpu_socket_receive_fds(int fd, void *bytes, size_t *size, int *fds,
                                                     size_t count, int64_t deadline);
 
-/* Moves a new descriptor above the standard three, or a program that has closed one of those would
- * print into it. Passes -1 through. */
+/* Moves a new descriptor above the standard three. Otherwise a program that has closed one of those
+ * would print into it. Passes -1 through. */
 int vgpu_fd_raise(int fd);
 
 /* Closes `*fd` if it is open, and sets it to -1. */

@@ -18,7 +18,7 @@ bool vgpu_text_seconds(const char *text, unsigned *seconds);
  * and `2G` and `1.5GB` in powers of 1000. */
 bool vgpu_text_bytes(const char *text, uint64_t *bytes);
 
-/* So many bytes, or a part of some whole. */
+/* A number of bytes, or a percentage of some total. */
 struct vgpu_amount {
     uint64_t bytes; /* UINT64_MAX for no limit */
     unsigned percent;
@@ -49,7 +49,8 @@ void vgpu_text_clean(char *out, size_t capacity, const char *text);
 /* Whether it starts or holds a PEM block, perhaps in base64 once more, or a key's bare base64. */
 bool vgpu_text_holds_key(const char *text);
 
-/* Replaces those. Messages quote what users gave, and users give keys where paths belong. */
+/* Replaces such keys with a note. Messages quote their input, and users paste keys where paths
+ * belong. */
 void vgpu_text_hide_keys(char *text);
 
 /* Adds an item to a list that is separated by commas, as far as it fits. */

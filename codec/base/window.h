@@ -1,4 +1,4 @@
-/* Ranges of addresses that one side holds empty, because the other side uses them. */
+/* Address ranges that one side keeps unmapped, because the other side uses them. */
 #ifndef VGPU_CODEC_BASE_WINDOW_H
 #define VGPU_CODEC_BASE_WINDOW_H
 
@@ -33,7 +33,7 @@ enum {
     VGPU_WINDOW_AREA_COUNT = 3
 };
 
-/* Where a client looks for windows: from each area, it offers the first that is free. */
+/* Where a client looks for windows. It proposes the first free one in each area. */
 extern const struct vgpu_window_area {
     struct vgpu_window first;
     unsigned count;

@@ -25,7 +25,7 @@ struct vgpu_replay_block {
 /* All zero is an empty one. */
 struct vgpu_replay {
     struct vgpu_replay_block *oldest, *newest;
-    struct vgpu_replay_block *pool; /* the last to be freed comes first, as it may be in cache */
+    struct vgpu_replay_block *pool; /* free blocks, the latest first: it may be cached */
     unsigned block_count;           /* not counting the pool */
 };
 

@@ -1,10 +1,10 @@
-/* A byte stream in each direction that can outlive its socket. The tls transport runs its
- * records over one, so a new socket goes on with the very byte that the peer lacks: nothing above
- * can be lost or repeated, and keeping bytes for that costs no copy.
+/* A resumable stream: bytes in each direction that can outlive their socket. The tls transport
+ * writes its records into one, and a new socket continues from the first byte that the peer lacks.
+ * So nothing is lost or repeated, and keeping bytes for replay costs no copy.
  *
- * As with a transport, one thread sends while another receives and a third awaits the watch. A
- * fourth, the reconnect thread, trades heartbeats with the peer's on another connection, and finds
- * new sockets. */
+ * As with a transport, one thread sends while another receives and a third waits in `await_watch`.
+ * A fourth exchanges heartbeats with the peer on another connection, and replaces broken sockets.
+ * That is the reconnect thread in a client, and the main thread in a worker. */
 #ifndef VGPU_CODEC_TRANSPORT_RESUMABLE_H
 #define VGPU_CODEC_TRANSPORT_RESUMABLE_H
 
@@ -25,7 +25,7 @@ enum vgpu_heartbeat_flags {
 struct vgpu_heartbeat {
     uint64_t received, sent;
     uint32_t flags;
-    uint32_t attempt; /* the client counts its connections, so that a straggler can be told */
+    uint32_t attempt; /* numbers the client's connections, so that a late one is dropped */
 };
 
 enum {
@@ -34,8 +34,7 @@ enum {
 
 struct vgpu_resumable;
 
-/* Takes over `socket`, on failure too. Until vgpu_resumable_keep, the stream ends with that socket.
- */
+/* Takes over `socket`, on failure too. Without vgpu_resumable_keep, it ends with that socket. */
 VGPU_MUST_CHECK vgpu_status vgpu_resumable_create(int socket, struct vgpu_resumable **out);
 void vgpu_resumable_destroy(struct vgpu_resumable *stream);
 
@@ -54,13 +53,14 @@ void vgpu_resumable_nudge(struct vgpu_resumable *stream);
 void vgpu_resumable_shutdown(struct vgpu_resumable *stream);
 void vgpu_resumable_abandon(struct vgpu_resumable *stream);
 
-/* The rest is the reconnect thread's. This must come before any other use of the stream. */
+/* The rest is for the heartbeat's thread. `keep` turns on replay, and must precede any other use.
+ */
 VGPU_MUST_CHECK vgpu_status vgpu_resumable_keep(struct vgpu_resumable *stream);
 
 bool vgpu_resumable_is_up(const struct vgpu_resumable *stream);
 bool vgpu_resumable_is_shut(const struct vgpu_resumable *stream);
 
-/* What to poll for, and then what to do about the outcome. True if the peer is owed a heartbeat. */
+/* `poll` fills in what to poll for, and `tend` handles the result. True if a heartbeat is due. */
 void vgpu_resumable_poll(const struct vgpu_resumable *stream,
                          struct pollfd fds[VGPU_RESUMABLE_POLL_COUNT]);
 bool vgpu_resumable_tend(struct vgpu_resumable *stream,
@@ -72,7 +72,7 @@ struct vgpu_heartbeat vgpu_resumable_heartbeat(const struct vgpu_resumable *stre
 VGPU_MUST_CHECK vgpu_status vgpu_resumable_acknowledge(struct vgpu_resumable *stream,
                                                        uint64_t received);
 
-/* Closes the socket, if there is one. What has been received then stays put until `resume`. */
+/* Closes the socket, if there is one. The count of bytes received is then fixed until `resume`. */
 void vgpu_resumable_suspend(struct vgpu_resumable *stream);
 
 /* Takes over `socket`, on failure too. VGPU_PROTOCOL if the peer, which has `received` bytes, wants

@@ -13,27 +13,27 @@
 
 enum {
     VGPU_RING_BYTES = 2 << 20,
-    VGPU_RING_LINE = 128
+    VGPU_CACHE_LINE_PAIR = 128 /* CPUs prefetch adjacent cache lines */
 };
 
 /* This layout is part of the protocol. All zero is an empty ring. */
 struct vgpu_ring {
-    alignas(VGPU_RING_LINE) _Atomic uint32_t head; /* bytes written, modulo 2^32 */
-    alignas(VGPU_RING_LINE) _Atomic uint32_t tail; /* bytes read */
+    alignas(VGPU_CACHE_LINE_PAIR) _Atomic uint32_t head; /* bytes written, modulo 2^32 */
+    alignas(VGPU_CACHE_LINE_PAIR) _Atomic uint32_t tail; /* bytes read */
     /* Flags and futex words at once: the sleeper sets one, and the waker clears it. */
-    alignas(VGPU_RING_LINE) _Atomic uint32_t reader_sleeps;
+    alignas(VGPU_CACHE_LINE_PAIR) _Atomic uint32_t reader_sleeps;
     _Atomic uint32_t writer_sleeps;
     _Atomic uint32_t closed;
-    _Atomic uint32_t reader_dozes; /* it looks at `head` only now and then, until this is cleared */
-    /* The reader is away, and input should ring `bell`, the futex word of its stand-in. */
-    alignas(VGPU_RING_LINE) _Atomic uint32_t watched;
+    _Atomic uint32_t reader_dozes; /* it polls `head` slowly until this is cleared */
+    /* The reader is busy, so input should wake its standby thread through the futex word `bell`. */
+    alignas(VGPU_CACHE_LINE_PAIR) _Atomic uint32_t watched;
     _Atomic uint32_t bell;
     alignas(4096) unsigned char bytes[VGPU_RING_BYTES];
 };
 
 /* One end's private state. Set `ring` and `socket`; the rest starts as zeros. */
 struct vgpu_ring_end {
-    alignas(VGPU_RING_LINE) struct vgpu_ring *ring;
+    alignas(VGPU_CACHE_LINE_PAIR) struct vgpu_ring *ring;
     int socket;         /* hangs up when the peer dies */
     uint32_t position;  /* this end's own head or tail */
     uint32_t published; /* as much of it as the peer has been shown */

@@ -5,7 +5,7 @@
 #include "codec/base/clock.h"
 
 #define BUDGET (160 * VGPU_MICROSECOND)
-/* Past this the peer may be waiting for this very core, so each turn offers it up. */
+/* Past this the peer may be waiting for this very core, so each poll yields it. */
 #define YIELD_AFTER (4 * VGPU_MICROSECOND)
 /* A wait this short, with the wake-up's own delay in it, would have been worth spinning for. */
 #define SHORT_WAIT (2 * BUDGET)

@@ -1,5 +1,5 @@
-/* Polling briefly before sleeping. A sleep and a wake cost tens of microseconds, so a short wait
- * is better spun; a waiter whose waits turn out long learns to spin less. One thread at a time. */
+/* Polling briefly before sleeping. A sleep and a wake cost tens of microseconds, so a short wait is
+ * cheaper to spin. The budget shrinks when waits turn out long. One thread at a time. */
 #ifndef VGPU_TRANSPORT_SPIN_H
 #define VGPU_TRANSPORT_SPIN_H
 

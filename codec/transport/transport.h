@@ -17,9 +17,9 @@ struct vgpu_transport {
     const struct vgpu_transport_ops *ops;
     /* Where both sides can map the same pages, a sparse file whose offsets are addresses; or -1. */
     int shared_memory;
-    int descriptors;     /* a Unix socket that callers may pass descriptors over; or -1 */
-    int liveness_socket; /* without a stream, a socket that hangs up when the peer ends; or -1 */
-    struct vgpu_resumable *stream; /* what it runs over, if it can outlive its socket; or null */
+    int descriptors;               /* a Unix socket that callers may pass descriptors over; or -1 */
+    int liveness_socket;           /* hangs up when the peer exits; -1 if there is a `stream` */
+    struct vgpu_resumable *stream; /* null unless it can outlive its socket */
 };
 
 enum vgpu_side {
@@ -38,9 +38,9 @@ struct vgpu_transport_ops {
                           struct vgpu_transport **out);
     void (*destroy)(struct vgpu_transport *transport);
 
-    /* Waits for room, which for 64 KiB or more may mean for the peer to receive them. The bytes may
-     * stay on this side until the next flush. Unless that is `urgent`, the peer may take a few
-     * microseconds to notice. */
+    /* Waits for room. For 64 KiB or more, that may mean waiting until the peer receives them. The
+     * bytes may stay on this side until the next flush. After a flush that is not `urgent`, the
+     * peer may take a few microseconds to notice. */
     vgpu_status (*send)(struct vgpu_transport *transport, const void *bytes, size_t size);
     vgpu_status (*flush)(struct vgpu_transport *transport, bool urgent);
 
@@ -48,18 +48,19 @@ struct vgpu_transport_ops {
     vgpu_status (*receive)(struct vgpu_transport *transport, void *bytes, size_t capacity,
                            size_t *size);
 
-    /* Null, except where bytes go from buffer to buffer, and so should move several at a time.
-     * `lend` is `send`, of at most 1 MiB, but may go on reading. `fetch` is `receive`, but sets
-     * `is_arriving` if it goes on writing. The others wait until only the latest `keep` of those
-     * can be under way. After they fail, none is. */
+    /* Null unless the transport moves bytes straight between buffers, several transfers at a time.
+     * `lend` is like `send`, for at most 1 MiB, but may read the bytes after it returns. `fetch` is
+     * like `receive`, but sets `is_arriving` if it will write after it returns. `reclaim` and
+     * `collect` wait until at most the latest `keep` transfers are in progress. After a failure,
+     * none is. */
     vgpu_status (*lend)(struct vgpu_transport *transport, const void *bytes, size_t size);
     vgpu_status (*reclaim)(struct vgpu_transport *transport, unsigned keep);
     vgpu_status (*fetch)(struct vgpu_transport *transport, void *bytes, size_t capacity,
                          size_t *size, bool *is_arriving);
     vgpu_status (*collect)(struct vgpu_transport *transport, unsigned keep);
 
-    /* For a receiver that steps away: until `unwatch`, input ends an `await_watch`. So does a
-     * `nudge`, whenever it came, and so may nothing at all. */
+    /* For a receiver that stops reading for a while. Between `watch` and `unwatch`, input wakes
+     * `await_watch`. So does a `nudge`, even an earlier one. It may also wake spuriously. */
     void (*watch)(struct vgpu_transport *transport);
     void (*unwatch)(struct vgpu_transport *transport);
     void (*await_watch)(struct vgpu_transport *transport);

@@ -61,7 +61,7 @@ vgpu_status vgpu_channel_fail(struct vgpu_channel *channel, vgpu_status why)
     return why;
 }
 
-static vgpu_status keep_failure(struct vgpu_channel *channel, vgpu_status status)
+static vgpu_status record_failure(struct vgpu_channel *channel, vgpu_status status)
 {
     return status == VGPU_OK ? VGPU_OK : vgpu_channel_fail(channel, status);
 }
@@ -96,7 +96,7 @@ static void *run_timer(void *argument)
         bool was_needless = channel->flushes != flushes;
         delay = !was_needless ? BATCH_DELAY : delay < BATCH_DELAY_MAX ? 2 * delay : delay;
         if (channel->batched)
-            keep_failure(channel, flush(channel, true));
+            record_failure(channel, flush(channel, true));
     }
     vgpu_fair_unlock(&channel->send_lock);
     return NULL;
@@ -165,7 +165,7 @@ vgpu_status vgpu_channel_send(struct vgpu_channel *channel, const struct vgpu_ou
         return VGPU_INVALID;
     VGPU_TRY(channel->failure);
     vgpu_fair_lock(&channel->send_lock);
-    vgpu_status status = keep_failure(channel, send_locked(channel, frame));
+    vgpu_status status = record_failure(channel, send_locked(channel, frame));
     if (frame->bulk_size >= BATCH_BYTES)
         vgpu_fair_give_way(&channel->send_lock);
     else
@@ -179,7 +179,7 @@ vgpu_status vgpu_channel_reclaim(struct vgpu_channel *channel, unsigned keep)
     if (!transport->ops->reclaim)
         return VGPU_OK;
     vgpu_fair_lock(&channel->send_lock);
-    vgpu_status status = keep_failure(channel, transport->ops->reclaim(transport, keep));
+    vgpu_status status = record_failure(channel, transport->ops->reclaim(transport, keep));
     vgpu_fair_give_way(&channel->send_lock);
     return status;
 }
@@ -260,14 +260,14 @@ vgpu_status vgpu_channel_peek(struct vgpu_channel *channel, struct vgpu_frame *f
 {
     VGPU_TRY(channel->failure);
     if (channel->stage != VGPU_AT_MESSAGE)
-        VGPU_TRY(keep_failure(channel, read_header(channel)));
+        VGPU_TRY(record_failure(channel, read_header(channel)));
     *frame = channel->frame;
     return VGPU_OK;
 }
 
 vgpu_status vgpu_channel_take(struct vgpu_channel *channel, const void **message)
 {
-    VGPU_TRY(keep_failure(channel, gather(channel, channel->frame.message_size)));
+    VGPU_TRY(record_failure(channel, gather(channel, channel->frame.message_size)));
     *message = channel->buffer + channel->start;
     channel->start += channel->frame.message_size;
     channel->stage = VGPU_AT_BULK;
@@ -287,7 +287,7 @@ vgpu_status vgpu_channel_fetch_bulk(struct vgpu_channel *channel, void *bytes, s
     size_t done = pass_buffered_bulk(channel, size);
     memcpy(bytes, held, done);
     for (size_t got; done < size; done += got) {
-        VGPU_TRY(keep_failure(
+        VGPU_TRY(record_failure(
             channel, receive(channel, (char *)bytes + done, size - done, &got, is_arriving)));
         pass_bulk(channel, got);
     }
@@ -302,8 +302,9 @@ vgpu_status vgpu_channel_read_bulk(struct vgpu_channel *channel, void *bytes, si
 vgpu_status vgpu_channel_collect(struct vgpu_channel *channel, unsigned keep)
 {
     struct vgpu_transport *transport = channel->transport;
-    return transport->ops->collect ? keep_failure(channel, transport->ops->collect(transport, keep))
-                                   : VGPU_OK;
+    return transport->ops->collect
+               ? record_failure(channel, transport->ops->collect(transport, keep))
+               : VGPU_OK;
 }
 
 void vgpu_channel_watch(struct vgpu_channel *channel)

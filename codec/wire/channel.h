@@ -72,7 +72,7 @@ vgpu_status vgpu_channel_fail(struct vgpu_channel *channel, vgpu_status why);
 VGPU_MUST_CHECK vgpu_status vgpu_channel_send(struct vgpu_channel *channel,
                                               const struct vgpu_outgoing *frame);
 
-/* If not, a frame that is lent has been read by the time that it is sent. */
+/* If false, a lent frame's bytes have been read by the time `send` returns. */
 static inline bool vgpu_channel_lends(const struct vgpu_channel *channel)
 {
     return channel->transport->ops->lend;
@@ -99,8 +99,8 @@ static inline size_t vgpu_channel_bulk_left(const struct vgpu_channel *channel)
 VGPU_MUST_CHECK vgpu_status vgpu_channel_read_bulk(struct vgpu_channel *channel, void *bytes,
                                                    size_t size);
 
-/* The same, but it sets `is_arriving` if it leaves them on their way. Later frames can be read
- * meanwhile. `collect` waits for all but the latest `keep` that were left so, as `reclaim` does. */
+/* The same, but it sets `is_arriving` if the bytes are still in transit. Later frames can be read
+ * meanwhile. `collect` waits for all but the latest `keep` such fetches. */
 VGPU_MUST_CHECK vgpu_status vgpu_channel_fetch_bulk(struct vgpu_channel *channel, void *bytes,
                                                     size_t size, bool *is_arriving);
 vgpu_status vgpu_channel_collect(struct vgpu_channel *channel, unsigned keep);

@@ -1,6 +1,6 @@
-/* What the generated conversions between C values and messages stand on. A coder serves one call,
- * on one thread. A step that fails records the error and the rest carry on harmlessly, so the
- * caller looks once, at the end. */
+/* Support for the generated conversions between C values and messages. A coder serves one call, on
+ * one thread. A step that fails records the error and later steps are harmless, so the caller
+ * checks once, at the end. */
 #ifndef VGPU_CODEC_WIRE_CODER_H
 #define VGPU_CODEC_WIRE_CODER_H
 
@@ -37,7 +37,7 @@ void vgpu_coder_fail(struct vgpu_coder *coder, CUresult error);
 /* Zeroed, and lasts as long as the call. */
 void *vgpu_coder_alloc(struct vgpu_coder *coder, size_t count, size_t size);
 
-/* Returns `holds`. A message for which it does not hold contradicts itself. */
+/* Returns `holds`. If that is false the message is inconsistent, and the call fails. */
 static inline bool vgpu_coder_expect(struct vgpu_coder *coder, bool holds)
 {
     if (!holds)

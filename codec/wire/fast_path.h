@@ -1,4 +1,4 @@
-/* Straight-line coders for the messages that come by the million. They write exactly the bytes that
+/* Straight-line coders for the most frequent messages. They write exactly the bytes that
  * protobuf-c would, and leave to it whatever they do not expect. This is pure. */
 #ifndef VGPU_CODEC_WIRE_FAST_PATH_H
 #define VGPU_CODEC_WIRE_FAST_PATH_H
@@ -30,12 +30,12 @@ vgpu_fast_path_find(uint16_t method, const ProtobufCMessageDescriptor *type)
 static inline void *vgpu_fast_path_serialize(struct vgpu_coder *coder, uint16_t method,
                                              const ProtobufCMessage *message, size_t *size)
 {
-    const struct vgpu_fast_path *quick = vgpu_fast_path_find(method, message->descriptor);
-    size_t bound = quick ? quick->bound(message) : SIZE_MAX;
-    uint8_t *bytes = quick && bound <= 1 << 20 ? vgpu_arena_take(coder->arena, bound) : NULL;
+    const struct vgpu_fast_path *fast = vgpu_fast_path_find(method, message->descriptor);
+    size_t bound = fast ? fast->bound(message) : SIZE_MAX;
+    uint8_t *bytes = fast && bound <= 1 << 20 ? vgpu_arena_take(coder->arena, bound) : NULL;
     if (!bytes)
         return vgpu_coder_serialize(coder, message, size);
-    *size = (size_t)(quick->put(bytes, message) - bytes);
+    *size = (size_t)(fast->put(bytes, message) - bytes);
     return bytes;
 }
 
@@ -43,9 +43,9 @@ static inline ProtobufCMessage *vgpu_fast_path_parse(struct vgpu_coder *coder, u
                                                      const ProtobufCMessageDescriptor *type,
                                                      const uint8_t *bytes, size_t size)
 {
-    const struct vgpu_fast_path *quick = vgpu_fast_path_find(method, type);
+    const struct vgpu_fast_path *fast = vgpu_fast_path_find(method, type);
     struct vgpu_reader reader = {bytes, bytes + size, coder->arena, false};
-    ProtobufCMessage *message = quick ? quick->get(&reader) : NULL;
+    ProtobufCMessage *message = fast ? fast->get(&reader) : NULL;
     return message && vgpu_get_done(&reader) ? message : vgpu_coder_parse(coder, type, bytes, size);
 }
 

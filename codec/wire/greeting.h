@@ -18,8 +18,8 @@ struct vgpu_greeting {
     uint32_t version;   /* as agreed on the control connection */
     uint16_t transport; /* a Vgpu__Transport */
     uint16_t purpose;   /* a Vgpu__Purpose */
-    uint8_t
-        session_id[VGPU_SESSION_ID_BYTES]; /* for a liveness socket, the Welcome's secret instead */
+    /* A liveness socket has the Welcome's secret here instead. */
+    uint8_t session_id[VGPU_SESSION_ID_BYTES];
 };
 
 void vgpu_greeting_encode(const struct vgpu_greeting *greeting, uint8_t bytes[VGPU_GREETING_BYTES]);

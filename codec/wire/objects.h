@@ -76,7 +76,7 @@ static inline bool vgpu_id_is(uint64_t id, enum vgpu_kind kind)
     return vgpu_id_kind(id) == kind || (kind == VGPU_FUNCTION && vgpu_id_kind(id) == VGPU_KERNEL);
 }
 
-/* Those that can't are the ones that come and go on the fast path. */
+/* Whether it can have dependents. The kinds that can't are made and destroyed on the fast path. */
 static inline bool vgpu_may_own(uint64_t id)
 {
     return !vgpu_id_is(id, VGPU_STREAM) && !vgpu_id_is(id, VGPU_EVENT) &&
@@ -97,7 +97,7 @@ struct vgpu_tie {
     struct vgpu_object *object; /* null if it has no such owner */
 };
 
-/* The start of each side's own object. It dies with its parent, and with its context. */
+/* The first member of each side's own object. It dies with its parent, and with its context. */
 struct vgpu_object {
     _Atomic uint64_t id; /* zero while the slot is free */
     uint64_t parent;

@@ -11,7 +11,7 @@
 #include "host/daemon/config/folder.h"
 
 enum {
-    PATIENCE_SECONDS = 8
+    TIMEOUT_SECONDS = 8
 };
 
 struct source {
@@ -43,7 +43,7 @@ static vgpu_status reach(const char *given, struct source *source, struct vgpu_e
 static vgpu_status exchange(const char *folder, const char *line, json_t **result,
                             struct vgpu_error *error)
 {
-    struct source source = {.deadline = vgpu_now() + PATIENCE_SECONDS * VGPU_SECOND};
+    struct source source = {.deadline = vgpu_now() + TIMEOUT_SECONDS * VGPU_SECOND};
     VGPU_TRY(reach(folder, &source, error));
     json_t *reply = NULL;
     if (vgpu_socket_send(source.fd, line, strlen(line), source.deadline) == VGPU_OK &&

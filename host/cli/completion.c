@@ -43,19 +43,19 @@ static void print_choices(const char *argument)
 
 static void print_case(const struct command *command)
 {
-    struct option_row rows[OPTIONS_MAX];
-    size_t count = command_list_options(command, rows);
+    const struct vgpu_setting *flags[VGPU_FLAG_MAX];
+    size_t count = vgpu_syntax_list_flags(&command->syntax, flags);
     printf("    '%s')\n        case $last in\n", command->name);
     for (size_t i = 0; i < count; i++) {
-        if (!rows[i].argument)
+        if (!flags[i]->argument)
             continue;
-        printf("        --%s) choices='", rows[i].flag);
-        print_choices(rows[i].argument);
+        printf("        --%s) choices='", flags[i]->flag);
+        print_choices(flags[i]->argument);
         puts("' ;;");
     }
     printf("        *) choices='--help");
     for (size_t i = 0; i < count; i++)
-        printf(" --%s", rows[i].flag);
+        printf(" --%s", flags[i]->flag);
     puts("' ;;\n        esac\n        ;;");
 }
 
@@ -72,7 +72,7 @@ static void print_verbs(bool seconds)
     puts("' ;;");
 }
 
-static vgpu_status run(const struct arguments *arguments, struct vgpu_error *error)
+static vgpu_status run(const struct vgpu_arguments *arguments, struct vgpu_error *error)
 {
     (void)arguments, (void)error;
     fputs(HEAD, stdout);
@@ -84,12 +84,9 @@ static vgpu_status run(const struct arguments *arguments, struct vgpu_error *err
     return VGPU_OK;
 }
 
-static const struct option_row OPTIONS[] = {{0}};
-
 const struct command command_completion = {
     .name = "completion",
     .summary = "Print the script that lets bash complete these commands",
     .example = "source <(vgpu-host completion)",
-    .options = OPTIONS,
     .run = run,
 };

@@ -10,10 +10,10 @@ enum {
     TIMEOUT_SECONDS_MAX = 30 * 24 * 3600,
 };
 
-static vgpu_status set_draining(const struct arguments *arguments, bool drains, json_t **status,
-                                struct vgpu_error *error)
+static vgpu_status set_draining(const struct vgpu_arguments *arguments, bool drains,
+                                json_t **status, struct vgpu_error *error)
 {
-    return ask_host_for(arguments_get(arguments, "dir"),
+    return ask_host_for(vgpu_arguments_get(arguments, "dir"),
                         json_pack("{sssb}", "command", "drain", "draining", drains), status, error);
 }
 
@@ -38,9 +38,9 @@ static vgpu_status await_none(const char *folder, int64_t deadline, json_t **sta
     return VGPU_OK;
 }
 
-static vgpu_status drain(const struct arguments *arguments, struct vgpu_error *error)
+static vgpu_status drain(const struct vgpu_arguments *arguments, struct vgpu_error *error)
 {
-    const char *timeout = arguments_get(arguments, "timeout");
+    const char *timeout = vgpu_arguments_get(arguments, "timeout");
     unsigned seconds = 0;
     VGPU_TRY(arguments_check_unit(arguments, "timeout", error));
     if (timeout && !vgpu_text_duration(timeout, TIMEOUT_SECONDS_MAX, &seconds))
@@ -52,11 +52,11 @@ static vgpu_status drain(const struct arguments *arguments, struct vgpu_error *e
     json_t *report = NULL;
     VGPU_TRY(set_draining(arguments, true, &report, error));
     vgpu_status status = VGPU_OK;
-    if (timeout || arguments_get(arguments, "wait"))
+    if (timeout || vgpu_arguments_get(arguments, "wait"))
         status =
-            await_none(arguments_get(arguments, "dir"),
+            await_none(vgpu_arguments_get(arguments, "dir"),
                        timeout ? vgpu_now() + seconds * VGPU_SECOND : VGPU_NEVER, &report, error);
-    if (report && arguments_get(arguments, "json"))
+    if (report && vgpu_arguments_get(arguments, "json"))
         print_json(report);
     else if (status == VGPU_OK)
         printf("The host refuses new sessions, and has %lld left.\n",
@@ -65,11 +65,11 @@ static vgpu_status drain(const struct arguments *arguments, struct vgpu_error *e
     return status;
 }
 
-static vgpu_status undrain(const struct arguments *arguments, struct vgpu_error *error)
+static vgpu_status undrain(const struct vgpu_arguments *arguments, struct vgpu_error *error)
 {
     json_t *report = NULL;
     VGPU_TRY(set_draining(arguments, false, &report, error));
-    if (arguments_get(arguments, "json"))
+    if (vgpu_arguments_get(arguments, "json"))
         print_json(report);
     else
         puts("The host takes new sessions.");
@@ -77,11 +77,11 @@ static vgpu_status undrain(const struct arguments *arguments, struct vgpu_error 
     return VGPU_OK;
 }
 
-static const struct option_row DRAIN_OPTIONS[] = {
-    {"dir", "D", "The host's folder", true},
-    {"wait", NULL, "Return only when no session is left", false},
-    {"timeout", "TIME", "Wait at most this long, and then exit 1", false},
-    {"json", NULL, "Print the status as one JSON object", false},
+static const struct vgpu_setting DRAIN_FLAGS[] = {
+    {.flag = "dir", .argument = "D", .help = "The host's folder", .is_required = true},
+    {.flag = "wait", .help = "Return only when no session is left"},
+    {.flag = "timeout", .argument = "TIME", .help = "Wait at most this long, and then exit 1"},
+    {.flag = "json", .help = "Print the status as one JSON object"},
     {0},
 };
 
@@ -89,13 +89,13 @@ const struct command command_drain = {
     .name = "drain",
     .summary = "Refuse new sessions, and let the open ones finish",
     .example = "vgpu-host drain --dir /var/lib/vgpu --wait --timeout 30min",
-    .options = DRAIN_OPTIONS,
+    .syntax.flags = DRAIN_FLAGS,
     .run = drain,
 };
 
-static const struct option_row UNDRAIN_OPTIONS[] = {
-    {"dir", "D", "The host's folder", true},
-    {"json", NULL, "Print the status as one JSON object", false},
+static const struct vgpu_setting UNDRAIN_FLAGS[] = {
+    {.flag = "dir", .argument = "D", .help = "The host's folder", .is_required = true},
+    {.flag = "json", .help = "Print the status as one JSON object"},
     {0},
 };
 
@@ -103,6 +103,6 @@ const struct command command_undrain = {
     .name = "undrain",
     .summary = "Take new sessions again",
     .example = "vgpu-host undrain --dir /var/lib/vgpu",
-    .options = UNDRAIN_OPTIONS,
+    .syntax.flags = UNDRAIN_FLAGS,
     .run = undrain,
 };

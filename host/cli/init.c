@@ -18,15 +18,15 @@ static vgpu_status describe(const char *folder, bool renewed, struct vgpu_error 
     return VGPU_OK;
 }
 
-static vgpu_status run(const struct arguments *arguments, struct vgpu_error *error)
+static vgpu_status run(const struct vgpu_arguments *arguments, struct vgpu_error *error)
 {
-    const char *names[GIVEN_MAX], *folder = arguments_get(arguments, "dir");
+    const char *names[VGPU_GIVEN_MAX], *folder = vgpu_arguments_get(arguments, "dir");
     size_t count = 0;
     for (size_t i = 0; i < arguments->count; i++) {
         if (strcmp(arguments->given[i].flag, "name") == 0)
             names[count++] = arguments->given[i].value;
     }
-    bool renew = arguments_get(arguments, "renew");
+    bool renew = vgpu_arguments_get(arguments, "renew");
     if (renew) {
         struct vgpu_host_config config;
         VGPU_TRY(vgpu_host_config_load(&config, folder, error));
@@ -37,10 +37,15 @@ static vgpu_status run(const struct arguments *arguments, struct vgpu_error *err
     return describe(folder, renew, error);
 }
 
-static const struct option_row OPTIONS[] = {
-    {"dir", "D", "The host's folder; made if it is missing", true},
-    {"name", "DNS_OR_IP", "A name that clients use, besides the loopback ones; repeatable", false},
-    {"renew", NULL, "Only replace the certificate; without --name, keep its names", false},
+static const struct vgpu_setting FLAGS[] = {
+    {.flag = "dir",
+     .argument = "D",
+     .help = "The host's folder; made if it is missing",
+     .is_required = true},
+    {.flag = "name",
+     .argument = "DNS_OR_IP",
+     .help = "A name that clients use, besides the loopback ones; repeatable"},
+    {.flag = "renew", .help = "Only replace the certificate; without --name, keep its names"},
     {0},
 };
 
@@ -48,6 +53,6 @@ const struct command command_init = {
     .name = "init",
     .summary = "Make a host's folder: its CA, its certificate and its settings",
     .example = "vgpu-host init --dir /var/lib/vgpu --name gpu1.example.com --name 10.0.0.5",
-    .options = OPTIONS,
+    .syntax.flags = FLAGS,
     .run = run,
 };

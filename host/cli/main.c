@@ -1,6 +1,7 @@
 /* vgpu-host shares a machine's GPUs. `serve` is one daemon that authenticates clients and starts a
  * worker process for each session. Only workers load the driver, and a session's calls go straight
- * to its worker. The other verbs prepare the daemon's folder, or ask it over its admin socket. */
+ * to its worker. The other commands prepare the daemon's folder, or ask it over its admin socket.
+ */
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -50,13 +51,16 @@ static bool asks_for_help(char **words)
     return false;
 }
 
-static int run(const struct command *command, int count, char **words)
+/* `words` start with the last word of the command's name. */
+static int run(const struct command *command, char **words)
 {
-    struct arguments arguments;
+    struct vgpu_syntax syntax = command->syntax;
+    syntax.takes_prefixes = true;
+    struct vgpu_arguments arguments;
     struct vgpu_error error;
     if (asks_for_help(words)) {
         command_print_help(command);
-    } else if (arguments_parse(&arguments, command, count, words, &error) != VGPU_OK) {
+    } else if (vgpu_arguments_parse(&arguments, &syntax, words, &error) != VGPU_OK) {
         vgpu_log(VGPU_LOG_ERROR, "%s; see `vgpu-host %s --help`", error.text, command->name);
         return EXIT_USAGE;
     } else if (command->run(&arguments, &error) != VGPU_OK) {
@@ -82,7 +86,7 @@ int main(int count, char **words)
     for (size_t i = 0; commands[i]; i++) {
         int used = match(commands[i]->name, words + 1);
         if (used)
-            return run(commands[i], count - 1 - used, words + 1 + used);
+            return run(commands[i], words + used);
     }
     if (strcmp(words[1], "--version") == 0) {
         puts("vgpu-host " VGPU_VERSION);

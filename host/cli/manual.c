@@ -33,12 +33,13 @@ static void item(const char *prefix, const char *name, const char *joint, const 
 
 static void describe(const struct command *command)
 {
-    printf(".SS \"%s %s\"\n", command->name, command->operand ? command->operand : "");
+    printf(".SS \"%s %s\"\n", command->name,
+           command->syntax.operands[0] ? command->syntax.operands[0] : "");
     line(command->summary);
-    struct option_row rows[OPTIONS_MAX];
-    for (size_t i = 0, count = command_list_options(command, rows); i < count; i++) {
-        item("--", rows[i].flag, " ", rows[i].argument, rows[i].help);
-        if (rows[i].required)
+    const struct vgpu_setting *flags[VGPU_FLAG_MAX];
+    for (size_t i = 0, count = vgpu_syntax_list_flags(&command->syntax, flags); i < count; i++) {
+        item("--", flags[i]->flag, " ", flags[i]->argument, flags[i]->help);
+        if (flags[i]->is_required)
             line("(required)");
     }
     puts(".PP\n.EX");
@@ -69,12 +70,15 @@ static void print_commands(void)
     line("`vgpu-host.conf`(5), `vgpu`(1)");
 }
 
-static void print_setting(const char *key, const char *argument, const char *fallback,
-                          const char *help)
+static void print_table(const struct vgpu_setting *table)
 {
-    char text[256];
-    snprintf(text, sizeof text, "%s. The default is `%s`.", help, fallback);
-    item("", key, " = ", argument, text);
+    VGPU_SETTINGS_FOREACH (setting, table) {
+        if (!setting->fallback)
+            continue;
+        char text[256];
+        snprintf(text, sizeof text, "%s. The default is `%s`.", setting->help, setting->fallback);
+        item("", setting->key, " = ", setting->argument, text);
+    }
 }
 
 static void print_settings(void)
@@ -86,36 +90,30 @@ static void print_settings(void)
     puts(".SH \"THE HOST\"");
     line("`vgpu-host.conf` in the host's folder is read when the host starts. Its heading is "
          "[host].");
-    for (size_t i = 0; i < VGPU_HOST_SETTING_COUNT; i++) {
-        const struct vgpu_host_setting *setting = &vgpu_host_settings[i];
-        print_setting(setting->key, setting->argument, setting->fallback, setting->help);
-    }
+    print_table(vgpu_host_settings);
     puts(".SH TENANTS");
     line(
         "`tenants/`NAME`.conf` declares the tenant whose certificates have the common name NAME. "
         "Its "
         "heading is [tenant]. A running host takes up a change within a second, and keeps the last "
         "good settings if the file is bad. Each host applies the limits by itself.");
-    for (size_t i = 0; i < VGPU_TENANT_SETTING_COUNT; i++) {
-        const struct vgpu_tenant_setting *setting = &vgpu_tenant_settings[i];
-        print_setting(setting->key, setting->argument, setting->fallback, setting->help);
-    }
+    print_table(vgpu_tenant_settings);
     puts(".SH \"SEE ALSO\"");
     line("`vgpu-host`(1)");
 }
 
-static vgpu_status run(const struct arguments *arguments, struct vgpu_error *error)
+static vgpu_status run(const struct vgpu_arguments *arguments, struct vgpu_error *error)
 {
     (void)error;
-    if (arguments_get(arguments, "settings"))
+    if (vgpu_arguments_get(arguments, "settings"))
         print_settings();
     else
         print_commands();
     return VGPU_OK;
 }
 
-static const struct option_row OPTIONS[] = {
-    {"settings", NULL, "The page about the files, vgpu-host.conf(5)", false},
+static const struct vgpu_setting FLAGS[] = {
+    {.flag = "settings", .help = "The page about the files, vgpu-host.conf(5)"},
     {0},
 };
 
@@ -123,6 +121,6 @@ const struct command command_manual = {
     .name = "manual",
     .summary = "Print the manual page",
     .example = "vgpu-host manual | man -l -",
-    .options = OPTIONS,
+    .syntax.flags = FLAGS,
     .run = run,
 };

@@ -21,13 +21,13 @@ static void show(const struct vgpu_host_config *config, const Vgpu__WorkerReady 
     }
 }
 
-static vgpu_status run(const struct arguments *arguments, struct vgpu_error *error)
+static vgpu_status run(const struct vgpu_arguments *arguments, struct vgpu_error *error)
 {
-    const char *folder = arguments_get(arguments, "dir");
+    const char *folder = vgpu_arguments_get(arguments, "dir");
     struct vgpu_host_config config;
     VGPU_TRY(folder ? vgpu_host_config_load(&config, folder, error)
                     : vgpu_host_config_init(&config, error));
-    VGPU_TRY(arguments_override(arguments, &config, error));
+    VGPU_TRY(vgpu_host_config_override(&config, arguments, error));
     struct vgpu_worker_recipe recipe;
     Vgpu__WorkerReady *found = NULL;
     vgpu_status status = vgpu_worker_recipe_init(&recipe, &config, error);
@@ -40,13 +40,19 @@ static vgpu_status run(const struct arguments *arguments, struct vgpu_error *err
     return status;
 }
 
-static const struct option_row OPTIONS[] = {
-    {"dir", "D", "Take the driver from this host's settings", false},
-    {"driver", "nvidia|soft|PATH", "The driver to try (nvidia)", false},
-    {"start-timeout", "SECONDS", "Time for it to start", false},
-    {"sandbox", "yes|no", "Whether to try it in the workers' sandbox (yes)", false},
-    {"check-driver", "yes|no", "Whether to try what vgpu assumes of it (yes)", false},
-    {"worker-user", "USER", "Whom to try it as, when this runs as root (nobody)", false},
+static const struct vgpu_setting FLAGS[] = {
+    {.flag = "dir", .argument = "D", .help = "Take the driver from this host's settings"},
+    {.flag = "driver", .argument = "nvidia|soft|PATH", .help = "The driver to try (nvidia)"},
+    {.flag = "start-timeout", .argument = "SECONDS", .help = "Time for it to start"},
+    {.flag = "sandbox",
+     .argument = "yes|no",
+     .help = "Whether to try it in the workers' sandbox (yes)"},
+    {.flag = "check-driver",
+     .argument = "yes|no",
+     .help = "Whether to try what vgpu assumes of it (yes)"},
+    {.flag = "worker-user",
+     .argument = "USER",
+     .help = "Whom to try it as, when this runs as root (nobody)"},
     {0},
 };
 
@@ -54,6 +60,6 @@ const struct command command_probe = {
     .name = "probe",
     .summary = "Start the GPU driver as a session would, list its devices and check it",
     .example = "vgpu-host probe --driver nvidia",
-    .options = OPTIONS,
+    .syntax.flags = FLAGS,
     .run = run,
 };

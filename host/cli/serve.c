@@ -22,9 +22,9 @@ static vgpu_status check_file_size_limit(struct vgpu_error *error)
     return VGPU_OK;
 }
 
-static vgpu_status run(const struct arguments *arguments, struct vgpu_error *error)
+static vgpu_status run(const struct vgpu_arguments *arguments, struct vgpu_error *error)
 {
-    const char *ready_text = arguments_get(arguments, "ready-fd");
+    const char *ready_text = vgpu_arguments_get(arguments, "ready-fd");
     unsigned ready_fd = 0;
     if (ready_text &&
         (!vgpu_text_number(ready_text, 1, INT_MAX, &ready_fd) || fcntl((int)ready_fd, F_GETFD) < 0))
@@ -32,16 +32,21 @@ static vgpu_status run(const struct arguments *arguments, struct vgpu_error *err
                          "--ready-fd cannot be \"%.40s\"; use the number of an open descriptor",
                          ready_text);
     struct vgpu_host_config config;
-    VGPU_TRY(vgpu_host_config_load(&config, arguments_get(arguments, "dir"), error));
-    VGPU_TRY(arguments_override(arguments, &config, error));
+    VGPU_TRY(vgpu_host_config_load(&config, vgpu_arguments_get(arguments, "dir"), error));
+    VGPU_TRY(vgpu_host_config_override(&config, arguments, error));
     vgpu_log_set_json(config.logs_json);
     VGPU_TRY(check_file_size_limit(error));
     return vgpu_daemon_serve(&config, ready_text ? (int)ready_fd : -1, error);
 }
 
-static const struct option_row OPTIONS[] = {
-    {"dir", "D", "The host's folder; the flags below override its vgpu-host.conf", true},
-    {"ready-fd", "N", "Once serving, write the address here instead of the ready line", false},
+static const struct vgpu_setting FLAGS[] = {
+    {.flag = "dir",
+     .argument = "D",
+     .help = "The host's folder; the flags below override its vgpu-host.conf",
+     .is_required = true},
+    {.flag = "ready-fd",
+     .argument = "N",
+     .help = "Once serving, write the address here instead of the ready line"},
     {0},
 };
 
@@ -49,7 +54,7 @@ const struct command command_serve = {
     .name = "serve",
     .summary = "Serve clients until SIGTERM or SIGINT",
     .example = "vgpu-host serve --dir /var/lib/vgpu --listen 0.0.0.0:7447",
-    .options = OPTIONS,
-    .takes_settings = true,
+    .syntax.flags = FLAGS,
+    .syntax.settings = vgpu_host_settings,
     .run = run,
 };

@@ -42,11 +42,11 @@ static void print_table(const json_t *sessions)
     table_print(&table, 0, 0);
 }
 
-static vgpu_status run(const struct arguments *arguments, struct vgpu_error *error)
+static vgpu_status run(const struct vgpu_arguments *arguments, struct vgpu_error *error)
 {
     json_t *sessions = NULL;
-    VGPU_TRY(ask_host(arguments_get(arguments, "dir"), "sessions", &sessions, error));
-    if (arguments_get(arguments, "json"))
+    VGPU_TRY(ask_host(vgpu_arguments_get(arguments, "dir"), "sessions", &sessions, error));
+    if (vgpu_arguments_get(arguments, "json"))
         print_json(sessions);
     else if (json_array_size(sessions))
         print_table(sessions);
@@ -56,9 +56,9 @@ static vgpu_status run(const struct arguments *arguments, struct vgpu_error *err
     return VGPU_OK;
 }
 
-static const struct option_row OPTIONS[] = {
-    {"dir", "D", "The host's folder", true},
-    {"json", NULL, "Print a JSON array with one object for each, for scripts", false},
+static const struct vgpu_setting FLAGS[] = {
+    {.flag = "dir", .argument = "D", .help = "The host's folder", .is_required = true},
+    {.flag = "json", .help = "Print a JSON array with one object for each, for scripts"},
     {0},
 };
 
@@ -66,6 +66,6 @@ const struct command command_sessions = {
     .name = "sessions",
     .summary = "List the running host's sessions",
     .example = "vgpu-host sessions --dir /var/lib/vgpu --json",
-    .options = OPTIONS,
+    .syntax.flags = FLAGS,
     .run = run,
 };

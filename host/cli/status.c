@@ -40,13 +40,13 @@ static json_t *describe_failure(const struct vgpu_error *error)
     return json_pack("{sbss}", "serving", false, "error", text);
 }
 
-static vgpu_status run(const struct arguments *arguments, struct vgpu_error *error)
+static vgpu_status run(const struct vgpu_arguments *arguments, struct vgpu_error *error)
 {
     json_t *report = NULL;
-    vgpu_status status = ask_host(arguments_get(arguments, "dir"), "status", &report, error);
+    vgpu_status status = ask_host(vgpu_arguments_get(arguments, "dir"), "status", &report, error);
     if (status != VGPU_OK)
         report = describe_failure(error);
-    if (arguments_get(arguments, "json"))
+    if (vgpu_arguments_get(arguments, "json"))
         print_json(report);
     else if (status == VGPU_OK)
         print_status(report);
@@ -54,9 +54,9 @@ static vgpu_status run(const struct arguments *arguments, struct vgpu_error *err
     return status;
 }
 
-static const struct option_row OPTIONS[] = {
-    {"dir", "D", "The host's folder", true},
-    {"json", NULL, "Print one JSON object, for scripts", false},
+static const struct vgpu_setting FLAGS[] = {
+    {.flag = "dir", .argument = "D", .help = "The host's folder", .is_required = true},
+    {.flag = "json", .help = "Print one JSON object, for scripts"},
     {0},
 };
 
@@ -64,6 +64,6 @@ const struct command command_status = {
     .name = "status",
     .summary = "Show the running host; exits 0 only if it is serving",
     .example = "vgpu-host status --dir /var/lib/vgpu",
-    .options = OPTIONS,
+    .syntax.flags = FLAGS,
     .run = run,
 };

@@ -17,8 +17,7 @@ struct table table_create(const char *headings);
 /* Adds the next cell. */
 VGPU_PRINTF(2, 3) void table_add(struct table *table, const char *format, ...);
 
-/* Prints at most `rows` rows, cut to `columns` characters, and frees the table. Zero is no limit.
- */
+/* Prints at most `rows` rows of `columns` characters, and frees the table. Zero is no limit. */
 void table_print(struct table *table, size_t rows, size_t columns);
 
 /* Results that can stand in an expression, as in `printf("%s", size_text(n).text)`. */

@@ -9,7 +9,7 @@
 enum {
     DEFAULT_DAYS = 730,
     MOST_DAYS = 3653,
-    CLOCK_PATIENCE_SECONDS = 3,
+    CLOCK_TIMEOUT_SECONDS = 3,
 };
 
 struct receipt {
@@ -42,7 +42,7 @@ static vgpu_status check_name(const struct tenant_file *file, bool renews, time_
     struct vgpu_tenant_config old;
     vgpu_status status = tenant_file_parse(file, &old, error);
     *earliest = old.revoked_through + 1;
-    *is_free = !file->exists || (!old.is_enabled && old.revoked_through);
+    *is_free = !file->editor.exists || (!old.is_enabled && old.revoked_through);
     vgpu_tenant_config_fini(&old);
     VGPU_TRY(status);
     if (!*is_free && !renews)
@@ -59,11 +59,11 @@ static vgpu_status check_name(const struct tenant_file *file, bool renews, time_
                          "choose another name, or use that spelling with --renew or `vgpu-host "
                          "tenant set`",
                          file->other_case, file->name);
-    if (!file->exists && renews)
+    if (!file->editor.exists && renews)
         return vgpu_fail(error, VGPU_NOT_FOUND,
                          "there is no tenant %s to renew; correct the name, or leave out --renew",
                          file->name);
-    if (*earliest > time(NULL) + CLOCK_PATIENCE_SECONDS)
+    if (*earliest > time(NULL) + CLOCK_TIMEOUT_SECONDS)
         return vgpu_fail(error, VGPU_INVALID,
                          "revoked_through in %s is still to come, so new credentials would be "
                          "refused too; correct it there and in revoked/%s, or this machine's clock",
@@ -73,10 +73,11 @@ static vgpu_status check_name(const struct tenant_file *file, bool renews, time_
     return VGPU_OK;
 }
 
-static vgpu_status check_flags(const struct arguments *arguments, unsigned *days,
+static vgpu_status check_flags(const struct vgpu_arguments *arguments, unsigned *days,
                                struct vgpu_error *error)
 {
-    const char *text = arguments_get(arguments, "days"), *out = arguments_get(arguments, "out");
+    const char *text = vgpu_arguments_get(arguments, "days"),
+               *out = vgpu_arguments_get(arguments, "out");
     if (text && !vgpu_text_number(text, 1, MOST_DAYS, days))
         return vgpu_fail(error, VGPU_INVALID,
                          "--days cannot be \"%.40s\"; use a whole number from 1 to %d", text,
@@ -88,18 +89,18 @@ static vgpu_status check_flags(const struct arguments *arguments, unsigned *days
     return VGPU_OK;
 }
 
-static vgpu_status add(struct tenant_file *file, const struct arguments *arguments,
+static vgpu_status add(struct tenant_file *file, const struct vgpu_arguments *arguments,
                        struct vgpu_error *error)
 {
-    const char *out = arguments_get(arguments, "out");
+    const char *out = vgpu_arguments_get(arguments, "out");
     unsigned days = DEFAULT_DAYS;
     bool is_free;
     struct vgpu_certificate_request wanted = {.role = VGPU_ROLE_TENANT, .subject = file->name};
-    VGPU_TRY(
-        check_name(file, arguments_get(arguments, "renew"), &wanted.earliest, &is_free, error));
+    VGPU_TRY(check_name(file, vgpu_arguments_get(arguments, "renew"), &wanted.earliest, &is_free,
+                        error));
     VGPU_TRY(check_flags(arguments, &days, error));
     wanted.days = (int)days;
-    if (is_free && file->exists)
+    if (is_free && file->editor.exists)
         tenant_file_set(file, "enabled", "yes");
     bool changes = tenant_file_set_limits(file, arguments) || is_free;
     struct receipt receipt;
@@ -122,27 +123,27 @@ static vgpu_status add(struct tenant_file *file, const struct arguments *argumen
     return VGPU_OK;
 }
 
-static vgpu_status run(const struct arguments *arguments, struct vgpu_error *error)
+static vgpu_status run(const struct vgpu_arguments *arguments, struct vgpu_error *error)
 {
     return tenant_file_change(arguments, add, error);
 }
 
-static const struct option_row OPTIONS[] = {
-    {"dir", "D", "The host's folder", true},
-    {"out", "FILE", "Where to write its credentials; must not exist", false},
-    {"own-ca", NULL, "Write none, since your own CA issues them", false},
-    {"days", "N", "How long they are valid (730)", false},
-    {"renew", NULL, "Issue further credentials to a tenant that exists", false},
+static const struct vgpu_setting FLAGS[] = {
+    {.flag = "dir", .argument = "D", .help = "The host's folder", .is_required = true},
+    {.flag = "out", .argument = "FILE", .help = "Where to write its credentials; must not exist"},
+    {.flag = "own-ca", .help = "Write none, since your own CA issues them"},
+    {.flag = "days", .argument = "N", .help = "How long they are valid (730)"},
+    {.flag = "renew", .help = "Issue further credentials to a tenant that exists"},
     {0},
 };
 
 const struct command command_tenant_add = {
     .name = "tenant add",
-    .operand = "NAME",
+    .syntax.operands[0] = "NAME",
     .summary = "Declare a tenant, and write the file that its clients need",
     .example = "vgpu-host tenant add research --dir /var/lib/vgpu --out research.pem --memory 8GiB",
-    .options = OPTIONS,
-    .one_of = {"out", "own-ca"},
-    .takes_limits = true,
+    .syntax.flags = FLAGS,
+    .syntax.one_of = {"out", "own-ca"},
+    .syntax.settings = vgpu_tenant_settings,
     .run = run,
 };

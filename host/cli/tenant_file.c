@@ -1,15 +1,10 @@
 #include "host/cli/tenant_file.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <sys/file.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-#include "codec/base/config_file.h"
 #include "codec/base/log.h"
 #include "codec/base/socket.h"
 #include "host/cli/ask.h"
@@ -17,38 +12,16 @@
 #include "host/daemon/config/folder.h"
 #include "host/daemon/config/revocations.h"
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
-
 static const char HEADING[] = "# Declares the tenant that this file is named for. `man "
                               "vgpu-host.conf` lists the settings.\n[tenant]\n";
 
-static vgpu_status check_limits(const struct arguments *arguments, struct vgpu_error *error)
+static vgpu_status check_limits(const struct vgpu_arguments *arguments, struct vgpu_error *error)
 {
     struct vgpu_tenant_config trial;
     vgpu_tenant_config_init(&trial);
-    for (size_t i = 0; i < VGPU_TENANT_SETTING_COUNT; i++) {
-        const struct vgpu_tenant_setting *setting = &vgpu_tenant_settings[i];
-        const char *value = setting->flag ? arguments_get(arguments, setting->flag) : NULL;
-        if (value && !setting->parse(&trial, value))
-            return vgpu_fail(error, VGPU_INVALID, "--%s cannot be \"%.200s\"; %s", setting->flag,
-                             value, setting->remedy);
-    }
+    struct vgpu_setting_loader loader = {.table = vgpu_tenant_settings, .target = &trial};
+    VGPU_TRY(vgpu_arguments_load(arguments, &loader, error));
     return arguments_check_unit(arguments, "idle-timeout", error);
-}
-
-static vgpu_status load(struct tenant_file *file, struct vgpu_error *error)
-{
-    struct vgpu_file found = {0};
-    vgpu_status status = vgpu_config_file_load(file->path, &found, error);
-    file->exists = status != VGPU_NOT_FOUND;
-    if (status != VGPU_OK && status != VGPU_NOT_FOUND)
-        return status;
-    const char *text = status == VGPU_OK ? found.bytes : HEADING;
-    if (asprintf(&file->text, "%s", text) < 0)
-        file->text = NULL;
-    if (status == VGPU_OK)
-        vgpu_file_fini(&found);
-    return VGPU_OK;
 }
 
 /* The new file may be copied to hosts that have no record. */
@@ -72,12 +45,12 @@ static void note_other_case(void *argument, const char *name)
         snprintf(file->other_case, sizeof file->other_case, "%s", name);
 }
 
-static vgpu_status open_file(struct tenant_file *file, const struct arguments *arguments,
+static vgpu_status open_file(struct tenant_file *file, const struct vgpu_arguments *arguments,
                              struct vgpu_error *error)
 {
     VGPU_TRY(check_limits(arguments, error));
     struct vgpu_host_config config;
-    VGPU_TRY(vgpu_host_config_load(&config, arguments_get(arguments, "dir"), error));
+    VGPU_TRY(vgpu_host_config_load(&config, vgpu_arguments_get(arguments, "dir"), error));
     memcpy(file->folder, config.folder, sizeof file->folder);
     VGPU_TRY(vgpu_tenant_config_path(file->path, file->folder, file->name, error));
     char tenants[PATH_MAX];
@@ -85,28 +58,28 @@ static vgpu_status open_file(struct tenant_file *file, const struct arguments *a
     VGPU_TRY(vgpu_folder_make(tenants, 0755, error));
     file->lock = open(tenants, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     flock(file->lock, LOCK_EX); /* some file systems have no such locks */
-    VGPU_TRY(load(file, error));
-    if (file->exists)
+    VGPU_TRY(vgpu_config_editor_init(&file->editor, file->path, HEADING, error));
+    if (file->editor.exists)
         return VGPU_OK;
     VGPU_TRY(vgpu_tenant_configs_list(file->folder, note_other_case, file, error));
     return restore_revocations(file, error);
 }
 
-vgpu_status tenant_file_change(const struct arguments *arguments, tenant_change *change,
+vgpu_status tenant_file_change(const struct vgpu_arguments *arguments, tenant_change *change,
                                struct vgpu_error *error)
 {
-    struct tenant_file file = {.name = arguments->operand, .lock = -1};
+    struct tenant_file file = {.name = arguments->operands[0], .lock = -1};
     vgpu_status status = open_file(&file, arguments, error);
     if (status == VGPU_OK)
         status = change(&file, arguments, error);
     vgpu_close(&file.lock);
-    free(file.text);
+    vgpu_config_editor_fini(&file.editor);
     return status;
 }
 
 vgpu_status tenant_file_need(const struct tenant_file *file, struct vgpu_error *error)
 {
-    if (file->exists)
+    if (file->editor.exists)
         return VGPU_OK;
     if (*file->other_case)
         return vgpu_fail(
@@ -117,70 +90,23 @@ vgpu_status tenant_file_need(const struct tenant_file *file, struct vgpu_error *
                      "there is no tenant %s; `vgpu-host tenant list` shows them", file->name);
 }
 
-/* Puts a setting in place of `size` bytes at `at`. For want of memory the text becomes null. */
-static size_t splice_in(struct tenant_file *file, size_t at, size_t size, const char *before,
-                        const char *key, const char *value, const char *after)
-{
-    char *old = file->text;
-    int total = asprintf(&file->text, "%.*s%s%s = %s%s%s", (int)at, old, before, key, value, after,
-                         old + at + size);
-    size_t end = (size_t)total - strlen(old + at + size);
-    if (total < 0)
-        file->text = NULL;
-    free(old);
-    return end;
-}
-
 void tenant_file_append(struct tenant_file *file, const char *key, const char *value)
 {
-    if (!file->text)
-        return;
-    size_t size = strlen(file->text);
-    const char *ending = strstr(file->text, "\r\n") ? "\r\n" : "\n";
-    bool is_open = size && !strchr("\r\n", file->text[size - 1]);
-    splice_in(file, size, 0, is_open ? ending : "", key, value, ending);
-}
-
-/* How much of the line is a setting with that key, short of any comment; zero if it is not. */
-static size_t measure_setting(const char *line, const char *key)
-{
-    size_t name_size = strcspn(line, "=:\r\n");
-    char name[VGPU_CONFIG_KEY_BYTES], found[VGPU_CONFIG_KEY_BYTES];
-    snprintf(name, sizeof name, "%.*s", (int)name_size, line);
-    vgpu_config_key(found, name);
-    if (strcmp(found, key) != 0)
-        return 0;
-    size_t size = strcspn(line, "#;\r\n");
-    while (strchr(" \t", line[size - 1]))
-        size--;
-    return size;
+    vgpu_config_editor_append(&file->editor, vgpu_setting_find(vgpu_tenant_settings, key), value);
 }
 
 void tenant_file_set(struct tenant_file *file, const char *key, const char *value)
 {
-    bool was_there = false;
-    size_t at = file->text && strncmp(file->text, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0;
-    while (file->text && file->text[at += strspn(file->text + at, " \t\r\n")]) {
-        size_t size = measure_setting(file->text + at, key);
-        was_there |= size > 0;
-        if (size)
-            at = splice_in(file, at, size, "", key, value,
-                           strspn(file->text + at + size, "#;") ? " " : "");
-        if (file->text)
-            at += strcspn(file->text + at, "\r\n");
-    }
-    if (!was_there)
-        tenant_file_append(file, key, value);
+    vgpu_config_editor_set(&file->editor, vgpu_setting_find(vgpu_tenant_settings, key), value);
 }
 
-size_t tenant_file_set_limits(struct tenant_file *file, const struct arguments *arguments)
+size_t tenant_file_set_limits(struct tenant_file *file, const struct vgpu_arguments *arguments)
 {
     size_t count = 0;
-    for (size_t i = 0; i < VGPU_TENANT_SETTING_COUNT; i++) {
-        const struct vgpu_tenant_setting *setting = &vgpu_tenant_settings[i];
-        const char *value = setting->flag ? arguments_get(arguments, setting->flag) : NULL;
+    VGPU_SETTINGS_FOREACH (setting, vgpu_tenant_settings) {
+        const char *value = setting->flag ? vgpu_arguments_get(arguments, setting->flag) : NULL;
         if (value)
-            tenant_file_set(file, setting->key, value);
+            vgpu_config_editor_set(&file->editor, setting, value);
         count += value != NULL;
     }
     return count;
@@ -190,23 +116,10 @@ vgpu_status tenant_file_parse(const struct tenant_file *file, struct vgpu_tenant
                               struct vgpu_error *error)
 {
     vgpu_tenant_config_init(settings);
-    if (!file->text)
+    if (!file->editor.text)
         return vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
-    VGPU_TRY(vgpu_tenant_config_parse(settings, file->path, file->text, error));
+    VGPU_TRY(vgpu_tenant_config_parse(settings, file->path, file->editor.text, error));
     return vgpu_revocations_recall(settings, file->folder, file->name, error);
-}
-
-/* Through a symbolic link, and with the permissions that it had. */
-static vgpu_status write_file(const struct tenant_file *file, struct vgpu_error *error)
-{
-    char target[PATH_MAX];
-    struct stat old;
-    bool is_there = realpath(file->path, target) && stat(target, &old) == 0;
-    VGPU_TRY(vgpu_file_write(is_there ? target : file->path, file->text, strlen(file->text),
-                             is_there ? old.st_mode & 0777 : 0644, VGPU_WRITE_REPLACE, error));
-    if (is_there && geteuid() == 0 && chown(target, old.st_uid, old.st_gid) != 0)
-        vgpu_log(VGPU_LOG_WARN, "%s is now root's: %s", target, strerror(errno));
-    return VGPU_OK;
 }
 
 vgpu_status tenant_file_save(const struct tenant_file *file, struct vgpu_error *error)
@@ -214,7 +127,7 @@ vgpu_status tenant_file_save(const struct tenant_file *file, struct vgpu_error *
     struct vgpu_tenant_config settings;
     vgpu_status status = tenant_file_parse(file, &settings, error);
     if (status == VGPU_OK)
-        status = write_file(file, error);
+        status = vgpu_config_editor_save(&file->editor, 0644, error);
     if (status == VGPU_OK)
         vgpu_revocations_record(&settings, file->folder, file->name);
     vgpu_tenant_config_fini(&settings);
@@ -238,9 +151,10 @@ static void compare_devices(const struct tenant_file *file, const json_t *detail
     vgpu_tenant_config_fini(&settings);
 }
 
-void tenant_file_check_devices(const struct tenant_file *file, const struct arguments *arguments)
+void tenant_file_check_devices(const struct tenant_file *file,
+                               const struct vgpu_arguments *arguments)
 {
-    if (!arguments_get(arguments, "devices") && !arguments_get(arguments, "memory"))
+    if (!vgpu_arguments_get(arguments, "devices") && !vgpu_arguments_get(arguments, "memory"))
         return;
     json_t *status = NULL;
     struct vgpu_error cause;

@@ -1,8 +1,9 @@
 /* Changes a tenant's config. Comments and other lines stay as the operator wrote them, and the
- * file is replaced whole. Commands that run at once take turns. */
+ * file is replaced whole. A lock on the folder keeps concurrent commands apart. */
 #ifndef VGPU_HOST_CLI_TENANT_FILE_H
 #define VGPU_HOST_CLI_TENANT_FILE_H
 
+#include "codec/base/config_editor.h"
 #include "host/cli/command.h"
 #include "host/daemon/config/tenant_config.h"
 
@@ -10,19 +11,18 @@ struct tenant_file {
     const char *name;
     char folder[PATH_MAX], path[PATH_MAX];
     int lock;
-    bool exists;
-    char other_case[VGPU_SUBJECT_BYTES]; /* if not, a tenant whose name differs only in case */
-    char *text;
+    struct vgpu_config_editor editor;
+    char other_case[VGPU_SUBJECT_BYTES]; /* if it has no file, a name that differs only in case */
 };
 
 /* Checks the limits among the flags, opens the tenant that is the operand, and calls `change`. One
  * that has no file starts with the revocations that its name had. */
-typedef vgpu_status tenant_change(struct tenant_file *file, const struct arguments *arguments,
+typedef vgpu_status tenant_change(struct tenant_file *file, const struct vgpu_arguments *arguments,
                                   struct vgpu_error *error);
-VGPU_MUST_CHECK vgpu_status tenant_file_change(const struct arguments *arguments,
+VGPU_MUST_CHECK vgpu_status tenant_file_change(const struct vgpu_arguments *arguments,
                                                tenant_change *change, struct vgpu_error *error);
 
-/* Fails unless the tenant is declared. */
+/* Fails unless the tenant has a file. */
 VGPU_MUST_CHECK vgpu_status tenant_file_need(const struct tenant_file *file,
                                              struct vgpu_error *error);
 
@@ -31,9 +31,9 @@ void tenant_file_set(struct tenant_file *file, const char *key, const char *valu
 void tenant_file_append(struct tenant_file *file, const char *key, const char *value);
 
 /* Sets the limits among the flags, and says how many there were. */
-size_t tenant_file_set_limits(struct tenant_file *file, const struct arguments *arguments);
+size_t tenant_file_set_limits(struct tenant_file *file, const struct vgpu_arguments *arguments);
 
-/* As it now stands. Needs `fini` after a failure too. */
+/* Parses the edited text. Needs `fini` after a failure too. */
 VGPU_MUST_CHECK vgpu_status tenant_file_parse(const struct tenant_file *file,
                                               struct vgpu_tenant_config *settings,
                                               struct vgpu_error *error);
@@ -43,9 +43,10 @@ VGPU_MUST_CHECK vgpu_status tenant_file_save(const struct tenant_file *file,
                                              struct vgpu_error *error);
 
 /* If the flags set devices or memory, warns of what does not suit the running host's devices. */
-void tenant_file_check_devices(const struct tenant_file *file, const struct arguments *arguments);
+void tenant_file_check_devices(const struct tenant_file *file,
+                               const struct vgpu_arguments *arguments);
 
-/* Has a running host take it up, and says whether there was one. */
+/* Has a running host reload the file, and prints whether one did. */
 VGPU_MUST_CHECK vgpu_status tenant_file_announce(const struct tenant_file *file,
                                                  struct vgpu_error *error);
 

@@ -129,16 +129,16 @@ vgpu_status tenants_print(const char *folder, const char *name, bool is_json,
     return status;
 }
 
-static vgpu_status run(const struct arguments *arguments, struct vgpu_error *error)
+static vgpu_status run(const struct vgpu_arguments *arguments, struct vgpu_error *error)
 {
     struct vgpu_host_config config;
-    VGPU_TRY(vgpu_host_config_load(&config, arguments_get(arguments, "dir"), error));
-    return tenants_print(config.folder, NULL, arguments_get(arguments, "json"), error);
+    VGPU_TRY(vgpu_host_config_load(&config, vgpu_arguments_get(arguments, "dir"), error));
+    return tenants_print(config.folder, NULL, vgpu_arguments_get(arguments, "json"), error);
 }
 
-static const struct option_row OPTIONS[] = {
-    {"dir", "D", "The host's folder", true},
-    {"json", NULL, "Print a JSON array, with usage if a host is running", false},
+static const struct vgpu_setting FLAGS[] = {
+    {.flag = "dir", .argument = "D", .help = "The host's folder", .is_required = true},
+    {.flag = "json", .help = "Print a JSON array, with usage if a host is running"},
     {0},
 };
 
@@ -146,6 +146,6 @@ const struct command command_tenant_list = {
     .name = "tenant list",
     .summary = "List the tenants and their limits; exits 1 if a file has a bad line",
     .example = "vgpu-host tenant list --dir /var/lib/vgpu",
-    .options = OPTIONS,
+    .syntax.flags = FLAGS,
     .run = run,
 };

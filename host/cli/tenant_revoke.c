@@ -21,7 +21,7 @@ static vgpu_status revoke_all(struct tenant_file *file, struct vgpu_error *error
     return VGPU_OK;
 }
 
-static vgpu_status revoke_some(struct tenant_file *file, const struct arguments *arguments,
+static vgpu_status revoke_some(struct tenant_file *file, const struct vgpu_arguments *arguments,
                                struct vgpu_error *error)
 {
     for (size_t i = 0; i < arguments->count; i++) {
@@ -40,31 +40,34 @@ static vgpu_status revoke_some(struct tenant_file *file, const struct arguments 
     return VGPU_OK;
 }
 
-static vgpu_status revoke_certificates(struct tenant_file *file, const struct arguments *arguments,
+static vgpu_status revoke_certificates(struct tenant_file *file,
+                                       const struct vgpu_arguments *arguments,
                                        struct vgpu_error *error)
 {
     VGPU_TRY(tenant_file_need(file, error));
-    VGPU_TRY(arguments_get(arguments, "serial") ? revoke_some(file, arguments, error)
-                                                : revoke_all(file, error));
+    VGPU_TRY(vgpu_arguments_get(arguments, "serial") ? revoke_some(file, arguments, error)
+                                                     : revoke_all(file, error));
     return tenant_file_announce(file, error);
 }
 
-static vgpu_status run(const struct arguments *arguments, struct vgpu_error *error)
+static vgpu_status run(const struct vgpu_arguments *arguments, struct vgpu_error *error)
 {
     return tenant_file_change(arguments, revoke_certificates, error);
 }
 
-static const struct option_row OPTIONS[] = {
-    {"dir", "D", "The host's folder", true},
-    {"serial", "HEX", "Revoke only the certificate with this serial number; repeatable", false},
+static const struct vgpu_setting FLAGS[] = {
+    {.flag = "dir", .argument = "D", .help = "The host's folder", .is_required = true},
+    {.flag = "serial",
+     .argument = "HEX",
+     .help = "Revoke only the certificate with this serial number; repeatable"},
     {0},
 };
 
 const struct command command_tenant_revoke = {
     .name = "tenant revoke",
-    .operand = "NAME",
+    .syntax.operands[0] = "NAME",
     .summary = "End a tenant's sessions, and refuse its certificates for good",
     .example = "vgpu-host tenant revoke research --dir /var/lib/vgpu",
-    .options = OPTIONS,
+    .syntax.flags = FLAGS,
     .run = run,
 };

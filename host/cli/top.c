@@ -159,11 +159,12 @@ static void draw(const json_t *all, bool redraws)
     print_sessions(json_object_get(all, "sessions"), room ? room - used : 0, screen.ws_col);
 }
 
-static vgpu_status run(const struct arguments *arguments, struct vgpu_error *error)
+static vgpu_status run(const struct vgpu_arguments *arguments, struct vgpu_error *error)
 {
-    const char *folder = arguments_get(arguments, "dir"),
-               *text = arguments_get(arguments, "interval");
-    bool is_json = arguments_get(arguments, "json"), once = arguments_get(arguments, "once");
+    const char *folder = vgpu_arguments_get(arguments, "dir"),
+               *text = vgpu_arguments_get(arguments, "interval");
+    bool is_json = vgpu_arguments_get(arguments, "json"),
+         once = vgpu_arguments_get(arguments, "once");
     unsigned interval = 1;
     if (text && !vgpu_text_seconds(text, &interval))
         return vgpu_fail(error, VGPU_INVALID,
@@ -192,11 +193,13 @@ static vgpu_status run(const struct arguments *arguments, struct vgpu_error *err
     return status;
 }
 
-static const struct option_row OPTIONS[] = {
-    {"dir", "D", "The host's folder", true},
-    {"interval", "TIME", "Between refreshes (1 s); given, they go on into a pipe too", false},
-    {"once", NULL, "Print one view and exit, as it does into a pipe", false},
-    {"json", NULL, "Print a JSON object for each view, for scripts", false},
+static const struct vgpu_setting FLAGS[] = {
+    {.flag = "dir", .argument = "D", .help = "The host's folder", .is_required = true},
+    {.flag = "interval",
+     .argument = "TIME",
+     .help = "Between refreshes (1 s); given, they go on into a pipe too"},
+    {.flag = "once", .help = "Print one view and exit, as it does into a pipe"},
+    {.flag = "json", .help = "Print a JSON object for each view, for scripts"},
     {0},
 };
 
@@ -204,6 +207,6 @@ const struct command command_top = {
     .name = "top",
     .summary = "Watch who is using the devices, until Ctrl-C",
     .example = "vgpu-host top --dir /var/lib/vgpu",
-    .options = OPTIONS,
+    .syntax.flags = FLAGS,
     .run = run,
 };

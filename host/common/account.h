@@ -99,17 +99,16 @@ uint64_t vgpu_account_held(const struct vgpu_account *account, unsigned resource
 uint64_t vgpu_account_borrowed(const struct vgpu_account *account, const struct vgpu_seat *seat,
                                unsigned resource);
 
-/* Managed memory may all come to the host, and has a shadow there. */
+/* Managed memory counts twice: it may all migrate to the host, and has a shadow copy there. */
 static inline uint64_t vgpu_managed_ram(uint64_t bytes)
 {
     return bytes < UINT64_MAX / 2 ? 2 * bytes : UINT64_MAX;
 }
 
-/* What its worker counts for: what was measured, or what it may come to hold without another call.
- */
+/* A worker's RAM for the limit: what was measured, or what it was granted if that is more. */
 uint64_t vgpu_seat_ram(const struct vgpu_seat *seat, uint64_t measured);
 
-/* That of all its workers, where `own` was measured at `bytes`. */
+/* The same over all of the tenant's workers, where `own` was measured at `bytes`. */
 uint64_t vgpu_account_ram(const struct vgpu_account *account, const struct vgpu_seat *own,
                           uint64_t bytes);
 
@@ -117,7 +116,7 @@ uint64_t vgpu_account_ram(const struct vgpu_account *account, const struct vgpu_
 bool vgpu_account_charge(struct vgpu_account *account, struct vgpu_seat *seat, unsigned resource,
                          uint64_t bytes);
 
-/* Puts `now` in place of `before`, whatever the limit: a refund, or what the driver has taken. */
+/* Replaces `before` with `now`, whatever the limit. For refunds, and for what the driver took. */
 void vgpu_seat_correct(struct vgpu_seat *seat, unsigned resource, uint64_t before, uint64_t now);
 
 /* Waits briefly for workers that are leaving, since a program that has exited holds nothing on a
@@ -140,7 +139,7 @@ static inline void vgpu_seat_count(_Atomic uint64_t *counter)
                           memory_order_relaxed);
 }
 
-/* Once no worker has it. */
+/* Call it once the seat's worker has exited. */
 void vgpu_seat_clear(struct vgpu_account *account, struct vgpu_seat *seat);
 
 /* `await` returns when the bell is no longer `seen`, or after `nanoseconds`. */

@@ -19,20 +19,20 @@ static const ProtobufCMessageDescriptor *const BODIES[] = {
     [VGPU__CONTROL_METHOD__CONTROL_WORKER_DIAL] = &vgpu__worker_dial__descriptor,
 };
 
-bool vgpu_worker_ipc_is_open(int link)
+bool vgpu_worker_ipc_is_open(int ipc)
 {
     int type;
     socklen_t size = sizeof type;
-    return getsockopt(link, SOL_SOCKET, SO_TYPE, &type, &size) == 0 && type == SOCK_SEQPACKET;
+    return getsockopt(ipc, SOL_SOCKET, SO_TYPE, &type, &size) == 0 && type == SOCK_SEQPACKET;
 }
 
-vgpu_status vgpu_worker_ipc_send(int link, uint16_t method, const ProtobufCMessage *body, int fd,
+vgpu_status vgpu_worker_ipc_send(int ipc, uint16_t method, const ProtobufCMessage *body, int fd,
                                  int64_t deadline)
 {
     struct vgpu_control_frame packet;
     VGPU_TRY(vgpu_control_encode(method, body, &packet));
     vgpu_status status =
-        vgpu_socket_send_fds(link, packet.bytes, packet.size, &fd, fd >= 0, deadline);
+        vgpu_socket_send_fds(ipc, packet.bytes, packet.size, &fd, fd >= 0, deadline);
     explicit_bzero(packet.bytes, packet.size); /* it may hold a session's key */
     return status;
 }
@@ -53,13 +53,13 @@ static vgpu_status parse(const struct vgpu_control_frame *packet,
     return message->body ? VGPU_OK : VGPU_PROTOCOL;
 }
 
-vgpu_status vgpu_worker_ipc_receive(int link, int64_t deadline,
+vgpu_status vgpu_worker_ipc_receive(int ipc, int64_t deadline,
                                     struct vgpu_worker_ipc_message *message)
 {
     *message = (struct vgpu_worker_ipc_message){.fd = -1};
     struct vgpu_control_frame packet;
     packet.size = sizeof packet.bytes;
-    VGPU_TRY(vgpu_socket_receive_fds(link, packet.bytes, &packet.size, &message->fd, 1, deadline));
+    VGPU_TRY(vgpu_socket_receive_fds(ipc, packet.bytes, &packet.size, &message->fd, 1, deadline));
     vgpu_status status = parse(&packet, message);
     if (status != VGPU_OK)
         vgpu_worker_ipc_message_fini(message);

@@ -27,14 +27,14 @@ struct vgpu_worker_ipc_message {
     int fd;                 /* or -1; set it to -1 to keep the descriptor */
 };
 
-bool vgpu_worker_ipc_is_open(int link);
+bool vgpu_worker_ipc_is_open(int ipc);
 
 /* `fd` is -1 for none. A deadline of 0 never waits, and gives VGPU_TIMEOUT instead. */
-VGPU_MUST_CHECK vgpu_status vgpu_worker_ipc_send(int link, uint16_t method,
+VGPU_MUST_CHECK vgpu_status vgpu_worker_ipc_send(int ipc, uint16_t method,
                                                  const ProtobufCMessage *body, int fd,
                                                  int64_t deadline);
 
-VGPU_MUST_CHECK vgpu_status vgpu_worker_ipc_receive(int link, int64_t deadline,
+VGPU_MUST_CHECK vgpu_status vgpu_worker_ipc_receive(int ipc, int64_t deadline,
                                                     struct vgpu_worker_ipc_message *message);
 
 void vgpu_worker_ipc_message_fini(struct vgpu_worker_ipc_message *message);

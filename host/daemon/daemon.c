@@ -16,6 +16,7 @@
 #include "codec/base/rlimit.h"
 #include "codec/base/socket.h"
 #include "host/daemon/admin/admin.h"
+#include "host/daemon/admin/metrics.h"
 #include "host/daemon/config/folder.h"
 #include "host/daemon/net/connection.h"
 #include "host/daemon/net/listener.h"
@@ -24,20 +25,37 @@
 #include "host/daemon/tenant/isolation.h"
 #include "host/daemon/tenant/permissions.h"
 #include "host/daemon/tenant/probe.h"
-#include "host/daemon/tenant/time_slices.h"
 
 static const int SIGNALS[] = {SIGTERM, SIGINT, SIGHUP, SIGCHLD};
 static const struct timeval TICK = {.tv_usec = 250000};
 
 #define REFRESH_INTERVAL VGPU_SECOND
 
-/* What only this file needs of a running daemon. */
-struct service {
-    struct vgpu_daemon daemon;
+enum listener_role {
+    LISTENER_TCP,
+    LISTENER_UNIX,
+    LISTENER_ADMIN,
+    LISTENER_METRICS,
+    LISTENER_COUNT
+};
+
+/* Its members point to one another, so it can't be moved. */
+struct daemon {
+    struct vgpu_machine machine;
+    struct vgpu_trust trust;
+    struct vgpu_tenants tenants;
+    struct vgpu_sessions sessions;
+    struct vgpu_client_connections connections;
+    struct vgpu_listener listeners[LISTENER_COUNT];
+    struct vgpu_subsystems subsystems;
+    struct vgpu_admin admin;
+    struct vgpu_http metrics;
+
     int folder_lock;
     struct event *signals[VGPU_COUNT(SIGNALS)];
     struct event *tick;
     int64_t next_refresh;
+    int64_t stop_deadline; /* 0 until told to stop */
 };
 
 static void prepare_process(void)
@@ -54,31 +72,27 @@ static void prepare_process(void)
     signal(SIGPIPE, SIG_IGN);
 }
 
-/* Pending connections may hold only half of the descriptors, and exported memory a quarter, so that
- * neither can starve sessions. */
-static void share_descriptors(struct vgpu_daemon *daemon)
+/* Returns the new limit. */
+static unsigned raise_descriptor_limit(void)
 {
     struct rlimit files = {1024, 1024};
     getrlimit(RLIMIT_NOFILE, &files);
     struct rlimit raised = {files.rlim_max, files.rlim_max};
     if (setrlimit(RLIMIT_NOFILE, &raised) == 0)
         files = raised;
-    unsigned all = files.rlim_cur < INT_MAX ? (unsigned)files.rlim_cur : INT_MAX;
-    unsigned half = (all + 1) / 2, handshakes = daemon->config->max_handshakes;
-    daemon->pending_limit = half < handshakes ? half : handshakes;
-    daemon->shared_fds_left = all / 4;
+    return files.rlim_cur < INT_MAX ? (unsigned)files.rlim_cur : INT_MAX;
 }
 
 /* The lock is on the folder itself, so it needs no file and ends with the process. */
-static vgpu_status lock_folder(struct service *service, struct vgpu_error *error)
+static vgpu_status lock_folder(struct daemon *daemon, struct vgpu_error *error)
 {
-    const char *folder = service->daemon.config->folder;
-    service->folder_lock = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (service->folder_lock < 0)
+    const char *folder = daemon->machine.config->folder;
+    daemon->folder_lock = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (daemon->folder_lock < 0)
         return vgpu_fail(error, VGPU_SYSTEM, "cannot open %s: %s", folder,
                          vgpu_cause_of(errno, "run this as the folder's owner").text);
     /* Where a file system has no such locks, the live admin socket stops a second daemon. */
-    if (flock(service->folder_lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+    if (flock(daemon->folder_lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
         return vgpu_fail(error, VGPU_DENIED,
                          "another vgpu-host is serving %s; stop it first, or serve a copy of the "
                          "folder",
@@ -86,49 +100,58 @@ static vgpu_status lock_folder(struct service *service, struct vgpu_error *error
     return VGPU_OK;
 }
 
-void vgpu_daemon_refresh(struct vgpu_daemon *daemon, bool forced)
+static void refresh(struct daemon *daemon, bool forced)
 {
-    daemon->ram_size = vgpu_ram_size();
-    vgpu_trust_refresh(&daemon->trust, daemon->config->folder, forced);
-    vgpu_tenants_refresh(daemon, forced);
+    daemon->machine.ram_size = vgpu_ram_size();
+    vgpu_trust_refresh(&daemon->trust, daemon->machine.config->folder, forced);
+    vgpu_tenants_refresh(&daemon->tenants, forced);
 }
 
-static void stop_accepting(struct vgpu_daemon *daemon)
+static void on_reload(void *daemon)
 {
-    vgpu_listeners_close(daemon);
-    vgpu_preforks_dismiss(daemon);
-    vgpu_sessions_end(daemon);
-    vgpu_client_connections_expire(daemon, VGPU_NEVER);
-    vgpu_admin_expire(daemon, VGPU_NEVER);
+    refresh(daemon, false);
 }
 
-static void stop(struct vgpu_daemon *daemon)
+static void stop_accepting(struct daemon *daemon)
+{
+    for (size_t i = 0; i < LISTENER_COUNT; i++)
+        vgpu_listener_close(&daemon->listeners[i]);
+    vgpu_http_fini(&daemon->metrics);
+    vgpu_preforks_dismiss(&daemon->tenants);
+    vgpu_sessions_end(&daemon->sessions);
+    vgpu_client_connections_expire(&daemon->connections, VGPU_NEVER);
+    vgpu_admin_expire(&daemon->admin, VGPU_NEVER);
+}
+
+static void stop(struct daemon *daemon)
 {
     if (daemon->stop_deadline) {
-        vgpu_sessions_expire(daemon, VGPU_NEVER);
+        vgpu_sessions_expire(&daemon->sessions, VGPU_NEVER);
         return;
     }
-    vgpu_log(VGPU_LOG_INFO, "stopping, with %u sessions open", daemon->session_count);
+    vgpu_log(VGPU_LOG_INFO, "stopping, with %u sessions open", daemon->sessions.session_count);
     /* Workers get one period to exit and one more to die: a driver can hold up even SIGKILL. */
-    daemon->stop_deadline = vgpu_now() + 2 * VGPU_SECOND * (daemon->config->stop_timeout + 1);
+    daemon->stop_deadline =
+        vgpu_now() + 2 * VGPU_SECOND * (daemon->machine.config->stop_timeout + 1);
     stop_accepting(daemon);
 }
 
-static void leave_if_stopped(struct vgpu_daemon *daemon)
+static void leave_if_stopped(struct daemon *daemon)
 {
-    bool has_workers = daemon->worker_count || vgpu_preforks_newest(daemon);
+    bool has_workers = daemon->sessions.worker_count || vgpu_preforks_newest(&daemon->tenants);
     if (daemon->stop_deadline && (!has_workers || vgpu_now() >= daemon->stop_deadline))
-        event_base_loopbreak(daemon->events);
+        event_base_loopbreak(daemon->machine.events);
 }
 
-static void on_signal(evutil_socket_t number, short what, void *daemon)
+static void on_signal(evutil_socket_t number, short what, void *argument)
 {
     (void)what;
+    struct daemon *daemon = argument;
     if (number == SIGHUP)
-        vgpu_daemon_refresh(daemon, true);
+        refresh(daemon, true);
     else if (number != SIGCHLD)
         stop(daemon);
-    while (vgpu_sessions_reap(daemon))
+    while (vgpu_sessions_reap(&daemon->sessions))
         continue;
     leave_if_stopped(daemon);
 }
@@ -136,117 +159,177 @@ static void on_signal(evutil_socket_t number, short what, void *daemon)
 static void on_tick(evutil_socket_t fd, short what, void *argument)
 {
     (void)fd, (void)what;
-    struct service *service = argument;
-    struct vgpu_daemon *daemon = &service->daemon;
+    struct daemon *daemon = argument;
     int64_t now = vgpu_now();
-    if (now >= service->next_refresh) {
-        service->next_refresh = now + REFRESH_INTERVAL;
-        vgpu_daemon_refresh(daemon, false);
+    if (now >= daemon->next_refresh) {
+        daemon->next_refresh = now + REFRESH_INTERVAL;
+        refresh(daemon, false);
     }
-    vgpu_client_connections_expire(daemon, now);
-    vgpu_sessions_expire(daemon, now);
-    vgpu_overuse_check(daemon);
-    vgpu_admin_expire(daemon, now);
-    vgpu_listeners_resume(daemon);
+    vgpu_client_connections_expire(&daemon->connections, now);
+    vgpu_sessions_expire(&daemon->sessions, now);
+    vgpu_overuse_check(&daemon->sessions);
+    vgpu_admin_expire(&daemon->admin, now);
+    for (size_t i = 0; i < LISTENER_COUNT; i++)
+        vgpu_listener_resume(&daemon->listeners[i]);
     leave_if_stopped(daemon);
 }
 
-static bool start_events(struct service *service)
+static bool start_events(struct daemon *daemon)
 {
-    struct vgpu_daemon *daemon = &service->daemon;
+
     /* Time slices are timed to the millisecond, and the default clock is coarser than that. */
     struct event_config *settings = event_config_new();
     if (!settings)
         return false;
     event_config_set_flag(settings, EVENT_BASE_FLAG_PRECISE_TIMER);
-    daemon->events = event_base_new_with_config(settings);
+    daemon->machine.events = event_base_new_with_config(settings);
     event_config_free(settings);
-    if (!daemon->events || vgpu_time_slices_init(daemon) != VGPU_OK)
+    if (!daemon->machine.events)
         return false;
     for (size_t i = 0; i < VGPU_COUNT(SIGNALS); i++) {
-        service->signals[i] = evsignal_new(daemon->events, SIGNALS[i], on_signal, daemon);
-        if (!service->signals[i] || event_add(service->signals[i], NULL) != 0)
+        daemon->signals[i] = evsignal_new(daemon->machine.events, SIGNALS[i], on_signal, daemon);
+        if (!daemon->signals[i] || event_add(daemon->signals[i], NULL) != 0)
             return false;
     }
-    service->tick = event_new(daemon->events, -1, EV_PERSIST, on_tick, service);
-    return service->tick && event_add(service->tick, &TICK) == 0;
+    daemon->tick = event_new(daemon->machine.events, -1, EV_PERSIST, on_tick, daemon);
+    return daemon->tick && event_add(daemon->tick, &TICK) == 0;
 }
 
-static vgpu_status service_init(struct service *service, struct vgpu_error *error)
+static void accept_client(void *argument, int fd, const struct sockaddr *address, socklen_t size)
 {
-    struct vgpu_daemon *daemon = &service->daemon;
-    TAILQ_INIT(&daemon->pending);
-    TAILQ_INIT(&daemon->sessions);
-    TAILQ_INIT(&daemon->admin_calls);
-    TAILQ_INIT(&daemon->tenants);
-    share_descriptors(daemon);
-    VGPU_TRY(lock_folder(service, error));
-    VGPU_TRY(
-        vgpu_trust_init(&daemon->trust, daemon->config->folder, daemon->config->any_issuer, error));
-    VGPU_TRY(vgpu_worker_recipe_init(&daemon->recipe, daemon->config, error));
-    VGPU_TRY(vgpu_permissions_check(&daemon->recipe, error));
-    VGPU_TRY(vgpu_worker_probe(&daemon->recipe, &daemon->driver, error));
-    if (!start_events(service))
+    struct daemon *daemon = argument;
+    vgpu_client_connection_accept(&daemon->connections, fd, address, size);
+}
+
+static void accept_operator(void *argument, int fd, const struct sockaddr *address, socklen_t size)
+{
+    (void)address, (void)size;
+    struct daemon *daemon = argument;
+    vgpu_admin_accept(&daemon->admin, fd);
+}
+
+static void accept_scraper(void *argument, int fd, const struct sockaddr *address, socklen_t size)
+{
+    (void)address, (void)size;
+    struct daemon *daemon = argument;
+    vgpu_http_accept(&daemon->metrics, fd);
+}
+
+static vgpu_status open_listeners(struct daemon *daemon, struct vgpu_error *error)
+{
+    static vgpu_accept_fn *const ACCEPT[LISTENER_COUNT] = {[LISTENER_TCP] = accept_client,
+                                                           [LISTENER_UNIX] = accept_client,
+                                                           [LISTENER_ADMIN] = accept_operator,
+                                                           [LISTENER_METRICS] = accept_scraper};
+    const struct vgpu_host_config *config = daemon->machine.config;
+    struct vgpu_listener *listeners = daemon->listeners;
+    for (size_t i = 0; i < LISTENER_COUNT; i++)
+        listeners[i] = (struct vgpu_listener){
+            .events = daemon->machine.events, .accept = ACCEPT[i], .argument = daemon};
+    char admin[PATH_MAX];
+    VGPU_TRY(vgpu_path_join(admin, config->folder, VGPU_FOLDER_ADMIN_SOCKET, error));
+    VGPU_TRY(vgpu_listener_open_tcp(&listeners[LISTENER_TCP], &config->listen, "--listen", error));
+    if (config->metrics.name[0])
+        VGPU_TRY(vgpu_listener_open_tcp(&listeners[LISTENER_METRICS], &config->metrics, "--metrics",
+                                        error));
+    /* Anyone may connect here, as to the port: certificates decide who is served. */
+    VGPU_TRY(vgpu_listener_open_unix(&listeners[LISTENER_UNIX], config->socket, 0666, error));
+    return vgpu_listener_open_unix(&listeners[LISTENER_ADMIN], admin, 0600, error);
+}
+
+/* Pending connections may hold only half of the descriptors, and exported memory a quarter, so that
+ * neither can starve sessions. */
+static void connect_subsystems(struct daemon *daemon, unsigned descriptors)
+{
+    const struct vgpu_host_config *config = daemon->machine.config;
+    vgpu_sessions_init(&daemon->sessions, &daemon->tenants, &vgpu_client_connection_ops,
+                       descriptors / 4);
+    vgpu_client_connections_init(&daemon->connections, &daemon->sessions, &daemon->trust,
+                                 VGPU_MIN((descriptors + 1) / 2, config->max_handshakes));
+    daemon->subsystems = (struct vgpu_subsystems){
+        .machine = &daemon->machine,
+        .trust = &daemon->trust,
+        .tenants = &daemon->tenants,
+        .sessions = &daemon->sessions,
+        .connections = &daemon->connections,
+        .address = daemon->listeners[LISTENER_TCP].address,
+        .metrics_address = daemon->listeners[LISTENER_METRICS].address,
+        .started = vgpu_now(),
+    };
+    vgpu_admin_init(&daemon->admin, &daemon->subsystems, on_reload, daemon);
+    vgpu_http_init(&daemon->metrics, daemon->machine.events, config->handshake_timeout,
+                   vgpu_metrics_answer, &daemon->subsystems);
+}
+
+static vgpu_status daemon_init(struct daemon *daemon, struct vgpu_error *error)
+{
+    struct vgpu_machine *machine = &daemon->machine;
+    const struct vgpu_host_config *config = machine->config;
+    unsigned descriptors = raise_descriptor_limit();
+    VGPU_TRY(lock_folder(daemon, error));
+    VGPU_TRY(vgpu_trust_init(&daemon->trust, config->folder, config->any_issuer, error));
+    VGPU_TRY(vgpu_worker_recipe_init(&machine->recipe, config, error));
+    VGPU_TRY(vgpu_permissions_check(&machine->recipe, error));
+    VGPU_TRY(vgpu_worker_probe(&machine->recipe, &machine->driver, error));
+    if (!start_events(daemon) || vgpu_tenants_init(&daemon->tenants, machine) != VGPU_OK)
         return vgpu_fail(error, VGPU_SYSTEM, "cannot start the event loop: %s",
                          vgpu_cause_of(errno, NULL).text);
-    vgpu_shm_folders_sweep(&daemon->recipe.sandbox);
-    daemon->ram_size = vgpu_ram_size();
-    vgpu_tenants_refresh(daemon, true);
-    VGPU_TRY(vgpu_isolation_check(daemon, error));
-    daemon->started = vgpu_now();
-    return vgpu_listeners_open(daemon, error);
+    connect_subsystems(daemon, descriptors);
+    vgpu_shm_folders_sweep(&machine->recipe.sandbox);
+    machine->ram_size = vgpu_ram_size();
+    vgpu_tenants_refresh(&daemon->tenants, true);
+    VGPU_TRY(vgpu_isolation_check(&daemon->tenants, error));
+    return open_listeners(daemon, error);
 }
 
-static void service_fini(struct service *service)
+/* It may follow a failure of `init`, so each subsystem may still be all zeros. */
+static void daemon_fini(struct daemon *daemon)
 {
-    struct vgpu_daemon *daemon = &service->daemon;
     stop_accepting(daemon);
-    vgpu_sessions_abandon(daemon);
-    free(daemon->history);
-    vgpu_tenants_destroy(daemon);
-    vgpu_time_slices_fini(daemon);
+    vgpu_sessions_fini(&daemon->sessions);
+    vgpu_tenants_fini(&daemon->tenants);
     for (size_t i = 0; i < VGPU_COUNT(SIGNALS); i++) {
-        if (service->signals[i])
-            event_free(service->signals[i]);
+        if (daemon->signals[i])
+            event_free(daemon->signals[i]);
     }
-    if (service->tick)
-        event_free(service->tick);
-    if (daemon->events)
-        event_base_free(daemon->events);
-    vgpu__worker_ready__free_unpacked(daemon->driver, NULL);
-    vgpu_worker_recipe_fini(&daemon->recipe);
+    if (daemon->tick)
+        event_free(daemon->tick);
+    if (daemon->machine.events)
+        event_base_free(daemon->machine.events);
+    vgpu__worker_ready__free_unpacked(daemon->machine.driver, NULL);
+    vgpu_worker_recipe_fini(&daemon->machine.recipe);
     vgpu_trust_fini(&daemon->trust);
-    vgpu_close(&service->folder_lock);
+    vgpu_close(&daemon->folder_lock);
 }
 
-static void announce(const struct vgpu_daemon *daemon, int ready_fd)
+static void announce(const struct daemon *daemon, int ready_fd)
 {
     if (ready_fd >= 0) {
-        dprintf(ready_fd, "%s\n", daemon->address);
+        dprintf(ready_fd, "%s\n", daemon->subsystems.address);
         if (ready_fd > STDERR_FILENO)
             close(ready_fd);
         return;
     }
-    size_t devices = daemon->driver->n_devices;
+    size_t devices = daemon->machine.driver->n_devices;
     dprintf(STDOUT_FILENO, "Serving %zu device%s (driver %s) on %s and unix:%s\n", devices,
-            devices == 1 ? "" : "s", daemon->config->driver, daemon->address,
-            daemon->config->socket);
+            devices == 1 ? "" : "s", daemon->machine.config->driver, daemon->subsystems.address,
+            daemon->machine.config->socket);
 }
 
 vgpu_status vgpu_daemon_serve(const struct vgpu_host_config *config, int ready_fd,
                               struct vgpu_error *error)
 {
     prepare_process();
-    struct service service = {.daemon.config = config, .folder_lock = -1};
-    vgpu_status status = service_init(&service, error);
+    struct daemon daemon = {.machine.config = config, .folder_lock = -1};
+    vgpu_status status = daemon_init(&daemon, error);
     if (status == VGPU_OK) {
         vgpu_log_never_wait();
-        vgpu_preforks_start(&service.daemon);
-        announce(&service.daemon, ready_fd);
-        if (event_base_dispatch(service.daemon.events) != 0)
+        vgpu_preforks_start(&daemon.tenants);
+        announce(&daemon, ready_fd);
+        if (event_base_dispatch(daemon.machine.events) != 0)
             status = vgpu_fail(error, VGPU_SYSTEM, "the event loop failed: %s",
                                vgpu_cause_of(errno, NULL).text);
     }
-    service_fini(&service);
+    daemon_fini(&daemon);
     return status;
 }

@@ -110,10 +110,9 @@ static vgpu_status show_devices(struct vgpu_error *error)
     return VGPU_OK;
 }
 
-static int run(char **words)
+static int run(const struct vgpu_arguments *arguments)
 {
-    if (*words)
-        return report_usage(&verb_info, "info takes no arguments");
+    (void)arguments;
     struct vgpu_settings settings;
     struct vgpu_error error;
     if (show_settings(&settings, &error) != VGPU_OK ||
@@ -124,7 +123,7 @@ static int run(char **words)
 
 const struct verb verb_info = {
     .name = "info",
-    .arguments = "",
+    .usage = "",
     .summary = "Show the settings, and the host and devices that they lead to",
     .details = "It also tells how the last program with these credentials ended.\n"
                "It exits 0 only if a CUDA program could start with these settings.\n",

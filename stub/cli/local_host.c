@@ -172,8 +172,8 @@ static int remove_entry(const char *path, const struct stat *found, int kind, st
     return 0;
 }
 
-/* Its own session spares it the signals that a terminal or `timeout` sends to the command. */
-static void keep(struct local_host *host, int liveness_socket, const char *stub_folder)
+/* Its own session keeps from it the signals that a terminal or `timeout` sends to the command. */
+static void supervise(struct local_host *host, int liveness_socket, const char *stub_folder)
 {
     sigset_t all;
     sigfillset(&all);
@@ -206,7 +206,7 @@ vgpu_status local_host_init(struct local_host *host, const char *stub_folder)
         socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0 ? fork() : -1;
     if (supervisor == 0) {
         close(ends[0]);
-        keep(host, ends[1], stub_folder);
+        supervise(host, ends[1], stub_folder);
         _exit(EXIT_SUCCESS);
     }
     if (supervisor < 0)

@@ -1,10 +1,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <unistd.h>
 
 #include "auth/credentials.h"
+#include "codec/base/config_editor.h"
 #include "codec/base/file.h"
 #include "codec/base/log.h"
 #include "codec/base/text.h"
@@ -56,62 +56,21 @@ static vgpu_status copy_credentials(const struct login *login, struct vgpu_error
     return vgpu_credentials_save(&login->credentials, to, VGPU_WRITE_REPLACE, error);
 }
 
-static bool sets_login(const char *line)
-{
-    static const char *const KEYS[] = {"host", "credentials", "VGPU_HOST", "VGPU_CREDENTIALS"};
-    line += strspn(line, " \t");
-    size_t size = strcspn(line, " \t=:\r\n");
-    for (size_t i = 0; i < VGPU_COUNT(KEYS); i++) {
-        if (size == strlen(KEYS[i]) && strncasecmp(line, KEYS[i], size) == 0)
-            return true;
-    }
-    return false;
-}
-
-/* The user's other lines stay as they are. */
-static void print_config(FILE *out, const char *old, const char *host, const char *credentials)
-{
-    static const char MARK[] = "\xef\xbb\xbf";
-    if (strncmp(old, MARK, strlen(MARK)) == 0)
-        old += strlen(MARK);
-    while (*old) {
-        size_t size = strcspn(old, "\r\n");
-        if (!sets_login(old))
-            fprintf(out, "%.*s\n", (int)size, old);
-        old += size;
-        old += *old == '\r';
-        old += *old == '\n';
-    }
-    fprintf(out, "host = %s\ncredentials = %s\n", host, credentials);
-}
-
 static vgpu_status write_config(const struct login *login, const char *host,
                                 struct vgpu_error *error)
 {
-    struct vgpu_file old;
-    vgpu_status status = vgpu_file_read(login->config, &old, error);
-    if (status != VGPU_NOT_FOUND)
-        VGPU_TRY(status);
-    char *text = NULL, target[PATH_MAX];
-    size_t size = 0;
-    FILE *out = open_memstream(&text, &size);
-    if (out)
-        print_config(out, old.bytes ? old.bytes : "[client]\n", host, login->copy);
-    /* A link into a folder of dotfiles stays a link. */
-    const char *path = realpath(login->config, target) ? target : login->config;
-    if (old.bytes && strlen(old.bytes) != old.size)
-        status = vgpu_fail(error, VGPU_INVALID, "%s is not UTF-8 text; save it as such", path);
-    if (!out || fclose(out) != 0)
-        status = vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
-    else if (status != VGPU_INVALID)
-        status = vgpu_file_write(path, text, size, 0600, VGPU_WRITE_REPLACE, error);
-    free(text);
-    vgpu_file_fini(&old);
+    struct vgpu_config_editor editor;
+    VGPU_TRY(vgpu_config_editor_init(&editor, login->config, "[client]\n", error));
+    vgpu_config_editor_set(&editor, vgpu_setting_find(vgpu_client_settings, "host"), host);
+    vgpu_config_editor_set(&editor, vgpu_setting_find(vgpu_client_settings, "credentials"),
+                           login->copy);
+    vgpu_status status = vgpu_config_editor_save(&editor, 0600, error);
+    vgpu_config_editor_fini(&editor);
     return status;
 }
 
 /* A socket's path must hold from any working folder, and survive being read back as INI. */
-static vgpu_status settle_host(char out[PATH_MAX], const char *host, struct vgpu_error *error)
+static vgpu_status normalize_host(char out[PATH_MAX], const char *host, struct vgpu_error *error)
 {
     struct vgpu_dialer dialer;
     if (vgpu_dialer_init(&dialer, host, NULL) != VGPU_OK)
@@ -134,7 +93,7 @@ static vgpu_status log_in(struct login *login, const char *file, const char *giv
 {
     char host[PATH_MAX];
     VGPU_TRY(inspect(login, file, error));
-    VGPU_TRY(settle_host(host, given_host, error));
+    VGPU_TRY(normalize_host(host, given_host, error));
     if (!vgpu_settings_user_file(login->config))
         return vgpu_fail(error, VGPU_INVALID, "there is no home folder to save in; set HOME");
     VGPU_TRY(copy_credentials(login, error));
@@ -148,23 +107,22 @@ static vgpu_status log_in(struct login *login, const char *file, const char *giv
     return VGPU_OK;
 }
 
-static int run(char **words)
+static int run(const struct vgpu_arguments *arguments)
 {
-    if (!words[0] || !words[1] || words[2])
-        return report_usage(&verb_login, "login takes a file and a host");
     struct vgpu_error error;
     struct login login = {0};
-    vgpu_status status = log_in(&login, words[0], words[1], &error);
+    vgpu_status status = log_in(&login, arguments->operands[0], arguments->operands[1], &error);
     vgpu_credentials_fini(&login.credentials);
     return status == VGPU_OK ? EXIT_SUCCESS : report_failure(&error);
 }
 
 const struct verb verb_login = {
     .name = "login",
-    .arguments = " FILE HOST",
+    .usage = " FILE HOST",
     .summary = "Save a host and its credentials as this user's default",
     .details = "FILE is what `vgpu-host tenant add` wrote; it is copied, so it may be deleted.\n"
                "HOST is name, name:port, [IPv6]:port or unix:PATH.\n\n"
                "Example:\n  vgpu login research.pem gpu1.example.com:7447\n",
+    .syntax.operands = {"FILE", "HOST"},
     .run = run,
 };

@@ -12,12 +12,6 @@
 static const struct verb *const VERBS[] = {&verb_run, &verb_login, &verb_info,
                                            &verb_smi, &verb_ping,  &verb_sidecar};
 
-int report_usage(const struct verb *verb, const char *fault)
-{
-    vgpu_log(VGPU_LOG_ERROR, "%s; use `vgpu %s%s`", fault, verb->name, verb->arguments);
-    return EXIT_USAGE;
-}
-
 int report_failure(const struct vgpu_error *error)
 {
     fflush(stdout);
@@ -39,6 +33,16 @@ static bool is_help(const char *word)
     return word && (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0);
 }
 
+static int run(const struct verb *verb, char **words)
+{
+    struct vgpu_arguments arguments;
+    struct vgpu_error error;
+    if (vgpu_arguments_parse(&arguments, &verb->syntax, words, &error) == VGPU_OK)
+        return verb->run(&arguments);
+    vgpu_log(VGPU_LOG_ERROR, "%s; use `vgpu %s%s`", error.text, verb->name, verb->usage);
+    return EXIT_USAGE;
+}
+
 int main(int count, char **words)
 {
     vgpu_catch_file_size_signal();
@@ -51,8 +55,8 @@ int main(int count, char **words)
         if (strcmp(words[1], verb->name) != 0)
             continue;
         if (!is_help(words[2]))
-            return verb->run(words + 2);
-        printf("Usage: vgpu %s%s\n\n%s.\n\n%s", verb->name, verb->arguments, verb->summary,
+            return run(verb, words + 1);
+        printf("Usage: vgpu %s%s\n\n%s.\n\n%s", verb->name, verb->usage, verb->summary,
                verb->details);
         return EXIT_SUCCESS;
     }

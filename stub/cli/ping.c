@@ -14,18 +14,18 @@ enum {
 
 #define TIME_PER_FIGURE (400 * VGPU_MILLISECOND)
 
-struct link {
+struct test {
     struct driver driver;
     CUdeviceptr device;
     char *bytes;
 };
 
 /* In nanoseconds; negative if it failed. */
-static int64_t time_copy(const struct link *link, bool is_upload, size_t size)
+static int64_t time_copy(const struct test *test, bool is_upload, size_t size)
 {
     int64_t start = vgpu_now();
-    CUresult result = is_upload ? link->driver.cuMemcpyHtoD(link->device, link->bytes, size)
-                                : link->driver.cuMemcpyDtoH(link->bytes, link->device, size);
+    CUresult result = is_upload ? test->driver.cuMemcpyHtoD(test->device, test->bytes, size)
+                                : test->driver.cuMemcpyDtoH(test->bytes, test->device, size);
     return result == CUDA_SUCCESS ? vgpu_now() - start : -1;
 }
 
@@ -36,27 +36,27 @@ static int ascending(const void *left, const void *right)
 }
 
 /* The median, in microseconds. */
-static double round_trip(const struct link *link)
+static double round_trip(const struct test *test)
 {
     int64_t times[PINGS_MAX], end = vgpu_now() + TIME_PER_FIGURE;
     size_t count = 0;
     while (count < 5 || (count < PINGS_MAX && vgpu_now() < end))
-        times[count++] = time_copy(link, false, 4);
+        times[count++] = time_copy(test, false, 4);
     qsort(times, count, sizeof *times, ascending);
     int64_t median = times[0] < 0 ? -1 : times[count / 2];
     return (double)median / (double)VGPU_MICROSECOND;
 }
 
 /* In MB/s. The copy grows until it takes long enough to tell, so a slow link is not flooded. */
-static double bandwidth(const struct link *link, bool is_upload)
+static double bandwidth(const struct test *test, bool is_upload)
 {
     size_t size = FIRST_BYTES;
     int64_t time;
-    while ((time = time_copy(link, is_upload, size)) >= 0 && time < TIME_PER_FIGURE &&
+    while ((time = time_copy(test, is_upload, size)) >= 0 && time < TIME_PER_FIGURE &&
            size < MOST_BYTES)
         size *= 4;
     if (size == MOST_BYTES && time >= 0 && time < TIME_PER_FIGURE)
-        time = time_copy(link, is_upload, size); /* with every page now touched */
+        time = time_copy(test, is_upload, size); /* with every page now touched */
     return (double)size * 1e3 / (double)time;
 }
 
@@ -70,16 +70,16 @@ static const char *verdict(double microseconds)
     return "This link suits only programs that queue long work and seldom wait for it.";
 }
 
-static vgpu_status measure(struct link *link, struct vgpu_error *error)
+static vgpu_status measure(struct test *test, struct vgpu_error *error)
 {
-    const struct driver *driver = &link->driver;
+    const struct driver *driver = &test->driver;
     CUcontext context;
-    VGPU_TRY(driver_start(&link->driver, error));
+    VGPU_TRY(driver_start(&test->driver, error));
     if (driver->cuDevicePrimaryCtxRetain(&context, 0) || driver->cuCtxSetCurrent(context) ||
-        driver->cuMemAlloc(&link->device, MOST_BYTES))
+        driver->cuMemAlloc(&test->device, MOST_BYTES))
         return vgpu_fail(error, VGPU_SYSTEM,
                          "cannot allocate 64 MiB on device 0; try when it is less full");
-    double wait = round_trip(link), up = bandwidth(link, true), down = bandwidth(link, false);
+    double wait = round_trip(test), up = bandwidth(test, true), down = bandwidth(test, false);
     if (wait < 0 || up < 0 || down < 0)
         return vgpu_fail(error, VGPU_SYSTEM, "a copy failed; see the host's log");
     printf(
@@ -88,20 +88,19 @@ static vgpu_status measure(struct link *link, struct vgpu_error *error)
     return VGPU_OK;
 }
 
-static int run(char **words)
+static int run(const struct vgpu_arguments *arguments)
 {
-    if (*words)
-        return report_usage(&verb_ping, "ping takes no arguments");
+    (void)arguments;
     struct vgpu_error error = {"out of memory"};
-    struct link link = {.bytes = calloc(1, MOST_BYTES)};
-    bool measured = link.bytes && measure(&link, &error) == VGPU_OK;
-    free(link.bytes);
+    struct test test = {.bytes = calloc(1, MOST_BYTES)};
+    bool measured = test.bytes && measure(&test, &error) == VGPU_OK;
+    free(test.bytes);
     return measured ? EXIT_SUCCESS : report_failure(&error);
 }
 
 const struct verb verb_ping = {
     .name = "ping",
-    .arguments = "",
+    .usage = "",
     .summary = "Measure the link to the host, and say what it suits",
     .details = "It times small and large copies to device 0, as a CUDA program would make them.\n",
     .run = run,

@@ -115,37 +115,25 @@ static int run_locally(char **command, const char *stub_folder)
     return end_like(wait_status);
 }
 
-static int run(char **words)
+static int run(const struct vgpu_arguments *arguments)
 {
-    bool local = false;
-    for (; *words; words++) {
-        if (strcmp(*words, "--local") == 0)
-            local = true;
-        else if (strcmp(*words, "--stats") == 0)
-            setenv("VGPU_SUMMARY", "1", 1);
-        else
-            break;
-    }
+    if (vgpu_arguments_get(arguments, "stats"))
+        setenv("VGPU_SUMMARY", "1", 1);
     struct vgpu_error error;
-    if (*words && strcmp(*words, "--") == 0) {
-        words++;
-    } else if (*words && **words == '-') {
-        vgpu_explain(&error, "there is no flag %s", *words);
-        return report_usage(&verb_run, error.text);
-    }
-    if (!*words)
-        return report_usage(&verb_run, "the command is missing");
     char stub_folder[PATH_MAX];
     if (find_stub_folder(stub_folder, &error) != VGPU_OK) {
         report_failure(&error);
         return EXIT_SET_UP_FAILED;
     }
-    return local ? run_locally(words, stub_folder) : become(words, stub_folder);
+    return vgpu_arguments_get(arguments, "local") ? run_locally(arguments->command, stub_folder)
+                                                  : become(arguments->command, stub_folder);
 }
+
+static const struct vgpu_setting FLAGS[] = {{.flag = "local"}, {.flag = "stats"}, {0}};
 
 const struct verb verb_run = {
     .name = "run",
-    .arguments = " [--local] [--stats] -- COMMAND [ARGUMENT]...",
+    .usage = " [--local] [--stats] -- COMMAND [ARGUMENT]...",
     .summary = "Run a command with vgpu's CUDA and NVML libraries first on its library path",
     .details =
         "  --local  Start a throw-away host on this machine for it. That uses the NVIDIA GPU\n"
@@ -154,5 +142,6 @@ const struct verb verb_run = {
         "long.\n\n"
         "The exit status is the command's, or 125 if vgpu itself fails.\n\n"
         "Example:\n  vgpu run --local -- ./a.out\n",
+    .syntax = {.flags = FLAGS, .takes_command = true},
     .run = run,
 };

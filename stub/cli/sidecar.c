@@ -10,136 +10,127 @@
 #include "stub/cli/verbs.h"
 #include "stub/placement/hosts.h"
 
-#define CHECK_PATIENCE (9 * VGPU_SECOND)
+#define CHECK_TIMEOUT (9 * VGPU_SECOND)
+
+enum check {
+    CHECK_NONE,
+    CHECK_LIVE,
+    CHECK_READY,
+};
 
 struct command_line {
     struct sidecar_options options;
-    bool is_check, checks_readiness;
+    enum check check;
 };
 
-static bool set_text(char *out, size_t capacity, const char *value)
+static bool copy_text(char *out, size_t capacity, const char *value)
 {
     return (size_t)snprintf(out, capacity, "%s", value) < capacity;
 }
 
-static bool set_socket(struct command_line *line, const char *value)
+static bool parse_path(void *field, const char *value, const char *base)
 {
-    return set_text(line->options.socket, sizeof line->options.socket, value);
+    (void)base;
+    return copy_text(field, PATH_MAX, value);
 }
 
-static bool set_stub_folder(struct command_line *line, const char *value)
+static bool parse_gpus(void *field, const char *value, const char *base)
 {
-    return set_text(line->options.stub_folder, sizeof line->options.stub_folder, value);
+    (void)base;
+    *(unsigned *)field = 0;
+    return strcasecmp(value, "all") == 0 || vgpu_text_number(value, 1, VGPU_HOST_DEVICE_MAX, field);
 }
 
-static bool set_gpus(struct command_line *line, const char *value)
+static bool parse_model(void *field, const char *value, const char *base)
 {
-    line->options.requirements.gpus = 0;
-    return strcasecmp(value, "all") == 0 ||
-           vgpu_text_number(value, 1, VGPU_HOST_DEVICE_MAX, &line->options.requirements.gpus);
+    (void)base;
+    struct requirements *requirements = field;
+    return copy_text(requirements->model, sizeof requirements->model, value);
 }
 
-static bool set_memory(struct command_line *line, const char *value)
+static bool parse_pod(void *field, const char *value, const char *base)
 {
-    return vgpu_text_bytes(value, &line->options.requirements.memory);
-}
-
-static bool set_model(struct command_line *line, const char *value)
-{
-    return set_text(line->options.requirements.model, sizeof line->options.requirements.model,
-                    value);
-}
-
-static bool set_pod(struct command_line *line, const char *value)
-{
+    (void)base;
+    struct sidecar_options *options = field;
     const char *slash = strchr(value, '/');
     if (!slash || slash - value >= VGPU_POD_NAME_BYTES)
         return false;
-    snprintf(line->options.pod_namespace, VGPU_POD_NAME_BYTES, "%.*s", (int)(slash - value), value);
-    return set_text(line->options.pod, sizeof line->options.pod, slash + 1);
+    snprintf(options->pod_namespace, VGPU_POD_NAME_BYTES, "%.*s", (int)(slash - value), value);
+    return copy_text(options->pod, sizeof options->pod, slash + 1);
 }
 
-static bool set_secret(struct command_line *line, const char *value)
+static bool parse_secret(void *field, const char *value, const char *base)
 {
-    return set_text(line->options.secret, sizeof line->options.secret, value);
+    (void)base;
+    return copy_text(field, VGPU_POD_NAME_BYTES, value);
 }
 
-static bool set_health(struct command_line *line, const char *value)
+static bool parse_health(void *field, const char *value, const char *base)
 {
-    return strchr(value, ':') && vgpu_endpoint_parse(value, &line->options.health);
+    (void)base;
+    return strchr(value, ':') && vgpu_endpoint_parse(value, field);
 }
 
-static bool set_check(struct command_line *line, const char *value)
+static bool parse_check(void *field, const char *value, const char *base)
 {
-    line->is_check = true;
-    line->checks_readiness = strcmp(value, "ready") == 0;
-    return line->checks_readiness || strcmp(value, "live") == 0;
+    (void)base;
+    bool is_ready = strcmp(value, "ready") == 0;
+    *(enum check *)field = is_ready ? CHECK_READY : CHECK_LIVE;
+    return is_ready || strcmp(value, "live") == 0;
 }
 
-static const struct flag {
-    const char *name;
-    bool (*set)(struct command_line *line, const char *value);
-    const char *remedy;
-    bool may_be_empty; /* as it is when a pod lacks the annotation that fills it */
-} FLAGS[] = {
-    {"--socket", set_socket, "use a path", false},
-    {"--copy-stub", set_stub_folder, "use a folder's path", false},
-    {"--gpus", set_gpus, "give it, or the annotation vgpu/gpus, all or a number from 1 to 64",
-     true},
-    {"--memory", set_memory, "give it, or the annotation vgpu/memory, a size such as 8Gi", true},
-    {"--model", set_model, "give it, or the annotation vgpu/model, a name such as A100", true},
-    {"--pod", set_pod, "use NAMESPACE/NAME", false},
-    {"--secret", set_secret, "use a Secret's name", false},
-    {"--health", set_health, "use ADDR:PORT, such as 127.0.0.1:9448", false},
-    {"--check", set_check, "use live or ready", false},
-};
+static const struct vgpu_setting_type
+    PATH = {parse_path, "use a path"},
+    FOLDER = {parse_path, "use a folder's path"},
+    GPUS = {parse_gpus, "give it, or the annotation vgpu/gpus, all or a number from 1 to 64"},
+    MEMORY = {vgpu_setting_parse_bytes,
+              "give it, or the annotation vgpu/memory, a size such as 8Gi"},
+    MODEL = {parse_model, "give it, or the annotation vgpu/model, a name such as A100"},
+    POD = {parse_pod, "use NAMESPACE/NAME"}, SECRET = {parse_secret, "use a Secret's name"},
+    HEALTH = {parse_health, "use ADDR:PORT, such as 127.0.0.1:9448"},
+    CHECK = {parse_check, "use live or ready"};
 
 _Static_assert(VGPU_HOST_DEVICE_MAX == 64, "the remedy for --gpus says so");
 
-static const struct flag *find_flag(const char *word, size_t size)
-{
-    for (size_t i = 0; i < VGPU_COUNT(FLAGS); i++) {
-        if (strlen(FLAGS[i].name) == size && strncmp(word, FLAGS[i].name, size) == 0)
-            return &FLAGS[i];
-    }
-    return NULL;
-}
+#define FIELD(kind, name) .type = &(kind), .offset = offsetof(struct command_line, name)
 
-static vgpu_status parse(struct command_line *line, char **words, struct vgpu_error *error)
-{
-    line->options.requirements.gpus = 1;
-    for (; *words; words++) {
-        size_t size = strcspn(*words, "=");
-        const struct flag *flag = find_flag(*words, size);
-        if (!flag)
-            return vgpu_fail(error, VGPU_INVALID,
-                             "there is no flag %.60s; see `vgpu sidecar --help`", *words);
-        const char *value = (*words)[size] ? *words + size + 1 : *++words;
-        if (!value)
-            return vgpu_fail(error, VGPU_INVALID, "%s needs a value; %s", flag->name, flag->remedy);
-        if (*value ? !flag->set(line, value) : !flag->may_be_empty)
-            return vgpu_fail(error, VGPU_INVALID, "%s cannot be \"%.60s\"; %s", flag->name, value,
-                             flag->remedy);
-    }
-    if (!*line->options.socket)
-        return vgpu_fail(error, VGPU_INVALID, "--socket is missing; see `vgpu sidecar --help`");
-    return VGPU_OK;
-}
+/* A flag that comes from an annotation is empty when the pod lacks that. */
+static const struct vgpu_setting FLAGS[] = {
+    {.flag = "socket", .argument = "PATH", FIELD(PATH, options.socket), .is_required = true},
+    {.flag = "copy-stub", .argument = "FOLDER", FIELD(FOLDER, options.stub_folder)},
+    {.flag = "gpus",
+     .argument = "N|all",
+     FIELD(GPUS, options.requirements.gpus),
+     .may_be_empty = true},
+    {.flag = "memory",
+     .argument = "SIZE",
+     FIELD(MEMORY, options.requirements.memory),
+     .may_be_empty = true},
+    {.flag = "model",
+     .argument = "WORDS,...",
+     FIELD(MODEL, options.requirements),
+     .may_be_empty = true},
+    {.flag = "pod", .argument = "NAMESPACE/NAME", FIELD(POD, options)},
+    {.flag = "secret", .argument = "NAME", FIELD(SECRET, options.secret)},
+    {.flag = "health", .argument = "ADDR:PORT", FIELD(HEALTH, options.health)},
+    {.flag = "check", .argument = "live|ready", FIELD(CHECK, check)},
+    {0},
+};
 
 static vgpu_status ask_sidecar(const struct command_line *command, ProtobufCMessage **answer)
 {
-    int64_t deadline = vgpu_now() + CHECK_PATIENCE;
-    struct vgpu_control_connection line = {
+    int64_t deadline = vgpu_now() + CHECK_TIMEOUT;
+    struct vgpu_control_connection sidecar = {
         .fd = vgpu_unix_connect(command->options.socket, deadline)};
-    if (line.fd < 0)
+    if (sidecar.fd < 0)
         return VGPU_CLOSED;
     Vgpu__Check check = VGPU__CHECK__INIT;
-    check.readiness = command->checks_readiness;
-    vgpu_status status = vgpu_control_connection_trade_marks(&line, deadline);
+    check.readiness = command->check == CHECK_READY;
+    vgpu_status status = vgpu_control_connection_trade_marks(&sidecar, deadline);
     if (status == VGPU_OK)
-        status = vgpu_control_connection_ask(&line, VGPU__CONTROL_METHOD__CONTROL_CHECK,
+        status = vgpu_control_connection_ask(&sidecar, VGPU__CONTROL_METHOD__CONTROL_CHECK,
                                              &check.base, deadline, answer);
-    vgpu_control_connection_fini(&line);
+    vgpu_control_connection_fini(&sidecar);
     if (status == VGPU_OK && (*answer)->descriptor != &vgpu__verdict__descriptor)
         return VGPU_PROTOCOL;
     return status;
@@ -181,25 +172,27 @@ static vgpu_status load_settings(struct vgpu_settings *settings, struct vgpu_err
     return VGPU_OK;
 }
 
-static int run(char **words)
+static int run(const struct vgpu_arguments *arguments)
 {
-    static struct command_line line; /* threads use it until the process ends */
+    /* Threads use it until the process ends. */
+    static struct command_line line = {.options.requirements.gpus = 1};
+    struct vgpu_setting_loader loader = {.table = FLAGS, .target = &line};
     struct vgpu_error error;
     vgpu_log_set_name("vgpu sidecar");
-    if (parse(&line, words, &error) != VGPU_OK) {
+    if (vgpu_arguments_load(arguments, &loader, &error) != VGPU_OK) {
         report_failure(&error);
         return EXIT_USAGE;
     }
     vgpu_status status =
-        line.is_check ? check(&line, &error) : load_settings(&line.options.settings, &error);
-    if (status == VGPU_OK && !line.is_check)
+        line.check ? check(&line, &error) : load_settings(&line.options.settings, &error);
+    if (status == VGPU_OK && !line.check)
         status = sidecar_serve(&line.options, &error);
     return status == VGPU_OK ? EXIT_SUCCESS : report_failure(&error);
 }
 
 const struct verb verb_sidecar = {
     .name = "sidecar",
-    .arguments = " --socket PATH [OPTION]...",
+    .usage = " --socket PATH [OPTION]...",
     .summary = "Hold the credentials, and get sessions for programs that have none",
     .details =
         "  --socket PATH         Programs need only VGPU_HOST=unix:PATH. Whoever can reach it\n"
@@ -215,5 +208,6 @@ const struct verb verb_sidecar = {
         "VGPU_HOST lists the hosts to pick from, and a name counts for each of its addresses.\n"
         "VGPU_CREDENTIALS is a tenant's file, or a folder with tls.crt, tls.key and ca.crt.\n\n"
         "Example:\n  VGPU_HOST=gpu1,gpu2 vgpu sidecar --socket /run/vgpu/sidecar.sock --gpus 2\n",
+    .syntax.flags = FLAGS,
     .run = run,
 };

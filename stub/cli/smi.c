@@ -92,18 +92,12 @@ static void print_tables(const json_t *query)
     print_processes(devices);
 }
 
-static int run(char **words)
+static int run(const struct vgpu_arguments *arguments)
 {
-    bool as_json = *words && strcmp(*words, "--json") == 0;
-    if (words[as_json]) {
-        struct vgpu_error error;
-        vgpu_explain(&error, "smi does not take %s", words[as_json]);
-        return report_usage(&verb_smi, error.text);
-    }
     json_t *query = query_take();
     if (!query)
         return EXIT_FAILURE;
-    if (as_json) {
+    if (vgpu_arguments_get(arguments, "json")) {
         json_dumpf(query, stdout, JSON_INDENT(2));
         putchar('\n');
     } else {
@@ -115,9 +109,11 @@ static int run(char **words)
     return report_failure(&(struct vgpu_error){"cannot write to standard output"});
 }
 
+static const struct vgpu_setting FLAGS[] = {{.flag = "json"}, {0}};
+
 const struct verb verb_smi = {
     .name = "smi",
-    .arguments = " [--json]",
+    .usage = " [--json]",
     .summary = "Show your GPUs, their memory, and your processes on them",
     .details =
         "  --json  Print one object for scripts, with sizes in bytes and null for what a device\n"
@@ -127,5 +123,6 @@ const struct verb verb_smi = {
         "Examples:\n"
         "  watch vgpu smi\n"
         "  vgpu smi --json | jq '.devices[0].memory_free_bytes'\n",
+    .syntax.flags = FLAGS,
     .run = run,
 };

@@ -2,7 +2,7 @@
 #ifndef VGPU_CLI_VERBS_H
 #define VGPU_CLI_VERBS_H
 
-#include "codec/base/status.h"
+#include "codec/base/arguments.h"
 
 #define STUB_PATH "lib/vgpu/libcuda.so.1"
 #define UCX_PATH "lib/vgpu/libvgpu-ucx.so"
@@ -13,15 +13,14 @@ enum {
 };
 
 struct verb {
-    const char *name, *arguments, *summary, *details;
-    /* Gets the words after its name, ending with null, and returns the exit status. */
-    int (*run)(char **words);
+    const char *name, *usage, *summary, *details;
+    struct vgpu_syntax syntax;
+    int (*run)(const struct vgpu_arguments *arguments); /* returns the exit status */
 };
 
 extern const struct verb verb_run, verb_login, verb_info, verb_smi, verb_ping, verb_sidecar;
 
-/* Each logs one line, and returns the status to exit with. */
-int report_usage(const struct verb *verb, const char *fault);
+/* Logs one line, and returns the status to exit with. */
 int report_failure(const struct vgpu_error *error);
 
 #endif

@@ -10,6 +10,7 @@
 #include "codec/base/socket.h"
 #include "codec/transport/ucx.h"
 #include "proto/control.pb-c.h"
+#include "stub/client/control_setup.h"
 #include "stub/client/reconnect.h"
 
 /* Closes `fd` if it fails. */
@@ -98,8 +99,8 @@ static vgpu_status open_ucx(struct vgpu_connection *connection, struct vgpu_dial
     SSL *proof;
     VGPU_TRY(vgpu_ucx_load(error));
     VGPU_TRY(vgpu_dial(dialer, deadline, &fd, error));
-    if (connection->control->silence) /* its keepalives are all that notices a silent host */
-        vgpu_tcp_tune(fd, connection->control->silence);
+    /* Only its keepalives can detect a silent host. */
+    vgpu_tcp_tune(fd, connection->control->silence);
     vgpu_status status =
         prove_key(connection->control, VGPU__TRANSPORT__TRANSPORT_UCX, fd, deadline, &proof);
     if (status != VGPU_OK)
@@ -148,7 +149,8 @@ static vgpu_status open_transport(struct vgpu_connection *connection, uint32_t w
 /* A session whose sidecar stops before the channel is open ends with it. */
 static bool has_lost_sidecar(const struct vgpu_control *control)
 {
-    return !control->control.tls && vgpu_socket_wait(control->control.fd, POLLRDHUP, 0) == VGPU_OK;
+    return !control->connection.tls &&
+           vgpu_socket_wait(control->connection.fd, POLLRDHUP, 0) == VGPU_OK;
 }
 
 static vgpu_status try_connecting(struct vgpu_connection *connection,
@@ -167,7 +169,7 @@ static vgpu_status try_connecting(struct vgpu_connection *connection,
     if (dialer.address_size)
         vgpu_address_format((struct sockaddr *)&dialer.address, dialer.address_size,
                             connection->address);
-    if (status == VGPU_OK && connection->control->resumes &&
+    if (status == VGPU_OK &&
         vgpu_reconnector_create(connection->control, &dialer, connection->transport,
                                 &connection->reconnector))
         status = vgpu_fail(error, VGPU_SYSTEM, "cannot start the session's thread: %s",
@@ -208,7 +210,7 @@ const char *vgpu_connection_tenant(const struct vgpu_connection *connection)
 
 const char *vgpu_connection_chosen_host(const struct vgpu_connection *connection)
 {
-    return connection->control->control.tls ? NULL : connection->control->address;
+    return connection->control->connection.tls ? NULL : connection->control->address;
 }
 
 const char *vgpu_connection_release(const struct vgpu_connection *connection)
@@ -234,9 +236,7 @@ bool vgpu_connection_is_lost(const struct vgpu_connection *connection)
 
 enum vgpu_fate vgpu_connection_fate(struct vgpu_connection *connection, struct vgpu_error *why)
 {
-    if (connection->reconnector)
-        return vgpu_reconnector_fate(connection->reconnector, why);
-    return vgpu_control_last_word(connection->control, why) ? VGPU_FATE_ENDED : VGPU_FATE_UNKNOWN;
+    return vgpu_reconnector_fate(connection->reconnector, why);
 }
 
 void vgpu_connection_abandon(struct vgpu_connection *connection)
@@ -246,5 +246,5 @@ void vgpu_connection_abandon(struct vgpu_connection *connection)
     if (connection->reconnector)
         vgpu_reconnector_abandon(connection->reconnector);
     if (connection->control)
-        vgpu_close(&connection->control->control.fd);
+        vgpu_close(&connection->control->connection.fd);
 }

@@ -4,35 +4,19 @@
 #define VGPU_CLIENT_CONNECT_H
 
 #include "codec/base/address.h"
-#include "codec/base/window.h"
 #include "codec/transport/transport.h"
 #include "codec/wire/greeting.h"
-#include "stub/client/settings.h"
-
-struct vgpu_connect_request {
-    const struct vgpu_settings *settings;
-    uint32_t host_index;
-    const struct vgpu_window *windows; /* to offer, best first */
-    size_t window_count;
-    bool monitor; /* for NVML's queries, and not for CUDA */
-    bool asks_last_end;
-};
+#include "stub/client/request.h"
 
 struct vgpu_connection {
     struct vgpu_transport *transport;
-    struct vgpu_window window; /* one of those offered, or empty */
+    struct vgpu_window window; /* one of the request's, or empty */
     uint32_t version;          /* of the protocol */
     /* For the program's other hosts. The address is empty if it was reached by a Unix socket. */
     char address[VGPU_ADDRESS_TEXT_BYTES];
     uint8_t session_id[VGPU_SESSION_ID_BYTES];
     struct vgpu_control *control;
-    struct vgpu_reconnector *reconnector; /* null with a host that is too old to resume */
-};
-
-enum vgpu_fate {
-    VGPU_FATE_UNKNOWN,
-    VGPU_FATE_ENDED, /* by the host */
-    VGPU_FATE_UNREACHABLE,
+    struct vgpu_reconnector *reconnector;
 };
 
 /* The request's settings must outlast the connection. */
@@ -48,7 +32,7 @@ const char *vgpu_connection_release(const struct vgpu_connection *connection);
 /* The address that a sidecar gave, or null if there is no sidecar. */
 const char *vgpu_connection_chosen_host(const struct vgpu_connection *connection);
 
-/* In a forked child: closes its copies of the descriptors, says nothing and frees nothing. */
+/* In a forked child: closes its copies of the descriptors, sends nothing and frees nothing. */
 void vgpu_connection_abandon(struct vgpu_connection *connection);
 
 /* How an earlier session ended, if that was asked; or empty. */

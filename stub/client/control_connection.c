@@ -7,7 +7,7 @@
 #include "codec/wire/frame.h"
 #include "codec/wire/greeting.h"
 
-/* As long as a greeting, so that a host has all of one to turn down. */
+/* As long as a greeting, so that a host reads it as a bad one and hangs up. */
 static const char MARK[VGPU_GREETING_BYTES] = "VGPUSIDE";
 
 static const ProtobufCMessageDescriptor *const MESSAGES[] = {

@@ -14,7 +14,8 @@ struct vgpu_control_connection {
 /* Closes the connection, if there is one. */
 void vgpu_control_connection_fini(struct vgpu_control_connection *control);
 
-/* Both ends of a connection to a sidecar start with this. A host hangs up on it. */
+/* Both ends of a connection to a sidecar first send and check a fixed mark. A host hangs up on it.
+ */
 VGPU_MUST_CHECK vgpu_status
 vgpu_control_connection_trade_marks(struct vgpu_control_connection *control, int64_t deadline);
 
@@ -29,14 +30,14 @@ VGPU_MUST_CHECK vgpu_status vgpu_control_connection_receive(struct vgpu_control_
                                                             int64_t deadline,
                                                             ProtobufCMessage **message);
 
-/* Both of the above. */
+/* Sends a message, and receives the answer. */
 VGPU_MUST_CHECK vgpu_status vgpu_control_connection_ask(struct vgpu_control_connection *control,
                                                         uint16_t method,
                                                         const ProtobufCMessage *message,
                                                         int64_t deadline,
                                                         ProtobufCMessage **answer);
 
-/* For one that was received, or null. It wipes a session's key. */
+/* Frees a message that was received, and wipes any session key in it. Takes null too. */
 void vgpu_control_connection_free_message(ProtobufCMessage *message);
 
 #endif

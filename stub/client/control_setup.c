@@ -4,16 +4,11 @@
 #include <string.h>
 
 #include "auth/credentials.h"
-#include "codec/base/clock.h"
 #include "codec/base/log.h"
-#include "codec/base/socket.h"
 #include "proto/control.pb-c.h"
 #include "stub/client/diagnosis.h"
 #include "stub/client/hello.h"
 #include "stub/client/sidecar.h"
-
-/* The last word is sent before the channel is closed, but over another connection. */
-#define LAST_WORD_PATIENCE (100 * VGPU_MILLISECOND)
 
 static void warn_if_expiring(const char *path, const X509 *certificate)
 {
@@ -51,18 +46,18 @@ static vgpu_status open_tls(struct vgpu_control *control, const struct vgpu_sett
 {
     SSL_CTX *context = NULL;
     VGPU_TRY(make_context(settings, &context, error));
-    vgpu_status status = vgpu_dial(dialer, deadline, &control->control.fd, error);
+    vgpu_status status = vgpu_dial(dialer, deadline, &control->connection.fd, error);
     if (status == VGPU_OK)
-        control->control.tls = vgpu_tls_create(context, control->control.fd);
+        control->connection.tls = vgpu_tls_create(context, control->connection.fd);
     SSL_CTX_free(context);
     VGPU_TRY(status);
-    if (!control->control.tls ||
-        vgpu_credentials_expect_host(control->control.tls, dialer->endpoint.name))
+    if (!control->connection.tls ||
+        vgpu_credentials_expect_host(control->connection.tls, dialer->endpoint.name))
         return vgpu_fail(error, VGPU_SYSTEM, "cannot set up TLS for %s; check VGPU_HOST",
                          settings->host);
-    status = vgpu_tls_handshake(control->control.tls, deadline);
+    status = vgpu_tls_handshake(control->connection.tls, deadline);
     return status == VGPU_OK ? VGPU_OK
-                             : vgpu_diagnose(control->control.tls, status, settings, error);
+                             : vgpu_diagnose(control->connection.tls, status, settings, error);
 }
 
 static vgpu_status ask_host(struct vgpu_control *control,
@@ -74,7 +69,7 @@ static vgpu_status ask_host(struct vgpu_control *control,
     vgpu_status status = vgpu_say_hello(control, request, deadline, &was_refused, error);
     if (status == VGPU_OK || was_refused)
         return status;
-    return vgpu_diagnose(control->control.tls, status, request->settings, error);
+    return vgpu_diagnose(control->connection.tls, status, request->settings, error);
 }
 
 /* A program that has credentials takes a Unix socket for a host's, until it turns out otherwise. */
@@ -85,7 +80,7 @@ static vgpu_status ask_whoever_is_there(struct vgpu_control *control,
 {
     if (!dialer->path || *request->settings->credentials) {
         vgpu_status status = ask_host(control, request, dialer, deadline, error);
-        const SSL *tls = control->control.tls;
+        const SSL *tls = control->connection.tls;
         if (!dialer->path || !tls || SSL_get_peer_cert_chain(tls) ||
             !vgpu_sidecar_is_at(dialer->path, deadline))
             return status;
@@ -100,57 +95,11 @@ vgpu_status vgpu_control_create(const struct vgpu_connect_request *request,
     struct vgpu_control *control = calloc(1, sizeof *control);
     if (!control)
         return vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
-    control->control.fd = -1;
+    control->connection.fd = -1;
     vgpu_status status = ask_whoever_is_there(control, request, dialer, deadline, error);
     if (status == VGPU_OK)
         *out = control;
     else
         vgpu_control_destroy(control);
     return status;
-}
-
-vgpu_status vgpu_control_greet(const struct vgpu_control *control, int fd, uint32_t transport,
-                               uint32_t purpose, int64_t deadline)
-{
-    struct vgpu_greeting greeting = {.version = control->version,
-                                     .transport = (uint16_t)transport,
-                                     .purpose = (uint16_t)purpose};
-    memcpy(greeting.session_id,
-           purpose == VGPU__PURPOSE__PURPOSE_LIVENESS_SOCKET ? control->liveness_socket_secret
-                                                             : control->session_id,
-           sizeof greeting.session_id);
-    uint8_t bytes[VGPU_GREETING_BYTES];
-    vgpu_greeting_encode(&greeting, bytes);
-    return vgpu_socket_send(fd, bytes, sizeof bytes, deadline);
-}
-
-void vgpu_control_say_farewell(struct vgpu_control *control)
-{
-    if (control->control.fd >= 0 && control->resumes &&
-        vgpu_control_connection_send(&control->control, VGPU__CONTROL_METHOD__CONTROL_FAREWELL,
-                                     NULL, 0) != VGPU_OK)
-        vgpu_log(VGPU_LOG_TRACE, "the control connection was gone before the farewell");
-    vgpu_close(&control->control.fd);
-}
-
-bool vgpu_control_last_word(struct vgpu_control *control, struct vgpu_error *why)
-{
-    ProtobufCMessage *word = NULL;
-    bool has_spoken = control->control.fd >= 0 &&
-                      vgpu_control_connection_receive(
-                          &control->control, vgpu_now() + LAST_WORD_PATIENCE, &word) == VGPU_OK &&
-                      word->descriptor == &vgpu__refusal__descriptor;
-    if (has_spoken)
-        vgpu_explain(why, "%s", ((const Vgpu__Refusal *)word)->text);
-    vgpu_control_connection_free_message(word);
-    return has_spoken;
-}
-
-void vgpu_control_destroy(struct vgpu_control *control)
-{
-    if (!control)
-        return;
-    vgpu_control_connection_fini(&control->control);
-    explicit_bzero(&control->key, sizeof control->key);
-    free(control);
 }

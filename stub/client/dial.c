@@ -38,7 +38,7 @@ vgpu_status vgpu_dialer_init(struct vgpu_dialer *dialer, const char *host, struc
     return VGPU_OK;
 }
 
-/* Shared with a thread that may outlive the caller's patience. */
+/* Shared with a thread that may run past the caller's deadline. */
 struct lookup {
     struct vgpu_endpoint endpoint;
     struct addrinfo *found;

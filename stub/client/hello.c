@@ -14,17 +14,17 @@ static vgpu_status ask(struct vgpu_control_connection *control,
                        const struct vgpu_connect_request *request, Vgpu__LivenessCheck *departed,
                        int64_t deadline, ProtobufCMessage **answer)
 {
-    Vgpu__Window windows[VGPU_WINDOW_OFFER_MAX], *offers[VGPU_WINDOW_OFFER_MAX];
+    Vgpu__Window windows[VGPU_WINDOW_OFFER_MAX], *each[VGPU_WINDOW_OFFER_MAX];
     Vgpu__Hello hello = VGPU__HELLO__INIT;
     for (size_t i = 0; i < request->window_count && i < VGPU_WINDOW_OFFER_MAX; i++) {
         vgpu__window__init(&windows[i]);
         windows[i].start = request->windows[i].base;
         windows[i].size = request->windows[i].size;
-        offers[hello.n_windows++] = &windows[i];
+        each[hello.n_windows++] = &windows[i];
     }
     char program[NAME_MAX + 1];
     vgpu_text_clean(program, sizeof program, program_invocation_short_name);
-    hello.windows = offers;
+    hello.windows = each;
     hello.oldest_version = VGPU_PROTOCOL_OLDEST;
     hello.newest_version = VGPU_PROTOCOL_NEWEST;
     hello.program = program;
@@ -36,7 +36,6 @@ static vgpu_status ask(struct vgpu_control_connection *control,
     hello.asks_last_end = request->asks_last_end;
     struct vgpu_process_identity identity;
     vgpu_process_identify(&identity);
-    hello.resumes = true;
     hello.machine = identity.machine;
     hello.started = identity.started;
     hello.departed = departed;
@@ -46,27 +45,27 @@ static vgpu_status ask(struct vgpu_control_connection *control,
                                        deadline, answer);
 }
 
-/* Replaces the RollCall in `answer` by the answer to the Hello that answers it. */
+/* Answers the LivenessCheck in `answer` with another Hello, and puts the reply in its place. */
 static vgpu_status answer_liveness_check(struct vgpu_control_connection *control,
                                          const struct vgpu_connect_request *request,
                                          int64_t deadline, ProtobufCMessage **answer)
 {
-    Vgpu__LivenessCheck *call = (Vgpu__LivenessCheck *)*answer;
+    Vgpu__LivenessCheck *check = (Vgpu__LivenessCheck *)*answer;
     Vgpu__LivenessCheck departed = VGPU__LIVENESS_CHECK__INIT;
-    departed.processes = call->processes;
-    for (size_t i = 0; i < call->n_processes; i++) {
-        Vgpu__Process *process = call->processes[i];
+    departed.processes = check->processes;
+    for (size_t i = 0; i < check->n_processes; i++) {
+        Vgpu__Process *process = check->processes[i];
         if (!vgpu_process_has_ended(process->pid, process->started))
             continue;
-        call->processes[i] = call->processes[departed.n_processes];
-        call->processes[departed.n_processes++] = process;
+        check->processes[i] = check->processes[departed.n_processes];
+        check->processes[departed.n_processes++] = process;
     }
     vgpu_status status = ask(control, request, &departed, deadline, answer);
-    vgpu_control_connection_free_message(&call->base);
+    vgpu_control_connection_free_message(&check->base);
     return status;
 }
 
-static bool was_offered(const struct vgpu_connect_request *request, struct vgpu_window window)
+static bool was_requested(const struct vgpu_connect_request *request, struct vgpu_window window)
 {
     for (size_t i = 0; i < request->window_count; i++) {
         if (request->windows[i].base == window.base && request->windows[i].size == window.size)
@@ -83,12 +82,10 @@ static vgpu_status take_welcome(struct vgpu_control *control, const Vgpu__Welcom
     if (welcome->version < VGPU_PROTOCOL_OLDEST || welcome->version > VGPU_PROTOCOL_NEWEST ||
         welcome->session_id.len != sizeof control->session_id ||
         welcome->session_key.len != sizeof control->key.bytes ||
-        (control->window.size && !was_offered(request, control->window)))
+        welcome->liveness_socket.len != sizeof control->liveness_socket_secret ||
+        (control->window.size && !was_requested(request, control->window)))
         return VGPU_PROTOCOL;
     control->version = welcome->version;
-    control->transports = welcome->n_transports ? 0
-                                                : 1U << VGPU__TRANSPORT__TRANSPORT_SHM |
-                                                      1U << VGPU__TRANSPORT__TRANSPORT_TLS;
     for (size_t i = 0; i < welcome->n_transports; i++)
         control->transports |=
             (unsigned)welcome->transports[i] < 32 ? 1U << welcome->transports[i] : 0;
@@ -98,49 +95,40 @@ static vgpu_status take_welcome(struct vgpu_control *control, const Vgpu__Welcom
     snprintf(control->address, sizeof control->address, "%s", welcome->address);
     vgpu_text_clean(control->tenant, sizeof control->tenant, welcome->tenant);
     vgpu_text_clean(control->release, sizeof control->release, welcome->release);
-    control->resumes =
-        welcome->resumes && welcome->liveness_socket.len == sizeof control->liveness_socket_secret;
     control->grace = welcome->grace_seconds;
     control->silence = welcome->silence_seconds;
-    if (control->resumes)
-        memcpy(control->liveness_socket_secret, welcome->liveness_socket.data,
-               sizeof control->liveness_socket_secret);
-    const Vgpu__Ending *end = welcome->last_end;
+    memcpy(control->liveness_socket_secret, welcome->liveness_socket.data,
+           sizeof control->liveness_socket_secret);
+    const Vgpu__SessionEnd *end = welcome->last_end;
     if (end)
         vgpu_explain(&control->last_end, "%s (process %u, at %s) ended %" PRIu64 " s ago: %s",
                      end->program, end->pid, end->client, end->seconds_ago, end->why);
     return VGPU_OK;
 }
 
-/* Explains a refusal or a session of the wrong kind, which are VGPU_DENIED, and nothing else. */
+/* Explains a refusal, which is VGPU_DENIED, and no other failure. */
 static vgpu_status take_answer(struct vgpu_control *control, const ProtobufCMessage *answer,
                                const struct vgpu_connect_request *request, struct vgpu_error *error)
 {
     if (answer->descriptor == &vgpu__refusal__descriptor)
         return vgpu_fail(error, VGPU_DENIED,
-                         control->control.tls ? "the host at %s refused the session: %s"
-                                              : "the sidecar at %s got no session: %s",
+                         control->connection.tls ? "the host at %s refused the session: %s"
+                                                 : "the sidecar at %s got no session: %s",
                          request->settings->host, ((const Vgpu__Refusal *)answer)->text);
     if (answer->descriptor != &vgpu__welcome__descriptor)
         return VGPU_PROTOCOL;
-    const Vgpu__Welcome *welcome = (const Vgpu__Welcome *)answer;
-    VGPU_TRY(take_welcome(control, welcome, request));
-    if (request->monitor && !welcome->monitor)
-        return vgpu_fail(error, VGPU_DENIED,
-                         "the host at %s is too old to serve NVML; ask its operator to upgrade it",
-                         request->settings->host);
-    return VGPU_OK;
+    return take_welcome(control, (const Vgpu__Welcome *)answer, request);
 }
 
 vgpu_status vgpu_say_hello(struct vgpu_control *control, const struct vgpu_connect_request *request,
                            int64_t deadline, bool *was_refused, struct vgpu_error *error)
 {
     ProtobufCMessage *answer;
-    vgpu_status status = ask(&control->control, request, NULL, deadline, &answer);
-    /* A sidecar may try several hosts, and each may call the roll. */
+    vgpu_status status = ask(&control->connection, request, NULL, deadline, &answer);
+    /* A sidecar may try several hosts, and each may send a liveness check. */
     while (status == VGPU_OK && answer->descriptor == &vgpu__liveness_check__descriptor &&
            vgpu_now() < deadline)
-        status = answer_liveness_check(&control->control, request, deadline, &answer);
+        status = answer_liveness_check(&control->connection, request, deadline, &answer);
     *was_refused = false;
     if (status == VGPU_OK) {
         status = take_answer(control, answer, request, error);

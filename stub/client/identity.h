@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* As Hello.machine and Hello.started. */
+/* The values of Hello.machine and Hello.started. */
 struct vgpu_process_identity {
     char machine[96];
     uint64_t started;

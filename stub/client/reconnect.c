@@ -13,17 +13,16 @@
 #include "codec/base/thread.h"
 #include "stub/client/rejoin.h"
 
-#define BEAT_INTERVAL VGPU_SECOND
+#define HEARTBEAT_INTERVAL VGPU_SECOND
 #define ATTEMPT_TIME (5 * VGPU_SECOND)
 #define FIRST_PAUSE (2 * VGPU_MILLISECOND)
 #define LONGEST_PAUSE (500 * VGPU_MILLISECOND)
 /* How long an exit, or a call that has failed, waits for this thread. */
-#define PATIENCE VGPU_SECOND
+#define WAIT_TIMEOUT VGPU_SECOND
 
 enum {
-    /* Counted in heartbeats and not by the clock, so that a program that was stopped blames nobody.
-     */
-    SILENT_BEATS_MAX = 10
+    /* Counted in heartbeats and not by the clock, so that a stopped program does not time out. */
+    SILENT_HEARTBEATS_MAX = 10
 };
 
 struct vgpu_reconnector {
@@ -35,7 +34,7 @@ struct vgpu_reconnector {
     int bell, liveness_socket;
     struct vgpu_control_connection heartbeats, candidate;
 
-    atomic_bool is_tied; /* the host has answered on the liveness socket */
+    atomic_bool has_liveness_socket; /* the host has answered on the liveness socket */
     atomic_bool is_leaving, has_left, is_down, is_over;
     enum vgpu_fate fate; /* this and `why` are final once it is over */
     struct vgpu_error why;
@@ -43,26 +42,27 @@ struct vgpu_reconnector {
     /* The thread's own. */
     bool host_is_gone;
     uint32_t attempt;
-    int64_t down_since, next_try, pause, next_beat;
-    unsigned silent_beats, stuck_beats;
+    int64_t down_since, next_try, pause, next_heartbeat;
+    unsigned silent_heartbeats, stuck_heartbeats;
     struct vgpu_heartbeat heard, arriving;
     size_t arriving_size;
     uint64_t progress;
 };
 
-static struct vgpu_heartbeat make_beat(const struct vgpu_reconnector *reconnector, uint32_t flags)
+static struct vgpu_heartbeat make_heartbeat(const struct vgpu_reconnector *reconnector,
+                                            uint32_t flags)
 {
-    struct vgpu_heartbeat beat = vgpu_resumable_heartbeat(reconnector->stream);
-    beat.flags |= flags | (reconnector->is_leaving ? VGPU_HEARTBEAT_LEAVING : 0);
-    beat.attempt = reconnector->attempt;
-    return beat;
+    struct vgpu_heartbeat heartbeat = vgpu_resumable_heartbeat(reconnector->stream);
+    heartbeat.flags |= flags | (reconnector->is_leaving ? VGPU_HEARTBEAT_LEAVING : 0);
+    heartbeat.attempt = reconnector->attempt;
+    return heartbeat;
 }
 
-static void send_beat(struct vgpu_reconnector *reconnector, uint32_t flags)
+static void send_heartbeat(struct vgpu_reconnector *reconnector, uint32_t flags)
 {
-    struct vgpu_heartbeat beat = make_beat(reconnector, flags);
+    struct vgpu_heartbeat heartbeat = make_heartbeat(reconnector, flags);
     if (reconnector->heartbeats.tls &&
-        vgpu_tls_send(reconnector->heartbeats.tls, &beat, sizeof beat, 0) != VGPU_OK)
+        vgpu_tls_send(reconnector->heartbeats.tls, &heartbeat, sizeof heartbeat, 0) != VGPU_OK)
         vgpu_control_connection_fini(&reconnector->heartbeats);
 }
 
@@ -70,12 +70,12 @@ static vgpu_status rejoin(struct vgpu_reconnector *reconnector, struct vgpu_cont
                           Vgpu__Purpose purpose, int64_t deadline)
 {
     reconnector->attempt++;
-    struct vgpu_heartbeat beat = make_beat(reconnector, VGPU_HEARTBEAT_ASKS);
+    struct vgpu_heartbeat heartbeat = make_heartbeat(reconnector, VGPU_HEARTBEAT_ASKS);
     vgpu_status status = vgpu_rejoin(out, reconnector->control, &reconnector->dialer, purpose,
-                                     &beat, deadline, &reconnector->why);
+                                     &heartbeat, deadline, &reconnector->why);
     if (status == VGPU_OK)
-        status =
-            vgpu_tls_receive(out->tls, &reconnector->heard, sizeof beat, &(size_t){0}, deadline);
+        status = vgpu_tls_receive(out->tls, &reconnector->heard, sizeof heartbeat, &(size_t){0},
+                                  deadline);
     if (status == VGPU_NOT_FOUND)
         reconnector->fate = VGPU_FATE_ENDED;
     if (status != VGPU_OK)
@@ -83,9 +83,9 @@ static vgpu_status rejoin(struct vgpu_reconnector *reconnector, struct vgpu_cont
     return status;
 }
 
-static void take_beat(struct vgpu_reconnector *reconnector)
+static void take_heartbeat(struct vgpu_reconnector *reconnector)
 {
-    reconnector->silent_beats = 0;
+    reconnector->silent_heartbeats = 0;
     reconnector->has_left = reconnector->heard.flags & VGPU_HEARTBEAT_LEAVING;
     if (vgpu_resumable_acknowledge(reconnector->stream, reconnector->heard.received) != VGPU_OK)
         vgpu_resumable_shutdown(reconnector->stream);
@@ -94,8 +94,9 @@ static void take_beat(struct vgpu_reconnector *reconnector)
 static vgpu_status reconnect(struct vgpu_reconnector *reconnector)
 {
     int64_t deadline = vgpu_now() + ATTEMPT_TIME;
-    int64_t last = reconnector->down_since + reconnector->control->grace * VGPU_SECOND + PATIENCE;
-    if (reconnector->attempt && vgpu_now() + PATIENCE / 2 < last && last < deadline)
+    int64_t last =
+        reconnector->down_since + reconnector->control->grace * VGPU_SECOND + WAIT_TIMEOUT;
+    if (reconnector->attempt && vgpu_now() + WAIT_TIMEOUT / 2 < last && last < deadline)
         deadline = last;
     if (!vgpu_resumable_is_up(reconnector->stream)) {
         vgpu_resumable_suspend(reconnector->stream);
@@ -104,7 +105,7 @@ static vgpu_status reconnect(struct vgpu_reconnector *reconnector)
         int fd = reconnector->candidate.fd;
         reconnector->candidate.fd = -1;
         vgpu_control_connection_fini(&reconnector->candidate);
-        reconnector->stuck_beats = 0;
+        reconnector->stuck_heartbeats = 0;
         vgpu_status status =
             vgpu_resumable_resume(reconnector->stream, fd, reconnector->heard.received);
         if (status == VGPU_PROTOCOL)
@@ -116,17 +117,18 @@ static vgpu_status reconnect(struct vgpu_reconnector *reconnector)
     reconnector->arriving_size = 0;
     VGPU_TRY(
         rejoin(reconnector, &reconnector->heartbeats, VGPU__PURPOSE__PURPOSE_HEARTBEAT, deadline));
-    take_beat(reconnector);
+    take_heartbeat(reconnector);
     return VGPU_OK;
 }
 
-static bool is_whole(const struct vgpu_reconnector *reconnector)
+static bool is_connected(const struct vgpu_reconnector *reconnector)
 {
     return reconnector->heartbeats.tls && vgpu_resumable_is_up(reconnector->stream);
 }
 
-/* False once it is time to give up. The host has the last word, so there is always one try. */
-static bool mend(struct vgpu_reconnector *reconnector)
+/* False once it is time to give up. Only the host knows the session is over, so it always tries
+ * once. */
+static bool try_reconnecting(struct vgpu_reconnector *reconnector)
 {
     bool is_first = !reconnector->attempt;
     if (!reconnector->down_since) {
@@ -172,23 +174,23 @@ static bool is_stuck(struct vgpu_reconnector *reconnector)
             (theirs.sent > ours.received && !(ours.flags & VGPU_HEARTBEAT_BEHIND)));
 }
 
-static void beat_in_time(struct vgpu_reconnector *reconnector)
+static void send_heartbeat_if_due(struct vgpu_reconnector *reconnector)
 {
-    if (vgpu_now() < reconnector->next_beat)
+    if (vgpu_now() < reconnector->next_heartbeat)
         return;
-    int64_t interval = reconnector->control->silence * VGPU_SECOND / SILENT_BEATS_MAX;
-    reconnector->next_beat =
-        vgpu_now() + (interval && interval < BEAT_INTERVAL ? interval : BEAT_INTERVAL);
-    reconnector->stuck_beats = is_stuck(reconnector) ? reconnector->stuck_beats + 1 : 0;
-    bool is_silent = reconnector->silent_beats++ == SILENT_BEATS_MAX;
+    int64_t interval = reconnector->control->silence * VGPU_SECOND / SILENT_HEARTBEATS_MAX;
+    reconnector->next_heartbeat =
+        vgpu_now() + (interval && interval < HEARTBEAT_INTERVAL ? interval : HEARTBEAT_INTERVAL);
+    reconnector->stuck_heartbeats = is_stuck(reconnector) ? reconnector->stuck_heartbeats + 1 : 0;
+    bool is_silent = reconnector->silent_heartbeats++ == SILENT_HEARTBEATS_MAX;
     if (is_silent)
         vgpu_control_connection_fini(&reconnector->heartbeats);
-    if (is_silent || reconnector->stuck_beats > SILENT_BEATS_MAX)
+    if (is_silent || reconnector->stuck_heartbeats > SILENT_HEARTBEATS_MAX)
         vgpu_resumable_suspend(reconnector->stream);
-    send_beat(reconnector, VGPU_HEARTBEAT_ASKS);
+    send_heartbeat(reconnector, VGPU_HEARTBEAT_ASKS);
 }
 
-static void hear_heartbeats(struct vgpu_reconnector *reconnector)
+static void read_heartbeats(struct vgpu_reconnector *reconnector)
 {
     vgpu_status status =
         vgpu_tls_receive(reconnector->heartbeats.tls, &reconnector->arriving,
@@ -196,31 +198,32 @@ static void hear_heartbeats(struct vgpu_reconnector *reconnector)
     if (status == VGPU_OK) {
         reconnector->heard = reconnector->arriving;
         reconnector->arriving_size = 0;
-        take_beat(reconnector);
+        take_heartbeat(reconnector);
     } else if (status != VGPU_TIMEOUT) {
         vgpu_control_connection_fini(&reconnector->heartbeats);
     }
 }
 
-static void hear_liveness_socket(struct vgpu_reconnector *reconnector)
+static void read_liveness_socket(struct vgpu_reconnector *reconnector)
 {
-    reconnector->host_is_gone = reconnector->is_tied;
-    reconnector->is_tied =
-        !reconnector->is_tied &&
-        vgpu_rejoin_hear(reconnector->liveness_socket, vgpu_now() + PATIENCE, NULL) == VGPU_OK;
-    if (!reconnector->is_tied)
+    reconnector->host_is_gone = reconnector->has_liveness_socket;
+    reconnector->has_liveness_socket =
+        !reconnector->has_liveness_socket &&
+        vgpu_rejoin_read_answer(reconnector->liveness_socket, vgpu_now() + WAIT_TIMEOUT, NULL) ==
+            VGPU_OK;
+    if (!reconnector->has_liveness_socket)
         vgpu_close(&reconnector->liveness_socket);
 }
 
-static void hear_control(struct vgpu_reconnector *reconnector)
+static void read_control(struct vgpu_reconnector *reconnector)
 {
-    if (vgpu_control_last_word(reconnector->control, &reconnector->why))
+    if (vgpu_control_receive_reason(reconnector->control, &reconnector->why))
         reconnector->fate = VGPU_FATE_ENDED;
-    vgpu_close(&reconnector->control->control.fd);
+    vgpu_close(&reconnector->control->connection.fd);
 }
 
 /* False once the session is over. */
-static bool keep_once(struct vgpu_reconnector *reconnector)
+static bool poll_once(struct vgpu_reconnector *reconnector)
 {
     enum {
         BELL,
@@ -231,7 +234,7 @@ static bool keep_once(struct vgpu_reconnector *reconnector)
         COUNT = STREAM + VGPU_RESUMABLE_POLL_COUNT
     };
     struct pollfd fds[COUNT] = {[BELL] = {reconnector->bell, POLLIN, 0},
-                                [CONTROL] = {reconnector->control->control.fd, POLLIN, 0},
+                                [CONTROL] = {reconnector->control->connection.fd, POLLIN, 0},
                                 [LIVENESS_SOCKET] = {reconnector->liveness_socket, POLLIN, 0},
                                 [HEARTBEATS] = {reconnector->heartbeats.fd, POLLIN, 0},
                                 [STREAM] = {reconnector->transport->liveness_socket, POLLRDHUP, 0},
@@ -239,42 +242,42 @@ static bool keep_once(struct vgpu_reconnector *reconnector)
     int64_t deadline = VGPU_NEVER;
     if (reconnector->stream) {
         vgpu_resumable_poll(reconnector->stream, fds + STREAM);
-        deadline = is_whole(reconnector) ? reconnector->next_beat : reconnector->next_try;
+        deadline = is_connected(reconnector) ? reconnector->next_heartbeat : reconnector->next_try;
     }
     vgpu_poll(fds, COUNT, deadline);
     eventfd_t rings;
     bool was_rung = fds[BELL].revents && eventfd_read(reconnector->bell, &rings) == 0;
     if (fds[CONTROL].revents)
-        hear_control(reconnector);
+        read_control(reconnector);
     if (fds[LIVENESS_SOCKET].revents)
-        hear_liveness_socket(reconnector);
+        read_liveness_socket(reconnector);
     if (reconnector->fate != VGPU_FATE_UNKNOWN)
         return false;
     if (!reconnector->stream)
         return !fds[STREAM].revents && !was_rung;
     if (fds[HEARTBEATS].revents)
-        hear_heartbeats(reconnector);
+        read_heartbeats(reconnector);
     if (vgpu_resumable_tend(reconnector->stream, fds + STREAM) || was_rung)
-        send_beat(reconnector, was_rung ? VGPU_HEARTBEAT_ASKS : 0);
+        send_heartbeat(reconnector, was_rung ? VGPU_HEARTBEAT_ASKS : 0);
     if (vgpu_resumable_is_shut(reconnector->stream))
         return false;
-    if (!is_whole(reconnector))
-        return mend(reconnector);
-    beat_in_time(reconnector);
+    if (!is_connected(reconnector))
+        return try_reconnecting(reconnector);
+    send_heartbeat_if_due(reconnector);
     return true;
 }
 
-static void *keep(void *argument)
+static void *run(void *argument)
 {
     struct vgpu_reconnector *reconnector = argument;
-    while (keep_once(reconnector))
+    while (poll_once(reconnector))
         continue;
     if (reconnector->fate == VGPU_FATE_UNKNOWN && !reconnector->is_leaving)
-        hear_control(reconnector);
+        read_control(reconnector);
     /* Each of these tells the host not to wait, if it can still hear. */
     reconnector->is_leaving = true;
     if (reconnector->stream)
-        send_beat(reconnector, 0);
+        send_heartbeat(reconnector, 0);
     vgpu_control_say_farewell(reconnector->control);
     vgpu_control_connection_fini(&reconnector->heartbeats);
     vgpu_close(&reconnector->liveness_socket);
@@ -311,7 +314,7 @@ vgpu_status vgpu_reconnector_create(struct vgpu_control *control, const struct v
     sem_init(&reconnector->is_done, 0, 0);
     if (reconnector->bell >= 0 &&
         (!reconnector->stream || vgpu_resumable_keep(reconnector->stream) == VGPU_OK) &&
-        vgpu_thread_start(&thread, "vgpu-reconnect", keep, reconnector) == VGPU_OK) {
+        vgpu_thread_start(&thread, "vgpu-reconnect", run, reconnector) == VGPU_OK) {
         pthread_detach(thread);
         *out = reconnector;
         return VGPU_OK;
@@ -348,7 +351,7 @@ static bool pause_until(int64_t deadline)
 enum vgpu_fate vgpu_reconnector_fate(struct vgpu_reconnector *reconnector, struct vgpu_error *why)
 {
     eventfd_write(reconnector->bell, 1);
-    for (int64_t deadline = vgpu_now() + PATIENCE; !reconnector->is_over;) {
+    for (int64_t deadline = vgpu_now() + WAIT_TIMEOUT; !reconnector->is_over;) {
         if (!pause_until(deadline))
             return VGPU_FATE_UNKNOWN;
     }
@@ -358,11 +361,11 @@ enum vgpu_fate vgpu_reconnector_fate(struct vgpu_reconnector *reconnector, struc
 
 void vgpu_reconnector_leave(struct vgpu_reconnector *reconnector)
 {
-    if (!reconnector->stream || reconnector->is_tied)
+    if (!reconnector->stream || reconnector->has_liveness_socket)
         return;
     reconnector->is_leaving = true;
     eventfd_write(reconnector->bell, 1);
-    int64_t deadline = vgpu_now() + PATIENCE;
+    int64_t deadline = vgpu_now() + WAIT_TIMEOUT;
     while (!reconnector->has_left && !reconnector->is_down && !reconnector->is_over &&
            pause_until(deadline))
         continue;

@@ -1,14 +1,16 @@
-/* A thread that watches over a session. Over tls it trades heartbeats with the worker, and replaces
- * connections that break or fall silent. When the session is over it shuts the transport, which
- * fails every waiting and later call. It has the control connection to itself. */
+/* The reconnect thread, one for each session. Over tls it exchanges heartbeats with the worker, and
+ * replaces connections that break or fall silent. When the session is over it shuts the transport,
+ * which fails every waiting and later call. No other thread uses the control connection. */
 #ifndef VGPU_STUB_CLIENT_RECONNECT_H
 #define VGPU_STUB_CLIENT_RECONNECT_H
 
-#include "stub/client/control_setup.h"
+#include "codec/transport/transport.h"
+#include "stub/client/control.h"
+#include "stub/client/dial.h"
 
 struct vgpu_reconnector;
 
-/* Before any other use of the transport. It borrows that and `control`, and copies the dialer. */
+/* Call it before any other use of the transport. It borrows that and `control`. */
 VGPU_MUST_CHECK vgpu_status vgpu_reconnector_create(struct vgpu_control *control,
                                                     const struct vgpu_dialer *dialer,
                                                     struct vgpu_transport *transport,

@@ -4,9 +4,9 @@
 #include "codec/base/socket.h"
 #include "codec/wire/frame.h"
 
-#define LIVENESS_SOCKET_PATIENCE (250 * VGPU_MILLISECOND)
+#define LIVENESS_SOCKET_TIMEOUT (250 * VGPU_MILLISECOND)
 
-vgpu_status vgpu_rejoin_hear(int fd, int64_t deadline, struct vgpu_error *why)
+vgpu_status vgpu_rejoin_read_answer(int fd, int64_t deadline, struct vgpu_error *why)
 {
     struct vgpu_control_frame buffer;
     struct vgpu_frame frame;
@@ -27,25 +27,26 @@ vgpu_status vgpu_rejoin_hear(int fd, int64_t deadline, struct vgpu_error *why)
 
 static vgpu_status introduce(struct vgpu_control_connection *out,
                              const struct vgpu_control *control, Vgpu__Purpose purpose,
-                             const struct vgpu_heartbeat *beat, int64_t deadline,
+                             const struct vgpu_heartbeat *heartbeat, int64_t deadline,
                              struct vgpu_error *why)
 {
     VGPU_TRY(
         vgpu_control_greet(control, out->fd, VGPU__TRANSPORT__TRANSPORT_TLS, purpose, deadline));
-    VGPU_TRY(vgpu_rejoin_hear(out->fd, deadline, why));
+    VGPU_TRY(vgpu_rejoin_read_answer(out->fd, deadline, why));
     VGPU_TRY(vgpu_session_key_connect(&control->key, out->fd, deadline, &out->tls));
-    return vgpu_tls_send(out->tls, beat, sizeof *beat, deadline);
+    return vgpu_tls_send(out->tls, heartbeat, sizeof *heartbeat, deadline);
 }
 
 vgpu_status vgpu_rejoin(struct vgpu_control_connection *out, const struct vgpu_control *control,
                         struct vgpu_dialer *dialer, Vgpu__Purpose purpose,
-                        const struct vgpu_heartbeat *beat, int64_t deadline, struct vgpu_error *why)
+                        const struct vgpu_heartbeat *heartbeat, int64_t deadline,
+                        struct vgpu_error *why)
 {
     out->tls = NULL;
     /* What refuses now may be a tunnel that is starting again. */
     if (vgpu_dial(dialer, deadline, &out->fd, NULL) != VGPU_OK)
         return VGPU_CLOSED;
-    vgpu_status status = introduce(out, control, purpose, beat, deadline, why);
+    vgpu_status status = introduce(out, control, purpose, heartbeat, deadline, why);
     if (status != VGPU_OK)
         vgpu_control_connection_fini(out);
     return status;
@@ -60,6 +61,6 @@ int vgpu_liveness_socket_open(const struct vgpu_control *control)
         vgpu_close(&fd);
     /* Or a daemon that died before it answered would pass for another host's. */
     if (fd >= 0)
-        vgpu_poll(&(struct pollfd){fd, POLLIN, 0}, 1, vgpu_now() + LIVENESS_SOCKET_PATIENCE);
+        vgpu_poll(&(struct pollfd){fd, POLLIN, 0}, 1, vgpu_now() + LIVENESS_SOCKET_TIMEOUT);
     return fd;
 }

@@ -85,17 +85,17 @@ void vgpu_session_fail(struct vgpu_session *session, vgpu_status why)
     why = vgpu_channel_fail(&session->channel, why);
     if (atomic_flag_test_and_set(&session->loss_was_logged))
         return;
-    struct vgpu_error word;
-    enum vgpu_fate fate =
-        why == VGPU_CLOSED ? vgpu_connection_fate(&session->connection, &word) : VGPU_FATE_UNKNOWN;
+    struct vgpu_error reason;
+    enum vgpu_fate fate = why == VGPU_CLOSED ? vgpu_connection_fate(&session->connection, &reason)
+                                             : VGPU_FATE_UNKNOWN;
     if (fate == VGPU_FATE_ENDED)
         vgpu_log(VGPU_LOG_ERROR, "%s ended the session, since %s; calls fail from now on",
-                 session->host, word.text);
+                 session->host, reason.text);
     else
         vgpu_log(VGPU_LOG_ERROR,
                  "the session with %s is lost (%s), so CUDA calls fail from now on; `vgpu info` or "
                  "the host's log may say more. Restart the program.",
-                 session->host, fate == VGPU_FATE_UNKNOWN ? vgpu_status_text(why) : word.text);
+                 session->host, fate == VGPU_FATE_UNKNOWN ? vgpu_status_text(why) : reason.text);
 }
 
 vgpu_status vgpu_session_post(struct vgpu_session *session, struct vgpu_lane *lane,
@@ -160,7 +160,7 @@ static void stop_waiting(struct vgpu_lane *lane)
 }
 
 /* With the lock held, and no other reader. A failure counts as the answer to `own`, if not null. */
-static vgpu_status take_turn_reading(struct vgpu_session *session, struct vgpu_lane *own)
+static vgpu_status read_for_all(struct vgpu_session *session, struct vgpu_lane *own)
 {
     session->has_reader = true;
     pthread_mutex_unlock(&session->lock);
@@ -217,7 +217,7 @@ vgpu_status vgpu_session_exchange(struct vgpu_session *session, struct vgpu_lane
         if (session->has_reader)
             pthread_cond_wait(&lane->wake, &session->lock);
         else
-            status = take_turn_reading(session, lane);
+            status = read_for_all(session, lane);
     }
     pass_on_reading(session);
     pthread_mutex_unlock(&session->lock);
@@ -234,7 +234,7 @@ static void *listen_for_notifications(void *argument)
         transport->ops->await_watch(transport);
         pthread_mutex_lock(&session->lock);
         if (!session->has_reader && LIST_EMPTY(&session->waiting)) {
-            status = take_turn_reading(session, NULL);
+            status = read_for_all(session, NULL);
             if (status != VGPU_OK)
                 vgpu_channel_fail(&session->channel, status);
             pass_on_reading(session);

@@ -44,7 +44,8 @@ struct vgpu_session {
     struct vgpu_channel channel;
     const char *host; /* as the user named it; not owned */
     vgpu_notification_fn *notification;
-    void (*on_loss)(struct vgpu_session *session); /* the listener's last act; set by the owner */
+    void (*on_loss)(
+        struct vgpu_session *session); /* the listener calls it last; set by the owner */
     atomic_flag loss_was_logged;
 
     pthread_mutex_t lock;

@@ -6,145 +6,98 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "codec/base/config_file.h"
 #include "codec/base/file.h"
-#include "codec/base/log.h"
 #include "codec/base/text.h"
 #include "codec/transport/names.h"
 #include "codec/wire/objects.h"
 
-struct loader {
-    struct vgpu_settings *settings;
-    struct vgpu_setting_origin *origins; /* or null */
-    const char *source;
-    const char *file; /* being read, or null */
-};
-
-/* Null if it is unset or empty, or if the program runs with more privilege than its caller. */
-static const char *variable(const char *name)
+static bool parse_text(void *field, const char *value, const char *base)
 {
-    const char *value = secure_getenv(name);
-    return value && *value ? value : NULL;
+    (void)base;
+    return snprintf(field, PATH_MAX, "%s", value) < PATH_MAX;
 }
 
-static bool set_text(char out[PATH_MAX], const char *value)
+/* No shell expands a path in a file, and the program that reads it may run in any folder. */
+static bool parse_path(void *field, const char *value, const char *base)
 {
-    return snprintf(out, PATH_MAX, "%s", value) < PATH_MAX;
-}
-
-/* No shell has seen a path in a file, and the program that reads it may run anywhere. */
-static bool set_path(const struct loader *loader, char out[PATH_MAX], const char *value)
-{
-    const char *home = variable("HOME");
+    const char *home = vgpu_environment_get("HOME");
     if (home && strncmp(value, "~/", 2) == 0)
-        return vgpu_path_join(out, home, value + 2, NULL) == VGPU_OK;
-    if (!loader->file || !*value)
-        return set_text(out, value);
-    vgpu_path_parent(out, loader->file);
-    return vgpu_path_join(out, out, value, NULL) == VGPU_OK;
+        return vgpu_path_join(field, home, value + 2, NULL) == VGPU_OK;
+    if (!base || !*value)
+        return parse_text(field, value, base);
+    return vgpu_path_join(field, base, value, NULL) == VGPU_OK;
 }
 
-static bool set_host(const struct loader *loader, const char *value)
+/* Only the environment, which has no `base`, may hold the PEM text itself. */
+static bool parse_credentials(void *field, const char *value, const char *base)
 {
-    return set_text(loader->settings->host, value);
+    struct vgpu_settings *settings = field;
+    bool is_pem = !base && vgpu_text_holds_key(value) && access(value, F_OK) != 0;
+    settings->pem = is_pem ? value : NULL;
+    return parse_path(settings->credentials, is_pem ? "VGPU_CREDENTIALS" : value, base);
 }
 
-static bool set_credentials(const struct loader *loader, const char *value)
+static bool parse_transport(void *field, const char *value, const char *base)
 {
-    bool is_pem = !loader->file && vgpu_text_holds_key(value) && access(value, F_OK) != 0;
-    loader->settings->pem = is_pem ? value : NULL;
-    return set_path(loader, loader->settings->credentials, is_pem ? "VGPU_CREDENTIALS" : value);
-}
-
-static bool set_stats(const struct loader *loader, const char *value)
-{
-    return set_path(loader, loader->settings->stats, value);
-}
-
-static bool set_transport(const struct loader *loader, const char *value)
-{
+    (void)base;
     for (uint32_t i = 0; i <= VGPU_TRANSPORT_LAST; i++) {
         if (strcasecmp(value, i ? vgpu_transport_name(i) : "auto") == 0) {
-            loader->settings->transport = i;
+            *(uint32_t *)field = i;
             return true;
         }
     }
     return false;
 }
 
-static bool set_sync(const struct loader *loader, const char *value)
-{
-    return vgpu_text_switch(value, &loader->settings->sync);
-}
+static const struct vgpu_setting_type HOSTS = {parse_text, "use name:port or unix:PATH"},
+                                      CREDENTIALS = {parse_credentials, "use a shorter path"},
+                                      PATH = {parse_path, "use a shorter path"},
+                                      TRANSPORT = {parse_transport, "use auto, shm, tls or ucx"},
+                                      SECONDS = {vgpu_setting_parse_seconds,
+                                                 "use a whole number of seconds, such as 30"},
+                                      SWITCH = {vgpu_setting_parse_switch, "use 0 or 1"};
 
-static bool set_summary(const struct loader *loader, const char *value)
-{
-    return vgpu_text_switch(value, &loader->settings->summary);
-}
+#define FIELD(kind, name) .type = &(kind), .offset = offsetof(struct vgpu_settings, name)
 
-static bool set_timeout(const struct loader *loader, const char *value)
-{
-    return vgpu_text_seconds(value, &loader->settings->timeout);
-}
-
-static bool set_log(const struct loader *loader, const char *value)
-{
-    (void)loader;
-    return vgpu_log_set_level(value);
-}
-
-static const struct setting {
-    const char *variable, *key, *fallback;
-    bool (*set)(const struct loader *loader, const char *value);
-    const char *remedy;
-} SETTINGS[] = {
-    {"VGPU_HOST", "host", "", set_host, "use name:port or unix:PATH"},
-    {"VGPU_CREDENTIALS", "credentials", "", set_credentials, "use a shorter path"},
-    {"VGPU_TRANSPORT", "transport", "auto", set_transport, "use auto, shm, tls or ucx"},
-    {"VGPU_TIMEOUT", "timeout", "8", set_timeout, "use a whole number of seconds, such as 30"},
-    {"VGPU_LOG", "log", "warn", set_log, "use error, warn, info or trace"},
-    {"VGPU_SYNC", "sync", "0", set_sync, "use 0 or 1"},
-    {"VGPU_STATS", "stats", "", set_stats, "use a shorter path"},
-    {"VGPU_SUMMARY", "summary", "0", set_summary, "use 0 or 1"},
+const struct vgpu_setting vgpu_client_settings[] = {
+    {"host", .variable = "VGPU_HOST", .fallback = "", FIELD(HOSTS, host)},
+    {"credentials", .variable = "VGPU_CREDENTIALS", .fallback = "", .type = &CREDENTIALS},
+    {"transport", .variable = "VGPU_TRANSPORT", .fallback = "auto", FIELD(TRANSPORT, transport)},
+    {"timeout", .variable = "VGPU_TIMEOUT", .fallback = "8", FIELD(SECONDS, timeout)},
+    {"log", .variable = "VGPU_LOG", .fallback = "warn", .type = &vgpu_setting_log_level},
+    {"sync", .variable = "VGPU_SYNC", .fallback = "0", FIELD(SWITCH, sync)},
+    {"stats", .variable = "VGPU_STATS", .fallback = "", FIELD(PATH, stats)},
+    {"summary", .variable = "VGPU_SUMMARY", .fallback = "0", FIELD(SWITCH, summary)},
+    {0},
 };
 
-_Static_assert(VGPU_COUNT(SETTINGS) == VGPU_SETTING_COUNT, "one origin for each setting");
+_Static_assert(VGPU_COUNT(vgpu_client_settings) == VGPU_SETTING_COUNT + 1, "one origin for each");
 
-static vgpu_status apply(const struct loader *loader, size_t index, const char *value,
-                         struct vgpu_error *error)
+struct tracer {
+    struct vgpu_setting_origin *origins;
+    const char *source;
+};
+
+static void note_origin(void *argument, const struct vgpu_setting *setting, const char *value)
 {
-    const struct setting *setting = &SETTINGS[index];
-    if (!setting->set(loader, value))
-        return vgpu_fail(error, VGPU_INVALID, "%s cannot be \"%.200s\"; %s",
-                         loader->file ? setting->key : setting->variable, value, setting->remedy);
-    if (loader->origins) {
-        loader->origins[index].variable = setting->variable;
-        set_text(loader->origins[index].value, value);
-        vgpu_text_hide_keys(loader->origins[index].value);
-        set_text(loader->origins[index].source, loader->source);
-    }
-    return VGPU_OK;
+    const struct tracer *tracer = argument;
+    struct vgpu_setting_origin *origin = &tracer->origins[setting - vgpu_client_settings];
+    origin->variable = setting->variable;
+    snprintf(origin->value, sizeof origin->value, "%s", value);
+    vgpu_text_hide_keys(origin->value);
+    snprintf(origin->source, sizeof origin->source, "%s", tracer->source);
 }
 
-static vgpu_status apply_line(void *loader, const char *key, const char *value,
-                              struct vgpu_error *error)
-{
-    char known[128] = "";
-    for (size_t i = 0; i < VGPU_SETTING_COUNT; i++) {
-        if (strcmp(key, SETTINGS[i].key) == 0 || strcasecmp(key, SETTINGS[i].variable) == 0)
-            return apply(loader, i, value, error);
-        vgpu_text_list(known, sizeof known, SETTINGS[i].key);
-    }
-    return vgpu_fail(error, VGPU_INVALID, "there is no setting \"%s\"; use one of %s", key, known);
-}
-
-static vgpu_status apply_file(struct loader loader, const char *path, struct vgpu_error *error)
+static vgpu_status load_file(struct vgpu_setting_loader loader, const char *path,
+                             struct vgpu_error *error)
 {
     /* Also skips a home folder that belongs to someone else, as after `su`. */
     if (access(path, F_OK) != 0)
         return VGPU_OK;
-    loader.source = loader.file = path;
-    return vgpu_config_file_read(path, "client", apply_line, &loader, error);
+    char folder[PATH_MAX];
+    vgpu_path_parent(folder, path);
+    loader.base = folder;
+    return vgpu_setting_load_file(&loader, path, "client", error);
 }
 
 bool vgpu_settings_take_host(const char **list, char name[PATH_MAX])
@@ -184,7 +137,8 @@ void vgpu_settings_for_host(const struct vgpu_settings *settings, unsigned index
 
 bool vgpu_settings_user_file(char path[PATH_MAX])
 {
-    const char *base = variable("XDG_CONFIG_HOME"), *home = variable("HOME");
+    const char *base = vgpu_environment_get("XDG_CONFIG_HOME"),
+               *home = vgpu_environment_get("HOME");
     if (base && base[0] == '/')
         return vgpu_path_join(path, base, "vgpu/client.conf", NULL) == VGPU_OK;
     return home && vgpu_path_join(path, home, ".config/vgpu/client.conf", NULL) == VGPU_OK;
@@ -194,22 +148,21 @@ vgpu_status vgpu_settings_trace(struct vgpu_settings *settings,
                                 struct vgpu_setting_origin origins[VGPU_SETTING_COUNT],
                                 struct vgpu_error *error)
 {
-    struct loader loader = {.settings = settings, .origins = origins, .source = "default"};
-    for (size_t i = 0; i < VGPU_SETTING_COUNT; i++)
-        VGPU_TRY(apply(&loader, i, SETTINGS[i].fallback, error));
-
+    struct tracer tracer = {origins, "default"};
+    struct vgpu_setting_loader loader = {.table = vgpu_client_settings,
+                                         .target = settings,
+                                         .on_set = origins ? note_origin : NULL,
+                                         .argument = &tracer};
+    VGPU_TRY(vgpu_setting_load_defaults(&loader, error));
+    tracer.source = VGPU_MACHINE_SETTINGS;
+    VGPU_TRY(load_file(loader, VGPU_MACHINE_SETTINGS, error));
     char path[PATH_MAX];
-    VGPU_TRY(apply_file(loader, VGPU_MACHINE_SETTINGS, error));
-    if (vgpu_settings_user_file(path))
-        VGPU_TRY(apply_file(loader, path, error));
-
-    loader.source = "environment";
-    for (size_t i = 0; i < VGPU_SETTING_COUNT; i++) {
-        const char *value = variable(SETTINGS[i].variable);
-        if (value)
-            VGPU_TRY(apply(&loader, i, value, error));
+    if (vgpu_settings_user_file(path)) {
+        tracer.source = path;
+        VGPU_TRY(load_file(loader, path, error));
     }
-    return VGPU_OK;
+    tracer.source = "environment";
+    return vgpu_setting_load_environment(&loader, error);
 }
 
 vgpu_status vgpu_settings_load(struct vgpu_settings *settings, struct vgpu_error *error)

@@ -7,7 +7,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "codec/base/status.h"
+#include "codec/base/setting.h"
 
 #define VGPU_MACHINE_SETTINGS "/etc/vgpu/client.conf"
 
@@ -18,7 +18,7 @@ enum {
 struct vgpu_settings {
     char host[PATH_MAX];        /* VGPU_HOST; empty if not set */
     char credentials[PATH_MAX]; /* VGPU_CREDENTIALS; empty if not set */
-    const char *pem; /* that variable's value if it is no path; `credentials` then has its name */
+    const char *pem; /* its value if that is PEM text; `credentials` then has the variable's name */
     char stats[PATH_MAX]; /* VGPU_STATS; empty if not set */
     uint32_t transport;   /* VGPU_TRANSPORT as a Vgpu__Transport; none means `auto` */
     bool sync;            /* VGPU_SYNC */
@@ -26,7 +26,9 @@ struct vgpu_settings {
     unsigned timeout;     /* VGPU_TIMEOUT: the seconds that opening a session may take */
 };
 
-/* How one setting came about, for showing to the user. */
+extern const struct vgpu_setting vgpu_client_settings[];
+
+/* Where one setting came from, for showing to the user. */
 struct vgpu_setting_origin {
     const char *variable;
     char value[PATH_MAX];  /* as it was written */
@@ -42,8 +44,7 @@ VGPU_MUST_CHECK vgpu_status vgpu_settings_trace(
     struct vgpu_settings *settings, struct vgpu_setting_origin origins[VGPU_SETTING_COUNT],
     struct vgpu_error *error);
 
-/* VGPU_HOST is a list. `count` is at least 1, and `for_host` copies the settings with one of them.
- */
+/* VGPU_HOST is a list. `count` is at least 1. `for_host` copies the settings with one host. */
 VGPU_MUST_CHECK vgpu_status vgpu_settings_count_hosts(const struct vgpu_settings *settings,
                                                       unsigned *count, struct vgpu_error *error);
 void vgpu_settings_for_host(const struct vgpu_settings *settings, unsigned index,

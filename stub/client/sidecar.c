@@ -11,8 +11,8 @@
 
 enum {
     PAUSE_MILLISECONDS = 20,
-    /* One hang-up before the mark may be a sidecar's death. Each in a row is a host's way. */
-    SNUBS_MAX = 2,
+    /* One hang-up before the mark may be a sidecar that died. A host hangs up every time. */
+    HANG_UPS_MAX = 2,
 };
 
 bool vgpu_sidecar_is_at(const char *path, int64_t deadline)
@@ -33,7 +33,7 @@ static bool pause_before(int64_t deadline)
 static vgpu_status reach(struct vgpu_control_connection *control, const struct vgpu_dialer *dialer,
                          int64_t deadline, struct vgpu_error *error)
 {
-    unsigned snubs = 0;
+    unsigned hang_ups = 0;
     do {
         control->fd = vgpu_unix_connect(dialer->path, deadline);
         if (control->fd < 0 && errno != ENOENT && errno != ECONNREFUSED && errno != ETIMEDOUT)
@@ -45,8 +45,8 @@ static vgpu_status reach(struct vgpu_control_connection *control, const struct v
         if (status == VGPU_OK)
             return VGPU_OK;
         vgpu_control_connection_fini(control);
-        snubs = status == VGPU_CLOSED || status == VGPU_PROTOCOL ? snubs + 1 : 0;
-        if (snubs == SNUBS_MAX)
+        hang_ups = status == VGPU_CLOSED || status == VGPU_PROTOCOL ? hang_ups + 1 : 0;
+        if (hang_ups == HANG_UPS_MAX)
             return vgpu_fail(error, VGPU_INVALID, VGPU_NO_CREDENTIALS);
     } while (pause_before(deadline));
     return vgpu_fail(error, VGPU_TIMEOUT,
@@ -63,8 +63,8 @@ vgpu_status vgpu_sidecar_ask(struct vgpu_control *control,
     vgpu_status status;
     bool was_refused = false;
     do {
-        vgpu_control_connection_fini(&control->control);
-        VGPU_TRY(reach(&control->control, dialer, deadline, error));
+        vgpu_control_connection_fini(&control->connection);
+        VGPU_TRY(reach(&control->connection, dialer, deadline, error));
         status = vgpu_say_hello(control, request, deadline, &was_refused, error);
     } while (status == VGPU_CLOSED && pause_before(deadline));
     if (status == VGPU_OK && vgpu_dialer_init(dialer, control->address, NULL) != VGPU_OK)

@@ -11,26 +11,28 @@
 /* A monitor asks dozens of things a second, and each try to connect may take VGPU_TIMEOUT. */
 #define RETRY_PAUSE (2 * VGPU_SECOND)
 
-struct link {
+struct session {
     struct vgpu_connection connection;
     struct vgpu_channel channel;
-    struct link *older; /* among those that a fork left */
+    struct session *older; /* among those that a fork left */
 };
 
 struct host {
     struct vgpu_settings settings;
-    struct link *link; /* or null */
-    int64_t next_try;  /* not zero once its loss has been logged */
+    struct session *session; /* or null */
+    int64_t next_try;        /* not zero once its loss has been logged */
 };
 
 static struct {
-    pthread_mutex_t turn;    /* guards all of this; taken first */
-    pthread_mutex_t opening; /* also held while `link` changes, so that no fork sees half of one */
+    pthread_mutex_t lock; /* guards all of this; taken first */
+    pthread_mutex_t
+        opening; /* also held while `session` changes, so that no fork sees half of one */
     _Atomic uint64_t users;
     atomic_uint host_count;
     struct host hosts[VGPU_HOST_MAX];
-    struct link *inherited; /* never freed, since a parent's thread may have been changing them */
-} process = {.turn = PTHREAD_MUTEX_INITIALIZER, .opening = PTHREAD_MUTEX_INITIALIZER};
+    struct session
+        *inherited; /* never freed, since a parent's thread may have been changing them */
+} process = {.lock = PTHREAD_MUTEX_INITIALIZER, .opening = PTHREAD_MUTEX_INITIALIZER};
 
 static void before_fork(void)
 {
@@ -45,14 +47,14 @@ static void after_fork_in_parent(void)
 static void after_fork_in_child(void)
 {
     pthread_mutex_unlock(&process.opening);
-    process.turn = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    process.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     for (struct host *host = process.hosts; host < process.hosts + process.host_count; host++) {
-        if (!host->link)
+        if (!host->session)
             continue;
-        vgpu_connection_abandon(&host->link->connection);
-        host->link->older = process.inherited;
-        process.inherited = host->link;
-        host->link = NULL;
+        vgpu_connection_abandon(&host->session->connection);
+        host->session->older = process.inherited;
+        process.inherited = host->session;
+        host->session = NULL;
     }
 }
 
@@ -61,42 +63,43 @@ static void watch_forks(void)
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 
-static vgpu_status link_init(struct link *link, const struct host *host, struct vgpu_error *error)
+static vgpu_status session_init(struct session *session, const struct host *host,
+                                struct vgpu_error *error)
 {
     struct vgpu_connect_request request = {.settings = &host->settings, .monitor = true};
-    VGPU_TRY(vgpu_connection_init(&link->connection, &request, error));
-    if (vgpu_channel_init(&link->channel, link->connection.transport) == VGPU_OK)
+    VGPU_TRY(vgpu_connection_init(&session->connection, &request, error));
+    if (vgpu_channel_init(&session->channel, session->connection.transport) == VGPU_OK)
         return VGPU_OK;
-    vgpu_connection_fini(&link->connection);
+    vgpu_connection_fini(&session->connection);
     return vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
 }
 
-static vgpu_status open_link(struct host *host, struct vgpu_error *error)
+static vgpu_status open_session(struct host *host, struct vgpu_error *error)
 {
-    struct link *link = calloc(1, sizeof *link);
-    if (!link)
+    struct session *session = calloc(1, sizeof *session);
+    if (!session)
         return vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
     pthread_mutex_lock(&process.opening);
-    vgpu_status status = link_init(link, host, error);
+    vgpu_status status = session_init(session, host, error);
     if (status == VGPU_OK) {
-        host->link = link;
+        host->session = session;
         host->next_try = 0;
     } else {
-        free(link);
+        free(session);
     }
     pthread_mutex_unlock(&process.opening);
     return status;
 }
 
-static void close_link(struct host *host)
+static void close_session(struct host *host)
 {
     pthread_mutex_lock(&process.opening);
-    if (host->link) {
-        vgpu_channel_fini(&host->link->channel);
-        vgpu_connection_fini(&host->link->connection);
+    if (host->session) {
+        vgpu_channel_fini(&host->session->channel);
+        vgpu_connection_fini(&host->session->connection);
     }
-    free(host->link);
-    host->link = NULL;
+    free(host->session);
+    host->session = NULL;
     pthread_mutex_unlock(&process.opening);
 }
 
@@ -122,10 +125,10 @@ static vgpu_status load_settings(struct vgpu_error *error)
     return VGPU_OK;
 }
 
-static void close_links(void)
+static void close_sessions(void)
 {
     for (unsigned i = 0; i < process.host_count; i++)
-        close_link(&process.hosts[i]);
+        close_session(&process.hosts[i]);
 }
 
 nvmlReturn_t vgpu_nvml_acquire(void)
@@ -133,14 +136,14 @@ nvmlReturn_t vgpu_nvml_acquire(void)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
     struct vgpu_error error;
-    pthread_mutex_lock(&process.turn);
+    pthread_mutex_lock(&process.lock);
     vgpu_status status = process.users ? VGPU_OK : load_settings(&error);
     for (unsigned i = 0; status == VGPU_OK && i < process.host_count; i++)
-        status = process.hosts[i].link ? VGPU_OK : open_link(&process.hosts[i], &error);
+        status = process.hosts[i].session ? VGPU_OK : open_session(&process.hosts[i], &error);
     process.users += status == VGPU_OK;
     if (!process.users)
-        close_links();
-    pthread_mutex_unlock(&process.turn);
+        close_sessions();
+    pthread_mutex_unlock(&process.lock);
     if (status == VGPU_OK)
         return NVML_SUCCESS;
     vgpu_log(VGPU_LOG_ERROR, "%s", error.text);
@@ -149,21 +152,21 @@ nvmlReturn_t vgpu_nvml_acquire(void)
 
 nvmlReturn_t vgpu_nvml_release(void)
 {
-    pthread_mutex_lock(&process.turn);
+    pthread_mutex_lock(&process.lock);
     bool was_initialized = process.users > 0;
     if (was_initialized && --process.users == 0)
-        close_links();
-    pthread_mutex_unlock(&process.turn);
+        close_sessions();
+    pthread_mutex_unlock(&process.lock);
     return was_initialized ? NVML_SUCCESS : NVML_ERROR_UNINITIALIZED;
 }
 
 static vgpu_status round_trip(struct host *host, const struct vgpu_outgoing *question,
                               struct vgpu_nvml_message *answer)
 {
-    struct vgpu_channel *channel = &host->link->channel;
+    struct vgpu_channel *channel = &host->session->channel;
     struct vgpu_frame frame;
     VGPU_TRY(vgpu_channel_send(channel, question));
-    do { /* a newer host may send notifications */
+    do { /* notifications are skipped */
         VGPU_TRY(vgpu_channel_peek(channel, &frame));
         VGPU_TRY(vgpu_channel_take(channel, &answer->bytes));
     } while (!(frame.flags & VGPU_FRAME_REPLY));
@@ -175,18 +178,18 @@ static vgpu_status round_trip(struct host *host, const struct vgpu_outgoing *que
 static nvmlReturn_t ask_anew(struct host *host, const struct vgpu_outgoing *question,
                              struct vgpu_nvml_message *answer)
 {
-    close_link(host);
+    close_session(host);
     bool was_lost = host->next_try != 0;
     if (vgpu_now() < host->next_try)
         return NVML_ERROR_GPU_IS_LOST;
     struct vgpu_error error;
-    if (open_link(host, &error) == VGPU_OK) {
+    if (open_session(host, &error) == VGPU_OK) {
         vgpu_status status = round_trip(host, question, answer);
         if (status == VGPU_OK)
             return NVML_SUCCESS;
         vgpu_explain(&error, "the session with %s ended (%s); see the host's log",
                      host->settings.host, vgpu_status_text(status));
-        close_link(host);
+        close_session(host);
     }
     vgpu_log(was_lost ? VGPU_LOG_INFO : VGPU_LOG_ERROR,
              "NVML's queries fail until the host answers again: %s", error.text);
@@ -204,16 +207,16 @@ nvmlReturn_t vgpu_nvml_exchange(unsigned index, uint16_t method, struct vgpu_nvm
                                   .urgency = VGPU_SEND_NOW};
     struct host *host = &process.hosts[index];
     nvmlReturn_t result = NVML_SUCCESS;
-    pthread_mutex_lock(&process.turn);
+    pthread_mutex_lock(&process.lock);
     if (!process.users)
         result = NVML_ERROR_UNINITIALIZED;
-    else if (!host->link || round_trip(host, &frame, answer) != VGPU_OK)
+    else if (!host->session || round_trip(host, &frame, answer) != VGPU_OK)
         result = ask_anew(host, &frame, answer);
     if (result == NVML_SUCCESS) {
         void *copy = vgpu_arena_take(arena, answer->size);
         answer->bytes = copy ? memcpy(copy, answer->bytes, answer->size) : NULL;
         result = copy ? NVML_SUCCESS : NVML_ERROR_MEMORY;
     }
-    pthread_mutex_unlock(&process.turn);
+    pthread_mutex_unlock(&process.lock);
     return result;
 }

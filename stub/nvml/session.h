@@ -1,7 +1,8 @@
 /* The process's monitoring sessions, one for each host, which last from the first nvmlInit to the
- * last nvmlShutdown. Any thread may call these. Queries take turns, and none waits for a GPU.
+ * last nvmlShutdown. Any thread may call these. Queries run one at a time, and none waits for a
+ * GPU.
  *
- * The host keeps nothing for such a session, so a new one can stand in for it at any time. That is
+ * The host keeps nothing for such a session, so a new one can replace it at any time. That is
  * how a forked child, and a monitor that outlives its host's restart, go on working. */
 #ifndef VGPU_NVML_SESSION_H
 #define VGPU_NVML_SESSION_H

@@ -1,9 +1,9 @@
-/* The hosts that a sidecar's VGPU_HOST stands for: each address of each name in it. Any thread may
- * call these. */
+/* The hosts that a list such as VGPU_HOST stands for: each address of each name in it. Any thread
+ * may call these. */
 #ifndef VGPU_STUB_PLACEMENT_HOSTS_H
 #define VGPU_STUB_PLACEMENT_HOSTS_H
 
-#include "stub/placement/uplink.h"
+#include "stub/placement/host_connection.h"
 
 enum {
     HOST_MAX = 1024 /* further addresses are left out */

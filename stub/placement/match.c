@@ -37,17 +37,17 @@ static bool is_idler(const Vgpu__DeviceCapacity *device, const Vgpu__DeviceCapac
     return device->free_memory > other->free_memory;
 }
 
-static size_t count_offered(const Vgpu__Capacity *capacity)
+static size_t count_devices(const Vgpu__Capacity *capacity)
 {
     return capacity->n_devices < VGPU_HOST_DEVICE_MAX ? capacity->n_devices : VGPU_HOST_DEVICE_MAX;
 }
 
 /* Some device must still be taken. */
-static void drop_busiest(const Vgpu__Capacity *capacity, bool *is_taken, unsigned luck)
+static void drop_busiest(const Vgpu__Capacity *capacity, bool *is_taken, unsigned tie_breaker)
 {
-    size_t count = count_offered(capacity), busiest = count;
+    size_t count = count_devices(capacity), busiest = count;
     for (size_t step = 0; step < count; step++) {
-        size_t i = (luck + step) % count;
+        size_t i = (tie_breaker + step) % count;
         if (is_taken[i] &&
             (busiest == count || is_idler(capacity->devices[busiest], capacity->devices[i])))
             busiest = i;
@@ -56,11 +56,11 @@ static void drop_busiest(const Vgpu__Capacity *capacity, bool *is_taken, unsigne
         is_taken[busiest] = false;
 }
 
-static void explain_misfit(const Vgpu__Capacity *capacity, const struct requirements *requirements,
-                           struct vgpu_error *error)
+static void explain_mismatch(const Vgpu__Capacity *capacity,
+                             const struct requirements *requirements, struct vgpu_error *error)
 {
     char has[384] = "", size[VGPU_SIZE_TEXT_BYTES], free_size[VGPU_SIZE_TEXT_BYTES];
-    for (size_t i = 0; i < count_offered(capacity); i++) {
+    for (size_t i = 0; i < count_devices(capacity); i++) {
         char item[128];
         vgpu_text_size(capacity->devices[i]->free_memory, free_size);
         snprintf(item, sizeof item, "%.64s with %s free", capacity->devices[i]->name, free_size);
@@ -73,15 +73,15 @@ static void explain_misfit(const Vgpu__Capacity *capacity, const struct requirem
                  requirements->gpus ? requirements->gpus : 1, requirements->gpus > 1 ? "s" : "",
                  *requirements->model ? " of the model " : "", requirements->model,
                  requirements->memory ? " with " : "", requirements->memory ? size : "",
-                 requirements->memory ? " free" : "", count_offered(capacity), has);
+                 requirements->memory ? " free" : "", count_devices(capacity), has);
 }
 
 vgpu_status match_find(const Vgpu__Capacity *capacity, const struct requirements *requirements,
-                       unsigned luck, struct match *match, struct vgpu_error *error)
+                       unsigned tie_breaker, struct match *match, struct vgpu_error *error)
 {
     bool is_taken[VGPU_HOST_DEVICE_MAX] = {0};
     size_t suitable = 0, taken = 0, least = requirements->gpus ? requirements->gpus : 1;
-    for (size_t i = 0; i < count_offered(capacity); i++) {
+    for (size_t i = 0; i < count_devices(capacity); i++) {
         const Vgpu__DeviceCapacity *device = capacity->devices[i];
         bool suits =
             device->memory >= requirements->memory && is_model(device->name, requirements->model);
@@ -90,13 +90,13 @@ vgpu_status match_find(const Vgpu__Capacity *capacity, const struct requirements
         taken += is_taken[i];
     }
     if (taken < least) {
-        explain_misfit(capacity, requirements, error);
+        explain_mismatch(capacity, requirements, error);
         return suitable < least ? VGPU_DENIED : VGPU_NO_MEMORY;
     }
     for (; requirements->gpus && taken > requirements->gpus; taken--)
-        drop_busiest(capacity, is_taken, luck);
+        drop_busiest(capacity, is_taken, tie_breaker);
     *match = (struct match){0};
-    for (size_t i = 0; i < count_offered(capacity); i++) {
+    for (size_t i = 0; i < count_devices(capacity); i++) {
         if (!is_taken[i])
             continue;
         vgpu_text_clean(match->devices.uuids[match->devices.count++], VGPU_UUID_TEXT_BYTES,
@@ -107,7 +107,8 @@ vgpu_status match_find(const Vgpu__Capacity *capacity, const struct requirements
     return VGPU_OK;
 }
 
-/* Sessions count for each device, since hosts may give a pod that wants all a different number. */
+/* Sessions count for each device, since hosts may give a program that wants all a different number.
+ */
 bool match_is_better(const struct match *match, const struct match *other)
 {
     uint64_t load = match->sessions * other->devices.count;

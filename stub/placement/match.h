@@ -1,4 +1,5 @@
-/* Which of a host's devices suit a pod, and which of two hosts suits it better. This is pure. */
+/* Which of a host's devices suit a program, and which of two hosts suits it better. This is pure.
+ */
 #ifndef VGPU_STUB_PLACEMENT_MATCH_H
 #define VGPU_STUB_PLACEMENT_MATCH_H
 
@@ -25,12 +26,14 @@ struct match {
     uint64_t sessions, free_memory; /* over those devices */
 };
 
-/* Takes the least-loaded devices that suit, in the host's order. `luck` settles ties, so that pods
- * that start together spread out. VGPU_DENIED if the host has too few of that model and size, and
- * VGPU_NO_MEMORY if only their present use is in the way. The error follows a host's name. */
+/* Takes the least-loaded devices that suit, in the host's order. A random `tie_breaker` ensures
+ * that programs that start together spread out. VGPU_DENIED if the host has too few of that model
+ * and size, and VGPU_NO_MEMORY if only their present use is in the way. The error's text is meant
+ * to follow the host's name. */
 VGPU_MUST_CHECK vgpu_status match_find(const Vgpu__Capacity *capacity,
-                                       const struct requirements *requirements, unsigned luck,
-                                       struct match *match, struct vgpu_error *error);
+                                       const struct requirements *requirements,
+                                       unsigned tie_breaker, struct match *match,
+                                       struct vgpu_error *error);
 
 bool match_is_better(const struct match *match, const struct match *other);
 

@@ -12,25 +12,24 @@ enum {
     ASKER_MAX = 32
 };
 
-/* What came of asking a host. Of several failures, the user is told of the one that got furthest.
- */
+/* The result of asking a host. Of several failures, the user is told of the last in this list. */
 enum outcome {
     OUTCOME_NONE,
     OUTCOME_NO_SOCKET, /* which is usual on a node that has no host */
     OUTCOME_UNREACHED,
     OUTCOME_BUSY,
     OUTCOME_REFUSED,
-    OUTCOME_MISFIT,
+    OUTCOME_NO_MATCH,
     /* The rest would do, from worst to best. */
     OUTCOME_SHUNNED,
-    OUTCOME_FITS,
-    OUTCOME_FITS_LOCALLY,
+    OUTCOME_MATCHES,
+    OUTCOME_MATCHES_LOCALLY,
     OUTCOME_HAS_FORMER_DEVICES,
 };
 
 struct report {
     enum outcome outcome;
-    bool may_mend; /* by itself, and soon */
+    bool may_recover; /* by itself, and soon */
     const struct host *host;
     struct match match;
     struct vgpu_error error;
@@ -42,10 +41,10 @@ struct round {
     pthread_mutex_t lock;
     size_t asked;
     struct report best;
-    bool may_mend;
+    bool may_recover;
 };
 
-static vgpu_status ask(struct uplink *uplink, const struct poll_request *request,
+static vgpu_status ask(struct host_connection *connection, const struct poll_request *request,
                        const struct host *host, struct vgpu_error *error)
 {
     Vgpu__Hello hello = VGPU__HELLO__INIT;
@@ -54,7 +53,8 @@ static vgpu_status ask(struct uplink *uplink, const struct poll_request *request
     hello.release = VGPU_VERSION;
     hello.query = true;
     struct hello_request hello_request = {.hello = &hello, .deadline = request->deadline};
-    return uplink_init(uplink, request->options, request->context, host, &hello_request, error);
+    return host_connection_init(connection, request->settings, request->context, host,
+                                &hello_request, error);
 }
 
 static enum outcome rank_match(const struct poll_request *request, const Vgpu__Capacity *capacity,
@@ -66,24 +66,24 @@ static enum outcome rank_match(const struct poll_request *request, const Vgpu__C
         report->match.devices = request->former->devices;
         return OUTCOME_HAS_FORMER_DEVICES;
     }
-    return host_is_local(report->host) ? OUTCOME_FITS_LOCALLY : OUTCOME_FITS;
+    return host_is_local(report->host) ? OUTCOME_MATCHES_LOCALLY : OUTCOME_MATCHES;
 }
 
-static void judge_capacity(const struct poll_request *request, const struct uplink *uplink,
-                           struct report *report)
+static void judge_capacity(const struct poll_request *request,
+                           const struct host_connection *connection, struct report *report)
 {
-    const Vgpu__Capacity *capacity = (const Vgpu__Capacity *)uplink->answer;
+    const Vgpu__Capacity *capacity = (const Vgpu__Capacity *)connection->answer;
     struct vgpu_error cause;
     vgpu_status status =
-        match_find(capacity, &request->options->requirements, arc4random(), &report->match, &cause);
-    report->may_mend = status != VGPU_DENIED;
+        match_find(capacity, request->requirements, arc4random(), &report->match, &cause);
+    report->may_recover = status != VGPU_DENIED;
     if (status != VGPU_OK) {
-        report->outcome = OUTCOME_MISFIT;
-        vgpu_explain(&report->error, "the host at %s %s", uplink->label, cause.text);
+        report->outcome = OUTCOME_NO_MATCH;
+        vgpu_explain(&report->error, "the host at %s %s", connection->label, cause.text);
     } else if (capacity->draining || capacity->full) {
         report->outcome = OUTCOME_BUSY;
         vgpu_explain(&report->error, "the host at %s %s; try again later, or add a host",
-                     uplink->label,
+                     connection->label,
                      capacity->draining ? "is draining"
                                         : "has all the sessions that it or the tenant may have");
     } else {
@@ -93,19 +93,19 @@ static void judge_capacity(const struct poll_request *request, const struct upli
 
 static void examine(const struct poll_request *request, struct report *report)
 {
-    struct uplink uplink;
-    vgpu_status status = ask(&uplink, request, report->host, &report->error);
+    struct host_connection connection;
+    vgpu_status status = ask(&connection, request, report->host, &report->error);
     if (status == VGPU_OK) {
-        judge_capacity(request, &uplink, report);
+        judge_capacity(request, &connection, report);
     } else if (status == VGPU_NOT_FOUND && host_is_local(report->host)) {
         report->outcome = OUTCOME_NO_SOCKET;
     } else {
         report->outcome = status == VGPU_DENIED ? OUTCOME_REFUSED : OUTCOME_UNREACHED;
-        /* A new tenant, or a new CA, takes a while to reach every pod. */
-        report->may_mend =
-            !uplink.was_refused || uplink.reason == VGPU__REFUSAL__REASON__UNKNOWN_TENANT;
+        /* A new tenant, or a new CA, takes a while to reach every host. */
+        report->may_recover =
+            !connection.was_refused || connection.reason == VGPU__REFUSAL__REASON__UNKNOWN_TENANT;
     }
-    uplink_fini(&uplink);
+    host_connection_fini(&connection);
 }
 
 static bool would_do(const struct report *report)
@@ -127,7 +127,7 @@ static bool is_over(const struct round *round)
            (round->asked && vgpu_now() >= round->request->deadline);
 }
 
-static void *ask_in_turn(void *argument)
+static void *ask_remaining(void *argument)
 {
     struct round *round = argument;
     pthread_mutex_lock(&round->lock);
@@ -138,7 +138,7 @@ static void *ask_in_turn(void *argument)
         if (!would_do(&report))
             vgpu_log(VGPU_LOG_TRACE, "passing over a host: %s", report.error.text);
         pthread_mutex_lock(&round->lock);
-        round->may_mend |= report.may_mend;
+        round->may_recover |= report.may_recover;
         if (is_better(&report, &round->best))
             round->best = report;
     }
@@ -151,9 +151,9 @@ static void ask_all(struct round *round)
     pthread_t helpers[ASKER_MAX - 1];
     size_t count = 0;
     while (count < VGPU_COUNT(helpers) && count + 1 < round->hosts.count &&
-           vgpu_thread_start(&helpers[count], "vgpu-ask", ask_in_turn, round) == VGPU_OK)
+           vgpu_thread_start(&helpers[count], "vgpu-ask", ask_remaining, round) == VGPU_OK)
         count++;
-    ask_in_turn(round);
+    ask_remaining(round);
     while (count)
         pthread_join(helpers[--count], NULL);
 }
@@ -174,7 +174,7 @@ static vgpu_status conclude(const struct round *round, struct choice *choice,
                      best->error.text);
     else
         *error = best->error;
-    return round->may_mend || lacks_names || lacks_hosts ? VGPU_NOT_FOUND : VGPU_DENIED;
+    return round->may_recover || lacks_names || lacks_hosts ? VGPU_NOT_FOUND : VGPU_DENIED;
 }
 
 vgpu_status poll_hosts(const struct poll_request *request, struct choice *choice,
@@ -183,7 +183,7 @@ vgpu_status poll_hosts(const struct poll_request *request, struct choice *choice
     struct round round = {.request = request, .lock = PTHREAD_MUTEX_INITIALIZER};
     int64_t now = vgpu_now();
     /* A name server that is down must leave time for the hosts that need none. */
-    hosts_init(&round.hosts, request->options->settings.host, now + (request->deadline - now) / 2);
+    hosts_init(&round.hosts, request->settings->host, now + (request->deadline - now) / 2);
     ask_all(&round);
     vgpu_status status = conclude(&round, choice, error);
     hosts_fini(&round.hosts);
@@ -192,14 +192,14 @@ vgpu_status poll_hosts(const struct poll_request *request, struct choice *choice
 
 enum standing poll_former_host(const struct poll_request *request)
 {
-    struct uplink uplink;
+    struct host_connection connection;
     struct vgpu_error error;
     enum standing standing = STANDING_GONE;
-    if (ask(&uplink, request, &request->former->host, &error) == VGPU_OK) {
-        const Vgpu__Capacity *capacity = (const Vgpu__Capacity *)uplink.answer;
+    if (ask(&connection, request, &request->former->host, &error) == VGPU_OK) {
+        const Vgpu__Capacity *capacity = (const Vgpu__Capacity *)connection.answer;
         if (capacity_has_all(capacity, &request->former->devices))
             standing = capacity->draining ? STANDING_DRAINING : STANDING_GOOD;
     }
-    uplink_fini(&uplink);
+    host_connection_fini(&connection);
     return standing;
 }

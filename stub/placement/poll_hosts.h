@@ -2,10 +2,17 @@
 #ifndef VGPU_STUB_PLACEMENT_POLL_HOSTS_H
 #define VGPU_STUB_PLACEMENT_POLL_HOSTS_H
 
-#include "stub/placement/choice.h"
+#include "stub/placement/host_connection.h"
+#include "stub/placement/match.h"
+
+struct choice {
+    struct host host;
+    struct device_set devices;
+};
 
 struct poll_request {
-    const struct sidecar_options *options;
+    const struct vgpu_settings *settings; /* its host is the list to choose from */
+    const struct requirements *requirements;
     SSL_CTX *context;
     int64_t deadline;
     bool any_will_do;
@@ -13,7 +20,7 @@ struct poll_request {
     const struct host *shunned;  /* or null. It is taken only if no other will do */
 };
 
-/* The best of all hosts. VGPU_DENIED if waiting is unlikely to help. */
+/* Chooses the best host, and its devices. VGPU_DENIED if waiting is unlikely to help. */
 VGPU_MUST_CHECK vgpu_status poll_hosts(const struct poll_request *request, struct choice *choice,
                                        struct vgpu_error *error);
 
@@ -23,7 +30,7 @@ enum standing {
     STANDING_GOOD,
 };
 
-/* Of the host of `former`. */
+/* Asks only the host of `former`. */
 enum standing poll_former_host(const struct poll_request *request);
 
 #endif

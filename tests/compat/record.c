@@ -86,16 +86,6 @@ static struct record receive_control(SSL *from, enum speaker speaker,
     return record;
 }
 
-/* A session that can resume has further connections, which say nothing of its calls. */
-static void decline_resuming(struct record *record, struct vgpu_control_frame *buffer)
-{
-    Vgpu__Hello *hello = vgpu__hello__unpack(NULL, record->frame.message_size, record->message);
-    MUST(!hello);
-    hello->resumes = false;
-    MUST(vgpu_control_encode(record->frame.method, &hello->base, buffer));
-    MUST(vgpu_control_decode(buffer->bytes, &record->frame));
-}
-
 static struct vgpu_session_key admit(struct sides control, const char *folder, FILE *out)
 {
     char key_path[PATH_MAX], certificate[PATH_MAX], authorities[PATH_MAX];
@@ -110,7 +100,6 @@ static struct vgpu_session_key admit(struct sides control, const char *folder, F
 
     struct vgpu_control_frame buffer;
     struct record record = receive_control(client, CLIENT_TO_DAEMON, &buffer);
-    decline_resuming(&record, &buffer);
     MUST(!record_write(&record, out) || vgpu_tls_send(daemon, buffer.bytes, buffer.size, DEADLINE));
     record = receive_control(daemon, DAEMON_TO_CLIENT, &buffer);
     MUST(!record_write(&record, out) || vgpu_tls_send(client, buffer.bytes, buffer.size, DEADLINE));
@@ -184,6 +173,7 @@ int main(int count, char **words)
     struct vgpu_session_key key = admit(join(listener, host), words[1], out);
     static struct vgpu_channel client, worker;
     open_channels(join(listener, host), &key, &client, &worker);
+    /* The client gets no heartbeat connection, and goes on without one for its grace period. */
     close(listener);
     static uint8_t messages[2][VGPU_MESSAGE_MAX], bulks[2][VGPU_BULK_MAX];
     struct pump up = {CLIENT_TO_WORKER, &client, &worker, out, messages[0], bulks[0]};

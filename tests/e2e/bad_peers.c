@@ -106,6 +106,7 @@ Test(bad_peers, a_bad_frame_on_the_channel_ends_that_session)
         SSL_free(tls);
         wire_await_close(channel);
         wire_await_close(control);
+        shutdown(control, SHUT_RDWR);
     }
     assert_passes(bystander);
     assert_serves(host, NULL);

@@ -136,7 +136,7 @@ Test(client_cli, login_is_all_that_a_program_needs)
     struct host *host = host_start(NULL), *former = host_create("former");
     const char *config = write_user_config("# mine\r\nHOST = stale\r\ntransport = tls\r\n");
     assert_succeeds(vgpu(WORDS("login", former->credentials, "unix:former.sock"), NULL));
-    ASSERT_CONTAINS(read_text(config), text("host = unix:%s\n", scratch("former.sock")));
+    ASSERT_CONTAINS(read_text(config), text("host = unix:%s\r\n", scratch("former.sock")));
     assert_succeeds(vgpu(WORDS("login", host->credentials, host->address), NULL));
     assert_succeeds(run(WORDS("sh", "-c", "cat \"$1\" | \"$0\" login /dev/stdin \"$2\"",
                               built("bin/vgpu"), host->credentials, host->address),
@@ -144,7 +144,7 @@ Test(client_cli, login_is_all_that_a_program_needs)
     cr_assert(unlink(host->credentials) == 0);
     cr_assert_eq(count_entries(scratch("home/.config/vgpu/credentials")), 2);
     cr_assert_eq(count_occurrences(read_text(config), "\n"), 4);
-    ASSERT_CONTAINS(read_text(config), "# mine\n");
+    ASSERT_CONTAINS(read_text(config), "# mine\r\nhost = ");
 
     assert_passes(vgpu(WORDS("run", "--", cuda_program("vector_add_static")), NULL));
     const char *info = assert_succeeds(vgpu(WORDS("info"), WORDS("VGPU_TIMEOUT=99")))->out;

@@ -71,11 +71,15 @@ static struct conversation read_conversation(const char *path)
 }
 
 /* Sends the recorded Hello as it is. */
-static const Vgpu__Welcome *say_hello(SSL *tls, struct conversation *conversation)
+static const Vgpu__Welcome *say_hello(SSL *tls, struct conversation *conversation, bool *is_monitor)
 {
     const uint8_t *hello = conversation->at + 1;
     struct record record;
     cr_assert(conversation_next(conversation, &record) && record.speaker == CLIENT_TO_DAEMON);
+    Vgpu__Hello *said = vgpu__hello__unpack(NULL, record.frame.message_size, record.message);
+    cr_assert(said && !said->base.n_unknown_fields);
+    *is_monitor = said->monitor;
+    vgpu__hello__free_unpacked(said, NULL);
     cr_assert_eq(vgpu_tls_send(tls, hello, (size_t)(conversation->at - hello), VGPU_NEVER),
                  VGPU_OK);
     cr_assert(conversation_next(conversation, &record) && record.speaker == DAEMON_TO_CLIENT);
@@ -83,8 +87,8 @@ static const Vgpu__Welcome *say_hello(SSL *tls, struct conversation *conversatio
         wire_receive_message(tls, record.frame.method, &vgpu__welcome__descriptor);
     Vgpu__Welcome *old = vgpu__welcome__unpack(NULL, record.frame.message_size, record.message);
     cr_assert(old && !old->base.n_unknown_fields);
-    cr_assert(welcome->version == old->version && welcome->monitor == old->monitor &&
-              !welcome->window == !old->window && welcome->session_id.len == old->session_id.len &&
+    cr_assert(welcome->version == old->version && !welcome->window == !old->window &&
+              welcome->session_id.len == old->session_id.len &&
               welcome->session_key.len == old->session_key.len);
     cr_assert_str_eq(welcome->tenant, old->tenant);
     vgpu__welcome__free_unpacked(old, NULL);
@@ -95,10 +99,13 @@ static vgpu_status try_replay(const struct host *host, struct conversation conve
                               Vgpu__Transport transport, struct vgpu_error *error)
 {
     int control = wire_connect(host->address);
-    const Vgpu__Welcome *welcome = say_hello(wire_log_in(host, control), &conversation);
+    SSL *tls = wire_log_in(host, control);
+    bool is_monitor;
+    const Vgpu__Welcome *welcome = say_hello(tls, &conversation, &is_monitor);
     struct vgpu_channel *channel = channel_open(host, welcome, transport);
     vgpu_status status =
-        replay(conversation, welcome->monitor ? REPLAY_NVML : REPLAY_CUDA, channel, error);
+        replay(conversation, is_monitor ? REPLAY_NVML : REPLAY_CUDA, channel, error);
+    wire_say_farewell(tls);
     vgpu_channel_fail(channel, VGPU_CLOSED);
     shutdown(control, SHUT_RDWR);
     return status;

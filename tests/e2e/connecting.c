@@ -253,20 +253,19 @@ Test(connecting, to_a_host_whose_certificate_has_expired)
     host_stop(host);
 }
 
-Test(connecting, as_a_tenant_that_is_added_misdeclared_and_removed)
+Test(connecting, as_a_tenant_that_is_added_misconfigured_and_removed)
 {
     struct host *host = host_start(NULL);
-    const char *file = scratch("late.pem"),
-               *declaration = text("%s/tenants/late.conf", host->folder);
+    const char *file = scratch("late.pem"), *config = text("%s/tenants/late.conf", host->folder);
     assert_succeeds(host_command(host, WORDS("tenant", "add", "late", "--out", file)));
     assert_serves(host, WORDS(with(file)));
 
     write_text(text("%s/tenants/never.conf", host->folder), "[tenant]\nmemory = lots\n");
     assert_init_fails(host, WORDS(with(issue("never.pem", host, host, tenant("never", 1)))),
-                      WORDS("declaration of the tenant \"never\""));
+                      WORDS("config file for the tenant \"never\""));
     ASSERT_CONTAINS(host_log(host), "never.conf:2: memory cannot be \"lots\"");
 
-    cr_assert(unlink(declaration) == 0);
+    cr_assert(unlink(config) == 0);
     assert_init_fails(host, WORDS(with(file)), WORDS("\"late\" is not declared", "tenant add"));
     assert_init_fails(host,
                       WORDS(with(issue("path.pem", host, host, tenant("../tenants/" TENANT, 1)))),

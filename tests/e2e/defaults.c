@@ -46,7 +46,7 @@ Test(defaults, an_emptied_tenant_file_is_refused_after_a_restart_too)
                           WORDS("is empty"));
     }
     host_serve(host, NULL, NULL);
-    assert_refused(host, NULL, WORDS("declaration of the tenant"));
+    assert_refused(host, NULL, WORDS("config file for the tenant"));
     host_stop(host);
 }
 

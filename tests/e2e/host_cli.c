@@ -194,5 +194,5 @@ Test(host_cli, the_settings_file_is_obeyed_as_saved_and_flags_win)
     write_text(path, "lisen = 127.0.0.1:0\n");
     assert_fails_with(try_serve(host, NULL), WORDS("vgpu-host.conf:1", "\"lisen\"", "listen"));
     write_text(path, "format = 2\nfuture = 1\n");
-    assert_fails_with(try_serve(host, NULL), WORDS("format \"2\"", "upgrade"));
+    assert_fails_with(try_serve(host, NULL), WORDS("format cannot be \"2\"", "upgrade"));
 }

@@ -128,7 +128,9 @@ static long long calls_begun(const struct host *host)
 /* Asks for each download before it reads any. */
 static void check_slow_reader(struct host *host, Vgpu__Transport transport)
 {
-    struct vgpu_channel *channel = channel_start(host, transport);
+    const Vgpu__Welcome *welcome =
+        wire_open_session(wire_log_in(host, wire_connect(host->address)), "test");
+    struct vgpu_channel *channel = channel_open(host, welcome, transport);
     channel_enter_context(channel, 0);
     Vgpu__Cuda__CuMemAllocRequest allocate = VGPU__CUDA__CU_MEM_ALLOC_REQUEST__INIT;
     allocate.bytesize = BUFFER_BYTES;
@@ -153,8 +155,12 @@ static void check_slow_reader(struct host *host, Vgpu__Transport transport)
     cr_assert_lt(stalled - before, transport == VGPU__TRANSPORT__TRANSPORT_SHM ? 4 : DOWNLOADS / 2);
 
     uint64_t received = channel->bytes_received;
-    for (int i = 0; i < DOWNLOADS; i++)
+    SSL *heartbeats = channel->transport->stream ? channel_open_heartbeats(host, welcome) : NULL;
+    for (int i = 0; i < DOWNLOADS; i++) {
+        if (heartbeats)
+            channel_acknowledge(channel, heartbeats);
         cr_assert_eq(((const Vgpu__Cuda__Status *)channel_reply(channel))->result, CUDA_SUCCESS);
+    }
     cr_assert_geq(channel->bytes_received - received, (uint64_t)DOWNLOADS * BUFFER_BYTES);
     host_stop(host);
 }

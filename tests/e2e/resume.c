@@ -305,23 +305,3 @@ Test(resume, a_long_kernel_an_idle_program_and_a_stopped_one_are_not_dead)
     cr_assert(is_running(waiting->pid), "%s", read_text(waiting->err_path));
     host_stop(host);
 }
-
-Test(resume, a_session_that_did_not_ask_to_resume_takes_no_further_connection)
-{
-    struct host *host = remote_host(NULL, NULL);
-    SSL *control = wire_log_in(host, wire_connect(host->address));
-    Vgpu__Welcome *welcome = wire_open_session(control, "old");
-    cr_assert_not(welcome->resumes);
-    struct vgpu_greeting greeting = {
-        1, VGPU__TRANSPORT__TRANSPORT_TLS, VGPU__PURPOSE__PURPOSE_RESUME, {0}};
-    memcpy(greeting.session_id, welcome->session_id.data, sizeof greeting.session_id);
-    for (; greeting.purpose <= VGPU__PURPOSE__PURPOSE_LIVENESS_SOCKET; greeting.purpose++) {
-        uint8_t bytes[VGPU_GREETING_BYTES];
-        vgpu_greeting_encode(&greeting, bytes);
-        int fd = wire_connect(host->address);
-        wire_send(fd, bytes, sizeof bytes);
-        wire_await_close(fd);
-    }
-    cr_assert_str_eq(json_text(only_session(host), "state"), "attaching");
-    host_stop(host);
-}

@@ -52,10 +52,10 @@ Test(scarcity, of_descriptors_at_each_step_of_an_admission)
     host_await_idle(host);
     size_t idle = host_descriptors(host);
     struct process *bystander = client_ready(host, "hold", NULL);
-    size_t used = host_descriptors(host), spare = 1;
-    for (; limit_descriptors(host, used + spare), !is_served(host); spare++)
-        cr_assert_lt(spare, 40, "%s", host_log(host));
-    cr_assert_gt(spare, 2);
+    size_t used = host_descriptors(host), extra = 1;
+    for (; limit_descriptors(host, used + extra), !is_served(host); extra++)
+        cr_assert_lt(extra, 40, "%s", host_log(host));
+    cr_assert_gt(extra, 2);
     limit_descriptors(host, RLIM_INFINITY);
     assert_unharmed(host, bystander, idle);
 }
@@ -175,7 +175,7 @@ Test(scarcity, of_disk_fails_a_change_whole_and_no_program)
 
     assert_serves(host, NULL);
     cr_assert_eq(count_entries(text("%s/cache/" TENANT, host->folder)), 0);
-    const char *declaration = read_text(text("%s/tenants/" TENANT ".conf", host->folder));
+    const char *config = read_text(text("%s/tenants/" TENANT ".conf", host->folder));
     struct host other = {.folder = scratch("disk/other")};
     assert_fails_with(host_command(&other, WORDS("init")), WORDS("No space left"));
     assert_fails_with(host_command(host, WORDS("init", "--renew")), WORDS("No space left"));
@@ -185,7 +185,7 @@ Test(scarcity, of_disk_fails_a_change_whole_and_no_program)
                       WORDS("No space left"));
     cr_assert_not(exists(scratch("b.pem")));
     cr_assert_eq(count_entries(text("%s/tenants", host->folder)), 1);
-    cr_assert_str_eq(read_text(text("%s/tenants/" TENANT ".conf", host->folder)), declaration);
+    cr_assert_str_eq(read_text(text("%s/tenants/" TENANT ".conf", host->folder)), config);
     assert_serves(host, NULL);
 
     cr_assert_eq(unlink(scratch("disk/filler")), 0);

@@ -187,27 +187,27 @@ Test(sessions, a_client_that_the_network_loses_is_reaped)
     host_stop(host);
 }
 
-static pid_t spare_of(const struct host *host)
+static pid_t preforked_pid(const struct host *host)
 {
     return (pid_t)json_integer_value(json_object_get(host_ask(host, "status"), "spare_worker_pid"));
 }
 
-Test(sessions, the_next_one_gets_the_spare_worker_unless_that_has_died)
+Test(sessions, the_next_one_gets_the_preforked_worker_unless_that_has_died)
 {
     struct host *host = host_start(NULL);
     /* A sanitizer's client offers other addresses, which the host learns from the first. */
     for (int i = 0; i < 2; i++)
         assert_serves(host, NULL);
-    pid_t spare = spare_of(host);
-    cr_assert_gt(spare, 0);
+    pid_t preforked = preforked_pid(host);
+    cr_assert_gt(preforked, 0);
     struct process *client = client_ready(host, "hold", NULL);
-    cr_assert_eq(host_worker_of(host, client), spare);
-    ASSERT_EVENTUALLY((spare = spare_of(host)) > 0);
-    kill(spare, SIGKILL);
-    ASSERT_EVENTUALLY(spare_of(host) == 0);
+    cr_assert_eq(host_worker_of(host, client), preforked);
+    ASSERT_EVENTUALLY((preforked = preforked_pid(host)) > 0);
+    kill(preforked, SIGKILL);
+    ASSERT_EVENTUALLY(preforked_pid(host) == 0);
     assert_serves(host, NULL);
     assert_passes(client);
-    spare = spare_of(host);
+    preforked = preforked_pid(host);
     host_stop(host);
-    cr_assert(spare > 0 && !is_running(spare));
+    cr_assert(preforked > 0 && !is_running(preforked));
 }

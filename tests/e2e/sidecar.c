@@ -189,7 +189,7 @@ Test(sidecar, processes_that_start_together_go_to_one_host_even_if_they_fill_it)
     host_stop(far);
 }
 
-Test(sidecar, a_wish_that_no_host_can_grant_is_explained_at_once)
+Test(sidecar, requirements_that_no_host_can_meet_are_explained_at_once)
 {
     keep_usual_words();
     struct host *host = host_start(TWO_DEVICES);
@@ -234,10 +234,10 @@ Test(sidecar, no_session_gets_a_device_that_is_not_its_tenants)
     hello.query = true;
     tls = wire_log_in(host, wire_connect(host->address));
     wire_send_message(tls, VGPU__CONTROL_METHOD__CONTROL_HELLO, &hello.base);
-    const Vgpu__Capacity *offer = wire_receive_message(tls, VGPU__CONTROL_METHOD__CONTROL_CAPACITY,
-                                                       &vgpu__capacity__descriptor);
-    cr_assert_eq(offer->n_devices, 1);
-    cr_assert_str_eq(offer->devices[0]->uuid, json_text(json_array_get(devices, 1), "uuid"));
+    const Vgpu__Capacity *capacity = wire_receive_message(
+        tls, VGPU__CONTROL_METHOD__CONTROL_CAPACITY, &vgpu__capacity__descriptor);
+    cr_assert_eq(capacity->n_devices, 1);
+    cr_assert_str_eq(capacity->devices[0]->uuid, json_text(json_array_get(devices, 1), "uuid"));
     host_stop(host);
 }
 

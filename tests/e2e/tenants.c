@@ -42,7 +42,7 @@ Test(tenants, revoking_ends_sessions_and_outlasts_the_name)
     assert_serves(host, WORDS(second));
     assert_refused(host, NULL, WORDS("was revoked"));
 
-    /* Within the second of the last, and then with the declaration gone, and after a restart. */
+    /* Within the second of the last, and then with its file gone, and after a restart. */
     revoke_tenant(host, NULL);
     cr_assert(unlink(file_of(host, TENANT)) == 0);
     const char *third = host_add_tenant(host, TENANT, NULL);

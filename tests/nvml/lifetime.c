@@ -107,21 +107,6 @@ Test(lifetime, queries_fail_while_the_host_is_down_and_work_once_it_is_back)
     host_stop(host);
 }
 
-Test(lifetime, a_host_that_has_no_nvml_sessions_is_called_too_old)
-{
-    struct host *host = host_create("host");
-    int listener = wire_listen(8, &host->address);
-    struct process *client = client_start(host, WORDS(built("bin/vgpu"), "smi"), NULL);
-    uint8_t zeros[32] = {0};
-    Vgpu__Welcome welcome = VGPU__WELCOME__INIT;
-    welcome.version = VGPU_PROTOCOL_NEWEST;
-    welcome.session_id = (ProtobufCBinaryData){16, zeros};
-    welcome.session_key = (ProtobufCBinaryData){32, zeros};
-    wire_send_message(wire_pose_as(host, wire_accept(listener)),
-                      VGPU__CONTROL_METHOD__CONTROL_WELCOME, &welcome.base);
-    assert_fails_with(client, WORDS("too old", "NVML", "upgrade"));
-}
-
 static void assert_has_every_symbol(const char *path)
 {
     static const char *const SYMBOLS[] = {

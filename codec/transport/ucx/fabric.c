@@ -8,11 +8,11 @@
 #include "codec/base/clock.h"
 #include "codec/base/socket.h"
 #include "codec/base/thread.h"
-#include "codec/transport/ucx/complaints.h"
+#include "codec/transport/ucx/log.h"
 
 /* Arming UCX costs both sides system calls, several times a round trip's worth. So while others are
- * polling, the progress thread only looks in on a timer, which slows while it finds no watch to
- * end. */
+ * making progress, the progress thread only looks in on a timer, which slows while it finds no
+ * watch to end. */
 #define SHORTEST_TICK (50 * VGPU_MICROSECOND)
 #define LONGEST_TICK (800 * VGPU_MICROSECOND)
 /* UCX's shared memory has no event for room to send, so it can't be armed while a send waits. */
@@ -83,15 +83,15 @@ vgpu_status fabric_init(struct fabric *fabric, struct vgpu_ucx_opening *opening,
         status = fabric->roles[i].bell < 0 ? UCS_ERR_NO_RESOURCE : status;
     }
     struct vgpu_error said;
-    complaints_route(opening->log);
-    complaints_hold(&said);
+    ucx_log_route(opening->log);
+    ucx_log_hold(&said);
     if (status == UCS_OK)
         status = create_context(fabric, opening->may_share_memory);
     if (status == UCS_OK)
         status = create_worker(fabric, on_message);
     if (status == UCS_OK)
         status = copy_address(fabric, opening);
-    complaints_release(status == UCS_OK);
+    ucx_log_release(status == UCS_OK);
     if (status == UCS_OK)
         return VGPU_OK;
     return vgpu_fail(error, VGPU_SYSTEM,
@@ -111,12 +111,12 @@ void fabric_fini(struct fabric *fabric)
     while (fabric->has_progress_thread && sem_wait(&fabric->progress_thread_is_done) != 0)
         continue;
     struct vgpu_error said; /* of messages that were never taken */
-    complaints_hold(&said);
+    ucx_log_hold(&said);
     if (fabric->worker)
         ucp_worker_destroy(fabric->worker);
     if (fabric->context)
         ucp_cleanup(fabric->context);
-    complaints_release(false);
+    ucx_log_release(false);
     for (size_t i = 0; i < FABRIC_ROLE_COUNT; i++)
         vgpu_close(&fabric->roles[i].bell);
     sem_destroy(&fabric->nudges);
@@ -153,7 +153,8 @@ void fabric_nudge(struct fabric *fabric)
         sem_post(&fabric->nudges);
 }
 
-/* One thread's poll may finish what another sleeps for, and may use up the event that it armed. */
+/* One thread's progress call may finish what another sleeps for, and may use up the event that it
+ * armed. */
 static void rouse(struct fabric *fabric, enum fabric_role end)
 {
     for (enum fabric_role i = 0; i < end; i++) {
@@ -205,12 +206,13 @@ static bool progress(struct fabric *fabric)
     if (fabric->breakage != UCS_OK)
         fabric_fail(fabric, VGPU_CLOSED);
     else
-        fabric->after_turn(fabric);
+        fabric->after_progress(fabric);
     rouse(fabric, FABRIC_PROGRESS_THREAD);
     return true;
 }
 
-/* A poll that finds nothing can cost less than the lock and the clock that come between two. */
+/* A progress call that finds nothing can cost less than the lock and the clock that come between
+ * two. */
 static bool progress_a_while(struct fabric *fabric)
 {
     for (int i = 0; i < TURNS_IN_A_ROW; i++) {
@@ -229,9 +231,9 @@ static void hear_hang_up(struct fabric *fabric)
     fabric_fail(fabric, VGPU_CLOSED);
 }
 
-/* After a poll in which nothing happened. `nap` starts as zero, and is for when UCX is busy. The
- * progress thread leaves the liveness socket alone, since a poll would keep that open past its
- * closing. */
+/* After a progress call in which nothing happened. `nap` starts as zero, and is for when UCX is
+ * busy. The progress thread leaves the liveness socket alone, since a poll would keep that open
+ * past its closing. */
 static void sleep_once(struct fabric *fabric, enum fabric_role role, int64_t *nap)
 {
     ucs_status_t armed = ucp_worker_arm(fabric->worker);
@@ -270,8 +272,8 @@ vgpu_status fabric_await(struct fabric *fabric, enum fabric_role role,
     for (int64_t nap = 0; !is_done(argument);) {
         if (fabric->failure != VGPU_OK)
             return fabric->failure;
-        fabric->polls++;
-        fabric->sender_polls += role == FABRIC_SENDER;
+        fabric->progress_calls++;
+        fabric->sender_progress_calls += role == FABRIC_SENDER;
         if (spins ? progress_a_while(fabric) : progress(fabric)) {
             vgpu_spin_done(spin);
             spins = true;
@@ -319,8 +321,8 @@ void fabric_launch(struct fabric *fabric, struct transfers *transfers, ucs_statu
         fabric_fail(fabric, VGPU_CLOSED);
 }
 
-vgpu_status fabric_await_transfers(struct fabric *fabric, enum fabric_role role,
-                                   struct transfers *transfers, unsigned keep)
+vgpu_status fabric_drain(struct fabric *fabric, enum fabric_role role, struct transfers *transfers,
+                         unsigned keep)
 {
     vgpu_status status = VGPU_OK;
     while (transfers->begun - transfers->ended > (status == VGPU_OK ? keep : 0)) {
@@ -337,13 +339,15 @@ static void *run_progress_thread(void *argument)
     prctl(PR_SET_TIMERSLACK, 1000UL); /* the default slack is as long as a tick */
     int64_t tick = SHORTEST_TICK, nap = 0;
     vgpu_fair_lock(&fabric->lock);
-    unsigned seen = fabric->polls, seen_sender = fabric->sender_polls;
+    unsigned seen = fabric->progress_calls, seen_sender = fabric->sender_progress_calls;
     while (fabric->failure == VGPU_OK) {
         bool was_watched = fabric->is_watched;
-        /* A watch shows that the receiver has stopped, but a busy sender's polls serve it too. */
-        if (was_watched ? fabric->sender_polls != seen_sender : fabric->polls != seen) {
-            seen = fabric->polls;
-            seen_sender = fabric->sender_polls;
+        /* A watch shows that the receiver has stopped, but a busy sender's progress calls serve it
+         * too. */
+        if (was_watched ? fabric->sender_progress_calls != seen_sender
+                        : fabric->progress_calls != seen) {
+            seen = fabric->progress_calls;
+            seen_sender = fabric->sender_progress_calls;
             vgpu_fair_unlock(&fabric->lock);
             nanosleep(&(struct timespec){.tv_nsec = tick}, NULL);
             tick *= tick < LONGEST_TICK ? 2 : 1;

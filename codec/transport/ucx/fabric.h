@@ -1,7 +1,7 @@
-/* A UCX worker with one endpoint, and the ways to wait on it. UCX moves nothing unless it is
- * called, so whoever waits polls it, and a thread of its own, the progress thread, does
- * while nobody else is. Unless a function says otherwise, its caller holds the lock, as UCX's
- * callbacks do. */
+/* A UCX worker with one endpoint, and the ways to wait on it. UCX moves data only inside
+ * ucp_worker_progress. A waiting thread calls that itself, and the progress thread calls it while
+ * no other does. Unless a function says otherwise, its caller holds the lock, as UCX's callbacks
+ * do. */
 #ifndef VGPU_TRANSPORT_UCX_FABRIC_H
 #define VGPU_TRANSPORT_UCX_FABRIC_H
 
@@ -23,7 +23,7 @@ enum {
     FABRIC_TRANSFER_MAX = 4 /* part of the protocol */
 };
 
-/* Requests that were left to run, which are seen through in the order that they began. */
+/* Requests in progress, which are completed in the order in which they began. */
 struct transfers {
     ucs_status_ptr_t requests[FABRIC_TRANSFER_MAX];
     unsigned begun, ended;
@@ -32,8 +32,8 @@ struct transfers {
 struct fabric {
     struct vgpu_transport base;
     struct vgpu_fair_lock lock;
-    vgpu_status failure;                     /* after which UCX is not called again */
-    void (*after_turn)(struct fabric *self); /* for what a callback may not do itself */
+    vgpu_status failure;                         /* after which UCX is not called again */
+    void (*after_progress)(struct fabric *self); /* for what a callback may not do itself */
 
     ucp_context_h context;
     ucp_worker_h worker;
@@ -47,8 +47,8 @@ struct fabric {
         int bell;
         bool is_asleep;
     } roles[FABRIC_ROLE_COUNT];
-    unsigned polls,
-        sender_polls; /* that others than the progress thread have made; and the sender alone */
+    unsigned progress_calls; /* by all threads but the progress thread */
+    unsigned sender_progress_calls;
     bool has_progress_thread;
     sem_t progress_thread_is_done; /* it is detached, since most sessions are never destroyed */
 
@@ -68,25 +68,25 @@ VGPU_MUST_CHECK vgpu_status fabric_connect(struct fabric *fabric, const void *ad
 /* Without the lock. */
 VGPU_MUST_CHECK vgpu_status fabric_start_progress_thread(struct fabric *fabric);
 
-/* Until `is_done`, which it asks first, or a failure. It lets go of the lock meanwhile. */
+/* Waits until `is_done`, which it asks first, or a failure. It releases the lock meanwhile. */
 VGPU_MUST_CHECK vgpu_status fabric_await(struct fabric *fabric, enum fabric_role role,
                                          bool (*is_done)(void *argument), void *argument);
 
-/* Sees through what a UCX call began. Whatever the outcome, UCX is then done with its buffers. */
+/* Waits for a UCX request. Whatever the outcome, UCX is then done with its buffers. */
 VGPU_MUST_CHECK vgpu_status fabric_finish(struct fabric *fabric, enum fabric_role role,
                                           ucs_status_ptr_t request);
 
-/* Leaves what a UCX call began to run. There must be room for it. */
+/* Adds a UCX request to `transfers` without waiting. There must be room for it. */
 void fabric_launch(struct fabric *fabric, struct transfers *transfers, ucs_status_ptr_t request);
 
-/* Sees through all but the latest `keep`; or all, if it fails. */
-vgpu_status fabric_await_transfers(struct fabric *fabric, enum fabric_role role,
-                                   struct transfers *transfers, unsigned keep);
+/* Waits for all but the latest `keep`. After a failure, none is left. */
+vgpu_status fabric_drain(struct fabric *fabric, enum fabric_role role, struct transfers *transfers,
+                         unsigned keep);
 
 /* Not from a callback. It hangs up, wakes all who wait, and returns the first failure. */
 vgpu_status fabric_fail(struct fabric *fabric, vgpu_status why);
 
-/* For one who leaves a request unfinished, which an event that was armed earlier may not cover. */
+/* For a thread that leaves a request unfinished, since an event armed earlier may not cover it. */
 void fabric_rouse_progress_thread(struct fabric *fabric);
 
 /* With or without the lock. */

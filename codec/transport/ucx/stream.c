@@ -7,8 +7,8 @@
 
 #include "codec/base/clock.h"
 #include "codec/base/socket.h"
-#include "codec/transport/ucx/complaints.h"
 #include "codec/transport/ucx/fabric.h"
+#include "codec/transport/ucx/log.h"
 #include "proto/control.pb-c.h"
 
 /* The last two are part of the protocol. */
@@ -35,10 +35,10 @@ struct announcement {
 };
 
 /* A rendezvous that is yet to be accepted. */
-struct offer {
+struct rendezvous {
     void *descriptor;
     size_t size;
-    uint32_t position; /* what `taken` will be when its turn comes */
+    uint32_t position; /* what `taken` will be when it is next */
 };
 
 struct stream {
@@ -51,8 +51,8 @@ struct stream {
     uint32_t sent, credited; /* bytes for the peer's ring */
     uint32_t taken, told;    /* bytes out of ours */
     size_t start, held;      /* in the ring */
-    struct offer offers[FABRIC_TRANSFER_MAX];
-    unsigned offered, accepted;
+    struct rendezvous rendezvous[FABRIC_TRANSFER_MAX];
+    unsigned announced, accepted;
     struct transfers loans, fetches;
     struct announcement announcements[FABRIC_TRANSFER_MAX]; /* of the loans */
     struct header credit_header;
@@ -79,17 +79,17 @@ static size_t least(size_t one, size_t other)
     return one < other ? one : other;
 }
 
-static struct offer *next_offer(struct stream *stream)
+static struct rendezvous *next_rendezvous(struct stream *stream)
 {
-    return stream->accepted == stream->offered
+    return stream->accepted == stream->announced
                ? NULL
-               : &stream->offers[stream->accepted % FABRIC_TRANSFER_MAX];
+               : &stream->rendezvous[stream->accepted % FABRIC_TRANSFER_MAX];
 }
 
 static bool has_input(void *argument)
 {
     struct stream *stream = argument;
-    return stream->held || next_offer(stream) || stream->spill_start < stream->spill_end;
+    return stream->held || next_rendezvous(stream) || stream->spill_start < stream->spill_end;
 }
 
 static bool take_credit(struct stream *stream, uint32_t credit)
@@ -115,14 +115,14 @@ static bool fill_ring(struct stream *stream, const char *bytes, size_t size)
 
 static bool take_offer(struct stream *stream, void *descriptor, size_t size)
 {
-    if (size > RENDEZVOUS_MAX || stream->offered - stream->accepted == FABRIC_TRANSFER_MAX)
+    if (size > RENDEZVOUS_MAX || stream->announced - stream->accepted == FABRIC_TRANSFER_MAX)
         return false;
-    stream->offers[stream->offered++ % FABRIC_TRANSFER_MAX] =
-        (struct offer){descriptor, size, stream->taken + (uint32_t)stream->held};
+    stream->rendezvous[stream->announced++ % FABRIC_TRANSFER_MAX] =
+        (struct rendezvous){descriptor, size, stream->taken + (uint32_t)stream->held};
     return true;
 }
 
-/* A stranger's message is dropped, and costs the session nothing. */
+/* A message with the wrong tag is dropped, and costs the session nothing. */
 static ucs_status_t on_message(void *argument, const void *head, size_t head_size, void *data,
                                size_t size, const ucp_am_recv_param_t *about)
 {
@@ -188,7 +188,7 @@ static void give_credit(struct stream *stream)
         fabric_rouse_progress_thread(&stream->fabric);
 }
 
-static void after_turn(struct fabric *fabric)
+static void after_progress(struct fabric *fabric)
 {
     struct stream *stream = stream_of(&fabric->base);
     if (stream->is_misled)
@@ -253,8 +253,7 @@ static vgpu_status gather(struct stream *stream, const char *bytes, size_t size)
 static vgpu_status lend_locked(struct stream *stream, const void *bytes, size_t size)
 {
     struct fabric *fabric = &stream->fabric;
-    VGPU_TRY(
-        fabric_await_transfers(fabric, FABRIC_SENDER, &stream->loans, FABRIC_TRANSFER_MAX - 1));
+    VGPU_TRY(fabric_drain(fabric, FABRIC_SENDER, &stream->loans, FABRIC_TRANSFER_MAX - 1));
     ucs_status_ptr_t request = NULL;
     if (size) {
         VGPU_TRY(await_room(stream));
@@ -284,10 +283,10 @@ static vgpu_status ucx_lend(struct vgpu_transport *transport, const void *bytes,
     return status;
 }
 
-static vgpu_status await_transfers(struct stream *stream, enum fabric_role role, unsigned keep)
+static vgpu_status drain(struct stream *stream, enum fabric_role role, unsigned keep)
 {
     vgpu_fair_lock(&stream->fabric.lock);
-    vgpu_status status = fabric_await_transfers(
+    vgpu_status status = fabric_drain(
         &stream->fabric, role, role == FABRIC_SENDER ? &stream->loans : &stream->fetches, keep);
     vgpu_fair_unlock(&stream->fabric.lock);
     return status;
@@ -295,7 +294,7 @@ static vgpu_status await_transfers(struct stream *stream, enum fabric_role role,
 
 static vgpu_status ucx_reclaim(struct vgpu_transport *transport, unsigned keep)
 {
-    return await_transfers(stream_of(transport), FABRIC_SENDER, keep);
+    return drain(stream_of(transport), FABRIC_SENDER, keep);
 }
 
 static vgpu_status ucx_send(struct vgpu_transport *transport, const void *bytes, size_t size)
@@ -323,15 +322,15 @@ static size_t read_ring(struct stream *stream, void *bytes, size_t capacity)
 static vgpu_status accept_offer(struct stream *stream, void *bytes)
 {
     struct fabric *fabric = &stream->fabric;
-    VGPU_TRY(
-        fabric_await_transfers(fabric, FABRIC_RECEIVER, &stream->fetches, FABRIC_TRANSFER_MAX - 1));
+    VGPU_TRY(fabric_drain(fabric, FABRIC_RECEIVER, &stream->fetches, FABRIC_TRANSFER_MAX - 1));
     VGPU_TRY(fabric->failure);
-    struct offer offer = *next_offer(stream);
+    struct rendezvous rendezvous = *next_rendezvous(stream);
     stream->accepted++;
     ucp_request_param_t how = {.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE,
                                .memory_type = UCS_MEMORY_TYPE_HOST};
-    fabric_launch(fabric, &stream->fetches,
-                  ucp_am_recv_data_nbx(fabric->worker, offer.descriptor, bytes, offer.size, &how));
+    fabric_launch(
+        fabric, &stream->fetches,
+        ucp_am_recv_data_nbx(fabric->worker, rendezvous.descriptor, bytes, rendezvous.size, &how));
     return fabric->failure;
 }
 
@@ -340,7 +339,7 @@ static vgpu_status fill_spill(struct stream *stream, size_t size)
     if (!stream->spill && !(stream->spill = malloc(RENDEZVOUS_MAX)))
         return VGPU_NO_MEMORY;
     VGPU_TRY(accept_offer(stream, stream->spill));
-    VGPU_TRY(fabric_await_transfers(&stream->fabric, FABRIC_RECEIVER, &stream->fetches, 0));
+    VGPU_TRY(fabric_drain(&stream->fabric, FABRIC_RECEIVER, &stream->fetches, 0));
     stream->spill_start = 0;
     stream->spill_end = size;
     return VGPU_OK;
@@ -351,18 +350,19 @@ static vgpu_status fetch_locked(struct stream *stream, void *bytes, size_t capac
 {
     VGPU_TRY(fabric_await(&stream->fabric, FABRIC_RECEIVER, has_input, stream));
     if (stream->spill_start == stream->spill_end) {
-        const struct offer *offer = next_offer(stream);
-        if (!offer || offer->position != stream->taken) {
+        const struct rendezvous *rendezvous = next_rendezvous(stream);
+        if (!rendezvous || rendezvous->position != stream->taken) {
             *size = read_ring(stream, bytes,
-                              offer ? least(capacity, offer->position - stream->taken) : capacity);
+                              rendezvous ? least(capacity, rendezvous->position - stream->taken)
+                                         : capacity);
             return VGPU_OK;
         }
-        if (offer->size <= capacity) {
-            *size = offer->size;
+        if (rendezvous->size <= capacity) {
+            *size = rendezvous->size;
             *is_arriving = true;
             return accept_offer(stream, bytes);
         }
-        VGPU_TRY(fill_spill(stream, offer->size));
+        VGPU_TRY(fill_spill(stream, rendezvous->size));
     }
     *size = least(capacity, stream->spill_end - stream->spill_start);
     memcpy(bytes, stream->spill + stream->spill_start, *size);
@@ -382,7 +382,7 @@ static vgpu_status ucx_fetch(struct vgpu_transport *transport, void *bytes, size
 
 static vgpu_status ucx_collect(struct vgpu_transport *transport, unsigned keep)
 {
-    return await_transfers(stream_of(transport), FABRIC_RECEIVER, keep);
+    return drain(stream_of(transport), FABRIC_RECEIVER, keep);
 }
 
 static vgpu_status ucx_receive(struct vgpu_transport *transport, void *bytes, size_t capacity,
@@ -476,7 +476,7 @@ static vgpu_status ucx_open(struct vgpu_ucx_opening *opening, struct vgpu_error 
         return vgpu_fail(error, VGPU_NO_MEMORY, "out of memory while opening the session");
     stream->fabric.base = (struct vgpu_transport){
         .ops = &OPERATIONS, .shared_memory = -1, .descriptors = -1, .liveness_socket = -1};
-    stream->fabric.after_turn = after_turn;
+    stream->fabric.after_progress = after_progress;
     stream->our_tag = opening->our_tag;
     stream->their_tag = opening->their_tag;
     opening->transport = &stream->fabric.base;
@@ -500,13 +500,13 @@ static vgpu_status ucx_connect(struct vgpu_transport *transport, const void *add
 {
     struct fabric *fabric = &stream_of(transport)->fabric;
     struct vgpu_error said;
-    complaints_hold(&said);
+    ucx_log_hold(&said);
     vgpu_fair_lock(&fabric->lock);
     fabric->deadline = deadline;
     vgpu_status status = show_tags(stream_of(transport), address);
     fabric->deadline = VGPU_NEVER;
     vgpu_fair_unlock(&fabric->lock);
-    complaints_release(status == VGPU_OK);
+    ucx_log_release(status == VGPU_OK);
     const char *why =
         fabric->breakage != UCS_OK ? ucs_status_string(fabric->breakage) : vgpu_status_text(status);
     if (status != VGPU_OK)

@@ -9,7 +9,6 @@
 #include "codec/base/clock.h"
 #include "codec/base/log.h"
 #include "host/daemon/admin/report.h"
-#include "host/daemon/session/session.h"
 
 enum {
     REQUEST_MAX = 4096
@@ -17,7 +16,7 @@ enum {
 
 struct vgpu_admin_call {
     TAILQ_ENTRY(vgpu_admin_call) place;
-    struct vgpu_daemon *daemon;
+    struct vgpu_admin *admin;
     struct bufferevent *stream;
     int64_t deadline;
     uid_t user;
@@ -26,29 +25,30 @@ struct vgpu_admin_call {
 static json_t *show_status(const struct vgpu_admin_call *call, const json_t *request)
 {
     (void)request;
-    return vgpu_report_status(call->daemon);
+    return vgpu_report_status(call->admin->host);
 }
 
 static json_t *show_sessions(const struct vgpu_admin_call *call, const json_t *request)
 {
     (void)request;
-    return vgpu_report_sessions(call->daemon);
+    return vgpu_report_sessions(call->admin->host);
 }
 
-/* It takes up what has changed first, which is how the commands that write a file make it count. */
+/* It reloads changed files first, which is how a command that has written one applies it at once.
+ */
 static json_t *show_tenants(const struct vgpu_admin_call *call, const json_t *request)
 {
     (void)request;
-    vgpu_daemon_refresh(call->daemon, false);
-    return vgpu_report_tenants(call->daemon);
+    call->admin->reload(call->admin->argument);
+    return vgpu_report_tenants(call->admin->host);
 }
 
 static json_t *show_all(const struct vgpu_admin_call *call, const json_t *request)
 {
     (void)request;
-    return json_pack("{sososo}", "status", vgpu_report_status(call->daemon), "tenants",
-                     vgpu_report_tenants(call->daemon), "sessions",
-                     vgpu_report_sessions(call->daemon));
+    return json_pack("{sososo}", "status", vgpu_report_status(call->admin->host), "tenants",
+                     vgpu_report_tenants(call->admin->host), "sessions",
+                     vgpu_report_sessions(call->admin->host));
 }
 
 /* Answers with the ids of those that it ended. */
@@ -60,7 +60,7 @@ static json_t *kill_sessions(const struct vgpu_admin_call *call, const json_t *r
     snprintf(why, sizeof why, "the operator (user %u) killed it", call->user);
     json_t *ended = json_array();
     struct vgpu_host_session *session;
-    TAILQ_FOREACH (session, &call->daemon->sessions, place) {
+    TAILQ_FOREACH (session, &call->admin->host->sessions->list, place) {
         bool is_named =
             tenant ? strcmp(session->tenant->name, tenant) == 0 : session->number == number;
         if (is_named && session->state < VGPU_SESSION_ENDING) {
@@ -73,17 +73,17 @@ static json_t *kill_sessions(const struct vgpu_admin_call *call, const json_t *r
 
 static json_t *set_draining(const struct vgpu_admin_call *call, const json_t *request)
 {
-    struct vgpu_daemon *daemon = call->daemon;
+    const struct vgpu_subsystems *host = call->admin->host;
     bool drains = json_is_true(json_object_get(request, "draining"));
     struct vgpu_log_field fields[] = {{"event", drains ? "drain" : "undrain"}, {0}};
-    if (drains != daemon->is_draining)
+    if (drains != host->sessions->is_draining)
         vgpu_log_fields(VGPU_LOG_WARN, fields,
                         "the operator (user %u) has the host %s new sessions", call->user,
                         drains ? "refuse" : "take");
-    daemon->is_draining = drains;
+    host->sessions->is_draining = drains;
     if (drains)
-        vgpu_preforks_dismiss(daemon);
-    return vgpu_report_status(daemon);
+        vgpu_preforks_dismiss(host->tenants);
+    return vgpu_report_status(host);
 }
 
 static json_t *answer(const struct vgpu_admin_call *call, const json_t *request)
@@ -104,7 +104,7 @@ static json_t *answer(const struct vgpu_admin_call *call, const json_t *request)
 
 static void destroy(struct vgpu_admin_call *call)
 {
-    TAILQ_REMOVE(&call->daemon->admin_calls, call, place);
+    TAILQ_REMOVE(&call->admin->calls, call, place);
     bufferevent_free(call->stream);
     free(call);
 }
@@ -141,10 +141,10 @@ static void on_input(struct bufferevent *stream, void *argument)
     free(line);
 }
 
-static bool is_worker(const struct vgpu_daemon *daemon, pid_t pid)
+static bool is_worker(const struct vgpu_subsystems *host, pid_t pid)
 {
     const struct vgpu_host_session *session;
-    TAILQ_FOREACH (session, &daemon->sessions, place) {
+    TAILQ_FOREACH (session, &host->sessions->list, place) {
         if (session->worker == pid)
             return true;
     }
@@ -153,35 +153,42 @@ static bool is_worker(const struct vgpu_daemon *daemon, pid_t pid)
 
 /* The socket's mode says much the same, but a folder's owner can change that by mistake, and
  * workers may run as that user. */
-static bool is_operator(const struct vgpu_daemon *daemon, int fd, struct ucred *caller)
+static bool is_operator(const struct vgpu_subsystems *host, int fd, struct ucred *peer)
 {
-    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, caller, &(socklen_t){sizeof *caller}) == 0 &&
-           (caller->uid == geteuid() || caller->uid == 0) && !is_worker(daemon, caller->pid);
+    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, peer, &(socklen_t){sizeof *peer}) == 0 &&
+           (peer->uid == geteuid() || peer->uid == 0) && !is_worker(host, peer->pid);
 }
 
-void vgpu_admin_accept(struct vgpu_daemon *daemon, int fd)
+void vgpu_admin_init(struct vgpu_admin *admin, const struct vgpu_subsystems *host,
+                     void (*reload)(void *argument), void *argument)
 {
-    struct ucred caller;
-    struct vgpu_admin_call *call =
-        is_operator(daemon, fd, &caller) ? calloc(1, sizeof *call) : NULL;
+    *admin = (struct vgpu_admin){.host = host, .reload = reload, .argument = argument};
+    TAILQ_INIT(&admin->calls);
+}
+
+void vgpu_admin_accept(struct vgpu_admin *admin, int fd)
+{
+    const struct vgpu_subsystems *host = admin->host;
+    struct ucred peer;
+    struct vgpu_admin_call *call = is_operator(host, fd, &peer) ? calloc(1, sizeof *call) : NULL;
     if (call)
-        call->stream = bufferevent_socket_new(daemon->events, fd, BEV_OPT_CLOSE_ON_FREE);
+        call->stream = bufferevent_socket_new(host->machine->events, fd, BEV_OPT_CLOSE_ON_FREE);
     if (!call || !call->stream) {
         free(call);
         close(fd);
         return;
     }
-    call->daemon = daemon;
-    call->user = caller.uid;
-    call->deadline = vgpu_now() + daemon->config->handshake_timeout * VGPU_SECOND;
-    TAILQ_INSERT_TAIL(&daemon->admin_calls, call, place);
+    call->admin = admin;
+    call->user = peer.uid;
+    call->deadline = vgpu_now() + host->machine->config->handshake_timeout * VGPU_SECOND;
+    TAILQ_INSERT_TAIL(&admin->calls, call, place);
     bufferevent_setcb(call->stream, on_input, NULL, on_broken, call);
     bufferevent_enable(call->stream, EV_READ);
 }
 
-void vgpu_admin_expire(struct vgpu_daemon *daemon, int64_t now)
+void vgpu_admin_expire(struct vgpu_admin *admin, int64_t now)
 {
-    struct vgpu_admin_call *call = TAILQ_FIRST(&daemon->admin_calls);
+    struct vgpu_admin_call *call = TAILQ_FIRST(&admin->calls);
     for (struct vgpu_admin_call *next; call && call->deadline <= now; call = next) {
         next = TAILQ_NEXT(call, place);
         destroy(call);

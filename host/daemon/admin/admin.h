@@ -3,12 +3,22 @@
 #ifndef VGPU_DAEMON_ADMIN_ADMIN_H
 #define VGPU_DAEMON_ADMIN_ADMIN_H
 
-#include "host/daemon/daemon.h"
+#include "host/daemon/admin/subsystems.h"
+
+struct vgpu_admin {
+    const struct vgpu_subsystems *host;
+    void (*reload)(void *argument); /* reads the files that have changed */
+    void *argument;
+    TAILQ_HEAD(, vgpu_admin_call) calls; /* oldest first */
+};
+
+void vgpu_admin_init(struct vgpu_admin *admin, const struct vgpu_subsystems *host,
+                     void (*reload)(void *argument), void *argument);
 
 /* Takes over `fd`. Only the daemon's own user and root are answered. */
-void vgpu_admin_accept(struct vgpu_daemon *daemon, int fd);
+void vgpu_admin_accept(struct vgpu_admin *admin, int fd);
 
 /* Drops the calls whose deadlines are not after `now`. */
-void vgpu_admin_expire(struct vgpu_daemon *daemon, int64_t now);
+void vgpu_admin_expire(struct vgpu_admin *admin, int64_t now);
 
 #endif

@@ -6,8 +6,6 @@
 
 #include "codec/base/log.h"
 #include "codec/base/text.h"
-#include "host/daemon/session/audit.h"
-#include "host/daemon/session/overuse.h"
 
 enum {
     LABEL_BYTES = 256
@@ -15,7 +13,7 @@ enum {
 
 struct page {
     struct evbuffer *text;
-    const struct vgpu_daemon *daemon;
+    const struct vgpu_subsystems *host;
     const char *family;
     bool has_gaps;
 };
@@ -34,7 +32,7 @@ static void begin(struct page *page, const char *family, const char *type, const
     put(page, "# HELP vgpu_%s %s\n# TYPE vgpu_%s %s\n", family, help, family, type);
 }
 
-/* `labels` are names and values in turn, and then null. */
+/* `labels` are names and values alternately, and then null. */
 static void sample(struct page *page, const char *const *labels, double value)
 {
     put(page, "vgpu_%s", page->family);
@@ -60,36 +58,37 @@ static void single(struct page *page, const char *family, const char *type, cons
 
 static void write_host(struct page *page)
 {
-    const struct vgpu_daemon *daemon = page->daemon;
+    const struct vgpu_subsystems *host = page->host;
     begin(page, "host_info", "gauge", "The release and the driver; always 1.");
-    sample(page, LABELS("release", VGPU_VERSION, "driver", daemon->config->driver), 1);
+    sample(page, LABELS("release", VGPU_VERSION, "driver", host->machine->config->driver), 1);
     single(page, "host_uptime_seconds", "gauge", "Time since the daemon started.",
-           (double)(vgpu_now() - daemon->started) / VGPU_SECOND);
+           (double)(vgpu_now() - host->started) / VGPU_SECOND);
     single(page, "host_draining", "gauge", "1 while the host takes no new session.",
-           daemon->is_draining);
-    single(page, "host_sessions", "gauge", "Sessions now.", daemon->session_count);
+           host->sessions->is_draining);
+    single(page, "host_sessions", "gauge", "Sessions now.", host->sessions->session_count);
     single(page, "host_sessions_limit", "gauge", "The max_sessions setting.",
-           daemon->config->max_sessions);
+           host->machine->config->max_sessions);
     single(page, "host_handshakes", "gauge", "Connections that have no session.",
-           daemon->pending_count);
+           host->connections->pending_count);
     single(page, "host_worker_failures_total", "counter", "Workers that crashed or failed.",
-           (double)daemon->worker_failures);
+           (double)host->sessions->worker_failures);
     single(page, "host_resumes_total", "counter",
-           "Sessions that came back after a broken connection.", (double)daemon->resumes);
+           "Sessions that came back after a broken connection.", (double)host->sessions->resumes);
     begin(page, "host_refusals_total", "counter", "Clients that were refused a session.");
     for (size_t i = 0; i < VGPU_REFUSAL_KINDS; i++)
-        sample(page, LABELS("reason", vgpu_refusal_names[i]), (double)daemon->refusals[i]);
-    unsigned faults = daemon->trust.is_stale;
+        sample(page, LABELS("reason", vgpu_refusal_names[i]),
+               (double)host->connections->refusals.counts[i]);
+    unsigned faults = host->trust->is_stale;
     const struct vgpu_tenant *tenant;
-    TAILQ_FOREACH (tenant, &daemon->tenants, place)
+    TAILQ_FOREACH (tenant, &host->tenants->list, place)
         faults += tenant->fault.text[0] != '\0';
     single(page, "host_bad_files", "gauge",
-           "Declarations and certificates that could not be taken up.", faults);
+           "Tenant files and certificates that could not be taken up.", faults);
     single(page, "host_log_lines_dropped_total", "counter",
            "Lines that the daemon's standard error had no room for.", (double)vgpu_log_dropped());
     begin(page, "device_memory_bytes", "gauge", "The size of each device.");
-    for (size_t i = 0; i < daemon->driver->n_devices; i++) {
-        const Vgpu__HostDevice *device = daemon->driver->devices[i];
+    for (size_t i = 0; i < host->machine->driver->n_devices; i++) {
+        const Vgpu__HostDevice *device = host->machine->driver->devices[i];
         char number[24];
         snprintf(number, sizeof number, "%zu", i);
         sample(page, LABELS("device", number, "uuid", device->uuid, "model", device->name),
@@ -99,20 +98,20 @@ static void write_host(struct page *page)
 
 static void write_certificates(struct page *page)
 {
-    const struct vgpu_credentials *host = &page->daemon->trust.host;
+    const struct vgpu_credentials *own = &page->host->trust->host;
     begin(page, "certificate_expiry_timestamp_seconds", "gauge",
           "When a certificate expires. A tenant's is that of its latest session.");
     sample(page, LABELS("role", "host", "name", "host"),
-           (double)vgpu_certificate_end(host->identity.certificate));
+           (double)vgpu_certificate_end(own->identity.certificate));
     /* By place in the file, since an old CA and its successor may have one name. */
-    for (int i = 0; i < sk_X509_num(host->authorities); i++) {
+    for (int i = 0; i < sk_X509_num(own->authorities); i++) {
         char number[24];
         snprintf(number, sizeof number, "%d", i + 1);
         sample(page, LABELS("role", "ca", "name", number),
-               (double)vgpu_certificate_end(sk_X509_value(host->authorities, i)));
+               (double)vgpu_certificate_end(sk_X509_value(own->authorities, i)));
     }
     const struct vgpu_tenant *tenant;
-    TAILQ_FOREACH (tenant, &page->daemon->tenants, place) {
+    TAILQ_FOREACH (tenant, &page->host->tenants->list, place) {
         if (tenant->certificate_end && tenant->settings.is_enabled)
             sample(page, LABELS("role", "tenant", "name", tenant->name),
                    (double)tenant->certificate_end);
@@ -198,7 +197,7 @@ static void write_figure(struct page *page, const struct vgpu_tenant *tenant, en
 {
     if (figure < MEMORY && figure_of(tenant, figure, VGPU_HOST_MEMORY) >= 0)
         sample(page, LABELS("tenant", tenant->name), figure_of(tenant, figure, VGPU_HOST_MEMORY));
-    for (unsigned i = 0; figure >= MEMORY && i < page->daemon->driver->n_devices; i++) {
+    for (unsigned i = 0; figure >= MEMORY && i < page->host->machine->driver->n_devices; i++) {
         char number[24];
         snprintf(number, sizeof number, "%u", i);
         if (vgpu_tenant_concerns(tenant, i) && figure_of(tenant, figure, i) >= 0)
@@ -213,7 +212,7 @@ static void write_tenants(struct page *page)
         begin(page, TENANT_FAMILIES[figure].family, TENANT_FAMILIES[figure].type,
               TENANT_FAMILIES[figure].help);
         const struct vgpu_tenant *tenant;
-        TAILQ_FOREACH (tenant, &page->daemon->tenants, place) {
+        TAILQ_FOREACH (tenant, &page->host->tenants->list, place) {
             if (tenant->has_settings)
                 write_figure(page, tenant, figure);
         }
@@ -230,19 +229,19 @@ static enum vgpu_http_status give_verdict(struct evbuffer *body, const char *fau
 enum vgpu_http_status vgpu_metrics_answer(void *argument, const char *path, struct evbuffer *body,
                                           const char **type)
 {
-    const struct vgpu_daemon *daemon = argument;
+    const struct vgpu_subsystems *host = argument;
     if (strcmp(path, "/healthz") == 0)
         return give_verdict(body, NULL);
     if (strcmp(path, "/readyz") == 0) {
-        if (vgpu_certificate_expired(daemon->trust.host.identity.certificate))
+        if (vgpu_certificate_expired(host->trust->host.identity.certificate))
             return give_verdict(body, "the host's certificate has expired");
-        return give_verdict(body, daemon->is_draining ? "draining" : NULL);
+        return give_verdict(body, host->sessions->is_draining ? "draining" : NULL);
     }
     if (strcmp(path, "/metrics") != 0) {
         evbuffer_add_printf(body, "ask for /metrics, /healthz or /readyz\n");
         return VGPU_HTTP_NOT_FOUND;
     }
-    struct page page = {.text = body, .daemon = daemon};
+    struct page page = {.text = body, .host = host};
     write_host(&page);
     write_certificates(&page);
     write_tenants(&page);

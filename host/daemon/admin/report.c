@@ -5,7 +5,6 @@
 #include "codec/base/ram.h"
 #include "codec/base/text.h"
 #include "codec/transport/names.h"
-#include "host/daemon/session/session.h"
 
 static json_t *clean_string(const char *text)
 {
@@ -40,50 +39,52 @@ static json_t *unless_empty(const char *text)
     return *text ? clean_string(text) : json_null();
 }
 
-static json_t *report_device(const struct vgpu_daemon *daemon, unsigned number)
+static json_t *report_device(const struct vgpu_subsystems *host, unsigned number)
 {
-    const Vgpu__HostDevice *device = daemon->driver->devices[number];
+    const Vgpu__HostDevice *device = host->machine->driver->devices[number];
     uint64_t used = 0;
     const struct vgpu_tenant *tenant;
-    TAILQ_FOREACH (tenant, &daemon->tenants, place)
+    TAILQ_FOREACH (tenant, &host->tenants->list, place)
         used += vgpu_tenant_held(tenant, number);
     return json_pack("{sisosososo}", "device", number, "name", clean_string(device->name), "uuid",
                      clean_string(device->uuid), "memory_bytes", amount(device->memory),
                      "used_bytes", amount(used));
 }
 
-json_t *vgpu_report_status(const struct vgpu_daemon *daemon)
+json_t *vgpu_report_status(const struct vgpu_subsystems *host)
 {
     json_t *devices = json_array(), *details = json_array(), *warnings = json_array();
-    for (unsigned i = 0; i < daemon->driver->n_devices; i++) {
-        json_array_append_new(devices, clean_string(daemon->driver->devices[i]->name));
-        json_array_append_new(details, report_device(daemon, i));
+    for (unsigned i = 0; i < host->machine->driver->n_devices; i++) {
+        json_array_append_new(devices, clean_string(host->machine->driver->devices[i]->name));
+        json_array_append_new(details, report_device(host, i));
     }
-    for (size_t i = 0; i < daemon->driver->n_warnings; i++)
-        json_array_append_new(warnings, clean_string(daemon->driver->warnings[i]));
+    for (size_t i = 0; i < host->machine->driver->n_warnings; i++)
+        json_array_append_new(warnings, clean_string(host->machine->driver->warnings[i]));
     json_t *status = json_object();
     json_object_set_new(status, "serving", json_true());
-    json_object_set_new(status, "draining", json_boolean(daemon->is_draining));
+    json_object_set_new(status, "draining", json_boolean(host->sessions->is_draining));
     json_object_set_new(status, "release", json_string(VGPU_VERSION));
     json_object_set_new(status, "pid", json_integer(getpid()));
-    json_object_set_new(status, "uptime_seconds", json_integer(seconds_since(daemon->started)));
-    json_object_set_new(status, "listen", json_string(daemon->address));
-    json_object_set_new(status, "socket", clean_string(daemon->config->socket));
-    json_object_set_new(status, "metrics", unless_empty(daemon->metrics_address));
-    json_object_set_new(status, "driver", clean_string(daemon->config->driver));
-    json_object_set_new(status, "driver_version", json_integer(daemon->driver->driver_version));
+    json_object_set_new(status, "uptime_seconds", json_integer(seconds_since(host->started)));
+    json_object_set_new(status, "listen", json_string(host->address));
+    json_object_set_new(status, "socket", clean_string(host->machine->config->socket));
+    json_object_set_new(status, "metrics", unless_empty(host->metrics_address));
+    json_object_set_new(status, "driver", clean_string(host->machine->config->driver));
+    json_object_set_new(status, "driver_version",
+                        json_integer(host->machine->driver->driver_version));
     json_object_set_new(status, "devices", devices);
     json_object_set_new(status, "device_details", details);
-    json_object_set_new(status, "sandbox", json_boolean(daemon->config->sandbox));
+    json_object_set_new(status, "sandbox", json_boolean(host->machine->config->sandbox));
     json_object_set_new(status, "warnings", warnings);
-    json_object_set_new(status, "monitors", json_integer(daemon->monitor_count));
-    json_object_set_new(status, "sessions", json_integer(daemon->session_count));
-    json_object_set_new(status, "max_sessions", json_integer(daemon->config->max_sessions));
+    json_object_set_new(status, "monitors", json_integer(host->sessions->monitor_count));
+    json_object_set_new(status, "sessions", json_integer(host->sessions->session_count));
+    json_object_set_new(status, "max_sessions", json_integer(host->machine->config->max_sessions));
     json_object_set_new(status, "sessions_started",
-                        json_integer((json_int_t)daemon->sessions_started));
-    json_object_set_new(status, "workers", json_integer(daemon->worker_count));
-    json_object_set_new(status, "spare_worker_pid", unless_zero(vgpu_preforks_newest(daemon)));
-    json_object_set_new(status, "handshakes", json_integer(daemon->pending_count));
+                        json_integer((json_int_t)host->sessions->sessions_started));
+    json_object_set_new(status, "workers", json_integer(host->sessions->worker_count));
+    json_object_set_new(status, "spare_worker_pid",
+                        unless_zero(vgpu_preforks_newest(host->tenants)));
+    json_object_set_new(status, "handshakes", json_integer(host->connections->pending_count));
     return status;
 }
 
@@ -92,7 +93,7 @@ static void add_usage(json_t *row, const struct vgpu_host_session *session)
     const struct vgpu_seat *seat = session->seat;
     uint64_t memory = 0;
     json_t *devices = json_array();
-    for (size_t i = 0; seat && i < session->daemon->driver->n_devices; i++) {
+    for (size_t i = 0; seat && i < session->machine->driver->n_devices; i++) {
         uint64_t held = seat->held[i];
         memory += held;
         if (held)
@@ -136,11 +137,11 @@ static json_t *report_session(const struct vgpu_host_session *session)
     return row;
 }
 
-json_t *vgpu_report_sessions(const struct vgpu_daemon *daemon)
+json_t *vgpu_report_sessions(const struct vgpu_subsystems *host)
 {
     json_t *rows = json_array();
     const struct vgpu_host_session *session;
-    TAILQ_FOREACH (session, &daemon->sessions, place)
+    TAILQ_FOREACH (session, &host->sessions->list, place)
         json_array_append_new(rows, report_session(session));
     return rows;
 }
@@ -202,19 +203,19 @@ static json_t *report_claim(const struct vgpu_tenant *tenant, unsigned device)
         (double)claim->charged_nanoseconds / VGPU_SECOND, "timed", claim->gate != VGPU_GATE_FREE);
 }
 
-json_t *vgpu_report_tenants(const struct vgpu_daemon *daemon)
+json_t *vgpu_report_tenants(const struct vgpu_subsystems *host)
 {
     json_t *rows = json_array();
     const struct vgpu_tenant *tenant;
-    TAILQ_FOREACH (tenant, &daemon->tenants, place) {
+    TAILQ_FOREACH (tenant, &host->tenants->list, place) {
         json_t *row = vgpu_report_tenant_config(
             tenant->name, tenant->has_settings ? &tenant->settings : NULL, tenant->fault.text);
         json_t *devices = json_array();
-        for (unsigned i = 0; i < daemon->driver->n_devices; i++) {
+        for (unsigned i = 0; i < host->machine->driver->n_devices; i++) {
             if (vgpu_tenant_concerns(tenant, i))
                 json_array_append_new(devices, report_claim(tenant, i));
         }
-        json_object_set_new(row, "declared", json_boolean(tenant->is_declared));
+        json_object_set_new(row, "declared", json_boolean(tenant->has_file));
         json_object_set_new(row, "sessions", json_integer(tenant->session_count));
         json_object_set_new(row, "pinned_bytes",
                             amount(vgpu_tenant_held(tenant, VGPU_HOST_MEMORY)));

@@ -4,11 +4,11 @@
 
 #include <jansson.h>
 
-#include "host/daemon/tenant/tenant.h"
+#include "host/daemon/admin/subsystems.h"
 
-json_t *vgpu_report_status(const struct vgpu_daemon *daemon);
-json_t *vgpu_report_sessions(const struct vgpu_daemon *daemon);
-json_t *vgpu_report_tenants(const struct vgpu_daemon *daemon);
+json_t *vgpu_report_status(const struct vgpu_subsystems *host);
+json_t *vgpu_report_sessions(const struct vgpu_subsystems *host);
+json_t *vgpu_report_tenants(const struct vgpu_subsystems *host);
 
 /* The part of a tenant's report that needs no running host. `fault` is empty if its file is good,
  * and `settings` is null if it has never been. */

@@ -9,11 +9,11 @@
 #include <stdio.h>
 
 #include "codec/base/address.h"
+#include "codec/base/arguments.h"
 #include "codec/base/text.h"
 
 enum {
-    VGPU_FOLDER_FORMAT = 1,
-    VGPU_HOST_SETTING_COUNT = 25,
+    VGPU_FOLDER_FORMAT = 1
 };
 
 struct vgpu_host_config {
@@ -38,22 +38,16 @@ struct vgpu_host_config {
     char sandbox_read[PATH_MAX], sandbox_write[PATH_MAX]; /* with colons between */
 };
 
-struct vgpu_host_setting {
-    const char *key, *flag, *argument, *fallback, *help;
-    const struct vgpu_setting_kind *kind;
-    size_t offset;
-};
+extern const struct vgpu_setting vgpu_host_settings[];
 
-extern const struct vgpu_host_setting vgpu_host_settings[VGPU_HOST_SETTING_COUNT];
-
-/* Also applies the `log` and `log_format` settings. */
+/* Also sets this process's log level. */
 VGPU_MUST_CHECK vgpu_status vgpu_host_config_load(struct vgpu_host_config *config,
                                                   const char *folder, struct vgpu_error *error);
 
-/* Overrides a setting from the command line, where paths start at the working folder. */
+/* Applies the flags that are settings. Their paths start at the working folder. */
 VGPU_MUST_CHECK vgpu_status vgpu_host_config_override(struct vgpu_host_config *config,
-                                                      const struct vgpu_host_setting *setting,
-                                                      const char *value, struct vgpu_error *error);
+                                                      const struct vgpu_arguments *arguments,
+                                                      struct vgpu_error *error);
 
 /* The defaults alone, for commands that have no folder. */
 VGPU_MUST_CHECK vgpu_status vgpu_host_config_init(struct vgpu_host_config *config,

@@ -1,5 +1,5 @@
-/* Compares a tenant's config with a host's devices, for the daemon and for the commands that
- * write configs. One folder may serve hosts that differ, so a mismatch is no error. */
+/* Compares a tenant's config with a host's devices, for the daemon and for the commands that write
+ * configs. One folder may serve hosts that differ, so a mismatch is only a warning. */
 #ifndef VGPU_DAEMON_CONFIG_DEVICE_CHECK_H
 #define VGPU_DAEMON_CONFIG_DEVICE_CHECK_H
 

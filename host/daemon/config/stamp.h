@@ -1,5 +1,5 @@
-/* Tells whether a file has changed. The daemon looks rather than use inotify, which misses a
- * swapped symbolic link above the file, and sees nothing on a network file system. */
+/* Tells whether a file has changed. The daemon polls, because inotify misses a swapped symbolic
+ * link above the file and sees nothing on a network file system. */
 #ifndef VGPU_DAEMON_CONFIG_STAMP_H
 #define VGPU_DAEMON_CONFIG_STAMP_H
 

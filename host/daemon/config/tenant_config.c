@@ -8,7 +8,6 @@
 #include <string.h>
 #include <strings.h>
 
-#include "codec/base/config_file.h"
 #include "codec/base/rlimit.h"
 #include "codec/base/text.h"
 #include "codec/transport/names.h"
@@ -83,8 +82,10 @@ static bool parse_device_memory(struct vgpu_tenant_config *settings, char *item)
            parse_limit(trim(colon + 1), &settings->limits[device]);
 }
 
-static bool parse_memory(struct vgpu_tenant_config *settings, const char *value)
+static bool parse_memory(void *field, const char *value, const char *base)
 {
+    (void)base;
+    struct vgpu_tenant_config *settings = field;
     settings->memory = VGPU_UNLIMITED;
     if (!parse_list(settings, value, ",", parse_common_memory))
         return false;
@@ -93,20 +94,18 @@ static bool parse_memory(struct vgpu_tenant_config *settings, const char *value)
     return parse_list(settings, value, ",", parse_device_memory);
 }
 
-static bool parse_pinned(struct vgpu_tenant_config *settings, const char *value)
+static bool parse_pinned(void *field, const char *value, const char *base)
 {
-    return parse_limit(value, &settings->limits[VGPU_HOST_MEMORY]);
+    (void)base;
+    return parse_limit(value, field);
 }
 
-static bool parse_host_memory(struct vgpu_tenant_config *settings, const char *value)
+static bool parse_sessions(void *field, const char *value, const char *base)
 {
-    return vgpu_text_amount(value, &settings->host_memory);
-}
-
-static bool parse_sessions(struct vgpu_tenant_config *settings, const char *value)
-{
-    settings->sessions = 0;
-    return is_none(value) || vgpu_text_number(value, 1, VGPU_SEAT_MAX, &settings->sessions);
+    (void)base;
+    unsigned *sessions = field;
+    *sessions = 0;
+    return is_none(value) || vgpu_text_number(value, 1, VGPU_SEAT_MAX, sessions);
 }
 
 static bool parse_device(struct vgpu_tenant_config *settings, char *item)
@@ -130,8 +129,10 @@ static bool parse_device(struct vgpu_tenant_config *settings, char *item)
     return true;
 }
 
-static bool parse_devices(struct vgpu_tenant_config *settings, const char *value)
+static bool parse_devices(void *field, const char *value, const char *base)
 {
+    (void)base;
+    struct vgpu_tenant_config *settings = field;
     settings->device_count = 0;
     return strcasecmp(value, "all") == 0 || parse_list(settings, value, ", ", parse_device);
 }
@@ -147,55 +148,63 @@ static bool parse_transport(struct vgpu_tenant_config *settings, char *item)
     return false;
 }
 
-static bool parse_transports(struct vgpu_tenant_config *settings, const char *value)
+static bool parse_transports(void *field, const char *value, const char *base)
 {
+    (void)base;
+    struct vgpu_tenant_config *settings = field;
     settings->transports = 0;
     return parse_list(settings, value, ", ", parse_transport);
 }
 
-static bool parse_weight(struct vgpu_tenant_config *settings, const char *value)
+static bool parse_weight(void *field, const char *value, const char *base)
 {
-    return vgpu_text_number(value, 1, WEIGHT_MAX, &settings->weight);
+    (void)base;
+    return vgpu_text_number(value, 1, WEIGHT_MAX, field);
 }
 
-static bool parse_cap(struct vgpu_tenant_config *settings, const char *value)
+static bool parse_cap(void *field, const char *value, const char *base)
 {
+    (void)base;
+    unsigned *cap = field;
     char number[ITEM_BYTES];
     int size = snprintf(number, sizeof number, "%s", value);
     if (size > 0 && size < ITEM_BYTES && number[size - 1] == '%')
         number[size - 1] = '\0';
-    settings->cap = 100;
-    return is_none(value) || vgpu_text_number(trim(number), 1, 100, &settings->cap);
+    *cap = 100;
+    return is_none(value) || vgpu_text_number(trim(number), 1, 100, cap);
 }
 
-static bool parse_overrun(struct vgpu_tenant_config *settings, const char *value)
+static bool parse_overrun(void *field, const char *value, const char *base)
 {
-    settings->cap_overrun = 0;
-    return is_none(value) || vgpu_text_seconds(value, &settings->cap_overrun);
+    (void)base;
+    unsigned *cap_overrun = field;
+    *cap_overrun = 0;
+    return is_none(value) || vgpu_text_seconds(value, cap_overrun);
 }
 
-static bool parse_idle(struct vgpu_tenant_config *settings, const char *value)
+static bool parse_idle(void *field, const char *value, const char *base)
 {
-    settings->idle_timeout = 0;
+    (void)base;
+    unsigned *idle_timeout = field;
+    *idle_timeout = 0;
     return is_none(value) || strcmp(value, "0") == 0 || strcasecmp(value, "never") == 0 ||
-           vgpu_text_duration(value, IDLE_SECONDS_MAX, &settings->idle_timeout);
+           vgpu_text_duration(value, IDLE_SECONDS_MAX, idle_timeout);
 }
 
-static bool parse_grace(struct vgpu_tenant_config *settings, const char *value)
+static bool parse_grace(void *field, const char *value, const char *base)
 {
-    settings->grace = 0;
+    (void)base;
+    unsigned *grace = field;
+    *grace = 0;
     return strcasecmp(value, "none") == 0 || strcmp(value, "0") == 0 ||
-           vgpu_text_seconds(value, &settings->grace);
-}
-
-static bool parse_enabled(struct vgpu_tenant_config *settings, const char *value)
-{
-    return vgpu_text_switch(value, &settings->is_enabled);
+           vgpu_text_seconds(value, grace);
 }
 
 /* Unlike other settings, a later line never undoes a revocation. */
-static bool parse_revoked_through(struct vgpu_tenant_config *settings, const char *value)
+static bool parse_revoked_through(void *field, const char *value, const char *base)
 {
+    (void)base;
+    struct vgpu_tenant_config *settings = field;
     if (is_none(value))
         return true;
     char upper[ITEM_BYTES] = "";
@@ -226,46 +235,65 @@ static bool parse_serial(struct vgpu_tenant_config *settings, char *item)
     return vgpu_tenant_config_add_serial(settings, serial);
 }
 
-static bool parse_serials(struct vgpu_tenant_config *settings, const char *value)
+static bool parse_serials(void *field, const char *value, const char *base)
 {
+    (void)base;
+    struct vgpu_tenant_config *settings = field;
     return is_none(value) || parse_list(settings, value, ", ", parse_serial);
 }
 
-const struct vgpu_tenant_setting vgpu_tenant_settings[] = {
+static const struct vgpu_setting_type
+    MEMORY = {parse_memory, "use none, or a size with a unit, such as 8GiB or 1.5GB"},
+    PINNED_MEMORY = {parse_pinned, "use none, or a size with a unit, such as 8GiB or 1.5GB"},
+    HOST_MEMORY = {vgpu_setting_parse_amount,
+                   "use none, a size such as 64GiB, or a part of the RAM such as 25%"},
+    SESSIONS = {parse_sessions, "use none, or a whole number from 1 to 4096"},
+    DEVICES = {parse_devices,
+               "use all, or numbers and UUIDs from `vgpu-host probe`, such as 0,2-3"},
+    TRANSPORTS = {parse_transports, "use some of shm, tls and ucx"},
+    WEIGHT = {parse_weight, "use a whole number from 1 to 1000"},
+    CAP = {parse_cap, "use none, or a whole percentage from 1 to 100, such as 25%"},
+    CAP_OVERRUN = {parse_overrun, "use none, or a time from 1 s to a day, such as 90s or 10 min"},
+    IDLE_TIMEOUT = {parse_idle, "use none, or a time from 1 s to 365 days, such as 30 min or 8h"},
+    GRACE = {parse_grace, "use none, or a time from 1 s to a day, such as 90s or 10 min"},
+    ENABLED = {vgpu_setting_parse_switch, "use yes or no"},
+    REVOKED_THROUGH = {parse_revoked_through, "use a time in UTC, such as 2030-01-31T12:00:00Z"},
+    REVOKED_SERIAL = {
+        parse_serials,
+        "use up to 1024 serial numbers in hexadecimal, as `openssl x509 -serial` prints them"};
+
+/* A row's parser gets one field, or the whole config if it may set several. */
+#define FIELD(kind, name) .type = &(kind), .offset = offsetof(struct vgpu_tenant_config, name)
+#define WHOLE(kind) .type = &(kind)
+
+const struct vgpu_setting vgpu_tenant_settings[] = {
     {"memory", "memory", "SIZE", "none", "Memory on each device; 8GiB,1:4GiB sets device 1 apart",
-     "use none, or a size with a unit, such as 8GiB or 1.5GB", parse_memory},
+     WHOLE(MEMORY)},
     {"pinned_memory", "pinned-memory", "SIZE", "none", "Pinned memory on the host",
-     "use none, or a size with a unit, such as 8GiB or 1.5GB", parse_pinned},
+     FIELD(PINNED_MEMORY, limits[VGPU_HOST_MEMORY])},
     {"host_memory", "host-memory", "SIZE", "75%", "The host's RAM, pinned memory included",
-     "use none, a size such as 64GiB, or a part of the RAM such as 25%", parse_host_memory},
-    {"sessions", "sessions", "N", "none", "Programs at once",
-     "use none, or a whole number from 1 to 4096", parse_sessions},
+     FIELD(HOST_MEMORY, host_memory)},
+    {"sessions", "sessions", "N", "none", "Programs at once", FIELD(SESSIONS, sessions)},
     {"devices", "devices", "LIST", "all", "The devices that it sees, by number or UUID",
-     "use all, or numbers and UUIDs from `vgpu-host probe`, such as 0,2-3", parse_devices},
+     WHOLE(DEVICES)},
     {"transports", "transports", "LIST", "shm,tls",
-     "Its transports: shm, tls, and ucx, which is not encrypted", "use some of shm, tls and ucx",
-     parse_transports},
+     "Its transports: shm, tls, and ucx, which is not encrypted", WHOLE(TRANSPORTS)},
     {"weight", "weight", "N", "1", "Its share of a device that several want",
-     "use a whole number from 1 to 1000", parse_weight},
-    {"cap", "cap", "PERCENT", "none", "The most of a device's time that it gets",
-     "use none, or a whole percentage from 1 to 100, such as 25%", parse_cap},
+     FIELD(WEIGHT, weight)},
+    {"cap", "cap", "PERCENT", "none", "The most of a device's time that it gets", FIELD(CAP, cap)},
     {"cap_overrun", "cap-overrun", "TIME", "5min",
-     "End a session whose kernels run this far past the cap",
-     "use none, or a time from 1 s to a day, such as 90s or 10 min", parse_overrun},
+     "End a session whose kernels run this far past the cap", FIELD(CAP_OVERRUN, cap_overrun)},
     {"idle_timeout", "idle-timeout", "TIME", "none",
-     "End a session that makes no call for this long",
-     "use none, or a time from 1 s to 365 days, such as 30 min or 8h", parse_idle},
+     "End a session that makes no call for this long", FIELD(IDLE_TIMEOUT, idle_timeout)},
     {"grace", "grace", "TIME", "60s", "Keep a session whose connection broke for this long",
-     "use none, or a time from 1 s to a day, such as 90s or 10 min", parse_grace},
-    {"enabled", "enabled", "yes|no", "yes", "Whether it may have sessions at all", "use yes or no",
-     parse_enabled},
+     FIELD(GRACE, grace)},
+    {"enabled", "enabled", "yes|no", "yes", "Whether it may have sessions at all",
+     FIELD(ENABLED, is_enabled)},
     {"revoked_through", NULL, "TIME", "none",
-     "Refuse certificates whose validity started up to this time",
-     "use a time in UTC, such as 2030-01-31T12:00:00Z", parse_revoked_through},
+     "Refuse certificates whose validity started up to this time", WHOLE(REVOKED_THROUGH)},
     {"revoked_serial", NULL, "LIST", "none",
-     "Refuse the certificates with these serial numbers; may be repeated",
-     "use up to 1024 serial numbers in hexadecimal, as `openssl x509 -serial` prints them",
-     parse_serials},
+     "Refuse the certificates with these serial numbers; may be repeated", WHOLE(REVOKED_SERIAL)},
+    {0},
 };
 
 /* The name may come from a certificate that another CA issued, and it becomes part of a path. */
@@ -325,8 +353,8 @@ vgpu_status vgpu_tenant_configs_list(const char *folder,
 void vgpu_tenant_config_init(struct vgpu_tenant_config *settings)
 {
     *settings = (struct vgpu_tenant_config){0};
-    for (size_t i = 0; i < VGPU_TENANT_SETTING_COUNT; i++)
-        vgpu_tenant_settings[i].parse(settings, vgpu_tenant_settings[i].fallback);
+    struct vgpu_setting_loader loader = {.table = vgpu_tenant_settings, .target = settings};
+    (void)!vgpu_setting_load_defaults(&loader, NULL); /* none has a path, so none can fail */
 }
 
 void vgpu_tenant_config_fini(struct vgpu_tenant_config *settings)
@@ -336,30 +364,12 @@ void vgpu_tenant_config_fini(struct vgpu_tenant_config *settings)
     settings->revoked_serial_count = 0;
 }
 
-static vgpu_status take_line(void *settings, const char *key, const char *value,
-                             struct vgpu_error *error)
-{
-    char known[256] = "";
-    for (size_t i = 0; i < VGPU_TENANT_SETTING_COUNT; i++) {
-        const struct vgpu_tenant_setting *setting = &vgpu_tenant_settings[i];
-        vgpu_text_list(known, sizeof known, setting->key);
-        if (strcmp(key, setting->key) != 0)
-            continue;
-        if (setting->parse(settings, value))
-            return VGPU_OK;
-        return vgpu_fail(error, VGPU_INVALID, "%s cannot be \"%.200s\"; %s", key, value,
-                         setting->remedy);
-    }
-    return vgpu_fail(error, VGPU_INVALID, "a tenant has no setting \"%s = %.100s\"; use one of %s",
-                     key, value, known);
-}
-
 vgpu_status vgpu_tenant_config_read(struct vgpu_tenant_config *settings, const char *path,
                                     struct vgpu_error *error)
 {
     vgpu_tenant_config_init(settings);
     struct vgpu_file file;
-    VGPU_TRY(vgpu_config_file_load(path, &file, error));
+    VGPU_TRY(vgpu_file_read_text(path, &file, error));
     vgpu_status status = vgpu_tenant_config_check_filled(path, file.bytes, error);
     if (status == VGPU_OK)
         status = vgpu_tenant_config_parse(settings, path, file.bytes, error);
@@ -370,8 +380,10 @@ vgpu_status vgpu_tenant_config_read(struct vgpu_tenant_config *settings, const c
 vgpu_status vgpu_tenant_config_check_filled(const char *path, const char *text,
                                             struct vgpu_error *error)
 {
-    if (text[strspn(text, " \t\r\n\xef\xbb\xbf")]) /* the last three are a byte order mark */
-        return VGPU_OK;
+    for (; *text; text++) {
+        if (*text > ' ' && *text <= '~')
+            return VGPU_OK;
+    }
     return vgpu_fail(error, VGPU_INVALID,
                      "%s is empty; restore it, or write [tenant] in it to lift all limits", path);
 }
@@ -379,7 +391,8 @@ vgpu_status vgpu_tenant_config_check_filled(const char *path, const char *text,
 vgpu_status vgpu_tenant_config_parse(struct vgpu_tenant_config *settings, const char *path,
                                      const char *text, struct vgpu_error *error)
 {
-    return vgpu_config_text_read(path, text, "tenant", take_line, settings, error);
+    struct vgpu_setting_loader loader = {.table = vgpu_tenant_settings, .target = settings};
+    return vgpu_setting_load_text(&loader, path, text, "tenant", error);
 }
 
 bool vgpu_tenant_config_format_time(time_t time, char text[VGPU_DATE_BYTES])

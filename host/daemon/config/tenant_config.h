@@ -1,4 +1,4 @@
-/* The file tenants/NAME.conf, which declares a tenant. One table drives parsing, the flags of
+/* A tenant's config, the file tenants/NAME.conf. One table drives parsing, the flags of
  * `tenant add` and `tenant set`, their help and the manual. */
 #ifndef VGPU_DAEMON_CONFIG_TENANT_CONFIG_H
 #define VGPU_DAEMON_CONFIG_TENANT_CONFIG_H
@@ -6,14 +6,14 @@
 #include <limits.h>
 
 #include "auth/certificate.h"
+#include "codec/base/setting.h"
 #include "codec/base/text.h"
 #include "host/common/account.h"
 
 #define VGPU_TENANT_CONFIG_SUFFIX ".conf"
 
 enum {
-    VGPU_TENANT_SETTING_COUNT = 14,
-    VGPU_REVOKED_SERIAL_MAX = 1024,
+    VGPU_REVOKED_SERIAL_MAX = 1024
 };
 
 struct vgpu_tenant_config {
@@ -36,14 +36,8 @@ struct vgpu_tenant_config {
     size_t revoked_serial_count;
 };
 
-struct vgpu_tenant_setting {
-    const char *key;
-    const char *flag; /* null for those that only `tenant revoke` writes */
-    const char *argument, *fallback, *help, *remedy;
-    bool (*parse)(struct vgpu_tenant_config *settings, const char *value);
-};
-
-extern const struct vgpu_tenant_setting vgpu_tenant_settings[VGPU_TENANT_SETTING_COUNT];
+/* Those with no flag are written only by `tenant revoke`. */
+extern const struct vgpu_setting vgpu_tenant_settings[];
 
 /* VGPU_NOT_FOUND if no tenant can have that name. */
 VGPU_MUST_CHECK vgpu_status vgpu_tenant_config_path(char path[PATH_MAX], const char *folder,
@@ -67,10 +61,10 @@ VGPU_MUST_CHECK vgpu_status vgpu_tenant_config_parse(struct vgpu_tenant_config *
                                                      const char *path, const char *text,
                                                      struct vgpu_error *error);
 
-/* As revoked_through takes it. For zero it is empty, and this is false. */
+/* Formats a time for revoked_through. For zero it is empty, and this is false. */
 bool vgpu_tenant_config_format_time(time_t time, char text[VGPU_DATE_BYTES]);
 
-/* Among those revoked. `add` is false for want of memory. */
+/* For the list of revoked serial numbers. `add` is false for want of memory. */
 bool vgpu_tenant_config_add_serial(struct vgpu_tenant_config *settings, const char *serial);
 bool vgpu_tenant_config_lists_serial(const struct vgpu_tenant_config *settings, const char *serial);
 
@@ -78,8 +72,8 @@ bool vgpu_tenant_config_lists_serial(const struct vgpu_tenant_config *settings, 
 bool vgpu_tenant_config_revokes(const struct vgpu_tenant_config *settings, const char *serial,
                                 time_t start);
 
-/* An editor that saves in place, or a failed export, must not lift every limit. Reading checks it.
- */
+/* Refuses text with no visible ASCII character, since a file that an editor or a failed export has
+ * truncated must not lift every limit. `read` calls it. */
 VGPU_MUST_CHECK vgpu_status vgpu_tenant_config_check_filled(const char *path, const char *text,
                                                             struct vgpu_error *error);
 

@@ -5,7 +5,6 @@
 #include "codec/wire/frame.h"
 #include "host/daemon/net/capacity.h"
 #include "host/daemon/net/liveness_check.h"
-#include "host/daemon/session/audit.h"
 #include "host/daemon/tenant/isolation.h"
 
 enum {
@@ -30,7 +29,7 @@ static vgpu_status agree_version(const Vgpu__Hello *hello, uint32_t *version,
                      hello->oldest_version > VGPU_PROTOCOL_NEWEST ? "host" : "client");
 }
 
-static vgpu_status find_tenant(struct vgpu_daemon *daemon, const X509 *certificate,
+static vgpu_status find_tenant(struct vgpu_sessions *sessions, const X509 *certificate,
                                struct vgpu_tenant **tenant, struct vgpu_error *error)
 {
     char name[VGPU_SUBJECT_BYTES];
@@ -38,7 +37,7 @@ static vgpu_status find_tenant(struct vgpu_daemon *daemon, const X509 *certifica
         return vgpu_fail(error, VGPU_DENIED,
                          "the certificate has no single common name to name its tenant; set "
                          "VGPU_CREDENTIALS to a file from `vgpu-host tenant add`");
-    *tenant = vgpu_tenant_find(daemon, name);
+    *tenant = vgpu_tenant_find(sessions->tenants, name);
     if (!*tenant)
         return vgpu_fail(
             error, VGPU_DENIED,
@@ -47,7 +46,7 @@ static vgpu_status find_tenant(struct vgpu_daemon *daemon, const X509 *certifica
             name);
     if (!(*tenant)->has_settings)
         return vgpu_fail(error, VGPU_DENIED,
-                         "the host cannot use its declaration of the tenant \"%s\"; have the "
+                         "the host cannot use its config file for the tenant \"%s\"; have the "
                          "operator see its log",
                          name);
     return VGPU_OK;
@@ -72,16 +71,13 @@ static vgpu_status check_standing(const struct vgpu_tenant *tenant, const X509 *
     return VGPU_OK;
 }
 
-/* A quarter of the sessions is kept for the tenants in equal parts, so that none can be crowded
- * out.
- */
+/* A quarter of the sessions is reserved for the tenants equally, so that none is crowded out. */
 static unsigned count_kept_for_others(const struct vgpu_tenant *tenant)
 {
-    const struct vgpu_daemon *daemon = tenant->daemon;
-    unsigned count = vgpu_tenants_count_enabled(daemon), kept = 0;
-    unsigned each = count ? daemon->config->max_sessions / 4 / count : 0;
+    unsigned count = vgpu_tenants_count_enabled(tenant->all), kept = 0;
+    unsigned each = count ? tenant->machine->config->max_sessions / 4 / count : 0;
     const struct vgpu_tenant *other;
-    TAILQ_FOREACH (other, &daemon->tenants, place) {
+    TAILQ_FOREACH (other, &tenant->all->list, place) {
         if (other != tenant && vgpu_tenant_is_enabled(other))
             kept += each - VGPU_MIN(other->session_count, each);
     }
@@ -89,13 +85,13 @@ static unsigned count_kept_for_others(const struct vgpu_tenant *tenant)
 }
 
 /* Workers that are on their way out hold no place, up to a point. */
-static vgpu_status find_room(const struct vgpu_tenant *tenant, bool is_monitor,
-                             struct vgpu_error *error)
+static vgpu_status find_room(const struct vgpu_sessions *sessions, const struct vgpu_tenant *tenant,
+                             bool is_monitor, struct vgpu_error *error)
 {
-    const struct vgpu_daemon *daemon = tenant->daemon;
-    unsigned most = daemon->config->max_sessions, own = tenant->settings.sessions;
-    unsigned ending = daemon->worker_count - daemon->session_count - daemon->monitor_count;
-    unsigned taken = daemon->session_count + count_kept_for_others(tenant);
+
+    unsigned most = tenant->machine->config->max_sessions, own = tenant->settings.sessions;
+    unsigned ending = sessions->worker_count - sessions->session_count - sessions->monitor_count;
+    unsigned taken = sessions->session_count + count_kept_for_others(tenant);
     if ((!is_monitor && taken >= most) || ending >= most + ENDING_ALLOWANCE)
         return vgpu_fail(error, VGPU_DENIED,
                          "the host is full (max_sessions is %u); try again later, or have the "
@@ -119,7 +115,7 @@ static vgpu_status check_request(const struct vgpu_tenant *tenant, const Vgpu__H
 {
     if (hello->n_windows > VGPU_WINDOW_OFFER_MAX)
         return vgpu_fail(error, VGPU_DENIED,
-                         "the client offered more address windows than the protocol allows");
+                         "the client sent more address windows than the protocol allows");
     if (!tenant->device_count)
         return vgpu_fail(error, VGPU_DENIED,
                          "none of the tenant's devices is on this host; have the operator run "
@@ -143,12 +139,12 @@ static void note_expiry(struct vgpu_tenant *tenant, const X509 *certificate)
 }
 
 /* Each is false, with the reason, if the client is refused. */
-static bool judge_client(struct vgpu_daemon *daemon, struct vgpu_session_request *request,
+static bool judge_client(struct vgpu_sessions *sessions, struct vgpu_session_request *request,
                          Vgpu__Refusal__Reason *reason, struct vgpu_error *error)
 {
     if (agree_version(request->hello, &request->version, error) != VGPU_OK) {
         *reason = VGPU__REFUSAL__REASON__VERSION;
-    } else if (find_tenant(daemon, request->certificate, &request->tenant, error) != VGPU_OK) {
+    } else if (find_tenant(sessions, request->certificate, &request->tenant, error) != VGPU_OK) {
         *reason = VGPU__REFUSAL__REASON__UNKNOWN_TENANT;
     } else if (check_standing(request->tenant, request->certificate, error) != VGPU_OK) {
         *reason = VGPU__REFUSAL__REASON__REVOKED;
@@ -158,43 +154,46 @@ static bool judge_client(struct vgpu_daemon *daemon, struct vgpu_session_request
     return false;
 }
 
-static bool judge_request(struct vgpu_session_request *request, Vgpu__Refusal__Reason *reason,
+static bool judge_request(const struct vgpu_sessions *sessions,
+                          struct vgpu_session_request *request, Vgpu__Refusal__Reason *reason,
                           struct vgpu_error *error)
 {
-    if (request->tenant->daemon->is_draining) {
+    if (sessions->is_draining) {
         *reason = VGPU__REFUSAL__REASON__DRAINING;
         vgpu_explain(error, "the host is draining, and takes no new session; set VGPU_HOST to "
                             "another, or try again later");
     } else if (!request->hello->monitor &&
-               vgpu_isolation_check(request->tenant->daemon, error) != VGPU_OK) {
+               vgpu_isolation_check(sessions->tenants, error) != VGPU_OK) {
         *reason = VGPU__REFUSAL__REASON__DRIVER;
-    } else if (find_room(request->tenant, request->hello->monitor, error) != VGPU_OK) {
+    } else if (find_room(sessions, request->tenant, request->hello->monitor, error) != VGPU_OK) {
         *reason = VGPU__REFUSAL__REASON__FULL;
     } else {
         return check_request(request->tenant, request->hello, error) == VGPU_OK &&
-               vgpu_capacity_redeem(request->tenant, request->hello, &request->asked_for, error) ==
-                   VGPU_OK;
+               vgpu_capacity_find_devices(request->tenant, request->hello, &request->asked_for,
+                                          error) == VGPU_OK;
     }
     return false;
 }
 
-void vgpu_admit(struct vgpu_daemon *daemon, struct vgpu_client_connection *connection,
+void vgpu_admit(struct vgpu_sessions *sessions, struct vgpu_client_connection *connection,
                 const X509 *certificate, const Vgpu__Hello *hello)
 {
-    struct vgpu_session_request request = {.certificate = certificate, .hello = hello};
+    struct vgpu_session_request request = {.certificate = certificate,
+                                           .hello = hello,
+                                           .address = vgpu_client_connection_address(connection)};
     Vgpu__Refusal__Reason reason = VGPU__REFUSAL__REASON__OTHER;
     struct vgpu_error error;
-    bool is_known = judge_client(daemon, &request, &reason, &error);
+    bool is_known = judge_client(sessions, &request, &reason, &error);
     if (is_known && hello->query) {
-        vgpu_capacity_make(request.tenant, connection,
-                           find_room(request.tenant, false, NULL) != VGPU_OK);
+        vgpu_capacity_send(sessions, request.tenant, connection,
+                           find_room(sessions, request.tenant, false, NULL) != VGPU_OK);
         return;
     }
-    if (is_known && vgpu_liveness_check(request.tenant, connection, hello))
+    if (is_known && vgpu_liveness_check(sessions, request.tenant, connection, hello))
         return;
-    if (is_known && judge_request(&request, &reason, &error)) {
+    if (is_known && judge_request(sessions, &request, &reason, &error)) {
         note_expiry(request.tenant, certificate);
-        if (vgpu_session_start(connection, &request, &error) == VGPU_OK)
+        if (vgpu_session_start(sessions, connection, &request, &error) == VGPU_OK)
             return;
     }
     if (request.tenant)

@@ -9,9 +9,9 @@ static uint64_t left_of(uint64_t whole, uint64_t used)
 
 static uint64_t free_for(const struct vgpu_tenant *tenant, unsigned device)
 {
-    uint64_t unused = tenant->daemon->driver->devices[device]->memory;
+    uint64_t unused = tenant->machine->driver->devices[device]->memory;
     const struct vgpu_tenant *each;
-    TAILQ_FOREACH (each, &tenant->daemon->tenants, place)
+    TAILQ_FOREACH (each, &tenant->all->list, place)
         unused = left_of(unused, vgpu_tenant_held(each, device));
     uint64_t allowed = left_of(tenant->settings.limits[device], vgpu_tenant_held(tenant, device));
     return allowed < unused ? allowed : unused;
@@ -19,11 +19,11 @@ static uint64_t free_for(const struct vgpu_tenant *tenant, unsigned device)
 
 /* One that asked for the device counts before it allocates, or pods that start together would all
  * find the same device idle. */
-static uint32_t count_sessions(const struct vgpu_daemon *daemon, unsigned device)
+static uint32_t count_sessions(const struct vgpu_sessions *sessions, unsigned device)
 {
     uint32_t count = 0;
     const struct vgpu_host_session *session;
-    TAILQ_FOREACH (session, &daemon->sessions, place) {
+    TAILQ_FOREACH (session, &sessions->list, place) {
         count += session->seat && session->state < VGPU_SESSION_ENDING &&
                  (session->seat->held[device] ||
                   memchr(session->asked_for.each, (int)device, session->asked_for.count));
@@ -31,13 +31,13 @@ static uint32_t count_sessions(const struct vgpu_daemon *daemon, unsigned device
     return count;
 }
 
-void vgpu_capacity_make(const struct vgpu_tenant *tenant, struct vgpu_client_connection *connection,
-                        bool is_full)
+void vgpu_capacity_send(const struct vgpu_sessions *sessions, const struct vgpu_tenant *tenant,
+                        struct vgpu_client_connection *connection, bool is_full)
 {
     Vgpu__DeviceCapacity devices[VGPU_HOST_DEVICE_MAX], *each[VGPU_HOST_DEVICE_MAX];
     for (size_t i = 0; i < tenant->device_count; i++) {
         unsigned number = tenant->devices[i];
-        const Vgpu__HostDevice *device = tenant->daemon->driver->devices[number];
+        const Vgpu__HostDevice *device = tenant->machine->driver->devices[number];
         uint64_t limit = tenant->settings.limits[number];
         each[i] = &devices[i];
         vgpu__device_capacity__init(each[i]);
@@ -45,28 +45,28 @@ void vgpu_capacity_make(const struct vgpu_tenant *tenant, struct vgpu_client_con
         each[i]->name = device->name;
         each[i]->memory = limit < device->memory ? limit : device->memory;
         each[i]->free_memory = free_for(tenant, number);
-        each[i]->sessions = count_sessions(tenant->daemon, number);
+        each[i]->sessions = count_sessions(sessions, number);
     }
     Vgpu__Capacity capacity = VGPU__CAPACITY__INIT;
     capacity.devices = each;
     capacity.n_devices = tenant->device_count;
-    capacity.draining = tenant->daemon->is_draining;
+    capacity.draining = sessions->is_draining;
     capacity.full = is_full;
-    vgpu_client_connection_part_with(connection, VGPU__CONTROL_METHOD__CONTROL_CAPACITY,
-                                     &capacity.base);
+    vgpu_client_connection_close_with(connection, VGPU__CONTROL_METHOD__CONTROL_CAPACITY,
+                                      &capacity.base);
 }
 
 static int find_device(const struct vgpu_tenant *tenant, const char *uuid)
 {
     for (size_t i = 0; i < tenant->device_count; i++) {
-        if (strcmp(tenant->daemon->driver->devices[tenant->devices[i]]->uuid, uuid) == 0)
+        if (strcmp(tenant->machine->driver->devices[tenant->devices[i]]->uuid, uuid) == 0)
             return tenant->devices[i];
     }
     return -1;
 }
 
-vgpu_status vgpu_capacity_redeem(const struct vgpu_tenant *tenant, const Vgpu__Hello *hello,
-                                 struct vgpu_device_list *list, struct vgpu_error *error)
+vgpu_status vgpu_capacity_find_devices(const struct vgpu_tenant *tenant, const Vgpu__Hello *hello,
+                                       struct vgpu_device_list *list, struct vgpu_error *error)
 {
     list->count = 0;
     for (size_t i = 0; i < hello->n_devices; i++) {

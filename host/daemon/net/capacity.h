@@ -1,18 +1,18 @@
-/* What a sidecar is told of its tenant's devices, so that it can choose among hosts, and the
- * devices that it then asks for. An offer reserves nothing. */
+/* Tells a client what its tenant could have here, so that it can choose among hosts, and finds the
+ * devices that it then asks for. A query reserves nothing. */
 #ifndef VGPU_DAEMON_NET_CAPACITY_H
 #define VGPU_DAEMON_NET_CAPACITY_H
 
-#include "host/daemon/session/session.h"
+#include "host/daemon/net/connection.h"
 
-/* Ends the caller's use of the connection. */
-void vgpu_capacity_make(const struct vgpu_tenant *tenant, struct vgpu_client_connection *connection,
-                        bool is_full);
+/* Sends the Capacity. The caller gives up the connection. */
+void vgpu_capacity_send(const struct vgpu_sessions *sessions, const struct vgpu_tenant *tenant,
+                        struct vgpu_client_connection *connection, bool is_full);
 
 /* Finds the devices that the Hello names, which must be the tenant's. */
-VGPU_MUST_CHECK vgpu_status vgpu_capacity_redeem(const struct vgpu_tenant *tenant,
-                                                 const Vgpu__Hello *hello,
-                                                 struct vgpu_device_list *list,
-                                                 struct vgpu_error *error);
+VGPU_MUST_CHECK vgpu_status vgpu_capacity_find_devices(const struct vgpu_tenant *tenant,
+                                                       const Vgpu__Hello *hello,
+                                                       struct vgpu_device_list *list,
+                                                       struct vgpu_error *error);
 
 #endif

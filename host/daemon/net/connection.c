@@ -13,7 +13,6 @@
 #include "codec/wire/frame.h"
 #include "host/daemon/net/admission.h"
 #include "host/daemon/net/hand_off.h"
-#include "host/daemon/session/audit.h"
 #include "host/daemon/session/dialler.h"
 
 enum phase {
@@ -23,13 +22,12 @@ enum phase {
     PHASE_HELLO,
     PHASE_ADMITTED,
     PHASE_LIVENESS_SOCKET,
-    PHASE_PARTING,
+    PHASE_CLOSING,
 };
 
 struct vgpu_client_connection {
-    TAILQ_ENTRY(vgpu_client_connection)
-    place; /* among the pending connections, unless it has a session */
-    struct vgpu_daemon *daemon;
+    TAILQ_ENTRY(vgpu_client_connection) place; /* while it is pending */
+    struct vgpu_client_connections *all;
     struct vgpu_host_session *session;
     enum phase phase;
     int64_t deadline;
@@ -43,17 +41,25 @@ struct vgpu_client_connection {
 
 static void join_pending(struct vgpu_client_connection *connection)
 {
-    struct vgpu_daemon *daemon = connection->daemon;
+    struct vgpu_client_connections *connections = connection->all;
     connection->session = NULL;
-    connection->deadline = vgpu_now() + daemon->config->handshake_timeout * VGPU_SECOND;
-    TAILQ_INSERT_TAIL(&daemon->pending, connection, place);
-    daemon->pending_count++;
+    connection->deadline =
+        vgpu_now() + connections->machine->config->handshake_timeout * VGPU_SECOND;
+    TAILQ_INSERT_TAIL(&connections->pending, connection, place);
+    connections->pending_count++;
 }
 
 static void leave_pending(struct vgpu_client_connection *connection)
 {
-    TAILQ_REMOVE(&connection->daemon->pending, connection, place);
-    connection->daemon->pending_count--;
+    TAILQ_REMOVE(&connection->all->pending, connection, place);
+    connection->all->pending_count--;
+}
+
+static void adopt(struct vgpu_client_connection *connection, struct vgpu_host_session *session)
+{
+    leave_pending(connection);
+    connection->session = session;
+    connection->phase = PHASE_ADMITTED;
 }
 
 void vgpu_client_connection_destroy(struct vgpu_client_connection *connection)
@@ -77,13 +83,13 @@ static void drop(struct vgpu_client_connection *connection, enum vgpu_log_level 
     vgpu_client_connection_destroy(connection);
 }
 
-/* Closing with input unread would reset the connection, which can cost the connection our last
- * words. */
-static void part(struct vgpu_client_connection *connection)
+/* Closing with input unread would reset the connection, and the client could lose our last message.
+ */
+static void begin_closing(struct vgpu_client_connection *connection)
 {
     if (connection->session)
         join_pending(connection);
-    connection->phase = PHASE_PARTING;
+    connection->phase = PHASE_CLOSING;
     shutdown(connection->fd, SHUT_WR);
 }
 
@@ -110,13 +116,13 @@ static void step_new(struct vgpu_client_connection *connection)
     if (status == VGPU_TIMEOUT)
         return;
     if (status != VGPU_OK) {
-        drop(connection, VGPU_LOG_TRACE, "it closed without a word");
+        drop(connection, VGPU_LOG_TRACE, "it closed without sending anything");
     } else if (connection->input.bytes[0] == VGPU_GREETING_FIRST_BYTE) {
         connection->phase = PHASE_GREETING;
     } else if (connection->input.bytes[0] == SSL3_RT_HANDSHAKE) {
         connection->phase = PHASE_HANDSHAKE;
-        vgpu_tcp_limit(connection->fd, connection->daemon->config->peer_timeout);
-        connection->tls = vgpu_tls_create(connection->daemon->trust.tls, connection->fd);
+        vgpu_tcp_limit(connection->fd, connection->all->machine->config->peer_timeout);
+        connection->tls = vgpu_tls_create(connection->all->trust->tls, connection->fd);
         if (!connection->tls)
             drop(connection, VGPU_LOG_ERROR, "out of memory");
     } else {
@@ -130,26 +136,28 @@ static void follow_greeting(struct vgpu_client_connection *connection,
     struct vgpu_error error;
     /* Not a channel's own connection, whose client may be slow to read, as in a debugger. */
     if (greeting->purpose == VGPU__PURPOSE__PURPOSE_HEARTBEAT)
-        vgpu_tcp_limit(connection->fd, connection->daemon->config->peer_timeout);
+        vgpu_tcp_limit(connection->fd, connection->all->machine->config->peer_timeout);
     if (greeting->purpose == VGPU__PURPOSE__PURPOSE_HOST_LINK)
-        vgpu_dialler_tune(connection->daemon, connection->fd);
-    if (vgpu_hand_off_pass(connection->daemon, greeting, connection->fd, connection->local,
+        vgpu_dialler_tune(connection->all->machine->config, connection->fd);
+    if (vgpu_hand_off_pass(connection->all->sessions, greeting, connection->fd, connection->local,
                            &error) != VGPU_OK)
         drop(connection, VGPU_LOG_INFO, error.text);
     else
         vgpu_client_connection_destroy(connection);
 }
 
-static void tie_liveness_socket(struct vgpu_client_connection *connection,
-                                const struct vgpu_greeting *greeting)
+static void take_liveness_socket(struct vgpu_client_connection *connection,
+                                 const struct vgpu_greeting *greeting)
 {
     struct vgpu_host_session *session =
-        connection->local ? vgpu_hand_off_tie(connection->daemon, greeting, connection->fd) : NULL;
+        connection->local
+            ? vgpu_hand_off_liveness_socket(connection->all->sessions, greeting, connection->fd)
+            : NULL;
     if (!session) {
         drop(connection, VGPU_LOG_TRACE, "it is the liveness socket of no session here");
         return;
     }
-    vgpu_client_connection_adopt(connection, session);
+    adopt(connection, session);
     connection->phase = PHASE_LIVENESS_SOCKET;
     session->liveness_socket = connection;
 }
@@ -164,7 +172,7 @@ static void step_greeting(struct vgpu_client_connection *connection)
     if (status != VGPU_OK || vgpu_greeting_decode(connection->input.bytes, &greeting) != VGPU_OK)
         drop(connection, VGPU_LOG_INFO, "it is not a vgpu client");
     else if (greeting.purpose == VGPU__PURPOSE__PURPOSE_LIVENESS_SOCKET)
-        tie_liveness_socket(connection, &greeting);
+        take_liveness_socket(connection, &greeting);
     else if (greeting.purpose == VGPU__PURPOSE__PURPOSE_PROBE &&
              vgpu_hand_off_proceed(connection->fd) == VGPU_OK)
         connection->input.size = 0;
@@ -193,8 +201,8 @@ static void step_hello(struct vgpu_client_connection *connection)
     Vgpu__Hello *hello = NULL;
     vgpu_status status = receive_hello(connection, &hello);
     if (status == VGPU_OK)
-        vgpu_admit(connection->daemon, connection, SSL_get0_peer_certificate(connection->tls),
-                   hello);
+        vgpu_admit(connection->all->sessions, connection,
+                   SSL_get0_peer_certificate(connection->tls), hello);
     else if (status == VGPU_PROTOCOL)
         drop(connection, VGPU_LOG_WARN, "its first frame is malformed or too large");
     else if (status != VGPU_TIMEOUT)
@@ -219,15 +227,15 @@ static void step_handshake(struct vgpu_client_connection *connection)
             &error, "TLS with %s failed: %s%s", connection->address,
             verdict == X509_V_OK ? vgpu_openssl_reason() : X509_verify_cert_error_string(verdict),
             is_unlisted ? "; if it is a tenant's, add the CA that signed it to ca.crt" : "");
-        vgpu_audit_refusal(connection->daemon, connection->address, NULL, VGPU_REFUSAL_TLS,
-                           error.text);
-        part(connection);
+        vgpu_refusal_record(&connection->all->refusals, connection->address, NULL, VGPU_REFUSAL_TLS,
+                            error.text);
+        begin_closing(connection);
     } else {
         drop(connection, VGPU_LOG_INFO, "it broke off the TLS handshake");
     }
 }
 
-/* Any byte that a farewell could not start with is out of turn. */
+/* Any byte that a farewell could not start with breaks the protocol. */
 static void step_admitted(struct vgpu_client_connection *connection)
 {
     struct vgpu_control_frame *input = &connection->input;
@@ -248,7 +256,7 @@ static void step_liveness_socket(struct vgpu_client_connection *connection)
         vgpu_session_end(connection->session, VGPU_CLIENT_LEFT);
 }
 
-static void step_parting(struct vgpu_client_connection *connection)
+static void step_closing(struct vgpu_client_connection *connection)
 {
     connection->input.size = 0;
     if (read_plain(connection, sizeof connection->input.bytes, 0) == VGPU_CLOSED)
@@ -265,44 +273,45 @@ static void on_ready(evutil_socket_t fd, short what, void *argument)
         [PHASE_HELLO] = step_hello,
         [PHASE_ADMITTED] = step_admitted,
         [PHASE_LIVENESS_SOCKET] = step_liveness_socket,
-        [PHASE_PARTING] = step_parting,
+        [PHASE_CLOSING] = step_closing,
     };
     struct vgpu_client_connection *connection = argument;
     STEPS[connection->phase](connection);
 }
 
-void vgpu_client_connection_accept(struct vgpu_daemon *daemon, int fd,
+void vgpu_client_connection_accept(struct vgpu_client_connections *connections, int fd,
                                    const struct sockaddr *address, socklen_t size)
 {
     /* Refusing the newest instead would let silent connections shut real clients out. */
-    if (daemon->pending_count >= daemon->pending_limit)
-        drop(TAILQ_FIRST(&daemon->pending), VGPU_LOG_INFO, "max_handshakes was reached");
+    if (connections->pending_count >= connections->pending_limit)
+        drop(TAILQ_FIRST(&connections->pending), VGPU_LOG_INFO, "max_handshakes was reached");
     struct vgpu_client_connection *connection = calloc(1, sizeof *connection);
     if (!connection) {
         close(fd);
         return;
     }
-    connection->daemon = daemon;
+    connection->all = connections;
     connection->fd = fd;
     connection->local = address->sa_family == AF_UNIX;
     vgpu_address_format(address, size, connection->address);
-    vgpu_tcp_tune(fd, daemon->config->peer_timeout);
+    vgpu_tcp_tune(fd, connections->machine->config->peer_timeout);
     join_pending(connection);
     connection->readable =
-        event_new(daemon->events, fd, EV_READ | EV_PERSIST, on_ready, connection);
-    connection->writable = event_new(daemon->events, fd, EV_WRITE, on_ready, connection);
+        event_new(connections->machine->events, fd, EV_READ | EV_PERSIST, on_ready, connection);
+    connection->writable =
+        event_new(connections->machine->events, fd, EV_WRITE, on_ready, connection);
     if (!connection->readable || !connection->writable ||
         event_add(connection->readable, NULL) != 0)
         drop(connection, VGPU_LOG_ERROR, "out of memory");
 }
 
-void vgpu_client_connections_expire(struct vgpu_daemon *daemon, int64_t now)
+void vgpu_client_connections_expire(struct vgpu_client_connections *connections, int64_t now)
 {
-    struct vgpu_client_connection *connection = TAILQ_FIRST(&daemon->pending);
+    struct vgpu_client_connection *connection = TAILQ_FIRST(&connections->pending);
     for (struct vgpu_client_connection *next; connection && connection->deadline <= now;
          connection = next) {
         next = TAILQ_NEXT(connection, place);
-        if (connection->phase == PHASE_PARTING || now == VGPU_NEVER)
+        if (connection->phase == PHASE_CLOSING || now == VGPU_NEVER)
             vgpu_client_connection_destroy(connection);
         else
             drop(connection, VGPU_LOG_INFO, "handshake_timeout passed");
@@ -312,14 +321,6 @@ void vgpu_client_connections_expire(struct vgpu_daemon *daemon, int64_t now)
 const char *vgpu_client_connection_address(const struct vgpu_client_connection *connection)
 {
     return connection->address;
-}
-
-void vgpu_client_connection_adopt(struct vgpu_client_connection *connection,
-                                  struct vgpu_host_session *session)
-{
-    leave_pending(connection);
-    connection->session = session;
-    connection->phase = PHASE_ADMITTED;
 }
 
 vgpu_status vgpu_client_connection_send(struct vgpu_client_connection *connection, uint16_t method,
@@ -332,11 +333,11 @@ vgpu_status vgpu_client_connection_send(struct vgpu_client_connection *connectio
     return status;
 }
 
-void vgpu_client_connection_part_with(struct vgpu_client_connection *connection, uint16_t method,
-                                      const ProtobufCMessage *message)
+void vgpu_client_connection_close_with(struct vgpu_client_connection *connection, uint16_t method,
+                                       const ProtobufCMessage *message)
 {
     if (vgpu_client_connection_send(connection, method, message) == VGPU_OK)
-        part(connection);
+        begin_closing(connection);
     else
         vgpu_client_connection_destroy(connection);
 }
@@ -347,15 +348,34 @@ void vgpu_client_connection_dismiss(struct vgpu_client_connection *connection,
     Vgpu__Refusal refusal = VGPU__REFUSAL__INIT;
     refusal.reason = reason;
     refusal.text = (char *)text;
-    vgpu_client_connection_part_with(connection, VGPU__CONTROL_METHOD__CONTROL_REFUSAL,
-                                     &refusal.base);
+    vgpu_client_connection_close_with(connection, VGPU__CONTROL_METHOD__CONTROL_REFUSAL,
+                                      &refusal.base);
 }
 
 void vgpu_client_connection_refuse(struct vgpu_client_connection *connection,
                                    Vgpu__Refusal__Reason reason, const char *text)
 {
-    vgpu_audit_refusal(connection->daemon, connection->address,
-                       SSL_get0_peer_certificate(connection->tls), (enum vgpu_refusal_kind)reason,
-                       text);
+    vgpu_refusal_record(&connection->all->refusals, connection->address,
+                        SSL_get0_peer_certificate(connection->tls), (enum vgpu_refusal_kind)reason,
+                        text);
     vgpu_client_connection_dismiss(connection, reason, text);
+}
+
+const struct vgpu_client_connection_ops vgpu_client_connection_ops = {
+    .adopt = adopt,
+    .send = vgpu_client_connection_send,
+    .dismiss = vgpu_client_connection_dismiss,
+    .refuse = vgpu_client_connection_refuse,
+    .destroy = vgpu_client_connection_destroy,
+};
+
+void vgpu_client_connections_init(struct vgpu_client_connections *connections,
+                                  struct vgpu_sessions *sessions, const struct vgpu_trust *trust,
+                                  unsigned pending_limit)
+{
+    *connections = (struct vgpu_client_connections){.machine = sessions->tenants->machine,
+                                                    .trust = trust,
+                                                    .sessions = sessions,
+                                                    .pending_limit = pending_limit};
+    TAILQ_INIT(&connections->pending);
 }

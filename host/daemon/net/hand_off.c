@@ -11,12 +11,12 @@ enum {
     CHANNEL_TRIES = 4 /* a client needs two at most: shm, then tls */
 };
 
-static struct vgpu_host_session *find(struct vgpu_daemon *daemon,
+static struct vgpu_host_session *find(struct vgpu_sessions *sessions,
                                       const struct vgpu_greeting *greeting)
 {
     bool is_liveness_socket = greeting->purpose == VGPU__PURPOSE__PURPOSE_LIVENESS_SOCKET;
     struct vgpu_host_session *session;
-    TAILQ_FOREACH (session, &daemon->sessions, place) {
+    TAILQ_FOREACH (session, &sessions->list, place) {
         if (session->state > VGPU_SESSION_STARTING && session->state < VGPU_SESSION_ENDING &&
             CRYPTO_memcmp(is_liveness_socket ? session->liveness_socket_secret : session->id,
                           greeting->session_id, sizeof session->id) == 0)
@@ -38,14 +38,15 @@ vgpu_status vgpu_hand_off_proceed(int fd)
     return answer(fd, VGPU__CONTROL_METHOD__CONTROL_PROCEED, NULL);
 }
 
-static void turn_away(const struct vgpu_daemon *daemon, const struct vgpu_greeting *greeting,
-                      int fd)
+static void refuse(const struct vgpu_sessions *sessions, const struct vgpu_greeting *greeting,
+                   int fd)
 {
-    const struct vgpu_ending *ending = vgpu_history_find(daemon, greeting->session_id);
+    const struct vgpu_history_entry *end =
+        vgpu_history_find(&sessions->history, greeting->session_id);
     Vgpu__Refusal refusal = VGPU__REFUSAL__INIT;
-    refusal.reason = ending ? ending->reason : VGPU__REFUSAL__REASON__OTHER;
+    refusal.reason = end ? end->reason : VGPU__REFUSAL__REASON__OTHER;
     refusal.text =
-        ending ? (char *)ending->why : "the host no longer knows it, and may have been restarted";
+        end ? (char *)end->why : "the host no longer knows it, and may have been restarted";
     answer(fd, VGPU__CONTROL_METHOD__CONTROL_REFUSAL, &refusal.base);
 }
 
@@ -57,7 +58,7 @@ static bool can_take(const struct vgpu_host_session *session, const struct vgpu_
         return false;
     if (greeting->purpose == VGPU__PURPOSE__PURPOSE_RESUME ||
         greeting->purpose == VGPU__PURPOSE__PURPOSE_HEARTBEAT)
-        return session->resumes && is_tls;
+        return is_tls;
     if (greeting->purpose == VGPU__PURPOSE__PURPOSE_HOST_LINK)
         return vgpu_session_may_link(session) && is_tls;
     return greeting->purpose == VGPU__PURPOSE__PURPOSE_CHANNEL &&
@@ -67,13 +68,13 @@ static bool can_take(const struct vgpu_host_session *session, const struct vgpu_
            vgpu_session_may_use(session, greeting->transport);
 }
 
-vgpu_status vgpu_hand_off_pass(struct vgpu_daemon *daemon, const struct vgpu_greeting *greeting,
+vgpu_status vgpu_hand_off_pass(struct vgpu_sessions *sessions, const struct vgpu_greeting *greeting,
                                int fd, bool local, struct vgpu_error *error)
 {
     bool is_first = greeting->purpose == VGPU__PURPOSE__PURPOSE_CHANNEL;
-    struct vgpu_host_session *session = find(daemon, greeting);
+    struct vgpu_host_session *session = find(sessions, greeting);
     if (!session && !is_first)
-        turn_away(daemon, greeting, fd);
+        refuse(sessions, greeting, fd);
     if (!session)
         return vgpu_fail(error, VGPU_NOT_FOUND, "it names no session that awaits a channel");
     if (!can_take(session, greeting, local))
@@ -93,12 +94,12 @@ vgpu_status vgpu_hand_off_pass(struct vgpu_daemon *daemon, const struct vgpu_gre
     return status;
 }
 
-struct vgpu_host_session *vgpu_hand_off_tie(struct vgpu_daemon *daemon,
-                                            const struct vgpu_greeting *greeting, int fd)
+struct vgpu_host_session *vgpu_hand_off_liveness_socket(struct vgpu_sessions *sessions,
+                                                        const struct vgpu_greeting *greeting,
+                                                        int fd)
 {
-    struct vgpu_host_session *session = find(daemon, greeting);
-    if (!session || !session->resumes || session->liveness_socket ||
-        greeting->version != session->version)
+    struct vgpu_host_session *session = find(sessions, greeting);
+    if (!session || session->liveness_socket || greeting->version != session->version)
         return NULL;
     /* If this fails the client is gone already, which is just what a liveness socket is there to
      * show. */

@@ -1,20 +1,21 @@
-/* Takes a connection that has greeted to the session that it names. */
+/* Passes a connection that has sent a greeting to the session that the greeting names. */
 #ifndef VGPU_DAEMON_NET_HAND_OFF_H
 #define VGPU_DAEMON_NET_HAND_OFF_H
 
 #include "host/daemon/session/session.h"
 
 /* Sends a copy of `fd` to that session's worker. */
-VGPU_MUST_CHECK vgpu_status vgpu_hand_off_pass(struct vgpu_daemon *daemon,
+VGPU_MUST_CHECK vgpu_status vgpu_hand_off_pass(struct vgpu_sessions *sessions,
                                                const struct vgpu_greeting *greeting, int fd,
                                                bool local, struct vgpu_error *error);
 
-/* Tells the other end that its greeting was heard. */
+/* Sends PROCEED, the answer to a greeting. */
 vgpu_status vgpu_hand_off_proceed(int fd);
 
-/* The session that takes `fd` as its liveness socket, of which the client has been told; or null.
+/* Finds the session that takes `fd` as its liveness socket, and sends PROCEED. Null if none does.
  */
-struct vgpu_host_session *vgpu_hand_off_tie(struct vgpu_daemon *daemon,
-                                            const struct vgpu_greeting *greeting, int fd);
+struct vgpu_host_session *vgpu_hand_off_liveness_socket(struct vgpu_sessions *sessions,
+                                                        const struct vgpu_greeting *greeting,
+                                                        int fd);
 
 #endif

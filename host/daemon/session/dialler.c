@@ -66,7 +66,7 @@ static bool await(struct vgpu_dialler *dialler, short what, event_callback_fn ne
 {
     if (dialler->ready)
         event_free(dialler->ready);
-    dialler->ready = event_new(dialler->session->daemon->events, dialler->fd, what, next, dialler);
+    dialler->ready = event_new(dialler->session->machine->events, dialler->fd, what, next, dialler);
     return dialler->ready && event_add(dialler->ready, &STEP_TIME) == 0;
 }
 
@@ -91,10 +91,9 @@ static void on_connected(evutil_socket_t fd, short what, void *dialler)
 }
 
 /* A silent host link is given up soon, since the client can stand in for it. */
-void vgpu_dialler_tune(const struct vgpu_daemon *daemon, int fd)
+void vgpu_dialler_tune(const struct vgpu_host_config *config, int fd)
 {
-    unsigned silence =
-        daemon->config->peer_timeout < SILENCE_MAX ? daemon->config->peer_timeout : SILENCE_MAX;
+    unsigned silence = config->peer_timeout < SILENCE_MAX ? config->peer_timeout : SILENCE_MAX;
     vgpu_tcp_tune(fd, silence);
     vgpu_tcp_limit(fd, silence);
 }
@@ -112,7 +111,7 @@ static bool connect_to(struct vgpu_dialler *dialler)
         vgpu_address_scope(&address) < (is_near ? VGPU_SCOPE_LOOPBACK : VGPU_SCOPE_ROUTED))
         return false;
     dialler->fd = socket(address.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    vgpu_dialler_tune(session->daemon, dialler->fd);
+    vgpu_dialler_tune(session->machine->config, dialler->fd);
     return dialler->fd >= 0 &&
            (connect(dialler->fd, (struct sockaddr *)&address, size) == 0 || errno == EINPROGRESS) &&
            await(dialler, EV_WRITE, on_connected);

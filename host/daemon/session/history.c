@@ -4,57 +4,59 @@
 #include <stdlib.h>
 #include <string.h>
 
-static struct vgpu_ending *newest_but(const struct vgpu_daemon *daemon, uint64_t newer)
+static struct vgpu_history_entry *newest_but(const struct vgpu_history *history, uint64_t newer)
 {
-    if (newer >= daemon->ending_count || newer >= VGPU_HISTORY_MAX)
+    if (newer >= history->count || newer >= VGPU_HISTORY_MAX)
         return NULL;
-    return &daemon->history[(daemon->ending_count - 1 - newer) % VGPU_HISTORY_MAX];
+    return &history->entries[(history->count - 1 - newer) % VGPU_HISTORY_MAX];
 }
 
-static struct vgpu_ending *find(const struct vgpu_daemon *daemon, const uint8_t *id)
+static struct vgpu_history_entry *find(const struct vgpu_history *history, const uint8_t *id)
 {
-    struct vgpu_ending *ending;
-    for (uint64_t i = 0; (ending = newest_but(daemon, i)); i++) {
-        if (CRYPTO_memcmp(ending->id, id, sizeof ending->id) == 0)
+    struct vgpu_history_entry *entry;
+    for (uint64_t i = 0; (entry = newest_but(history, i)); i++) {
+        if (CRYPTO_memcmp(entry->id, id, sizeof entry->id) == 0)
             break;
     }
-    return ending;
+    return entry;
 }
 
-const struct vgpu_ending *vgpu_history_find(const struct vgpu_daemon *daemon, const uint8_t *id)
+const struct vgpu_history_entry *vgpu_history_find(const struct vgpu_history *history,
+                                                   const uint8_t *id)
 {
-    return find(daemon, id);
+    return find(history, id);
 }
 
-void vgpu_history_record(const struct vgpu_host_session *session, Vgpu__Refusal__Reason reason,
-                         const char *why)
+void vgpu_history_record(struct vgpu_history *history, const struct vgpu_history_entry *entry)
 {
-    struct vgpu_daemon *daemon = session->daemon;
-    if (!daemon->history)
-        daemon->history = calloc(VGPU_HISTORY_MAX, sizeof *daemon->history);
-    if (!daemon->history || session->is_monitor)
+    if (!history->entries)
+        history->entries = calloc(VGPU_HISTORY_MAX, sizeof *history->entries);
+    if (!history->entries)
         return;
-    struct vgpu_ending *ending = find(daemon, session->id);
-    if (!ending)
-        ending = &daemon->history[daemon->ending_count++ % VGPU_HISTORY_MAX];
-    *ending = (struct vgpu_ending){.when = vgpu_now(), .reason = reason, .client = session->client};
-    memcpy(ending->id, session->id, sizeof ending->id);
-    memcpy(ending->tenant, session->tenant->name, sizeof ending->tenant);
-    memcpy(ending->serial, session->serial, sizeof ending->serial);
-    snprintf(ending->why, sizeof ending->why, "%s", why);
+    struct vgpu_history_entry *slot = find(history, entry->id);
+    if (!slot)
+        slot = &history->entries[history->count++ % VGPU_HISTORY_MAX];
+    *slot = *entry;
 }
 
-const struct vgpu_ending *vgpu_history_before(const struct vgpu_host_session *session)
+void vgpu_history_fini(struct vgpu_history *history)
 {
-    const struct vgpu_ending *ending, *elsewhere = NULL;
-    for (uint64_t i = 0; (ending = newest_but(session->daemon, i)); i++) {
-        if (strcmp(ending->tenant, session->tenant->name) != 0 ||
-            strcmp(ending->serial, session->serial) != 0 ||
-            strcmp(ending->client.program, session->client.program) == 0)
+    free(history->entries);
+    *history = (struct vgpu_history){0};
+}
+
+const struct vgpu_history_entry *vgpu_history_previous(const struct vgpu_history *history,
+                                                       const char *tenant, const char *serial,
+                                                       const struct vgpu_client *client)
+{
+    const struct vgpu_history_entry *entry, *elsewhere = NULL;
+    for (uint64_t i = 0; (entry = newest_but(history, i)); i++) {
+        if (strcmp(entry->tenant, tenant) != 0 || strcmp(entry->serial, serial) != 0 ||
+            strcmp(entry->client.program, client->program) == 0)
             continue;
-        if (strcmp(ending->client.machine, session->client.machine) == 0)
-            return ending;
-        elsewhere = elsewhere ? elsewhere : ending;
+        if (strcmp(entry->client.machine, client->machine) == 0)
+            return entry;
+        elsewhere = elsewhere ? elsewhere : entry;
     }
     return elsewhere;
 }

@@ -2,13 +2,16 @@
 #ifndef VGPU_DAEMON_SESSION_HISTORY_H
 #define VGPU_DAEMON_SESSION_HISTORY_H
 
-#include "host/daemon/session/session.h"
+#include "auth/certificate.h"
+#include "codec/wire/greeting.h"
+#include "host/daemon/session/client.h"
+#include "proto/control.pb-c.h"
 
 enum {
     VGPU_HISTORY_MAX = 256
 };
 
-struct vgpu_ending {
+struct vgpu_history_entry {
     uint8_t id[VGPU_SESSION_ID_BYTES];
     int64_t when;
     Vgpu__Refusal__Reason reason;
@@ -17,12 +20,23 @@ struct vgpu_ending {
     struct vgpu_client client;
 };
 
-/* A second one for a session rewrites the first. */
-void vgpu_history_record(const struct vgpu_host_session *session, Vgpu__Refusal__Reason reason,
-                         const char *why);
+/* All zero is an empty one. */
+struct vgpu_history {
+    struct vgpu_history_entry *entries; /* a ring */
+    uint64_t count;                     /* ever recorded */
+};
 
-/* Both give null if none is remembered. The second is as Welcome.last_end. */
-const struct vgpu_ending *vgpu_history_find(const struct vgpu_daemon *daemon, const uint8_t *id);
-const struct vgpu_ending *vgpu_history_before(const struct vgpu_host_session *session);
+void vgpu_history_fini(struct vgpu_history *history);
+
+/* Replaces an earlier entry for the same session. Without memory it records nothing. */
+void vgpu_history_record(struct vgpu_history *history, const struct vgpu_history_entry *entry);
+
+/* Both give null if there is none. `previous` finds the latest session of another program with that
+ * certificate, and prefers one from the client's machine. */
+const struct vgpu_history_entry *vgpu_history_find(const struct vgpu_history *history,
+                                                   const uint8_t *id);
+const struct vgpu_history_entry *vgpu_history_previous(const struct vgpu_history *history,
+                                                       const char *tenant, const char *serial,
+                                                       const struct vgpu_client *client);
 
 #endif

@@ -7,14 +7,15 @@
 
 #include "codec/base/log.h"
 #include "codec/base/socket.h"
+#include "proto/control.pb-c.h"
 
 enum {
     SESSION_EXPORT_MAX = 1 << 16
 };
 
 struct vgpu_ipc_export {
-    LIST_ENTRY(vgpu_ipc_export) ipc;
-    struct vgpu_host_session *owner;
+    LIST_ENTRY(vgpu_ipc_export) place;
+    struct vgpu_ipc_exporter *owner;
     uint8_t token[VGPU_IPC_EXPORT_TOKEN_BYTES];
     uint32_t kind;
     uint8_t content[VGPU_IPC_EXPORT_CONTENT_BYTES];
@@ -24,90 +25,90 @@ struct vgpu_ipc_export {
 static int compare(const void *left, const void *right)
 {
     const struct vgpu_ipc_export *a = left, *b = right;
-    int order = strcmp(a->owner->tenant->name, b->owner->tenant->name);
+    int order = strcmp(a->owner->tenant, b->owner->tenant);
     return order ? order : memcmp(a->token, b->token, sizeof a->token);
 }
 
 /* No session may take more than half of the descriptors that the others have left. */
-static bool has_room(const struct vgpu_host_session *session, bool for_descriptor)
+static bool has_room(const struct vgpu_ipc_exporter *exporter, bool for_descriptor)
 {
-    if (session->export_count < SESSION_EXPORT_MAX &&
-        (!for_descriptor || session->shared_fd_count < session->daemon->shared_fds_left))
+    if (exporter->export_count < SESSION_EXPORT_MAX &&
+        (!for_descriptor || exporter->fd_count < exporter->all->fds_left))
         return true;
-    vgpu_log(VGPU_LOG_WARN, "session %" PRIu64 " has exported too many %s", session->number,
+    vgpu_log(VGPU_LOG_WARN, "session %" PRIu64 " has exported too many %s", exporter->session,
              for_descriptor ? "descriptors; raise this host's limit on open files" : "handles");
     return false;
 }
 
-static bool offer(const struct vgpu_ipc_export *offered, int *fd)
+static bool add(const struct vgpu_ipc_export *wanted, int *fd)
 {
-    struct vgpu_host_session *session = offered->owner;
-    struct vgpu_ipc_export *export = has_room(session, *fd >= 0) ? malloc(sizeof *export) : NULL;
+    struct vgpu_ipc_exporter *exporter = wanted->owner;
+    struct vgpu_ipc_export *export = has_room(exporter, *fd >= 0) ? malloc(sizeof *export) : NULL;
     if (!export)
         return false;
-    *export = *offered;
-    struct vgpu_ipc_export **node = tsearch(export, &session->daemon->exports, compare);
+    *export = *wanted;
+    struct vgpu_ipc_export **node = tsearch(export, &exporter->all->tree, compare);
     if (!node || *node != export) {
         free(export);
         return false;
     }
     export->fd = *fd;
     *fd = -1;
-    LIST_INSERT_HEAD(&session->exports, export, ipc);
-    session->export_count++;
-    session->shared_fd_count += export->fd >= 0;
-    session->daemon->shared_fds_left -= export->fd >= 0;
+    LIST_INSERT_HEAD(&exporter->exports, export, place);
+    exporter->export_count++;
+    exporter->fd_count += export->fd >= 0;
+    exporter->all->fds_left -= export->fd >= 0;
     return true;
 }
 
 static void withdraw(struct vgpu_ipc_export *export)
 {
-    struct vgpu_host_session *session = export->owner;
-    tdelete(export, &session->daemon->exports, compare);
-    LIST_REMOVE(export, ipc);
-    session->export_count--;
-    session->shared_fd_count -= export->fd >= 0;
-    session->daemon->shared_fds_left += export->fd >= 0;
+    struct vgpu_ipc_exporter *exporter = export->owner;
+    tdelete(export, &exporter->all->tree, compare);
+    LIST_REMOVE(export, place);
+    exporter->export_count--;
+    exporter->fd_count -= export->fd >= 0;
+    exporter->all->fds_left += export->fd >= 0;
     vgpu_close(&export->fd);
     free(export);
 }
 
-vgpu_status vgpu_ipc_export_serve(struct vgpu_host_session *session,
-                                  struct vgpu_worker_ipc_message *message)
+vgpu_status vgpu_ipc_exporter_serve(struct vgpu_ipc_exporter *exporter, int ipc,
+                                    struct vgpu_worker_ipc_message *message)
 {
     const Vgpu__WorkerShare *request = (const Vgpu__WorkerShare *)message->body;
-    struct vgpu_ipc_export key = {.owner = session, .kind = request->kind};
+    struct vgpu_ipc_export key = {.owner = exporter, .kind = request->kind};
     if (request->token.len != sizeof key.token || request->content.len != sizeof key.content)
         return VGPU_PROTOCOL;
     memcpy(key.token, request->token.data, sizeof key.token);
     memcpy(key.content, request->content.data, sizeof key.content);
-    struct vgpu_ipc_export **node = tfind(&key, &session->daemon->exports, compare);
+    struct vgpu_ipc_export **node = tfind(&key, &exporter->all->tree, compare);
     struct vgpu_ipc_export *found = node && (*node)->kind == key.kind ? *node : NULL;
 
     Vgpu__WorkerShared answer = VGPU__WORKER_SHARED__INIT;
     int fd = -1;
     if (request->action == VGPU__WORKER_SHARE__ACTION__WITHDRAW) {
-        if (found && found->owner == session)
+        if (found && found->owner == exporter)
             withdraw(found);
         return VGPU_OK;
     }
     if (request->action == VGPU__WORKER_SHARE__ACTION__OFFER) {
-        answer.done = offer(&key, &message->fd);
+        answer.done = add(&key, &message->fd);
     } else if (found) {
         answer.done = true;
         answer.content = (ProtobufCBinaryData){sizeof found->content, found->content};
         fd = found->fd;
     }
     /* A worker asks one thing at a time, so there is always room for this. */
-    return vgpu_worker_ipc_send(session->ipc, VGPU__CONTROL_METHOD__CONTROL_WORKER_SHARED,
-                                &answer.base, fd, 0);
+    return vgpu_worker_ipc_send(ipc, VGPU__CONTROL_METHOD__CONTROL_WORKER_SHARED, &answer.base, fd,
+                                0);
 }
 
-void vgpu_ipc_exports_withdraw_all(struct vgpu_host_session *session)
+void vgpu_ipc_exporter_fini(struct vgpu_ipc_exporter *exporter)
 {
-    for (struct vgpu_ipc_export *export = LIST_FIRST(&session->exports), *next; export;
+    for (struct vgpu_ipc_export *export = LIST_FIRST(&exporter->exports), *next; export;
          export = next) {
-        next = LIST_NEXT(export, ipc);
+        next = LIST_NEXT(export, place);
         withdraw(export);
     }
 }

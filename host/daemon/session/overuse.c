@@ -2,7 +2,6 @@
 
 #include "codec/base/ram.h"
 #include "codec/base/text.h"
-#include "host/daemon/session/session.h"
 
 enum {
     /* For the kernels that a driver loads late, in a program that has filled its quota. */
@@ -10,15 +9,15 @@ enum {
     WHY_BYTES = 256,
 };
 
-uint64_t vgpu_tenant_ram_limit(const struct vgpu_tenant *tenant)
-{
-    return vgpu_amount_of(tenant->settings.host_memory, tenant->daemon->ram_size);
-}
-
 /* Calls are refused from the limit on, and sessions are ended only an eighth above it. */
 static bool is_far_over(uint64_t held, uint64_t limit)
 {
     return held > limit && held - limit > limit / 8;
+}
+
+static bool is_seated_in(const struct vgpu_host_session *session, const struct vgpu_tenant *tenant)
+{
+    return session->tenant == tenant && session->seat;
 }
 
 static void evict(struct vgpu_host_session *session, const char *why)
@@ -28,11 +27,14 @@ static void evict(struct vgpu_host_session *session, const char *why)
     vgpu_session_evict(session, VGPU__REFUSAL__REASON__KILLED, why);
 }
 
-static void evict_largest(struct vgpu_tenant *tenant, const char *whose, uint64_t limit)
+static void evict_largest(const struct vgpu_sessions *sessions, struct vgpu_tenant *tenant,
+                          const char *whose, uint64_t limit)
 {
     struct vgpu_host_session *session, *largest = NULL;
-    LIST_FOREACH (session, &tenant->seated, seated) {
-        if (!largest || session->ram > largest->ram)
+    TAILQ_FOREACH (session, &sessions->list, place) {
+        if (!is_seated_in(session, tenant))
+            continue;
+        if (!largest || session->ram >= largest->ram)
             largest = session;
     }
     if (!largest)
@@ -45,14 +47,16 @@ static void evict_largest(struct vgpu_tenant *tenant, const char *whose, uint64_
     evict(largest, why);
 }
 
-static void check_memory(const struct vgpu_tenant *tenant)
+static void check_memory(const struct vgpu_sessions *sessions, const struct vgpu_tenant *tenant)
 {
     struct vgpu_host_session *session, *largest = NULL;
     uint64_t total = 0, most = 0;
-    LIST_FOREACH (session, &tenant->seated, seated) {
+    TAILQ_FOREACH (session, &sessions->list, place) {
+        if (!is_seated_in(session, tenant))
+            continue;
         uint64_t unpaid = session->state < VGPU_SESSION_ENDING ? session->seat->unpaid : 0;
         total += unpaid;
-        if (unpaid > most) {
+        if (unpaid >= most) {
             most = unpaid;
             largest = session;
         }
@@ -71,7 +75,7 @@ static void check_time(struct vgpu_host_session *session)
     const struct vgpu_tenant *tenant = session->tenant;
     char why[WHY_BYTES];
     unsigned most = tenant->settings.cap_overrun;
-    for (size_t i = 0; most && i < session->daemon->driver->n_devices; i++) {
+    for (size_t i = 0; most && i < session->machine->driver->n_devices; i++) {
         if ((session->seat->demand[i] & VGPU_DEMAND_BUSY) &&
             -tenant->claims[i].credit > most * VGPU_SECOND) {
             snprintf(why, sizeof why,
@@ -82,11 +86,15 @@ static void check_time(struct vgpu_host_session *session)
     }
 }
 
-static void check_tenant(struct vgpu_tenant *tenant)
+static void check_tenant(const struct vgpu_sessions *sessions, struct vgpu_tenant *tenant)
 {
     struct vgpu_host_session *session;
     tenant->ram = 0;
-    LIST_FOREACH (session, &tenant->seated, seated) {
+    if (!tenant->seat_count)
+        return;
+    TAILQ_FOREACH (session, &sessions->list, place) {
+        if (!is_seated_in(session, tenant))
+            continue;
         bool is_open = session->state < VGPU_SESSION_ENDING;
         uint64_t measured = is_open ? vgpu_ram_held_by(session->worker) : 0;
         session->seat->ram = measured;
@@ -95,10 +103,10 @@ static void check_tenant(struct vgpu_tenant *tenant)
         if (is_open)
             check_time(session);
     }
-    check_memory(tenant);
+    check_memory(sessions, tenant);
     uint64_t limit = vgpu_tenant_ram_limit(tenant);
     while (is_far_over(tenant->ram, limit))
-        evict_largest(tenant, "its tenant's host_memory", limit);
+        evict_largest(sessions, tenant, "its tenant's host_memory", limit);
 }
 
 /* What it holds, or what is kept for it if that is more. */
@@ -108,16 +116,15 @@ static uint64_t claim_of(const struct vgpu_tenant *tenant, uint64_t reserve)
     return tenant->ram > reserve ? tenant->ram : reserve;
 }
 
-/* A quarter of the budget is kept for the tenants in equal parts, so that none can be crowded out.
- */
-static void publish_limits(const struct vgpu_daemon *daemon, uint64_t budget)
+/* A quarter of the budget is reserved for the tenants equally, so that none is crowded out. */
+static void publish_limits(const struct vgpu_tenants *tenants, uint64_t budget)
 {
-    unsigned count = vgpu_tenants_count_enabled(daemon);
+    unsigned count = vgpu_tenants_count_enabled(tenants);
     uint64_t reserve = count ? budget / 4 / count : 0, claimed = 0;
     const struct vgpu_tenant *tenant;
-    TAILQ_FOREACH (tenant, &daemon->tenants, place)
+    TAILQ_FOREACH (tenant, &tenants->list, place)
         claimed += claim_of(tenant, reserve);
-    TAILQ_FOREACH (tenant, &daemon->tenants, place) {
+    TAILQ_FOREACH (tenant, &tenants->list, place) {
         uint64_t others = claimed - claim_of(tenant, reserve);
         uint64_t left = budget - VGPU_MIN(others, budget), own = vgpu_tenant_ram_limit(tenant);
         if (tenant->account)
@@ -131,21 +138,24 @@ static uint64_t growth_of(const struct vgpu_tenant *tenant)
 }
 
 /* This acts before Linux does, which in a Kubernetes container kills every process at once. */
-void vgpu_overuse_check(struct vgpu_daemon *daemon)
+void vgpu_overuse_check(struct vgpu_sessions *sessions)
 {
-    uint64_t budget = vgpu_amount_of(daemon->config->worker_memory, daemon->ram_size), total = 0;
+    const struct vgpu_tenants *tenants = sessions->tenants;
+    uint64_t budget = vgpu_amount_of(tenants->machine->config->worker_memory,
+                                     tenants->machine->ram_size),
+             total = 0;
     struct vgpu_tenant *tenant, *culprit = NULL;
-    TAILQ_FOREACH (tenant, &daemon->tenants, place) {
-        check_tenant(tenant);
+    TAILQ_FOREACH (tenant, &tenants->list, place) {
+        check_tenant(sessions, tenant);
         total += tenant->ram;
         if (tenant->ram && (!culprit || growth_of(tenant) > growth_of(culprit)))
             culprit = tenant;
     }
-    TAILQ_FOREACH (tenant, &daemon->tenants, place) {
+    TAILQ_FOREACH (tenant, &tenants->list, place) {
         if (total <= budget)
             tenant->granted_ram = tenant->ram;
     }
-    publish_limits(daemon, budget);
+    publish_limits(tenants, budget);
     if (culprit && is_far_over(total, budget))
-        evict_largest(culprit, "the host's worker_memory", budget);
+        evict_largest(sessions, culprit, "the host's worker_memory", budget);
 }

@@ -1,15 +1,11 @@
-/* Ends sessions that hold what no call was there to refuse: RAM, device memory that the driver took
- * by itself, and device time in a kernel that runs on. docs/quotas.md has the rules. */
+/* Ends sessions that exceed a limit in a way that no call could be refused for: RAM, device memory
+ * that the driver took by itself, and a kernel that keeps running. docs/quotas.md has the rules. */
 #ifndef VGPU_DAEMON_SESSION_OVERUSE_H
 #define VGPU_DAEMON_SESSION_OVERUSE_H
 
-#include "host/daemon/tenant/tenant.h"
+#include "host/daemon/session/session.h"
 
-/* Measures the workers' RAM, tells each tenant's workers their limit, and ends those too far over.
- */
-void vgpu_overuse_check(struct vgpu_daemon *daemon);
-
-/* The tenant's host_memory, in bytes. */
-uint64_t vgpu_tenant_ram_limit(const struct vgpu_tenant *tenant);
+/* Measures the workers' RAM, publishes each tenant's limit, and ends sessions far over one. */
+void vgpu_overuse_check(struct vgpu_sessions *sessions);
 
 #endif

@@ -15,10 +15,7 @@
 #include "host/common/worker_ipc.h"
 #include "host/daemon/session/audit.h"
 #include "host/daemon/session/dialler.h"
-#include "host/daemon/session/history.h"
-#include "host/daemon/session/ipc.h"
 #include "host/daemon/tenant/spawn_arguments.h"
-#include "host/daemon/tenant/time_slices.h"
 
 enum {
     MONITOR_GRACE = 2 /* seconds; it holds nothing, and its client can as well start another */
@@ -36,38 +33,52 @@ static void count(const struct vgpu_host_session *session, int step)
 {
     struct vgpu_tenant *tenant = session->tenant;
     *(session->is_monitor ? &tenant->monitor_count : &tenant->session_count) += (unsigned)step;
-    *(session->is_monitor ? &session->daemon->monitor_count : &session->daemon->session_count) +=
+    *(session->is_monitor ? &session->all->monitor_count : &session->all->session_count) +=
         (unsigned)step;
 }
 
-static void wind_up(struct vgpu_host_session *session)
+static void begin_ending(struct vgpu_host_session *session)
 {
     if (session->connection)
-        vgpu_client_connection_destroy(session->connection);
+        session->all->connection_ops->destroy(session->connection);
     if (session->liveness_socket)
-        vgpu_client_connection_destroy(session->liveness_socket);
+        session->all->connection_ops->destroy(session->liveness_socket);
     session->connection = session->liveness_socket = NULL;
     if (session->ipc_readable)
         event_free(session->ipc_readable);
     session->ipc_readable = NULL;
     vgpu_close(&session->ipc);
-    vgpu_ipc_exports_withdraw_all(session);
+    vgpu_ipc_exporter_fini(&session->exporter);
     vgpu_diallers_cancel(session);
     count(session, -1);
     if (session->seat)
         session->tenant->account->leaving++;
-    enter(session, VGPU_SESSION_ENDING, session->daemon->config->stop_timeout);
+    enter(session, VGPU_SESSION_ENDING, session->machine->config->stop_timeout);
+}
+
+static void record_end(const struct vgpu_host_session *session, Vgpu__Refusal__Reason reason,
+                       const char *why)
+{
+    if (session->is_monitor)
+        return;
+    struct vgpu_history_entry entry = {
+        .when = vgpu_now(), .reason = reason, .client = session->client};
+    memcpy(entry.id, session->id, sizeof entry.id);
+    memcpy(entry.tenant, session->tenant->name, sizeof entry.tenant);
+    memcpy(entry.serial, session->serial, sizeof entry.serial);
+    snprintf(entry.why, sizeof entry.why, "%s", why);
+    vgpu_history_record(&session->all->history, &entry);
 }
 
 static void conclude(struct vgpu_host_session *session, Vgpu__Refusal__Reason reason,
                      const char *why, bool tells)
 {
-    vgpu_history_record(session, reason, why);
+    record_end(session, reason, why);
     if (tells && session->connection) {
-        vgpu_client_connection_dismiss(session->connection, reason, why);
+        session->all->connection_ops->dismiss(session->connection, reason, why);
         session->connection = NULL;
     }
-    wind_up(session);
+    begin_ending(session);
 }
 
 static void end(struct vgpu_host_session *session, enum vgpu_log_level level, const char *why,
@@ -77,7 +88,7 @@ static void end(struct vgpu_host_session *session, enum vgpu_log_level level, co
         return;
     vgpu_audit_session(level, "end", session, why);
     conclude(session, VGPU__REFUSAL__REASON__OTHER, why,
-             tells && session->resumes && session->state >= VGPU_SESSION_ACTIVE);
+             tells && session->state >= VGPU_SESSION_ACTIVE);
 }
 
 void vgpu_session_end(struct vgpu_host_session *session, const char *why)
@@ -102,11 +113,11 @@ static void lose_worker(struct vgpu_host_session *session)
 
 void vgpu_session_lose_control(struct vgpu_host_session *session)
 {
-    if (!session->resumes || session->state < VGPU_SESSION_ACTIVE) {
+    if (session->state < VGPU_SESSION_ACTIVE) {
         vgpu_session_end(session, VGPU_CLIENT_LEFT);
         return;
     }
-    vgpu_client_connection_destroy(session->connection);
+    session->all->connection_ops->destroy(session->connection);
     session->connection = NULL;
 }
 
@@ -117,7 +128,7 @@ bool vgpu_session_may_use(const struct vgpu_host_session *session, uint32_t tran
 
 bool vgpu_session_may_link(const struct vgpu_host_session *session)
 {
-    return session->daemon->config->host_links && !session->is_monitor &&
+    return session->machine->config->host_links && !session->is_monitor &&
            vgpu_session_may_use(session, VGPU__TRANSPORT__TRANSPORT_TLS);
 }
 
@@ -126,7 +137,8 @@ static void fail_start(struct vgpu_host_session *session, const char *cause)
     struct vgpu_error error;
     vgpu_explain(&error, "its GPU driver failed: %s; have the operator run `vgpu-host probe`",
                  cause);
-    vgpu_client_connection_refuse(session->connection, VGPU__REFUSAL__REASON__DRIVER, error.text);
+    session->all->connection_ops->refuse(session->connection, VGPU__REFUSAL__REASON__DRIVER,
+                                         error.text);
     session->connection = NULL;
     vgpu_session_end(session, "it could not start");
 }
@@ -137,12 +149,17 @@ static unsigned grace_of(const struct vgpu_host_session *session)
     return session->is_monitor && grace > MONITOR_GRACE ? MONITOR_GRACE : grace;
 }
 
-static Vgpu__Ending *describe_last_end(const struct vgpu_host_session *session, Vgpu__Ending *out)
+static Vgpu__SessionEnd *describe_last_end(const struct vgpu_host_session *session,
+                                           Vgpu__SessionEnd *out)
 {
-    const struct vgpu_ending *last = session->asks_last_end ? vgpu_history_before(session) : NULL;
+    const struct vgpu_history_entry *last =
+        session->asks_last_end
+            ? vgpu_history_previous(&session->all->history, session->tenant->name, session->serial,
+                                    &session->client)
+            : NULL;
     if (!last)
         return NULL;
-    vgpu__ending__init(out);
+    vgpu__session_end__init(out);
     out->program = (char *)last->client.program;
     out->pid = last->client.pid;
     out->client = (char *)last->client.address;
@@ -162,9 +179,8 @@ static void welcome(struct vgpu_host_session *session, const Vgpu__WorkerReady *
     message.session_id = (ProtobufCBinaryData){sizeof session->id, session->id};
     message.session_key = (ProtobufCBinaryData){sizeof session->key.bytes, session->key.bytes};
     message.window = ready->window;
-    message.socket_path = (char *)session->daemon->config->socket;
+    message.socket_path = (char *)session->machine->config->socket;
     message.tenant = session->tenant->name;
-    message.monitor = session->is_monitor;
     Vgpu__Transport transports[VGPU_TRANSPORT_LAST];
     message.transports = transports;
     for (uint32_t i = VGPU__TRANSPORT__TRANSPORT_SHM; i <= VGPU_COUNT(transports); i++) {
@@ -172,20 +188,18 @@ static void welcome(struct vgpu_host_session *session, const Vgpu__WorkerReady *
             transports[message.n_transports++] = (Vgpu__Transport)i;
     }
     message.release = VGPU_VERSION;
-    message.resumes = session->resumes;
-    if (session->resumes) {
-        message.grace_seconds = session->grace = grace_of(session);
-        message.silence_seconds = session->daemon->config->peer_timeout;
-        message.liveness_socket = (ProtobufCBinaryData){sizeof session->liveness_socket_secret,
-                                                        session->liveness_socket_secret};
-    }
-    Vgpu__Ending last;
+
+    message.grace_seconds = session->grace = grace_of(session);
+    message.silence_seconds = session->machine->config->peer_timeout;
+    message.liveness_socket = (ProtobufCBinaryData){sizeof session->liveness_socket_secret,
+                                                    session->liveness_socket_secret};
+    Vgpu__SessionEnd last;
     message.last_end = describe_last_end(session, &last);
-    if (vgpu_client_connection_send(session->connection, VGPU__CONTROL_METHOD__CONTROL_WELCOME,
-                                    &message.base))
+    if (session->all->connection_ops->send(session->connection,
+                                           VGPU__CONTROL_METHOD__CONTROL_WELCOME, &message.base))
         vgpu_session_end(session, VGPU_CLIENT_LEFT);
     else
-        enter(session, VGPU_SESSION_ATTACHING, session->daemon->config->handshake_timeout);
+        enter(session, VGPU_SESSION_ATTACHING, session->machine->config->handshake_timeout);
     explicit_bzero(&session->key, sizeof session->key);
 }
 
@@ -195,7 +209,7 @@ static void attach(struct vgpu_host_session *session, const Vgpu__WorkerAttached
     enter(session, VGPU_SESSION_ACTIVE, 0);
     session->active_at = vgpu_now();
     vgpu_audit_session(VGPU_LOG_INFO, "attach", session, "its channel is open");
-    if (!session->is_monitor && !session->has_ucx)
+    if (!session->is_monitor && !session->has_ucx && !session->all->is_draining)
         vgpu_prefork_replenish(session->tenant);
 }
 
@@ -207,23 +221,23 @@ static void end_grace(struct vgpu_host_session *session)
     end(session, VGPU_LOG_WARN, why, true);
 }
 
-static void follow_line(struct vgpu_host_session *session, const Vgpu__WorkerConnected *line)
+static void follow_connection(struct vgpu_host_session *session, const Vgpu__WorkerConnected *news)
 {
-    if (line->is_up && session->state == VGPU_SESSION_SUSPENDED) {
+    if (news->is_up && session->state == VGPU_SESSION_SUSPENDED) {
         enter(session, VGPU_SESSION_ACTIVE, 0);
         session->resume_count++;
-        session->daemon->resumes++;
+        session->all->resumes++;
         vgpu_audit_session(VGPU_LOG_INFO, "resume", session, "its client is back");
-    } else if (!line->is_up && session->state == VGPU_SESSION_ACTIVE && !session->grace) {
+    } else if (!news->is_up && session->state == VGPU_SESSION_ACTIVE && !session->grace) {
         end_grace(session);
-    } else if (!line->is_up && session->state == VGPU_SESSION_ACTIVE) {
+    } else if (!news->is_up && session->state == VGPU_SESSION_ACTIVE) {
         enter(session, VGPU_SESSION_SUSPENDED, session->grace);
         vgpu_audit_session(VGPU_LOG_INFO, "suspend", session, "its connection broke");
     }
 }
 
-/* False once the IPC socket has nothing more. A worker runs tenants' code, so it is held to the
- * order. */
+/* False once the IPC socket is empty. A worker runs tenants' code, so each message is checked
+ * against the session's state. */
 static bool read_ipc(struct vgpu_host_session *session)
 {
     struct vgpu_worker_ipc_message message;
@@ -240,15 +254,15 @@ static bool read_ipc(struct vgpu_host_session *session)
              method == VGPU__CONTROL_METHOD__CONTROL_WORKER_ATTACHED)
         attach(session, (const Vgpu__WorkerAttached *)message.body);
     else if (method == VGPU__CONTROL_METHOD__CONTROL_WORKER_DEMAND)
-        vgpu_time_slices_step(session->daemon);
+        vgpu_time_slices_step(&session->all->tenants->time_slices);
     else if (method == VGPU__CONTROL_METHOD__CONTROL_WORKER_CONNECTED)
-        follow_line(session, (const Vgpu__WorkerConnected *)message.body);
+        follow_connection(session, (const Vgpu__WorkerConnected *)message.body);
     else if (method == VGPU__CONTROL_METHOD__CONTROL_WORKER_DIAL)
         vgpu_dialler_start(session, (const Vgpu__WorkerDial *)message.body);
     else if (status == VGPU_CLOSED)
         lose_worker(session);
     else if (method != VGPU__CONTROL_METHOD__CONTROL_WORKER_SHARE ||
-             vgpu_ipc_export_serve(session, &message) != VGPU_OK)
+             vgpu_ipc_exporter_serve(&session->exporter, session->ipc, &message) != VGPU_OK)
         end(session, VGPU_LOG_INFO, "its worker broke the protocol", true);
     vgpu_worker_ipc_message_fini(&message);
     return true;
@@ -260,6 +274,25 @@ static void on_ipc(evutil_socket_t fd, short what, void *session)
     read_ipc(session);
 }
 
+static vgpu_status take_seat(struct vgpu_host_session *session, struct vgpu_error *error)
+{
+    VGPU_TRY(vgpu_tenant_take_seat(session->tenant, &session->seat, error));
+    struct vgpu_seat *seat = session->seat;
+    seat->client_pid = session->client.pid;
+    snprintf(seat->program, sizeof seat->program, "%s", session->client.program);
+    seat->session = session->number;
+    return VGPU_OK;
+}
+
+static void release_seat(struct vgpu_host_session *session)
+{
+    if (!session->seat)
+        return;
+    vgpu_tenant_release_seat(session->tenant, session->seat);
+    session->tenant->account->leaving -= session->state >= VGPU_SESSION_ENDING;
+    session->seat = NULL;
+}
+
 static vgpu_status start_worker(struct vgpu_host_session *session, const Vgpu__Hello *hello,
                                 struct vgpu_error *error)
 {
@@ -269,10 +302,10 @@ static vgpu_status start_worker(struct vgpu_host_session *session, const Vgpu__H
         return vgpu_fail(error, VGPU_SYSTEM, "the host has no source of random numbers");
     struct vgpu_tenant *tenant = session->tenant;
     if (!session->is_monitor)
-        VGPU_TRY(vgpu_tenant_seat(session, error));
-    struct vgpu_tenant_spawn arguments;
-    VGPU_TRY(vgpu_tenant_spawn_init(&arguments, tenant, error));
-    Vgpu__WorkerStart *start = &arguments.arguments.start;
+        VGPU_TRY(take_seat(session, error));
+    struct vgpu_tenant_spawn spawn;
+    VGPU_TRY(vgpu_tenant_spawn_init(&spawn, tenant, error));
+    Vgpu__WorkerStart *start = &spawn.arguments.start;
     start->version = session->version;
     start->session_id = (ProtobufCBinaryData){sizeof session->id, session->id};
     start->session_key = (ProtobufCBinaryData){sizeof session->key.bytes, session->key.bytes};
@@ -281,47 +314,50 @@ static vgpu_status start_worker(struct vgpu_host_session *session, const Vgpu__H
     start->host_index = hello->host_index;
     start->number = session->number;
     start->tenant = tenant->name;
-    start->resumes = session->resumes;
+    start->resumes = true;
     start->monitor = session->is_monitor;
     start->seat = session->seat ? (uint32_t)(session->seat - tenant->account->seats) : 0;
-    arguments.sandbox.ucx = session->has_ucx =
+    spawn.sandbox.ucx = session->has_ucx =
         hello->wants_ucx && vgpu_session_may_use(session, VGPU__TRANSPORT__TRANSPORT_UCX);
-    bool is_narrowed = vgpu_tenant_spawn_narrow(&arguments, tenant, session->asked_for.each,
-                                                session->asked_for.count);
+    bool is_narrowed =
+        vgpu_tenant_spawn_narrow(&spawn, tenant, session->asked_for.each, session->asked_for.count);
     vgpu_status status = VGPU_OK;
     if (session->is_monitor || is_narrowed || session->has_ucx ||
         !vgpu_prefork_take(&tenant->prefork, start, &session->worker, &session->ipc))
-        status = vgpu_worker_spawn(&session->daemon->recipe, &arguments.arguments, &session->worker,
+        status = vgpu_worker_spawn(&session->machine->recipe, &spawn.arguments, &session->worker,
                                    &session->ipc, error);
-    vgpu_tenant_spawn_fini(&arguments);
+    vgpu_tenant_spawn_fini(&spawn);
     return status;
 }
 
-static struct vgpu_host_session *create(struct vgpu_client_connection *connection,
+static struct vgpu_host_session *create(struct vgpu_sessions *sessions,
+                                        struct vgpu_client_connection *connection,
                                         const struct vgpu_session_request *request)
 {
     struct vgpu_host_session *session = malloc(sizeof *session);
     if (!session)
         return NULL;
-    struct vgpu_daemon *daemon = request->tenant->daemon;
+
     *session = (struct vgpu_host_session){
-        .daemon = daemon,
+        .all = sessions,
+        .machine = request->tenant->machine,
         .started = vgpu_now(),
         .active_at = vgpu_now(),
-        .number = daemon->sessions_started + 1,
+        .number = sessions->sessions_started + 1,
         .version = request->version,
         .connection = connection,
         .tenant = request->tenant,
         .is_monitor = request->hello->monitor,
         .certificate_start = vgpu_certificate_start(request->certificate),
         .asked_for = request->asked_for,
-        .resumes = request->hello->resumes,
+
         .asks_last_end = request->hello->asks_last_end,
         .client = {.pid = request->hello->pid, .started = request->hello->started},
     };
+    session->exporter = (struct vgpu_ipc_exporter){
+        .all = &sessions->exports, .tenant = session->tenant->name, .session = session->number};
     vgpu_certificate_serial(request->certificate, session->serial);
-    vgpu_text_clean(session->client.address, sizeof session->client.address,
-                    vgpu_client_connection_address(connection));
+    vgpu_text_clean(session->client.address, sizeof session->client.address, request->address);
     vgpu_text_clean(session->client.program, sizeof session->client.program,
                     request->hello->program);
     vgpu_text_clean(session->client.machine, sizeof session->client.machine,
@@ -332,32 +368,33 @@ static struct vgpu_host_session *create(struct vgpu_client_connection *connectio
     return session;
 }
 
-vgpu_status vgpu_session_start(struct vgpu_client_connection *connection,
+vgpu_status vgpu_session_start(struct vgpu_sessions *sessions,
+                               struct vgpu_client_connection *connection,
                                const struct vgpu_session_request *request, struct vgpu_error *error)
 {
-    struct vgpu_host_session *session = create(connection, request);
+    struct vgpu_host_session *session = create(sessions, connection, request);
     if (!session)
         return vgpu_fail(error, VGPU_NO_MEMORY, "the host is out of memory; try again later");
     struct vgpu_error cause;
     if (start_worker(session, request->hello, &cause) != VGPU_OK) {
-        vgpu_tenant_unseat(session);
+        release_seat(session);
         free(session);
         return vgpu_fail(error, VGPU_SYSTEM, "%s; try again later, or tell the operator",
                          cause.text);
     }
-    struct vgpu_daemon *daemon = session->daemon;
-    TAILQ_INSERT_TAIL(&daemon->sessions, session, place);
-    daemon->sessions_started++;
-    daemon->worker_count++;
+
+    TAILQ_INSERT_TAIL(&sessions->list, session, place);
+    sessions->sessions_started++;
+    sessions->worker_count++;
     session->tenant->admissions++;
     session->tenant->worker_count++;
     count(session, 1);
-    vgpu_client_connection_adopt(connection, session);
-    enter(session, VGPU_SESSION_STARTING, daemon->config->start_timeout);
+    session->all->connection_ops->adopt(connection, session);
+    enter(session, VGPU_SESSION_STARTING, session->machine->config->start_timeout);
     vgpu_audit_session(VGPU_LOG_INFO, "admit", session,
                        session->is_monitor ? "admitted for NVML" : "admitted");
     session->ipc_readable =
-        event_new(daemon->events, session->ipc, EV_READ | EV_PERSIST, on_ipc, session);
+        event_new(session->machine->events, session->ipc, EV_READ | EV_PERSIST, on_ipc, session);
     if (!session->ipc_readable || event_add(session->ipc_readable, NULL) != 0)
         vgpu_session_end(session, "the host is out of memory");
     return VGPU_OK;
@@ -368,10 +405,10 @@ const char *vgpu_session_transport(const struct vgpu_host_session *session)
     return vgpu_transport_name(session->transport);
 }
 
-void vgpu_sessions_end(struct vgpu_daemon *daemon)
+void vgpu_sessions_end(struct vgpu_sessions *sessions)
 {
     struct vgpu_host_session *session;
-    TAILQ_FOREACH (session, &daemon->sessions, place)
+    TAILQ_FOREACH (session, &sessions->list, place)
         end(session, VGPU_LOG_INFO, "the host is stopping", true);
 }
 
@@ -408,10 +445,10 @@ static void end_if_idle(struct vgpu_host_session *session)
     vgpu_session_evict(session, VGPU__REFUSAL__REASON__IDLE, why);
 }
 
-void vgpu_sessions_expire(struct vgpu_daemon *daemon, int64_t now)
+void vgpu_sessions_expire(struct vgpu_sessions *sessions, int64_t now)
 {
     struct vgpu_host_session *session;
-    TAILQ_FOREACH (session, &daemon->sessions, place) {
+    TAILQ_FOREACH (session, &sessions->list, place) {
         if (session->deadline <= now)
             expire(session);
         end_if_idle(session);
@@ -420,15 +457,15 @@ void vgpu_sessions_expire(struct vgpu_daemon *daemon, int64_t now)
 
 static void destroy(struct vgpu_host_session *session)
 {
-    TAILQ_REMOVE(&session->daemon->sessions, session, place);
-    vgpu_tenant_unseat(session);
+    TAILQ_REMOVE(&session->all->list, session, place);
+    release_seat(session);
     session->tenant->worker_count--;
-    session->daemon->worker_count--;
+    session->all->worker_count--;
     explicit_bzero(&session->key, sizeof session->key);
     free(session);
 }
 
-static void bury(struct vgpu_host_session *session, int wait_status)
+static void reap(struct vgpu_host_session *session, int wait_status)
 {
     /* What it said last may be the reason that its client is waiting for. */
     while (session->state < VGPU_SESSION_ENDING && read_ipc(session))
@@ -438,33 +475,60 @@ static void bury(struct vgpu_host_session *session, int wait_status)
     vgpu_worker_describe_exit(wait_status, fate, sizeof fate);
     snprintf(why, sizeof why, "its worker %s", fate);
     if (session->awaits_verdict)
-        vgpu_history_record(session, VGPU__REFUSAL__REASON__OTHER,
-                            wait_status ? why : VGPU_CLIENT_LEFT);
+        record_end(session, VGPU__REFUSAL__REASON__OTHER, wait_status ? why : VGPU_CLIENT_LEFT);
     if (wait_status != 0 && session->state != VGPU_SESSION_KILLED) {
         vgpu_log(VGPU_LOG_WARN, "session %" PRIu64 " of tenant %s: worker %d %s", session->number,
                  session->tenant->name, (int)session->worker, fate);
-        session->daemon->worker_failures++;
+        session->all->worker_failures++;
     }
     destroy(session);
 }
 
-bool vgpu_sessions_reap(struct vgpu_daemon *daemon)
+bool vgpu_sessions_reap(struct vgpu_sessions *sessions)
 {
     /* Any child, since a container's first process also inherits orphans. */
     int wait_status;
     pid_t pid = waitpid(-1, &wait_status, WNOHANG);
-    vgpu_preforks_reaped(daemon, pid);
-    struct vgpu_host_session *session = TAILQ_FIRST(&daemon->sessions);
+    vgpu_preforks_reaped(sessions->tenants, pid);
+    struct vgpu_host_session *session = TAILQ_FIRST(&sessions->list);
     while (session && session->worker != pid)
         session = TAILQ_NEXT(session, place);
     if (session)
-        bury(session, wait_status);
+        reap(session, wait_status);
     return pid > 0;
 }
 
-void vgpu_sessions_abandon(struct vgpu_daemon *daemon)
+static void end_revoked(void *argument, struct vgpu_tenant *tenant)
 {
-    for (struct vgpu_host_session *session = TAILQ_FIRST(&daemon->sessions), *next; session;
+    const struct vgpu_sessions *sessions = argument;
+    const struct vgpu_tenant_config *settings = &tenant->settings;
+    struct vgpu_host_session *session;
+    TAILQ_FOREACH (session, &sessions->list, place) {
+        if (session->tenant != tenant)
+            continue;
+        if (vgpu_tenant_config_revokes(settings, session->serial, session->certificate_start))
+            vgpu_session_evict(session, VGPU__REFUSAL__REASON__REVOKED,
+                               "its certificate was revoked");
+        else if (!settings->is_enabled)
+            vgpu_session_evict(session, VGPU__REFUSAL__REASON__REVOKED, "its tenant was disabled");
+    }
+}
+
+void vgpu_sessions_init(struct vgpu_sessions *sessions, struct vgpu_tenants *tenants,
+                        const struct vgpu_client_connection_ops *connection_ops,
+                        unsigned exported_fd_max)
+{
+    *sessions = (struct vgpu_sessions){
+        .tenants = tenants, .connection_ops = connection_ops, .exports.fds_left = exported_fd_max};
+    TAILQ_INIT(&sessions->list);
+    tenants->on_update = end_revoked;
+    tenants->argument = sessions;
+}
+
+void vgpu_sessions_fini(struct vgpu_sessions *sessions)
+{
+    vgpu_history_fini(&sessions->history);
+    for (struct vgpu_host_session *session = TAILQ_FIRST(&sessions->list), *next; session;
          session = next) {
         next = TAILQ_NEXT(session, place);
         vgpu_log(VGPU_LOG_WARN, "session %" PRIu64 ": leaving worker %d behind, killed",

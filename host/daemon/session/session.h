@@ -1,6 +1,6 @@
-/* A session as the daemon sees it: a worker process, and a control connection, which it can
- * outlive if its client resumes. It stays in the daemon's list until its worker has been reaped, so
- * its pid can't be stale. */
+/* A session as the daemon sees it: a worker process, and a control connection that it can outlive
+ * once its channel is open. It stays in the list until its worker has been reaped, so its pid is
+ * never stale. */
 #ifndef VGPU_DAEMON_SESSION_SESSION_H
 #define VGPU_DAEMON_SESSION_SESSION_H
 
@@ -8,7 +8,8 @@
 #include "auth/session_key.h"
 #include "codec/wire/frame.h"
 #include "codec/wire/greeting.h"
-#include "host/daemon/net/connection.h"
+#include "host/daemon/session/history.h"
+#include "host/daemon/session/ipc.h"
 #include "host/daemon/tenant/tenant.h"
 
 #define VGPU_CLIENT_LEFT "the client left"
@@ -22,14 +23,31 @@ enum vgpu_session_state {
     VGPU_SESSION_KILLED,
 };
 
-/* All safe to print. But for the address, it is the client's own word. */
-struct vgpu_client {
-    char address[VGPU_ADDRESS_TEXT_BYTES];
-    char program[VGPU_PROGRAM_BYTES];
-    char machine[96];
-    char pod[VGPU_POD_NAME_BYTES], pod_namespace[VGPU_POD_NAME_BYTES];
-    uint32_t pid;
-    uint64_t started;
+/* How a session reaches its client. net/connection.h implements these, and says what each does. */
+struct vgpu_client_connection;
+struct vgpu_host_session;
+struct vgpu_client_connection_ops {
+    void (*adopt)(struct vgpu_client_connection *connection, struct vgpu_host_session *session);
+    vgpu_status (*send)(struct vgpu_client_connection *connection, uint16_t method,
+                        const ProtobufCMessage *message);
+    void (*dismiss)(struct vgpu_client_connection *connection, Vgpu__Refusal__Reason reason,
+                    const char *text);
+    void (*refuse)(struct vgpu_client_connection *connection, Vgpu__Refusal__Reason reason,
+                   const char *text);
+    void (*destroy)(struct vgpu_client_connection *connection);
+};
+
+struct vgpu_sessions {
+    struct vgpu_tenants *tenants;
+    const struct vgpu_client_connection_ops *connection_ops;
+    TAILQ_HEAD(, vgpu_host_session)
+    list; /* oldest first; each has a worker that is not yet reaped */
+    unsigned worker_count;
+    unsigned session_count, monitor_count; /* those of them that are not ending */
+    uint64_t sessions_started, worker_failures, resumes;
+    bool is_draining; /* no new session is admitted */
+    struct vgpu_history history;
+    struct vgpu_ipc_exports exports;
 };
 
 /* By the host's numbers. */
@@ -40,7 +58,8 @@ struct vgpu_device_list {
 
 struct vgpu_host_session {
     TAILQ_ENTRY(vgpu_host_session) place;
-    struct vgpu_daemon *daemon;
+    struct vgpu_sessions *all;
+    const struct vgpu_machine *machine;
     enum vgpu_session_state state;
     int64_t started, deadline; /* the latter for leaving this state */
     uint64_t number;
@@ -48,10 +67,10 @@ struct vgpu_host_session {
     uint8_t id[VGPU_SESSION_ID_BYTES];
     struct vgpu_session_key key;
     uint8_t liveness_socket_secret[VGPU_SESSION_ID_BYTES];
-    struct vgpu_client_connection *connection,
-        *liveness_socket; /* either may be null, and both are once it is ending */
-    bool resumes, asks_last_end;
-    bool awaits_verdict; /* it ended as its worker did, whose exit status will say why */
+    /* Either may be null, and both are once it is ending. */
+    struct vgpu_client_connection *connection, *liveness_socket;
+    bool asks_last_end;
+    bool awaits_verdict; /* its worker has closed, and its exit status will say why */
     unsigned grace;      /* in seconds, as the client was told */
     uint64_t resume_count;
 
@@ -63,13 +82,11 @@ struct vgpu_host_session {
     Vgpu__Transport transport;
     LIST_HEAD(, vgpu_dialler) diallers;
     int64_t dials_paid_by; /* see dialler.c */
-    LIST_HEAD(, vgpu_ipc_export) exports;
-    unsigned export_count, shared_fd_count;
+    struct vgpu_ipc_exporter exporter;
 
     struct vgpu_tenant *tenant;
-    bool is_monitor;        /* it serves NVML */
-    struct vgpu_seat *seat; /* null for a monitor */
-    LIST_ENTRY(vgpu_host_session) seated;
+    bool is_monitor;                   /* it serves NVML */
+    struct vgpu_seat *seat;            /* null for a monitor */
     struct vgpu_device_list asked_for; /* empty if it takes all of its tenant's */
     uint64_t ram;                      /* its worker's, when last measured */
     uint64_t calls_seen;
@@ -84,19 +101,30 @@ struct vgpu_session_request {
     struct vgpu_tenant *tenant;
     const X509 *certificate;
     const Vgpu__Hello *hello;
+    const char *address; /* the client's */
     uint32_t version;
     struct vgpu_device_list asked_for;
 };
 
+/* Registers with `tenants`, to end sessions that a changed config revokes. Sessions may export up
+ * to `exported_fd_max` descriptors in all. */
+void vgpu_sessions_init(struct vgpu_sessions *sessions, struct vgpu_tenants *tenants,
+                        const struct vgpu_client_connection_ops *connection_ops,
+                        unsigned exported_fd_max);
+
+/* Call vgpu_sessions_end first. It kills the workers that are left. It may be given zeros. */
+void vgpu_sessions_fini(struct vgpu_sessions *sessions);
+
 /* On success the session has adopted `connection`, and will answer its Hello. */
-VGPU_MUST_CHECK vgpu_status vgpu_session_start(struct vgpu_client_connection *connection,
+VGPU_MUST_CHECK vgpu_status vgpu_session_start(struct vgpu_sessions *sessions,
+                                               struct vgpu_client_connection *connection,
                                                const struct vgpu_session_request *request,
                                                struct vgpu_error *error);
 
 /* Whether its tenant may use a Vgpu__Transport. */
 bool vgpu_session_may_use(const struct vgpu_host_session *session, uint32_t transport);
 
-/* Whether its worker may have links to other hosts'. */
+/* Whether its worker may open host links, which connect it to workers on other hosts. */
 bool vgpu_session_may_link(const struct vgpu_host_session *session);
 
 /* Its control connection has broken. */
@@ -105,23 +133,20 @@ void vgpu_session_lose_control(struct vgpu_host_session *session);
 /* Closes its connections and the IPC socket, if that has not happened yet. */
 void vgpu_session_end(struct vgpu_host_session *session, const char *why);
 
-/* The same by the operator's will, of which the client is told. */
+/* The same, when the host or its operator ends it. The client is told why. */
 void vgpu_session_evict(struct vgpu_host_session *session, Vgpu__Refusal__Reason reason,
                         const char *why);
 
-/* `shm` or `tls`; null until a channel has attached. */
+/* The transport's name; null until a channel has attached. */
 const char *vgpu_session_transport(const struct vgpu_host_session *session);
 
-void vgpu_sessions_end(struct vgpu_daemon *daemon);
+/* Ends them all, since the host is stopping. */
+void vgpu_sessions_end(struct vgpu_sessions *sessions);
 
-/* Moves on each session whose deadline is not after `now`, and ends those that have been idle for
- * too long. */
-void vgpu_sessions_expire(struct vgpu_daemon *daemon, int64_t now);
+/* Handles each session whose deadline is not after `now`, and ends those idle for too long. */
+void vgpu_sessions_expire(struct vgpu_sessions *sessions, int64_t now);
 
 /* Reaps one child that has exited, and frees its session; false if there was none. */
-bool vgpu_sessions_reap(struct vgpu_daemon *daemon);
-
-/* Frees the ended sessions whose workers are still there, when the daemon can wait no longer. */
-void vgpu_sessions_abandon(struct vgpu_daemon *daemon);
+bool vgpu_sessions_reap(struct vgpu_sessions *sessions);
 
 #endif

@@ -17,11 +17,11 @@ void vgpu_prefork_init(struct vgpu_prefork *prefork)
         prefork->windows[i] = vgpu_window_areas[i].first;
 }
 
-static void make_room(struct vgpu_daemon *daemon)
+static void make_room(struct vgpu_tenants *tenants)
 {
     size_t count = 0;
     struct vgpu_tenant *tenant, *oldest = NULL;
-    TAILQ_FOREACH (tenant, &daemon->tenants, place) {
+    TAILQ_FOREACH (tenant, &tenants->list, place) {
         if (tenant->prefork.ipc < 0)
             continue;
         count++;
@@ -34,14 +34,13 @@ static void make_room(struct vgpu_daemon *daemon)
 
 void vgpu_prefork_replenish(struct vgpu_tenant *tenant)
 {
-    struct vgpu_daemon *daemon = tenant->daemon;
+    struct vgpu_machine *machine = tenant->all->machine;
     struct vgpu_prefork *prefork = &tenant->prefork;
-    struct vgpu_tenant_spawn arguments;
-    if (prefork->pid || !daemon->config->spare_worker || daemon->stop_deadline ||
-        daemon->is_draining || !tenant->is_declared || !tenant->settings.is_enabled ||
-        !tenant->device_count || vgpu_tenant_spawn_init(&arguments, tenant, NULL) != VGPU_OK)
+    struct vgpu_tenant_spawn spawn;
+    if (prefork->pid || !machine->config->spare_worker || !vgpu_tenant_is_enabled(tenant) ||
+        !tenant->device_count || vgpu_tenant_spawn_init(&spawn, tenant, NULL) != VGPU_OK)
         return;
-    make_room(daemon);
+    make_room(tenant->all);
     Vgpu__Window windows[VGPU_WINDOW_OFFER_MAX], *each[VGPU_WINDOW_OFFER_MAX];
     for (size_t i = 0; i < prefork->window_count; i++) {
         each[i] = &windows[i];
@@ -49,19 +48,17 @@ void vgpu_prefork_replenish(struct vgpu_tenant *tenant)
         windows[i].start = prefork->windows[i].base;
         windows[i].size = prefork->windows[i].size;
     }
-    arguments.arguments.method = VGPU__CONTROL_METHOD__CONTROL_WORKER_PREPARE;
-    arguments.arguments.start.n_windows = prefork->window_count;
-    arguments.arguments.start.windows = each;
-    arguments.arguments.start.host_index = prefork->host_index;
+    spawn.arguments.method = VGPU__CONTROL_METHOD__CONTROL_WORKER_PREPARE;
+    spawn.arguments.start.n_windows = prefork->window_count;
+    spawn.arguments.start.windows = each;
+    spawn.arguments.start.host_index = prefork->host_index;
     prefork->started = vgpu_now();
-    if (vgpu_worker_spawn(&daemon->recipe, &arguments.arguments, &prefork->pid, &prefork->ipc,
-                          NULL))
+    if (vgpu_worker_spawn(&machine->recipe, &spawn.arguments, &prefork->pid, &prefork->ipc, NULL))
         prefork->pid = 0;
-    vgpu_tenant_spawn_fini(&arguments);
+    vgpu_tenant_spawn_fini(&spawn);
 }
 
-/* Whether the offer is the same as the last. Either way, it is what the next prefork worker is made
- * for. */
+/* Whether the client's windows are the same as the last. The next preforked worker gets them. */
 static bool learn(struct vgpu_prefork *prefork, const Vgpu__WorkerStart *start)
 {
     bool is_same =
@@ -100,29 +97,29 @@ void vgpu_prefork_dismiss(struct vgpu_prefork *prefork)
     vgpu_close(&prefork->ipc);
 }
 
-void vgpu_preforks_start(struct vgpu_daemon *daemon)
+void vgpu_preforks_start(struct vgpu_tenants *tenants)
 {
     size_t count = 0;
     struct vgpu_tenant *tenant;
-    TAILQ_FOREACH (tenant, &daemon->tenants, place)
+    TAILQ_FOREACH (tenant, &tenants->list, place)
         count++;
-    TAILQ_FOREACH (tenant, &daemon->tenants, place) {
+    TAILQ_FOREACH (tenant, &tenants->list, place) {
         if (count <= PREFORK_MAX)
             vgpu_prefork_replenish(tenant);
     }
 }
 
-void vgpu_preforks_dismiss(struct vgpu_daemon *daemon)
+void vgpu_preforks_dismiss(struct vgpu_tenants *tenants)
 {
     struct vgpu_tenant *tenant;
-    TAILQ_FOREACH (tenant, &daemon->tenants, place)
+    TAILQ_FOREACH (tenant, &tenants->list, place)
         vgpu_prefork_dismiss(&tenant->prefork);
 }
 
-void vgpu_preforks_reaped(struct vgpu_daemon *daemon, pid_t pid)
+void vgpu_preforks_reaped(struct vgpu_tenants *tenants, pid_t pid)
 {
     struct vgpu_tenant *tenant;
-    TAILQ_FOREACH (tenant, &daemon->tenants, place) {
+    TAILQ_FOREACH (tenant, &tenants->list, place) {
         if (pid == tenant->prefork.pid) {
             tenant->prefork.pid = 0;
             vgpu_close(&tenant->prefork.ipc);
@@ -130,10 +127,10 @@ void vgpu_preforks_reaped(struct vgpu_daemon *daemon, pid_t pid)
     }
 }
 
-pid_t vgpu_preforks_newest(const struct vgpu_daemon *daemon)
+pid_t vgpu_preforks_newest(const struct vgpu_tenants *tenants)
 {
     const struct vgpu_tenant *tenant, *newest = NULL;
-    TAILQ_FOREACH (tenant, &daemon->tenants, place) {
+    TAILQ_FOREACH (tenant, &tenants->list, place) {
         if (tenant->prefork.pid && (!newest || tenant->prefork.started > newest->prefork.started))
             newest = tenant;
     }

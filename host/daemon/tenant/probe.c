@@ -87,13 +87,13 @@ static vgpu_status try_driver(struct vgpu_worker_recipe *recipe, Vgpu__Sandbox *
     arguments.start.session_id = (ProtobufCBinaryData){VGPU_SESSION_ID_BYTES, zeros};
     arguments.start.session_key = (ProtobufCBinaryData){VGPU_SESSION_KEY_BYTES, zeros};
     arguments.start.checks_driver = config->check_driver;
-    Vgpu__Window windows[VGPU_WINDOW_AREA_COUNT], *offers[VGPU_WINDOW_AREA_COUNT];
+    Vgpu__Window windows[VGPU_WINDOW_AREA_COUNT], *each[VGPU_WINDOW_AREA_COUNT];
     for (size_t i = 0; i < VGPU_WINDOW_AREA_COUNT; i++) {
-        vgpu__window__init(offers[i] = &windows[i]);
+        vgpu__window__init(each[i] = &windows[i]);
         windows[i].start = vgpu_window_areas[i].first.base;
         windows[i].size = vgpu_window_areas[i].first.size;
     }
-    arguments.start.windows = offers;
+    arguments.start.windows = each;
     arguments.start.n_windows = VGPU_WINDOW_AREA_COUNT;
     pid_t pid;
     int ipc;
@@ -103,8 +103,8 @@ static vgpu_status try_driver(struct vgpu_worker_recipe *recipe, Vgpu__Sandbox *
     vgpu_status status =
         vgpu_worker_ipc_receive(ipc, vgpu_now() + config->start_timeout * VGPU_SECOND, &answer);
     vgpu_close(&ipc);
-    int64_t patience = status == VGPU_TIMEOUT ? 0 : config->stop_timeout * VGPU_SECOND;
-    status = judge_probe(status, &answer, reap_by(pid, vgpu_now() + patience), config, error);
+    int64_t timeout = status == VGPU_TIMEOUT ? 0 : config->stop_timeout * VGPU_SECOND;
+    status = judge_probe(status, &answer, reap_by(pid, vgpu_now() + timeout), config, error);
     if (status == VGPU_OK) {
         *found = (Vgpu__WorkerReady *)answer.body;
         answer.body = NULL;

@@ -2,14 +2,11 @@
 
 /* A time slice lasts this long before a tenant that has had less can end it. */
 #define SLICE (30 * VGPU_MILLISECOND)
-/* A holder keeps its time slice through a pause this long, as between a synchronize and its next
- * launch.
- */
-#define PATIENCE VGPU_MILLISECOND
+/* A holder keeps its slice through a pause this long, as between a synchronize and a launch. */
+#define PAUSE_MAX VGPU_MILLISECOND
 /* With nobody waiting it keeps it for this long. */
 #define LINGER (100 * VGPU_MILLISECOND)
-/* The next time slice starts after this, even if the last has not drained. Both are then charged.
- */
+/* The next slice starts after this, even if the last has not drained. Both are then charged. */
 #define DRAIN_DEADLINE (250 * VGPU_MILLISECOND)
 /* A tenant counts as a rival for this long after its work drained, */
 #define RIVAL_TIME VGPU_SECOND
@@ -50,7 +47,7 @@ void vgpu_schedule_leave(struct vgpu_schedule *schedule, struct vgpu_claim *clai
 }
 
 /* The one that should have the next time slice, other than the holder. */
-static struct vgpu_claim *first_in_line(const struct vgpu_schedule *schedule)
+static struct vgpu_claim *next_holder(const struct vgpu_schedule *schedule)
 {
     struct vgpu_claim *first = NULL, *claim;
     LIST_FOREACH (claim, &schedule->claims, place) {
@@ -61,8 +58,8 @@ static struct vgpu_claim *first_in_line(const struct vgpu_schedule *schedule)
     return first;
 }
 
-/* `sharers` are the tenants whose work is on the device. One that `excludes` others pays in time
- * slices for the time that it leaves unused. */
+/* `sharers` counts the tenants whose work is on the device. One that `excludes` others is charged
+ * for its whole slice, used or not. */
 static void charge(const struct vgpu_schedule *schedule, struct vgpu_claim *claim, int64_t now,
                    int64_t sharers, bool excludes)
 {
@@ -99,15 +96,16 @@ static void charge_all(struct vgpu_schedule *schedule, int64_t now)
     struct vgpu_claim *claim;
     LIST_FOREACH (claim, &schedule->claims, place)
         sharers += (claim->demand & VGPU_DEMAND_BUSY) != 0;
-    bool has_line = first_in_line(schedule);
+    bool has_waiters = next_holder(schedule);
     LIST_FOREACH (claim, &schedule->claims, place)
-        charge(schedule, claim, now, sharers ? sharers : 1, has_line && claim == schedule->holder);
+        charge(schedule, claim, now, sharers ? sharers : 1,
+               has_waiters && claim == schedule->holder);
 }
 
 static bool slice_is_over(const struct vgpu_schedule *schedule, int64_t now)
 {
-    const struct vgpu_claim *holder = schedule->holder, *next = first_in_line(schedule);
-    if (is_over_cap(holder) || now - holder->active_at >= (next ? PATIENCE : LINGER))
+    const struct vgpu_claim *holder = schedule->holder, *next = next_holder(schedule);
+    if (is_over_cap(holder) || now - holder->active_at >= (next ? PAUSE_MAX : LINGER))
         return true;
     return next && now - schedule->since >= SLICE && next->progress < holder->progress;
 }
@@ -126,7 +124,7 @@ static enum vgpu_schedule_need take_slices(struct vgpu_schedule *schedule, int64
         now - schedule->since < DRAIN_DEADLINE)
         return VGPU_STEP_EACH_TICK;
     schedule->holder = NULL;
-    holder = schedule->holder = first_in_line(schedule);
+    holder = schedule->holder = next_holder(schedule);
     if (holder) {
         holder->gate = VGPU_GATE_OPEN;
         schedule->since = now;

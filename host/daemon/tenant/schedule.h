@@ -1,10 +1,10 @@
-/* Who may launch on one device. This is the policy alone: it has no clock, socket or memory of its
- * own, and host/daemon/tenant/time_slices.h drives it.
+/* Decides which tenant may launch on one device. This is only the policy: it has no clock, socket
+ * or memory of its own, and time_slices.h drives it.
  *
- * A GPU slices its time between processes, so the time that one tenant's work takes says little
- * while another's runs. So one tenant at a time has the time slice, and is charged until its work
- * drains. The next time slice goes to the waiting tenant that has had least for its weight. A
- * tenant with no rival and no cap is free: nothing is timed, and it never waits. */
+ * A GPU multiplexes processes, so the time that one tenant's work takes says little while another's
+ * runs. Therefore one tenant at a time holds the time slice, and is charged until its work drains.
+ * The next slice goes to the waiting tenant that has had least for its weight. A tenant with no
+ * rival and no cap is free: nothing is timed, and it never waits. */
 #ifndef VGPU_DAEMON_TENANT_SCHEDULE_H
 #define VGPU_DAEMON_TENANT_SCHEDULE_H
 
@@ -15,8 +15,8 @@
 
 #define VGPU_SCHEDULE_TICK VGPU_MILLISECOND
 
-/* One tenant's standing on the device. It starts as zeros, and outlasts the tenant's sessions, so
- * that a debt does too. */
+/* One tenant's state on the device. It starts as zeros, and outlasts the tenant's sessions, so that
+ * time used past a cap is not forgotten. */
 struct vgpu_claim {
     /* The caller sets these before each step. */
     unsigned weight, cap;

@@ -15,82 +15,81 @@ static vgpu_status make_cache(const struct vgpu_tenant *tenant, char path[PATH_M
     char name[VGPU_SUBJECT_BYTES + 24];
     long long revoked = tenant->settings.revoked_through;
     snprintf(name, sizeof name, revoked ? "%s+%lld" : "%s", tenant->name, revoked);
-    VGPU_TRY(vgpu_path_join(path, tenant->daemon->config->image_cache, name, error));
+    VGPU_TRY(vgpu_path_join(path, tenant->machine->config->image_cache, name, error));
     return vgpu_folder_make(path, 0700, error);
 }
 
 /* The worker gets only its own tenant's folder. Without one, the session just keeps nothing. */
 static int open_cache(const struct vgpu_tenant *tenant)
 {
-    struct vgpu_daemon *daemon = tenant->daemon;
-    if (!daemon->config->image_cache_size)
+    const struct vgpu_machine *machine = tenant->machine;
+    if (!machine->config->image_cache_size)
         return -1;
     char path[PATH_MAX];
     struct vgpu_error error;
     if (make_cache(tenant, path, &error) == VGPU_OK) {
-        const Vgpu__Sandbox *sandbox = &daemon->recipe.sandbox;
+        const Vgpu__Sandbox *sandbox = &machine->recipe.sandbox;
         int fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
         /* Where this fails, the worker can't become that user either. */
         if (fd >= 0 && sandbox->user && fchown(fd, sandbox->user, sandbox->group) != 0)
             vgpu_log(VGPU_LOG_TRACE, "cannot give %s to the workers' user", path);
         return fd;
     }
-    if (!daemon->has_warned_of_cache)
+    if (!tenant->all->has_warned_of_cache)
         vgpu_log(VGPU_LOG_WARN,
                  "module images are not kept: %s; set image_cache to a folder that "
                  "can be written, or image_cache_size to 0",
                  error.text);
-    daemon->has_warned_of_cache = true;
+    tenant->all->has_warned_of_cache = true;
     return -1;
 }
 
-static void show_devices(struct vgpu_tenant_spawn *arguments, const struct vgpu_daemon *daemon,
+static void show_devices(struct vgpu_tenant_spawn *spawn, const struct vgpu_machine *machine,
                          const uint8_t *devices, size_t count)
 {
-    Vgpu__WorkerStart *start = &arguments->arguments.start;
-    start->devices = arguments->devices;
+    Vgpu__WorkerStart *start = &spawn->arguments.start;
+    start->devices = spawn->devices;
     start->n_devices = count;
-    start->hides_devices = count != daemon->driver->n_devices;
+    start->hides_devices = count != machine->driver->n_devices;
     for (size_t i = 0; i < count; i++) {
-        arguments->devices[i] = daemon->driver->devices[devices[i]];
+        spawn->devices[i] = machine->driver->devices[devices[i]];
         start->hides_devices |= devices[i] != i;
     }
 }
 
-vgpu_status vgpu_tenant_spawn_init(struct vgpu_tenant_spawn *arguments, struct vgpu_tenant *tenant,
+vgpu_status vgpu_tenant_spawn_init(struct vgpu_tenant_spawn *spawn, struct vgpu_tenant *tenant,
                                    struct vgpu_error *error)
 {
-    struct vgpu_daemon *daemon = tenant->daemon;
+    struct vgpu_machine *machine = tenant->all->machine;
     VGPU_TRY(vgpu_tenant_open_account(tenant, error));
-    arguments->sandbox = daemon->recipe.sandbox;
-    if (daemon->driver->has_own_shm) {
-        VGPU_TRY(vgpu_shm_folder_make(&tenant->shm, &arguments->sandbox, error));
-        arguments->sandbox.shm = tenant->shm.path;
+    spawn->sandbox = machine->recipe.sandbox;
+    if (machine->driver->has_own_shm) {
+        VGPU_TRY(vgpu_shm_folder_make(&tenant->shm, &spawn->sandbox, error));
+        spawn->sandbox.shm = tenant->shm.path;
     }
-    vgpu_spawn_arguments_init(&arguments->arguments, &daemon->recipe);
-    arguments->arguments.start.sandbox = &arguments->sandbox;
-    arguments->arguments.account = tenant->account_fd;
-    arguments->arguments.cache = open_cache(tenant);
-    Vgpu__WorkerStart *start = &arguments->arguments.start;
-    start->image_cache_size =
-        arguments->arguments.cache >= 0 ? daemon->config->image_cache_size : 0;
-    start->no_shared_pages = daemon->driver->no_shared_pages;
-    start->no_managed_memory = daemon->driver->no_managed_memory;
-    start->no_meter = daemon->driver->no_meter;
-    show_devices(arguments, daemon, tenant->devices, tenant->device_count);
+    vgpu_spawn_arguments_init(&spawn->arguments, &machine->recipe);
+    spawn->arguments.start.sandbox = &spawn->sandbox;
+    spawn->arguments.account = tenant->account_fd;
+    spawn->arguments.cache = open_cache(tenant);
+    Vgpu__WorkerStart *start = &spawn->arguments.start;
+    start->image_cache_size = spawn->arguments.cache >= 0 ? machine->config->image_cache_size : 0;
+    start->no_shared_pages = machine->driver->no_shared_pages;
+    start->no_managed_memory = machine->driver->no_managed_memory;
+    start->no_meter = machine->driver->no_meter;
+    show_devices(spawn, machine, tenant->devices, tenant->device_count);
     return VGPU_OK;
 }
 
-bool vgpu_tenant_spawn_narrow(struct vgpu_tenant_spawn *arguments, const struct vgpu_tenant *tenant,
+bool vgpu_tenant_spawn_narrow(struct vgpu_tenant_spawn *spawn, const struct vgpu_tenant *tenant,
                               const uint8_t *devices, size_t count)
 {
     if (!count || (count == tenant->device_count && memcmp(devices, tenant->devices, count) == 0))
         return false;
-    show_devices(arguments, tenant->daemon, devices, count);
+    show_devices(spawn, tenant->machine, devices, count);
     return true;
 }
 
-void vgpu_tenant_spawn_fini(struct vgpu_tenant_spawn *arguments)
+void vgpu_tenant_spawn_fini(struct vgpu_tenant_spawn *spawn)
 {
-    vgpu_close(&arguments->arguments.cache);
+    vgpu_close(&spawn->arguments.cache);
 }

@@ -1,4 +1,4 @@
-/* What a worker is told and given because of its tenant. */
+/* The part of a worker's spawn arguments that depends on its tenant. */
 #ifndef VGPU_DAEMON_TENANT_SPAWN_ARGUMENTS_H
 #define VGPU_DAEMON_TENANT_SPAWN_ARGUMENTS_H
 
@@ -11,14 +11,14 @@ struct vgpu_tenant_spawn {
     Vgpu__HostDevice *devices[VGPU_HOST_DEVICE_MAX];
 };
 
-VGPU_MUST_CHECK vgpu_status vgpu_tenant_spawn_init(struct vgpu_tenant_spawn *arguments,
+VGPU_MUST_CHECK vgpu_status vgpu_tenant_spawn_init(struct vgpu_tenant_spawn *spawn,
                                                    struct vgpu_tenant *tenant,
                                                    struct vgpu_error *error);
-void vgpu_tenant_spawn_fini(struct vgpu_tenant_spawn *arguments);
+void vgpu_tenant_spawn_fini(struct vgpu_tenant_spawn *spawn);
 
-/* Shows the worker just these devices, if any are given. True if that changes the order, which then
- * doesn't suit the tenant's prefork worker. */
-bool vgpu_tenant_spawn_narrow(struct vgpu_tenant_spawn *arguments, const struct vgpu_tenant *tenant,
+/* Limits the worker to these devices, if any are given. True if that changes the arguments, so that
+ * the tenant's preforked worker can't be used. */
+bool vgpu_tenant_spawn_narrow(struct vgpu_tenant_spawn *spawn, const struct vgpu_tenant *tenant,
                               const uint8_t *devices, size_t count);
 
 #endif

@@ -9,10 +9,18 @@
 #include "codec/base/socket.h"
 #include "host/daemon/config/device_check.h"
 #include "host/daemon/config/revocations.h"
-#include "host/daemon/session/audit.h"
-#include "host/daemon/session/overuse.h"
-#include "host/daemon/session/session.h"
-#include "host/daemon/tenant/time_slices.h"
+
+static void audit(enum vgpu_log_level level, const char *event, const struct vgpu_tenant *tenant,
+                  const char *message)
+{
+    struct vgpu_log_field fields[] = {{"event", event}, {"tenant", tenant->name}, {0}};
+    vgpu_log_fields(level, fields, "%s", message);
+}
+
+uint64_t vgpu_tenant_ram_limit(const struct vgpu_tenant *tenant)
+{
+    return vgpu_amount_of(tenant->settings.host_memory, tenant->machine->ram_size);
+}
 
 static void publish_limits(const struct vgpu_tenant *tenant)
 {
@@ -24,30 +32,15 @@ static void publish_limits(const struct vgpu_tenant *tenant)
     tenant->account->ram_limit = vgpu_tenant_ram_limit(tenant);
 }
 
-static void end_revoked_sessions(struct vgpu_tenant *tenant)
-{
-    const struct vgpu_tenant_config *settings = &tenant->settings;
-    struct vgpu_host_session *session;
-    TAILQ_FOREACH (session, &tenant->daemon->sessions, place) {
-        if (session->tenant != tenant)
-            continue;
-        if (vgpu_tenant_config_revokes(settings, session->serial, session->certificate_start))
-            vgpu_session_evict(session, VGPU__REFUSAL__REASON__REVOKED,
-                               "its certificate was revoked");
-        else if (!settings->is_enabled)
-            vgpu_session_evict(session, VGPU__REFUSAL__REASON__REVOKED, "its tenant was disabled");
-    }
-}
-
 static void adopt(struct vgpu_tenant *tenant, const struct vgpu_tenant_config *settings)
 {
     const struct vgpu_tenant_config *old = &tenant->settings;
     bool revokes_more = settings->revoked_through > old->revoked_through ||
                         settings->revoked_serial_count > old->revoked_serial_count;
     if (tenant->has_settings && revokes_more)
-        vgpu_audit_tenant(VGPU_LOG_WARN, "revoke", tenant, "certificates were revoked");
-    else if (tenant->daemon->started)
-        vgpu_audit_tenant(VGPU_LOG_INFO, "configure", tenant, "its settings were taken up");
+        audit(VGPU_LOG_WARN, "revoke", tenant, "certificates were revoked");
+    else if (tenant->all->has_loaded)
+        audit(VGPU_LOG_INFO, "configure", tenant, "its settings were taken up");
     bool prefork_suits =
         settings->is_enabled && !revokes_more && settings->device_count == old->device_count &&
         memcmp(settings->devices, old->devices, sizeof old->devices[0] * old->device_count) == 0;
@@ -57,16 +50,17 @@ static void adopt(struct vgpu_tenant *tenant, const struct vgpu_tenant_config *s
     tenant->settings = *settings;
     tenant->has_settings = true;
     tenant->device_count = vgpu_devices_resolve(tenant->name, &tenant->settings,
-                                                tenant->daemon->driver, tenant->devices);
+                                                tenant->machine->driver, tenant->devices);
     publish_limits(tenant);
-    end_revoked_sessions(tenant);
+    if (tenant->all->on_update)
+        tenant->all->on_update(tenant->all->argument, tenant);
 }
 
 static void forget_file(struct vgpu_tenant *tenant)
 {
-    if (tenant->is_declared)
-        vgpu_audit_tenant(VGPU_LOG_INFO, "remove", tenant, "its file is gone");
-    tenant->is_declared = false;
+    if (tenant->has_file)
+        audit(VGPU_LOG_INFO, "remove", tenant, "its file is gone");
+    tenant->has_file = false;
     tenant->fault.text[0] = '\0';
     vgpu_prefork_dismiss(&tenant->prefork);
 }
@@ -75,7 +69,7 @@ static void forget_file(struct vgpu_tenant *tenant)
 static vgpu_status read_file(const struct vgpu_tenant *tenant, const char *path,
                              struct vgpu_tenant_config *settings, struct vgpu_error *error)
 {
-    const char *folder = tenant->daemon->config->folder;
+    const char *folder = tenant->machine->config->folder;
     VGPU_TRY(vgpu_tenant_config_read(settings, path, error));
     VGPU_TRY(vgpu_revocations_recall(settings, folder, tenant->name, error));
     vgpu_revocations_record(settings, folder, tenant->name);
@@ -85,7 +79,7 @@ static vgpu_status read_file(const struct vgpu_tenant *tenant, const char *path,
 static void refresh(struct vgpu_tenant *tenant, bool forced)
 {
     char path[PATH_MAX];
-    if (vgpu_tenant_config_path(path, tenant->daemon->config->folder, tenant->name, NULL) !=
+    if (vgpu_tenant_config_path(path, tenant->machine->config->folder, tenant->name, NULL) !=
         VGPU_OK)
         return;
     struct vgpu_stamp stamp = vgpu_stamp_of(path);
@@ -98,7 +92,7 @@ static void refresh(struct vgpu_tenant *tenant, bool forced)
     if (status != VGPU_SYSTEM && status != VGPU_NO_MEMORY)
         tenant->stamp = stamp;
     if (status == VGPU_OK) {
-        tenant->is_declared = true;
+        tenant->has_file = true;
         tenant->fault.text[0] = '\0';
         adopt(tenant, &settings);
         return;
@@ -112,16 +106,16 @@ static void refresh(struct vgpu_tenant *tenant, bool forced)
         vgpu_log(VGPU_LOG_ERROR, "%s; until then, %s", error.text,
                  tenant->has_settings ? "the tenant keeps its last good settings"
                                       : "the tenant is refused");
-    tenant->is_declared = true;
+    tenant->has_file = true;
     tenant->fault = error;
 }
 
 /* The list is in order of name. The search starts at `hint`, unless that is null or too late. */
-static struct vgpu_tenant *find_or_add(struct vgpu_daemon *daemon, struct vgpu_tenant *hint,
+static struct vgpu_tenant *find_or_add(struct vgpu_tenants *tenants, struct vgpu_tenant *hint,
                                        const char *name)
 {
     struct vgpu_tenant *next =
-        hint && strcmp(hint->name, name) <= 0 ? hint : TAILQ_FIRST(&daemon->tenants);
+        hint && strcmp(hint->name, name) <= 0 ? hint : TAILQ_FIRST(&tenants->list);
     while (next && strcmp(next->name, name) < 0)
         next = TAILQ_NEXT(next, place);
     if (next && strcmp(next->name, name) == 0)
@@ -129,7 +123,8 @@ static struct vgpu_tenant *find_or_add(struct vgpu_daemon *daemon, struct vgpu_t
     struct vgpu_tenant *tenant = calloc(1, sizeof *tenant);
     if (!tenant)
         return NULL;
-    tenant->daemon = daemon;
+    tenant->all = tenants;
+    tenant->machine = tenants->machine;
     tenant->account_fd = -1;
     snprintf(tenant->name, sizeof tenant->name, "%s", name);
     vgpu_tenant_config_init(&tenant->settings);
@@ -137,13 +132,13 @@ static struct vgpu_tenant *find_or_add(struct vgpu_daemon *daemon, struct vgpu_t
     if (next)
         TAILQ_INSERT_BEFORE(next, tenant, place);
     else
-        TAILQ_INSERT_TAIL(&daemon->tenants, tenant, place);
+        TAILQ_INSERT_TAIL(&tenants->list, tenant, place);
     return tenant;
 }
 
 static void destroy(struct vgpu_tenant *tenant)
 {
-    TAILQ_REMOVE(&tenant->daemon->tenants, tenant, place);
+    TAILQ_REMOVE(&tenant->all->list, tenant, place);
     vgpu_prefork_dismiss(&tenant->prefork);
     vgpu_shm_folder_remove(&tenant->shm);
     vgpu_account_unmap(tenant->account);
@@ -154,49 +149,59 @@ static void destroy(struct vgpu_tenant *tenant)
 
 /* Names come in the list's own order, so each is found a step after the last. */
 struct listing {
-    struct vgpu_daemon *daemon;
+    struct vgpu_tenants *tenants;
     struct vgpu_tenant *last;
 };
 
 static void note_name(void *argument, const char *name)
 {
     struct listing *listing = argument;
-    listing->last = find_or_add(listing->daemon, listing->last, name);
+    listing->last = find_or_add(listing->tenants, listing->last, name);
 }
 
-void vgpu_tenants_refresh(struct vgpu_daemon *daemon, bool forced)
+void vgpu_tenants_refresh(struct vgpu_tenants *tenants, bool forced)
 {
     struct vgpu_error error;
-    struct listing listing = {.daemon = daemon};
-    if (vgpu_tenant_configs_list(daemon->config->folder, note_name, &listing, &error) && forced)
+    struct listing listing = {.tenants = tenants};
+    if (vgpu_tenant_configs_list(tenants->machine->config->folder, note_name, &listing, &error) &&
+        forced)
         vgpu_log(VGPU_LOG_ERROR, "%s", error.text);
-    for (struct vgpu_tenant *tenant = TAILQ_FIRST(&daemon->tenants), *next; tenant; tenant = next) {
+    for (struct vgpu_tenant *tenant = TAILQ_FIRST(&tenants->list), *next; tenant; tenant = next) {
         next = TAILQ_NEXT(tenant, place);
         refresh(tenant, forced);
         if (tenant->worker_count || tenant->prefork.pid)
             continue;
         vgpu_shm_folder_remove(&tenant->shm);
-        if (!tenant->is_declared)
+        if (!tenant->has_file)
             destroy(tenant);
     }
-    vgpu_time_slices_step(daemon);
+    vgpu_time_slices_step(&tenants->time_slices);
+    tenants->has_loaded = true;
 }
 
-struct vgpu_tenant *vgpu_tenant_find(struct vgpu_daemon *daemon, const char *name)
+struct vgpu_tenant *vgpu_tenant_find(struct vgpu_tenants *tenants, const char *name)
 {
     char path[PATH_MAX];
-    if (vgpu_tenant_config_path(path, daemon->config->folder, name, NULL) != VGPU_OK ||
+    if (vgpu_tenant_config_path(path, tenants->machine->config->folder, name, NULL) != VGPU_OK ||
         !vgpu_stamp_of(path).inode)
         return NULL;
-    struct vgpu_tenant *tenant = find_or_add(daemon, NULL, name);
+    struct vgpu_tenant *tenant = find_or_add(tenants, NULL, name);
     if (tenant)
         refresh(tenant, false);
-    return tenant && tenant->is_declared ? tenant : NULL;
+    return tenant && tenant->has_file ? tenant : NULL;
 }
 
-void vgpu_tenants_destroy(struct vgpu_daemon *daemon)
+vgpu_status vgpu_tenants_init(struct vgpu_tenants *tenants, struct vgpu_machine *machine)
 {
-    for (struct vgpu_tenant *tenant = TAILQ_FIRST(&daemon->tenants), *next; tenant; tenant = next) {
+    *tenants = (struct vgpu_tenants){.machine = machine};
+    TAILQ_INIT(&tenants->list);
+    return vgpu_time_slices_init(&tenants->time_slices, machine);
+}
+
+void vgpu_tenants_fini(struct vgpu_tenants *tenants)
+{
+    vgpu_time_slices_fini(&tenants->time_slices);
+    for (struct vgpu_tenant *tenant = TAILQ_FIRST(&tenants->list), *next; tenant; tenant = next) {
         next = TAILQ_NEXT(tenant, place);
         destroy(tenant);
     }
@@ -213,9 +218,9 @@ vgpu_status vgpu_tenant_open_account(struct vgpu_tenant *tenant, struct vgpu_err
     return VGPU_OK;
 }
 
-vgpu_status vgpu_tenant_seat(struct vgpu_host_session *session, struct vgpu_error *error)
+vgpu_status vgpu_tenant_take_seat(struct vgpu_tenant *tenant, struct vgpu_seat **seat,
+                                  struct vgpu_error *error)
 {
-    struct vgpu_tenant *tenant = session->tenant;
     if (vgpu_tenant_open_account(tenant, error) != VGPU_OK || !tenant->account)
         return VGPU_SYSTEM;
     uint32_t number = 0;
@@ -225,32 +230,27 @@ vgpu_status vgpu_tenant_seat(struct vgpu_host_session *session, struct vgpu_erro
         return vgpu_fail(error, VGPU_DENIED, "a tenant can have at most %d sessions on a host",
                          VGPU_SEAT_MAX);
     tenant->seat_is_taken[number] = true;
-    struct vgpu_seat *seat = session->seat = &tenant->account->seats[number];
-    seat->client_pid = session->client.pid;
-    snprintf(seat->program, sizeof seat->program, "%s", session->client.program);
-    seat->session = session->number;
+    *seat = &tenant->account->seats[number];
     if (tenant->account->seat_count <= number)
         tenant->account->seat_count = number + 1;
-    if (LIST_EMPTY(&tenant->seated))
-        vgpu_time_slices_join(tenant);
-    LIST_INSERT_HEAD(&tenant->seated, session, seated);
+    if (!tenant->seat_count)
+        vgpu_time_slices_join(&tenant->all->time_slices, tenant);
+    if (tenant->seat_count <= number)
+        tenant->seat_count = number + 1;
     return VGPU_OK;
 }
 
-void vgpu_tenant_unseat(struct vgpu_host_session *session)
+void vgpu_tenant_release_seat(struct vgpu_tenant *tenant, struct vgpu_seat *seat)
 {
-    struct vgpu_tenant *tenant = session->tenant;
-    if (!session->seat)
-        return;
-    vgpu_time_slices_step(tenant->daemon); /* to charge its last work */
-    vgpu_seat_clear(tenant->account, session->seat);
-    tenant->seat_is_taken[session->seat - tenant->account->seats] = false;
-    tenant->account->leaving -= session->state >= VGPU_SESSION_ENDING;
-    session->seat = NULL;
-    LIST_REMOVE(session, seated);
-    if (LIST_EMPTY(&tenant->seated))
-        vgpu_time_slices_leave(tenant);
-    vgpu_time_slices_step(tenant->daemon);
+    struct vgpu_time_slices *slices = &tenant->all->time_slices;
+    vgpu_time_slices_step(slices); /* to charge its last work */
+    vgpu_seat_clear(tenant->account, seat);
+    tenant->seat_is_taken[seat - tenant->account->seats] = false;
+    while (tenant->seat_count && !tenant->seat_is_taken[tenant->seat_count - 1])
+        tenant->seat_count--;
+    if (!tenant->seat_count)
+        vgpu_time_slices_leave(slices, tenant);
+    vgpu_time_slices_step(slices);
 }
 
 uint64_t vgpu_tenant_held(const struct vgpu_tenant *tenant, unsigned resource)
@@ -258,11 +258,11 @@ uint64_t vgpu_tenant_held(const struct vgpu_tenant *tenant, unsigned resource)
     return tenant->account ? vgpu_account_held(tenant->account, resource) : 0;
 }
 
-unsigned vgpu_tenants_count_enabled(const struct vgpu_daemon *daemon)
+unsigned vgpu_tenants_count_enabled(const struct vgpu_tenants *tenants)
 {
     unsigned count = 0;
     const struct vgpu_tenant *tenant;
-    TAILQ_FOREACH (tenant, &daemon->tenants, place)
+    TAILQ_FOREACH (tenant, &tenants->list, place)
         count += vgpu_tenant_is_enabled(tenant);
     return count;
 }

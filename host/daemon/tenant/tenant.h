@@ -1,23 +1,36 @@
-/* The tenants of a running host, kept in step with their configs. A tenant is known by the
- * common name of its certificate. One whose file turns bad keeps its last good settings. */
+/* The tenants of a running host, kept in step with their config files. A tenant is known by the
+ * common name of its certificate. If its file turns bad, it keeps its last good settings. */
 #ifndef VGPU_DAEMON_TENANT_TENANT_H
 #define VGPU_DAEMON_TENANT_TENANT_H
 
+#include "host/daemon/config/stamp.h"
 #include "host/daemon/config/tenant_config.h"
-#include "host/daemon/daemon.h"
+#include "host/daemon/tenant/machine.h"
 #include "host/daemon/tenant/prefork.h"
+#include "host/daemon/tenant/schedule.h"
 #include "host/daemon/tenant/shm_folder.h"
+#include "host/daemon/tenant/time_slices.h"
 
-struct vgpu_host_session;
+struct vgpu_tenants {
+    struct vgpu_machine *machine;
+    TAILQ_HEAD(, vgpu_tenant) list; /* in order of name */
+    struct vgpu_time_slices time_slices;
+    bool has_loaded; /* the files have been read once, so later changes are logged */
+    bool has_warned_of_cache;
+    /* If not null, it is called each time a tenant's settings have been read. */
+    void (*on_update)(void *argument, struct vgpu_tenant *tenant);
+    void *argument;
+};
 
 struct vgpu_tenant {
     TAILQ_ENTRY(vgpu_tenant) place;
-    struct vgpu_daemon *daemon;
+    struct vgpu_tenants *all;
+    const struct vgpu_machine *machine;
     char name[VGPU_SUBJECT_BYTES];
 
     struct vgpu_stamp stamp;
-    bool is_declared;        /* it has a file */
-    bool has_settings;       /* which has been good */
+    bool has_file;
+    bool has_settings;       /* its file has been good at some time */
     struct vgpu_error fault; /* empty if it is good now */
     struct vgpu_tenant_config settings;
     uint8_t devices[VGPU_HOST_DEVICE_MAX]; /* the host's numbers, in the tenant's order */
@@ -26,7 +39,7 @@ struct vgpu_tenant {
     struct vgpu_account *account; /* null until it has had a worker */
     int account_fd;
     bool seat_is_taken[VGPU_SEAT_MAX];
-    LIST_HEAD(, vgpu_host_session) seated;
+    uint32_t seat_count; /* one past the last seat that is taken */
     struct vgpu_claim claims[VGPU_HOST_DEVICE_MAX];
     struct vgpu_prefork prefork;
     struct vgpu_shm_folder shm;
@@ -40,33 +53,39 @@ struct vgpu_tenant {
     int64_t next_warning;
 };
 
-/* Takes up the configs that have changed, or all of them if `forced`, and ends the sessions
- * that they revoke. */
-void vgpu_tenants_refresh(struct vgpu_daemon *daemon, bool forced);
+/* Reads no file yet. `fini` may follow a failure or be given zeros, once no session is left. */
+VGPU_MUST_CHECK vgpu_status vgpu_tenants_init(struct vgpu_tenants *tenants,
+                                              struct vgpu_machine *machine);
+void vgpu_tenants_fini(struct vgpu_tenants *tenants);
 
-/* Looks at its file first. Null unless it has one. */
-struct vgpu_tenant *vgpu_tenant_find(struct vgpu_daemon *daemon, const char *name);
+/* Reads the config files that have changed, or all of them if `forced`. */
+void vgpu_tenants_refresh(struct vgpu_tenants *tenants, bool forced);
 
-/* Once no session is left. */
-void vgpu_tenants_destroy(struct vgpu_daemon *daemon);
+/* Reads the tenant's file first, if that has changed. Null unless it has one. */
+struct vgpu_tenant *vgpu_tenant_find(struct vgpu_tenants *tenants, const char *name);
 
+/* Makes its account, unless it has one. */
 VGPU_MUST_CHECK vgpu_status vgpu_tenant_open_account(struct vgpu_tenant *tenant,
                                                      struct vgpu_error *error);
 
-/* Gives the session a seat in that account, and takes it back once its worker is gone. */
-VGPU_MUST_CHECK vgpu_status vgpu_tenant_seat(struct vgpu_host_session *session,
-                                             struct vgpu_error *error);
-void vgpu_tenant_unseat(struct vgpu_host_session *session);
+/* Takes a seat in that account for a session. Release it once the session's worker has exited. */
+VGPU_MUST_CHECK vgpu_status vgpu_tenant_take_seat(struct vgpu_tenant *tenant,
+                                                  struct vgpu_seat **seat,
+                                                  struct vgpu_error *error);
+void vgpu_tenant_release_seat(struct vgpu_tenant *tenant, struct vgpu_seat *seat);
+
+/* Its host_memory, in bytes. */
+uint64_t vgpu_tenant_ram_limit(const struct vgpu_tenant *tenant);
 
 /* What its sessions hold of a resource. */
 uint64_t vgpu_tenant_held(const struct vgpu_tenant *tenant, unsigned resource);
 
 static inline bool vgpu_tenant_is_enabled(const struct vgpu_tenant *tenant)
 {
-    return tenant->is_declared && tenant->has_settings && tenant->settings.is_enabled;
+    return tenant->has_file && tenant->has_settings && tenant->settings.is_enabled;
 }
 
-unsigned vgpu_tenants_count_enabled(const struct vgpu_daemon *daemon);
+unsigned vgpu_tenants_count_enabled(const struct vgpu_tenants *tenants);
 
 /* Whether it may use the device, or still does. */
 bool vgpu_tenant_concerns(const struct vgpu_tenant *tenant, unsigned device);

@@ -1,36 +1,38 @@
 #include "host/daemon/tenant/time_slices.h"
 
-#include "host/daemon/session/session.h"
+#include "host/daemon/tenant/tenant.h"
 
-static void on_timer(evutil_socket_t fd, short what, void *daemon)
+static void on_timer(evutil_socket_t fd, short what, void *slices)
 {
     (void)fd, (void)what;
-    vgpu_time_slices_step(daemon);
+    vgpu_time_slices_step(slices);
 }
 
-vgpu_status vgpu_time_slices_init(struct vgpu_daemon *daemon)
+vgpu_status vgpu_time_slices_init(struct vgpu_time_slices *slices,
+                                  const struct vgpu_machine *machine)
 {
-    daemon->slice_timer = evtimer_new(daemon->events, on_timer, daemon);
-    return daemon->slice_timer ? VGPU_OK : VGPU_NO_MEMORY;
+    *slices = (struct vgpu_time_slices){.device_count = machine->driver->n_devices};
+    slices->timer = evtimer_new(machine->events, on_timer, slices);
+    return slices->timer ? VGPU_OK : VGPU_NO_MEMORY;
 }
 
-void vgpu_time_slices_fini(struct vgpu_daemon *daemon)
+void vgpu_time_slices_fini(struct vgpu_time_slices *slices)
 {
-    if (daemon->slice_timer)
-        event_free(daemon->slice_timer);
-    daemon->slice_timer = NULL;
+    if (slices->timer)
+        event_free(slices->timer);
+    slices->timer = NULL;
 }
 
-void vgpu_time_slices_join(struct vgpu_tenant *tenant)
+void vgpu_time_slices_join(struct vgpu_time_slices *slices, struct vgpu_tenant *tenant)
 {
-    for (size_t i = 0; i < tenant->daemon->driver->n_devices; i++)
-        vgpu_schedule_join(&tenant->daemon->schedules[i], &tenant->claims[i]);
+    for (size_t i = 0; i < slices->device_count; i++)
+        vgpu_schedule_join(&slices->schedules[i], &tenant->claims[i]);
 }
 
-void vgpu_time_slices_leave(struct vgpu_tenant *tenant)
+void vgpu_time_slices_leave(struct vgpu_time_slices *slices, struct vgpu_tenant *tenant)
 {
-    for (size_t i = 0; i < tenant->daemon->driver->n_devices; i++) {
-        vgpu_schedule_leave(&tenant->daemon->schedules[i], &tenant->claims[i]);
+    for (size_t i = 0; i < slices->device_count; i++) {
+        vgpu_schedule_leave(&slices->schedules[i], &tenant->claims[i]);
         tenant->account->gates[i] = VGPU_GATE_CLOSED;
     }
 }
@@ -46,9 +48,10 @@ static void observe(struct vgpu_claim *claim, size_t device)
     claim->weight = tenant->settings.weight;
     claim->cap = tenant->settings.cap;
     claim->demand = 0;
-    const struct vgpu_host_session *session;
-    LIST_FOREACH (session, &tenant->seated, seated)
-        claim->demand |= session->seat->demand[device];
+    for (uint32_t i = 0; i < tenant->seat_count; i++) {
+        if (tenant->seat_is_taken[i])
+            claim->demand |= tenant->account->seats[i].demand[device];
+    }
     claim->busy_nanoseconds = tenant->account->busy_nanoseconds[device];
 }
 
@@ -59,10 +62,10 @@ static void publish(struct vgpu_claim *claim, size_t device)
     if (tenant->account->gates[device] == claim->gate)
         return;
     tenant->account->gates[device] = (uint8_t)claim->gate;
-    const struct vgpu_host_session *session;
-    LIST_FOREACH (session, &tenant->seated, seated) {
-        if (session->seat->demand[device] & VGPU_DEMAND_WANTS)
-            vgpu_seat_ring(session->seat);
+    for (uint32_t i = 0; i < tenant->seat_count; i++) {
+        struct vgpu_seat *seat = &tenant->account->seats[i];
+        if (tenant->seat_is_taken[i] && seat->demand[device] & VGPU_DEMAND_WANTS)
+            vgpu_seat_ring(seat);
     }
 }
 
@@ -80,12 +83,12 @@ static enum vgpu_schedule_need step(struct vgpu_schedule *schedule, size_t devic
     return need;
 }
 
-void vgpu_time_slices_step(struct vgpu_daemon *daemon)
+void vgpu_time_slices_step(struct vgpu_time_slices *slices)
 {
     static const struct timeval TICK = {.tv_usec = VGPU_SCHEDULE_TICK / VGPU_MICROSECOND};
     bool ticks = false;
-    for (size_t i = 0; i < daemon->driver->n_devices; i++)
-        ticks |= step(&daemon->schedules[i], i) == VGPU_STEP_EACH_TICK;
-    if (ticks && daemon->slice_timer)
-        evtimer_add(daemon->slice_timer, &TICK);
+    for (size_t i = 0; i < slices->device_count; i++)
+        ticks |= step(&slices->schedules[i], i) == VGPU_STEP_EACH_TICK;
+    if (ticks && slices->timer)
+        evtimer_add(slices->timer, &TICK);
 }

@@ -3,16 +3,28 @@
 #ifndef VGPU_DAEMON_TENANT_TIME_SLICES_H
 #define VGPU_DAEMON_TENANT_TIME_SLICES_H
 
-#include "host/daemon/tenant/tenant.h"
+#include "host/daemon/tenant/machine.h"
+#include "host/daemon/tenant/schedule.h"
 
-VGPU_MUST_CHECK vgpu_status vgpu_time_slices_init(struct vgpu_daemon *daemon);
-void vgpu_time_slices_fini(struct vgpu_daemon *daemon);
+struct vgpu_tenant;
 
-/* With its first seat, and after its last. */
-void vgpu_time_slices_join(struct vgpu_tenant *tenant);
-void vgpu_time_slices_leave(struct vgpu_tenant *tenant);
+struct vgpu_time_slices {
+    size_t device_count;
+    struct vgpu_schedule schedules[VGPU_HOST_DEVICE_MAX];
+    struct event *timer;
+};
 
-/* Call it when demand or settings have changed, and now and then. It times itself while need be. */
-void vgpu_time_slices_step(struct vgpu_daemon *daemon);
+/* `fini` may follow a failure, or be given zeros. */
+VGPU_MUST_CHECK vgpu_status vgpu_time_slices_init(struct vgpu_time_slices *slices,
+                                                  const struct vgpu_machine *machine);
+void vgpu_time_slices_fini(struct vgpu_time_slices *slices);
+
+/* A tenant joins when it takes its first seat, and leaves when it releases its last. */
+void vgpu_time_slices_join(struct vgpu_time_slices *slices, struct vgpu_tenant *tenant);
+void vgpu_time_slices_leave(struct vgpu_time_slices *slices, struct vgpu_tenant *tenant);
+
+/* Call it when demand or settings change, and now and then. Under contention it sets its own timer.
+ */
+void vgpu_time_slices_step(struct vgpu_time_slices *slices);
 
 #endif

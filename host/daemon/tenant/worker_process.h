@@ -43,8 +43,8 @@ struct vgpu_spawn_arguments {
 void vgpu_spawn_arguments_init(struct vgpu_spawn_arguments *arguments,
                                struct vgpu_worker_recipe *recipe);
 
-/* Starts a worker and sends it the order. The caller closes `*ipc`, which tells the worker to
- * exit, and reaps `*pid`. */
+/* Starts a worker and sends it its first message. The caller closes `*ipc`, which tells the worker
+ * to exit, and reaps `*pid`. */
 VGPU_MUST_CHECK vgpu_status vgpu_worker_spawn(const struct vgpu_worker_recipe *recipe,
                                               const struct vgpu_spawn_arguments *arguments,
                                               pid_t *pid, int *ipc, struct vgpu_error *error);

@@ -6,7 +6,7 @@
 #include <openssl/types.h>
 #include <pthread.h>
 
-#include "stub/placement/options.h"
+#include "stub/cli/sidecar/options.h"
 
 struct identity {
     const struct sidecar_options *options;

@@ -5,10 +5,10 @@
 
 #include "codec/base/log.h"
 #include "codec/base/text.h"
-#include "stub/placement/poll_hosts.h"
+#include "stub/cli/sidecar/saved_choice.h"
 
-/* To look up names and ask hosts. It leaves a probe that waits for 10 s time to spare. */
-#define POLL_PATIENCE (5 * VGPU_SECOND)
+/* To look up names and ask hosts. It leaves a probe that waits for 10 s some time left. */
+#define POLL_TIMEOUT (5 * VGPU_SECOND)
 
 /* The placement as one thread last saw it. */
 struct view {
@@ -82,8 +82,9 @@ static void end_asking(struct placement *placement, const struct view *view, boo
 static struct poll_request poll_for(struct placement *placement, SSL_CTX *context,
                                     const struct view *view, int64_t deadline)
 {
-    int64_t soon = vgpu_now() + POLL_PATIENCE;
-    return (struct poll_request){.options = placement->options,
+    int64_t soon = vgpu_now() + POLL_TIMEOUT;
+    return (struct poll_request){.settings = &placement->options->settings,
+                                 .requirements = &placement->options->requirements,
                                  .context = context,
                                  .deadline = deadline < soon ? deadline : soon,
                                  .former = view->has_served ? &view->choice : NULL};
@@ -94,7 +95,7 @@ struct attempt {
     SSL_CTX *context;
     const struct hello_request *hello_request;
     struct view view;
-    struct uplink *uplink;
+    struct host_connection *connection;
 };
 
 static vgpu_status try_choice(struct attempt *attempt, struct vgpu_error *error)
@@ -113,17 +114,18 @@ static vgpu_status try_choice(struct attempt *attempt, struct vgpu_error *error)
     hello.pod_namespace = (char *)options->pod_namespace;
     struct hello_request hello_request = *attempt->hello_request;
     hello_request.hello = &hello;
-    vgpu_status status = uplink_init(attempt->uplink, options, attempt->context, &choice->host,
-                                     &hello_request, error);
+    vgpu_status status =
+        host_connection_init(attempt->connection, &options->settings, attempt->context,
+                             &choice->host, &hello_request, error);
     end_asking(attempt->placement, &attempt->view, status == VGPU_OK);
     if (status != VGPU_OK)
-        uplink_fini(attempt->uplink);
+        host_connection_fini(attempt->connection);
     return status;
 }
 
-static bool was_refused_as(const struct uplink *uplink, Vgpu__Refusal__Reason reason)
+static bool was_refused_as(const struct host_connection *connection, Vgpu__Refusal__Reason reason)
 {
-    return uplink->was_refused && uplink->reason == reason;
+    return connection->was_refused && connection->reason == reason;
 }
 
 /* A host must fail twice to lose a pod, since one lost connection says little. */
@@ -156,20 +158,21 @@ static vgpu_status open_session(struct attempt *attempt, struct vgpu_error *erro
     vgpu_status status = try_choice(attempt, error);
     if (status == VGPU_OK || vgpu_now() >= attempt->hello_request->deadline)
         return status;
-    /* A host whose driver is broken still offers its devices. */
-    bool is_broken = was_refused_as(attempt->uplink, VGPU__REFUSAL__REASON__DRIVER);
+    /* A host whose driver is broken still lists its devices. */
+    bool is_broken = was_refused_as(attempt->connection, VGPU__REFUSAL__REASON__DRIVER);
     if (is_broken || !still_holds(attempt))
         VGPU_TRY(choose(attempt, is_broken, error));
     status = try_choice(attempt, error);
-    bool may_mend = !attempt->uplink->was_refused ||
-                    was_refused_as(attempt->uplink, VGPU__REFUSAL__REASON__DRAINING);
-    return status != VGPU_OK && may_mend ? VGPU_NOT_FOUND : status;
+    bool may_recover = !attempt->connection->was_refused ||
+                       was_refused_as(attempt->connection, VGPU__REFUSAL__REASON__DRAINING);
+    return status != VGPU_OK && may_recover ? VGPU_NOT_FOUND : status;
 }
 
 vgpu_status placement_open(struct placement *placement, const struct hello_request *hello_request,
-                           struct uplink *uplink, struct host *host, struct vgpu_error *error)
+                           struct host_connection *connection, struct host *host,
+                           struct vgpu_error *error)
 {
-    struct attempt attempt = {placement, .hello_request = hello_request, .uplink = uplink};
+    struct attempt attempt = {placement, .hello_request = hello_request, .connection = connection};
     VGPU_TRY(identity_get(&placement->identity, &attempt.context, error));
     look(placement, &attempt.view);
     vgpu_status status = open_session(&attempt, error);

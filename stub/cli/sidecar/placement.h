@@ -5,7 +5,7 @@
 #define VGPU_SIDECAR_PLACEMENT_H
 
 #include "stub/cli/sidecar/identity.h"
-#include "stub/placement/choice.h"
+#include "stub/placement/poll_hosts.h"
 
 struct verdict {
     bool is_ready;
@@ -28,11 +28,11 @@ struct placement {
 /* It lasts until the process exits. */
 void placement_init(struct placement *placement, const struct sidecar_options *options);
 
-/* Has the Hello welcomed by the pod's host, and says where that is. After a failure `uplink` needs
- * no `fini`, and VGPU_DENIED means that waiting is unlikely to help. */
+/* Gets a session for the Hello from the pod's host, and says which that is. After a failure
+ * `connection` needs no `fini`, and VGPU_DENIED means that waiting is unlikely to help. */
 VGPU_MUST_CHECK vgpu_status placement_open(struct placement *placement,
                                            const struct hello_request *hello_request,
-                                           struct uplink *uplink, struct host *host,
+                                           struct host_connection *connection, struct host *host,
                                            struct vgpu_error *error);
 
 /* Asks the hosts, and logs a verdict that differs from the last. */

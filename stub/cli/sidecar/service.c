@@ -19,11 +19,11 @@
 #include "codec/base/log.h"
 #include "codec/base/rlimit.h"
 #include "codec/base/thread.h"
-#include "stub/cli/sidecar/caller.h"
+#include "stub/cli/sidecar/connection.h"
 #include "stub/cli/sidecar/stub_copy.h"
 
 enum {
-    CALLER_MAX = 1024,
+    CONNECTION_MAX = 1024,
     HTTP_TIMEOUT_SECONDS = 10,
     WATCH_MILLISECONDS = 500,
     ACCEPT_PAUSE_MILLISECONDS = 100,
@@ -41,7 +41,7 @@ struct service {
     struct event *signals[VGPU_COUNT(SIGNALS)];
     struct evconnlistener *listener, *health;
     struct vgpu_http http;
-    atomic_uint caller_count;
+    atomic_uint connection_count;
 };
 
 struct call {
@@ -61,8 +61,8 @@ static bool start_thread(const char *name, void *(*run)(void *), void *argument)
 static void *serve_call(void *argument)
 {
     struct call *call = argument;
-    caller_serve(&call->service->placement, call->fd);
-    call->service->caller_count--;
+    connection_serve(&call->service->placement, call->fd);
+    call->service->connection_count--;
     free(call);
     return NULL;
 }
@@ -72,14 +72,14 @@ static void on_accept(struct evconnlistener *listener, evutil_socket_t fd, struc
 {
     (void)listener, (void)address, (void)size;
     struct service *service = argument;
-    struct call *call = service->caller_count++ < CALLER_MAX ? malloc(sizeof *call) : NULL;
+    struct call *call = service->connection_count++ < CONNECTION_MAX ? malloc(sizeof *call) : NULL;
     if (call) {
         *call = (struct call){service, fd};
-        if (start_thread("vgpu-caller", serve_call, call))
+        if (start_thread("vgpu-program", serve_call, call))
             return;
     }
-    vgpu_log(VGPU_LOG_WARN, "turned a program away, with %u connected and room for at most %d",
-             --service->caller_count, CALLER_MAX);
+    vgpu_log(VGPU_LOG_WARN, "refused a program, with %u connected and room for at most %d",
+             --service->connection_count, CONNECTION_MAX);
     free(call);
     close(fd);
 }

@@ -1,10 +1,12 @@
 #include "tests/e2e/harness/channel.h"
 
+#include <openssl/ssl.h>
 #include <unistd.h>
 
 #include "auth/session_key.h"
 #include "codec/base/address.h"
 #include "codec/base/socket.h"
+#include "codec/transport/resumable.h"
 #include "codec/wire/objects.h"
 #include "proto/cuda.pb-c.h"
 #include "tests/compat/conversation.h"
@@ -18,9 +20,11 @@ static void release_channel(void *argument)
 }
 
 /* Spelled out as docs/protocol.md has it. */
-static void greet(int fd, const Vgpu__Welcome *welcome, Vgpu__Transport transport)
+static void greet(int fd, const Vgpu__Welcome *welcome, Vgpu__Transport transport,
+                  Vgpu__Purpose purpose)
 {
-    uint8_t greeting[32] = {'V', 'G', 'P', 'U', 'C', 'H', 'A', 'N', [8] = 2, [12] = transport};
+    uint8_t greeting[32] = {
+        'V', 'G', 'P', 'U', 'C', 'H', 'A', 'N', [8] = 2, [12] = transport, [14] = purpose};
     memcpy(greeting + 16, welcome->session_id.data, 16);
     wire_send(fd, greeting, sizeof greeting);
 }
@@ -34,7 +38,7 @@ struct vgpu_channel *channel_open(const struct host *host, const Vgpu__Welcome *
                  : dup(wire_connect(host->address));
     cr_assert_geq(fd, 0);
     vgpu_tcp_tune(fd, 60);
-    greet(fd, welcome, transport);
+    greet(fd, welcome, transport, VGPU__PURPOSE__PURPOSE_CHANNEL);
     struct vgpu_session_key key;
     memcpy(key.bytes, welcome->session_key.data, sizeof key.bytes);
     SSL *proof;
@@ -52,6 +56,34 @@ struct vgpu_channel *channel_start(const struct host *host, Vgpu__Transport tran
 {
     SSL *control = wire_log_in(host, wire_connect(host->address));
     return channel_open(host, wire_open_session(control, "test"), transport);
+}
+
+static void release_tls(void *tls)
+{
+    SSL_free(tls);
+}
+
+SSL *channel_open_heartbeats(const struct host *host, const Vgpu__Welcome *welcome)
+{
+    int64_t deadline = vgpu_now() + PATIENCE;
+    int fd = wire_connect(host->address);
+    greet(fd, welcome, VGPU__TRANSPORT__TRANSPORT_TLS, VGPU__PURPOSE__PURPOSE_HEARTBEAT);
+    uint8_t answer[VGPU_FRAME_HEADER_BYTES];
+    cr_assert_eq(vgpu_socket_receive(fd, answer, sizeof answer, deadline), VGPU_OK);
+    cr_assert(vgpu_control_is_bare(answer, sizeof answer, VGPU__CONTROL_METHOD__CONTROL_PROCEED));
+    struct vgpu_session_key key;
+    memcpy(key.bytes, welcome->session_key.data, sizeof key.bytes);
+    SSL *tls;
+    cr_assert_eq(vgpu_session_key_connect(&key, fd, deadline, &tls), VGPU_OK);
+    return keep(tls, release_tls);
+}
+
+void channel_acknowledge(const struct vgpu_channel *channel, SSL *heartbeats)
+{
+    struct vgpu_heartbeat heartbeat = vgpu_resumable_heartbeat(channel->transport->stream);
+    heartbeat.attempt = 1;
+    cr_assert_eq(vgpu_tls_send(heartbeats, &heartbeat, sizeof heartbeat, vgpu_now() + PATIENCE),
+                 VGPU_OK);
 }
 
 struct vgpu_outgoing channel_call(uint16_t method, const ProtobufCMessage *request)

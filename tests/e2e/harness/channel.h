@@ -14,6 +14,11 @@ struct vgpu_channel *channel_open(const struct host *host, const Vgpu__Welcome *
 /* The same, in a new session of the host's tenant. */
 struct vgpu_channel *channel_start(const struct host *host, Vgpu__Transport transport);
 
+/* A worker sends only 16 MiB over tls that have not been acknowledged. For more, open the session's
+ * heartbeat connection, and acknowledge on it. */
+SSL *channel_open_heartbeats(const struct host *host, const Vgpu__Welcome *welcome);
+void channel_acknowledge(const struct vgpu_channel *channel, SSL *heartbeats);
+
 struct vgpu_outgoing channel_call(uint16_t method, const ProtobufCMessage *request);
 
 /* Skips all that comes before the next reply, and gives that. */

@@ -144,9 +144,9 @@ void assert_nothing_left(const struct host *host, size_t descriptors)
     host_await_idle(host);
     pid_t daemon = host->daemon->pid;
     ASSERT_EVENTUALLY(count_descriptors(daemon) <= descriptors);
-    const json_t *spare = json_object_get(host_ask(host, "status"), "spare_worker_pid");
+    const json_t *preforked = json_object_get(host_ask(host, "status"), "spare_worker_pid");
     cr_assert_str_eq(read_text(text("/proc/%d/task/%d/children", daemon, daemon)),
-                     json_is_null(spare) ? "" : text("%lld ", json_integer_value(spare)));
+                     json_is_null(preforked) ? "" : text("%lld ", json_integer_value(preforked)));
 }
 
 pid_t host_worker_of(const struct host *host, const struct process *client)

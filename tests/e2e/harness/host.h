@@ -59,7 +59,8 @@ void host_await_idle(const struct host *host);
 /* How many descriptors an idle daemon has. */
 size_t host_descriptors(const struct host *host);
 
-/* Waits until it is idle, with no more descriptors than that, and no child but a spare worker. */
+/* Waits until it is idle, with no more descriptors than that, and no child but a preforked worker.
+ */
 void assert_nothing_left(const struct host *host, size_t descriptors);
 
 pid_t host_worker_of(const struct host *host, const struct process *client);

@@ -137,6 +137,14 @@ void wire_say_hello(SSL *tls, uint32_t oldest, uint32_t newest, const char *prog
     wire_send_message(tls, VGPU__CONTROL_METHOD__CONTROL_HELLO, &hello.base);
 }
 
+void wire_say_farewell(SSL *tls)
+{
+    struct vgpu_control_frame frame;
+    cr_assert_eq(vgpu_control_encode(VGPU__CONTROL_METHOD__CONTROL_FAREWELL, NULL, &frame),
+                 VGPU_OK);
+    (void)!vgpu_tls_send(tls, frame.bytes, frame.size, DEADLINE);
+}
+
 Vgpu__Welcome *wire_open_session(SSL *tls, const char *program)
 {
     wire_say_hello(tls, VGPU_PROTOCOL_OLDEST, VGPU_PROTOCOL_NEWEST, program);

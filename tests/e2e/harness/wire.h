@@ -34,6 +34,9 @@ void *wire_receive_message(SSL *tls, uint16_t method, const ProtobufCMessageDesc
 /* Sends a Hello for these protocol versions. */
 void wire_say_hello(SSL *tls, uint32_t oldest, uint32_t newest, const char *program);
 Vgpu__Welcome *wire_open_session(SSL *tls, const char *program);
+
+/* Ends the session at once, with no grace period. It may have ended already. */
+void wire_say_farewell(SSL *tls);
 void wire_greet(int fd, const Vgpu__Welcome *welcome, Vgpu__Transport transport);
 
 /* The whole answer to an HTTP GET from a host that serves metrics. */

@@ -1,11 +1,11 @@
-/* What a control connection carries once its handshake is over, read by each side in turn: the
+/* What a control connection carries once its handshake is over, read by both sides: the
  * daemon's admission, which here can start no worker, and the client's taking of the answers. */
 #include <openssl/ssl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "codec/base/clock.h"
-#include "host/daemon/session/session.h"
+#include "host/daemon/net/connection.h"
 #include "stub/client/hello.h"
 #include "stub/client/rejoin.h"
 #include "tests/fuzz/fuzz.h"
@@ -14,10 +14,16 @@
 
 static struct input input;
 static struct vgpu_host_config config;
-static struct vgpu_daemon host = {.config = &config, .pending_limit = 1};
+static struct vgpu_machine machine = {.config = &config};
+static struct vgpu_trust trust;
+static struct vgpu_tenants tenants;
+static struct vgpu_sessions sessions;
+static struct vgpu_client_connections connections;
 static struct vgpu_credentials credentials;
-static struct vgpu_host_session suspended = {
-    .daemon = &host, .state = VGPU_SESSION_SUSPENDED, .client = {.machine = "m", .pid = 7}};
+static struct vgpu_host_session suspended = {.all = &sessions,
+                                             .machine = &machine,
+                                             .state = VGPU_SESSION_SUSPENDED,
+                                             .client = {.machine = "m", .pid = 7}};
 
 /* The linker puts these in place of TLS, of the one session's end, and of a look at a process. */
 
@@ -76,17 +82,17 @@ int LLVMFuzzerInitialize(int *count, char ***words)
     driver.n_devices = 1;
     HOLDS(vgpu_host_config_load(&config, FIXTURE "/host", NULL) == VGPU_OK);
     config.image_cache_size = 0; /* or it would write into the fixture */
-    HOLDS(vgpu_trust_init(&host.trust, config.folder, false, NULL) == VGPU_OK);
+    HOLDS(vgpu_trust_init(&trust, config.folder, false, NULL) == VGPU_OK);
     HOLDS(vgpu_credentials_load(&credentials, FIXTURE "/credentials/research.pem", NULL) == 0);
-    host.recipe =
+    machine.recipe =
         (struct vgpu_worker_recipe){.config = &config, .sandbox = VGPU__SANDBOX__INIT, .board = -1};
-    host.driver = &driver;
-    host.events = event_base_new();
-    TAILQ_INIT(&host.pending);
-    TAILQ_INIT(&host.sessions);
-    TAILQ_INIT(&host.tenants);
-    suspended.tenant = vgpu_tenant_find(&host, "research");
-    TAILQ_INSERT_TAIL(&host.sessions, &suspended, place);
+    machine.driver = &driver;
+    machine.events = event_base_new();
+    HOLDS(vgpu_tenants_init(&tenants, &machine) == VGPU_OK);
+    vgpu_sessions_init(&sessions, &tenants, &vgpu_client_connection_ops, 0);
+    vgpu_client_connections_init(&connections, &sessions, &trust, 1);
+    suspended.tenant = vgpu_tenant_find(&tenants, "research");
+    TAILQ_INSERT_TAIL(&sessions.list, &suspended, place);
     return 0;
 }
 
@@ -97,10 +103,11 @@ static void read_as_daemon(void)
     HOLDS(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
     HOLDS(write(ends[1], &(char){SSL3_RT_HANDSHAKE}, 1) == 1 && close(ends[1]) == 0);
     struct sockaddr_storage address = {.ss_family = AF_UNIX};
-    vgpu_client_connection_accept(&host, ends[0], (struct sockaddr *)&address, sizeof address);
-    while (host.pending_count)
-        HOLDS(event_base_loop(host.events, EVLOOP_ONCE) == 0);
-    HOLDS(!host.worker_count && LIST_EMPTY(&suspended.tenant->seated));
+    vgpu_client_connection_accept(&connections, ends[0], (struct sockaddr *)&address,
+                                  sizeof address);
+    while (connections.pending_count)
+        HOLDS(event_base_loop(machine.events, EVLOOP_ONCE) == 0);
+    HOLDS(!sessions.worker_count && !suspended.tenant->seat_count);
 }
 
 static void read_as_client(void)
@@ -109,15 +116,15 @@ static void read_as_client(void)
     static const struct vgpu_window WINDOW = {UINT64_C(1) << 45, UINT64_C(1) << 42};
     struct vgpu_connect_request request = {
         .settings = &SETTINGS, .windows = &WINDOW, .window_count = 1};
-    struct vgpu_control control = {.control.tls = SSL_new(host.trust.tls)};
+    struct vgpu_control control = {.connection.tls = SSL_new(trust.tls)};
     struct vgpu_error error = {0};
     bool was_refused;
     if (vgpu_say_hello(&control, &request, VGPU_NEVER, &was_refused, &error) == VGPU_OK) {
         HOLDS(!control.window.size || memcmp(&control.window, &WINDOW, sizeof WINDOW) == 0);
-        vgpu_control_last_word(&control, &error);
+        vgpu_control_receive_reason(&control, &error);
     }
     HOLDS(!was_refused || *error.text);
-    SSL_free(control.control.tls);
+    SSL_free(control.connection.tls);
 }
 
 /* The answer to a greeting comes in the clear, from anybody. */
@@ -126,7 +133,7 @@ static void read_as_rejoining_client(void)
     int ends[2];
     HOLDS(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
     HOLDS(write(ends[1], input.bytes, input.size) >= 0 && close(ends[1]) == 0);
-    HOLDS(vgpu_rejoin_hear(ends[0], VGPU_NEVER, &(struct vgpu_error){0}) != VGPU_TIMEOUT);
+    HOLDS(vgpu_rejoin_read_answer(ends[0], VGPU_NEVER, &(struct vgpu_error){0}) != VGPU_TIMEOUT);
     close(ends[0]);
 }
 

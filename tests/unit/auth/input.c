@@ -15,20 +15,20 @@ enum {
 static char seen[SEEN_BYTES];
 static struct vgpu_error error;
 
-static vgpu_status record(void *user, const char *key, const char *value, struct vgpu_error *fault)
+static vgpu_status record(void *user, const struct vgpu_config_entry *entry,
+                          struct vgpu_error *fault)
 {
     (void)user;
-    if (strcmp(value, "bad") == 0)
+    if (strcmp(entry->value, "bad") == 0)
         return vgpu_fail(fault, VGPU_INVALID, "not that");
-    snprintf(seen + strlen(seen), SEEN_BYTES - strlen(seen), "%s=%s|", key, value);
+    snprintf(seen + strlen(seen), SEEN_BYTES - strlen(seen), "%s=%s|", entry->key, entry->value);
     return VGPU_OK;
 }
 
 static vgpu_status read_config(const char *contents)
 {
     seen[0] = '\0';
-    put_file("a.conf", contents, strlen(contents));
-    return vgpu_config_file_read("a.conf", "host", record, NULL, &error);
+    return vgpu_config_parse("a.conf", contents, "host", record, NULL, &error);
 }
 
 Test(input, a_config_reads_the_same_however_it_was_saved)
@@ -62,7 +62,7 @@ Test(input, a_config_names_its_first_bad_line)
              "\xff\xfe"
              "a\0=\0",
              6);
-    cr_assert_eq(vgpu_config_file_read("wide.conf", "host", record, NULL, &error), VGPU_INVALID);
+    cr_assert_eq(vgpu_file_read_text("wide.conf", &(struct vgpu_file){0}, &error), VGPU_INVALID);
     cr_assert(strstr(error.text, "UTF-16"), "%s", error.text);
 }
 

@@ -96,7 +96,7 @@ static size_t loan_size(unsigned number)
     return number * 2654435761U % LOAN_MAX >> number % 3;
 }
 
-/* Two buffers in turn, as the worker's relay has. */
+/* Two alternating buffers, like the worker's bounce buffers. */
 static void *lend_frames(void *unused)
 {
     (void)unused;

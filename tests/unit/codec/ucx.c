@@ -138,14 +138,14 @@ static void open_side(struct side *side, const struct side *other, struct vgpu_u
 Test(ucx, a_peer_with_the_wrong_tag_is_never_heard, .timeout = 120)
 {
     use_ucx("sysv");
-    static struct side honest, stranger;
+    static struct side honest, impostor;
     int fds[2];
     cr_assert_eq(socketpair(AF_UNIX, SOCK_STREAM, 0, fds), 0);
-    open_side(&honest, &stranger, (struct vgpu_ucx_tag){{1, 2}}, fds[0]);
-    open_side(&stranger, &honest, (struct vgpu_ucx_tag){{1, 3}}, fds[1]);
+    open_side(&honest, &impostor, (struct vgpu_ucx_tag){{1, 2}}, fds[0]);
+    open_side(&impostor, &honest, (struct vgpu_ucx_tag){{1, 3}}, fds[1]);
     pthread_t thread = spawn(connect_side, &honest);
-    cr_assert_null(connect_side(&stranger));
-    struct pair pair = {.client = stranger.opening.transport, .worker = honest.opening.transport};
+    cr_assert_null(connect_side(&impostor));
+    struct pair pair = {.client = impostor.opening.transport, .worker = honest.opening.transport};
     cr_assert_null(send_single_bytes(pair.client));
     pair.client->ops->shutdown(pair.client);
     cr_assert_eq((vgpu_status)(uintptr_t)join(thread), VGPU_CLOSED);

@@ -1,4 +1,4 @@
-#include "stub/cli/sidecar/caller.h"
+#include "stub/cli/sidecar/connection.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -7,8 +7,8 @@
 #include "codec/base/log.h"
 #include "codec/base/socket.h"
 
-/* For a caller to say what it wants, and for the rest of a frame that has begun. */
-#define SPEECH_PATIENCE (10 * VGPU_SECOND)
+/* For a new connection to send its request, and for the rest of a frame that has begun. */
+#define MESSAGE_TIMEOUT (10 * VGPU_SECOND)
 #define FIRST_PAUSE (50 * VGPU_MILLISECOND)
 #define LONGEST_PAUSE VGPU_SECOND
 
@@ -16,7 +16,7 @@ static void tell(struct vgpu_control_connection *control, uint16_t method,
                  const ProtobufCMessage *message)
 {
     vgpu_status status =
-        vgpu_control_connection_send(control, method, message, vgpu_now() + SPEECH_PATIENCE);
+        vgpu_control_connection_send(control, method, message, vgpu_now() + MESSAGE_TIMEOUT);
     if (status != VGPU_OK)
         vgpu_log(VGPU_LOG_TRACE, "a peer left before it was answered: %s",
                  vgpu_status_text(status));
@@ -36,20 +36,21 @@ static void answer_probe(struct placement *placement, struct vgpu_control_connec
 
 /* Hosts and Secrets may come later than the program. It stops in time to tell the program why. */
 static vgpu_status await_session(struct placement *placement, struct hello_request *hello_request,
-                                 struct uplink *uplink, struct host *host, struct vgpu_error *error)
+                                 struct host_connection *connection, struct host *host,
+                                 struct vgpu_error *error)
 {
+    const struct vgpu_control_connection *program = hello_request->argument;
     int64_t patience = hello_request->hello->patience_ms * VGPU_MILLISECOND, margin = patience / 8;
     int64_t deadline = hello_request->deadline =
         vgpu_now() + patience - (margin < VGPU_SECOND ? margin : VGPU_SECOND);
-    vgpu_status status = placement_open(placement, hello_request, uplink, host, error);
+    vgpu_status status = placement_open(placement, hello_request, connection, host, error);
     for (int64_t pause = FIRST_PAUSE; status != VGPU_OK && status != VGPU_DENIED;) {
         if (vgpu_now() + 2 * pause >= deadline ||
-            vgpu_socket_wait(hello_request->program->fd, POLLIN, vgpu_now() + pause) !=
-                VGPU_TIMEOUT)
+            vgpu_socket_wait(program->fd, POLLIN, vgpu_now() + pause) != VGPU_TIMEOUT)
             break;
         pause = 2 * pause < LONGEST_PAUSE ? 2 * pause : LONGEST_PAUSE;
         struct vgpu_error latest;
-        status = placement_open(placement, hello_request, uplink, host, &latest);
+        status = placement_open(placement, hello_request, connection, host, &latest);
         /* An attempt that the deadline cut short says less than the one before. */
         if (status != VGPU_OK && vgpu_now() < deadline)
             *error = latest;
@@ -71,41 +72,51 @@ static void stand_by(struct vgpu_control_connection *program, struct vgpu_contro
         tell(host, VGPU__CONTROL_METHOD__CONTROL_FAREWELL, NULL);
         return;
     }
-    ProtobufCMessage *word = NULL;
-    if (vgpu_control_connection_receive(host, vgpu_now() + SPEECH_PATIENCE, &word) == VGPU_OK &&
-        word->descriptor == &vgpu__refusal__descriptor)
-        tell(program, VGPU__CONTROL_METHOD__CONTROL_REFUSAL, word);
-    vgpu_control_connection_free_message(word);
+    ProtobufCMessage *message = NULL;
+    if (vgpu_control_connection_receive(host, vgpu_now() + MESSAGE_TIMEOUT, &message) == VGPU_OK &&
+        message->descriptor == &vgpu__refusal__descriptor)
+        tell(program, VGPU__CONTROL_METHOD__CONTROL_REFUSAL, message);
+    vgpu_control_connection_free_message(message);
+}
+
+/* Only the program can see which processes on its machine have exited. */
+static vgpu_status relay_liveness_check(const struct hello_request *request,
+                                        const ProtobufCMessage *check, ProtobufCMessage **hello)
+{
+    return vgpu_control_connection_ask(request->argument,
+                                       VGPU__CONTROL_METHOD__CONTROL_LIVENESS_CHECK, check,
+                                       request->deadline, hello);
 }
 
 static void serve_program(struct placement *placement, struct vgpu_control_connection *program,
                           const Vgpu__Hello *hello)
 {
-    struct uplink uplink;
+    struct host_connection connection;
     struct host host;
     struct vgpu_error error;
-    struct hello_request hello_request = {.hello = hello, .program = program};
-    if (await_session(placement, &hello_request, &uplink, &host, &error) != VGPU_OK) {
+    struct hello_request hello_request = {
+        .hello = hello, .check_liveness = relay_liveness_check, .argument = program};
+    if (await_session(placement, &hello_request, &connection, &host, &error) != VGPU_OK) {
         vgpu_log(VGPU_LOG_WARN, "%.64s got no session: %s", hello->program, error.text);
         Vgpu__Refusal refusal = VGPU__REFUSAL__INIT;
         refusal.text = error.text;
         tell(program, VGPU__CONTROL_METHOD__CONTROL_REFUSAL, &refusal.base);
         return;
     }
-    Vgpu__Welcome welcome = *(const Vgpu__Welcome *)uplink.answer;
+    Vgpu__Welcome welcome = *(const Vgpu__Welcome *)connection.answer;
     welcome.address = host.address;
     tell(program, VGPU__CONTROL_METHOD__CONTROL_WELCOME, &welcome.base);
-    uplink_drop_answer(&uplink);
-    vgpu_log(VGPU_LOG_TRACE, "%.64s has a session on %s", hello->program, uplink.label);
-    stand_by(program, &uplink.control);
-    uplink_fini(&uplink);
+    host_connection_drop_answer(&connection);
+    vgpu_log(VGPU_LOG_TRACE, "%.64s has a session on %s", hello->program, connection.label);
+    stand_by(program, &connection.control);
+    host_connection_fini(&connection);
 }
 
-void caller_serve(struct placement *placement, int fd)
+void connection_serve(struct placement *placement, int fd)
 {
     struct vgpu_control_connection control = {.fd = fd};
     ProtobufCMessage *request = NULL;
-    int64_t deadline = vgpu_now() + SPEECH_PATIENCE;
+    int64_t deadline = vgpu_now() + MESSAGE_TIMEOUT;
     vgpu_status status = vgpu_control_connection_trade_marks(&control, deadline);
     if (status == VGPU_OK)
         status = vgpu_control_connection_receive(&control, deadline, &request);

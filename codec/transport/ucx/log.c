@@ -1,4 +1,4 @@
-#include "codec/transport/ucx/complaints.h"
+#include "codec/transport/ucx/log.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -29,7 +29,7 @@ static ucs_log_func_rc_t on_line(const char *file, unsigned line, const char *fu
     return UCS_LOG_FUNC_RC_STOP;
 }
 
-void complaints_route(void (*log)(const char *text))
+void ucx_log_route(void (*log)(const char *text))
 {
     if (log_line)
         return;
@@ -37,13 +37,13 @@ void complaints_route(void (*log)(const char *text))
     ucs_log_push_handler(on_line);
 }
 
-void complaints_hold(struct vgpu_error *kept)
+void ucx_log_hold(struct vgpu_error *kept)
 {
     kept->text[0] = '\0';
     held = kept;
 }
 
-void complaints_release(bool logs)
+void ucx_log_release(bool logs)
 {
     if (logs && held && held->text[0])
         log_line(held->text);

@@ -1,6 +1,6 @@
 /* What `vgpu sidecar` was told. It does not change once the sidecar serves. */
-#ifndef VGPU_STUB_PLACEMENT_OPTIONS_H
-#define VGPU_STUB_PLACEMENT_OPTIONS_H
+#ifndef VGPU_SIDECAR_OPTIONS_H
+#define VGPU_SIDECAR_OPTIONS_H
 
 #include "codec/base/address.h"
 #include "codec/wire/frame.h"

@@ -1,4 +1,4 @@
-#include "stub/placement/choice.h"
+#include "stub/cli/sidecar/saved_choice.h"
 
 #include <inttypes.h>
 #include <jansson.h>
