@@ -45,9 +45,10 @@ static bool claim(struct cursor *image, uint64_t offset, uint64_t size)
 
 static bool fetch(struct cursor *image, uint64_t offset, void *out, size_t size)
 {
-    if (claim(image, offset, size))
-        memcpy(out, image->bytes + offset, size);
-    return !image->failed;
+    if (!claim(image, offset, size))
+        return false;
+    memcpy(out, image->bytes + offset, size);
+    return true;
 }
 
 /* No magic has a zero byte, so this stops at the end of a short text. */
