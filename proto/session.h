@@ -192,8 +192,8 @@ CUresult vgpuLinkRead(CUlinkState state);
 /* Pageable memory */
 
 /* Copies the bulk bytes in stream order. `size` is what is left of the whole copy, for checking.
- * If `synchronizes`, the reply waits for the stream. `staged` says that the client has counted it against
- * the context's staging, whose capacity it must keep to. */
+ * If `synchronizes`, the reply waits for the stream. `staged` says that the client has counted it
+ * against the context's staging, whose capacity it must keep to. */
 CUresult vgpuUpload(CUdeviceptr target, size_t size, CUstream stream, int synchronizes, int staged);
 /* The cost of all the staged uploads that the stream's context has ever finished with. */
 CUresult vgpuStagingRoom(CUstream stream, uint64_t *released);

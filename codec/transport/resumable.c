@@ -299,7 +299,7 @@ void vgpu_resumable_poll(const struct vgpu_resumable *stream,
 }
 
 bool vgpu_resumable_handle(struct vgpu_resumable *stream,
-                         const struct pollfd fds[VGPU_RESUMABLE_POLL_COUNT])
+                           const struct pollfd fds[VGPU_RESUMABLE_POLL_COUNT])
 {
     if (fds[0].revents & ~POLLOUT) {
         vgpu_resumable_suspend(stream);

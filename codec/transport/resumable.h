@@ -64,7 +64,7 @@ bool vgpu_resumable_is_shut(const struct vgpu_resumable *stream);
 void vgpu_resumable_poll(const struct vgpu_resumable *stream,
                          struct pollfd fds[VGPU_RESUMABLE_POLL_COUNT]);
 bool vgpu_resumable_handle(struct vgpu_resumable *stream,
-                         const struct pollfd fds[VGPU_RESUMABLE_POLL_COUNT]);
+                           const struct pollfd fds[VGPU_RESUMABLE_POLL_COUNT]);
 
 struct vgpu_heartbeat vgpu_resumable_heartbeat(const struct vgpu_resumable *stream);
 

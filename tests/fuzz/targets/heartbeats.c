@@ -1,6 +1,6 @@
-/* A worker's resumable stream, whose client sends any heartbeats and resumes from anywhere. The input is a
- * list of steps. A socket that the worker takes must carry the stream from just where its client
- * said. */
+/* A worker's resumable stream, whose client sends any heartbeats and resumes from anywhere. The
+ * input is a list of steps. A socket that the worker takes must carry the stream from just where
+ * its client said. */
 #include <openssl/ssl.h>
 #include <sys/socket.h>
 #include <unistd.h>
