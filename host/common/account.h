@@ -79,9 +79,9 @@ struct vgpu_account {
     pthread_mutex_t lock;
     _Atomic uint64_t refusals; /* of charges */
     _Atomic uint64_t busy_nanoseconds[VGPU_HOST_DEVICE_MAX];
-    struct vgpu_seat seats[VGPU_SEAT_MAX];
     uint64_t loan_serial;
     _Atomic uint32_t loan_count; /* none past this has been taken */
+    struct vgpu_seat seats[VGPU_SEAT_MAX];
     struct vgpu_loan loans[VGPU_LOAN_MAX];
     _Atomic uint64_t holders[VGPU_SEAT_MAX / 64][VGPU_LOAN_MAX]; /* a bit for each seat */
 };
