@@ -29,7 +29,7 @@ struct vgpu_setting {
 };
 
 #define VGPU_SETTINGS_FOREACH(setting, table)                                                      \
-    for (const struct vgpu_setting *setting = (table); (setting)->key || (setting)->flag;          \
+    for (const struct vgpu_setting *(setting) = (table); (setting)->key || (setting)->flag;        \
          (setting)++)
 
 /* `key` is as a vgpu_config_entry has it. `find` gives null if no row has it. */

@@ -262,22 +262,21 @@ static const struct vgpu_setting_type
         parse_serials,
         "use up to 1024 serial numbers in hexadecimal, as `openssl x509 -serial` prints them"};
 
-/* A row's parser gets one field, or the whole config if it may set several. */
+/* A row without this gives its parser the whole config, since it sets several fields. */
 #define FIELD(kind, name) .type = &(kind), .offset = offsetof(struct vgpu_tenant_config, name)
-#define WHOLE(kind) .type = &(kind)
 
 const struct vgpu_setting vgpu_tenant_settings[] = {
     {"memory", "memory", "SIZE", "none", "Memory on each device; 8GiB,1:4GiB sets device 1 apart",
-     WHOLE(MEMORY)},
+     .type = &MEMORY},
     {"pinned_memory", "pinned-memory", "SIZE", "none", "Pinned memory on the host",
      FIELD(PINNED_MEMORY, limits[VGPU_HOST_MEMORY])},
     {"host_memory", "host-memory", "SIZE", "75%", "The host's RAM, pinned memory included",
      FIELD(HOST_MEMORY, host_memory)},
     {"sessions", "sessions", "N", "none", "Programs at once", FIELD(SESSIONS, sessions)},
     {"devices", "devices", "LIST", "all", "The devices that it sees, by number or UUID",
-     WHOLE(DEVICES)},
+     .type = &DEVICES},
     {"transports", "transports", "LIST", "shm,tls",
-     "Its transports: shm, tls, and ucx, which is not encrypted", WHOLE(TRANSPORTS)},
+     "Its transports: shm, tls, and ucx, which is not encrypted", .type = &TRANSPORTS},
     {"weight", "weight", "N", "1", "Its share of a device that several want",
      FIELD(WEIGHT, weight)},
     {"cap", "cap", "PERCENT", "none", "The most of a device's time that it gets", FIELD(CAP, cap)},
@@ -290,9 +289,9 @@ const struct vgpu_setting vgpu_tenant_settings[] = {
     {"enabled", "enabled", "yes|no", "yes", "Whether it may have sessions at all",
      FIELD(ENABLED, is_enabled)},
     {"revoked_through", NULL, "TIME", "none",
-     "Refuse certificates whose validity started up to this time", WHOLE(REVOKED_THROUGH)},
+     "Refuse certificates whose validity started up to this time", .type = &REVOKED_THROUGH},
     {"revoked_serial", NULL, "LIST", "none",
-     "Refuse the certificates with these serial numbers; may be repeated", WHOLE(REVOKED_SERIAL)},
+     "Refuse the certificates with these serial numbers; may be repeated", .type = &REVOKED_SERIAL},
     {0},
 };
 
