@@ -8,7 +8,7 @@ from . import GeneratorError, callers, coders, dispatch, entries, fast_path, tab
 from .abi import Abi
 from .annotations import Annotations
 from .coverage import write_coverage
-from .files import PROTO_DIR, read_committed, check_or_update, write_all
+from .files import PROTO_DIR, check_or_update, read_committed, write_all
 from .headers import Headers
 from .model import Model
 from .schema import write_schema
@@ -41,7 +41,9 @@ def generate(arguments: argparse.Namespace) -> None:
     files.update(fast_path.emit(model, schema))
     # The page depends on the tests, which the build of the generated C must not.
     if arguments.update or arguments.check_coverage:
-        check_or_update(COVERAGE, write_coverage(model, PROTO_DIR.parent / "tests"), arguments.update)
+        check_or_update(
+            COVERAGE, write_coverage(model, PROTO_DIR.parent / "tests"), arguments.update
+        )
     if arguments.out:
         write_all(arguments.out, files)
 

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from .. import GeneratorError, coders
-from ..files import PROTO_DIR, read_committed, check_or_update, write_all
+from ..files import PROTO_DIR, check_or_update, read_committed, write_all
 from ..headers import Headers
 from ..schema import write_schema
 from . import stub, tables, worker
