@@ -17,9 +17,9 @@ static const char HEADING[] = "# Declares the tenant that this file is named for
 
 static vgpu_status check_limits(const struct vgpu_arguments *arguments, struct vgpu_error *error)
 {
-    struct vgpu_tenant_config trial;
-    vgpu_tenant_config_init(&trial);
-    struct vgpu_setting_loader loader = {.table = vgpu_tenant_settings, .target = &trial};
+    struct vgpu_tenant_config validated;
+    vgpu_tenant_config_init(&validated);
+    struct vgpu_setting_loader loader = {.table = vgpu_tenant_settings, .target = &validated};
     VGPU_TRY(vgpu_arguments_load(arguments, &loader, error));
     return arguments_check_unit(arguments, "idle-timeout", error);
 }

@@ -5,6 +5,7 @@
 
 #include "auth/credentials.h"
 #include "codec/base/config_editor.h"
+#include "codec/base/config_file.h"
 #include "codec/base/file.h"
 #include "codec/base/log.h"
 #include "codec/base/text.h"
@@ -56,6 +57,23 @@ static vgpu_status copy_credentials(const struct login *login, struct vgpu_error
     return vgpu_credentials_save(&login->credentials, to, VGPU_WRITE_REPLACE, error);
 }
 
+static vgpu_status accept_entry(void *user, const struct vgpu_config_entry *entry,
+                                struct vgpu_error *error)
+{
+    (void)user, (void)entry, (void)error;
+    return VGPU_OK;
+}
+
+/* The editor leaves alone a line that it can't read, and programs would then fail on it. */
+static vgpu_status check_config(const char *path, struct vgpu_error *error)
+{
+    struct vgpu_file file;
+    VGPU_TRY(vgpu_file_read_text(path, &file, error));
+    vgpu_status status = vgpu_config_parse(path, file.bytes, NULL, accept_entry, NULL, error);
+    vgpu_file_fini(&file);
+    return status;
+}
+
 static vgpu_status write_config(const struct login *login, const char *host,
                                 struct vgpu_error *error)
 {
@@ -66,7 +84,7 @@ static vgpu_status write_config(const struct login *login, const char *host,
                            login->copy);
     vgpu_status status = vgpu_config_editor_save(&editor, 0600, error);
     vgpu_config_editor_fini(&editor);
-    return status;
+    return status == VGPU_OK ? check_config(login->config, error) : status;
 }
 
 /* A socket's path must hold from any working folder, and survive being read back as INI. */

@@ -20,7 +20,7 @@
 #define CLOSING_TIME VGPU_SECOND
 
 enum {
-    TURNS_IN_A_ROW = 8
+    POLLS_IN_A_ROW = 8
 };
 
 static ucs_status_t create_context(struct fabric *fabric, bool may_share_memory)
@@ -215,7 +215,7 @@ static bool progress(struct fabric *fabric)
  * two. */
 static bool progress_a_while(struct fabric *fabric)
 {
-    for (int i = 0; i < TURNS_IN_A_ROW; i++) {
+    for (int i = 0; i < POLLS_IN_A_ROW; i++) {
         if (progress(fabric))
             return true;
     }

@@ -13,7 +13,7 @@
 #include "codec/wire/frame.h"
 #include "host/daemon/net/admission.h"
 #include "host/daemon/net/hand_off.h"
-#include "host/daemon/session/dialler.h"
+#include "host/daemon/session/dialer.h"
 
 enum phase {
     PHASE_NEW,
@@ -138,7 +138,7 @@ static void follow_greeting(struct vgpu_client_connection *connection,
     if (greeting->purpose == VGPU__PURPOSE__PURPOSE_HEARTBEAT)
         vgpu_tcp_limit(connection->fd, connection->all->machine->config->peer_timeout);
     if (greeting->purpose == VGPU__PURPOSE__PURPOSE_HOST_LINK)
-        vgpu_dialler_tune(connection->all->machine->config, connection->fd);
+        vgpu_link_dialer_tune(connection->all->machine->config, connection->fd);
     if (vgpu_hand_off_pass(connection->all->sessions, greeting, connection->fd, connection->local,
                            &error) != VGPU_OK)
         drop(connection, VGPU_LOG_INFO, error.text);

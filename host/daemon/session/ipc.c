@@ -76,7 +76,7 @@ static void withdraw(struct vgpu_ipc_export *export)
 vgpu_status vgpu_ipc_exporter_serve(struct vgpu_ipc_exporter *exporter, int ipc,
                                     struct vgpu_worker_ipc_message *message)
 {
-    const Vgpu__WorkerShare *request = (const Vgpu__WorkerShare *)message->body;
+    const Vgpu__WorkerIpcRequest *request = (const Vgpu__WorkerIpcRequest *)message->body;
     struct vgpu_ipc_export key = {.owner = exporter, .kind = request->kind};
     if (request->token.len != sizeof key.token || request->content.len != sizeof key.content)
         return VGPU_PROTOCOL;
@@ -85,14 +85,14 @@ vgpu_status vgpu_ipc_exporter_serve(struct vgpu_ipc_exporter *exporter, int ipc,
     struct vgpu_ipc_export **node = tfind(&key, &exporter->all->tree, compare);
     struct vgpu_ipc_export *found = node && (*node)->kind == key.kind ? *node : NULL;
 
-    Vgpu__WorkerShared answer = VGPU__WORKER_SHARED__INIT;
+    Vgpu__WorkerIpcReply answer = VGPU__WORKER_IPC_REPLY__INIT;
     int fd = -1;
-    if (request->action == VGPU__WORKER_SHARE__ACTION__WITHDRAW) {
+    if (request->action == VGPU__WORKER_IPC_REQUEST__ACTION__WITHDRAW) {
         if (found && found->owner == exporter)
             withdraw(found);
         return VGPU_OK;
     }
-    if (request->action == VGPU__WORKER_SHARE__ACTION__OFFER) {
+    if (request->action == VGPU__WORKER_IPC_REQUEST__ACTION__EXPORT) {
         answer.done = add(&key, &message->fd);
     } else if (found) {
         answer.done = true;
@@ -100,8 +100,8 @@ vgpu_status vgpu_ipc_exporter_serve(struct vgpu_ipc_exporter *exporter, int ipc,
         fd = found->fd;
     }
     /* A worker asks one thing at a time, so there is always room for this. */
-    return vgpu_worker_ipc_send(ipc, VGPU__CONTROL_METHOD__CONTROL_WORKER_SHARED, &answer.base, fd,
-                                0);
+    return vgpu_worker_ipc_send(ipc, VGPU__CONTROL_METHOD__CONTROL_WORKER_IPC_REPLY, &answer.base,
+                                fd, 0);
 }
 
 void vgpu_ipc_exporter_fini(struct vgpu_ipc_exporter *exporter)

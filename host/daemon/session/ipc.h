@@ -23,8 +23,8 @@ struct vgpu_ipc_exporter {
     unsigned export_count, fd_count;
 };
 
-/* Acts on a WorkerShare, and answers on the socket `ipc`. An error means that the worker broke the
- * protocol. */
+/* Acts on a WorkerIpcRequest, and answers on the socket `ipc`. An error means that the worker broke
+ * the protocol. */
 VGPU_MUST_CHECK vgpu_status vgpu_ipc_exporter_serve(struct vgpu_ipc_exporter *exporter, int ipc,
                                                     struct vgpu_worker_ipc_message *message);
 

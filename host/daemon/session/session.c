@@ -14,7 +14,7 @@
 #include "codec/transport/names.h"
 #include "host/common/worker_ipc.h"
 #include "host/daemon/session/audit.h"
-#include "host/daemon/session/dialler.h"
+#include "host/daemon/session/dialer.h"
 #include "host/daemon/tenant/spawn_arguments.h"
 
 enum {
@@ -49,7 +49,7 @@ static void begin_ending(struct vgpu_host_session *session)
     session->ipc_readable = NULL;
     vgpu_close(&session->ipc);
     vgpu_ipc_exporter_fini(&session->exporter);
-    vgpu_diallers_cancel(session);
+    vgpu_link_dialers_cancel(session);
     count(session, -1);
     if (session->seat)
         session->tenant->account->leaving++;
@@ -258,10 +258,10 @@ static bool read_ipc(struct vgpu_host_session *session)
     else if (method == VGPU__CONTROL_METHOD__CONTROL_WORKER_CONNECTED)
         follow_connection(session, (const Vgpu__WorkerConnected *)message.body);
     else if (method == VGPU__CONTROL_METHOD__CONTROL_WORKER_DIAL)
-        vgpu_dialler_start(session, (const Vgpu__WorkerDial *)message.body);
+        vgpu_link_dialer_start(session, (const Vgpu__WorkerDial *)message.body);
     else if (status == VGPU_CLOSED)
         lose_worker(session);
-    else if (method != VGPU__CONTROL_METHOD__CONTROL_WORKER_SHARE ||
+    else if (method != VGPU__CONTROL_METHOD__CONTROL_WORKER_IPC_REQUEST ||
              vgpu_ipc_exporter_serve(&session->exporter, session->ipc, &message) != VGPU_OK)
         end(session, VGPU_LOG_INFO, "its worker broke the protocol", true);
     vgpu_worker_ipc_message_fini(&message);

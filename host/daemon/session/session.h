@@ -80,8 +80,8 @@ struct vgpu_host_session {
     unsigned channels_passed;
     bool has_ucx; /* its worker was started for that transport */
     Vgpu__Transport transport;
-    LIST_HEAD(, vgpu_dialler) diallers;
-    int64_t dials_paid_by; /* see dialler.c */
+    LIST_HEAD(, vgpu_link_dialer) dialers;
+    int64_t dials_paid_by; /* see dialer.c */
     struct vgpu_ipc_exporter exporter;
 
     struct vgpu_tenant *tenant;

@@ -16,23 +16,23 @@ void vgpu_ipc_client_init(struct vgpu_ipc_client *ipc_client)
     pthread_cond_init(&ipc_client->changed, NULL);
 }
 
-static void tell(Vgpu__WorkerShare__Action action, struct vgpu_ipc_export exported)
+static void tell(Vgpu__WorkerIpcRequest__Action action, struct vgpu_ipc_export exported)
 {
-    Vgpu__WorkerShare request = VGPU__WORKER_SHARE__INIT;
+    Vgpu__WorkerIpcRequest request = VGPU__WORKER_IPC_REQUEST__INIT;
     request.action = action;
     request.kind = exported.kind;
     request.token = (ProtobufCBinaryData){sizeof exported.token, exported.token.bytes};
     request.content = (ProtobufCBinaryData){sizeof exported.content, exported.content};
-    int fd = action == VGPU__WORKER_SHARE__ACTION__OFFER ? exported.fd : -1;
+    int fd = action == VGPU__WORKER_IPC_REQUEST__ACTION__EXPORT ? exported.fd : -1;
     vgpu_status status =
-        vgpu_worker_ipc_send(VGPU_WORKER_IPC_FD, VGPU__CONTROL_METHOD__CONTROL_WORKER_SHARE,
+        vgpu_worker_ipc_send(VGPU_WORKER_IPC_FD, VGPU__CONTROL_METHOD__CONTROL_WORKER_IPC_REQUEST,
                              &request.base, fd, VGPU_NEVER);
     if (status != VGPU_OK)
         vgpu_session_end(status);
 }
 
 static struct vgpu_worker_ipc_message ask(struct vgpu_ipc_client *ipc_client,
-                                          Vgpu__WorkerShare__Action action,
+                                          Vgpu__WorkerIpcRequest__Action action,
                                           const struct vgpu_ipc_export *exported)
 {
     pthread_mutex_lock(&ipc_client->asking);
@@ -68,8 +68,8 @@ bool vgpu_ipc_client_export(struct vgpu_ipc_client *ipc_client, struct vgpu_ipc_
         return false;
     memcpy(exported->token.bytes, &exported->loan, sizeof exported->loan);
     struct vgpu_worker_ipc_message answer =
-        ask(ipc_client, VGPU__WORKER_SHARE__ACTION__OFFER, exported);
-    bool done = ((const Vgpu__WorkerShared *)answer.body)->done;
+        ask(ipc_client, VGPU__WORKER_IPC_REQUEST__ACTION__EXPORT, exported);
+    bool done = ((const Vgpu__WorkerIpcReply *)answer.body)->done;
     vgpu_worker_ipc_message_fini(&answer);
     return done;
 }
@@ -77,8 +77,8 @@ bool vgpu_ipc_client_export(struct vgpu_ipc_client *ipc_client, struct vgpu_ipc_
 bool vgpu_ipc_client_find(struct vgpu_ipc_client *ipc_client, struct vgpu_ipc_export *exported)
 {
     struct vgpu_worker_ipc_message answer =
-        ask(ipc_client, VGPU__WORKER_SHARE__ACTION__FIND, exported);
-    const Vgpu__WorkerShared *found = (const Vgpu__WorkerShared *)answer.body;
+        ask(ipc_client, VGPU__WORKER_IPC_REQUEST__ACTION__FIND, exported);
+    const Vgpu__WorkerIpcReply *found = (const Vgpu__WorkerIpcReply *)answer.body;
     bool done = found->done && found->content.len == sizeof exported->content;
     if (done) {
         memcpy(exported->content, found->content.data, sizeof exported->content);
@@ -92,5 +92,5 @@ bool vgpu_ipc_client_find(struct vgpu_ipc_client *ipc_client, struct vgpu_ipc_ex
 
 void vgpu_ipc_client_withdraw(const struct vgpu_ipc_export *exported)
 {
-    tell(VGPU__WORKER_SHARE__ACTION__WITHDRAW, *exported);
+    tell(VGPU__WORKER_IPC_REQUEST__ACTION__WITHDRAW, *exported);
 }

@@ -1,4 +1,4 @@
-#include "host/daemon/session/dialler.h"
+#include "host/daemon/session/dialer.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -21,8 +21,8 @@ static const struct timeval STEP_TIME = {.tv_sec = 2};
 #define DIAL_COST (VGPU_SECOND / 2)
 #define DIAL_BURST (2 * VGPU_HOST_MAX * DIAL_COST)
 
-struct vgpu_dialler {
-    LIST_ENTRY(vgpu_dialler) place;
+struct vgpu_link_dialer {
+    LIST_ENTRY(vgpu_link_dialer) place;
     struct vgpu_host_session *session;
     uint32_t host;
     int fd;
@@ -39,107 +39,107 @@ static void answer(struct vgpu_host_session *session, uint32_t host, int fd)
         vgpu_session_end(session, "its worker broke the protocol");
 }
 
-static void destroy(struct vgpu_dialler *dialler)
+static void destroy(struct vgpu_link_dialer *dialer)
 {
-    LIST_REMOVE(dialler, place);
-    if (dialler->ready)
-        event_free(dialler->ready);
-    vgpu_close(&dialler->fd);
-    free(dialler);
+    LIST_REMOVE(dialer, place);
+    if (dialer->ready)
+        event_free(dialer->ready);
+    vgpu_close(&dialer->fd);
+    free(dialer);
 }
 
-static void finish(struct vgpu_dialler *dialler, bool is_host)
+static void finish(struct vgpu_link_dialer *dialer, bool is_host)
 {
-    struct vgpu_host_session *session = dialler->session;
-    uint32_t host = dialler->host;
+    struct vgpu_host_session *session = dialer->session;
+    uint32_t host = dialer->host;
     vgpu_log(VGPU_LOG_INFO, "session %" PRIu64 ": %s at %s", session->number,
              is_host ? "linking to the host" : "copies pass through the client, as no host answers",
-             dialler->address);
-    int fd = dialler->fd;
-    dialler->fd = -1;
-    destroy(dialler);
+             dialer->address);
+    int fd = dialer->fd;
+    dialer->fd = -1;
+    destroy(dialer);
     answer(session, host, is_host ? fd : -1);
     vgpu_close(&fd);
 }
 
-static bool await(struct vgpu_dialler *dialler, short what, event_callback_fn next)
+static bool await(struct vgpu_link_dialer *dialer, short what, event_callback_fn next)
 {
-    if (dialler->ready)
-        event_free(dialler->ready);
-    dialler->ready = event_new(dialler->session->machine->events, dialler->fd, what, next, dialler);
-    return dialler->ready && event_add(dialler->ready, &STEP_TIME) == 0;
+    if (dialer->ready)
+        event_free(dialer->ready);
+    dialer->ready = event_new(dialer->session->machine->events, dialer->fd, what, next, dialer);
+    return dialer->ready && event_add(dialer->ready, &STEP_TIME) == 0;
 }
 
-static void on_answer(evutil_socket_t fd, short what, void *dialler)
+static void on_answer(evutil_socket_t fd, short what, void *dialer)
 {
     (void)what;
     uint8_t bytes[VGPU_FRAME_HEADER_BYTES];
     setsockopt(fd, SOL_SOCKET, SO_RCVLOWAT, &(int){1}, sizeof(int));
-    finish(dialler,
+    finish(dialer,
            vgpu_socket_receive(fd, bytes, sizeof bytes, 0) == VGPU_OK &&
                vgpu_control_is_bare(bytes, sizeof bytes, VGPU__CONTROL_METHOD__CONTROL_PROCEED));
 }
 
-static void on_connected(evutil_socket_t fd, short what, void *dialler)
+static void on_connected(evutil_socket_t fd, short what, void *dialer)
 {
     uint8_t bytes[VGPU_GREETING_BYTES];
     vgpu_greeting_encode(&(struct vgpu_greeting){.purpose = VGPU__PURPOSE__PURPOSE_PROBE}, bytes);
     setsockopt(fd, SOL_SOCKET, SO_RCVLOWAT, &(int){VGPU_FRAME_HEADER_BYTES}, sizeof(int));
     if (what != EV_WRITE || vgpu_socket_send(fd, bytes, sizeof bytes, 0) != VGPU_OK ||
-        !await(dialler, EV_READ, on_answer))
-        finish(dialler, false);
+        !await(dialer, EV_READ, on_answer))
+        finish(dialer, false);
 }
 
 /* A silent host link is given up soon, since the client can stand in for it. */
-void vgpu_dialler_tune(const struct vgpu_host_config *config, int fd)
+void vgpu_link_dialer_tune(const struct vgpu_host_config *config, int fd)
 {
     unsigned silence = config->peer_timeout < SILENCE_MAX ? config->peer_timeout : SILENCE_MAX;
     vgpu_tcp_tune(fd, silence);
     vgpu_tcp_limit(fd, silence);
 }
 
-static bool connect_to(struct vgpu_dialler *dialler)
+static bool connect_to(struct vgpu_link_dialer *dialer)
 {
-    const struct vgpu_host_session *session = dialler->session;
+    const struct vgpu_host_session *session = dialer->session;
     struct sockaddr_storage address;
     socklen_t size;
     /* This machine's own services are no remote client's to look for. */
     bool is_near = strcmp(session->client.address, "local") == 0 ||
                    (vgpu_address_parse(session->client.address, &address, &size) &&
                     vgpu_address_scope(&address) == VGPU_SCOPE_LOOPBACK);
-    if (!vgpu_address_parse(dialler->address, &address, &size) ||
+    if (!vgpu_address_parse(dialer->address, &address, &size) ||
         vgpu_address_scope(&address) < (is_near ? VGPU_SCOPE_LOOPBACK : VGPU_SCOPE_ROUTED))
         return false;
-    dialler->fd = socket(address.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    vgpu_dialler_tune(session->machine->config, dialler->fd);
-    return dialler->fd >= 0 &&
-           (connect(dialler->fd, (struct sockaddr *)&address, size) == 0 || errno == EINPROGRESS) &&
-           await(dialler, EV_WRITE, on_connected);
+    dialer->fd = socket(address.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    vgpu_link_dialer_tune(session->machine->config, dialer->fd);
+    return dialer->fd >= 0 &&
+           (connect(dialer->fd, (struct sockaddr *)&address, size) == 0 || errno == EINPROGRESS) &&
+           await(dialer, EV_WRITE, on_connected);
 }
 
-void vgpu_dialler_start(struct vgpu_host_session *session, const Vgpu__WorkerDial *request)
+void vgpu_link_dialer_start(struct vgpu_host_session *session, const Vgpu__WorkerDial *request)
 {
     int64_t now = vgpu_now(),
             debt = session->dials_paid_by > now ? session->dials_paid_by - now : 0;
-    struct vgpu_dialler *dialler =
-        debt < DIAL_BURST && vgpu_session_may_link(session) ? malloc(sizeof *dialler) : NULL;
-    if (!dialler) {
+    struct vgpu_link_dialer *dialer =
+        debt < DIAL_BURST && vgpu_session_may_link(session) ? malloc(sizeof *dialer) : NULL;
+    if (!dialer) {
         answer(session, request->host, -1);
         return;
     }
     session->dials_paid_by = now + debt + DIAL_COST;
-    *dialler = (struct vgpu_dialler){.session = session, .host = request->host, .fd = -1};
-    snprintf(dialler->address, sizeof dialler->address, "%s", request->address);
-    LIST_INSERT_HEAD(&session->diallers, dialler, place);
-    if (!connect_to(dialler))
-        finish(dialler, false);
+    *dialer = (struct vgpu_link_dialer){.session = session, .host = request->host, .fd = -1};
+    snprintf(dialer->address, sizeof dialer->address, "%s", request->address);
+    LIST_INSERT_HEAD(&session->dialers, dialer, place);
+    if (!connect_to(dialer))
+        finish(dialer, false);
 }
 
-void vgpu_diallers_cancel(struct vgpu_host_session *session)
+void vgpu_link_dialers_cancel(struct vgpu_host_session *session)
 {
-    for (struct vgpu_dialler *dialler = LIST_FIRST(&session->diallers), *next; dialler;
-         dialler = next) {
-        next = LIST_NEXT(dialler, place);
-        destroy(dialler);
+    for (struct vgpu_link_dialer *dialer = LIST_FIRST(&session->dialers), *next; dialer;
+         dialer = next) {
+        next = LIST_NEXT(dialer, place);
+        destroy(dialer);
     }
 }
