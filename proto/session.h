@@ -221,15 +221,22 @@ CUresult vgpuCallbackDone(uint64_t number);
 
 /* Host memory that the two sides can't share */
 
-/* Writes the bulk bytes into the host's twin, at once. If `masked`, they are a set of changes. */
-CUresult vgpuTwinWrite(CUdeviceptr address, int masked);
-/* Kernels can reach this range: from now on, whatever the device changes in it is to be
- * written back under `ticket`, before every reply. With `fromZero`, the client has only zeros so
- * far.
- */
+/* Pinned memory of the worker's alone. Unless `isMapped`, only copies and sets can reach it: a
+ * kernel faults at its address until vgpuTwinMap. */
+CUresult vgpuTwinAllocate(CUdeviceptr *address, size_t size, int isMapped);
+CUresult vgpuTwinMap(CUdeviceptr address);
+/* Writes the bulk bytes into the host's twin, at once. If `masked`, they are a diff, and `replaced`
+ * is its checksum. */
+CUresult vgpuTwinWrite(CUdeviceptr address, int masked, uint64_t replaced);
+/* Whether the worker is to send write-backs and diffs as they come about, unasked. */
+CUresult vgpuTwinExchange(int isOn);
+/* From now on, whatever the device changes in this range is to be written back under `ticket`,
+ * before every reply. With `fromZero`, the client has only zeros so far. */
 CUresult vgpuTwinTrack(CUdeviceptr address, size_t size, int fromZero, uint64_t ticket);
-/* The same from zero for a managed variable, whose value is written back before the reply. */
-CUresult vgpuTwinTrackVariable(CUdeviceptr address, size_t size, uint64_t ticket);
+/* The same from zero for a managed variable, whose value is written back before the reply. It has
+ * that name in `owner`, a module or library, and goes with it. */
+CUresult vgpuTwinTrackVariable(CUdeviceptr address, size_t size, uint64_t ticket, uint64_t owner,
+                               const char *name);
 /* Ends that for a managed variable, whose module is about to go. */
 CUresult vgpuTwinDrop(CUdeviceptr address);
 /* Once the stream gets here, these rows of the twin are to be written back under `ticket`: before
@@ -239,7 +246,7 @@ CUresult vgpuTwinWriteBack(CUdeviceptr address, size_t pitch, size_t width, size
 
 /* Several hosts */
 
-/* Pinned memory of that context, as a twin of what another host has at this address. */
+/* Pinned memory of that context, as a copy-only twin of what another host has at this address. */
 CUresult vgpuPinAt(uint64_t context, CUdeviceptr address, size_t size);
 /* What the program's workers prove to each other, and then where another of them is. */
 CUresult vgpuHostLinkKey(const vgpuToken *secret);
@@ -267,7 +274,9 @@ CUresult vgpuPacketOut(const vgpuPacket *packet);
 /* The bulk bytes are the next piece of the lane's download. */
 CUresult vgpuData(void);
 /* The bulk bytes belong `offset` bytes after the ticket's address. `last` returns the ticket. */
-CUresult vgpuWriteBack(uint64_t ticket, size_t offset, int masked, int last);
+CUresult vgpuWriteBack(uint64_t ticket, size_t offset, int masked, int last, uint64_t replaced);
+/* The client's diff at this address replaced bytes that the device had changed too. */
+CUresult vgpuTwinConflict(CUdeviceptr address);
 /* Run this function of the program. Unless `number` is zero, its stream waits for vgpuCallbackDone.
  * For a device's notification, `status` is its type and `detail` its value. */
 CUresult vgpuCallback(uint64_t callback, CUresult status, uint64_t number, uint64_t detail);

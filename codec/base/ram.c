@@ -1,5 +1,6 @@
 #include "codec/base/ram.h"
 
+#include <dirent.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -63,4 +64,30 @@ uint64_t vgpu_ram_held_by(pid_t pid)
     uint64_t of_files = bytes_after(status, "\nRssFile:");
     return bytes_after(status, "\nVmRSS:") + bytes_after(status, "\nVmSwap:") -
            VGPU_MIN(of_files, LIBRARY_ALLOWANCE);
+}
+
+static bool is_ring_with_buffers(int folder, const char *name)
+{
+    char target[32] = "", path[32 + NAME_MAX], facts[4096];
+    if (readlinkat(folder, name, target, sizeof target - 1) < 0 ||
+        strcmp(target, "anon_inode:[io_uring]") != 0)
+        return false;
+    snprintf(path, sizeof path, "/proc/self/fdinfo/%s", name);
+    read_start(path, facts, sizeof facts);
+    return !strstr(facts, "\nUserBufs:\t0\n");
+}
+
+/* Linux may leave an io_uring's buffers out of VmPin, as it does for a privileged process. */
+bool vgpu_ram_is_pinned(void)
+{
+    char status[4096];
+    read_start("/proc/self/status", status, sizeof status);
+    DIR *descriptors = opendir("/proc/self/fd");
+    if (!descriptors)
+        return true;
+    bool is_pinned = !strstr(status, "\nVmPin:") || bytes_after(status, "\nVmPin:");
+    for (const struct dirent *entry; !is_pinned && (entry = readdir(descriptors));)
+        is_pinned = is_ring_with_buffers(dirfd(descriptors), entry->d_name);
+    closedir(descriptors);
+    return is_pinned;
 }

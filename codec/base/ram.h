@@ -2,6 +2,7 @@
 #ifndef VGPU_BASE_RAM_H
 #define VGPU_BASE_RAM_H
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 
@@ -10,5 +11,8 @@ uint64_t vgpu_ram_size(void);
 
 /* The process's bytes in RAM or swap, excluding its libraries. Zero if it has exited. */
 uint64_t vgpu_ram_held_by(pid_t pid);
+
+/* Whether a device may write some of this process's pages at any time. True if Linux won't say. */
+bool vgpu_ram_is_pinned(void);
 
 #endif

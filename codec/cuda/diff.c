@@ -1,17 +1,17 @@
 #include "codec/cuda/diff.h"
 
-#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum {
-    BLOCK_BYTES = 256,
+    STRETCH_BYTES = 4 << 10,
     SEARCH_BYTES = 1 << 20
 };
 
 /* These read memory that its owner may be writing. A byte seen too early is seen again later. */
 #define RACY __attribute__((no_sanitize("thread")))
 typedef uint64_t __attribute__((aligned(1), may_alias)) word;
+typedef uint32_t __attribute__((aligned(1), may_alias)) half_word;
 
 size_t vgpu_diff_span(size_t bulk)
 {
@@ -50,12 +50,21 @@ unsigned char *vgpu_diff_snapshot(const unsigned char *memory, size_t size)
     return shadow;
 }
 
+/* Whether a stretch of blocks can be passed over. The library's comparison uses wider registers. */
+static bool stretch_is_same(const unsigned char *memory, const unsigned char *shadow, size_t left)
+{
+#ifdef __SANITIZE_THREAD__
+    left = 0; /* it would report the race */
+#endif
+    return left >= STRETCH_BYTES && memcmp(memory, shadow, STRETCH_BYTES) == 0;
+}
+
 RACY static bool block_differs(const unsigned char *memory, const unsigned char *shadow,
                                size_t size)
 {
     uint64_t difference = 0;
-    if (size == BLOCK_BYTES) {
-        for (size_t at = 0; at < BLOCK_BYTES; at += sizeof(word))
+    if (size == VGPU_DIFF_BLOCK) {
+        for (size_t at = 0; at < VGPU_DIFF_BLOCK; at += sizeof(word))
             difference |= *(const word *)(memory + at) ^ *(const word *)(shadow + at);
     } else {
         for (size_t at = 0; at < size; at++)
@@ -73,29 +82,86 @@ static unsigned char bytes_in_use(uint64_t value)
     return (unsigned char)(tops * UINT64_C(0x0002040810204081) >> 56);
 }
 
+/* The inverse, with every bit of those bytes set. */
+static uint64_t bytes_of(unsigned bits)
+{
+    const uint64_t low = UINT64_C(0x7f7f7f7f7f7f7f7f);
+    uint64_t spread = bits * UINT64_C(0x0101010101010101) & UINT64_C(0x8040201008040201);
+    return (((spread + low) & ~low) >> 7) * 0xff;
+}
+
+static uint64_t add_to_checksum(uint64_t sum, uint64_t replaced)
+{
+    sum = (sum ^ replaced) * UINT64_C(0x9e3779b97f4a7c15);
+    return sum << 31 | sum >> 33;
+}
+
+/* Up to a word, padded with zeros. */
+RACY static uint64_t peek_part(const unsigned char *memory, size_t size)
+{
+    if (size >= sizeof(word))
+        return vgpu_diff_peek(memory);
+    size_t at = size >= sizeof(half_word) ? sizeof(half_word) : 0;
+    uint64_t value = at ? *(const volatile half_word *)memory : 0;
+    for (; at < size; at++)
+        value |= (uint64_t)peek_byte(memory + at) << 8 * at;
+    return value;
+}
+
+static void put_part(unsigned char *bytes, uint64_t value, size_t size)
+{
+    if (size >= sizeof(word))
+        *(word *)bytes = value;
+    else
+        memcpy(bytes, &value, size);
+}
+
 static void take(struct vgpu_diff *diff, const unsigned char *memory, unsigned char *shadow)
 {
-    unsigned char *mask = diff->bytes + diff->size;
-    memset(mask, 0, (diff->size + 7) / 8);
-    size_t at = 0;
-    for (; at + sizeof(word) <= diff->size; at += sizeof(word)) {
-        uint64_t now = vgpu_diff_peek(memory + at);
-        mask[at / 8] = bytes_in_use(now ^ *(word *)(shadow + at));
-        *(word *)(diff->bytes + at) = *(word *)(shadow + at) = now;
+    size_t size = diff->size;
+    uint64_t sum = 0;
+    for (size_t at = 0; at < size; at += sizeof(word)) {
+        uint64_t now = peek_part(memory + at, size - at), was = peek_part(shadow + at, size - at);
+        unsigned bits = diff->bytes[size + at / 8] = bytes_in_use(now ^ was);
+        if (bits)
+            sum = add_to_checksum(sum, was & bytes_of(bits));
+        put_part(diff->bytes + at, now, size - at);
+        put_part(shadow + at, now, size - at);
     }
-    for (; at < diff->size; at++) {
-        unsigned char now = peek_byte(memory + at);
-        mask[at / 8] |= (unsigned char)((now != shadow[at]) << at % 8);
-        diff->bytes[at] = shadow[at] = now;
-    }
+    diff->replaced = sum;
+}
+
+static bool is_lone(const unsigned char *memory, const unsigned char *shadow, size_t size)
+{
+    unsigned changed = 0;
+    for (size_t at = 0; at < size; at += sizeof(word))
+        changed += peek_part(memory + at, size - at) != peek_part(shadow + at, size - at);
+    return changed <= 2;
+}
+
+static void note_lone(struct vgpu_lone_changes *lone, size_t offset, const unsigned char *memory,
+                      const unsigned char *shadow, size_t size)
+{
+    struct vgpu_lone_change *change = &lone->at[lone->count++];
+    change->ticket = lone->ticket;
+    change->address = lone->base + offset;
+    change->size = size;
+    memcpy(change->shadow, shadow, size);
+    for (size_t at = 0; at < size; at += sizeof(word))
+        put_part(change->seen + at, peek_part(memory + at, size - at), size - at);
 }
 
 size_t vgpu_diff_find(struct vgpu_diff *diff, const unsigned char *memory, unsigned char *shadow,
-                      size_t *next, size_t end)
+                      size_t *next, size_t end, struct vgpu_lone_changes *lone)
 {
     size_t start = *next, at = start;
     while (at < end && at - *next < SEARCH_BYTES && at - start < VGPU_DIFF_SPAN_MAX) {
-        size_t step = end - at < BLOCK_BYTES ? end - at : BLOCK_BYTES;
+        if (at == start && (at - *next) % STRETCH_BYTES == 0 &&
+            stretch_is_same(memory + at, shadow + at, end - at)) {
+            start = at += STRETCH_BYTES;
+            continue;
+        }
+        size_t step = end - at < VGPU_DIFF_BLOCK ? end - at : VGPU_DIFF_BLOCK;
         bool differs = block_differs(memory + at, shadow + at, step);
         if (!differs && at > start)
             break;
@@ -105,24 +171,88 @@ size_t vgpu_diff_find(struct vgpu_diff *diff, const unsigned char *memory, unsig
     }
     *next = at;
     diff->size = at - start;
+    if (lone && lone->count < VGPU_LONE_CHANGE_MAX && diff->size && diff->size <= VGPU_DIFF_BLOCK &&
+        is_lone(memory + start, shadow + start, diff->size)) {
+        if (!lone->is_closed)
+            note_lone(lone, start, memory + start, shadow + start, diff->size);
+        diff->size = 0;
+    }
     take(diff, memory + start, shadow + start);
     return start;
 }
 
-void vgpu_diff_apply(const struct vgpu_diff *diff, unsigned char *memory, unsigned char *shadow)
+void vgpu_diff_take_lone(struct vgpu_diff *diff, const struct vgpu_lone_change *change,
+                         const unsigned char *memory, unsigned char *shadow)
 {
-    const unsigned char *mask = diff->bytes + diff->size;
-    for (size_t at = 0; at < diff->size; at += sizeof(word)) {
-        unsigned bits = mask[at / 8];
-        if (diff->size - at < sizeof(word))
-            bits &= (1U << (diff->size - at)) - 1;
-        if (bits == 0xff) {
-            *(word *)(memory + at) = *(word *)(shadow + at) = *(const word *)(diff->bytes + at);
-            continue;
+    unsigned char wanted[VGPU_DIFF_BLOCK] = {0};
+    size_t size = change->size;
+    diff->size = 0;
+    for (size_t at = 0; at < size; at += sizeof(word)) {
+        uint64_t seen = peek_part(change->seen + at, size - at),
+                 then = peek_part(change->shadow + at, size - at),
+                 known = peek_part(shadow + at, size - at);
+        uint64_t changed = bytes_of(bytes_in_use(seen ^ then));
+        bool is_due =
+            !((known ^ then) & changed) && ((peek_part(memory + at, size - at) ^ known) & changed);
+        put_part(wanted + at, is_due ? (known & ~changed) | (seen & changed) : known, size - at);
+        if (is_due)
+            diff->size = size - at < sizeof(word) ? size : at + sizeof(word);
+    }
+    take(diff, wanted, shadow);
+}
+
+/* Writes the `changed` bytes of up to a word, and returns what they were. A reader sees all of an
+ * aligned word's or none, and a neighbouring byte that is written meanwhile keeps its value. */
+RACY static uint64_t merge(unsigned char *memory, size_t size, uint64_t value, uint64_t changed)
+{
+    if (size >= sizeof(word) && (uintptr_t)memory % sizeof(word) == 0) {
+        uint64_t *whole = (uint64_t *)memory, was = vgpu_diff_peek(memory);
+        while (!__atomic_compare_exchange_n(whole, &was, (was & ~changed) | (value & changed), true,
+                                            __ATOMIC_RELEASE, __ATOMIC_RELAXED)) {
         }
-        for (; bits; bits &= bits - 1) {
-            size_t byte = at + (size_t)__builtin_ctz(bits);
-            memory[byte] = shadow[byte] = diff->bytes[byte];
+        return was & changed;
+    }
+    uint64_t was = 0;
+    for (size_t at = 0; at < size && at < sizeof(word); at++) {
+        uint32_t part = (uint32_t)(value >> 8 * at), mask = (uint32_t)(changed >> 8 * at);
+        if (at + sizeof(half_word) <= size && at + sizeof(half_word) <= sizeof(word) &&
+            (uintptr_t)(memory + at) % sizeof(half_word) == 0) {
+            uint32_t *half = (uint32_t *)(memory + at), old = *(volatile uint32_t *)half;
+            while (mask && !__atomic_compare_exchange_n(half, &old, (old & ~mask) | (part & mask),
+                                                        true, __ATOMIC_RELEASE, __ATOMIC_RELAXED)) {
+            }
+            was |= (uint64_t)old << 8 * at;
+            at += sizeof(half_word) - 1;
+        } else if (mask & 0xff) {
+            was |= (uint64_t)__atomic_exchange_n(memory + at, (uint8_t)part, __ATOMIC_RELEASE)
+                   << 8 * at;
         }
     }
+    return was & changed;
+}
+
+RACY static uint64_t replace(unsigned char *memory, uint64_t value)
+{
+    uint64_t was = vgpu_diff_peek(memory);
+    *(volatile word *)memory = value;
+    return was;
+}
+
+bool vgpu_diff_apply(const struct vgpu_diff *diff, unsigned char *memory, unsigned char *shadow)
+{
+    size_t size = diff->size;
+    uint64_t sum = 0;
+    for (size_t at = 0; at < size; at += sizeof(word)) {
+        size_t left = size - at;
+        unsigned bits = diff->bytes[size + at / 8] & (left < 8 ? (1U << left) - 1 : 0xff);
+        if (!bits)
+            continue;
+        uint64_t value = peek_part(diff->bytes + at, left), changed = bytes_of(bits);
+        /* Bulk data is worth a plain store. That could miss a write that races with it. */
+        bool is_bulk = bits == 0xff && size > VGPU_DIFF_BLOCK;
+        sum = add_to_checksum(sum, is_bulk ? replace(memory + at, value)
+                                           : merge(memory + at, left, value, changed));
+        put_part(shadow + at, (peek_part(shadow + at, left) & ~changed) | (value & changed), left);
+    }
+    return sum == diff->replaced;
 }

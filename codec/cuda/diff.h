@@ -1,20 +1,42 @@
 /* What has changed in some memory since a shadow copy of it was made, exact to the byte: the
  * program and a kernel may own neighbouring bytes at once, and neither may undo the other's writes.
- * The memory may be written meanwhile; the caller serializes the use of each shadow. */
+ * The memory may be used meanwhile, so an aligned word of up to 8 bytes is read and written whole.
+ * The caller serializes the use of each shadow. */
 #ifndef VGPU_CODEC_CUDA_DIFF_H
 #define VGPU_CODEC_CUDA_DIFF_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 enum {
-    VGPU_DIFF_SPAN_MAX = 32 << 10
+    VGPU_DIFF_BLOCK = 256,
+    VGPU_DIFF_SPAN_MAX = 32 << 10,
+    VGPU_LONE_CHANGE_MAX = 64,
 };
 
-/* `size` bytes, then a bit for each, lowest first, that is set if the byte is to be written. */
 struct vgpu_diff {
     size_t size;
+    uint64_t replaced; /* a checksum of the bytes that the changed ones replace */
+    /* `size` bytes, then a bit for each, lowest first, that is set if the byte is to be written. */
     unsigned char bytes[VGPU_DIFF_SPAN_MAX + VGPU_DIFF_SPAN_MAX / 8];
+};
+
+/* A change to one or two words of a block whose neighbours are unchanged. It may be a flag, so it
+ * is read as it is found, and sent only after the changes that it may announce. */
+struct vgpu_lone_change {
+    uint64_t ticket, address;
+    size_t size;
+    unsigned char seen[VGPU_DIFF_BLOCK], shadow[VGPU_DIFF_BLOCK];
+};
+
+/* Those of one exchange. They are sent in reverse, so that a change that was read later, and so
+ * may be older, arrives first. */
+struct vgpu_lone_changes {
+    uint64_t ticket, base; /* of the memory that is being searched; the caller sets these */
+    bool is_closed;        /* further ones are left for the next exchange */
+    size_t count;
+    struct vgpu_lone_change at[VGPU_LONE_CHANGE_MAX];
 };
 
 static inline size_t vgpu_diff_bulk(size_t size)
@@ -22,7 +44,7 @@ static inline size_t vgpu_diff_bulk(size_t size)
     return size + (size + 7) / 8;
 }
 
-/* The inverse; zero if no set of changes is that long. */
+/* The inverse; zero if no diff is that long. */
 size_t vgpu_diff_span(size_t bulk);
 
 /* Both read such memory: the first any amount, and the second eight bytes. */
@@ -33,11 +55,18 @@ uint64_t vgpu_diff_peek(const unsigned char *memory);
 unsigned char *vgpu_diff_snapshot(const unsigned char *memory, size_t size);
 
 /* Takes the next changes from offset `*next` on into `diff` and the shadow, and returns their
- * offset. It advances `*next` towards `end` by a bounded step, and may find none in that. */
+ * offset. It advances `*next` towards `end` by a bounded step, and may find none in that. Unless
+ * `lone` is null or full, a lone change is only noted there. */
 size_t vgpu_diff_find(struct vgpu_diff *diff, const unsigned char *memory, unsigned char *shadow,
-                      size_t *next, size_t end);
+                      size_t *next, size_t end, struct vgpu_lone_changes *lone);
 
-/* Both pointers are to where the changes start. */
-void vgpu_diff_apply(const struct vgpu_diff *diff, unsigned char *memory, unsigned char *shadow);
+/* Takes a noted change as it was seen, less any word that has been sent or undone since. Both
+ * pointers are to its block. */
+void vgpu_diff_take_lone(struct vgpu_diff *diff, const struct vgpu_lone_change *change,
+                         const unsigned char *memory, unsigned char *shadow);
+
+/* Both pointers are to where the changes start. False if the bytes that it replaced were not those
+ * that the sender had: both sides have changed them, and one's write is lost. */
+bool vgpu_diff_apply(const struct vgpu_diff *diff, unsigned char *memory, unsigned char *shadow);
 
 #endif

@@ -20,6 +20,13 @@ enum {
 /* The timer takes a core from the sender, so it slows to this while batches leave without it. */
 #define BATCH_DELAY_MAX (200 * VGPU_MICROSECOND)
 
+struct vgpu_held_frame {
+    STAILQ_ENTRY(vgpu_held_frame) link;
+    uint64_t count;
+    struct vgpu_outgoing frame;
+    unsigned char bytes[]; /* its message, and then its bulk */
+};
+
 /* For a counter that has one writer at a time and any number of readers. */
 static void add(_Atomic uint64_t *counter, uint64_t amount)
 {
@@ -31,6 +38,7 @@ vgpu_status vgpu_channel_init(struct vgpu_channel *channel, struct vgpu_transpor
 {
     *channel = (struct vgpu_channel){
         .transport = transport, .batch_limit = FIRST_BATCH_BYTES, .capacity = READ_AHEAD_BYTES};
+    STAILQ_INIT(&channel->held);
     channel->buffer = malloc(channel->capacity);
     if (!channel->buffer)
         return VGPU_NO_MEMORY;
@@ -47,6 +55,7 @@ void vgpu_channel_fini(struct vgpu_channel *channel)
     vgpu_fair_unlock(&channel->send_lock);
     if (channel->has_timer)
         pthread_join(channel->timer, NULL);
+    vgpu_channel_release(channel, UINT64_MAX, VGPU_SEND_LATER);
     pthread_cond_destroy(&channel->timer_wanted);
     pthread_mutex_destroy(&channel->send_lock.mutex);
     free(channel->buffer);
@@ -123,8 +132,6 @@ static vgpu_status flush_soon(struct vgpu_channel *channel)
 static vgpu_status send_locked(struct vgpu_channel *channel, const struct vgpu_outgoing *outgoing)
 {
     struct vgpu_transport *transport = channel->transport;
-    if (outgoing->queued && !outgoing->queued(outgoing->argument))
-        return VGPU_OK;
     struct vgpu_frame frame = {
         .message_size = (uint32_t)outgoing->message_size,
         .bulk_size = (uint32_t)outgoing->bulk_size,
@@ -159,17 +166,78 @@ static vgpu_status send_locked(struct vgpu_channel *channel, const struct vgpu_o
     return outgoing->urgency == VGPU_SEND_SOON ? flush_soon(channel) : VGPU_OK;
 }
 
+static size_t held_size(const struct vgpu_outgoing *frame)
+{
+    return sizeof(struct vgpu_held_frame) + frame->message_size + frame->bulk_size;
+}
+
+static vgpu_status hold(struct vgpu_channel *channel, const struct vgpu_outgoing *frame)
+{
+    struct vgpu_held_frame *held = malloc(held_size(frame));
+    if (!held)
+        return VGPU_NO_MEMORY;
+    held->frame = *frame;
+    held->frame.message = held->bytes;
+    held->frame.bulk = held->bytes + frame->message_size;
+    held->frame.is_lent = false;
+    if (frame->message_size)
+        memcpy(held->bytes, frame->message, frame->message_size);
+    if (frame->bulk_size)
+        memcpy(held->bytes + frame->message_size, frame->bulk, frame->bulk_size);
+    held->count = ++channel->held_count;
+    channel->held_bytes += held_size(frame);
+    STAILQ_INSERT_TAIL(&channel->held, held, link);
+    return VGPU_OK;
+}
+
+static vgpu_status enqueue(struct vgpu_channel *channel, const struct vgpu_outgoing *frame)
+{
+    if (frame->queued && !frame->queued(frame->argument))
+        return VGPU_OK;
+    bool is_held = (frame->holds || !STAILQ_EMPTY(&channel->held)) && !frame->overtakes;
+    return is_held ? hold(channel, frame) : send_locked(channel, frame);
+}
+
+vgpu_status vgpu_channel_release(struct vgpu_channel *channel, uint64_t count,
+                                 enum vgpu_urgency urgency)
+{
+    vgpu_fair_lock(&channel->send_lock);
+    struct vgpu_held_frame *held;
+    size_t released = 0;
+    while ((held = STAILQ_FIRST(&channel->held)) && held->count <= count) {
+        STAILQ_REMOVE_HEAD(&channel->held, link);
+        bool is_last = held->count == count || STAILQ_EMPTY(&channel->held);
+        held->frame.urgency = is_last ? urgency : VGPU_SEND_LATER;
+        if (channel->failure == VGPU_OK)
+            record_failure(channel, send_locked(channel, &held->frame));
+        released += held_size(&held->frame);
+        free(held);
+    }
+    channel->held_bytes -= released;
+    vgpu_fair_unlock(&channel->send_lock);
+    return channel->failure;
+}
+
 vgpu_status vgpu_channel_send(struct vgpu_channel *channel, const struct vgpu_outgoing *frame)
 {
     if (frame->message_size > VGPU_MESSAGE_MAX || frame->bulk_size > VGPU_BULK_MAX)
         return VGPU_INVALID;
     VGPU_TRY(channel->failure);
     vgpu_fair_lock(&channel->send_lock);
-    vgpu_status status = record_failure(channel, send_locked(channel, frame));
+    vgpu_status status = record_failure(channel, enqueue(channel, frame));
     if (frame->bulk_size >= BATCH_BYTES)
         vgpu_fair_give_way(&channel->send_lock);
     else
         vgpu_fair_unlock(&channel->send_lock);
+    return status;
+}
+
+vgpu_status vgpu_channel_flush(struct vgpu_channel *channel)
+{
+    VGPU_TRY(channel->failure);
+    vgpu_fair_lock(&channel->send_lock);
+    vgpu_status status = record_failure(channel, flush(channel, true));
+    vgpu_fair_unlock(&channel->send_lock);
     return status;
 }
 

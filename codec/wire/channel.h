@@ -7,6 +7,7 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <sys/queue.h>
 
 #include "codec/base/fair_lock.h"
 #include "codec/transport/transport.h"
@@ -29,6 +30,8 @@ struct vgpu_outgoing {
     size_t bulk_size;
     bool is_lent; /* the bulk bytes stay as they are until vgpu_channel_reclaim */
     enum vgpu_urgency urgency;
+    bool holds;     /* it and all later frames are held back until vgpu_channel_release */
+    bool overtakes; /* it goes ahead of any that are held back */
     /* If not null, it runs as the frame takes its place in the queue, while no other can. If it
      * returns false, the frame is not sent after all. */
     bool (*queued)(void *argument);
@@ -48,6 +51,9 @@ struct vgpu_channel {
     pthread_cond_t timer_wanted;
     pthread_t timer;
     bool has_timer, timer_runs, timer_is_used;
+    STAILQ_HEAD(, vgpu_held_frame) held;
+    _Atomic uint64_t held_count; /* of all that have ever been held back */
+    _Atomic size_t held_bytes;   /* of those that still are; the caller bounds this */
 
     /* The receiver's. */
     uint32_t acknowledged;   /* the latest frame that the peer has confirmed */
@@ -71,6 +77,14 @@ vgpu_status vgpu_channel_fail(struct vgpu_channel *channel, vgpu_status why);
 
 VGPU_MUST_CHECK vgpu_status vgpu_channel_send(struct vgpu_channel *channel,
                                               const struct vgpu_outgoing *frame);
+
+/* Has the frames leave that were sent for later. */
+VGPU_MUST_CHECK vgpu_status vgpu_channel_flush(struct vgpu_channel *channel);
+
+/* Sends the frames that were held back when `held_count` had this value. `urgency` is the last
+ * one's. */
+vgpu_status vgpu_channel_release(struct vgpu_channel *channel, uint64_t count,
+                                 enum vgpu_urgency urgency);
 
 /* If false, a lent frame's bytes have been read by the time `send` returns. */
 static inline bool vgpu_channel_lends(const struct vgpu_channel *channel)

@@ -14,7 +14,7 @@ SEND_KEYS = ("always_posted", "no_late_error", "any_context", "takes_null")
 CALL_KEYS = POINTER_KEYS | {
     *("class", "hand", "via", "blocking_form_of", "add", "creates", "destroys", "posted_if"),
     *("guard", "reports", "always", "forgets", "before_init", "to_stub", "requires", "proves"),
-    *("untracked", "hot", "charge", "overtakes", "effect", "options", *SEND_KEYS),
+    *("untracked", "hot", "charge", "overtakes", "ahead", "effect", "options", *SEND_KEYS),
 }
 TYPE_KEYS = POINTER_KEYS | {"cases", "travels_as"}
 POINTER_SPEC = re.compile(r"(\w+)(?:\[(\*?\w+(?:-\d)?)\])?")

@@ -61,7 +61,8 @@ def _pack_request(call: Call) -> list[str]:
 def _exchange(call: Call) -> list[str]:
     method, kind = names.c_method(call.name), call.note.text("class")
     if kind == "posted":
-        send = "vgpu_message_overtake" if call.note.flag("overtakes") else "vgpu_message_post"
+        is_ahead = call.note.flag("overtakes") or call.note.flag("ahead")
+        send = "vgpu_message_overtake" if is_ahead else "vgpu_message_post"
         return [f"return coder->error ? coder->error : {send}(call, {method}, &request->base);"]
     destroyed = call.note.text("destroys") if not call.by_hand("stub") else ""
     lines = [

@@ -42,7 +42,7 @@ def _unpack_request(call: Call) -> list[str]:
         ]
     lines += ["if (coder->error)", "    return coder->error;"]
     if guard := call.note.text("guard"):
-        checks = re.sub(r"\b(owns\w*)\(", r"vgpu_\1(job, ", guard)
+        checks = re.sub(r"\b((?:owns|copies)\w*)\(", r"vgpu_\1(job, ", guard)
         lines += [f"if (!({checks}))", "    return coder->error;"]
     return lines
 

@@ -3,10 +3,16 @@
  *
  *   random_programs FIRST COUNT [2]     prints a digest of every program's final bytes
  *
+ * Odd programs' host buffers are large. Even ones hide their pointers from the launch. Some work
+ * waits behind a flag, which the CPU raises after it has filled the source.
+ *
  * With the 2, half of the memory and streams are a second device's, with no peer access. */
 #ifdef __CUDACC__
-extern "C" __global__ void mix(unsigned *to, const unsigned *from, unsigned count, unsigned salt)
+extern "C" __global__ void mix(unsigned long long to_bits, unsigned long long from_bits,
+                               unsigned long long key, unsigned count, unsigned salt)
 {
+    unsigned *to = (unsigned *)(to_bits ^ key);
+    const unsigned *from = (const unsigned *)(from_bits ^ key);
     unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i < count)
         to[i] = to[i] * 3 + from[i] + salt;
@@ -35,6 +41,7 @@ enum verb {
 enum {
     BUFFERS = 2 * KINDS,
     WORDS = 300,
+    LARGE_WORDS = 17000,
     STREAMS = 4,
     THREADS = 3,
     STEPS = 40,
@@ -57,7 +64,8 @@ struct step {
 static struct {
     uint32_t seed, number;
     struct buffer buffers[BUFFERS];
-    unsigned own[BUFFERS][WORDS + 1]; /* for those that are the program's own memory */
+    unsigned own[BUFFERS][LARGE_WORDS + 1]; /* for those that are the program's own memory */
+    unsigned *flag, raised;
     CUstream streams[STREAMS];
     int device_count;
     struct {
@@ -92,7 +100,7 @@ static CUdeviceptr for_kernels(const struct buffer *buffer)
 {
     CUdeviceptr address = (CUdeviceptr)buffer->words;
     if (buffer->kind == REGISTERED)
-        CHECK(cuMemHostGetDevicePointer(&address, buffer->words, 0));
+        CHECK(cuPointerGetAttribute(&address, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address));
     return address;
 }
 
@@ -201,8 +209,10 @@ static void issue(struct step *step, int number)
                                stream));
     } else if (step->verb == MIX) {
         enter(device_of(number));
-        CUdeviceptr to = for_kernels(step->to) + to_at, from = for_kernels(step->from) + from_at;
-        LAUNCH(mix, covering(step->count, 64, stream), to, from, step->count, step->salt);
+        CUdeviceptr key = program.number % 2 || program.device_count > 1 ? 0 : UINT64_MAX / 5;
+        CUdeviceptr to = (for_kernels(step->to) + to_at) ^ key,
+                    from = (for_kernels(step->from) + from_at) ^ key;
+        LAUNCH(mix, covering(step->count, 64, stream), to, from, key, step->count, step->salt);
         enter(0);
     } else {
         CHECK(cuLaunchHostFunc(stream, apply_in_callback, step));
@@ -253,11 +263,38 @@ static void run_graph(void)
     CHECK(cuGraphDestroy(graph));
 }
 
+__attribute__((no_sanitize("thread"))) static void raise_flag(void)
+{
+    *(volatile unsigned *)program.flag = program.raised;
+}
+
+/* Only a copy, since a launch may have to load its kernel, and so wait for the gate. */
+static void run_gated(void)
+{
+    int stream = (int)below(STREAMS);
+    struct step *step = invent(false);
+    step->verb = COPY;
+    step->to = &program.buffers[device_of(stream) * KINDS + DEVICE];
+    step->from = pick(PINNED, REGISTERED, NULL);
+    check(step->from);
+    claim(step->to, stream);
+    claim(step->from, stream);
+    CHECK(cuStreamWaitValue32(program.streams[stream], (CUdeviceptr)program.flag, ++program.raised,
+                              CU_STREAM_WAIT_VALUE_GEQ));
+    issue(step, stream);
+    for (unsigned i = step->from_at; i < step->from_at + step->count; i++)
+        step->from->words[i] = step->from->model[i] = below(3);
+    apply(step, step->to->model, step->from->model);
+    raise_flag();
+}
+
 static void take_a_step(void)
 {
     unsigned choice = below(20);
     if (choice == 0) {
         run_graph();
+    } else if (choice == 1 && program.device_count == 1) {
+        run_gated();
     } else if (choice < 5) {
         touch_on_the_cpu();
     } else {
@@ -283,7 +320,7 @@ static void *take_turns(void *turn)
 
 static void allocate(struct buffer *buffer, enum kind kind, unsigned *own)
 {
-    const size_t size = sizeof buffer->model;
+    size_t size = (program.number % 2 && kind >= MANAGED ? LARGE_WORDS : WORDS) * sizeof *own;
     CUdeviceptr address = (CUdeviceptr)own;
     if (kind == DEVICE)
         CHECK(cuMemAlloc(&address, size));
@@ -299,7 +336,7 @@ static void allocate(struct buffer *buffer, enum kind kind, unsigned *own)
     *buffer = (struct buffer){.kind = kind, .words = (unsigned *)address, .user = IDLE};
     for (unsigned i = 0; i < WORDS; i++)
         buffer->model[i] = below(3);
-    CHECK(cuMemcpy(address, (CUdeviceptr)buffer->model, size));
+    CHECK(cuMemcpy(address, (CUdeviceptr)buffer->model, sizeof buffer->model));
 }
 
 static void release(const struct buffer *buffer)
@@ -374,6 +411,8 @@ int main(int argc, char **argv)
              count = (uint32_t)strtoul(argv[2], NULL, 10), digest = 0;
     program.device_count = argc == 4 ? 2 : 1;
     open_devices();
+    CHECK(cuMemAllocHost((void **)&program.flag, sizeof *program.flag));
+    *program.flag = 0;
     CHECK(sem_init(&program.done, 0, 0));
     for (size_t i = 0; i < THREADS; i++) {
         CHECK(sem_init(&program.turns[i], 0, 0));

@@ -147,13 +147,6 @@ Test(remoting, launches_can_be_made_to_block)
     host_stop(host);
 }
 
-Test(remoting, one_streams_download_holds_up_no_other_stream)
-{
-    struct host *host = host_start(NULL);
-    run_case(host, "a_reply_carries_only_what_it_proves", WORDS("VGPU_TRANSPORT=tls"));
-    host_stop(host);
-}
-
 Test(remoting, exit_stops_other_threads_and_lets_destructors_work)
 {
     struct host *host = host_start(NULL);

@@ -12,6 +12,7 @@ struct program {
     const char *name;
     const char *const *lazy_cases; /* null for all */
     bool may_warn, only_through_vgpu;
+    bool uses_twins;  /* it also runs where its small buffers can't start out mapped */
     unsigned reasons; /* the lines that tell it why a kernel failed */
 };
 
@@ -20,9 +21,13 @@ static void check_through_vgpu(const struct program *program, const char *const 
 {
     struct host *host = host_start(WORDS(text("VGPU_SOFT_MODE=%s", mode), "VGPU_SOFT_DEVICES=2"));
     for (const char *const *transport = tested_transports(); *transport; transport++) {
-        for (int sync = 0; sync <= (strcmp(mode, "async") == 0); sync++) {
+        const char *const settings[] = {"VGPU_SYNC=0", strcmp(mode, "async") ? NULL : "VGPU_SYNC=1",
+                                        program->uses_twins ? "CASES_CROWDED=1" : NULL};
+        for (size_t i = 0; i < VGPU_COUNT(settings); i++) {
+            if (!settings[i])
+                continue;
             const char *const *variables =
-                WORDS(text("VGPU_TRANSPORT=%s", *transport), text("VGPU_SYNC=%d", sync));
+                WORDS(text("VGPU_TRANSPORT=%s", *transport), settings[i]);
             struct process *client = client_start(host, words, variables);
             client->name = text("%s with %s %s", words[0], variables[0], variables[1]);
             assert_passes(client);
@@ -31,8 +36,9 @@ static void check_through_vgpu(const struct program *program, const char *const 
                            count_occurrences(client->err, "driver says") == program->reasons),
                       "%s logged:\n%s", client->name, client->err);
             cr_assert_eq(count_occurrences(client->out, "SKIPPED"),
-                         count_occurrences(client->out, "SKIPPED: streams share"), "%s said:\n%s",
-                         client->name, client->out);
+                         count_occurrences(client->out, "SKIPPED: streams share") +
+                             count_occurrences(client->out, "SKIPPED: io_uring"),
+                         "%s said:\n%s", client->name, client->out);
         }
     }
     host_stop(host);
@@ -60,20 +66,26 @@ static void check(struct program program, const char *mode)
     }
 #define SEMANTICS(which) SEMANTICS_WITH(which, .may_warn = false)
 
-SEMANTICS(addresses)
+SEMANTICS_WITH(addresses, .uses_twins = true)
 SEMANTICS(answers)
 SEMANTICS(launches)
 SEMANTICS_WITH(objects, .reasons = 3)
 SEMANTICS(settings)
-SEMANTICS(host_memory)
-SEMANTICS(callbacks)
+SEMANTICS_WITH(host_memory, .uses_twins = true)
+SEMANTICS(hidden_pointers)
+/* The cases that are left out need work to run while nothing waits for it. */
+SEMANTICS_WITH(host_flags, .lazy_cases = WORDS("a_flag_that_is_set_before_a_synchronize_ends_it",
+                                               "a_source_is_read_after_its_gate_opens"))
+SEMANTICS_WITH(host_lifetimes, .lazy_cases = WORDS("a_librarys_managed_variable_outlives_a_context",
+                                                   "memory_is_unmapped_before_it_is_unregistered"))
+SEMANTICS_WITH(callbacks, .uses_twins = true)
 SEMANTICS_WITH(faults, .reasons = 1)
-SEMANTICS(graph_capture)
-SEMANTICS(graph_memory)
+SEMANTICS_WITH(graph_capture, .uses_twins = true)
+SEMANTICS_WITH(graph_memory, .uses_twins = true)
 SEMANTICS(graph_nodes)
-SEMANTICS(shared_memory_kinds)
-SEMANTICS(shapes)
-SEMANTICS(batches)
+SEMANTICS_WITH(shared_memory_kinds, .uses_twins = true)
+SEMANTICS_WITH(shapes, .uses_twins = true)
+SEMANTICS_WITH(batches, .uses_twins = true)
 SEMANTICS(textures)
 SEMANTICS(texture_references)
 SEMANTICS(green_contexts)

@@ -1,6 +1,7 @@
 /* Loading libraries, and finding their kernels. */
 #include "host/worker/api/image.h"
 #include "host/worker/api/kernel_info.h"
+#include "host/worker/memory/address_map.h"
 #include "host/worker/quota/overhead.h"
 #include "proto/worker_bodies.h"
 
@@ -36,6 +37,7 @@ CUresult vgpu_serve_cuLibraryLoadData(struct vgpu_job *job, CUlibrary *library,
 
 CUresult vgpu_serve_cuLibraryUnload(struct vgpu_job *job, CUlibrary library)
 {
+    vgpu_memory_forget_variables(job->session, job->parent);
     VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuLibraryUnload(library)));
     const struct vgpu_handle *handle = vgpu_handle_find_as(job, VGPU_LIBRARY, job->parent);
     if (handle)

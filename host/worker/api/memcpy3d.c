@@ -22,13 +22,28 @@ static CUresult start(const vgpuMemcpy3d *copy3d, CUstream stream)
     return vgpu_driver.cuMemcpy3DAsync(&copy, stream);
 }
 
+static bool copies_side(struct vgpu_job *job, const vgpuMemcpy3d *copy3d, vgpuMemcpy3dSide *side)
+{
+    struct vgpu_window span;
+    if (!vgpu_memcpy3d_is_linear(side))
+        return true;
+    if (!vgpu_coder_expect(&job->coder, vgpu_memcpy3d_span(copy3d, side, &span)))
+        return false;
+    CUdeviceptr start = span.base;
+    bool is_owned = vgpu_copies(job, &start, span.size);
+    side->address += start - span.base;
+    return is_owned;
+}
+
 CUresult vgpu_serve_vgpuMemcpy3dCopy(struct vgpu_job *job, const vgpuMemcpy3d *copy3d,
                                      CUstream stream)
 {
-    if (!vgpu_coder_expect(&job->coder, copy3d) || !vgpu_owns_side(job, copy3d, &copy3d->source) ||
-        !vgpu_owns_side(job, copy3d, &copy3d->target))
+    if (!copy3d)
+        return CUDA_ERROR_INVALID_VALUE;
+    vgpuMemcpy3d here = *copy3d;
+    if (!copies_side(job, &here, &here.source) || !copies_side(job, &here, &here.target))
         return job->coder.error;
-    return VGPU_AWAY(job, start(copy3d, stream));
+    return VGPU_AWAY(job, start(&here, stream));
 }
 
 /* Makes one side the runner's chunk, tightly packed, and gives its size. */

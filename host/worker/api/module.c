@@ -2,6 +2,7 @@
 #include "host/worker/api/image.h"
 #include "host/worker/api/kernel_info.h"
 #include "host/worker/core/context.h"
+#include "host/worker/memory/address_map.h"
 #include "host/worker/quota/quota.h"
 #include "proto/worker_bodies.h"
 
@@ -43,4 +44,10 @@ CUresult vgpu_serve_cuModuleGetFunction(struct vgpu_job *job, CUfunction *hfunc,
 {
     VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuModuleGetFunction(hfunc, hmod, name)));
     return vgpu_kernel_info_add(job, hfunc, info);
+}
+
+CUresult vgpu_serve_cuModuleUnload(struct vgpu_job *job, CUmodule hmod)
+{
+    vgpu_memory_forget_variables(job->session, job->parent);
+    return VGPU_AWAY(job, vgpu_driver.cuModuleUnload(hmod));
 }

@@ -7,19 +7,29 @@
 #include "host/worker/quota/quota.h"
 #include "proto/worker_bodies.h"
 
-static CUresult allocate(struct vgpu_job *job, void **pages, size_t size,
-                         struct vgpu_charge *charge)
+typedef CUresult create_fn(struct vgpu_session *session, struct vgpu_allocation *made);
+
+static CUresult record(struct vgpu_job *job, const struct vgpu_allocation *made)
 {
-    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_pinned_map(job->session, size, pages)));
-    struct vgpu_allocation made = {.range.span = {(uintptr_t)*pages, size},
-                                   .kind = VGPU_PINNED,
-                                   .context = vgpu_job_home(job),
-                                   .charge = charge};
-    CUresult result = vgpu_memory_track(job->session, made);
+    CUresult result = vgpu_memory_track(job->session, *made);
     if (result != CUDA_SUCCESS) {
-        VGPU_AWAY(job, vgpu_driver.cuMemHostUnregister(*pages));
-        vgpu_pinned_unmap(job->session, made.range.span);
+        VGPU_AWAY(job, vgpu_pinned_unregister(made));
+        vgpu_pinned_unmap(job->session, made);
     }
+    return result;
+}
+
+static CUresult allocate(struct vgpu_job *job, create_fn *create, struct vgpu_allocation *made)
+{
+    made->kind = VGPU_PINNED;
+    VGPU_CUDA_TRY(vgpu_charge_open(job, VGPU_ON_HOST, vgpu_whole_pages(made->range.span.size),
+                                   &made->charge));
+    CUresult result = VGPU_AWAY(job, create(job->session, made));
+    made->context = vgpu_job_home(job);
+    if (result == CUDA_SUCCESS)
+        result = record(job, made);
+    if (result != CUDA_SUCCESS)
+        vgpu_charge_drop(job->session, made->charge);
     return result;
 }
 
@@ -32,12 +42,21 @@ CUresult vgpu_serve_cuMemHostAlloc(struct vgpu_job *job, void **pp, size_t bytes
         return CUDA_ERROR_INVALID_VALUE;
     if (!bytesize)
         return VGPU_AWAY(job, vgpu_driver.cuMemHostAlloc(pp, 0, Flags));
-    struct vgpu_charge *charge;
-    VGPU_CUDA_TRY(vgpu_charge_open(job, VGPU_ON_HOST, vgpu_whole_pages(bytesize), &charge));
-    CUresult result = allocate(job, pp, bytesize, charge);
-    if (result != CUDA_SUCCESS)
-        vgpu_charge_drop(job->session, charge);
-    return result;
+    struct vgpu_allocation made = {.range.span.size = bytesize};
+    VGPU_CUDA_TRY(allocate(job, vgpu_pinned_create_shared, &made));
+    *pp = (void *)(uintptr_t)made.range.span.base;
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_serve_vgpuTwinAllocate(struct vgpu_job *job, CUdeviceptr *address, size_t size,
+                                     int isMapped)
+{
+    if (!address || !size)
+        return CUDA_ERROR_INVALID_VALUE;
+    struct vgpu_allocation made = {.range.span.size = size, .is_copy_only = !isMapped};
+    VGPU_CUDA_TRY(allocate(job, vgpu_pinned_create_twin, &made));
+    *address = made.range.span.base;
+    return CUDA_SUCCESS;
 }
 
 /* Until it is tracked, nothing would keep a second call from mapping over it, so there is one at a
@@ -46,19 +65,17 @@ static CUresult pin_at(struct vgpu_job *job, struct vgpu_allocation made)
 {
     struct vgpu_session *session = job->session;
     struct vgpu_context *context;
-    struct vgpu_window span = {made.range.span.base, vgpu_whole_pages(made.range.span.size)};
     VGPU_CUDA_TRY(vgpu_context_enter(job, made.context, &context));
     VGPU_CUDA_TRY(session->memory->is_pinning ? CUDA_ERROR_INVALID_VALUE
-                                              : vgpu_pinned_map_private(session, span));
+                                              : vgpu_pinned_reserve(session, &made));
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
     session->memory->is_pinning = true;
-    CUresult result =
-        VGPU_AWAY(job, vgpu_host_pages_register((void *)(uintptr_t)span.base, span.size));
+    CUresult result = VGPU_AWAY(job, vgpu_pinned_create_alias(&made));
+    if (result == CUDA_SUCCESS)
+        result = record(job, &made);
+    else
+        vgpu_pinned_unmap(session, &made);
     session->memory->is_pinning = false;
-    if (result == CUDA_SUCCESS && (result = vgpu_memory_track(session, made)) != CUDA_SUCCESS)
-        vgpu_driver.cuMemHostUnregister((void *)(uintptr_t)span.base);
-    if (result != CUDA_SUCCESS)
-        vgpu_pinned_unmap_private(session, span);
     return result;
 }
 
@@ -67,8 +84,10 @@ CUresult vgpu_serve_vgpuPinAt(struct vgpu_job *job, uint64_t context, CUdevicept
 {
     if (!size || size > INT64_MAX || address > INT64_MAX || address != vgpu_whole_pages(address))
         return CUDA_ERROR_INVALID_VALUE;
-    struct vgpu_allocation made = {
-        .range.span = {address, size}, .kind = VGPU_PINNED, .context = context};
+    struct vgpu_allocation made = {.range.span = {address, size},
+                                   .kind = VGPU_PINNED,
+                                   .context = context,
+                                   .is_copy_only = true};
     VGPU_CUDA_TRY(vgpu_charge_open(job, VGPU_ON_HOST, vgpu_whole_pages(size), &made.charge));
     CUresult result = pin_at(job, made);
     if (result != CUDA_SUCCESS)
@@ -81,6 +100,33 @@ static struct vgpu_allocation *find_start(struct vgpu_session *session, const vo
     struct vgpu_allocation *found = vgpu_memory_find_twin(session, (uintptr_t)pages, 1);
     return found && found->kind == VGPU_PINNED && found->range.span.base == (uintptr_t)pages ? found
                                                                                              : NULL;
+}
+
+/* The queue is kept, and a free that began earlier is refused, so that the address can't come to be
+ * something else's while the driver registers it. */
+CUresult vgpu_serve_vgpuTwinMap(struct vgpu_job *job, CUdeviceptr address)
+{
+    struct vgpu_session *session = job->session;
+    struct vgpu_allocation *twin = vgpu_memory_find_twin(session, address, 1);
+    struct vgpu_context *context;
+    if (!twin || !twin->is_copy_only || twin->is_dying)
+        return CUDA_ERROR_INVALID_VALUE;
+    struct vgpu_window span = twin->range.span;
+    VGPU_CUDA_TRY(vgpu_context_enter(job, twin->context, &context));
+    vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
+    if (!vgpu_pinned_expose(twin))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    twin->is_being_mapped = true;
+    CUresult result =
+        VGPU_UNLOCKED(job, vgpu_host_pages_register((void *)(uintptr_t)span.base, span.size));
+    twin = vgpu_memory_find_twin(session, address, 1);
+    if (!twin || !twin->is_being_mapped)
+        return CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    twin->is_being_mapped = false;
+    pthread_mutex_lock(&session->memory->twin_lock);
+    twin->is_copy_only = result != CUDA_SUCCESS;
+    pthread_mutex_unlock(&session->memory->twin_lock);
+    return result;
 }
 
 /* The driver's own free waits for work that may use the pages, and unregistering need not. So this
@@ -107,13 +153,13 @@ CUresult vgpu_serve_cuMemFreeHost(struct vgpu_job *job, void *p)
     vgpu_job_set_capture_mode(job, job->lane->capture_mode);
     vgpu_write_back_all(job);
     allocation = find_start(session, p);
-    if (allocation)
+    if (allocation && !allocation->is_being_mapped)
         going = vgpu_memory_take_out(session, allocation);
     if (!going.range.span.size)
         return CUDA_ERROR_INVALID_VALUE;
     vgpu_context_bind(job, going.context);
-    CUresult result = VGPU_AWAY(job, vgpu_driver.cuMemHostUnregister(p));
+    CUresult result = VGPU_AWAY(job, vgpu_pinned_unregister(&going));
     if (result == CUDA_SUCCESS)
-        vgpu_pinned_unmap(session, going.range.span);
+        vgpu_pinned_unmap(session, &going);
     return vgpu_memory_end_free(session, &going, result);
 }

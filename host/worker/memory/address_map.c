@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "host/worker/core/handles.h"
 #include "host/worker/core/host_pages.h"
 #include "host/worker/memory/pinned.h"
 #include "host/worker/quota/pool_charge.h"
@@ -11,11 +12,11 @@ static struct vgpu_allocation *find(struct vgpu_session *session, CUdeviceptr ad
     return vgpu_ranges_find(&session->memory->ranges, (struct vgpu_window){address, 1});
 }
 
-bool vgpu_owns(struct vgpu_job *job, CUdeviceptr address, size_t size)
+static bool owns(struct vgpu_job *job, const struct vgpu_allocation *allocation,
+                 CUdeviceptr address, size_t size)
 {
     if (!size)
         return true;
-    const struct vgpu_allocation *allocation = find(job->session, address);
     CUdeviceptr base = allocation ? allocation->range.span.base : 0;
     size_t length = allocation ? allocation->range.span.size : 0;
     CUresult result = CUDA_SUCCESS;
@@ -28,13 +29,32 @@ bool vgpu_owns(struct vgpu_job *job, CUdeviceptr address, size_t size)
     return result == CUDA_SUCCESS;
 }
 
-bool vgpu_owns_rows(struct vgpu_job *job, CUdeviceptr address, size_t pitch, size_t element_size,
-                    size_t width, size_t height)
+bool vgpu_owns(struct vgpu_job *job, CUdeviceptr address, size_t size)
+{
+    return owns(job, find(job->session, address), address, size);
+}
+
+bool vgpu_copies(struct vgpu_job *job, CUdeviceptr *address, size_t size)
+{
+    const struct vgpu_allocation *allocation = find(job->session, *address);
+    bool is_owned = owns(job, allocation, *address, size);
+    *address = vgpu_copy_address(allocation, *address);
+    return is_owned;
+}
+
+bool vgpu_copies_rows(struct vgpu_job *job, CUdeviceptr *address, size_t pitch, size_t element_size,
+                      size_t width, size_t height)
 {
     uint64_t row, extent = 0;
     bool fits = !__builtin_mul_overflow(width, element_size, &row) &&
                 vgpu_rows_extent(pitch, row, height, &extent);
-    return vgpu_coder_expect(&job->coder, fits) && vgpu_owns(job, address, extent);
+    return vgpu_coder_expect(&job->coder, fits) && vgpu_copies(job, address, extent);
+}
+
+bool vgpu_owns_rows(struct vgpu_job *job, CUdeviceptr address, size_t pitch, size_t element_size,
+                    size_t width, size_t height)
+{
+    return vgpu_copies_rows(job, &address, pitch, element_size, width, height);
 }
 
 bool vgpu_owns_each(struct vgpu_job *job, const CUdeviceptr *addresses, const size_t *sizes,
@@ -127,22 +147,51 @@ CUresult vgpu_memory_track_of_graph(struct vgpu_job *job, CUdeviceptr address, s
     return size ? vgpu_memory_track(job->session, made) : CUDA_SUCCESS;
 }
 
-CUresult vgpu_memory_track_variable(struct vgpu_job *job, CUdeviceptr address, size_t size)
+/* The driver must agree on the owner, or the record could outlive the memory. */
+static bool is_variable_of(const struct vgpu_handle *owner, const char *name,
+                           struct vgpu_window span)
 {
-    unsigned is_managed = false;
-    /* Not vgpu_owns, which needs a context: the runtime asks for these before it has one. */
-    struct vgpu_window whole = {0};
-    CUpointer_attribute keys[] = {CU_POINTER_ATTRIBUTE_IS_MANAGED,
-                                  CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-                                  CU_POINTER_ATTRIBUTE_RANGE_SIZE};
-    void *values[] = {&is_managed, &whole.base, &whole.size};
-    VGPU_CUDA_TRY(vgpu_driver.cuPointerGetAttributes(VGPU_COUNT(keys), keys, values, address));
-    struct vgpu_allocation made = {
-        .range.span = {address, size}, .kind = VGPU_MANAGED, .context = vgpu_job_home(job)};
-    if (!is_managed || vgpu_ranges_find(&job->session->memory->ranges, made.range.span) ||
-        !vgpu_window_holds(whole, address, size))
+    CUdeviceptr address = 0;
+    size_t size = 0;
+    if (vgpu_id_is(owner->base.id, VGPU_MODULE))
+        vgpu_driver.cuModuleGetGlobal(&address, &size, owner->real, name);
+    else if (vgpu_id_is(owner->base.id, VGPU_LIBRARY) &&
+             vgpu_driver.cuLibraryGetManaged(&address, &size, owner->real, name) != CUDA_SUCCESS)
+        return false;
+    return size && address == span.base && size == span.size;
+}
+
+CUresult vgpu_memory_track_variable(struct vgpu_job *job, struct vgpu_window span, uint64_t owner,
+                                    const char *name)
+{
+    const struct vgpu_handle *handle = vgpu_handle_find(job, owner);
+    if (!handle || handle->doomed || !name || !is_variable_of(handle, name, span))
         return CUDA_ERROR_INVALID_VALUE;
-    return vgpu_memory_track(job->session, made);
+    unsigned is_managed = false;
+    CUpointer_attribute key = CU_POINTER_ATTRIBUTE_IS_MANAGED;
+    VGPU_CUDA_TRY(vgpu_driver.cuPointerGetAttributes(1, &key, (void *[]){&is_managed}, span.base));
+    if (!is_managed || vgpu_ranges_find(&job->session->memory->ranges, span))
+        return CUDA_ERROR_INVALID_VALUE;
+    return vgpu_memory_track(job->session, (struct vgpu_allocation){.range.span = span,
+                                                                    .kind = VGPU_MANAGED,
+                                                                    .context = handle->base.context,
+                                                                    .owner = owner});
+}
+
+void vgpu_memory_forget_variables(struct vgpu_session *session, uint64_t owner)
+{
+    pthread_mutex_lock(&session->memory->twin_lock);
+    for (struct vgpu_allocation *twin = LIST_FIRST(&session->memory->tracked); twin;) {
+        if (!owner || twin->owner != owner) {
+            twin = LIST_NEXT(twin, tracked);
+            continue;
+        }
+        pthread_mutex_unlock(&session->memory->twin_lock);
+        vgpu_memory_untrack(session, twin);
+        pthread_mutex_lock(&session->memory->twin_lock);
+        twin = LIST_FIRST(&session->memory->tracked);
+    }
+    pthread_mutex_unlock(&session->memory->twin_lock);
 }
 
 struct vgpu_allocation vgpu_memory_begin_free(struct vgpu_session *session, CUdeviceptr address)
@@ -184,7 +233,7 @@ void vgpu_memory_forget_context(struct vgpu_session *session, uint64_t context)
             continue;
         struct vgpu_allocation gone = vgpu_memory_take_out(session, allocation);
         if (gone.kind == VGPU_PINNED)
-            vgpu_pinned_unmap(session, gone.range.span);
+            vgpu_pinned_unmap(session, &gone);
         release(session, &gone);
     }
 }

@@ -16,13 +16,21 @@ struct vgpu_allocation {
     struct vgpu_range range;
     enum vgpu_memory_kind kind;
     uint64_t context; /* zero if it outlives every context */
+    uint64_t owner;   /* a managed variable's module or library */
     /* What pays for it, if anything does: a reference to a charge, or else its pool. */
     struct vgpu_charge *charge;
     struct vgpu_pool *pool;
     uint64_t skew;         /* how far the driver's own allocation starts before it */
     CUdeviceptr unaligned; /* an earlier try that was not page-aligned, freed with this one */
+    bool is_shared;        /* pinned pages that the client maps too */
+    bool is_guarded;       /* pinned pages of the worker's alone, between two unmapped ones */
+    bool is_being_mapped;  /* see vgpu_serve_vgpuTwinMap */
+    /* For a twin that began as copy-only: another address of its pages, which only the worker
+     * knows. Its own has no access until it is mapped. */
+    CUdeviceptr alias;
     /* `twin_lock` guards the rest. */
-    bool is_dying; /* the driver may be destroying its context */
+    bool is_copy_only; /* to change this takes the session's lock too */
+    bool is_dying;     /* the driver may be destroying its context */
     /* For a tracked twin: a copy of the bytes that the client is known to have, and its ticket. */
     struct vgpu_window shadowed;
     unsigned char *shadow;
@@ -33,6 +41,7 @@ struct vgpu_allocation {
 struct vgpu_address_map {
     const struct vgpu_address_space *address_space;
     bool is_pinning; /* see api/pinned.c */
+    atomic_bool has_told_conflict;
     /* To change `ranges` takes both the session's lock and `twin_lock`; to read it takes either. */
     struct vgpu_ranges ranges;
     pthread_mutex_t twin_lock;            /* guards the rest, and the list of write-backs */
@@ -45,6 +54,26 @@ struct vgpu_address_map {
 bool vgpu_owns(struct vgpu_job *job, CUdeviceptr address, size_t size);
 bool vgpu_owns_rows(struct vgpu_job *job, CUdeviceptr address, size_t pitch, size_t element_size,
                     size_t width, size_t height);
+
+/* The same two for a copy or a set, which must use the address that these leave in `*address`. */
+bool vgpu_copies(struct vgpu_job *job, CUdeviceptr *address, size_t size);
+bool vgpu_copies_rows(struct vgpu_job *job, CUdeviceptr *address, size_t pitch, size_t element_size,
+                      size_t width, size_t height);
+
+/* Where a copy, or this process's CPU, can reach that byte of the allocation. */
+static inline CUdeviceptr vgpu_copy_address(const struct vgpu_allocation *allocation,
+                                            CUdeviceptr address)
+{
+    return allocation && allocation->is_copy_only
+               ? allocation->alias + (address - allocation->range.span.base)
+               : address;
+}
+
+static inline unsigned char *vgpu_twin_bytes(const struct vgpu_allocation *twin,
+                                             CUdeviceptr address)
+{
+    return (unsigned char *)(uintptr_t)vgpu_copy_address(twin, address);
+}
 
 /* For a batch of ranges. Arrays that are null are the driver's to refuse. */
 bool vgpu_owns_each(struct vgpu_job *job, const CUdeviceptr *addresses, const size_t *sizes,
@@ -64,7 +93,8 @@ struct vgpu_allocation *vgpu_memory_find_twin(struct vgpu_session *session, CUde
 /* If it succeeds, the record takes over what pays for `made`. `untrack` refunds that. */
 CUresult vgpu_memory_track(struct vgpu_session *session, struct vgpu_allocation made);
 CUresult vgpu_memory_track_of_graph(struct vgpu_job *job, CUdeviceptr address, size_t size);
-CUresult vgpu_memory_track_variable(struct vgpu_job *job, CUdeviceptr address, size_t size);
+CUresult vgpu_memory_track_variable(struct vgpu_job *job, struct vgpu_window span, uint64_t owner,
+                                    const char *name);
 void vgpu_memory_untrack(struct vgpu_session *session, struct vgpu_allocation *allocation);
 
 /* Before and after the driver frees memory. The record is removed first, since the driver may give
@@ -75,6 +105,9 @@ struct vgpu_allocation vgpu_memory_take_out(struct vgpu_session *session,
 struct vgpu_allocation vgpu_memory_begin_free(struct vgpu_session *session, CUdeviceptr address);
 CUresult vgpu_memory_end_free(struct vgpu_session *session, const struct vgpu_allocation *going,
                               CUresult result);
+
+/* Before the driver unloads a module or library. */
+void vgpu_memory_forget_variables(struct vgpu_session *session, uint64_t owner);
 
 /* As `context_dying` and `context_destroyed` in core/hooks.h. */
 void vgpu_memory_set_dying(struct vgpu_session *session, uint64_t context, bool is_dying);

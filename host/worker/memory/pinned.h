@@ -1,19 +1,29 @@
-/* The pages behind the program's pinned memory. */
+/* The pages behind the program's pinned memory. They are this process's own, registered, because
+ * the client may have to map them too and can't map what cuMemHostAlloc gives.
+ *
+ * A copy-only twin has its pages at an alias, and no access at the program's address. So a kernel
+ * that uses it faults, and never sees bytes that the client has not kept current. */
 #ifndef VGPU_WORKER_MEMORY_PINNED_H
 #define VGPU_WORKER_MEMORY_PINNED_H
 
-#include "codec/base/window.h"
-#include "host/worker/core/session.h"
+#include "host/worker/memory/address_map.h"
 
-/* Maps pages, which the client can map too if the transport shares memory, and registers them in
- * the current context. May block, so call it without the session's lock. */
-CUresult vgpu_pinned_map(struct vgpu_session *session, size_t size, void **out);
+/* Each chooses an address for `made`, which comes with its size, and registers pages in the current
+ * context. The client can map the first kind too, if the transport shares memory. The second is a
+ * twin, in the state that `made` has. They may block, so call them without the session's lock. */
+CUresult vgpu_pinned_create_shared(struct vgpu_session *session, struct vgpu_allocation *made);
+CUresult vgpu_pinned_create_twin(struct vgpu_session *session, struct vgpu_allocation *made);
 
-/* Maps private pages at a given address, without registering them. Needs the session's lock. */
-CUresult vgpu_pinned_map_private(struct vgpu_session *session, struct vgpu_window span);
-void vgpu_pinned_unmap_private(struct vgpu_session *session, struct vgpu_window span);
+/* For a copy-only twin at a given address. The first reserves that, and needs the session's lock.
+ * The second registers its pages, and may block. After either, `unmap` is due. */
+CUresult vgpu_pinned_reserve(struct vgpu_session *session, const struct vgpu_allocation *made);
+CUresult vgpu_pinned_create_alias(struct vgpu_allocation *made);
 
-/* For pages of either kind, once the driver has released them. */
-void vgpu_pinned_unmap(struct vgpu_session *session, struct vgpu_window span);
+/* Puts a copy-only twin's pages at its own address too, without registering them. */
+bool vgpu_pinned_expose(const struct vgpu_allocation *twin);
+
+/* `unregister` may block. `unmap` follows it, or the context's end. */
+CUresult vgpu_pinned_unregister(const struct vgpu_allocation *going);
+void vgpu_pinned_unmap(struct vgpu_session *session, const struct vgpu_allocation *gone);
 
 #endif

@@ -6,6 +6,8 @@
 
 #include "codec/cuda/diff.h"
 #include "host/worker/memory/address_map.h"
+#include "host/worker/memory/write_back.h"
+#include "proto/cuda.pb-c.h"
 #include "proto/worker_bodies.h"
 
 /* Bytes that a copy under way is reading may come again, unchanged. Only a race detector minds. */
@@ -25,30 +27,42 @@ static void read_into_twin(struct vgpu_job *job, unsigned char *bytes)
     vgpu_job_read_bulk(job, bytes);
 }
 
-static CUresult write_bytes(struct vgpu_job *job, CUdeviceptr address, bool masked)
+static CUresult write_bytes(struct vgpu_job *job, CUdeviceptr address, bool masked,
+                            uint64_t replaced, bool *conflicts)
 {
     size_t bulk = job->frame->bulk_size, size = masked ? vgpu_diff_span(bulk) : bulk;
     struct vgpu_allocation *twin = vgpu_memory_find_twin(job->session, address, size);
     if (!twin || twin->is_dying || !twin->shadow != !masked ||
         (masked && (!size || !vgpu_window_holds(twin->shadowed, address, size))))
         return CUDA_ERROR_INVALID_VALUE;
-    void *bytes = (void *)(uintptr_t)address;
+    unsigned char *bytes = vgpu_twin_bytes(twin, address);
     if (!masked) {
         read_into_twin(job, bytes);
         return CUDA_SUCCESS;
     }
     struct vgpu_diff diff;
     diff.size = size;
+    diff.replaced = replaced;
     vgpu_job_read_bulk(job, diff.bytes);
-    vgpu_diff_apply(&diff, bytes, twin->shadow + (address - twin->shadowed.base));
+    *conflicts = !vgpu_diff_apply(&diff, bytes, twin->shadow + (address - twin->shadowed.base));
     return CUDA_SUCCESS;
 }
 
-CUresult vgpu_serve_vgpuTwinWrite(struct vgpu_job *job, CUdeviceptr address, int masked)
+CUresult vgpu_serve_vgpuTwinWrite(struct vgpu_job *job, CUdeviceptr address, int masked,
+                                  uint64_t replaced)
 {
-    pthread_mutex_lock(&job->session->memory->twin_lock);
-    CUresult result = write_bytes(job, address, masked);
-    pthread_mutex_unlock(&job->session->memory->twin_lock);
+    struct vgpu_address_map *memory = job->session->memory;
+    bool conflicts = false;
+    pthread_mutex_lock(&memory->twin_lock);
+    CUresult result = write_bytes(job, address, masked, replaced, &conflicts);
+    pthread_mutex_unlock(&memory->twin_lock);
+    if (masked)
+        vgpu_write_backs_expect_answer(job->session);
+    if (conflicts && !atomic_exchange(&memory->has_told_conflict, true)) {
+        Vgpu__Cuda__VgpuTwinConflictRequest conflict = VGPU__CUDA__VGPU_TWIN_CONFLICT_REQUEST__INIT;
+        conflict.address = address;
+        vgpu_job_send_now(job, VGPU__CUDA__METHOD__METHOD_vgpuTwinConflict, &conflict.base);
+    }
     return result;
 }
 
@@ -59,7 +73,7 @@ static CUresult track(struct vgpu_job *job, CUdeviceptr address, size_t size, bo
     if (!size || !twin || twin->is_dying || twin->shadow)
         return CUDA_ERROR_INVALID_VALUE;
     twin->shadow =
-        from_zero ? calloc(1, size) : vgpu_diff_snapshot((void *)(uintptr_t)address, size);
+        from_zero ? calloc(1, size) : vgpu_diff_snapshot(vgpu_twin_bytes(twin, address), size);
     if (!twin->shadow)
         return CUDA_ERROR_OUT_OF_MEMORY;
     twin->shadowed = (struct vgpu_window){address, size};
@@ -79,10 +93,15 @@ CUresult vgpu_serve_vgpuTwinTrack(struct vgpu_job *job, CUdeviceptr address, siz
 }
 
 CUresult vgpu_serve_vgpuTwinTrackVariable(struct vgpu_job *job, CUdeviceptr address, size_t size,
-                                          uint64_t ticket)
+                                          uint64_t ticket, uint64_t owner, const char *name)
 {
-    VGPU_CUDA_TRY(size ? vgpu_memory_track_variable(job, address, size) : CUDA_ERROR_INVALID_VALUE);
-    return vgpu_serve_vgpuTwinTrack(job, address, size, true, ticket);
+    VGPU_CUDA_TRY(
+        vgpu_memory_track_variable(job, (struct vgpu_window){address, size}, owner, name));
+    CUresult result = vgpu_serve_vgpuTwinTrack(job, address, size, true, ticket);
+    /* Only a tracked one is forgotten with its owner. */
+    if (result != CUDA_SUCCESS)
+        vgpu_serve_vgpuTwinDrop(job, address);
+    return result;
 }
 
 CUresult vgpu_serve_vgpuTwinDrop(struct vgpu_job *job, CUdeviceptr address)

@@ -5,6 +5,7 @@
 #include "codec/base/clock.h"
 #include "codec/base/fair_lock.h"
 #include "codec/cuda/diff.h"
+#include "codec/cuda/exchange.h"
 #include "host/worker/core/completion.h"
 #include "host/worker/memory/address_map.h"
 #include "proto/cuda.pb-c.h"
@@ -27,6 +28,11 @@ struct vgpu_write_backs {
     uint64_t horizon; /* any stream may have waited for those up to this serial; the session's lock
                          guards it */
     struct vgpu_poll_client client;
+
+    atomic_bool is_exchanging;
+    struct vgpu_poll_client exchange;
+    _Atomic int64_t last_news;    /* when the client or the device last changed something */
+    int64_t small_due, large_due; /* the poller's own */
 
     /* A sender takes this before `twin_lock`, and never with the session's lock. */
     struct vgpu_fair_lock send_lock;
@@ -56,6 +62,10 @@ struct walk {
     uint64_t stream; /* zero for all */
     uint64_t horizon, passed, last;
     uint64_t stalled_stream;
+    bool is_unasked;  /* no reply follows */
+    bool skips_large; /* twins, unless something else has changed */
+    bool has_found;   /* any change */
+    int64_t small_cost, large_cost;
 };
 
 void vgpu_write_backs_note(struct vgpu_job *job, enum vgpu_effect effect, CUresult result)
@@ -141,7 +151,7 @@ static void advance(struct vgpu_job *job, struct vgpu_write_back *write_back)
     unsigned char *bytes = session->write_backs->chunks[session->write_backs->lent_count % 2];
     CUdeviceptr address = write_back->address + piece.offset;
     if (size)
-        vgpu_diff_copy(bytes, (void *)(uintptr_t)address, size);
+        vgpu_diff_copy(bytes, vgpu_twin_bytes(twin, address), size);
     if (size && vgpu_window_holds(twin->shadowed, address, size))
         memcpy(twin->shadow + (address - twin->shadowed.base), bytes, size);
     write_back->done += size;
@@ -173,34 +183,111 @@ static const struct vgpu_allocation *tracked_from(const struct vgpu_session *ses
     return twin;
 }
 
-/* Comparing needs `twin_lock`, or the client's own writes could pass for the device's. */
-static void write_back_diff(struct vgpu_job *job)
+static void send_diff(struct vgpu_job *job, const struct vgpu_allocation *twin, size_t offset,
+                      const struct vgpu_diff *diff)
 {
-    struct vgpu_session *session = job->session;
     Vgpu__Cuda__VgpuWriteBackRequest piece = VGPU__CUDA__VGPU_WRITE_BACK_REQUEST__INIT;
     piece.masked = true;
+    piece.ticket = twin->ticket;
+    piece.offset = offset;
+    piece.replaced = diff->replaced;
+    send_piece(job, diff->size ? &piece : NULL, diff->bytes, vgpu_diff_bulk(diff->size), false);
+}
+
+enum twin_set {
+    SMALL,
+    LARGE,
+    LARGE_PINNED, /* reading managed memory moves it off the device, so that needs a reason */
+};
+
+static bool is_in(const struct vgpu_allocation *twin, enum twin_set set)
+{
+    return (twin->shadowed.size <= VGPU_SMALL_TWIN_MAX) == (set == SMALL) &&
+           (set != LARGE_PINNED || twin->kind == VGPU_PINNED);
+}
+
+/* Comparing needs `twin_lock`, or the client's own writes could pass for the device's. */
+static void search(struct vgpu_job *job, struct walk *walk, enum twin_set set,
+                   struct vgpu_lone_changes *lone)
+{
+    struct vgpu_session *session = job->session;
     struct vgpu_diff diff;
     size_t next = 0;
     for (const struct vgpu_allocation *twin = LIST_FIRST(&session->memory->tracked); twin;) {
-        if (next == twin->shadowed.size || twin->is_dying) {
+        if (next == twin->shadowed.size || twin->is_dying || !is_in(twin, set)) {
             twin = LIST_NEXT(twin, tracked);
             next = 0;
             continue;
         }
-        piece.ticket = twin->ticket;
-        piece.offset = vgpu_diff_find(&diff, (void *)(uintptr_t)twin->shadowed.base, twin->shadow,
-                                      &next, twin->shadowed.size);
-        /* A long search is split into steps too, so that other threads get the
-         * locks between them. */
+        lone->ticket = twin->ticket;
+        lone->base = twin->shadowed.base;
+        size_t offset = vgpu_diff_find(&diff, vgpu_twin_bytes(twin, twin->shadowed.base),
+                                       twin->shadow, &next, twin->shadowed.size, lone);
+        walk->has_found |= diff.size || lone->count;
+        /* A long search is split into steps too, so that other threads get the locks. */
         if (!diff.size && next == twin->shadowed.size)
             continue;
         uint64_t place = twin->serial, removals = session->memory->tracked_removals;
-        send_piece(job, diff.size ? &piece : NULL, diff.bytes, vgpu_diff_bulk(diff.size), false);
+        send_diff(job, twin, offset, &diff);
         if (removals != session->memory->tracked_removals) {
             twin = tracked_from(session, place);
             next = twin && twin->serial == place ? next : 0;
         }
     }
+}
+
+static void send_lone(struct vgpu_job *job, const struct walk *walk,
+                      const struct vgpu_lone_change *change)
+{
+    const struct vgpu_allocation *twin =
+        vgpu_memory_find_twin(job->session, change->address, change->size);
+    if (!twin || twin->is_dying || twin->ticket != change->ticket ||
+        !vgpu_window_holds(twin->shadowed, change->address, change->size))
+        return;
+    struct vgpu_diff diff;
+    size_t offset = change->address - twin->shadowed.base;
+    unsigned char *bytes = vgpu_twin_bytes(twin, change->address), *shadow = twin->shadow + offset;
+    /* Another thread may have sent an older value meanwhile, and a reply can't leave it at that. */
+    if (walk->is_unasked || memcmp(shadow, change->shadow, change->size) == 0)
+        vgpu_diff_take_lone(&diff, change, bytes, shadow);
+    else
+        offset += vgpu_diff_find(&diff, bytes, shadow, &(size_t){0}, change->size, NULL);
+    send_diff(job, twin, offset, &diff);
+}
+
+static void send_downloads(struct vgpu_job *job, struct walk *walk)
+{
+    walk->passed = walk->stalled_stream = 0;
+    for (struct vgpu_write_back *due; (due = next_due(job, walk));)
+        advance(job, due);
+}
+
+/* A flag must follow its data. So lone changes are sent last, after a further look at all that had
+ * been searched before they were seen. */
+static void send_diffs(struct vgpu_job *job, struct walk *walk)
+{
+    struct vgpu_lone_changes lone;
+    lone.count = 0;
+    lone.is_closed = false;
+    int64_t began = walk->is_unasked ? vgpu_now() : 0;
+    search(job, walk, SMALL, &lone);
+    int64_t between = walk->is_unasked ? vgpu_now() : 0;
+    size_t in_small = lone.count;
+    if (walk->has_found || !walk->skips_large)
+        search(job, walk, walk->is_unasked && !walk->has_found ? LARGE_PINNED : LARGE, &lone);
+    walk->small_cost = between - began;
+    walk->large_cost = walk->is_unasked ? vgpu_now() - between : 0;
+    if (!lone.count)
+        return;
+    lone.is_closed = true;
+    search(job, walk, SMALL, &lone);
+    if (lone.count > in_small)
+        search(job, walk, LARGE, &lone);
+    walk->stream = 0;
+    walk->last = job->session->write_backs->serial;
+    send_downloads(job, walk);
+    while (lone.count)
+        send_lone(job, walk, &lone.at[--lone.count]);
 }
 
 /* False if there is nothing to send, or being sent. Downloads that are queued from now on can't
@@ -223,16 +310,20 @@ static void write_back(struct vgpu_job *job, struct walk *walk, bool with_diff)
     vgpu_fair_lock(&session->write_backs->send_lock);
     pthread_mutex_lock(&session->memory->twin_lock);
     unsigned lent_before = session->write_backs->lent_count;
-    for (struct vgpu_write_back *due; (due = next_due(job, walk));)
-        advance(job, due);
-    if (with_diff)
-        write_back_diff(job);
+    uint64_t sent_before = session->write_backs->sent_count;
+    send_downloads(job, walk);
+    if (with_diff && !LIST_EMPTY(&session->memory->tracked))
+        send_diffs(job, walk);
+    bool must_flush =
+        walk->is_unasked && (walk->has_found || session->write_backs->sent_count != sent_before);
     session->write_backs->senders--;
     pthread_mutex_unlock(&session->memory->twin_lock);
     /* Only this side's calls move a loan on, and this thread may be about to sleep. */
     if (session->write_backs->lent_count != lent_before)
         vgpu_job_reclaim(job, 0);
     vgpu_fair_unlock(&session->write_backs->send_lock);
+    if (must_flush)
+        vgpu_session_require(vgpu_channel_flush(&session->channel));
 }
 
 static void write_back_away(struct vgpu_job *job, uint64_t stream)
@@ -314,7 +405,7 @@ static bool has_eager(struct vgpu_session *session, uint64_t *sent_count)
 static enum vgpu_poll_result send_completed(struct vgpu_job *job)
 {
     uint64_t before, after;
-    struct walk walk = {0};
+    struct walk walk = {.is_unasked = true};
     if (has_eager(job->session, &before) && begin(job->session, &walk))
         write_back(job, &walk, false);
     if (!has_eager(job->session, &after))
@@ -330,6 +421,60 @@ static const struct vgpu_poll_policy EAGER_POLICY = {
     .longest = 4 * VGPU_MILLISECOND,
     .divisor = 1,
 };
+
+static enum vgpu_poll_result exchange(struct vgpu_job *job)
+{
+    struct vgpu_write_backs *write_backs = job->session->write_backs;
+    if (!write_backs->is_exchanging)
+        return VGPU_POLL_IDLE;
+    int64_t now = vgpu_now();
+    struct walk walk = {.is_unasked = true, .skips_large = now < write_backs->large_due};
+    if (!begin(job->session, &walk))
+        return VGPU_POLL_WAITING;
+    bool with_diff = now >= write_backs->small_due;
+    write_back(job, &walk, with_diff);
+    now = vgpu_now();
+    if (walk.has_found)
+        write_backs->last_news = now;
+    /* The poller's own pause gives the rest of the back-off. */
+    if (with_diff)
+        write_backs->small_due = now + (walk.has_found ? walk.large_cost : 0) +
+                                 vgpu_exchange_pause(walk.small_cost, 0) - VGPU_EXCHANGE_SHORTEST;
+    if (with_diff && (walk.has_found || !walk.skips_large))
+        write_backs->large_due =
+            now + vgpu_exchange_pause(walk.large_cost, now - write_backs->last_news);
+    return walk.has_found ? VGPU_POLL_PROGRESS : VGPU_POLL_WAITING;
+}
+
+static const struct vgpu_poll_policy EXCHANGE_POLICY = {
+    .name = "an exchange of host memory",
+    .thread = VGPU_POLL_WRITE_BACKS,
+    .poll = exchange,
+    .shortest = VGPU_EXCHANGE_SHORTEST,
+    .longest = VGPU_EXCHANGE_LONGEST,
+    .divisor = VGPU_EXCHANGE_DIVISOR,
+};
+
+void vgpu_write_backs_expect_answer(struct vgpu_session *session)
+{
+    if (!session->write_backs->is_exchanging)
+        return;
+    session->write_backs->last_news = vgpu_now();
+    vgpu_poll_schedule(&session->write_backs->exchange);
+}
+
+CUresult vgpu_serve_vgpuTwinExchange(struct vgpu_job *job, int isOn)
+{
+    struct vgpu_write_backs *write_backs = job->session->write_backs;
+    if (isOn && vgpu_poll_add(job->session->completion, &write_backs->exchange, &EXCHANGE_POLICY) !=
+                    VGPU_OK)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    write_backs->is_exchanging = isOn;
+    write_backs->last_news = vgpu_now();
+    if (isOn)
+        vgpu_poll_wake(&write_backs->exchange);
+    return CUDA_SUCCESS;
+}
 
 static bool take_slot(struct vgpu_session *session, unsigned *slot)
 {

@@ -4,11 +4,15 @@
  *
  * A reply about one stream waits only for the downloads that this stream may have waited for: its
  * own, and those queued before the last call that could make one stream wait for another. So one
- * thread's large download does not hold up another thread. Threads that need the same download take
+ * thread's large download does not hold up another thread, unless that one's reply brings what may
+ * be a flag. Threads that need the same download take
  * turns to send its pieces.
  *
  * Large downloads are eager: the poller sends them as they complete, so that they cross the network
  * while the device and the program do other work. A reply sends whatever is left of them.
+ *
+ * While the client has the exchange on, the poller sends all downloads so, and the changes to
+ * mapped twins too. That is how a flag reaches a program that makes no call.
  *
  * These need the session's lock, except where a comment says otherwise. */
 #ifndef VGPU_WORKER_MEMORY_WRITE_BACK_H
@@ -29,6 +33,9 @@ void vgpu_write_back_all(struct vgpu_job *job);
 
 /* For a thread that holds neither the lock nor the queue. */
 void vgpu_write_back_all_unlocked(struct vgpu_job *job);
+
+/* The client has changed a twin, so running work may soon do so too. Needs no lock. */
+void vgpu_write_backs_expect_answer(struct vgpu_session *session);
 
 /* Before the driver destroys the context: waits for it and sends everything, if anything could be
  * lost otherwise. May release the lock. */

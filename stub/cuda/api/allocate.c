@@ -5,6 +5,7 @@
 #include "stub/cuda/core/stream_state.h"
 #include "stub/cuda/memory/address_map.h"
 #include "stub/cuda/memory/deferred_free.h"
+#include "stub/cuda/memory/twin_exchange.h"
 #include "stub/cuda/multihost/remote_twin.h"
 #include "stub/cuda/multihost/transfer.h"
 
@@ -48,6 +49,7 @@ CUresult vgpu_cuMemFree(struct vgpu_call *call, CUdeviceptr dptr)
         call->host = vgpu_host_of(place.context);
     if (place.kind == VGPU_MANAGED && place.span.base == dptr && place.takes_remote_twins)
         vgpu_remote_twins_drop(call, &place);
+    vgpu_exchange_flush(call);
     if (place.kind == VGPU_MANAGED && place.span.base == dptr && !place.owner)
         vgpu_twin_retire(place.twin);
     else if (place.twin)

@@ -107,7 +107,7 @@ static CUresult upload(struct vgpu_call *call, const struct vgpu_operand *target
                        size_t size, CUstream stream)
 {
     CUdeviceptr address = target->rows.address;
-    VGPU_CUDA_TRY(vgpu_twin_map_through(call, bytes, size <= VGPU_SCANNED_UPLOAD_MAX ? size : 0));
+    VGPU_CUDA_TRY(vgpu_twin_map_through(call, bytes, size));
     bool synchronizes = size > VGPU_CHUNK_BYTES || (call->flags & VGPU_CALL_BLOCKING);
     bool staged =
         !synchronizes && target->place.kind != VGPU_UNSEEN && reserve_staging(call, stream, size);

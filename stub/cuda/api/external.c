@@ -9,6 +9,7 @@
 #include "proto/stub_bodies.h"
 #include "stub/cuda/api/descriptor.h"
 #include "stub/cuda/memory/address_map.h"
+#include "stub/cuda/memory/callback_queue.h"
 
 /* On success the lock stays held until `end_import`, so that descriptors and calls keep one order.
  */
@@ -68,6 +69,16 @@ CUresult vgpu_cuImportExternalSemaphore(struct vgpu_call *call, CUexternalSemaph
     VGPU_CUDA_TRY(begin_import(call, is_descriptor, fd, &tag));
     return end_import(call, fd,
                       vgpu_wait_cuImportExternalSemaphore(call, extSem_out, semHandleDesc, tag));
+}
+
+CUresult vgpu_cuWaitExternalSemaphoresAsync(struct vgpu_call *call,
+                                            const CUexternalSemaphore *extSemArray,
+                                            const CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS *paramsArray,
+                                            unsigned int numExtSems, CUstream stream)
+{
+    VGPU_CUDA_TRY(vgpu_wait_cuWaitExternalSemaphoresAsync(call, extSemArray, paramsArray,
+                                                          numExtSems, stream));
+    return vgpu_callbacks_synchronize_twins(call, stream);
 }
 
 CUresult vgpu_cuExternalMemoryGetMappedBuffer(struct vgpu_call *call, CUdeviceptr *devPtr,

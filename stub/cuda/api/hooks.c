@@ -10,6 +10,7 @@
 #include "stub/cuda/core/storage.h"
 #include "stub/cuda/memory/deferred_free.h"
 #include "stub/cuda/memory/graph_twin.h"
+#include "stub/cuda/memory/twin_exchange.h"
 #include "stub/cuda/multihost/library_replica.h"
 #include "stub/cuda/multihost/remote_twin.h"
 #include "stub/cuda/multihost/transfer_relay.h"
@@ -83,6 +84,9 @@ const struct vgpu_hooks vgpu_hooks = {
     .end_thread = vgpu_deferred_frees_end_thread,
     .end_graph_call = vgpu_graph_twins_end_call,
     .run_loggers = vgpu_driver_log_run,
+    .release_held = vgpu_exchange_release,
+    .note_twin_work = vgpu_exchange_note_work,
+    .explain_illegal_address = vgpu_twins_explain_illegal_address,
     .replicate = vgpu_replica_here,
     .create_remote_twin = vgpu_remote_twin_create,
     .map_remote_twins = vgpu_remote_twins_map_all,

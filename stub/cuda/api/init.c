@@ -13,7 +13,7 @@
 #include "stub/cuda/core/stats.h"
 #include "stub/cuda/memory/callback_queue.h"
 #include "stub/cuda/memory/deferred_free.h"
-#include "stub/cuda/memory/twin.h"
+#include "stub/cuda/memory/twin_exchange.h"
 #include "stub/cuda/multihost/transfer_relay.h"
 
 enum {
@@ -68,8 +68,9 @@ static vgpu_status open_host(struct vgpu_error *error)
     vgpu_process.hosts[vgpu_process.host_count++] = host;
     host->session.on_loss = take_loss;
     vgpu_cache_init(&host->cache);
-    if (!vgpu_twins_init(host) || !vgpu_callbacks_init(host) || !vgpu_deferred_frees_init(host) ||
-        !vgpu_driver_log_init(host) || !vgpu_descriptors_init(host))
+    if (!vgpu_twins_init(host) || !vgpu_exchange_init(host) || !vgpu_callbacks_init(host) ||
+        !vgpu_deferred_frees_init(host) || !vgpu_driver_log_init(host) ||
+        !vgpu_descriptors_init(host))
         return vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
     return VGPU_OK;
 }

@@ -100,8 +100,8 @@ CUresult vgpu_cuLibraryGetGlobal(struct vgpu_call *call, CUdeviceptr *dptr, size
     CUdeviceptr address = 0;
     size_t size = 0;
     VGPU_CUDA_TRY(vgpu_cached_cuLibraryGetGlobal(call, &address, &size, library, name));
-    return vgpu_memory_add_variable(call, vgpu_id_of(library), (struct vgpu_window){address, size},
-                                    dptr, bytes);
+    return vgpu_memory_add_variable(call, vgpu_id_of(library), name,
+                                    (struct vgpu_window){address, size}, dptr, bytes);
 }
 
 CUresult vgpu_cuLibraryGetManaged(struct vgpu_call *call, CUdeviceptr *dptr, size_t *bytes,
@@ -111,8 +111,8 @@ CUresult vgpu_cuLibraryGetManaged(struct vgpu_call *call, CUdeviceptr *dptr, siz
     size_t size = 0;
     VGPU_CUDA_TRY(vgpu_cached_cuLibraryGetManaged(call, &address, &size, library, name));
     VGPU_CUDA_TRY(vgpu_replica_no_further(call, library));
-    return vgpu_memory_add_variable(call, vgpu_id_of(library), (struct vgpu_window){address, size},
-                                    dptr, bytes);
+    return vgpu_memory_add_variable(call, vgpu_id_of(library), name,
+                                    (struct vgpu_window){address, size}, dptr, bytes);
 }
 
 static int by_name(const void *left, const void *right)

@@ -36,6 +36,7 @@ static CUresult move_piece(struct vgpu_call *call, vgpuMemcpy3d copy3d, struct p
         for (size_t y = 0; y < piece.height; y++)
             memcpy(chunk + y * piece.width, row_of(pageable, piece.y + y, piece.z) + piece.x,
                    piece.width);
+        VGPU_CUDA_TRY(vgpu_twin_map_through(call, chunk, size));
         return vgpu_wait_vgpuMemcpy3dUpload(
             call, &copy3d, stream, VGPU_SEND(.bulk = chunk, .bulk_size = size, .drains = true));
     }

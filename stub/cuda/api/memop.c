@@ -3,6 +3,7 @@
 #include "codec/cuda/memop.h"
 #include "proto/cuda_coders.h"
 #include "proto/stub_bodies.h"
+#include "stub/cuda/memory/callback_queue.h"
 #include "stub/cuda/memory/twin.h"
 
 static CUresult before(struct vgpu_call *call, CUdeviceptr address)
@@ -15,14 +16,16 @@ CUresult vgpu_cuStreamWaitValue32(struct vgpu_call *call, CUstream stream, CUdev
                                   cuuint32_t value, unsigned int flags)
 {
     VGPU_CUDA_TRY(before(call, addr));
-    return vgpu_wait_cuStreamWaitValue32(call, stream, addr, value, flags);
+    VGPU_CUDA_TRY(vgpu_wait_cuStreamWaitValue32(call, stream, addr, value, flags));
+    return vgpu_callbacks_synchronize_twins(call, stream);
 }
 
 CUresult vgpu_cuStreamWaitValue64(struct vgpu_call *call, CUstream stream, CUdeviceptr addr,
                                   cuuint64_t value, unsigned int flags)
 {
     VGPU_CUDA_TRY(before(call, addr));
-    return vgpu_wait_cuStreamWaitValue64(call, stream, addr, value, flags);
+    VGPU_CUDA_TRY(vgpu_wait_cuStreamWaitValue64(call, stream, addr, value, flags));
+    return vgpu_callbacks_synchronize_twins(call, stream);
 }
 
 CUresult vgpu_cuStreamWriteValue32(struct vgpu_call *call, CUstream stream, CUdeviceptr addr,
@@ -35,6 +38,7 @@ CUresult vgpu_cuStreamWriteValue32(struct vgpu_call *call, CUstream stream, CUde
 CUresult vgpu_cuStreamWriteValue64(struct vgpu_call *call, CUstream stream, CUdeviceptr addr,
                                    cuuint64_t value, unsigned int flags)
 {
+    VGPU_CUDA_TRY(vgpu_twin_map(call, value));
     VGPU_CUDA_TRY(before(call, addr));
     return vgpu_wait_cuStreamWriteValue64(call, stream, addr, value, flags);
 }
@@ -44,7 +48,13 @@ CUresult vgpu_cuStreamBatchMemOp(struct vgpu_call *call, CUstream stream, unsign
 {
     /* Packing maps the twins, and a twin that is new to tracking is sent whole. */
     VGPU_CUDA_TRY(vgpu_twin_before_kernel(call));
-    return vgpu_wait_cuStreamBatchMemOp(call, stream, count, paramArray, flags);
+    VGPU_CUDA_TRY(vgpu_wait_cuStreamBatchMemOp(call, stream, count, paramArray, flags));
+    for (unsigned i = 0; i < count; i++) {
+        if (paramArray[i].operation == CU_STREAM_MEM_OP_WAIT_VALUE_32 ||
+            paramArray[i].operation == CU_STREAM_MEM_OP_WAIT_VALUE_64)
+            return vgpu_callbacks_synchronize_twins(call, stream);
+    }
+    return CUDA_SUCCESS;
 }
 
 CUresult vgpu_cuMemBatchDecompressAsync(struct vgpu_call *call, CUmemDecompressParams *paramsArray,
@@ -66,6 +76,8 @@ void vgpu_outbound_CUstreamBatchMemOpParams(struct vgpu_coder *coder,
     struct vgpu_call inner = vgpu_call_begin_inner(vgpu_call_of(coder));
     CUresult result = vgpu_memop_read(value, sent) ? vgpu_twin_map(&inner, sent->address)
                                                    : CUDA_ERROR_INVALID_VALUE;
+    if (result == CUDA_SUCCESS && value->operation == CU_STREAM_MEM_OP_WRITE_VALUE_64)
+        result = vgpu_twin_map(&inner, value->writeValue.value64);
     vgpu_call_end_inner(vgpu_call_of(coder), &inner, result);
 }
 

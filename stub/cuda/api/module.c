@@ -70,8 +70,8 @@ CUresult vgpu_cuModuleGetGlobal(struct vgpu_call *call, CUdeviceptr *dptr, size_
     CUdeviceptr address = 0;
     size_t size = 0;
     VGPU_CUDA_TRY(vgpu_cached_cuModuleGetGlobal(call, &address, &size, hmod, name));
-    return vgpu_memory_add_variable(call, vgpu_id_of(hmod), (struct vgpu_window){address, size},
-                                    dptr, bytes);
+    return vgpu_memory_add_variable(call, vgpu_id_of(hmod), name,
+                                    (struct vgpu_window){address, size}, dptr, bytes);
 }
 
 /* The name lasts as long as the function. */

@@ -29,10 +29,10 @@ static vgpu_status take_data(struct vgpu_session *session, struct vgpu_lane *lan
 static vgpu_status take_write_back(struct vgpu_session *session,
                                    const Vgpu__Cuda__VgpuWriteBackRequest *piece, size_t size)
 {
-    struct vgpu_write_back write_back = {piece->ticket, piece->offset, size, piece->masked,
-                                         piece->last};
+    struct vgpu_write_back write_back = {piece->ticket, piece->offset, size,
+                                         piece->masked, piece->last,   piece->replaced};
     struct vgpu_host *host = VGPU_OWNER(session, struct vgpu_host, session);
-    return vgpu_twins_receive(host->twins, &session->channel, &write_back);
+    return vgpu_twins_receive(host, &write_back);
 }
 
 static vgpu_status take_failure(struct vgpu_session *session,
@@ -100,6 +100,8 @@ static const ProtobufCMessageDescriptor *const TYPES[] = {
     [VGPU__CUDA__METHOD__METHOD_vgpuPacketOut] = &vgpu__cuda__vgpu_packet_out_request__descriptor,
     [VGPU__CUDA__METHOD__METHOD_vgpuData] = &vgpu__cuda__vgpu_data_request__descriptor,
     [VGPU__CUDA__METHOD__METHOD_vgpuWriteBack] = &vgpu__cuda__vgpu_write_back_request__descriptor,
+    [VGPU__CUDA__METHOD__METHOD_vgpuTwinConflict] =
+        &vgpu__cuda__vgpu_twin_conflict_request__descriptor,
     [VGPU__CUDA__METHOD__METHOD_vgpuFailure] = &vgpu__cuda__vgpu_failure_request__descriptor,
     [VGPU__CUDA__METHOD__METHOD_vgpuCallback] = &vgpu__cuda__vgpu_callback_request__descriptor,
     [VGPU__CUDA__METHOD__METHOD_vgpuLog] = &vgpu__cuda__vgpu_log_request__descriptor,
@@ -115,6 +117,12 @@ static vgpu_status take(struct vgpu_session *session, struct vgpu_lane *lane,
         return take_data(session, lane, frame->bulk_size);
     case VGPU__CUDA__METHOD__METHOD_vgpuWriteBack:
         return take_write_back(session, notification, frame->bulk_size);
+    case VGPU__CUDA__METHOD__METHOD_vgpuTwinConflict: {
+        const Vgpu__Cuda__VgpuTwinConflictRequest *conflict = notification;
+        vgpu_twins_report_conflict(VGPU_OWNER(session, struct vgpu_host, session),
+                                   conflict->address);
+        return VGPU_OK;
+    }
     case VGPU__CUDA__METHOD__METHOD_vgpuFailure:
         return take_failure(session, notification);
     case VGPU__CUDA__METHOD__METHOD_vgpuCallback:

@@ -1,6 +1,7 @@
 /* Streams. */
 #include "proto/stub_bodies.h"
 #include "stub/cuda/core/stream_state.h"
+#include "stub/cuda/memory/callback_queue.h"
 #include "stub/cuda/multihost/transfer.h"
 
 CUresult vgpu_cuStreamCreate(struct vgpu_call *call, CUstream *phStream, unsigned int Flags)
@@ -25,7 +26,9 @@ CUresult vgpu_cuStreamWaitEvent(struct vgpu_call *call, CUstream hStream, CUeven
     const struct vgpu_item *event = vgpu_item_find(VGPU_EVENT, vgpu_id_of(hEvent));
     if (event && vgpu_host_of(event->base.id) != vgpu_call_host(call))
         return Flags ? CUDA_ERROR_INVALID_VALUE : vgpu_transfer_event(call, hStream, event);
-    return vgpu_post_cuStreamWaitEvent(call, hStream, hEvent, Flags);
+    VGPU_CUDA_TRY(vgpu_post_cuStreamWaitEvent(call, hStream, hEvent, Flags));
+    return event && event->event.is_interprocess ? vgpu_callbacks_synchronize_twins(call, hStream)
+                                                 : CUDA_SUCCESS;
 }
 
 CUresult vgpu_cuStreamGetFlags(struct vgpu_call *call, CUstream hStream, unsigned int *flags)

@@ -143,3 +143,9 @@ bool vgpu_completion_context_is_idle(const struct vgpu_step *step)
 {
     return step->context && step->stream && is_proven(&step->context->all);
 }
+
+bool vgpu_completion_is_outstanding(const struct vgpu_completion *context, uint64_t *proven)
+{
+    *proven += get(&context->all.proven);
+    return !is_proven(&context->all);
+}

@@ -70,4 +70,7 @@ bool vgpu_completion_is_known(const struct vgpu_step *step, vgpu_track_finder *f
 
 bool vgpu_completion_context_is_idle(const struct vgpu_step *step);
 
+/* Whether a context has work that is not known to be complete. `*proven` grows with what is. */
+bool vgpu_completion_is_outstanding(const struct vgpu_completion *context, uint64_t *proven);
+
 #endif

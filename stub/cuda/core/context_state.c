@@ -1,5 +1,7 @@
 #include "stub/cuda/core/context_state.h"
 
+#include "stub/cuda/core/hooks.h"
+
 CUresult vgpu_context_find(struct vgpu_call *call, CUcontext handle, struct vgpu_item **out)
 {
     uint64_t id = handle ? vgpu_id_of(handle) : call->thread->current;
@@ -41,6 +43,8 @@ CUresult vgpu_context_note_error(struct vgpu_call *call, CUresult error)
         current->context.fault = error;
     if (vgpu_context_is_fault(error) && call->host)
         call->host->must_ask = true; /* it has ended the work of the other contexts too */
+    if (error == CUDA_ERROR_ILLEGAL_ADDRESS && call->host)
+        vgpu_hooks.explain_illegal_address(call->host);
     /* The worker has forgotten a destroyed context, and so ran the call under none. */
     return error == CUDA_ERROR_INVALID_CONTEXT && !current ? state : error;
 }

@@ -34,6 +34,11 @@ extern const struct vgpu_hooks {
     void (*end_graph_call)(struct vgpu_call *call); /* of one that named a graph */
     void (*run_loggers)(struct vgpu_host *host);
 
+    /* memory/twin_exchange.h describes the first two, and memory/twin.h the third. */
+    CUresult (*release_held)(struct vgpu_call *call);
+    void (*note_twin_work)(struct vgpu_call *call);
+    void (*explain_illegal_address)(struct vgpu_host *host);
+
     /* Only for a program with several hosts. multihost/ describes each. */
     void (*replicate)(struct vgpu_call *call, struct vgpu_item *item);
     CUresult (*create_remote_twin)(struct vgpu_call *call, uint64_t address,

@@ -8,6 +8,11 @@
 #include "stub/cuda/core/hooks.h"
 #include "stub/cuda/core/step.h"
 
+enum {
+    HELD_BYTES_MAX = 8 << 20,
+    HELD_BULK_MAX = 16 << 10, /* more is not worth a copy */
+};
+
 /* They must reach the host before anything that could tell that they were held back. */
 static CUresult send_deferred_frees(struct vgpu_call *call)
 {
@@ -48,6 +53,7 @@ static CUresult make_frame(struct vgpu_call *call, uint16_t method, const Protob
                                     .bulk = send->bulk,
                                     .bulk_size = send->bulk_size,
                                     .is_lent = send->lends_bulk,
+                                    .holds = call->defers_diff,
                                     .queued = step ? vgpu_completion_queued : NULL,
                                     .argument = step};
     frame->message = vgpu_fast_path_serialize(&call->coder, method, request, &frame->message_size);
@@ -73,13 +79,24 @@ static CUresult parse_reply(struct vgpu_call *call, const ProtobufCMessageDescri
     return result;
 }
 
-static CUresult round_trip(struct vgpu_host *host, struct vgpu_lane *lane,
+static size_t held_bytes(const struct vgpu_host *host)
+{
+    return atomic_load_explicit(&host->session.channel.held_bytes, memory_order_relaxed);
+}
+
+static CUresult round_trip(struct vgpu_call *call, struct vgpu_lane *lane,
                            struct vgpu_outgoing *frame)
 {
+    struct vgpu_host *host = call->host;
+    if (call->defers_diff || held_bytes(host))
+        VGPU_CUDA_TRY(vgpu_hooks.release_held(call));
+    frame->holds = call->defers_diff = false;
     uint64_t sent_before = host->session.channel.bytes_sent;
     if (vgpu_session_exchange(&host->session, lane, frame) != VGPU_OK)
         return VGPU_SESSION_LOST;
     atomic_store_explicit(&host->bytes_passed, sent_before, memory_order_relaxed);
+    if (call->uses_twins)
+        vgpu_hooks.note_twin_work(call);
     return CUDA_SUCCESS;
 }
 
@@ -99,7 +116,7 @@ static CUresult exchange(struct vgpu_call *call, struct vgpu_outgoing *frame,
     count_sent(call, frame);
     call->cost.round_trips++;
     int64_t began = vgpu_stats_are_kept() ? vgpu_now() : 0;
-    VGPU_CUDA_TRY(round_trip(call->host, lane, frame));
+    VGPU_CUDA_TRY(round_trip(call, lane, frame));
     if (began)
         call->cost.waited += vgpu_now() - began;
     call->cost.bytes_received +=
@@ -125,6 +142,9 @@ CUresult vgpu_message_wait(struct vgpu_call *call, uint16_t method, const Protob
     if (vgpu_step_is_answered(call, &step))
         return CUDA_SUCCESS;
     CUresult result = exchange(call, &frame, type, reply);
+    if (result == CUDA_SUCCESS && (step.asked || call->message.send.sink) &&
+        call->host->has_conflict)
+        result = CUDA_ERROR_NOT_SUPPORTED;
     vgpu_completion_replied(&step, result);
     return result;
 }
@@ -159,7 +179,7 @@ CUresult vgpu_message_barrier(struct vgpu_call *call)
     struct vgpu_outgoing frame = {.method = VGPU__CUDA__METHOD__METHOD_vgpuBarrier};
     count_sent(call, &frame);
     call->cost.round_trips++;
-    return round_trip(host, lane, &frame);
+    return round_trip(call, lane, &frame);
 }
 
 static CUresult send_posted(struct vgpu_call *call, struct vgpu_lane *lane,
@@ -180,6 +200,7 @@ CUresult vgpu_message_overtake(struct vgpu_call *call, uint16_t method,
     struct vgpu_outgoing frame;
     struct vgpu_lane *lane = vgpu_thread_lane(call->thread, vgpu_call_host(call));
     VGPU_CUDA_TRY(make_frame(call, method, request, NULL, &frame));
+    frame.overtakes = true;
     vgpu_call_disable_cancelling(call);
     return lane ? send_posted(call, lane, &frame, mark) : CUDA_ERROR_OUT_OF_MEMORY;
 }
@@ -201,7 +222,12 @@ CUresult vgpu_message_post(struct vgpu_call *call, uint16_t method, const Protob
     if (step.effect == VGPU_EFFECT_RECORD || step.effect == VGPU_EFFECT_DESTROY)
         VGPU_CUDA_TRY(send_deferred_frees(call));
     VGPU_CUDA_TRY(enter_lane(call, &lane));
+    size_t held = held_bytes(call->host);
+    if (held && (held > HELD_BYTES_MAX || frame.bulk_size > HELD_BULK_MAX))
+        VGPU_CUDA_TRY(vgpu_hooks.release_held(call));
     VGPU_CUDA_TRY(send_posted(call, lane, &frame, mark));
+    if (call->uses_twins)
+        vgpu_hooks.note_twin_work(call);
     return step.is_withdrawn ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
 }
 

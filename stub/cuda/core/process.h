@@ -21,6 +21,7 @@ struct vgpu_host {
 
     /* What decides whether a call can be posted, or answered here. */
     atomic_bool must_ask; /* there is work that completion.h can't follow, or a deferred error */
+    atomic_bool has_conflict; /* a twin has lost a write, so no result can be trusted */
     atomic_uint open_captures;
     atomic_uint pending_callbacks; /* that a stream will stop at */
     atomic_uint writing_callbacks; /* those of them that may write host memory */
@@ -29,6 +30,7 @@ struct vgpu_host {
     atomic_bool has_graph_memory; /* some graph has had a node that allocates */
 
     struct vgpu_twins *twins;
+    struct vgpu_exchange *exchange;
     struct vgpu_callbacks *callbacks;
     struct vgpu_deferred_frees *deferred_frees;
     struct vgpu_descriptors *descriptors;

@@ -10,6 +10,7 @@
 #include "stub/cuda/core/object.h"
 #include "stub/cuda/core/route.h"
 #include "stub/cuda/memory/reservation.h"
+#include "stub/cuda/memory/twin_exchange.h"
 #include "stub/cuda/memory/twin_state.h"
 
 struct allocation {
@@ -91,6 +92,10 @@ struct vgpu_twin *vgpu_memory_find_twin(CUdeviceptr address, const struct vgpu_h
 {
     pthread_mutex_lock(&vgpu_memory_lock);
     const struct allocation *allocation = find(address);
+    if (!allocation && address >= VGPU_TWIN_MARGIN && address < UINT64_MAX - VGPU_TWIN_MARGIN)
+        allocation = vgpu_ranges_find(
+            &known.allocations,
+            (struct vgpu_window){address - VGPU_TWIN_MARGIN, UINT64_C(2) * VGPU_TWIN_MARGIN});
     struct vgpu_twin *twin = allocation ? allocation->place.twin : NULL;
     if (twin && (twin->host != host || twin->is_retired))
         twin = NULL;
@@ -185,7 +190,9 @@ static CUresult give_mapping(struct vgpu_host *host, struct allocation *allocati
     place->twin = vgpu_twin_create(host, place->span, memory,
                                    place->is_graph_twin ? VGPU_TWIN_OF_GRAPH
                                    : has_own_pages      ? VGPU_TWIN_OWN_PAGES
-                                                        : VGPU_TWIN_ANY_PAGES);
+                                   : place->owner       ? VGPU_TWIN_ANY_PAGES
+                                                        : VGPU_TWIN_REGISTERED,
+                                   place->is_copy_only);
     return place->twin ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
@@ -224,7 +231,9 @@ CUresult vgpu_memory_add(struct vgpu_call *call, struct vgpu_place *place)
 {
     if (!place->span.size)
         return CUDA_SUCCESS;
-    place->context = place->kind == VGPU_POOLED ? 0 : vgpu_home_of(call->thread->current);
+    bool outlives_context = place->kind == VGPU_POOLED ||
+                            (place->kind == VGPU_MANAGED && vgpu_id_is(place->owner, VGPU_LIBRARY));
+    place->context = outlives_context ? 0 : vgpu_home_of(call->thread->current);
     place->host = vgpu_call_host(call);
     place->takes_remote_twins = vgpu_has_several_hosts() && vgpu_place_is_hosted(place);
     pthread_mutex_lock(&vgpu_memory_lock);
@@ -236,13 +245,12 @@ CUresult vgpu_memory_add(struct vgpu_call *call, struct vgpu_place *place)
     place->serial = ++known.last_serial;
     CUresult result = insert(call, place);
     pthread_mutex_unlock(&vgpu_memory_lock);
-    if (result == CUDA_SUCCESS && (place->kind == VGPU_MANAGED || place->is_graph_twin))
-        return place->owner ? vgpu_twin_track_variable(call, place->twin)
-                            : vgpu_twin_track_from_zero(call, place->twin);
-    return result;
+    bool is_mapped = result == CUDA_SUCCESS && place->twin && !place->is_copy_only;
+    return is_mapped && !place->owner ? vgpu_twin_track_new(call, place->twin) : result;
 }
 
-static CUresult learn_variable(struct vgpu_call *call, uint64_t owner, struct vgpu_window span)
+static CUresult learn_variable(struct vgpu_call *call, uint64_t owner, const char *name,
+                               struct vgpu_window span)
 {
     struct vgpu_place old = vgpu_memory_locate(span.base, true);
     if (!span.size || (old.owner && old.span.base == span.base && old.span.size == span.size))
@@ -251,16 +259,17 @@ static CUresult learn_variable(struct vgpu_call *call, uint64_t owner, struct vg
     VGPU_CUDA_TRY(vgpu_wait_vgpuDescribePointer(call, span.base, CU_POINTER_ATTRIBUTE_IS_MANAGED,
                                                 true, &is_managed, &unused));
     struct vgpu_place place = {is_managed ? VGPU_MANAGED : VGPU_VARIABLE, span, .owner = owner};
-    return vgpu_memory_add(call, &place);
+    VGPU_CUDA_TRY(vgpu_memory_add(call, &place));
+    return is_managed ? vgpu_twin_track_variable(call, place.twin, owner, name) : CUDA_SUCCESS;
 }
 
-CUresult vgpu_memory_add_variable(struct vgpu_call *call, uint64_t owner, struct vgpu_window span,
-                                  CUdeviceptr *address, size_t *size)
+CUresult vgpu_memory_add_variable(struct vgpu_call *call, uint64_t owner, const char *name,
+                                  struct vgpu_window span, CUdeviceptr *address, size_t *size)
 {
     /* Two threads that learnt one variable at once would each displace the other's record. */
     static pthread_mutex_t learning = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&learning);
-    CUresult result = learn_variable(call, owner, span);
+    CUresult result = learn_variable(call, owner, name, span);
     pthread_mutex_unlock(&learning);
     VGPU_CUDA_TRY(result);
     if (address)
@@ -302,6 +311,7 @@ static uint64_t retire_some(const struct vgpu_host *host, uint64_t owner)
 CUresult vgpu_memory_retire_owned(struct vgpu_call *call, uint64_t owner)
 {
     struct vgpu_twins *twins = vgpu_call_host(call)->twins;
+    vgpu_exchange_flush(call);
     while (twins->tracked_count || twins->copy_only_count) {
         vgpu_fair_lock(&twins->sending);
         pthread_mutex_lock(&vgpu_memory_lock);

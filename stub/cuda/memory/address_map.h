@@ -36,6 +36,7 @@ struct vgpu_place {
     uint64_t pool;  /* for a stream-ordered allocation that may be reused: see allocate.c */
     unsigned flags; /* as given when it was allocated or registered */
     bool is_graph_twin;
+    bool is_copy_only;       /* as the host made it */
     bool takes_remote_twins; /* see remote_twin.h */
     struct vgpu_host *host;
     struct vgpu_twin *twin;
@@ -72,8 +73,8 @@ struct vgpu_place vgpu_memory_locate_backing(struct vgpu_window span);
 /* Whether it is still allocated. Unlike the rest, this needs vgpu_memory_lock. */
 bool vgpu_memory_exists(const struct vgpu_place *place);
 
-/* That host's twin at the address, if it has one that is not retired. Holding the host's `sending`
- * lock keeps it so. */
+/* That host's twin at the address, or else within a page of it, if it has one that is not retired.
+ * Holding the host's `sending` lock keeps it so. */
 struct vgpu_twin *vgpu_memory_find_twin(CUdeviceptr address, const struct vgpu_host *host);
 
 /* The allocation here, if it takes remote twins. This needs vgpu_memory_lock, and lasts as long.
@@ -91,8 +92,8 @@ void vgpu_memory_close_to_remote_twins(CUdeviceptr address, uint64_t context);
 CUresult vgpu_memory_add(struct vgpu_call *call, struct vgpu_place *place);
 
 /* The same for a variable that the driver has named; stores whichever outputs are not null. */
-CUresult vgpu_memory_add_variable(struct vgpu_call *call, uint64_t owner, struct vgpu_window span,
-                                  CUdeviceptr *address, size_t *size);
+CUresult vgpu_memory_add_variable(struct vgpu_call *call, uint64_t owner, const char *name,
+                                  struct vgpu_window span, CUdeviceptr *address, size_t *size);
 
 /* After the host has freed it; nothing if another allocation has its address by now. */
 void vgpu_memory_forget(const struct vgpu_place *place);

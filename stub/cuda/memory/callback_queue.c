@@ -311,6 +311,17 @@ CUresult vgpu_callbacks_end_graph(struct vgpu_call *call, uint64_t fence, CUstre
                               result ? result : vgpu_wait_cuLaunchHostFunc(call, stream, fence));
 }
 
+CUresult vgpu_callbacks_synchronize_twins(struct vgpu_call *call, CUstream stream)
+{
+    const struct vgpu_twins *twins = vgpu_call_host(call)->twins;
+    if ((!twins->tracked_count && !twins->copy_only_count) ||
+        vgpu_stream_is_capturing(call, stream))
+        return CUDA_SUCCESS;
+    uint64_t id;
+    VGPU_CUDA_TRY(vgpu_callback_add(call, (struct vgpu_callback){.is_pending = true}, &id));
+    return vgpu_callback_sent(call, id, vgpu_wait_cuLaunchHostFunc(call, stream, id));
+}
+
 void vgpu_callbacks_set_notifier(struct vgpu_callbacks *callbacks, struct vgpu_item *item,
                                  struct vgpu_device_notifier notifier)
 {

@@ -38,6 +38,10 @@ CUresult vgpu_callbacks_end_graph(struct vgpu_call *call, uint64_t fence, CUstre
 CUresult vgpu_callbacks_begin_fence(struct vgpu_call *call, bool is_wait, uint64_t *fence);
 void vgpu_callbacks_end_fence(struct vgpu_host *host, uint64_t fence);
 
+/* If there are twins, has both sides exchange their changes when the stream gets here, by an empty
+ * callback. That is for where a stream waits for, or releases, something that vgpu can't follow. */
+CUresult vgpu_callbacks_synchronize_twins(struct vgpu_call *call, CUstream stream);
+
 /* Before a stream that was held goes on: sends what has been written into host memory. */
 CUresult vgpu_callbacks_push_writes(struct vgpu_call *call);
 

@@ -2,11 +2,14 @@
 
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
+#include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "codec/base/clock.h"
 #include "codec/base/log.h"
+#include "codec/base/ram.h"
 #include "codec/base/socket.h"
 #include "codec/base/valgrind.h"
 
@@ -29,22 +32,33 @@ enum {
 };
 
 enum {
-    WORTH_WATCHING = 64 << 10
+    CHUNK_BYTES = 64 << 10,
+    RUN_MAX = 64,
 };
 
-static void probe(struct vgpu_dirty_pages *written)
+#define STAYS_DIRTY VGPU_SECOND
+
+struct vgpu_page_watch {
+    struct vgpu_window span;
+    size_t first, end;    /* no chunk outside these is dirty */
+    int64_t oldest;       /* no dirty chunk was last written before this */
+    int64_t cool_before;  /* as `refresh` decided */
+    int64_t written_at[]; /* for each chunk; zero if it is clean */
+};
+
+static void probe(struct vgpu_dirty_pages *pages)
 {
     struct uffdio_api api = {.api = UFFD_API,
                              .features = PROTECTS_UNPOPULATED | PROTECTS_ASYNCHRONOUSLY};
-    written->was_probed = true;
-    written->faults = vgpu_fd_raise((int)syscall(SYS_userfaultfd, O_CLOEXEC | USER_MODE_ONLY));
-    written->pagemap = vgpu_fd_raise(open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC));
-    if (written->pagemap >= 0 && ioctl(written->faults, UFFDIO_API, &api) == 0)
+    pages->was_probed = true;
+    pages->faults = vgpu_fd_raise((int)syscall(SYS_userfaultfd, O_CLOEXEC | USER_MODE_ONLY));
+    pages->pagemap = vgpu_fd_raise(open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC));
+    if (pages->pagemap >= 0 && ioctl(pages->faults, UFFDIO_API, &api) == 0)
         return;
-    vgpu_log(VGPU_LOG_INFO, "userfaultfd can't track writes here, so every launch compares all the "
+    vgpu_log(VGPU_LOG_INFO, "userfaultfd can't track writes here, so launches compare all the "
                             "host memory that kernels use");
-    vgpu_close(&written->faults);
-    vgpu_close(&written->pagemap);
+    vgpu_close(&pages->faults);
+    vgpu_close(&pages->pagemap);
 }
 
 static uint64_t page_end(uint64_t address)
@@ -53,36 +67,103 @@ static uint64_t page_end(uint64_t address)
     return (address + page - 1) / page * page;
 }
 
-/* valgrind knows no userfaultfd, and would ask the program's user to report that. */
-bool vgpu_dirty_pages_watch(struct vgpu_dirty_pages *written, struct vgpu_window span)
+static size_t chunks_in(uint64_t size)
 {
-    if (span.size < WORTH_WATCHING || page_end(span.base) != span.base || vgpu_is_under_valgrind())
-        return false;
-    if (!written->was_probed)
-        probe(written);
-    struct uffdio_register range = {.range = {span.base, page_end(span.size)},
-                                    .mode = UFFDIO_REGISTER_MODE_WP};
-    return written->faults >= 0 && ioctl(written->faults, UFFDIO_REGISTER, &range) == 0;
+    return (size + CHUNK_BYTES - 1) / CHUNK_BYTES;
 }
 
-bool vgpu_dirty_pages_take(struct vgpu_dirty_pages *written, uint64_t *next, uint64_t end,
-                           struct vgpu_window runs[VGPU_DIRTY_PAGES_RUN_MAX], size_t *count)
+/* valgrind knows no userfaultfd, and would ask the program's user to report that. */
+struct vgpu_page_watch *vgpu_dirty_pages_watch(struct vgpu_dirty_pages *pages,
+                                               struct vgpu_window span)
 {
-    struct run found[VGPU_DIRTY_PAGES_RUN_MAX];
+    if (span.size <= CHUNK_BYTES || page_end(span.base) != span.base || vgpu_is_under_valgrind())
+        return NULL;
+    if (!pages->was_probed)
+        probe(pages);
+    struct uffdio_register range = {.range = {span.base, page_end(span.size)},
+                                    .mode = UFFDIO_REGISTER_MODE_WP};
+    if (pages->faults < 0 || ioctl(pages->faults, UFFDIO_REGISTER, &range) != 0)
+        return NULL;
+    struct vgpu_page_watch *watch =
+        calloc(1, sizeof *watch + chunks_in(span.size) * sizeof *watch->written_at);
+    if (watch)
+        *watch = (struct vgpu_page_watch){.span = span, .first = SIZE_MAX, .oldest = VGPU_NEVER};
+    return watch;
+}
+
+static void mark(struct vgpu_page_watch *watch, uint64_t start, uint64_t end, int64_t now)
+{
+    size_t first = (start - watch->span.base) / CHUNK_BYTES,
+           last = chunks_in(end - watch->span.base);
+    for (size_t chunk = first; chunk < last; chunk++)
+        watch->written_at[chunk] = now;
+    watch->first = VGPU_MIN(watch->first, first);
+    watch->end = last > watch->end ? last : watch->end;
+    watch->oldest = VGPU_MIN(watch->oldest, now);
+}
+
+/* Whatever the kernel will not say counts as written. */
+void vgpu_dirty_pages_refresh(struct vgpu_dirty_pages *pages, struct vgpu_page_watch *watch)
+{
+    int64_t now = vgpu_now();
+    struct run found[RUN_MAX];
     struct scan scan = {.size = sizeof scan,
                         .flags = PROTECT_AGAIN | FAIL_IF_UNWATCHED,
-                        .start = *next,
-                        .end = page_end(end),
+                        .start = watch->span.base,
+                        .end = page_end(watch->span.base + watch->span.size),
                         .runs = (uintptr_t)found,
-                        .run_capacity = VGPU_DIRTY_PAGES_RUN_MAX,
+                        .run_capacity = RUN_MAX,
                         .all_of = IS_WRITTEN,
                         .reported = IS_WRITTEN};
-    int filled = ioctl(written->pagemap, SCAN_PAGEMAP, &scan);
-    if (filled < 0 || scan.walk_end <= *next)
+    for (; scan.start < scan.end; scan.start = scan.walk_end) {
+        int count = ioctl(pages->pagemap, SCAN_PAGEMAP, &scan);
+        if (count < 0 || scan.walk_end <= scan.start) {
+            mark(watch, scan.start, scan.end, now);
+            break;
+        }
+        for (int i = 0; i < count; i++)
+            mark(watch, found[i].start, found[i].end, now);
+    }
+    /* Reading the pins takes longer than all the rest, so it is done four times a second at most.
+     */
+    watch->cool_before = 0;
+    if (watch->oldest > now - STAYS_DIRTY - STAYS_DIRTY / 4)
+        return;
+    if (vgpu_ram_is_pinned())
+        watch->oldest = now - STAYS_DIRTY;
+    else
+        watch->cool_before = now - STAYS_DIRTY;
+}
+
+bool vgpu_dirty_pages_next(const struct vgpu_page_watch *watch, size_t *start, size_t *end)
+{
+    size_t first = chunks_in(*start) > watch->first ? chunks_in(*start) : watch->first;
+    while (first < watch->end && !watch->written_at[first])
+        first++;
+    if (first >= watch->end)
         return false;
-    *count = (size_t)filled;
-    for (size_t i = 0; i < *count; i++)
-        runs[i] = (struct vgpu_window){found[i].start, found[i].end - found[i].start};
-    *next = scan.walk_end;
+    size_t last = first;
+    while (last < watch->end && watch->written_at[last])
+        last++;
+    *start = first * CHUNK_BYTES;
+    *end = VGPU_MIN(last * CHUNK_BYTES, watch->span.size);
     return true;
+}
+
+void vgpu_dirty_pages_cool(struct vgpu_page_watch *watch)
+{
+    if (!watch->cool_before)
+        return;
+    size_t first = watch->first, end = watch->end;
+    watch->first = SIZE_MAX;
+    watch->end = 0;
+    watch->oldest = VGPU_NEVER;
+    for (size_t chunk = first; chunk < end; chunk++) {
+        int64_t written = watch->written_at[chunk];
+        uint64_t start = watch->span.base + chunk * CHUNK_BYTES;
+        if (written >= watch->cool_before)
+            mark(watch, start, start + 1, written);
+        else
+            watch->written_at[chunk] = 0;
+    }
 }

@@ -1,7 +1,11 @@
 /* Which pages the process has written, from the kernel: userfaultfd write-protects them in its
  * asynchronous mode, where a write just lifts the protection, and PAGEMAP_SCAN finds those and
  * protects them again. No signal is raised, and system calls can write too. It takes Linux 6.7, and
- * a sandbox may forbid it. The caller serializes these. */
+ * a sandbox may forbid it.
+ *
+ * A disk or a network card writes a page some time after Linux has pinned it for that, and only the
+ * pinning counts as a write. So a page stays dirty for a second (O_DIRECT), and for as long as the
+ * process has long-term pins (io_uring, RDMA). The caller serializes these. */
 #ifndef VGPU_STUB_MEMORY_DIRTY_PAGES_H
 #define VGPU_STUB_MEMORY_DIRTY_PAGES_H
 
@@ -9,22 +13,24 @@
 
 #include "codec/base/window.h"
 
-enum {
-    VGPU_DIRTY_PAGES_RUN_MAX = 64
-};
-
 /* Starts as zeros. */
 struct vgpu_dirty_pages {
     bool was_probed;
     int faults, pagemap;
 };
 
-/* For a private mapping that starts at `span`, until it is unmapped. Every page starts out as
- * written. False if the kernel won't, or if comparing the span would be as quick. */
-bool vgpu_dirty_pages_watch(struct vgpu_dirty_pages *written, struct vgpu_window span);
+struct vgpu_page_watch;
 
-/* Takes runs of written pages from `*next` on, and advances that, up to `end` or its page's end. */
-bool vgpu_dirty_pages_take(struct vgpu_dirty_pages *written, uint64_t *next, uint64_t end,
-                           struct vgpu_window runs[VGPU_DIRTY_PAGES_RUN_MAX], size_t *count);
+/* For a private mapping that starts at `span`, until it is unmapped. Every page starts out as
+ * dirty. The caller frees it. Null if the kernel won't, or if comparing the span would be as quick.
+ */
+struct vgpu_page_watch *vgpu_dirty_pages_watch(struct vgpu_dirty_pages *pages,
+                                               struct vgpu_window span);
+
+/* `refresh` asks the kernel. `next` then gives the first dirty run from offset `*start` on, and is
+ * false if there is none. `cool` follows once all have been compared. */
+void vgpu_dirty_pages_refresh(struct vgpu_dirty_pages *pages, struct vgpu_page_watch *watch);
+bool vgpu_dirty_pages_next(const struct vgpu_page_watch *watch, size_t *start, size_t *end);
+void vgpu_dirty_pages_cool(struct vgpu_page_watch *watch);
 
 #endif

@@ -141,6 +141,11 @@ CUresult vgpu_operands_before(struct vgpu_call *call, const struct vgpu_operand 
         VGPU_CUDA_TRY(synchronize_foreign(call, target));
         VGPU_CUDA_TRY(synchronize_foreign(call, source));
     }
+    /* The program names registered memory by its device pointer, so the host will too. */
+    if (target->place.kind == VGPU_BACKING)
+        VGPU_CUDA_TRY(vgpu_twin_map(call, target->rows.address));
+    if (source && source->place.kind == VGPU_BACKING)
+        VGPU_CUDA_TRY(vgpu_twin_map(call, source->rows.address));
     for (uint64_t z = 0; source && source->place.twin && z < source->depth; z++)
         VGPU_CUDA_TRY(vgpu_twin_before_read(call, source->place.twin, slice_of(source, z)));
     for (uint64_t z = 0; target->place.twin && z < target->depth; z++)

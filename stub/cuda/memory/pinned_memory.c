@@ -1,24 +1,49 @@
 #include "stub/cuda/memory/pinned_memory.h"
 
 #include "proto/stub_callers.h"
+#include "stub/cuda/memory/twin_exchange.h"
+
+static CUresult allocate_shared(struct vgpu_call *call, struct vgpu_place *place, unsigned flags)
+{
+    void *pages = NULL;
+    CUresult result = vgpu_wait_cuMemHostAlloc(call, &pages, place->span.size, flags);
+    place->span.base = (uintptr_t)pages;
+    return result;
+}
 
 /* A backing starts at the same place in a page as the program's own bytes, to keep their alignment.
  */
+static CUresult allocate_twin(struct vgpu_call *call, struct vgpu_place *place)
+{
+    size_t skew = vgpu_page_skew(place->alias);
+    CUdeviceptr pages = 0;
+    place->is_copy_only = !place->is_graph_twin &&
+                          !vgpu_twin_starts_mapped(vgpu_call_host(call)->twins, place->span.size);
+    CUresult result =
+        vgpu_wait_vgpuTwinAllocate(call, &pages, skew + place->span.size, !place->is_copy_only);
+    place->span.base = pages + skew;
+    return result;
+}
+
 CUresult vgpu_pinned_allocate(struct vgpu_call *call, struct vgpu_place *place, unsigned flags)
 {
-    void *pages = NULL;
-    size_t skew = vgpu_page_skew(place->alias);
+    const unsigned known =
+        CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED;
+    bool is_shared = place->kind == VGPU_PINNED &&
+                     vgpu_call_host(call)->session.channel.transport->shared_memory >= 0;
+    /* The host judges a request that needs no pages. */
+    bool is_twin = !is_shared && place->span.size && !(flags & ~known);
     CUresult result;
     VGPU_PINNING(call, result,
-                 vgpu_wait_cuMemHostAlloc(call, &pages, skew + place->span.size, flags));
+                 is_twin ? allocate_twin(call, place) : allocate_shared(call, place, flags));
     VGPU_CUDA_TRY(result);
-    place->span.base = (uintptr_t)pages + skew;
+    void *pages = (void *)(uintptr_t)(place->span.base - vgpu_page_skew(place->alias));
     result = vgpu_memory_add(call, place);
-    if (result != CUDA_SUCCESS) {
+    if (result != CUDA_SUCCESS && place->twin)
+        vgpu_pinned_release(call, place);
+    else if (result != CUDA_SUCCESS)
         vgpu_wait_cuMemFreeHost(call, pages);
-        return result;
-    }
-    return vgpu_process.settings.sync ? vgpu_twin_map(call, place->span.base) : CUDA_SUCCESS;
+    return result;
 }
 
 CUresult vgpu_pinned_release(struct vgpu_call *call, const struct vgpu_place *place)
@@ -26,6 +51,7 @@ CUresult vgpu_pinned_release(struct vgpu_call *call, const struct vgpu_place *pl
     call->host = place->host;
     if (place->takes_remote_twins)
         vgpu_hooks.drop_remote_twins(call, place);
+    vgpu_exchange_flush(call);
     if (place->twin)
         vgpu_twin_retire(place->twin);
     CUresult result = vgpu_wait_cuMemFreeHost(

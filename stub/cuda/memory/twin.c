@@ -1,8 +1,18 @@
+#include <inttypes.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
+#include "codec/base/log.h"
 #include "codec/cuda/diff.h"
+#include "codec/cuda/exchange.h"
 #include "stub/cuda/core/call.h"
 #include "stub/cuda/memory/twin_state.h"
+
+enum {
+    /* Every reply that proves work complete compares this much. */
+    SMALL_BYTES_MAX = 1 << 20
+};
 
 bool vgpu_twins_init(struct vgpu_host *host)
 {
@@ -16,16 +26,35 @@ bool vgpu_twins_init(struct vgpu_host *host)
     return true;
 }
 
+static uint64_t whole_blocks(uint64_t size)
+{
+    return (size + VGPU_DIFF_BLOCK - 1) / VGPU_DIFF_BLOCK * VGPU_DIFF_BLOCK;
+}
+
+static void count_tracked(const struct vgpu_twin *twin, int change)
+{
+    uint64_t bytes = (uint64_t)change * whole_blocks(twin->span.size);
+    twin->host->twins->tracked_bytes += bytes;
+    if (twin->span.size <= VGPU_SMALL_TWIN_MAX)
+        twin->host->twins->small_bytes += bytes;
+}
+
+bool vgpu_twin_starts_mapped(const struct vgpu_twins *twins, size_t size)
+{
+    return vgpu_process.settings.sync ||
+           (size <= VGPU_SMALL_TWIN_MAX && twins->small_bytes + size <= SMALL_BYTES_MAX);
+}
+
 struct vgpu_twin *vgpu_twin_create(struct vgpu_host *host, struct vgpu_window span, void *memory,
-                                   enum vgpu_twin_kind kind)
+                                   enum vgpu_twin_kind kind, bool is_copy_only)
 {
     struct vgpu_twin *twin = malloc(sizeof *twin);
     if (twin) {
         *twin = (struct vgpu_twin){.host = host,
                                    .span = span,
                                    .memory = memory,
-                                   .is_graph_twin = kind == VGPU_TWIN_OF_GRAPH,
-                                   .has_own_pages = kind == VGPU_TWIN_OWN_PAGES};
+                                   .kind = kind,
+                                   .began_copy_only = is_copy_only};
         struct vgpu_twins *twins = host->twins;
         twins->lowest = VGPU_MIN(twins->lowest, span.base);
         if (span.base + span.size > twins->highest)
@@ -81,6 +110,7 @@ void vgpu_twin_destroy(struct vgpu_twin *twin)
     }
     twins->unmapped_count -= !twin->is_mapped;
     if (twin->shadow) {
+        count_tracked(twin, -1);
         struct vgpu_twin **at = &twins->tracked[index_from(twins, twin->ticket)];
         memmove(at, at + 1, (size_t)(&twins->tracked[--twins->tracked_count] - at) * sizeof *at);
     } else {
@@ -88,6 +118,7 @@ void vgpu_twin_destroy(struct vgpu_twin *twin)
     }
     pthread_mutex_unlock(&twins->lock);
     free(twin->shadow);
+    free(twin->watch);
     free(twin);
 }
 
@@ -113,6 +144,7 @@ bool vgpu_twin_list(struct vgpu_twin *twin, bool from_zero)
     twin->is_scanned = from_zero;
     if (!twin->shadow)
         return false;
+    count_tracked(twin, 1);
     twin->ticket = ++twins->last_ticket;
     twins->tracked[twins->tracked_count++] = twin;
     twins->copy_only_count--;
@@ -159,6 +191,15 @@ static struct vgpu_ticket *find_ticket(struct vgpu_twins *twins, uint64_t number
     return ticket;
 }
 
+/* A program may unmap registered memory and never unregister it. A device would go on writing to
+ * the old pages, which nobody sees. */
+static bool is_gone(const struct vgpu_twin *twin, unsigned char *bytes, size_t size)
+{
+    size_t skew = (uintptr_t)bytes % (size_t)sysconf(_SC_PAGESIZE);
+    return (twin->kind == VGPU_TWIN_REGISTERED || twin->kind == VGPU_TWIN_OF_GRAPH) &&
+           msync(bytes - skew, skew + size, MS_ASYNC) != 0;
+}
+
 static vgpu_status take_rows(struct vgpu_channel *channel, const struct vgpu_ticket *ticket,
                              const struct vgpu_write_back *write_back)
 {
@@ -170,7 +211,9 @@ static vgpu_status take_rows(struct vgpu_channel *channel, const struct vgpu_tic
     if (!row_after(ticket->rows, address, &row) ||
         !vgpu_window_holds(row, address, write_back->bulk_size))
         return VGPU_PROTOCOL;
-    void *bytes = vgpu_twin_bytes(twin, address);
+    unsigned char *bytes = vgpu_twin_bytes(twin, address);
+    if (is_gone(twin, bytes, write_back->bulk_size))
+        return VGPU_OK;
     VGPU_TRY(vgpu_channel_read_bulk(channel, bytes, write_back->bulk_size));
     if (twin->shadow)
         memcpy(twin->shadow + (address - twin->span.base), bytes, write_back->bulk_size);
@@ -206,13 +249,44 @@ static vgpu_status take_diff(struct vgpu_twins *twins, struct vgpu_channel *chan
     if (!diff->size || !vgpu_window_holds(twin->span, address, diff->size))
         return VGPU_PROTOCOL;
     VGPU_TRY(vgpu_channel_read_bulk(channel, diff->bytes, write_back->bulk_size));
-    vgpu_diff_apply(diff, vgpu_twin_bytes(twin, address), twin->shadow + write_back->offset);
+    diff->replaced = write_back->replaced;
+    twins->has_news = true;
+    unsigned char *bytes = vgpu_twin_bytes(twin, address);
+    bool agrees = is_gone(twin, bytes, diff->size) ||
+                  vgpu_diff_apply(diff, bytes, twin->shadow + write_back->offset);
+    /* The two shadows differ where a write-back is awaited. */
+    if (!agrees && !twin->ticket_count)
+        vgpu_twins_report_conflict(twin->host, address);
     return VGPU_OK;
 }
 
-vgpu_status vgpu_twins_receive(struct vgpu_twins *twins, struct vgpu_channel *channel,
-                               const struct vgpu_write_back *write_back)
+void vgpu_twins_report_conflict(struct vgpu_host *host, uint64_t address)
 {
+    host->must_ask = true;
+    if (!atomic_exchange(&host->has_conflict, true))
+        vgpu_log(
+            VGPU_LOG_ERROR,
+            "the CPU and the device changed the same bytes of host memory at once, near device "
+            "address %#" PRIx64 ", and one's write is lost; calls that wait for work fail from "
+            "now on. Synchronize between the two, or use pinned memory on the GPU's own "
+            "machine, where both share its pages",
+            address);
+}
+
+void vgpu_twins_explain_illegal_address(struct vgpu_host *host)
+{
+    bool has_unmapped = host->twins->unmapped_count || vgpu_has_several_hosts();
+    if (has_unmapped && !atomic_exchange(&host->twins->has_explained, true))
+        vgpu_log(VGPU_LOG_WARN,
+                 "a kernel used an illegal address. If that was pinned or registered memory, vgpu "
+                 "saw no pointer to it: call cuMemHostGetDevicePointer on the buffer once, or set "
+                 "VGPU_SYNC=1");
+}
+
+vgpu_status vgpu_twins_receive(struct vgpu_host *host, const struct vgpu_write_back *write_back)
+{
+    struct vgpu_twins *twins = host->twins;
+    struct vgpu_channel *channel = &host->session.channel;
     pthread_mutex_lock(&twins->lock);
     vgpu_status status = write_back->masked ? take_diff(twins, channel, write_back)
                                             : take_ticket(twins, channel, write_back);

@@ -2,12 +2,14 @@
  * and this keeps the two alike in stream order. That is managed and registered memory, and pinned
  * memory unless the transport shares pages. Addresses here are the host's.
  *
- * A twin starts out copy-only: only what a copy or a set names moves. Bytes that the device will
- * read are written ahead of the call; those that it will write get a ticket, and are written back
- * under it before the first reply that could show them to be complete.
+ * A twin is mapped or copy-only. Kernels can reach a mapped one, and its changes are tracked: each
+ * side keeps a shadow, the program's changes go ahead of every kernel, and the device's come back
+ * before every reply. Small twins start out mapped, and a large one becomes so when a pointer to it
+ * is seen (twin_scan.c).
  *
- * Once kernels can reach it, it is mapped, and its changes are tracked: each side keeps a shadow,
- * the program's changes go before every kernel, and the device's come back before every reply.
+ * A kernel that uses a copy-only twin faults, so a missed pointer is an error and never a stale
+ * read. Only what a copy or a set names moves. Bytes that the device will read are written ahead of
+ * the call; those that it will write get a ticket, and are written back under it.
  *
  * Any thread may call these. Locks nest in this order: `sending`, vgpu_memory_lock, `lock`. */
 #ifndef VGPU_STUB_MEMORY_TWIN_H
@@ -22,7 +24,7 @@
 #include "stub/cuda/memory/dirty_pages.h"
 
 enum {
-    VGPU_SCANNED_UPLOAD_MAX = 64 << 10
+    VGPU_TWIN_MARGIN = 4096 /* a pointer this near to a twin counts as one to it */
 };
 
 struct vgpu_call;
@@ -33,7 +35,8 @@ enum vgpu_twin_kind {
     VGPU_TWIN_OWN_PAGES, /* the stub mapped them, privately, so the kernel can say which were
                             written */
     VGPU_TWIN_ANY_PAGES,
-    VGPU_TWIN_OF_GRAPH, /* see graph_twin.h */
+    VGPU_TWIN_REGISTERED, /* the program may unmap them at any time */
+    VGPU_TWIN_OF_GRAPH,   /* see graph_twin.h */
 };
 
 struct vgpu_rows {
@@ -48,7 +51,11 @@ static inline struct vgpu_rows vgpu_one_row(uint64_t address, uint64_t size)
 /* One host's. */
 struct vgpu_twins {
     atomic_uint copy_only_count, tracked_count;
-    atomic_uint unmapped_count;       /* copy-only, or tracked for copies alone */
+    atomic_uint unmapped_count;     /* copy-only, or tracked for copies alone */
+    _Atomic uint64_t small_bytes;   /* of the tracked ones that are small, in whole blocks */
+    _Atomic uint64_t tracked_bytes; /* of all tracked ones, likewise */
+    atomic_bool has_explained;
+    atomic_bool has_news;             /* a diff has arrived since the exchange last looked */
     _Atomic uint64_t lowest, highest; /* no twin has ever lain outside these */
     /* Held from finding changes until they are queued, so that no kernel overtakes them. */
     struct vgpu_fair_lock sending;
@@ -60,18 +67,23 @@ struct vgpu_twins {
     size_t ticket_count;
     struct vgpu_twin **tracked; /* `tracked_count` of them, by ticket */
     size_t tracked_capacity;
-    struct vgpu_dirty_pages dirty_pages; /* `sending` guards this and the next */
+    struct vgpu_dirty_pages dirty_pages; /* `sending` guards this and the next three */
+    uint64_t map_count;
+    struct vgpu_lone_changes lone;
     struct vgpu_diff found;
-    struct vgpu_diff scratch; /* for whoever holds `lock`; both are too large for a stack */
+    struct vgpu_diff scratch; /* for whoever holds `lock`; all are too large for a stack */
 };
 
 /* False for want of memory. */
 bool vgpu_twins_init(struct vgpu_host *host);
 
+/* Whether a new twin of this size is to be mapped from the start. */
+bool vgpu_twin_starts_mapped(const struct vgpu_twins *twins, size_t size);
+
 /* `retire` comes before the call that frees the memory, and `destroy` before it is unmapped.
  * `create` and `destroy` need vgpu_memory_lock. */
 struct vgpu_twin *vgpu_twin_create(struct vgpu_host *host, struct vgpu_window span, void *memory,
-                                   enum vgpu_twin_kind kind);
+                                   enum vgpu_twin_kind kind, bool is_copy_only);
 void vgpu_twin_retire(struct vgpu_twin *twin);
 void vgpu_twin_reinstate(struct vgpu_twin *twin); /* if that call fails */
 void vgpu_twin_destroy(struct vgpu_twin *twin);
@@ -88,30 +100,37 @@ CUresult vgpu_twin_before_write(struct vgpu_call *call, struct vgpu_twin *twin,
 CUresult vgpu_twin_after_write(struct vgpu_call *call, struct vgpu_twin *twin,
                                struct vgpu_rows rows, CUstream stream);
 
-/* Kernels can reach the twin at this address, or those that these bytes' aligned words point into,
- * if there are any. */
+/* Maps the twin at this address, or those that these bytes point to, if there are any. More than
+ * 64 KiB of bytes are only sampled. */
 CUresult vgpu_twin_map(struct vgpu_call *call, uint64_t address);
 CUresult vgpu_twin_map_through(struct vgpu_call *call, const void *bytes, size_t size);
 
-/* Each tracks a new twin whose memory here holds only zeros, or is a graph twin. The second waits
- * for a managed variable's value. */
-CUresult vgpu_twin_track_from_zero(struct vgpu_call *call, struct vgpu_twin *twin);
-CUresult vgpu_twin_track_variable(struct vgpu_call *call, struct vgpu_twin *twin);
+/* Each tracks a new twin that the host has made as a mapped one. The second waits for a managed
+ * variable's value. */
+CUresult vgpu_twin_track_new(struct vgpu_call *call, struct vgpu_twin *twin);
+CUresult vgpu_twin_track_variable(struct vgpu_call *call, struct vgpu_twin *twin, uint64_t owner,
+                                  const char *name);
 
-/* Each sends the program's changes: to every twin that kernels can reach but the graph twins; to
- * those and to what queued copies read; or to the one here. */
+/* Each sends the program's changes: to every mapped twin but the graph twins, by the time that the
+ * call's work is sent; to those and to what queued copies read, now; or to the one here. */
 CUresult vgpu_twin_before_kernel(struct vgpu_call *call);
 CUresult vgpu_twin_after_callback(struct vgpu_call *call);
 CUresult vgpu_twin_push(struct vgpu_call *call, uint64_t address);
+
+/* Logs, once, that a copy-only twin may be why a kernel faulted, if there is one. */
+void vgpu_twins_explain_illegal_address(struct vgpu_host *host);
+
+/* Both sides have changed the same bytes at once. Calls that wait for work fail from now on. */
+void vgpu_twins_report_conflict(struct vgpu_host *host, uint64_t address);
 
 /* For the channel's reader: takes the bulk bytes of a vgpuWriteBack. */
 struct vgpu_write_back {
     uint64_t ticket, offset;
     size_t bulk_size;
     bool masked, last;
+    uint64_t replaced;
 };
-VGPU_MUST_CHECK vgpu_status vgpu_twins_receive(struct vgpu_twins *twins,
-                                               struct vgpu_channel *channel,
+VGPU_MUST_CHECK vgpu_status vgpu_twins_receive(struct vgpu_host *host,
                                                const struct vgpu_write_back *write_back);
 
 #endif

@@ -1,4 +1,5 @@
-/* What twin.c, which keeps the records and takes write-backs, shares with twin_send.c. */
+/* What the files behind twin.h share: twin.c keeps the records and takes write-backs, twin_scan.c
+ * maps twins, twin_diff.c sends the program's changes, and twin_copy.c serves copies. */
 #ifndef VGPU_STUB_MEMORY_TWIN_STATE_H
 #define VGPU_STUB_MEMORY_TWIN_STATE_H
 
@@ -9,7 +10,8 @@ struct vgpu_twin {
     struct vgpu_host *host;
     struct vgpu_window span; /* on the host */
     unsigned char *memory;   /* the same bytes here */
-    bool is_graph_twin, has_own_pages;
+    enum vgpu_twin_kind kind;
+    bool began_copy_only; /* on the host, which must then be told to map it */
     atomic_bool is_retired;
     size_t ticket_count;
 
@@ -18,7 +20,7 @@ struct vgpu_twin {
     uint64_t ticket;
     bool is_mapped; /* by kernels or graphs. If not, only copies that follow a callback need it: */
     uint64_t late_start, late_end; /* the offsets between which those have read or written */
-    bool is_watched;               /* see dirty_pages.h */
+    struct vgpu_page_watch *watch; /* or null; `sending` guards it */
     bool is_scanned;               /* all of it has been searched for pointers into other twins */
 };
 
@@ -34,6 +36,36 @@ static inline unsigned char *vgpu_twin_bytes(const struct vgpu_twin *twin, uint6
 {
     return twin->memory + (address - twin->span.base);
 }
+
+/* All of these need `sending`. A twin that is not retired stays for as long as that is held. */
+
+/* Has both sides keep a shadow, unless they do. `from_zero` says that all its bytes are zeros. */
+CUresult vgpu_twin_track(struct vgpu_call *call, struct vgpu_twin *twin, bool from_zero);
+
+/* Maps the twins that any word at a multiple of `stride` points to. Unless it `may_map`, it
+ * gives CUDA_ERROR_NOT_READY at the first such twin instead. */
+CUresult vgpu_twins_scan(struct vgpu_call *call, const unsigned char *bytes, size_t size,
+                         size_t stride, bool may_map);
+
+/* Sends all of the span but what awaits write-back, where the twin has, or will have, newer bytes.
+ */
+CUresult vgpu_twin_send_span(struct vgpu_call *call, const struct vgpu_twin *twin,
+                             struct vgpu_window span, const unsigned char *bytes);
+
+/* Sends what the program has changed between two offsets of a tracked twin. */
+CUresult vgpu_twin_send_diff(struct vgpu_call *call, struct vgpu_twin *twin, size_t start,
+                             size_t end);
+
+/* One search of all mapped twins for the program's changes. */
+struct vgpu_search {
+    bool for_copies;  /* and of what queued copies read */
+    bool skips_large; /* twins, unless a small one has changed */
+    /* It maps nothing, since a download may have been sent whose ticket is yet to be issued. */
+    bool is_background;
+    bool has_found;
+    int64_t small_cost, large_cost;
+};
+CUresult vgpu_twins_send_diffs(struct vgpu_call *call, struct vgpu_search *search);
 
 /* All of these need `lock`. */
 

@@ -35,12 +35,12 @@ static struct remote_twin *create(struct vgpu_host *host, const struct vgpu_plac
         return NULL;
     void *memory = (void *)(uintptr_t)vgpu_place_alias(place, place->span.base);
     /* Only one twin can ask the kernel which pages were written. */
-    *remote_twin =
-        (struct remote_twin){{.span = place->span},
-                             vgpu_twin_create(host, place->span, memory, VGPU_TWIN_ANY_PAGES),
-                             context,
-                             place->context,
-                             0};
+    enum vgpu_twin_kind kind = place->alias ? VGPU_TWIN_REGISTERED : VGPU_TWIN_ANY_PAGES;
+    *remote_twin = (struct remote_twin){{.span = place->span},
+                                        vgpu_twin_create(host, place->span, memory, kind, true),
+                                        context,
+                                        place->context,
+                                        0};
     if (remote_twin->twin &&
         vgpu_ranges_insert(&by_host[host->index], &remote_twin->range) == VGPU_OK)
         return remote_twin;

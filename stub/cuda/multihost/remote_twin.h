@@ -1,6 +1,7 @@
 /* Pinned, registered and managed memory belongs to the host that allocated it. When another host
  * first needs it, that one gets pinned memory at the same address, and the program's bytes get a
- * further twin, a remote twin. Bytes pass between two hosts' twins through the program's own. */
+ * second twin, called a remote twin. Bytes pass between two hosts' twins through the program's own.
+ */
 #ifndef VGPU_STUB_MULTIHOST_REMOTE_TWIN_H
 #define VGPU_STUB_MULTIHOST_REMOTE_TWIN_H
 

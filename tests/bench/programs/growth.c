@@ -1,5 +1,6 @@
 /* What launching and synchronizing cost as a session holds more memory. */
 #include <string.h>
+#include <unistd.h>
 
 #include "tests/bench/programs/probe.h"
 
@@ -8,6 +9,8 @@ enum {
     MANY_ALLOCATIONS = 100000,
     ALLOCATION_SIZE = 256,
     TURNS = 9,
+    SMALL_BUFFERS = 4000,
+    FLAG_ROUNDS = 200,
 };
 
 /* Launches take these in turn, so that remembering the last address does not hide a slow search. */
@@ -23,6 +26,13 @@ static void launch_next_and_wait(void)
 {
     launch_next();
     synchronize();
+}
+
+/* It waits for the calls so far, and proves no work complete. */
+static void await_queue(void)
+{
+    size_t available, total;
+    CU(cuMemGetInfo(&available, &total));
 }
 
 static void point_arguments_at(CUdeviceptr address)
@@ -72,13 +82,58 @@ void probe_pinned(const char *name)
 void probe_managed(const char *name)
 {
     (void)name;
-    size_t size = (size_t)256 * MIB / effort.divisor;
+    size_t size = (size_t)1024 * MIB / effort.divisor;
     CUdeviceptr managed;
     gpu_open();
+    report("managed_usual", seconds_each(launch, drain) * 1e6);
     CU(cuMemAllocManaged(&managed, size, CU_MEM_ATTACH_GLOBAL));
     memset((void *)managed, 1, size);
     point_arguments_at(managed);
     launch_next_and_wait();
-    report("managed_launch", seconds_each(launch_next, drain) * 1e6);
+    usleep(1300000 / effort.divisor); /* a page that was written is compared for a while */
+    launch_next_and_wait();
+    /* A synchronize compares all of the memory, so it is timed apart from the launches. */
+    report("managed_launch", seconds_each(launch_next, await_queue) * 1e6);
     report("managed_wait", seconds_each(launch_next_and_wait, drain) * 1e6);
+}
+
+void probe_small_buffers(const char *name)
+{
+    (void)name;
+    gpu_open();
+    report("buffers_usual", seconds_each(launch, drain) * 1e6);
+    for (size_t i = 0; i < SMALL_BUFFERS / effort.divisor; i++) {
+        void *pinned;
+        CU(cuMemAllocHost(&pinned, ALLOCATION_SIZE));
+        launch_on(gpu.stream, (CUdeviceptr)pinned);
+    }
+    report("buffers_launch", seconds_each(launch, drain) * 1e6);
+}
+
+static unsigned *flags, flag_value;
+
+/* The stream answers each of the CPU's flags with one of its own. */
+static void queue_answer(void)
+{
+    flag_value++;
+    CU(cuStreamWaitValue32(gpu.stream, (CUdeviceptr)flags, flag_value, CU_STREAM_WAIT_VALUE_EQ));
+    CU(cuStreamWriteValue32(gpu.stream, (CUdeviceptr)(flags + 256), flag_value, 0));
+}
+
+void probe_flags(const char *name)
+{
+    (void)name;
+    unsigned count = FLAG_ROUNDS / effort.divisor + 1;
+    gpu_open();
+    flags = memset(gpu.pinned, 0, 2 * KIB);
+    for (unsigned i = 0; i < count; i++)
+        queue_answer();
+    double began = now();
+    for (unsigned round = 1; round <= count; round++) {
+        *(volatile unsigned *)flags = round;
+        while (*(volatile unsigned *)(flags + 256) != round)
+            usleep(10);
+    }
+    report("flag", (now() - began) / count / 2 * 1e6);
+    drain();
 }

@@ -48,6 +48,8 @@ static const struct probe {
     {"pinned_small", probe_pinned, NULL},
     {"pinned_large", probe_pinned, NULL},
     {"managed", probe_managed, NULL},
+    {"small_buffers", probe_small_buffers, NULL},
+    {"flags", probe_flags, NULL},
     {"saturate_plain", probe_saturate, NULL},
     {"saturate_graph", probe_saturate, NULL},
     {"saturate_cooperative", probe_saturate, NULL},

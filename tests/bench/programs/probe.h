@@ -49,6 +49,8 @@ void probe_idle(const char *name);
 void probe_allocations(const char *name);
 void probe_pinned(const char *name);
 void probe_managed(const char *name);
+void probe_small_buffers(const char *name);
+void probe_flags(const char *name);
 void probe_saturate(const char *name);
 
 #endif

@@ -171,6 +171,13 @@ def growth(probe: str, rig: Rig, subject: Subject) -> Figures:
     return {name: statistics.median(values) for name, values in samples.items()}
 
 
+def flags(rig: Rig, subject: Subject) -> Figures:
+    """It needs a host of its own, whose streams run while the program does."""
+    with ExitStack() as stack:
+        own = Rig(rig.build, rig.quick, stack, rig.driver, mode="async")
+        return own.probe(getattr(own, subject.name), "flags")
+
+
 def idle(rig: Rig, subject: Subject) -> Figures:
     rig.settle()
     with rig.probing(subject, "idle") as client:

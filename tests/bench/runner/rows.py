@@ -214,11 +214,20 @@ def _growth() -> Iterator[Experiment]:
             rows.append(Row(f"{name}_small", f"{label}, {small}", "µs"))
             rows.append(Row(f"{name}_large", f"{label}, {large}", "µs", flat))
         yield Experiment("growth", OURS, partial(measures.growth, probe), tuple(rows))
-    managed = tuple(
-        Row(f"managed_{call}", f"{calls[call]}, 256 MiB managed", "µs")
-        for call in ("launch", "wait")
-    )
-    yield Experiment("growth", OURS, _probe("managed"), managed)
+    for probe, name, memory in (
+        ("managed", "managed", "1 GiB managed"),
+        ("small_buffers", "buffers", "4,000 small pinned buffers"),
+    ):
+        twice = _both(Target("at most", 2, f"{name}_usual"))
+        rows = [
+            Row(f"{name}_usual", f"Launch, before {memory}", "µs"),
+            Row(f"{name}_launch", f"Launch, {memory}", "µs", twice),
+        ]
+        if probe == "managed":
+            rows.append(Row("managed_wait", f"Launch and synchronize, {memory}", "µs"))
+        yield Experiment("growth", OURS, _probe(probe), tuple(rows))
+    flag = Row("flag", "A flag in pinned memory, one way", "µs", _both(Target("under", 1000)))
+    yield Experiment("growth", OURS, measures.flags, (flag,))
 
 
 def _shares() -> Iterator[Experiment]:

@@ -1,6 +1,7 @@
 /* For driver API programs that are a list of cases. With no arguments all of them run; else those
  * that are named. A failure ends the program, so for a runner that wants to go on, CASES_AFTER
- * leaves out the cases up to the one that it names, and marks the start of each in the output. */
+ * leaves out the cases up to the one that it names, and marks the start of each in the output. With
+ * CASES_CROWDED, they run in a process that already has many small registered buffers. */
 #ifndef VGPU_TESTS_CUDA_CASES_H
 #define VGPU_TESTS_CUDA_CASES_H
 
@@ -111,10 +112,19 @@ static inline void on_another_thread(void *(*run)(void *), void *argument)
     CHECK(pthread_join(start_thread(run, argument), NULL));
 }
 
+static inline void crowd_with_buffers(void)
+{
+    static _Alignas(4096) unsigned char buffers[16][64 << 10];
+    for (size_t i = 0; i < COUNT_OF(buffers); i++)
+        CHECK(cuMemHostRegister(buffers[i], sizeof buffers[i], 0));
+}
+
 static inline int run_cases(const struct test_case *cases, size_t count, int argc, char **argv)
 {
     setvbuf(stdout, NULL, _IOLBF, 0);
     gpu_start();
+    if (getenv("CASES_CROWDED"))
+        crowd_with_buffers();
     int named = 0;
     const char *after = getenv("CASES_AFTER");
     bool is_behind = after && *after;

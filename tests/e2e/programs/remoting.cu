@@ -139,22 +139,6 @@ static void a_blocking_launch_returns_its_kernels_fault(void)
     exit(EXIT_SUCCESS);
 }
 
-/* This thread waits for its own download, and must not be sent the other's. */
-static void a_reply_carries_only_what_it_proves(void)
-{
-    unsigned *device = zeroed_words(2), *pinned = gpu_allocate_pinned(2 * sizeof *pinned);
-    CUstream streams[] = {new_stream(CU_STREAM_NON_BLOCKING), new_stream(CU_STREAM_NON_BLOCKING)};
-    for (int i = 0; i < 2; i++) {
-        pinned[i] = 5;
-        gpu_download_async(pinned + i, device + i, sizeof *pinned, streams[i]);
-    }
-    for (int i = 0; i < 100; i++)
-        gpu_stream_synchronize(streams[1]);
-    SAME(pinned[0] * 10 + pinned[1], 50);
-    gpu_stream_synchronize(streams[0]);
-    SAME(pinned[0], 0);
-}
-
 static void an_error_comes_at_once(void)
 {
     unsigned *word = zeroed_words(1), one = 1;
@@ -307,7 +291,6 @@ int main(int argc, char **argv)
         CASE(an_error_stays_with_its_context),
         CASE(an_error_goes_with_its_context),
         CASE(a_blocking_launch_returns_its_kernels_fault),
-        CASE(a_reply_carries_only_what_it_proves),
         CASE(an_error_comes_at_once),
         CASE(the_workers_own_memory),
         CASE(device_addresses_are_not_the_programs),

@@ -7,6 +7,11 @@ extern "C" __global__ void sum(unsigned *total, const unsigned *words, unsigned 
     for (unsigned i = 0; i < count; i++)
         *total += words[i * stride];
 }
+
+extern "C" __global__ void store_inverted(unsigned long long inverted, unsigned value)
+{
+    *(unsigned *)~inverted = value;
+}
 #else
 #include <unistd.h>
 
@@ -104,6 +109,55 @@ static void a_capture_ends_with_its_stream(void)
     SAME(word_at(device), 99);
 }
 
+/* The later launches are held back for one search, which must still cover the buffer. */
+static void a_buffer_is_freed_behind_the_launches_that_read_it(void)
+{
+    unsigned *total = zeroed_words(1), one = 1;
+    for (unsigned round = 1; round <= 20; round++) {
+        unsigned *words;
+        CHECK(cuMemAllocHost((void **)&words, 4 * sizeof *words * PAGE_WORDS));
+        words[0] = 0;
+        const unsigned *second = words + 1;
+        for (int i = 0; i < 3; i++)
+            LAUNCH(sum, one_thread(NULL), total, words, one, one);
+        words[1] = round;
+        LAUNCH(sum, one_thread(NULL), total, second, one, one);
+        gpu_free_pinned(words);
+        SAME(word_at(total), round);
+    }
+}
+
+/* The rest hold only through a twin, and end the process's use of the device. */
+
+static void a_missed_pointer_faults(void)
+{
+    unsigned *words = gpu_allocate_pinned(LARGE_WORDS * sizeof *words), *device = zeroed_words(1);
+    unsigned long long inverted = ~(uintptr_t)words;
+    unsigned value = 7;
+    gpu_download_async(words, device, sizeof *words, NULL);
+    LAUNCH(store_inverted, one_thread(NULL), inverted, value);
+    FAILS(cuCtxSynchronize(), CUDA_ERROR_ILLEGAL_ADDRESS);
+    puts("PASSED");
+    exit(EXIT_SUCCESS);
+}
+
+/* The CPU's write may get there first, which is an order that a GPU could show too. */
+static void a_lost_write_is_an_error(void)
+{
+    unsigned *word = gpu_allocate_pinned(sizeof *word);
+    unsigned long long inverted = ~(uintptr_t)word;
+    for (unsigned value = 1; value < 200; value += 2) {
+        LAUNCH(store_inverted, one_thread(NULL), inverted, value);
+        *word = value + 1;
+        if (cuCtxSynchronize() == CUDA_ERROR_NOT_SUPPORTED) {
+            FAILS(cuCtxSynchronize(), CUDA_ERROR_NOT_SUPPORTED);
+            puts("PASSED");
+            exit(EXIT_SUCCESS);
+        }
+    }
+    EXPECT(false, "both sides wrote one word, and no call failed");
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case CASES[] = {
@@ -111,7 +165,10 @@ int main(int argc, char **argv)
         CASE(a_destroyed_graph_leaves_its_memory_to_others),
         CASE(only_a_launched_graphs_memory_is_sent),
         CASE(a_capture_ends_with_its_stream),
+        CASE(a_buffer_is_freed_behind_the_launches_that_read_it),
+        CASE(a_missed_pointer_faults),
+        CASE(a_lost_write_is_an_error),
     };
-    return run_cases(CASES, COUNT_OF(CASES), argc, argv);
+    return run_cases(CASES, COUNT_OF(CASES) - (argc == 1 ? 2 : 0), argc, argv);
 }
 #endif

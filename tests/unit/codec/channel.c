@@ -86,6 +86,37 @@ static void frames_arrive_whole_numbered_and_acknowledged(struct pair *pair)
 }
 ON_EVERY_TRANSPORT(channel, frames_arrive_whole_numbered_and_acknowledged)
 
+static void send_now(struct vgpu_outgoing frame)
+{
+    cr_assert_eq(vgpu_channel_send(&client, &frame), VGPU_OK);
+}
+
+static void held_frames_keep_their_order_and_their_bytes(struct pair *pair)
+{
+    unsigned char bulk[3] = {1, 2, 3}, found[3];
+    open_channels(pair);
+    send_now(
+        (struct vgpu_outgoing){.method = 2, .holds = true, .message = bytes, .message_size = 9});
+    send_now((struct vgpu_outgoing){.method = 3, .bulk = bulk, .bulk_size = 3, .is_lent = true});
+    bulk[0] = 0;
+    uint64_t count = client.held_count;
+    send_now((struct vgpu_outgoing){.method = 5});
+    send_now((struct vgpu_outgoing){.method = 1, .overtakes = true});
+    cr_assert_eq(vgpu_channel_release(&client, count, VGPU_SEND_NOW), VGPU_OK);
+    send_now((struct vgpu_outgoing){.method = 4, .overtakes = true});
+    cr_assert_eq(vgpu_channel_release(&client, client.held_count, VGPU_SEND_NOW), VGPU_OK);
+    cr_assert_eq(client.held_bytes, 0);
+    send_now((struct vgpu_outgoing){.method = 6});
+    for (uint16_t method = 1; method <= 6; method++) {
+        struct vgpu_frame frame = take(&worker);
+        cr_assert_eq(frame.method, method);
+        cr_assert_eq(vgpu_channel_read_bulk(&worker, found, frame.bulk_size), VGPU_OK);
+    }
+    cr_assert_arr_eq(found, "\1\2\3", sizeof found);
+    close_channels();
+}
+ON_EVERY_TRANSPORT(channel, held_frames_keep_their_order_and_their_bytes)
+
 enum {
     LOAN_COUNT = 40,
     LOAN_MAX = 300000,

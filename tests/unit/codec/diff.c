@@ -17,9 +17,9 @@ static void send_diff(struct side from, struct side to, size_t size)
 {
     static struct vgpu_diff diff;
     for (size_t next = 0; next < size;) {
-        size_t at = vgpu_diff_find(&diff, from.memory, from.shadow, &next, size);
+        size_t at = vgpu_diff_find(&diff, from.memory, from.shadow, &next, size, NULL);
         if (diff.size && vgpu_diff_span(vgpu_diff_bulk(diff.size)) == diff.size)
-            vgpu_diff_apply(&diff, to.memory + at, to.shadow + at);
+            cr_assert(vgpu_diff_apply(&diff, to.memory + at, to.shadow + at));
     }
 }
 
@@ -50,6 +50,86 @@ Test(diff, two_writers_never_undo_each_other)
             free(sides[s].shadow);
         }
         free(expected);
+    }
+}
+
+static struct vgpu_diff found;
+static struct vgpu_lone_changes lone;
+static _Alignas(8) unsigned char memory[2][4096], shadow[2][4096];
+
+/* From side 0. Returns the offset of the last diff, and counts them. */
+static size_t search(size_t *count)
+{
+    size_t offset = 0;
+    *count = 0;
+    for (size_t next = 0; next < sizeof memory[0];) {
+        size_t at = vgpu_diff_find(&found, memory[0], shadow[0], &next, sizeof memory[0], &lone);
+        if (!found.size)
+            continue;
+        cr_assert(vgpu_diff_apply(&found, memory[1] + at, shadow[1] + at));
+        offset = at;
+        ++*count;
+    }
+    return offset;
+}
+
+static void send_lone(void)
+{
+    const struct vgpu_lone_change *change = &lone.at[--lone.count];
+    size_t at = change->address;
+    vgpu_diff_take_lone(&found, change, memory[0] + at, shadow[0] + at);
+    cr_assert(vgpu_diff_apply(&found, memory[1] + at, shadow[1] + at));
+}
+
+Test(diff, a_lone_word_is_sent_last_and_as_it_was_seen)
+{
+    size_t count;
+    memory[0][8] = 1;
+    memset(memory[0] + 1024, 7, 600);
+    cr_assert(search(&count) == 1024 && count == 1 && lone.count == 1 && !memory[1][8]);
+    lone.is_closed = true;
+    memory[0][8] = 2; /* its data has not been looked for */
+    search(&count);
+    cr_assert(count == 0 && lone.count == 1);
+    send_lone();
+    cr_assert_eq(memory[1][8], 1);
+    lone.is_closed = false;
+    search(&count);
+    send_lone();
+    cr_assert_arr_eq(memory[0], memory[1], sizeof memory[0]);
+}
+
+Test(diff, a_lone_word_never_undoes_a_later_change)
+{
+    size_t count;
+    memory[0][8] = memory[0][2048] = 1;
+    search(&count);
+    cr_assert_eq(lone.count, 2);
+    memset(memory[0], 9, 100);
+    memory[0][2048] = 0;
+    lone.is_closed = true;
+    search(&count);
+    send_lone();
+    send_lone();
+    cr_assert_arr_eq(memory[0], memory[1], sizeof memory[0]);
+}
+
+/* At every alignment, and whether the receiver has yet to send its own change or has just done so.
+ */
+Test(diff, a_byte_that_both_sides_changed_is_a_conflict)
+{
+    for (size_t round = 0; round < 800; round++) {
+        uint64_t seed = round;
+        size_t skew = round % 8, size = 1 + random_below(&seed, round % 3 ? 20 : 250), next = 0;
+        size_t mine = random_below(&seed, size),
+               theirs = round % 2 ? mine : random_below(&seed, size);
+        memset(memory, 3, sizeof memory);
+        memset(shadow, 3, sizeof shadow);
+        memory[0][skew + mine] = memory[1][skew + theirs] = 4;
+        shadow[1][skew + theirs] += random_below(&seed, 2);
+        vgpu_diff_find(&found, memory[0] + skew, shadow[0] + skew, &next, size, NULL);
+        cr_assert_eq(vgpu_diff_apply(&found, memory[1] + skew, shadow[1] + skew), mine != theirs);
+        cr_assert(memory[1][skew + mine] == 4 && memory[1][skew + theirs] == 4);
     }
 }
 

@@ -1,0 +1,28 @@
+/* When the program's changes to mapped twins are sent. One thread for each host does two things.
+ *
+ * A launch is asynchronous, so it may see later writes. If searching the twins is slow, launches
+ * that follow one another are held back in the channel, and one search precedes them all.
+ *
+ * While work is outstanding, the thread keeps searching, and has the worker do the same. So flags
+ * and finished downloads get through to a program that makes no call.
+ *
+ * Any thread may call these. */
+#ifndef VGPU_STUB_MEMORY_TWIN_EXCHANGE_H
+#define VGPU_STUB_MEMORY_TWIN_EXCHANGE_H
+
+#include "stub/cuda/memory/twin.h"
+
+/* False for want of memory. */
+bool vgpu_exchange_init(struct vgpu_host *host);
+
+/* Sends the program's changes, and then the frames that were held back for them. They leave with
+ * the caller's next frame. */
+CUresult vgpu_exchange_release(struct vgpu_call *call);
+
+/* The same if any are held, and at once. It must precede retiring a twin, which those may read. */
+void vgpu_exchange_flush(struct vgpu_call *call);
+
+/* After each message of a call that `uses_twins`. */
+void vgpu_exchange_note_work(struct vgpu_call *call);
+
+#endif
