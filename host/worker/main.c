@@ -74,7 +74,7 @@ static vgpu_status tell_daemon(Vgpu__ControlMethod method, const ProtobufCMessag
 
 static struct vgpu_window take_window(struct worker *worker, const Vgpu__WorkerStart *start)
 {
-    vgpu_address_space_reserve_low(start->host_index);
+    vgpu_address_space_reserve_low(&worker->settings.address_space, start->host_index);
     for (size_t i = 0; i < start->n_windows; i++) {
         struct vgpu_window window = {start->windows[i]->start, start->windows[i]->size};
         if (vgpu_address_space_confine(&worker->settings.address_space, window))

@@ -8,6 +8,7 @@
 #include "codec/cuda/exchange.h"
 #include "host/worker/core/completion.h"
 #include "host/worker/memory/address_map.h"
+#include "host/worker/memory/write_back_walk.h"
 #include "proto/cuda.pb-c.h"
 #include "proto/worker_bodies.h"
 
@@ -57,17 +58,6 @@ struct vgpu_write_backs *vgpu_write_backs_create(void)
     return write_backs;
 }
 
-/* One reply's walk through the list, which may change whenever a piece is on its way. */
-struct walk {
-    uint64_t stream; /* zero for all */
-    uint64_t horizon, passed, last;
-    uint64_t stalled_stream;
-    bool is_unasked;  /* no reply follows */
-    bool skips_large; /* twins, unless something else has changed */
-    bool has_found;   /* any change */
-    int64_t small_cost, large_cost;
-};
-
 void vgpu_write_backs_note(struct vgpu_job *job, enum vgpu_effect effect, CUresult result)
 {
     struct vgpu_write_backs *write_backs = job->session->write_backs;
@@ -94,7 +84,7 @@ static bool is_ready(struct vgpu_write_back *write_back)
     return !write_back->word || write_back->has_bytes;
 }
 
-static struct vgpu_write_back *next_due(struct vgpu_job *job, struct walk *walk)
+static struct vgpu_write_back *next_due(struct vgpu_job *job, struct vgpu_walk *walk)
 {
     struct vgpu_write_back *write_back = TAILQ_FIRST(&job->session->write_backs->list);
     for (; write_back && write_back->serial <= walk->last;
@@ -115,8 +105,8 @@ static struct vgpu_write_back *next_due(struct vgpu_job *job, struct walk *walk)
 
 /* With `send_lock` held. That keeps pieces in the order in which their bytes were read, and
  * whoever next has it knows that they are in the queue. */
-static void send_piece(struct vgpu_job *job, const Vgpu__Cuda__VgpuWriteBackRequest *piece,
-                       const void *bytes, size_t size, bool lends)
+void vgpu_write_back_piece(struct vgpu_job *job, const Vgpu__Cuda__VgpuWriteBackRequest *piece,
+                           const void *bytes, size_t size, bool lends)
 {
     struct vgpu_session *session = job->session;
     pthread_mutex_unlock(&session->memory->twin_lock);
@@ -170,129 +160,26 @@ static void advance(struct vgpu_job *job, struct vgpu_write_back *write_back)
     }
     /* Elsewhere a second chunk would only crowd the cache. */
     bool lends = size == VGPU_CHUNK_BYTES && vgpu_channel_lends(&session->channel);
-    send_piece(job, &piece, bytes, size, lends);
+    vgpu_write_back_piece(job, &piece, bytes, size, lends);
 }
 
-/* The list runs from the newest twin to the oldest. */
-static const struct vgpu_allocation *tracked_from(const struct vgpu_session *session,
-                                                  uint64_t serial)
-{
-    const struct vgpu_allocation *twin = LIST_FIRST(&session->memory->tracked);
-    while (twin && twin->serial > serial)
-        twin = LIST_NEXT(twin, tracked);
-    return twin;
-}
-
-static void send_diff(struct vgpu_job *job, const struct vgpu_allocation *twin, size_t offset,
-                      const struct vgpu_diff *diff)
-{
-    Vgpu__Cuda__VgpuWriteBackRequest piece = VGPU__CUDA__VGPU_WRITE_BACK_REQUEST__INIT;
-    piece.masked = true;
-    piece.ticket = twin->ticket;
-    piece.offset = offset;
-    piece.replaced = diff->replaced;
-    send_piece(job, diff->size ? &piece : NULL, diff->bytes, vgpu_diff_bulk(diff->size), false);
-}
-
-enum twin_set {
-    SMALL,
-    LARGE,
-    LARGE_PINNED, /* reading managed memory moves it off the device, so that needs a reason */
-};
-
-static bool is_in(const struct vgpu_allocation *twin, enum twin_set set)
-{
-    return (twin->shadowed.size <= VGPU_SMALL_TWIN_MAX) == (set == SMALL) &&
-           (set != LARGE_PINNED || twin->kind == VGPU_PINNED);
-}
-
-/* Comparing needs `twin_lock`, or the client's own writes could pass for the device's. */
-static void search(struct vgpu_job *job, struct walk *walk, enum twin_set set,
-                   struct vgpu_lone_changes *lone)
-{
-    struct vgpu_session *session = job->session;
-    struct vgpu_diff diff;
-    size_t next = 0;
-    for (const struct vgpu_allocation *twin = LIST_FIRST(&session->memory->tracked); twin;) {
-        if (next == twin->shadowed.size || twin->is_dying || !is_in(twin, set)) {
-            twin = LIST_NEXT(twin, tracked);
-            next = 0;
-            continue;
-        }
-        lone->ticket = twin->ticket;
-        lone->base = twin->shadowed.base;
-        size_t offset = vgpu_diff_find(&diff, vgpu_twin_bytes(twin, twin->shadowed.base),
-                                       twin->shadow, &next, twin->shadowed.size, lone);
-        walk->has_found |= diff.size || lone->count;
-        /* A long search is split into steps too, so that other threads get the locks. */
-        if (!diff.size && next == twin->shadowed.size)
-            continue;
-        uint64_t place = twin->serial, removals = session->memory->tracked_removals;
-        send_diff(job, twin, offset, &diff);
-        if (removals != session->memory->tracked_removals) {
-            twin = tracked_from(session, place);
-            next = twin && twin->serial == place ? next : 0;
-        }
-    }
-}
-
-static void send_lone(struct vgpu_job *job, const struct walk *walk,
-                      const struct vgpu_lone_change *change)
-{
-    const struct vgpu_allocation *twin =
-        vgpu_memory_find_twin(job->session, change->address, change->size);
-    if (!twin || twin->is_dying || twin->ticket != change->ticket ||
-        !vgpu_window_holds(twin->shadowed, change->address, change->size))
-        return;
-    struct vgpu_diff diff;
-    size_t offset = change->address - twin->shadowed.base;
-    unsigned char *bytes = vgpu_twin_bytes(twin, change->address), *shadow = twin->shadow + offset;
-    /* Another thread may have sent an older value meanwhile, and a reply can't leave it at that. */
-    if (walk->is_unasked || memcmp(shadow, change->shadow, change->size) == 0)
-        vgpu_diff_take_lone(&diff, change, bytes, shadow);
-    else
-        offset += vgpu_diff_find(&diff, bytes, shadow, &(size_t){0}, change->size, NULL);
-    send_diff(job, twin, offset, &diff);
-}
-
-static void send_downloads(struct vgpu_job *job, struct walk *walk)
+static void send_downloads(struct vgpu_job *job, struct vgpu_walk *walk)
 {
     walk->passed = walk->stalled_stream = 0;
     for (struct vgpu_write_back *due; (due = next_due(job, walk));)
         advance(job, due);
 }
 
-/* A flag must follow its data. So lone changes are sent last, after a further look at all that had
- * been searched before they were seen. */
-static void send_diffs(struct vgpu_job *job, struct walk *walk)
+void vgpu_write_back_finished_downloads(struct vgpu_job *job, struct vgpu_walk *walk)
 {
-    struct vgpu_lone_changes lone;
-    lone.count = 0;
-    lone.is_closed = false;
-    int64_t began = walk->is_unasked ? vgpu_now() : 0;
-    search(job, walk, SMALL, &lone);
-    int64_t between = walk->is_unasked ? vgpu_now() : 0;
-    size_t in_small = lone.count;
-    if (walk->has_found || !walk->skips_large)
-        search(job, walk, walk->is_unasked && !walk->has_found ? LARGE_PINNED : LARGE, &lone);
-    walk->small_cost = between - began;
-    walk->large_cost = walk->is_unasked ? vgpu_now() - between : 0;
-    if (!lone.count)
-        return;
-    lone.is_closed = true;
-    search(job, walk, SMALL, &lone);
-    if (lone.count > in_small)
-        search(job, walk, LARGE, &lone);
     walk->stream = 0;
     walk->last = job->session->write_backs->serial;
     send_downloads(job, walk);
-    while (lone.count)
-        send_lone(job, walk, &lone.at[--lone.count]);
 }
 
 /* False if there is nothing to send, or being sent. Downloads that are queued from now on can't
  * be what this reply proves complete. */
-static bool begin(struct vgpu_session *session, struct walk *walk)
+static bool begin(struct vgpu_session *session, struct vgpu_walk *walk)
 {
     pthread_mutex_lock(&session->memory->twin_lock);
     bool has_any = !TAILQ_EMPTY(&session->write_backs->list) ||
@@ -304,7 +191,7 @@ static bool begin(struct vgpu_session *session, struct walk *walk)
 }
 
 /* After `begin`, without the session's lock. */
-static void write_back(struct vgpu_job *job, struct walk *walk, bool with_diff)
+static void write_back(struct vgpu_job *job, struct vgpu_walk *walk, bool with_diff)
 {
     struct vgpu_session *session = job->session;
     vgpu_fair_lock(&session->write_backs->send_lock);
@@ -313,7 +200,7 @@ static void write_back(struct vgpu_job *job, struct walk *walk, bool with_diff)
     uint64_t sent_before = session->write_backs->sent_count;
     send_downloads(job, walk);
     if (with_diff && !LIST_EMPTY(&session->memory->tracked))
-        send_diffs(job, walk);
+        vgpu_write_back_diffs(job, walk);
     bool must_flush =
         walk->is_unasked && (walk->has_found || session->write_backs->sent_count != sent_before);
     session->write_backs->senders--;
@@ -328,7 +215,7 @@ static void write_back(struct vgpu_job *job, struct walk *walk, bool with_diff)
 
 static void write_back_away(struct vgpu_job *job, uint64_t stream)
 {
-    struct walk walk = {.stream = stream, .horizon = job->session->write_backs->horizon};
+    struct vgpu_walk walk = {.stream = stream, .horizon = job->session->write_backs->horizon};
     if (!begin(job->session, &walk))
         return;
     vgpu_job_leave(job);
@@ -350,7 +237,7 @@ void vgpu_write_back_all(struct vgpu_job *job)
 
 void vgpu_write_back_all_unlocked(struct vgpu_job *job)
 {
-    struct walk walk = {0};
+    struct vgpu_walk walk = {0};
     if (begin(job->session, &walk))
         write_back(job, &walk, true);
 }
@@ -375,6 +262,7 @@ void vgpu_write_backs_drain_context(struct vgpu_job *job, uint64_t id)
     if (depend_on(job->session, id) && vgpu_context_enter(job, id, &context) == CUDA_SUCCESS) {
         VGPU_AWAY(job, vgpu_driver.cuCtxSynchronize());
         vgpu_write_back_all(job);
+        vgpu_context_bind(job, job->context);
     }
 }
 
@@ -405,7 +293,7 @@ static bool has_eager(struct vgpu_session *session, uint64_t *sent_count)
 static enum vgpu_poll_result send_completed(struct vgpu_job *job)
 {
     uint64_t before, after;
-    struct walk walk = {.is_unasked = true};
+    struct vgpu_walk walk = {.is_unasked = true};
     if (has_eager(job->session, &before) && begin(job->session, &walk))
         write_back(job, &walk, false);
     if (!has_eager(job->session, &after))
@@ -428,7 +316,7 @@ static enum vgpu_poll_result exchange(struct vgpu_job *job)
     if (!write_backs->is_exchanging)
         return VGPU_POLL_IDLE;
     int64_t now = vgpu_now();
-    struct walk walk = {.is_unasked = true, .skips_large = now < write_backs->large_due};
+    struct vgpu_walk walk = {.is_unasked = true, .skips_large = now < write_backs->large_due};
     if (!begin(job->session, &walk))
         return VGPU_POLL_WAITING;
     bool with_diff = now >= write_backs->small_due;

@@ -75,13 +75,14 @@ bool vgpu_address_space_confine(struct vgpu_address_space *address_space, struct
 
 /* A worker does not know how many hosts there are, so the second starts halfway, the next two at
  * the quarters, and so on. */
-void vgpu_address_space_reserve_low(unsigned host_index)
+void vgpu_address_space_reserve_low(struct vgpu_address_space *address_space, unsigned host_index)
 {
     uint64_t size = 0;
     for (uint64_t part = (LOW_END - LOW_START) / 2; host_index; host_index /= 2, part /= 2)
         size += host_index % 2 * part;
-    if (size)
-        vgpu_window_reserve((struct vgpu_window){LOW_START, size});
+    struct vgpu_window low = {LOW_START, size};
+    if (size && vgpu_window_reserve(low))
+        address_space->at[address_space->count++] = low;
 }
 
 bool vgpu_address_space_holds(const struct vgpu_address_space *address_space,

@@ -14,7 +14,7 @@ enum {
 /* The ranges that this process has reserved. All zero is none. */
 struct vgpu_address_space {
     size_t count;
-    struct vgpu_window at[VGPU_GAP_MAX];
+    struct vgpu_window at[VGPU_GAP_MAX + 1]; /* the gaps, and the low addresses */
 };
 
 /* False, with nothing changed, if the window is in use here or Linux would not map there. */
@@ -24,7 +24,7 @@ bool vgpu_address_space_confine(struct vgpu_address_space *address_space,
 /* The driver also uses fixed low addresses, the same on every host. This reserves the lowest of
  * them, by a length that depends on the host's index, so that a program's hosts don't overlap. Host
  * 0 reserves none. */
-void vgpu_address_space_reserve_low(unsigned host_index);
+void vgpu_address_space_reserve_low(struct vgpu_address_space *address_space, unsigned host_index);
 
 bool vgpu_address_space_holds(const struct vgpu_address_space *address_space,
                               struct vgpu_window span);

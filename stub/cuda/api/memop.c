@@ -49,7 +49,7 @@ CUresult vgpu_cuStreamBatchMemOp(struct vgpu_call *call, CUstream stream, unsign
     /* Packing maps the twins, and a twin that is new to tracking is sent whole. */
     VGPU_CUDA_TRY(vgpu_twin_before_kernel(call));
     VGPU_CUDA_TRY(vgpu_wait_cuStreamBatchMemOp(call, stream, count, paramArray, flags));
-    for (unsigned i = 0; i < count; i++) {
+    for (unsigned i = 0; paramArray && i < count; i++) {
         if (paramArray[i].operation == CU_STREAM_MEM_OP_WAIT_VALUE_32 ||
             paramArray[i].operation == CU_STREAM_MEM_OP_WAIT_VALUE_64)
             return vgpu_callbacks_synchronize_twins(call, stream);

@@ -36,7 +36,7 @@ EXPORTED CUresult cuInit(unsigned flags)
         dprintf(STDERR_FILENO, "hmm: %s\n", has_pageable_access ? "on" : "off");
     if (is_leaky("shm")) {
         const char *path = getenv("LEAKY_FILE");
-        dprintf(STDERR_FILENO, "shm: %s\n", access(path, F_OK) == 0 ? "found" : "empty");
+        dprintf(STDERR_FILENO, "shm: %s\n", path && access(path, F_OK) == 0 ? "found" : "empty");
         close(open(path, O_WRONLY | O_CREAT, 0600));
     }
     return NEXT(cuInit)(flags);

@@ -33,8 +33,8 @@ void check_pinned_memory(void)
 {
     void *bytes = NULL;
     record_next("cuMemHostRegister", 1, CUDA_SUCCESS);
-    SUCCEEDS(cuMemHostAlloc(&bytes, 70001, CU_MEMHOSTALLOC_PORTABLE));
-    expect_pinned(bytes, 70001, CU_MEMHOSTALLOC_PORTABLE);
+    SUCCEEDS(cuMemHostAlloc(&bytes, 50001, CU_MEMHOSTALLOC_PORTABLE));
+    expect_pinned(bytes, 50001, CU_MEMHOSTALLOC_PORTABLE);
     record_next("cuMemHostRegister", 1, CUDA_SUCCESS);
     SUCCEEDS(cuMemAllocHost(&bytes, 300));
     expect_pinned(bytes, 300, 0);
