@@ -138,7 +138,11 @@ static void check_gated_source(unsigned *input, bool by_copy)
     else
         LAUNCH(copy_word, one_thread(gated), output, source);
     poke(input, 2);
+#ifdef __SANITIZE_THREAD__
+    CHECK(cuStreamWriteValue32(other, (CUdeviceptr)gate, 1, 0)); /* a set is not atomic */
+#else
     CHECK(cuMemsetD32Async((CUdeviceptr)gate, 1, 1, other));
+#endif
     gpu_stream_synchronize(other);
     gpu_stream_synchronize(gated);
     SAME(word_at(output), 2);

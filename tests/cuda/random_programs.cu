@@ -263,11 +263,6 @@ static void run_graph(void)
     CHECK(cuGraphDestroy(graph));
 }
 
-__attribute__((no_sanitize("thread"))) static void raise_flag(void)
-{
-    *(volatile unsigned *)program.flag = program.raised;
-}
-
 /* Only a copy, since a launch may have to load its kernel, and so wait for the gate. */
 static void run_gated(void)
 {
@@ -285,7 +280,7 @@ static void run_gated(void)
     for (unsigned i = step->from_at; i < step->from_at + step->count; i++)
         step->from->words[i] = step->from->model[i] = below(3);
     apply(step, step->to->model, step->from->model);
-    raise_flag();
+    __atomic_store_n(program.flag, program.raised, __ATOMIC_RELEASE);
 }
 
 static void take_a_step(void)

@@ -234,6 +234,9 @@ static const char *const *under_ulimit(const char *limit, const char *const *wor
 
 Test(defaults, a_limit_on_file_size_is_named)
 {
+#ifdef __SANITIZE_THREAD__
+    SKIP("the sanitizer writes a file of its own");
+#endif
     struct host *host = host_create("host");
     const char *program = built("bin/vgpu-host");
     const char *const *remedy = WORDS("ulimit -f unlimited");

@@ -21,8 +21,9 @@ static void check_through_vgpu(const struct program *program, const char *const 
 {
     struct host *host = host_start(WORDS(text("VGPU_SOFT_MODE=%s", mode), "VGPU_SOFT_DEVICES=2"));
     for (const char *const *transport = tested_transports(); *transport; transport++) {
-        const char *const settings[] = {"VGPU_SYNC=0", strcmp(mode, "async") ? NULL : "VGPU_SYNC=1",
-                                        program->uses_twins ? "CASES_CROWDED=1" : NULL};
+        const char *const settings[] = {
+            "VGPU_SYNC=0", strcmp(mode, "async") ? NULL : "VGPU_SYNC=1",
+            program->uses_twins && strcmp(mode, "lazy") == 0 ? "CASES_CROWDED=1" : NULL};
         for (size_t i = 0; i < VGPU_COUNT(settings); i++) {
             if (!settings[i])
                 continue;

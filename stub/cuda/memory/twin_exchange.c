@@ -112,6 +112,7 @@ void vgpu_exchange_flush(struct vgpu_call *call)
 static bool is_outstanding(struct vgpu_exchange *exchange, uint64_t *proven)
 {
     bool is_any = exchange->has_more_contexts || exchange->host->must_ask;
+    pthread_mutex_lock(&vgpu_items.lock);
     for (size_t i = 0; i < CONTEXT_MAX; i++) {
         uint64_t id = exchange->contexts[i];
         const struct vgpu_item *context = vgpu_item_find(VGPU_CONTEXT, id);
@@ -120,6 +121,7 @@ static bool is_outstanding(struct vgpu_exchange *exchange, uint64_t *proven)
         else if (id && !context)
             exchange->contexts[i] = 0;
     }
+    pthread_mutex_unlock(&vgpu_items.lock);
     return is_any;
 }
 
