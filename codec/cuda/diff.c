@@ -142,7 +142,10 @@ static bool is_lone(const unsigned char *memory, const unsigned char *shadow, si
 static void note_lone(struct vgpu_lone_changes *lone, size_t offset, const unsigned char *memory,
                       const unsigned char *shadow, size_t size)
 {
+    if (!lone->count || lone->twin_size < lone->smallest)
+        lone->smallest = lone->twin_size;
     struct vgpu_lone_change *change = &lone->at[lone->count++];
+    change->twin_size = lone->twin_size;
     change->ticket = lone->ticket;
     change->address = lone->base + offset;
     change->size = size;
@@ -171,7 +174,9 @@ size_t vgpu_diff_find(struct vgpu_diff *diff, const unsigned char *memory, unsig
     }
     *next = at;
     diff->size = at - start;
-    if (lone && lone->count < VGPU_LONE_CHANGE_MAX && diff->size && diff->size <= VGPU_DIFF_BLOCK &&
+    bool may_wait = lone && lone->count < VGPU_LONE_CHANGE_MAX &&
+                    (!lone->is_closed || lone->twin_size <= lone->smallest);
+    if (may_wait && diff->size && diff->size <= VGPU_DIFF_BLOCK &&
         is_lone(memory + start, shadow + start, diff->size)) {
         if (!lone->is_closed)
             note_lone(lone, start, memory + start, shadow + start, diff->size);
@@ -179,6 +184,17 @@ size_t vgpu_diff_find(struct vgpu_diff *diff, const unsigned char *memory, unsig
     }
     take(diff, memory + start, shadow + start);
     return start;
+}
+
+const struct vgpu_lone_change *vgpu_lone_changes_pop(struct vgpu_lone_changes *lone)
+{
+    size_t last = --lone->count, next = last;
+    for (size_t i = last; i--;)
+        next = lone->at[i].twin_size > lone->at[next].twin_size ? i : next;
+    struct vgpu_lone_change chosen = lone->at[next];
+    memmove(&lone->at[next], &lone->at[next + 1], (last - next) * sizeof chosen);
+    lone->at[last] = chosen;
+    return &lone->at[last];
 }
 
 void vgpu_diff_take_lone(struct vgpu_diff *diff, const struct vgpu_lone_change *change,

@@ -25,16 +25,17 @@ struct vgpu_diff {
 /* A change to one or two words of a block whose neighbours are unchanged. It may be a flag, so it
  * is read as it is found, and sent only after the changes that it may announce. */
 struct vgpu_lone_change {
-    uint64_t ticket, address;
+    uint64_t ticket, twin_size, address;
     size_t size;
     unsigned char seen[VGPU_DIFF_BLOCK], shadow[VGPU_DIFF_BLOCK];
 };
 
-/* Those of one exchange. They are sent in reverse, so that a change that was read later, and so
- * may be older, arrives first. */
+/* Those of one exchange. The last words of some data can look the same, so the one in the smallest
+ * twin is taken for the flag. */
 struct vgpu_lone_changes {
-    uint64_t ticket, base; /* of the memory that is being searched; the caller sets these */
-    bool is_closed;        /* further ones are left for the next exchange */
+    uint64_t ticket, twin_size, base; /* of the memory that is being searched; the caller's */
+    uint64_t smallest;                /* of the twins that have one */
+    bool is_closed; /* further ones are left for the next exchange, unless their twin is larger */
     size_t count;
     struct vgpu_lone_change at[VGPU_LONE_CHANGE_MAX];
 };
@@ -59,6 +60,10 @@ unsigned char *vgpu_diff_snapshot(const unsigned char *memory, size_t size);
  * `lone` is null or full, a lone change is only noted there. */
 size_t vgpu_diff_find(struct vgpu_diff *diff, const unsigned char *memory, unsigned char *shadow,
                       size_t *next, size_t end, struct vgpu_lone_changes *lone);
+
+/* Removes the next one to send, which lasts until `lone` is next used: the one in the largest twin,
+ * and then the one that was read last, since it may be the older. */
+const struct vgpu_lone_change *vgpu_lone_changes_pop(struct vgpu_lone_changes *lone);
 
 /* Takes a noted change as it was seen, less any word that has been sent or undone since. Both
  * pointers are to its block. */

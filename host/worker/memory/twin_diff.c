@@ -52,6 +52,7 @@ static void search(struct vgpu_job *job, struct vgpu_walk *walk, enum twin_set s
             continue;
         }
         lone->ticket = twin->ticket;
+        lone->twin_size = twin->shadowed.size;
         lone->base = twin->shadowed.base;
         size_t offset = vgpu_diff_find(&diff, vgpu_twin_bytes(twin, twin->shadowed.base),
                                        twin->shadow, &next, twin->shadowed.size, lone);
@@ -110,5 +111,5 @@ void vgpu_write_back_diffs(struct vgpu_job *job, struct vgpu_walk *walk)
         search(job, walk, LARGE, &lone);
     vgpu_write_back_finished_downloads(job, walk);
     while (lone.count)
-        send_lone(job, walk, &lone.at[--lone.count]);
+        send_lone(job, walk, vgpu_lone_changes_pop(&lone));
 }

@@ -83,6 +83,7 @@ static CUresult send_range(struct pass *pass, struct vgpu_twin *twin, size_t nex
             may_be_unmapped(twin) ? VGPU_MIN(end - start, VGPU_DIFF_SPAN_MAX) : end - start;
         if (pass->lone) {
             pass->lone->ticket = twin->ticket;
+            pass->lone->twin_size = twin->span.size;
             pass->lone->base = twin->span.base + start;
         }
         pthread_mutex_lock(&twins->lock);
@@ -192,7 +193,7 @@ static CUresult send_in_order(struct pass *pass)
     if (lone->count > in_small)
         VGPU_CUDA_TRY(send_each(pass, false));
     while (lone->count)
-        VGPU_CUDA_TRY(send_lone(pass, &lone->at[--lone->count]));
+        VGPU_CUDA_TRY(send_lone(pass, vgpu_lone_changes_pop(lone)));
     return CUDA_SUCCESS;
 }
 

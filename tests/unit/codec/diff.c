@@ -75,7 +75,7 @@ static size_t search(size_t *count)
 
 static void send_lone(void)
 {
-    const struct vgpu_lone_change *change = &lone.at[--lone.count];
+    const struct vgpu_lone_change *change = vgpu_lone_changes_pop(&lone);
     size_t at = change->address;
     vgpu_diff_take_lone(&found, change, memory[0] + at, shadow[0] + at);
     cr_assert(vgpu_diff_apply(&found, memory[1] + at, shadow[1] + at));
@@ -97,6 +97,27 @@ Test(diff, a_lone_word_is_sent_last_and_as_it_was_seen)
     search(&count);
     send_lone();
     cr_assert_arr_eq(memory[0], memory[1], sizeof memory[0]);
+}
+
+/* The first block stands for a large twin, and the last for a small one. */
+Test(diff, the_last_word_of_some_data_precedes_a_flag_in_a_smaller_twin)
+{
+    size_t count;
+    memory[0][0] = 1;
+    lone.twin_size = 4096;
+    search(&count);
+    shadow[0][0] = memory[1][0] = shadow[1][0] = 1; /* so that it is not found again */
+    memory[0][4000] = 1;
+    lone.twin_size = 4;
+    search(&count);
+    cr_assert_eq(lone.count, 2);
+    lone.is_closed = true;
+    shadow[0][4000] = 1;
+    memory[0][16] = 1;
+    lone.twin_size = 4096;
+    cr_assert(search(&count) == 0 && count == 1 && memory[1][16] == 1);
+    cr_assert_eq(vgpu_lone_changes_pop(&lone)->twin_size, 4096);
+    cr_assert_eq(vgpu_lone_changes_pop(&lone)->twin_size, 4);
 }
 
 Test(diff, a_lone_word_never_undoes_a_later_change)
