@@ -26,8 +26,8 @@ extern "C" __global__ void copy_word(unsigned *to, const unsigned *from)
 
 enum {
     PAGE_WORDS = 1024,
-    LARGE_WORDS = 1 << 15,
-    ROUNDS = 12,
+    LARGE_WORDS = 17 << 10,
+    ROUNDS = 6,
     PATIENCE_SECONDS = 20,
 };
 
