@@ -129,8 +129,10 @@ size_t count_entries(const char *folder)
     DIR *entries = opendir(folder);
     cr_assert(entries, "cannot list %s", folder);
     size_t count = 0;
+    /* ThreadSanitizer leaves a file if a process is killed as it starts. */
     for (const struct dirent *entry; entries && (entry = readdir(entries));)
-        count += strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
+        count += strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0 &&
+                 !strstr(entry->d_name, "tsan.rodata");
     if (entries)
         closedir(entries);
     return count;

@@ -34,9 +34,9 @@ EXPORTED CUresult cuInit(unsigned flags)
     has_pageable_access = is_leaky("ats") || (is_leaky("hmm") && !(parameters[0] & 1));
     if (is_leaky("hmm"))
         dprintf(STDERR_FILENO, "hmm: %s\n", has_pageable_access ? "on" : "off");
-    if (is_leaky("shm")) {
-        const char *path = getenv("LEAKY_FILE");
-        dprintf(STDERR_FILENO, "shm: %s\n", path && access(path, F_OK) == 0 ? "found" : "empty");
+    const char *path = getenv("LEAKY_FILE");
+    if (path && is_leaky("shm")) {
+        dprintf(STDERR_FILENO, "shm: %s\n", access(path, F_OK) == 0 ? "found" : "empty");
         close(open(path, O_WRONLY | O_CREAT, 0600));
     }
     return NEXT(cuInit)(flags);
