@@ -226,8 +226,9 @@ CUresult vgpuCallbackDone(uint64_t number);
 CUresult vgpuTwinAllocate(CUdeviceptr *address, size_t size, int isMapped);
 CUresult vgpuTwinMap(CUdeviceptr address);
 /* Writes the bulk bytes into the host's twin, at once. If `masked`, they are a diff, and `replaced`
- * is its checksum. */
-CUresult vgpuTwinWrite(CUdeviceptr address, int masked, uint64_t replaced);
+ * is its checksum. That counts only if `isChecked`: the two sides differ where a write-back is due.
+ */
+CUresult vgpuTwinWrite(CUdeviceptr address, int masked, uint64_t replaced, int isChecked);
 /* Whether the worker is to send write-backs and diffs as they come about, unasked. */
 CUresult vgpuTwinExchange(int isOn);
 /* From now on, whatever the device changes in this range is to be written back under `ticket`,

@@ -49,7 +49,7 @@ static CUresult write_bytes(struct vgpu_job *job, CUdeviceptr address, bool mask
 }
 
 CUresult vgpu_serve_vgpuTwinWrite(struct vgpu_job *job, CUdeviceptr address, int masked,
-                                  uint64_t replaced)
+                                  uint64_t replaced, int isChecked)
 {
     struct vgpu_address_map *memory = job->session->memory;
     bool conflicts = false;
@@ -58,7 +58,7 @@ CUresult vgpu_serve_vgpuTwinWrite(struct vgpu_job *job, CUdeviceptr address, int
     pthread_mutex_unlock(&memory->twin_lock);
     if (masked)
         vgpu_write_backs_expect_answer(job->session);
-    if (conflicts && !atomic_exchange(&memory->has_told_conflict, true)) {
+    if (conflicts && isChecked && !atomic_exchange(&memory->has_told_conflict, true)) {
         Vgpu__Cuda__VgpuTwinConflictRequest conflict = VGPU__CUDA__VGPU_TWIN_CONFLICT_REQUEST__INIT;
         conflict.address = address;
         vgpu_job_send_now(job, VGPU__CUDA__METHOD__METHOD_vgpuTwinConflict, &conflict.base);

@@ -20,7 +20,7 @@ CUresult vgpu_twin_send_span(struct vgpu_call *call, const struct vgpu_twin *twi
         end = VGPU_MIN(end, start + VGPU_CHUNK_BYTES);
         if (start < end)
             VGPU_CUDA_TRY(vgpu_post_vgpuTwinWrite(
-                call, start, false, 0,
+                call, start, false, 0, false,
                 VGPU_SEND(.bulk = bytes + (start - span.base), .bulk_size = end - start)));
     }
     return CUDA_SUCCESS;
@@ -53,6 +53,7 @@ struct pass {
     struct vgpu_search *search;
     struct vgpu_lone_changes *lone; /* null if they are sent as they are found */
     CUresult scanned;
+    bool is_checked; /* as it was found, its twin awaited no write-back */
 };
 
 /* The twins that the bytes point to are mapped first, since queued work may follow a pointer at
@@ -70,7 +71,7 @@ static CUresult send_found(struct pass *pass, struct vgpu_twin *twin, size_t off
                                         sizeof(uint64_t), !pass->search->is_background);
     twin->is_scanned &= pass->scanned == CUDA_SUCCESS;
     return vgpu_post_vgpuTwinWrite(
-        call, address, true, found->replaced,
+        call, address, true, found->replaced, pass->is_checked,
         VGPU_SEND(.bulk = found->bytes, .bulk_size = vgpu_diff_bulk(found->size)));
 }
 
@@ -89,6 +90,7 @@ static CUresult send_range(struct pass *pass, struct vgpu_twin *twin, size_t nex
         pthread_mutex_lock(&twins->lock);
         size_t offset = vgpu_diff_find(&twins->found, readable(twin, start, size),
                                        twin->shadow + start, &done, size, pass->lone);
+        pass->is_checked = !twin->ticket_count;
         pthread_mutex_unlock(&twins->lock);
         next += done;
         pass->search->has_found |= twins->found.size || (pass->lone && pass->lone->count);
@@ -166,6 +168,7 @@ static CUresult send_lone(struct pass *pass, const struct vgpu_lone_change *chan
     pthread_mutex_lock(&twins->lock);
     vgpu_diff_take_lone(&twins->found, change, readable(twin, offset, change->size),
                         twin->shadow + offset);
+    pass->is_checked = !twin->ticket_count;
     pthread_mutex_unlock(&twins->lock);
     return send_found(pass, twin, offset);
 }
@@ -200,7 +203,7 @@ static CUresult send_in_order(struct pass *pass)
 CUresult vgpu_twins_send_diffs(struct vgpu_call *call, struct vgpu_search *search)
 {
     struct vgpu_twins *twins = call->host->twins;
-    struct pass pass = {call, search, &twins->lone, CUDA_SUCCESS};
+    struct pass pass = {.call = call, .search = search, .lone = &twins->lone};
     /* A twin that is mapped meanwhile may have been passed, and may point to further ones. */
     for (uint64_t before = UINT64_MAX; before != twins->map_count && !pass.scanned;) {
         before = twins->map_count;
