@@ -20,11 +20,13 @@ enum {
 #define SPIN_TIME (50 * VGPU_MICROSECOND)
 #define YIELD_TIME (2 * VGPU_MICROSECOND)
 #define CANCEL_CHECK_TIME (100 * VGPU_MILLISECOND)
+#define LAZY_DELAY (200 * VGPU_MILLISECOND)
 #define NOBODY_WAITS UINT64_MAX
 
 struct task {
-    struct task *next; /* published by `released` */
+    struct task *next; /* published by `released` or `withheld` */
     uint64_t number;
+    int64_t due; /* if it is withheld: when it starts unasked */
     size_t capacity;
     struct soft_work work;
     alignas(16) unsigned char storage[];
@@ -39,6 +41,7 @@ struct soft_queue { /* NOLINT(clang-analyzer-optin.performance.Padding) */
     bool has_thread;
 
     alignas(CACHE_LINE) atomic_uint_least64_t released; /* how many may run */
+    atomic_uint_least64_t withheld;                     /* the last that was not released at once */
     atomic_bool sleeping, closed;
 
     alignas(CACHE_LINE) atomic_uint_least64_t finished;
@@ -69,11 +72,11 @@ struct soft_queue *soft_queue_create(void)
                                  .wake_at = NOBODY_WAITS,
                                  .runner.engine = engine,
                                  .running = PTHREAD_MUTEX_INITIALIZER,
-                                 .sleep = PTHREAD_MUTEX_INITIALIZER,
-                                 .work_came = PTHREAD_COND_INITIALIZER};
+                                 .sleep = PTHREAD_MUTEX_INITIALIZER};
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&queue->work_came, &monotonic);
     pthread_cond_init(&queue->work_finished, &monotonic);
     pthread_condattr_destroy(&monotonic);
     return queue;
@@ -150,6 +153,14 @@ static bool spin_until(const atomic_uint_least64_t *counter, uint64_t count)
     return false;
 }
 
+/* With `sleep` held. False if the deadline came first. */
+static bool sleep_on(struct soft_queue *queue, pthread_cond_t *condition, int64_t deadline)
+{
+    struct timespec until = {deadline / VGPU_SECOND, deadline % VGPU_SECOND};
+    return (deadline == VGPU_NEVER ? pthread_cond_wait(condition, &queue->sleep)
+                                   : pthread_cond_timedwait(condition, &queue->sleep, &until)) == 0;
+}
+
 bool soft_point_ask(struct soft_point point)
 {
     if (!point.queue || point.queue->finished >= point.count)
@@ -163,15 +174,11 @@ bool soft_point_wait(struct soft_point point, int64_t deadline)
     struct soft_queue *queue = point.queue;
     if (soft_point_ask(point) || spin_until(&queue->finished, point.count))
         return true;
-    struct timespec until = {deadline / VGPU_SECOND, deadline % VGPU_SECOND};
     pthread_mutex_lock(&queue->sleep);
     do {
         if (queue->wake_at > point.count)
             queue->wake_at = point.count;
-    } while (queue->finished < point.count &&
-             (deadline == VGPU_NEVER
-                  ? pthread_cond_wait(&queue->work_finished, &queue->sleep)
-                  : pthread_cond_timedwait(&queue->work_finished, &queue->sleep, &until)) == 0);
+    } while (queue->finished < point.count && sleep_on(queue, &queue->work_finished, deadline));
     pthread_mutex_unlock(&queue->sleep);
     return queue->finished >= point.count;
 }
@@ -215,16 +222,21 @@ static void run_task(struct soft_queue *queue, const struct task *task)
     pthread_mutex_unlock(&queue->running);
 }
 
-/* False once the queue is closed and has nothing more. */
+/* Waits until the next piece is released or due. False once the queue is closed and has no more. */
 static bool await_work(struct soft_queue *queue, uint64_t number)
 {
     if (spin_until(&queue->released, number))
         return true;
+    bool is_due = false;
     pthread_mutex_lock(&queue->sleep);
-    for (queue->sleeping = true; !queue->closed && queue->released < number; queue->sleeping = true)
-        pthread_cond_wait(&queue->work_came, &queue->sleep);
+    for (queue->sleeping = true; !is_due && !queue->closed && queue->released < number;
+         queue->sleeping = true)
+        is_due = !sleep_on(queue, &queue->work_came,
+                           queue->withheld < number ? VGPU_NEVER : queue->cursor->next->due);
     queue->sleeping = false;
     pthread_mutex_unlock(&queue->sleep);
+    if (is_due)
+        release(queue, number);
     return queue->released >= number;
 }
 
@@ -308,10 +320,16 @@ static bool append(struct soft_queue *queue, const struct soft_work *work)
         task->work.bytes = memcpy(task->storage + bytes_at, work->bytes, work->byte_count);
     task->next = NULL;
     task->number = ++queue->added;
+    bool withholds = soft_settings.mode != SOFT_ASYNC && !work->eager;
+    task->due = withholds ? vgpu_now() + LAZY_DELAY : 0;
     queue->newest->next = task;
     queue->newest = task;
-    if (soft_settings.mode == SOFT_ASYNC || work->eager)
+    if (withholds) {
+        queue->withheld = queue->added;
+        wake(queue);
+    } else {
         release(queue, queue->added);
+    }
     return true;
 }
 

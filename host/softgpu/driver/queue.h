@@ -1,5 +1,6 @@
 /* Work in order, run by a thread that starts with the first piece that needs it. In `async` mode a
- * piece may run once it is added, and in `lazy` mode once something has asked for it.
+ * piece may run once it is added, and in `lazy` mode once something has asked for it or it has
+ * waited for 200 ms.
  *
  * Adding and closing need the driver's lock; the rest is for any thread. The queue's thread takes
  * work without any lock, and spins briefly before it sleeps, so a busy queue makes no system call.

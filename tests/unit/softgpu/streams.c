@@ -1,6 +1,8 @@
 /* Streams, events, copies and the three modes. */
 #include <pthread.h>
+#include <unistd.h>
 
+#include "codec/base/clock.h"
 #include "tests/unit/softgpu/support.h"
 
 TestSuite(streams, .timeout = 120);
@@ -57,24 +59,58 @@ TEST_QUEUED(streams, the_legacy_stream_is_busy_while_a_blocking_one_is)
     OK(cuCtxSynchronize());
 }
 
-Test(streams, lazy_work_runs_only_as_far_as_something_waits)
+#define LAZY_DELAY (200 * VGPU_MILLISECOND)
+
+/* False if this thread was held up for so long that work may have started unasked. */
+static bool only_awaited_work_runs(void)
 {
-    start("lazy");
     uint32_t *word = pinned(4);
     CUfunction append = driver_kernel("append");
     CUstream first = new_stream(0), second = new_stream(0);
     CUevent event;
     OK(cuEventCreate(&event, 0));
+    int64_t began = vgpu_now();
     OK(launch_one(append, first, word, 1));
     OK(cuEventRecord(event, first));
     OK(launch_one(append, first, word, 2));
     OK(launch_one(append, second, word, 3));
     OK(cuStreamSynchronize(second));
     OK(cuEventSynchronize(event));
-    cr_expect_eq(peek(word), 31);
+    uint32_t seen = peek(word);
+    if (vgpu_now() - began >= LAZY_DELAY)
+        return false;
+    cr_expect_eq(seen, 31);
     while (cuStreamQuery(first) == CUDA_ERROR_NOT_READY)
         continue;
     cr_expect_eq(*word, 312);
+    return true;
+}
+
+Test(streams, lazy_work_runs_only_as_far_as_something_waits)
+{
+    start("lazy");
+    while (!only_awaited_work_runs())
+        continue;
+}
+
+/* Load can only lengthen the wait, so this has no upper bound but the suite's. */
+Test(streams, lazy_work_that_nothing_waits_for_starts_after_its_own_delay)
+{
+    start("lazy");
+    uint32_t *words = pinned(8);
+    CUfunction append = driver_kernel("append");
+    CUstream stream = new_stream(0);
+    int64_t launched[2];
+    for (size_t i = 0; i < 2; i++) {
+        usleep(50000);
+        launched[i] = vgpu_now();
+        OK(launch_one(append, stream, &words[i], 1));
+    }
+    for (size_t i = 0; i < 2; i++) {
+        while (!peek(&words[i]))
+            usleep(1000);
+        cr_expect_geq(vgpu_now() - launched[i], LAZY_DELAY);
+    }
 }
 
 Test(streams, inline_work_is_done_when_the_call_returns)
