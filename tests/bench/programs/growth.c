@@ -1,4 +1,5 @@
 /* What launching and synchronizing cost as a session holds more memory. */
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -10,6 +11,10 @@ enum {
     ALLOCATION_SIZE = 256,
     TURNS = 9,
     SMALL_BUFFERS = 4000,
+    PAGE_SIZE = 4 * KIB,
+    FEW_PAGES = 40,
+    MANY_PAGES = 4000,
+    IDLE_SECONDS = 2,
     FLAG_ROUNDS = 200,
 };
 
@@ -78,23 +83,78 @@ void probe_pinned(const char *name)
     take_turns();
 }
 
+/* Memory of the named kind that the program has written, at its address for kernels. */
+static CUdeviceptr allocate_mapped(const char *kind, size_t size)
+{
+    CUdeviceptr address;
+    void *memory;
+    if (strcmp(kind, "managed") == 0) {
+        CU(cuMemAllocManaged(&address, size, CU_MEM_ATTACH_GLOBAL));
+        memset((void *)address, 1, size);
+        return address;
+    }
+    if (strcmp(kind, "registered") == 0) {
+        memory = allocate(size);
+        CU(cuMemHostRegister(memory, size, CU_MEMHOSTREGISTER_DEVICEMAP));
+    } else {
+        CU(cuMemHostAlloc(&memory, size, CU_MEMHOSTALLOC_DEVICEMAP));
+    }
+    memset(memory, 1, size);
+    CU(cuMemHostGetDevicePointer(&address, memory, 0));
+    return address;
+}
+
+static void report_for(const char *probe, const char *figure, double value)
+{
+    char name[64];
+    snprintf(name, sizeof name, "%s_%s", probe, figure);
+    report(name, value);
+}
+
 /* Every launch is given the memory, and neither side changes it after the first. */
-void probe_managed(const char *name)
+void probe_mapped(const char *name)
+{
+    gpu_open();
+    report_for(name, "usual", seconds_each(launch, drain) * 1e6);
+    double usual_wait = seconds_each(launch_and_wait, drain);
+    report_for(name, "usual_wait", usual_wait * 1e6);
+    point_arguments_at(allocate_mapped(strchr(name, '_') + 1, (size_t)1024 * MIB / effort.divisor));
+    launch_next_and_wait();
+    /* A page that was written is compared for a while. */
+    for (double began = now(); now() - began < IDLE_SECONDS / (double)effort.divisor;)
+        launch_next_and_wait();
+    /* A synchronize may compare all of the memory, so it is timed apart from the launches. */
+    report_for(name, "launch", seconds_each(launch_next, await_queue) * 1e6);
+    double wait = seconds_each(launch_next_and_wait, drain);
+    report_for(name, "per_gib", (wait > usual_wait ? wait - usual_wait : 0) * 1e6);
+}
+
+/* The time of one free, when all of `count` pages that a kernel was given are freed. */
+static double seconds_to_free(size_t count)
+{
+    static CUdeviceptr pages[MANY_PAGES];
+    double samples[REPEATS];
+    for (size_t repeat = 0; repeat < REPEATS; repeat++) {
+        for (size_t i = 0; i < count; i++) {
+            pages[i] = allocate_mapped("managed", PAGE_SIZE);
+            launch_on(gpu.stream, pages[i]);
+        }
+        drain();
+        double began = now();
+        for (size_t i = 0; i < count; i++)
+            CU(cuMemFree(pages[i]));
+        drain();
+        samples[repeat] = (now() - began) / (double)count;
+    }
+    return median(samples, REPEATS);
+}
+
+void probe_frees(const char *name)
 {
     (void)name;
-    size_t size = (size_t)1024 * MIB / effort.divisor;
-    CUdeviceptr managed;
     gpu_open();
-    report("managed_usual", seconds_each(launch, drain) * 1e6);
-    CU(cuMemAllocManaged(&managed, size, CU_MEM_ATTACH_GLOBAL));
-    memset((void *)managed, 1, size);
-    point_arguments_at(managed);
-    launch_next_and_wait();
-    usleep(1300000 / effort.divisor); /* a page that was written is compared for a while */
-    launch_next_and_wait();
-    /* A synchronize compares all of the memory, so it is timed apart from the launches. */
-    report("managed_launch", seconds_each(launch_next, await_queue) * 1e6);
-    report("managed_wait", seconds_each(launch_next_and_wait, drain) * 1e6);
+    report("free_small", seconds_to_free(FEW_PAGES) * 1e6);
+    report("free_large", seconds_to_free(MANY_PAGES / effort.divisor) * 1e6);
 }
 
 void probe_small_buffers(const char *name)

@@ -205,7 +205,7 @@ def _growth() -> Iterator[Experiment]:
     calls = {"launch": "Launch", "wait": "Launch and synchronize", "sync": "Idle synchronize"}
     for probe, small, large in (
         ("allocations", "100 allocations", "100,000 allocations"),
-        ("pinned", "1 MiB pinned", "2 GiB pinned"),
+        ("pinned", "1 MiB pinned, copy-only", "2 GiB pinned, copy-only"),
     ):
         rows = []
         for call, label in calls.items():
@@ -214,18 +214,32 @@ def _growth() -> Iterator[Experiment]:
             rows.append(Row(f"{name}_small", f"{label}, {small}", "µs"))
             rows.append(Row(f"{name}_large", f"{label}, {large}", "µs", flat))
         yield Experiment("growth", OURS, partial(measures.growth, probe), tuple(rows))
-    for probe, name, memory in (
-        ("managed", "managed", "1 GiB managed"),
-        ("small_buffers", "buffers", "4,000 small pinned buffers"),
-    ):
+
+
+def _mapped() -> Iterator[Experiment]:
+    def launches(name: str, memory: str) -> tuple[Row, Row]:
         twice = _both(Target("at most", 2, f"{name}_usual"))
-        rows = [
+        return (
             Row(f"{name}_usual", f"Launch, before {memory}", "µs"),
             Row(f"{name}_launch", f"Launch, {memory}", "µs", twice),
-        ]
-        if probe == "managed":
-            rows.append(Row("managed_wait", f"Launch and synchronize, {memory}", "µs"))
-        yield Experiment("growth", OURS, _probe(probe), tuple(rows))
+        )
+
+    for kind in "managed", "pinned", "registered":
+        name, memory = f"mapped_{kind}", f"1 GiB {kind}, mapped"
+        rows = (
+            *launches(name, memory),
+            Row(f"{name}_usual_wait", f"Launch and synchronize, before {memory}", "µs"),
+            Row(f"{name}_per_gib", f"Added to that by {memory}", "µs"),
+        )
+        yield Experiment("growth", OURS, _probe(name), rows)
+    buffers = launches("buffers", "4,000 small pinned buffers")
+    yield Experiment("growth", OURS, _probe("small_buffers"), buffers)
+    flat = _both(Target("at most", FLAT, "free_small"))
+    frees = (
+        Row("free_small", "Freeing each of 40 managed pages", "µs"),
+        Row("free_large", "Freeing each of 4,000 managed pages", "µs", flat),
+    )
+    yield Experiment("growth", OURS, _probe("frees"), frees)
     flag = Row("flag", "A flag in pinned memory, one way", "µs", _both(Target("under", 1000)))
     yield Experiment("growth", OURS, measures.flags, (flag,))
 
@@ -264,6 +278,7 @@ EXPERIMENTS = (
     *_crowds(),
     *_memory(),
     *_growth(),
+    *_mapped(),
     *_shares(),
 )
 
