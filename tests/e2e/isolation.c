@@ -1,4 +1,5 @@
 /* What a worker can reach, as a driver inside it finds. */
+#include <errno.h>
 #include <linux/landlock.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -94,9 +95,10 @@ Test(isolation, it_can_be_switched_off)
 
 Test(isolation, a_kernel_without_landlock_gets_a_warning)
 {
-    struct process *probe = run(
-        WORDS(built("tests/e2e/old_kernel"), built("bin/vgpu-host"), "probe", "--driver", "soft"),
-        NULL);
+    struct process *probe =
+        run(WORDS(built("tests/e2e/refuse_call"), "landlock_create_ruleset", text("%d", ENOSYS),
+                  built("bin/vgpu-host"), "probe", "--driver", "soft"),
+            NULL);
     ASSERT_CONTAINS(assert_succeeds(probe)->err, "this kernel has no Landlock");
 }
 

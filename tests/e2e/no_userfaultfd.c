@@ -1,0 +1,38 @@
+/* Host memory gives the same results where seccomp refuses userfaultfd, as Kubernetes' default
+ * profile does. */
+#include <errno.h>
+
+#include "tests/e2e/harness/host.h"
+
+SANDBOXED_SUITE(no_userfaultfd);
+
+static void check(const char *program)
+{
+    struct host *host = host_start(WORDS("VGPU_SOFT_DEVICES=2"));
+    const char *const *words = WORDS(built("tests/e2e/refuse_call"), "userfaultfd",
+                                     text("%d", EPERM), cuda_program(program));
+    const struct process *client =
+        assert_passes(client_start(host, words, WORDS("VGPU_TRANSPORT=tls", "VGPU_LOG=info")));
+    ASSERT_CONTAINS(client->err, "userfaultfd can't track writes here");
+    host_stop(host);
+}
+
+Test(no_userfaultfd, host_flags)
+{
+    check("host_flags");
+}
+
+Test(no_userfaultfd, hidden_pointers)
+{
+    check("hidden_pointers");
+}
+
+Test(no_userfaultfd, host_lifetimes)
+{
+    check("host_lifetimes");
+}
+
+Test(no_userfaultfd, twins)
+{
+    check("twins");
+}
