@@ -225,6 +225,12 @@ CUresult vgpuCallbackDone(uint64_t number);
  * kernel faults at its address until vgpuTwinMap. */
 CUresult vgpuTwinAllocate(CUdeviceptr *address, size_t size, int isMapped);
 CUresult vgpuTwinMap(CUdeviceptr address);
+/* A copy-only twin of the program's bytes at `original`, at the same place in a page. If `inPlace`,
+ * it has that very address where the worker can give it. */
+CUresult vgpuTwinRegister(CUdeviceptr *address, CUdeviceptr original, size_t size, int inPlace);
+/* In place of a twin, pins these whole pages of the transport's shared memory at their own address.
+ * The client moves its bytes there, and clears them after it has freed them. */
+CUresult vgpuShareAt(CUdeviceptr address, size_t size);
 /* Writes the bulk bytes into the host's twin, at once. If `masked`, they are a diff, and `replaced`
  * is its checksum. That counts only if `isChecked`: the two sides differ where a write-back is due.
  */
@@ -244,6 +250,12 @@ CUresult vgpuTwinDrop(CUdeviceptr address);
  * a reply that proves it, or if `eagerly`, at once. */
 CUresult vgpuTwinWriteBack(CUdeviceptr address, size_t pitch, size_t width, size_t height,
                            CUstream stream, uint64_t ticket, int eagerly);
+/* The stream's next copy reads a twin that the client does not keep current. The ticket returns in
+ * the same way, with no bytes. But once vgpuTwinHoldReads has named it or a later one, a stream that
+ * gets here stops, its ticket returns at once as held, and it goes on at vgpuTwinReleaseRead. */
+CUresult vgpuTwinLateRead(CUstream stream, uint64_t ticket, int eagerly);
+CUresult vgpuTwinHoldReads(uint64_t ticket);
+CUresult vgpuTwinReleaseRead(uint64_t ticket);
 
 /* Several hosts */
 
@@ -275,7 +287,8 @@ CUresult vgpuPacketOut(const vgpuPacket *packet);
 /* The bulk bytes are the next piece of the lane's download. */
 CUresult vgpuData(void);
 /* The bulk bytes belong `offset` bytes after the ticket's address. `last` returns the ticket. */
-CUresult vgpuWriteBack(uint64_t ticket, size_t offset, int masked, int last, uint64_t replaced);
+CUresult vgpuWriteBack(uint64_t ticket, size_t offset, int masked, int last, uint64_t replaced,
+                       int isHeld);
 /* The client's diff at this address replaced bytes that the device had changed too. */
 CUresult vgpuTwinConflict(CUdeviceptr address);
 /* Run this function of the program. Unless `number` is zero, its stream waits for vgpuCallbackDone.

@@ -1,6 +1,7 @@
 #include "codec/base/ram.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -66,11 +67,17 @@ uint64_t vgpu_ram_held_by(pid_t pid)
            VGPU_MIN(of_files, LIBRARY_ALLOWANCE);
 }
 
-static bool is_ring_with_buffers(int folder, const char *name)
+/* An io_uring with registered buffers, or a file that is read past the page cache. */
+static bool may_pin(int folder, const char *name)
 {
     char target[32] = "", path[32 + NAME_MAX], facts[4096];
-    if (readlinkat(folder, name, target, sizeof target - 1) < 0 ||
-        strcmp(target, "anon_inode:[io_uring]") != 0)
+    if (readlinkat(folder, name, target, sizeof target - 1) < 0)
+        return false;
+    if (target[0] == '/') {
+        int flags = fcntl((int)strtol(name, NULL, 10), F_GETFL);
+        return flags >= 0 && (flags & O_DIRECT) && (flags & O_ACCMODE) != O_WRONLY;
+    }
+    if (strcmp(target, "anon_inode:[io_uring]") != 0)
         return false;
     snprintf(path, sizeof path, "/proc/self/fdinfo/%s", name);
     read_start(path, facts, sizeof facts);
@@ -87,7 +94,7 @@ bool vgpu_ram_is_pinned(void)
         return true;
     bool is_pinned = !strstr(status, "\nVmPin:") || bytes_after(status, "\nVmPin:");
     for (const struct dirent *entry; !is_pinned && (entry = readdir(descriptors));)
-        is_pinned = is_ring_with_buffers(dirfd(descriptors), entry->d_name);
+        is_pinned = may_pin(dirfd(descriptors), entry->d_name);
     closedir(descriptors);
     return is_pinned;
 }

@@ -108,6 +108,23 @@ RACY static uint64_t peek_part(const unsigned char *memory, size_t size)
     return value;
 }
 
+static uint64_t digest_word(uint64_t value, size_t at)
+{
+    value ^= (at + sizeof(word)) * VGPU_DIGEST_STEP;
+    value = (value ^ value >> 32) * VGPU_DIGEST_FIRST;
+    value = (value ^ value >> 29) * VGPU_DIGEST_SECOND;
+    return value ^ value >> 32;
+}
+
+uint64_t vgpu_diff_digest(const unsigned char *memory, size_t size)
+{
+    uint64_t sum = 0;
+    size_t at = 0;
+    for (; at + sizeof(word) <= size; at += sizeof(word))
+        sum += digest_word(vgpu_diff_peek(memory + at), at);
+    return at < size ? sum + digest_word(peek_part(memory + at, size - at), at) : sum;
+}
+
 static void put_part(unsigned char *bytes, uint64_t value, size_t size)
 {
     if (size >= sizeof(word))

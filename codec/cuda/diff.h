@@ -52,6 +52,13 @@ size_t vgpu_diff_span(size_t bulk);
 void vgpu_diff_copy(unsigned char *to, const unsigned char *memory, size_t size);
 uint64_t vgpu_diff_peek(const unsigned char *memory);
 
+/* Tells whether such memory has changed, with no shadow. A change to one word always shows, and any
+ * other but for a chance of one in 2^64. A GPU can compute it too: see DIGEST in the worker. */
+#define VGPU_DIGEST_STEP 0x9e3779b97f4a7c15
+#define VGPU_DIGEST_FIRST 0xd6e8feb86659fd93
+#define VGPU_DIGEST_SECOND 0xbf58476d1ce4e5b9
+uint64_t vgpu_diff_digest(const unsigned char *memory, size_t size);
+
 /* A new shadow, which the caller frees; null if there is no memory. */
 unsigned char *vgpu_diff_snapshot(const unsigned char *memory, size_t size);
 

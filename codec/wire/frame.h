@@ -25,6 +25,7 @@ enum {
 enum vgpu_frame_flags {
     VGPU_FRAME_WAITED = 1 << 0, /* the caller waits for a reply */
     VGPU_FRAME_REPLY = 1 << 1,
+    VGPU_FRAME_TWINS_IDLE = 1 << 2, /* replies have covered all work that could change a twin */
 };
 
 struct vgpu_frame {

@@ -41,7 +41,8 @@ CUresult vgpu_serve_vgpuMemcpy3dCopy(struct vgpu_job *job, const vgpuMemcpy3d *c
     if (!copy3d)
         return CUDA_ERROR_INVALID_VALUE;
     vgpuMemcpy3d here = *copy3d;
-    if (!copies_side(job, &here, &here.source) || !copies_side(job, &here, &here.target))
+    job->has_target = !vgpu_memcpy3d_is_linear(&here.target);
+    if (!copies_side(job, &here, &here.target) || !copies_side(job, &here, &here.source))
         return job->coder.error;
     return VGPU_AWAY(job, start(&here, stream));
 }

@@ -59,40 +59,79 @@ CUresult vgpu_serve_vgpuTwinAllocate(struct vgpu_job *job, CUdeviceptr *address,
     return CUDA_SUCCESS;
 }
 
-/* Until it is tracked, nothing would keep a second call from mapping over it, so there is one at a
- * time. */
-static CUresult pin_at(struct vgpu_job *job, struct vgpu_allocation made)
+/* `original` is the client's registered memory, if it is for that. Until `made` is tracked, nothing
+ * would keep a second call from mapping over it, so only one at a time names its address. */
+static CUresult pin(struct vgpu_job *job, struct vgpu_allocation *made, struct vgpu_window original)
 {
     struct vgpu_session *session = job->session;
-    struct vgpu_context *context;
-    VGPU_CUDA_TRY(vgpu_context_enter(job, made.context, &context));
-    VGPU_CUDA_TRY(session->memory->is_pinning ? CUDA_ERROR_INVALID_VALUE
-                                              : vgpu_pinned_reserve(session, &made));
-    vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
-    session->memory->is_pinning = true;
-    CUresult result = VGPU_AWAY(job, vgpu_pinned_create_alias(&made));
+    bool is_named = made->range.span.base && !session->memory->is_pinning &&
+                    vgpu_pinned_reserve(session, made) == CUDA_SUCCESS;
+    if (!is_named)
+        VGPU_CUDA_TRY(original.size ? vgpu_pinned_reserve_anywhere(made) : CUDA_ERROR_INVALID_VALUE);
+    made->is_in_place &= is_named;
+    CUresult result =
+        made->is_copy_only ? vgpu_pinned_map_alias(made) : vgpu_pinned_map_shared(session, made);
+    if (result == CUDA_SUCCESS && original.size)
+        result = vgpu_pinned_join_neighbours(session, made, original);
+    session->memory->is_pinning |= is_named;
     if (result == CUDA_SUCCESS)
-        result = record(job, &made);
+        result = VGPU_AWAY(job, vgpu_pinned_register(made));
+    if (result == CUDA_SUCCESS)
+        result = record(job, made);
     else
-        vgpu_pinned_unmap(session, &made);
-    session->memory->is_pinning = false;
+        vgpu_pinned_unmap(session, made);
+    session->memory->is_pinning &= !is_named;
+    return result;
+}
+
+static CUresult charge_and_pin(struct vgpu_job *job, struct vgpu_allocation *made,
+                               struct vgpu_window original)
+{
+    struct vgpu_window span = made->range.span;
+    if (!span.size || span.size > INT64_MAX || span.base > INT64_MAX ||
+        span.base != vgpu_whole_pages(span.base))
+        return CUDA_ERROR_INVALID_VALUE;
+    made->kind = VGPU_PINNED;
+    VGPU_CUDA_TRY(vgpu_charge_open(job, VGPU_ON_HOST, vgpu_whole_pages(span.size), &made->charge));
+    CUresult result = pin(job, made, original);
+    if (result != CUDA_SUCCESS)
+        vgpu_charge_drop(job->session, made->charge);
     return result;
 }
 
 CUresult vgpu_serve_vgpuPinAt(struct vgpu_job *job, uint64_t context, CUdeviceptr address,
                               size_t size)
 {
-    if (!size || size > INT64_MAX || address > INT64_MAX || address != vgpu_whole_pages(address))
+    struct vgpu_context *entered;
+    VGPU_CUDA_TRY(vgpu_context_enter(job, context, &entered));
+    vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
+    struct vgpu_allocation made = {
+        .range.span = {address, size}, .context = context, .is_copy_only = true};
+    return charge_and_pin(job, &made, (struct vgpu_window){0});
+}
+
+CUresult vgpu_serve_vgpuShareAt(struct vgpu_job *job, CUdeviceptr address, size_t size)
+{
+    struct vgpu_allocation made = {
+        .range.span = {address, size}, .context = vgpu_job_home(job), .is_in_place = true};
+    return job->session->channel.transport->shared_memory < 0
+               ? CUDA_ERROR_INVALID_VALUE
+               : charge_and_pin(job, &made, (struct vgpu_window){0});
+}
+
+CUresult vgpu_serve_vgpuTwinRegister(struct vgpu_job *job, CUdeviceptr *address,
+                                     CUdeviceptr original, size_t size, int inPlace)
+{
+    if (!address || !size || size > INT64_MAX || original > INT64_MAX)
         return CUDA_ERROR_INVALID_VALUE;
-    struct vgpu_allocation made = {.range.span = {address, size},
-                                   .kind = VGPU_PINNED,
-                                   .context = context,
+    size_t skew = original % vgpu_whole_pages(1);
+    struct vgpu_allocation made = {.range.span = {inPlace ? original - skew : 0, skew + size},
+                                   .context = vgpu_job_home(job),
+                                   .is_in_place = inPlace,
                                    .is_copy_only = true};
-    VGPU_CUDA_TRY(vgpu_charge_open(job, VGPU_ON_HOST, vgpu_whole_pages(size), &made.charge));
-    CUresult result = pin_at(job, made);
-    if (result != CUDA_SUCCESS)
-        vgpu_charge_drop(job->session, made.charge);
-    return result;
+    VGPU_CUDA_TRY(charge_and_pin(job, &made, (struct vgpu_window){original, size}));
+    *address = made.range.span.base + skew;
+    return CUDA_SUCCESS;
 }
 
 static struct vgpu_allocation *find_start(struct vgpu_session *session, const void *pages)

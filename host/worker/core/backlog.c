@@ -9,6 +9,7 @@
 
 #define SHORTEST_PAUSE (100 * VGPU_MICROSECOND)
 #define LONGEST_PAUSE (2 * VGPU_MILLISECOND)
+#define FLAG_PAUSE (20 * VGPU_MILLISECOND)
 
 struct vgpu_kept_frame {
     STAILQ_ENTRY(vgpu_kept_frame) link;
@@ -73,6 +74,12 @@ static struct vgpu_kept_frame *read_frame(struct vgpu_runner *reader)
     return keep(channel, frame, message);
 }
 
+static bool is_needed(const struct vgpu_backlog *backlog)
+{
+    return backlog->waiting_streams ||
+           (backlog->expects_flags && backlog->bytes < VGPU_BACKLOG_WINDOW);
+}
+
 /* With the lock held. It stops once the holder has caught up. */
 static void read_ahead(struct vgpu_runner *reader)
 {
@@ -90,9 +97,24 @@ static void read_ahead(struct vgpu_runner *reader)
                      VGPU_BACKLOG_BYTES_MAX >> 20);
             vgpu_session_end(VGPU_PROTOCOL);
         }
-        backlog->is_reading = backlog->waiting_streams && !backlog->holder_waits;
+        backlog->is_reading = is_needed(backlog) && !backlog->holder_waits;
         pthread_cond_signal(&backlog->changed);
     }
+}
+
+/* With the lock held. Returns the next pause. */
+static int64_t await_next_look(struct vgpu_backlog *backlog, int64_t pause)
+{
+    if (backlog->waiting_streams) {
+        pthread_mutex_unlock(&backlog->lock);
+        nanosleep(&(struct timespec){.tv_nsec = pause}, NULL);
+        pthread_mutex_lock(&backlog->lock);
+        return VGPU_MIN(2 * pause, LONGEST_PAUSE);
+    }
+    int64_t due = backlog->expects_flags ? vgpu_now() + FLAG_PAUSE : VGPU_NEVER;
+    pthread_cond_clockwait(&backlog->stream_waits, &backlog->lock, CLOCK_MONOTONIC,
+                           &(struct timespec){due / VGPU_SECOND, due % VGPU_SECOND});
+    return SHORTEST_PAUSE;
 }
 
 static void *run_reader(void *argument)
@@ -100,31 +122,43 @@ static void *run_reader(void *argument)
     struct vgpu_runner *reader = argument;
     struct vgpu_backlog *backlog = &reader->session->queue.backlog;
     pthread_mutex_lock(&backlog->lock);
-    for (int64_t pause = SHORTEST_PAUSE;; pause = VGPU_MIN(2 * pause, LONGEST_PAUSE)) {
-        for (; !backlog->waiting_streams; pause = SHORTEST_PAUSE)
-            pthread_cond_wait(&backlog->stream_waits, &backlog->lock);
+    for (int64_t pause = SHORTEST_PAUSE;;) {
         unsigned steps = backlog->steps;
-        pthread_mutex_unlock(&backlog->lock);
-        nanosleep(&(struct timespec){.tv_nsec = pause}, NULL);
-        pthread_mutex_lock(&backlog->lock);
-        if (backlog->waiting_streams && backlog->steps == steps && take_over(reader->session))
+        pause = await_next_look(backlog, pause);
+        if (is_needed(backlog) && backlog->steps == steps && take_over(reader->session))
             read_ahead(reader);
     }
     return NULL;
 }
 
-void vgpu_backlog_count_stream(struct vgpu_session *session, int change)
+/* With the lock held. */
+static void start_reader(struct vgpu_backlog *backlog)
 {
-    struct vgpu_backlog *backlog = &session->queue.backlog;
     pthread_t thread;
-    pthread_mutex_lock(&backlog->lock);
     if (!backlog->has_thread)
         vgpu_session_require(
             vgpu_thread_start(&thread, "vgpu-read-ahead", run_reader, &backlog->reader));
     backlog->has_thread = true;
+    pthread_cond_signal(&backlog->stream_waits);
+}
+
+void vgpu_backlog_count_stream(struct vgpu_session *session, int change)
+{
+    struct vgpu_backlog *backlog = &session->queue.backlog;
+    pthread_mutex_lock(&backlog->lock);
     backlog->waiting_streams += (unsigned)change;
     if (change > 0)
-        pthread_cond_signal(&backlog->stream_waits);
+        start_reader(backlog);
+    pthread_mutex_unlock(&backlog->lock);
+}
+
+void vgpu_backlog_expect_flags(struct vgpu_session *session)
+{
+    struct vgpu_backlog *backlog = &session->queue.backlog;
+    pthread_mutex_lock(&backlog->lock);
+    if (!backlog->expects_flags)
+        start_reader(backlog);
+    backlog->expects_flags = true;
     pthread_mutex_unlock(&backlog->lock);
 }
 

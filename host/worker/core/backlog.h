@@ -1,7 +1,7 @@
 /* Reads ahead of a blocked call, for the messages that may unblock it.
  *
  * A posted call keeps the queue while it is in the driver. Any driver call may wait for a stream,
- * and that stream may be waiting for the client, at a callback or a transfer. So while a stream
+ * and that stream may be waiting for the client, at a callback, a transfer or a flag. So while a stream
  * waits for the client and the queue's holder stays in one call, a reader thread takes over the
  * channel. It serves the methods that overtake (see proto/README.md) at once. It keeps every other
  * frame in the backlog, where the holder later finds it in order. The client limits the backlog's
@@ -30,7 +30,7 @@ struct vgpu_backlog {
     pthread_mutex_t lock; /* no other lock of the worker's is taken under it */
     pthread_cond_t stream_waits, changed;
     unsigned waiting_streams;
-    bool has_thread, is_reading, holder_waits;
+    bool expects_flags, has_thread, is_reading, holder_waits;
     struct vgpu_kept_frame *current; /* the one that is being served */
     STAILQ_HEAD(, vgpu_kept_frame) frames;
     size_t bytes;
@@ -43,6 +43,10 @@ void vgpu_backlog_init(struct vgpu_session *session, vgpu_overtake *overtake);
 
 /* A stream has begun (1) or ceased (-1) to wait for the client. Any thread may call this. */
 void vgpu_backlog_count_stream(struct vgpu_session *session, int change);
+
+/* From now on, a kernel may be waiting for a write to a twin. The client can't know when, so for
+ * that the reader looks less often, and keeps only VGPU_BACKLOG_WINDOW. Any thread may call this. */
+void vgpu_backlog_expect_flags(struct vgpu_session *session);
 
 /* The holder is about to do what may block. Until its next read, the reader may take over. */
 void vgpu_backlog_mark_busy(struct vgpu_backlog *backlog);

@@ -19,6 +19,7 @@ struct vgpu_context_pages {
     char uploads[VGPU_BOUNCE_BUFFER_BYTES];             /* memory/upload.h */
     char downloads[VGPU_BOUNCE_BUFFER_BYTES];           /* memory/download.h */
     _Atomic uint32_t written_back[VGPU_WRITE_BACK_MAX]; /* memory/write_back.h */
+    _Atomic uint32_t released[VGPU_WRITE_BACK_MAX];     /* memory/write_back.h */
     uint32_t scratch[VGPU_OWN_STREAM_COUNT];            /* core/own_stream.h */
 };
 

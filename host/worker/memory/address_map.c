@@ -39,22 +39,33 @@ bool vgpu_copies(struct vgpu_job *job, CUdeviceptr *address, size_t size)
     const struct vgpu_allocation *allocation = find(job->session, *address);
     bool is_owned = owns(job, allocation, *address, size);
     *address = vgpu_copy_address(allocation, *address);
+    job->is_download |= !job->has_target && allocation && allocation->is_copy_only;
+    job->has_target = true;
     return is_owned;
+}
+
+static bool find_extent(struct vgpu_job *job, size_t pitch, size_t element_size, size_t width,
+                        size_t height, uint64_t *extent)
+{
+    uint64_t row;
+    return vgpu_coder_expect(&job->coder, !__builtin_mul_overflow(width, element_size, &row) &&
+                                              vgpu_rows_extent(pitch, row, height, extent));
 }
 
 bool vgpu_copies_rows(struct vgpu_job *job, CUdeviceptr *address, size_t pitch, size_t element_size,
                       size_t width, size_t height)
 {
-    uint64_t row, extent = 0;
-    bool fits = !__builtin_mul_overflow(width, element_size, &row) &&
-                vgpu_rows_extent(pitch, row, height, &extent);
-    return vgpu_coder_expect(&job->coder, fits) && vgpu_copies(job, address, extent);
+    uint64_t extent = 0;
+    return find_extent(job, pitch, element_size, width, height, &extent) &&
+           vgpu_copies(job, address, extent);
 }
 
 bool vgpu_owns_rows(struct vgpu_job *job, CUdeviceptr address, size_t pitch, size_t element_size,
                     size_t width, size_t height)
 {
-    return vgpu_copies_rows(job, &address, pitch, element_size, width, height);
+    uint64_t extent = 0;
+    return find_extent(job, pitch, element_size, width, height, &extent) &&
+           vgpu_owns(job, address, extent);
 }
 
 bool vgpu_owns_each(struct vgpu_job *job, const CUdeviceptr *addresses, const size_t *sizes,
@@ -106,6 +117,7 @@ struct vgpu_allocation vgpu_memory_take_out(struct vgpu_session *session,
     if (going.shadow) {
         LIST_REMOVE(allocation, tracked);
         session->memory->tracked_removals++;
+        session->memory->tracked_bytes -= going.shadowed.size;
     }
     pthread_mutex_unlock(&session->memory->twin_lock);
     session->hooks->allocation_removed(session, going.range.span.base);
@@ -117,6 +129,13 @@ void vgpu_memory_untrack(struct vgpu_session *session, struct vgpu_allocation *a
 {
     struct vgpu_allocation gone = vgpu_memory_take_out(session, allocation);
     release(session, &gone);
+}
+
+void vgpu_memory_list_tracked(struct vgpu_session *session, struct vgpu_allocation *twin)
+{
+    twin->serial = ++session->memory->tracked_serial;
+    session->memory->tracked_bytes += twin->shadowed.size;
+    LIST_INSERT_HEAD(&session->memory->tracked, twin, tracked);
 }
 
 CUresult vgpu_memory_track(struct vgpu_session *session, struct vgpu_allocation made)
@@ -131,10 +150,8 @@ CUresult vgpu_memory_track(struct vgpu_session *session, struct vgpu_allocation 
     *allocation = made;
     pthread_mutex_lock(&session->memory->twin_lock);
     bool is_listed = vgpu_ranges_insert(&session->memory->ranges, &allocation->range) == VGPU_OK;
-    if (is_listed && made.shadow) {
-        allocation->serial = ++session->memory->tracked_serial;
-        LIST_INSERT_HEAD(&session->memory->tracked, allocation, tracked);
-    }
+    if (is_listed && made.shadow)
+        vgpu_memory_list_tracked(session, allocation);
     pthread_mutex_unlock(&session->memory->twin_lock);
     if (!is_listed)
         free(allocation);

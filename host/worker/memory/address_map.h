@@ -24,6 +24,8 @@ struct vgpu_allocation {
     CUdeviceptr unaligned; /* an earlier try that was not page-aligned, freed with this one */
     bool is_shared;        /* pinned pages that the client maps too */
     bool is_guarded;       /* pinned pages of the worker's alone, between two unmapped ones */
+    bool is_in_place;      /* the client's registered memory, at the client's own address */
+    bool has_edges;        /* its first and last pages are mappings of their own: see pinned.h */
     bool is_being_mapped;  /* see vgpu_serve_vgpuTwinMap */
     /* For a twin that began as copy-only: another address of its pages, which only the worker
      * knows. Its own has no access until it is mapped. */
@@ -47,6 +49,7 @@ struct vgpu_address_map {
     pthread_mutex_t twin_lock;            /* guards the rest, and the list of write-backs */
     LIST_HEAD(, vgpu_allocation) tracked; /* the twins that have a shadow, newest first */
     uint64_t tracked_serial, tracked_removals;
+    _Atomic uint64_t tracked_bytes;
 };
 
 /* Whether the bytes lie in one of the session's allocations or module variables. If they don't,
@@ -55,7 +58,8 @@ bool vgpu_owns(struct vgpu_job *job, CUdeviceptr address, size_t size);
 bool vgpu_owns_rows(struct vgpu_job *job, CUdeviceptr address, size_t pitch, size_t element_size,
                     size_t width, size_t height);
 
-/* The same two for a copy or a set, which must use the address that these leave in `*address`. */
+/* The same two for a copy or a set, which must use the address that these leave in `*address`.
+ * Its target comes first. */
 bool vgpu_copies(struct vgpu_job *job, CUdeviceptr *address, size_t size);
 bool vgpu_copies_rows(struct vgpu_job *job, CUdeviceptr *address, size_t pitch, size_t element_size,
                       size_t width, size_t height);
@@ -89,6 +93,9 @@ struct vgpu_charge *vgpu_memory_charge(struct vgpu_session *session, CUdeviceptr
  * this one. */
 struct vgpu_allocation *vgpu_memory_find_twin(struct vgpu_session *session, CUdeviceptr address,
                                               size_t size);
+
+/* For a twin that has been given its shadow. This one needs only `twin_lock`. */
+void vgpu_memory_list_tracked(struct vgpu_session *session, struct vgpu_allocation *twin);
 
 /* If it succeeds, the record takes over what pays for `made`. `untrack` refunds that. */
 CUresult vgpu_memory_track(struct vgpu_session *session, struct vgpu_allocation made);

@@ -28,7 +28,7 @@ void vgpu_pinned_unmap(struct vgpu_session *session, const struct vgpu_allocatio
     size_t guard = gone->is_guarded ? vgpu_whole_pages(1) : 0;
     struct vgpu_window span = {gone->range.span.base - guard, size_of(gone) + 2 * guard};
     /* New pinned memory is taken to hold zeros, so shared pages that stay are cleared. */
-    if (gone->is_shared && !punch_hole(session, span))
+    if (gone->is_shared && !gone->is_in_place && !punch_hole(session, span))
         memset(pages_of(gone), 0, span.size);
     if (gone->alias)
         munmap((void *)(uintptr_t)gone->alias, size_of(gone));
@@ -36,6 +36,20 @@ void vgpu_pinned_unmap(struct vgpu_session *session, const struct vgpu_allocatio
         vgpu_window_reclaim(span);
     else
         munmap((void *)(uintptr_t)span.base, span.size);
+}
+
+CUresult vgpu_pinned_map_shared(struct vgpu_session *session, struct vgpu_allocation *made)
+{
+    made->is_shared = mmap(pages_of(made), size_of(made), PROT_READ | PROT_WRITE,
+                           MAP_SHARED | MAP_FIXED, session->channel.transport->shared_memory,
+                           (off_t)made->range.span.base) != MAP_FAILED;
+    return made->is_shared ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult vgpu_pinned_register(const struct vgpu_allocation *made)
+{
+    return vgpu_host_pages_register(made->alias ? (void *)(uintptr_t)made->alias : pages_of(made),
+                                    size_of(made));
 }
 
 CUresult vgpu_pinned_create_shared(struct vgpu_session *session, struct vgpu_allocation *made)
@@ -46,36 +60,59 @@ CUresult vgpu_pinned_create_shared(struct vgpu_session *session, struct vgpu_all
     if (pages == MAP_FAILED)
         return CUDA_ERROR_OUT_OF_MEMORY;
     made->range.span.base = (uintptr_t)pages;
-    int file = session->channel.transport->shared_memory;
-    made->is_shared = file >= 0 && mmap(pages, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
-                                        file, (off_t)(uintptr_t)pages) != MAP_FAILED;
-    CUresult result = file < 0 || made->is_shared ? vgpu_host_pages_register(pages, size)
-                                                  : CUDA_ERROR_OUT_OF_MEMORY;
+    bool can_share = session->channel.transport->shared_memory >= 0;
+    CUresult result = can_share ? vgpu_pinned_map_shared(session, made) : CUDA_SUCCESS;
+    if (result == CUDA_SUCCESS)
+        result = vgpu_pinned_register(made);
     if (result != CUDA_SUCCESS)
         vgpu_pinned_unmap(session, made);
     return result;
 }
 
 /* Only a shared mapping can be given a second address. */
-CUresult vgpu_pinned_create_alias(struct vgpu_allocation *made)
+CUresult vgpu_pinned_map_alias(struct vgpu_allocation *made)
 {
     void *pages =
         mmap(NULL, size_of(made), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (pages == MAP_FAILED)
         return CUDA_ERROR_OUT_OF_MEMORY;
     made->alias = (uintptr_t)pages;
-    return vgpu_host_pages_register(pages, size_of(made));
+    return CUDA_SUCCESS;
 }
 
-static CUresult create_in_place(const struct vgpu_allocation *made)
+/* With no neighbour the page is still a mapping of its own, or to lend it would keep all the rest. */
+static bool join(struct vgpu_session *session, const struct vgpu_allocation *made,
+                 struct vgpu_window original, size_t offset)
 {
-    return mprotect(pages_of(made), size_of(made), PROT_READ | PROT_WRITE) == 0
-               ? vgpu_host_pages_register(pages_of(made), size_of(made))
-               : CUDA_ERROR_OUT_OF_MEMORY;
+    size_t page = vgpu_whole_pages(1);
+    uint64_t start = original.base / page * page + offset;
+    unsigned char *own = (unsigned char *)(uintptr_t)(made->alias + offset);
+    const struct vgpu_allocation *neighbour = vgpu_memory_find_twin(session, start, 1);
+    if (!neighbour || !neighbour->is_in_place || !neighbour->has_edges ||
+        (start != neighbour->range.span.base &&
+         start != neighbour->range.span.base + size_of(neighbour) - page))
+        return mmap(own, page, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1,
+                    0) != MAP_FAILED;
+    void *theirs = (void *)(uintptr_t)(neighbour->alias + (start - neighbour->range.span.base));
+    if (mremap(theirs, 0, page, MREMAP_MAYMOVE | MREMAP_FIXED, own) == MAP_FAILED)
+        return false;
+    size_t first = offset ? 0 : original.base - start;
+    memset(own + first, 0, VGPU_MIN(original.base + original.size - start, page) - first);
+    return true;
+}
+
+CUresult vgpu_pinned_join_neighbours(struct vgpu_session *session, struct vgpu_allocation *made,
+                                     struct vgpu_window original)
+{
+    size_t last = size_of(made) - vgpu_whole_pages(1);
+    made->has_edges = original.size != size_of(made);
+    bool is_joined = !made->has_edges || (join(session, made, original, 0) &&
+                                          (!last || join(session, made, original, last)));
+    return is_joined ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 /* The guards let the client take a pointer just outside the twin, such as its end, for its own. */
-CUresult vgpu_pinned_create_twin(struct vgpu_session *session, struct vgpu_allocation *made)
+CUresult vgpu_pinned_reserve_anywhere(struct vgpu_allocation *made)
 {
     size_t guard = vgpu_whole_pages(1);
     void *pages =
@@ -86,7 +123,19 @@ CUresult vgpu_pinned_create_twin(struct vgpu_session *session, struct vgpu_alloc
         return CUDA_ERROR_OUT_OF_MEMORY;
     made->range.span.base = (uintptr_t)pages + guard;
     made->is_guarded = true;
-    CUresult result = made->is_copy_only ? vgpu_pinned_create_alias(made) : create_in_place(made);
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_pinned_create_twin(struct vgpu_session *session, struct vgpu_allocation *made)
+{
+    VGPU_CUDA_TRY(vgpu_pinned_reserve_anywhere(made));
+    CUresult result = CUDA_SUCCESS;
+    if (made->is_copy_only)
+        result = vgpu_pinned_map_alias(made);
+    else if (mprotect(pages_of(made), size_of(made), PROT_READ | PROT_WRITE) != 0)
+        result = CUDA_ERROR_OUT_OF_MEMORY;
+    if (result == CUDA_SUCCESS)
+        result = vgpu_pinned_register(made);
     if (result != CUDA_SUCCESS)
         vgpu_pinned_unmap(session, made);
     return result;
@@ -104,14 +153,21 @@ CUresult vgpu_pinned_reserve(struct vgpu_session *session, const struct vgpu_all
                : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
+static bool expose_part(const struct vgpu_allocation *twin, size_t start, size_t end)
+{
+    return start >= end ||
+           mremap((char *)(uintptr_t)twin->alias + start, 0, end - start,
+                  MREMAP_MAYMOVE | MREMAP_FIXED, (char *)pages_of(twin) + start) != MAP_FAILED;
+}
+
 /* Copies that are under way keep using the alias, so that stays registered. Dropping its page
  * tables loses nothing, and keeps the pages from counting twice as this process's RAM. */
 bool vgpu_pinned_expose(const struct vgpu_allocation *twin)
 {
-    void *alias = (void *)(uintptr_t)twin->alias;
-    return mremap(alias, 0, size_of(twin), MREMAP_MAYMOVE | MREMAP_FIXED, pages_of(twin)) !=
-               MAP_FAILED &&
-           madvise(alias, size_of(twin), MADV_DONTNEED) == 0;
+    size_t edge = twin->has_edges ? vgpu_whole_pages(1) : 0, size = size_of(twin);
+    return expose_part(twin, 0, edge) && expose_part(twin, edge, size - edge) &&
+           expose_part(twin, size - edge, size) &&
+           madvise((void *)(uintptr_t)twin->alias, size, MADV_DONTNEED) == 0;
 }
 
 CUresult vgpu_pinned_unregister(const struct vgpu_allocation *going)

@@ -14,10 +14,20 @@
 CUresult vgpu_pinned_create_shared(struct vgpu_session *session, struct vgpu_allocation *made);
 CUresult vgpu_pinned_create_twin(struct vgpu_session *session, struct vgpu_allocation *made);
 
-/* For a copy-only twin at a given address. The first reserves that, and needs the session's lock.
- * The second registers its pages, and may block. After either, `unmap` is due. */
+/* The steps for the other kinds. Each of the first two gives `made` its addresses with no access: those
+ * that it has, or any. After that, `unmap` is due. The next two give it pages: the shared ones at its own
+ * address, or else new ones at an alias. Those four need the session's lock, and `register` may block. */
 CUresult vgpu_pinned_reserve(struct vgpu_session *session, const struct vgpu_allocation *made);
-CUresult vgpu_pinned_create_alias(struct vgpu_allocation *made);
+CUresult vgpu_pinned_reserve_anywhere(struct vgpu_allocation *made);
+CUresult vgpu_pinned_map_shared(struct vgpu_session *session, struct vgpu_allocation *made);
+CUresult vgpu_pinned_map_alias(struct vgpu_allocation *made);
+CUresult vgpu_pinned_register(const struct vgpu_allocation *made);
+
+/* Registered bytes may share a page with others that have a twin in place. A kernel can then reach
+ * them by the program's address, so the two twins must have that page in common. Call this after
+ * `map_alias`, with the session's lock. */
+CUresult vgpu_pinned_join_neighbours(struct vgpu_session *session, struct vgpu_allocation *made,
+                                     struct vgpu_window original);
 
 /* Puts a copy-only twin's pages at its own address too, without registering them. */
 bool vgpu_pinned_expose(const struct vgpu_allocation *twin);

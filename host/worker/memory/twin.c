@@ -78,8 +78,7 @@ static CUresult track(struct vgpu_job *job, CUdeviceptr address, size_t size, bo
         return CUDA_ERROR_OUT_OF_MEMORY;
     twin->shadowed = (struct vgpu_window){address, size};
     twin->ticket = ticket;
-    twin->serial = ++job->session->memory->tracked_serial;
-    LIST_INSERT_HEAD(&job->session->memory->tracked, twin, tracked);
+    vgpu_memory_list_tracked(job->session, twin);
     return CUDA_SUCCESS;
 }
 
@@ -89,6 +88,7 @@ CUresult vgpu_serve_vgpuTwinTrack(struct vgpu_job *job, CUdeviceptr address, siz
     pthread_mutex_lock(&job->session->memory->twin_lock);
     CUresult result = track(job, address, size, fromZero, ticket);
     pthread_mutex_unlock(&job->session->memory->twin_lock);
+    vgpu_backlog_expect_flags(job->session);
     return result;
 }
 

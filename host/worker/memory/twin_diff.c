@@ -2,7 +2,7 @@
 #include "codec/cuda/diff.h"
 #include "codec/cuda/exchange.h"
 #include "host/worker/memory/address_map.h"
-#include "host/worker/memory/write_back_walk.h"
+#include "host/worker/memory/write_back_state.h"
 
 /* The list runs from the newest twin to the oldest. */
 static const struct vgpu_allocation *tracked_from(const struct vgpu_session *session,
@@ -56,7 +56,7 @@ static void search(struct vgpu_job *job, struct vgpu_walk *walk, enum twin_set s
         lone->base = twin->shadowed.base;
         size_t offset = vgpu_diff_find(&diff, vgpu_twin_bytes(twin, twin->shadowed.base),
                                        twin->shadow, &next, twin->shadowed.size, lone);
-        walk->has_found |= diff.size || lone->count;
+        walk->round.has_found |= diff.size || lone->count;
         /* A long search is split into steps too, so that other threads get the locks. */
         if (!diff.size && next == twin->shadowed.size)
             continue;
@@ -99,10 +99,10 @@ void vgpu_write_back_diffs(struct vgpu_job *job, struct vgpu_walk *walk)
     search(job, walk, SMALL, &lone);
     int64_t between = walk->is_unasked ? vgpu_now() : 0;
     size_t in_small = lone.count;
-    if (walk->has_found || !walk->skips_large)
-        search(job, walk, walk->is_unasked && !walk->has_found ? LARGE_PINNED : LARGE, &lone);
-    walk->small_cost = between - began;
-    walk->large_cost = walk->is_unasked ? vgpu_now() - between : 0;
+    if (walk->round.has_found || !walk->round.skips_large)
+        search(job, walk, walk->is_unasked && !walk->round.has_found ? LARGE_PINNED : LARGE, &lone);
+    walk->round.small_cost = between - began;
+    walk->round.large_cost = walk->is_unasked ? vgpu_now() - between : 0;
     if (!lone.count)
         return;
     lone.is_closed = true;

@@ -3,50 +3,11 @@
 #include <stdlib.h>
 
 #include "codec/base/clock.h"
-#include "codec/base/fair_lock.h"
 #include "codec/cuda/diff.h"
-#include "codec/cuda/exchange.h"
-#include "host/worker/core/completion.h"
 #include "host/worker/memory/address_map.h"
-#include "host/worker/memory/write_back_walk.h"
+#include "host/worker/memory/write_back_state.h"
 #include "proto/cuda.pb-c.h"
 #include "proto/worker_bodies.h"
-
-struct vgpu_write_back {
-    TAILQ_ENTRY(vgpu_write_back) link;
-    uint64_t serial, ticket;
-    CUdeviceptr address;
-    size_t pitch, width, height, extent;
-    uint64_t context, stream;
-    unsigned slot;          /* among every context's words, which no other has meanwhile */
-    _Atomic uint32_t *word; /* that its stream sets; null if it never will */
-    bool has_bytes;         /* its stream has got to it */
-    bool is_eager;
-    size_t row, done; /* how far sending has got */
-};
-
-struct vgpu_write_backs {
-    uint64_t horizon; /* any stream may have waited for those up to this serial; the session's lock
-                         guards it */
-    struct vgpu_poll_client client;
-
-    atomic_bool is_exchanging;
-    struct vgpu_poll_client exchange;
-    _Atomic int64_t last_news;    /* when the client or the device last changed something */
-    int64_t small_due, large_due; /* the poller's own */
-
-    /* A sender takes this before `twin_lock`, and never with the session's lock. */
-    struct vgpu_fair_lock send_lock;
-    unsigned lent_count;
-    unsigned char chunks[2][VGPU_CHUNK_BYTES]; /* one is filled while the other is lent */
-
-    /* `twin_lock` guards the rest. */
-    TAILQ_HEAD(, vgpu_write_back) list;
-    unsigned senders;
-    uint64_t serial; /* of the newest; to change it takes the session's lock too */
-    uint64_t sent_count;
-    uint64_t slots_in_use[VGPU_WRITE_BACK_MAX / 64];
-};
 
 struct vgpu_write_backs *vgpu_write_backs_create(void)
 {
@@ -54,6 +15,7 @@ struct vgpu_write_backs *vgpu_write_backs_create(void)
     if (write_backs) {
         vgpu_fair_lock_init(&write_backs->send_lock);
         TAILQ_INIT(&write_backs->list);
+        TAILQ_INIT(&write_backs->stopped);
     }
     return write_backs;
 }
@@ -71,8 +33,15 @@ void vgpu_write_backs_note(struct vgpu_job *job, enum vgpu_effect effect, CUresu
     bool joins = job->names_legacy_stream || effect == VGPU_EFFECT_JOIN ||
                  effect == VGPU_EFFECT_RECORD_CONTEXT || effect == VGPU_EFFECT_WAIT_EVENT ||
                  (event && effect == VGPU_EFFECT_WORK);
-    if (joins && write_backs->horizon < write_backs->serial)
+    /* A kernel in any stream may be polling for what this writes. */
+    bool announces = write_backs->download_streams && effect == VGPU_EFFECT_WORK &&
+                     !job->is_download &&
+                     (write_backs->download_streams == VGPU_SEVERAL_STREAMS ||
+                      write_backs->download_stream == job->stream);
+    if ((joins || announces) && write_backs->horizon < write_backs->serial) {
         write_backs->horizon = write_backs->serial;
+        write_backs->download_streams = VGPU_NO_STREAM;
+    }
 }
 
 /* After a fault it never is, and the program gets the driver's sticky error in place
@@ -122,6 +91,13 @@ void vgpu_write_back_piece(struct vgpu_job *job, const Vgpu__Cuda__VgpuWriteBack
     pthread_mutex_lock(&session->memory->twin_lock);
 }
 
+void vgpu_write_back_destroy(struct vgpu_write_backs *write_backs,
+                             struct vgpu_write_back *write_back)
+{
+    write_backs->slots_in_use[write_back->slot / 64] &= ~(UINT64_C(1) << write_back->slot % 64);
+    free(write_back);
+}
+
 /* Later work may be writing these bytes by now, and the twin may have come to be tracked. Its
  * shadow must then get the very bytes that the client gets. With no twin, only
  * the ticket returns. */
@@ -132,7 +108,7 @@ static void advance(struct vgpu_job *job, struct vgpu_write_back *write_back)
     piece.ticket = write_back->ticket;
     piece.offset = write_back->row * write_back->pitch + write_back->done;
     const struct vgpu_allocation *twin =
-        write_back->has_bytes
+        write_back->has_bytes && write_back->extent
             ? vgpu_memory_find_twin(session, write_back->address, write_back->extent)
             : NULL;
     size_t size = twin && !twin->is_dying
@@ -154,9 +130,11 @@ static void advance(struct vgpu_job *job, struct vgpu_write_back *write_back)
         TAILQ_REMOVE(&session->write_backs->list, write_back, link);
         session->write_backs->sent_count++;
         vgpu_words_count(session->completion, -1);
-        session->write_backs->slots_in_use[write_back->slot / 64] &=
-            ~(UINT64_C(1) << write_back->slot % 64);
-        free(write_back);
+        piece.is_held = write_back->is_held;
+        if (piece.is_held)
+            TAILQ_INSERT_TAIL(&session->write_backs->stopped, write_back, link);
+        else
+            vgpu_write_back_destroy(session->write_backs, write_back);
     }
     /* Elsewhere a second chunk would only crowd the cache. */
     bool lends = size == VGPU_CHUNK_BYTES && vgpu_channel_lends(&session->channel);
@@ -177,9 +155,8 @@ void vgpu_write_back_finished_downloads(struct vgpu_job *job, struct vgpu_walk *
     send_downloads(job, walk);
 }
 
-/* False if there is nothing to send, or being sent. Downloads that are queued from now on can't
- * be what this reply proves complete. */
-static bool begin(struct vgpu_session *session, struct vgpu_walk *walk)
+/* Downloads that are queued from now on can't be what this reply proves complete. */
+bool vgpu_write_back_begin(struct vgpu_session *session, struct vgpu_walk *walk)
 {
     pthread_mutex_lock(&session->memory->twin_lock);
     bool has_any = !TAILQ_EMPTY(&session->write_backs->list) ||
@@ -190,8 +167,7 @@ static bool begin(struct vgpu_session *session, struct vgpu_walk *walk)
     return has_any;
 }
 
-/* After `begin`, without the session's lock. */
-static void write_back(struct vgpu_job *job, struct vgpu_walk *walk, bool with_diff)
+void vgpu_write_back_send(struct vgpu_job *job, struct vgpu_walk *walk, bool with_diff)
 {
     struct vgpu_session *session = job->session;
     vgpu_fair_lock(&session->write_backs->send_lock);
@@ -202,7 +178,7 @@ static void write_back(struct vgpu_job *job, struct vgpu_walk *walk, bool with_d
     if (with_diff && !LIST_EMPTY(&session->memory->tracked))
         vgpu_write_back_diffs(job, walk);
     bool must_flush =
-        walk->is_unasked && (walk->has_found || session->write_backs->sent_count != sent_before);
+        walk->is_unasked && (walk->round.has_found || session->write_backs->sent_count != sent_before);
     session->write_backs->senders--;
     pthread_mutex_unlock(&session->memory->twin_lock);
     /* Only this side's calls move a loan on, and this thread may be about to sleep. */
@@ -216,10 +192,10 @@ static void write_back(struct vgpu_job *job, struct vgpu_walk *walk, bool with_d
 static void write_back_away(struct vgpu_job *job, uint64_t stream)
 {
     struct vgpu_walk walk = {.stream = stream, .horizon = job->session->write_backs->horizon};
-    if (!begin(job->session, &walk))
+    if (!vgpu_write_back_begin(job->session, &walk))
         return;
     vgpu_job_leave(job);
-    write_back(job, &walk, true);
+    vgpu_write_back_send(job, &walk, !(job->frame->flags & VGPU_FRAME_TWINS_IDLE));
     vgpu_job_return(job);
 }
 
@@ -238,8 +214,8 @@ void vgpu_write_back_all(struct vgpu_job *job)
 void vgpu_write_back_all_unlocked(struct vgpu_job *job)
 {
     struct vgpu_walk walk = {0};
-    if (begin(job->session, &walk))
-        write_back(job, &walk, true);
+    if (vgpu_write_back_begin(job->session, &walk))
+        vgpu_write_back_send(job, &walk, true);
 }
 
 /* Whether destroying the context now could lose anything. */
@@ -273,8 +249,12 @@ void vgpu_write_backs_forget_context(struct vgpu_session *session, uint64_t cont
     TAILQ_FOREACH (write_back, &session->write_backs->list, link) {
         if (write_back->context == context && write_back->word) {
             write_back->has_bytes = *write_back->word;
-            write_back->word = NULL;
+            write_back->word = write_back->gate = NULL;
         }
+    }
+    TAILQ_FOREACH (write_back, &session->write_backs->stopped, link) {
+        if (write_back->context == context)
+            write_back->gate = NULL;
     }
     pthread_mutex_unlock(&session->memory->twin_lock);
 }
@@ -294,8 +274,8 @@ static enum vgpu_poll_result send_completed(struct vgpu_job *job)
 {
     uint64_t before, after;
     struct vgpu_walk walk = {.is_unasked = true};
-    if (has_eager(job->session, &before) && begin(job->session, &walk))
-        write_back(job, &walk, false);
+    if (has_eager(job->session, &before) && vgpu_write_back_begin(job->session, &walk))
+        vgpu_write_back_send(job, &walk, false);
     if (!has_eager(job->session, &after))
         return VGPU_POLL_IDLE;
     return after != before ? VGPU_POLL_PROGRESS : VGPU_POLL_WAITING;
@@ -310,58 +290,13 @@ static const struct vgpu_poll_policy EAGER_POLICY = {
     .divisor = 1,
 };
 
-static enum vgpu_poll_result exchange(struct vgpu_job *job)
+bool vgpu_write_backs_poll(struct vgpu_session *session)
 {
-    struct vgpu_write_backs *write_backs = job->session->write_backs;
-    if (!write_backs->is_exchanging)
-        return VGPU_POLL_IDLE;
-    int64_t now = vgpu_now();
-    struct vgpu_walk walk = {.is_unasked = true, .skips_large = now < write_backs->large_due};
-    if (!begin(job->session, &walk))
-        return VGPU_POLL_WAITING;
-    bool with_diff = now >= write_backs->small_due;
-    write_back(job, &walk, with_diff);
-    now = vgpu_now();
-    if (walk.has_found)
-        write_backs->last_news = now;
-    /* The poller's own pause gives the rest of the back-off. */
-    if (with_diff)
-        write_backs->small_due = now + (walk.has_found ? walk.large_cost : 0) +
-                                 vgpu_exchange_pause(walk.small_cost, 0) - VGPU_EXCHANGE_SHORTEST;
-    if (with_diff && (walk.has_found || !walk.skips_large))
-        write_backs->large_due =
-            now + vgpu_exchange_pause(walk.large_cost, now - write_backs->last_news);
-    return walk.has_found ? VGPU_POLL_PROGRESS : VGPU_POLL_WAITING;
-}
-
-static const struct vgpu_poll_policy EXCHANGE_POLICY = {
-    .name = "an exchange of host memory",
-    .thread = VGPU_POLL_WRITE_BACKS,
-    .poll = exchange,
-    .shortest = VGPU_EXCHANGE_SHORTEST,
-    .longest = VGPU_EXCHANGE_LONGEST,
-    .divisor = VGPU_EXCHANGE_DIVISOR,
-};
-
-void vgpu_write_backs_expect_answer(struct vgpu_session *session)
-{
-    if (!session->write_backs->is_exchanging)
-        return;
-    session->write_backs->last_news = vgpu_now();
-    vgpu_poll_schedule(&session->write_backs->exchange);
-}
-
-CUresult vgpu_serve_vgpuTwinExchange(struct vgpu_job *job, int isOn)
-{
-    struct vgpu_write_backs *write_backs = job->session->write_backs;
-    if (isOn && vgpu_poll_add(job->session->completion, &write_backs->exchange, &EXCHANGE_POLICY) !=
-                    VGPU_OK)
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    write_backs->is_exchanging = isOn;
-    write_backs->last_news = vgpu_now();
-    if (isOn)
-        vgpu_poll_wake(&write_backs->exchange);
-    return CUDA_SUCCESS;
+    struct vgpu_poll_client *client = &session->write_backs->client;
+    bool is_polled = vgpu_poll_add(session->completion, client, &EAGER_POLICY) == VGPU_OK;
+    if (is_polled)
+        vgpu_poll_wake(client);
+    return is_polled;
 }
 
 static bool take_slot(struct vgpu_session *session, unsigned *slot)
@@ -382,11 +317,6 @@ static bool take_slot(struct vgpu_session *session, unsigned *slot)
 
 static CUresult watch(struct vgpu_job *job, struct vgpu_write_back *write_back, CUstream stream)
 {
-    uint64_t extent;
-    if (!vgpu_rows_extent(write_back->pitch, write_back->width, write_back->height, &extent) ||
-        (write_back->height > 1 && write_back->pitch < write_back->width) || !extent)
-        return CUDA_ERROR_INVALID_VALUE;
-    write_back->extent = extent;
     struct vgpu_context *context;
     VGPU_CUDA_TRY(vgpu_context_enter(job, write_back->context, &context));
     struct vgpu_context_pages *pages = context->pages;
@@ -399,36 +329,56 @@ static CUresult watch(struct vgpu_job *job, struct vgpu_write_back *write_back, 
     return CUDA_SUCCESS;
 }
 
-CUresult vgpu_serve_vgpuTwinWriteBack(struct vgpu_job *job, CUdeviceptr address, size_t pitch,
-                                      size_t width, size_t height, CUstream stream, uint64_t ticket,
-                                      int eagerly)
+CUresult vgpu_write_back_add(struct vgpu_job *job, struct vgpu_write_back made, CUstream stream,
+                             struct vgpu_write_back **out)
 {
     struct vgpu_session *session = job->session;
     struct vgpu_write_back *write_back = malloc(sizeof *write_back);
-    if (!write_back)
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    *write_back = (struct vgpu_write_back){.ticket = ticket,
-                                           .address = address,
-                                           .pitch = pitch,
-                                           .width = width,
-                                           .height = height,
-                                           .context = job->stream_context,
-                                           .stream = job->stream};
-    if (!take_slot(session, &write_back->slot)) {
+    made.context = job->stream_context;
+    made.stream = job->stream;
+    *out = NULL;
+    if (!write_back || !take_slot(session, &made.slot)) {
         free(write_back);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
+    *write_back = made;
     CUresult result = watch(job, write_back, stream);
     pthread_mutex_lock(&session->memory->twin_lock);
     /* Listed even if it can't be watched, so that the stub gets its ticket back. */
     TAILQ_INSERT_TAIL(&session->write_backs->list, write_back, link);
     write_back->serial = ++session->write_backs->serial;
     vgpu_words_count(session->completion, 1);
-    write_back->is_eager = eagerly;
-    pthread_mutex_unlock(&session->memory->twin_lock);
-    /* Polling only saves time, so the download can do without a thread that fails to start. */
-    struct vgpu_poll_client *client = &session->write_backs->client;
-    if (eagerly && vgpu_poll_add(session->completion, client, &EAGER_POLICY) == VGPU_OK)
-        vgpu_poll_wake(client);
+    *out = write_back;
     return result;
+}
+
+CUresult vgpu_serve_vgpuTwinWriteBack(struct vgpu_job *job, CUdeviceptr address, size_t pitch,
+                                      size_t width, size_t height, CUstream stream, uint64_t ticket,
+                                      int eagerly)
+{
+    struct vgpu_write_backs *write_backs = job->session->write_backs;
+    uint64_t extent;
+    bool is_valid =
+        vgpu_rows_extent(pitch, width, height, &extent) && (height < 2 || pitch >= width) && extent;
+    struct vgpu_write_back made = {.ticket = ticket,
+                                   .address = address,
+                                   .pitch = pitch,
+                                   .width = width,
+                                   .height = height,
+                                   .extent = is_valid ? extent : 0,
+                                   .is_eager = eagerly},
+                           *listed;
+    CUresult result = vgpu_write_back_add(job, made, stream, &listed);
+    if (!listed)
+        return result;
+    pthread_mutex_unlock(&job->session->memory->twin_lock);
+    job->is_download = true;
+    if (!write_backs->download_streams)
+        write_backs->download_streams = VGPU_ONE_STREAM;
+    else if (write_backs->download_stream != job->stream)
+        write_backs->download_streams = VGPU_SEVERAL_STREAMS;
+    write_backs->download_stream = job->stream;
+    if (eagerly)
+        vgpu_write_backs_poll(job->session);
+    return is_valid ? result : CUDA_ERROR_INVALID_VALUE;
 }

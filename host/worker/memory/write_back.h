@@ -3,7 +3,7 @@
  * (core/completion.h), so sending calls no driver.
  *
  * A reply about one stream waits only for the downloads that this stream may have waited for: its
- * own, and those queued before the last call that could make one stream wait for another. So one
+ * own, and those queued before the last call that could let one stream learn of another's. So one
  * thread's large download does not hold up another thread, unless that one's reply brings what may
  * be a flag. Threads that need the same download take
  * turns to send its pieces.

@@ -49,7 +49,7 @@ CUresult vgpu_cuMemFree(struct vgpu_call *call, CUdeviceptr dptr)
         call->host = vgpu_host_of(place.context);
     if (place.kind == VGPU_MANAGED && place.span.base == dptr && place.takes_remote_twins)
         vgpu_remote_twins_drop(call, &place);
-    vgpu_exchange_flush(call);
+    vgpu_exchange_flush(call, place.twin);
     if (place.kind == VGPU_MANAGED && place.span.base == dptr && !place.owner)
         vgpu_twin_retire(place.twin);
     else if (place.twin)

@@ -111,13 +111,14 @@ static CUresult upload(struct vgpu_call *call, const struct vgpu_operand *target
     bool synchronizes = size > VGPU_CHUNK_BYTES || (call->flags & VGPU_CALL_BLOCKING);
     bool staged =
         !synchronizes && target->place.kind != VGPU_UNSEEN && reserve_staging(call, stream, size);
-    VGPU_CUDA_TRY(vgpu_operands_before(call, target, NULL));
+    VGPU_CUDA_TRY(vgpu_operands_before(call, target, NULL, stream));
     struct vgpu_send send = first_chunk(bytes, size);
     send.must_wait = !staged;
     send.drains = synchronizes;
-    VGPU_CUDA_TRY(vgpu_post_vgpuUpload(call, address, size, stream, synchronizes, staged, send));
-    VGPU_CUDA_TRY(upload_rest(call, address, bytes, size, stream));
-    return vgpu_operands_after(call, target, NULL, stream, CUDA_SUCCESS);
+    CUresult result = vgpu_post_vgpuUpload(call, address, size, stream, synchronizes, staged, send);
+    if (result == CUDA_SUCCESS)
+        result = upload_rest(call, address, bytes, size, stream);
+    return vgpu_operands_after(call, target, NULL, stream, result);
 }
 
 enum typed_sides {
@@ -145,7 +146,8 @@ static bool moves_directly(const struct vgpu_call *call, const struct vgpu_opera
 static CUresult download(struct vgpu_call *call, const struct vgpu_operand *target,
                          const struct vgpu_operand *source, CUstream stream)
 {
-    VGPU_CUDA_TRY(vgpu_operands_before(call, target, source));
+    struct vgpu_operand bare = {.place.kind = VGPU_PAGEABLE}; /* any twin of it has no part */
+    VGPU_CUDA_TRY(vgpu_operands_before(call, &bare, source, stream));
     struct vgpu_send send = {
         .sink = target->bytes, .sink_size = source->rows.width, .drains = true};
     return vgpu_wait_vgpuDownload(call, source->rows.address, source->rows.width, stream, send);
@@ -154,7 +156,7 @@ static CUresult download(struct vgpu_call *call, const struct vgpu_operand *targ
 static CUresult copy_on_host(struct vgpu_call *call, const struct vgpu_operand *target,
                              const struct vgpu_operand *source, CUstream stream)
 {
-    VGPU_CUDA_TRY(vgpu_operands_before(call, target, source));
+    VGPU_CUDA_TRY(vgpu_operands_before(call, target, source, stream));
     struct vgpu_send send = {.must_wait = vgpu_operands_are_unseen(target, source)};
     CUresult result = vgpu_post_cuMemcpyAsync(call, target->rows.address, source->rows.address,
                                               source->rows.width, stream, send);
@@ -279,7 +281,7 @@ CUresult vgpu_cuMemcpyPeerAsync(struct vgpu_call *call, CUdeviceptr dstDevice, C
             return CUDA_ERROR_INVALID_CONTEXT;
         return ByteCount ? copy_among_hosts(call, target, source, hStream) : CUDA_SUCCESS;
     }
-    VGPU_CUDA_TRY(vgpu_operands_before(call, &target, &source));
+    VGPU_CUDA_TRY(vgpu_operands_before(call, &target, &source, hStream));
     struct vgpu_send send = {.must_wait = vgpu_operands_are_unseen(&target, &source)};
     CUresult result = vgpu_post_cuMemcpyPeerAsync(call, dstDevice, dstContext, srcDevice,
                                                   srcContext, ByteCount, hStream, send);

@@ -10,6 +10,7 @@
 #include "stub/cuda/core/storage.h"
 #include "stub/cuda/memory/deferred_free.h"
 #include "stub/cuda/memory/graph_twin.h"
+#include "stub/cuda/memory/late_read.h"
 #include "stub/cuda/memory/twin_exchange.h"
 #include "stub/cuda/multihost/library_replica.h"
 #include "stub/cuda/multihost/remote_twin.h"
@@ -87,6 +88,7 @@ const struct vgpu_hooks vgpu_hooks = {
     .release_held = vgpu_exchange_release,
     .note_twin_work = vgpu_exchange_note_work,
     .explain_illegal_address = vgpu_twins_explain_illegal_address,
+    .hold_late_reads = vgpu_late_reads_before_work,
     .replicate = vgpu_replica_here,
     .create_remote_twin = vgpu_remote_twin_create,
     .map_remote_twins = vgpu_remote_twins_map_all,

@@ -103,7 +103,7 @@ static CUresult copy_on_one_host(struct vgpu_call *call, vgpuMemcpy3d copy3d,
     }
     copy3d.target.address += vgpu_operand_shift(&target);
     copy3d.source.address += vgpu_operand_shift(&source);
-    VGPU_CUDA_TRY(vgpu_operands_before(call, &target, &source));
+    VGPU_CUDA_TRY(vgpu_operands_before(call, &target, &source, stream));
     struct vgpu_send send = {.must_wait = vgpu_operands_are_unseen(&target, &source) ||
                                           !is_plainly_valid(&copy3d, &copy3d.target) ||
                                           !is_plainly_valid(&copy3d, &copy3d.source)};

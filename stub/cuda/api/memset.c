@@ -38,7 +38,7 @@ static CUresult set_on_one_host(struct vgpu_call *call, const struct set *set,
 {
     if (vgpu_stream_is_capturing(call, stream))
         VGPU_CUDA_TRY(vgpu_operand_keep(call, target));
-    VGPU_CUDA_TRY(vgpu_operands_before(call, target, NULL));
+    VGPU_CUDA_TRY(vgpu_operands_before(call, target, NULL, stream));
     bool is_misaligned =
         set->rows.address % set->element_size || set->rows.pitch % set->element_size;
     struct vgpu_send send = {.must_wait = is_misaligned || vgpu_operands_are_unseen(target, NULL)};

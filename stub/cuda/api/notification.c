@@ -29,8 +29,7 @@ static vgpu_status take_data(struct vgpu_session *session, struct vgpu_lane *lan
 static vgpu_status take_write_back(struct vgpu_session *session,
                                    const Vgpu__Cuda__VgpuWriteBackRequest *piece, size_t size)
 {
-    struct vgpu_write_back write_back = {piece->ticket, piece->offset, size,
-                                         piece->masked, piece->last,   piece->replaced};
+    struct vgpu_write_back write_back = {piece->ticket, piece->offset, size, piece->masked, piece->last, piece->is_held, piece->replaced};
     struct vgpu_host *host = VGPU_OWNER(session, struct vgpu_host, session);
     return vgpu_twins_receive(host, &write_back);
 }

@@ -29,8 +29,7 @@ CUresult vgpu_cuMemFreeHost(struct vgpu_call *call, void *p)
     return p ? CUDA_ERROR_INVALID_VALUE : vgpu_wait_cuMemFreeHost(call, NULL);
 }
 
-CUresult vgpu_cuMemHostRegister(struct vgpu_call *call, void *p, size_t bytesize,
-                                unsigned int Flags)
+static CUresult register_memory(struct vgpu_call *call, void *p, size_t bytesize, unsigned int Flags)
 {
     const unsigned known = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP |
                            CU_MEMHOSTREGISTER_READ_ONLY | CU_MEMHOSTREGISTER_IOMEMORY;
@@ -49,11 +48,20 @@ CUresult vgpu_cuMemHostRegister(struct vgpu_call *call, void *p, size_t bytesize
                  "cuMemHostRegister: a device on the host can't reach this machine's I/O memory");
         return CUDA_ERROR_NOT_SUPPORTED;
     }
-    return vgpu_pinned_allocate(
-        call,
-        &(struct vgpu_place){
-            VGPU_BACKING, {0, bytesize}, span.base, .flags = Flags & CU_MEMHOSTREGISTER_PORTABLE},
-        0);
+    return vgpu_pinned_register(
+        call, &(struct vgpu_place){
+                  VGPU_BACKING, {0, bytesize}, span.base, .flags = Flags & CU_MEMHOSTREGISTER_PORTABLE});
+}
+
+CUresult vgpu_cuMemHostRegister(struct vgpu_call *call, void *p, size_t bytesize,
+                                unsigned int Flags)
+{
+    static pthread_mutex_t registering = PTHREAD_MUTEX_INITIALIZER;
+    vgpu_call_disable_cancelling(call);
+    pthread_mutex_lock(&registering);
+    CUresult result = register_memory(call, p, bytesize, Flags);
+    pthread_mutex_unlock(&registering);
+    return result;
 }
 
 CUresult vgpu_cuMemHostUnregister(struct vgpu_call *call, void *p)

@@ -93,7 +93,7 @@ static CUresult get(struct vgpu_call *call, const struct vgpu_place *place, void
     uint64_t value[2] = {0};
     bool has_value = place->kind != VGPU_PAGEABLE;
     if (attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER) {
-        has_value = place->kind == VGPU_PINNED || place->twin;
+        has_value = place->kind == VGPU_PINNED || place->is_shared || place->twin;
         if (has_value)
             value[0] = place->kind == VGPU_BACKING ? vgpu_place_alias(place, address) : address;
     } else if (!has_value) {
@@ -125,7 +125,7 @@ CUresult vgpu_cuPointerGetAttributes(struct vgpu_call *call, unsigned int numAtt
     return CUDA_SUCCESS;
 }
 
-/* The host has whole pages of what the program can touch, and registered memory at another address.
+/* The host has whole pages of what the program can touch, and may have registered memory at another address.
  */
 CUresult vgpu_cuMemGetAddressRange(struct vgpu_call *call, CUdeviceptr *pbase, size_t *psize,
                                    CUdeviceptr dptr)

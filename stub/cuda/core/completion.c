@@ -1,5 +1,7 @@
 #include "stub/cuda/core/completion.h"
 
+#include "codec/wire/frame.h"
+
 static uint64_t get(const _Atomic uint64_t *serial)
 {
     return atomic_load_explicit(serial, memory_order_acquire);
@@ -43,6 +45,34 @@ void vgpu_completion_prepare(struct vgpu_step *step)
         step->asked = &step->context->all;
 }
 
+static bool has_kernels(const struct vgpu_completion *context)
+{
+    return get(&context->kernel_work) > get(&context->all.proven);
+}
+
+static void note_twin_work(const struct vgpu_step *step)
+{
+    struct vgpu_completion *context = step->context;
+    if (!get(&context->twin_work))
+        step->twin_work->contexts++;
+    set(&context->twin_work, step->serial);
+    if (!step->is_kernel)
+        return;
+    bool is_alone = !has_kernels(context) || get(&context->kernel_stream) == step->stream_key;
+    set(&context->kernel_stream, is_alone ? step->stream_key : 0);
+    set(&context->kernel_work, step->serial);
+}
+
+static void note_idle_twins(const struct vgpu_step *step)
+{
+    struct vgpu_completion *context = step->context;
+    if (get(&context->twin_work) && get(&context->twin_work) <= get(&context->all.proven)) {
+        set(&context->twin_work, 0);
+        if (!--step->twin_work->contexts)
+            step->twin_work->idle_count++;
+    }
+}
+
 static void note_work(const struct vgpu_step *step)
 {
     struct vgpu_completion *context = step->context;
@@ -74,6 +104,12 @@ bool vgpu_completion_queued(void *argument)
         set(&context->errors.work, step->serial);
     if (step->works)
         note_work(step);
+    note_idle_twins(step);
+    bool may_change_twins = step->is_kernel || step->uses_twins;
+    if (may_change_twins && step->works)
+        note_twin_work(step);
+    if (!may_change_twins && step->frame_flags && !step->twin_work->contexts)
+        *step->frame_flags |= VGPU_FRAME_TWINS_IDLE;
     if (step->effect == VGPU_EFFECT_RECORD && step->event) {
         set(&step->event->track.work, step->serial);
         set(&step->event->stream, step->stream_key);
@@ -142,6 +178,28 @@ bool vgpu_completion_is_known(const struct vgpu_step *step, vgpu_track_finder *f
 bool vgpu_completion_context_is_idle(const struct vgpu_step *step)
 {
     return step->context && step->stream && is_proven(&step->context->all);
+}
+
+static bool others_are_busy(const struct vgpu_step *step)
+{
+    return step->twin_work->contexts > (get(&step->context->twin_work) != 0);
+}
+
+bool vgpu_completion_may_follow_kernel(const struct vgpu_step *step)
+{
+    return (!step->stream || !stream_is_idle(step)) &&
+           (has_kernels(step->context) || others_are_busy(step));
+}
+
+uint64_t vgpu_completion_kernel_stream(const struct vgpu_step *step)
+{
+    return step->context && !others_are_busy(step) ? get(&step->context->kernel_stream) : 0;
+}
+
+bool vgpu_completion_may_release_kernel(const struct vgpu_step *step)
+{
+    return others_are_busy(step) ||
+           (has_kernels(step->context) && get(&step->context->kernel_stream) != step->stream_key);
 }
 
 bool vgpu_completion_is_outstanding(const struct vgpu_completion *context, uint64_t *proven)

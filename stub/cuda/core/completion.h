@@ -30,6 +30,15 @@ struct vgpu_completion {
     struct vgpu_track queries;
     /* The stream with the latest work, and the latest work of any other. Under the queue's lock. */
     uint64_t last_stream, other_work;
+    /* The latest kernel or graph, and the stream of all that are unproven, or zero for several. */
+    _Atomic uint64_t kernel_work, kernel_stream;
+    _Atomic uint64_t twin_work; /* the latest that may change a twin; zero once seen to be proven */
+};
+
+/* A host's. */
+struct vgpu_twin_work {
+    atomic_uint contexts;   /* that have `twin_work` */
+    atomic_uint idle_count; /* how often that has fallen to zero */
 };
 
 /* An event's. */
@@ -41,8 +50,10 @@ struct vgpu_recording {
 
 /* What one message does, from its packing until its reply. */
 struct vgpu_step {
-    /* The caller's. Any of the pointers but the first may be null. */
-    uint64_t *last_serial; /* the host's */
+    /* The caller's. Any of the pointers but the first two may be null. */
+    uint64_t *last_serial;      /* the host's */
+    struct vgpu_twin_work *twin_work;
+    uint16_t *frame_flags;      /* may get VGPU_FRAME_TWINS_IDLE */
     enum vgpu_effect effect;
     struct vgpu_completion *context;
     struct vgpu_track *stream;
@@ -50,6 +61,7 @@ struct vgpu_step {
     uint64_t stream_key; /* zero if it names no stream */
     bool is_blocking, is_legacy;
     bool is_posted, may_fail, drains; /* as in vgpu_send */
+    bool is_kernel, uses_twins;       /* as in vgpu_call */
 
     bool works;
     bool is_withdrawn;        /* it needed an idle context, and another thread queued work first */
@@ -69,6 +81,14 @@ typedef const struct vgpu_track *vgpu_track_finder(uint64_t stream_key);
 bool vgpu_completion_is_known(const struct vgpu_step *step, vgpu_track_finder *find);
 
 bool vgpu_completion_context_is_idle(const struct vgpu_step *step);
+
+/* A kernel may be waiting for a word to change. These say whether the step's stream may be waiting
+ * for such a kernel, and whether its work may run beside one, and so release it. */
+bool vgpu_completion_may_follow_kernel(const struct vgpu_step *step);
+bool vgpu_completion_may_release_kernel(const struct vgpu_step *step);
+
+/* The one stream that has unproven kernels, as seen from the step's context, or zero. */
+uint64_t vgpu_completion_kernel_stream(const struct vgpu_step *step);
 
 /* Whether a context has work that is not known to be complete. `*proven` grows with what is. */
 bool vgpu_completion_is_outstanding(const struct vgpu_completion *context, uint64_t *proven);

@@ -132,6 +132,14 @@ static CUresult exchange(struct vgpu_call *call, struct vgpu_outgoing *frame,
     return result == CUDA_SUCCESS ? result : vgpu_context_note_error(call, result);
 }
 
+static CUresult hold_late_reads(struct vgpu_call *call, const struct vgpu_step *step)
+{
+    bool may_release = call->host->late_reads && step->works && !call->is_download &&
+                       (step->effect == VGPU_EFFECT_WORK || step->effect == VGPU_EFFECT_JOIN ||
+                        step->effect == VGPU_EFFECT_OPEN_WAIT);
+    return may_release ? vgpu_hooks.hold_late_reads(call, step->stream_key) : CUDA_SUCCESS;
+}
+
 CUresult vgpu_message_wait(struct vgpu_call *call, uint16_t method, const ProtobufCMessage *request,
                            const ProtobufCMessageDescriptor *type, const ProtobufCMessage **reply)
 {
@@ -141,6 +149,10 @@ CUresult vgpu_message_wait(struct vgpu_call *call, uint16_t method, const Protob
     VGPU_CUDA_TRY(make_frame(call, method, request, &step, &frame));
     if (vgpu_step_is_answered(call, &step))
         return CUDA_SUCCESS;
+    VGPU_CUDA_TRY(hold_late_reads(call, &step));
+    /* With several hosts, a transfer may write a twin in no stream that this host knows. */
+    if (vgpu_step_can_tell(call, &step) && !vgpu_has_several_hosts())
+        step.frame_flags = &frame.flags;
     CUresult result = exchange(call, &frame, type, reply);
     if (result == CUDA_SUCCESS && (step.asked || call->message.send.sink) &&
         call->host->has_conflict)
@@ -164,7 +176,7 @@ static bool may_post(struct vgpu_call *call)
 static bool could_overfill_backlog(struct vgpu_call *call)
 {
     const struct vgpu_host *host = vgpu_call_host(call);
-    return host->pending_callbacks && !call->thread->in_callback &&
+    return (host->pending_callbacks || host->late_reads) && !call->thread->in_callback &&
            host->session.channel.bytes_sent > host->bytes_passed + VGPU_BACKLOG_WINDOW;
 }
 
@@ -221,6 +233,7 @@ CUresult vgpu_message_post(struct vgpu_call *call, uint16_t method, const Protob
     VGPU_CUDA_TRY(make_frame(call, method, request, &step, &frame));
     if (step.effect == VGPU_EFFECT_RECORD || step.effect == VGPU_EFFECT_DESTROY)
         VGPU_CUDA_TRY(send_deferred_frees(call));
+    VGPU_CUDA_TRY(hold_late_reads(call, &step));
     VGPU_CUDA_TRY(enter_lane(call, &lane));
     size_t held = held_bytes(call->host);
     if (held && (held > HELD_BYTES_MAX || frame.bulk_size > HELD_BULK_MAX))

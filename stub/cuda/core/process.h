@@ -7,6 +7,7 @@
 #include "proto/session.h"
 #include "stub/client/session.h"
 #include "stub/cuda/core/cache.h"
+#include "stub/cuda/core/completion.h"
 
 struct vgpu_host {
     struct vgpu_session session;
@@ -17,6 +18,7 @@ struct vgpu_host {
 
     uint64_t serial;               /* of the latest message; the queue's lock guards it */
     _Atomic uint64_t bytes_passed; /* of those sent, so many are known not to be in its backlog */
+    struct vgpu_twin_work twin_work;
     _Atomic uint64_t last_created; /* a context */
 
     /* What decides whether a call can be posted, or answered here. */
@@ -25,6 +27,7 @@ struct vgpu_host {
     atomic_uint open_captures;
     atomic_uint pending_callbacks; /* that a stream will stop at */
     atomic_uint writing_callbacks; /* those of them that may write host memory */
+    atomic_uint late_reads;        /* see memory/late_read.h */
     atomic_uint deferred_free_count;
     atomic_uint log_line_count;   /* of the driver's log, that have yet to reach the program */
     atomic_bool has_graph_memory; /* some graph has had a node that allocates */

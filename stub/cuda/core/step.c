@@ -40,7 +40,11 @@ static struct vgpu_completion *find_context(uint64_t id)
 void vgpu_step_init(struct vgpu_call *call, bool is_posted, struct vgpu_step *step)
 {
     const struct vgpu_message *message = &call->message;
-    *step = (struct vgpu_step){.last_serial = &vgpu_call_host(call)->serial,
+    struct vgpu_host *host = vgpu_call_host(call);
+    *step = (struct vgpu_step){.last_serial = &host->serial,
+                               .twin_work = &host->twin_work,
+                               .is_kernel = call->is_kernel,
+                               .uses_twins = call->uses_twins,
                                .effect = message->effect,
                                .event = message->event ? &message->event->event.recording : NULL,
                                .is_posted = is_posted,
@@ -59,7 +63,8 @@ void vgpu_step_init(struct vgpu_call *call, bool is_posted, struct vgpu_step *st
 
 void vgpu_step_init_for_stream(struct vgpu_call *call, CUstream stream, struct vgpu_step *step)
 {
-    *step = (struct vgpu_step){.last_serial = &vgpu_call_host(call)->serial};
+    struct vgpu_host *host = vgpu_call_host(call);
+    *step = (struct vgpu_step){.last_serial = &host->serial, .twin_work = &host->twin_work};
     step->context = find_context(find_stream(call, vgpu_stream_id(call, stream), step));
     vgpu_completion_prepare(step);
 }

@@ -9,7 +9,9 @@
 #include "proto/stub_callers.h"
 #include "stub/cuda/core/object.h"
 #include "stub/cuda/core/route.h"
+#include "stub/cuda/memory/late_read.h"
 #include "stub/cuda/memory/reservation.h"
+#include "stub/cuda/memory/shared_pages.h"
 #include "stub/cuda/memory/twin_exchange.h"
 #include "stub/cuda/memory/twin_state.h"
 
@@ -39,6 +41,11 @@ static struct allocation *find_backing(struct vgpu_window span)
     return original ? VGPU_OWNER(original, struct allocation, original) : NULL;
 }
 
+static bool is_in_place(const struct vgpu_place *place)
+{
+    return place->kind == VGPU_BACKING && place->alias == place->span.base && !place->is_graph_twin;
+}
+
 struct vgpu_place vgpu_memory_locate(CUdeviceptr address, bool on_device)
 {
     pthread_mutex_lock(&vgpu_memory_lock);
@@ -46,6 +53,8 @@ struct vgpu_place vgpu_memory_locate(CUdeviceptr address, bool on_device)
     struct vgpu_place place = allocation ? allocation->place : (struct vgpu_place){0};
     const struct allocation *backing =
         allocation ? NULL : find_backing((struct vgpu_window){address, 1});
+    if (allocation && is_in_place(&place))
+        backing = allocation;
     if (backing) {
         place = backing->place;
         place.kind = VGPU_REGISTERED;
@@ -101,6 +110,27 @@ struct vgpu_twin *vgpu_memory_find_twin(CUdeviceptr address, const struct vgpu_h
         twin = NULL;
     pthread_mutex_unlock(&vgpu_memory_lock);
     return twin;
+}
+
+struct vgpu_twin *vgpu_memory_find_neighbour(const struct vgpu_twin *twin, bool is_mapped)
+{
+    uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE), start = (uintptr_t)twin->memory,
+             end = start + twin->span.size;
+    if (twin->kind != VGPU_TWIN_REGISTERED || (start | end) % page == 0)
+        return NULL;
+    struct vgpu_twin *found = NULL;
+    pthread_mutex_lock(&vgpu_memory_lock);
+    for (struct vgpu_range *range = LIST_FIRST(&known.registered.all); range && !found;
+         range = LIST_NEXT(range, link)) {
+        const struct vgpu_place *place = &VGPU_OWNER(range, struct allocation, original)->place;
+        bool touches = range->span.base / page <= (end - 1) / page &&
+                       start / page <= (range->span.base + range->span.size - 1) / page;
+        if (touches && place->twin && place->twin != twin && place->twin->is_mapped == is_mapped &&
+            !place->twin->is_retired && (is_in_place(place) || twin->span.base == start))
+            found = place->twin;
+    }
+    pthread_mutex_unlock(&vgpu_memory_lock);
+    return found;
 }
 
 const struct vgpu_place *vgpu_memory_find_hosted(CUdeviceptr address)
@@ -183,7 +213,7 @@ static CUresult give_mapping(struct vgpu_host *host, struct allocation *allocati
     } else if (!place->is_graph_twin) {
         return CUDA_SUCCESS;
     }
-    if (file >= 0)
+    if (file >= 0 || place->is_shared)
         return CUDA_SUCCESS;
     void *memory = (void *)(uintptr_t)vgpu_place_alias(place, place->span.base);
     bool has_own_pages = place->kind != VGPU_BACKING && !place->owner;
@@ -205,7 +235,7 @@ static CUresult insert(struct vgpu_call *call, struct vgpu_place *made)
     struct allocation *allocation;
     while ((allocation = vgpu_ranges_find(&known.allocations, place.span)))
         drop(allocation);
-    if (!vgpu_reservation_cover(vgpu_call_host(call), place.span, is_mapped)) {
+    if (!is_in_place(&place) && !vgpu_reservation_cover(vgpu_call_host(call), place.span, is_mapped)) {
         vgpu_log(VGPU_LOG_ERROR,
                  "%s: the host chose address %#" PRIx64 ", which this process uses for something "
                  "else; a limit on address space (ulimit -v) can cause this",
@@ -281,11 +311,18 @@ CUresult vgpu_memory_add_variable(struct vgpu_call *call, uint64_t owner, const 
 
 void vgpu_memory_forget(const struct vgpu_place *place)
 {
+    if (place->is_shared)
+        vgpu_pages_unshare(place->host, place->span);
+    bool has_twin = place->twin;
+    if (has_twin)
+        pthread_mutex_lock(&vgpu_late_read_lock);
     pthread_mutex_lock(&vgpu_memory_lock);
     struct allocation *allocation = find(place->span.base);
     if (allocation && allocation->place.serial == place->serial)
         drop(allocation);
     pthread_mutex_unlock(&vgpu_memory_lock);
+    if (has_twin)
+        pthread_mutex_unlock(&vgpu_late_read_lock);
 }
 
 static bool is_owned_by(const struct allocation *allocation, uint64_t owner)
@@ -311,7 +348,7 @@ static uint64_t retire_some(const struct vgpu_host *host, uint64_t owner)
 CUresult vgpu_memory_retire_owned(struct vgpu_call *call, uint64_t owner)
 {
     struct vgpu_twins *twins = vgpu_call_host(call)->twins;
-    vgpu_exchange_flush(call);
+    vgpu_exchange_flush(call, NULL);
     while (twins->tracked_count || twins->copy_only_count) {
         vgpu_fair_lock(&twins->sending);
         pthread_mutex_lock(&vgpu_memory_lock);
@@ -327,13 +364,18 @@ CUresult vgpu_memory_retire_owned(struct vgpu_call *call, uint64_t owner)
 
 void vgpu_memory_forget_owned(uint64_t owner)
 {
+    pthread_mutex_lock(&vgpu_late_read_lock);
     pthread_mutex_lock(&vgpu_memory_lock);
     struct vgpu_range *range = LIST_FIRST(&known.allocations.all);
     for (struct vgpu_range *next; range; range = next) {
         struct allocation *allocation = (struct allocation *)range;
         next = LIST_NEXT(range, link);
-        if (is_owned_by(allocation, owner))
-            drop(allocation);
+        if (!is_owned_by(allocation, owner))
+            continue;
+        if (allocation->place.is_shared)
+            vgpu_pages_unshare(allocation->place.host, range->span);
+        drop(allocation);
     }
     pthread_mutex_unlock(&vgpu_memory_lock);
+    pthread_mutex_unlock(&vgpu_late_read_lock);
 }

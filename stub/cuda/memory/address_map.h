@@ -19,8 +19,8 @@ enum vgpu_memory_kind {
     VGPU_VARIABLE,
     VGPU_PINNED,
     VGPU_MANAGED,
-    VGPU_REGISTERED, /* the program's own, with a twin at another address */
-    VGPU_BACKING,    /* that other address, or a graph twin's */
+    VGPU_REGISTERED, /* the program's own, which the host has pinned memory for */
+    VGPU_BACKING,    /* the address of that memory if it differs, or of a graph twin */
     VGPU_UNSEEN,     /* on the device, if anywhere: only the driver can say */
 };
 
@@ -36,6 +36,7 @@ struct vgpu_place {
     uint64_t pool;  /* for a stream-ordered allocation that may be reused: see allocate.c */
     unsigned flags; /* as given when it was allocated or registered */
     bool is_graph_twin;
+    bool is_shared; /* registered pages that the host shares: see shared_pages.h */
     bool is_copy_only;       /* as the host made it */
     bool takes_remote_twins; /* see remote_twin.h */
     struct vgpu_host *host;
@@ -76,6 +77,11 @@ bool vgpu_memory_exists(const struct vgpu_place *place);
 /* That host's twin at the address, or else within a page of it, if it has one that is not retired.
  * Holding the host's `sending` lock keeps it so. */
 struct vgpu_twin *vgpu_memory_find_twin(CUdeviceptr address, const struct vgpu_host *host);
+
+/* Another registered twin in that state, if any shares a page with this one, and either has the
+ * program's own address. A kernel that can reach one then reaches some of the other. It needs the
+ * host's `sending` lock. */
+struct vgpu_twin *vgpu_memory_find_neighbour(const struct vgpu_twin *twin, bool is_mapped);
 
 /* The allocation here, if it takes remote twins. This needs vgpu_memory_lock, and lasts as long.
  */

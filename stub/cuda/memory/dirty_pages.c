@@ -23,7 +23,6 @@ struct run {
 };
 #define SCAN_PAGEMAP _IOWR('f', 16, struct scan)
 enum {
-    USER_MODE_ONLY = 1,
     PROTECTS_UNPOPULATED = 1 << 13,
     PROTECTS_ASYNCHRONOUSLY = 1 << 15,
     PROTECT_AGAIN = 1 << 0,
@@ -51,7 +50,7 @@ static void probe(struct vgpu_dirty_pages *pages)
     struct uffdio_api api = {.api = UFFD_API,
                              .features = PROTECTS_UNPOPULATED | PROTECTS_ASYNCHRONOUSLY};
     pages->was_probed = true;
-    pages->faults = vgpu_fd_raise((int)syscall(SYS_userfaultfd, O_CLOEXEC | USER_MODE_ONLY));
+    pages->faults = vgpu_fd_raise((int)syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY));
     pages->pagemap = vgpu_fd_raise(open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC));
     if (pages->pagemap >= 0 && ioctl(pages->faults, UFFDIO_API, &api) == 0)
         return;
@@ -89,6 +88,19 @@ struct vgpu_page_watch *vgpu_dirty_pages_watch(struct vgpu_dirty_pages *pages,
     if (watch)
         *watch = (struct vgpu_page_watch){.span = span, .first = SIZE_MAX, .oldest = VGPU_NEVER};
     return watch;
+}
+
+void vgpu_dirty_pages_unwatch(const struct vgpu_dirty_pages *pages, struct vgpu_page_watch *watch)
+{
+    if (watch)
+        ioctl(pages->faults, UFFDIO_UNREGISTER,
+              &(struct uffdio_range){watch->span.base, page_end(watch->span.size)});
+    free(watch);
+}
+
+struct vgpu_window vgpu_dirty_pages_span(const struct vgpu_page_watch *watch)
+{
+    return watch->span;
 }
 
 static void mark(struct vgpu_page_watch *watch, uint64_t start, uint64_t end, int64_t now)

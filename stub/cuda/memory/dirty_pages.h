@@ -4,8 +4,8 @@
  * a sandbox may forbid it.
  *
  * A disk or a network card writes a page some time after Linux has pinned it for that, and only the
- * pinning counts as a write. So a page stays dirty for a second (O_DIRECT), and for as long as the
- * process has long-term pins (io_uring, RDMA). The caller serializes these. */
+ * pinning counts as a write. So a page stays dirty for a second, and for as long as the
+ * process has long-term pins (io_uring, RDMA) or a file open with O_DIRECT. The caller serializes these. */
 #ifndef VGPU_STUB_MEMORY_DIRTY_PAGES_H
 #define VGPU_STUB_MEMORY_DIRTY_PAGES_H
 
@@ -21,11 +21,13 @@ struct vgpu_dirty_pages {
 
 struct vgpu_page_watch;
 
-/* For a private mapping that starts at `span`, until it is unmapped. Every page starts out as
- * dirty. The caller frees it. Null if the kernel won't, or if comparing the span would be as quick.
+/* For private pages from the start of `span`, until they are unmapped. Every page starts out as
+ * dirty. `unwatch` accepts null. Null if the kernel won't, or if comparing the span would be as quick.
  */
 struct vgpu_page_watch *vgpu_dirty_pages_watch(struct vgpu_dirty_pages *pages,
                                                struct vgpu_window span);
+void vgpu_dirty_pages_unwatch(const struct vgpu_dirty_pages *pages, struct vgpu_page_watch *watch);
+struct vgpu_window vgpu_dirty_pages_span(const struct vgpu_page_watch *watch);
 
 /* `refresh` asks the kernel. `next` then gives the first dirty run from offset `*start` on, and is
  * false if there is none. `cool` follows once all have been compared. */

@@ -6,6 +6,7 @@
 #include "stub/cuda/core/hooks.h"
 #include "stub/cuda/core/stream_state.h"
 #include "stub/cuda/memory/graph_twin.h"
+#include "stub/cuda/memory/late_read.h"
 
 static uint64_t extent_of(const struct vgpu_operand *operand)
 {
@@ -82,11 +83,9 @@ CUresult vgpu_operand_keep(struct vgpu_call *call, struct vgpu_operand *operand)
     return operand->place.twin ? vgpu_twin_map(call, operand->rows.address) : CUDA_SUCCESS;
 }
 
-static struct vgpu_rows slice_of(const struct vgpu_operand *operand, uint64_t z)
+static struct vgpu_slices slices_of(const struct vgpu_operand *operand)
 {
-    struct vgpu_rows rows = operand->rows;
-    rows.address += z * operand->slice;
-    return rows;
+    return (struct vgpu_slices){operand->rows, operand->depth, operand->slice};
 }
 
 static bool has_graph_twin(const struct vgpu_operand *operand)
@@ -98,6 +97,8 @@ static bool has_graph_twin(const struct vgpu_operand *operand)
 CUresult vgpu_operands_await_writers(struct vgpu_call *call, const struct vgpu_operand *target,
                                      const struct vgpu_operand *source, CUstream stream)
 {
+    if (source->place.twin)
+        VGPU_CUDA_TRY(vgpu_late_read_add(call, source->place.twin, slices_of(source), stream));
     bool reads_late = source->place.kind == VGPU_PAGEABLE &&
                       ((call->flags & VGPU_CALL_BLOCKING) || extent_of(source) > VGPU_CHUNK_BYTES);
     bool may_change =
@@ -135,7 +136,7 @@ static CUresult synchronize_foreign(struct vgpu_call *call, const struct vgpu_op
 }
 
 CUresult vgpu_operands_before(struct vgpu_call *call, const struct vgpu_operand *target,
-                              const struct vgpu_operand *source)
+                              const struct vgpu_operand *source, CUstream stream)
 {
     if (joins_contexts(call, target, source)) {
         VGPU_CUDA_TRY(synchronize_foreign(call, target));
@@ -147,23 +148,30 @@ CUresult vgpu_operands_before(struct vgpu_call *call, const struct vgpu_operand 
     if (source && source->place.kind == VGPU_BACKING)
         VGPU_CUDA_TRY(vgpu_twin_map(call, source->rows.address));
     for (uint64_t z = 0; source && source->place.twin && z < source->depth; z++)
-        VGPU_CUDA_TRY(vgpu_twin_before_read(call, source->place.twin, slice_of(source, z)));
-    for (uint64_t z = 0; target->place.twin && z < target->depth; z++)
-        VGPU_CUDA_TRY(vgpu_twin_before_write(call, target->place.twin, slice_of(target, z)));
-    return CUDA_SUCCESS;
+        VGPU_CUDA_TRY(
+            vgpu_twin_before_read(call, source->place.twin, vgpu_slice_at(slices_of(source), z)));
+    call->is_download = target->place.kind == VGPU_PAGEABLE;
+    CUresult result = CUDA_SUCCESS;
+    for (uint64_t z = 0; target->place.twin && z < target->depth && !result; z++)
+        result = vgpu_twin_before_write(call, target->place.twin, vgpu_slice_at(slices_of(target), z));
+    if (result == CUDA_SUCCESS && !call->is_download)
+        result = vgpu_twin_before_device_write(call, stream);
+    return result && target->place.twin
+               ? vgpu_twin_after_write(call, target->place.twin, stream, result)
+               : result;
 }
 
 static bool program_can_touch(const struct vgpu_operand *operand)
 {
-    return operand && (operand->place.kind == VGPU_PINNED || operand->place.twin);
+    return operand && (operand->place.kind == VGPU_PINNED || operand->place.is_shared || operand->place.twin);
 }
 
 CUresult vgpu_operands_after(struct vgpu_call *call, const struct vgpu_operand *target,
                              const struct vgpu_operand *source, CUstream stream, CUresult result)
 {
+    if (target->place.twin)
+        result = vgpu_twin_after_write(call, target->place.twin, stream, result);
     VGPU_CUDA_TRY(result);
-    for (uint64_t z = 0; target->place.twin && z < target->depth; z++)
-        VGPU_CUDA_TRY(vgpu_twin_after_write(call, target->place.twin, slice_of(target, z), stream));
     if ((call->flags & VGPU_CALL_BLOCKING) &&
         (program_can_touch(target) || program_can_touch(source) ||
          joins_contexts(call, target, source)))

@@ -43,12 +43,14 @@ static inline bool vgpu_operands_are_unseen(const struct vgpu_operand *target,
 }
 
 /* Before a copy that is not captured. If it is to wait for its stream and then move pageable bytes,
- * this first waits for a callback or a graph that may still write them. */
+ * this first waits for a callback or a graph that may still write them. A source with a
+ * twin may become a late read (late_read.h). */
 CUresult vgpu_operands_await_writers(struct vgpu_call *call, const struct vgpu_operand *target,
                                      const struct vgpu_operand *source, CUstream stream);
-/* Before the message that does the work; `source` is null for a set. */
+/* Before the message that does the work; `source` is null for a set. If this succeeds and the
+ * target has a twin, `after` is due. */
 CUresult vgpu_operands_before(struct vgpu_call *call, const struct vgpu_operand *target,
-                              const struct vgpu_operand *source);
+                              const struct vgpu_operand *source, CUstream stream);
 
 /* After it, with its result. The blocking forms wait here if either is pinned or a twin, or if they
  * copy device memory of another context. */

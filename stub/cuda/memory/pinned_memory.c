@@ -1,6 +1,7 @@
 #include "stub/cuda/memory/pinned_memory.h"
 
 #include "proto/stub_callers.h"
+#include "stub/cuda/memory/shared_pages.h"
 #include "stub/cuda/memory/twin_exchange.h"
 
 static CUresult allocate_shared(struct vgpu_call *call, struct vgpu_place *place, unsigned flags)
@@ -25,6 +26,18 @@ static CUresult allocate_twin(struct vgpu_call *call, struct vgpu_place *place)
     return result;
 }
 
+/* After the host has allocated it. */
+static CUresult add(struct vgpu_call *call, struct vgpu_place *place)
+{
+    void *pages = (void *)(uintptr_t)(place->span.base - vgpu_page_skew(place->alias));
+    CUresult result = vgpu_memory_add(call, place);
+    if (result != CUDA_SUCCESS && place->twin)
+        vgpu_pinned_release(call, place);
+    else if (result != CUDA_SUCCESS)
+        vgpu_wait_cuMemFreeHost(call, pages);
+    return result;
+}
+
 CUresult vgpu_pinned_allocate(struct vgpu_call *call, struct vgpu_place *place, unsigned flags)
 {
     const unsigned known =
@@ -36,13 +49,47 @@ CUresult vgpu_pinned_allocate(struct vgpu_call *call, struct vgpu_place *place, 
     CUresult result;
     VGPU_PINNING(call, result,
                  is_twin ? allocate_twin(call, place) : allocate_shared(call, place, flags));
+    return result ? result : add(call, place);
+}
+
+/* The twin that follows a failure meets the host's reasons again, so those are not logged here. */
+static bool try_sharing(struct vgpu_call *call, struct vgpu_place place)
+{
+    place.span.base = place.alias;
+    place.is_shared = true;
+    if (!vgpu_pages_can_share(vgpu_call_host(call), place.span))
+        return false;
+    call->is_tentative = true;
+    CUresult result = vgpu_wait_vgpuShareAt(call, place.span.base, place.span.size);
+    call->is_tentative = false;
+    if (result != CUDA_SUCCESS || add(call, &place) != CUDA_SUCCESS)
+        return false;
+    if (vgpu_pages_share(call->host, place.span))
+        return true;
+    vgpu_pinned_release(call, &place);
+    return false;
+}
+
+/* A page has one twin in place at most. Another host could not be sure of having the address. */
+CUresult vgpu_pinned_register(struct vgpu_call *call, struct vgpu_place *place)
+{
+    if (try_sharing(call, *place))
+        return CUDA_SUCCESS;
+    uint64_t start = place->alias - vgpu_page_skew(place->alias), end = place->alias + place->span.size;
+    struct vgpu_window pages = {start, end + vgpu_page_skew(-end) - start};
+    bool in_place =
+        !vgpu_has_several_hosts() && vgpu_memory_locate_backing(pages).kind != VGPU_BACKING;
+    CUdeviceptr address = 0;
+    CUresult result;
+    VGPU_PINNING(call, result,
+                 vgpu_wait_vgpuTwinRegister(call, &address, place->alias, place->span.size, in_place));
     VGPU_CUDA_TRY(result);
-    void *pages = (void *)(uintptr_t)(place->span.base - vgpu_page_skew(place->alias));
-    result = vgpu_memory_add(call, place);
-    if (result != CUDA_SUCCESS && place->twin)
+    place->span.base = address;
+    place->is_copy_only = true;
+    VGPU_CUDA_TRY(add(call, place));
+    result = vgpu_twin_map_if_due(call, place->twin);
+    if (result != CUDA_SUCCESS)
         vgpu_pinned_release(call, place);
-    else if (result != CUDA_SUCCESS)
-        vgpu_wait_cuMemFreeHost(call, pages);
     return result;
 }
 
@@ -51,7 +98,7 @@ CUresult vgpu_pinned_release(struct vgpu_call *call, const struct vgpu_place *pl
     call->host = place->host;
     if (place->takes_remote_twins)
         vgpu_hooks.drop_remote_twins(call, place);
-    vgpu_exchange_flush(call);
+    vgpu_exchange_flush(call, place->twin);
     if (place->twin)
         vgpu_twin_retire(place->twin);
     CUresult result = vgpu_wait_cuMemFreeHost(

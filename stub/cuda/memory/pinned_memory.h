@@ -13,8 +13,10 @@ static inline size_t vgpu_page_skew(uint64_t address)
     return address % (size_t)sysconf(_SC_PAGESIZE);
 }
 
-/* `place` comes with its kind, its size, and for a backing the program's address as its alias. */
+/* `place` comes with its kind, its size, and for a backing the program's address as its alias.
+ * Only one thread at a time may `register`. */
 CUresult vgpu_pinned_allocate(struct vgpu_call *call, struct vgpu_place *place, unsigned flags);
+CUresult vgpu_pinned_register(struct vgpu_call *call, struct vgpu_place *place);
 CUresult vgpu_pinned_release(struct vgpu_call *call, const struct vgpu_place *place);
 
 /* Evaluates a step that may pin memory for the program. With several hosts it may wait and try

@@ -7,6 +7,7 @@
 #include "codec/cuda/diff.h"
 #include "codec/cuda/exchange.h"
 #include "stub/cuda/core/call.h"
+#include "stub/cuda/memory/twin_exchange.h"
 #include "stub/cuda/memory/twin_state.h"
 
 enum {
@@ -81,7 +82,7 @@ void vgpu_twin_reinstate(struct vgpu_twin *twin)
 bool vgpu_twin_is_at_rest(struct vgpu_twin *twin)
 {
     pthread_mutex_lock(&twin->host->twins->lock);
-    bool is_at_rest = !twin->shadow && !twin->ticket_count && !twin->host->pending_callbacks;
+    bool is_at_rest = !twin->shadow && !twin->ticket_count && !twin->read_count && !twin->host->pending_callbacks;
     pthread_mutex_unlock(&twin->host->twins->lock);
     return is_at_rest;
 }
@@ -103,7 +104,7 @@ void vgpu_twin_destroy(struct vgpu_twin *twin)
 {
     struct vgpu_twins *twins = twin->host->twins;
     pthread_mutex_lock(&twins->lock);
-    for (struct vgpu_ticket *ticket = TAILQ_FIRST(&twins->tickets); twin->ticket_count && ticket;
+    for (struct vgpu_ticket *ticket = TAILQ_FIRST(&twins->tickets); (twin->ticket_count || twin->read_count) && ticket;
          ticket = TAILQ_NEXT(ticket, link)) {
         if (ticket->twin == twin)
             ticket->twin = NULL;
@@ -118,7 +119,7 @@ void vgpu_twin_destroy(struct vgpu_twin *twin)
     }
     pthread_mutex_unlock(&twins->lock);
     free(twin->shadow);
-    free(twin->watch);
+    vgpu_dirty_pages_unwatch(&twins->dirty_pages, twin->watch);
     free(twin);
 }
 
@@ -170,7 +171,7 @@ void vgpu_twin_clip(const struct vgpu_twin *twin, uint64_t *start, uint64_t *end
         const struct vgpu_ticket *ticket;
         TAILQ_FOREACH (ticket, &twin->host->twins->tickets, link) {
             struct vgpu_window row;
-            if (ticket->twin != twin || !row_after(ticket->rows, *start, &row))
+            if (ticket->twin != twin || ticket->is_read || !row_after(ticket->slices.rows, *start, &row))
                 continue;
             if (row.base <= *start) {
                 *start = VGPU_MIN(row.base + row.size, limit);
@@ -183,18 +184,34 @@ void vgpu_twin_clip(const struct vgpu_twin *twin, uint64_t *start, uint64_t *end
     *end = *end < *start ? *start : *end;
 }
 
+void vgpu_ticket_list(struct vgpu_twins *twins, struct vgpu_ticket *ticket)
+{
+    TAILQ_INSERT_TAIL(&twins->tickets, ticket, link);
+    ++*(ticket->is_read ? &ticket->twin->read_count : &ticket->twin->ticket_count);
+    ticket->twin->host->late_reads += ticket->is_read;
+}
+
+void vgpu_ticket_destroy(struct vgpu_host *host, struct vgpu_ticket *ticket)
+{
+    if (ticket->twin)
+        --*(ticket->is_read ? &ticket->twin->read_count : &ticket->twin->ticket_count);
+    TAILQ_REMOVE(&host->twins->tickets, ticket, link);
+    host->twins->ticket_count -= ticket->number != 0;
+    host->late_reads -= ticket->is_read;
+    free(ticket);
+}
+
 static struct vgpu_ticket *find_ticket(struct vgpu_twins *twins, uint64_t number)
 {
     struct vgpu_ticket *ticket = TAILQ_FIRST(&twins->tickets);
-    while (ticket && ticket->number != number)
+    while (ticket && (ticket->claimant || ticket->is_stopped || ticket->number != number))
         ticket = TAILQ_NEXT(ticket, link);
     return ticket;
 }
 
-/* A program may unmap registered memory and never unregister it. A device would go on writing to
- * the old pages, which nobody sees. */
-static bool is_gone(const struct vgpu_twin *twin, unsigned char *bytes, size_t size)
+bool vgpu_twin_is_gone(const struct vgpu_twin *twin, uint64_t address, size_t size)
 {
+    unsigned char *bytes = vgpu_twin_bytes(twin, address);
     size_t skew = (uintptr_t)bytes % (size_t)sysconf(_SC_PAGESIZE);
     return (twin->kind == VGPU_TWIN_REGISTERED || twin->kind == VGPU_TWIN_OF_GRAPH) &&
            msync(bytes - skew, skew + size, MS_ASYNC) != 0;
@@ -206,13 +223,13 @@ static vgpu_status take_rows(struct vgpu_channel *channel, const struct vgpu_tic
     const struct vgpu_twin *twin = ticket->twin;
     if (!twin || !write_back->bulk_size)
         return VGPU_OK;
-    uint64_t address = ticket->rows.address + write_back->offset;
+    uint64_t address = ticket->slices.rows.address + write_back->offset;
     struct vgpu_window row;
-    if (!row_after(ticket->rows, address, &row) ||
+    if (ticket->is_read || !row_after(ticket->slices.rows, address, &row) ||
         !vgpu_window_holds(row, address, write_back->bulk_size))
         return VGPU_PROTOCOL;
     unsigned char *bytes = vgpu_twin_bytes(twin, address);
-    if (is_gone(twin, bytes, write_back->bulk_size))
+    if (vgpu_twin_is_gone(twin, address, write_back->bulk_size))
         return VGPU_OK;
     VGPU_TRY(vgpu_channel_read_bulk(channel, bytes, write_back->bulk_size));
     if (twin->shadow)
@@ -220,19 +237,18 @@ static vgpu_status take_rows(struct vgpu_channel *channel, const struct vgpu_tic
     return VGPU_OK;
 }
 
-static vgpu_status take_ticket(struct vgpu_twins *twins, struct vgpu_channel *channel,
-                               const struct vgpu_write_back *write_back)
+static vgpu_status take_ticket(struct vgpu_host *host, const struct vgpu_write_back *write_back)
 {
-    struct vgpu_ticket *ticket = find_ticket(twins, write_back->ticket);
-    if (!ticket)
+    struct vgpu_ticket *ticket = find_ticket(host->twins, write_back->ticket);
+    if (!ticket || (write_back->is_held && !ticket->is_read))
         return VGPU_PROTOCOL;
-    VGPU_TRY(take_rows(channel, ticket, write_back));
-    if (write_back->last) {
-        if (ticket->twin)
-            ticket->twin->ticket_count--;
-        TAILQ_REMOVE(&twins->tickets, ticket, link);
-        twins->ticket_count--;
-        free(ticket);
+    VGPU_TRY(take_rows(&host->session.channel, ticket, write_back));
+    if (write_back->is_held) {
+        ticket->is_stopped = true;
+        host->twins->late_reads.stopped++;
+        vgpu_exchange_wake(host);
+    } else if (write_back->last) {
+        vgpu_ticket_destroy(host, ticket);
     }
     return VGPU_OK;
 }
@@ -252,7 +268,7 @@ static vgpu_status take_diff(struct vgpu_twins *twins, struct vgpu_channel *chan
     diff->replaced = write_back->replaced;
     twins->has_news = true;
     unsigned char *bytes = vgpu_twin_bytes(twin, address);
-    bool agrees = is_gone(twin, bytes, diff->size) ||
+    bool agrees = vgpu_twin_is_gone(twin, address, diff->size) ||
                   vgpu_diff_apply(diff, bytes, twin->shadow + write_back->offset);
     /* The two shadows differ where a write-back is awaited. */
     if (!agrees && !twin->ticket_count)
@@ -289,7 +305,7 @@ vgpu_status vgpu_twins_receive(struct vgpu_host *host, const struct vgpu_write_b
     struct vgpu_channel *channel = &host->session.channel;
     pthread_mutex_lock(&twins->lock);
     vgpu_status status = write_back->masked ? take_diff(twins, channel, write_back)
-                                            : take_ticket(twins, channel, write_back);
+                                            : take_ticket(host, write_back);
     pthread_mutex_unlock(&twins->lock);
     return status;
 }

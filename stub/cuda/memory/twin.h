@@ -1,6 +1,6 @@
 /* Memory of the program's that the device uses, and that the host can't share, has a twin there,
  * and this keeps the two alike in stream order. That is managed and registered memory, and pinned
- * memory unless the transport shares pages. Addresses here are the host's.
+ * memory, unless the transport shares their pages. Addresses here are the host's.
  *
  * A twin is mapped or copy-only. Kernels can reach a mapped one, and its changes are tracked: each
  * side keeps a shadow, the program's changes go ahead of every kernel, and the device's come back
@@ -48,6 +48,18 @@ static inline struct vgpu_rows vgpu_one_row(uint64_t address, uint64_t size)
     return (struct vgpu_rows){address, 0, size, 1};
 }
 
+/* Rows that repeat `depth` times, `slice` bytes apart. */
+struct vgpu_slices {
+    struct vgpu_rows rows;
+    uint64_t depth, slice;
+};
+
+static inline struct vgpu_rows vgpu_slice_at(struct vgpu_slices slices, uint64_t z)
+{
+    slices.rows.address += z * slices.slice;
+    return slices.rows;
+}
+
 /* One host's. */
 struct vgpu_twins {
     atomic_uint copy_only_count, tracked_count;
@@ -65,6 +77,12 @@ struct vgpu_twins {
     uint64_t last_ticket;
     TAILQ_HEAD(, vgpu_ticket) tickets;
     size_t ticket_count;
+    struct vgpu_late_reads {
+        _Atomic uint64_t last, held_through; /* tickets */
+        /* Work in these streams can't release a kernel that those not yet held may follow. */
+        _Atomic uint64_t safe_streams[2];
+        atomic_uint stopped; /* streams that wait for this process */
+    } late_reads;
     struct vgpu_twin **tracked; /* `tracked_count` of them, by ticket */
     size_t tracked_capacity;
     struct vgpu_dirty_pages dirty_pages; /* `sending` guards this and the next three */
@@ -92,13 +110,14 @@ void vgpu_twin_destroy(struct vgpu_twin *twin);
  * callback may write it. */
 bool vgpu_twin_is_at_rest(struct vgpu_twin *twin);
 
-/* Around a copy or a set. */
+/* Around a copy or a set. `after_write` must follow `before_write`, whatever the `result` of that
+ * or of the work, and returns it unless it fails itself. */
 CUresult vgpu_twin_before_read(struct vgpu_call *call, struct vgpu_twin *twin,
                                struct vgpu_rows rows);
 CUresult vgpu_twin_before_write(struct vgpu_call *call, struct vgpu_twin *twin,
                                 struct vgpu_rows rows);
-CUresult vgpu_twin_after_write(struct vgpu_call *call, struct vgpu_twin *twin,
-                               struct vgpu_rows rows, CUstream stream);
+CUresult vgpu_twin_after_write(struct vgpu_call *call, struct vgpu_twin *twin, CUstream stream,
+                               CUresult result);
 
 /* Maps the twin at this address, or those that these bytes point to, if there are any. More than
  * 64 KiB of bytes are only sampled. */
@@ -111,11 +130,18 @@ CUresult vgpu_twin_track_new(struct vgpu_call *call, struct vgpu_twin *twin);
 CUresult vgpu_twin_track_variable(struct vgpu_call *call, struct vgpu_twin *twin, uint64_t owner,
                                   const char *name);
 
+/* For a new twin of registered memory: maps it if it starts out so, or if a neighbour is mapped. */
+CUresult vgpu_twin_map_if_due(struct vgpu_call *call, struct vgpu_twin *twin);
+
 /* Each sends the program's changes: to every mapped twin but the graph twins, by the time that the
  * call's work is sent; to those and to what queued copies read, now; or to the one here. */
 CUresult vgpu_twin_before_kernel(struct vgpu_call *call);
 CUresult vgpu_twin_after_callback(struct vgpu_call *call);
 CUresult vgpu_twin_push(struct vgpu_call *call, uint64_t address);
+
+/* Before a copy or a set in that stream. If it could release a kernel that waits for a word of
+ * device memory, the program's changes go first. */
+CUresult vgpu_twin_before_device_write(struct vgpu_call *call, CUstream stream);
 
 /* Logs, once, that a copy-only twin may be why a kernel faulted, if there is one. */
 void vgpu_twins_explain_illegal_address(struct vgpu_host *host);
@@ -127,7 +153,7 @@ void vgpu_twins_report_conflict(struct vgpu_host *host, uint64_t address);
 struct vgpu_write_back {
     uint64_t ticket, offset;
     size_t bulk_size;
-    bool masked, last;
+    bool masked, last, is_held;
     uint64_t replaced;
 };
 VGPU_MUST_CHECK vgpu_status vgpu_twins_receive(struct vgpu_host *host,

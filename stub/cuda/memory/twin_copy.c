@@ -4,6 +4,7 @@
 #include "codec/base/clock.h"
 #include "proto/stub_callers.h"
 #include "stub/cuda/core/stream_state.h"
+#include "stub/cuda/memory/late_read.h"
 #include "stub/cuda/memory/twin_state.h"
 
 static uint64_t extent_of(struct vgpu_rows rows)
@@ -59,74 +60,118 @@ static CUresult bring_up_to_date(struct vgpu_call *call, struct vgpu_twin *twin,
     return result;
 }
 
+CUresult vgpu_twin_send_rows(struct vgpu_call *call, struct vgpu_twin *twin, struct vgpu_rows rows)
+{
+    vgpu_late_reads_note_send(call, twin, (struct vgpu_window){rows.address, extent_of(rows)});
+    return bring_up_to_date(call, twin, rows, true);
+}
+
 CUresult vgpu_twin_before_read(struct vgpu_call *call, struct vgpu_twin *twin,
                                struct vgpu_rows rows)
 {
     /* A callback that has yet to run may write these bytes, and only tracking would notice. */
     if (twin->host->writing_callbacks)
         VGPU_CUDA_TRY(track_for_copy(call, twin, rows));
-    VGPU_CUDA_TRY(bring_up_to_date(call, twin, rows, true));
+    VGPU_CUDA_TRY(vgpu_twin_send_rows(call, twin, rows));
     call->uses_twins |= ticket_of(twin) != 0;
     if (twin->kind == VGPU_TWIN_OF_GRAPH)
         return CUDA_SUCCESS;
     return vgpu_twin_map_through(call, vgpu_twin_bytes(twin, rows.address), extent_of(rows));
 }
 
-/* Or a write of the very bytes that the host's shadow has would not undo the program's changes,
- * or those of a callback that has yet to run. */
+/* Another thread may map the twin before the copy has its ticket, and must not send these rows. */
+static CUresult claim(struct vgpu_call *call, struct vgpu_twin *twin, struct vgpu_rows rows)
+{
+    struct vgpu_twins *twins = twin->host->twins;
+    struct vgpu_ticket *ticket = malloc(sizeof *ticket);
+    if (!ticket)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    *ticket = (struct vgpu_ticket){.claimant = call, .twin = twin, .slices = {rows, 1, 0}};
+    pthread_mutex_lock(&twins->lock);
+    bool is_tracked = twin->ticket;
+    if (!is_tracked)
+        vgpu_ticket_list(twins, ticket);
+    pthread_mutex_unlock(&twins->lock);
+    if (is_tracked)
+        free(ticket);
+    return is_tracked ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
+}
+
+/* A tracked twin's changes go first. Or a write of the very bytes that the host's shadow has would
+ * not undo the program's changes, or those of a callback that has yet to run. */
 CUresult vgpu_twin_before_write(struct vgpu_call *call, struct vgpu_twin *twin,
                                 struct vgpu_rows rows)
 {
     call->uses_twins = true;
-    if (!ticket_of(twin))
-        return CUDA_SUCCESS;
+    CUresult result = claim(call, twin, rows);
+    call->is_download = result == CUDA_SUCCESS;
+    if (result != CUDA_ERROR_NOT_READY)
+        return result;
     if (twin->host->writing_callbacks)
         VGPU_CUDA_TRY(track_for_copy(call, twin, rows));
     return bring_up_to_date(call, twin, rows, false);
 }
 
 /* Returns how many were free, so zero if it fails. */
-static size_t issue(struct vgpu_twins *twins, struct vgpu_ticket *ticket, uint64_t *number)
+static size_t try_issue(struct vgpu_twins *twins, struct vgpu_ticket *ticket, uint64_t *number)
 {
     pthread_mutex_lock(&twins->lock);
     size_t room = VGPU_WRITE_BACK_MAX - twins->ticket_count;
     if (room) {
         *number = ticket->number = ++twins->last_ticket;
-        TAILQ_INSERT_TAIL(&twins->tickets, ticket, link);
+        ticket->claimant = NULL;
         twins->ticket_count++;
-        ticket->twin->ticket_count++;
     }
     pthread_mutex_unlock(&twins->lock);
     return room;
 }
 
-CUresult vgpu_twin_after_write(struct vgpu_call *call, struct vgpu_twin *twin,
-                               struct vgpu_rows rows, CUstream stream)
+/* Tickets come back with replies. The driver too makes a caller wait when its queue is full. */
+CUresult vgpu_ticket_issue(struct vgpu_call *call, struct vgpu_ticket *ticket, CUstream stream,
+                           uint64_t *number, bool *is_last)
 {
-    if (ticket_of(twin))
-        return CUDA_SUCCESS;
-    struct vgpu_ticket *ticket = malloc(sizeof *ticket);
-    if (!ticket)
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    *ticket = (struct vgpu_ticket){.twin = twin, .rows = rows};
-    uint64_t number;
-    /* Tickets come back with replies. The driver too makes a caller wait when its queue is full. */
     size_t room, mark = call->thread->arena.used;
-    for (int tries = 0; !(room = issue(twin->host->twins, ticket, &number)); tries++) {
+    for (int tries = 0; !(room = try_issue(call->host->twins, ticket, number)); tries++) {
         if (tries)
             nanosleep(&(struct timespec){.tv_nsec = 100 * VGPU_MICROSECOND}, NULL);
-        CUresult result = vgpu_stream_synchronize(call, stream);
+        VGPU_CUDA_TRY(vgpu_stream_synchronize(call, stream));
         vgpu_arena_rewind(&call->thread->arena, mark);
-        if (result != CUDA_SUCCESS) {
-            free(ticket);
-            return result;
-        }
     }
-    /* A small one comes with the reply that completes it, or else with the exchange. But the last
-     * ticket must come back unasked, since the next copy's stream may have none to return. */
+    *is_last = room == 1;
+    return CUDA_SUCCESS;
+}
+
+static CUresult ask_for_write_back(struct vgpu_call *call, struct vgpu_ticket *ticket,
+                                   CUstream stream)
+{
+    struct vgpu_rows rows = ticket->slices.rows;
+    uint64_t number;
+    bool is_last;
+    VGPU_CUDA_TRY(vgpu_ticket_issue(call, ticket, stream, &number, &is_last));
+    /* A small one comes with the reply that completes it, or else with the exchange. */
     bool is_large = rows.width * rows.height >= VGPU_CHUNK_BYTES;
-    bool eagerly = (room == 1 || (is_large && !(call->flags & VGPU_CALL_BLOCKING))) &&
-                   vgpu_session_listen(&twin->host->session) == VGPU_OK;
+    bool eagerly = (is_last || (is_large && !(call->flags & VGPU_CALL_BLOCKING))) &&
+                   vgpu_session_listen(&call->host->session) == VGPU_OK;
     return vgpu_post_vgpuTwinWriteBack(call, rows.address, rows.pitch, rows.width, rows.height,
                                        stream, number, eagerly);
+}
+
+CUresult vgpu_twin_after_write(struct vgpu_call *call, struct vgpu_twin *twin, CUstream stream,
+                               CUresult result)
+{
+    struct vgpu_host *host = call->host = twin->host;
+    for (struct vgpu_ticket *ticket;;) {
+        pthread_mutex_lock(&host->twins->lock);
+        ticket = twin->ticket_count ? TAILQ_FIRST(&host->twins->tickets) : NULL;
+        while (ticket && ticket->claimant != call)
+            ticket = TAILQ_NEXT(ticket, link);
+        bool has_claim = ticket;
+        if (has_claim && result != CUDA_SUCCESS)
+            vgpu_ticket_destroy(host, ticket);
+        pthread_mutex_unlock(&host->twins->lock);
+        if (!has_claim)
+            return result;
+        if (result == CUDA_SUCCESS)
+            result = ask_for_write_back(call, ticket, stream);
+    }
 }

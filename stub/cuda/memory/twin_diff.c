@@ -6,6 +6,7 @@
 #include "codec/cuda/exchange.h"
 #include "proto/stub_callers.h"
 #include "stub/cuda/memory/address_map.h"
+#include "stub/cuda/memory/late_read.h"
 #include "stub/cuda/memory/twin_state.h"
 
 CUresult vgpu_twin_send_span(struct vgpu_call *call, const struct vgpu_twin *twin,
@@ -56,6 +57,11 @@ struct pass {
     bool is_checked; /* as it was found, its twin awaited no write-back */
 };
 
+static bool may_map(const struct pass *pass)
+{
+    return !pass->search->is_background || !vgpu_has_several_hosts();
+}
+
 /* The twins that the bytes point to are mapped first, since queued work may follow a pointer at
  * once. If one is not, the bytes still go, and the whole twin is due to be scanned again. */
 static CUresult send_found(struct pass *pass, struct vgpu_twin *twin, size_t offset)
@@ -68,7 +74,7 @@ static CUresult send_found(struct pass *pass, struct vgpu_twin *twin, size_t off
     size_t skew = VGPU_MIN(-address % sizeof(uint64_t), found->size);
     if (pass->scanned == CUDA_SUCCESS)
         pass->scanned = vgpu_twins_scan(call, found->bytes + skew, found->size - skew,
-                                        sizeof(uint64_t), !pass->search->is_background);
+                                        sizeof(uint64_t), may_map(pass));
     twin->is_scanned &= pass->scanned == CUDA_SUCCESS;
     return vgpu_post_vgpuTwinWrite(
         call, address, true, found->replaced, pass->is_checked,
@@ -93,7 +99,7 @@ static CUresult send_range(struct pass *pass, struct vgpu_twin *twin, size_t nex
         pass->is_checked = !twin->ticket_count;
         pthread_mutex_unlock(&twins->lock);
         next += done;
-        pass->search->has_found |= twins->found.size || (pass->lone && pass->lone->count);
+        pass->search->round.has_found |= twins->found.size || (pass->lone && pass->lone->count);
         VGPU_CUDA_TRY(send_found(pass, twin, start + offset));
     }
     return CUDA_SUCCESS;
@@ -113,8 +119,12 @@ static CUresult send_dirty_pages(struct pass *pass, struct vgpu_twin *twin)
     if (!twin->watch)
         return send_range(pass, twin, 0, twin->span.size);
     vgpu_dirty_pages_refresh(&twin->host->twins->dirty_pages, twin->watch);
+    struct vgpu_window watched = vgpu_dirty_pages_span(twin->watch);
+    size_t lead = watched.base - (uintptr_t)twin->memory;
+    VGPU_CUDA_TRY(send_range(pass, twin, 0, lead));
     for (size_t start = 0, end; vgpu_dirty_pages_next(twin->watch, &start, &end); start = end)
-        VGPU_CUDA_TRY(send_range(pass, twin, start, end));
+        VGPU_CUDA_TRY(send_range(pass, twin, lead + start, lead + end));
+    VGPU_CUDA_TRY(send_range(pass, twin, lead + watched.size, twin->span.size));
     if (!pass->lone->is_closed)
         vgpu_dirty_pages_cool(twin->watch);
     return CUDA_SUCCESS;
@@ -125,13 +135,18 @@ static CUresult send_twin(struct pass *pass, struct vgpu_twin *twin)
     if (!twin->is_mapped)
         return pass->search->for_copies ? send_range(pass, twin, twin->late_start, twin->late_end)
                                         : CUDA_SUCCESS;
-    if (!twin->is_scanned && pass->scanned == CUDA_SUCCESS && !pass->search->is_background) {
+    if (!twin->is_scanned && pass->scanned == CUDA_SUCCESS && may_map(pass)) {
         size_t skew = VGPU_MIN(-twin->span.base % sizeof(uint64_t), twin->span.size);
         pass->scanned = vgpu_twins_scan(pass->call, twin->shadow + skew, twin->span.size - skew,
                                         sizeof(uint64_t), true);
         twin->is_scanned = pass->scanned == CUDA_SUCCESS;
     }
-    return twin->kind == VGPU_TWIN_OF_GRAPH ? CUDA_SUCCESS : send_dirty_pages(pass, twin);
+    if (twin->kind != VGPU_TWIN_OF_GRAPH)
+        return send_dirty_pages(pass, twin);
+    /* The program may free this memory once it knows that the graph is done. */
+    bool may_be_read = twin->launched_at == twin->host->twin_work.idle_count + 1 &&
+                       (pass->search->for_graphs || pass->lone->count);
+    return may_be_read ? send_range(pass, twin, 0, twin->span.size) : CUDA_SUCCESS;
 }
 
 /* The first from that ticket on that is not retired, or null. */
@@ -185,13 +200,14 @@ static CUresult send_in_order(struct pass *pass)
     VGPU_CUDA_TRY(send_each(pass, true));
     int64_t between = vgpu_now();
     size_t in_small = lone->count;
-    if (search->has_found || !search->skips_large)
+    if (search->round.has_found || !search->round.skips_large)
         VGPU_CUDA_TRY(send_each(pass, false));
-    search->small_cost = between - began;
-    search->large_cost = vgpu_now() - between;
+    search->round.small_cost = between - began;
+    search->round.large_cost = vgpu_now() - between;
     if (!lone->count)
         return CUDA_SUCCESS;
     lone->is_closed = true;
+    VGPU_CUDA_TRY(vgpu_late_reads_hold(pass->call));
     VGPU_CUDA_TRY(send_each(pass, true));
     if (lone->count > in_small)
         VGPU_CUDA_TRY(send_each(pass, false));
@@ -228,6 +244,8 @@ CUresult vgpu_twin_push(struct vgpu_call *call, uint64_t address)
     struct vgpu_host *host = vgpu_call_host(call);
     vgpu_fair_lock(&host->twins->sending);
     struct vgpu_twin *twin = vgpu_memory_find_twin(address, host);
+    if (twin)
+        twin->launched_at = host->twin_work.idle_count + 1;
     CUresult result =
         twin && twin->shadow ? vgpu_twin_send_diff(call, twin, 0, twin->span.size) : CUDA_SUCCESS;
     vgpu_fair_unlock(&host->twins->sending);

@@ -7,6 +7,8 @@
 #include "codec/cuda/exchange.h"
 #include "proto/stub_callers.h"
 #include "stub/cuda/core/object.h"
+#include "stub/cuda/core/step.h"
+#include "stub/cuda/memory/late_read.h"
 #include "stub/cuda/memory/pinned_memory.h"
 #include "stub/cuda/memory/twin_state.h"
 
@@ -41,7 +43,8 @@ struct vgpu_exchange {
     bool is_on; /* in the worker */
     unsigned work_seen, work_told;
     uint64_t proven, held_seen;
-    int64_t last_news, last_proof, told_at, small_due, large_due;
+    int64_t last_news, last_proof, told_at;
+    struct vgpu_exchange_pace pace;
 };
 
 bool vgpu_exchange_init(struct vgpu_host *host)
@@ -69,7 +72,7 @@ static CUresult search_now(struct vgpu_call *call, struct vgpu_search *search)
 static void note_search(struct vgpu_exchange *exchange, const struct vgpu_search *search,
                         size_t limit)
 {
-    size_t worth = VGPU_MIN((size_t)(search->small_cost + search->large_cost), BATCH_BYTES_MAX);
+    size_t worth = VGPU_MIN((size_t)(search->round.small_cost + search->round.large_cost), BATCH_BYTES_MAX);
     exchange->batch_limit = limit > worth ? limit : worth;
     exchange->passed = exchange->host->bytes_passed;
     exchange->last_search = vgpu_now();
@@ -103,10 +106,15 @@ CUresult vgpu_exchange_release(struct vgpu_call *call)
     return release(call, VGPU_SEND_LATER);
 }
 
-void vgpu_exchange_flush(struct vgpu_call *call)
+void vgpu_exchange_flush(struct vgpu_call *call, struct vgpu_twin *twin)
 {
-    if (vgpu_call_host(call)->session.channel.held_bytes)
+    struct vgpu_host *host = vgpu_call_host(call);
+    if (host->session.channel.held_bytes)
         release(call, VGPU_SEND_NOW);
+    else if (host->twin_work.contexts && twin)
+        vgpu_twin_push(call, twin->span.base);
+    else if (host->twin_work.contexts && host->twins->tracked_count)
+        search_now(call, &(struct vgpu_search){.is_background = true});
 }
 
 static bool is_outstanding(struct vgpu_exchange *exchange, uint64_t *proven)
@@ -138,18 +146,15 @@ static void tell_worker(struct vgpu_exchange *exchange, struct vgpu_call *call, 
 static void search_if_due(struct vgpu_exchange *exchange, struct vgpu_call *call)
 {
     int64_t now = vgpu_now();
-    if (now < exchange->small_due || !exchange->host->twins->tracked_count)
+    if (now < exchange->pace.small_due || !exchange->host->twins->tracked_count)
         return;
-    struct vgpu_search search = {.skips_large = now < exchange->large_due, .is_background = true};
+    struct vgpu_search search = {.round.skips_large = now < exchange->pace.large_due,
+                                 .is_background = true};
     search_now(call, &search);
     now = vgpu_now();
-    if (search.has_found)
+    if (search.round.has_found)
         exchange->last_news = now;
-    exchange->small_due = now + (search.has_found ? search.large_cost : 0) +
-                          vgpu_exchange_pause(search.small_cost, 0) - VGPU_EXCHANGE_SHORTEST;
-    if (search.has_found || !search.skips_large)
-        exchange->large_due =
-            now + vgpu_exchange_pause(search.large_cost, now - exchange->last_news);
+    vgpu_exchange_pace(&exchange->pace, &search.round, now, exchange->last_news);
 }
 
 /* Returns how long to sleep. */
@@ -217,14 +222,22 @@ static void *run_exchange(void *argument)
         else if (channel->held_bytes && vgpu_now() - exchange->last_search > TICK / 2)
             result = release(&call, VGPU_SEND_NOW);
         if (result == CUDA_SUCCESS)
+            result = vgpu_late_reads_release(&call);
+        if (result == CUDA_SUCCESS)
             pause = tick(exchange, &call);
         vgpu_call_fini(&call, result);
     }
     return NULL;
 }
 
-static bool start(struct vgpu_exchange *exchange)
+void vgpu_exchange_wake(struct vgpu_host *host)
 {
+    sem_post(&host->exchange->wake);
+}
+
+bool vgpu_exchange_start(struct vgpu_host *host)
+{
+    struct vgpu_exchange *exchange = host->exchange;
     if (exchange->has_thread)
         return true;
     pthread_t thread;
@@ -256,7 +269,7 @@ void vgpu_exchange_note_work(struct vgpu_call *call)
     add_context(exchange, stream ? stream->base.context : call->thread->current);
     exchange->work_count++;
     /* If there can be no thread, the program would wait for a flag in silence. */
-    if (!start(exchange))
+    if (!vgpu_exchange_start(call->host))
         vgpu_session_fail(&call->host->session, VGPU_NO_MEMORY);
     size_t held = call->host->session.channel.held_bytes;
     int64_t longest = held ? TICK : SLOW_TICK;
@@ -282,6 +295,7 @@ CUresult vgpu_twin_before_kernel(struct vgpu_call *call)
     if (vgpu_process.settings.sync && vgpu_has_several_hosts())
         VGPU_CUDA_TRY(vgpu_hooks.map_remote_twins(call));
     struct vgpu_host *host = vgpu_call_host(call);
+    call->is_kernel = true;
     if (!host->twins->tracked_count)
         return CUDA_SUCCESS;
     call->uses_twins = true;
@@ -292,5 +306,18 @@ CUresult vgpu_twin_before_kernel(struct vgpu_call *call)
     struct vgpu_search search = {0};
     VGPU_PINNING(call, result, search_now(call, &search));
     note_search(host->exchange, &search, FIRST_BATCH_BYTES);
+    return result;
+}
+
+CUresult vgpu_twin_before_device_write(struct vgpu_call *call, CUstream stream)
+{
+    if (!vgpu_call_host(call)->twins->tracked_count)
+        return CUDA_SUCCESS;
+    struct vgpu_step step;
+    vgpu_step_init_for_stream(call, stream, &step);
+    if (!step.context || !vgpu_completion_may_release_kernel(&step))
+        return CUDA_SUCCESS;
+    CUresult result;
+    VGPU_PINNING(call, result, search_now(call, &(struct vgpu_search){.for_graphs = true}));
     return result;
 }

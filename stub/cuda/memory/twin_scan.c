@@ -1,6 +1,11 @@
 /* Tracks and maps twins, and finds pointers to them in what the device is given. The scan is only
  * an aid: a kernel that uses a pointer which it missed faults. */
+#include <inttypes.h>
+
+#include "codec/base/log.h"
+#include "codec/cuda/exchange.h"
 #include "proto/stub_callers.h"
+#include "stub/cuda/memory/mapping.h"
 #include "stub/cuda/memory/pinned_memory.h"
 #include "stub/cuda/memory/twin_state.h"
 
@@ -9,13 +14,27 @@ enum {
     SAMPLE_COUNT = 64,
 };
 
+/* Another mapping of registered pages could change them unseen. */
+static struct vgpu_page_watch *watch(const struct vgpu_twin *twin)
+{
+    struct vgpu_dirty_pages *pages = &twin->host->twins->dirty_pages;
+    if (twin->kind == VGPU_TWIN_OWN_PAGES)
+        return vgpu_dirty_pages_watch(pages, twin->span);
+    if (twin->kind != VGPU_TWIN_REGISTERED || twin->span.size <= VGPU_SMALL_TWIN_MAX)
+        return NULL;
+    uint64_t start = (uintptr_t)twin->memory, end = start + twin->span.size;
+    start += vgpu_page_skew(-start);
+    struct vgpu_window whole_pages = {start, end - vgpu_page_skew(end) - start};
+    return vgpu_mapping_is_private(whole_pages) ? vgpu_dirty_pages_watch(pages, whole_pages) : NULL;
+}
+
 CUresult vgpu_twin_track(struct vgpu_call *call, struct vgpu_twin *twin, bool from_zero)
 {
     struct vgpu_twins *twins = twin->host->twins;
     if (twin->shadow)
         return CUDA_SUCCESS;
-    if (twin->kind == VGPU_TWIN_OWN_PAGES && !twin->watch && !vgpu_process.settings.sync)
-        twin->watch = vgpu_dirty_pages_watch(&twins->dirty_pages, twin->span);
+    if (!twin->watch && !vgpu_process.settings.sync)
+        twin->watch = watch(twin);
     pthread_mutex_lock(&twins->lock);
     bool listed = vgpu_twin_list(twin, from_zero);
     pthread_mutex_unlock(&twins->lock);
@@ -36,16 +55,37 @@ static void mark_mapped(struct vgpu_twin *twin)
     pthread_mutex_unlock(&twins->lock);
 }
 
+static CUresult map_one(struct vgpu_call *call, struct vgpu_twin *twin, bool from_zero)
+{
+    VGPU_CUDA_TRY(vgpu_twin_track(call, twin, from_zero));
+    if (twin->began_copy_only)
+        VGPU_CUDA_TRY(vgpu_post_vgpuTwinMap(call, twin->span.base));
+    mark_mapped(twin);
+    if (twin->began_copy_only && twin->span.size > VGPU_SMALL_TWIN_MAX)
+        vgpu_log(VGPU_LOG_INFO, "kernels can now reach %" PRIu64 " bytes of host memory at %p",
+                 twin->span.size, (void *)twin->memory);
+    return CUDA_SUCCESS;
+}
+
 /* Needs `sending`. */
 static CUresult map(struct vgpu_call *call, struct vgpu_twin *twin, bool from_zero)
 {
     if (twin->is_mapped)
         return CUDA_SUCCESS;
-    VGPU_CUDA_TRY(vgpu_twin_track(call, twin, from_zero));
-    if (twin->began_copy_only)
-        VGPU_CUDA_TRY(vgpu_post_vgpuTwinMap(call, twin->span.base));
-    mark_mapped(twin);
-    return CUDA_SUCCESS;
+    bool is_in_place = twin->span.base == (uintptr_t)twin->memory;
+    for (struct vgpu_twin *next; is_in_place && (next = vgpu_memory_find_neighbour(twin, false));)
+        VGPU_CUDA_TRY(map_one(call, next, false));
+    return map_one(call, twin, from_zero);
+}
+
+CUresult vgpu_twin_map_if_due(struct vgpu_call *call, struct vgpu_twin *twin)
+{
+    struct vgpu_twins *twins = twin->host->twins;
+    vgpu_fair_lock(&twins->sending);
+    bool is_due = vgpu_twin_starts_mapped(twins, twin->span.size) ||
+                  vgpu_memory_find_neighbour(twin, true);
+    vgpu_fair_unlock(&twins->sending);
+    return is_due ? vgpu_twin_map(call, twin->span.base) : CUDA_SUCCESS;
 }
 
 CUresult vgpu_twin_track_new(struct vgpu_call *call, struct vgpu_twin *twin)
@@ -69,6 +109,7 @@ CUresult vgpu_twin_track_variable(struct vgpu_call *call, struct vgpu_twin *twin
     twins->unmapped_count -= twin->is_mapped;
     pthread_mutex_unlock(&twins->lock);
     vgpu_fair_unlock(&twins->sending);
+    call->uses_twins = true;
     return twin->is_mapped ? vgpu_wait_vgpuTwinTrackVariable(call, twin->span.base, twin->span.size,
                                                              twin->ticket, owner, name)
                            : CUDA_ERROR_OUT_OF_MEMORY;

@@ -3,6 +3,7 @@
 #ifndef VGPU_STUB_MEMORY_TWIN_STATE_H
 #define VGPU_STUB_MEMORY_TWIN_STATE_H
 
+#include "codec/cuda/exchange.h"
 #include "stub/cuda/memory/twin.h"
 
 /* `lock` guards these. */
@@ -13,7 +14,7 @@ struct vgpu_twin {
     enum vgpu_twin_kind kind;
     bool began_copy_only; /* on the host, which must then be told to map it */
     atomic_bool is_retired;
-    size_t ticket_count;
+    size_t ticket_count, read_count; /* of its tickets for writes, and for late reads */
 
     /* Once tracked. */
     unsigned char *shadow;
@@ -21,21 +22,41 @@ struct vgpu_twin {
     bool is_mapped; /* by kernels or graphs. If not, only copies that follow a callback need it: */
     uint64_t late_start, late_end; /* the offsets between which those have read or written */
     struct vgpu_page_watch *watch; /* or null; `sending` guards it */
+    /* For a graph twin: the host's `idle_count` plus one at its last launch. Under `sending`. */
+    unsigned launched_at;
     bool is_scanned;               /* all of it has been searched for pointers into other twins */
 };
 
-/* Rows that the device is to write, and that have not been written back yet. */
+/* Rows that the device is to write, and that have not been written back yet; or a late read. */
 struct vgpu_ticket {
     TAILQ_ENTRY(vgpu_ticket) link;
     uint64_t number;
-    struct vgpu_twin *twin; /* null once that is gone */
-    struct vgpu_rows rows;
+    const struct vgpu_call *claimant; /* until that has sent its copy, and the ticket is issued */
+    struct vgpu_twin *twin;           /* null once that is gone */
+    struct vgpu_slices slices;        /* one, for a write */
+
+    bool is_read;
+    bool is_stale;   /* the host's bytes may no longer be those of the digest */
+    bool is_stopped; /* its stream waits for this process */
+    uint64_t digest;
 };
 
 static inline unsigned char *vgpu_twin_bytes(const struct vgpu_twin *twin, uint64_t address)
 {
     return twin->memory + (address - twin->span.base);
 }
+
+/* A program may unmap registered memory and never unregister it. A device would go on using the old
+ * pages, which nobody sees. */
+bool vgpu_twin_is_gone(const struct vgpu_twin *twin, uint64_t address, size_t size);
+
+/* Numbers a listed ticket, and waits for the stream if too many are out. `is_last` says that it must
+ * come back unasked, since the next copy's stream may have none to return. Needs no lock. */
+CUresult vgpu_ticket_issue(struct vgpu_call *call, struct vgpu_ticket *ticket, CUstream stream,
+                           uint64_t *number, bool *is_last);
+
+/* Gives the host the program's present bytes, a chunk at a time. Needs no lock. */
+CUresult vgpu_twin_send_rows(struct vgpu_call *call, struct vgpu_twin *twin, struct vgpu_rows rows);
 
 /* All of these need `sending`. A twin that is not retired stays for as long as that is held. */
 
@@ -59,11 +80,9 @@ CUresult vgpu_twin_send_diff(struct vgpu_call *call, struct vgpu_twin *twin, siz
 /* One search of all mapped twins for the program's changes. */
 struct vgpu_search {
     bool for_copies;  /* and of what queued copies read */
-    bool skips_large; /* twins, unless a small one has changed */
-    /* It maps nothing, since a download may have been sent whose ticket is yet to be issued. */
-    bool is_background;
-    bool has_found;
-    int64_t small_cost, large_cost;
+    bool for_graphs;  /* and of the graph twins whose graphs may be running, even with no flag */
+    bool is_background; /* so it can't wait for a remote twin */
+    struct vgpu_exchange_round round;
 };
 CUresult vgpu_twins_send_diffs(struct vgpu_call *call, struct vgpu_search *search);
 
@@ -76,6 +95,10 @@ bool vgpu_twin_list(struct vgpu_twin *twin, bool from_zero);
 /* The tracked twin with the lowest ticket from this one up, or null. A twin may go whenever the
  * lock is free, so a walk that sends keeps its place by ticket. */
 struct vgpu_twin *vgpu_twins_from(struct vgpu_twins *twins, uint64_t ticket);
+
+/* `list` takes over a ticket from malloc, which has no number yet. */
+void vgpu_ticket_list(struct vgpu_twins *twins, struct vgpu_ticket *ticket);
+void vgpu_ticket_destroy(struct vgpu_host *host, struct vgpu_ticket *ticket);
 
 /* Moves `*start` past bytes that await write-back, and `*end` back to the next that does. */
 void vgpu_twin_clip(const struct vgpu_twin *twin, uint64_t *start, uint64_t *end);

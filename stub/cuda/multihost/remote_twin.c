@@ -7,6 +7,7 @@
 #include "proto/stub_callers.h"
 #include "stub/cuda/core/context_state.h"
 #include "stub/cuda/core/route.h"
+#include "stub/cuda/memory/late_read.h"
 #include "stub/cuda/memory/pinned_memory.h"
 #include "stub/cuda/memory/twin_state.h"
 
@@ -157,7 +158,9 @@ static void drop(struct vgpu_call *call, uint64_t address, uint64_t context)
                          remote_twin->twin->is_mapped &&
                          vgpu_context_is_sound(remote_twin->other_user);
             uint64_t base = remote_twin->range.span.base, other_user = remote_twin->other_user;
+            pthread_mutex_lock(&vgpu_late_read_lock);
             destroy(remote_twin);
+            pthread_mutex_unlock(&vgpu_late_read_lock);
             if (stays) {
                 vgpu_route_by_context(&inner, other_user);
                 vgpu_twin_map(&inner, base);

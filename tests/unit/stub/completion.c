@@ -17,6 +17,7 @@ enum {
 
 static struct world {
     uint64_t serial;
+    struct vgpu_twin_work twin_work;
     struct vgpu_completion context;
     struct vgpu_track streams[STREAM_END];
     struct vgpu_recording event;
@@ -29,7 +30,7 @@ static const struct vgpu_track *find(uint64_t key)
 
 static struct vgpu_step step_of(enum vgpu_effect effect, unsigned stream, bool names_event)
 {
-    struct vgpu_step step = {.last_serial = &world.serial,
+    struct vgpu_step step = {.last_serial = &world.serial, .twin_work = &world.twin_work,
                              .effect = effect,
                              .context = &world.context,
                              .stream = stream >= BLOCKING ? &world.streams[stream] : NULL,
