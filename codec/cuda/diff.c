@@ -271,6 +271,12 @@ RACY static uint64_t replace(unsigned char *memory, uint64_t value)
     return was;
 }
 
+void vgpu_diff_expand_mask(const struct vgpu_diff *diff, unsigned char *mask)
+{
+    for (size_t at = 0; at < diff->size; at += sizeof(word))
+        put_part(mask + at, bytes_of(diff->bytes[diff->size + at / 8]), diff->size - at);
+}
+
 bool vgpu_diff_apply(const struct vgpu_diff *diff, unsigned char *memory, unsigned char *shadow)
 {
     size_t size = diff->size;

@@ -53,7 +53,7 @@ void vgpu_diff_copy(unsigned char *to, const unsigned char *memory, size_t size)
 uint64_t vgpu_diff_peek(const unsigned char *memory);
 
 /* Tells whether such memory has changed, with no shadow. A change to one word always shows, and any
- * other but for a chance of one in 2^64. A GPU can compute it too: see DIGEST in the worker. */
+ * other but for a chance of one in 2^64. The worker has a kernel that computes it too. */
 #define VGPU_DIGEST_STEP 0x9e3779b97f4a7c15
 #define VGPU_DIGEST_FIRST 0xd6e8feb86659fd93
 #define VGPU_DIGEST_SECOND 0xbf58476d1ce4e5b9
@@ -76,6 +76,9 @@ const struct vgpu_lone_change *vgpu_lone_changes_pop(struct vgpu_lone_changes *l
  * pointers are to its block. */
 void vgpu_diff_take_lone(struct vgpu_diff *diff, const struct vgpu_lone_change *change,
                          const unsigned char *memory, unsigned char *shadow);
+
+/* Sets each of `diff->size` bytes to all ones if it is to be written, and otherwise to zero. */
+void vgpu_diff_expand_mask(const struct vgpu_diff *diff, unsigned char *mask);
 
 /* Both pointers are to where the changes start. False if the bytes that it replaced were not those
  * that the sender had: both sides have changed them, and one's write is lost. */

@@ -8,7 +8,8 @@
 
 enum {
     /* Flags are expected in twins of up to this size. Those are searched first, and most often. */
-    VGPU_SMALL_TWIN_MAX = 64 << 10
+    VGPU_SMALL_TWIN_MAX = 64 << 10,
+    VGPU_SEARCH_BYTES_PER_NANOSECOND = 8, /* roughly, on a CPU */
 };
 
 #define VGPU_EXCHANGE_SHORTEST (200 * VGPU_MICROSECOND)

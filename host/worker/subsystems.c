@@ -9,6 +9,7 @@
 #include "host/worker/core/ipc_client.h"
 #include "host/worker/memory/address_map.h"
 #include "host/worker/memory/download.h"
+#include "host/worker/memory/managed.h"
 #include "host/worker/memory/staging.h"
 #include "host/worker/memory/upload.h"
 #include "host/worker/memory/write_back.h"
@@ -44,6 +45,13 @@ static void context_drain(struct vgpu_job *job, uint64_t id)
 {
     vgpu_transfer_slots_end_context(job->session, id);
     vgpu_write_backs_drain_context(job, id);
+    vgpu_managed_drain_context(job, id);
+}
+
+static void context_dying(struct vgpu_session *session, uint64_t id, bool is_dying)
+{
+    vgpu_memory_set_dying(session, id, is_dying);
+    vgpu_managed_set_dying(session, id, is_dying);
 }
 
 static void context_destroyed(struct vgpu_session *session, uint64_t id)
@@ -52,6 +60,7 @@ static void context_destroyed(struct vgpu_session *session, uint64_t id)
     vgpu_transfer_slots_forget_context(session, id);
     vgpu_failures_close_context(&session->failures, id);
     vgpu_memory_forget_context(session, id);
+    vgpu_managed_forget_context(session, id);
     vgpu_holds_forget_context(session, id);
     vgpu_pending_frees_forget_context(session, id);
 }
@@ -74,7 +83,7 @@ static const struct vgpu_hooks HOOKS = {
     .context_init = context_init,
     .context_fini = context_fini,
     .context_drain = context_drain,
-    .context_dying = vgpu_memory_set_dying,
+    .context_dying = context_dying,
     .context_destroyed = context_destroyed,
     .handle_removed = handle_removed,
     .allocation_removed = allocation_removed,

@@ -1,7 +1,7 @@
 /* Allocating and freeing device and managed memory. pool.c has the stream-ordered calls. */
 #include "host/worker/core/context.h"
 #include "host/worker/core/host_pages.h"
-#include "host/worker/memory/address_map.h"
+#include "host/worker/memory/managed.h"
 #include "host/worker/memory/zero.h"
 #include "host/worker/quota/quota.h"
 #include "proto/worker_bodies.h"
@@ -20,11 +20,9 @@ static CUresult prepare(struct vgpu_job *job, struct vgpu_allocation *made)
         VGPU_CUDA_TRY(vgpu_charge_place(job, span, &made->charge));
         return vgpu_zero_range(job, made->charge->device, span);
     }
-    /* Managed memory is always zeroed, so that the client's copy need not be sent. */
-    vgpu_job_leave(job);
-    memset((void *)(uintptr_t)span.base, 0, span.size);
-    vgpu_job_return(job);
-    return CUDA_SUCCESS;
+    vgpu_managed_prepare(job);
+    span.size = vgpu_whole_pages(span.size);
+    return vgpu_zero_managed(job, made->charge->device, span);
 }
 
 static CUresult free_in_driver(CUdeviceptr address, const struct vgpu_allocation *allocation)

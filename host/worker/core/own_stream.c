@@ -30,7 +30,8 @@ void vgpu_own_streams_fini(struct vgpu_own_streams *streams)
 }
 
 /* Gives CUDA_ERROR_NOT_READY until the stream has done what it was asked. Older work proves
- * nothing, since the queue may have been taken behind it. Waiting it out keeps a stream short. */
+ * nothing, since the queue may have been taken behind it. Waiting it out keeps a stream short.
+ * A written value needs no room on the multiprocessors, as a set may. */
 static CUresult poll_stream(const struct vgpu_own_streams *streams, unsigned index, bool *is_asked)
 {
     CUstream stream = streams->all[index];
@@ -38,12 +39,11 @@ static CUresult poll_stream(const struct vgpu_own_streams *streams, unsigned ind
     if (state != CUDA_SUCCESS || *is_asked)
         return state;
     *is_asked = true;
-    VGPU_CUDA_TRY(vgpu_driver.cuMemsetD32Async(streams->scratch + index * 4UL, 0, 1, stream));
+    VGPU_CUDA_TRY(vgpu_driver.cuStreamWriteValue32(stream, streams->scratch + index * 4UL, 0, 0));
     return CUDA_ERROR_NOT_READY;
 }
 
-/* On a copy, since it runs without the lock. */
-static CUresult await_answer(struct vgpu_own_streams *streams)
+CUresult vgpu_own_streams_choose(struct vgpu_own_streams *streams, int64_t deadline)
 {
     bool is_asked[VGPU_OWN_STREAM_COUNT] = {false};
     int64_t began = vgpu_now();
@@ -58,6 +58,8 @@ static CUresult await_answer(struct vgpu_own_streams *streams)
                 return state;
             }
         }
+        if (vgpu_now() > deadline)
+            return CUDA_ERROR_NOT_READY;
         if (tries_all)
             nanosleep(&(struct timespec){.tv_nsec = PAUSE}, NULL);
         else
@@ -73,7 +75,7 @@ CUresult vgpu_own_stream_find(struct vgpu_job *job, uint64_t id, CUstream *strea
     if (!streams.all[0])
         return CUDA_ERROR_OUT_OF_MEMORY;
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
-    VGPU_CUDA_TRY(VGPU_AWAY(job, await_answer(&streams)));
+    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_own_streams_choose(&streams, VGPU_NEVER)));
     VGPU_CUDA_TRY(vgpu_context_enter(job, id, &context));
     context->own_streams.latest = streams.latest;
     *stream = streams.all[streams.latest];

@@ -106,6 +106,7 @@ static void release(struct vgpu_session *session, const struct vgpu_allocation *
         vgpu_pool_give_back(session, gone->pool, gone->range.span.size);
     vgpu_charge_drop(session, gone->charge);
     free(gone->shadow);
+    free(gone->blocks);
 }
 
 struct vgpu_allocation vgpu_memory_take_out(struct vgpu_session *session,

@@ -12,6 +12,17 @@ enum vgpu_memory_kind {
     VGPU_RESERVED, /* only addresses */
 };
 
+enum {
+    VGPU_MANAGED_BLOCK = 64 << 10
+};
+
+/* What managed.h knows of one block of an allocation. */
+struct vgpu_managed_block {
+    uint64_t same_at; /* the stamp when it last matched its shadow */
+    uint64_t digest;  /* of that shadow */
+    bool has_digest;
+};
+
 struct vgpu_allocation {
     struct vgpu_range range;
     enum vgpu_memory_kind kind;
@@ -36,6 +47,7 @@ struct vgpu_allocation {
     /* For a tracked twin: a copy of the bytes that the client is known to have, and its ticket. */
     struct vgpu_window shadowed;
     unsigned char *shadow;
+    struct vgpu_managed_block *blocks; /* or null */
     uint64_t ticket, serial;
     LIST_ENTRY(vgpu_allocation) tracked;
 };
@@ -50,6 +62,7 @@ struct vgpu_address_map {
     LIST_HEAD(, vgpu_allocation) tracked; /* the twins that have a shadow, newest first */
     uint64_t tracked_serial, tracked_removals;
     _Atomic uint64_t tracked_bytes;
+    struct vgpu_managed *managed; /* null until it is first needed; to set it takes both locks */
 };
 
 /* Whether the bytes lie in one of the session's allocations or module variables. If they don't,

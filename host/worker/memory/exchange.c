@@ -4,10 +4,6 @@
 #include "host/worker/memory/write_back_state.h"
 #include "proto/worker_bodies.h"
 
-enum {
-    BYTES_PER_NANOSECOND = 8 /* that a search is taken to compare */
-};
-
 static enum vgpu_poll_result exchange(struct vgpu_job *job)
 {
     struct vgpu_write_backs *write_backs = job->session->write_backs;
@@ -54,7 +50,7 @@ CUresult vgpu_serve_vgpuTwinExchange(struct vgpu_job *job, int isOn)
                     VGPU_OK)
         return CUDA_ERROR_OUT_OF_MEMORY;
     write_backs->last_news = vgpu_now();
-    int64_t cost = (int64_t)(job->session->memory->tracked_bytes / BYTES_PER_NANOSECOND);
+    int64_t cost = (int64_t)(job->session->memory->tracked_bytes / VGPU_SEARCH_BYTES_PER_NANOSECOND);
     if (isOn && !write_backs->is_exchanging)
         write_backs->large_from = vgpu_now() + vgpu_exchange_pause(cost, 0) - VGPU_EXCHANGE_SHORTEST;
     write_backs->is_exchanging = isOn;

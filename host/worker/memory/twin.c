@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "codec/cuda/diff.h"
-#include "host/worker/memory/address_map.h"
+#include "host/worker/memory/managed.h"
 #include "host/worker/memory/write_back.h"
 #include "proto/cuda.pb-c.h"
 #include "proto/worker_bodies.h"
@@ -44,7 +44,9 @@ static CUresult write_bytes(struct vgpu_job *job, CUdeviceptr address, bool mask
     diff.size = size;
     diff.replaced = replaced;
     vgpu_job_read_bulk(job, diff.bytes);
-    *conflicts = !vgpu_diff_apply(&diff, bytes, twin->shadow + (address - twin->shadowed.base));
+    size_t offset = address - twin->shadowed.base;
+    *conflicts = twin->kind == VGPU_MANAGED ? !vgpu_managed_apply(job->session, twin, offset, &diff)
+                                            : !vgpu_diff_apply(&diff, bytes, twin->shadow + offset);
     return CUDA_SUCCESS;
 }
 
@@ -76,6 +78,9 @@ static CUresult track(struct vgpu_job *job, CUdeviceptr address, size_t size, bo
         from_zero ? calloc(1, size) : vgpu_diff_snapshot(vgpu_twin_bytes(twin, address), size);
     if (!twin->shadow)
         return CUDA_ERROR_OUT_OF_MEMORY;
+    /* Without these it is only read whole. A variable's last word may be partly another's. */
+    if (twin->kind == VGPU_MANAGED && !twin->owner && address == twin->range.span.base)
+        twin->blocks = calloc((size - 1) / VGPU_MANAGED_BLOCK + 1, sizeof *twin->blocks);
     twin->shadowed = (struct vgpu_window){address, size};
     twin->ticket = ticket;
     vgpu_memory_list_tracked(job->session, twin);
@@ -95,6 +100,7 @@ CUresult vgpu_serve_vgpuTwinTrack(struct vgpu_job *job, CUdeviceptr address, siz
 CUresult vgpu_serve_vgpuTwinTrackVariable(struct vgpu_job *job, CUdeviceptr address, size_t size,
                                           uint64_t ticket, uint64_t owner, const char *name)
 {
+    vgpu_managed_prepare(job);
     VGPU_CUDA_TRY(
         vgpu_memory_track_variable(job, (struct vgpu_window){address, size}, owner, name));
     CUresult result = vgpu_serve_vgpuTwinTrack(job, address, size, true, ticket);

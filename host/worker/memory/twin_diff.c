@@ -1,7 +1,7 @@
 /* Finds what the device has changed in tracked twins, and sends it. */
 #include "codec/cuda/diff.h"
 #include "codec/cuda/exchange.h"
-#include "host/worker/memory/address_map.h"
+#include "host/worker/memory/managed.h"
 #include "host/worker/memory/write_back_state.h"
 
 /* The list runs from the newest twin to the oldest. */
@@ -22,6 +22,7 @@ static void send_diff(struct vgpu_job *job, const struct vgpu_allocation *twin, 
     piece.ticket = twin->ticket;
     piece.offset = offset;
     piece.replaced = diff->replaced;
+    vgpu_managed_note_change(twin, offset, diff->size);
     vgpu_write_back_piece(job, diff->size ? &piece : NULL, diff->bytes, vgpu_diff_bulk(diff->size),
                           false);
 }
@@ -29,13 +30,23 @@ static void send_diff(struct vgpu_job *job, const struct vgpu_allocation *twin, 
 enum twin_set {
     SMALL,
     LARGE,
-    LARGE_PINNED, /* reading managed memory moves it off the device, so that needs a reason */
 };
 
-static bool is_in(const struct vgpu_allocation *twin, enum twin_set set)
+/* As vgpu_diff_find. */
+static size_t find(struct vgpu_session *session, const struct vgpu_allocation *twin, uint64_t stamp,
+                   struct vgpu_diff *diff, size_t *next, struct vgpu_lone_changes *lone)
 {
-    return (twin->shadowed.size <= VGPU_SMALL_TWIN_MAX) == (set == SMALL) &&
-           (set != LARGE_PINNED || twin->kind == VGPU_PINNED);
+    size_t size = twin->shadowed.size - *next, done = 0;
+    const unsigned char *bytes = twin->kind == VGPU_MANAGED
+                                     ? vgpu_managed_read(session, twin, stamp, next, &size)
+                                     : vgpu_twin_bytes(twin, twin->shadowed.base + *next);
+    size_t start = *next;
+    lone->ticket = twin->ticket;
+    lone->twin_size = twin->shadowed.size;
+    lone->base = twin->shadowed.base + start;
+    size_t offset = vgpu_diff_find(diff, bytes, twin->shadow + start, &done, size, lone);
+    *next += done;
+    return start + offset;
 }
 
 /* Comparing needs `twin_lock`, or the client's own writes could pass for the device's. */
@@ -45,17 +56,18 @@ static void search(struct vgpu_job *job, struct vgpu_walk *walk, enum twin_set s
     struct vgpu_session *session = job->session;
     struct vgpu_diff diff;
     size_t next = 0;
+    uint64_t stamp = vgpu_managed_stamp(session);
+    /* In the background the device is busy, and a kernel would hold up one of its queues. */
+    if (!walk->is_unasked)
+        vgpu_managed_compare(session, set == SMALL);
     for (const struct vgpu_allocation *twin = LIST_FIRST(&session->memory->tracked); twin;) {
-        if (next == twin->shadowed.size || twin->is_dying || !is_in(twin, set)) {
+        if (next == twin->shadowed.size || twin->is_dying ||
+            (twin->shadowed.size <= VGPU_SMALL_TWIN_MAX) != (set == SMALL)) {
             twin = LIST_NEXT(twin, tracked);
             next = 0;
             continue;
         }
-        lone->ticket = twin->ticket;
-        lone->twin_size = twin->shadowed.size;
-        lone->base = twin->shadowed.base;
-        size_t offset = vgpu_diff_find(&diff, vgpu_twin_bytes(twin, twin->shadowed.base),
-                                       twin->shadow, &next, twin->shadowed.size, lone);
+        size_t offset = find(session, twin, stamp, &diff, &next, lone);
         walk->round.has_found |= diff.size || lone->count;
         /* A long search is split into steps too, so that other threads get the locks. */
         if (!diff.size && next == twin->shadowed.size)
@@ -79,7 +91,10 @@ static void send_lone(struct vgpu_job *job, const struct vgpu_walk *walk,
         return;
     struct vgpu_diff diff;
     size_t offset = change->address - twin->shadowed.base;
-    unsigned char *bytes = vgpu_twin_bytes(twin, change->address), *shadow = twin->shadow + offset;
+    unsigned char *shadow = twin->shadow + offset;
+    const unsigned char *bytes = twin->kind == VGPU_MANAGED
+                                     ? vgpu_managed_peek(job->session, twin, offset, change->size)
+                                     : vgpu_twin_bytes(twin, change->address);
     /* Another thread may have sent an older value meanwhile, and a reply can't leave it at that. */
     if (walk->is_unasked || memcmp(shadow, change->shadow, change->size) == 0)
         vgpu_diff_take_lone(&diff, change, bytes, shadow);
@@ -100,7 +115,7 @@ void vgpu_write_back_diffs(struct vgpu_job *job, struct vgpu_walk *walk)
     int64_t between = walk->is_unasked ? vgpu_now() : 0;
     size_t in_small = lone.count;
     if (walk->round.has_found || !walk->round.skips_large)
-        search(job, walk, walk->is_unasked && !walk->round.has_found ? LARGE_PINNED : LARGE, &lone);
+        search(job, walk, LARGE, &lone);
     walk->round.small_cost = between - began;
     walk->round.large_cost = walk->is_unasked ? vgpu_now() - between : 0;
     if (!lone.count)

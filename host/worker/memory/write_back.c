@@ -111,7 +111,7 @@ static void advance(struct vgpu_job *job, struct vgpu_write_back *write_back)
         write_back->has_bytes && write_back->extent
             ? vgpu_memory_find_twin(session, write_back->address, write_back->extent)
             : NULL;
-    size_t size = twin && !twin->is_dying
+    size_t size = twin && twin->kind == VGPU_PINNED && !twin->is_dying
                       ? VGPU_MIN(write_back->width - write_back->done, VGPU_CHUNK_BYTES)
                       : 0;
     unsigned char *bytes = session->write_backs->chunks[session->write_backs->lent_count % 2];

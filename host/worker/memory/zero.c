@@ -103,10 +103,8 @@ static uint64_t find_context(struct vgpu_job *job, CUdevice device)
     return 0;
 }
 
-static CUresult run(struct vgpu_job *job, clearing *clear, struct target target)
+static CUresult run_always(struct vgpu_job *job, clearing *clear, struct target target)
 {
-    if (!job->session->tenancy.zero_memory)
-        return CUDA_SUCCESS;
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
     uint64_t context = find_context(job, target.device);
     CUstream stream = NULL;
@@ -115,6 +113,16 @@ static CUresult run(struct vgpu_job *job, clearing *clear, struct target target)
         result = VGPU_AWAY(job, context ? clear(&target, stream) : in_new_context(clear, &target));
     vgpu_context_restore(job);
     return result;
+}
+
+static CUresult run(struct vgpu_job *job, clearing *clear, struct target target)
+{
+    return job->session->tenancy.zero_memory ? run_always(job, clear, target) : CUDA_SUCCESS;
+}
+
+CUresult vgpu_zero_managed(struct vgpu_job *job, CUdevice device, struct vgpu_window span)
+{
+    return run_always(job, clear_range, (struct target){device, span, 0, NULL});
 }
 
 CUresult vgpu_zero_range(struct vgpu_job *job, CUdevice device, struct vgpu_window span)

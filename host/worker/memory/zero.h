@@ -12,6 +12,9 @@ CUresult vgpu_zero_physical(struct vgpu_job *job, CUdevice device,
                             CUmemGenericAllocationHandle handle, size_t size);
 CUresult vgpu_zero_array(struct vgpu_job *job, CUdevice device, CUarray array);
 
+/* Whatever the host's setting, so that the client's copy need not be sent. */
+CUresult vgpu_zero_managed(struct vgpu_job *job, CUdevice device, struct vgpu_window span);
+
 /* In the order of the stream that the job names, in which it was just allocated from `pool`. */
 CUresult vgpu_zero_pooled(struct vgpu_job *job, CUmemoryPool pool, CUdevice device,
                           struct vgpu_window span, CUstream stream);
