@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -32,19 +33,23 @@ def client(name, *words, python=sys.executable):
     return [python, "-B", CLIENTS / f"with_{name}.py", *words]
 
 
+def run_through_vgpu(command, settings):
+    return subprocess.run(
+        [VGPU, "run", "--local", "--", *command],
+        env={**os.environ, **settings},
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+
+
 class Clients(unittest.TestCase):
     def run_client(self, transport, settings, command, steps=8):
         """Returns its VGPU_STATS."""
         with tempfile.TemporaryDirectory() as folder:
             stats = Path(folder, "stats.json")
             own = {"VGPU_TRANSPORT": transport, "VGPU_STATS": str(stats), "STEPS": str(steps)}
-            done = subprocess.run(
-                [VGPU, "run", "--local", "--", *command],
-                env={**os.environ, **settings, **own},
-                capture_output=True,
-                text=True,
-                timeout=900,
-            )
+            done = run_through_vgpu(command, {**settings, **own})
             self.assertEqual((done.returncode, done.stdout), (0, "PASSED\n"), done.stderr)
             ours = [line for line in done.stderr.splitlines() if line.startswith("vgpu")]
             # The last is PyTorch's, and starts with the device's name.
@@ -107,6 +112,17 @@ class Clients(unittest.TestCase):
 
     def test_losses_of_an_mlp_with_a_pinned_loader(self):
         self.check(client("torch", "mlp", python=CONDA_PYTHON))
+
+    def test_a_pinned_loader_maps_no_large_buffer(self):
+        for words, expected in ([], []), (["--map"], [str(512 << 10)]):
+            with self.subTest(words=words):
+                done = run_through_vgpu(
+                    client("loader", *words, python=CONDA_PYTHON),
+                    {"VGPU_TRANSPORT": "tls", "VGPU_LOG": "info", "STEPS": "12"},
+                )
+                self.assertEqual((done.returncode, done.stdout), (0, "PASSED\n"), done.stderr)
+                mapped = re.findall(r"kernels can now reach (\d+) bytes", done.stderr)
+                self.assertEqual(mapped, expected)
 
     def test_losses_of_a_convolution(self):
         self.check(client("torch", "convolution", python=CONDA_PYTHON))
