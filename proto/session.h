@@ -147,7 +147,7 @@ CUresult vgpuBarrier(void);
 
 /* Descriptions */
 
-/* Without `sharesPages`, pinned memory has twins on every transport. */
+/* Without `sharesPages`, pinned memory has twins on every transport, and none can be copy-only. */
 CUresult vgpuDescribeDevices(const vgpuDevice **devices, unsigned int *count, int *driverVersion,
                              uint64_t *imageCacheSize, int *sharesPages);
 /* As it would be launched into `stream`. A driver before 12.4 gives null `parameters`. */
@@ -251,8 +251,9 @@ CUresult vgpuTwinDrop(CUdeviceptr address);
 CUresult vgpuTwinWriteBack(CUdeviceptr address, size_t pitch, size_t width, size_t height,
                            CUstream stream, uint64_t ticket, int eagerly);
 /* The stream's next copy reads a twin that the client does not keep current. The ticket returns in
- * the same way, with no bytes. But once vgpuTwinHoldReads has named it or a later one, a stream that
- * gets here stops, its ticket returns at once as held, and it goes on at vgpuTwinReleaseRead. */
+ * the same way, with no bytes. But once vgpuTwinHoldReads has named it or a later one, a stream
+ * that gets here stops, its ticket returns at once as held, and it goes on at vgpuTwinReleaseRead.
+ */
 CUresult vgpuTwinLateRead(CUstream stream, uint64_t ticket, int eagerly);
 CUresult vgpuTwinHoldReads(uint64_t ticket);
 CUresult vgpuTwinReleaseRead(uint64_t ticket);

@@ -10,6 +10,8 @@
 #include "codec/base/socket.h"
 #include "codec/wire/coder.h"
 #include "host/worker/core/host_pages.h"
+#include "host/worker/memory/managed_thread.h"
+#include "host/worker/memory/pinned.h"
 #include "host/worker/process/driver.h"
 #include "host/worker/quota/meter.h"
 
@@ -80,6 +82,7 @@ static CUresult make_context(struct probe *probe)
     CALL(cuStreamCreate, &probe->stream, CU_STREAM_NON_BLOCKING);
     VGPU_CUDA_TRY(explain(probe, "registering pages at their own address",
                           vgpu_host_pages_create(PAGE_BYTES, (void **)&probe->pinned)));
+    CALL(cuStreamWaitValue32, probe->stream, (uintptr_t)probe->pinned, 0, CU_STREAM_WAIT_VALUE_GEQ);
     CALL(cuStreamWriteValue32, probe->stream, (uintptr_t)probe->pinned, 1, 0);
     CALL(cuStreamSynchronize, probe->stream);
     EXPECT(*probe->pinned == 1, "a value that a stream wrote did not reach pinned memory");
@@ -128,6 +131,25 @@ static CUresult lie_in_window(struct probe *probe)
     return CUDA_SUCCESS;
 }
 
+/* As a copy-only twin is mapped. */
+static CUresult map_twin(struct probe *probe)
+{
+    struct vgpu_allocation twin = {.range.span.size = PAGE_BYTES};
+    EXPECT(vgpu_pinned_reserve_anywhere(&twin) == CUDA_SUCCESS &&
+               vgpu_pinned_map_alias(&twin) == CUDA_SUCCESS,
+           "pages can't be mapped");
+    VGPU_CUDA_TRY(explain(probe, "registering pages", vgpu_pinned_register(&twin)));
+    EXPECT(vgpu_pinned_expose(&twin), "pages can't be given a second address");
+    void *own = (void *)(uintptr_t)twin.range.span.base;
+    VGPU_CUDA_TRY(explain(probe, "registering pages a second time",
+                          vgpu_host_pages_register(own, PAGE_BYTES)));
+    CALL(cuMemsetD32Async, twin.alias, 41, 1, probe->stream);
+    VGPU_CUDA_TRY(add_one(probe, twin.range.span.base));
+    CALL(cuStreamSynchronize, probe->stream);
+    EXPECT(*(uint32_t *)own == 42, "a page's two addresses did not show the same bytes");
+    return CUDA_SUCCESS;
+}
+
 /* The second mapping stands for the client's. */
 static CUresult share_pinned_pages(struct probe *probe)
 {
@@ -143,6 +165,32 @@ static CUresult share_pinned_pages(struct probe *probe)
     VGPU_CUDA_TRY(add_one(probe, (uintptr_t)views[0]));
     CALL(cuStreamSynchronize, probe->stream);
     EXPECT(*views[1] == 2, "a kernel's write did not show in another mapping of its page");
+    return map_twin(probe);
+}
+
+/* On a word that holds 11. */
+static CUresult run_managed_kernels(struct probe *probe, CUdeviceptr word)
+{
+    struct vgpu_managed_port port = {0};
+    VGPU_CUDA_TRY(explain(probe, "loading the worker's kernels", vgpu_managed_port_init(&port)));
+    struct vgpu_merge *merge = &port.pages->merge;
+    struct vgpu_digests *digests = &port.pages->digests;
+    const uint64_t merged = 0x70b;
+    merge->address = digests->ranges[0].address = word;
+    merge->size = merge->width = digests->ranges[0].size = sizeof merged;
+    memset(merge->values, 7, sizeof merged);
+    merge->masks[1] = UINT8_MAX;
+    CALL(cuLaunchKernel, port.kernels[VGPU_TASK_MERGE], 1, 1, 1, VGPU_MANAGED_THREADS, 1, 1, 0,
+         probe->stream, (void *[]){&merge}, NULL);
+    CALL(cuLaunchKernel, port.kernels[VGPU_TASK_DIGEST], 1, 1, 1, VGPU_MANAGED_THREADS, 1, 1, 0,
+         probe->stream, (void *[]){&digests}, NULL);
+    CALL(cuMemcpyDtoHAsync, port.pages->view, word, sizeof merged, probe->stream);
+    CALL(cuStreamSynchronize, probe->stream);
+    EXPECT(merge->control.state == VGPU_KERNEL_DONE && merge->values[0] == 11 &&
+               memcmp(port.pages->view, &merged, sizeof merged) == 0,
+           "the worker's kernel did not merge a change");
+    EXPECT(digests->ranges[0].digest == vgpu_diff_digest(port.pages->view, sizeof merged),
+           "the worker's kernel and the CPU disagree on a digest");
     return CUDA_SUCCESS;
 }
 
@@ -153,16 +201,16 @@ static CUresult use_small_managed_memory(struct probe *probe)
          probe->device);
     EXPECT(is_concurrent, "the CPU may not use it while kernels run");
     CUdeviceptr words[2];
-    for (uint32_t i = 0; i < VGPU_COUNT(words); i++) {
+    for (uint64_t i = 0; i < VGPU_COUNT(words); i++) {
         CALL(cuMemAllocManaged, &words[i], sizeof i, CU_MEM_ATTACH_GLOBAL);
-        *(uint32_t *)(uintptr_t)words[i] = 10 * i;
+        *(uint64_t *)(uintptr_t)words[i] = 10 * i;
         VGPU_CUDA_TRY(add_one(probe, words[i]));
     }
     CALL(cuStreamSynchronize, probe->stream);
     for (uint32_t i = 0; i < VGPU_COUNT(words); i++)
         EXPECT(*(uint32_t *)(uintptr_t)words[i] == 10 * i + 1,
                "the CPU and a kernel did not see each other's writes");
-    return CUDA_SUCCESS;
+    return run_managed_kernels(probe, words[1]);
 }
 
 /* As host/worker/core/output.c needs. */
@@ -261,7 +309,8 @@ static const struct assumption {
     [CALLBACK] = {"callback", NULL, run_callback},
     [WINDOW] = {"address window", "an allocation fails if its address is in use in the client",
                 lie_in_window},
-    [SHARED_PAGES] = {"shared pinned pages", "pinned memory is copied over shm, as over TLS",
+    [SHARED_PAGES] = {"shared pinned pages",
+                      "pinned memory is copied over shm too, and each wait compares all of it",
                       share_pinned_pages},
     [MANAGED] = {"small managed memory", "managed memory is off", use_small_managed_memory},
     [PRINTF] = {"device printf", "what kernels print may come late or never", print},

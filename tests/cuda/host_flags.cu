@@ -19,62 +19,12 @@ extern "C" __global__ void copy_word(unsigned *to, const unsigned *from)
     *to = *from;
 }
 #else
-#include <sys/mman.h>
-#include <time.h>
-
+#include "tests/cuda/support/flags.h"
 #include "tests/cuda/support/peer.h"
 
 enum {
-    PAGE_WORDS = 1024,
-    LARGE_WORDS = 17 << 10,
-    ROUNDS = 6,
-    PATIENCE_SECONDS = 20,
+    ROUNDS = 6
 };
-
-static unsigned *pinned_words(size_t count)
-{
-    return memset(gpu_allocate_pinned(count * sizeof(unsigned)), 0, count * sizeof(unsigned));
-}
-
-static unsigned *managed_words(size_t count)
-{
-    CUdeviceptr words;
-    CHECK(cuMemAllocManaged(&words, count * sizeof(unsigned), CU_MEM_ATTACH_GLOBAL));
-    return memset((void *)words, 0, count * sizeof(unsigned));
-}
-
-static unsigned *register_words(size_t count, int file)
-{
-    size_t size = count * sizeof(unsigned);
-    unsigned *words = mmap(NULL, size, PROT_READ | PROT_WRITE,
-                           file < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED, file, 0);
-    CHECK(cuMemHostRegister(words, size, CU_MEMHOSTREGISTER_DEVICEMAP));
-    return words;
-}
-
-static unsigned *on_device(unsigned *words)
-{
-    CUdeviceptr address;
-    CHECK(cuMemHostGetDevicePointer(&address, words, 0));
-    return (unsigned *)address;
-}
-
-/* The other side's writes have no order that a race detector could see. */
-__attribute__((no_sanitize("thread"))) static unsigned peek(const volatile unsigned *word)
-{
-    return *word;
-}
-
-__attribute__((no_sanitize("thread"))) static void poke(volatile unsigned *word, unsigned value)
-{
-    *word = value;
-}
-
-static void await_word(const unsigned *word, unsigned value)
-{
-    for (time_t began = time(NULL); peek(word) != value; usleep(20))
-        EXPECT(time(NULL) - began < PATIENCE_SECONDS, "a word is %u, not %u", peek(word), value);
-}
 
 /* Each side adds one to all of the data, and then raises its flag. */
 static void take_turns(unsigned *(*allocate)(size_t), unsigned count)
@@ -103,6 +53,34 @@ static void managed_flags_follow_their_data(void)
 {
     take_turns(managed_words, PAGE_WORDS);
     take_turns(managed_words, LARGE_WORDS);
+}
+
+static void registered_data_comes_before_a_pinned_flag(void)
+{
+    unsigned *asked = pinned_words(1), *answered = pinned_words(1), count = PAGE_WORDS, rounds = 1;
+    unsigned *data = register_words(count, -1), *for_kernel = on_device(data);
+    LAUNCH(answer, one_thread(NULL), asked, answered, for_kernel, count, rounds);
+    for (unsigned i = 0; i < count; i++)
+        poke(data + i, 6);
+    poke(asked, 1);
+    await_word(answered, 1);
+    for (unsigned i = count; i--;)
+        SAME(peek(data + i), 7);
+}
+
+static void flags_lie_in_large_buffers(void)
+{
+    unsigned *(*const allocate[])(size_t) = {pinned_words, managed_words};
+    for (size_t i = 0; i < COUNT_OF(allocate); i++) {
+        unsigned *asked = allocate[i](LARGE_WORDS), *answered = asked + LARGE_WORDS - 1;
+        unsigned count = 0, rounds = 2;
+        LAUNCH(answer, one_thread(NULL), asked, answered, asked, count, rounds);
+        for (unsigned round = 1; round <= rounds; round++) {
+            poke(asked, round);
+            await_word(answered, round);
+        }
+        gpu_synchronize();
+    }
 }
 
 static void a_flag_that_is_set_before_a_synchronize_ends_it(void)
@@ -205,6 +183,8 @@ int main(int argc, char **argv)
     static const struct test_case CASES[] = {
         CASE(pinned_flags_follow_their_data),
         CASE(managed_flags_follow_their_data),
+        CASE(registered_data_comes_before_a_pinned_flag),
+        CASE(flags_lie_in_large_buffers),
         CASE(a_flag_that_is_set_before_a_synchronize_ends_it),
         CASE(a_download_arrives_with_no_further_call),
         CASE(a_source_is_read_after_its_gate_opens),

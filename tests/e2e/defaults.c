@@ -376,8 +376,8 @@ Test(defaults, a_failure_of_the_workers_own_calls_is_undone_or_reported)
                 "cuMemFreeHost", "cuMemHostUnregister", "cuMemHostGetDevicePointer",
                 "cuStreamCreate", "cuStreamQuery", "cuStreamSynchronize", "cuStreamWriteValue32",
                 "cuStreamIsCapturing", "cuEventCreate", "cuEventRecord", "cuEventQuery",
-                "cuMemsetD8Async", "cuMemsetD32Async", "cuMemcpyHtoDAsync", "cuMemcpyDtoHAsync",
-                "cuLaunchHostFunc", "cuCtxGetLimit", "cuFuncGetAttribute", "cuFuncGetParamInfo",
+                "cuMemsetD8Async", "cuMemcpyHtoDAsync", "cuMemcpyDtoHAsync", "cuLaunchHostFunc",
+                "cuCtxGetLimit", "cuFuncGetAttribute", "cuFuncGetParamInfo",
                 "cuMemGetAddressRange"));
 }
 
@@ -385,7 +385,7 @@ Test(defaults, a_failure_behind_an_array_is_undone_or_reported)
 {
     sweep("arrays", 2,
           WORDS("cuMipmappedArrayGetLevel", "cuArray3DGetDescriptor", "cuMemcpy3DAsync",
-                "cuStreamSynchronize", "cuStreamQuery", "cuMemsetD32Async"));
+                "cuStreamSynchronize", "cuStreamQuery", "cuStreamWriteValue32"));
 }
 
 Test(defaults, a_failure_behind_virtual_memory_is_undone_or_reported)

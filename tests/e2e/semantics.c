@@ -79,6 +79,8 @@ SEMANTICS_WITH(host_flags, .lazy_cases = WORDS("a_flag_that_is_set_before_a_sync
                                                "a_source_is_read_after_its_gate_opens"))
 SEMANTICS_WITH(host_lifetimes, .lazy_cases = WORDS("a_librarys_managed_variable_outlives_a_context",
                                                    "memory_is_unmapped_before_it_is_unregistered"))
+SEMANTICS(polling)
+SEMANTICS(registered)
 SEMANTICS_WITH(callbacks, .uses_twins = true)
 SEMANTICS_WITH(faults, .reasons = 1)
 SEMANTICS_WITH(graph_capture, .uses_twins = true)

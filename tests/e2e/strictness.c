@@ -113,7 +113,7 @@ Test(strictness, the_probe_names_what_stops_a_host)
     }
     ASSERT_CONTAINS(assert_succeeds(probe(twice("cuMemAlloc", 1, "CUDA_ERROR_OUT_OF_MEMORY")))->err,
                     "too busy");
-    ASSERT_CONTAINS(assert_succeeds(probe(twice("cuLaunchKernel", 7, "CUDA_ERROR_UNKNOWN")))->err,
+    ASSERT_CONTAINS(assert_succeeds(probe(twice("cuLaunchKernel", 10, "CUDA_ERROR_UNKNOWN")))->err,
                     "\"device printf\"");
     if (IS_SANITIZED) /* which has the low addresses */
         return;
@@ -132,6 +132,7 @@ Test(strictness, a_host_serves_without_what_the_driver_cannot_do)
     ASSERT_CONTAINS(host_log(host), "managed memory is off");
     const char *const *shm = WORDS("VGPU_TRANSPORT=shm");
     assert_passes(client_start(host, WORDS(cuda_program("callbacks")), shm));
+    assert_passes(client_start(host, WORDS(cuda_program("hidden_pointers")), shm));
     ASSERT_CONTAINS(
         client_run(host, WORDS(cuda_program("addresses"), "small_managed_allocations_keep_apart"),
                    shm)

@@ -26,6 +26,48 @@ Test(twins, changes_arrive_and_nothing_else_does)
     host_stop(host);
 }
 
+#define PULLED "managed pages off the device"
+
+/* Returns the host's log. */
+static const char *run_managed(const char *setting)
+{
+    struct host *host = host_create("host");
+    host_serve(host, WORDS("--check-driver", "no"),
+               WORDS("VGPU_SOFT_STRICT=residency", "VGPU_LOG=info", setting));
+    for (const char *const *transport = tested_transports(); *transport; transport++)
+        assert_passes(client_start(host, WORDS(cuda_program("managed")),
+                                   WORDS(text("VGPU_TRANSPORT=%s", *transport))));
+    host_stop(host);
+    return host_log(host);
+}
+
+Test(twins, the_worker_pulls_no_managed_page_off_the_device)
+{
+    const char *log = run_managed("VGPU_SOFT_MODE=async");
+    cr_assert_eq(count_occurrences(log, PULLED), 0, "it logged:\n%s", log);
+}
+
+Test(twins, managed_memory_is_right_without_the_workers_kernels)
+{
+    const char *log = run_managed("VGPU_SOFT_FAIL=cuFuncLoad:1:CUDA_ERROR_JIT_COMPILER_NOT_FOUND");
+    ASSERT_CONTAINS(log, "managed memory will be slow");
+    ASSERT_CONTAINS(log, PULLED);
+}
+
+Test(twins, a_managed_array_crosses_only_when_it_has_changed)
+{
+    const char *path = scratch("stats.json");
+    struct host *host = host_start(NULL);
+    assert_passes(client_start(host, WORDS(cuda_program("managed"), "an_array_is_changed_once"),
+                               WORDS("VGPU_TRANSPORT=tls", text("VGPU_STATS=%s", path))));
+    json_t *stats = parse_json(read_text(path));
+    const double array = 9 << 16;
+    cr_assert_lt(json_number(stats, "bytes_sent"), array / 10);
+    cr_assert_gt(json_number(stats, "bytes_received"), array);
+    cr_assert_lt(json_number(stats, "bytes_received"), 2 * array);
+    host_stop(host);
+}
+
 static void assert_fails_aloud(const char *name, const char *line)
 {
     struct host *host = host_start(NULL);

@@ -41,7 +41,7 @@ CUresult vgpu_serve_vgpuDescribeDevices(struct vgpu_job *job, const vgpuDevice *
     if (imageCacheSize && job->session->images->folder >= 0)
         *imageCacheSize = job->session->images->limit;
     if (sharesPages)
-        *sharesPages = job->session->channel.transport->shared_memory >= 0;
+        *sharesPages = !job->session->tenancy.no_shared_pages;
     VGPU_CUDA_TRY(vgpu_driver.cuDriverGetVersion(driverVersion));
     VGPU_CUDA_TRY(vgpu_driver.cuDeviceGetCount(&found));
     *count = (unsigned)VGPU_MIN(found, VGPU_DEVICE_MAX);

@@ -97,6 +97,7 @@ static CUresult learn_devices(struct vgpu_call *call, struct vgpu_host *host)
     call->host = host;
     VGPU_CUDA_TRY(vgpu_wait_vgpuDescribeDevices(call, &devices, &count, &version,
                                                 &host->image_cache_size, &shares_pages));
+    host->twins->maps_all = !shares_pages;
     if (!shares_pages)
         vgpu_close(&host->session.channel.transport->shared_memory);
     vgpu_log(VGPU_LOG_INFO, "%s has %u device(s) and a CUDA %d.%d driver; the transport is %s",

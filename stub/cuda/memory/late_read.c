@@ -22,8 +22,9 @@ static uint64_t digest_of(const struct vgpu_twin *twin, struct vgpu_slices slice
     for (uint64_t z = 0; z < slices.depth; z++) {
         struct vgpu_rows rows = vgpu_slice_at(slices, z);
         for (uint64_t y = 0; y < rows.height; y++)
-            digest = digest * VGPU_DIGEST_STEP +
-                     vgpu_diff_digest(vgpu_twin_bytes(twin, rows.address + y * rows.pitch), rows.width);
+            digest =
+                digest * VGPU_DIGEST_STEP +
+                vgpu_diff_digest(vgpu_twin_bytes(twin, rows.address + y * rows.pitch), rows.width);
     }
     return digest;
 }
@@ -46,6 +47,13 @@ static void note_safe_streams(struct vgpu_host *host, const struct vgpu_step *st
     }
 }
 
+/* The stub would not see a flag in shared pages, or another process's or host's work. */
+static bool sees_every_release(const struct vgpu_host *host)
+{
+    return host->session.channel.transport->shared_memory < 0 && !host->must_ask &&
+           !vgpu_has_several_hosts();
+}
+
 static CUresult send_gate(struct vgpu_call *call, struct vgpu_ticket *ticket,
                           const struct vgpu_step *step, CUstream stream)
 {
@@ -63,9 +71,7 @@ static CUresult send_gate(struct vgpu_call *call, struct vgpu_ticket *ticket,
     }
     pthread_mutex_unlock(&twins->lock);
     VGPU_CUDA_TRY(result);
-    /* The stub would not see a flag in shared pages, or another process's or host's work. */
-    if (host->session.channel.transport->shared_memory >= 0 || host->must_ask ||
-        vgpu_has_several_hosts())
+    if (!sees_every_release(host))
         VGPU_CUDA_TRY(vgpu_late_reads_hold(call));
     bool eagerly = is_last && vgpu_session_listen(&host->session) == VGPU_OK;
     return vgpu_post_vgpuTwinLateRead(call, stream, call->late_read, eagerly);
@@ -83,7 +89,7 @@ CUresult vgpu_late_read_add(struct vgpu_call *call, struct vgpu_twin *twin,
     pthread_mutex_lock(&twins->lock);
     bool is_mapped = twin->is_mapped, is_tracked = twin->shadow;
     pthread_mutex_unlock(&twins->lock);
-    if (is_mapped)
+    if (is_mapped && sees_every_release(call->host))
         return CUDA_SUCCESS;
     struct vgpu_ticket *ticket = malloc(sizeof *ticket);
     if (!ticket)
@@ -105,8 +111,8 @@ void vgpu_late_reads_note_send(const struct vgpu_call *call, const struct vgpu_t
 {
     struct vgpu_twins *twins = twin->host->twins;
     pthread_mutex_lock(&twins->lock);
-    for (struct vgpu_ticket *ticket = twin->read_count ? TAILQ_FIRST(&twins->tickets) : NULL; ticket;
-         ticket = TAILQ_NEXT(ticket, link)) {
+    for (struct vgpu_ticket *ticket = twin->read_count ? TAILQ_FIRST(&twins->tickets) : NULL;
+         ticket; ticket = TAILQ_NEXT(ticket, link)) {
         struct vgpu_window read = span_of(ticket->slices);
         ticket->is_stale |= ticket->twin == twin && ticket->number != call->late_read &&
                             read.base < span.base + span.size && span.base < read.base + read.size;

@@ -1,12 +1,15 @@
-/* A copy-only twin's bytes are sent when a copy of them is queued. But its stream may be waiting for a
- * kernel that polls some word, and the program may fill the source first and release the kernel
- * afterwards. So a copy that may follow a kernel is a late read: the stub keeps a digest of its
- * source, and the worker puts a gate before it.
+/* A copy-only twin's bytes are sent when a copy of them is queued. But its stream may be waiting
+ * for a kernel that polls some word, and the program may fill the source first and release the
+ * kernel afterwards. So a copy that may follow a kernel is a late read: the stub keeps a digest of
+ * its source, and the worker puts a gate before it.
  *
  * The gate is open, and costs nothing, unless the program does something that could release a
  * kernel: it changes a flag, or queues work in another stream. The stub first has the worker hold
  * all late reads. A stream that then gets to one stops, until the stub has checked the source and
  * sent it again if it has changed.
+ *
+ * Where the stub could miss such a release, every late read is held, and a mapped source has one
+ * too.
  *
  * Any thread may call these. */
 #ifndef VGPU_STUB_MEMORY_LATE_READ_H

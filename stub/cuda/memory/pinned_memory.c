@@ -73,16 +73,20 @@ static bool try_sharing(struct vgpu_call *call, struct vgpu_place place)
 /* A page has one twin in place at most. Another host could not be sure of having the address. */
 CUresult vgpu_pinned_register(struct vgpu_call *call, struct vgpu_place *place)
 {
+    if (vgpu_call_host(call)->twins->maps_all)
+        return vgpu_pinned_allocate(call, place, 0);
     if (try_sharing(call, *place))
         return CUDA_SUCCESS;
-    uint64_t start = place->alias - vgpu_page_skew(place->alias), end = place->alias + place->span.size;
+    uint64_t start = place->alias - vgpu_page_skew(place->alias),
+             end = place->alias + place->span.size;
     struct vgpu_window pages = {start, end + vgpu_page_skew(-end) - start};
     bool in_place =
         !vgpu_has_several_hosts() && vgpu_memory_locate_backing(pages).kind != VGPU_BACKING;
     CUdeviceptr address = 0;
     CUresult result;
-    VGPU_PINNING(call, result,
-                 vgpu_wait_vgpuTwinRegister(call, &address, place->alias, place->span.size, in_place));
+    VGPU_PINNING(
+        call, result,
+        vgpu_wait_vgpuTwinRegister(call, &address, place->alias, place->span.size, in_place));
     VGPU_CUDA_TRY(result);
     place->span.base = address;
     place->is_copy_only = true;

@@ -42,7 +42,7 @@ static void count_tracked(const struct vgpu_twin *twin, int change)
 
 bool vgpu_twin_starts_mapped(const struct vgpu_twins *twins, size_t size)
 {
-    return vgpu_process.settings.sync ||
+    return vgpu_process.settings.sync || twins->maps_all ||
            (size <= VGPU_SMALL_TWIN_MAX && twins->small_bytes + size <= SMALL_BYTES_MAX);
 }
 
@@ -82,7 +82,8 @@ void vgpu_twin_reinstate(struct vgpu_twin *twin)
 bool vgpu_twin_is_at_rest(struct vgpu_twin *twin)
 {
     pthread_mutex_lock(&twin->host->twins->lock);
-    bool is_at_rest = !twin->shadow && !twin->ticket_count && !twin->read_count && !twin->host->pending_callbacks;
+    bool is_at_rest =
+        !twin->shadow && !twin->ticket_count && !twin->read_count && !twin->host->pending_callbacks;
     pthread_mutex_unlock(&twin->host->twins->lock);
     return is_at_rest;
 }
@@ -104,8 +105,8 @@ void vgpu_twin_destroy(struct vgpu_twin *twin)
 {
     struct vgpu_twins *twins = twin->host->twins;
     pthread_mutex_lock(&twins->lock);
-    for (struct vgpu_ticket *ticket = TAILQ_FIRST(&twins->tickets); (twin->ticket_count || twin->read_count) && ticket;
-         ticket = TAILQ_NEXT(ticket, link)) {
+    for (struct vgpu_ticket *ticket = TAILQ_FIRST(&twins->tickets);
+         (twin->ticket_count || twin->read_count) && ticket; ticket = TAILQ_NEXT(ticket, link)) {
         if (ticket->twin == twin)
             ticket->twin = NULL;
     }
@@ -171,7 +172,8 @@ void vgpu_twin_clip(const struct vgpu_twin *twin, uint64_t *start, uint64_t *end
         const struct vgpu_ticket *ticket;
         TAILQ_FOREACH (ticket, &twin->host->twins->tickets, link) {
             struct vgpu_window row;
-            if (ticket->twin != twin || ticket->is_read || !row_after(ticket->slices.rows, *start, &row))
+            if (ticket->twin != twin || ticket->is_read ||
+                !row_after(ticket->slices.rows, *start, &row))
                 continue;
             if (row.base <= *start) {
                 *start = VGPU_MIN(row.base + row.size, limit);
@@ -304,8 +306,8 @@ vgpu_status vgpu_twins_receive(struct vgpu_host *host, const struct vgpu_write_b
     struct vgpu_twins *twins = host->twins;
     struct vgpu_channel *channel = &host->session.channel;
     pthread_mutex_lock(&twins->lock);
-    vgpu_status status = write_back->masked ? take_diff(twins, channel, write_back)
-                                            : take_ticket(host, write_back);
+    vgpu_status status =
+        write_back->masked ? take_diff(twins, channel, write_back) : take_ticket(host, write_back);
     pthread_mutex_unlock(&twins->lock);
     return status;
 }

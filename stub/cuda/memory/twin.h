@@ -66,6 +66,7 @@ struct vgpu_twins {
     atomic_uint unmapped_count;     /* copy-only, or tracked for copies alone */
     _Atomic uint64_t small_bytes;   /* of the tracked ones that are small, in whole blocks */
     _Atomic uint64_t tracked_bytes; /* of all tracked ones, likewise */
+    bool maps_all;                  /* the host can't make a copy-only twin */
     atomic_bool has_explained;
     atomic_bool has_news;             /* a diff has arrived since the exchange last looked */
     _Atomic uint64_t lowest, highest; /* no twin has ever lain outside these */
@@ -133,7 +134,7 @@ CUresult vgpu_twin_track_variable(struct vgpu_call *call, struct vgpu_twin *twin
 /* For a new twin of registered memory: maps it if it starts out so, or if a neighbour is mapped. */
 CUresult vgpu_twin_map_if_due(struct vgpu_call *call, struct vgpu_twin *twin);
 
-/* Each sends the program's changes: to every mapped twin but the graph twins, by the time that the
+/* Each sends the program's changes: to every mapped twin but idle graphs', by the time that the
  * call's work is sent; to those and to what queued copies read, now; or to the one here. */
 CUresult vgpu_twin_before_kernel(struct vgpu_call *call);
 CUresult vgpu_twin_after_callback(struct vgpu_call *call);

@@ -144,8 +144,7 @@ static CUresult send_twin(struct pass *pass, struct vgpu_twin *twin)
     if (twin->kind != VGPU_TWIN_OF_GRAPH)
         return send_dirty_pages(pass, twin);
     /* The program may free this memory once it knows that the graph is done. */
-    bool may_be_read = twin->launched_at == twin->host->twin_work.idle_count + 1 &&
-                       (pass->search->for_graphs || pass->lone->count);
+    bool may_be_read = twin->launched_at == twin->host->twin_work.idle_count + 1;
     return may_be_read ? send_range(pass, twin, 0, twin->span.size) : CUDA_SUCCESS;
 }
 

@@ -72,7 +72,8 @@ static CUresult search_now(struct vgpu_call *call, struct vgpu_search *search)
 static void note_search(struct vgpu_exchange *exchange, const struct vgpu_search *search,
                         size_t limit)
 {
-    size_t worth = VGPU_MIN((size_t)(search->round.small_cost + search->round.large_cost), BATCH_BYTES_MAX);
+    size_t worth =
+        VGPU_MIN((size_t)(search->round.small_cost + search->round.large_cost), BATCH_BYTES_MAX);
     exchange->batch_limit = limit > worth ? limit : worth;
     exchange->passed = exchange->host->bytes_passed;
     exchange->last_search = vgpu_now();
@@ -318,6 +319,6 @@ CUresult vgpu_twin_before_device_write(struct vgpu_call *call, CUstream stream)
     if (!step.context || !vgpu_completion_may_release_kernel(&step))
         return CUDA_SUCCESS;
     CUresult result;
-    VGPU_PINNING(call, result, search_now(call, &(struct vgpu_search){.for_graphs = true}));
+    VGPU_PINNING(call, result, search_now(call, &(struct vgpu_search){0}));
     return result;
 }

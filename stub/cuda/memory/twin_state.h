@@ -24,7 +24,7 @@ struct vgpu_twin {
     struct vgpu_page_watch *watch; /* or null; `sending` guards it */
     /* For a graph twin: the host's `idle_count` plus one at its last launch. Under `sending`. */
     unsigned launched_at;
-    bool is_scanned;               /* all of it has been searched for pointers into other twins */
+    bool is_scanned; /* all of it has been searched for pointers into other twins */
 };
 
 /* Rows that the device is to write, and that have not been written back yet; or a late read. */
@@ -50,8 +50,8 @@ static inline unsigned char *vgpu_twin_bytes(const struct vgpu_twin *twin, uint6
  * pages, which nobody sees. */
 bool vgpu_twin_is_gone(const struct vgpu_twin *twin, uint64_t address, size_t size);
 
-/* Numbers a listed ticket, and waits for the stream if too many are out. `is_last` says that it must
- * come back unasked, since the next copy's stream may have none to return. Needs no lock. */
+/* Numbers a listed ticket, and waits for the stream if too many are out. `is_last` says that it
+ * must come back unasked, since the next copy's stream may have none to return. Needs no lock. */
 CUresult vgpu_ticket_issue(struct vgpu_call *call, struct vgpu_ticket *ticket, CUstream stream,
                            uint64_t *number, bool *is_last);
 
@@ -79,8 +79,7 @@ CUresult vgpu_twin_send_diff(struct vgpu_call *call, struct vgpu_twin *twin, siz
 
 /* One search of all mapped twins for the program's changes. */
 struct vgpu_search {
-    bool for_copies;  /* and of what queued copies read */
-    bool for_graphs;  /* and of the graph twins whose graphs may be running, even with no flag */
+    bool for_copies;    /* and of what queued copies read */
     bool is_background; /* so it can't wait for a remote twin */
     struct vgpu_exchange_round round;
 };

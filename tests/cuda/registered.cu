@@ -1,0 +1,189 @@
+/* Registered memory stays the program's own, whatever is done to let the device reach it. */
+#ifdef __CUDACC__
+extern "C" __global__ void add_one(unsigned *word)
+{
+    ++*word;
+}
+#else
+#include <stdatomic.h>
+#include <sys/wait.h>
+
+#include "tests/cuda/support/flags.h"
+
+enum {
+    SIZE = 5 << 20,
+    WORDS = SIZE / sizeof(unsigned),
+};
+
+static unsigned *map_words(void)
+{
+    unsigned *words = mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    EXPECT(words != MAP_FAILED, "no memory");
+    return words;
+}
+
+static void add_one(unsigned *word)
+{
+    LAUNCH(add_one, one_thread(NULL), word);
+    gpu_synchronize();
+}
+
+/* Two processes' own mappings can clash, so one of a few places must do. */
+static unsigned *register_in_place(size_t skip, size_t count)
+{
+    for (int tries = 0; tries < 8; tries++) {
+        unsigned *words = map_words() + skip;
+        CHECK(cuMemHostRegister(words, count * sizeof *words, 0));
+        if (on_device(words) == words)
+            return words;
+    }
+    return NULL;
+}
+
+static void a_kernel_uses_the_programs_own_address(void)
+{
+    static const size_t SHAPES[][2] = {{0, PAGE_WORDS}, {0, WORDS}, {3, 1}, {3, WORDS - 9}};
+    for (size_t i = 0; i < COUNT_OF(SHAPES); i++) {
+        size_t count = SHAPES[i][1];
+        unsigned *words = register_in_place(SHAPES[i][0], count), *last = words + count - 1;
+        EXPECT(words, "shape %zu always has another address on the device", i);
+        *last = 6;
+        add_one(last);
+        SAME(*last, 7);
+        CHECK(cuMemHostUnregister(words));
+        SAME(*last, 7);
+    }
+}
+
+/* A driver may refuse to register a page twice. */
+static void neighbours_share_a_page(void)
+{
+    unsigned *first = register_in_place(0, 10), *second = first + 10;
+    EXPECT(first, "it always has another address on the device");
+    for (unsigned round = 0; round < 2; round++) {
+        CUresult result = cuMemHostRegister(second, LARGE_WORDS * sizeof *second, 0);
+        if (result == CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED)
+            return;
+        CHECK(result);
+        *second = 0;
+        add_one(second);
+        add_one(on_device(second));
+        add_one(first);
+        SAME(*second, 2);
+        SAME(*first, round + 1);
+        if (round)
+            CHECK(cuMemHostUnregister(first));
+        add_one(on_device(second));
+        SAME(*second, 3);
+        CHECK(cuMemHostUnregister(second));
+    }
+}
+
+static struct {
+    unsigned *words;
+    atomic_uint sweeps;
+    atomic_bool stops;
+} writer;
+
+__attribute__((no_sanitize("thread"))) static void *keep_counting(void *unused)
+{
+    for (; !writer.stops; writer.sweeps++) {
+        for (size_t i = 0; i < WORDS; i += PAGE_WORDS)
+            ++*(volatile unsigned *)&writer.words[i];
+    }
+    return unused;
+}
+
+static void another_threads_writes_are_kept(void)
+{
+    writer.words = map_words();
+    pthread_t thread = start_thread(keep_counting, NULL);
+    for (int i = 0; i < 5; i++) {
+        CHECK(cuMemHostRegister(writer.words, SIZE, 0));
+        CHECK(cuMemHostUnregister(writer.words));
+    }
+    writer.stops = true;
+    CHECK(pthread_join(thread, NULL));
+    for (size_t i = 0; i < WORDS; i += PAGE_WORDS)
+        SAME(writer.words[i], writer.sweeps);
+}
+
+/* A driver may keep the pages from the child, which then dies. */
+static void a_child_does_not_write_to_its_parents_pages(void)
+{
+    unsigned *words = register_words(PAGE_WORDS, -1);
+    *words = 5;
+    pid_t child = fork();
+    if (!child)
+        _exit((int)(*words)++);
+    int status;
+    SAME(waitpid(child, &status, 0), child);
+    EXPECT(WIFSIGNALED(status) || WEXITSTATUS(status) == 5, "the child read another value");
+    add_one(on_device(words));
+    SAME(*words, 6);
+}
+
+/* Allocators count on this. */
+static void check_ordinary(unsigned *words)
+{
+    SAME(words[WORDS - 1], 7);
+    CHECK(madvise(words, SIZE, MADV_DONTNEED));
+    SAME(words[WORDS - 1], 0);
+}
+
+static void *sleep_for_good(void *unused)
+{
+    pause();
+    return unused;
+}
+
+static void the_pages_are_ordinary_afterwards(void)
+{
+    unsigned *words = map_words();
+    CUcontext context;
+    words[WORDS - 1] = 7;
+    CHECK(cuCtxCreate(&context, NULL, 0, gpu.device));
+    CHECK(cuMemHostRegister(words, SIZE, 0));
+    CHECK(cuCtxDestroy(context));
+    gpu_enter_thread();
+    check_ordinary(words);
+
+    words[WORDS - 1] = 6;
+    CHECK(cuMemHostRegister(words, SIZE, 0));
+    add_one(on_device(words + WORDS - 1));
+    pthread_t thread = start_thread(sleep_for_good, NULL);
+    CHECK(cuMemHostUnregister(words));
+    check_ordinary(words);
+    CHECK(pthread_cancel(thread));
+    CHECK(pthread_join(thread, NULL));
+}
+
+static void writes_reach_a_kernel_in_every_page(void)
+{
+    unsigned *words = map_words() + 1;
+    const size_t count = WORDS - 2, places[] = {0, PAGE_WORDS, WORDS / 2, count - 1};
+    CHECK(cuMemHostRegister(words, count * sizeof *words, 0));
+    unsigned *for_kernel = on_device(words);
+    for (unsigned round = 0; round < 2; round++) {
+        for (size_t i = 0; i < COUNT_OF(places); i++) {
+            words[places[i]] = 10 * round;
+            add_one(for_kernel + places[i]);
+            SAME(words[places[i]], 10 * round + 1);
+        }
+    }
+    CHECK(cuMemHostUnregister(words));
+}
+
+int main(int argc, char **argv)
+{
+    static const struct test_case CASES[] = {
+        CASE(a_kernel_uses_the_programs_own_address),
+        CASE(neighbours_share_a_page),
+        CASE(another_threads_writes_are_kept),
+        CASE(a_child_does_not_write_to_its_parents_pages),
+        CASE(the_pages_are_ordinary_afterwards),
+        CASE(writes_reach_a_kernel_in_every_page),
+    };
+    return run_cases(CASES, COUNT_OF(CASES), argc, argv);
+}
+#endif
