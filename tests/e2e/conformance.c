@@ -20,9 +20,12 @@ static void check_one(const struct host *host, const char *program, const char *
 static void check_everywhere(const char *name, const char *mode)
 {
     struct host *host = host_start(WORDS(text("VGPU_SOFT_MODE=%s", mode)));
-    for (const char *const *transport = tested_transports(); *transport; transport++) {
+    /* A sanitizer makes each run slow, so there the variants take turns. */
+    size_t turn = strcmp(mode, "async") == 0 ? 0 : 2;
+    for (const char *const *transport = tested_transports(); *transport; transport++, turn++) {
         for (size_t v = 0; v < VGPU_COUNT(VARIANTS); v++)
-            check_one(host, text("%s_%s", name, VARIANTS[v]), *transport);
+            if (!IS_SANITIZED || v == turn % VGPU_COUNT(VARIANTS))
+                check_one(host, text("%s_%s", name, VARIANTS[v]), *transport);
     }
     host_await_idle(host);
     host_stop(host);

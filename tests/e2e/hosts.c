@@ -63,8 +63,9 @@ Test(hosts, copies_pass_through_the_client_where_links_are_off)
 
 static void check_random_programs(const char *mode, const char *first, const char *transport)
 {
-    const char *const *words = WORDS(cuda_program("random_programs"), first,
-                                     text("%lu", test_amount("TEST_PROGRAMS", 20)), "2");
+    const char *const *words =
+        WORDS(cuda_program("random_programs"), first,
+              text("%lu", test_amount("TEST_PROGRAMS", IS_SANITIZED ? 6 : 20)), "2");
     const char *direct = assert_passes(process_start(words, on_two_soft_devices()))->out;
     struct host_pair pair = host_pair_start(NULL, WORDS(text("VGPU_SOFT_MODE=%s", mode)));
     cr_assert_str_eq(assert_passes(start(pair, words, WORDS(transport)))->out, direct);

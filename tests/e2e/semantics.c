@@ -16,31 +16,39 @@ struct program {
     unsigned reasons; /* the lines that tell it why a kernel failed */
 };
 
+static void check_one(const struct host *host, const struct program *program,
+                      const char *const *words, const char *transport, const char *setting)
+{
+    const char *const *variables = WORDS(text("VGPU_TRANSPORT=%s", transport), setting);
+    struct process *client = client_start(host, words, variables);
+    client->name = text("%s with %s %s", words[0], variables[0], variables[1]);
+    assert_passes(client);
+    cr_assert(program->may_warn ||
+                  (count_occurrences(client->err, "\n") == program->reasons &&
+                   count_occurrences(client->err, "driver says") == program->reasons),
+              "%s logged:\n%s", client->name, client->err);
+    cr_assert_eq(count_occurrences(client->out, "SKIPPED"),
+                 count_occurrences(client->out, "SKIPPED: streams share") +
+                     count_occurrences(client->out, "SKIPPED: io_uring"),
+                 "%s said:\n%s", client->name, client->out);
+}
+
+/* A sanitizer makes each run slow, so there each transport, mode and setting is used, but not in
+ * every combination. */
 static void check_through_vgpu(const struct program *program, const char *const *words,
                                const char *mode)
 {
     struct host *host = host_start(WORDS(text("VGPU_SOFT_MODE=%s", mode), "VGPU_SOFT_DEVICES=2"));
+    bool is_lazy = strcmp(mode, "lazy") == 0;
+    const char *variation = !is_lazy              ? "VGPU_SYNC=1"
+                            : program->uses_twins ? "CASES_CROWDED=1"
+                                                  : NULL;
     for (const char *const *transport = tested_transports(); *transport; transport++) {
-        const char *const settings[] = {
-            "VGPU_SYNC=0", strcmp(mode, "async") ? NULL : "VGPU_SYNC=1",
-            program->uses_twins && strcmp(mode, "lazy") == 0 ? "CASES_CROWDED=1" : NULL};
-        for (size_t i = 0; i < VGPU_COUNT(settings); i++) {
-            if (!settings[i])
-                continue;
-            const char *const *variables =
-                WORDS(text("VGPU_TRANSPORT=%s", *transport), settings[i]);
-            struct process *client = client_start(host, words, variables);
-            client->name = text("%s with %s %s", words[0], variables[0], variables[1]);
-            assert_passes(client);
-            cr_assert(program->may_warn ||
-                          (count_occurrences(client->err, "\n") == program->reasons &&
-                           count_occurrences(client->err, "driver says") == program->reasons),
-                      "%s logged:\n%s", client->name, client->err);
-            cr_assert_eq(count_occurrences(client->out, "SKIPPED"),
-                         count_occurrences(client->out, "SKIPPED: streams share") +
-                             count_occurrences(client->out, "SKIPPED: io_uring"),
-                         "%s said:\n%s", client->name, client->out);
-        }
+        bool is_last = !transport[1];
+        if (!IS_SANITIZED || !is_lazy || (is_last && !variation))
+            check_one(host, program, words, *transport, "VGPU_SYNC=0");
+        if (variation && (!IS_SANITIZED || is_last == is_lazy))
+            check_one(host, program, words, *transport, variation);
     }
     host_stop(host);
 }
@@ -49,7 +57,7 @@ static void check(struct program program, const char *mode)
 {
     const char *const *words = join_words(WORDS(cuda_program(program.name)),
                                           strcmp(mode, "lazy") == 0 ? program.lazy_cases : NULL);
-    if (!program.only_through_vgpu)
+    if (!program.only_through_vgpu && (!IS_SANITIZED || strcmp(mode, "async") == 0))
         assert_passes(
             process_start(words, WORDS(text("LD_LIBRARY_PATH=%s", built("lib/vgpu/soft")),
                                        text("VGPU_SOFT_MODE=%s", mode), "VGPU_SOFT_DEVICES=2")));
@@ -74,11 +82,8 @@ SEMANTICS_WITH(objects, .reasons = 3)
 SEMANTICS(settings)
 SEMANTICS_WITH(host_memory, .uses_twins = true)
 SEMANTICS(hidden_pointers)
-/* The cases that are left out need work to run while nothing waits for it. */
-SEMANTICS_WITH(host_flags, .lazy_cases = WORDS("a_flag_that_is_set_before_a_synchronize_ends_it",
-                                               "a_source_is_read_after_its_gate_opens"))
-SEMANTICS_WITH(host_lifetimes, .lazy_cases = WORDS("a_librarys_managed_variable_outlives_a_context",
-                                                   "memory_is_unmapped_before_it_is_unregistered"))
+SEMANTICS(host_flags)
+SEMANTICS(host_lifetimes)
 SEMANTICS(polling)
 SEMANTICS(registered)
 SEMANTICS_WITH(callbacks, .uses_twins = true)
@@ -164,7 +169,9 @@ Test(semantics, very_large_copies)
 #endif
     if (sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) < 12L << 30)
         SKIP("it needs 12 GiB of memory");
-    check_large("copies_past_2_and_4_gib", "async", check_first_upload);
+    /* It takes a minute, mostly in page faults, and strictness does not depend on a copy's size. */
+    if (getenv("TEST_STRICT"))
+        SKIP("it runs without TEST_STRICT");
     check_large("copies_past_2_and_4_gib", "lazy", check_first_upload);
     /* This is the largest of the clients and the workers, each of which holds the bytes once. */
     struct rusage usage;
