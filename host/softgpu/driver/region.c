@@ -124,10 +124,15 @@ static uint64_t back_managed(struct soft_region *region, bool zeroed)
     return base;
 }
 
+static bool has_own_address(const struct soft_region *region)
+{
+    return region->kind == SOFT_REGISTERED || region->kind == SOFT_MAPPED;
+}
+
 /* A heap's blocks are too many for a mapping each. */
 static uint64_t back(struct soft_region *region, bool zeroed)
 {
-    if (region->kind == SOFT_REGISTERED || region->kind == SOFT_MAPPED)
+    if (has_own_address(region))
         return region->base;
     if (region->kind == SOFT_MANAGED)
         return back_managed(region, zeroed);
@@ -137,11 +142,9 @@ static uint64_t back(struct soft_region *region, bool zeroed)
     return block ? (uintptr_t)memset(block, SOFT_PATTERN, region->size) : 0;
 }
 
-CUresult soft_region_add(struct soft_region *wanted, bool zeroed)
+/* Sets `made` if the memory was found, even if the map refuses it. */
+static CUresult back_and_insert(struct soft_region *wanted, bool zeroed, struct soft_region **made)
 {
-    bool in_host = soft_is_host(wanted) || wanted->kind == SOFT_MANAGED;
-    if (wanted->size > (in_host ? PINNED_MAX : soft_settings.model.memory_bytes))
-        return CUDA_ERROR_OUT_OF_MEMORY;
     struct soft_region *region = malloc(sizeof *region);
     if (region)
         wanted->base = back(wanted, zeroed);
@@ -151,12 +154,35 @@ CUresult soft_region_add(struct soft_region *wanted, bool zeroed)
     }
     *region = *wanted;
     region->references = 1;
+    *made = region;
     pthread_mutex_lock(&map.lock);
     CUresult result = insert(region);
     wanted->id = region->id;
     pthread_mutex_unlock(&map.lock);
-    if (result != CUDA_SUCCESS)
-        destroy(region);
+    return result;
+}
+
+/* A program may unmap memory that is still registered, and Linux then offers those addresses. They
+ * are held until it offers others. */
+CUresult soft_region_add(struct soft_region *wanted, bool zeroed)
+{
+    bool in_host = soft_is_host(wanted) || wanted->kind == SOFT_MANAGED;
+    if (wanted->size > (in_host ? PINNED_MAX : soft_settings.model.memory_bytes))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    const struct soft_region asked = *wanted;
+    struct soft_region *refused = NULL, *region;
+    CUresult result;
+    do {
+        *wanted = asked;
+        region = NULL;
+        result = back_and_insert(wanted, zeroed, &region);
+        if (region && result != CUDA_SUCCESS) {
+            region->next_refused = refused;
+            refused = region;
+        }
+    } while (result == CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED && !has_own_address(wanted));
+    for (; (region = refused); destroy(region))
+        refused = region->next_refused;
     return result;
 }
 

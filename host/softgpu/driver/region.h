@@ -57,6 +57,7 @@ struct soft_region {
     int fd;
     struct soft_advice
         *advice; /* for each page of managed memory; from malloc, when first needed */
+    struct soft_region *next_refused; /* only while `soft_region_add` looks for addresses */
 };
 
 static inline bool soft_is_host(const struct soft_region *region)

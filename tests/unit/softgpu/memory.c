@@ -84,6 +84,23 @@ TEST_EVERY_MODE(memory, sets_leave_the_padding_between_rows)
     cr_expect_eq(wrong, 0);
 }
 
+/* Linux gives a new mapping the highest hole that fits, so these allocations reach this one. */
+Test(memory, allocations_avoid_registered_memory_that_was_unmapped)
+{
+    start("async");
+    const size_t size = 1 << 20;
+    void *gone = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    OK(cuMemHostRegister(gone, size, 0));
+    cr_assert_eq(munmap(gone, size), 0);
+    for (int i = 0; i < 64; i++) {
+        CUdeviceptr memory;
+        OK(i % 2 ? cuMemAlloc(&memory, size / 4)
+                 : cuMemAllocManaged(&memory, size / 4, CU_MEM_ATTACH_GLOBAL));
+        cr_assert(memory + size / 4 <= (uintptr_t)gone || memory >= (uintptr_t)gone + size);
+    }
+    OK(cuMemHostUnregister(gone));
+}
+
 TEST_EVERY_MODE(memory, kernels_reach_registered_memory_at_its_own_address)
 {
     static uint32_t words[8];
