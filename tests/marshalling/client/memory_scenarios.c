@@ -43,7 +43,8 @@ void check_pinned_memory(void)
     RETURNS(cuMemAllocHost(&bytes, 1), ERROR);
 }
 
-/* The driver registers a twin, at the same place in a page. */
+/* The driver registers a twin, at the same place in a page: first at an alias, and then where kernels
+ * reach it. */
 void check_registered_memory(void)
 {
     const size_t skew = 123, size = 9000;
@@ -52,11 +53,13 @@ void check_registered_memory(void)
     memset(pages, 0, skew + size);
     record_next("cuMemHostRegister", 1, ERROR);
     RETURNS(cuMemHostRegister(pages + skew, size, 0), ERROR);
-    record_next("cuMemHostRegister", 1, CUDA_SUCCESS);
+    record_next("cuMemHostRegister", 2, CUDA_SUCCESS);
     SUCCEEDS(cuMemHostRegister(pages + skew, size, 0));
-    uint64_t twin = arrived(0, "p");
-    SAME(arrived(0, "bytesize"), whole_pages(skew + size));
     SUCCEEDS(cuMemHostGetDevicePointer(&address, pages + skew, 0));
+    SUCCEEDS(record_finish());
+    uint64_t twin = arrived(1, "p");
+    SAME(arrived(0, "bytesize"), whole_pages(skew + size));
+    SAME(arrived(1, "bytesize"), whole_pages(skew + size));
     SAME(address, twin + skew);
     record_next("cuMemHostUnregister", 1, ERROR);
     RETURNS(cuMemHostUnregister(pages + skew), ERROR);

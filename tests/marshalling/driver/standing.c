@@ -314,6 +314,13 @@ static CUresult dump_log(CUlogIterator *iterator, char *buffer, size_t *size, un
     return CUDA_SUCCESS;
 }
 
+/* This driver runs no kernel, so the worker must not count on its own. */
+static CUresult refuse_loading(CUfunction function)
+{
+    (void)function;
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
 /* The comparison has the compiler check the signature. */
 #define ANSWER(function, body)                                                                     \
     {                                                                                              \
@@ -341,6 +348,7 @@ static const struct {
     ANSWER(cuDriverGetVersion, give_version),
     ANSWER(cuFuncGetAttribute, give_function_limit),
     ANSWER(cuFuncGetParamInfo, give_parameter),
+    ANSWER(cuFuncLoad, refuse_loading),
     ANSWER(cuGetErrorString, give_error_text),
     ANSWER(cuKernelGetName, name_kernel),
     ANSWER(cuLaunchHostFunc, run_now),
