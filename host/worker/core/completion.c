@@ -273,7 +273,7 @@ enum vgpu_marker_state vgpu_marker_await(struct vgpu_job *job, const struct vgpu
     return ask_driver(job, marker, true);
 }
 
-bool vgpu_completion_is_outstanding(struct vgpu_job *job)
+bool vgpu_completion_follows_work(struct vgpu_job *job)
 {
     if (job->session->completion->word_count)
         return true;

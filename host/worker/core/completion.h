@@ -51,7 +51,7 @@ struct vgpu_completion *vgpu_completion_create(struct vgpu_session *session);
 
 /* Whether a stream has yet to reach a marker, or a subsystem has yet to act on a word. Work that
  * neither follows does not count. Needs the session's lock, and changes the bound context. */
-bool vgpu_completion_is_outstanding(struct vgpu_job *job);
+bool vgpu_completion_follows_work(struct vgpu_job *job);
 
 /* Polling. Any thread may call these, with any lock held. */
 

@@ -20,6 +20,7 @@ extern "C" __global__ void store_inverted(unsigned long long inverted, unsigned 
 enum {
     PAGE_WORDS = 1024,
     PAGES = 600,
+    RACES = 100,
     LARGE_WORDS = 1 << 18
 };
 
@@ -127,6 +128,41 @@ static void a_buffer_is_freed_behind_the_launches_that_read_it(void)
     }
 }
 
+static struct {
+    pthread_barrier_t turn;
+    unsigned *buffer;
+} race;
+
+static void *map_each_buffer(void *unused)
+{
+    gpu_enter_thread();
+    for (unsigned round = 0; round < RACES; round++) {
+        CUdeviceptr address;
+        pthread_barrier_wait(&race.turn);
+        CHECK(cuMemHostGetDevicePointer(&address, race.buffer, 0));
+        pthread_barrier_wait(&race.turn);
+    }
+    return unused;
+}
+
+static void a_buffer_is_mapped_while_a_download_is_queued(void)
+{
+    unsigned *device = zeroed_words(1);
+    CHECK(pthread_barrier_init(&race.turn, NULL, 2));
+    pthread_t thread = start_thread(map_each_buffer, NULL);
+    for (unsigned round = 1; round <= RACES; round++) {
+        race.buffer = gpu_allocate_pinned(17 * sizeof *device * PAGE_WORDS);
+        CHECK(cuMemsetD32((CUdeviceptr)device, round, 1));
+        pthread_barrier_wait(&race.turn);
+        gpu_download_async(race.buffer, device, sizeof *device, NULL);
+        pthread_barrier_wait(&race.turn);
+        gpu_synchronize();
+        SAME(*race.buffer, round);
+        gpu_free_pinned(race.buffer);
+    }
+    CHECK(pthread_join(thread, NULL));
+}
+
 /* The rest hold only through a twin, and end the process's use of the device. */
 
 static void a_missed_pointer_faults(void)
@@ -166,6 +202,7 @@ int main(int argc, char **argv)
         CASE(only_a_launched_graphs_memory_is_sent),
         CASE(a_capture_ends_with_its_stream),
         CASE(a_buffer_is_freed_behind_the_launches_that_read_it),
+        CASE(a_buffer_is_mapped_while_a_download_is_queued),
         CASE(a_missed_pointer_faults),
         CASE(a_lost_write_is_an_error),
     };

@@ -160,3 +160,19 @@ Test(diff, a_length_that_no_set_has_is_refused)
     cr_assert_eq(vgpu_diff_span(10), 0);
     cr_assert_eq(vgpu_diff_span(vgpu_diff_bulk(VGPU_DIFF_SPAN_MAX + 1)), 0);
 }
+
+Test(diff, a_digest_shows_a_changed_bit_and_two_words_exchanged)
+{
+    for (uint64_t round = 0; round < 500; round++) {
+        uint64_t seed = round, words[40] = {0};
+        unsigned char *bytes = (unsigned char *)words;
+        size_t size = 17 + random_below(&seed, sizeof words - 16);
+        words[0] = 1 + random_below(&seed, 3);
+        uint64_t before = vgpu_diff_digest(bytes, size);
+        words[1] = words[0];
+        words[0] = 0;
+        uint64_t exchanged = vgpu_diff_digest(bytes, size);
+        bytes[round % 2 ? size - 1 : random_below(&seed, size)] ^= 1 << random_below(&seed, 8);
+        cr_assert(before != exchanged && exchanged != vgpu_diff_digest(bytes, size));
+    }
+}

@@ -4,6 +4,8 @@
 #include <criterion/criterion.h>
 #include <stdlib.h>
 
+#include "codec/wire/frame.h"
+
 /* Streams are named by their keys. */
 enum {
     NO_STREAM,
@@ -30,7 +32,8 @@ static const struct vgpu_track *find(uint64_t key)
 
 static struct vgpu_step step_of(enum vgpu_effect effect, unsigned stream, bool names_event)
 {
-    struct vgpu_step step = {.last_serial = &world.serial, .twin_work = &world.twin_work,
+    struct vgpu_step step = {.last_serial = &world.serial,
+                             .twin_work = &world.twin_work,
                              .effect = effect,
                              .context = &world.context,
                              .stream = stream >= BLOCKING ? &world.streams[stream] : NULL,
@@ -209,4 +212,57 @@ Test(completion, nothing_is_taken_for_complete_that_a_lazy_device_has_not_done)
             answered += take_random_step(&device, UINT64_C(1) << i, &seed);
     }
     cr_assert_gt(answered, 1000);
+}
+
+static void launch_kernel(unsigned stream)
+{
+    struct vgpu_step step = step_of(VGPU_EFFECT_WORK, stream, false);
+    step.is_kernel = true;
+    vgpu_completion_queued(&step);
+}
+
+/* Synchronizes, and says whether the worker was told that it need not look for changes. */
+static bool skips_diff(unsigned stream)
+{
+    uint16_t flags = 0;
+    struct vgpu_step step = step_of(VGPU_EFFECT_SYNCHRONIZE, stream, false);
+    step.frame_flags = &flags;
+    vgpu_completion_queued(&step);
+    vgpu_completion_replied(&step, CUDA_SUCCESS);
+    return flags & VGPU_FRAME_TWINS_IDLE;
+}
+
+Test(completion, twins_are_searched_until_a_reply_has_covered_every_kernel)
+{
+    cr_assert(skips_diff(APART));
+    launch_kernel(APART);
+    cr_assert_not(skips_diff(OTHER_APART));
+    cr_assert_not(skips_diff(APART));
+    launch(APART);
+    cr_assert(skips_diff(APART));
+
+    struct vgpu_completion other = {0};
+    struct vgpu_step elsewhere = step_of(VGPU_EFFECT_WORK, OTHER_APART, false);
+    elsewhere.context = &other;
+    elsewhere.uses_twins = true;
+    vgpu_completion_queued(&elsewhere);
+    cr_assert_not(skips_diff(NO_STREAM) || skips_diff(NO_STREAM));
+}
+
+Test(completion, only_another_stream_can_release_a_kernel)
+{
+    struct vgpu_step here = step_of(VGPU_EFFECT_WORK, APART, false),
+                     there = step_of(VGPU_EFFECT_WORK, OTHER_APART, false);
+    launch(APART);
+    cr_assert_not(vgpu_completion_may_follow_kernel(&here));
+    launch_kernel(APART);
+    cr_assert(vgpu_completion_may_follow_kernel(&here) &&
+              vgpu_completion_may_release_kernel(&there));
+    cr_assert_not(vgpu_completion_may_follow_kernel(&there) ||
+                  vgpu_completion_may_release_kernel(&here));
+    launch_kernel(OTHER_APART);
+    cr_assert(vgpu_completion_may_release_kernel(&here) &&
+              vgpu_completion_may_release_kernel(&there));
+    synchronize(NO_STREAM);
+    cr_assert_not(vgpu_completion_may_release_kernel(&here));
 }

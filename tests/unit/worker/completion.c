@@ -54,7 +54,7 @@ Test(markers, that_fail_leave_nothing_outstanding)
     cr_assert_null(vgpu_marker_record(job, context, NULL));
     fake = (struct fake_driver){.record_result = CUDA_ERROR_INVALID_VALUE};
     cr_assert_null(vgpu_marker_record(job, context, NULL));
-    cr_assert_not(vgpu_completion_is_outstanding(job));
+    cr_assert_not(vgpu_completion_follows_work(job));
     fake.record_result = CUDA_SUCCESS;
     cr_assert(vgpu_marker_record(job, context, NULL));
     cr_assert_eq(fake.events_created, 1);
@@ -68,14 +68,14 @@ Test(markers, outlive_their_context)
     struct vgpu_marker *marker = vgpu_marker_record(job, context, NULL);
     vgpu_job_doom(job, context, true);
     cr_assert_eq(vgpu_marker_query(job, marker), VGPU_MARKER_UNKNOWN);
-    cr_assert(vgpu_completion_is_outstanding(job));
+    cr_assert(vgpu_completion_follows_work(job));
 
     fake_event_set(vgpu_marker_event(marker), CUDA_ERROR_INVALID_HANDLE);
     vgpu_context_deactivate(job, context);
     vgpu_job_doom(job, context, false);
     cr_assert_eq(open_context(job, 1), context);
     cr_assert_eq(vgpu_marker_query(job, marker), VGPU_MARKER_REACHED);
-    cr_assert_not(vgpu_completion_is_outstanding(job));
+    cr_assert_not(vgpu_completion_follows_work(job));
     vgpu_marker_destroy(marker);
     cr_assert(vgpu_marker_record(job, context, NULL));
     cr_assert_eq(fake.events_created, 2);
@@ -103,7 +103,7 @@ Test(markers, and_words_are_outstanding_until_the_last_is_done)
             markers[i] = is_pending[i] ? vgpu_marker_record(job, contexts[i % 2], NULL) : NULL;
         }
         bool expected = has_word || is_pending[0] || is_pending[1] || is_pending[2];
-        cr_assert_eq(vgpu_completion_is_outstanding(job), expected, "at step %d", step);
+        cr_assert_eq(vgpu_completion_follows_work(job), expected, "at step %d", step);
         idle_steps += !expected;
     }
     cr_assert_gt(idle_steps, 100);
