@@ -1,24 +1,50 @@
 /* Seeded random programs over every kind of memory, with several streams and threads, properly
  * synchronized. Each is held against a model that does the same steps one after another.
  *
- *   random_programs FIRST COUNT [2]     prints a digest of every program's final bytes
+ *   random_programs FIRST COUNT [2|risky]     prints a digest of each program's final bytes
  *
- * Odd programs' host buffers are large. Even ones hide their pointers from the launch. Some work
- * waits behind a flag, which the CPU raises after it has filled the source.
+ * Odd programs' host buffers are large. Kernels get their pointers as arguments or from tables, and
+ * plain, offset or tagged. The CPU and running work announce data to each other with flags.
  *
- * With the 2, half of the memory and streams are a second device's, with no peer access. */
+ * A program asks for the device pointer of a large host buffer before it hides that. With `risky`
+ * one in a hundred does not, and so may fault through vgpu.
+ *
+ * With the 2, half of the memory and streams are a second device's, with no peer access. There are
+ * then no flags or hidden pointers. */
 #ifdef __CUDACC__
-extern "C" __global__ void mix(unsigned long long to_bits, unsigned long long from_bits,
-                               unsigned long long key, unsigned count, unsigned salt)
+typedef unsigned long long bits;
+
+static __device__ unsigned *reveal(bits hidden, const bits *table, bits key, bits offset)
 {
-    unsigned *to = (unsigned *)(to_bits ^ key);
-    const unsigned *from = (const unsigned *)(from_bits ^ key);
+    return (unsigned *)((((table ? table[hidden] : hidden) ^ key) + offset) << 8 >> 8);
+}
+
+extern "C" __global__ void mix(bits hidden_to, bits hidden_from, const bits *table, bits key,
+                               bits offset, unsigned count, unsigned salt)
+{
+    unsigned *to = reveal(hidden_to, table, key, offset);
+    const unsigned *from = reveal(hidden_from, table, key, offset);
     unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i < count)
         to[i] = to[i] * 3 + from[i] + salt;
 }
+
+extern "C" __global__ void mix_when_asked(volatile unsigned *to, const volatile unsigned *from,
+                                          unsigned count, unsigned salt, volatile unsigned *asked,
+                                          volatile unsigned *answered, unsigned round)
+{
+    while (*asked != round)
+        __nanosleep(20000);
+    __threadfence_system();
+    for (unsigned i = 0; i < count; i++)
+        to[i] = to[i] * 3 + from[i] + salt;
+    __threadfence_system();
+    *answered = round;
+}
 #else
 #include <semaphore.h>
+#include <time.h>
+#include <unistd.h>
 
 #include "tests/cuda/support/cases.h"
 
@@ -38,6 +64,13 @@ enum verb {
     CALL,
     VERBS
 };
+enum disguise {
+    PLAIN,
+    OFFSET,
+    TOP_BYTE,
+    XORED,
+    DISGUISES
+};
 enum {
     BUFFERS = 2 * KINDS,
     WORDS = 300,
@@ -46,6 +79,9 @@ enum {
     THREADS = 3,
     STEPS = 40,
     GRAPH_STEPS = 4,
+    SMALL_TABLE = 16,
+    LARGE_TABLE = 8200,
+    PATIENCE_SECONDS = 30,
     IDLE = -1
 };
 
@@ -59,13 +95,20 @@ struct step {
     enum verb verb;
     struct buffer *to, *from;
     unsigned to_at, from_at, count, salt;
+    enum disguise disguise;
+    unsigned table_size; /* 0 if the pointers are arguments */
 };
 
 static struct {
     uint32_t seed, number;
     struct buffer buffers[BUFFERS];
     unsigned own[BUFFERS][LARGE_WORDS + 1]; /* for those that are the program's own memory */
-    unsigned *flag, raised;
+    bool is_risky;
+    struct {
+        unsigned *asked, *answered;
+    } flags[PINNED + 1]; /* managed and pinned, each in its own buffer */
+    unsigned *gate, round;
+    CUdeviceptr *tables[STREAMS];
     CUstream streams[STREAMS];
     int device_count;
     struct {
@@ -96,12 +139,25 @@ static void enter(int device)
     gpu.module = program.devices[device].module;
 }
 
-static CUdeviceptr for_kernels(const struct buffer *buffer)
+static CUdeviceptr for_kernels(const struct buffer *buffer, unsigned word, bool is_hidden)
 {
     CUdeviceptr address = (CUdeviceptr)buffer->words;
     if (buffer->kind == REGISTERED)
         CHECK(cuPointerGetAttribute(&address, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address));
-    return address;
+    if (buffer->kind >= PINNED && is_hidden && program.number % 2 && !program.is_risky)
+        CHECK(cuMemHostGetDevicePointer(&address, buffer->words, 0));
+    return address + word * sizeof(unsigned);
+}
+
+/* A flag gives no order that a race detector could see. */
+__attribute__((no_sanitize("thread"))) static unsigned peek(const volatile unsigned *word)
+{
+    return *word;
+}
+
+__attribute__((no_sanitize("thread"))) static void poke(volatile unsigned *word, unsigned value)
+{
+    *word = value;
 }
 
 /* Waits for the buffer's stream, by any proof of completion. */
@@ -163,6 +219,10 @@ static struct step *invent(bool for_graph)
     step->to_at = below(WORDS - step->count + 1);
     step->from_at = below(WORDS - step->count + 1);
     step->salt = below(3); /* few values, so that a write often changes nothing */
+    bool may_hide = program.device_count == 1;
+    unsigned place = may_hide && !for_graph ? below(8) : 0;
+    step->table_size = place < 5 ? 0 : place < 7 ? SMALL_TABLE : LARGE_TABLE;
+    step->disguise = may_hide && below(2) ? below(DISGUISES) : PLAIN;
     return step;
 }
 
@@ -196,6 +256,38 @@ static void apply_in_callback(void *argument)
     apply(step, step->to->words, step->from->words);
 }
 
+/* Puts the two pointers in the stream's table, and replaces them with their places there. */
+static CUdeviceptr *fill_table(CUdeviceptr pointers[2], unsigned size, int stream)
+{
+    static CUdeviceptr entries[LARGE_TABLE];
+    memset(entries, 0, size * sizeof *entries);
+    CUdeviceptr places[] = {size - 1 - below(size / 2), below(size / 2)};
+    for (size_t i = 0; i < 2; i++) {
+        entries[places[i]] = pointers[i];
+        pointers[i] = places[i];
+    }
+    gpu_upload_async(program.tables[stream], entries, size * sizeof *entries,
+                     program.streams[stream]);
+    return program.tables[stream];
+}
+
+static void launch_mix(struct step *step, int stream)
+{
+    enter(device_of(stream));
+    bool is_hidden = step->disguise != PLAIN || step->table_size == LARGE_TABLE;
+    CUdeviceptr pointers[] = {for_kernels(step->to, step->to_at, is_hidden),
+                              for_kernels(step->from, step->from_at, is_hidden)};
+    CUdeviceptr key = step->disguise == XORED ? UINT64_MAX / 5 : 0,
+                offset = step->disguise == OFFSET ? (CUdeviceptr)(1 + below(1 << 16)) << 20 : 0,
+                tag = step->disguise == TOP_BYTE ? (CUdeviceptr)(1 + below(255)) << 56 : 0;
+    for (size_t i = 0; i < 2; i++)
+        pointers[i] = ((pointers[i] | tag) - offset) ^ key;
+    CUdeviceptr *table = step->table_size ? fill_table(pointers, step->table_size, stream) : NULL;
+    LAUNCH(mix, covering(step->count, 64, program.streams[stream]), pointers[0], pointers[1], table,
+           key, offset, step->count, step->salt);
+    enter(0);
+}
+
 static void issue(struct step *step, int number)
 {
     CUstream stream = program.streams[number];
@@ -208,14 +300,19 @@ static void issue(struct step *step, int number)
         CHECK(cuMemsetD32Async((CUdeviceptr)step->to->words + to_at, step->salt, step->count,
                                stream));
     } else if (step->verb == MIX) {
-        enter(device_of(number));
-        CUdeviceptr key = program.number % 2 || program.device_count > 1 ? 0 : UINT64_MAX / 5;
-        CUdeviceptr to = (for_kernels(step->to) + to_at) ^ key,
-                    from = (for_kernels(step->from) + from_at) ^ key;
-        LAUNCH(mix, covering(step->count, 64, stream), to, from, key, step->count, step->salt);
-        enter(0);
+        launch_mix(step, number);
     } else {
         CHECK(cuLaunchHostFunc(stream, apply_in_callback, step));
+    }
+}
+
+static void compare(const struct buffer *buffer, const unsigned *words, const char *when)
+{
+    for (unsigned i = 0; i < WORDS; i++) {
+        unsigned word = peek(words + i);
+        EXPECT(word == buffer->model[i],
+               "program %u: after %s, word %u of a buffer of kind %d is %u, not %u", program.number,
+               when, i, buffer->kind, word, buffer->model[i]);
     }
 }
 
@@ -225,10 +322,7 @@ static void check(struct buffer *buffer)
     settle(buffer);
     if (words == copy)
         gpu_download(copy, buffer->words, sizeof copy);
-    for (unsigned i = 0; i < WORDS; i++)
-        EXPECT(words[i] == buffer->model[i],
-               "program %u: word %u of a buffer of kind %d is %u, not %u", program.number, i,
-               buffer->kind, words[i], buffer->model[i]);
+    compare(buffer, words, "a wait");
 }
 
 static void touch_on_the_cpu(void)
@@ -263,44 +357,103 @@ static void run_graph(void)
     CHECK(cuGraphDestroy(graph));
 }
 
-/* Only a copy, since a launch may have to load its kernel, and so wait for the gate. */
-static void run_gated(void)
+static void fill_and_announce(const struct step *step, unsigned *flag)
 {
-    int stream = (int)below(STREAMS);
+    for (unsigned i = step->from_at; i < step->from_at + step->count; i++)
+        poke(step->from->words + i, step->from->model[i] = below(3));
+    apply(step, step->to->model, step->from->model);
+    __atomic_store_n(flag, program.round, __ATOMIC_RELEASE);
+}
+
+/* A call could bring the flag or its data, so only a program that may have faulted makes any. */
+static void await_announced(const struct buffer *buffer, const unsigned *flag, int stream)
+{
+    for (time_t began = time(NULL); peek(flag) != program.round; usleep(20)) {
+        EXPECT(time(NULL) - began < PATIENCE_SECONDS, "program %u: no flag came", program.number);
+        if (program.is_risky)
+            gpu_stream_done(program.streams[stream]);
+    }
+    bool is_pinned = flag == program.flags[PINNED].answered;
+    compare(buffer, buffer->words, is_pinned ? "a pinned flag" : "a managed flag");
+}
+
+/* Only a copy, since a launch may have to load its kernel, and so wait for the gate. */
+static void run_gated(int stream)
+{
     struct step *step = invent(false);
     step->verb = COPY;
-    step->to = &program.buffers[device_of(stream) * KINDS + DEVICE];
-    step->from = pick(PINNED, REGISTERED, NULL);
+    step->to = &program.buffers[DEVICE];
+    step->from = pick(MANAGED, REGISTERED, NULL);
     check(step->from);
     claim(step->to, stream);
     claim(step->from, stream);
-    CHECK(cuStreamWaitValue32(program.streams[stream], (CUdeviceptr)program.flag, ++program.raised,
+    CHECK(cuStreamWaitValue32(program.streams[stream], (CUdeviceptr)program.gate, ++program.round,
                               CU_STREAM_WAIT_VALUE_GEQ));
     issue(step, stream);
-    for (unsigned i = step->from_at; i < step->from_at + step->count; i++)
-        step->from->words[i] = step->from->model[i] = below(3);
+    fill_and_announce(step, program.gate);
+}
+
+/* Over shm, a pinned flag can overtake data in a twin, so it announces only pinned data. */
+static enum kind flag_kind_for(const struct buffer *data)
+{
+    return data->kind == PINNED && below(2) ? PINNED : MANAGED;
+}
+
+/* A running kernel waits for the CPU's data, and the CPU for the kernel's. */
+static void run_handshake(int stream)
+{
+    struct step *step = invent(false);
+    step->verb = MIX;
+    step->to = pick(MANAGED, REGISTERED, NULL);
+    step->from = pick(MANAGED, REGISTERED, step->to);
+    unsigned *asked = program.flags[flag_kind_for(step->from)].asked,
+             *answered = program.flags[flag_kind_for(step->to)].answered;
+    CUdeviceptr to = for_kernels(step->to, step->to_at, false),
+                from = for_kernels(step->from, step->from_at, false);
+    check(step->from);
+    claim(step->to, stream);
+    claim(step->from, stream);
+    program.round++;
+    LAUNCH(mix_when_asked, one_thread(program.streams[stream]), to, from, step->count, step->salt,
+           asked, answered, program.round);
+    /* This starts work that a driver has held back. */
+    EXPECT(!gpu_stream_done(program.streams[stream]), "a kernel did not wait for its flag");
+    fill_and_announce(step, asked);
+    await_announced(step->to, answered, stream);
+}
+
+static void run_step(struct step *step, int stream)
+{
+    claim(step->to, stream);
+    claim(step->from, stream);
+    issue(step, stream);
     apply(step, step->to->model, step->from->model);
-    __atomic_store_n(program.flag, program.raised, __ATOMIC_RELEASE);
+}
+
+/* The stream raises a flag after any step that writes pinned memory. */
+static void run_announced(int stream)
+{
+    struct step *step = invent(false);
+    unsigned *flag = program.flags[PINNED].answered;
+    step->to = pick(PINNED, PINNED, step->from);
+    run_step(step, stream);
+    CHECK(cuStreamWriteValue32(program.streams[stream], (CUdeviceptr)flag, ++program.round, 0));
+    await_announced(step->to, flag, stream);
 }
 
 static void take_a_step(void)
 {
-    unsigned choice = below(20);
-    if (choice == 0) {
-        run_graph();
-    } else if (choice == 1 && program.device_count == 1) {
-        run_gated();
-    } else if (choice < 5) {
+    static void (*const WITH_FLAGS[])(int) = {run_gated, run_gated, run_handshake, run_announced};
+    unsigned choice = below(40);
+    int stream = (int)below(STREAMS);
+    if (choice < COUNT_OF(WITH_FLAGS) && program.device_count == 1)
+        WITH_FLAGS[choice](stream);
+    else if (choice < 10)
         touch_on_the_cpu();
-    } else {
-        struct step *step = invent(false);
-        int stream = (int)below(STREAMS);
-        confine(step, stream, false);
-        claim(step->to, stream);
-        claim(step->from, stream);
-        issue(step, stream);
-        apply(step, step->to->model, step->from->model);
-    }
+    else if (choice < 12)
+        run_graph();
+    else
+        run_step(confine(invent(false), stream, false), stream);
 }
 
 static void *take_turns(void *turn)
@@ -373,8 +526,30 @@ static void open_devices(void)
     }
 }
 
-static uint32_t run_program(uint32_t number, uint32_t digest)
+static unsigned *new_flag(enum kind kind)
 {
+    CUdeviceptr flag;
+    if (kind == MANAGED)
+        CHECK(cuMemAllocManaged(&flag, sizeof(unsigned), CU_MEM_ATTACH_GLOBAL));
+    else
+        flag = (CUdeviceptr)gpu_allocate_pinned(sizeof(unsigned));
+    return memset((void *)flag, 0, sizeof(unsigned));
+}
+
+static void allocate_flags_and_tables(void)
+{
+    program.gate = new_flag(PINNED);
+    for (enum kind kind = MANAGED; kind <= PINNED; kind++) {
+        program.flags[kind].asked = new_flag(kind);
+        program.flags[kind].answered = new_flag(kind);
+    }
+    for (size_t i = 0; i < STREAMS; i++)
+        program.tables[i] = gpu_allocate(LARGE_TABLE * sizeof *program.tables[i]);
+}
+
+static uint32_t run_program(uint32_t number)
+{
+    uint32_t digest = 0;
     program.seed = program.number = number;
     program.step_count = 0;
     for (int i = 0; i < BUFFERS; i++) {
@@ -403,20 +578,23 @@ int main(int argc, char **argv)
 {
     EXPECT(argc == 3 || argc == 4, "give the first program's number, and how many to run");
     uint32_t first = (uint32_t)strtoul(argv[1], NULL, 10),
-             count = (uint32_t)strtoul(argv[2], NULL, 10), digest = 0;
-    program.device_count = argc == 4 ? 2 : 1;
+             count = (uint32_t)strtoul(argv[2], NULL, 10);
+    bool takes_risks = argc == 4 && strcmp(argv[3], "risky") == 0;
+    program.device_count = argc == 4 && !takes_risks ? 2 : 1;
+    setvbuf(stdout, NULL, _IOLBF, 0);
     open_devices();
-    CHECK(cuMemAllocHost((void **)&program.flag, sizeof *program.flag));
-    *program.flag = 0;
+    if (program.device_count == 1)
+        allocate_flags_and_tables();
     CHECK(sem_init(&program.done, 0, 0));
     for (size_t i = 0; i < THREADS; i++) {
         CHECK(sem_init(&program.turns[i], 0, 0));
         CHECK(pthread_detach(start_thread(take_turns, &program.turns[i])));
     }
-    for (uint32_t number = first; number < first + count; number++)
-        digest = run_program(number, digest);
+    for (uint32_t number = first; number < first + count; number++) {
+        program.is_risky = takes_risks && number % 100 == 19;
+        printf("%u %08x\n", number, run_program(number));
+    }
     enter(0);
-    printf("%08x\n", digest);
     return gpu_passed();
 }
 #endif

@@ -20,8 +20,9 @@ static struct {
 #define ADDRESSES_4(a, ...) &(a), ADDRESSES_3(__VA_ARGS__)
 #define ADDRESSES_5(a, ...) &(a), ADDRESSES_4(__VA_ARGS__)
 #define ADDRESSES_6(a, ...) &(a), ADDRESSES_5(__VA_ARGS__)
-#define ADDRESSES_FOR(a, b, c, d, e, f, count, ...) ADDRESSES_##count
-#define ADDRESSES(...) ADDRESSES_FOR(__VA_ARGS__, 6, 5, 4, 3, 2, 1, 0)(__VA_ARGS__)
+#define ADDRESSES_7(a, ...) &(a), ADDRESSES_6(__VA_ARGS__)
+#define ADDRESSES_FOR(a, b, c, d, e, f, g, count, ...) ADDRESSES_##count
+#define ADDRESSES(...) ADDRESSES_FOR(__VA_ARGS__, 7, 6, 5, 4, 3, 2, 1, 0)(__VA_ARGS__)
 
 /* Each argument is a variable of exactly its parameter's type. */
 #define LAUNCH(kernel, shape, ...) gpu_launch(#kernel, shape, (void *[]){ADDRESSES(__VA_ARGS__)})
