@@ -235,6 +235,9 @@ CUresult vgpuShareAt(CUdeviceptr address, size_t size);
  * is its checksum. That counts only if `isChecked`: the two sides differ where a write-back is due.
  */
 CUresult vgpuTwinWrite(CUdeviceptr address, int masked, uint64_t replaced, int isChecked);
+/* Loads the worker's own kernels for managed memory into the lane's context, which may wait for the
+ * device. Until then the worker's CPU reaches that memory. */
+CUresult vgpuManagedPrepare(void);
 /* Whether the worker is to send write-backs and diffs as they come about, unasked. */
 CUresult vgpuTwinExchange(int isOn);
 /* From now on, whatever the device changes in this range is to be written back under `ticket`,

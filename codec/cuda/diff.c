@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "codec/cuda/exchange.h"
+
 enum {
     STRETCH_BYTES = 4 << 10,
     SEARCH_BYTES = 1 << 20
@@ -148,21 +150,29 @@ static void take(struct vgpu_diff *diff, const unsigned char *memory, unsigned c
     diff->replaced = sum;
 }
 
-static bool is_lone(const unsigned char *memory, const unsigned char *shadow, size_t size)
+/* UINT64_MAX if it is no lone change. Half of the room is kept for those of one or two words. */
+static uint64_t rank_of(const struct vgpu_lone_changes *lone, const unsigned char *memory,
+                        const unsigned char *shadow, size_t size)
 {
+    if (!lone || lone->count == VGPU_LONE_CHANGE_MAX || !size || size > VGPU_DIFF_BLOCK)
+        return UINT64_MAX;
     unsigned changed = 0;
     for (size_t at = 0; at < size; at += sizeof(word))
         changed += peek_part(memory + at, size - at) != peek_part(shadow + at, size - at);
-    return changed <= 2;
+    if (changed <= 2)
+        return lone->twin_size;
+    bool has_room = lone->is_closed || lone->count < VGPU_LONE_CHANGE_MAX / 2;
+    return lone->twin_size <= VGPU_SMALL_TWIN_MAX && has_room ? INT64_MAX + lone->twin_size
+                                                              : UINT64_MAX;
 }
 
-static void note_lone(struct vgpu_lone_changes *lone, size_t offset, const unsigned char *memory,
-                      const unsigned char *shadow, size_t size)
+static void note_lone(struct vgpu_lone_changes *lone, uint64_t rank, size_t offset,
+                      const unsigned char *memory, const unsigned char *shadow, size_t size)
 {
-    if (!lone->count || lone->twin_size < lone->smallest)
-        lone->smallest = lone->twin_size;
+    if (!lone->count || rank < lone->lowest)
+        lone->lowest = rank;
     struct vgpu_lone_change *change = &lone->at[lone->count++];
-    change->twin_size = lone->twin_size;
+    change->rank = rank;
     change->ticket = lone->ticket;
     change->address = lone->base + offset;
     change->size = size;
@@ -191,12 +201,10 @@ size_t vgpu_diff_find(struct vgpu_diff *diff, const unsigned char *memory, unsig
     }
     *next = at;
     diff->size = at - start;
-    bool may_wait = lone && lone->count < VGPU_LONE_CHANGE_MAX &&
-                    (!lone->is_closed || lone->twin_size <= lone->smallest);
-    if (may_wait && diff->size && diff->size <= VGPU_DIFF_BLOCK &&
-        is_lone(memory + start, shadow + start, diff->size)) {
+    uint64_t rank = rank_of(lone, memory + start, shadow + start, diff->size);
+    if (lone && rank != UINT64_MAX && (!lone->is_closed || rank <= lone->lowest)) {
         if (!lone->is_closed)
-            note_lone(lone, start, memory + start, shadow + start, diff->size);
+            note_lone(lone, rank, start, memory + start, shadow + start, diff->size);
         diff->size = 0;
     }
     take(diff, memory + start, shadow + start);
@@ -207,7 +215,7 @@ const struct vgpu_lone_change *vgpu_lone_changes_pop(struct vgpu_lone_changes *l
 {
     size_t last = --lone->count, next = last;
     for (size_t i = last; i--;)
-        next = lone->at[i].twin_size > lone->at[next].twin_size ? i : next;
+        next = lone->at[i].rank > lone->at[next].rank ? i : next;
     struct vgpu_lone_change chosen = lone->at[next];
     memmove(&lone->at[next], &lone->at[next + 1], (last - next) * sizeof chosen);
     lone->at[last] = chosen;

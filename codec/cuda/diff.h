@@ -22,20 +22,23 @@ struct vgpu_diff {
     unsigned char bytes[VGPU_DIFF_SPAN_MAX + VGPU_DIFF_SPAN_MAX / 8];
 };
 
-/* A change to one or two words of a block whose neighbours are unchanged. It may be a flag, so it
- * is read as it is found, and sent only after the changes that it may announce. */
+/* A change to one block whose neighbours are unchanged: to one or two words, or in a small twin to
+ * any. It may be a flag, so it is read as it is found, and sent only after the changes that it may
+ * announce.
+ */
 struct vgpu_lone_change {
-    uint64_t ticket, twin_size, address;
+    uint64_t ticket, address;
+    uint64_t rank; /* the lower, the more it is like a flag */
     size_t size;
     unsigned char seen[VGPU_DIFF_BLOCK], shadow[VGPU_DIFF_BLOCK];
 };
 
-/* Those of one exchange. The last words of some data can look the same, so the one in the smallest
- * twin is taken for the flag. */
+/* Those of one exchange. The last words of some data can look the same, so the flag is taken to be
+ * a change to one or two words, and then the one in the smallest twin. */
 struct vgpu_lone_changes {
     uint64_t ticket, twin_size, base; /* of the memory that is being searched; the caller's */
-    uint64_t smallest;                /* of the twins that have one */
-    bool is_closed; /* further ones are left for the next exchange, unless their twin is larger */
+    uint64_t lowest;                  /* rank */
+    bool is_closed; /* further ones are left for the next exchange, unless their rank is higher */
     size_t count;
     struct vgpu_lone_change at[VGPU_LONE_CHANGE_MAX];
 };
@@ -68,7 +71,7 @@ unsigned char *vgpu_diff_snapshot(const unsigned char *memory, size_t size);
 size_t vgpu_diff_find(struct vgpu_diff *diff, const unsigned char *memory, unsigned char *shadow,
                       size_t *next, size_t end, struct vgpu_lone_changes *lone);
 
-/* Removes the next one to send, which lasts until `lone` is next used: the one in the largest twin,
+/* Removes the next one to send, which lasts until `lone` is next used: the one of highest rank,
  * and then the one that was read last, since it may be the older. */
 const struct vgpu_lone_change *vgpu_lone_changes_pop(struct vgpu_lone_changes *lone);
 

@@ -29,10 +29,12 @@ extern "C" __global__ void store_through(unsigned *volatile *slot)
 enum {
     QUEUE_FILL = 3000, /* launches; more than a driver's queue is known to hold */
     PITCH_WORDS = 32,
+    MAILBOX_WORDS = 16,
 };
 
 enum opener {
     BY_FLAG,
+    BY_MAILBOX, /* a flag that changes with the words around it */
     BY_WRITTEN_VALUE,
     BY_UPLOAD,
     BY_KERNEL,
@@ -51,7 +53,8 @@ static struct gate gate_create(enum opener opener)
     const char *const names[] = {"await_one", "put", "copy_word", "store_through"};
     for (size_t i = 0; i < COUNT_OF(names); i++)
         CHECK(cuFuncLoad(kernel_named(names[i])));
-    return (struct gate){opener, opener == BY_FLAG ? pinned_words(1) : zeroed_words(1),
+    return (struct gate){opener,
+                         opener <= BY_MAILBOX ? pinned_words(MAILBOX_WORDS) : zeroed_words(1),
                          new_stream(CU_STREAM_NON_BLOCKING), new_stream(CU_STREAM_NON_BLOCKING)};
 }
 
@@ -63,7 +66,9 @@ static void gate_close(struct gate *gate)
 static void gate_open(struct gate *gate)
 {
     static unsigned one = 1;
-    if (gate->opener == BY_FLAG)
+    for (size_t i = 1; gate->opener == BY_MAILBOX && i < MAILBOX_WORDS; i++)
+        poke(gate->word + i, 5);
+    if (gate->opener <= BY_MAILBOX)
         poke(gate->word, 1);
     else if (gate->opener == BY_KERNEL)
         LAUNCH(put, one_thread(gate->other), gate->word, one);
@@ -82,6 +87,12 @@ static void gate_destroy(struct gate *gate)
     gpu_stream_destroy(gate->other);
 }
 
+static void fill_end(unsigned *last, unsigned value)
+{
+    for (size_t i = 0; i < PAGE_WORDS; i++)
+        poke(last - i, value);
+}
+
 /* Two copies of it wait, so that the second can't hide the first's bytes. */
 static void check_late_source(enum opener opener, unsigned *input)
 {
@@ -96,11 +107,11 @@ static void check_late_source(enum opener opener, unsigned *input)
                             .WidthInBytes = sizeof *input,
                             .Height = 2};
     gate_close(&gate);
-    poke(last, 2);
+    fill_end(last, 2);
     gpu_upload_async(output, input, LARGE_WORDS * sizeof *input, gate.held);
-    poke(last, 1);
+    fill_end(last, 1);
     CHECK(cuMemcpy2DAsync(&column, gate.held));
-    poke(last, 2);
+    fill_end(last, 2);
     gate_open(&gate);
     gate_destroy(&gate);
     SAME(word_at(output + LARGE_WORDS - 1), 2);
@@ -114,6 +125,20 @@ static void a_copy_reads_its_source_after_the_kernel_before_it(void)
         check_late_source(opener, pinned_words(LARGE_WORDS));
         check_late_source(opener, register_words(LARGE_WORDS + 1, -1));
     }
+}
+
+static void a_later_download_goes_to_the_source(void)
+{
+    struct gate gate = gate_create(BY_FLAG);
+    unsigned *buffer = pinned_words(LARGE_WORDS), *device = zeroed_words(2), *second = device + 1;
+    gate_close(&gate);
+    gpu_upload_async(device, buffer, 2 * sizeof *buffer, gate.held);
+    LAUNCH(copy_word, one_thread(gate.held), second, device);
+    gpu_download_async(buffer, device, 2 * sizeof *buffer, gate.held);
+    poke(buffer, 2);
+    gate_open(&gate);
+    gate_destroy(&gate);
+    SAME(buffer[1], 2);
 }
 
 static void a_source_is_freed_as_soon_as_its_copy_is_released(void)
@@ -169,6 +194,8 @@ static void a_graph_reads_pageable_memory_after_its_wait_node(void)
         CHECK(cuStreamEndCapture(gate.held, &graph));
         CHECK(cuGraphInstantiate(&executable, graph, 0));
         poke(input, 0);
+        LAUNCH(copy_word, one_thread(gate.held), output, output);
+        gpu_stream_synchronize(gate.held);
         CHECK(cuGraphLaunch(executable, gate.held));
         poke(input, 2);
         gate_open(&gate);
@@ -226,10 +253,23 @@ __attribute__((no_sanitize("thread"))) static void a_running_kernel_is_given_a_p
     SAME(*target, 7);
 }
 
+static void the_first_managed_memory_is_made_while_a_kernel_polls(void)
+{
+    struct gate gate = gate_create(BY_FLAG);
+    gate_close(&gate);
+    unsigned *word = managed_words(1), value = 7;
+    gate_open(&gate);
+    LAUNCH(put, one_thread(gate.held), word, value);
+    gate_destroy(&gate);
+    SAME(*word, 7);
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case CASES[] = {
+        CASE(the_first_managed_memory_is_made_while_a_kernel_polls),
         CASE(a_copy_reads_its_source_after_the_kernel_before_it),
+        CASE(a_later_download_goes_to_the_source),
         CASE(a_source_is_freed_as_soon_as_its_copy_is_released),
         CASE(a_flag_is_freed_as_soon_as_it_is_set),
         CASE(a_kernel_reads_its_input_after_the_kernel_before_it),

@@ -5,7 +5,10 @@ extern "C" __global__ void add_one(unsigned *word)
     ++*word;
 }
 #else
+#include <fcntl.h>
 #include <stdatomic.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "tests/cuda/support/flags.h"
@@ -88,6 +91,8 @@ static struct {
 __attribute__((no_sanitize("thread"))) static void *keep_counting(void *unused)
 {
     for (; !writer.stops; writer.sweeps++) {
+        for (size_t i = 1; i < WORDS; i += 64UL * PAGE_WORDS)
+            SAME(syscall(SYS_getrandom, &writer.words[i], 1, 0), 1);
         for (size_t i = 0; i < WORDS; i += PAGE_WORDS)
             ++*(volatile unsigned *)&writer.words[i];
     }
@@ -129,6 +134,7 @@ static void check_ordinary(unsigned *words)
     SAME(words[WORDS - 1], 7);
     CHECK(madvise(words, SIZE, MADV_DONTNEED));
     SAME(words[WORDS - 1], 0);
+    EXPECT(mremap(words, SIZE, 2UL * SIZE, MREMAP_MAYMOVE) != MAP_FAILED, "it is in pieces");
 }
 
 static void *sleep_for_good(void *unused)
@@ -148,6 +154,7 @@ static void the_pages_are_ordinary_afterwards(void)
     gpu_enter_thread();
     check_ordinary(words);
 
+    words = map_words();
     words[WORDS - 1] = 6;
     CHECK(cuMemHostRegister(words, SIZE, 0));
     add_one(on_device(words + WORDS - 1));
@@ -156,6 +163,50 @@ static void the_pages_are_ordinary_afterwards(void)
     check_ordinary(words);
     CHECK(pthread_cancel(thread));
     CHECK(pthread_join(thread, NULL));
+}
+
+/* An open file that is read past the page cache may keep the pages where they are. */
+static void a_moved_buffer_keeps_apart_from_the_next_at_its_address(void)
+{
+    unsigned *first = map_words(), *moved = map_words();
+    *first = 1;
+    CHECK(cuMemHostRegister(first, SIZE, 0));
+    int file = open("/proc/self/exe", O_RDONLY | O_DIRECT | O_CLOEXEC);
+    CHECK(cuMemHostUnregister(first));
+    close(file);
+    SAME(mremap(first, SIZE, SIZE, MREMAP_MAYMOVE | MREMAP_FIXED, moved), moved);
+    SAME(mmap(first, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
+         first);
+    *first = 2;
+    CHECK(cuMemHostRegister(first, SIZE, 0));
+    add_one(on_device(first));
+    CHECK(cuMemHostUnregister(first));
+    SAME(*first, 3);
+    SAME(*moved, 1);
+    CHECK(munmap(moved, SIZE));
+}
+
+static void the_pages_are_kept_with_no_descriptor_free(void)
+{
+    unsigned *words = register_words(PAGE_WORDS, -1);
+    struct rlimit limit;
+    *words = 5;
+    CHECK(getrlimit(RLIMIT_NOFILE, &limit));
+    CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){3, limit.rlim_max}));
+    CHECK(cuMemHostUnregister(words));
+    CHECK(setrlimit(RLIMIT_NOFILE, &limit));
+    SAME(*words, 5);
+    CHECK(munmap(words, PAGE_WORDS * sizeof *words));
+}
+
+static void a_pointer_outlives_its_pages(void)
+{
+    unsigned *words = map_words() + 1, *counter = zeroed_words(1);
+    CHECK(cuMemHostRegister(words, SIZE / 2, 0));
+    CHECK(munmap(words - 1, SIZE));
+    on_device(words);
+    add_one(counter);
+    SAME(word_at(counter), 1);
 }
 
 static void writes_reach_a_kernel_in_every_page(void)
@@ -182,7 +233,10 @@ int main(int argc, char **argv)
         CASE(another_threads_writes_are_kept),
         CASE(a_child_does_not_write_to_its_parents_pages),
         CASE(the_pages_are_ordinary_afterwards),
+        CASE(a_moved_buffer_keeps_apart_from_the_next_at_its_address),
+        CASE(the_pages_are_kept_with_no_descriptor_free),
         CASE(writes_reach_a_kernel_in_every_page),
+        CASE(a_pointer_outlives_its_pages), /* last, since its addresses stay registered */
     };
     return run_cases(CASES, COUNT_OF(CASES), argc, argv);
 }

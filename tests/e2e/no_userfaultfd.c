@@ -36,3 +36,20 @@ Test(no_userfaultfd, twins)
 {
     check("twins");
 }
+
+/* There a program with one thread still has its pages shared, and one with more does not. */
+Test(no_userfaultfd, registered_memory_over_shm)
+{
+    struct host *host = host_start(NULL);
+    const char *const *refusing =
+        WORDS(built("tests/e2e/refuse_call"), "userfaultfd", text("%d", EPERM));
+    const char *const *shm = WORDS("VGPU_TRANSPORT=shm");
+    assert_passes(client_start(host, join_words(refusing, WORDS(cuda_program("registered"))), shm));
+    if (!IS_SANITIZED) /* which may have a thread of its own */
+        assert_passes(
+            client_start(host,
+                         join_words(refusing, WORDS(cuda_program("host_flags"),
+                                                    "registered_data_comes_before_a_pinned_flag")),
+                         shm));
+    host_stop(host);
+}

@@ -39,6 +39,12 @@ Test(strictness, nothing_deadlocks_while_launches_are_timed)
     check(WORDS(cuda_program("blocking")), WORDS(STRICT, EIGHT_QUEUES), WORDS("--cap", "99"));
 }
 
+Test(strictness, the_worker_loads_nothing_behind_a_kernel_that_polls)
+{
+    check(WORDS(cuda_program("polling"), "the_first_managed_memory_is_made_while_a_kernel_polls"),
+          WORDS(STRICT, EIGHT_QUEUES), NULL);
+}
+
 Test(strictness, memory_is_right_wherever_it_lies)
 {
     check(WORDS(cuda_program("addresses")), WORDS(STRICT), NULL);

@@ -1,7 +1,7 @@
 /* Allocating and freeing device and managed memory. pool.c has the stream-ordered calls. */
 #include "host/worker/core/context.h"
 #include "host/worker/core/host_pages.h"
-#include "host/worker/memory/managed.h"
+#include "host/worker/memory/address_map.h"
 #include "host/worker/memory/zero.h"
 #include "host/worker/quota/quota.h"
 #include "proto/worker_bodies.h"
@@ -20,7 +20,6 @@ static CUresult prepare(struct vgpu_job *job, struct vgpu_allocation *made)
         VGPU_CUDA_TRY(vgpu_charge_place(job, span, &made->charge));
         return vgpu_zero_range(job, made->charge->device, span);
     }
-    vgpu_managed_prepare(job);
     span.size = vgpu_whole_pages(span.size);
     return vgpu_zero_managed(job, made->charge->device, span);
 }

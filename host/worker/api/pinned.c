@@ -67,7 +67,8 @@ static CUresult pin(struct vgpu_job *job, struct vgpu_allocation *made, struct v
     bool is_named = made->range.span.base && !session->memory->is_pinning &&
                     vgpu_pinned_reserve(session, made) == CUDA_SUCCESS;
     if (!is_named)
-        VGPU_CUDA_TRY(original.size ? vgpu_pinned_reserve_anywhere(made) : CUDA_ERROR_INVALID_VALUE);
+        VGPU_CUDA_TRY(original.size ? vgpu_pinned_reserve_anywhere(made)
+                                    : CUDA_ERROR_INVALID_VALUE);
     made->is_in_place &= is_named;
     CUresult result =
         made->is_copy_only ? vgpu_pinned_map_alias(made) : vgpu_pinned_map_shared(session, made);
@@ -114,7 +115,8 @@ CUresult vgpu_serve_vgpuShareAt(struct vgpu_job *job, CUdeviceptr address, size_
 {
     struct vgpu_allocation made = {
         .range.span = {address, size}, .context = vgpu_job_home(job), .is_in_place = true};
-    return job->session->channel.transport->shared_memory < 0
+    return job->session->channel.transport->shared_memory < 0 ||
+                   !vgpu_pinned_were_cleared(job->session)
                ? CUDA_ERROR_INVALID_VALUE
                : charge_and_pin(job, &made, (struct vgpu_window){0});
 }

@@ -55,6 +55,10 @@ struct vgpu_allocation {
 struct vgpu_address_map {
     const struct vgpu_address_space *address_space;
     bool is_pinning; /* see api/pinned.c */
+    /* Shared pages that the client is to clear, and whether one could not be listed: see pinned.h.
+     */
+    LIST_HEAD(, vgpu_range) given_back;
+    bool has_lost_count;
     atomic_bool has_told_conflict;
     /* To change `ranges` takes both the session's lock and `twin_lock`; to read it takes either. */
     struct vgpu_ranges ranges;

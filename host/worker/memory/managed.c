@@ -4,6 +4,7 @@
 #include "host/worker/core/context.h"
 #include "host/worker/core/host_pages.h"
 #include "host/worker/memory/managed_state.h"
+#include "proto/worker_bodies.h"
 
 static bool start(struct vgpu_address_map *memory)
 {
@@ -51,7 +52,8 @@ static CUresult add_port(struct vgpu_job *job, struct vgpu_context *context)
     return CUDA_SUCCESS;
 }
 
-void vgpu_managed_prepare(struct vgpu_job *job)
+/* A failure only makes managed memory slow. */
+CUresult vgpu_serve_vgpuManagedPrepare(struct vgpu_job *job)
 {
     struct vgpu_context *context;
     if (vgpu_context_enter(job, vgpu_job_home(job), &context) == CUDA_SUCCESS &&
@@ -64,7 +66,7 @@ void vgpu_managed_prepare(struct vgpu_job *job)
                      "loaded (error %d); they need the driver's PTX compiler",
                      result);
     }
-    vgpu_context_restore(job);
+    return CUDA_SUCCESS;
 }
 
 static struct vgpu_managed_port *find_port(const struct vgpu_session *session, uint64_t context)
@@ -115,8 +117,8 @@ void vgpu_managed_forget_context(struct vgpu_session *session, uint64_t context)
     destroy_port(port);
 }
 
-/* Returns where the diff's bytes start in the merge's. A variable's neighbours are not to be touched,
- * but an allocation has whole pages. */
+/* Returns where the diff's bytes start in the merge's. A variable's neighbours are not to be
+ * touched, but an allocation has whole pages. */
 static size_t fill_merge(struct vgpu_merge *merge, const struct vgpu_allocation *twin,
                          uint64_t address, const struct vgpu_diff *diff)
 {
@@ -147,7 +149,7 @@ bool vgpu_managed_apply(struct vgpu_session *session, const struct vgpu_allocati
     /* What the kernel replaced stands in for the memory, which gives the checksum. */
     if (port && vgpu_managed_task_prepare(managed->thread, port, VGPU_TASK_MERGE)) {
         size_t skew = fill_merge(&port->pages->merge, twin, address, diff);
-        if (vgpu_managed_task_run(managed->thread, port, VGPU_TASK_MERGE, 1, VGPU_MANAGED_PATIENCE))
+        if (vgpu_managed_merge(managed->thread, port))
             bytes = port->pages->merge.values + skew;
     }
     vgpu_managed_note_change(twin, offset, diff->size);

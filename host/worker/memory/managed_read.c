@@ -1,4 +1,5 @@
-/* Finds the blocks of managed memory that the device may have changed, and copies them to the view. */
+/* Finds the blocks of managed memory that the device may have changed, and copies them to the view.
+ */
 #include "codec/cuda/exchange.h"
 #include "host/worker/memory/managed_state.h"
 
@@ -80,7 +81,8 @@ static size_t fill_batch(struct vgpu_managed *managed, struct vgpu_digests *dige
     return count;
 }
 
-static void take_batch(struct vgpu_managed *managed, const struct vgpu_digests *digests, size_t count)
+static void take_batch(struct vgpu_managed *managed, const struct vgpu_digests *digests,
+                       size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         struct vgpu_managed_block *block = managed->digested[i];
@@ -100,12 +102,12 @@ static void compare_in(struct vgpu_session *session, struct vgpu_managed_port *p
     if (!at.twin || !vgpu_managed_task_prepare(managed->thread, port, VGPU_TASK_DIGEST))
         return;
     int64_t copying = (int64_t)(session->memory->tracked_bytes / VGPU_SEARCH_BYTES_PER_NANOSECOND);
-    int64_t patience = VGPU_MIN(LAUNCH_ALLOWANCE + copying / 4, VGPU_MANAGED_PATIENCE);
+    int64_t patience = LAUNCH_ALLOWANCE + copying / 4;
     for (size_t bytes = 2UL * WORTHWHILE_BYTES; at.twin; bytes *= BATCH_GROWTH) {
         size_t count = fill_batch(managed, &port->pages->digests, &at, &bytes);
         int64_t began = vgpu_now();
         if ((bytes <= WORTHWHILE_BYTES && count <= WORTHWHILE_COUNT) ||
-            !vgpu_managed_task_run(managed->thread, port, VGPU_TASK_DIGEST, count, patience))
+            !vgpu_managed_digest(managed->thread, port, count, patience))
             return;
         int64_t took = vgpu_now() - began;
         take_batch(managed, &port->pages->digests, count);
@@ -129,7 +131,8 @@ static bool add_piece(struct vgpu_view *view, struct vgpu_managed_pages *pages, 
                       size_t size, size_t *used)
 {
     struct vgpu_view_piece *last = view->count ? &view->pieces[view->count - 1] : NULL;
-    bool follows = last && last->serial == at.twin->serial && last->offset + last->size == at.offset;
+    bool follows =
+        last && last->serial == at.twin->serial && last->offset + last->size == at.offset;
     if (*used + size > VGPU_VIEW_BYTES || (!follows && view->count == VGPU_VIEW_PIECE_MAX))
         return false;
     if (!follows) {
@@ -144,8 +147,8 @@ static bool add_piece(struct vgpu_view *view, struct vgpu_managed_pages *pages, 
 
 /* Copies `*size` bytes, or if that is zero, as many of the search's next blocks as fit. Returns the
  * first piece, which is the memory itself if it could not be copied. */
-static const unsigned char *refill(struct vgpu_session *session, struct cursor first, uint64_t stamp,
-                                   size_t *size)
+static const unsigned char *refill(struct vgpu_session *session, struct cursor first,
+                                   uint64_t stamp, size_t *size)
 {
     struct vgpu_managed *managed = session->memory->managed;
     struct vgpu_managed_port *port = vgpu_managed_port_of(session, first.twin);
@@ -157,11 +160,11 @@ static const unsigned char *refill(struct vgpu_session *session, struct cursor f
         view->stamp = managed->stamp;
         add_piece(view, port->pages, first, *size ? *size : rest_of_block(first), &used);
         for (struct cursor at = next_block(first); !*size && at.twin; at = next_block(at)) {
-            if (!is_unchanged(at, stamp) && !add_piece(view, port->pages, at, rest_of_block(at), &used))
+            if (!is_unchanged(at, stamp) &&
+                !add_piece(view, port->pages, at, rest_of_block(at), &used))
                 break;
         }
-        if (vgpu_managed_task_run(managed->thread, port, VGPU_TASK_COPY, view->count,
-                                  VGPU_MANAGED_PATIENCE)) {
+        if (vgpu_managed_copy(managed->thread, port, view->count)) {
             *size = view->pieces[0].size;
             return view->pieces[0].bytes;
         }
@@ -195,7 +198,8 @@ const unsigned char *vgpu_managed_read(struct vgpu_session *session,
 }
 
 const unsigned char *vgpu_managed_peek(struct vgpu_session *session,
-                                       const struct vgpu_allocation *twin, size_t offset, size_t size)
+                                       const struct vgpu_allocation *twin, size_t offset,
+                                       size_t size)
 {
     return refill(session, (struct cursor){twin, offset}, 0, &size);
 }

@@ -7,6 +7,7 @@
 #include "host/worker/core/host_pages.h"
 
 #define SPIN (200 * VGPU_MICROSECOND)
+#define SHORTEST_PATIENCE (2 * VGPU_MILLISECOND)
 #define PAUSE (50 * VGPU_MICROSECOND)
 /* A merge that has started ends at once, unless a fault ends it first. */
 #define MERGE_LIMIT (5 * VGPU_SECOND)
@@ -133,6 +134,7 @@ static CUresult load_kernel(CUmodule module, const char *name, CUfunction *kerne
 CUresult vgpu_managed_port_init(struct vgpu_managed_port *port)
 {
     CUmodule module;
+    port->patience = VGPU_MANAGED_PATIENCE;
     VGPU_CUDA_TRY(vgpu_driver.cuModuleLoadData(&module, vgpu_managed_ptx));
     VGPU_CUDA_TRY(load_kernel(module, "merge", &port->kernels[VGPU_TASK_MERGE]));
     VGPU_CUDA_TRY(load_kernel(module, "digest", &port->kernels[VGPU_TASK_DIGEST]));
@@ -161,31 +163,61 @@ bool vgpu_managed_task_prepare(struct vgpu_managed_thread *thread, struct vgpu_m
                                enum vgpu_managed_task task)
 {
     if (port->is_late[task])
-        port->is_late[task] = !ask(
-            thread, (struct request){port, task, .end_by = vgpu_now() + VGPU_MANAGED_PATIENCE});
+        port->is_late[task] =
+            !ask(thread, (struct request){port, task, .end_by = vgpu_now() + port->patience});
     return !port->is_late[task];
 }
 
-bool vgpu_managed_task_run(struct vgpu_managed_thread *thread, struct vgpu_managed_port *port,
-                           enum vgpu_managed_task task, size_t count, int64_t patience)
+static bool run_or_cancel(struct vgpu_managed_thread *thread, struct request request)
 {
-    struct vgpu_kernel_control *control = control_of(port, task);
+    struct vgpu_kernel_control *control = control_of(request.port, request.task);
     if (control) {
         control->state = VGPU_KERNEL_QUEUED;
         control->is_cancelled = false;
     }
-    int64_t began = vgpu_now();
-    if (ask(thread,
-            (struct request){port, task, count, began + patience, began + VGPU_MANAGED_PATIENCE}))
-        return true;
-    port->is_late[task] = true;
-    if (control)
+    bool is_done = ask(thread, request);
+    request.port->is_late[request.task] = !is_done;
+    if (control && !is_done)
         control->is_cancelled = true;
-    if (task != VGPU_TASK_MERGE)
-        return false;
-    while (control->state == VGPU_KERNEL_STARTED && vgpu_now() - began < MERGE_LIMIT)
+    return is_done;
+}
+
+/* If all hardware queues are behind each callback, a fixed patience would be spent at every one. */
+static bool run_patiently(struct vgpu_managed_thread *thread, struct vgpu_managed_port *port,
+                          enum vgpu_managed_task task, size_t count)
+{
+    int64_t due = vgpu_now() + port->patience;
+    bool is_done =
+        run_or_cancel(thread, (struct request){port, task, count, due, due + SHORTEST_PATIENCE});
+    port->patience = is_done ? VGPU_MIN(port->patience + port->patience / 8, VGPU_MANAGED_PATIENCE)
+                             : port->patience / 16 + SHORTEST_PATIENCE;
+    return is_done;
+}
+
+bool vgpu_managed_copy(struct vgpu_managed_thread *thread, struct vgpu_managed_port *port,
+                       size_t count)
+{
+    return run_patiently(thread, port, VGPU_TASK_COPY, count);
+}
+
+bool vgpu_managed_merge(struct vgpu_managed_thread *thread, struct vgpu_managed_port *port)
+{
+    const struct vgpu_kernel_control *control = &port->pages->merge.control;
+    if (run_patiently(thread, port, VGPU_TASK_MERGE, 1))
+        return true;
+    for (int64_t began = vgpu_now();
+         control->state == VGPU_KERNEL_STARTED && vgpu_now() - began < MERGE_LIMIT;)
         pause_since(began);
     return control->state == VGPU_KERNEL_DONE;
+}
+
+bool vgpu_managed_digest(struct vgpu_managed_thread *thread, struct vgpu_managed_port *port,
+                         size_t count, int64_t patience)
+{
+    int64_t now = vgpu_now();
+    return run_or_cancel(thread, (struct request){port, VGPU_TASK_DIGEST, count,
+                                                  now + VGPU_MIN(patience, port->patience),
+                                                  now + port->patience + SHORTEST_PATIENCE});
 }
 
 void vgpu_managed_thread_await(struct vgpu_managed_thread *thread,

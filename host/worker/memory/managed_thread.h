@@ -37,6 +37,8 @@ struct vgpu_managed_port {
     struct vgpu_managed_pages *pages;
     bool is_late[VGPU_TASK_COUNT]; /* the last such task may still use its part of those */
 
+    int64_t patience; /* for copies and merges. It shrinks where they keep being blocked */
+
     /* The thread's, once the port is made. */
     CUcontext real;
     struct vgpu_own_streams streams;
@@ -54,10 +56,14 @@ CUresult vgpu_managed_port_init(struct vgpu_managed_port *port);
 bool vgpu_managed_task_prepare(struct vgpu_managed_thread *thread, struct vgpu_managed_port *port,
                                enum vgpu_managed_task task);
 
-/* `count` is of pieces or ranges. A kernel has `patience` to start. False if the task failed or is
- * late, in which case it is cancelled, though a merge that had started is waited for. */
-bool vgpu_managed_task_run(struct vgpu_managed_thread *thread, struct vgpu_managed_port *port,
-                           enum vgpu_managed_task task, size_t count, int64_t patience);
+/* Each is false if its task failed or is late. That is then cancelled, though a merge that had
+ * started is waited for. `count` is of pieces or ranges, and the digests have `patience` to start.
+ */
+bool vgpu_managed_copy(struct vgpu_managed_thread *thread, struct vgpu_managed_port *port,
+                       size_t count);
+bool vgpu_managed_merge(struct vgpu_managed_thread *thread, struct vgpu_managed_port *port);
+bool vgpu_managed_digest(struct vgpu_managed_thread *thread, struct vgpu_managed_port *port,
+                         size_t count, int64_t patience);
 
 /* Waits until the thread is not using the port, which may take as long as any driver call. */
 void vgpu_managed_thread_await(struct vgpu_managed_thread *thread,

@@ -1,7 +1,10 @@
 #include "host/worker/memory/pinned.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "host/worker/core/host_pages.h"
 #include "host/worker/process/address_space.h"
@@ -23,10 +26,35 @@ static bool punch_hole(const struct vgpu_session *session, struct vgpu_window sp
                                  (off_t)span.size) == 0;
 }
 
+static void give_back(struct vgpu_address_map *memory, struct vgpu_window span)
+{
+    struct vgpu_range *range = malloc(sizeof *range);
+    memory->has_lost_count |= !range;
+    if (range) {
+        range->span = span;
+        LIST_INSERT_HEAD(&memory->given_back, range, link);
+    }
+}
+
+bool vgpu_pinned_were_cleared(struct vgpu_session *session)
+{
+    for (struct vgpu_range *range; (range = LIST_FIRST(&session->memory->given_back));
+         free(range)) {
+        off_t data =
+            lseek(session->channel.transport->shared_memory, (off_t)range->span.base, SEEK_DATA);
+        if (data < 0 ? errno != ENXIO : vgpu_window_holds(range->span, (uint64_t)data, 1))
+            return false;
+        LIST_REMOVE(range, link);
+    }
+    return !session->memory->has_lost_count;
+}
+
 void vgpu_pinned_unmap(struct vgpu_session *session, const struct vgpu_allocation *gone)
 {
     size_t guard = gone->is_guarded ? vgpu_whole_pages(1) : 0;
     struct vgpu_window span = {gone->range.span.base - guard, size_of(gone) + 2 * guard};
+    if (gone->is_shared && gone->is_in_place)
+        give_back(session->memory, span);
     /* New pinned memory is taken to hold zeros, so shared pages that stay are cleared. */
     if (gone->is_shared && !gone->is_in_place && !punch_hole(session, span))
         memset(pages_of(gone), 0, span.size);
@@ -40,9 +68,9 @@ void vgpu_pinned_unmap(struct vgpu_session *session, const struct vgpu_allocatio
 
 CUresult vgpu_pinned_map_shared(struct vgpu_session *session, struct vgpu_allocation *made)
 {
-    made->is_shared = mmap(pages_of(made), size_of(made), PROT_READ | PROT_WRITE,
-                           MAP_SHARED | MAP_FIXED, session->channel.transport->shared_memory,
-                           (off_t)made->range.span.base) != MAP_FAILED;
+    made->is_shared =
+        mmap(pages_of(made), size_of(made), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
+             session->channel.transport->shared_memory, (off_t)made->range.span.base) != MAP_FAILED;
     return made->is_shared ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
@@ -80,7 +108,8 @@ CUresult vgpu_pinned_map_alias(struct vgpu_allocation *made)
     return CUDA_SUCCESS;
 }
 
-/* With no neighbour the page is still a mapping of its own, or to lend it would keep all the rest. */
+/* With no neighbour the page is still a mapping of its own, or to lend it would keep all the rest.
+ */
 static bool join(struct vgpu_session *session, const struct vgpu_allocation *made,
                  struct vgpu_window original, size_t offset)
 {

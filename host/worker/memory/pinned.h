@@ -14,9 +14,10 @@
 CUresult vgpu_pinned_create_shared(struct vgpu_session *session, struct vgpu_allocation *made);
 CUresult vgpu_pinned_create_twin(struct vgpu_session *session, struct vgpu_allocation *made);
 
-/* The steps for the other kinds. Each of the first two gives `made` its addresses with no access: those
- * that it has, or any. After that, `unmap` is due. The next two give it pages: the shared ones at its own
- * address, or else new ones at an alias. Those four need the session's lock, and `register` may block. */
+/* The steps for the other kinds. Each of the first two gives `made` its addresses with no access:
+ * those that it has, or any. After that, `unmap` is due. The next two give it pages: the shared
+ * ones at its own address, or else new ones at an alias. Those four need the session's lock, and
+ * `register` may block. */
 CUresult vgpu_pinned_reserve(struct vgpu_session *session, const struct vgpu_allocation *made);
 CUresult vgpu_pinned_reserve_anywhere(struct vgpu_allocation *made);
 CUresult vgpu_pinned_map_shared(struct vgpu_session *session, struct vgpu_allocation *made);
@@ -28,6 +29,10 @@ CUresult vgpu_pinned_register(const struct vgpu_allocation *made);
  * `map_alias`, with the session's lock. */
 CUresult vgpu_pinned_join_neighbours(struct vgpu_session *session, struct vgpu_allocation *made,
                                      struct vgpu_window original);
+
+/* Whether the client has cleared all the shared pages that it had in place. They are charged to
+ * nobody until it does, so it gets no more meanwhile. Needs the session's lock. */
+bool vgpu_pinned_were_cleared(struct vgpu_session *session);
 
 /* Puts a copy-only twin's pages at its own address too, without registering them. */
 bool vgpu_pinned_expose(const struct vgpu_allocation *twin);

@@ -100,7 +100,6 @@ CUresult vgpu_serve_vgpuTwinTrack(struct vgpu_job *job, CUdeviceptr address, siz
 CUresult vgpu_serve_vgpuTwinTrackVariable(struct vgpu_job *job, CUdeviceptr address, size_t size,
                                           uint64_t ticket, uint64_t owner, const char *name)
 {
-    vgpu_managed_prepare(job);
     VGPU_CUDA_TRY(
         vgpu_memory_track_variable(job, (struct vgpu_window){address, size}, owner, name));
     CUresult result = vgpu_serve_vgpuTwinTrack(job, address, size, true, ticket);

@@ -76,6 +76,7 @@ CUresult vgpu_cuMemAllocManaged(struct vgpu_call *call, CUdeviceptr *dptr, size_
         return CUDA_ERROR_NOT_SUPPORTED;
     }
     CUdeviceptr address = 0;
+    VGPU_CUDA_TRY(vgpu_twins_prepare_managed(call));
     VGPU_CUDA_TRY(vgpu_wait_cuMemAllocManaged(call, &address, bytesize, flags));
     return add_allocated(
         call, (struct vgpu_place){.kind = VGPU_MANAGED, .span = {address, bytesize}}, dptr);

@@ -24,8 +24,18 @@ static CUresult await_callbacks(struct vgpu_call *call, uint64_t context)
     return CUDA_SUCCESS;
 }
 
+static void forget_work(uint64_t id)
+{
+    struct vgpu_item *item = vgpu_item_find(VGPU_CONTEXT, id);
+    if (!item)
+        return;
+    item->context.has_managed_kernels = false;
+    vgpu_completion_forget(&item->context.completion, &vgpu_host_of(id)->twin_work);
+}
+
 static void release_context(struct vgpu_item *item)
 {
+    vgpu_completion_forget(&item->context.completion, &vgpu_host_of(item->base.id)->twin_work);
     vgpu_storage_fini(&item->context);
 }
 
@@ -70,7 +80,7 @@ const struct vgpu_teardown vgpu_teardowns[] = {
     {VGPU_MODULE, .before = vgpu_memory_retire_owned, .after = vgpu_memory_forget_owned},
     {VGPU_LIBRARY, .before = vgpu_memory_retire_owned, .after = vgpu_memory_forget_owned},
     {VGPU_CONTEXT, .after = vgpu_transfer_relay_forget_context},
-    {VGPU_CONTEXT, .release = release_context},
+    {VGPU_CONTEXT, .after = forget_work, .release = release_context},
     {VGPU_FUNCTION, .release = release_function}, /* and kernels */
     {VGPU_LIBRARY, .release = release_library},
     {VGPU_LINK, .release = release_linker},

@@ -53,9 +53,8 @@ static bool has_kernels(const struct vgpu_completion *context)
 static void note_twin_work(const struct vgpu_step *step)
 {
     struct vgpu_completion *context = step->context;
-    if (!get(&context->twin_work))
+    if (!atomic_exchange(&context->twin_work, step->serial))
         step->twin_work->contexts++;
-    set(&context->twin_work, step->serial);
     if (!step->is_kernel)
         return;
     bool is_alone = !has_kernels(context) || get(&context->kernel_stream) == step->stream_key;
@@ -63,14 +62,18 @@ static void note_twin_work(const struct vgpu_step *step)
     set(&context->kernel_work, step->serial);
 }
 
-static void note_idle_twins(const struct vgpu_step *step)
+static void end_twin_work(struct vgpu_completion *context, struct vgpu_twin_work *host,
+                          uint64_t proven)
 {
-    struct vgpu_completion *context = step->context;
-    if (get(&context->twin_work) && get(&context->twin_work) <= get(&context->all.proven)) {
-        set(&context->twin_work, 0);
-        if (!--step->twin_work->contexts)
-            step->twin_work->idle_count++;
-    }
+    uint64_t work = get(&context->twin_work);
+    if (work && work <= proven && atomic_compare_exchange_strong(&context->twin_work, &work, 0) &&
+        !--host->contexts)
+        host->idle_count++;
+}
+
+void vgpu_completion_forget(struct vgpu_completion *context, struct vgpu_twin_work *host)
+{
+    end_twin_work(context, host, UINT64_MAX);
 }
 
 static void note_work(const struct vgpu_step *step)
@@ -104,7 +107,6 @@ bool vgpu_completion_queued(void *argument)
         set(&context->errors.work, step->serial);
     if (step->works)
         note_work(step);
-    note_idle_twins(step);
     bool may_change_twins = step->is_kernel || step->uses_twins;
     if (may_change_twins && step->works)
         note_twin_work(step);
@@ -137,6 +139,7 @@ void vgpu_completion_replied(const struct vgpu_step *step, CUresult result)
     advance(&step->asked->proven, step->proof);
     advance(&context->all.proven, step->proof_of_all);
     advance(&context->errors.proven, step->serial);
+    end_twin_work(context, step->twin_work, get(&context->all.proven));
 }
 
 /* A blocking stream's work follows the legacy stream's, so its proof covers what that had before.

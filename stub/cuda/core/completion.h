@@ -32,7 +32,7 @@ struct vgpu_completion {
     uint64_t last_stream, other_work;
     /* The latest kernel or graph, and the stream of all that are unproven, or zero for several. */
     _Atomic uint64_t kernel_work, kernel_stream;
-    _Atomic uint64_t twin_work; /* the latest that may change a twin; zero once seen to be proven */
+    _Atomic uint64_t twin_work; /* the latest that may change a twin; zero once that is proven */
 };
 
 /* A host's. */
@@ -51,9 +51,9 @@ struct vgpu_recording {
 /* What one message does, from its packing until its reply. */
 struct vgpu_step {
     /* The caller's. Any of the pointers but the first two may be null. */
-    uint64_t *last_serial;      /* the host's */
+    uint64_t *last_serial; /* the host's */
     struct vgpu_twin_work *twin_work;
-    uint16_t *frame_flags;      /* may get VGPU_FRAME_TWINS_IDLE */
+    uint16_t *frame_flags; /* may get VGPU_FRAME_TWINS_IDLE */
     enum vgpu_effect effect;
     struct vgpu_completion *context;
     struct vgpu_track *stream;
@@ -73,6 +73,9 @@ struct vgpu_step {
 void vgpu_completion_prepare(struct vgpu_step *step);
 bool vgpu_completion_queued(void *step);
 void vgpu_completion_replied(const struct vgpu_step *step, CUresult result);
+
+/* Once the context is destroyed or reset. */
+void vgpu_completion_forget(struct vgpu_completion *context, struct vgpu_twin_work *host);
 
 /* The track of a created stream, or null. */
 typedef const struct vgpu_track *vgpu_track_finder(uint64_t stream_key);

@@ -11,8 +11,9 @@ struct vgpu_context {
     CUdevice device;
     bool is_primary;
     atomic_bool is_active;
-    _Atomic CUresult fault; /* the sticky error, once a reply has carried it */
-    atomic_uint references; /* retains of a primary context, attaches to another */
+    atomic_bool has_managed_kernels; /* see vgpu_twins_prepare_managed */
+    _Atomic CUresult fault;          /* the sticky error, once a reply has carried it */
+    atomic_uint references;          /* retains of a primary context, attaches to another */
     _Atomic uint64_t staged,
         unstaged;      /* the cost of uploads posted, and of those known to be done */
     atomic_uint flags; /* of a primary context */

@@ -235,7 +235,8 @@ static CUresult insert(struct vgpu_call *call, struct vgpu_place *made)
     struct allocation *allocation;
     while ((allocation = vgpu_ranges_find(&known.allocations, place.span)))
         drop(allocation);
-    if (!is_in_place(&place) && !vgpu_reservation_cover(vgpu_call_host(call), place.span, is_mapped)) {
+    if (!is_in_place(&place) &&
+        !vgpu_reservation_cover(vgpu_call_host(call), place.span, is_mapped)) {
         vgpu_log(VGPU_LOG_ERROR,
                  "%s: the host chose address %#" PRIx64 ", which this process uses for something "
                  "else; a limit on address space (ulimit -v) can cause this",
@@ -267,6 +268,12 @@ CUresult vgpu_memory_add(struct vgpu_call *call, struct vgpu_place *place)
     place->host = vgpu_call_host(call);
     place->takes_remote_twins = vgpu_has_several_hosts() && vgpu_place_is_hosted(place);
     pthread_mutex_lock(&vgpu_memory_lock);
+    bool displaces = vgpu_ranges_find(&known.allocations, place->span);
+    if (displaces) {
+        pthread_mutex_unlock(&vgpu_memory_lock);
+        pthread_mutex_lock(&vgpu_late_read_lock);
+        pthread_mutex_lock(&vgpu_memory_lock);
+    }
     if (place->takes_remote_twins) {
         uint64_t end = place->span.base + place->span.size;
         known.lowest_hosted = VGPU_MIN(known.lowest_hosted, place->span.base);
@@ -275,6 +282,8 @@ CUresult vgpu_memory_add(struct vgpu_call *call, struct vgpu_place *place)
     place->serial = ++known.last_serial;
     CUresult result = insert(call, place);
     pthread_mutex_unlock(&vgpu_memory_lock);
+    if (displaces)
+        pthread_mutex_unlock(&vgpu_late_read_lock);
     bool is_mapped = result == CUDA_SUCCESS && place->twin && !place->is_copy_only;
     return is_mapped && !place->owner ? vgpu_twin_track_new(call, place->twin) : result;
 }
@@ -311,8 +320,10 @@ CUresult vgpu_memory_add_variable(struct vgpu_call *call, uint64_t owner, const 
 
 void vgpu_memory_forget(const struct vgpu_place *place)
 {
-    if (place->is_shared)
-        vgpu_pages_unshare(place->host, place->span);
+    if (place->is_shared) {
+        vgpu_pages_give_up(place->span);
+        vgpu_pages_unshare();
+    }
     bool has_twin = place->twin;
     if (has_twin)
         pthread_mutex_lock(&vgpu_late_read_lock);
@@ -373,9 +384,10 @@ void vgpu_memory_forget_owned(uint64_t owner)
         if (!is_owned_by(allocation, owner))
             continue;
         if (allocation->place.is_shared)
-            vgpu_pages_unshare(allocation->place.host, range->span);
+            vgpu_pages_give_up(range->span);
         drop(allocation);
     }
     pthread_mutex_unlock(&vgpu_memory_lock);
     pthread_mutex_unlock(&vgpu_late_read_lock);
+    vgpu_pages_unshare();
 }

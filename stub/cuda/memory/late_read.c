@@ -161,6 +161,7 @@ static CUresult send_if_changed(struct vgpu_call *call, const struct vgpu_ticket
     call->late_read = read->number;
     for (uint64_t z = 0; z < read->slices.depth; z++)
         VGPU_CUDA_TRY(vgpu_twin_send_rows(call, read->twin, vgpu_slice_at(read->slices, z)));
+    call->late_read = 0;
     return CUDA_SUCCESS;
 }
 

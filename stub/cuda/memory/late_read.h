@@ -4,9 +4,9 @@
  * its source, and the worker puts a gate before it.
  *
  * The gate is open, and costs nothing, unless the program does something that could release a
- * kernel: it changes a flag, or queues work in another stream. The stub first has the worker hold
- * all late reads. A stream that then gets to one stops, until the stub has checked the source and
- * sent it again if it has changed.
+ * kernel: it changes a mapped twin, or queues work in another stream. The stub first has the worker
+ * hold all late reads. A stream that then gets to one stops, until the stub has checked the source
+ * and sent it again if it has changed.
  *
  * Where the stub could miss such a release, every late read is held, and a mapped source has one
  * too.
@@ -29,7 +29,7 @@ CUresult vgpu_late_read_add(struct vgpu_call *call, struct vgpu_twin *twin,
 void vgpu_late_reads_note_send(const struct vgpu_call *call, const struct vgpu_twin *twin,
                                struct vgpu_window span);
 
-/* Before a flag is sent, and before work in the stream with that key (see core/completion.h). */
+/* Before a diff is sent, and before work in the stream with that key (see core/completion.h). */
 CUresult vgpu_late_reads_hold(struct vgpu_call *call);
 CUresult vgpu_late_reads_before_work(struct vgpu_call *call, uint64_t stream_key);
 

@@ -14,18 +14,20 @@ struct vgpu_mapping {
     uint64_t offset;
 };
 
-/* The lowest part of the span that one mapping holds. False if there is none, or Linux won't say. */
-bool vgpu_mapping_find(struct vgpu_window span, struct vgpu_mapping *found);
+struct vgpu_mappings {
+    size_t count;
+    struct vgpu_mapping *at; /* the caller frees it, even after a failure */
+};
+
+/* Those that start below `end`, in order. False if Linux won't say. After one success, this needs
+ * no free descriptor. */
+bool vgpu_mappings_read(uint64_t end, struct vgpu_mappings *mappings);
+
+/* Copies the program's bytes up to the first that it has unmapped, and returns how many. If a
+ * sandbox forbids the call that tells, all are taken to be there. */
+size_t vgpu_mapping_copy(unsigned char *to, const unsigned char *from, size_t size);
 
 /* Whether all of it is the process's own ordinary memory, which no other mapping can change. */
 bool vgpu_mapping_is_private(struct vgpu_window span);
-
-/* What is left of the span after a part that `find` gave. */
-static inline struct vgpu_window vgpu_mapping_rest(struct vgpu_window span,
-                                                   const struct vgpu_mapping *part)
-{
-    uint64_t end = part->span.base + part->span.size;
-    return (struct vgpu_window){end, span.base + span.size - end};
-}
 
 #endif

@@ -24,19 +24,31 @@ enum {
     READ_WRITE = PROT_READ | PROT_WRITE,
 };
 
+/* Part of the shared memory, at offsets that are the addresses which the program registered. */
 struct shared_span {
     LIST_ENTRY(shared_span) link;
-    struct vgpu_window span;
-    void *copy; /* during a fork */
+    struct vgpu_window offsets;
+    enum {
+        REGISTERED,
+        GIVEN_UP,
+        LEFT, /* the program may still map it, so its offsets can't be used again */
+    } state;
 };
 
-LIST_HEAD(shared_spans, shared_span);
+struct fork_copy {
+    struct vgpu_window span;
+    void *pages;
+};
 
 static struct {
     pthread_mutex_t lock; /* held through a move or a fork */
-    struct stat file;     /* there is one host */
-    bool watches_forks;
-    struct shared_spans all, copies;
+    const struct vgpu_host *host;
+    struct stat file;
+    LIST_HEAD(, shared_span) all;
+    size_t unregistered_count;
+    struct fork_copy *copies;
+    size_t copy_count;
+    bool has_lost_copies;
 } shared = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static int file_of(const struct vgpu_host *host)
@@ -49,13 +61,29 @@ static void *start_of(struct vgpu_window span)
     return (void *)(uintptr_t)span.base;
 }
 
-/* The program may have unmapped the rest, and used its addresses again. */
-static bool find_shared(struct vgpu_window *rest, struct vgpu_mapping *part)
+static struct vgpu_window overlap(struct vgpu_window a, struct vgpu_window b)
 {
-    while (vgpu_mapping_find(*rest, part)) {
-        *rest = vgpu_mapping_rest(*rest, part);
-        if (part->is_shared && part->inode == shared.file.st_ino &&
-            part->device == shared.file.st_dev && part->offset == part->span.base)
+    uint64_t start = a.base > b.base ? a.base : b.base,
+             end = VGPU_MIN(a.base + a.size, b.base + b.size);
+    return (struct vgpu_window){start, end > start ? end - start : 0};
+}
+
+/* Steps to the next mapping of those offsets, cut down to them. The program may have unmapped or
+ * moved any of its pages. */
+static bool next_part(const struct vgpu_mappings *mappings, struct vgpu_window offsets,
+                      size_t *index, struct vgpu_mapping *part)
+{
+    while (*index < mappings->count) {
+        const struct vgpu_mapping *each = &mappings->at[(*index)++];
+        if (each->inode != shared.file.st_ino || each->device != shared.file.st_dev)
+            continue;
+        struct vgpu_window common =
+            overlap(offsets, (struct vgpu_window){each->offset, each->span.size});
+        *part = *each;
+        part->span =
+            (struct vgpu_window){each->span.base + (common.base - each->offset), common.size};
+        part->offset = common.base;
+        if (common.size)
             return true;
     }
     return false;
@@ -86,12 +114,12 @@ static bool has_one_thread(const struct vgpu_host *host)
     return count == 1;
 }
 
-/* Gives a descriptor that can make writes to the span wait, or -1 if none is needed. Closing it lets
- * them go on. */
+/* Gives a descriptor that can make writes to the span wait, or -1 if none is needed. Closing it
+ * lets them go on. */
 static bool open_guard(const struct vgpu_host *host, struct vgpu_window span, int *guard)
 {
     struct uffdio_register range = {{span.base, span.size}, UFFDIO_REGISTER_MODE_WP, 0};
-    *guard = (int)syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY);
+    *guard = (int)syscall(SYS_userfaultfd, O_CLOEXEC);
     if (*guard < 0)
         return has_one_thread(host);
     if (ioctl(*guard, UFFDIO_API, &(struct uffdio_api){.api = UFFD_API}) == 0 &&
@@ -102,174 +130,216 @@ static bool open_guard(const struct vgpu_host *host, struct vgpu_window span, in
 }
 
 /* Only a page that is present can be protected. */
-static bool move_step(struct vgpu_window step, int guard, int file)
+static bool move_step(struct vgpu_window step, unsigned char *pages, int guard)
 {
     struct uffdio_writeprotect protect = {{step.base, step.size}, UFFDIO_WRITEPROTECT_MODE_WP};
-    void *pages = mmap(NULL, step.size, READ_WRITE,
-                       MAP_POPULATE | (file < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED), file,
-                       file < 0 ? 0 : (off_t)step.base);
-    if (pages == MAP_FAILED)
+    if (madvise(pages, step.size, MADV_POPULATE_WRITE) != 0 ||
+        madvise(start_of(step), step.size, MADV_POPULATE_WRITE) != 0 ||
+        (guard >= 0 && ioctl(guard, UFFDIO_WRITEPROTECT, &protect) != 0))
         return false;
-    bool is_moved = madvise(start_of(step), step.size, MADV_POPULATE_WRITE) == 0 &&
-                    (guard < 0 || ioctl(guard, UFFDIO_WRITEPROTECT, &protect) == 0);
-    if (is_moved) {
-        vgpu_diff_copy(pages, start_of(step), step.size);
-        is_moved = mremap(pages, step.size, step.size, MREMAP_MAYMOVE | MREMAP_FIXED,
-                          start_of(step)) != MAP_FAILED;
-    }
-    if (!is_moved)
-        munmap(pages, step.size);
+    vgpu_diff_copy(pages, start_of(step), step.size);
+    bool is_moved = mremap(pages, step.size, step.size, MREMAP_MAYMOVE | MREMAP_FIXED,
+                           start_of(step)) != MAP_FAILED;
     if (guard >= 0)
         ioctl(guard, UFFDIO_WAKE, &protect.range);
     return is_moved;
 }
 
-static void clear(const struct vgpu_host *host, struct vgpu_window span)
+static void clear(struct vgpu_window offsets)
 {
-    fallocate(file_of(host), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)span.base,
-              (off_t)span.size);
+    fallocate(file_of(shared.host), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offsets.base,
+              (off_t)offsets.size);
 }
 
-/* Into the shared memory, or else out of it. A signal handler's write would wait for ever. */
-static bool move(const struct vgpu_host *host, struct vgpu_window span, bool shares)
+/* Into the shared memory at that offset, or else out of it. Returns how many bytes have moved. The
+ * steps come from one mapping, so that they become one again. A signal handler's write would wait
+ * for ever. */
+static uint64_t move(struct vgpu_window span, uint64_t offset, bool shares)
 {
     int guard;
-    if (!open_guard(host, span, &guard))
-        return false;
+    if (!open_guard(shared.host, span, &guard))
+        return 0;
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    bool is_moved = true;
-    for (uint64_t done = 0; done < span.size && is_moved; done += STEP_BYTES) {
-        struct vgpu_window step = {span.base + done, VGPU_MIN(span.size - done, STEP_BYTES)};
-        is_moved = move_step(step, guard, shares ? file_of(host) : -1);
-        if (is_moved && !shares)
-            clear(host, step);
+    unsigned char *pages =
+        shares ? mmap(NULL, span.size, READ_WRITE, MAP_SHARED, file_of(shared.host), (off_t)offset)
+               : mmap(NULL, span.size, READ_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    uint64_t done = 0;
+    for (uint64_t size; pages != MAP_FAILED && done < span.size; done += size) {
+        size = VGPU_MIN(span.size - done, STEP_BYTES);
+        if (!move_step((struct vgpu_window){span.base + done, size}, pages + done, guard)) {
+            munmap(pages + done, span.size - done);
+            break;
+        }
+        if (!shares)
+            clear((struct vgpu_window){offset + done, size});
     }
     vgpu_close(&guard);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return is_moved;
+    return done;
+}
+
+static bool add_copy(const struct vgpu_mapping *part)
+{
+    struct fork_copy *larger = reallocarray(shared.copies, shared.copy_count + 1, sizeof *larger);
+    if (!larger)
+        return false;
+    void *pages = mmap(NULL, part->span.size, READ_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages != MAP_FAILED)
+        vgpu_mapping_copy(pages, start_of(part->span), part->span.size);
+    shared.copies = larger;
+    shared.copies[shared.copy_count++] = (struct fork_copy){part->span, pages};
+    return true;
 }
 
 static void copy_before_fork(void)
 {
     pthread_mutex_lock(&shared.lock);
+    struct vgpu_mappings mappings = {0};
+    shared.has_lost_copies = !LIST_EMPTY(&shared.all) && !vgpu_mappings_read(UINT64_MAX, &mappings);
     const struct shared_span *each;
     LIST_FOREACH (each, &shared.all, link) {
         struct vgpu_mapping part;
-        for (struct vgpu_window rest = each->span; find_shared(&rest, &part);) {
-            struct shared_span *made = malloc(sizeof *made);
-            if (!made)
-                continue;
-            made->span = part.span;
-            made->copy = mmap(NULL, part.span.size, READ_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-            if (made->copy != MAP_FAILED &&
-                madvise(start_of(part.span), part.span.size, MADV_POPULATE_READ) == 0)
-                vgpu_diff_copy(made->copy, start_of(part.span), part.span.size);
-            LIST_INSERT_HEAD(&shared.copies, made, link);
-        }
+        for (size_t i = 0; next_part(&mappings, each->offsets, &i, &part);)
+            shared.has_lost_copies |= part.is_shared && !add_copy(&part);
     }
-}
-
-/* A child that can't have a copy must at least not write to its parent's memory. */
-static void end_fork(bool is_child)
-{
-    for (struct shared_span *each; (each = LIST_FIRST(&shared.copies)); free(each)) {
-        size_t size = each->span.size;
-        LIST_REMOVE(each, link);
-        if (!is_child && each->copy != MAP_FAILED)
-            munmap(each->copy, size);
-        if (is_child && (each->copy == MAP_FAILED ||
-                         mremap(each->copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED,
-                                start_of(each->span)) == MAP_FAILED))
-            mprotect(start_of(each->span), size, PROT_NONE);
-    }
-    pthread_mutex_unlock(&shared.lock);
+    free(mappings.at);
 }
 
 static void end_fork_in_parent(void)
 {
-    end_fork(false);
+    for (; shared.copy_count; shared.copy_count--) {
+        const struct fork_copy *copy = &shared.copies[shared.copy_count - 1];
+        if (copy->pages != MAP_FAILED)
+            munmap(copy->pages, copy->span.size);
+    }
+    pthread_mutex_unlock(&shared.lock);
 }
 
+/* A child that can't have a copy must at least not write to its parent's memory. */
 static void end_fork_in_child(void)
 {
-    end_fork(true);
+    for (struct shared_span *each; (each = LIST_FIRST(&shared.all)); free(each)) {
+        LIST_REMOVE(each, link);
+        if (shared.has_lost_copies && each->state != LEFT)
+            mprotect(start_of(each->offsets), each->offsets.size, PROT_NONE);
+    }
+    for (; shared.copy_count; shared.copy_count--) {
+        const struct fork_copy *copy = &shared.copies[shared.copy_count - 1];
+        if (copy->pages == MAP_FAILED ||
+            mremap(copy->pages, copy->span.size, copy->span.size, MREMAP_MAYMOVE | MREMAP_FIXED,
+                   start_of(copy->span)) == MAP_FAILED)
+            mprotect(start_of(copy->span), copy->span.size, PROT_NONE);
+    }
+    pthread_mutex_unlock(&shared.lock);
+}
+
+static struct shared_span *find_listed(struct vgpu_window offsets)
+{
+    struct shared_span *each = LIST_FIRST(&shared.all);
+    while (each && !overlap(each->offsets, offsets).size)
+        each = LIST_NEXT(each, link);
+    return each;
 }
 
 bool vgpu_pages_can_share(const struct vgpu_host *host, struct vgpu_window span)
 {
+    if (file_of(host) < 0 || vgpu_has_several_hosts() || vgpu_is_under_valgrind() ||
+        (span.base | span.size) % (uint64_t)sysconf(_SC_PAGESIZE) != 0)
+        return false;
+    vgpu_pages_unshare();
     int guard = -1;
-    bool can = file_of(host) >= 0 && !vgpu_has_several_hosts() &&
-               (span.base | span.size) % (uint64_t)sysconf(_SC_PAGESIZE) == 0 &&
-               !vgpu_is_under_valgrind() && vgpu_mapping_is_private(span) &&
-               !vgpu_ram_is_pinned() && open_guard(host, span, &guard);
+    pthread_mutex_lock(&shared.lock);
+    bool can = !find_listed(span) && open_guard(host, span, &guard) &&
+               vgpu_mapping_is_private(span) && !vgpu_ram_is_pinned();
     vgpu_close(&guard);
+    pthread_mutex_unlock(&shared.lock);
     return can;
 }
 
 bool vgpu_pages_share(const struct vgpu_host *host, struct vgpu_window span)
 {
-    struct shared_span *made = malloc(sizeof *made);
     pthread_mutex_lock(&shared.lock);
-    if (!shared.watches_forks && fstat(file_of(host), &shared.file) == 0)
-        shared.watches_forks =
-            pthread_atfork(copy_before_fork, end_fork_in_parent, end_fork_in_child) == 0;
+    if (!shared.host && fstat(file_of(host), &shared.file) == 0 &&
+        pthread_atfork(copy_before_fork, end_fork_in_parent, end_fork_in_child) == 0)
+        shared.host = host;
+    struct shared_span *made = shared.host ? malloc(sizeof *made) : NULL;
     if (made) {
-        made->span = span;
+        *made = (struct shared_span){.offsets = span, .state = REGISTERED};
         LIST_INSERT_HEAD(&shared.all, made, link);
     }
-    bool is_shared = made && shared.watches_forks && move(host, span, true);
+    bool is_shared = made && move(span, span.base, true) == span.size;
     pthread_mutex_unlock(&shared.lock);
     return is_shared;
 }
 
-static struct shared_span *find_listed(struct vgpu_window span)
-{
-    struct shared_span *each = LIST_FIRST(&shared.all);
-    while (each && (each->span.base != span.base || each->span.size != span.size))
-        each = LIST_NEXT(each, link);
-    return each;
-}
-
-/* This needs no guard, since Linux copies each page as it is first written. But the mapping is then
- * a file's, so a page that the program discards and touches again takes RAM twice. */
-static bool copy_on_write(const struct vgpu_host *host, const struct vgpu_mapping *part)
-{
-    void *pages = start_of(part->span);
-    return mmap(pages, part->span.size, READ_WRITE, MAP_PRIVATE | MAP_FIXED, file_of(host),
-                (off_t)part->span.base) != MAP_FAILED &&
-           madvise(pages, part->span.size, MADV_POPULATE_WRITE) == 0;
-}
-
-static bool move_back(const struct vgpu_host *host, struct vgpu_window span)
-{
-    struct vgpu_mapping part;
-    for (struct vgpu_window rest = span; find_shared(&rest, &part);) {
-        if (part.is_writable)
-            move(host, part.span, false);
-    }
-    for (struct vgpu_window rest = span; find_shared(&rest, &part);) {
-        if (!part.is_writable || !copy_on_write(host, &part))
-            return false;
-    }
-    return true;
-}
-
-/* Pages that a device may have pinned since stay shared, and listed. They are locked, so that an
- * allocator's MADV_DONTNEED fails, where it would otherwise not give the zeros that it promises. */
-void vgpu_pages_unshare(const struct vgpu_host *host, struct vgpu_window span)
+void vgpu_pages_give_up(struct vgpu_window span)
 {
     pthread_mutex_lock(&shared.lock);
-    bool is_private = !vgpu_ram_is_pinned() && move_back(host, span);
-    struct vgpu_mapping part;
-    for (struct vgpu_window rest = span; !is_private && find_shared(&rest, &part);)
-        mlock2(start_of(part.span), part.span.size, MLOCK_ONFAULT);
-    struct shared_span *listed = is_private ? find_listed(span) : NULL;
-    if (listed)
-        LIST_REMOVE(listed, link);
-    if (is_private)
-        clear(host, span);
+    struct shared_span *listed = find_listed(span);
+    if (listed && listed->state == REGISTERED) {
+        listed->state = GIVEN_UP;
+        shared.unregistered_count++;
+    }
     pthread_mutex_unlock(&shared.lock);
-    free(listed);
+}
+
+/* This needs no guard, since Linux copies each page as it is first written. But the mapping is
+ * still the file's. */
+static bool copy_on_write(struct vgpu_window span, uint64_t offset)
+{
+    return mmap(start_of(span), span.size, READ_WRITE, MAP_PRIVATE | MAP_FIXED,
+                file_of(shared.host), (off_t)offset) != MAP_FAILED &&
+           madvise(start_of(span), span.size, MADV_POPULATE_WRITE) == 0;
+}
+
+/* Returns whether nothing maps it any more. Pages that have to stay shared are locked, so that an
+ * allocator's MADV_DONTNEED fails, where it would otherwise not give the zeros that it promises. */
+static bool move_back(const struct shared_span *listed, const struct vgpu_mappings *mappings,
+                      bool may_move)
+{
+    bool is_shared = false, is_mapped = false;
+    struct vgpu_mapping part;
+    for (size_t i = 0; next_part(mappings, listed->offsets, &i, &part);) {
+        bool moves = may_move && part.is_shared && part.is_writable;
+        uint64_t done = moves ? move(part.span, part.offset, false) : 0;
+        struct vgpu_window rest = {part.span.base + done, part.span.size - done};
+        is_mapped |= rest.size != 0;
+        if (!rest.size || !part.is_shared || (moves && copy_on_write(rest, part.offset + done)))
+            continue;
+        is_shared = true;
+        if (listed->state == GIVEN_UP)
+            mlock2(start_of(rest), rest.size, MLOCK_ONFAULT);
+    }
+    if (!is_shared)
+        clear(listed->offsets);
+    return !is_mapped;
+}
+
+/* Pages can't move if a device may have pinned them since. Nor can those that were left before,
+ * which the program may be unmapping at this moment. */
+void vgpu_pages_unshare(void)
+{
+    struct vgpu_mappings mappings = {0};
+    pthread_mutex_lock(&shared.lock);
+    bool is_known = shared.unregistered_count && vgpu_mappings_read(UINT64_MAX, &mappings);
+    bool is_pinned = is_known && vgpu_ram_is_pinned();
+    for (struct shared_span *each = shared.unregistered_count ? LIST_FIRST(&shared.all) : NULL,
+                            *next;
+         each; each = next) {
+        next = LIST_NEXT(each, link);
+        if (each->state == REGISTERED)
+            continue;
+        bool is_gone =
+            is_known && move_back(each, &mappings, each->state == GIVEN_UP && !is_pinned);
+        each->state = LEFT;
+        if (is_gone) {
+            LIST_REMOVE(each, link);
+            shared.unregistered_count--;
+            free(each);
+        }
+    }
+    pthread_mutex_unlock(&shared.lock);
+    free(mappings.at);
 }

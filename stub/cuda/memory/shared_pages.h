@@ -1,9 +1,11 @@
-/* Over shm, registered memory needs no twin if its pages move into the memory that the worker shares.
- * It is then as fast as pinned memory, and keeps its order with that. The pages move back when they
- * are unregistered, and a forked child gets a copy, as it does of pages that a driver has pinned.
+/* Over shm, registered memory needs no twin if its pages move into the memory that the worker
+ * shares. It is then as fast as pinned memory, and keeps its order with that. The pages move back
+ * when they are unregistered, and a forked child gets a copy, as it does of pages that a driver has
+ * pinned.
  *
- * A move must lose no write. userfaultfd makes other threads' writes wait meanwhile. Without that,
- * only a program with one thread has its pages moved. Any thread may call these. */
+ * A move must lose no write. So the program must have one thread, or else the right to use
+ * userfaultfd in full, which makes other threads' writes and system calls wait. There is one host,
+ * and any thread may call these. */
 #ifndef VGPU_STUB_MEMORY_SHARED_PAGES_H
 #define VGPU_STUB_MEMORY_SHARED_PAGES_H
 
@@ -12,9 +14,10 @@
 /* Whether the span is whole private pages that no device may be writing, and a move can be safe. */
 bool vgpu_pages_can_share(const struct vgpu_host *host, struct vgpu_window span);
 
-/* After the worker has pinned the shared pages. `unshare` follows, even if this fails, once the
- * worker has let go of them. */
+/* After the worker has pinned the shared pages. Even if this fails, `give_up` is due once the
+ * worker has let go of them. `unshare` then moves back all that have been given up. */
 bool vgpu_pages_share(const struct vgpu_host *host, struct vgpu_window span);
-void vgpu_pages_unshare(const struct vgpu_host *host, struct vgpu_window span);
+void vgpu_pages_give_up(struct vgpu_window span);
+void vgpu_pages_unshare(void);
 
 #endif

@@ -7,6 +7,7 @@
 #include "codec/cuda/diff.h"
 #include "codec/cuda/exchange.h"
 #include "stub/cuda/core/call.h"
+#include "stub/cuda/memory/mapping.h"
 #include "stub/cuda/memory/twin_exchange.h"
 #include "stub/cuda/memory/twin_state.h"
 
@@ -141,11 +142,12 @@ bool vgpu_twin_list(struct vgpu_twin *twin, bool from_zero)
         twins->tracked = larger;
         twins->tracked_capacity = capacity;
     }
-    twin->shadow =
-        from_zero ? calloc(1, twin->span.size) : vgpu_diff_snapshot(twin->memory, twin->span.size);
+    twin->shadow = calloc(1, twin->span.size);
     twin->is_scanned = from_zero;
     if (!twin->shadow)
         return false;
+    if (!from_zero)
+        vgpu_mapping_copy(twin->shadow, twin->memory, twin->span.size);
     count_tracked(twin, 1);
     twin->ticket = ++twins->last_ticket;
     twins->tracked[twins->tracked_count++] = twin;
@@ -163,7 +165,8 @@ static bool row_after(struct vgpu_rows rows, uint64_t address, struct vgpu_windo
     return index < rows.height;
 }
 
-void vgpu_twin_clip(const struct vgpu_twin *twin, uint64_t *start, uint64_t *end)
+void vgpu_twin_clip(const struct vgpu_twin *twin, uint64_t late_read, uint64_t *start,
+                    uint64_t *end)
 {
     uint64_t limit = *end;
     for (bool moved = twin->ticket_count > 0; moved && *start < limit;) {
@@ -173,6 +176,7 @@ void vgpu_twin_clip(const struct vgpu_twin *twin, uint64_t *start, uint64_t *end
         TAILQ_FOREACH (ticket, &twin->host->twins->tickets, link) {
             struct vgpu_window row;
             if (ticket->twin != twin || ticket->is_read ||
+                (late_read && ticket->number > late_read) ||
                 !row_after(ticket->slices.rows, *start, &row))
                 continue;
             if (row.base <= *start) {
@@ -215,8 +219,7 @@ bool vgpu_twin_is_gone(const struct vgpu_twin *twin, uint64_t address, size_t si
 {
     unsigned char *bytes = vgpu_twin_bytes(twin, address);
     size_t skew = (uintptr_t)bytes % (size_t)sysconf(_SC_PAGESIZE);
-    return (twin->kind == VGPU_TWIN_REGISTERED || twin->kind == VGPU_TWIN_OF_GRAPH) &&
-           msync(bytes - skew, skew + size, MS_ASYNC) != 0;
+    return vgpu_twin_may_be_unmapped(twin) && msync(bytes - skew, skew + size, MS_ASYNC) != 0;
 }
 
 static vgpu_status take_rows(struct vgpu_channel *channel, const struct vgpu_ticket *ticket,

@@ -67,6 +67,7 @@ struct vgpu_twins {
     _Atomic uint64_t small_bytes;   /* of the tracked ones that are small, in whole blocks */
     _Atomic uint64_t tracked_bytes; /* of all tracked ones, likewise */
     bool maps_all;                  /* the host can't make a copy-only twin */
+    atomic_bool has_had_managed;
     atomic_bool has_explained;
     atomic_bool has_news;             /* a diff has arrived since the exchange last looked */
     _Atomic uint64_t lowest, highest; /* no twin has ever lain outside these */
@@ -130,6 +131,11 @@ CUresult vgpu_twin_map_through(struct vgpu_call *call, const void *bytes, size_t
 CUresult vgpu_twin_track_new(struct vgpu_call *call, struct vgpu_twin *twin);
 CUresult vgpu_twin_track_variable(struct vgpu_call *call, struct vgpu_twin *twin, uint64_t owner,
                                   const char *name);
+
+/* Before managed memory is made, and before each kernel once there has been some: has the worker
+ * load its kernels into the current context. That may wait for the device, so it is put off while
+ * there is work that could be waiting for the program. */
+CUresult vgpu_twins_prepare_managed(struct vgpu_call *call);
 
 /* For a new twin of registered memory: maps it if it starts out so, or if a neighbour is mapped. */
 CUresult vgpu_twin_map_if_due(struct vgpu_call *call, struct vgpu_twin *twin);

@@ -1,12 +1,9 @@
 /* Finds what the program has changed in its twins, and sends it. */
-#include <errno.h>
-#include <sys/uio.h>
-#include <unistd.h>
-
 #include "codec/cuda/exchange.h"
 #include "proto/stub_callers.h"
 #include "stub/cuda/memory/address_map.h"
 #include "stub/cuda/memory/late_read.h"
+#include "stub/cuda/memory/mapping.h"
 #include "stub/cuda/memory/twin_state.h"
 
 CUresult vgpu_twin_send_span(struct vgpu_call *call, const struct vgpu_twin *twin,
@@ -16,7 +13,7 @@ CUresult vgpu_twin_send_span(struct vgpu_call *call, const struct vgpu_twin *twi
     for (uint64_t start = span.base, limit = start + span.size, end; start < limit; start = end) {
         end = limit;
         pthread_mutex_lock(&twins->lock);
-        vgpu_twin_clip(twin, &start, &end);
+        vgpu_twin_clip(twin, call->late_read, &start, &end);
         pthread_mutex_unlock(&twins->lock);
         end = VGPU_MIN(end, start + VGPU_CHUNK_BYTES);
         if (start < end)
@@ -27,25 +24,16 @@ CUresult vgpu_twin_send_span(struct vgpu_call *call, const struct vgpu_twin *twi
     return CUDA_SUCCESS;
 }
 
-static bool may_be_unmapped(const struct vgpu_twin *twin)
-{
-    return twin->kind == VGPU_TWIN_REGISTERED || twin->kind == VGPU_TWIN_OF_GRAPH;
-}
-
 /* With `lock` held. Where the program's bytes can be read. Those that it has unmapped count as
- * unchanged, unless a sandbox forbids the call that tells. */
+ * unchanged. */
 static const unsigned char *readable(const struct vgpu_twin *twin, size_t offset, size_t size)
 {
-    if (!may_be_unmapped(twin))
+    if (!vgpu_twin_may_be_unmapped(twin))
         return twin->memory + offset;
-    struct iovec to = {twin->host->twins->scratch.bytes, size},
-                 from = {twin->memory + offset, size};
-    ssize_t count = process_vm_readv(getpid(), &to, 1, &from, 1, 0);
-    if (count < 0 && errno != EFAULT)
-        return twin->memory + offset;
-    size_t done = count < 0 ? 0 : (size_t)count;
-    memcpy((unsigned char *)to.iov_base + done, twin->shadow + offset + done, size - done);
-    return to.iov_base;
+    unsigned char *copy = twin->host->twins->scratch.bytes;
+    size_t done = vgpu_mapping_copy(copy, twin->memory + offset, size);
+    memcpy(copy + done, twin->shadow + offset + done, size - done);
+    return copy;
 }
 
 /* One search, and the first error of its scans. */
@@ -70,6 +58,7 @@ static CUresult send_found(struct pass *pass, struct vgpu_twin *twin, size_t off
     struct vgpu_diff *found = &call->host->twins->found;
     if (!found->size)
         return CUDA_SUCCESS;
+    VGPU_CUDA_TRY(vgpu_late_reads_hold(call));
     uint64_t address = twin->span.base + offset;
     size_t skew = VGPU_MIN(-address % sizeof(uint64_t), found->size);
     if (pass->scanned == CUDA_SUCCESS)
@@ -86,8 +75,8 @@ static CUresult send_range(struct pass *pass, struct vgpu_twin *twin, size_t nex
     struct vgpu_twins *twins = twin->host->twins;
     while (next < end) {
         size_t start = next, done = 0;
-        size_t size =
-            may_be_unmapped(twin) ? VGPU_MIN(end - start, VGPU_DIFF_SPAN_MAX) : end - start;
+        size_t size = vgpu_twin_may_be_unmapped(twin) ? VGPU_MIN(end - start, VGPU_DIFF_SPAN_MAX)
+                                                      : end - start;
         if (pass->lone) {
             pass->lone->ticket = twin->ticket;
             pass->lone->twin_size = twin->span.size;
@@ -206,7 +195,6 @@ static CUresult send_in_order(struct pass *pass)
     if (!lone->count)
         return CUDA_SUCCESS;
     lone->is_closed = true;
-    VGPU_CUDA_TRY(vgpu_late_reads_hold(pass->call));
     VGPU_CUDA_TRY(send_each(pass, true));
     if (lone->count > in_small)
         VGPU_CUDA_TRY(send_each(pass, false));

@@ -296,6 +296,8 @@ CUresult vgpu_twin_before_kernel(struct vgpu_call *call)
     if (vgpu_process.settings.sync && vgpu_has_several_hosts())
         VGPU_CUDA_TRY(vgpu_hooks.map_remote_twins(call));
     struct vgpu_host *host = vgpu_call_host(call);
+    if (host->twins->has_had_managed)
+        VGPU_CUDA_TRY(vgpu_twins_prepare_managed(call));
     call->is_kernel = true;
     if (!host->twins->tracked_count)
         return CUDA_SUCCESS;

@@ -5,6 +5,8 @@
 #include "codec/base/log.h"
 #include "codec/cuda/exchange.h"
 #include "proto/stub_callers.h"
+#include "stub/cuda/core/object.h"
+#include "stub/cuda/core/route.h"
 #include "stub/cuda/memory/mapping.h"
 #include "stub/cuda/memory/pinned_memory.h"
 #include "stub/cuda/memory/twin_state.h"
@@ -82,8 +84,8 @@ CUresult vgpu_twin_map_if_due(struct vgpu_call *call, struct vgpu_twin *twin)
 {
     struct vgpu_twins *twins = twin->host->twins;
     vgpu_fair_lock(&twins->sending);
-    bool is_due = vgpu_twin_starts_mapped(twins, twin->span.size) ||
-                  vgpu_memory_find_neighbour(twin, true);
+    bool is_due =
+        vgpu_twin_starts_mapped(twins, twin->span.size) || vgpu_memory_find_neighbour(twin, true);
     vgpu_fair_unlock(&twins->sending);
     return is_due ? vgpu_twin_map(call, twin->span.base) : CUDA_SUCCESS;
 }
@@ -98,11 +100,27 @@ CUresult vgpu_twin_track_new(struct vgpu_call *call, struct vgpu_twin *twin)
     return result;
 }
 
+CUresult vgpu_twins_prepare_managed(struct vgpu_call *call)
+{
+    struct vgpu_host *host = vgpu_call_host(call);
+    if (!host->twins->has_had_managed)
+        host->twins->has_had_managed = true;
+    if (host->twin_work.contexts || host->pending_callbacks || host->open_captures ||
+        call->thread->in_callback)
+        return CUDA_SUCCESS;
+    struct vgpu_item *home = vgpu_item_find(VGPU_CONTEXT, vgpu_home_of(call->thread->current));
+    if (!home || vgpu_host_of(home->base.id) != host || !home->context.is_active ||
+        atomic_exchange(&home->context.has_managed_kernels, true))
+        return CUDA_SUCCESS;
+    return vgpu_wait_vgpuManagedPrepare(call);
+}
+
 /* It waits, and so not under `sending`. Nothing is sent for the twin until the program has it. */
 CUresult vgpu_twin_track_variable(struct vgpu_call *call, struct vgpu_twin *twin, uint64_t owner,
                                   const char *name)
 {
     struct vgpu_twins *twins = twin->host->twins;
+    VGPU_CUDA_TRY(vgpu_twins_prepare_managed(call));
     vgpu_fair_lock(&twins->sending);
     pthread_mutex_lock(&twins->lock);
     twin->is_mapped = vgpu_twin_list(twin, true);

@@ -46,6 +46,11 @@ static inline unsigned char *vgpu_twin_bytes(const struct vgpu_twin *twin, uint6
     return twin->memory + (address - twin->span.base);
 }
 
+static inline bool vgpu_twin_may_be_unmapped(const struct vgpu_twin *twin)
+{
+    return twin->kind == VGPU_TWIN_REGISTERED || twin->kind == VGPU_TWIN_OF_GRAPH;
+}
+
 /* A program may unmap registered memory and never unregister it. A device would go on using the old
  * pages, which nobody sees. */
 bool vgpu_twin_is_gone(const struct vgpu_twin *twin, uint64_t address, size_t size);
@@ -99,7 +104,9 @@ struct vgpu_twin *vgpu_twins_from(struct vgpu_twins *twins, uint64_t ticket);
 void vgpu_ticket_list(struct vgpu_twins *twins, struct vgpu_ticket *ticket);
 void vgpu_ticket_destroy(struct vgpu_host *host, struct vgpu_ticket *ticket);
 
-/* Moves `*start` past bytes that await write-back, and `*end` back to the next that does. */
-void vgpu_twin_clip(const struct vgpu_twin *twin, uint64_t *start, uint64_t *end);
+/* Moves `*start` past bytes that await write-back, and `*end` back to the next that does. For a
+ * late read, downloads that were queued after its ticket don't count; otherwise pass zero. */
+void vgpu_twin_clip(const struct vgpu_twin *twin, uint64_t late_read, uint64_t *start,
+                    uint64_t *end);
 
 #endif

@@ -116,8 +116,22 @@ Test(diff, the_last_word_of_some_data_precedes_a_flag_in_a_smaller_twin)
     memory[0][16] = 1;
     lone.twin_size = 4096;
     cr_assert(search(&count) == 0 && count == 1 && memory[1][16] == 1);
-    cr_assert_eq(vgpu_lone_changes_pop(&lone)->twin_size, 4096);
-    cr_assert_eq(vgpu_lone_changes_pop(&lone)->twin_size, 4);
+    cr_assert_eq(vgpu_lone_changes_pop(&lone)->rank, 4096);
+    cr_assert_eq(vgpu_lone_changes_pop(&lone)->rank, 4);
+}
+
+Test(diff, a_small_twins_mailbox_follows_its_data_and_precedes_a_flag)
+{
+    size_t count;
+    lone.twin_size = sizeof memory[0];
+    memory[0][0] = 1;
+    memset(memory[0] + 1024, 5, 64);
+    memset(memory[0] + 2048, 7, 600);
+    cr_assert(search(&count) == 2048 && count == 1 && lone.count == 2);
+    send_lone();
+    cr_assert(memory[1][1024 + 63] == 5 && !memory[1][0]);
+    send_lone();
+    cr_assert_arr_eq(memory[0], memory[1], sizeof memory[0]);
 }
 
 Test(diff, a_lone_word_never_undoes_a_later_change)
