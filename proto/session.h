@@ -241,8 +241,9 @@ CUresult vgpuManagedPrepare(void);
 /* Whether the worker is to send write-backs and diffs as they come about, unasked. */
 CUresult vgpuTwinExchange(int isOn);
 /* From now on, whatever the device changes in this range is to be written back under `ticket`,
- * before every reply. With `fromZero`, the client has only zeros so far. */
-CUresult vgpuTwinTrack(CUdeviceptr address, size_t size, int fromZero, uint64_t ticket);
+ * before every reply. With `fromZero`, the client has only `firstWord` and zeros so far. */
+CUresult vgpuTwinTrack(CUdeviceptr address, size_t size, int fromZero, uint64_t firstWord,
+                       uint64_t ticket);
 /* The same from zero for a managed variable, whose value is written back before the reply. It has
  * that name in `owner`, a module or library, and goes with it. */
 CUresult vgpuTwinTrackVariable(CUdeviceptr address, size_t size, uint64_t ticket, uint64_t owner,

@@ -55,10 +55,14 @@ static void managed_flags_follow_their_data(void)
     take_turns(managed_words, LARGE_WORDS);
 }
 
-static void registered_data_comes_before_a_pinned_flag(void)
+/* The flags exist first, and already hold values. */
+static void check_pinned_flags(unsigned *(*allocate)(size_t), size_t flag_words)
 {
-    unsigned *asked = pinned_words(1), *answered = pinned_words(1), count = PAGE_WORDS, rounds = 1;
-    unsigned *data = register_words(count, -1), *for_kernel = on_device(data);
+    unsigned *asked = pinned_words(flag_words), *answered = pinned_words(flag_words);
+    unsigned count = PAGE_WORDS, rounds = 1;
+    *asked = *answered = 9;
+    unsigned *data = allocate(count),
+             *for_kernel = allocate == managed_words ? data : on_device(data);
     LAUNCH(answer, one_thread(NULL), asked, answered, for_kernel, count, rounds);
     for (unsigned i = 0; i < count; i++)
         poke(data + i, 6);
@@ -66,6 +70,29 @@ static void registered_data_comes_before_a_pinned_flag(void)
     await_word(answered, 1);
     for (unsigned i = count; i--;)
         SAME(peek(data + i), 7);
+    gpu_free_pinned(asked);
+}
+
+static unsigned *whole_pages(size_t count)
+{
+    return register_words(count, -1);
+}
+
+static unsigned *partial_pages(size_t count)
+{
+    return register_words(count + 1, -1);
+}
+
+static void pinned_flags_follow_data_of_other_kinds(void)
+{
+    check_pinned_flags(managed_words, 1);
+    check_pinned_flags(partial_pages, 2);
+    check_pinned_flags(whole_pages, 1);
+}
+
+static void registered_data_comes_before_a_pinned_flag(void)
+{
+    check_pinned_flags(whole_pages, 16);
 }
 
 static void flags_lie_in_large_buffers(void)
@@ -181,6 +208,7 @@ int main(int argc, char **argv)
 {
     static const struct test_case PARTS[] = {CASE(download_and_record)};
     static const struct test_case CASES[] = {
+        CASE(pinned_flags_follow_data_of_other_kinds),
         CASE(pinned_flags_follow_their_data),
         CASE(managed_flags_follow_their_data),
         CASE(registered_data_comes_before_a_pinned_flag),

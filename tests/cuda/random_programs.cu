@@ -393,12 +393,6 @@ static void run_gated(int stream)
     fill_and_announce(step, program.gate);
 }
 
-/* Over shm, a pinned flag can overtake data in a twin, so it announces only pinned data. */
-static enum kind flag_kind_for(const struct buffer *data)
-{
-    return data->kind == PINNED && below(2) ? PINNED : MANAGED;
-}
-
 /* A running kernel waits for the CPU's data, and the CPU for the kernel's. */
 static void run_handshake(int stream)
 {
@@ -406,8 +400,8 @@ static void run_handshake(int stream)
     step->verb = MIX;
     step->to = pick(MANAGED, REGISTERED, NULL);
     step->from = pick(MANAGED, REGISTERED, step->to);
-    unsigned *asked = program.flags[flag_kind_for(step->from)].asked,
-             *answered = program.flags[flag_kind_for(step->to)].answered;
+    unsigned *asked = program.flags[MANAGED + below(2)].asked,
+             *answered = program.flags[MANAGED + below(2)].answered;
     CUdeviceptr to = for_kernels(step->to, step->to_at, false),
                 from = for_kernels(step->from, step->from_at, false);
     check(step->from);
@@ -430,12 +424,13 @@ static void run_step(struct step *step, int stream)
     apply(step, step->to->model, step->from->model);
 }
 
-/* The stream raises a flag after any step that writes pinned memory. */
+/* The stream raises a flag after any step that writes host memory. */
 static void run_announced(int stream)
 {
     struct step *step = invent(false);
     unsigned *flag = program.flags[PINNED].answered;
-    step->to = pick(PINNED, PINNED, step->from);
+    if (step->verb != CALL)
+        step->to = pick(MANAGED, REGISTERED, step->from);
     run_step(step, stream);
     CHECK(cuStreamWriteValue32(program.streams[stream], (CUdeviceptr)flag, ++program.round, 0));
     await_announced(step->to, flag, stream);

@@ -69,7 +69,7 @@ CUresult vgpu_serve_vgpuTwinWrite(struct vgpu_job *job, CUdeviceptr address, int
 }
 
 static CUresult track(struct vgpu_job *job, CUdeviceptr address, size_t size, bool from_zero,
-                      uint64_t ticket)
+                      uint64_t first_word, uint64_t ticket)
 {
     struct vgpu_allocation *twin = vgpu_memory_find_twin(job->session, address, size);
     if (!size || !twin || twin->is_dying || twin->shadow)
@@ -78,6 +78,8 @@ static CUresult track(struct vgpu_job *job, CUdeviceptr address, size_t size, bo
         from_zero ? calloc(1, size) : vgpu_diff_snapshot(vgpu_twin_bytes(twin, address), size);
     if (!twin->shadow)
         return CUDA_ERROR_OUT_OF_MEMORY;
+    if (from_zero)
+        memcpy(twin->shadow, &first_word, VGPU_MIN(size, sizeof first_word));
     /* Without these it is only read whole. A variable's last word may be partly another's. */
     if (twin->kind == VGPU_MANAGED && !twin->owner && address == twin->range.span.base)
         twin->blocks = calloc((size - 1) / VGPU_MANAGED_BLOCK + 1, sizeof *twin->blocks);
@@ -88,10 +90,10 @@ static CUresult track(struct vgpu_job *job, CUdeviceptr address, size_t size, bo
 }
 
 CUresult vgpu_serve_vgpuTwinTrack(struct vgpu_job *job, CUdeviceptr address, size_t size,
-                                  int fromZero, uint64_t ticket)
+                                  int fromZero, uint64_t firstWord, uint64_t ticket)
 {
     pthread_mutex_lock(&job->session->memory->twin_lock);
-    CUresult result = track(job, address, size, fromZero, ticket);
+    CUresult result = track(job, address, size, fromZero, firstWord, ticket);
     pthread_mutex_unlock(&job->session->memory->twin_lock);
     vgpu_backlog_expect_flags(job->session);
     return result;
@@ -102,7 +104,7 @@ CUresult vgpu_serve_vgpuTwinTrackVariable(struct vgpu_job *job, CUdeviceptr addr
 {
     VGPU_CUDA_TRY(
         vgpu_memory_track_variable(job, (struct vgpu_window){address, size}, owner, name));
-    CUresult result = vgpu_serve_vgpuTwinTrack(job, address, size, true, ticket);
+    CUresult result = vgpu_serve_vgpuTwinTrack(job, address, size, true, 0, ticket);
     /* Only a tracked one is forgotten with its owner. */
     if (result != CUDA_SUCCESS)
         vgpu_serve_vgpuTwinDrop(job, address);

@@ -56,13 +56,14 @@ struct vgpu_call {
     struct vgpu_host *host; /* from its first handle or device, else from its context */
     bool is_displaced;      /* see route.h. The thread then gets this context back at the end */
     uint64_t displaced;
-    bool is_tentative; /* what a quota refuses will be tried again, and so is not logged */
-    bool may_restart;  /* see VGPU_PINNING in memory/pinned_memory.h */
-    bool is_kernel;    /* its work may use any mapped twin, and may wait for a word to change */
-    bool is_download;  /* its work writes nothing that a kernel could see */
+    bool is_tentative;  /* what a quota refuses will be tried again, and so is not logged */
+    bool may_restart;   /* see VGPU_PINNING in memory/pinned_memory.h */
+    bool is_kernel;     /* its work may use any mapped twin, and may wait for a word to change */
+    bool writes_flag;   /* a word that may yet get a twin; see memory/flag_twin.h */
+    bool is_download;   /* its work writes nothing that a kernel could see */
     uint64_t late_read; /* its ticket, if it has one; see memory/late_read.h */
-    bool uses_twins;   /* its work does; see memory/twin_exchange.h */
-    bool defers_diff;  /* the program's changes to those are yet to be sent ahead of that work */
+    bool uses_twins;    /* its work does; see memory/twin_exchange.h */
+    bool defers_diff;   /* the program's changes to those are yet to be sent ahead of that work */
     struct vgpu_message message;
 
     size_t arena_mark;

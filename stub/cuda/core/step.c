@@ -44,7 +44,7 @@ void vgpu_step_init(struct vgpu_call *call, bool is_posted, struct vgpu_step *st
     *step = (struct vgpu_step){.last_serial = &host->serial,
                                .twin_work = &host->twin_work,
                                .is_kernel = call->is_kernel,
-                               .uses_twins = call->uses_twins,
+                               .uses_twins = call->uses_twins || call->writes_flag,
                                .effect = message->effect,
                                .event = message->event ? &message->event->event.recording : NULL,
                                .is_posted = is_posted,

@@ -9,6 +9,7 @@
 #include "proto/stub_callers.h"
 #include "stub/cuda/core/object.h"
 #include "stub/cuda/core/route.h"
+#include "stub/cuda/memory/flag_twin.h"
 #include "stub/cuda/memory/late_read.h"
 #include "stub/cuda/memory/reservation.h"
 #include "stub/cuda/memory/shared_pages.h"
@@ -131,6 +132,34 @@ struct vgpu_twin *vgpu_memory_find_neighbour(const struct vgpu_twin *twin, bool 
     }
     pthread_mutex_unlock(&vgpu_memory_lock);
     return found;
+}
+
+struct vgpu_twin *vgpu_memory_give_flag_a_twin(struct vgpu_host *host)
+{
+    struct vgpu_twin *twin = NULL;
+    pthread_mutex_lock(&vgpu_memory_lock);
+    for (struct vgpu_range *range = LIST_FIRST(&known.allocations.all); range && !twin;
+         range = LIST_NEXT(range, link)) {
+        struct vgpu_place *place = &((struct allocation *)range)->place;
+        if (vgpu_place_may_be_flag(place) && place->host == host && !place->twin &&
+            !place->is_going)
+            twin = place->twin = vgpu_twin_create(
+                host, place->span, (void *)(uintptr_t)place->span.base, VGPU_TWIN_ANY_PAGES, false);
+    }
+    pthread_mutex_unlock(&vgpu_memory_lock);
+    return twin;
+}
+
+struct vgpu_twin *vgpu_memory_begin_free(const struct vgpu_place *place)
+{
+    pthread_mutex_lock(&vgpu_memory_lock);
+    struct vgpu_place *known_place =
+        vgpu_memory_exists(place) ? &find(place->span.base)->place : NULL;
+    struct vgpu_twin *twin = known_place ? known_place->twin : NULL;
+    if (known_place)
+        known_place->is_going = true;
+    pthread_mutex_unlock(&vgpu_memory_lock);
+    return twin;
 }
 
 const struct vgpu_place *vgpu_memory_find_hosted(CUdeviceptr address)
@@ -284,8 +313,10 @@ CUresult vgpu_memory_add(struct vgpu_call *call, struct vgpu_place *place)
     pthread_mutex_unlock(&vgpu_memory_lock);
     if (displaces)
         pthread_mutex_unlock(&vgpu_late_read_lock);
-    bool is_mapped = result == CUDA_SUCCESS && place->twin && !place->is_copy_only;
-    return is_mapped && !place->owner ? vgpu_twin_track_new(call, place->twin) : result;
+    VGPU_CUDA_TRY(result);
+    if (place->twin && !place->is_copy_only && !place->owner)
+        VGPU_CUDA_TRY(vgpu_twin_track_new(call, place->twin));
+    return vgpu_flag_twins_note(call, place);
 }
 
 static CUresult learn_variable(struct vgpu_call *call, uint64_t owner, const char *name,
@@ -324,7 +355,7 @@ void vgpu_memory_forget(const struct vgpu_place *place)
         vgpu_pages_give_up(place->span);
         vgpu_pages_unshare();
     }
-    bool has_twin = place->twin;
+    bool has_twin = place->twin || vgpu_place_may_be_flag(place);
     if (has_twin)
         pthread_mutex_lock(&vgpu_late_read_lock);
     pthread_mutex_lock(&vgpu_memory_lock);
@@ -360,6 +391,12 @@ CUresult vgpu_memory_retire_owned(struct vgpu_call *call, uint64_t owner)
 {
     struct vgpu_twins *twins = vgpu_call_host(call)->twins;
     vgpu_exchange_flush(call, NULL);
+    pthread_mutex_lock(&vgpu_memory_lock);
+    for (struct vgpu_range *range = LIST_FIRST(&known.allocations.all);
+         range && vgpu_id_is(owner, VGPU_CONTEXT); range = LIST_NEXT(range, link))
+        ((struct allocation *)range)->place.is_going |=
+            is_owned_by((struct allocation *)range, owner);
+    pthread_mutex_unlock(&vgpu_memory_lock);
     while (twins->tracked_count || twins->copy_only_count) {
         vgpu_fair_lock(&twins->sending);
         pthread_mutex_lock(&vgpu_memory_lock);

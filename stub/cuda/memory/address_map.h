@@ -36,7 +36,8 @@ struct vgpu_place {
     uint64_t pool;  /* for a stream-ordered allocation that may be reused: see allocate.c */
     unsigned flags; /* as given when it was allocated or registered */
     bool is_graph_twin;
-    bool is_shared; /* registered pages that the host shares: see shared_pages.h */
+    bool is_shared;          /* registered pages that the host shares: see shared_pages.h */
+    bool is_going;           /* it is being freed, so it gets no twin any more */
     bool is_copy_only;       /* as the host made it */
     bool takes_remote_twins; /* see remote_twin.h */
     struct vgpu_host *host;
@@ -82,6 +83,12 @@ struct vgpu_twin *vgpu_memory_find_twin(CUdeviceptr address, const struct vgpu_h
  * program's own address. A kernel that can reach one then reaches some of the other. It needs the
  * host's `sending` lock. */
 struct vgpu_twin *vgpu_memory_find_neighbour(const struct vgpu_twin *twin, bool is_mapped);
+
+/* For flag_twin.h, with the host's `sending` lock: a new twin for a shared word, or null if all
+ * have one. So before pinned memory is freed, `begin_free` stops that, and gives the twin that it
+ * has. */
+struct vgpu_twin *vgpu_memory_give_flag_a_twin(struct vgpu_host *host);
+struct vgpu_twin *vgpu_memory_begin_free(const struct vgpu_place *place);
 
 /* The allocation here, if it takes remote twins. This needs vgpu_memory_lock, and lasts as long.
  */

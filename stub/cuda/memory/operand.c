@@ -5,6 +5,7 @@
 #include "stub/cuda/core/context_state.h"
 #include "stub/cuda/core/hooks.h"
 #include "stub/cuda/core/stream_state.h"
+#include "stub/cuda/memory/flag_twin.h"
 #include "stub/cuda/memory/graph_twin.h"
 #include "stub/cuda/memory/late_read.h"
 
@@ -150,10 +151,12 @@ CUresult vgpu_operands_before(struct vgpu_call *call, const struct vgpu_operand 
     for (uint64_t z = 0; source && source->place.twin && z < source->depth; z++)
         VGPU_CUDA_TRY(
             vgpu_twin_before_read(call, source->place.twin, vgpu_slice_at(slices_of(source), z)));
+    call->writes_flag = vgpu_place_may_be_flag(&target->place);
     call->is_download = target->place.kind == VGPU_PAGEABLE;
     CUresult result = CUDA_SUCCESS;
     for (uint64_t z = 0; target->place.twin && z < target->depth && !result; z++)
-        result = vgpu_twin_before_write(call, target->place.twin, vgpu_slice_at(slices_of(target), z));
+        result =
+            vgpu_twin_before_write(call, target->place.twin, vgpu_slice_at(slices_of(target), z));
     if (result == CUDA_SUCCESS && !call->is_download)
         result = vgpu_twin_before_device_write(call, stream);
     return result && target->place.twin
@@ -163,7 +166,8 @@ CUresult vgpu_operands_before(struct vgpu_call *call, const struct vgpu_operand 
 
 static bool program_can_touch(const struct vgpu_operand *operand)
 {
-    return operand && (operand->place.kind == VGPU_PINNED || operand->place.is_shared || operand->place.twin);
+    return operand &&
+           (operand->place.kind == VGPU_PINNED || operand->place.is_shared || operand->place.twin);
 }
 
 CUresult vgpu_operands_after(struct vgpu_call *call, const struct vgpu_operand *target,

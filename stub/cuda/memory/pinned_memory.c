@@ -102,14 +102,15 @@ CUresult vgpu_pinned_release(struct vgpu_call *call, const struct vgpu_place *pl
     call->host = place->host;
     if (place->takes_remote_twins)
         vgpu_hooks.drop_remote_twins(call, place);
-    vgpu_exchange_flush(call, place->twin);
-    if (place->twin)
-        vgpu_twin_retire(place->twin);
+    struct vgpu_twin *twin = vgpu_memory_begin_free(place);
+    vgpu_exchange_flush(call, twin);
+    if (twin)
+        vgpu_twin_retire(twin);
     CUresult result = vgpu_wait_cuMemFreeHost(
         call, (void *)(uintptr_t)(place->span.base - vgpu_page_skew(place->alias)));
     if (result == CUDA_SUCCESS)
         vgpu_memory_forget(place);
-    else if (place->twin)
-        vgpu_twin_reinstate(place->twin);
+    else if (twin)
+        vgpu_twin_reinstate(twin);
     return result;
 }

@@ -67,6 +67,7 @@ struct vgpu_twins {
     _Atomic uint64_t small_bytes;   /* of the tracked ones that are small, in whole blocks */
     _Atomic uint64_t tracked_bytes; /* of all tracked ones, likewise */
     bool maps_all;                  /* the host can't make a copy-only twin */
+    atomic_bool has_had_any;        /* see flag_twin.h */
     atomic_bool has_had_managed;
     atomic_bool has_explained;
     atomic_bool has_news;             /* a diff has arrived since the exchange last looked */

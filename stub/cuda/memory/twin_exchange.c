@@ -120,7 +120,8 @@ void vgpu_exchange_flush(struct vgpu_call *call, struct vgpu_twin *twin)
 
 static bool is_outstanding(struct vgpu_exchange *exchange, uint64_t *proven)
 {
-    bool is_any = exchange->has_more_contexts || exchange->host->must_ask;
+    bool is_any = exchange->has_more_contexts || exchange->host->must_ask ||
+                  exchange->host->twin_work.contexts;
     pthread_mutex_lock(&vgpu_items.lock);
     for (size_t i = 0; i < CONTEXT_MAX; i++) {
         uint64_t id = exchange->contexts[i];

@@ -44,7 +44,8 @@ CUresult vgpu_twin_track(struct vgpu_call *call, struct vgpu_twin *twin, bool fr
         return CUDA_ERROR_OUT_OF_MEMORY;
     if (!from_zero)
         VGPU_CUDA_TRY(vgpu_twin_send_span(call, twin, twin->span, twin->shadow));
-    return vgpu_post_vgpuTwinTrack(call, twin->span.base, twin->span.size, from_zero, twin->ticket);
+    return vgpu_post_vgpuTwinTrack(call, twin->span.base, twin->span.size, from_zero, 0,
+                                   twin->ticket);
 }
 
 static void mark_mapped(struct vgpu_twin *twin)
