@@ -13,8 +13,8 @@ enum {
 };
 
 #define VGPU_EXCHANGE_SHORTEST (200 * VGPU_MICROSECOND)
-#define VGPU_EXCHANGE_LONGEST (20 * VGPU_MILLISECOND)
-#define VGPU_EXCHANGE_DIVISOR 32
+#define VGPU_EXCHANGE_LONGEST (100 * VGPU_MILLISECOND)
+#define VGPU_EXCHANGE_DIVISOR 8
 
 /* The pause after a search that took `cost`, when nothing has happened for `quiet`. Searching takes
  * at most a ninth of a core, and in the end a quarter of a percent. */

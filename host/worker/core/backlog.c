@@ -9,7 +9,7 @@
 
 #define SHORTEST_PAUSE (100 * VGPU_MICROSECOND)
 #define LONGEST_PAUSE (2 * VGPU_MILLISECOND)
-#define FLAG_PAUSE (20 * VGPU_MILLISECOND)
+#define FLAG_PAUSE (250 * VGPU_MILLISECOND)
 
 struct vgpu_kept_frame {
     STAILQ_ENTRY(vgpu_kept_frame) link;
