@@ -57,7 +57,7 @@ struct vgpu_address_map {
     bool is_pinning; /* see api/pinned.c */
     /* Shared pages that the client is to clear, and whether one could not be listed: see pinned.h.
      */
-    LIST_HEAD(, vgpu_range) given_back;
+    SLIST_HEAD(, vgpu_given_back) given_back;
     bool has_lost_count;
     atomic_bool has_told_conflict;
     /* To change `ranges` takes both the session's lock and `twin_lock`; to read it takes either. */

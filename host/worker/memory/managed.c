@@ -147,7 +147,7 @@ bool vgpu_managed_apply(struct vgpu_session *session, const struct vgpu_allocati
             piece->size = 0;
     }
     /* What the kernel replaced stands in for the memory, which gives the checksum. */
-    if (port && vgpu_managed_task_prepare(managed->thread, port, VGPU_TASK_MERGE)) {
+    if (managed && port && vgpu_managed_task_prepare(managed->thread, port, VGPU_TASK_MERGE)) {
         size_t skew = fill_merge(&port->pages->merge, twin, address, diff);
         if (vgpu_managed_merge(managed->thread, port))
             bytes = port->pages->merge.values + skew;

@@ -58,7 +58,7 @@ static CUresult enqueue(const struct request *request, CUstream stream)
 {
     struct vgpu_managed_pages *pages = request->port->pages;
     struct vgpu_kernel_control *control = control_of(request->port, request->task);
-    if (control)
+    if (request->task != VGPU_TASK_COPY)
         return vgpu_driver.cuLaunchKernel(request->port->kernels[request->task],
                                           (unsigned)request->count, 1, 1, VGPU_MANAGED_THREADS, 1,
                                           1, 0, stream, (void *[]){&control}, NULL);

@@ -26,25 +26,30 @@ static bool punch_hole(const struct vgpu_session *session, struct vgpu_window sp
                                  (off_t)span.size) == 0;
 }
 
+struct vgpu_given_back {
+    SLIST_ENTRY(vgpu_given_back) link;
+    struct vgpu_window span;
+};
+
 static void give_back(struct vgpu_address_map *memory, struct vgpu_window span)
 {
-    struct vgpu_range *range = malloc(sizeof *range);
-    memory->has_lost_count |= !range;
-    if (range) {
-        range->span = span;
-        LIST_INSERT_HEAD(&memory->given_back, range, link);
+    struct vgpu_given_back *pages = malloc(sizeof *pages);
+    memory->has_lost_count |= !pages;
+    if (pages) {
+        pages->span = span;
+        SLIST_INSERT_HEAD(&memory->given_back, pages, link);
     }
 }
 
 bool vgpu_pinned_were_cleared(struct vgpu_session *session)
 {
-    for (struct vgpu_range *range; (range = LIST_FIRST(&session->memory->given_back));
-         free(range)) {
-        off_t data =
-            lseek(session->channel.transport->shared_memory, (off_t)range->span.base, SEEK_DATA);
-        if (data < 0 ? errno != ENXIO : vgpu_window_holds(range->span, (uint64_t)data, 1))
+    int file = session->channel.transport->shared_memory;
+    for (struct vgpu_given_back *pages; (pages = SLIST_FIRST(&session->memory->given_back));
+         free(pages)) {
+        off_t data = lseek(file, (off_t)pages->span.base, SEEK_DATA);
+        if (data < 0 ? errno != ENXIO : vgpu_window_holds(pages->span, (uint64_t)data, 1))
             return false;
-        LIST_REMOVE(range, link);
+        SLIST_REMOVE_HEAD(&session->memory->given_back, link);
     }
     return !session->memory->has_lost_count;
 }

@@ -11,7 +11,7 @@
 #include "stub/cuda/core/context_state.h"
 #include "stub/cuda/core/error.h"
 #include "stub/cuda/memory/callback_queue.h"
-#include "stub/cuda/memory/twin.h"
+#include "stub/cuda/memory/twin_exchange.h"
 #include "stub/cuda/multihost/transfer_relay.h"
 
 static vgpu_status take_data(struct vgpu_session *session, struct vgpu_lane *lane, size_t size)
@@ -29,9 +29,14 @@ static vgpu_status take_data(struct vgpu_session *session, struct vgpu_lane *lan
 static vgpu_status take_write_back(struct vgpu_session *session,
                                    const Vgpu__Cuda__VgpuWriteBackRequest *piece, size_t size)
 {
-    struct vgpu_write_back write_back = {piece->ticket, piece->offset, size, piece->masked, piece->last, piece->is_held, piece->replaced};
+    struct vgpu_write_back write_back = {piece->ticket,  piece->offset, size,
+                                         piece->masked,  piece->last,   piece->is_held,
+                                         piece->replaced};
     struct vgpu_host *host = VGPU_OWNER(session, struct vgpu_host, session);
-    return vgpu_twins_receive(host, &write_back);
+    VGPU_TRY(vgpu_twins_receive(host, &write_back));
+    if (piece->is_held)
+        vgpu_exchange_wake(host);
+    return VGPU_OK;
 }
 
 static vgpu_status take_failure(struct vgpu_session *session,

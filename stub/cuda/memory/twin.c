@@ -8,7 +8,6 @@
 #include "codec/cuda/exchange.h"
 #include "stub/cuda/core/call.h"
 #include "stub/cuda/memory/mapping.h"
-#include "stub/cuda/memory/twin_exchange.h"
 #include "stub/cuda/memory/twin_state.h"
 
 enum {
@@ -251,7 +250,6 @@ static vgpu_status take_ticket(struct vgpu_host *host, const struct vgpu_write_b
     if (write_back->is_held) {
         ticket->is_stopped = true;
         host->twins->late_reads.stopped++;
-        vgpu_exchange_wake(host);
     } else if (write_back->last) {
         vgpu_ticket_destroy(host, ticket);
     }
