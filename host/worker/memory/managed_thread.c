@@ -141,10 +141,12 @@ CUresult vgpu_managed_port_init(struct vgpu_managed_port *port)
     return vgpu_host_pages_create(sizeof *port->pages, (void **)&port->pages);
 }
 
-/* A thread that is still in the driver for an earlier request is not waited for. */
+/* The thread gives up by itself unless it is stuck in the driver, so it has a little longer. One
+ * that is still there for an earlier request is not waited for. */
 static bool ask(struct vgpu_managed_thread *thread, struct request request)
 {
-    struct timespec due = {request.end_by / VGPU_SECOND, request.end_by % VGPU_SECOND};
+    int64_t end = request.end_by + request.port->patience / 4;
+    struct timespec due = {end / VGPU_SECOND, end % VGPU_SECOND};
     pthread_mutex_lock(&thread->lock);
     bool is_idle = !thread->request.port;
     if (is_idle) {
