@@ -228,9 +228,9 @@ CUresult vgpuTwinMap(CUdeviceptr address);
 /* A copy-only twin of the program's bytes at `original`, at the same place in a page. If `inPlace`,
  * it has that very address where the worker can give it. */
 CUresult vgpuTwinRegister(CUdeviceptr *address, CUdeviceptr original, size_t size, int inPlace);
-/* In place of a twin, pins these whole pages of the transport's shared memory at their own address.
- * The client moves its bytes there, and clears them after it has freed them. */
-CUresult vgpuShareAt(CUdeviceptr address, size_t size);
+/* In place of a twin, pins these whole pages of the transport's shared memory, from `offset` on, at
+ * `address`. The client moves its bytes there, and clears them after it has freed them. */
+CUresult vgpuShareAt(CUdeviceptr address, size_t size, uint64_t offset);
 /* Writes the bulk bytes into the host's twin, at once. If `masked`, they are a diff, and `replaced`
  * is its checksum. That counts only if `isChecked`: the two sides differ where a write-back is due.
  */
@@ -238,6 +238,8 @@ CUresult vgpuTwinWrite(CUdeviceptr address, int masked, uint64_t replaced, int i
 /* Loads the worker's own kernels for managed memory into the lane's context, which may wait for the
  * device. Until then the worker's CPU reaches that memory. */
 CUresult vgpuManagedPrepare(void);
+/* Does nothing, but its reply follows all the changes to mapped twins. */
+CUresult vgpuTwinFetch(void);
 /* Whether the worker is to send write-backs and diffs as they come about, unasked. */
 CUresult vgpuTwinExchange(int isOn);
 /* From now on, whatever the device changes in this range is to be written back under `ticket`,

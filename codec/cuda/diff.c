@@ -154,7 +154,7 @@ static void take(struct vgpu_diff *diff, const unsigned char *memory, unsigned c
 static uint64_t rank_of(const struct vgpu_lone_changes *lone, const unsigned char *memory,
                         const unsigned char *shadow, size_t size)
 {
-    if (!lone || lone->count == VGPU_LONE_CHANGE_MAX || !size || size > VGPU_DIFF_BLOCK)
+    if (!lone || !size || size > VGPU_DIFF_BLOCK)
         return UINT64_MAX;
     unsigned changed = 0;
     for (size_t at = 0; at < size; at += sizeof(word))
@@ -166,11 +166,28 @@ static uint64_t rank_of(const struct vgpu_lone_changes *lone, const unsigned cha
                                                               : UINT64_MAX;
 }
 
+/* Removes a change that is less like a flag, if need be. The second search finds that again. */
+static bool make_room(struct vgpu_lone_changes *lone, uint64_t rank)
+{
+    if (lone->count < VGPU_LONE_CHANGE_MAX)
+        return true;
+    if (rank >= lone->highest)
+        return false;
+    vgpu_lone_changes_pop(lone);
+    lone->highest = 0;
+    for (size_t i = 0; i < lone->count; i++)
+        lone->highest = lone->at[i].rank > lone->highest ? lone->at[i].rank : lone->highest;
+    return true;
+}
+
 static void note_lone(struct vgpu_lone_changes *lone, uint64_t rank, size_t offset,
                       const unsigned char *memory, const unsigned char *shadow, size_t size)
 {
     if (!lone->count || rank < lone->lowest)
         lone->lowest = rank;
+    if (!lone->count || rank > lone->highest)
+        lone->highest = rank;
+    lone->is_in_large = (lone->count && lone->is_in_large) || lone->twin_size > VGPU_SMALL_TWIN_MAX;
     struct vgpu_lone_change *change = &lone->at[lone->count++];
     change->rank = rank;
     change->ticket = lone->ticket;
@@ -202,7 +219,8 @@ size_t vgpu_diff_find(struct vgpu_diff *diff, const unsigned char *memory, unsig
     *next = at;
     diff->size = at - start;
     uint64_t rank = rank_of(lone, memory + start, shadow + start, diff->size);
-    if (lone && rank != UINT64_MAX && (!lone->is_closed || rank <= lone->lowest)) {
+    if (lone && rank != UINT64_MAX &&
+        (lone->is_closed ? rank <= lone->lowest : make_room(lone, rank))) {
         if (!lone->is_closed)
             note_lone(lone, rank, start, memory + start, shadow + start, diff->size);
         diff->size = 0;

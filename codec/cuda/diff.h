@@ -37,7 +37,8 @@ struct vgpu_lone_change {
  * a change to one or two words, and then the one in the smallest twin. */
 struct vgpu_lone_changes {
     uint64_t ticket, twin_size, base; /* of the memory that is being searched; the caller's */
-    uint64_t lowest;                  /* rank */
+    uint64_t lowest, highest;         /* rank */
+    bool is_in_large;                 /* any has been */
     bool is_closed; /* further ones are left for the next exchange, unless their rank is higher */
     size_t count;
     struct vgpu_lone_change at[VGPU_LONE_CHANGE_MAX];
@@ -67,7 +68,7 @@ unsigned char *vgpu_diff_snapshot(const unsigned char *memory, size_t size);
 
 /* Takes the next changes from offset `*next` on into `diff` and the shadow, and returns their
  * offset. It advances `*next` towards `end` by a bounded step, and may find none in that. Unless
- * `lone` is null or full, a lone change is only noted there. */
+ * `lone` is null, or full of likelier flags, a lone change is only noted there. */
 size_t vgpu_diff_find(struct vgpu_diff *diff, const unsigned char *memory, unsigned char *shadow,
                       size_t *next, size_t end, struct vgpu_lone_changes *lone);
 

@@ -29,7 +29,7 @@ enum {
 typedef struct vgpu_ring ring_pair[2];
 
 /* Pinned memory lies in its file at the offset of its address, so one sparse file holds it all. */
-static const off_t FILE_SIZES[] = {sizeof(ring_pair), (off_t)1 << 48};
+static const off_t FILE_SIZES[] = {sizeof(ring_pair), (off_t)1 << 62};
 static const char *const FILE_NAMES[] = {"vgpu-rings", "vgpu-pinned"};
 
 struct shm {

@@ -12,10 +12,11 @@
 #include <stdint.h>
 
 #include "codec/base/status.h"
+#include "codec/base/window.h"
 
 struct vgpu_transport {
     const struct vgpu_transport_ops *ops;
-    /* Where both sides can map the same pages, a sparse file whose offsets are addresses; or -1. */
+    /* Where both sides can map the same pages, a sparse file (see below); or -1. */
     int shared_memory;
     int descriptors;               /* a Unix socket that callers may pass descriptors over; or -1 */
     int liveness_socket;           /* hangs up when the peer exits; -1 if there is a `stream` */
@@ -79,5 +80,9 @@ extern const struct vgpu_transport_ops vgpu_transport_ucx;
 
 /* By its number on the wire; null if there is none. */
 const struct vgpu_transport_ops *vgpu_transport_find(uint32_t number);
+
+/* Pinned memory lies in the shared memory at its address. These offsets are for registered memory.
+ */
+#define VGPU_SHARED_OFFSETS ((struct vgpu_window){UINT64_C(1) << 48, UINT64_C(1) << 61})
 
 #endif

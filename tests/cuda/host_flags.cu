@@ -86,6 +86,8 @@ static unsigned *partial_pages(size_t count)
 static void pinned_flags_follow_data_of_other_kinds(void)
 {
     check_pinned_flags(managed_words, 1);
+    for (int i = 0; i < 16; i++) /* more than may start out mapped */
+        managed_words(1 << 14);
     check_pinned_flags(partial_pages, 2);
     check_pinned_flags(whole_pages, 1);
 }

@@ -17,6 +17,13 @@ extern "C" __global__ void copy_word(unsigned *to, const unsigned *from)
     *to = *from;
 }
 
+extern "C" __global__ void count_until(volatile unsigned *counter, volatile unsigned *gate)
+{
+    for (unsigned i = 1; *gate != 1; i++)
+        *counter = i;
+    *counter = 0;
+}
+
 extern "C" __global__ void store_through(unsigned *volatile *slot)
 {
     while (!*slot) {
@@ -50,7 +57,7 @@ struct gate {
 /* Loading a kernel may wait for the device, so it must not come while one polls. */
 static struct gate gate_create(enum opener opener)
 {
-    const char *const names[] = {"await_one", "put", "copy_word", "store_through"};
+    const char *const names[] = {"await_one", "put", "copy_word", "count_until", "store_through"};
     for (size_t i = 0; i < COUNT_OF(names); i++)
         CHECK(cuFuncLoad(kernel_named(names[i])));
     return (struct gate){opener,
@@ -256,12 +263,16 @@ __attribute__((no_sanitize("thread"))) static void a_running_kernel_is_given_a_p
 static void the_first_managed_memory_is_made_while_a_kernel_polls(void)
 {
     struct gate gate = gate_create(BY_FLAG);
-    gate_close(&gate);
+    unsigned *counter = pinned_words(1);
+    LAUNCH(count_until, one_thread(gate.held), counter, gate.word);
+    while (!peek(counter))
+        usleep(20);
     unsigned *word = managed_words(1), value = 7;
     gate_open(&gate);
     LAUNCH(put, one_thread(gate.held), word, value);
     gate_destroy(&gate);
     SAME(*word, 7);
+    SAME(*counter, 0);
 }
 
 int main(int argc, char **argv)

@@ -186,6 +186,21 @@ static void a_moved_buffer_keeps_apart_from_the_next_at_its_address(void)
     CHECK(munmap(moved, SIZE));
 }
 
+static void a_buffer_that_grows_keeps_apart_from_its_neighbour(void)
+{
+    unsigned *first = map_words(), *second = first + WORDS / 2;
+    *second = 2;
+    CHECK(cuMemHostRegister(first, SIZE / 2, 0));
+    CHECK(cuMemHostRegister(second, SIZE / 2, 0));
+    unsigned *grown = mremap(first, SIZE / 2, SIZE, MREMAP_MAYMOVE | MREMAP_FIXED, map_words());
+    EXPECT(grown != MAP_FAILED, "it can't grow");
+    SAME(grown[WORDS / 2]++, 0);
+    CHECK(cuMemHostUnregister(first));
+    CHECK(cuMemHostUnregister(second));
+    SAME(*second, 2);
+    SAME(grown[WORDS / 2], 1);
+}
+
 static void the_pages_are_kept_with_no_descriptor_free(void)
 {
     unsigned *words = register_words(PAGE_WORDS, -1);
@@ -234,6 +249,7 @@ int main(int argc, char **argv)
         CASE(a_child_does_not_write_to_its_parents_pages),
         CASE(the_pages_are_ordinary_afterwards),
         CASE(a_moved_buffer_keeps_apart_from_the_next_at_its_address),
+        CASE(a_buffer_that_grows_keeps_apart_from_its_neighbour),
         CASE(the_pages_are_kept_with_no_descriptor_free),
         CASE(writes_reach_a_kernel_in_every_page),
         CASE(a_pointer_outlives_its_pages), /* last, since its addresses stay registered */

@@ -113,7 +113,8 @@ static CUresult place(const struct operand *operand, struct copy *copy, struct s
     return CUDA_SUCCESS;
 }
 
-/* A copy engine may read managed memory while a kernel writes it, which a race detector would mind. */
+/* A copy engine may read managed memory while a kernel writes it, which a race detector would mind.
+ */
 static void ignore_reads(const struct copy *copy, bool begins)
 {
 #ifdef __SANITIZE_THREAD__

@@ -111,14 +111,19 @@ CUresult vgpu_serve_vgpuPinAt(struct vgpu_job *job, uint64_t context, CUdevicept
     return charge_and_pin(job, &made, (struct vgpu_window){0});
 }
 
-CUresult vgpu_serve_vgpuShareAt(struct vgpu_job *job, CUdeviceptr address, size_t size)
+/* Offsets that could be addresses are for pinned memory, which must start out as zeros. */
+CUresult vgpu_serve_vgpuShareAt(struct vgpu_job *job, CUdeviceptr address, size_t size,
+                                uint64_t offset)
 {
-    struct vgpu_allocation made = {
-        .range.span = {address, size}, .context = vgpu_job_home(job), .is_in_place = true};
-    return job->session->channel.transport->shared_memory < 0 ||
-                   !vgpu_pinned_were_cleared(job->session)
-               ? CUDA_ERROR_INVALID_VALUE
-               : charge_and_pin(job, &made, (struct vgpu_window){0});
+    struct vgpu_allocation made = {.range.span = {address, size},
+                                   .context = vgpu_job_home(job),
+                                   .is_in_place = true,
+                                   .offset = offset};
+    bool is_allowed = job->session->channel.transport->shared_memory >= 0 &&
+                      vgpu_window_holds(VGPU_SHARED_OFFSETS, offset, size) &&
+                      vgpu_pinned_were_cleared(job->session);
+    return is_allowed ? charge_and_pin(job, &made, (struct vgpu_window){0})
+                      : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult vgpu_serve_vgpuTwinRegister(struct vgpu_job *job, CUdeviceptr *address,

@@ -1,11 +1,11 @@
 /* Reads ahead of a blocked call, for the messages that may unblock it.
  *
  * A posted call keeps the queue while it is in the driver. Any driver call may wait for a stream,
- * and that stream may be waiting for the client, at a callback, a transfer or a flag. So while a stream
- * waits for the client and the queue's holder stays in one call, a reader thread takes over the
- * channel. It serves the methods that overtake (see proto/README.md) at once. It keeps every other
- * frame in the backlog, where the holder later finds it in order. The client limits the backlog's
- * size.
+ * and that stream may be waiting for the client, at a callback, a transfer or a flag. So while a
+ * stream waits for the client and the queue's holder stays in one call, a reader thread takes over
+ * the channel. It serves the methods that overtake (see proto/README.md) at once. It keeps every
+ * other frame in the backlog, where the holder later finds it in order. The client limits the
+ * backlog's size.
  *
  * The queue's holder reads the channel only through these functions. */
 #ifndef VGPU_WORKER_CORE_BACKLOG_H
@@ -45,7 +45,8 @@ void vgpu_backlog_init(struct vgpu_session *session, vgpu_overtake *overtake);
 void vgpu_backlog_count_stream(struct vgpu_session *session, int change);
 
 /* From now on, a kernel may be waiting for a write to a twin. The client can't know when, so for
- * that the reader looks less often, and keeps only VGPU_BACKLOG_WINDOW. Any thread may call this. */
+ * that the reader looks less often, and keeps only VGPU_BACKLOG_WINDOW. Any thread may call this.
+ */
 void vgpu_backlog_expect_flags(struct vgpu_session *session);
 
 /* The holder is about to do what may block. Until its next read, the reader may take over. */

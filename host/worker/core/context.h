@@ -28,7 +28,7 @@ struct vgpu_context {
     uint64_t id;
     CUdevice device;
     bool is_primary;
-    bool is_set_up; /* `pages` are registered, and `own_streams` exist */
+    bool is_set_up;       /* `pages` are registered, and `own_streams` exist */
     bool has_had_managed; /* see memory/managed.h */
     struct vgpu_context_pages *pages;
     struct vgpu_own_streams own_streams;

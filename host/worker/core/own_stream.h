@@ -25,8 +25,8 @@ CUresult vgpu_own_streams_init(struct vgpu_own_streams *streams, CUdeviceptr scr
 /* Needed only in a green context, since any other takes its streams with it. */
 void vgpu_own_streams_fini(struct vgpu_own_streams *streams);
 
-/* Makes `latest` one that is not blocked, or gives CUDA_ERROR_NOT_READY at the deadline. Call this one
- * on a copy, without the lock. */
+/* Makes `latest` one that is not blocked, or gives CUDA_ERROR_NOT_READY at the deadline. Call this
+ * one on a copy, without the lock. */
 CUresult vgpu_own_streams_choose(struct vgpu_own_streams *streams, int64_t deadline);
 
 /* Finds one in that context that is not blocked, and waits if all are. Releases the lock. */

@@ -37,7 +37,8 @@ struct vgpu_allocation {
     bool is_guarded;       /* pinned pages of the worker's alone, between two unmapped ones */
     bool is_in_place;      /* the client's registered memory, at the client's own address */
     bool has_edges;        /* its first and last pages are mappings of their own: see pinned.h */
-    bool is_being_mapped;  /* see vgpu_serve_vgpuTwinMap */
+    uint64_t offset;      /* of shared pages in place, in their file. Others lie at their address */
+    bool is_being_mapped; /* see vgpu_serve_vgpuTwinMap */
     /* For a twin that began as copy-only: another address of its pages, which only the worker
      * knows. Its own has no access until it is mapped. */
     CUdeviceptr alias;

@@ -50,11 +50,19 @@ CUresult vgpu_serve_vgpuTwinExchange(struct vgpu_job *job, int isOn)
                     VGPU_OK)
         return CUDA_ERROR_OUT_OF_MEMORY;
     write_backs->last_news = vgpu_now();
-    int64_t cost = (int64_t)(job->session->memory->tracked_bytes / VGPU_SEARCH_BYTES_PER_NANOSECOND);
+    int64_t cost =
+        (int64_t)(job->session->memory->tracked_bytes / VGPU_SEARCH_BYTES_PER_NANOSECOND);
     if (isOn && !write_backs->is_exchanging)
-        write_backs->large_from = vgpu_now() + vgpu_exchange_pause(cost, 0) - VGPU_EXCHANGE_SHORTEST;
+        write_backs->large_from =
+            vgpu_now() + vgpu_exchange_pause(cost, 0) - VGPU_EXCHANGE_SHORTEST;
     write_backs->is_exchanging = isOn;
     if (isOn)
         vgpu_poll_wake(&write_backs->exchange);
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_serve_vgpuTwinFetch(struct vgpu_job *job)
+{
+    (void)job;
     return CUDA_SUCCESS;
 }

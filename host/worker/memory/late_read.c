@@ -1,6 +1,6 @@
-/* The worker's part of a late read (stub/cuda/memory/late_read.h). It is a write-back with no bytes,
- * after which its stream waits for a word of pinned memory: its gate. A gate's value only grows, so
- * a stream that is slow to pass is not stopped by a later read in the same slot. */
+/* The worker's part of a late read (stub/cuda/memory/late_read.h). It is a write-back with no
+ * bytes, after which its stream waits for a word of pinned memory: its gate. A gate's value only
+ * grows, so a stream that is slow to pass is not stopped by a later read in the same slot. */
 #include "host/worker/memory/address_map.h"
 #include "host/worker/memory/write_back_state.h"
 #include "proto/worker_bodies.h"

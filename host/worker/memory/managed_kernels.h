@@ -1,6 +1,6 @@
 /* The two kernels with which the worker reaches managed memory, and the pinned memory that each
- * shares with it. A kernel may start long after the worker has stopped waiting for it, so each first
- * checks whether it is cancelled. */
+ * shares with it. A kernel may start long after the worker has stopped waiting for it, so each
+ * first checks whether it is cancelled. */
 #ifndef VGPU_WORKER_MEMORY_MANAGED_KERNELS_H
 #define VGPU_WORKER_MEMORY_MANAGED_KERNELS_H
 
@@ -26,7 +26,8 @@ struct vgpu_kernel_control {
 };
 
 /* `merge`, with one block, writes the bytes that are set in `masks`, and leaves what was there in
- * `values`. It takes `width` bytes at a time, which is 8, 4 or 1, and loses no other write to them. */
+ * `values`. It takes `width` bytes at a time, which is 8, 4 or 1, and loses no other write to them.
+ */
 struct vgpu_merge {
     struct vgpu_kernel_control control;
     uint64_t address;

@@ -59,7 +59,7 @@ void vgpu_pinned_unmap(struct vgpu_session *session, const struct vgpu_allocatio
     size_t guard = gone->is_guarded ? vgpu_whole_pages(1) : 0;
     struct vgpu_window span = {gone->range.span.base - guard, size_of(gone) + 2 * guard};
     if (gone->is_shared && gone->is_in_place)
-        give_back(session->memory, span);
+        give_back(session->memory, (struct vgpu_window){gone->offset, span.size});
     /* New pinned memory is taken to hold zeros, so shared pages that stay are cleared. */
     if (gone->is_shared && !gone->is_in_place && !punch_hole(session, span))
         memset(pages_of(gone), 0, span.size);
@@ -75,7 +75,8 @@ CUresult vgpu_pinned_map_shared(struct vgpu_session *session, struct vgpu_alloca
 {
     made->is_shared =
         mmap(pages_of(made), size_of(made), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
-             session->channel.transport->shared_memory, (off_t)made->range.span.base) != MAP_FAILED;
+             session->channel.transport->shared_memory,
+             (off_t)(made->is_in_place ? made->offset : made->range.span.base)) != MAP_FAILED;
     return made->is_shared ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 

@@ -113,7 +113,6 @@ void vgpu_write_back_diffs(struct vgpu_job *job, struct vgpu_walk *walk)
     int64_t began = walk->is_unasked ? vgpu_now() : 0;
     search(job, walk, SMALL, &lone);
     int64_t between = walk->is_unasked ? vgpu_now() : 0;
-    size_t in_small = lone.count;
     if (walk->round.has_found || !walk->round.skips_large)
         search(job, walk, LARGE, &lone);
     walk->round.small_cost = between - began;
@@ -122,7 +121,7 @@ void vgpu_write_back_diffs(struct vgpu_job *job, struct vgpu_walk *walk)
         return;
     lone.is_closed = true;
     search(job, walk, SMALL, &lone);
-    if (lone.count > in_small)
+    if (lone.is_in_large)
         search(job, walk, LARGE, &lone);
     vgpu_write_back_finished_downloads(job, walk);
     while (lone.count)

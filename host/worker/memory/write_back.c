@@ -177,8 +177,8 @@ void vgpu_write_back_send(struct vgpu_job *job, struct vgpu_walk *walk, bool wit
     send_downloads(job, walk);
     if (with_diff && !LIST_EMPTY(&session->memory->tracked))
         vgpu_write_back_diffs(job, walk);
-    bool must_flush =
-        walk->is_unasked && (walk->round.has_found || session->write_backs->sent_count != sent_before);
+    bool must_flush = walk->is_unasked &&
+                      (walk->round.has_found || session->write_backs->sent_count != sent_before);
     session->write_backs->senders--;
     pthread_mutex_unlock(&session->memory->twin_lock);
     /* Only this side's calls move a loan on, and this thread may be about to sleep. */

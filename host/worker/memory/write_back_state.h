@@ -1,5 +1,5 @@
-/* What the files behind write_back.h share: write_back.c sends downloads, twin_diff.c sends changes,
- * exchange.c does both in the background, and late_read.c stops streams for the client. */
+/* What the files behind write_back.h share: write_back.c sends downloads, twin_diff.c sends
+ * changes, exchange.c does both in the background, and late_read.c stops streams for the client. */
 #ifndef VGPU_WORKER_MEMORY_WRITE_BACK_STATE_H
 #define VGPU_WORKER_MEMORY_WRITE_BACK_STATE_H
 
@@ -32,13 +32,17 @@ struct vgpu_write_backs {
     /* The stream of the downloads past that, unless they have several. The same lock guards these.
      */
     uint64_t download_stream;
-    enum { VGPU_NO_STREAM, VGPU_ONE_STREAM, VGPU_SEVERAL_STREAMS } download_streams;
+    enum {
+        VGPU_NO_STREAM,
+        VGPU_ONE_STREAM,
+        VGPU_SEVERAL_STREAMS
+    } download_streams;
     struct vgpu_poll_client client;
 
     atomic_bool is_exchanging;
     struct vgpu_poll_client exchange;
-    _Atomic int64_t last_news;    /* when the client or the device last changed something */
-    _Atomic int64_t large_from; /* when large twins are first searched */
+    _Atomic int64_t last_news;      /* when the client or the device last changed something */
+    _Atomic int64_t large_from;     /* when large twins are first searched */
     struct vgpu_exchange_pace pace; /* the poller's own */
 
     /* A sender takes this before `twin_lock`, and never with the session's lock. */
@@ -62,12 +66,12 @@ struct vgpu_walk {
     uint64_t stream; /* zero for all */
     uint64_t horizon, passed, last;
     uint64_t stalled_stream;
-    bool is_unasked;  /* no reply follows */
+    bool is_unasked; /* no reply follows */
     struct vgpu_exchange_round round;
 };
 
-/* These two need no lock. `begin` is false if there is nothing to send, or being sent, and otherwise
- * `send` is due, without the session's lock. */
+/* These two need no lock. `begin` is false if there is nothing to send, or being sent, and
+ * otherwise `send` is due, without the session's lock. */
 bool vgpu_write_back_begin(struct vgpu_session *session, struct vgpu_walk *walk);
 void vgpu_write_back_send(struct vgpu_job *job, struct vgpu_walk *walk, bool with_diff);
 

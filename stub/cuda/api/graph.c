@@ -173,7 +173,7 @@ static CUresult prepare_launch(struct vgpu_call *call, uint64_t graph, uint64_t 
     return vgpu_twin_before_kernel(call);
 }
 
-CUresult vgpu_cuGraphLaunch(struct vgpu_call *call, CUgraphExec hGraphExec, CUstream hStream)
+static CUresult launch(struct vgpu_call *call, CUgraphExec hGraphExec, CUstream hStream)
 {
     uint64_t fence = 0;
     CUresult result = vgpu_stream_is_capturing(call, hStream)
@@ -184,6 +184,19 @@ CUresult vgpu_cuGraphLaunch(struct vgpu_call *call, CUgraphExec hGraphExec, CUst
     return vgpu_callbacks_end_graph(
         call, fence, hStream,
         result ? result : vgpu_post_cuGraphLaunch(call, hGraphExec, hStream, send));
+}
+
+/* A graph twin is read until the host is next idle, so that must not be before the launch is
+ * queued. */
+CUresult vgpu_cuGraphLaunch(struct vgpu_call *call, CUgraphExec hGraphExec, CUstream hStream)
+{
+    if (!vgpu_graph_twins_exist())
+        return launch(call, hGraphExec, hStream);
+    struct vgpu_twin_work *work = &vgpu_call_host(call)->twin_work;
+    work->contexts++;
+    CUresult result = launch(call, hGraphExec, hStream);
+    vgpu_twin_work_end(work);
+    return result;
 }
 
 /* The file is the client's. */

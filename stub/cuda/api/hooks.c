@@ -9,6 +9,7 @@
 #include "stub/cuda/core/alias.h"
 #include "stub/cuda/core/storage.h"
 #include "stub/cuda/memory/deferred_free.h"
+#include "stub/cuda/memory/flag_twin.h"
 #include "stub/cuda/memory/graph_twin.h"
 #include "stub/cuda/memory/late_read.h"
 #include "stub/cuda/memory/twin_exchange.h"
@@ -98,6 +99,7 @@ const struct vgpu_hooks vgpu_hooks = {
     .release_held = vgpu_exchange_release,
     .note_twin_work = vgpu_exchange_note_work,
     .explain_illegal_address = vgpu_twins_explain_illegal_address,
+    .fetch_flags = vgpu_flag_twins_fetch,
     .hold_late_reads = vgpu_late_reads_before_work,
     .replicate = vgpu_replica_here,
     .create_remote_twin = vgpu_remote_twin_create,

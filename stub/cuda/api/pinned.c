@@ -29,7 +29,8 @@ CUresult vgpu_cuMemFreeHost(struct vgpu_call *call, void *p)
     return p ? CUDA_ERROR_INVALID_VALUE : vgpu_wait_cuMemFreeHost(call, NULL);
 }
 
-static CUresult register_memory(struct vgpu_call *call, void *p, size_t bytesize, unsigned int Flags)
+static CUresult register_memory(struct vgpu_call *call, void *p, size_t bytesize,
+                                unsigned int Flags)
 {
     const unsigned known = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP |
                            CU_MEMHOSTREGISTER_READ_ONLY | CU_MEMHOSTREGISTER_IOMEMORY;
@@ -49,8 +50,9 @@ static CUresult register_memory(struct vgpu_call *call, void *p, size_t bytesize
         return CUDA_ERROR_NOT_SUPPORTED;
     }
     return vgpu_pinned_register(
-        call, &(struct vgpu_place){
-                  VGPU_BACKING, {0, bytesize}, span.base, .flags = Flags & CU_MEMHOSTREGISTER_PORTABLE});
+        call,
+        &(struct vgpu_place){
+            VGPU_BACKING, {0, bytesize}, span.base, .flags = Flags & CU_MEMHOSTREGISTER_PORTABLE});
 }
 
 CUresult vgpu_cuMemHostRegister(struct vgpu_call *call, void *p, size_t bytesize,

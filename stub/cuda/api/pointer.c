@@ -125,7 +125,8 @@ CUresult vgpu_cuPointerGetAttributes(struct vgpu_call *call, unsigned int numAtt
     return CUDA_SUCCESS;
 }
 
-/* The host has whole pages of what the program can touch, and may have registered memory at another address.
+/* The host has whole pages of what the program can touch, and may have registered memory at another
+ * address.
  */
 CUresult vgpu_cuMemGetAddressRange(struct vgpu_call *call, CUdeviceptr *pbase, size_t *psize,
                                    CUdeviceptr dptr)

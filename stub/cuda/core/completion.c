@@ -62,13 +62,18 @@ static void note_twin_work(const struct vgpu_step *step)
     set(&context->kernel_work, step->serial);
 }
 
+void vgpu_twin_work_end(struct vgpu_twin_work *host)
+{
+    if (!--host->contexts)
+        host->idle_count++;
+}
+
 static void end_twin_work(struct vgpu_completion *context, struct vgpu_twin_work *host,
                           uint64_t proven)
 {
     uint64_t work = get(&context->twin_work);
-    if (work && work <= proven && atomic_compare_exchange_strong(&context->twin_work, &work, 0) &&
-        !--host->contexts)
-        host->idle_count++;
+    if (work && work <= proven && atomic_compare_exchange_strong(&context->twin_work, &work, 0))
+        vgpu_twin_work_end(host);
 }
 
 void vgpu_completion_forget(struct vgpu_completion *context, struct vgpu_twin_work *host)

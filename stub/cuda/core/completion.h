@@ -74,6 +74,9 @@ void vgpu_completion_prepare(struct vgpu_step *step);
 bool vgpu_completion_queued(void *step);
 void vgpu_completion_replied(const struct vgpu_step *step, CUresult result);
 
+/* Undoes a `contexts++` with which a call kept the host from seeming idle. */
+void vgpu_twin_work_end(struct vgpu_twin_work *host);
+
 /* Once the context is destroyed or reset. */
 void vgpu_completion_forget(struct vgpu_completion *context, struct vgpu_twin_work *host);
 

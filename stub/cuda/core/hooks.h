@@ -34,10 +34,12 @@ extern const struct vgpu_hooks {
     void (*end_graph_call)(struct vgpu_call *call); /* of one that named a graph */
     void (*run_loggers)(struct vgpu_host *host);
 
-    /* memory/twin_exchange.h describes the first two, and the next are in twin.h and late_read.h. */
+    /* memory/twin_exchange.h describes the first two, and the next are in twin.h and late_read.h.
+     */
     CUresult (*release_held)(struct vgpu_call *call);
     void (*note_twin_work)(struct vgpu_call *call);
     void (*explain_illegal_address)(struct vgpu_host *host);
+    CUresult (*fetch_flags)(struct vgpu_call *call); /* memory/flag_twin.h */
     CUresult (*hold_late_reads)(struct vgpu_call *call, uint64_t stream_key);
 
     /* Only for a program with several hosts. multihost/ describes each. */

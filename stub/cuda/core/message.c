@@ -153,7 +153,10 @@ CUresult vgpu_message_wait(struct vgpu_call *call, uint16_t method, const Protob
     /* With several hosts, a transfer may write a twin in no stream that this host knows. */
     if (vgpu_step_can_tell(call, &step) && !vgpu_has_several_hosts())
         step.frame_flags = &frame.flags;
+    unsigned moves = call->host->flag_moves;
     CUresult result = exchange(call, &frame, type, reply);
+    if (result == CUDA_SUCCESS && step.asked && (moves % 2 || moves != call->host->flag_moves))
+        result = vgpu_hooks.fetch_flags(call);
     if (result == CUDA_SUCCESS && (step.asked || call->message.send.sink) &&
         call->host->has_conflict)
         result = CUDA_ERROR_NOT_SUPPORTED;

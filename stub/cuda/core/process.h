@@ -27,6 +27,7 @@ struct vgpu_host {
     atomic_uint open_captures;
     atomic_uint pending_callbacks; /* that a stream will stop at */
     atomic_uint writing_callbacks; /* those of them that may write host memory */
+    atomic_uint flag_moves;        /* see memory/flag_twin.h */
     atomic_uint late_reads;        /* see memory/late_read.h */
     atomic_uint deferred_free_count;
     atomic_uint log_line_count;   /* of the driver's log, that have yet to reach the program */

@@ -5,7 +5,8 @@
  *
  * A disk or a network card writes a page some time after Linux has pinned it for that, and only the
  * pinning counts as a write. So a page stays dirty for a second, and for as long as the
- * process has long-term pins (io_uring, RDMA) or a file open with O_DIRECT. The caller serializes these. */
+ * process has long-term pins (io_uring, RDMA) or a file open with O_DIRECT. The caller serializes
+ * these. */
 #ifndef VGPU_STUB_MEMORY_DIRTY_PAGES_H
 #define VGPU_STUB_MEMORY_DIRTY_PAGES_H
 
@@ -22,7 +23,8 @@ struct vgpu_dirty_pages {
 struct vgpu_page_watch;
 
 /* For private pages from the start of `span`, until they are unmapped. Every page starts out as
- * dirty. `unwatch` accepts null. Null if the kernel won't, or if comparing the span would be as quick.
+ * dirty. `unwatch` accepts null. Null if the kernel won't, or if comparing the span would be as
+ * quick.
  */
 struct vgpu_page_watch *vgpu_dirty_pages_watch(struct vgpu_dirty_pages *pages,
                                                struct vgpu_window span);

@@ -3,23 +3,55 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "codec/base/clock.h"
 #include "proto/stub_callers.h"
 #include "stub/cuda/core/hooks.h"
 #include "stub/cuda/memory/twin_state.h"
 
-/* Gives this process a copy of the page, with no moment at which a write could be lost. `*common`
- * is a value that both sides had: the present one if they still agree. */
+enum {
+    LOOKS = 20
+};
+
+struct copies {
+    uint64_t own, shared;
+};
+
+static struct copies read_copies(int file, const struct vgpu_twin *twin)
+{
+    struct copies now = {0};
+    uint64_t own = vgpu_diff_peek(twin->memory);
+    memcpy(&now.own, &own, twin->span.size);
+    if (pread(file, &now.shared, twin->span.size, (off_t)twin->span.base) < 0)
+        now.shared = now.own;
+    return now;
+}
+
+/* The word as it was when the page was copied. If one side keeps writing it, the other's copy still
+ * has that. Failing that, an older value makes both sides seem to have changed it, which is an
+ * error. */
+static uint64_t find_common(int file, const struct vgpu_twin *twin, uint64_t before)
+{
+    struct copies first = read_copies(file, twin);
+    if (first.own == first.shared)
+        return first.own;
+    for (int i = 0; i < LOOKS && first.own != before && first.shared != before; i++) {
+        struct copies now = read_copies(file, twin);
+        if ((now.own == first.own) != (now.shared == first.shared))
+            return now.own == first.own ? now.own : now.shared;
+        nanosleep(&(struct timespec){.tv_nsec = VGPU_MILLISECOND}, NULL);
+    }
+    return before;
+}
+
+/* Gives this process a copy of the page, with no moment at which a write could be lost. */
 static bool make_private(int file, const struct vgpu_twin *twin, uint64_t *common)
 {
-    uint64_t shared, mask = UINT64_MAX >> 8 * (sizeof mask - twin->span.size);
-    *common = vgpu_diff_peek(twin->memory) & mask;
+    uint64_t before = read_copies(file, twin).own;
     if (mmap(twin->memory, twin->span.size, PROT_READ | PROT_WRITE,
              MAP_PRIVATE | MAP_FIXED | MAP_POPULATE, file, (off_t)twin->span.base) == MAP_FAILED)
         return false;
-    uint64_t own = __atomic_fetch_add((uint64_t *)twin->memory, 0, __ATOMIC_RELAXED) & mask;
-    if (pread(file, &shared, sizeof shared, (off_t)twin->span.base) == sizeof shared &&
-        (shared & mask) == own)
-        *common = own;
+    __atomic_fetch_add((uint64_t *)twin->memory, 0, __ATOMIC_RELAXED);
+    *common = find_common(file, twin, before);
     return true;
 }
 
@@ -56,15 +88,27 @@ CUresult vgpu_flag_twins_note(struct vgpu_call *call, const struct vgpu_place *a
     CUresult result = CUDA_SUCCESS;
     bool has_any = false;
     vgpu_fair_lock(&twins->sending);
-    for (struct vgpu_twin *twin; result == CUDA_SUCCESS && vgpu_twin_starts_mapped(twins, 1) &&
-                                 (twin = vgpu_memory_give_flag_a_twin(host));
-         has_any = true)
+    host->flag_moves++;
+    for (struct vgpu_twin *twin;
+         result == CUDA_SUCCESS && (twin = vgpu_memory_give_flag_a_twin(host)); has_any = true)
         result = track(call, twin);
+    host->flag_moves++;
     vgpu_fair_unlock(&twins->sending);
     /* A word that is half moved would be neither shared nor kept current. */
     if (result != CUDA_SUCCESS)
         vgpu_session_fail(&host->session, VGPU_NO_MEMORY);
     if (has_any)
         vgpu_hooks.note_twin_work(call);
+    return result;
+}
+
+CUresult vgpu_flag_twins_fetch(struct vgpu_call *call)
+{
+    vgpu_fair_lock(&call->host->twins->sending);
+    vgpu_fair_unlock(&call->host->twins->sending);
+    struct vgpu_call inner = vgpu_call_begin_inner(call);
+    inner.writes_flag = true; /* so that the worker does look */
+    CUresult result = vgpu_wait_vgpuTwinFetch(&inner);
+    vgpu_call_end_inner(call, &inner, CUDA_SUCCESS);
     return result;
 }

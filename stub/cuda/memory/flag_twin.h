@@ -14,4 +14,8 @@ static inline bool vgpu_place_may_be_flag(const struct vgpu_place *place)
 /* After memory is added, which may be the first twin or such a word. */
 CUresult vgpu_flag_twins_note(struct vgpu_call *call, const struct vgpu_place *added);
 
+/* After a wait during which the host's `flag_moves` was odd, or changed. Its reply may have left
+ * the worker before that knew of a word's twin. */
+CUresult vgpu_flag_twins_fetch(struct vgpu_call *call);
+
 #endif

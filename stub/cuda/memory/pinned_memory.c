@@ -57,14 +57,15 @@ static bool try_sharing(struct vgpu_call *call, struct vgpu_place place)
 {
     place.span.base = place.alias;
     place.is_shared = true;
-    if (!vgpu_pages_can_share(vgpu_call_host(call), place.span))
+    uint64_t offset = vgpu_pages_find_offset(vgpu_call_host(call), place.span);
+    if (!offset)
         return false;
     call->is_tentative = true;
-    CUresult result = vgpu_wait_vgpuShareAt(call, place.span.base, place.span.size);
+    CUresult result = vgpu_wait_vgpuShareAt(call, place.span.base, place.span.size, offset);
     call->is_tentative = false;
     if (result != CUDA_SUCCESS || add(call, &place) != CUDA_SUCCESS)
         return false;
-    if (vgpu_pages_share(call->host, place.span))
+    if (vgpu_pages_share(call->host, place.span, offset))
         return true;
     vgpu_pinned_release(call, &place);
     return false;

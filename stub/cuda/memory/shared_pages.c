@@ -24,14 +24,17 @@ enum {
     READ_WRITE = PROT_READ | PROT_WRITE,
 };
 
-/* Part of the shared memory, at offsets that are the addresses which the program registered. */
+/* Each has this much of the shared memory, used only once, so that mremap can grow it into no
+ * other. */
+#define SLOT_BYTES (UINT64_C(1) << 40)
+
 struct shared_span {
     LIST_ENTRY(shared_span) link;
-    struct vgpu_window offsets;
+    struct vgpu_window span, offsets; /* as it was registered, and its slot */
     enum {
         REGISTERED,
         GIVEN_UP,
-        LEFT, /* the program may still map it, so its offsets can't be used again */
+        LEFT, /* the program may still map it */
     } state;
 };
 
@@ -45,6 +48,7 @@ static struct {
     const struct vgpu_host *host;
     struct stat file;
     LIST_HEAD(, shared_span) all;
+    uint64_t slot_bytes_used;
     size_t unregistered_count;
     struct fork_copy *copies;
     size_t copy_count;
@@ -223,7 +227,7 @@ static void end_fork_in_child(void)
     for (struct shared_span *each; (each = LIST_FIRST(&shared.all)); free(each)) {
         LIST_REMOVE(each, link);
         if (shared.has_lost_copies && each->state != LEFT)
-            mprotect(start_of(each->offsets), each->offsets.size, PROT_NONE);
+            mprotect(start_of(each->span), each->span.size, PROT_NONE);
     }
     for (; shared.copy_count; shared.copy_count--) {
         const struct fork_copy *copy = &shared.copies[shared.copy_count - 1];
@@ -235,30 +239,26 @@ static void end_fork_in_child(void)
     pthread_mutex_unlock(&shared.lock);
 }
 
-static struct shared_span *find_listed(struct vgpu_window offsets)
-{
-    struct shared_span *each = LIST_FIRST(&shared.all);
-    while (each && !overlap(each->offsets, offsets).size)
-        each = LIST_NEXT(each, link);
-    return each;
-}
-
-bool vgpu_pages_can_share(const struct vgpu_host *host, struct vgpu_window span)
+uint64_t vgpu_pages_find_offset(const struct vgpu_host *host, struct vgpu_window span)
 {
     if (file_of(host) < 0 || vgpu_has_several_hosts() || vgpu_is_under_valgrind() ||
-        (span.base | span.size) % (uint64_t)sysconf(_SC_PAGESIZE) != 0)
-        return false;
+        (span.base | span.size) % (uint64_t)sysconf(_SC_PAGESIZE) != 0 ||
+        span.size > SLOT_BYTES / 2)
+        return 0;
     vgpu_pages_unshare();
     int guard = -1;
     pthread_mutex_lock(&shared.lock);
-    bool can = !find_listed(span) && open_guard(host, span, &guard) &&
-               vgpu_mapping_is_private(span) && !vgpu_ram_is_pinned();
+    uint64_t offset = VGPU_SHARED_OFFSETS.base + shared.slot_bytes_used;
+    bool can = vgpu_window_holds(VGPU_SHARED_OFFSETS, offset, SLOT_BYTES) &&
+               open_guard(host, span, &guard) && vgpu_mapping_is_private(span) &&
+               !vgpu_ram_is_pinned();
+    shared.slot_bytes_used += can ? SLOT_BYTES : 0;
     vgpu_close(&guard);
     pthread_mutex_unlock(&shared.lock);
-    return can;
+    return can ? offset : 0;
 }
 
-bool vgpu_pages_share(const struct vgpu_host *host, struct vgpu_window span)
+bool vgpu_pages_share(const struct vgpu_host *host, struct vgpu_window span, uint64_t offset)
 {
     pthread_mutex_lock(&shared.lock);
     if (!shared.host && fstat(file_of(host), &shared.file) == 0 &&
@@ -266,10 +266,11 @@ bool vgpu_pages_share(const struct vgpu_host *host, struct vgpu_window span)
         shared.host = host;
     struct shared_span *made = shared.host ? malloc(sizeof *made) : NULL;
     if (made) {
-        *made = (struct shared_span){.offsets = span, .state = REGISTERED};
+        *made = (struct shared_span){
+            .span = span, .offsets = {offset, SLOT_BYTES}, .state = REGISTERED};
         LIST_INSERT_HEAD(&shared.all, made, link);
     }
-    bool is_shared = made && move(span, span.base, true) == span.size;
+    bool is_shared = made && move(span, offset, true) == span.size;
     pthread_mutex_unlock(&shared.lock);
     return is_shared;
 }
@@ -277,8 +278,10 @@ bool vgpu_pages_share(const struct vgpu_host *host, struct vgpu_window span)
 void vgpu_pages_give_up(struct vgpu_window span)
 {
     pthread_mutex_lock(&shared.lock);
-    struct shared_span *listed = find_listed(span);
-    if (listed && listed->state == REGISTERED) {
+    struct shared_span *listed = LIST_FIRST(&shared.all);
+    while (listed && (listed->state != REGISTERED || listed->span.base != span.base))
+        listed = LIST_NEXT(listed, link);
+    if (listed) {
         listed->state = GIVEN_UP;
         shared.unregistered_count++;
     }

@@ -11,12 +11,13 @@
 
 #include "stub/cuda/core/process.h"
 
-/* Whether the span is whole private pages that no device may be writing, and a move can be safe. */
-bool vgpu_pages_can_share(const struct vgpu_host *host, struct vgpu_window span);
+/* Where in the shared memory the span is to go. Zero unless it is whole private pages that no
+ * device may be writing, and a move can be safe. */
+uint64_t vgpu_pages_find_offset(const struct vgpu_host *host, struct vgpu_window span);
 
 /* After the worker has pinned the shared pages. Even if this fails, `give_up` is due once the
  * worker has let go of them. `unshare` then moves back all that have been given up. */
-bool vgpu_pages_share(const struct vgpu_host *host, struct vgpu_window span);
+bool vgpu_pages_share(const struct vgpu_host *host, struct vgpu_window span, uint64_t offset);
 void vgpu_pages_give_up(struct vgpu_window span);
 void vgpu_pages_unshare(void);
 

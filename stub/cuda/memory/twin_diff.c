@@ -187,7 +187,6 @@ static CUresult send_in_order(struct pass *pass)
     int64_t began = vgpu_now();
     VGPU_CUDA_TRY(send_each(pass, true));
     int64_t between = vgpu_now();
-    size_t in_small = lone->count;
     if (search->round.has_found || !search->round.skips_large)
         VGPU_CUDA_TRY(send_each(pass, false));
     search->round.small_cost = between - began;
@@ -196,7 +195,7 @@ static CUresult send_in_order(struct pass *pass)
         return CUDA_SUCCESS;
     lone->is_closed = true;
     VGPU_CUDA_TRY(send_each(pass, true));
-    if (lone->count > in_small)
+    if (lone->is_in_large)
         VGPU_CUDA_TRY(send_each(pass, false));
     while (lone->count)
         VGPU_CUDA_TRY(send_lone(pass, vgpu_lone_changes_pop(lone)));

@@ -111,6 +111,8 @@ CUresult vgpu_twins_prepare_managed(struct vgpu_call *call)
         return CUDA_SUCCESS;
     struct vgpu_item *home = vgpu_item_find(VGPU_CONTEXT, vgpu_home_of(call->thread->current));
     if (!home || vgpu_host_of(home->base.id) != host || !home->context.is_active ||
+        (host->must_ask &&
+         vgpu_completion_is_outstanding(&home->context.completion, &(uint64_t){0})) ||
         atomic_exchange(&home->context.has_managed_kernels, true))
         return CUDA_SUCCESS;
     return vgpu_wait_vgpuManagedPrepare(call);

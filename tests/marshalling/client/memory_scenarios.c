@@ -43,8 +43,8 @@ void check_pinned_memory(void)
     RETURNS(cuMemAllocHost(&bytes, 1), ERROR);
 }
 
-/* The driver registers a twin, at the same place in a page: first at an alias, and then where kernels
- * reach it. */
+/* The driver registers a twin, at the same place in a page: first at an alias, and then where
+ * kernels reach it. */
 void check_registered_memory(void)
 {
     const size_t skew = 123, size = 9000;

@@ -134,6 +134,24 @@ Test(diff, a_small_twins_mailbox_follows_its_data_and_precedes_a_flag)
     cr_assert_arr_eq(memory[0], memory[1], sizeof memory[0]);
 }
 
+Test(diff, a_flag_takes_the_place_of_one_of_many_scattered_words)
+{
+    size_t count;
+    lone.twin_size = 1 << 20;
+    memory[0][0] = 1;
+    for (size_t i = 0; i < VGPU_LONE_CHANGE_MAX; i++)
+        search(&count);
+    lone.twin_size = 4;
+    search(&count);
+    cr_assert(!count && lone.count == VGPU_LONE_CHANGE_MAX && lone.is_in_large);
+    lone.is_closed = true;
+    search(&count);
+    cr_assert_eq(count, 0);
+    while (lone.count > 1)
+        cr_assert_eq(vgpu_lone_changes_pop(&lone)->rank, 1 << 20);
+    cr_assert_eq(vgpu_lone_changes_pop(&lone)->rank, 4);
+}
+
 Test(diff, a_lone_word_never_undoes_a_later_change)
 {
     size_t count;
