@@ -5,6 +5,8 @@
 #include "host/softgpu/driver/cluster.h"
 #include "host/softgpu/driver/device.h"
 #include "host/softgpu/driver/handle.h"
+#include "host/softgpu/driver/stream.h"
+#include "host/softgpu/driver/strict.h"
 
 enum {
     /* PTX has no fixed number of registers. This many never limits a block. */
@@ -243,6 +245,14 @@ CUresult cuFuncIsLoaded(CUfunctionLoadingState *state, CUfunction function)
 CUresult cuFuncLoad(CUfunction function)
 {
     SOFT_ENTER();
+    struct soft_function *found;
     struct soft_view view;
-    return find_view(function, &view);
+    SOFT_TRY(soft_function_find(function, &found));
+    SOFT_TRY(soft_view_function(found, &view));
+    if (!soft_is_strict(SOFT_WAITS) || found->is_loaded)
+        return CUDA_SUCCESS;
+    found->is_loaded = true;
+    struct soft_context *context;
+    SOFT_TRY(soft_context_find(NULL, &context));
+    return soft_synchronize_implicitly(context);
 }

@@ -175,9 +175,9 @@ CUresult soft_launch(const struct soft_request *request)
     SOFT_TRY(soft_cluster_check(&view, &request->shape, &request->cluster, request->cooperative));
     if (stream->capture)
         return soft_capture_launch(stream, request);
-    if (!soft_is_strict(SOFT_WAITS) || function->has_been_launched)
+    if (!soft_is_strict(SOFT_WAITS) || function->is_loaded)
         return soft_launch_submit(stream, function, request, params);
-    function->has_been_launched = true;
+    function->is_loaded = true;
     SOFT_TRY(soft_synchronize_implicitly(stream->context));
     return soft_launch(request);
 }

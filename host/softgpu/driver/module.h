@@ -17,7 +17,7 @@ struct soft_function {
     struct soft_module *module;
     uint32_t index; /* in the program */
     struct soft_tuning tuning;
-    bool has_been_launched;
+    bool is_loaded;
     struct soft_legacy_launch *legacy; /* from malloc, once a legacy call has needed it */
 };
 

@@ -2,8 +2,11 @@
 
 #include <sys/mman.h>
 
+#include "codec/base/clock.h"
 #include "codec/cuda/array.h"
 #include "host/worker/core/context.h"
+
+#define PATIENCE (100 * VGPU_MILLISECOND)
 
 struct target {
     CUdevice device;
@@ -103,8 +106,10 @@ static uint64_t find_context(struct vgpu_job *job, CUdevice device)
     return 0;
 }
 
-static CUresult run_always(struct vgpu_job *job, clearing *clear, struct target target)
+static CUresult run(struct vgpu_job *job, clearing *clear, struct target target)
 {
+    if (!job->session->tenancy.zero_memory)
+        return CUDA_SUCCESS;
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
     uint64_t context = find_context(job, target.device);
     CUstream stream = NULL;
@@ -115,14 +120,27 @@ static CUresult run_always(struct vgpu_job *job, clearing *clear, struct target 
     return result;
 }
 
-static CUresult run(struct vgpu_job *job, clearing *clear, struct target target)
+/* The CPU does it if every queue is blocked, since the program may be about to release them. */
+static CUresult clear_managed(struct vgpu_own_streams *streams, struct vgpu_window span)
 {
-    return job->session->tenancy.zero_memory ? run_always(job, clear, target) : CUDA_SUCCESS;
+    CUresult state = streams->all[0] ? vgpu_own_streams_choose(streams, vgpu_now() + PATIENCE)
+                                     : CUDA_ERROR_NOT_READY;
+    if (state == CUDA_SUCCESS)
+        return clear_range(&(struct target){.span = span}, streams->all[streams->latest]);
+    if (state != CUDA_ERROR_NOT_READY)
+        return state;
+    memset((void *)(uintptr_t)span.base, 0, span.size);
+    return CUDA_SUCCESS;
 }
 
 CUresult vgpu_zero_managed(struct vgpu_job *job, CUdevice device, struct vgpu_window span)
 {
-    return run_always(job, clear_range, (struct target){device, span, 0, NULL});
+    const struct vgpu_context *context = vgpu_context_find(job, find_context(job, device));
+    struct vgpu_own_streams streams = context ? context->own_streams : (struct vgpu_own_streams){0};
+    vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
+    CUresult result = VGPU_AWAY(job, clear_managed(&streams, span));
+    vgpu_context_restore(job);
+    return result;
 }
 
 CUresult vgpu_zero_range(struct vgpu_job *job, CUdevice device, struct vgpu_window span)
