@@ -113,21 +113,6 @@ static CUresult place(const struct operand *operand, struct copy *copy, struct s
     return CUDA_SUCCESS;
 }
 
-/* A copy engine may read managed memory while a kernel writes it, which a race detector would mind.
- */
-static void ignore_reads(const struct copy *copy, bool begins)
-{
-#ifdef __SANITIZE_THREAD__
-    extern void AnnotateIgnoreReadsBegin(const char *file, int line);
-    extern void AnnotateIgnoreReadsEnd(const char *file, int line);
-    if (copy->from.region && copy->from.region->kind == SOFT_MANAGED)
-        (begins ? AnnotateIgnoreReadsBegin : AnnotateIgnoreReadsEnd)(__FILE__, __LINE__);
-#else
-    (void)copy;
-    (void)begins;
-#endif
-}
-
 static void run_copy(const void *data, const void *staged, struct soft_runner *runner)
 {
     (void)runner;
@@ -138,12 +123,14 @@ static void run_copy(const void *data, const void *staged, struct soft_runner *r
                           *read = copy->from.region ? copy->from.region->residency : NULL;
     soft_residency_enter(written);
     soft_residency_enter(read);
-    ignore_reads(copy, true);
+    soft_ignore_races(copy->to.region, true);
+    soft_ignore_races(copy->from.region, true);
     for (size_t z = 0; z < copy->depth; z++)
         for (size_t y = 0; y < copy->height; y++)
             memmove(to + z * copy->to.slice + y * copy->to.pitch,
                     from + z * copy->from.slice + y * copy->from.pitch, copy->width);
-    ignore_reads(copy, false);
+    soft_ignore_races(copy->from.region, false);
+    soft_ignore_races(copy->to.region, false);
     soft_residency_leave(read, false);
     soft_residency_leave(written, false);
 }

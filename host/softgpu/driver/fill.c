@@ -24,6 +24,7 @@ static void run_fill(const void *data, const void *bytes, struct soft_runner *ru
         return;
     }
     soft_residency_enter(region->residency);
+    soft_ignore_races(region, true);
     for (size_t y = 0; y < fill->height; y++) {
         void *row = soft_pointer(fill->to.address + y * fill->to.pitch);
         if (fill->element == 1)
@@ -35,6 +36,7 @@ static void run_fill(const void *data, const void *bytes, struct soft_runner *ru
             for (size_t x = 0; x < fill->width / 4; x++)
                 ((uint32_t *)row)[x] = fill->value;
     }
+    soft_ignore_races(region, false);
     soft_residency_leave(region->residency, true);
 }
 

@@ -375,3 +375,16 @@ void soft_region_unpin(const struct soft_span *span)
     soft_residency_leave(region->residency, true);
     soft_region_drop(region);
 }
+
+void soft_ignore_races(const struct soft_region *region, bool begins)
+{
+#ifdef __SANITIZE_THREAD__
+    extern void AnnotateIgnoreWritesBegin(const char *file, int line); /* and reads */
+    extern void AnnotateIgnoreWritesEnd(const char *file, int line);
+    if (region && region->kind == SOFT_MANAGED)
+        (begins ? AnnotateIgnoreWritesBegin : AnnotateIgnoreWritesEnd)(__FILE__, __LINE__);
+#else
+    (void)region;
+    (void)begins;
+#endif
+}

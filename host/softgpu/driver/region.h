@@ -121,4 +121,8 @@ bool soft_region_is_reachable(const struct soft_region *region, const struct sof
 bool soft_region_pin(void *owner, uint64_t address, struct soft_span *span);
 void soft_region_unpin(const struct soft_span *span);
 
+/* Around a copy or a set. A kernel may read a word of managed memory meanwhile, or update its other
+ * bytes atomically, which ThreadSanitizer would mind. Accepts null. */
+void soft_ignore_races(const struct soft_region *region, bool begins);
+
 #endif
