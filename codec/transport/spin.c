@@ -9,6 +9,13 @@
 #define YIELD_AFTER (4 * VGPU_MICROSECOND)
 /* A wait this short, with the wake-up's own delay in it, would have been worth spinning for. */
 #define SHORT_WAIT (2 * BUDGET)
+/* A yield this long gave a busy process its whole time slice, which Linux makes at least 0.7 ms. A
+ * sleeper would have had the core back as soon as it was woken. */
+#define LOST_SLICE (500 * VGPU_MICROSECOND)
+#define SHORTEST_YIELD_PAUSE VGPU_MILLISECOND
+#define LONGEST_YIELD_PAUSE (256 * VGPU_MILLISECOND)
+/* A slice that is lost this soon after yielding began again was lost to the same process. */
+#define RELAPSE (10 * VGPU_MILLISECOND)
 
 enum {
     SHIFT_MAX = 6
@@ -23,6 +30,19 @@ static void relax(void)
 #endif
 }
 
+static void yield(struct vgpu_spin *spin, int64_t before)
+{
+    sched_yield();
+    int64_t after = vgpu_now();
+    if (after - before < LOST_SLICE)
+        return;
+    if (before - spin->next_yield > RELAPSE)
+        spin->yield_pause = SHORTEST_YIELD_PAUSE;
+    else if (spin->yield_pause < LONGEST_YIELD_PAUSE)
+        spin->yield_pause *= 4;
+    spin->next_yield = after + spin->yield_pause;
+}
+
 bool vgpu_spin_again(struct vgpu_spin *spin)
 {
     int64_t now = vgpu_now();
@@ -30,10 +50,10 @@ bool vgpu_spin_again(struct vgpu_spin *spin)
         spin->began = now;
     bool is_spent = now - spin->began > BUDGET >> spin->shift;
     spin->has_let_go = is_spent || now - spin->began > YIELD_AFTER;
-    if (is_spent)
+    if (is_spent || (spin->has_let_go && now < spin->next_yield))
         return false;
     if (spin->has_let_go)
-        sched_yield();
+        yield(spin, now);
     else
         relax();
     return true;

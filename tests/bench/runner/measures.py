@@ -1,16 +1,18 @@
 """Measurements that take more than one probe, or that look at its processes from outside."""
 
 import ctypes
+import os
 import re
 import resource
 import statistics
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from .rig import Figures, MeasurementError, Rig, Subject
+from .rig import Figures, MeasurementError, Rig, Subject, running
 
 STARTS = 9
 SESSIONS = 8
@@ -57,6 +59,20 @@ def delayed(milliseconds: float, work: str, rig: Rig, _subject: Subject) -> Figu
         took = rig.probe(subject, work)[work] / 1000
     name = f"delay_{milliseconds:g}_{work}"
     return {name: took, f"{name}_trips": took / milliseconds}
+
+
+def busy_core(rig: Rig, subject: Subject) -> Figures:
+    """The host, the probe and then a busy process all inherit one core."""
+    cores = os.sched_getaffinity(0)
+    with ExitStack() as stack:
+        stack.callback(os.sched_setaffinity, 0, cores)
+        os.sched_setaffinity(0, {min(cores)})
+        own = Rig(rig.build, rig.quick, stack, rig.driver)
+        subject = getattr(own, subject.name)
+        alone = own.probe(subject, "launch_and_wait")["launch_and_wait"]
+        stack.enter_context(running([sys.executable, "-c", "while True: pass"]))
+        beside = own.probe(subject, "launch_and_wait")["launch_and_wait"]
+    return {"one_core": alone, "busy_core": beside}
 
 
 def sessions(rig: Rig, subject: Subject) -> Figures:

@@ -153,6 +153,12 @@ def _load() -> Iterator[Experiment]:
         Row("lone_launch_computing", "A lone launch starts, while it computes", "µs", prompt),
     )
     yield Experiment("load", OURS, _probe("lone_launch"), lone)
+    tenfold = _both(Target("at most", 10, "one_core"))
+    shared = (
+        Row("one_core", "Launch and synchronize, with the worker on the same core", "µs"),
+        Row("busy_core", "The same, beside a busy process on that core", "µs", tenfold),
+    )
+    yield Experiment("load", REMOTE, measures.busy_core, shared)
     half = _both(Target("at least", 0.5, "threads_1"))
     threads = (
         Row("threads_1", "Launches from one thread", "million/s"),
