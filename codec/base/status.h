@@ -8,6 +8,7 @@
 #define VGPU_PRINTF(text, first) __attribute__((format(printf, text, first)))
 #define VGPU_OWNER(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 #define VGPU_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define VGPU_MAX(a, b) ((a) > (b) ? (a) : (b))
 #define VGPU_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 typedef enum vgpu_status {

@@ -12,6 +12,7 @@
 
 #include "codec/base/clock.h"
 #include "codec/base/socket.h"
+#include "codec/transport/flow.h"
 #include "codec/transport/replay.h"
 #include "codec/transport/spin.h"
 
@@ -45,6 +46,9 @@ struct vgpu_resumable {
     pthread_cond_t changed;
     uint64_t acknowledged;
     bool is_watched;
+    _Atomic size_t window;
+
+    struct vgpu_flow outgoing; /* the heartbeat's thread's own */
 };
 
 static int make_bell(void)
@@ -71,6 +75,7 @@ vgpu_status vgpu_resumable_create(int socket, struct vgpu_resumable **out)
                                       .bell = make_bell(),
                                       .reconnector_bell = -1,
                                       .is_up = true,
+                                      .window = VGPU_FLOW_WINDOW_MIN,
                                       .sending = PTHREAD_MUTEX_INITIALIZER,
                                       .receiving = PTHREAD_MUTEX_INITIALIZER,
                                       .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -329,6 +334,17 @@ vgpu_status vgpu_resumable_acknowledge(struct vgpu_resumable *stream, uint64_t r
     pthread_cond_broadcast(&stream->changed);
     pthread_mutex_unlock(&stream->lock);
     return VGPU_OK;
+}
+
+void vgpu_resumable_tune(struct vgpu_resumable *stream, int64_t delay)
+{
+    vgpu_flow_measure(&stream->outgoing, stream->acknowledged, delay, vgpu_now());
+    stream->window = VGPU_MAX(vgpu_flow_need(&stream->outgoing, delay), VGPU_FLOW_WINDOW_MIN);
+}
+
+size_t vgpu_resumable_window(const struct vgpu_resumable *stream)
+{
+    return stream->window;
 }
 
 static void lock_all(struct vgpu_resumable *stream)

@@ -72,6 +72,12 @@ struct vgpu_heartbeat vgpu_resumable_heartbeat(const struct vgpu_resumable *stre
 VGPU_MUST_CHECK vgpu_status vgpu_resumable_acknowledge(struct vgpu_resumable *stream,
                                                        uint64_t received);
 
+/* After a heartbeat: measures the rate, and fits the window to it and to the round trip's delay. */
+void vgpu_resumable_tune(struct vgpu_resumable *stream, int64_t delay);
+
+/* How many bytes may be unacknowledged. Any thread may ask. */
+size_t vgpu_resumable_window(const struct vgpu_resumable *stream);
+
 /* Closes the socket, if there is one. The count of bytes received is then fixed until `resume`. */
 void vgpu_resumable_suspend(struct vgpu_resumable *stream);
 

@@ -42,7 +42,7 @@ struct vgpu_reconnector {
     /* The thread's own. */
     bool host_is_gone;
     uint32_t attempt;
-    int64_t down_since, next_try, pause, next_heartbeat;
+    int64_t down_since, next_try, pause, next_heartbeat, delay;
     unsigned silent_heartbeats, stuck_heartbeats;
     struct vgpu_heartbeat heard, arriving;
     size_t arriving_size;
@@ -73,9 +73,12 @@ static vgpu_status rejoin(struct vgpu_reconnector *reconnector, struct vgpu_cont
     struct vgpu_heartbeat heartbeat = make_heartbeat(reconnector, VGPU_HEARTBEAT_ASKS);
     vgpu_status status = vgpu_rejoin(out, reconnector->control, &reconnector->dialer, purpose,
                                      &heartbeat, deadline, &reconnector->why);
+    int64_t asked = vgpu_now();
     if (status == VGPU_OK)
         status = vgpu_tls_receive(out->tls, &reconnector->heard, sizeof heartbeat, &(size_t){0},
                                   deadline);
+    if (status == VGPU_OK)
+        reconnector->delay = vgpu_now() - asked;
     if (status == VGPU_NOT_FOUND)
         reconnector->fate = VGPU_FATE_ENDED;
     if (status != VGPU_OK)
@@ -89,6 +92,7 @@ static void take_heartbeat(struct vgpu_reconnector *reconnector)
     reconnector->has_left = reconnector->heard.flags & VGPU_HEARTBEAT_LEAVING;
     if (vgpu_resumable_acknowledge(reconnector->stream, reconnector->heard.received) != VGPU_OK)
         vgpu_resumable_shutdown(reconnector->stream);
+    vgpu_resumable_tune(reconnector->stream, reconnector->delay);
 }
 
 static vgpu_status reconnect(struct vgpu_reconnector *reconnector)

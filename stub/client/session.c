@@ -6,6 +6,8 @@
 #include "codec/base/log.h"
 #include "codec/base/thread.h"
 #include "codec/base/valgrind.h"
+#include "codec/transport/flow.h"
+#include "codec/transport/resumable.h"
 
 /* Memcheck takes about 10 s to map each TiB, and stops every thread meanwhile. */
 #define VALGRIND_WINDOW_BYTES (UINT64_C(16) << 30)
@@ -107,6 +109,12 @@ vgpu_status vgpu_session_post(struct vgpu_session *session, struct vgpu_lane *la
     if (status != VGPU_OK)
         vgpu_session_fail(session, status);
     return status;
+}
+
+size_t vgpu_session_send_window(const struct vgpu_session *session)
+{
+    const struct vgpu_resumable *stream = session->channel.transport->stream;
+    return stream ? vgpu_resumable_window(stream) : VGPU_FLOW_WINDOW_MIN;
 }
 
 static vgpu_status keep_reply(struct vgpu_lane *lane, const void *message, size_t size)

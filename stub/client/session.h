@@ -72,6 +72,11 @@ VGPU_MUST_CHECK vgpu_status vgpu_session_exchange(struct vgpu_session *session,
                                                   struct vgpu_lane *lane,
                                                   struct vgpu_outgoing *frame);
 
+/* How many bytes must be on their way to the host at once to keep the link full: twice what a round
+ * trip holds at the measured rate. It is at least 8 MiB, grows while it is used up, and is bounded.
+ * It costs no system call. */
+size_t vgpu_session_send_window(const struct vgpu_session *session);
+
 /* From now on a thread reads the frames that arrive while no lane waits. */
 VGPU_MUST_CHECK vgpu_status vgpu_session_listen(struct vgpu_session *session);
 
