@@ -13,11 +13,14 @@ enum {
     VGPU_ARGUMENT_BYTES_MAX = 32 << 10,
     /* A staged upload costs its size, rounded up to a whole number of units. */
     VGPU_STAGING_UNIT = 8 << 10,
-    VGPU_STAGING_CAPACITY = 3 << 20,
+    VGPU_STAGING_CAPACITY = 3 << 20, /* at first */
+    VGPU_STAGING_CAPACITY_MAX = 128 << 20,
     VGPU_WRITE_BACK_MAX = 4096,
-    /* While a stream may be waiting for the client, a thread that finds more than the first sent
-     * since a reply's request waits for a vgpuBarrier. The second leaves room for many threads. */
+    /* While the worker may be waiting for the client, a thread that finds more than a window sent
+     * since a reply's request waits for a vgpuBarrier. The window lies between the first two. The
+     * last leaves room for many threads. */
     VGPU_BACKLOG_WINDOW = 32 << 20,
+    VGPU_BACKLOG_WINDOW_MAX = 128 << 20,
     VGPU_BACKLOG_BYTES_MAX = 256 << 20,
     VGPU_JIT_OPTION_MAX = 256,
     VGPU_LOG_BYTES_MAX = 64 << 10, /* the driver keeps 25,600 */
@@ -195,17 +198,20 @@ CUresult vgpuLinkRead(CUlinkState state);
  * If `synchronizes`, the reply waits for the stream. `staged` says that the client has counted it
  * against the context's staging, whose capacity it must keep to. */
 CUresult vgpuUpload(CUdeviceptr target, size_t size, CUstream stream, int synchronizes, int staged);
-/* The cost of all the staged uploads that the stream's context has ever finished with. */
-CUresult vgpuStagingRoom(CUstream stream, uint64_t *released);
+/* The cost of all the staged uploads that the stream's context has ever finished with, and its
+ * capacity. That first grows to `wanted`, if this at least doubles it and the host has the RAM. */
+CUresult vgpuStagingRoom(CUstream stream, uint64_t wanted, uint64_t *released, uint64_t *capacity);
 /* A later piece of an upload that has waited for its stream. It runs on a stream of the worker's
  * own. */
 CUresult vgpuUploadMore(CUdeviceptr target, CUstream stream);
 /* Waits for those pieces. If that stream was held up, the worker has dropped all from `resume` on
  * so as to serve other threads, and they must be uploaded again. Otherwise that is zero. */
 CUresult vgpuUploadEnd(CUstream stream, CUdeviceptr *resume);
-/* All of a small upload into a context that has nothing outstanding. It is complete before the next
- * message is read. */
-CUresult vgpuUploadEarly(CUdeviceptr target, CUstream stream);
+/* A piece of an upload into a context that has nothing outstanding. It is complete before any later
+ * message runs, but for the next piece, if `hasMore`. */
+CUresult vgpuUploadEarly(CUdeviceptr target, CUstream stream, int hasMore);
+/* cuMemFree, in such a context. */
+CUresult vgpuFreeEarly(CUdeviceptr address);
 /* The bytes come in vgpuData frames, before the reply. */
 CUresult vgpuDownload(CUdeviceptr source, size_t size, CUstream stream);
 

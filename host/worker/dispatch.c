@@ -93,7 +93,7 @@ static CUresult run_handler(struct vgpu_job *job, const struct vgpu_method *meth
                             const ProtobufCMessage *request)
 {
     struct vgpu_uploads *uploads = job->session->uploads;
-    if (uploads->arriving.bytes && job->frame->method != VGPU__CUDA__METHOD__METHOD_vgpuUploadMore)
+    if (vgpu_upload_is_under_way(uploads))
         vgpu_upload_finish_chunk(job);
     job->context = job->stream_context = job->lane->context;
     vgpu_context_bind(job, job->context);

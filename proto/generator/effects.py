@@ -11,7 +11,7 @@ EFFECTS: dict[str, set[str]] = {
     "work": set(),
     "join": {STREAM},
     "open_wait": set(),
-    "work_if_idle": {STREAM},
+    "work_if_idle": set(),
     "destroy": {STREAM},
     "record": {STREAM, EVENT},
     "record_context": {EVENT},

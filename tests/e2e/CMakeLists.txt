@@ -101,7 +101,7 @@ add_custom_target(outlines_cubin DEPENDS ${outlines})
 add_dependencies(test_e2e outlines_cubin)
 vgpu_driver_program(window programs/window.c)
 
-foreach(name guest limits lifetime)
+foreach(name guest limits lifetime uploads)
   vgpu_driver_program(${name} programs/${name}.c KERNELS ../cuda/support/add.cu)
 endforeach()
 add_library(clinging_driver MODULE programs/clinging_driver.c)

@@ -121,6 +121,11 @@ CUresult vgpu_serve_cuMemFree(struct vgpu_job *job, CUdeviceptr dptr)
     return vgpu_memory_end_free(job->session, &going, VGPU_AWAY(job, free_in_driver(dptr, &going)));
 }
 
+CUresult vgpu_serve_vgpuFreeEarly(struct vgpu_job *job, CUdeviceptr address)
+{
+    return vgpu_serve_cuMemFree(job, address);
+}
+
 CUresult vgpu_serve_cuMemGetInfo(struct vgpu_job *job, size_t *free, size_t *total)
 {
     VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuMemGetInfo(free, total)));

@@ -26,7 +26,7 @@ CUresult vgpu_serve_vgpuUpload(struct vgpu_job *job, CUdeviceptr target, size_t 
     struct vgpu_context *context;
     VGPU_CUDA_TRY(vgpu_context_enter(job, job->stream_context, &context));
     bool uses_ring = staged && !vgpu_job_is_waited(job);
-    void *room = uses_ring ? vgpu_staging_reserve(context, here) : NULL;
+    void *room = uses_ring ? vgpu_staging_reserve(job, context, here) : NULL;
     if (room)
         return vgpu_staging_upload(job, room, target, stream);
     if (staged)
@@ -35,15 +35,18 @@ CUresult vgpu_serve_vgpuUpload(struct vgpu_job *job, CUdeviceptr target, size_t 
     return size > here ? vgpu_upload_prepare(job) : CUDA_SUCCESS;
 }
 
-CUresult vgpu_serve_vgpuStagingRoom(struct vgpu_job *job, CUstream stream, uint64_t *released)
+CUresult vgpu_serve_vgpuStagingRoom(struct vgpu_job *job, CUstream stream, uint64_t wanted,
+                                    uint64_t *released, uint64_t *capacity)
 {
     (void)stream;
     struct vgpu_context *context;
-    VGPU_CUDA_TRY(vgpu_context_enter(job, job->stream_context, &context));
+    if (!released || !capacity)
+        return CUDA_ERROR_INVALID_VALUE;
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
-    uint64_t total = vgpu_staging_reclaim(job, context);
-    if (released)
-        *released = total;
+    vgpu_staging_grow(job, wanted);
+    VGPU_CUDA_TRY(vgpu_context_enter(job, job->stream_context, &context));
+    *released = vgpu_staging_reclaim(job, context);
+    *capacity = vgpu_staging_capacity(context->staging);
     return CUDA_SUCCESS;
 }
 

@@ -5,6 +5,7 @@
 #include "codec/base/clock.h"
 #include "host/worker/core/context.h"
 #include "host/worker/memory/address_map.h"
+#include "proto/cuda.pb-c.h"
 #include "proto/worker_bodies.h"
 
 /* How long a chunk may keep the queue from the program's other threads. One of them may have taken
@@ -75,14 +76,25 @@ static CUresult begin_copy(struct vgpu_job *job, struct vgpu_chunk chunk)
 {
     struct vgpu_context *context;
     struct vgpu_lane *lane = job->session->queue.lanes[chunk.lane];
-    CUresult state = lane->dropped_from ? CUDA_ERROR_NOT_READY
-                                        : await_copy(job, chunk.context, poll_stream, &context);
+    CUresult state = CUDA_ERROR_NOT_READY;
+    if (chunk.is_early)
+        state = await_copy(job, chunk.context, vgpu_driver.cuStreamSynchronize, &context);
+    else if (!lane->dropped_from)
+        state = await_copy(job, chunk.context, poll_stream, &context);
     if (state == CUDA_ERROR_NOT_READY)
         return drop(lane, chunk.target);
     return state ? state : start_copy(job, context, chunk);
 }
 
-/* `later` says how many have been fetched since. Its own call is over, so a failure is kept. */
+/* The chunk's own call is over. */
+static void keep_failure(struct vgpu_job *job, struct vgpu_chunk chunk, CUresult result)
+{
+    const char *method = chunk.is_early ? "vgpuUploadEarly" : "vgpuUploadMore";
+    vgpu_session_defer_error(
+        job->session, (struct vgpu_failure){result, method, chunk.lane, .context = chunk.context});
+}
+
+/* `later` says how many have been fetched since. */
 static void start_arrived(struct vgpu_job *job, unsigned later)
 {
     struct vgpu_chunk chunk = job->session->uploads->arriving;
@@ -90,14 +102,23 @@ static void start_arrived(struct vgpu_job *job, unsigned later)
         return;
     job->session->uploads->arriving.bytes = NULL;
     vgpu_job_collect(job, later);
-    struct vgpu_failure failure = {begin_copy(job, chunk), "vgpuUploadMore", chunk.lane,
-                                   .context = chunk.context};
-    vgpu_session_defer_error(job->session, failure);
+    keep_failure(job, chunk, begin_copy(job, chunk));
 }
 
 void vgpu_upload_finish_chunk(struct vgpu_job *job)
 {
+    struct vgpu_chunk early = job->session->uploads->unfinished;
+    uint16_t method = job->frame->method;
+    if (early.bytes ? method == VGPU__CUDA__METHOD__METHOD_vgpuUploadEarly &&
+                          job->lane->number == early.lane
+                    : method == VGPU__CUDA__METHOD__METHOD_vgpuUploadMore)
+        return;
     start_arrived(job, 0);
+    job->session->uploads->unfinished.bytes = NULL;
+    struct vgpu_context *context;
+    if (early.bytes)
+        keep_failure(job, early,
+                     await_copy(job, early.context, vgpu_driver.cuStreamSynchronize, &context));
 }
 
 /* Finds the chunk of the bounce buffer for the frame's bytes, once the device has done with it. */
@@ -105,8 +126,10 @@ static CUresult make_room(struct vgpu_job *job, CUdeviceptr target, CUresult (*w
                           struct vgpu_chunk *chunk)
 {
     struct vgpu_context *context;
-    *chunk = (struct vgpu_chunk){NULL, job->frame->bulk_size, target, job->stream_context,
-                                 job->lane->number};
+    *chunk = (struct vgpu_chunk){.size = job->frame->bulk_size,
+                                 .target = target,
+                                 .context = job->stream_context,
+                                 .lane = job->lane->number};
     VGPU_CUDA_TRY(vgpu_context_enter(job, chunk->context, &context));
     if (!vgpu_owns(job, target, chunk->size))
         return job->coder.error;
@@ -118,27 +141,33 @@ static CUresult make_room(struct vgpu_job *job, CUdeviceptr target, CUresult (*w
                                           : CUDA_SUCCESS;
 }
 
-CUresult vgpu_serve_vgpuUploadMore(struct vgpu_job *job, CUdeviceptr target, CUstream stream)
+/* With `may_return_first`, the chunk may still be arriving when this returns. */
+static CUresult receive(struct vgpu_job *job, struct vgpu_chunk chunk, bool may_return_first)
 {
-    (void)stream;
-    struct vgpu_chunk chunk;
-    CUresult state = job->lane->dropped_from ? CUDA_ERROR_NOT_READY
-                                             : make_room(job, target, poll_stream, &chunk);
-    if (state != CUDA_SUCCESS) {
-        start_arrived(job, 0);
-        return state == CUDA_ERROR_NOT_READY ? drop(job->lane, target) : state;
-    }
     bool is_arriving = vgpu_job_fetch_bulk(job, chunk.bytes);
     start_arrived(job, is_arriving);
     /* A call that began earlier would not finish it before it frees the bounce buffer, or the
      * target. */
-    if (is_arriving && !vgpu_job_is_waited(job) && !job->session->uploads->freeing_calls) {
+    if (is_arriving && may_return_first && !vgpu_job_is_waited(job) &&
+        !job->session->uploads->freeing_calls) {
         job->session->uploads->arriving = chunk;
         return CUDA_SUCCESS;
     }
     if (is_arriving)
         vgpu_job_collect(job, 0);
     return begin_copy(job, chunk);
+}
+
+CUresult vgpu_serve_vgpuUploadMore(struct vgpu_job *job, CUdeviceptr target, CUstream stream)
+{
+    (void)stream;
+    struct vgpu_chunk chunk;
+    CUresult state = job->lane->dropped_from ? CUDA_ERROR_NOT_READY
+                                             : make_room(job, target, poll_stream, &chunk);
+    if (state == CUDA_SUCCESS)
+        return receive(job, chunk, true);
+    start_arrived(job, 0);
+    return state == CUDA_ERROR_NOT_READY ? drop(job->lane, target) : state;
 }
 
 CUresult vgpu_serve_vgpuUploadEnd(struct vgpu_job *job, CUstream stream, CUdeviceptr *resume)
@@ -161,15 +190,21 @@ CUresult vgpu_serve_vgpuUploadEnd(struct vgpu_job *job, CUstream stream, CUdevic
     return CUDA_SUCCESS;
 }
 
-/* With nothing else queued, its waits are short. */
-CUresult vgpu_serve_vgpuUploadEarly(struct vgpu_job *job, CUdeviceptr target, CUstream stream)
+CUresult vgpu_serve_vgpuUploadEarly(struct vgpu_job *job, CUdeviceptr target, CUstream stream,
+                                    int hasMore)
 {
     (void)stream;
     struct vgpu_context *context;
     struct vgpu_chunk chunk;
-    VGPU_CUDA_TRY(make_room(job, target, vgpu_driver.cuStreamSynchronize, &chunk));
-    vgpu_job_read_bulk(job, chunk.bytes);
-    VGPU_CUDA_TRY(await_copy(job, chunk.context, vgpu_driver.cuStreamSynchronize, &context));
-    VGPU_CUDA_TRY(start_copy(job, context, chunk));
-    return await_copy(job, chunk.context, vgpu_driver.cuStreamSynchronize, &context);
+    CUresult state = make_room(job, target, vgpu_driver.cuStreamSynchronize, &chunk);
+    if (state != CUDA_SUCCESS) {
+        start_arrived(job, 0);
+        return state;
+    }
+    chunk.is_early = true;
+    bool goes_on = hasMore && !vgpu_job_is_waited(job);
+    job->session->uploads->unfinished = goes_on ? chunk : (struct vgpu_chunk){0};
+    VGPU_CUDA_TRY(receive(job, chunk, goes_on));
+    return goes_on ? CUDA_SUCCESS
+                   : await_copy(job, chunk.context, vgpu_driver.cuStreamSynchronize, &context);
 }

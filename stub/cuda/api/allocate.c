@@ -9,6 +9,12 @@
 #include "stub/cuda/multihost/remote_twin.h"
 #include "stub/cuda/multihost/transfer.h"
 
+/* Until the host has run a posted free, other processes can't have its memory. So those that are
+ * unconfirmed are held to a small part of the device. */
+enum {
+    POSTED_FREES_PER_DEVICE = 64
+};
+
 static CUresult add_allocated(struct vgpu_call *call, struct vgpu_place place, CUdeviceptr *out)
 {
     CUresult result = vgpu_memory_add(call, &place);
@@ -25,6 +31,7 @@ CUresult vgpu_cuMemAlloc(struct vgpu_call *call, CUdeviceptr *dptr, size_t bytes
         return CUDA_ERROR_INVALID_VALUE;
     CUdeviceptr address = 0;
     VGPU_CUDA_TRY(vgpu_wait_cuMemAlloc(call, &address, bytesize));
+    call->host->bytes_freed = 0;
     return add_allocated(
         call, (struct vgpu_place){.kind = VGPU_ALLOCATED, .span = {address, bytesize}}, dptr);
 }
@@ -42,6 +49,37 @@ CUresult vgpu_cuMemAllocPitch(struct vgpu_call *call, CUdeviceptr *dptr, size_t 
         dptr);
 }
 
+/* The driver's free may wait for any context that can reach the memory. */
+static bool others_are_busy(const struct vgpu_host *host)
+{
+    return host->twin_work.contexts || host->pending_callbacks;
+}
+
+static bool may_post_free(struct vgpu_call *call, const struct vgpu_place *place, CUdeviceptr dptr)
+{
+    struct vgpu_host *host = vgpu_call_host(call);
+    const struct vgpu_item *context = vgpu_item_find(VGPU_CONTEXT, place->context);
+    if (place->kind != VGPU_ALLOCATED || place->span.base != dptr || !context ||
+        place->context != call->thread->current || call->thread->in_callback ||
+        host->open_captures || others_are_busy(host) ||
+        !vgpu_stream_is_idle(call, CU_STREAM_LEGACY))
+        return false;
+    uint64_t most = vgpu_process.devices[context->context.device].facts.memory;
+    uint64_t before = atomic_fetch_add(&host->bytes_freed, place->span.size);
+    return before + place->span.size <= most / POSTED_FREES_PER_DEVICE;
+}
+
+static CUresult free_on_host(struct vgpu_call *call, const struct vgpu_place *place,
+                             CUdeviceptr dptr)
+{
+    CUresult result = may_post_free(call, place, dptr) ? vgpu_post_vgpuFreeEarly(call, dptr)
+                                                       : CUDA_ERROR_NOT_READY;
+    if (result != CUDA_ERROR_NOT_READY)
+        return result;
+    call->host->bytes_freed = 0;
+    return vgpu_wait_cuMemFree(call, dptr);
+}
+
 CUresult vgpu_cuMemFree(struct vgpu_call *call, CUdeviceptr dptr)
 {
     struct vgpu_place place = vgpu_memory_locate(dptr, true);
@@ -54,7 +92,7 @@ CUresult vgpu_cuMemFree(struct vgpu_call *call, CUdeviceptr dptr)
         vgpu_twin_retire(place.twin);
     else if (place.twin)
         return CUDA_ERROR_INVALID_VALUE;
-    CUresult result = vgpu_wait_cuMemFree(call, dptr);
+    CUresult result = free_on_host(call, &place, dptr);
     if (result == CUDA_SUCCESS)
         vgpu_memory_forget(&place);
     else if (place.twin)

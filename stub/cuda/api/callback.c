@@ -13,7 +13,8 @@ CUresult vgpu_cuLaunchHostFunc(struct vgpu_call *call, CUstream hStream, CUhostF
         .plain = fn, .data = userData, .repeats = repeats, .is_pending = !repeats};
     uint64_t id;
     VGPU_CUDA_TRY(vgpu_callback_add(call, callback, &id));
-    return vgpu_callback_sent(call, id, vgpu_wait_cuLaunchHostFunc(call, hStream, id));
+    return vgpu_callback_sent(
+        call, id, vgpu_post_cuLaunchHostFunc(call, hStream, id, vgpu_callback_pace(call)));
 }
 
 CUresult vgpu_cuStreamAddCallback(struct vgpu_call *call, CUstream hStream,
@@ -25,8 +26,9 @@ CUresult vgpu_cuStreamAddCallback(struct vgpu_call *call, CUstream hStream,
         .with_status = callback, .data = userData, .stream = hStream, .is_pending = true};
     uint64_t id;
     VGPU_CUDA_TRY(vgpu_callback_add(call, once, &id));
-    VGPU_CUDA_TRY(
-        vgpu_callback_sent(call, id, vgpu_wait_cuStreamAddCallback(call, hStream, flags, id)));
+    VGPU_CUDA_TRY(vgpu_callback_sent(
+        call, id,
+        vgpu_post_cuStreamAddCallback(call, hStream, flags, id, vgpu_callback_pace(call))));
     vgpu_callback_mark_owed(call->host->callbacks, id);
     return CUDA_SUCCESS;
 }

@@ -77,7 +77,7 @@ static CUresult let_go(struct vgpu_call *call, CUdevice dev, bool resets)
         if (!active && atomic_exchange(&context->is_active, false)) {
             vgpu_item_destroy_owned(primary->base.id);
             context->fault = CUDA_SUCCESS;
-            context->staged = context->unstaged = 0;
+            context->staging = (struct vgpu_staging){0};
         }
     }
     pthread_mutex_unlock(&lifecycle);

@@ -3,123 +3,14 @@
 #include "proto/stub_bodies.h"
 #include "stub/cuda/core/route.h"
 #include "stub/cuda/core/stream_state.h"
-#include "stub/cuda/memory/operand.h"
+#include "stub/cuda/memory/upload.h"
 #include "stub/cuda/multihost/transfer.h"
 
 enum {
-    EARLY_UPLOAD_MAX = 64 << 10,
+    SMALL_UPLOAD_MAX = 64 << 10, /* of pinned memory, which is then sent as if it were not */
     PIECE_BYTES = 2 << 20,
     PIECE_COUNT_MAX = 64,
 };
-
-static bool take_staging(struct vgpu_context *context, uint64_t cost)
-{
-    uint64_t before = context->staged;
-    while (before + cost <= context->unstaged + VGPU_STAGING_CAPACITY) {
-        if (atomic_compare_exchange_weak(&context->staged, &before, before + cost))
-            return true;
-    }
-    return false;
-}
-
-/* False if the worker's staging is full of uploads that wait for their streams. */
-static bool reserve_staging(struct vgpu_call *call, CUstream stream, size_t size)
-{
-    struct vgpu_item *item;
-    uint64_t released = 0;
-    if (vgpu_stream_context(call, stream, &item) != CUDA_SUCCESS)
-        return false;
-    if (take_staging(&item->context, VGPU_STAGING_COST(size)))
-        return true;
-    if (vgpu_wait_vgpuStagingRoom(call, stream, &released) == CUDA_SUCCESS)
-        item->context.unstaged = released;
-    return take_staging(&item->context, VGPU_STAGING_COST(size));
-}
-
-/* A small upload into an idle context is complete before the host reads the next call, so its
- * stream stays idle, and a synchronize after it is free. Nothing queued can write its source,
- * either. If another stream had work, that could hold the upload's hardware queue, and so the
- * session's. */
-static bool can_go_early(struct vgpu_call *call, const struct vgpu_operand *target, size_t size,
-                         CUstream stream)
-{
-    enum vgpu_memory_kind kind = target->place.kind;
-    return size <= EARLY_UPLOAD_MAX && !call->thread->in_callback &&
-           (kind == VGPU_ALLOCATED || kind == VGPU_POOLED || kind == VGPU_VARIABLE) &&
-           vgpu_stream_is_idle(call, stream);
-}
-
-/* Gives CUDA_ERROR_NOT_READY, and does nothing, if the context is no longer idle. */
-static CUresult upload_early(struct vgpu_call *call, CUdeviceptr address, const void *bytes,
-                             size_t size, CUstream stream)
-{
-    VGPU_CUDA_TRY(vgpu_twin_map_through(call, bytes, size));
-    return vgpu_post_vgpuUploadEarly(call, address, stream,
-                                     VGPU_SEND(.bulk = bytes, .bulk_size = size));
-}
-
-static struct vgpu_send first_chunk(const char *bytes, size_t size)
-{
-    return VGPU_SEND(.bulk = bytes, .bulk_size = VGPU_MIN(size, VGPU_CHUNK_BYTES));
-}
-
-static CUresult post_later_chunks(struct vgpu_call *call, CUdeviceptr address, const char *bytes,
-                                  size_t size, CUstream stream, CUdeviceptr *resume)
-{
-    CUresult result = CUDA_SUCCESS;
-    for (size_t done = VGPU_CHUNK_BYTES; done < size && !result; done += VGPU_CHUNK_BYTES) {
-        struct vgpu_send send = first_chunk(bytes + done, size - done);
-        send.lends_bulk = true;
-        result = vgpu_post_vgpuUploadMore(call, address + done, stream, send);
-    }
-    if (result == CUDA_SUCCESS)
-        result = vgpu_wait_vgpuUploadEnd(call, stream, resume);
-    vgpu_channel_reclaim(&call->host->session.channel, 0);
-    return result;
-}
-
-/* The first chunk has gone. */
-static CUresult upload_rest(struct vgpu_call *call, CUdeviceptr address, const char *bytes,
-                            size_t size, CUstream stream)
-{
-    while (size > VGPU_CHUNK_BYTES) {
-        CUdeviceptr resume = 0;
-        VGPU_CUDA_TRY(post_later_chunks(call, address, bytes, size, stream, &resume));
-        if (!resume)
-            break;
-        if (resume <= address || resume - address >= size) {
-            vgpu_session_fail(&call->host->session, VGPU_PROTOCOL);
-            return VGPU_SESSION_LOST;
-        }
-        bytes += resume - address;
-        size -= resume - address;
-        address = resume;
-        struct vgpu_send send = first_chunk(bytes, size);
-        send.drains = true;
-        VGPU_CUDA_TRY(vgpu_post_vgpuUpload(call, address, size, stream, true, false, send));
-    }
-    return CUDA_SUCCESS;
-}
-
-/* One that fits in a chunk is posted, unless it is to block. A longer one waits for its stream, as
- * the driver's may, and then flows. */
-static CUresult upload(struct vgpu_call *call, const struct vgpu_operand *target, const char *bytes,
-                       size_t size, CUstream stream)
-{
-    CUdeviceptr address = target->rows.address;
-    VGPU_CUDA_TRY(vgpu_twin_map_through(call, bytes, size));
-    bool synchronizes = size > VGPU_CHUNK_BYTES || (call->flags & VGPU_CALL_BLOCKING);
-    bool staged =
-        !synchronizes && target->place.kind != VGPU_UNSEEN && reserve_staging(call, stream, size);
-    VGPU_CUDA_TRY(vgpu_operands_before(call, target, NULL, stream));
-    struct vgpu_send send = first_chunk(bytes, size);
-    send.must_wait = !staged;
-    send.drains = synchronizes;
-    CUresult result = vgpu_post_vgpuUpload(call, address, size, stream, synchronizes, staged, send);
-    if (result == CUDA_SUCCESS)
-        result = upload_rest(call, address, bytes, size, stream);
-    return vgpu_operands_after(call, target, NULL, stream, result);
-}
 
 enum typed_sides {
     UNTYPED = 0,
@@ -194,13 +85,14 @@ static CUresult copy_on_one_host(struct vgpu_call *call, struct vgpu_operand tar
         return CUDA_SUCCESS;
     }
     VGPU_CUDA_TRY(vgpu_operands_await_writers(call, &target, &source, stream));
-    if (vgpu_operand_is_on_host(&source) && can_go_early(call, &target, size, stream)) {
-        CUresult result = upload_early(call, target.rows.address, source.bytes, size, stream);
+    if (moves_directly(call, &source))
+        return vgpu_upload(call, &target, &source, stream);
+    if (vgpu_operand_is_on_host(&source) && size <= SMALL_UPLOAD_MAX &&
+        vgpu_upload_can_go_early(call, &target, stream)) {
+        CUresult result = vgpu_upload_early(call, &target, &source, stream);
         if (result != CUDA_ERROR_NOT_READY)
             return result;
     }
-    if (moves_directly(call, &source))
-        return upload(call, &target, source.bytes, size, stream);
     if (moves_directly(call, &target))
         return download(call, &target, &source, stream);
     /* Only the driver knows where unseen memory ends, and a copy that it refuses must do nothing.

@@ -174,13 +174,20 @@ static bool may_post(struct vgpu_call *call)
            (vgpu_context_is_sound(call->thread->current) && !host->open_captures);
 }
 
+/* A barrier empties the link, so it must come seldom. */
+static size_t backlog_window(const struct vgpu_host *host)
+{
+    size_t window = 4 * vgpu_session_send_window(&host->session);
+    return VGPU_MIN(VGPU_MAX(window, VGPU_BACKLOG_WINDOW), VGPU_BACKLOG_WINDOW_MAX);
+}
+
 /* The worker reads past a blocked call while a stream waits for this process, and keeps all that it
  * passes. A callback must not wait, and should make no calls. */
 static bool could_overfill_backlog(struct vgpu_call *call)
 {
     const struct vgpu_host *host = vgpu_call_host(call);
     return (host->pending_callbacks || host->late_reads) && !call->thread->in_callback &&
-           host->session.channel.bytes_sent > host->bytes_passed + VGPU_BACKLOG_WINDOW;
+           host->session.channel.bytes_sent > host->bytes_passed + backlog_window(host);
 }
 
 /* Not through `exchange`, since the caller may be sending the deferred frees. */

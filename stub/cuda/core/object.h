@@ -7,6 +7,13 @@
 
 #include "stub/cuda/core/call.h"
 
+/* See memory/staging.h. The first three are running totals of uploads' costs. */
+struct vgpu_staging {
+    _Atomic uint64_t taken, sent, released;
+    _Atomic uint64_t last_work;      /* a serial number that covers all that were sent */
+    _Atomic uint64_t granted, asked; /* capacities, or zero */
+};
+
 struct vgpu_context {
     CUdevice device;
     bool is_primary;
@@ -14,8 +21,7 @@ struct vgpu_context {
     atomic_bool has_managed_kernels; /* see vgpu_twins_prepare_managed */
     _Atomic CUresult fault;          /* the sticky error, once a reply has carried it */
     atomic_uint references;          /* retains of a primary context, attaches to another */
-    _Atomic uint64_t staged,
-        unstaged;      /* the cost of uploads posted, and of those known to be done */
+    struct vgpu_staging staging;
     atomic_uint flags; /* of a primary context */
     uint64_t green;    /* the green context that it stands for, if any */
     struct vgpu_completion completion;

@@ -30,6 +30,7 @@ struct vgpu_host {
     atomic_uint flag_moves;        /* see memory/flag_twin.h */
     atomic_uint late_reads;        /* see memory/late_read.h */
     atomic_uint deferred_free_count;
+    _Atomic uint64_t bytes_freed; /* by posted frees, since an allocation or a free last waited */
     atomic_uint log_line_count;   /* of the driver's log, that have yet to reach the program */
     atomic_bool has_graph_memory; /* some graph has had a node that allocates */
 

@@ -10,6 +10,8 @@
 
 enum {
     REQUEST_MAX = 1 << 20,
+    /* Each takes a round trip to run, and a stream that is full would block the host's queue. */
+    POSTED_MAX = 256,
 };
 
 /* The host asks for one to be run. */
@@ -95,7 +97,7 @@ static void run(struct vgpu_host *host, struct vgpu_thread *thread, const struct
     struct vgpu_callback callback = item->callback;
     pthread_mutex_unlock(&host->callbacks->lock);
     thread->in_callback = true;
-    if (callback.plain)
+    if (callback.plain && request->status == CUDA_SUCCESS)
         callback.plain(callback.data);
     else if (callback.with_status)
         callback.with_status(callback.stream, request->status, callback.data);
@@ -259,6 +261,12 @@ CUresult vgpu_callback_add(struct vgpu_call *call, struct vgpu_callback callback
     return item ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
+struct vgpu_send vgpu_callback_pace(const struct vgpu_call *call)
+{
+    return VGPU_SEND(.must_wait =
+                         call->thread->in_callback || call->host->pending_callbacks > POSTED_MAX);
+}
+
 CUresult vgpu_callback_sent(struct vgpu_call *call, uint64_t id, CUresult result)
 {
     if (result != CUDA_SUCCESS && result != VGPU_SESSION_LOST)
@@ -307,8 +315,10 @@ CUresult vgpu_callbacks_end_graph(struct vgpu_call *call, uint64_t fence, CUstre
 {
     if (!fence)
         return result;
-    return vgpu_callback_sent(call, fence,
-                              result ? result : vgpu_wait_cuLaunchHostFunc(call, stream, fence));
+    return vgpu_callback_sent(
+        call, fence,
+        result ? result
+               : vgpu_post_cuLaunchHostFunc(call, stream, fence, vgpu_callback_pace(call)));
 }
 
 CUresult vgpu_callbacks_synchronize_twins(struct vgpu_call *call, CUstream stream)
@@ -319,7 +329,8 @@ CUresult vgpu_callbacks_synchronize_twins(struct vgpu_call *call, CUstream strea
         return CUDA_SUCCESS;
     uint64_t id;
     VGPU_CUDA_TRY(vgpu_callback_add(call, (struct vgpu_callback){.is_pending = true}, &id));
-    return vgpu_callback_sent(call, id, vgpu_wait_cuLaunchHostFunc(call, stream, id));
+    return vgpu_callback_sent(
+        call, id, vgpu_post_cuLaunchHostFunc(call, stream, id, vgpu_callback_pace(call)));
 }
 
 void vgpu_callbacks_set_notifier(struct vgpu_callbacks *callbacks, struct vgpu_item *item,

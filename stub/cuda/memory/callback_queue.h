@@ -18,6 +18,9 @@ CUresult vgpu_callback_add(struct vgpu_call *call, struct vgpu_callback callback
 CUresult vgpu_callback_sent(struct vgpu_call *call, uint64_t id, CUresult result);
 void vgpu_callback_mark_owed(struct vgpu_callbacks *callbacks, uint64_t id);
 
+/* How to send that call: it waits if many are pending. */
+struct vgpu_send vgpu_callback_pace(const struct vgpu_call *call);
+
 /* Each waits for any of the device's notifiers that is running. */
 void vgpu_callbacks_set_notifier(struct vgpu_callbacks *callbacks, struct vgpu_item *item,
                                  struct vgpu_device_notifier notifier);
