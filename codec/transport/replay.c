@@ -2,14 +2,19 @@
 
 #include <stdlib.h>
 
-void vgpu_replay_fini(struct vgpu_replay *replay)
+static void free_pool(struct vgpu_replay *replay)
 {
-    vgpu_replay_trim(replay, UINT64_MAX);
     while (replay->pool) {
         struct vgpu_replay_block *block = replay->pool;
         replay->pool = block->next;
         free(block);
     }
+}
+
+void vgpu_replay_fini(struct vgpu_replay *replay)
+{
+    vgpu_replay_trim(replay, UINT64_MAX);
+    free_pool(replay);
 }
 
 vgpu_status vgpu_replay_extend(struct vgpu_replay *replay, uint64_t position)
@@ -30,17 +35,29 @@ vgpu_status vgpu_replay_extend(struct vgpu_replay *replay, uint64_t position)
     return VGPU_OK;
 }
 
-void vgpu_replay_trim(struct vgpu_replay *replay, uint64_t position)
+static void trim_before(struct vgpu_replay *replay, uint64_t position,
+                        const struct vgpu_replay_block *kept)
 {
-    while (replay->oldest && replay->oldest->start + replay->oldest->size <= position) {
+    while (replay->oldest != kept && replay->oldest->start + replay->oldest->size <= position) {
         struct vgpu_replay_block *block = replay->oldest;
         replay->oldest = block->next;
         block->next = replay->pool;
         replay->pool = block;
         replay->block_count--;
     }
+}
+
+void vgpu_replay_trim(struct vgpu_replay *replay, uint64_t position)
+{
+    trim_before(replay, position, NULL);
     if (!replay->oldest)
         replay->newest = NULL;
+}
+
+void vgpu_replay_shrink(struct vgpu_replay *replay, uint64_t position)
+{
+    trim_before(replay, position, replay->newest);
+    free_pool(replay);
 }
 
 const unsigned char *vgpu_replay_find(const struct vgpu_replay *replay, uint64_t position,

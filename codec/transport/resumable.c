@@ -14,6 +14,7 @@
 #include "codec/base/socket.h"
 #include "codec/transport/flow.h"
 #include "codec/transport/replay.h"
+#include "codec/transport/socket_buffer.h"
 #include "codec/transport/spin.h"
 
 enum {
@@ -22,7 +23,8 @@ enum {
     ACKNOWLEDGE_BYTES = 1 << 20
 };
 
-_Static_assert(sizeof(struct vgpu_heartbeat) == 24, "a heartbeat has no padding");
+/* A stream is quiet if it sends less in this time than one acknowledgement covers. */
+#define QUIET_TIME (2 * VGPU_SECOND)
 
 /* The socket changes only under all three locks, which are taken in the order below. The first two
  * are held while waiting on it, so it is shut down before they are asked for. */
@@ -33,12 +35,13 @@ struct vgpu_resumable {
     atomic_bool is_up, is_shut, is_replaying;
 
     pthread_mutex_t sending;
-    struct vgpu_replay replay; /* which only the sender changes */
+    struct vgpu_replay replay; /* which only the sender extends */
     size_t appended;           /* the sender's own: bytes past the newest block's size */
     _Atomic uint64_t flushed, sent;
 
     pthread_mutex_t receiving;
     struct vgpu_spin spin;
+    bool never_polls;
     _Atomic uint64_t received;
     uint64_t announced;
 
@@ -48,7 +51,11 @@ struct vgpu_resumable {
     bool is_watched;
     _Atomic size_t window;
 
-    struct vgpu_flow outgoing; /* the heartbeat's thread's own */
+    /* The heartbeat's thread's own. */
+    struct vgpu_flow outgoing, incoming;
+    size_t send_buffer, receive_buffer; /* as set on this socket */
+    int64_t quiet_since;
+    uint64_t quiet_flushed;
 };
 
 static int make_bell(void)
@@ -182,7 +189,7 @@ static uint64_t await_acknowledgement(struct vgpu_resumable *stream)
         return stream->sent;
     const struct vgpu_replay *replay = &stream->replay;
     pthread_mutex_lock(&stream->lock);
-    while (!stream->is_shut && vgpu_replay_is_full(replay) &&
+    while (!stream->is_shut && vgpu_replay_is_full(replay, stream->window) &&
            stream->acknowledged < replay->oldest->start + replay->oldest->size)
         pthread_cond_wait(&stream->changed, &stream->lock);
     uint64_t acknowledged = stream->acknowledged;
@@ -227,7 +234,7 @@ static size_t pull(struct vgpu_resumable *stream, void *bytes, size_t capacity)
             stream->received += (uint64_t)got;
             return (size_t)got;
         }
-        if (got == 0 || errno != EAGAIN || !vgpu_spin_again(&stream->spin))
+        if (got == 0 || errno != EAGAIN || stream->never_polls || !vgpu_spin_again(&stream->spin))
             await_socket(stream, got, POLLIN, VGPU_NEVER);
     }
     return 0;
@@ -286,6 +293,11 @@ vgpu_status vgpu_resumable_enable(struct vgpu_resumable *stream)
     return stream->reconnector_bell < 0 ? VGPU_SYSTEM : VGPU_OK;
 }
 
+void vgpu_resumable_never_poll(struct vgpu_resumable *stream)
+{
+    stream->never_polls = true;
+}
+
 bool vgpu_resumable_is_up(const struct vgpu_resumable *stream)
 {
     return stream->is_up;
@@ -316,12 +328,14 @@ bool vgpu_resumable_handle(struct vgpu_resumable *stream,
     return fds[1].revents && eventfd_read(stream->reconnector_bell, &rings) == 0;
 }
 
-struct vgpu_heartbeat vgpu_resumable_heartbeat(const struct vgpu_resumable *stream)
+struct vgpu_progress vgpu_resumable_progress(const struct vgpu_resumable *stream)
 {
-    bool is_behind = stream->socket >= 0 && vgpu_socket_wait(stream->socket, POLLIN, 0) == VGPU_OK;
-    return (struct vgpu_heartbeat){.received = stream->received,
-                                   .sent = stream->sent,
-                                   .flags = is_behind ? VGPU_HEARTBEAT_BEHIND : 0};
+    struct vgpu_progress progress = {stream->received, stream->sent, VGPU_PROGRESS_OPEN};
+    if (stream->socket >= 0 && vgpu_socket_wait(stream->socket, POLLIN, 0) == VGPU_OK)
+        progress.flags |= VGPU_PROGRESS_BEHIND;
+    if (stream->flushed > progress.sent)
+        progress.flags |= VGPU_PROGRESS_UNSENT;
+    return progress;
 }
 
 vgpu_status vgpu_resumable_acknowledge(struct vgpu_resumable *stream, uint64_t received)
@@ -336,10 +350,42 @@ vgpu_status vgpu_resumable_acknowledge(struct vgpu_resumable *stream, uint64_t r
     return VGPU_OK;
 }
 
-void vgpu_resumable_tune(struct vgpu_resumable *stream, int64_t delay)
+static void shrink_if_quiet(struct vgpu_resumable *stream, int64_t now)
 {
-    vgpu_flow_measure(&stream->outgoing, stream->acknowledged, delay, vgpu_now());
-    stream->window = VGPU_MAX(vgpu_flow_need(&stream->outgoing, delay), VGPU_FLOW_WINDOW_MIN);
+    if (stream->flushed - stream->quiet_flushed >= ACKNOWLEDGE_BYTES) {
+        stream->quiet_flushed = stream->flushed;
+        stream->quiet_since = now;
+    }
+    if (now - stream->quiet_since < QUIET_TIME || pthread_mutex_trylock(&stream->sending) != 0)
+        return;
+    stream->quiet_since = now;
+    pthread_mutex_lock(&stream->lock);
+    uint64_t sent = stream->sent;
+    vgpu_replay_shrink(&stream->replay, VGPU_MIN(stream->acknowledged, sent));
+    pthread_mutex_unlock(&stream->lock);
+    pthread_mutex_unlock(&stream->sending);
+}
+
+void vgpu_resumable_tune(struct vgpu_resumable *stream, int64_t delay, int64_t now)
+{
+    vgpu_flow_measure(&stream->outgoing, stream->acknowledged, delay, now);
+    vgpu_flow_measure(&stream->incoming, stream->received, delay, now);
+    size_t need = vgpu_flow_need(&stream->outgoing, delay);
+    /* The peer has always received some more than it has acknowledged. */
+    size_t window = VGPU_MIN(need + ACKNOWLEDGE_BYTES, VGPU_FLOW_WINDOW_MAX);
+    window = VGPU_MAX(window, VGPU_FLOW_WINDOW_MIN);
+    if (window != stream->window) {
+        pthread_mutex_lock(&stream->lock);
+        stream->window = window;
+        pthread_cond_broadcast(&stream->changed);
+        pthread_mutex_unlock(&stream->lock);
+    }
+    if (stream->socket >= 0) {
+        vgpu_socket_buffer_grow(stream->socket, SO_SNDBUF, need, &stream->send_buffer);
+        vgpu_socket_buffer_grow(stream->socket, SO_RCVBUF, vgpu_flow_need(&stream->incoming, delay),
+                                &stream->receive_buffer);
+    }
+    shrink_if_quiet(stream, now);
 }
 
 size_t vgpu_resumable_window(const struct vgpu_resumable *stream)
@@ -377,6 +423,7 @@ vgpu_status vgpu_resumable_resume(struct vgpu_resumable *stream, int socket, uin
     vgpu_resumable_suspend(stream);
     lock_all(stream);
     stream->socket = socket;
+    stream->send_buffer = stream->receive_buffer = 0;
     vgpu_status status = VGPU_OK;
     if (received < stream->acknowledged || received > stream->flushed)
         status = VGPU_PROTOCOL;

@@ -15,17 +15,15 @@
 
 #include "codec/base/status.h"
 
-enum vgpu_heartbeat_flags {
-    VGPU_HEARTBEAT_ASKS = 1 << 0,    /* for a heartbeat in answer */
-    VGPU_HEARTBEAT_LEAVING = 1 << 1, /* the client will not come back after a break */
-    VGPU_HEARTBEAT_BEHIND = 1 << 2,  /* bytes have arrived that are yet to be received */
+enum vgpu_progress_flags {
+    VGPU_PROGRESS_OPEN = 1 << 0,   /* the stream exists */
+    VGPU_PROGRESS_BEHIND = 1 << 1, /* bytes have arrived that are yet to be received */
+    VGPU_PROGRESS_UNSENT = 1 << 2, /* bytes wait for the socket */
 };
 
-/* As it is on the wire; docs/protocol.md is the reference. */
-struct vgpu_heartbeat {
-    uint64_t received, sent;
-    uint32_t flags;
-    uint32_t attempt; /* numbers the client's connections, so that a late one is dropped */
+/* One stream's part of a heartbeat, as it is on the wire. */
+struct vgpu_progress {
+    uint64_t received, sent, flags;
 };
 
 enum {
@@ -57,6 +55,9 @@ void vgpu_resumable_abandon(struct vgpu_resumable *stream);
  */
 VGPU_MUST_CHECK vgpu_status vgpu_resumable_enable(struct vgpu_resumable *stream);
 
+/* Its receiver sleeps at once when no byte is there. This too must precede any other use. */
+void vgpu_resumable_never_poll(struct vgpu_resumable *stream);
+
 bool vgpu_resumable_is_up(const struct vgpu_resumable *stream);
 bool vgpu_resumable_is_shut(const struct vgpu_resumable *stream);
 
@@ -66,14 +67,15 @@ void vgpu_resumable_poll(const struct vgpu_resumable *stream,
 bool vgpu_resumable_handle(struct vgpu_resumable *stream,
                            const struct pollfd fds[VGPU_RESUMABLE_POLL_COUNT]);
 
-struct vgpu_heartbeat vgpu_resumable_heartbeat(const struct vgpu_resumable *stream);
+struct vgpu_progress vgpu_resumable_progress(const struct vgpu_resumable *stream);
 
 /* VGPU_PROTOCOL if the peer claims more than was ever sent. */
 VGPU_MUST_CHECK vgpu_status vgpu_resumable_acknowledge(struct vgpu_resumable *stream,
                                                        uint64_t received);
 
-/* After a heartbeat: measures the rate, and fits the window to it and to the round trip's delay. */
-void vgpu_resumable_tune(struct vgpu_resumable *stream, int64_t delay);
+/* After a heartbeat: measures the rates, and fits the window and the socket's buffers to them and
+ * to the round trip's delay. A stream that has gone quiet frees what it kept for replay. */
+void vgpu_resumable_tune(struct vgpu_resumable *stream, int64_t delay, int64_t now);
 
 /* How many bytes may be unacknowledged. Any thread may ask. */
 size_t vgpu_resumable_window(const struct vgpu_resumable *stream);

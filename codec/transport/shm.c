@@ -145,8 +145,8 @@ static vgpu_status shm_create(enum vgpu_side side, int fd, SSL *proof, int64_t d
     int files[FILE_COUNT] = {-1, -1};
     vgpu_status status = side == VGPU_SIDE_WORKER ? offer_files(fd, files, deadline)
                                                   : accept_files(fd, files, deadline);
-    *shm =
-        (struct shm){.base = {&vgpu_transport_shm, files[MEMORY_FILE], fd, fd, NULL}, .socket = fd};
+    *shm = (struct shm){.base = {&vgpu_transport_shm, files[MEMORY_FILE], fd, fd, NULL, NULL},
+                        .socket = fd};
     if (status == VGPU_OK)
         status = map_rings(shm, files[RINGS_FILE], side);
     vgpu_close(&files[RINGS_FILE]);

@@ -10,8 +10,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "codec/base/clock.h"
 #include "codec/transport/replay.h"
 #include "codec/transport/resumable.h"
+#include "codec/transport/stripes.h"
 #include "codec/transport/transport.h"
 #include "proto/control.pb-c.h"
 
@@ -25,6 +27,7 @@ enum {
 
 struct tls {
     struct vgpu_transport base;
+    struct vgpu_stripes stripes;
     BIO_METHOD *method;
 
     pthread_mutex_t lock;
@@ -97,11 +100,13 @@ static vgpu_status attach_buffers(struct tls *tls)
 static void tls_abandon(struct vgpu_transport *transport)
 {
     vgpu_resumable_abandon(transport->stream);
+    vgpu_stripes_abandon(transport->stripes);
 }
 
 static void tls_destroy(struct vgpu_transport *transport)
 {
     struct tls *tls = tls_of(transport);
+    vgpu_stripes_fini(&tls->stripes);
     if (transport->stream)
         vgpu_resumable_destroy(transport->stream);
     SSL_free(tls->ssl);
@@ -120,7 +125,8 @@ static vgpu_status tls_create(enum vgpu_side side, int fd, SSL *proof, int64_t d
         close(fd);
         return VGPU_NO_MEMORY;
     }
-    tls->base = (struct vgpu_transport){&vgpu_transport_tls, -1, -1, -1, NULL};
+    tls->base = (struct vgpu_transport){&vgpu_transport_tls, -1, -1, -1, NULL, &tls->stripes};
+    vgpu_stripes_init(&tls->stripes);
     tls->ssl = proof;
     pthread_mutex_init(&tls->lock, NULL);
     vgpu_status status = vgpu_resumable_create(fd, &tls->base.stream);
@@ -193,6 +199,18 @@ static vgpu_status fill(struct tls *tls)
                                   &tls->arrived_end);
 }
 
+/* Only bulk bytes are asked for in more than a record at a time. Their sender has them ready, so a
+ * wait for them is the link's doing. */
+static vgpu_status fill_for(struct tls *tls, size_t capacity)
+{
+    if (capacity <= RECORD_BYTES)
+        return fill(tls);
+    int64_t began = vgpu_now();
+    VGPU_TRY(fill(tls));
+    vgpu_stripes_observe(&tls->stripes, tls->arrived_end, vgpu_now() - began);
+    return VGPU_OK;
+}
+
 static bool holds_input(const struct tls *tls)
 {
     return tls->has_plain || tls->arrived_start < tls->arrived_end;
@@ -204,7 +222,7 @@ static vgpu_status tls_receive(struct vgpu_transport *transport, void *bytes, si
     struct tls *tls = tls_of(transport);
     for (;;) {
         if (!holds_input(tls))
-            VGPU_TRY(fill(tls));
+            VGPU_TRY(fill_for(tls, capacity));
         pthread_mutex_lock(&tls->lock);
         bool done = SSL_read_ex(tls->ssl, bytes, capacity, size);
         /* Not SSL_get_error, which would be misled by what the thread's error queue holds. */
@@ -246,6 +264,7 @@ static void tls_await_watch(struct vgpu_transport *transport)
 static void tls_shutdown(struct vgpu_transport *transport)
 {
     vgpu_resumable_shutdown(transport->stream);
+    vgpu_stripes_shutdown(transport->stripes);
 }
 
 const struct vgpu_transport_ops vgpu_transport_tls = {

@@ -21,6 +21,7 @@ struct vgpu_transport {
     int descriptors;               /* a Unix socket that callers may pass descriptors over; or -1 */
     int liveness_socket;           /* hangs up when the peer exits; -1 if there is a `stream` */
     struct vgpu_resumable *stream; /* null unless it can outlive its socket */
+    struct vgpu_stripes *stripes;  /* null unless it has a `stream` */
 };
 
 enum vgpu_side {

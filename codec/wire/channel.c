@@ -6,6 +6,7 @@
 
 #include "codec/base/clock.h"
 #include "codec/base/thread.h"
+#include "codec/transport/stripes.h"
 
 enum {
     /* The peer starts on a small batch while the next, twice as large, gathers. */
@@ -14,6 +15,11 @@ enum {
     READ_AHEAD_BYTES = 16 << 10,
     /* Restarting the timer costs a sender a system call, so it runs on through short lulls. */
     IDLE_TICKS = 2,
+    /* A stripe takes no fewer bulk bytes than this, and only after this many in a burst: a short
+     * copy is quicker with no other thread to wake, and on a connection that TCP has kept up to
+     * speed. */
+    STRIPED_BYTES_MIN = BATCH_BYTES,
+    UNSTRIPED_BURST_BYTES = 512 << 10,
 };
 
 #define BATCH_DELAY (50 * VGPU_MICROSECOND)
@@ -129,6 +135,33 @@ static vgpu_status flush_soon(struct vgpu_channel *channel)
     return VGPU_OK;
 }
 
+static struct vgpu_stripe *pick_stripe(struct vgpu_channel *channel, size_t size, uint16_t *flags)
+{
+    if (size < STRIPED_BYTES_MIN || !channel->transport->stripes)
+        return NULL;
+    channel->burst += size;
+    if (channel->burst <= UNSTRIPED_BURST_BYTES)
+        return NULL;
+    unsigned number = 0;
+    struct vgpu_stripe *stripe = vgpu_stripes_pick(channel->transport->stripes, &number);
+    *flags |= (uint16_t)(number << VGPU_FRAME_STRIPE_SHIFT);
+    return stripe;
+}
+
+static vgpu_status send_bulk(struct vgpu_channel *channel, const struct vgpu_outgoing *outgoing,
+                             struct vgpu_stripe *stripe)
+{
+    struct vgpu_transport *transport = channel->transport;
+    if (stripe) {
+        /* The stripe may have no room until the peer has read the header. */
+        VGPU_TRY(flush(channel, true));
+        return vgpu_stripe_send(stripe, outgoing->bulk, outgoing->bulk_size);
+    }
+    if (outgoing->is_lent && vgpu_channel_lends(channel))
+        return transport->ops->lend(transport, outgoing->bulk, outgoing->bulk_size);
+    return transport->ops->send(transport, outgoing->bulk, outgoing->bulk_size);
+}
+
 static vgpu_status send_locked(struct vgpu_channel *channel, const struct vgpu_outgoing *outgoing)
 {
     struct vgpu_transport *transport = channel->transport;
@@ -142,20 +175,21 @@ static vgpu_status send_locked(struct vgpu_channel *channel, const struct vgpu_o
         .acknowledged = atomic_load_explicit(&channel->received, memory_order_relaxed),
     };
     atomic_store_explicit(&channel->sent, frame.number, memory_order_release);
+    struct vgpu_stripe *stripe = pick_stripe(channel, outgoing->bulk_size, &frame.flags);
     uint8_t header[VGPU_FRAME_HEADER_BYTES];
     vgpu_frame_encode(&frame, header);
     VGPU_TRY(transport->ops->send(transport, header, sizeof header));
     VGPU_TRY(transport->ops->send(transport, outgoing->message, outgoing->message_size));
-    if (outgoing->is_lent && vgpu_channel_lends(channel))
-        VGPU_TRY(transport->ops->lend(transport, outgoing->bulk, outgoing->bulk_size));
-    else
-        VGPU_TRY(transport->ops->send(transport, outgoing->bulk, outgoing->bulk_size));
+    if (outgoing->bulk_size)
+        VGPU_TRY(send_bulk(channel, outgoing, stripe));
 
     size_t size = sizeof header + outgoing->message_size + outgoing->bulk_size;
     add(&channel->bytes_sent, size);
     channel->batched += size;
     if (!transport->ops->batches || outgoing->urgency == VGPU_SEND_NOW) {
         channel->batch_limit = FIRST_BATCH_BYTES;
+        if (outgoing->bulk_size < STRIPED_BYTES_MIN)
+            channel->burst = 0;
         return flush(channel, outgoing->urgency == VGPU_SEND_NOW);
     }
     if (channel->batched >=
@@ -305,8 +339,31 @@ static size_t pass_buffered_bulk(struct vgpu_channel *channel, size_t size)
     return size;
 }
 
+/* With no `bytes`, it passes over them. */
+static vgpu_status read_striped_bulk(struct vgpu_channel *channel, void *bytes, size_t size)
+{
+    VGPU_TRY(vgpu_stripe_receive(channel->stripe, bytes, size));
+    add(&channel->bytes_received, size);
+    pass_bulk(channel, size);
+    return VGPU_OK;
+}
+
+static vgpu_status find_stripe(struct vgpu_channel *channel)
+{
+    unsigned number = channel->frame.flags >> VGPU_FRAME_STRIPE_SHIFT;
+    channel->stripe = NULL;
+    if (!number)
+        return VGPU_OK;
+    channel->frame.flags &= (1 << VGPU_FRAME_STRIPE_SHIFT) - 1;
+    if (channel->transport->stripes)
+        channel->stripe = vgpu_stripes_confirm(channel->transport->stripes, number);
+    return channel->stripe ? VGPU_OK : VGPU_PROTOCOL;
+}
+
 static vgpu_status read_header(struct vgpu_channel *channel)
 {
+    if (channel->stage == VGPU_AT_BULK && channel->stripe)
+        VGPU_TRY(read_striped_bulk(channel, NULL, channel->bulk_left));
     while (channel->stage == VGPU_AT_BULK) {
         VGPU_TRY(gather(channel, 1));
         pass_buffered_bulk(channel, channel->bulk_left);
@@ -321,7 +378,7 @@ static vgpu_status read_header(struct vgpu_channel *channel)
     channel->acknowledged = channel->frame.acknowledged;
     channel->start += VGPU_FRAME_HEADER_BYTES;
     channel->stage = VGPU_AT_MESSAGE;
-    return VGPU_OK;
+    return find_stripe(channel);
 }
 
 vgpu_status vgpu_channel_peek(struct vgpu_channel *channel, struct vgpu_frame *frame)
@@ -351,6 +408,8 @@ vgpu_status vgpu_channel_fetch_bulk(struct vgpu_channel *channel, void *bytes, s
         return vgpu_channel_fail(channel, VGPU_PROTOCOL);
     if (!size)
         return VGPU_OK;
+    if (channel->stripe)
+        return record_failure(channel, read_striped_bulk(channel, bytes, size));
     const unsigned char *held = channel->buffer + channel->start;
     size_t done = pass_buffered_bulk(channel, size);
     memcpy(bytes, held, done);
@@ -378,7 +437,7 @@ vgpu_status vgpu_channel_collect(struct vgpu_channel *channel, unsigned keep)
 void vgpu_channel_watch(struct vgpu_channel *channel)
 {
     const struct vgpu_transport_ops *ops = channel->transport->ops;
-    if (channel->start < channel->end)
+    if (channel->start < channel->end || (channel->stripe && channel->stage != VGPU_AT_HEADER))
         ops->nudge(channel->transport);
     else
         ops->watch(channel->transport);

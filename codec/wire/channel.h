@@ -46,6 +46,7 @@ struct vgpu_channel {
 
     struct vgpu_fair_lock send_lock;
     size_t batched, batch_limit; /* bytes sent but not flushed */
+    size_t burst; /* bulk bytes since the last frame that had few and had to leave at once */
     unsigned flushes;
     int64_t last_alone; /* when a frame last found the timer stopped */
     pthread_cond_t timer_wanted;
@@ -64,6 +65,7 @@ struct vgpu_channel {
         VGPU_AT_BULK
     } stage;
     size_t bulk_left;
+    struct vgpu_stripe *stripe; /* that has its bulk bytes, or null */
     unsigned char *buffer;
     size_t capacity, start, end;
 };

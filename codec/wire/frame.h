@@ -28,6 +28,11 @@ enum vgpu_frame_flags {
     VGPU_FRAME_TWINS_IDLE = 1 << 2, /* replies have covered all work that could change a twin */
 };
 
+enum {
+    /* On the wire, the flags from this bit up number the stripe that has the bulk bytes, if any. */
+    VGPU_FRAME_STRIPE_SHIFT = 12
+};
+
 struct vgpu_frame {
     uint32_t message_size;
     uint32_t bulk_size;

@@ -15,6 +15,7 @@
  *   pollers     three: for events, write-backs and transfers (core/completion.h)
  *   meter       asks NVML what the driver has allocated by itself (quota/meter.h)
  *   host links  one to read each link to another host's worker (multihost/host_link.h)
+ *   stripes     two for each further TLS connection (codec/transport/stripe.h)
  *   monitor     in an NVML session, the only thread besides main (nvml/monitor.h) */
 #include <dlfcn.h>
 #include <fcntl.h>

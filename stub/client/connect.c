@@ -171,7 +171,7 @@ static vgpu_status try_connecting(struct vgpu_connection *connection,
                             connection->address);
     if (status == VGPU_OK &&
         vgpu_reconnector_create(connection->control, &dialer, connection->transport,
-                                &connection->reconnector))
+                                settings->stripes, &connection->reconnector))
         status = vgpu_fail(error, VGPU_SYSTEM, "cannot start the session's thread: %s",
                            vgpu_cause_of(errno, "raise `ulimit -u`").text);
     if (status != VGPU_OK) {

@@ -12,11 +12,9 @@
 #include "codec/base/socket.h"
 #include "codec/base/thread.h"
 #include "stub/client/rejoin.h"
+#include "stub/client/stripe_dialer.h"
 
 #define HEARTBEAT_INTERVAL VGPU_SECOND
-#define ATTEMPT_TIME (5 * VGPU_SECOND)
-#define FIRST_PAUSE (2 * VGPU_MILLISECOND)
-#define LONGEST_PAUSE (500 * VGPU_MILLISECOND)
 /* How long an exit, or a call that has failed, waits for this thread. */
 #define WAIT_TIMEOUT VGPU_SECOND
 
@@ -43,16 +41,22 @@ struct vgpu_reconnector {
     bool host_is_gone;
     uint32_t attempt;
     int64_t down_since, next_try, pause, next_heartbeat, delay;
-    unsigned silent_heartbeats, stuck_heartbeats;
+    unsigned silent_heartbeats;
     struct vgpu_heartbeat heard, arriving;
     size_t arriving_size;
-    uint64_t progress;
+    struct {
+        uint64_t progress;
+        unsigned stuck_heartbeats;
+    } streams[VGPU_STREAM_MAX];
+    struct vgpu_stripe_dialer stripes;
 };
 
 static struct vgpu_heartbeat make_heartbeat(const struct vgpu_reconnector *reconnector,
                                             uint32_t flags)
 {
-    struct vgpu_heartbeat heartbeat = vgpu_resumable_heartbeat(reconnector->stream);
+    struct vgpu_heartbeat heartbeat =
+        vgpu_streams_heartbeat(reconnector->transport, reconnector->delay);
+    heartbeat.stamp = vgpu_now();
     heartbeat.flags |= flags | (reconnector->is_leaving ? VGPU_HEARTBEAT_LEAVING : 0);
     heartbeat.attempt = reconnector->attempt;
     return heartbeat;
@@ -73,31 +77,39 @@ static vgpu_status rejoin(struct vgpu_reconnector *reconnector, struct vgpu_cont
     struct vgpu_heartbeat heartbeat = make_heartbeat(reconnector, VGPU_HEARTBEAT_ASKS);
     vgpu_status status = vgpu_rejoin(out, reconnector->control, &reconnector->dialer, purpose,
                                      &heartbeat, deadline, &reconnector->why);
-    int64_t asked = vgpu_now();
     if (status == VGPU_OK)
-        status = vgpu_tls_receive(out->tls, &reconnector->heard, sizeof heartbeat, &(size_t){0},
-                                  deadline);
-    if (status == VGPU_OK)
-        reconnector->delay = vgpu_now() - asked;
+        reconnector->heard = heartbeat;
     if (status == VGPU_NOT_FOUND)
         reconnector->fate = VGPU_FATE_ENDED;
-    if (status != VGPU_OK)
-        vgpu_control_connection_fini(out);
     return status;
+}
+
+/* A queue or a busy thread only ever lengthens a sample, so the delay falls at once and rises
+ * slowly. */
+static void measure_delay(struct vgpu_reconnector *reconnector, int64_t asked)
+{
+    int64_t now = vgpu_now(), delay = reconnector->delay;
+    if (asked <= 0 || asked > now)
+        return;
+    int64_t sample = VGPU_MIN(now - asked, VGPU_REJOIN_TIME);
+    reconnector->delay =
+        !delay || sample < delay ? sample : delay + VGPU_MIN(sample - delay, delay) / 8;
 }
 
 static void take_heartbeat(struct vgpu_reconnector *reconnector)
 {
+    const struct vgpu_heartbeat *heard = &reconnector->heard;
     reconnector->silent_heartbeats = 0;
-    reconnector->has_left = reconnector->heard.flags & VGPU_HEARTBEAT_LEAVING;
-    if (vgpu_resumable_acknowledge(reconnector->stream, reconnector->heard.received) != VGPU_OK)
+    reconnector->has_left = heard->flags & VGPU_HEARTBEAT_LEAVING;
+    if (heard->flags & VGPU_HEARTBEAT_ANSWERS)
+        measure_delay(reconnector, heard->stamp);
+    if (vgpu_streams_take_heartbeat(reconnector->transport, heard, reconnector->delay) != VGPU_OK)
         vgpu_resumable_shutdown(reconnector->stream);
-    vgpu_resumable_tune(reconnector->stream, reconnector->delay);
 }
 
 static vgpu_status reconnect(struct vgpu_reconnector *reconnector)
 {
-    int64_t deadline = vgpu_now() + ATTEMPT_TIME;
+    int64_t deadline = vgpu_now() + VGPU_REJOIN_TIME;
     int64_t last =
         reconnector->down_since + reconnector->control->grace * VGPU_SECOND + WAIT_TIMEOUT;
     if (reconnector->attempt && vgpu_now() + WAIT_TIMEOUT / 2 < last && last < deadline)
@@ -106,15 +118,9 @@ static vgpu_status reconnect(struct vgpu_reconnector *reconnector)
         vgpu_resumable_suspend(reconnector->stream);
         VGPU_TRY(
             rejoin(reconnector, &reconnector->candidate, VGPU__PURPOSE__PURPOSE_RESUME, deadline));
-        int fd = reconnector->candidate.fd;
-        reconnector->candidate.fd = -1;
-        vgpu_control_connection_fini(&reconnector->candidate);
-        reconnector->stuck_heartbeats = 0;
-        vgpu_status status =
-            vgpu_resumable_resume(reconnector->stream, fd, reconnector->heard.received);
-        if (status == VGPU_PROTOCOL)
-            vgpu_resumable_shutdown(reconnector->stream);
-        VGPU_TRY(status);
+        reconnector->streams[0].stuck_heartbeats = 0;
+        VGPU_TRY(vgpu_rejoin_resume(&reconnector->candidate, reconnector->stream,
+                                    reconnector->heard.streams[0].received));
     }
     if (reconnector->heartbeats.tls)
         return VGPU_OK;
@@ -137,7 +143,7 @@ static bool try_reconnecting(struct vgpu_reconnector *reconnector)
     bool is_first = !reconnector->attempt;
     if (!reconnector->down_since) {
         reconnector->down_since = reconnector->next_try = vgpu_now();
-        reconnector->pause = FIRST_PAUSE;
+        reconnector->pause = VGPU_REJOIN_FIRST_PAUSE;
         if (!is_first)
             vgpu_log(VGPU_LOG_INFO, "a connection to %s broke; resuming", reconnector->dialer.host);
     }
@@ -153,8 +159,7 @@ static bool try_reconnecting(struct vgpu_reconnector *reconnector)
         return true;
     }
     reconnector->next_try = now + reconnector->pause;
-    reconnector->pause =
-        2 * reconnector->pause < LONGEST_PAUSE ? 2 * reconnector->pause : LONGEST_PAUSE;
+    reconnector->pause = VGPU_MIN(2 * reconnector->pause, VGPU_REJOIN_LONGEST_PAUSE);
     if (reconnector->fate != VGPU_FATE_UNKNOWN || reconnector->host_is_gone)
         return false;
     if (outage < reconnector->control->grace * VGPU_SECOND)
@@ -167,15 +172,35 @@ static bool try_reconnecting(struct vgpu_reconnector *reconnector)
 
 /* A slow reader leaves bytes waiting at its end. Bytes that have left one end and never show at the
  * other mean that the network has dropped this one connection. */
-static bool is_stuck(struct vgpu_reconnector *reconnector)
+static void suspend_if_stuck(struct vgpu_reconnector *reconnector, unsigned number)
 {
-    struct vgpu_heartbeat ours = vgpu_resumable_heartbeat(reconnector->stream),
-                          theirs = reconnector->heard;
-    bool has_moved = reconnector->progress != ours.received + theirs.received;
-    reconnector->progress = ours.received + theirs.received;
-    return !has_moved &&
-           ((ours.sent > theirs.received && !(theirs.flags & VGPU_HEARTBEAT_BEHIND)) ||
-            (theirs.sent > ours.received && !(ours.flags & VGPU_HEARTBEAT_BEHIND)));
+    struct vgpu_resumable *stream = vgpu_streams_find(reconnector->transport, number);
+    if (!stream)
+        return;
+    struct vgpu_progress ours = vgpu_resumable_progress(stream),
+                         theirs = reconnector->heard.streams[number];
+    uint64_t *progress = &reconnector->streams[number].progress;
+    unsigned *count = &reconnector->streams[number].stuck_heartbeats;
+    bool is_stuck = vgpu_resumable_is_up(stream) && *progress == ours.received + theirs.received &&
+                    ((ours.sent > theirs.received && !(theirs.flags & VGPU_PROGRESS_BEHIND)) ||
+                     (theirs.sent > ours.received && !(ours.flags & VGPU_PROGRESS_BEHIND)));
+    *progress = ours.received + theirs.received;
+    *count = is_stuck ? *count + 1 : 0;
+    if (*count > SILENT_HEARTBEATS_MAX) {
+        vgpu_resumable_suspend(stream);
+        *count = 0;
+    }
+}
+
+/* Whatever silenced the heartbeats has probably dropped every connection. */
+static void suspend_all(struct vgpu_reconnector *reconnector)
+{
+    vgpu_control_connection_fini(&reconnector->heartbeats);
+    for (unsigned number = 0; number < VGPU_STREAM_MAX; number++) {
+        struct vgpu_resumable *stream = vgpu_streams_find(reconnector->transport, number);
+        if (stream)
+            vgpu_resumable_suspend(stream);
+    }
 }
 
 static void send_heartbeat_if_due(struct vgpu_reconnector *reconnector)
@@ -185,12 +210,10 @@ static void send_heartbeat_if_due(struct vgpu_reconnector *reconnector)
     int64_t interval = reconnector->control->silence * VGPU_SECOND / SILENT_HEARTBEATS_MAX;
     reconnector->next_heartbeat =
         vgpu_now() + (interval && interval < HEARTBEAT_INTERVAL ? interval : HEARTBEAT_INTERVAL);
-    reconnector->stuck_heartbeats = is_stuck(reconnector) ? reconnector->stuck_heartbeats + 1 : 0;
-    bool is_silent = reconnector->silent_heartbeats++ == SILENT_HEARTBEATS_MAX;
-    if (is_silent)
-        vgpu_control_connection_fini(&reconnector->heartbeats);
-    if (is_silent || reconnector->stuck_heartbeats > SILENT_HEARTBEATS_MAX)
-        vgpu_resumable_suspend(reconnector->stream);
+    for (unsigned number = 0; number < VGPU_STREAM_MAX; number++)
+        suspend_if_stuck(reconnector, number);
+    if (reconnector->silent_heartbeats++ == SILENT_HEARTBEATS_MAX)
+        suspend_all(reconnector);
     send_heartbeat(reconnector, VGPU_HEARTBEAT_ASKS);
 }
 
@@ -227,6 +250,21 @@ static void read_control(struct vgpu_reconnector *reconnector)
 }
 
 /* False once the session is over. */
+static bool keep_stripes(struct vgpu_reconnector *reconnector)
+{
+    vgpu_status status =
+        vgpu_stripe_dialer_step(&reconnector->stripes, &reconnector->heard, reconnector->delay);
+    if (status == VGPU_TIMEOUT) {
+        reconnector->fate = VGPU_FATE_UNREACHABLE;
+        vgpu_explain(&reconnector->why,
+                     "a further connection broke in a copy, and could not be replaced in the grace "
+                     "period of %u s; VGPU_STRIPES=0 opens none",
+                     reconnector->control->grace);
+    }
+    return status == VGPU_OK;
+}
+
+/* False once the session is over. */
 static bool poll_once(struct vgpu_reconnector *reconnector)
 {
     enum {
@@ -235,20 +273,22 @@ static bool poll_once(struct vgpu_reconnector *reconnector)
         LIVENESS_SOCKET,
         HEARTBEATS,
         STREAM,
-        COUNT = STREAM + VGPU_RESUMABLE_POLL_COUNT
+        COUNT = STREAM + VGPU_STREAMS_POLL_COUNT
     };
     struct pollfd fds[COUNT] = {[BELL] = {reconnector->bell, POLLIN, 0},
                                 [CONTROL] = {reconnector->control->connection.fd, POLLIN, 0},
                                 [LIVENESS_SOCKET] = {reconnector->liveness_socket, POLLIN, 0},
                                 [HEARTBEATS] = {reconnector->heartbeats.fd, POLLIN, 0},
-                                [STREAM] = {reconnector->transport->liveness_socket, POLLRDHUP, 0},
-                                [STREAM + 1] = {.fd = -1}};
+                                [STREAM] = {reconnector->transport->liveness_socket, POLLRDHUP, 0}};
     int64_t deadline = VGPU_NEVER;
     if (reconnector->stream) {
-        vgpu_resumable_poll(reconnector->stream, fds + STREAM);
-        deadline = is_connected(reconnector) ? reconnector->next_heartbeat : reconnector->next_try;
+        vgpu_streams_poll(reconnector->transport, fds + STREAM);
+        deadline = is_connected(reconnector)
+                       ? VGPU_MIN(reconnector->next_heartbeat,
+                                  vgpu_stripe_dialer_deadline(&reconnector->stripes))
+                       : reconnector->next_try;
     }
-    vgpu_poll(fds, COUNT, deadline);
+    vgpu_poll(fds, reconnector->stream ? COUNT : STREAM + 1, deadline);
     eventfd_t rings;
     bool was_rung = fds[BELL].revents && eventfd_read(reconnector->bell, &rings) == 0;
     if (fds[CONTROL].revents)
@@ -261,14 +301,16 @@ static bool poll_once(struct vgpu_reconnector *reconnector)
         return !fds[STREAM].revents && !was_rung;
     if (fds[HEARTBEATS].revents)
         read_heartbeats(reconnector);
-    if (vgpu_resumable_handle(reconnector->stream, fds + STREAM) || was_rung)
+    if (vgpu_streams_handle(reconnector->transport, fds + STREAM) || was_rung)
         send_heartbeat(reconnector, was_rung ? VGPU_HEARTBEAT_ASKS : 0);
     if (vgpu_resumable_is_shut(reconnector->stream))
         return false;
+    if (!is_connected(reconnector) && !try_reconnecting(reconnector))
+        return false;
     if (!is_connected(reconnector))
-        return try_reconnecting(reconnector);
+        return true;
     send_heartbeat_if_due(reconnector);
-    return true;
+    return keep_stripes(reconnector);
 }
 
 static void *run(void *argument)
@@ -287,6 +329,7 @@ static void *run(void *argument)
     vgpu_close(&reconnector->liveness_socket);
     reconnector->is_over = true;
     reconnector->transport->ops->shutdown(reconnector->transport);
+    vgpu_stripe_dialer_fini(&reconnector->stripes);
     sem_post(&reconnector->is_done);
     return NULL;
 }
@@ -297,10 +340,12 @@ void vgpu_reconnector_abandon(struct vgpu_reconnector *reconnector)
     vgpu_close(&reconnector->liveness_socket);
     vgpu_close(&reconnector->heartbeats.fd);
     vgpu_close(&reconnector->candidate.fd);
+    vgpu_stripe_dialer_abandon(&reconnector->stripes);
 }
 
 vgpu_status vgpu_reconnector_create(struct vgpu_control *control, const struct vgpu_dialer *dialer,
-                                    struct vgpu_transport *transport, struct vgpu_reconnector **out)
+                                    struct vgpu_transport *transport, unsigned stripes,
+                                    struct vgpu_reconnector **out)
 {
     struct vgpu_reconnector *reconnector = malloc(sizeof *reconnector);
     if (!reconnector)
@@ -314,6 +359,8 @@ vgpu_status vgpu_reconnector_create(struct vgpu_control *control, const struct v
                                   .liveness_socket = vgpu_liveness_socket_open(control),
                                   .heartbeats.fd = -1,
                                   .candidate.fd = -1};
+    vgpu_stripe_dialer_init(&reconnector->stripes, control, dialer, transport, stripes,
+                            reconnector->bell);
     pthread_t thread;
     sem_init(&reconnector->is_done, 0, 0);
     if (reconnector->bell >= 0 &&

@@ -1,6 +1,7 @@
-/* The reconnect thread, one for each session. Over tls it exchanges heartbeats with the worker, and
- * replaces connections that break or fall silent. When the session is over it shuts the transport,
- * which fails every waiting and later call. No other thread uses the control connection. */
+/* The reconnect thread, one for each session. Over tls it exchanges heartbeats with the worker,
+ * opens stripes, and replaces connections that break or fall silent. When the session is over it
+ * shuts the transport, which fails every waiting and later call. No other thread uses the control
+ * connection. */
 #ifndef VGPU_STUB_CLIENT_RECONNECT_H
 #define VGPU_STUB_CLIENT_RECONNECT_H
 
@@ -10,10 +11,12 @@
 
 struct vgpu_reconnector;
 
-/* Call it before any other use of the transport. It borrows that and `control`. */
+/* Call it before any other use of the transport. It borrows that and `control`. `stripes` is
+ * the setting. */
 VGPU_MUST_CHECK vgpu_status vgpu_reconnector_create(struct vgpu_control *control,
                                                     const struct vgpu_dialer *dialer,
                                                     struct vgpu_transport *transport,
+                                                    unsigned stripes,
                                                     struct vgpu_reconnector **out);
 
 /* Ends the session. Takes null too. */

@@ -1,6 +1,5 @@
 #include "stub/client/rejoin.h"
 
-#include "codec/base/clock.h"
 #include "codec/base/socket.h"
 #include "codec/wire/frame.h"
 
@@ -27,20 +26,23 @@ vgpu_status vgpu_rejoin_read_answer(int fd, int64_t deadline, struct vgpu_error 
 
 static vgpu_status introduce(struct vgpu_control_connection *out,
                              const struct vgpu_control *control, Vgpu__Purpose purpose,
-                             const struct vgpu_heartbeat *heartbeat, int64_t deadline,
+                             struct vgpu_heartbeat *heartbeat, int64_t deadline,
                              struct vgpu_error *why)
 {
     VGPU_TRY(
         vgpu_control_greet(control, out->fd, VGPU__TRANSPORT__TRANSPORT_TLS, purpose, deadline));
     VGPU_TRY(vgpu_rejoin_read_answer(out->fd, deadline, why));
     VGPU_TRY(vgpu_session_key_connect(&control->key, out->fd, deadline, &out->tls));
-    return vgpu_tls_send(out->tls, heartbeat, sizeof *heartbeat, deadline);
+    heartbeat->stamp = vgpu_now();
+    VGPU_TRY(vgpu_tls_send(out->tls, heartbeat, sizeof *heartbeat, deadline));
+    if (purpose == VGPU__PURPOSE__PURPOSE_STRIPE)
+        return vgpu_rejoin_read_answer(out->fd, deadline, why);
+    return vgpu_tls_receive(out->tls, heartbeat, sizeof *heartbeat, &(size_t){0}, deadline);
 }
 
 vgpu_status vgpu_rejoin(struct vgpu_control_connection *out, const struct vgpu_control *control,
                         struct vgpu_dialer *dialer, Vgpu__Purpose purpose,
-                        const struct vgpu_heartbeat *heartbeat, int64_t deadline,
-                        struct vgpu_error *why)
+                        struct vgpu_heartbeat *heartbeat, int64_t deadline, struct vgpu_error *why)
 {
     out->tls = NULL;
     /* What refuses now may be a tunnel that is starting again. */
@@ -49,6 +51,18 @@ vgpu_status vgpu_rejoin(struct vgpu_control_connection *out, const struct vgpu_c
     vgpu_status status = introduce(out, control, purpose, heartbeat, deadline, why);
     if (status != VGPU_OK)
         vgpu_control_connection_fini(out);
+    return status;
+}
+
+vgpu_status vgpu_rejoin_resume(struct vgpu_control_connection *connection,
+                               struct vgpu_resumable *stream, uint64_t received)
+{
+    int fd = connection->fd;
+    connection->fd = -1;
+    vgpu_control_connection_fini(connection);
+    vgpu_status status = vgpu_resumable_resume(stream, fd, received);
+    if (status == VGPU_PROTOCOL)
+        vgpu_resumable_shutdown(stream);
     return status;
 }
 

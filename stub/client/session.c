@@ -7,7 +7,7 @@
 #include "codec/base/thread.h"
 #include "codec/base/valgrind.h"
 #include "codec/transport/flow.h"
-#include "codec/transport/resumable.h"
+#include "codec/transport/streams.h"
 
 /* Memcheck takes about 10 s to map each TiB, and stops every thread meanwhile. */
 #define VALGRIND_WINDOW_BYTES (UINT64_C(16) << 30)
@@ -113,8 +113,8 @@ vgpu_status vgpu_session_post(struct vgpu_session *session, struct vgpu_lane *la
 
 size_t vgpu_session_send_window(const struct vgpu_session *session)
 {
-    const struct vgpu_resumable *stream = session->channel.transport->stream;
-    return stream ? vgpu_resumable_window(stream) : VGPU_FLOW_WINDOW_MIN;
+    const struct vgpu_transport *transport = session->channel.transport;
+    return transport->stream ? vgpu_streams_window(transport) : VGPU_FLOW_WINDOW_MIN;
 }
 
 static vgpu_status keep_reply(struct vgpu_lane *lane, const void *message, size_t size)

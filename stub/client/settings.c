@@ -9,6 +9,7 @@
 #include "codec/base/file.h"
 #include "codec/base/text.h"
 #include "codec/transport/names.h"
+#include "codec/transport/stripes.h"
 #include "codec/wire/objects.h"
 
 static bool parse_text(void *field, const char *value, const char *base)
@@ -49,10 +50,19 @@ static bool parse_transport(void *field, const char *value, const char *base)
     return false;
 }
 
+static bool parse_stripes(void *field, const char *value, const char *base)
+{
+    (void)base;
+    *(unsigned *)field = VGPU_STRIPES_AUTO;
+    return strcasecmp(value, "auto") == 0 || vgpu_text_number(value, 0, VGPU_STRIPE_MAX, field);
+}
+
 static const struct vgpu_setting_type HOSTS = {parse_text, "use name:port or unix:PATH"},
                                       CREDENTIALS = {parse_credentials, "use a shorter path"},
                                       PATH = {parse_path, "use a shorter path"},
                                       TRANSPORT = {parse_transport, "use auto, shm, tls or ucx"},
+                                      STRIPES = {parse_stripes,
+                                                 "use auto, or a number from 0 to 8"},
                                       SECONDS = {vgpu_setting_parse_seconds,
                                                  "use a whole number of seconds, such as 30"},
                                       SWITCH = {vgpu_setting_parse_switch, "use 0 or 1"};
@@ -63,6 +73,7 @@ const struct vgpu_setting vgpu_client_settings[] = {
     {"host", .variable = "VGPU_HOST", .fallback = "", FIELD(HOSTS, host)},
     {"credentials", .variable = "VGPU_CREDENTIALS", .fallback = "", .type = &CREDENTIALS},
     {"transport", .variable = "VGPU_TRANSPORT", .fallback = "auto", FIELD(TRANSPORT, transport)},
+    {"stripes", .variable = "VGPU_STRIPES", .fallback = "auto", FIELD(STRIPES, stripes)},
     {"timeout", .variable = "VGPU_TIMEOUT", .fallback = "8", FIELD(SECONDS, timeout)},
     {"log", .variable = "VGPU_LOG", .fallback = "warn", .type = &vgpu_setting_log_level},
     {"sync", .variable = "VGPU_SYNC", .fallback = "0", FIELD(SWITCH, sync)},

@@ -12,8 +12,10 @@
 #define VGPU_MACHINE_SETTINGS "/etc/vgpu/client.conf"
 
 enum {
-    VGPU_SETTING_COUNT = 8
+    VGPU_SETTING_COUNT = 9
 };
+
+#define VGPU_STRIPES_AUTO UINT_MAX
 
 struct vgpu_settings {
     char host[PATH_MAX];        /* VGPU_HOST; empty if not set */
@@ -21,6 +23,7 @@ struct vgpu_settings {
     const char *pem; /* its value if that is PEM text; `credentials` then has the variable's name */
     char stats[PATH_MAX]; /* VGPU_STATS; empty if not set */
     uint32_t transport;   /* VGPU_TRANSPORT as a Vgpu__Transport; none means `auto` */
+    unsigned stripes;     /* VGPU_STRIPES */
     bool sync;            /* VGPU_SYNC */
     bool summary;         /* VGPU_SUMMARY */
     unsigned timeout;     /* VGPU_TIMEOUT: the seconds that opening a session may take */

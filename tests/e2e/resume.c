@@ -78,22 +78,84 @@ static struct process *mixture_start(const struct host *host, const char *const 
     return client;
 }
 
+static size_t log_count(const struct process *client, const char *words)
+{
+    return count_occurrences(read_text(client->err_path), words);
+}
+
+static size_t cut_count(struct relay relay)
+{
+    return relay_count(relay, "cut") + relay_count(relay, "reset");
+}
+
 Test(resume, a_program_gives_the_same_bytes_through_cuts_stalls_and_splits)
 {
     struct host *host = remote_host(NULL, NULL);
     struct relay relay = relay_start(host, (unsigned)test_amount("TEST_SEED", 1));
-    struct process *client = mixture_start(host, NULL, WORDS(relay.variable));
+    struct process *client =
+        mixture_start(host, NULL, WORDS(relay.variable, "VGPU_STRIPES=3", "VGPU_LOG=info"));
+    ASSERT_EVENTUALLY(log_count(client, "opened stripe") == 3);
     relay_order(relay, 'f');
     unsigned long wanted = test_amount("TEST_CUTS", 60);
     for (unsigned long cuts = 1; cuts <= wanted && is_running(client->pid); cuts += 20)
-        ASSERT_EVENTUALLY(relay_count(relay, "cut") + relay_count(relay, "reset") >= cuts + 19 ||
-                          !is_running(client->pid));
+        ASSERT_EVENTUALLY(cut_count(relay) >= cuts + 19 || !is_running(client->pid));
+    ASSERT_EVENTUALLY(log_count(client, "resumed stripe") >= wanted / 20 ||
+                      !is_running(client->pid));
     cr_assert_gt(json_number(only_session(host), "resumes"), 0);
-    cr_assert_str_empty(assert_passes(client)->err);
-    cr_log_info("%zu cuts, %zu resets, %zu stalls, %zu splits; %s", relay_count(relay, "cut"),
-                relay_count(relay, "reset"), relay_count(relay, "stall"),
-                relay_count(relay, "split"), client->out);
+    assert_passes(client);
+    cr_assert_eq(log_count(client, ": info: "), log_count(client, "\n"), "%s", client->err);
+    cr_log_info("%zu cuts, %zu resets, %zu stalls, %zu splits, %zu resumed stripes; %s",
+                relay_count(relay, "cut"), relay_count(relay, "reset"), relay_count(relay, "stall"),
+                relay_count(relay, "split"), log_count(client, "resumed stripe"), client->out);
     cr_assert_eq(json_number(host_ask(host, "status"), "sessions_started"), 1);
+    host_stop(host);
+}
+
+Test(resume, on_a_slow_link_large_copies_open_stripes_and_a_small_program_none)
+{
+    struct host *host = remote_host(NULL, NULL);
+    struct relay relay = relay_start(host, 0);
+    relay_order(relay, 'l');
+    struct process *client = client_ready(host, "hold", WORDS(relay.variable));
+    ASSERT_EVENTUALLY(relay_count(relay, "accepted") >= 3);
+    assert_passes(client);
+    cr_assert_eq(relay_count(relay, "accepted"), 3);
+    client = mixture_start(host, NULL, WORDS(relay.variable, "VGPU_LOG=info"));
+    ASSERT_EVENTUALLY(log_count(client, "opened stripe") >= 4);
+    assert_passes(client);
+    host_stop(host);
+}
+
+Test(resume, a_session_goes_on_without_stripes_that_cannot_be_opened)
+{
+    struct host *host = remote_host(NULL, "none");
+    struct relay relay = relay_start(host, 0);
+    relay_order(relay, 'm');
+    struct process *client = mixture_start(host, NULL, WORDS(relay.variable, "VGPU_STRIPES=2"));
+    ASSERT_EVENTUALLY(relay_count(relay, "refused") >= 8);
+    cr_assert_str_empty(assert_passes(client)->err);
+    host_stop(host);
+}
+
+Test(resume, a_stripe_that_cannot_be_replaced_ends_the_session_only_if_it_had_bytes)
+{
+    struct host *host = remote_host(WORDS("--peer-timeout", "1"), "1s");
+    struct relay relay = relay_start(host, 0);
+    struct process *client =
+        client_ready(host, "hold", WORDS(relay.variable, "VGPU_STRIPES=1", "VGPU_LOG=info"));
+    ASSERT_EVENTUALLY(log_count(client, "opened stripe"));
+    relay_order(relay, 'm');
+    relay_order(relay, 'x');
+    ASSERT_EVENTUALLY(relay_count(relay, "refused") >= 11); /* whose pauses outlast the grace */
+    assert_passes(client);
+
+    relay = relay_start(host, 0);
+    client = mixture_start(host, NULL, WORDS(relay.variable, "VGPU_STRIPES=1", "VGPU_LOG=info"));
+    ASSERT_EVENTUALLY(log_count(client, "opened stripe"));
+    relay_order(relay, 'm');
+    relay_order(relay, '4');
+    ASSERT_EVENTUALLY(log_count(client, "a further connection broke in a copy"));
+    host_await_idle(host);
     host_stop(host);
 }
 
@@ -136,13 +198,16 @@ Test(resume, an_idle_program_comes_back_by_itself_even_to_a_draining_host)
 
 Test(resume, one_connection_that_falls_silent_is_replaced)
 {
-    for (int connection = '2'; connection <= '3'; connection++) {
+    for (int connection = '2'; connection <= '4'; connection++) {
         struct host *host = host_create(text("host%c", connection));
         host_serve(host, WORDS("--peer-timeout", "1"), NULL);
         struct relay relay = relay_start(host, 0);
-        struct process *client = mixture_start(host, NULL, WORDS(relay.variable, "VGPU_LOG=info"));
+        struct process *client =
+            mixture_start(host, NULL, WORDS(relay.variable, "VGPU_STRIPES=1", "VGPU_LOG=info"));
+        ASSERT_EVENTUALLY(log_count(client, "opened stripe"));
         relay_order(relay, (char)connection);
-        ASSERT_EVENTUALLY(strstr(read_text(client->err_path), "resumed the session"));
+        ASSERT_EVENTUALLY(
+            log_count(client, connection == '4' ? "resumed stripe" : "resumed the session"));
         assert_passes(client);
         host_stop(host);
     }

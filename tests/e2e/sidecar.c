@@ -83,7 +83,10 @@ Test(sidecar, a_program_needs_no_credentials_and_outlives_the_sidecar)
         start("pod", host->address, host->credentials, WORDS("--pod", "team/job\"\n1"));
     struct process *over_shm = client_ready(host, "hold", sidecar.for_program);
     struct process *over_tls =
-        client_ready(host, "hold", join_words(sidecar.for_program, WORDS("VGPU_TRANSPORT=tls")));
+        client_ready(host, "hold",
+                     join_words(sidecar.for_program,
+                                WORDS("VGPU_TRANSPORT=tls", "VGPU_STRIPES=1", "VGPU_LOG=info")));
+    ASSERT_EVENTUALLY(strstr(read_text(over_tls->err_path), "opened stripe 1"));
     const json_t *first = json_array_get(host_ask(host, "sessions"), 0);
     cr_assert_str_eq(json_text(first, "transport"), "shm");
     cr_assert_str_eq(json_text(first, "namespace"), "team");

@@ -57,7 +57,8 @@ static bool can_take(const struct vgpu_host_session *session, const struct vgpu_
     if (greeting->version != session->version)
         return false;
     if (greeting->purpose == VGPU__PURPOSE__PURPOSE_RESUME ||
-        greeting->purpose == VGPU__PURPOSE__PURPOSE_HEARTBEAT)
+        greeting->purpose == VGPU__PURPOSE__PURPOSE_HEARTBEAT ||
+        greeting->purpose == VGPU__PURPOSE__PURPOSE_STRIPE)
         return is_tls;
     if (greeting->purpose == VGPU__PURPOSE__PURPOSE_HOST_LINK)
         return vgpu_session_may_link(session) && is_tls;

@@ -4,12 +4,13 @@
 #define VGPU_WORKER_PROCESS_HANDSHAKE_H
 
 #include "auth/session_key.h"
-#include "codec/transport/resumable.h"
+#include "codec/transport/streams.h"
 #include "host/common/worker_ipc.h"
 #include "proto/control.pb-c.h"
 
 enum {
-    VGPU_HANDSHAKE_MAX = 8
+    /* All of a session's connections may break at once. */
+    VGPU_HANDSHAKE_MAX = 8 + VGPU_STRIPE_MAX
 };
 
 struct vgpu_incoming {
@@ -19,7 +20,7 @@ struct vgpu_incoming {
     Vgpu__Transport transport;
     Vgpu__Purpose purpose;
     bool is_proven;
-    struct vgpu_heartbeat heartbeat; /* a heartbeat or resuming connection sends this first */
+    struct vgpu_heartbeat heartbeat; /* the client's later connections send this first */
     size_t heartbeat_size;
 };
 

@@ -3,13 +3,18 @@
 #include <openssl/ssl.h>
 
 #include "codec/base/clock.h"
+#include "codec/base/socket.h"
+#include "codec/wire/frame.h"
+
+/* The delay sizes windows, which are bounded anyway. */
+#define LONGEST_DELAY (10 * VGPU_SECOND)
 
 vgpu_status vgpu_heartbeats_follow(struct vgpu_heartbeats *heartbeats,
                                    struct vgpu_transport *transport)
 {
     heartbeats->liveness_socket = transport->liveness_socket;
-    heartbeats->stream = transport->stream;
-    return heartbeats->stream ? vgpu_resumable_enable(heartbeats->stream) : VGPU_OK;
+    heartbeats->transport = transport->stream ? transport : NULL;
+    return transport->stream ? vgpu_resumable_enable(transport->stream) : VGPU_OK;
 }
 
 void vgpu_heartbeats_poll(const struct vgpu_heartbeats *heartbeats,
@@ -20,8 +25,8 @@ void vgpu_heartbeats_poll(const struct vgpu_heartbeats *heartbeats,
     fds[0] = heartbeats->connection.tls
                  ? (struct pollfd){heartbeats->connection.fd, POLLIN, 0}
                  : (struct pollfd){heartbeats->liveness_socket, POLLRDHUP, 0};
-    if (heartbeats->stream)
-        vgpu_resumable_poll(heartbeats->stream, fds + 1);
+    if (heartbeats->transport)
+        vgpu_streams_poll(heartbeats->transport, fds + 1);
 }
 
 static void lose_connection(struct vgpu_heartbeats *heartbeats)
@@ -30,18 +35,26 @@ static void lose_connection(struct vgpu_heartbeats *heartbeats)
     heartbeats->has_lost_connection = true;
 }
 
-/* Only a client that asks and never reads can fill the socket. */
+/* `question` is null if there was none. Only a client that asks and never reads can fill the
+ * socket. */
 static bool send_heartbeat(const struct vgpu_heartbeats *heartbeats,
-                           const struct vgpu_incoming *connection)
+                           const struct vgpu_incoming *connection,
+                           const struct vgpu_heartbeat *question)
 {
-    struct vgpu_heartbeat heartbeat = vgpu_resumable_heartbeat(heartbeats->stream);
+    struct vgpu_heartbeat heartbeat =
+        vgpu_streams_heartbeat(heartbeats->transport, heartbeats->delay);
     heartbeat.flags |= heartbeats->is_leaving ? VGPU_HEARTBEAT_LEAVING : 0;
+    if (question) {
+        heartbeat.flags |= VGPU_HEARTBEAT_ANSWERS;
+        heartbeat.stamp = question->stamp;
+    }
     return vgpu_tls_send(connection->tls, &heartbeat, sizeof heartbeat, 0) == VGPU_OK;
 }
 
-static void answer(struct vgpu_heartbeats *heartbeats)
+static void answer(struct vgpu_heartbeats *heartbeats, const struct vgpu_heartbeat *question)
 {
-    if (heartbeats->connection.tls && !send_heartbeat(heartbeats, &heartbeats->connection))
+    if (heartbeats->connection.tls &&
+        !send_heartbeat(heartbeats, &heartbeats->connection, question))
         lose_connection(heartbeats);
 }
 
@@ -50,9 +63,10 @@ static vgpu_status take_heartbeat(struct vgpu_heartbeats *heartbeats)
     struct vgpu_heartbeat heartbeat = heartbeats->connection.heartbeat;
     heartbeats->connection.heartbeat_size = 0;
     heartbeats->is_leaving |= (heartbeat.flags & VGPU_HEARTBEAT_LEAVING) != 0;
+    heartbeats->delay = VGPU_MIN(heartbeat.delay * VGPU_MICROSECOND, LONGEST_DELAY);
     if (heartbeat.flags & VGPU_HEARTBEAT_ASKS)
-        answer(heartbeats);
-    return vgpu_resumable_acknowledge(heartbeats->stream, heartbeat.received);
+        answer(heartbeats, &heartbeat);
+    return vgpu_streams_take_heartbeat(heartbeats->transport, &heartbeat, heartbeats->delay);
 }
 
 /* One record at a time, so that a flood can't keep the main thread from its IPC socket. */
@@ -74,7 +88,7 @@ static vgpu_status receive(struct vgpu_heartbeats *heartbeats)
 static vgpu_status report(struct vgpu_heartbeats *heartbeats)
 {
     bool is_suspended =
-        heartbeats->has_lost_connection || !vgpu_resumable_is_up(heartbeats->stream);
+        heartbeats->has_lost_connection || !vgpu_resumable_is_up(heartbeats->transport->stream);
     if (is_suspended && heartbeats->is_leaving)
         return VGPU_CLOSED;
     if (is_suspended == heartbeats->is_suspended)
@@ -89,39 +103,60 @@ static vgpu_status report(struct vgpu_heartbeats *heartbeats)
 vgpu_status vgpu_heartbeats_serve(struct vgpu_heartbeats *heartbeats,
                                   const struct pollfd fds[VGPU_HEARTBEATS_POLL_COUNT])
 {
-    if (!heartbeats->stream)
+    if (!heartbeats->transport)
         return fds[0].revents ? VGPU_CLOSED : VGPU_OK;
     if (fds[0].revents)
         VGPU_TRY(receive(heartbeats));
-    if (vgpu_resumable_handle(heartbeats->stream, fds + 1))
-        answer(heartbeats);
+    if (vgpu_streams_handle(heartbeats->transport, fds + 1))
+        answer(heartbeats, NULL);
     return report(heartbeats);
 }
 
 /* The answer says where the client must go on, so nothing more may be received once it is made. */
 static vgpu_status resume(struct vgpu_heartbeats *heartbeats, struct vgpu_incoming *connection)
 {
-    vgpu_resumable_suspend(heartbeats->stream);
+    uint32_t number = connection->heartbeat.stream;
+    struct vgpu_resumable *stream = vgpu_streams_find(heartbeats->transport, number);
     vgpu_status status = VGPU_OK;
-    if (send_heartbeat(heartbeats, connection)) {
-        status = vgpu_resumable_resume(heartbeats->stream, connection->fd,
-                                       connection->heartbeat.received);
+    if (stream)
+        vgpu_resumable_suspend(stream);
+    if (stream && send_heartbeat(heartbeats, connection, &connection->heartbeat)) {
+        status = vgpu_resumable_resume(stream, connection->fd,
+                                       connection->heartbeat.streams[number].received);
         connection->fd = -1;
     }
     vgpu_incoming_close(connection);
     return status == VGPU_PROTOCOL ? status : VGPU_OK;
 }
 
+/* The client uses a stripe as soon as it is answered, so the answer waits until nothing can fail.
+ * By then its TLS session is the stream's, so the answer is in the clear. */
+static void open_stripe(struct vgpu_heartbeats *heartbeats, struct vgpu_incoming *connection)
+{
+    uint8_t proceed[VGPU_FRAME_HEADER_BYTES];
+    vgpu_frame_encode(&(struct vgpu_frame){.method = VGPU__CONTROL_METHOD__CONTROL_PROCEED},
+                      proceed);
+    uint32_t number = connection->heartbeat.stream;
+    if (vgpu_stripes_open(heartbeats->transport->stripes, number, VGPU_SIDE_WORKER, connection->fd,
+                          connection->tls) == VGPU_OK &&
+        vgpu_socket_send(connection->fd, proceed, sizeof proceed, 0) != VGPU_OK)
+        vgpu_resumable_suspend(vgpu_streams_find(heartbeats->transport, number));
+}
+
 vgpu_status vgpu_heartbeats_take(struct vgpu_heartbeats *heartbeats,
                                  struct vgpu_incoming *connection)
 {
-    if (!heartbeats->stream || connection->heartbeat.attempt <= heartbeats->attempt) {
+    uint32_t number = connection->heartbeat.stream;
+    if (!heartbeats->transport || number >= VGPU_STREAM_MAX ||
+        connection->heartbeat.attempt <= heartbeats->attempts[number]) {
         vgpu_incoming_close(connection);
         return VGPU_OK;
     }
-    heartbeats->attempt = connection->heartbeat.attempt;
+    heartbeats->attempts[number] = connection->heartbeat.attempt;
     if (connection->purpose == VGPU__PURPOSE__PURPOSE_RESUME) {
         VGPU_TRY(resume(heartbeats, connection));
+    } else if (connection->purpose == VGPU__PURPOSE__PURPOSE_STRIPE) {
+        open_stripe(heartbeats, connection);
     } else {
         vgpu_incoming_close(&heartbeats->connection);
         heartbeats->connection = *connection;

@@ -1,7 +1,7 @@
-/* Tells whether the client is still there. Over TLS it also keeps the resumable stream going: it
- * answers the client's heartbeats, takes its new connections, and tells the daemon when the stream
- * breaks and resumes. The daemon times the grace period. If a function here fails, the session
- * ends. For the main thread. */
+/* Tells whether the client is still there. Over TLS it also keeps the resumable streams going: it
+ * answers the client's heartbeats, takes its new connections, and tells the daemon when the
+ * channel's breaks and resumes. The daemon times the grace period. If a function here fails, the
+ * session ends. For the main thread. */
 #ifndef VGPU_WORKER_PROCESS_HEARTBEAT_H
 #define VGPU_WORKER_PROCESS_HEARTBEAT_H
 
@@ -9,14 +9,15 @@
 #include "host/worker/process/handshake.h"
 
 enum {
-    VGPU_HEARTBEATS_POLL_COUNT = 1 + VGPU_RESUMABLE_POLL_COUNT
+    VGPU_HEARTBEATS_POLL_COUNT = 1 + VGPU_STREAMS_POLL_COUNT
 };
 
 struct vgpu_heartbeats {
-    int liveness_socket;           /* a socket whose hang-up is the client's end, or -1 */
-    struct vgpu_resumable *stream; /* null unless the transport is TLS */
+    int liveness_socket;              /* a socket whose hang-up is the client's end, or -1 */
+    struct vgpu_transport *transport; /* null unless it is TLS */
     struct vgpu_incoming connection;
-    uint32_t attempt;
+    uint32_t attempts[VGPU_STREAM_MAX]; /* the latest for each; the heartbeats count as the first */
+    int64_t delay;
     bool has_lost_connection, is_suspended, is_leaving;
 };
 
@@ -34,7 +35,8 @@ void vgpu_heartbeats_poll(const struct vgpu_heartbeats *heartbeats,
 VGPU_MUST_CHECK vgpu_status vgpu_heartbeats_serve(
     struct vgpu_heartbeats *heartbeats, const struct pollfd fds[VGPU_HEARTBEATS_POLL_COUNT]);
 
-/* Takes over a connection that has finished its handshake, and is for heartbeats or to resume. */
+/* Takes over a connection that has finished its handshake, and is for heartbeats, for a stripe or
+ * to resume. */
 VGPU_MUST_CHECK vgpu_status vgpu_heartbeats_take(struct vgpu_heartbeats *heartbeats,
                                                  struct vgpu_incoming *connection);
 

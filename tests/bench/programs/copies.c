@@ -6,6 +6,7 @@
 #include "tests/bench/programs/probe.h"
 
 static const size_t TIMED_SIZE = (size_t)64 * MIB;
+static const size_t LONG_SIZE = (size_t)256 * MIB;
 static const size_t HUGE_SIZE = (size_t)4096 * MIB;
 
 struct copy {
@@ -85,6 +86,49 @@ void probe_copy(const char *name)
     free(copy.other);
     if (!pinned)
         free(copy.host);
+}
+
+static void report_rate(const char *name, size_t size, double began)
+{
+    report(name, (double)size / (now() - began) / 1e6);
+}
+
+/* Each runs once, so the first includes whatever a session does to get up to speed. An upload is
+ * timed until the host has answered a later call, and is checked by the next copy. */
+void probe_long_copies(const char *name)
+{
+    (void)name;
+    size_t size = LONG_SIZE / effort.divisor;
+    uint64_t *pageable = allocate(size), *pinned;
+    CUdeviceptr device;
+    gpu_open();
+    CU(cuMemAlloc(&device, size));
+    CU(cuMemAllocHost((void **)&pinned, size));
+    CU(cuMemsetD8(device, 1, size));
+    fill(pageable, size, 0);
+    fill(pinned, size, 1);
+    drain();
+
+    double began = now();
+    CU(cuMemcpyHtoD(device, pageable, size));
+    round_trip();
+    report_rate("upload_pageable", size, began);
+    began = now();
+    CU(cuMemcpyDtoHAsync(pinned, device, size, gpu.stream));
+    synchronize();
+    report_rate("download_pinned", size, began);
+    check(pinned, size, 0);
+
+    fill(pinned, size, 2);
+    began = now();
+    CU(cuMemcpyHtoDAsync(device, pinned, size, gpu.stream));
+    synchronize();
+    report_rate("upload_pinned", size, began);
+    began = now();
+    CU(cuMemcpyDtoH(pageable, device, size));
+    report_rate("download_pageable", size, began);
+    check(pageable, size, 2);
+    free(pageable);
 }
 
 static void there_and_back(uint64_t *host, CUdeviceptr device, size_t size)

@@ -37,6 +37,7 @@ static const struct probe {
     {"download_pageable", probe_copy, NULL},
     {"download_pinned", probe_copy, NULL},
     {"download_pinned_async", probe_copy, NULL},
+    {"long_copies", probe_long_copies, NULL},
     {"copy_memory", probe_copy_memory, NULL},
     {"session_memory", probe_session_memory, NULL},
     {"lone_launch", probe_lone_launch, NULL},

@@ -40,6 +40,7 @@ void hold(void);
 
 /* The probes. Each opens the session itself. */
 void probe_copy(const char *name);
+void probe_long_copies(const char *name);
 void probe_copy_memory(const char *name);
 void probe_session_memory(const char *name);
 void probe_lone_launch(const char *name);

@@ -1,6 +1,8 @@
-/* relay PORT MILLISECONDS: forwards connections to 127.0.0.1:PORT and lengthens their round trip.
- * It prints its own port, and runs until it is killed. Bytes wait half the time in each direction
- * while later ones are read, as on a long cable. */
+/* relay PORT MILLISECONDS [RATE]: forwards connections to 127.0.0.1:PORT, lengthens their round
+ * trip, and holds each to RATE megabytes a second in each direction. It prints its own port, and
+ * runs until it is killed. Bytes wait half the time in each direction while later ones are read, as
+ * on a long cable. */
+#include <math.h>
 #include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -19,6 +21,9 @@ enum {
     MOST_IN_FLIGHT = 256 * MIB, /* over 15 ms, more than loopback can carry */
 };
 
+/* How long bytes may queue for their turn at that rate, before the relay stops reading. */
+static const double LONGEST_QUEUE = 0.02;
+
 struct packet {
     STAILQ_ENTRY(packet) next;
     double due;
@@ -32,23 +37,26 @@ struct direction {
     int from, to;
     bool ended;
     size_t in_flight;
+    double free_at; /* when the bytes so far will have had their turn */
     STAILQ_HEAD(, packet) packets;
     char buffer[LARGEST_PACKET];
 };
 
 struct link {
     atomic_int running; /* the last direction to stop frees the link */
-    double one_way;
+    double one_way, rate;
     struct direction directions[2];
 };
 
 static void take_in(struct direction *way)
 {
     ssize_t got = recv(way->from, way->buffer, sizeof way->buffer, 0);
-    double due = now() + way->link->one_way;
     size_t size = got > 0 ? (size_t)got : 0;
+    double arrived = now();
+    way->free_at =
+        (arrived > way->free_at ? arrived : way->free_at) + (double)size / way->link->rate;
     struct packet *packet = allocate(sizeof *packet + size);
-    packet->due = due;
+    packet->due = way->free_at + way->link->one_way;
     packet->size = size;
     memcpy(packet->bytes, way->buffer, size);
     STAILQ_INSERT_TAIL(&way->packets, packet, next);
@@ -78,7 +86,9 @@ static void *carry(void *argument)
             hand_on(way);
             continue;
         }
-        bool reading = !way->ended && way->in_flight < MOST_IN_FLIGHT;
+        double excess = way->free_at - now() - LONGEST_QUEUE;
+        left = excess > 0 && excess < left ? excess : left;
+        bool reading = !way->ended && way->in_flight < MOST_IN_FLIGHT && excess <= 0;
         struct pollfd source = {.fd = reading ? way->from : -1, .events = POLLIN};
         struct timespec limit = {.tv_sec = (time_t)left};
         limit.tv_nsec = (long)((left - (double)limit.tv_sec) * 1e9);
@@ -93,10 +103,11 @@ static void *carry(void *argument)
     return NULL;
 }
 
-static void link_start(const int ends[2], double one_way)
+static void link_start(const int ends[2], double one_way, double rate)
 {
     struct link *link = allocate(sizeof *link);
     link->one_way = one_way;
+    link->rate = rate;
     atomic_init(&link->running, 2);
     for (int i = 0; i < 2; i++) {
         struct direction *way = &link->directions[i];
@@ -122,16 +133,17 @@ static double number(const char *text, double least, double most, const char *wh
 
 int main(int argc, char **argv)
 {
-    if (argc != 3)
-        fail("usage: relay PORT MILLISECONDS");
+    if (argc != 3 && argc != 4)
+        fail("usage: relay PORT MILLISECONDS [RATE]");
     uint16_t target = (uint16_t)number(argv[1], 1, UINT16_MAX, "the port"), port;
     double one_way = number(argv[2], 0, 10000, "the delay") / 1e3 / 2;
+    double rate = argc == 4 ? number(argv[3], 1, 100000, "the rate") * 1e6 : INFINITY;
     prctl(PR_SET_TIMERSLACK, 1); /* the default would add 50 us each way */
     int listener = loopback_listen(&port);
     report("port", port);
     for (;;) {
         int ends[2] = {loopback_accept(listener)};
         ends[1] = loopback_connect(target);
-        link_start(ends, one_way);
+        link_start(ends, one_way, rate);
     }
 }

@@ -61,6 +61,14 @@ def delayed(milliseconds: float, work: str, rig: Rig, _subject: Subject) -> Figu
     return {name: took, f"{name}_trips": took / milliseconds}
 
 
+def long_copies(
+    prefix: str, milliseconds: float, rate: float | None, rig: Rig, _subject: Subject
+) -> Figures:
+    with rig.delayed(milliseconds, rate) as subject:
+        rates = rig.probe(subject, "long_copies")
+    return {f"{prefix}_{name}": value for name, value in rates.items()}
+
+
 def busy_core(rig: Rig, subject: Subject) -> Figures:
     """The host, the probe and then a busy process all inherit one core."""
     cores = os.sched_getaffinity(0)

@@ -203,8 +203,10 @@ class Rig:
             return program.figures()
 
     @contextmanager
-    def delayed(self, milliseconds: float) -> Iterator[Subject]:
-        """TLS, through a relay that lengthens each round trip."""
-        with running([self._programs / "relay", self._port, str(milliseconds)]) as relay:
+    def delayed(self, milliseconds: float, rate: float | None = None) -> Iterator[Subject]:
+        """TLS, through a relay that lengthens each round trip, and holds each connection to `rate`
+        MB/s."""
+        limits = [str(limit) for limit in (milliseconds, rate) if limit is not None]
+        with running([self._programs / "relay", self._port, *limits]) as relay:
             address = f"127.0.0.1:{relay.line().removeprefix('port ')}"
             yield replace(self.tls, environment={**self.tls.environment, "VGPU_HOST": address})

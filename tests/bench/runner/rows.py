@@ -146,6 +146,27 @@ def _delays() -> Iterator[Experiment]:
             yield Experiment("delay", ("tls",), partial(measures.delayed, delay, work), rows)
 
 
+def _links() -> Iterator[Experiment]:
+    copies = {
+        "upload_pageable": "First upload, pageable",
+        "upload_pinned": "Upload, pinned",
+        "download_pageable": "Download, pageable",
+        "download_pinned": "Download, pinned",
+    }
+    for prefix, label, delay, rate in (
+        ("capped", "at 50 MB/s a connection", 0, 50),
+        ("capped_far", "at 50 MB/s a connection and 100 ms", 100, 50),
+        ("far", "at 100 ms", 100, None),
+    ):
+        rows = []
+        for name, copy in copies.items():
+            target = Target("at least", 0.7, f"capped_{name}") if delay else Target("at least", 150)
+            targets = {"tls": target} if rate else {}
+            rows.append(Row(f"{prefix}_{name}", f"{copy}, {label}", "MB/s", targets))
+        measure = partial(measures.long_copies, prefix, delay, rate)
+        yield Experiment("links", ("tls",), measure, tuple(rows))
+
+
 def _load() -> Iterator[Experiment]:
     prompt = _both(Target("at most", 200))
     lone = (
@@ -280,6 +301,7 @@ EXPERIMENTS = (
     *_copies(),
     *_ucx(),
     *_delays(),
+    *_links(),
     *_load(),
     *_crowds(),
     *_memory(),
@@ -294,6 +316,7 @@ SECTIONS = {
     "copies": "Copies of 64 MiB",
     UCX: "Over ucx, against `ucx_perftest -e`",
     "delay": "With delay added to each round trip",
+    "links": "Copies of 256 MiB, through a relay",
     "load": "Idle and under load, on two cores",
     "crowds": "Many sessions, and many connections",
     "memory": "Resident memory",

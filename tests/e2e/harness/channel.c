@@ -6,7 +6,7 @@
 #include "auth/session_key.h"
 #include "codec/base/address.h"
 #include "codec/base/socket.h"
-#include "codec/transport/resumable.h"
+#include "codec/transport/streams.h"
 #include "codec/wire/objects.h"
 #include "proto/cuda.pb-c.h"
 #include "tests/compat/conversation.h"
@@ -80,7 +80,7 @@ SSL *channel_open_heartbeats(const struct host *host, const Vgpu__Welcome *welco
 
 void channel_acknowledge(const struct vgpu_channel *channel, SSL *heartbeats)
 {
-    struct vgpu_heartbeat heartbeat = vgpu_resumable_heartbeat(channel->transport->stream);
+    struct vgpu_heartbeat heartbeat = vgpu_streams_heartbeat(channel->transport, 0);
     heartbeat.attempt = 1;
     cr_assert_eq(vgpu_tls_send(heartbeats, &heartbeat, sizeof heartbeat, vgpu_now() + PATIENCE),
                  VGPU_OK);

@@ -5,8 +5,11 @@
  *   c  cut all connections
  *   d  go down: cut all, and refuse new ones     u  come up again
  *   s  fall silent on all, new ones too          1 to 9  fall silent on the Nth connection alone
+ *   l  lag: hold each connection to about 60 MB/s
+ *   m  refuse any more than the first three      x  cut those past the third
  *
- * A cut loses whatever the relay had taken in and not passed on. */
+ * It prints "accepted" or "refused" for each connection. A cut loses whatever the relay had taken
+ * in and not passed on. */
 #include <arpa/inet.h>
 #include <netinet/tcp.h>
 #include <pthread.h>
@@ -18,10 +21,14 @@
 
 #include "tests/support/random.h"
 
+enum {
+    PLAIN_SESSION_LINKS = 3 /* control, the channel and heartbeats */
+};
+
 static struct {
     struct sockaddr_in host;
     uint64_t seed;
-    atomic_bool has_faults, is_down, is_silent;
+    atomic_bool has_faults, is_down, is_silent, lags, is_full;
     atomic_uint silenced;
     pthread_mutex_t lock;
     struct link *links;
@@ -73,6 +80,8 @@ static bool pass_on(struct way *way, const char *bytes, size_t size, size_t *lef
 {
     if (relay.is_silent || relay.silenced == way->link->number)
         return true;
+    if (relay.lags)
+        usleep((unsigned)size / 60);
     while (size) {
         size_t step = relay.has_faults && *left < size ? *left : size;
         if (send(way->to, bytes, step, MSG_NOSIGNAL) != (ssize_t)step)
@@ -113,12 +122,14 @@ static void serve(int client, unsigned number)
     int host = socket(AF_INET, SOCK_STREAM, 0);
     struct link *link = calloc(1, sizeof *link);
     pthread_mutex_lock(&relay.lock);
-    if (!link || relay.is_down ||
+    if (!link || relay.is_down || (relay.is_full && number > PLAIN_SESSION_LINKS) ||
         connect(host, (struct sockaddr *)&relay.host, sizeof relay.host) != 0) {
+        puts("refused");
         close(host);
         close(client);
         free(link);
     } else {
+        puts("accepted");
         uint64_t seed = relay.seed << 32 | 2 * number;
         *link = (struct link){
             relay.links, number, 2, {{link, client, host, seed}, {link, host, client, seed + 1}}};
@@ -139,12 +150,15 @@ static void *obey(void *unused)
     for (int order; (order = getchar()) != EOF; printf("did %c\n", order)) {
         pthread_mutex_lock(&relay.lock);
         relay.has_faults |= order == 'f';
+        relay.lags |= order == 'l';
+        relay.is_full |= order == 'm';
         relay.is_silent = order == 's' || (relay.is_silent && order != 'u');
         relay.is_down = order == 'd' || (relay.is_down && order != 'u');
         if (order > '0' && order <= '9')
             relay.silenced = (unsigned)(order - '0');
         for (const struct link *link = relay.links; link; link = link->next) {
-            if (link->running && (order == 'c' || order == 'd'))
+            if (link->running && (order == 'c' || order == 'd' ||
+                                  (order == 'x' && link->number > PLAIN_SESSION_LINKS)))
                 cut(link, true);
         }
         pthread_mutex_unlock(&relay.lock);

@@ -16,6 +16,7 @@ enum step {
     NEW_HEARTBEATS,
     RESUME,
     BREAK,
+    NEW_STRIPE,
     STEP_COUNT
 };
 
@@ -26,6 +27,7 @@ enum {
 };
 
 struct trial {
+    struct vgpu_transport transport;
     struct vgpu_heartbeats heartbeats;
     int client;
     uint64_t written, read;
@@ -76,7 +78,7 @@ static vgpu_status serve(struct trial *trial, bool has_heartbeat)
 {
     struct pollfd fds[VGPU_HEARTBEATS_POLL_COUNT];
     vgpu_heartbeats_poll(&trial->heartbeats, fds);
-    poll(fds + 1, VGPU_RESUMABLE_POLL_COUNT, 0);
+    poll(fds + 1, VGPU_STREAMS_POLL_COUNT, 0);
     fds[0].revents = has_heartbeat && trial->heartbeats.connection.tls ? POLLIN : 0;
     return vgpu_heartbeats_serve(&trial->heartbeats, fds);
 }
@@ -90,16 +92,16 @@ static vgpu_status catch_up(struct trial *trial)
         HOLDS(got <= 0 || memcmp(bytes, stream + trial->read, (size_t)got) == 0);
         trial->read += got > 0 ? (size_t)got : 0;
     }
-    HOLDS(!vgpu_resumable_is_up(trial->heartbeats.stream) || trial->read == trial->written);
+    HOLDS(!vgpu_resumable_is_up(trial->transport.stream) || trial->read == trial->written);
     return VGPU_OK;
 }
 
 static vgpu_status send_some(struct trial *trial, size_t size)
 {
-    VGPU_TRY(vgpu_resumable_reserve(trial->heartbeats.stream, size));
-    HOLDS(vgpu_resumable_append(trial->heartbeats.stream, stream + trial->written, size));
+    VGPU_TRY(vgpu_resumable_reserve(trial->transport.stream, size));
+    HOLDS(vgpu_resumable_append(trial->transport.stream, stream + trial->written, size));
     trial->written += size;
-    return vgpu_resumable_flush(trial->heartbeats.stream);
+    return vgpu_resumable_flush(trial->transport.stream);
 }
 
 static vgpu_status call(struct trial *trial, Vgpu__Purpose purpose)
@@ -108,9 +110,10 @@ static vgpu_status call(struct trial *trial, Vgpu__Purpose purpose)
     HOLDS(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
     struct vgpu_incoming connection = {.tls = SSL_new(context), .fd = ends[0], .purpose = purpose};
     input_take(&input, &connection.heartbeat, sizeof connection.heartbeat);
-    uint64_t received = connection.heartbeat.received;
+    uint64_t received = connection.heartbeat.streams[0].received;
+    bool is_for_channel = !connection.heartbeat.stream;
     vgpu_status status = vgpu_heartbeats_take(&trial->heartbeats, &connection);
-    if (purpose == VGPU__PURPOSE__PURPOSE_RESUME &&
+    if (purpose == VGPU__PURPOSE__PURPOSE_RESUME && is_for_channel &&
         vgpu_socket_wait(ends[1], POLLRDHUP, 0) == VGPU_TIMEOUT) {
         HOLDS(received <= trial->written);
         vgpu_close(&trial->client);
@@ -133,6 +136,8 @@ static vgpu_status take_step(struct trial *trial)
         return call(trial, VGPU__PURPOSE__PURPOSE_HEARTBEAT);
     case RESUME:
         return call(trial, VGPU__PURPOSE__PURPOSE_RESUME);
+    case NEW_STRIPE:
+        return call(trial, VGPU__PURPOSE__PURPOSE_STRIPE);
     default:
         vgpu_close(&trial->client);
         return VGPU_OK;
@@ -144,10 +149,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
     input = (struct input){bytes, size};
     int ends[2];
     HOLDS(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
-    struct trial trial = {.heartbeats = VGPU_HEARTBEATS_INIT, .client = ends[1]};
-    struct vgpu_transport transport = {.liveness_socket = -1};
-    HOLDS(vgpu_resumable_create(ends[0], &transport.stream) == VGPU_OK);
-    vgpu_status status = vgpu_heartbeats_follow(&trial.heartbeats, &transport);
+    struct vgpu_stripes stripes;
+    vgpu_stripes_init(&stripes);
+    struct trial trial = {.transport = {.liveness_socket = -1, .stripes = &stripes},
+                          .heartbeats = VGPU_HEARTBEATS_INIT,
+                          .client = ends[1]};
+    HOLDS(vgpu_resumable_create(ends[0], &trial.transport.stream) == VGPU_OK);
+    vgpu_status status = vgpu_heartbeats_follow(&trial.heartbeats, &trial.transport);
     while (status == VGPU_OK && input.size && trial.written < STREAM_MAX) {
         status = take_step(&trial);
         if (status == VGPU_OK)
@@ -155,7 +163,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
     }
     HOLDS(status == VGPU_OK || status == VGPU_PROTOCOL || status == VGPU_CLOSED);
     vgpu_incoming_close(&trial.heartbeats.connection);
-    vgpu_resumable_destroy(transport.stream);
+    vgpu_stripes_fini(&stripes);
+    vgpu_resumable_destroy(trial.transport.stream);
     vgpu_close(&trial.client);
     return 0;
 }

@@ -171,6 +171,8 @@ static void a_bad_header_ends_the_channel(struct pair *pair)
         {.number = 1, .bulk_size = VGPU_BULK_MAX + 1},
         {.number = 1, .lane = VGPU_LANE_MAX},
         {.number = 1, .acknowledged = 1},
+        {.number = 1, .flags = 1 << VGPU_FRAME_STRIPE_SHIFT},
+        {.number = 1, .flags = 15 << VGPU_FRAME_STRIPE_SHIFT},
         {.number = 2},
     };
     const struct vgpu_transport_ops *ops = pair->client->ops;

@@ -7,14 +7,14 @@
 
 #include "codec/base/clock.h"
 #include "codec/base/socket.h"
+#include "codec/transport/flow.h"
 #include "codec/transport/replay.h"
 #include "tests/support/random.h"
 #include "tests/unit/codec/pair.h"
 
 enum {
     PIECE = 10000,
-    KEPT_MAX = VGPU_REPLAY_BLOCK_MAX * VGPU_REPLAY_BLOCK_BYTES,
-    TOTAL = KEPT_MAX / PIECE * PIECE + 100 * PIECE,
+    TOTAL = 2 * VGPU_FLOW_WINDOW_MIN / PIECE * PIECE + 100 * PIECE,
 };
 
 static struct vgpu_resumable *near, *far;
@@ -78,7 +78,7 @@ static void reconnect(void)
     cr_assert_eq(socketpair(AF_UNIX, SOCK_STREAM, 0, fds), 0);
     vgpu_resumable_suspend(far);
     vgpu_resumable_suspend(near);
-    cr_assert_eq(vgpu_resumable_resume(near, fds[0], vgpu_resumable_heartbeat(far).received),
+    cr_assert_eq(vgpu_resumable_resume(near, fds[0], vgpu_resumable_progress(far).received),
                  VGPU_OK);
     cr_assert_eq(vgpu_resumable_resume(far, fds[1], 0), VGPU_OK);
 }
@@ -101,16 +101,42 @@ Test(stream, each_byte_arrives_once_through_any_number_of_sockets)
     cr_assert(!join(sender) && !join(receiver));
 }
 
-Test(stream, a_peer_that_acknowledges_nothing_stops_the_sender_at_the_limit)
+static size_t await_full_window(void)
 {
-    pthread_t sender = spawn(send_all, NULL), receiver = spawn(receive_all, NULL);
-    const size_t limit = (size_t)VGPU_REPLAY_BLOCK_BYTES / PIECE * PIECE * VGPU_REPLAY_BLOCK_MAX;
-    while (vgpu_resumable_heartbeat(far).received < limit)
+    size_t blocks = vgpu_resumable_window(near) / VGPU_REPLAY_BLOCK_BYTES;
+    size_t limit = (size_t)VGPU_REPLAY_BLOCK_BYTES / PIECE * PIECE * blocks;
+    while (vgpu_resumable_progress(far).received < limit)
         usleep(1000);
     usleep(20000);
-    cr_assert_eq(vgpu_resumable_heartbeat(near).sent, limit);
+    return limit;
+}
+
+Test(stream, a_peer_that_acknowledges_nothing_stops_the_sender_at_the_window)
+{
+    pthread_t sender = spawn(send_all, NULL), receiver = spawn(receive_all, NULL);
+    size_t limit = await_full_window();
+    cr_assert_eq(vgpu_resumable_progress(near).sent, limit);
     cr_assert_eq(vgpu_resumable_acknowledge(near, limit + 1), VGPU_PROTOCOL);
+
+    /* A whole window in one round trip: the next is twice as large, and holds all the rest. */
+    const int64_t delay = 100 * VGPU_MILLISECOND;
+    vgpu_resumable_tune(near, delay, VGPU_SECOND);
     cr_assert_eq(vgpu_resumable_acknowledge(near, limit), VGPU_OK);
+    vgpu_resumable_tune(near, delay, VGPU_SECOND + delay);
+    cr_assert_geq(vgpu_resumable_window(near), 2 * limit);
+    cr_assert(!join(sender) && !join(receiver));
+}
+
+Test(stream, a_quiet_stream_frees_only_what_was_acknowledged)
+{
+    pthread_t sender = spawn(send_all, NULL), receiver = spawn(receive_all, NULL);
+    for (int64_t now = 0; !has_all; tend(100 * VGPU_MICROSECOND)) {
+        uint64_t received = vgpu_resumable_progress(far).received;
+        cr_assert_eq(vgpu_resumable_acknowledge(near, received), VGPU_OK);
+        vgpu_resumable_tune(near, 0, now += 10 * VGPU_SECOND);
+        vgpu_resumable_tune(near, 0, now += 10 * VGPU_SECOND);
+        reconnect();
+    }
     cr_assert(!join(sender) && !join(receiver));
 }
 
