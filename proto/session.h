@@ -15,6 +15,8 @@ enum {
     VGPU_STAGING_UNIT = 8 << 10,
     VGPU_STAGING_CAPACITY = 3 << 20, /* at first */
     VGPU_STAGING_CAPACITY_MAX = 128 << 20,
+    VGPU_PIECE_BYTES = 16 * VGPU_CHUNK_BYTES,
+    VGPU_PIECE_LIST_MAX = 1 << 18,
     VGPU_WRITE_BACK_MAX = 4096,
     /* While the worker may be waiting for the client, a thread that finds more than a window sent
      * since a reply's request waits for a vgpuBarrier. The window lies between the first two. The
@@ -152,7 +154,7 @@ CUresult vgpuBarrier(void);
 
 /* Without `sharesPages`, pinned memory has twins on every transport, and none can be copy-only. */
 CUresult vgpuDescribeDevices(const vgpuDevice **devices, unsigned int *count, int *driverVersion,
-                             uint64_t *imageCacheSize, int *sharesPages);
+                             uint64_t *imageCacheSize, int *sharesPages, int *cachesUploads);
 /* As it would be launched into `stream`. A driver before 12.4 gives null `parameters`. */
 CUresult vgpuDescribeFunction(CUfunction function, CUstream stream,
                               const vgpuParameter **parameters, unsigned int *count,
@@ -214,6 +216,20 @@ CUresult vgpuUploadEarly(CUdeviceptr target, CUstream stream, int hasMore);
 CUresult vgpuFreeEarly(CUdeviceptr address);
 /* The bytes come in vgpuData frames, before the reply. */
 CUresult vgpuDownload(CUdeviceptr source, size_t size, CUstream stream);
+
+/* The upload cache. A lane holds one piece, which is bound for `target`. Any of the three kinds of
+ * upload that has no bulk bytes takes the next chunk from there. */
+
+/* The first 8 bytes of the digests in the tenant's cache, as big-endian numbers, and its limit. */
+CUresult vgpuPieceList(const uint64_t **prefixes, size_t *count, uint64_t *limit);
+/* The bulk bytes begin a piece of that size; or for a size of zero, they go on with it. */
+CUresult vgpuPieceWrite(CUdeviceptr target, size_t size);
+/* The cache is to keep the piece, under the digest that the worker finds for it. */
+CUresult vgpuPieceKeep(void);
+/* Reads the piece from the cache, and sends vgpuPieceLoaded. If it is not there, no later call runs
+ * until vgpuPieceResend has brought all of it. */
+CUresult vgpuPieceLoad(CUdeviceptr target, size_t size, const vgpuDigest *digest, uint64_t number);
+CUresult vgpuPieceResend(void);
 
 /* A 3D copy whose source is the bulk bytes, or whose target is a vgpuData frame; a chunk at most.
  * Each waits for its stream. */
@@ -297,6 +313,8 @@ CUresult vgpuTransferDone(unsigned int number, uint64_t ticket, CUresult outcome
 /* To be passed on as a vgpuPacketIn. A link between workers carries these too. */
 CUresult vgpuPacketOut(const vgpuPacket *packet);
 
+/* What became of that vgpuPieceLoad. */
+CUresult vgpuPieceLoaded(uint64_t number, int isFound);
 /* The bulk bytes are the next piece of the lane's download. */
 CUresult vgpuData(void);
 /* The bulk bytes belong `offset` bytes after the ticket's address. `last` returns the ticket. */

@@ -60,6 +60,17 @@ static void add_memory(struct table *table, const json_t *tenant)
     table_add(table, "%s", text);
 }
 
+/* Only a running host says how much is used. */
+static void add_cache(struct table *table, const json_t *tenant)
+{
+    const json_t *used = json_object_get(tenant, "upload_cache_bytes"),
+                 *limit = json_object_get(tenant, "upload_cache_limit_bytes");
+    if (!json_integer_value(limit))
+        table_add(table, "-");
+    else
+        table_add(table, "%s", used ? usage_text(used, limit).text : size_text(limit).text);
+}
+
 static void add_number(struct table *table, long long number, const char *unit)
 {
     if (number)
@@ -70,8 +81,9 @@ static void add_number(struct table *table, long long number, const char *unit)
 
 static void print_table(const json_t *tenants)
 {
-    struct table table = table_create(
-        "TENANT STATE >MEMORY >PINNED >RAM >SESSIONS >WEIGHT >CAP >IDLE >GRACE TRANSPORTS DEVICES");
+    struct table table =
+        table_create("TENANT STATE >MEMORY >PINNED >RAM >CACHE >SESSIONS >WEIGHT >CAP >IDLE >GRACE "
+                     "TRANSPORTS DEVICES");
     size_t i;
     const json_t *tenant;
     json_array_foreach (tenants, i, tenant) {
@@ -80,6 +92,7 @@ static void print_table(const json_t *tenants)
         add_memory(&table, tenant);
         table_add(&table, "%s", size_text(json_object_get(tenant, "pinned_limit_bytes")).text);
         table_add(&table, "%s", size_text(json_object_get(tenant, "host_memory_limit_bytes")).text);
+        add_cache(&table, tenant);
         add_number(&table, number_of(tenant, "session_limit"), "");
         add_number(&table, number_of(tenant, "weight"), "");
         add_number(&table, number_of(tenant, "cap_percent"), "%");

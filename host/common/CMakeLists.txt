@@ -1,3 +1,5 @@
+find_package(OpenSSL 3 REQUIRED)
+
 vgpu_sources(sources .)
 add_library(vgpu_host_common STATIC ${sources})
-target_link_libraries(vgpu_host_common PUBLIC vgpu_codec)
+target_link_libraries(vgpu_host_common PUBLIC vgpu_codec OpenSSL::Crypto)

@@ -70,6 +70,7 @@ struct vgpu_account {
     /* The daemon's. */
     _Atomic uint64_t limits[VGPU_RESOURCES];
     _Atomic uint64_t ram_limit;
+    _Atomic uint64_t upload_cache_limit; /* zero for no cache */
     atomic_bool is_capped;
     _Atomic uint32_t seat_count; /* none past this has been taken */
     _Atomic uint32_t leaving;    /* seats whose sessions have ended, and whose workers have not */
@@ -78,6 +79,7 @@ struct vgpu_account {
     /* The workers'. */
     pthread_mutex_t lock;
     _Atomic uint64_t refusals; /* of charges */
+    _Atomic uint64_t upload_cache_hit_bytes, upload_cache_miss_bytes;
     _Atomic uint64_t busy_nanoseconds[VGPU_HOST_DEVICE_MAX];
     uint64_t loan_serial;
     _Atomic uint32_t loan_count; /* none past this has been taken */

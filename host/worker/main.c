@@ -230,8 +230,8 @@ static vgpu_status begin(struct worker *worker, struct vgpu_worker_ipc_message *
 {
     const Vgpu__WorkerStart *start = (const Vgpu__WorkerStart *)message->body;
     worker->is_started = true;
-    worker->settings.images = (struct vgpu_image_cache){
-        start->image_cache_size ? VGPU_CACHE_FD : -1, start->image_cache_size};
+    worker->settings.cache_folder = start->has_cache ? VGPU_CACHE_FD : -1;
+    worker->settings.image_cache_size = start->image_cache_size;
     char name[64];
     snprintf(name, sizeof name, "vgpu-worker: session %" PRIu64, start->number);
     vgpu_log_set_name(name);

@@ -10,6 +10,7 @@
 #include "host/worker/memory/address_map.h"
 #include "host/worker/memory/download.h"
 #include "host/worker/memory/managed.h"
+#include "host/worker/memory/piece.h"
 #include "host/worker/memory/staging.h"
 #include "host/worker/memory/upload.h"
 #include "host/worker/memory/write_back.h"
@@ -92,7 +93,7 @@ static const struct vgpu_hooks HOOKS = {
 static vgpu_status create_subsystems(struct vgpu_session *session,
                                      const struct vgpu_session_settings *settings)
 {
-    session->images = &settings->images;
+    session->upload_cache = vgpu_upload_cache_create(settings->cache_folder);
     session->completion = vgpu_completion_create(session);
     session->driver_log = calloc(1, sizeof *session->driver_log);
     session->ipc_client = calloc(1, sizeof *session->ipc_client);
@@ -102,7 +103,8 @@ static vgpu_status create_subsystems(struct vgpu_session *session,
     session->uploads = calloc(1, sizeof *session->uploads);
     session->exports = calloc(1, sizeof *session->exports);
     if (!session->completion || !session->driver_log || !session->ipc_client || !session->ledger ||
-        !session->memory || !session->write_backs || !session->uploads || !session->exports)
+        !session->memory || !session->write_backs || !session->uploads || !session->exports ||
+        !session->upload_cache)
         return VGPU_NO_MEMORY;
     vgpu_ipc_client_init(session->ipc_client);
     pthread_mutex_init(&session->memory->twin_lock, NULL);
@@ -123,6 +125,8 @@ vgpu_status vgpu_session_create(struct vgpu_transport *transport,
     *out = session;
     session->host_index = settings->host_index;
     session->tenancy = settings->tenancy;
+    session->image_folder = settings->image_cache_size ? settings->cache_folder : -1;
+    session->image_cache_size = settings->image_cache_size;
     session->hooks = &HOOKS;
     pthread_mutex_init(&session->lock, NULL);
     pthread_mutex_init(&session->failures.lock, NULL);

@@ -3,14 +3,14 @@
 #ifndef VGPU_WORKER_SUBSYSTEMS_H
 #define VGPU_WORKER_SUBSYSTEMS_H
 
-#include "host/worker/core/image_cache.h"
 #include "host/worker/core/session.h"
 #include "host/worker/process/address_space.h"
 
 struct vgpu_session_settings {
     unsigned host_index;
     struct vgpu_tenancy tenancy;
-    struct vgpu_image_cache images;
+    int cache_folder; /* the tenant's, or -1 */
+    uint64_t image_cache_size;
     struct vgpu_address_space address_space;
 };
 

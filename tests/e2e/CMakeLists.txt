@@ -35,7 +35,7 @@ endif()
 
 vgpu_driver_program(mixture programs/mixture.cu KERNELS programs/mixture.cu)
 add_executable(faulty_relay programs/faulty_relay.c)
-add_dependencies(test_e2e faulty_relay)
+add_dependencies(test_e2e faulty_relay bench_relay)
 
 vgpu_driver_program(remoting programs/remoting.cu KERNELS programs/remoting.cu)
 
@@ -101,7 +101,7 @@ add_custom_target(outlines_cubin DEPENDS ${outlines})
 add_dependencies(test_e2e outlines_cubin)
 vgpu_driver_program(window programs/window.c)
 
-foreach(name guest limits lifetime uploads)
+foreach(name guest limits lifetime uploads weights)
   vgpu_driver_program(${name} programs/${name}.c KERNELS ../cuda/support/add.cu)
 endforeach()
 add_library(clinging_driver MODULE programs/clinging_driver.c)

@@ -17,6 +17,7 @@ image:
 #     namespaces: [research]
 #     memory: 16GiB
 #     weight: 3
+#     upload_cache: 50GiB
 #     transports: shm,tls,ucx    # read docs/transports.md before you add ucx
 tenants: {}
 
@@ -24,6 +25,9 @@ host:
   # Lines of vgpu-host.conf, as docs/host.md names them.
   settings:
     log_format: json
+  # A volume for tenants' cached images and uploads, such as {hostPath: {path: /var/cache/vgpu}}.
+  # Without one they take the pod's ephemeral storage, and go with the pod.
+  cacheVolume: {}
   # "[::]" in a cluster whose pods have IPv6 addresses.
   listenAddress: 0.0.0.0
   # How long a host that is being deleted waits for its sessions to end.

@@ -6,6 +6,7 @@
 
 #include "codec/base/log.h"
 #include "codec/base/text.h"
+#include "host/daemon/tenant/cache_folder.h"
 
 enum {
     LABEL_BYTES = 256
@@ -130,6 +131,10 @@ enum figure {
     PINNED_LIMIT,
     RAM,
     RAM_LIMIT,
+    CACHE,
+    CACHE_LIMIT,
+    CACHE_HITS,
+    CACHE_MISSES,
     /* From here on there is one for each device. */
     MEMORY,
     MEMORY_LIMIT,
@@ -152,13 +157,34 @@ static const struct {
     [PINNED_LIMIT] = {"tenant_pinned_limit_bytes", "gauge", "Its quota of pinned memory."},
     [RAM] = {"tenant_host_memory_bytes", "gauge", "RAM that its workers hold."},
     [RAM_LIMIT] = {"tenant_host_memory_limit_bytes", "gauge", "The most that they may hold."},
+    [CACHE] = {"tenant_upload_cache_bytes", "gauge", "Disk that its cached uploads take."},
+    [CACHE_LIMIT] = {"tenant_upload_cache_limit_bytes", "gauge", "The most that they may take."},
+    [CACHE_HITS] = {"tenant_upload_cache_hit_bytes_total", "counter",
+                    "Uploads that were read from its cache."},
+    [CACHE_MISSES] = {"tenant_upload_cache_miss_bytes_total", "counter",
+                      "Uploads that its cache lacked."},
     [MEMORY] = {"tenant_memory_bytes", "gauge", "Device memory that it holds."},
     [MEMORY_LIMIT] = {"tenant_memory_limit_bytes", "gauge", "Its quota of device memory."},
     [DEVICE_TIME] = {"tenant_device_seconds_total", "counter",
                      "Its time on the device, which is measured only under contention or a cap."},
 };
 
-/* Negative for a limit that it does not have. */
+static double cache_figure_of(const struct vgpu_tenant *tenant, enum figure figure)
+{
+    const struct vgpu_account *account = tenant->account;
+    if (!tenant->settings.upload_cache)
+        return -1;
+    if (figure == CACHE)
+        return (double)vgpu_cache_folder_uploads(tenant);
+    if (figure == CACHE_LIMIT)
+        return (double)tenant->settings.upload_cache;
+    if (!account)
+        return 0;
+    return (double)(figure == CACHE_HITS ? account->upload_cache_hit_bytes
+                                         : account->upload_cache_miss_bytes);
+}
+
+/* Negative for a limit or a cache that it does not have. */
 static double figure_of(const struct vgpu_tenant *tenant, enum figure figure, unsigned resource)
 {
     const struct vgpu_tenant_config *settings = &tenant->settings;
@@ -184,6 +210,11 @@ static double figure_of(const struct vgpu_tenant *tenant, enum figure figure, un
         return (double)vgpu_tenant_held(tenant, resource);
     case RAM:
         return (double)tenant->ram;
+    case CACHE:
+    case CACHE_LIMIT:
+    case CACHE_HITS:
+    case CACHE_MISSES:
+        return cache_figure_of(tenant, figure);
     case PINNED_LIMIT:
     case RAM_LIMIT:
     case MEMORY_LIMIT:

@@ -5,6 +5,7 @@
 #include "codec/base/ram.h"
 #include "codec/base/text.h"
 #include "codec/transport/names.h"
+#include "host/daemon/tenant/cache_folder.h"
 
 static json_t *clean_string(const char *text)
 {
@@ -183,6 +184,7 @@ json_t *vgpu_report_tenant_config(const char *name, const struct vgpu_tenant_con
     json_object_set_new(row, "pinned_limit_bytes", limit(settings->limits[VGPU_HOST_MEMORY]));
     json_object_set_new(row, "host_memory_limit_bytes",
                         limit(vgpu_amount_of(settings->host_memory, vgpu_ram_size())));
+    json_object_set_new(row, "upload_cache_limit_bytes", amount(settings->upload_cache));
     json_object_set_new(row, "session_limit", unless_zero(settings->sessions));
     json_object_set_new(row, "weight", json_integer(settings->weight));
     json_object_set_new(row, "cap_percent", unless_zero(settings->cap % 100));
@@ -220,6 +222,7 @@ json_t *vgpu_report_tenants(const struct vgpu_subsystems *host)
         json_object_set_new(row, "pinned_bytes",
                             amount(vgpu_tenant_held(tenant, VGPU_HOST_MEMORY)));
         json_object_set_new(row, "host_memory_bytes", amount(tenant->ram));
+        json_object_set_new(row, "upload_cache_bytes", amount(vgpu_cache_folder_uploads(tenant)));
         json_object_set_new(row, "devices", devices);
         json_array_append_new(rows, row);
     }

@@ -100,6 +100,15 @@ static bool parse_pinned(void *field, const char *value, const char *base)
     return parse_limit(value, field);
 }
 
+/* Here `none` is no cache, and there is no word for one with no limit. */
+static bool parse_cache(void *field, const char *value, const char *base)
+{
+    (void)base;
+    uint64_t *size = field;
+    *size = 0;
+    return strcasecmp(value, "none") == 0 || vgpu_text_bytes(value, size);
+}
+
 static bool parse_sessions(void *field, const char *value, const char *base)
 {
     (void)base;
@@ -247,6 +256,7 @@ static const struct vgpu_setting_type
     PINNED_MEMORY = {parse_pinned, "use none, or a size with a unit, such as 8GiB or 1.5GB"},
     HOST_MEMORY = {vgpu_setting_parse_amount,
                    "use none, a size such as 64GiB, or a part of the RAM such as 25%"},
+    UPLOAD_CACHE = {parse_cache, "use none for no cache, or a size with a unit, such as 50GiB"},
     SESSIONS = {parse_sessions, "use none, or a whole number from 1 to 4096"},
     DEVICES = {parse_devices,
                "use all, or numbers and UUIDs from `vgpu-host probe`, such as 0,2-3"},
@@ -272,6 +282,8 @@ const struct vgpu_setting vgpu_tenant_settings[] = {
      FIELD(PINNED_MEMORY, limits[VGPU_HOST_MEMORY])},
     {"host_memory", "host-memory", "SIZE", "75%", "The host's RAM, pinned memory included",
      FIELD(HOST_MEMORY, host_memory)},
+    {"upload_cache", "upload-cache", "SIZE", "none",
+     "Disk on the host for its large uploads; none keeps none", FIELD(UPLOAD_CACHE, upload_cache)},
     {"sessions", "sessions", "N", "none", "Programs at once", FIELD(SESSIONS, sessions)},
     {"devices", "devices", "LIST", "all", "The devices that it sees, by number or UUID",
      .type = &DEVICES},

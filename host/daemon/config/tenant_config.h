@@ -21,7 +21,8 @@ struct vgpu_tenant_config {
     uint64_t memory;                 /* on a device that has no limit of its own */
     uint64_t limits[VGPU_RESOURCES]; /* VGPU_UNLIMITED for none, like the above */
     struct vgpu_amount host_memory;
-    unsigned sessions; /* 0 for no limit */
+    uint64_t upload_cache; /* 0 for no cache */
+    unsigned sessions;     /* 0 for no limit */
     /* Each a number, or the start of a UUID in lower case. None means all. */
     char devices[VGPU_HOST_DEVICE_MAX][VGPU_UUID_TEXT_BYTES];
     size_t device_count;

@@ -1,48 +1,9 @@
 #include "host/daemon/tenant/spawn_arguments.h"
 
-#include <fcntl.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "codec/base/log.h"
 #include "codec/base/socket.h"
-
-/* Whoever has the name after a revocation gets another folder, so as not to learn what was loaded
- * before. No tenant's name has a plus sign. */
-static vgpu_status make_cache(const struct vgpu_tenant *tenant, char path[PATH_MAX],
-                              struct vgpu_error *error)
-{
-    char name[VGPU_SUBJECT_BYTES + 24];
-    long long revoked = tenant->settings.revoked_through;
-    snprintf(name, sizeof name, revoked ? "%s+%lld" : "%s", tenant->name, revoked);
-    VGPU_TRY(vgpu_path_join(path, tenant->machine->config->image_cache, name, error));
-    return vgpu_folder_make(path, 0700, error);
-}
-
-/* The worker gets only its own tenant's folder. Without one, the session just keeps nothing. */
-static int open_cache(const struct vgpu_tenant *tenant)
-{
-    const struct vgpu_machine *machine = tenant->machine;
-    if (!machine->config->image_cache_size)
-        return -1;
-    char path[PATH_MAX];
-    struct vgpu_error error;
-    if (make_cache(tenant, path, &error) == VGPU_OK) {
-        const Vgpu__Sandbox *sandbox = &machine->recipe.sandbox;
-        int fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-        /* Where this fails, the worker can't become that user either. */
-        if (fd >= 0 && sandbox->user && fchown(fd, sandbox->user, sandbox->group) != 0)
-            vgpu_log(VGPU_LOG_TRACE, "cannot give %s to the workers' user", path);
-        return fd;
-    }
-    if (!tenant->all->has_warned_of_cache)
-        vgpu_log(VGPU_LOG_WARN,
-                 "module images are not kept: %s; set image_cache to a folder that "
-                 "can be written, or image_cache_size to 0",
-                 error.text);
-    tenant->all->has_warned_of_cache = true;
-    return -1;
-}
+#include "host/daemon/tenant/cache_folder.h"
 
 static void show_devices(struct vgpu_tenant_spawn *spawn, const struct vgpu_machine *machine,
                          const uint8_t *devices, size_t count)
@@ -70,9 +31,10 @@ vgpu_status vgpu_tenant_spawn_init(struct vgpu_tenant_spawn *spawn, struct vgpu_
     vgpu_spawn_arguments_init(&spawn->arguments, &machine->recipe);
     spawn->arguments.start.sandbox = &spawn->sandbox;
     spawn->arguments.account = tenant->account_fd;
-    spawn->arguments.cache = open_cache(tenant);
+    spawn->arguments.cache = vgpu_cache_folder_open(tenant);
     Vgpu__WorkerStart *start = &spawn->arguments.start;
-    start->image_cache_size = spawn->arguments.cache >= 0 ? machine->config->image_cache_size : 0;
+    start->has_cache = spawn->arguments.cache >= 0;
+    start->image_cache_size = start->has_cache ? machine->config->image_cache_size : 0;
     start->no_shared_pages = machine->driver->no_shared_pages;
     start->no_managed_memory = machine->driver->no_managed_memory;
     start->no_meter = machine->driver->no_meter;

@@ -9,6 +9,7 @@
 #include "codec/base/socket.h"
 #include "host/daemon/config/device_check.h"
 #include "host/daemon/config/revocations.h"
+#include "host/daemon/tenant/cache_folder.h"
 
 static void audit(enum vgpu_log_level level, const char *event, const struct vgpu_tenant *tenant,
                   const char *message)
@@ -30,6 +31,7 @@ static void publish_limits(const struct vgpu_tenant *tenant)
         tenant->account->limits[i] = tenant->settings.limits[i];
     tenant->account->is_capped = tenant->settings.cap < 100;
     tenant->account->ram_limit = vgpu_tenant_ram_limit(tenant);
+    tenant->account->upload_cache_limit = tenant->has_file ? tenant->settings.upload_cache : 0;
 }
 
 static void adopt(struct vgpu_tenant *tenant, const struct vgpu_tenant_config *settings)
@@ -41,8 +43,11 @@ static void adopt(struct vgpu_tenant *tenant, const struct vgpu_tenant_config *s
         audit(VGPU_LOG_WARN, "revoke", tenant, "certificates were revoked");
     else if (tenant->all->has_loaded)
         audit(VGPU_LOG_INFO, "configure", tenant, "its settings were taken up");
+    if (!tenant->has_settings || revokes_more || settings->upload_cache < old->upload_cache)
+        tenant->all->caches_fit = false;
     bool prefork_suits =
-        settings->is_enabled && !revokes_more && settings->device_count == old->device_count &&
+        settings->is_enabled && !revokes_more && !settings->upload_cache == !old->upload_cache &&
+        settings->device_count == old->device_count &&
         memcmp(settings->devices, old->devices, sizeof old->devices[0] * old->device_count) == 0;
     if (!prefork_suits)
         vgpu_prefork_dismiss(&tenant->prefork);
@@ -58,9 +63,12 @@ static void adopt(struct vgpu_tenant *tenant, const struct vgpu_tenant_config *s
 
 static void forget_file(struct vgpu_tenant *tenant)
 {
-    if (tenant->has_file)
+    if (tenant->has_file) {
         audit(VGPU_LOG_INFO, "remove", tenant, "its file is gone");
+        tenant->all->caches_fit = false;
+    }
     tenant->has_file = false;
+    publish_limits(tenant);
     tenant->fault.text[0] = '\0';
     vgpu_prefork_dismiss(&tenant->prefork);
 }
@@ -163,8 +171,9 @@ void vgpu_tenants_refresh(struct vgpu_tenants *tenants, bool forced)
 {
     struct vgpu_error error;
     struct listing listing = {.tenants = tenants};
-    if (vgpu_tenant_configs_list(tenants->machine->config->folder, note_name, &listing, &error) &&
-        forced)
+    bool is_listed = vgpu_tenant_configs_list(tenants->machine->config->folder, note_name, &listing,
+                                              &error) == VGPU_OK;
+    if (!is_listed && forced)
         vgpu_log(VGPU_LOG_ERROR, "%s", error.text);
     for (struct vgpu_tenant *tenant = TAILQ_FIRST(&tenants->list), *next; tenant; tenant = next) {
         next = TAILQ_NEXT(tenant, place);
@@ -177,6 +186,8 @@ void vgpu_tenants_refresh(struct vgpu_tenants *tenants, bool forced)
     }
     vgpu_time_slices_step(&tenants->time_slices);
     tenants->has_loaded = true;
+    if (is_listed && !tenants->caches_fit)
+        tenants->caches_fit = vgpu_cache_folders_sweep(tenants);
 }
 
 struct vgpu_tenant *vgpu_tenant_find(struct vgpu_tenants *tenants, const char *name)

@@ -17,6 +17,7 @@ struct vgpu_tenants {
     struct vgpu_time_slices time_slices;
     bool has_loaded; /* the files have been read once, so later changes are logged */
     bool has_warned_of_cache;
+    bool caches_fit; /* no upload cache can be over its limit */
     /* If not null, it is called each time a tenant's settings have been read. */
     void (*on_update)(void *argument, struct vgpu_tenant *tenant);
     void *argument;

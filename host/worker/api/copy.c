@@ -1,5 +1,6 @@
 /* Copies to and from the client's pageable memory, whose bytes cross the channel in chunks. */
 #include "host/worker/memory/download.h"
+#include "host/worker/memory/piece.h"
 #include "host/worker/memory/staging.h"
 #include "host/worker/memory/upload.h"
 #include "proto/worker_bodies.h"
@@ -7,10 +8,8 @@
 /* From pageable memory, which the driver has taken by the time that it returns. */
 static CUresult upload_chunk(struct vgpu_job *job, CUdeviceptr target, CUstream stream, bool waits)
 {
-    size_t size = job->frame->bulk_size;
-    if (size > VGPU_CHUNK_BYTES)
-        return CUDA_ERROR_INVALID_VALUE;
-    vgpu_job_read_bulk(job, job->runner->chunk);
+    size_t size = vgpu_chunk_size(job, target);
+    vgpu_chunk_read(job, target, job->runner->chunk);
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
     VGPU_CUDA_TRY(
         VGPU_AWAY(job, vgpu_driver.cuMemcpyHtoDAsync(target, job->runner->chunk, size, stream)));
@@ -20,8 +19,8 @@ static CUresult upload_chunk(struct vgpu_job *job, CUdeviceptr target, CUstream 
 CUresult vgpu_serve_vgpuUpload(struct vgpu_job *job, CUdeviceptr target, size_t size,
                                CUstream stream, int synchronizes, int staged)
 {
-    size_t here = job->frame->bulk_size;
-    if (here > size || here > VGPU_CHUNK_BYTES)
+    size_t here = vgpu_chunk_size(job, target);
+    if (!here || here > size || here > VGPU_CHUNK_BYTES)
         return CUDA_ERROR_INVALID_VALUE;
     struct vgpu_context *context;
     VGPU_CUDA_TRY(vgpu_context_enter(job, job->stream_context, &context));

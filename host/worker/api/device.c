@@ -1,5 +1,5 @@
 /* Tells the stub all about the devices at once, so that it can answer for them itself. */
-#include "host/worker/core/image_cache.h"
+#include "host/worker/memory/piece.h"
 #include "host/worker/quota/ledger.h"
 #include "proto/worker_bodies.h"
 
@@ -33,13 +33,16 @@ _Static_assert((int)CU_DEVICE_ATTRIBUTE_MAX <= (int)VGPU_DEVICE_ATTRIBUTE_MAX, "
 
 CUresult vgpu_serve_vgpuDescribeDevices(struct vgpu_job *job, const vgpuDevice **devices,
                                         unsigned int *count, int *driverVersion,
-                                        uint64_t *imageCacheSize, int *sharesPages)
+                                        uint64_t *imageCacheSize, int *sharesPages,
+                                        int *cachesUploads)
 {
     int found;
     if (!devices || !count)
         return CUDA_ERROR_INVALID_VALUE;
-    if (imageCacheSize && job->session->images->folder >= 0)
-        *imageCacheSize = job->session->images->limit;
+    if (imageCacheSize)
+        *imageCacheSize = job->session->image_cache_size;
+    if (cachesUploads)
+        *cachesUploads = vgpu_upload_cache_limit(job->session) != 0;
     if (sharesPages)
         *sharesPages = !job->session->tenancy.no_shared_pages;
     VGPU_CUDA_TRY(vgpu_driver.cuDriverGetVersion(driverVersion));

@@ -2,8 +2,10 @@
 
 #include <stdlib.h>
 
+#include "codec/base/log.h"
+#include "codec/base/rlimit.h"
 #include "codec/cuda/image.h"
-#include "host/worker/core/image_cache.h"
+#include "host/common/file_cache.h"
 #include "host/worker/quota/footprint.h"
 #include "proto/worker_bodies.h"
 
@@ -40,8 +42,18 @@ CUresult vgpu_serve_vgpuStageCached(struct vgpu_job *job, const vgpuDigest *dige
 
 static CUresult read_cached(const struct vgpu_session *session, struct vgpu_image *image)
 {
-    image->bytes = vgpu_image_cache_read(session->images, &image->digest, image->size);
+    image->bytes = vgpu_file_cache_read(session->image_folder, image->digest.bytes, image->size);
     return image->bytes ? CUDA_SUCCESS : CUDA_ERROR_FILE_NOT_FOUND;
+}
+
+static CUresult write_cached(const struct vgpu_session *session, const struct vgpu_image *image)
+{
+    struct vgpu_file_cache cache = {session->image_folder, &session->image_cache_size};
+    int cause = vgpu_file_cache_write(cache, image->bytes, image->size);
+    if (cause)
+        vgpu_log(vgpu_errno_is_limit(cause) ? VGPU_LOG_WARN : VGPU_LOG_INFO,
+                 "cannot cache an image: %s", vgpu_cause_of(cause, NULL).text);
+    return CUDA_SUCCESS;
 }
 
 /* Finds what to give the driver: the bytes, or a wrapper that points at their parts. */
@@ -97,11 +109,8 @@ CUresult vgpu_image_load(struct vgpu_job *job, vgpu_image_loader *load, void *ha
         result = load(job, handle, code, &jit, measure(job, &image));
         vgpu_jit_report(&jit, options.wire, options.info_log, options.error_log);
     }
-    if (result == CUDA_SUCCESS && should_cache) {
-        vgpu_job_leave(job);
-        vgpu_image_cache_write(job->session->images, image.bytes, image.size);
-        vgpu_job_return(job);
-    }
+    if (result == CUDA_SUCCESS && should_cache)
+        result = VGPU_AWAY(job, write_cached(job->session, &image));
     free(image.bytes);
     return result;
 }

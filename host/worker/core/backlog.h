@@ -41,7 +41,8 @@ struct vgpu_backlog {
 
 void vgpu_backlog_init(struct vgpu_session *session, vgpu_overtake *overtake);
 
-/* A stream has begun (1) or ceased (-1) to wait for the client. Any thread may call this. */
+/* A stream, or the queue's holder itself, has begun (1) or ceased (-1) to wait for the client. Any
+ * thread may call this. */
 void vgpu_backlog_count_stream(struct vgpu_session *session, int change);
 
 /* From now on, a kernel may be waiting for a write to a twin. The client can't know when, so for

@@ -17,12 +17,20 @@ struct vgpu_image {
     vgpuDigest digest;
 };
 
+/* Part of an upload; see memory/piece.h. */
+struct vgpu_piece {
+    char *bytes;
+    CUdeviceptr target;
+    size_t size, filled;
+};
+
 struct vgpu_lane {
     uint32_t number;
     uint64_t context;
     CUstreamCaptureMode capture_mode;
     struct vgpu_image image;
     bool missed_cache;
+    struct vgpu_piece piece;
     CUdeviceptr dropped_from; /* see vgpuUploadEnd */
     uint64_t device_node;     /* see vgpuLastDeviceNode */
 

@@ -57,5 +57,7 @@ CUresult vgpu_serve_vgpuLaneClose(struct vgpu_job *job)
     lane->capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
     free(lane->image.bytes);
     lane->image = (struct vgpu_image){0};
+    free(lane->piece.bytes);
+    lane->piece = (struct vgpu_piece){0};
     return CUDA_SUCCESS;
 }

@@ -26,6 +26,8 @@ struct vgpu_session {
     struct vgpu_channel channel;
     unsigned host_index;
     struct vgpu_tenancy tenancy;
+    int image_folder;                  /* or -1 */
+    _Atomic uint64_t image_cache_size; /* zero without that */
     const struct vgpu_hooks *hooks;
     struct vgpu_queue queue;
     struct vgpu_failures failures;
@@ -43,7 +45,7 @@ struct vgpu_session {
     struct vgpu_completion *completion;
     struct vgpu_driver_log *driver_log;
     struct vgpu_ipc_client *ipc_client;
-    const struct vgpu_image_cache *images;
+    struct vgpu_upload_cache *upload_cache;
     struct vgpu_ledger *ledger;
     struct vgpu_address_map *memory;
     struct vgpu_write_backs *write_backs;

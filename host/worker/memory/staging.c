@@ -4,6 +4,7 @@
 
 #include "host/worker/core/completion.h"
 #include "host/worker/core/host_pages.h"
+#include "host/worker/memory/piece.h"
 #include "host/worker/quota/ledger.h"
 
 enum {
@@ -160,10 +161,10 @@ static CUresult copy_and_record(CUdeviceptr target, const void *bytes, size_t si
 
 CUresult vgpu_staging_upload(struct vgpu_job *job, void *room, CUdeviceptr target, CUstream stream)
 {
-    size_t size = job->frame->bulk_size;
+    size_t size = vgpu_chunk_size(job, target);
     struct vgpu_marker *done = NULL;
     struct staged_upload *upload = malloc(sizeof *upload);
-    vgpu_job_read_bulk(job, room);
+    vgpu_chunk_read(job, target, room);
     CUresult result =
         upload ? vgpu_marker_create(job, job->stream_context, &done) : CUDA_ERROR_OUT_OF_MEMORY;
     if (result == CUDA_SUCCESS)

@@ -18,7 +18,7 @@ uint64_t vgpu_staging_capacity(const struct vgpu_staging *staging);
 /* Room for one upload. Null if the client has exceeded the capacity. */
 void *vgpu_staging_reserve(struct vgpu_job *job, struct vgpu_context *context, size_t size);
 
-/* Reads the frame's bulk bytes into that room, and starts the copy. For a posted job, which keeps
+/* Reads the job's chunk into that room, and starts the copy. For a posted job, which keeps
  * the queue and with it the room. Releases the lock. */
 CUresult vgpu_staging_upload(struct vgpu_job *job, void *room, CUdeviceptr target, CUstream stream);
 

@@ -5,6 +5,7 @@
 #include "codec/base/clock.h"
 #include "host/worker/core/context.h"
 #include "host/worker/memory/address_map.h"
+#include "host/worker/memory/piece.h"
 #include "proto/cuda.pb-c.h"
 #include "proto/worker_bodies.h"
 
@@ -126,7 +127,7 @@ static CUresult make_room(struct vgpu_job *job, CUdeviceptr target, CUresult (*w
                           struct vgpu_chunk *chunk)
 {
     struct vgpu_context *context;
-    *chunk = (struct vgpu_chunk){.size = job->frame->bulk_size,
+    *chunk = (struct vgpu_chunk){.size = vgpu_chunk_size(job, target),
                                  .target = target,
                                  .context = job->stream_context,
                                  .lane = job->lane->number};
@@ -134,7 +135,7 @@ static CUresult make_room(struct vgpu_job *job, CUdeviceptr target, CUresult (*w
     if (!vgpu_owns(job, target, chunk->size))
         return job->coder.error;
     struct vgpu_upload_buffer *bounce = context->upload_buffer;
-    if (!context->is_set_up || chunk->size > VGPU_CHUNK_BYTES)
+    if (!context->is_set_up || !chunk->size || chunk->size > VGPU_CHUNK_BYTES)
         return context->is_set_up ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_OUT_OF_MEMORY;
     chunk->bytes = context->pages->uploads + (size_t)(bounce->next_chunk++ % 2) * VGPU_CHUNK_BYTES;
     return bounce->copied == chunk->bytes ? await_copy(job, chunk->context, wait, &context)
@@ -144,7 +145,7 @@ static CUresult make_room(struct vgpu_job *job, CUdeviceptr target, CUresult (*w
 /* With `may_return_first`, the chunk may still be arriving when this returns. */
 static CUresult receive(struct vgpu_job *job, struct vgpu_chunk chunk, bool may_return_first)
 {
-    bool is_arriving = vgpu_job_fetch_bulk(job, chunk.bytes);
+    bool is_arriving = vgpu_chunk_fetch(job, chunk.target, chunk.bytes);
     start_arrived(job, is_arriving);
     /* A call that began earlier would not finish it before it frees the bounce buffer, or the
      * target. */

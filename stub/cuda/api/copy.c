@@ -7,7 +7,7 @@
 #include "stub/cuda/multihost/transfer.h"
 
 enum {
-    SMALL_UPLOAD_MAX = 64 << 10, /* of pinned memory, which is then sent as if it were not */
+    SMALL_UPLOAD_MAX = 64 << 10,
     PIECE_BYTES = 2 << 20,
     PIECE_COUNT_MAX = 64,
 };
@@ -32,6 +32,15 @@ static bool moves_directly(const struct vgpu_call *call, const struct vgpu_opera
     return operand->place.kind == VGPU_PAGEABLE ||
            ((call->flags & VGPU_CALL_BLOCKING) && vgpu_operand_is_on_host(operand) &&
             operand->place.twin && vgpu_twin_is_at_rest(operand->place.twin));
+}
+
+/* Pinned bytes are sent as if they were pageable if they are few, or may be in the upload cache. */
+static bool is_worth_sending_early(struct vgpu_call *call, const struct vgpu_operand *source)
+{
+    return vgpu_operand_is_on_host(source) &&
+           (source->rows.width <= SMALL_UPLOAD_MAX ||
+            (vgpu_call_host(call)->upload_cache && source->place.twin &&
+             vgpu_twin_is_at_rest(source->place.twin)));
 }
 
 static CUresult download(struct vgpu_call *call, const struct vgpu_operand *target,
@@ -87,8 +96,7 @@ static CUresult copy_on_one_host(struct vgpu_call *call, struct vgpu_operand tar
     VGPU_CUDA_TRY(vgpu_operands_await_writers(call, &target, &source, stream));
     if (moves_directly(call, &source))
         return vgpu_upload(call, &target, &source, stream);
-    if (vgpu_operand_is_on_host(&source) && size <= SMALL_UPLOAD_MAX &&
-        vgpu_upload_can_go_early(call, &target, stream)) {
+    if (is_worth_sending_early(call, &source) && vgpu_upload_can_go_early(call, &target, stream)) {
         CUresult result = vgpu_upload_early(call, &target, &source, stream);
         if (result != CUDA_ERROR_NOT_READY)
             return result;

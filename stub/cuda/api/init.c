@@ -14,6 +14,7 @@
 #include "stub/cuda/memory/callback_queue.h"
 #include "stub/cuda/memory/deferred_free.h"
 #include "stub/cuda/memory/twin_exchange.h"
+#include "stub/cuda/memory/upload_cache.h"
 #include "stub/cuda/multihost/transfer_relay.h"
 
 enum {
@@ -93,10 +94,13 @@ static CUresult learn_devices(struct vgpu_call *call, struct vgpu_host *host)
 {
     const vgpuDevice *devices = NULL;
     unsigned count = 0;
-    int version = 0, shares_pages = false;
+    int version = 0, shares_pages = false, caches_uploads = false;
     call->host = host;
-    VGPU_CUDA_TRY(vgpu_wait_vgpuDescribeDevices(call, &devices, &count, &version,
-                                                &host->image_cache_size, &shares_pages));
+    VGPU_CUDA_TRY(vgpu_wait_vgpuDescribeDevices(
+        call, &devices, &count, &version, &host->image_cache_size, &shares_pages, &caches_uploads));
+    /* The other transports always outrun hashing. */
+    if (caches_uploads && host->session.channel.transport->stream && !vgpu_upload_cache_init(host))
+        return CUDA_ERROR_OUT_OF_MEMORY;
     host->twins->maps_all = !shares_pages;
     if (!shares_pages)
         vgpu_close(&host->session.channel.transport->shared_memory);

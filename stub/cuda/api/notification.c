@@ -12,6 +12,7 @@
 #include "stub/cuda/core/error.h"
 #include "stub/cuda/memory/callback_queue.h"
 #include "stub/cuda/memory/twin_exchange.h"
+#include "stub/cuda/memory/upload_cache.h"
 #include "stub/cuda/multihost/transfer_relay.h"
 
 static vgpu_status take_data(struct vgpu_session *session, struct vgpu_lane *lane, size_t size)
@@ -57,6 +58,13 @@ static vgpu_status take_callback(struct vgpu_session *session,
     struct vgpu_host *host = VGPU_OWNER(session, struct vgpu_host, session);
     return vgpu_callbacks_receive(host->callbacks, request->callback, (CUresult)request->status,
                                   request->number, request->detail);
+}
+
+static vgpu_status take_piece_loaded(struct vgpu_session *session,
+                                     const Vgpu__Cuda__VgpuPieceLoadedRequest *piece)
+{
+    struct vgpu_host *host = VGPU_OWNER(session, struct vgpu_host, session);
+    return vgpu_upload_cache_receive(host, piece->number, piece->is_found);
 }
 
 static vgpu_status take_log(struct vgpu_session *session, const Vgpu__Cuda__VgpuLogRequest *line)
@@ -108,6 +116,8 @@ static const ProtobufCMessageDescriptor *const TYPES[] = {
         &vgpu__cuda__vgpu_twin_conflict_request__descriptor,
     [VGPU__CUDA__METHOD__METHOD_vgpuFailure] = &vgpu__cuda__vgpu_failure_request__descriptor,
     [VGPU__CUDA__METHOD__METHOD_vgpuCallback] = &vgpu__cuda__vgpu_callback_request__descriptor,
+    [VGPU__CUDA__METHOD__METHOD_vgpuPieceLoaded] =
+        &vgpu__cuda__vgpu_piece_loaded_request__descriptor,
     [VGPU__CUDA__METHOD__METHOD_vgpuLog] = &vgpu__cuda__vgpu_log_request__descriptor,
     [VGPU__CUDA__METHOD__METHOD_vgpuRefusal] = &vgpu__cuda__vgpu_refusal_request__descriptor,
     [VGPU__CUDA__METHOD__METHOD_vgpuOutput] = &vgpu__cuda__vgpu_output_request__descriptor,
@@ -135,6 +145,8 @@ static vgpu_status take(struct vgpu_session *session, struct vgpu_lane *lane,
         return take_transfer_done(session, notification);
     case VGPU__CUDA__METHOD__METHOD_vgpuPacketOut:
         return take_packet(session, notification, frame->bulk_size);
+    case VGPU__CUDA__METHOD__METHOD_vgpuPieceLoaded:
+        return take_piece_loaded(session, notification);
     case VGPU__CUDA__METHOD__METHOD_vgpuLog:
         return take_log(session, notification);
     case VGPU__CUDA__METHOD__METHOD_vgpuRefusal: {

@@ -186,7 +186,8 @@ static size_t backlog_window(const struct vgpu_host *host)
 static bool could_overfill_backlog(struct vgpu_call *call)
 {
     const struct vgpu_host *host = vgpu_call_host(call);
-    return (host->pending_callbacks || host->late_reads) && !call->thread->in_callback &&
+    return (host->pending_callbacks || host->late_reads || host->unconfirmed_bytes) &&
+           !call->thread->in_callback &&
            host->session.channel.bytes_sent > host->bytes_passed + backlog_window(host);
 }
 

@@ -25,10 +25,11 @@ struct vgpu_host {
     atomic_bool must_ask; /* there is work that completion.h can't follow, or a deferred error */
     atomic_bool has_conflict; /* a twin has lost a write, so no result can be trusted */
     atomic_uint open_captures;
-    atomic_uint pending_callbacks; /* that a stream will stop at */
-    atomic_uint writing_callbacks; /* those of them that may write host memory */
-    atomic_uint flag_moves;        /* see memory/flag_twin.h */
-    atomic_uint late_reads;        /* see memory/late_read.h */
+    atomic_uint pending_callbacks;      /* that a stream will stop at */
+    atomic_uint writing_callbacks;      /* those of them that may write host memory */
+    atomic_uint flag_moves;             /* see memory/flag_twin.h */
+    atomic_uint late_reads;             /* see memory/late_read.h */
+    _Atomic uint64_t unconfirmed_bytes; /* see memory/upload_cache.h */
     atomic_uint deferred_free_count;
     _Atomic uint64_t bytes_freed; /* by posted frees, since an allocation or a free last waited */
     atomic_uint log_line_count;   /* of the driver's log, that have yet to reach the program */
@@ -40,7 +41,8 @@ struct vgpu_host {
     struct vgpu_deferred_frees *deferred_frees;
     struct vgpu_descriptors *descriptors;
     struct vgpu_driver_log *log;
-    struct vgpu_transfer_relay *relay; /* null until its first transfer */
+    struct vgpu_upload_cache *upload_cache; /* null if uploads are not cached */
+    struct vgpu_transfer_relay *relay;      /* null until its first transfer */
 };
 
 struct vgpu_device {

@@ -2,6 +2,7 @@
 
 #include "proto/stub_callers.h"
 #include "stub/cuda/memory/staging.h"
+#include "stub/cuda/memory/upload_cache.h"
 
 struct upload {
     struct vgpu_call *call;
@@ -9,6 +10,8 @@ struct upload {
     CUstream stream;
     const char *bytes;
     size_t size, sent;
+    size_t offered; /* the end of the latest piece that was offered to the upload cache */
+    bool has_piece; /* the host holds that one */
 };
 
 static struct upload describe(struct vgpu_call *call, const struct vgpu_operand *target,
@@ -36,9 +39,19 @@ static size_t next_size(const struct upload *upload)
     return VGPU_MIN(left(upload), VGPU_CHUNK_BYTES);
 }
 
-static struct vgpu_send next_chunk(struct upload *upload)
+static CUresult next_chunk(struct upload *upload, struct vgpu_send *send)
 {
-    return VGPU_SEND(.bulk = upload->bytes + upload->sent, .bulk_size = next_size(upload));
+    if (upload->sent == upload->offered) {
+        size_t size = VGPU_MIN(left(upload), VGPU_PIECE_BYTES);
+        upload->offered += size;
+        VGPU_CUDA_TRY(vgpu_upload_cache_offer(upload->call, next_address(upload),
+                                              upload->bytes + upload->sent, size,
+                                              &upload->has_piece));
+    }
+    send->bulk = upload->has_piece ? NULL : upload->bytes + upload->sent;
+    send->bulk_size = upload->has_piece ? 0 : next_size(upload);
+    send->lends_bulk &= !upload->has_piece;
+    return CUDA_SUCCESS;
 }
 
 /* If another stream had work, that could hold the upload's hardware queue, and so the session's. */
@@ -57,10 +70,11 @@ static CUresult send_early(struct upload *upload)
     bool lends = left(upload) > VGPU_CHUNK_BYTES;
     CUresult result = CUDA_SUCCESS;
     while (left(upload) && result == CUDA_SUCCESS) {
-        struct vgpu_send send = next_chunk(upload);
-        send.lends_bulk = lends;
-        result = vgpu_post_vgpuUploadEarly(upload->call, next_address(upload), upload->stream,
-                                           left(upload) > VGPU_CHUNK_BYTES, send);
+        struct vgpu_send send = {.lends_bulk = lends};
+        result = next_chunk(upload, &send);
+        if (result == CUDA_SUCCESS)
+            result = vgpu_post_vgpuUploadEarly(upload->call, next_address(upload), upload->stream,
+                                               left(upload) > VGPU_CHUNK_BYTES, send);
         upload->sent += result == CUDA_SUCCESS ? next_size(upload) : 0;
     }
     if (lends)
@@ -79,8 +93,12 @@ static CUresult send_staged(struct upload *upload, struct vgpu_staging *staging)
 {
     CUresult result = CUDA_SUCCESS;
     for (; left(upload) && result == CUDA_SUCCESS; upload->sent += next_size(upload)) {
+        struct vgpu_send send = {0};
+        result = next_chunk(upload, &send);
+        if (result != CUDA_SUCCESS)
+            break;
         result = vgpu_post_vgpuUpload(upload->call, next_address(upload), left(upload),
-                                      upload->stream, false, true, next_chunk(upload));
+                                      upload->stream, false, true, send);
         vgpu_staging_note_sent(staging, next_size(upload));
     }
     vgpu_staging_give_back(staging, left(upload));
@@ -89,9 +107,8 @@ static CUresult send_staged(struct upload *upload, struct vgpu_staging *staging)
 
 static CUresult send_first(struct upload *upload, bool synchronizes)
 {
-    struct vgpu_send send = next_chunk(upload);
-    send.must_wait = true;
-    send.drains = synchronizes;
+    struct vgpu_send send = {.must_wait = true, .drains = synchronizes};
+    VGPU_CUDA_TRY(next_chunk(upload, &send));
     VGPU_CUDA_TRY(vgpu_post_vgpuUpload(upload->call, next_address(upload), left(upload),
                                        upload->stream, synchronizes, false, send));
     upload->sent += next_size(upload);
@@ -105,9 +122,10 @@ static CUresult send_beside_work(struct upload *upload)
     CUdeviceptr first = next_address(upload), resume = 0;
     CUresult result = CUDA_SUCCESS;
     for (; left(upload) && result == CUDA_SUCCESS; upload->sent += next_size(upload)) {
-        struct vgpu_send send = next_chunk(upload);
-        send.lends_bulk = true;
-        result = vgpu_post_vgpuUploadMore(call, next_address(upload), upload->stream, send);
+        struct vgpu_send send = {.lends_bulk = true};
+        result = next_chunk(upload, &send);
+        if (result == CUDA_SUCCESS)
+            result = vgpu_post_vgpuUploadMore(call, next_address(upload), upload->stream, send);
     }
     if (result == CUDA_SUCCESS)
         result = vgpu_wait_vgpuUploadEnd(call, upload->stream, &resume);
@@ -119,6 +137,7 @@ static CUresult send_beside_work(struct upload *upload)
         return VGPU_SESSION_LOST;
     }
     upload->sent = resume - upload->target->rows.address;
+    upload->has_piece = false; /* and since all has been offered, the rest goes as it is */
     return CUDA_SUCCESS;
 }
 

@@ -13,8 +13,8 @@
 bool vgpu_upload_can_go_early(struct vgpu_call *call, const struct vgpu_operand *target,
                               CUstream stream);
 
-/* For a source of one chunk at most. Gives CUDA_ERROR_NOT_READY, and does nothing, if the context
- * is no longer idle. */
+/* Gives CUDA_ERROR_NOT_READY if the context is no longer idle. The caller then makes the whole copy
+ * in another way. */
 CUresult vgpu_upload_early(struct vgpu_call *call, const struct vgpu_operand *target,
                            const struct vgpu_operand *source, CUstream stream);
 

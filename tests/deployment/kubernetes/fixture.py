@@ -11,8 +11,10 @@ from .kubelet import Names, Node, Pod
 VALUES = {
     "driver": "soft",
     "shm": {"enabled": True},
-    "host": {"env": [{"name": "VGPU_SOFT_DEVICES", "value": "2"}]},
-    "tenants": {"research": {"namespaces": ["research", "near"], "memory": "1GiB"}},
+    "host": {"env": [{"name": "VGPU_SOFT_DEVICES", "value": "2"}], "cacheVolume": {"emptyDir": {}}},
+    "tenants": {
+        "research": {"namespaces": ["research", "near"], "memory": "1GiB", "upload_cache": "1GiB"}
+    },
 }
 
 RESTRICTED = {

@@ -15,7 +15,7 @@ import subprocess
 from ..containers import BUILD, Container, bind, borrowed_root, eventually, run, scratch
 from .cluster import cluster
 
-PROGRAMS = "tests/cuda/scenario", "tests/cuda/vector_add_static", "tests/e2e/loader"
+PROGRAMS = "cuda/scenario", "cuda/vector_add_static", "cuda/weights", "e2e/loader"
 
 _numbers = itertools.count(2)
 
@@ -31,7 +31,7 @@ def image(name):
     for path in "bin", "compat":
         (folder / "usr/local" / path).mkdir(parents=True)
     for program in PROGRAMS:
-        shutil.copy(BUILD / program, folder / "usr/local/bin")
+        shutil.copy(BUILD / "tests" / program, folder / "usr/local/bin")
     (folder / "usr/local/compat/libcuda.so.1").write_text("not the one to load")
     return folder
 

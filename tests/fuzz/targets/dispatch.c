@@ -62,7 +62,7 @@ static void start_worker(int socket, bool shares_pages)
     if (!shares_pages)
         transport->shared_memory = transport->descriptors = -1;
     HOLDS(vgpu_output_capture() == VGPU_OK);
-    static struct vgpu_session_settings settings = {.images.folder = -1};
+    static struct vgpu_session_settings settings = {.cache_folder = -1};
     settings.tenancy = open_tenancy();
     HOLDS(vgpu_session_create(transport, &settings, &session) == VGPU_OK);
     HOLDS(vgpu_dispatch_start(session) == VGPU_OK);

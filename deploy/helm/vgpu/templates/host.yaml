@@ -117,12 +117,19 @@ spec:
               add: [CHOWN, DAC_OVERRIDE, KILL, SETGID, SETUID]
           volumeMounts:
             - {name: folder, mountPath: /var/lib/vgpu}
+            {{- if $host.cacheVolume }}
+            - {name: cache, mountPath: /var/lib/vgpu/cache}
+            {{- end }}
             - {name: tenants, mountPath: /var/lib/vgpu/tenants, readOnly: true}
             - {name: settings, mountPath: /etc/vgpu-host, readOnly: true}
             - {name: socket, mountPath: /run/vgpu-host}
       volumes:
         - name: folder
           emptyDir: {}
+        {{- with $host.cacheVolume }}
+        - name: cache
+          {{- toYaml . | nindent 10 }}
+        {{- end }}
         - name: tenants
           configMap:
             name: {{ include "vgpu.host" . }}-tenants
