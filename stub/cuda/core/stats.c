@@ -11,6 +11,7 @@
 #include "codec/base/log.h"
 #include "codec/base/rlimit.h"
 #include "stub/cuda/core/process.h"
+#include "stub/cuda/core/stats_file.h"
 
 enum {
     SUMMARY_ROWS = 12
@@ -46,6 +47,8 @@ void vgpu_stats_start(void)
     if (!*wanted ||
         vgpu_path_join(path, getcwd(here, sizeof here) ? here : ".", wanted, NULL) != VGPU_OK)
         *path = '\0';
+    if (*path)
+        vgpu_stats_file_start();
     started = vgpu_now();
     vgpu_keeps_stats = *path || vgpu_process.settings.summary;
 }
@@ -86,23 +89,23 @@ static struct counts sum_up(void)
 }
 
 /* Every name in it is the stub's own, so nothing needs escaping. */
-static void print_all(FILE *file)
+static void print_members(FILE *file, const char *gap)
 {
     struct counts total = sum_up();
-    fprintf(file, "{\n  \"transport\": \"%s\",\n  ",
-            vgpu_process.hosts[0]->session.channel.transport->ops->name);
+    fprintf(file, "\"transport\": \"%s\",%s",
+            vgpu_process.hosts[0]->session.channel.transport->ops->name, gap);
     print_counts(file, &total);
-    fputs(",\n  \"functions\": {", file);
-    const char *separator = "";
+    fprintf(file, ",%s\"functions\": {", gap);
+    const char *separator = "", *indent = *gap == '\n' ? "  " : "";
     for (size_t i = 0; i < VGPU_FUNCTION_COUNT; i++) {
         if (!by_function[i].calls)
             continue;
-        fprintf(file, "%s\n    \"%s\": {", separator, vgpu_function_names[i]);
+        fprintf(file, "%s%s%s\"%s\": {", separator, gap, indent, vgpu_function_names[i]);
         print_counts(file, &by_function[i]);
         fputc('}', file);
         separator = ",";
     }
-    fputs("\n  }\n}\n", file);
+    fprintf(file, "%s}", gap);
 }
 
 static int by_longest_wait(const void *left, const void *right)
@@ -112,47 +115,52 @@ static int by_longest_wait(const void *left, const void *right)
     return (a < b) - (a > b);
 }
 
-static void print_row(const char *name, const struct counts *counts)
+static void print_row(FILE *file, const char *name, const struct counts *counts)
 {
-    fprintf(stderr, "  %-36s %10" PRIu64 " %12" PRIu64 " %11.1f %10.1f\n", name, counts->calls,
+    fprintf(file, "  %-36s %10" PRIu64 " %12" PRIu64 " %11.1f %10.1f\n", name, counts->calls,
             counts->round_trips, (double)counts->waited / VGPU_MILLISECOND,
             counts->round_trips
                 ? (double)counts->waited / VGPU_MICROSECOND / (double)counts->round_trips
                 : 0);
 }
 
-static void print_summary(void)
+static void print_summary(FILE *file)
 {
     size_t order[VGPU_FUNCTION_COUNT];
     for (size_t i = 0; i < VGPU_FUNCTION_COUNT; i++)
         order[i] = i;
     qsort(order, VGPU_FUNCTION_COUNT, sizeof *order, by_longest_wait);
     struct counts total = sum_up();
-    flockfile(stderr);
     fprintf(
-        stderr,
+        file,
         "vgpu: process %d used CUDA for %.1f ms over %s; it sent %.1f MB and received %.1f MB\n",
         (int)getpid(), (double)(vgpu_now() - started) / VGPU_MILLISECOND,
         vgpu_process.hosts[0]->session.channel.transport->ops->name, (double)total.bytes_sent / 1e6,
         (double)total.bytes_received / 1e6);
-    fprintf(stderr, "  %-36s %10s %12s %11s %10s\n", "Longest waits, GPU time included", "Calls",
+    fprintf(file, "  %-36s %10s %12s %11s %10s\n", "Longest waits, GPU time included", "Calls",
             "Round trips", "Waited, ms", "Each, us");
     for (size_t i = 0; i < SUMMARY_ROWS && by_function[order[i]].round_trips; i++)
-        print_row(vgpu_function_names[order[i]], &by_function[order[i]]);
-    print_row("All functions", &total);
-    funlockfile(stderr);
+        print_row(file, vgpu_function_names[order[i]], &by_function[order[i]]);
+    print_row(file, "All functions", &total);
+}
+
+/* In one write, so that the tables of processes that end together don't mix. */
+static void show_summary(void)
+{
+    char *text = NULL;
+    size_t size;
+    FILE *file = open_memstream(&text, &size);
+    print_summary(file ? file : stderr);
+    if (file && fclose(file) == 0)
+        fputs(text, stderr);
+    free(text);
 }
 
 void vgpu_stats_write(void)
 {
     if (vgpu_process.settings.summary)
-        print_summary();
-    if (!*path)
-        return;
-    FILE *file = fopen(path, "we");
-    if (file)
-        print_all(file);
-    if (!file || fclose(file) != 0)
+        show_summary();
+    if (*path && !vgpu_stats_file_write(path, print_members))
         vgpu_log(VGPU_LOG_WARN, "cannot write %s: %s", path,
                  vgpu_cause_of(errno, "set VGPU_STATS to a file that can be written").text);
 }
