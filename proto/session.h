@@ -16,7 +16,7 @@ enum {
     VGPU_STAGING_CAPACITY = 3 << 20, /* at first */
     VGPU_STAGING_CAPACITY_MAX = 128 << 20,
     VGPU_PIECE_BYTES = 16 * VGPU_CHUNK_BYTES,
-    VGPU_PIECE_LIST_MAX = 1 << 18,
+    VGPU_DIGEST_LIST_MAX = 1 << 18,
     VGPU_WRITE_BACK_MAX = 4096,
     /* While the worker may be waiting for the client, a thread that finds more than a window sent
      * since a reply's request waits for a vgpuBarrier. The window lies between the first two. The
@@ -185,8 +185,12 @@ CUresult vgpuWithdraw(const vgpuToken *token);
  */
 CUresult vgpuStageImage(size_t offset, size_t size, unsigned int unlinked);
 /* In place of those: the load is to use the tenant's cached image. If there is none, it fails with
- * CUDA_ERROR_FILE_NOT_FOUND, and the image that the lane loads next is cached. */
+ * CUDA_ERROR_FILE_NOT_FOUND. */
 CUresult vgpuStageCached(const vgpuDigest *digest, size_t size, unsigned int unlinked);
+/* The image that has been staged is to be cached, if it loads. */
+CUresult vgpuStageKeep(void);
+/* The first 8 bytes of the cached images' digests, as big-endian numbers. */
+CUresult vgpuImageList(const uint64_t **prefixes, size_t *count);
 
 /* Linking. The first gives the options as they stand, and the logs. The second sends what
  * cuLinkComplete made, in vgpuData frames. */

@@ -41,6 +41,27 @@ Test(images, a_second_run_uploads_none_and_another_tenant_cannot_tell)
     host_stop(host);
 }
 
+static const json_t *loads(const struct host *host, const char *const *numbers)
+{
+    const char *path = scratch("stats.json");
+    assert_passes(client_start(host, join_words(WORDS(cuda_program("images"), "100"), numbers),
+                               WORDS(text("VGPU_STATS=%s", path), "VGPU_SYNC=0")));
+    const json_t *functions = json_object_get(parse_json(read_text(path)), "functions");
+    return json_object_get(functions, "cuModuleLoadData");
+}
+
+Test(images, only_two_misses_and_a_list_cost_a_round_trip)
+{
+    struct host *host = host_start(NULL);
+    loads(host, WORDS("7"));
+    const char *const *numbers = WORDS("1", "2", "3", "4", "5", "6", "7", "6");
+    const json_t *cold = loads(host, numbers), *warm = loads(host, numbers);
+    cr_assert_eq(json_number(cold, "round_trips"), json_number(warm, "round_trips") + 3);
+    cr_assert_eq(json_number(cold, "bytes_sent") / (100 << 10), 6);
+    cr_assert_lt(json_number(warm, "bytes_sent"), 2000);
+    host_stop(host);
+}
+
 Test(images, a_damaged_one_is_replaced)
 {
     struct host *host = host_start(NULL);

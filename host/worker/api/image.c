@@ -40,6 +40,28 @@ CUresult vgpu_serve_vgpuStageCached(struct vgpu_job *job, const vgpuDigest *dige
     return CUDA_SUCCESS;
 }
 
+CUresult vgpu_serve_vgpuStageKeep(struct vgpu_job *job)
+{
+    job->lane->image.is_to_be_cached = true;
+    return CUDA_SUCCESS;
+}
+
+static CUresult list_cached(const struct vgpu_session *session, uint64_t *prefixes, size_t *count)
+{
+    *count = vgpu_file_cache_list(session->image_folder, prefixes, VGPU_DIGEST_LIST_MAX);
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_serve_vgpuImageList(struct vgpu_job *job, const uint64_t **prefixes, size_t *count)
+{
+    if (!prefixes || !count)
+        return CUDA_ERROR_INVALID_VALUE;
+    uint64_t *found = vgpu_coder_alloc(&job->coder, VGPU_DIGEST_LIST_MAX, sizeof *found);
+    *prefixes = found;
+    return found ? VGPU_AWAY(job, list_cached(job->session, found, count))
+                 : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
 static CUresult read_cached(const struct vgpu_session *session, struct vgpu_image *image)
 {
     image->bytes = vgpu_file_cache_read(session->image_folder, image->digest.bytes, image->size);
@@ -97,10 +119,8 @@ CUresult vgpu_image_load(struct vgpu_job *job, vgpu_image_loader *load, void *ha
     job->lane->image = (struct vgpu_image){0};
     struct vgpu_jit jit = {0};
     const void *code;
-    bool should_cache = job->lane->missed_cache && !image.is_cached;
     CUresult result =
         image.is_cached ? VGPU_AWAY(job, read_cached(job->session, &image)) : CUDA_SUCCESS;
-    job->lane->missed_cache = result != CUDA_SUCCESS;
     if (result == CUDA_SUCCESS)
         result = check_image(job, &image, &code);
     if (result == CUDA_SUCCESS)
@@ -109,7 +129,7 @@ CUresult vgpu_image_load(struct vgpu_job *job, vgpu_image_loader *load, void *ha
         result = load(job, handle, code, &jit, measure(job, &image));
         vgpu_jit_report(&jit, options.wire, options.info_log, options.error_log);
     }
-    if (result == CUDA_SUCCESS && should_cache)
+    if (result == CUDA_SUCCESS && image.is_to_be_cached)
         result = VGPU_AWAY(job, write_cached(job->session, &image));
     free(image.bytes);
     return result;

@@ -14,6 +14,7 @@ struct vgpu_image {
     size_t size, filled;
     unsigned unlinked;
     bool is_cached; /* the client sent only its digest, and expects it in the image cache */
+    bool is_to_be_cached;
     vgpuDigest digest;
 };
 
@@ -29,7 +30,6 @@ struct vgpu_lane {
     uint64_t context;
     CUstreamCaptureMode capture_mode;
     struct vgpu_image image;
-    bool missed_cache;
     struct vgpu_piece piece;
     CUdeviceptr dropped_from; /* see vgpuUploadEnd */
     uint64_t device_node;     /* see vgpuLastDeviceNode */

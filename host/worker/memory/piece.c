@@ -50,7 +50,7 @@ static int open_folder(const struct vgpu_session *session, bool may_create)
 static CUresult list(const struct vgpu_session *session, uint64_t *prefixes, size_t *count)
 {
     int folder = open_folder(session, false);
-    *count = vgpu_file_cache_list(folder, prefixes, VGPU_PIECE_LIST_MAX);
+    *count = vgpu_file_cache_list(folder, prefixes, VGPU_DIGEST_LIST_MAX);
     vgpu_close(&folder);
     return CUDA_SUCCESS;
 }
@@ -60,7 +60,7 @@ CUresult vgpu_serve_vgpuPieceList(struct vgpu_job *job, const uint64_t **prefixe
 {
     if (!prefixes || !count || !limit)
         return CUDA_ERROR_INVALID_VALUE;
-    uint64_t *found = vgpu_coder_alloc(&job->coder, VGPU_PIECE_LIST_MAX, sizeof *found);
+    uint64_t *found = vgpu_coder_alloc(&job->coder, VGPU_DIGEST_LIST_MAX, sizeof *found);
     *prefixes = found;
     *limit = vgpu_upload_cache_limit(job->session);
     return found ? VGPU_AWAY(job, list(job->session, found, count)) : CUDA_ERROR_OUT_OF_MEMORY;

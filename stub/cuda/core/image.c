@@ -10,10 +10,12 @@
 #include "codec/cuda/image.h"
 #include "proto/stub_callers.h"
 
-/* A smaller image costs less to send than the round trip that a miss would. */
 enum {
-    WORTH_CACHING = 4096
+    WORTH_CACHING = 4096, /* a smaller image costs less to send than the round trip of a miss */
+    MISSES_BEFORE_LIST = 2,
 };
+
+static pthread_mutex_t lists_lock = PTHREAD_MUTEX_INITIALIZER; /* never held while sending */
 
 /* `whole` is where these bytes go in the image. */
 static CUresult stage_part(struct vgpu_call *call, const char *bytes, size_t size,
@@ -97,18 +99,54 @@ static bool find_digest(const struct parts *parts, vgpuDigest *digest)
     return done;
 }
 
+static bool may_be_cached(const struct vgpu_host *host, const vgpuDigest *digest)
+{
+    pthread_mutex_lock(&lists_lock);
+    bool may_be = !host->images.is_fetched || vgpu_digest_set_has(&host->images.digests, digest);
+    pthread_mutex_unlock(&lists_lock);
+    return may_be;
+}
+
+/* Where a second image is missing, so are many. One list then saves a round trip for each. */
+static CUresult note_miss(struct vgpu_call *call)
+{
+    struct vgpu_image_list *list = &call->host->images;
+    pthread_mutex_lock(&lists_lock);
+    bool fetches = ++list->misses == MISSES_BEFORE_LIST;
+    pthread_mutex_unlock(&lists_lock);
+    if (!fetches)
+        return CUDA_SUCCESS;
+    const uint64_t *prefixes = NULL;
+    size_t count = 0;
+    VGPU_CUDA_TRY(vgpu_wait_vgpuImageList(call, &prefixes, &count));
+    pthread_mutex_lock(&lists_lock);
+    vgpu_digest_set_add_list(&list->digests, prefixes, count);
+    list->is_fetched = true;
+    pthread_mutex_unlock(&lists_lock);
+    return CUDA_SUCCESS;
+}
+
 /* Hoping for the cache costs a round trip only where it is wrong. */
 static CUresult load_parts(struct vgpu_call *call, const struct parts *parts, struct vgpu_load load)
 {
     vgpuDigest digest;
-    if (parts->size >= WORTH_CACHING && parts->size <= vgpu_call_host(call)->image_cache_size &&
-        !vgpu_process.is_exiting && find_digest(parts, &digest)) {
+    bool is_cacheable = parts->size >= WORTH_CACHING &&
+                        parts->size <= vgpu_call_host(call)->image_cache_size &&
+                        !vgpu_process.is_exiting && find_digest(parts, &digest);
+    if (is_cacheable && may_be_cached(call->host, &digest)) {
         VGPU_CUDA_TRY(vgpu_post_vgpuStageCached(call, &digest, parts->size, parts->unlinked));
         CUresult result = load.staged(call, load.out, load.jit);
         if (result != CUDA_ERROR_FILE_NOT_FOUND)
             return result;
+        VGPU_CUDA_TRY(note_miss(call));
     }
     VGPU_CUDA_TRY(stage(call, parts));
+    if (is_cacheable) {
+        VGPU_CUDA_TRY(vgpu_post_vgpuStageKeep(call));
+        pthread_mutex_lock(&lists_lock);
+        vgpu_digest_set_add(&call->host->images.digests, &digest);
+        pthread_mutex_unlock(&lists_lock);
+    }
     return load.staged(call, load.out, load.jit);
 }
 

@@ -8,12 +8,21 @@
 #include "stub/client/session.h"
 #include "stub/cuda/core/cache.h"
 #include "stub/cuda/core/completion.h"
+#include "stub/cuda/core/digest_set.h"
+
+/* What a host's image cache holds. image.c has the lock. */
+struct vgpu_image_list {
+    unsigned misses;
+    bool is_fetched;
+    struct vgpu_digest_set digests;
+};
 
 struct vgpu_host {
     struct vgpu_session session;
     struct vgpu_settings settings; /* with this host alone */
     unsigned index;
     uint64_t image_cache_size;
+    struct vgpu_image_list images;
     struct vgpu_cache cache;
 
     uint64_t serial;               /* of the latest message; the queue's lock guards it */

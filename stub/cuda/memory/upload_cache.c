@@ -1,14 +1,13 @@
 #include "stub/cuda/memory/upload_cache.h"
 
-#include <endian.h>
 #include <openssl/evp.h>
-#include <search.h>
 #include <stdlib.h>
 
 #include "codec/base/clock.h"
 #include "codec/base/log.h"
 #include "codec/base/thread.h"
 #include "proto/stub_callers.h"
+#include "stub/cuda/core/digest_set.h"
 
 /* Then the stub asks again what the host has, and measures the link again. */
 #define LIST_LIFETIME (60 * VGPU_SECOND)
@@ -39,7 +38,7 @@ struct copy {
 struct knowledge {
     int64_t expiry;
     uint64_t limit;
-    void *prefixes; /* a tsearch tree, whose keys are the numbers themselves */
+    struct vgpu_digest_set listed;
     unsigned misses;
     bool has_probed, is_bypassed;
 };
@@ -66,42 +65,20 @@ bool vgpu_upload_cache_init(struct vgpu_host *host)
     return true;
 }
 
-static void *key_of(uint64_t prefix)
-{
-    return (void *)(uintptr_t)prefix;
-}
-
-static int by_value(const void *left, const void *right)
-{
-    return ((uintptr_t)left > (uintptr_t)right) - ((uintptr_t)left < (uintptr_t)right);
-}
-
-static void leave_key(void *key)
-{
-    (void)key;
-}
-
-static uint64_t prefix_of(const struct piece *piece)
-{
-    uint64_t prefix;
-    memcpy(&prefix, piece->digest.bytes, sizeof prefix);
-    return be64toh(prefix);
-}
-
 static CUresult fetch_list(struct vgpu_call *call, struct vgpu_upload_cache *cache)
 {
     const uint64_t *prefixes = NULL;
-    size_t count = 0;
+    size_t count = 0, mark = call->thread->arena.used;
     struct knowledge fresh = {0};
     VGPU_CUDA_TRY(vgpu_wait_vgpuPieceList(call, &prefixes, &count, &fresh.limit));
-    for (size_t i = 0; prefixes && i < count; i++)
-        tsearch(key_of(prefixes[i]), &fresh.prefixes, by_value);
+    vgpu_digest_set_add_list(&fresh.listed, prefixes, count);
+    vgpu_arena_rewind(&call->thread->arena, mark); /* one upload may outlast many lists */
     fresh.expiry = vgpu_now() + LIST_LIFETIME;
     pthread_mutex_lock(&cache->lock);
-    void *stale = cache->known.prefixes;
+    struct vgpu_digest_set stale = cache->known.listed;
     cache->known = fresh;
     pthread_mutex_unlock(&cache->lock);
-    tdestroy(stale, leave_key);
+    vgpu_digest_set_fini(&stale);
     return CUDA_SUCCESS;
 }
 
@@ -179,7 +156,7 @@ static bool may_load(struct vgpu_upload_cache *cache, const struct piece *piece)
     pthread_t thread;
     pthread_mutex_lock(&cache->lock);
     bool is_listed = cache->known.misses < MISSES_MAX &&
-                     tfind(key_of(prefix_of(piece)), &cache->known.prefixes, by_value);
+                     vgpu_digest_set_has(&cache->known.listed, &piece->digest);
     if (is_listed && !cache->has_thread && vgpu_session_listen(&cache->host->session) == VGPU_OK)
         cache->has_thread =
             vgpu_thread_start(&thread, "vgpu-resend", run_resender, cache) == VGPU_OK;
@@ -269,7 +246,7 @@ static CUresult store(struct vgpu_call *call, const struct piece *piece, bool pr
     VGPU_CUDA_TRY(probes ? write_and_probe(call, piece) : write_piece(call, piece));
     VGPU_CUDA_TRY(vgpu_post_vgpuPieceKeep(call));
     pthread_mutex_lock(&cache->lock);
-    tsearch(key_of(prefix_of(piece)), &cache->known.prefixes, by_value);
+    vgpu_digest_set_add(&cache->known.listed, &piece->digest);
     pthread_mutex_unlock(&cache->lock);
     return CUDA_SUCCESS;
 }
