@@ -11,6 +11,10 @@ function(vgpu_proto_library target name)
     DEPENDS ${name}.proto)
   add_library(${target} STATIC ${stem}.c)
   target_link_libraries(${target} PUBLIC ${PROTOBUF_C_ARCHIVE})
+  # These are tables, so with a sanitizer only the time to compile them matters.
+  if(VGPU_SANITIZE)
+    target_compile_options(${target} PRIVATE -fno-sanitize=all -O0 -g0)
+  endif()
 endfunction()
 
 vgpu_proto_library(vgpu_control_proto control)

@@ -26,11 +26,6 @@ target_sources(fuzzed_stub PRIVATE ../compat/tour.c)
 set_source_files_properties(../compat/tour.c PROPERTIES
                             COMPILE_OPTIONS "-Dmain=tour;-Wno-missing-prototypes")
 
-# These are tables, so only the time to compile them matters.
-foreach(schema vgpu_cuda_proto vgpu_nvml_proto)
-  target_compile_options(${schema} PRIVATE -fno-sanitize=all)
-endforeach()
-
 add_subdirectory(../compat compat)
 vgpu_sources(sources .)
 add_library(fuzz_support STATIC ${sources})
