@@ -78,6 +78,14 @@ check_ipo_supported(RESULT has_lto)
 if(has_lto AND NOT VGPU_SANITIZE)
   set_target_properties(vgpu_base vgpu_codec vgpu_cuda_coders vgpu_client vgpu_stub vgpu_worker
                         vgpu_host_common vgpu_soft PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
+  # GCC clears a struct of over 64 bytes with `rep stos`, whose start-up was a fifth of a launch.
+  if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+    foreach(target vgpu_stub vgpu_worker vgpu_soft)
+      target_link_options(${target} PRIVATE
+                          -mmemset-strategy=vector_loop:512:noalign,libcall:-1:noalign
+                          -mmemcpy-strategy=vector_loop:512:noalign,libcall:-1:noalign)
+    endforeach()
+  endif()
 endif()
 enable_testing()
 if(VGPU_FUZZ)

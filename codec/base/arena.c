@@ -1,6 +1,7 @@
 #include "codec/base/arena.h"
 
 #include <stdalign.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -31,18 +32,28 @@ static struct vgpu_arena_block *grow(struct vgpu_arena *arena, size_t size)
     return block;
 }
 
-void *vgpu_arena_take(struct vgpu_arena *arena, size_t size)
+static bool has_room(const struct vgpu_arena *arena, size_t size)
+{
+    return arena->block && arena->block->end - arena->used >= size;
+}
+
+__attribute__((cold, noinline)) static bool make_room(struct vgpu_arena *arena, size_t size)
+{
+    while (!has_room(arena, size)) {
+        if (!grow(arena, size))
+            return false;
+    }
+    return true;
+}
+
+inline void *vgpu_arena_take(struct vgpu_arena *arena, size_t size)
 {
     if (size > VGPU_ARENA_MAX)
         return NULL;
     size = (size + ALIGNMENT - 1) & ~(size_t)(ALIGNMENT - 1);
-    struct vgpu_arena_block *block = arena->block;
-    while (!block || block->end - arena->used < size) {
-        block = grow(arena, size);
-        if (!block)
-            return NULL;
-    }
-    void *bytes = block->bytes + (arena->used - block->start);
+    if (!has_room(arena, size) && !make_room(arena, size))
+        return NULL;
+    void *bytes = arena->block->bytes + (arena->used - arena->block->start);
     arena->used += size;
     return bytes;
 }

@@ -49,6 +49,7 @@ struct vgpu_resumable {
     pthread_cond_t changed;
     uint64_t acknowledged;
     bool is_watched;
+    atomic_bool must_unwatch;
     _Atomic size_t window;
 
     /* The heartbeat's thread's own. */
@@ -240,9 +241,22 @@ static size_t pull(struct vgpu_resumable *stream, void *bytes, size_t capacity)
     return 0;
 }
 
+/* A watch is turned off just before a reply or a waited call is sent. Its system call can wait
+ * until after that, since the worst that can come of it is a spurious wake. */
+static void finish_unwatching(struct vgpu_resumable *stream)
+{
+    pthread_mutex_lock(&stream->lock);
+    if (stream->must_unwatch && stream->socket >= 0)
+        watch_socket(stream, EPOLL_CTL_MOD);
+    stream->must_unwatch = false;
+    pthread_mutex_unlock(&stream->lock);
+}
+
 vgpu_status vgpu_resumable_receive(struct vgpu_resumable *stream, void *bytes, size_t capacity,
                                    size_t *size)
 {
+    if (stream->must_unwatch)
+        finish_unwatching(stream);
     for (;;) {
         pthread_mutex_lock(&stream->receiving);
         *size = pull(stream, bytes, capacity);
@@ -272,10 +286,11 @@ void vgpu_resumable_watch(struct vgpu_resumable *stream, bool is_on)
 {
     pthread_mutex_lock(&stream->lock);
     stream->is_watched = is_on;
-    bool failed =
-        stream->is_shut || (stream->socket >= 0 && watch_socket(stream, EPOLL_CTL_MOD) != 0);
+    stream->must_unwatch = !is_on;
+    bool failed = is_on && (stream->is_shut ||
+                            (stream->socket >= 0 && watch_socket(stream, EPOLL_CTL_MOD) != 0));
     pthread_mutex_unlock(&stream->lock);
-    if (failed && is_on)
+    if (failed)
         vgpu_resumable_nudge(stream);
 }
 

@@ -180,11 +180,22 @@ static void doze(struct vgpu_ring_end *reader)
     }
 }
 
+/* After one waited call the next is likely to be one too. The writer has just read `watched`, so
+ * this takes the line back while the call's own bytes are on their way. */
+static void prepare_to_watch(struct vgpu_ring_end *reader)
+{
+    if (!atomic_load_explicit(&reader->has_watched, memory_order_relaxed))
+        return;
+    atomic_store_explicit(&reader->has_watched, false, memory_order_relaxed);
+    prefetch_to_write(&reader->ring->watched);
+}
+
 vgpu_status vgpu_ring_read(struct vgpu_ring_end *reader, void *bytes, size_t capacity, size_t *size)
 {
     if (!unread(reader)) {
         doze(reader);
         VGPU_TRY(await(reader, look_at_head, 1, &reader->ring->reader_sleeps));
+        prepare_to_watch(reader);
     }
     *size = stride(reader->position, unread(reader), capacity);
     memcpy(bytes, reader->ring->bytes + reader->position % VGPU_RING_BYTES, *size);
@@ -198,6 +209,7 @@ vgpu_status vgpu_ring_read(struct vgpu_ring_end *reader, void *bytes, size_t cap
 void vgpu_ring_watch(struct vgpu_ring_end *reader)
 {
     struct vgpu_ring *ring = reader->ring;
+    atomic_store_explicit(&reader->has_watched, true, memory_order_relaxed);
     atomic_store(&ring->watched, 1);
     if (atomic_load(&ring->head) != reader->position && atomic_exchange(&ring->watched, 0))
         vgpu_ring_ring_bell(ring);

@@ -39,7 +39,8 @@ struct vgpu_ring_end {
     uint32_t published; /* as much of it as the peer has been shown */
     uint32_t peer;      /* the other end's, when last read */
     struct vgpu_spin spin;
-    atomic_uint streak; /* a reader's waits since either side last had anything urgent */
+    atomic_bool has_watched; /* a reader, since its last wait */
+    atomic_uint streak;      /* a reader's waits since either side last had anything urgent */
 };
 
 VGPU_MUST_CHECK vgpu_status vgpu_ring_write(struct vgpu_ring_end *writer, const void *bytes,

@@ -186,7 +186,8 @@ static vgpu_status send_locked(struct vgpu_channel *channel, const struct vgpu_o
     size_t size = sizeof header + outgoing->message_size + outgoing->bulk_size;
     add(&channel->bytes_sent, size);
     channel->batched += size;
-    if (!transport->ops->batches || outgoing->urgency == VGPU_SEND_NOW) {
+    if (outgoing->urgency == VGPU_SEND_NOW ||
+        (outgoing->urgency == VGPU_SEND_SOON && !transport->ops->batches)) {
         channel->batch_limit = FIRST_BATCH_BYTES;
         if (outgoing->bulk_size < STRIPED_BYTES_MIN)
             channel->burst = 0;

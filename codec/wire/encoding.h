@@ -10,8 +10,23 @@ enum {
 
 /* Each writer is sure of its room, and returns the end of what it wrote. */
 
+/* The bit of each byte that says that a number goes on. */
+#define VGPU_MORE_BITS UINT64_C(0x8080808080808080)
+
+/* Ids and addresses take seven bytes or more, so most of those are written and read at once. */
 static inline uint8_t *vgpu_put_number(uint8_t *at, uint64_t value)
 {
+    if (value >> 42) {
+        uint64_t word = (value & 0xfffffff) | (value & 0x1fffff0000000) << 4;
+        word = (word & 0x00003fff00003fff) | (word & 0x0fffc0000fffc000) << 2;
+        word = (word & 0x007f007f007f007f) | (word & 0x3f803f803f803f80) << 1;
+        value >>= 49;
+        word |= VGPU_MORE_BITS >> (value ? 8 : 16);
+        memcpy(at, &word, sizeof word);
+        at += 7;
+        if (!value)
+            return at;
+    }
     for (; value >= 0x80; value >>= 7)
         *at++ = (uint8_t)(value | 0x80);
     *at = (uint8_t)value;
@@ -91,7 +106,18 @@ static inline uint64_t vgpu_get_long_number(struct vgpu_reader *reader)
 {
     uint64_t value = 0;
     const uint8_t *at = reader->at, *end = reader->end;
-    for (unsigned shift = 0; at < end && shift < 64; shift += 7) {
+    unsigned shift = 0;
+    uint64_t word = 0;
+    if (end - at >= (ptrdiff_t)sizeof word)
+        memcpy(&word, at, sizeof word);
+    if ((word & VGPU_MORE_BITS >> 16) == VGPU_MORE_BITS >> 16) {
+        word = (word & 0x007f007f007f) | (word & 0x7f007f007f00) >> 1;
+        word = (word & 0x3fff00003fff) | (word & 0x3fff0000) >> 2;
+        value = (word & 0xfffffff) | (word & 0x3fff00000000) >> 4;
+        at += 6;
+        shift = 42;
+    }
+    for (; at < end && shift < 64; shift += 7) {
         uint8_t byte = *at++;
         value |= (uint64_t)(byte & 0x7f) << shift;
         if (byte < 0x80) {

@@ -43,7 +43,8 @@ static struct vgpu_object *make_slot(struct vgpu_objects *objects, struct vgpu_o
     return object;
 }
 
-void *vgpu_objects_find(struct vgpu_objects *objects, uint64_t id)
+/* Inline, since a launch makes eight lookups, mostly of kinds that its callers know. */
+inline void *vgpu_objects_find(struct vgpu_objects *objects, uint64_t id)
 {
     struct vgpu_object *object = object_at(objects, table_of(objects, id), slot_of(id));
     bool live = id && object && atomic_load_explicit(&object->id, memory_order_acquire) == id;

@@ -20,12 +20,13 @@ CUresult vgpu_arguments_split(struct vgpu_job *job, CUfunction function, const c
     const struct vgpu_handle *handle = vgpu_function_find(job, function);
     if (!handle || !handle->layout)
         return CUDA_ERROR_INVALID_HANDLE;
-    *each = vgpu_coder_alloc(&job->coder, handle->layout->count, sizeof **each);
-    for (unsigned i = 0; *each && i < handle->layout->count; i++) {
-        vgpuParameter parameter = handle->layout->parameters[i];
+    const struct vgpu_layout *layout = handle->layout;
+    void **pointers = *each = vgpu_coder_alloc(&job->coder, layout->count, sizeof *pointers);
+    for (unsigned i = 0, count = pointers ? layout->count : 0; i < count; i++) {
+        vgpuParameter parameter = layout->parameters[i];
         if ((size_t)parameter.offset + parameter.size > size)
             return CUDA_ERROR_INVALID_VALUE;
-        (*each)[i] = (void *)(bytes + parameter.offset);
+        pointers[i] = (void *)(bytes + parameter.offset);
     }
     return job->coder.error;
 }

@@ -25,7 +25,7 @@ enum {
 
 static size_t page_bytes(void)
 {
-    return (size_t)sysconf(_SC_PAGESIZE);
+    return (size_t)getpagesize();
 }
 
 /* The file is sparse and huge, so a look at its memory tells of new output with no system call. */
