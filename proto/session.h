@@ -9,6 +9,7 @@ enum {
     VGPU_DEVICE_MAX = 64,
     VGPU_DEVICE_ATTRIBUTE_MAX = 256,
     VGPU_FUNCTION_ATTRIBUTE_MAX = 32,
+    VGPU_CLUSTER_WIDTH_MAX = 32,
     VGPU_CHUNK_BYTES = 256 << 10,
     VGPU_ARGUMENT_BYTES_MAX = 32 << 10,
     /* A staged upload costs its size, rounded up to a whole number of units. */
@@ -44,18 +45,32 @@ typedef struct {
     unsigned int size;
 } vgpuParameter;
 
-/* What it takes to launch a function. A driver before 12.4 gives null `parameters`. */
-typedef struct {
-    const vgpuParameter *parameters;
-    unsigned int count;
-    int maxThreads, maxDynamicShared; /* zeros if the function could not be described */
-    int needsCluster;                 /* it has a required cluster size, or must be given one */
-} vgpuKernelInfo;
-
 typedef struct {
     int values[VGPU_FUNCTION_ATTRIBUTE_MAX];
     unsigned char answered[VGPU_FUNCTION_ATTRIBUTE_MAX];
 } vgpuAttributes;
+
+/* What it takes to launch a function or kernel. A driver before 12.4 gives null `parameters`. */
+typedef struct {
+    const vgpuParameter *parameters;
+    unsigned int count;
+    int maxThreads, maxDynamicShared; /* zeros if it could not be described */
+    int needsCluster;                 /* it has a required cluster size, or must be given one */
+    unsigned int nameHash;            /* the same for a kernel and all of its functions */
+    uint64_t function;                /* the id of its function in the lane's context, or zero */
+    vgpuAttributes attributes;
+} vgpuKernelInfo;
+
+typedef struct {
+    const char *name;
+    vgpuKernelInfo info;
+} vgpuNamedKernel;
+
+/* What cuOccupancyMaxActiveClusters gives for a grid of one cluster, by its width less one. */
+typedef struct {
+    CUresult results[VGPU_CLUSTER_WIDTH_MAX];
+    int counts[VGPU_CLUSTER_WIDTH_MAX];
+} vgpuClusterOccupancy;
 
 /* A kernel's arguments, each at its parameter's offset. */
 typedef struct {
@@ -154,18 +169,26 @@ CUresult vgpuBarrier(void);
 
 /* Without `sharesPages`, pinned memory has twins on every transport, and none can be copy-only. */
 CUresult vgpuDescribeDevices(const vgpuDevice **devices, unsigned int *count, int *driverVersion,
-                             uint64_t *imageCacheSize, int *sharesPages, int *cachesUploads);
-/* As it would be launched into `stream`. A driver before 12.4 gives null `parameters`. */
-CUresult vgpuDescribeFunction(CUfunction function, CUstream stream,
-                              const vgpuParameter **parameters, unsigned int *count,
-                              int *maxThreads, int *maxDynamicShared, int *needsCluster);
+                             uint64_t *imageCacheSize, int *sharesPages, int *cachesUploads, int *loadingMode);
+/* As it would be launched into `stream`. */
+CUresult vgpuDescribeFunction(CUfunction function, CUstream stream, vgpuKernelInfo *info);
+/* Loads all that a library or else a module has into the lane's context, and describes those that
+ * load and fit in the reply. */
+CUresult vgpuDescribeKernels(CUlibrary library, CUmodule module, const vgpuNamedKernel **kernels,
+                             unsigned int *count);
+/* cuLibraryLoadData with no options, and then cuLibraryGetKernel, whose result is `found`. */
+CUresult vgpuLoadKernel(CUlibrary *library, uint64_t kernel, const char *name, CUresult *found,
+                        vgpuKernelInfo *info, unsigned int *total);
+/* `config` has a cluster's size, which this replaces, as it does the grid. */
+CUresult vgpuClusterOccupancies(CUfunction function, const CUlaunchConfig *config,
+                                vgpuClusterOccupancy *occupancy);
 /* All that cuFuncGetAttribute and cuKernelGetAttribute would give. */
 CUresult vgpuFunctionAttributes(CUfunction function, vgpuAttributes *attributes);
 CUresult vgpuKernelAttributes(CUkernel kernel, CUdevice device, vgpuAttributes *attributes);
 /* The names one after another, each with its terminator. */
 CUresult vgpuListKernels(CUlibrary library, const char **names, size_t *size);
-/* Gives an id to a kernel from that list. */
-CUresult vgpuNameKernel(CUkernel *kernel, CUlibrary library, const char *name);
+/* Gives an id to a kernel from that list, or to one that was described with that `function`. */
+CUresult vgpuNameKernel(CUkernel *kernel, CUlibrary library, const char *name, uint64_t function);
 /* `lenient` asks as cuPointerGetAttributes does. No value is longer than two words. */
 CUresult vgpuDescribePointer(CUdeviceptr address, CUpointer_attribute attribute, int lenient,
                              uint64_t *first, uint64_t *second);

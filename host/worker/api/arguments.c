@@ -78,7 +78,7 @@ CUresult vgpu_arguments_pack(struct vgpu_job *job, CUfunction function, bool is_
         return pack_each(job, handle->layout, given.each, out);
     /* The driver may name a kernel's function, which the program has never seen. */
     struct vgpu_layout *layout = NULL;
-    CUresult result = vgpu_function_describe(function, is_kernel, &layout, &(vgpuKernelInfo){0});
+    CUresult result = vgpu_function_read_layout(function, is_kernel, &layout);
     if (result == CUDA_SUCCESS)
         result = layout ? pack_each(job, layout, given.each, out) : CUDA_ERROR_NOT_SUPPORTED;
     free(layout);

@@ -34,7 +34,7 @@ _Static_assert((int)CU_DEVICE_ATTRIBUTE_MAX <= (int)VGPU_DEVICE_ATTRIBUTE_MAX, "
 CUresult vgpu_serve_vgpuDescribeDevices(struct vgpu_job *job, const vgpuDevice **devices,
                                         unsigned int *count, int *driverVersion,
                                         uint64_t *imageCacheSize, int *sharesPages,
-                                        int *cachesUploads)
+                                        int *cachesUploads, int *loadingMode)
 {
     int found;
     if (!devices || !count)
@@ -46,6 +46,10 @@ CUresult vgpu_serve_vgpuDescribeDevices(struct vgpu_job *job, const vgpuDevice *
     if (sharesPages)
         *sharesPages = !job->session->tenancy.no_shared_pages;
     VGPU_CUDA_TRY(vgpu_driver.cuDriverGetVersion(driverVersion));
+    CUmoduleLoadingMode mode;
+    VGPU_CUDA_TRY(vgpu_driver.cuModuleGetLoadingMode(&mode));
+    if (loadingMode)
+        *loadingMode = (int)mode;
     VGPU_CUDA_TRY(vgpu_driver.cuDeviceGetCount(&found));
     *count = (unsigned)VGPU_MIN(found, VGPU_DEVICE_MAX);
     vgpuDevice *descriptions = vgpu_coder_alloc(&job->coder, *count, sizeof *descriptions);

@@ -34,76 +34,12 @@ static CUresult read_layout(CUfunction function, struct vgpu_layout **out)
     return CUDA_SUCCESS;
 }
 
-static bool has_attribute(CUfunction function, CUfunction_attribute attribute)
-{
-    int value = 0;
-    return vgpu_driver.cuFuncGetAttribute(&value, attribute, function) == CUDA_SUCCESS && value;
-}
-
-CUresult vgpu_function_describe(CUfunction function, bool is_kernel, struct vgpu_layout **layout,
-                                vgpuKernelInfo *limits)
+CUresult vgpu_function_read_layout(CUfunction function, bool is_kernel, struct vgpu_layout **layout)
 {
     if (is_kernel)
         VGPU_CUDA_TRY(vgpu_driver.cuKernelGetFunction(&function, (CUkernel)function));
-    VGPU_CUDA_TRY(vgpu_driver.cuFuncGetAttribute(
-        &limits->maxThreads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function));
-    VGPU_CUDA_TRY(vgpu_driver.cuFuncGetAttribute(
-        &limits->maxDynamicShared, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, function));
-    limits->needsCluster = has_attribute(function, CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET) ||
-                           has_attribute(function, CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH);
     CUresult result = read_layout(function, layout);
     return result == CUDA_ERROR_NOT_SUPPORTED ? CUDA_SUCCESS : result;
-}
-
-CUresult vgpu_kernel_info_read(struct vgpu_job *job, uint64_t id, CUfunction function,
-                               vgpuKernelInfo *out)
-{
-    struct vgpu_layout *layout = NULL;
-    vgpuKernelInfo found = {0};
-    VGPU_CUDA_TRY(VGPU_AWAY(
-        job, vgpu_function_describe(function, vgpu_id_kind(id) == VGPU_KERNEL, &layout, &found)));
-    struct vgpu_handle *handle = vgpu_handle_find_as(job, VGPU_FUNCTION, id);
-    if (!handle) {
-        free(layout);
-        return CUDA_ERROR_INVALID_HANDLE;
-    }
-    if (layout) {
-        free(handle->layout);
-        handle->layout = layout;
-        found.count = layout->count;
-        found.parameters = layout->parameters;
-    }
-    *out = found;
-    return CUDA_SUCCESS;
-}
-
-CUresult vgpu_serve_vgpuDescribeFunction(struct vgpu_job *job, CUfunction function, CUstream stream,
-                                         const vgpuParameter **parameters, unsigned int *count,
-                                         int *maxThreads, int *maxDynamicShared, int *needsCluster)
-{
-    (void)stream;
-    if (!function || !parameters || !count || !maxThreads || !maxDynamicShared || !needsCluster)
-        return CUDA_ERROR_INVALID_VALUE;
-    /* A kernel has no context of its own, and runs in its stream's. */
-    if (vgpu_id_kind(job->function) == VGPU_KERNEL)
-        vgpu_context_bind(job, job->stream_context);
-    vgpuKernelInfo info;
-    VGPU_CUDA_TRY(vgpu_kernel_info_read(job, job->function, function, &info));
-    *parameters = info.parameters;
-    *count = info.count;
-    *maxThreads = info.maxThreads;
-    *maxDynamicShared = info.maxDynamicShared;
-    *needsCluster = info.needsCluster;
-    return CUDA_SUCCESS;
-}
-
-CUresult vgpu_kernel_info_add(struct vgpu_job *job, const CUfunction *function,
-                              vgpuKernelInfo *info)
-{
-    if (function && info)
-        vgpu_kernel_info_read(job, vgpu_pack_handle(&job->coder, VGPU_FUNCTION, *function),
-                              *function, info);
-    return CUDA_SUCCESS;
 }
 
 static CUresult read_attributes(CUfunction function, CUkernel kernel, CUdevice device,
@@ -121,6 +57,115 @@ static CUresult read_attributes(CUfunction function, CUkernel kernel, CUdevice d
 }
 
 _Static_assert((int)CU_FUNC_ATTRIBUTE_MAX <= (int)VGPU_FUNCTION_ATTRIBUTE_MAX, "they all fit");
+
+/* FNV-1a. With a driver that gives no names, all are alike. */
+static unsigned hash_name(CUfunction function)
+{
+    const char *name = "";
+    uint32_t hash = 2166136261U;
+    vgpu_driver.cuFuncGetName(&name, function);
+    for (; name && *name; name++)
+        hash = (hash ^ (unsigned char)*name) * 16777619U;
+    return hash;
+}
+
+/* `*code` becomes a kernel's function. That decides a launch, since its settings override the
+ * kernel's. */
+static CUresult describe(CUfunction *code, bool is_kernel, struct vgpu_layout **layout,
+                         vgpuKernelInfo *info)
+{
+    CUkernel kernel = is_kernel ? (CUkernel)*code : NULL;
+    if (kernel)
+        VGPU_CUDA_TRY(vgpu_driver.cuKernelGetFunction(code, kernel));
+    VGPU_CUDA_TRY(read_attributes(*code, NULL, 0, &info->attributes));
+    const int *values = info->attributes.values;
+    info->maxThreads = values[CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK];
+    info->maxDynamicShared = values[CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES];
+    info->needsCluster = values[CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET] ||
+                         values[CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH];
+    info->nameHash = hash_name(*code);
+    CUdevice device;
+    if (kernel) {
+        VGPU_CUDA_TRY(vgpu_driver.cuCtxGetDevice(&device));
+        VGPU_CUDA_TRY(read_attributes(NULL, kernel, device, &info->attributes));
+    }
+    return vgpu_function_read_layout(*code, false, layout);
+}
+
+static struct vgpu_layout *copy_layout(void *room, const struct vgpu_layout *layout)
+{
+    return room ? memcpy(room, layout, vgpu_layout_size(layout)) : NULL;
+}
+
+CUresult vgpu_layout_give(struct vgpu_job *job, uint64_t id, const struct vgpu_layout *layout)
+{
+    struct vgpu_handle *handle = vgpu_handle_find_as(job, VGPU_FUNCTION, id);
+    if (!handle || !layout)
+        return CUDA_SUCCESS;
+    struct vgpu_layout *copy = copy_layout(malloc(vgpu_layout_size(layout)), layout);
+    if (!copy)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    free(handle->layout);
+    handle->layout = copy;
+    return CUDA_SUCCESS;
+}
+
+static CUresult keep_layout(struct vgpu_job *job, uint64_t id, const struct vgpu_layout *layout,
+                            vgpuKernelInfo *info)
+{
+    VGPU_CUDA_TRY(vgpu_layout_give(job, id, layout));
+    VGPU_CUDA_TRY(vgpu_layout_give(job, info->function, layout));
+    const struct vgpu_layout *sent =
+        copy_layout(vgpu_coder_alloc(&job->coder, vgpu_layout_size(layout), 1), layout);
+    if (!sent)
+        return job->coder.error;
+    info->count = sent->count;
+    info->parameters = sent->parameters;
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_kernel_info_read(struct vgpu_job *job, uint64_t id, CUfunction code,
+                               vgpuKernelInfo *out)
+{
+    struct vgpu_layout *layout = NULL;
+    vgpuKernelInfo found = {0};
+    bool is_kernel = !id || vgpu_id_kind(id) == VGPU_KERNEL;
+    VGPU_CUDA_TRY(VGPU_AWAY(job, describe(&code, is_kernel, &layout, &found)));
+    CUresult result = CUDA_SUCCESS;
+    if (id && !vgpu_handle_find_as(job, VGPU_FUNCTION, id))
+        result = CUDA_ERROR_INVALID_HANDLE;
+    else if (!is_kernel)
+        found.function = id;
+    else if (job->stream_context == job->context)
+        found.function = vgpu_pack_handle(&job->coder, VGPU_FUNCTION, code);
+    if (result == CUDA_SUCCESS && layout)
+        result = keep_layout(job, id, layout, &found);
+    free(layout);
+    if (result == CUDA_SUCCESS)
+        *out = found;
+    return result;
+}
+
+CUresult vgpu_serve_vgpuDescribeFunction(struct vgpu_job *job, CUfunction function, CUstream stream,
+                                         vgpuKernelInfo *info)
+{
+    (void)stream;
+    if (!function || !info)
+        return CUDA_ERROR_INVALID_VALUE;
+    /* A kernel has no context of its own, and runs in its stream's. */
+    if (vgpu_id_kind(job->function) == VGPU_KERNEL)
+        vgpu_context_bind(job, job->stream_context);
+    return vgpu_kernel_info_read(job, job->function, function, info);
+}
+
+CUresult vgpu_kernel_info_add(struct vgpu_job *job, const CUfunction *function,
+                              vgpuKernelInfo *info)
+{
+    if (function && info)
+        vgpu_kernel_info_read(job, vgpu_pack_handle(&job->coder, VGPU_FUNCTION, *function),
+                              *function, info);
+    return CUDA_SUCCESS;
+}
 
 CUresult vgpu_serve_vgpuFunctionAttributes(struct vgpu_job *job, CUfunction function,
                                            vgpuAttributes *attributes)

@@ -6,17 +6,21 @@
 #include "proto/session.h"
 
 /* In the current context. The caller frees `*layout`, which a driver before 12.4 leaves alone. */
-CUresult vgpu_function_describe(CUfunction function, bool is_kernel, struct vgpu_layout **layout,
-                                vgpuKernelInfo *limits);
+CUresult vgpu_function_read_layout(CUfunction function, bool is_kernel,
+                                   struct vgpu_layout **layout);
 
-/* The same for the function or kernel with this id. The layout stays with its handle, since the
- * worker needs it to find each argument in a launch's bytes. Releases the session's lock. */
-CUresult vgpu_kernel_info_read(struct vgpu_job *job, uint64_t id, CUfunction function,
+/* Describes the function or kernel with this id, or a kernel that has none yet, for zero. The
+ * layout stays with the handles, since the worker needs it to find each argument in a launch's
+ * bytes. Releases the session's lock. */
+CUresult vgpu_kernel_info_read(struct vgpu_job *job, uint64_t id, CUfunction code,
                                vgpuKernelInfo *out);
 
 /* For a function that a lookup has just returned. The lookup stands even if this fails, since the
  * first launch then asks again and gets the error. */
 CUresult vgpu_kernel_info_add(struct vgpu_job *job, const CUfunction *function,
                               vgpuKernelInfo *info);
+
+/* Replaces the layout of the function or kernel with this id, if both exist, with a copy. */
+CUresult vgpu_layout_give(struct vgpu_job *job, uint64_t id, const struct vgpu_layout *layout);
 
 #endif

@@ -1,6 +1,7 @@
 /* Loading libraries, and finding their kernels. */
 #include "host/worker/api/image.h"
 #include "host/worker/api/kernel_info.h"
+#include "host/worker/core/driver_log.h"
 #include "host/worker/memory/address_map.h"
 #include "host/worker/quota/overhead.h"
 #include "proto/worker_bodies.h"
@@ -53,47 +54,43 @@ CUresult vgpu_serve_cuKernelGetFunction(struct vgpu_job *job, CUfunction *pFunc,
 }
 
 CUresult vgpu_serve_cuLibraryGetKernel(struct vgpu_job *job, CUkernel *pKernel, CUlibrary library,
-                                       const char *name, vgpuKernelInfo *info)
+                                       const char *name, vgpuKernelInfo *info, unsigned int *total)
 {
     VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuLibraryGetKernel(pKernel, library, name)));
     VGPU_CUDA_TRY(vgpu_job_bind(job, *pKernel));
     if (info && job->context)
         vgpu_kernel_info_read(job, job->new_id, (CUfunction)*pKernel, info);
+    if (total)
+        VGPU_AWAY(job, vgpu_driver.cuLibraryGetKernelCount(total, library));
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_serve_vgpuLoadKernel(struct vgpu_job *job, CUlibrary *library, uint64_t kernel,
+                                   const char *name, CUresult *found, vgpuKernelInfo *info,
+                                   unsigned int *total)
+{
+    if (!name || !found)
+        return CUDA_ERROR_INVALID_VALUE;
+    const char *info_log = NULL, *error_log = NULL;
+    VGPU_CUDA_TRY(vgpu_serve_cuLibraryLoadData(job, library, 0, NULL, &info_log, &error_log));
+    uint64_t library_id = job->parent = job->new_id;
+    CUkernel made = NULL;
+    vgpu_job_expect_new(job, VGPU_KERNEL, kernel);
+    *found = job->coder.error
+                 ? job->coder.error
+                 : vgpu_serve_cuLibraryGetKernel(job, &made, *library, name, info, total);
+    if (*found != CUDA_SUCCESS)
+        vgpu_driver_log_explain(job, *found);
+    job->new_id = library_id;
+    job->parent = 0;
     return CUDA_SUCCESS;
 }
 
 CUresult vgpu_serve_vgpuNameKernel(struct vgpu_job *job, CUkernel *kernel, CUlibrary library,
-                                   const char *name)
+                                   const char *name, uint64_t function)
 {
-    return VGPU_AWAY(job, vgpu_driver.cuLibraryGetKernel(kernel, library, name));
-}
-
-static CUresult list_kernels(struct vgpu_coder *coder, CUlibrary library, const char **names,
-                             size_t *size)
-{
-    unsigned count;
-    VGPU_CUDA_TRY(vgpu_driver.cuLibraryGetKernelCount(&count, library));
-    CUkernel *kernels = vgpu_coder_alloc(coder, count, sizeof *kernels);
-    const char **each = vgpu_coder_alloc(coder, count, sizeof *each);
-    if (!kernels || !each)
-        return coder->error;
-    if (count)
-        VGPU_CUDA_TRY(vgpu_driver.cuLibraryEnumerateKernels(kernels, count, library));
-    for (unsigned i = 0; i < count; i++) {
-        VGPU_CUDA_TRY(vgpu_driver.cuKernelGetName(&each[i], kernels[i]));
-        *size += strlen(each[i]) + 1;
-    }
-    char *next = vgpu_coder_alloc(coder, *size, 1);
-    *names = next;
-    for (unsigned i = 0; next && i < count; i++)
-        next = stpcpy(next, each[i]) + 1;
-    return coder->error;
-}
-
-CUresult vgpu_serve_vgpuListKernels(struct vgpu_job *job, CUlibrary library, const char **names,
-                                    size_t *size)
-{
-    if (!names || !size)
-        return CUDA_ERROR_INVALID_VALUE;
-    return VGPU_AWAY(job, list_kernels(&job->coder, library, names, size));
+    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuLibraryGetKernel(kernel, library, name)));
+    VGPU_CUDA_TRY(vgpu_job_bind(job, *kernel));
+    const struct vgpu_handle *described = vgpu_handle_find_as(job, VGPU_FUNCTION, function);
+    return vgpu_layout_give(job, job->new_id, described ? described->layout : NULL);
 }

@@ -40,9 +40,11 @@ CUresult vgpu_serve_cuModuleLoadDataEx(struct vgpu_job *job, CUmodule *module,
 }
 
 CUresult vgpu_serve_cuModuleGetFunction(struct vgpu_job *job, CUfunction *hfunc, CUmodule hmod,
-                                        const char *name, vgpuKernelInfo *info)
+                                        const char *name, vgpuKernelInfo *info, unsigned int *total)
 {
     VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuModuleGetFunction(hfunc, hmod, name)));
+    if (total)
+        VGPU_AWAY(job, vgpu_driver.cuModuleGetFunctionCount(total, hmod));
     return vgpu_kernel_info_add(job, hfunc, info);
 }
 

@@ -15,10 +15,25 @@ enum {
 /* The driver's callback has one argument, which the id needs; and a process has one session. */
 static _Atomic(struct vgpu_channel *) the_channel;
 
+static _Thread_local bool is_muted;
+
+void vgpu_driver_log_mute(void)
+{
+    is_muted = true;
+}
+
+void vgpu_driver_log_unmute(struct vgpu_job *job)
+{
+    is_muted = false;
+    vgpu_driver.cuLogsCurrent(&job->session->driver_log->next, 0);
+}
+
 /* This runs inside the call that failed, so the line reaches the client before
  * that call's reply. */
 static void pass_on(void *id, CUlogLevel level, char *text, size_t size)
 {
+    if (is_muted)
+        return;
     Vgpu__Cuda__VgpuLogRequest notification = VGPU__CUDA__VGPU_LOG_REQUEST__INIT;
     notification.logger = (uintptr_t)id;
     notification.level = (int32_t)level;

@@ -19,4 +19,9 @@ struct vgpu_driver_log {
 /* For every job that fails. May release the lock. */
 void vgpu_driver_log_explain(struct vgpu_job *job, CUresult result);
 
+/* Around calls that the program has not made, and may never make: it is told of no failure of
+ * theirs. Both need the lock. */
+void vgpu_driver_log_mute(void);
+void vgpu_driver_log_unmute(struct vgpu_job *job);
+
 #endif

@@ -11,6 +11,11 @@ struct vgpu_layout {
     vgpuParameter parameters[];
 };
 
+static inline size_t vgpu_layout_size(const struct vgpu_layout *layout)
+{
+    return sizeof *layout + layout->count * sizeof *layout->parameters;
+}
+
 struct vgpu_handle {
     struct vgpu_object base;
     void *real;

@@ -43,9 +43,16 @@ CUresult vgpu_cuDevicePrimaryCtxRetain(struct vgpu_call *call, CUcontext *pctx, 
     VGPU_CUDA_TRY(find_primary(dev, &primary));
     if (!pctx)
         return CUDA_ERROR_INVALID_VALUE;
-    unsigned flags = 0;
     pthread_mutex_lock(&lifecycle);
-    CUresult result = vgpu_wait_cuDevicePrimaryCtxRetain(call, dev, primary->base.id, &flags);
+    unsigned flags = primary->context.flags;
+    /* Each library retains it, and one of those references is enough on the host. */
+    bool is_held = primary->context.references && vgpu_context_is_sound(primary->base.id) &&
+                   !vgpu_process.settings.sync &&
+                   !vgpu_host_is_lost(vgpu_host_of(primary->base.id));
+    primary->context.unsent_references += is_held;
+    CUresult result = is_held
+                          ? CUDA_SUCCESS
+                          : vgpu_wait_cuDevicePrimaryCtxRetain(call, dev, primary->base.id, &flags);
     if (result == CUDA_SUCCESS) {
         primary->context.references++;
         primary->context.flags = flags;
@@ -64,6 +71,12 @@ static CUresult let_go(struct vgpu_call *call, CUdevice dev, bool resets)
     unsigned flags = 0;
     int active = 0;
     pthread_mutex_lock(&lifecycle);
+    if (!resets && context->unsent_references) {
+        context->unsent_references--;
+        context->references--;
+        pthread_mutex_unlock(&lifecycle);
+        return CUDA_SUCCESS;
+    }
     if (context->is_active && (resets || context->references == 1)) {
         vgpu_storage_clear(primary);
         vgpu_item_retire(call, primary->base.id);

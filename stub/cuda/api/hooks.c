@@ -1,11 +1,12 @@
 #include "stub/cuda/core/hooks.h"
 
-#include <search.h>
 #include <stdlib.h>
 
 #include "proto/stub_callers.h"
 #include "stub/cuda/api/driver_log.h"
 #include "stub/cuda/api/kernel_info.h"
+#include "stub/cuda/api/kernel_table.h"
+#include "stub/cuda/api/library.h"
 #include "stub/cuda/core/alias.h"
 #include "stub/cuda/core/storage.h"
 #include "stub/cuda/memory/deferred_free.h"
@@ -46,15 +47,9 @@ static void release_function(struct vgpu_item *item)
     vgpu_kernel_infos_destroy(item->code.infos);
 }
 
-static void leave_alone(void *kernel)
+static void release_module(struct vgpu_item *item)
 {
-    (void)kernel;
-}
-
-static void release_library(struct vgpu_item *item)
-{
-    tdestroy(item->library.kernels, leave_alone);
-    vgpu_replica_destroy(item->library.replica);
+    vgpu_kernel_table_fini(&item->functions);
 }
 
 static void release_linker(struct vgpu_item *item)
@@ -83,7 +78,8 @@ const struct vgpu_teardown vgpu_teardowns[] = {
     {VGPU_CONTEXT, .after = vgpu_transfer_relay_forget_context},
     {VGPU_CONTEXT, .after = forget_work, .release = release_context},
     {VGPU_FUNCTION, .release = release_function}, /* and kernels */
-    {VGPU_LIBRARY, .release = release_library},
+    {VGPU_LIBRARY, .release = vgpu_library_fini},
+    {VGPU_MODULE, .release = release_module},
     {VGPU_LINK, .release = release_linker},
     {VGPU_NODE, .release = release_node},
     {VGPU_STREAM, .release = release_stream},
@@ -96,6 +92,7 @@ const struct vgpu_hooks vgpu_hooks = {
     .end_thread = vgpu_deferred_frees_end_thread,
     .end_graph_call = vgpu_graph_twins_end_call,
     .run_loggers = vgpu_driver_log_run,
+    .load_library = vgpu_library_load_delayed,
     .release_held = vgpu_exchange_release,
     .note_twin_work = vgpu_exchange_note_work,
     .explain_illegal_address = vgpu_twins_explain_illegal_address,

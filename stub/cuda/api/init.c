@@ -96,8 +96,9 @@ static CUresult learn_devices(struct vgpu_call *call, struct vgpu_host *host)
     unsigned count = 0;
     int version = 0, shares_pages = false, caches_uploads = false;
     call->host = host;
-    VGPU_CUDA_TRY(vgpu_wait_vgpuDescribeDevices(
-        call, &devices, &count, &version, &host->image_cache_size, &shares_pages, &caches_uploads));
+    VGPU_CUDA_TRY(vgpu_wait_vgpuDescribeDevices(call, &devices, &count, &version,
+                                                &host->image_cache_size, &shares_pages,
+                                                &caches_uploads, &host->loading_mode));
     /* The other transports always outrun hashing. */
     if (caches_uploads && host->session.channel.transport->stream && !vgpu_upload_cache_init(host))
         return CUDA_ERROR_OUT_OF_MEMORY;

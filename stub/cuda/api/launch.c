@@ -9,7 +9,7 @@ struct launch {
     struct vgpu_shape shape;
     struct vgpu_kernel_info *info;
     CUstream stream;
-    uint32_t epoch;
+    uint32_t version;
     bool is_validating;
     vgpuArguments arguments;
     int packed;
@@ -49,7 +49,7 @@ static CUresult prepare(struct vgpu_call *call, struct launch *launch, CUfunctio
     if (vgpu_has_several_hosts())
         vgpu_route_by_stream(call, stream);
     VGPU_CUDA_TRY(vgpu_kernel_info_find(call, function, stream, &launch->info));
-    struct vgpu_host *host = call->host = launch->info->device->host;
+    call->host = launch->info->device->host;
     if (launch->info->needs_cluster || vgpu_sets_clusters)
         VGPU_CUDA_TRY(add_required_cluster(call, function, launch));
     VGPU_CUDA_TRY(
@@ -57,11 +57,12 @@ static CUresult prepare(struct vgpu_call *call, struct launch *launch, CUfunctio
     VGPU_CUDA_TRY(vgpu_twin_before_kernel(call));
 
     launch->stream = stream;
-    launch->epoch = host->cache.epoch;
+    launch->version = vgpu_kernel_info_version(launch->info);
     bool odd_size = launch->arguments.size != launch->info->argument_bytes;
     launch->shape.odd_size = odd_size ? (unsigned)launch->arguments.size + 1 : 0;
     launch->shape.needs_validation |= odd_size;
-    launch->is_validating = !vgpu_kernel_info_accepts(launch->info, &launch->shape, launch->epoch);
+    launch->is_validating =
+        !vgpu_kernel_info_accepts(launch->info, &launch->shape, launch->version);
     launch->send.must_wait = launch->is_validating;
     return CUDA_SUCCESS;
 }
@@ -69,7 +70,7 @@ static CUresult prepare(struct vgpu_call *call, struct launch *launch, CUfunctio
 static CUresult conclude(struct vgpu_call *call, const struct launch *launch, CUresult result)
 {
     if (launch->is_validating && result == CUDA_SUCCESS)
-        vgpu_kernel_info_learn(launch->info, &launch->shape, launch->epoch);
+        vgpu_kernel_info_learn(launch->info, &launch->shape, launch->version);
     if (result == CUDA_SUCCESS && vgpu_process.launches_block &&
         !vgpu_stream_is_capturing(call, launch->stream))
         return vgpu_stream_synchronize(call, launch->stream);

@@ -3,6 +3,8 @@
 
 #include "proto/stub_bodies.h"
 #include "stub/cuda/api/kernel_info.h"
+#include "stub/cuda/api/kernel_table.h"
+#include "stub/cuda/core/context_state.h"
 #include "stub/cuda/core/image.h"
 #include "stub/cuda/memory/address_map.h"
 
@@ -51,17 +53,36 @@ CUresult vgpu_cuModuleLoad(struct vgpu_call *call, CUmodule *module, const char 
 CUresult vgpu_cuModuleUnload(struct vgpu_call *call, CUmodule hmod)
 {
     VGPU_CUDA_TRY(vgpu_item_retire(call, vgpu_id_of(hmod)));
-    return vgpu_item_destroyed(hmod, vgpu_wait_cuModuleUnload(call, hmod));
+    /* The driver refuses to unload a library's module. */
+    const struct vgpu_item *item = vgpu_item_find(VGPU_MODULE, vgpu_id_of(hmod));
+    struct vgpu_send send = {.must_wait = !item || item->base.parent ||
+                                          !vgpu_context_is_sound(call->thread->current) ||
+                                          !vgpu_host_cannot_block(vgpu_call_host(call))};
+    return vgpu_item_destroyed(hmod, vgpu_post_cuModuleUnload(call, hmod, send));
 }
 
 CUresult vgpu_cuModuleGetFunction(struct vgpu_call *call, CUfunction *hfunc, CUmodule hmod,
                                   const char *name)
 {
+    struct vgpu_item *module = vgpu_item_find(VGPU_MODULE, vgpu_id_of(hmod));
+    bool may_know = module && name && hfunc && !vgpu_process.settings.sync &&
+                    vgpu_context_is_sound(module->base.context);
+    uint64_t id = may_know ? vgpu_kernel_table_find(call, module, name) : 0;
+    if (id)
+        return VGPU_ANSWER(hfunc, vgpu_handle_for(id));
     vgpuKernelInfo described = {0};
-    uint32_t epoch = vgpu_call_host(call)->cache.epoch;
-    VGPU_CUDA_TRY(vgpu_cached_cuModuleGetFunction(call, hfunc, hmod, name, &described));
-    vgpu_kernel_info_adopt(call, hfunc ? *hfunc : NULL, &described, epoch);
+    unsigned total = 0;
+    uint32_t mark = vgpu_kernel_info_mark(vgpu_call_host(call));
+    VGPU_CUDA_TRY(vgpu_wait_cuModuleGetFunction(call, hfunc, hmod, name, &described, &total));
+    vgpu_kernel_info_adopt(call, hfunc ? *hfunc : NULL, &described, mark);
+    if (may_know)
+        vgpu_kernel_table_add(module, name, vgpu_id_of(*hfunc), total);
     return CUDA_SUCCESS;
+}
+
+CUresult vgpu_cuModuleGetLoadingMode(struct vgpu_call *call, CUmoduleLoadingMode *mode)
+{
+    return VGPU_ANSWER(mode, (CUmoduleLoadingMode)vgpu_call_host(call)->loading_mode);
 }
 
 CUresult vgpu_cuModuleGetGlobal(struct vgpu_call *call, CUdeviceptr *dptr, size_t *bytes,

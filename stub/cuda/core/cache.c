@@ -21,6 +21,8 @@ static int compare(const void *left, const void *right)
         return a->method - b->method;
     if (a->context != b->context)
         return a->context < b->context ? -1 : 1;
+    if (a->settings != b->settings)
+        return a->settings < b->settings ? -1 : 1;
     if (a->size != b->size)
         return a->size < b->size ? -1 : 1;
     return memcmp(a->request, b->request, a->size);
@@ -35,7 +37,7 @@ static void empty(struct vgpu_cache *cache)
 
 void vgpu_cache_init(struct vgpu_cache *cache)
 {
-    *cache = (struct vgpu_cache){0};
+    memset(cache, 0, sizeof *cache);
     pthread_mutex_init(&cache->lock, NULL);
 }
 

@@ -22,7 +22,7 @@ enum vgpu_call_flags {
 
 /* How one message is sent. Those that cuda.toml has keys for come from there. */
 struct vgpu_send {
-    bool must_wait;     /* a posted method is sent as a waited one, for the driver's own verdict */
+    bool must_wait;     /* a posted or cached method is waited, for the driver's own verdict */
     bool always_posted; /* it is posted even during a capture, or with no sound context */
     bool no_late_error; /* no synchronize need ask the host whether it failed */
     bool any_context;   /* its handles need not belong to the current context */
@@ -46,6 +46,7 @@ struct vgpu_message {
     uint64_t parent; /* see vgpu_choose_parent */
     uint64_t stream; /* the last that it names, as vgpu_stream_id gives it; or zero */
     struct vgpu_item *event;
+    const struct vgpu_item *code; /* the last function or kernel that it names */
 };
 
 struct vgpu_call {

@@ -61,6 +61,8 @@ uint64_t vgpu_pack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, const v
         return 0;
     }
     route(call, vgpu_host_of(id), vgpu_handle_error(kind));
+    if (kind == VGPU_LIBRARY && item->library.delayed)
+        vgpu_hooks.load_library(call, item);
     if (vgpu_id_host(id) == VGPU_ANY_HOST && vgpu_has_several_hosts())
         vgpu_hooks.replicate(call, item);
     /* Another process may act on a shared event as soon as this call returns. */
@@ -70,6 +72,8 @@ uint64_t vgpu_pack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, const v
     call->message.parent = vgpu_choose_parent(call->message.parent, id);
     if (kind == VGPU_EVENT)
         name_event(call, item);
+    else if (kind == VGPU_FUNCTION || kind == VGPU_KERNEL)
+        call->message.code = item;
     else if (is_of_graph(kind))
         vgpu_call_name_graph(call, id);
     return id;

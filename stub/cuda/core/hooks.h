@@ -33,6 +33,7 @@ extern const struct vgpu_hooks {
     void (*end_thread)(struct vgpu_host *host);
     void (*end_graph_call)(struct vgpu_call *call); /* of one that named a graph */
     void (*run_loggers)(struct vgpu_host *host);
+    void (*load_library)(struct vgpu_call *call, struct vgpu_item *library); /* a delayed one */
 
     /* memory/twin_exchange.h describes the first two, and the next are in twin.h and late_read.h.
      */

@@ -173,6 +173,14 @@ static struct vgpu_image *keep(const struct parts *parts, bool is_preserved)
     return image;
 }
 
+CUresult vgpu_image_refer(struct vgpu_call *call, const void *image, struct vgpu_image **kept)
+{
+    struct parts parts;
+    VGPU_CUDA_TRY(find_parts(call, image, &parts));
+    *kept = keep(&parts, true);
+    return *kept ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
 void vgpu_image_destroy(struct vgpu_image *image)
 {
     free(image);

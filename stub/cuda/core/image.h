@@ -23,6 +23,8 @@ CUresult vgpu_image_load_file(struct vgpu_call *call, const char *path, struct v
 CUresult vgpu_image_load_kept(struct vgpu_call *call, const struct vgpu_image *image,
                               struct vgpu_load load);
 
+/* Sends nothing. The program has promised to preserve the image. */
+CUresult vgpu_image_refer(struct vgpu_call *call, const void *image, struct vgpu_image **kept);
 void vgpu_image_destroy(struct vgpu_image *image);
 
 /* Each sends an input for the thread's next call to the linker. */

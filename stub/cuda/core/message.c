@@ -260,13 +260,17 @@ CUresult vgpu_message_cached(struct vgpu_call *call, uint16_t method,
                              const ProtobufCMessageDescriptor *type, const ProtobufCMessage **reply)
 {
     uint64_t context = call->thread->current;
-    if (call->message.is_uncacheable || vgpu_process.settings.sync ||
-        (context && !vgpu_context_is_sound(context)))
+    if (call->message.is_uncacheable || call->message.send.must_wait ||
+        vgpu_process.settings.sync || (context && !vgpu_context_is_sound(context)))
         return vgpu_message_wait(call, method, request, type, reply);
     struct vgpu_outgoing frame;
     VGPU_CUDA_TRY(make_frame(call, method, request, NULL, &frame));
     struct vgpu_cache *cache = &vgpu_call_host(call)->cache;
-    struct vgpu_question question = {method, context, frame.message, frame.message_size};
+    struct vgpu_question question = {method, context, 0, frame.message, frame.message_size};
+    if (call->message.code) {
+        unsigned family = call->message.code->code.family;
+        question.settings = (uint64_t)family << 32 | vgpu_cache_version(cache, family);
+    }
     size_t size;
     const void *known = vgpu_cache_get(cache, &question, call->coder.arena, &size);
     if (known) {
@@ -285,4 +289,10 @@ bool vgpu_stream_is_idle(struct vgpu_call *call, CUstream stream)
     struct vgpu_step step;
     vgpu_step_init_for_stream(call, stream, &step);
     return vgpu_step_can_tell(call, &step) && vgpu_completion_context_is_idle(&step);
+}
+
+bool vgpu_host_cannot_block(const struct vgpu_host *host)
+{
+    return !host->twin_work.contexts && !host->pending_callbacks && !host->late_reads &&
+           !host->must_ask && !host->open_captures && !vgpu_has_several_hosts();
 }

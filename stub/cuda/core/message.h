@@ -15,6 +15,11 @@ CUresult vgpu_message_barrier(struct vgpu_call *call);
  * no other process could tell. */
 bool vgpu_stream_is_idle(struct vgpu_call *call, CUstream stream);
 
+/* Whether the host is known to have no kernel, callback or open wait that a call could block
+ * behind.
+ */
+bool vgpu_host_cannot_block(const struct vgpu_host *host);
+
 /* The rest is for the generated callers. A reply lasts as long as the call, and is null if none
  * came. */
 static inline struct vgpu_coder *vgpu_message_begin(struct vgpu_call *call, enum vgpu_effect effect,

@@ -21,6 +21,7 @@ struct vgpu_context {
     atomic_bool has_managed_kernels; /* see vgpu_twins_prepare_managed */
     _Atomic CUresult fault;          /* the sticky error, once a reply has carried it */
     atomic_uint references;          /* retains of a primary context, attaches to another */
+    unsigned unsent_references;      /* those retains that the host was not told of */
     struct vgpu_staging staging;
     atomic_uint flags; /* of a primary context */
     uint64_t green;    /* the green context that it stands for, if any */
@@ -31,9 +32,16 @@ struct vgpu_context {
 /* A function or a kernel. */
 struct vgpu_code {
     _Atomic(char *) name;                     /* a kernel's always; a function's once asked for */
-    _Atomic uint16_t last_set[8];             /* see attribute.c */
+    atomic_uint family;                       /* see cache.h */
     _Atomic(struct vgpu_kernel_info *) infos; /* see kernel_info.h */
     atomic_uint hosts;                        /* bit N is set if host N knows a kernel */
+};
+
+/* A library's kernels or a module's functions; see api/kernel_table.h. Under the table's lock. */
+struct vgpu_kernel_table {
+    void *by_name;  /* a tsearch tree */
+    unsigned total; /* how many the driver has; zero if that is unknown or of no more use */
+    unsigned misses;
 };
 
 struct vgpu_callback {
@@ -87,9 +95,11 @@ struct vgpu_item {
         struct vgpu_logger logger;
         struct vgpu_device_notifier notifier;
         struct {
-            void *kernels;                /* in a tsearch tree by name, under the table's lock */
-            struct vgpu_replica *replica; /* owned; null with one host */
+            struct vgpu_kernel_table kernels;
+            struct vgpu_replica *replica;      /* owned; null with one host */
+            struct vgpu_delayed_load *delayed; /* owned; null if it was loaded at once */
         } library;
+        struct vgpu_kernel_table functions; /* a module's */
     };
 };
 

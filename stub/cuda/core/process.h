@@ -23,6 +23,7 @@ struct vgpu_host {
     unsigned index;
     uint64_t image_cache_size;
     struct vgpu_image_list images;
+    int loading_mode; /* its driver's */
     struct vgpu_cache cache;
 
     uint64_t serial;               /* of the latest message; the queue's lock guards it */

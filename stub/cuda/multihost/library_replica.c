@@ -88,7 +88,7 @@ static CUresult name_kernel(struct vgpu_call *call, struct vgpu_item *kernel)
         kernel->code.hosts & here
             ? CUDA_SUCCESS
             : vgpu_wait_cuLibraryGetKernel(call, kernel->base.id, vgpu_handle_for(library->base.id),
-                                           kernel->code.name, &(vgpuKernelInfo){0});
+                                           kernel->code.name, &(vgpuKernelInfo){0}, NULL);
     if (result == CUDA_SUCCESS)
         kernel->code.hosts |= here;
     pthread_mutex_unlock(&library->library.replica->loading);
@@ -130,7 +130,7 @@ CUresult vgpu_replica_withdraw(struct vgpu_call *call, const struct vgpu_item *l
     }
     while (call->host = vgpu_process.hosts[__builtin_ctz(replica->hosts)],
            replica->hosts & (replica->hosts - 1)) {
-        VGPU_CUDA_TRY(vgpu_wait_cuLibraryUnload(call, handle));
+        VGPU_CUDA_TRY(vgpu_post_cuLibraryUnload(call, handle, VGPU_SEND(.must_wait = true)));
         replica->hosts &= replica->hosts - 1;
     }
     return CUDA_SUCCESS;
