@@ -72,6 +72,11 @@ typedef struct {
     int counts[VGPU_CLUSTER_WIDTH_MAX];
 } vgpuClusterOccupancy;
 
+typedef struct {
+    CUresult outcome;
+    float milliseconds;
+} vgpuElapsedTime;
+
 /* A kernel's arguments, each at its parameter's offset. */
 typedef struct {
     const void *bytes;
@@ -192,6 +197,10 @@ CUresult vgpuNameKernel(CUkernel *kernel, CUlibrary library, const char *name, u
 /* `lenient` asks as cuPointerGetAttributes does. No value is longer than two words. */
 CUresult vgpuDescribePointer(CUdeviceptr address, CUpointer_attribute attribute, int lenient,
                              uint64_t *first, uint64_t *second);
+
+/* cuEventElapsedTime for each pair, all of which are complete. */
+CUresult vgpuElapsedTimes(const CUevent *starts, const CUevent *ends, unsigned int count,
+                          vgpuElapsedTime *times);
 
 /* Graphs. The last two give values that kernels read, which are the driver's own. */
 

@@ -26,6 +26,7 @@ enum vgpu_frame_flags {
     VGPU_FRAME_WAITED = 1 << 0, /* the caller waits for a reply */
     VGPU_FRAME_REPLY = 1 << 1,
     VGPU_FRAME_TWINS_IDLE = 1 << 2, /* replies have covered all work that could change a twin */
+    VGPU_FRAME_IN_GRAPH = 1 << 3,   /* if this posted call fails, a graph lacks it */
 };
 
 enum {

@@ -83,7 +83,7 @@ static uint64_t true_parent(enum vgpu_kind kind, const struct vgpu_object *named
 {
     if (!named)
         return 0;
-    enum vgpu_kind named_kind = vgpu_id_kind(named->id);
+    enum vgpu_kind named_kind = vgpu_id_driver_kind(named->id);
     switch (kind) {
     case VGPU_NODE:
         return named_kind == VGPU_NODE ? named->parent : named_kind == VGPU_GRAPH ? named->id : 0;
@@ -139,7 +139,7 @@ static void *occupy(struct vgpu_objects *objects, struct vgpu_object *object, ui
     else if (!vgpu_id_is(id, VGPU_STREAM))
         context = vgpu_objects_home(objects, context);
     memset(object + 1, 0, objects->object_size - sizeof *object);
-    object->parent = true_parent(vgpu_id_kind(id), owner);
+    object->parent = true_parent(vgpu_id_driver_kind(id), owner);
     object->context = has_context(vgpu_id_kind(id)) ? context : 0;
     atomic_store_explicit(&object->id, id, memory_order_release);
     tie(objects, &object->to_parent, object, object->parent);

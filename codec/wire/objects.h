@@ -22,6 +22,8 @@ enum vgpu_kind {
     VGPU_GREEN = 7,           /* its parent is the context that stands for it */
     VGPU_DEVICE_NOTIFIER = 8, /* a function of the program that hears of a device */
     VGPU_LOGGER = 9,          /* one that hears the driver's log */
+    VGPU_ADDED_NODE = 10,     /* a graph's node, like any other but for who picked its id */
+    VGPU_CAPTURE = 11,        /* the stub's record of an open one, which is never sent */
 
     VGPU_WORKER_PICKS = 64,
     VGPU_MODULE = 64,
@@ -70,10 +72,17 @@ static inline enum vgpu_kind vgpu_id_kind(uint64_t id)
     return (enum vgpu_kind)(id >> 48 & 0xff);
 }
 
+/* Its kind as the driver sees it. */
+static inline enum vgpu_kind vgpu_id_driver_kind(uint64_t id)
+{
+    return vgpu_id_kind(id) == VGPU_ADDED_NODE ? VGPU_NODE : vgpu_id_kind(id);
+}
+
 /* The driver takes a kernel wherever it takes a function. */
 static inline bool vgpu_id_is(uint64_t id, enum vgpu_kind kind)
 {
-    return vgpu_id_kind(id) == kind || (kind == VGPU_FUNCTION && vgpu_id_kind(id) == VGPU_KERNEL);
+    return vgpu_id_kind(id) == kind || (kind == VGPU_FUNCTION && vgpu_id_kind(id) == VGPU_KERNEL) ||
+           (kind == VGPU_NODE && vgpu_id_kind(id) == VGPU_ADDED_NODE);
 }
 
 /* Whether it can have dependents. The kinds that can't are made and destroyed on the fast path. */

@@ -66,8 +66,8 @@ static void defer_error(struct vgpu_job *job, CUresult error)
 {
     uint64_t context = vgpu_handle_find(job, job->stream_context) ? job->stream_context : 0;
     vgpu_session_defer_error(
-        job->session,
-        (struct vgpu_failure){error, job->coder.name, job->lane->number, .context = context});
+        job->session, (struct vgpu_failure){error, job->coder.name, job->lane->number, context,
+                                            .in_graph = job->frame->flags & VGPU_FRAME_IN_GRAPH});
 }
 
 /* Sends all that the program may expect to see once it has the reply. Returns the deferred error
@@ -83,9 +83,21 @@ static struct vgpu_failure prepare_reply(struct vgpu_job *job, const struct vgpu
         vgpu_output_forward(job, method->proves);
         vgpu_quota_refresh(job);
     }
+    if (job->failure.error)
+        return job->failure;
     return method->reports ? vgpu_failures_take(&job->session->failures, job->lane->number,
                                                 job->stream_context, result)
                            : (struct vgpu_failure){0};
+}
+
+/* Further changes to a graph go ahead, so that it ends up as it would directly. */
+static CUresult check_graphs(struct vgpu_job *job)
+{
+    if (job->frame->flags & VGPU_FRAME_IN_GRAPH)
+        return CUDA_SUCCESS;
+    job->failure =
+        vgpu_failures_in_graph(&job->session->failures, job->lane->number, vgpu_job_is_waited(job));
+    return job->failure.error;
 }
 
 /* With the session's lock. */
@@ -100,6 +112,8 @@ static CUresult run_handler(struct vgpu_job *job, const struct vgpu_method *meth
     vgpu_job_set_capture_mode(job, job->lane->capture_mode);
     if (!request)
         return CUDA_ERROR_NOT_SUPPORTED;
+    if (method->uses_graph)
+        VGPU_CUDA_TRY(check_graphs(job));
     uploads->freeing_calls += method->proves;
     CUresult result = method->handle(job, request);
     uploads->freeing_calls -= method->proves;

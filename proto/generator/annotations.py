@@ -10,7 +10,7 @@ from . import GeneratorError
 
 CLASSES = ("local", "cached", "posted", "waited")
 POINTER_KEYS = {"in", "out", "inout", "address", "omit", "refuse", "select"}
-SEND_KEYS = ("always_posted", "no_late_error", "any_context", "takes_null")
+SEND_KEYS = ("always_posted", "no_late_error", "any_context", "takes_null", "in_capture")
 CALL_KEYS = POINTER_KEYS | {
     *("class", "hand", "via", "blocking_form_of", "add", "creates", "destroys", "posted_if"),
     *("guard", "reports", "always", "forgets", "before_init", "to_stub", "requires", "proves"),

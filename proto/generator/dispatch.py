@@ -6,9 +6,10 @@ from . import charging, ctext, effects, names
 from .abi import parse_symbol
 from .headers import identity
 from .model import Call, Model, Output
-from .shapes import block, length_of, shape_depth
+from .shapes import Handle, block, length_of, shape_depth
 
 JOB = "struct vgpu_job *job"
+GRAPH_KINDS = {"VGPU_GRAPH", "VGPU_NODE", "VGPU_EXECUTABLE"}
 
 
 def _prepare_output(output: Output) -> list[str]:
@@ -80,12 +81,18 @@ def _pack_reply(call: Call) -> list[str]:
     ]
 
 
+def _uses_graph(call: Call) -> bool:
+    kinds = {slot.shape.kind for slot in call.inputs if isinstance(slot.shape, Handle)}
+    return bool(kinds & GRAPH_KINDS) and not call.note.text("destroys")
+
+
 def _handlers(methods: list[Call]) -> list[str]:
     lines, rows = [], []
     for call in methods:
         head = f"static CUresult handle_{call.name}({JOB}, const ProtobufCMessage *message)"
         lines += ctext.function(head, _unpack_request(call) + _invoke(call) + _pack_reply(call))
-        flags = ", ".join(f"{call.note.flag(key):d}" for key in ("reports", "proves", "overtakes"))
+        noted = [call.note.flag(key) for key in ("reports", "proves", "overtakes")]
+        flags = ", ".join(f"{flag:d}" for flag in [*noted, _uses_graph(call)])
         rows.append(
             f'    [{names.c_method(call.name)}] = {{"{call.name}", '
             f"&{names.c_descriptor(call.request)}, handle_{call.name}, "

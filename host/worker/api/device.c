@@ -46,8 +46,8 @@ CUresult vgpu_serve_vgpuDescribeDevices(struct vgpu_job *job, const vgpuDevice *
     if (sharesPages)
         *sharesPages = !job->session->tenancy.no_shared_pages;
     VGPU_CUDA_TRY(vgpu_driver.cuDriverGetVersion(driverVersion));
-    CUmoduleLoadingMode mode;
-    VGPU_CUDA_TRY(vgpu_driver.cuModuleGetLoadingMode(&mode));
+    CUmoduleLoadingMode mode = CU_MODULE_EAGER_LOADING;
+    vgpu_driver.cuModuleGetLoadingMode(&mode);
     if (loadingMode)
         *loadingMode = (int)mode;
     VGPU_CUDA_TRY(vgpu_driver.cuDeviceGetCount(&found));

@@ -21,10 +21,42 @@ bool vgpu_failures_add(struct vgpu_failures *failures, struct vgpu_failure failu
         kept->later++;
     else if (fits)
         failures->at[failures->count++] = failure;
-    if (fits)
+    if (fits) {
         kept->is_due_to_lane = kept->is_unreported = true;
+        kept->in_graph |= failure.in_graph;
+    }
     pthread_mutex_unlock(&failures->lock);
     return fits;
+}
+
+static bool is_due(const struct vgpu_failure *kept, uint32_t lane)
+{
+    return kept->is_unreported || (kept->is_due_to_lane && kept->lane == lane);
+}
+
+static struct vgpu_failure report(struct vgpu_failure *kept, uint32_t lane)
+{
+    struct vgpu_failure failure = *kept;
+    kept->is_unreported = false;
+    kept->is_due_to_lane &= kept->lane != lane;
+    return failure;
+}
+
+struct vgpu_failure vgpu_failures_in_graph(struct vgpu_failures *failures, uint32_t lane,
+                                           bool takes)
+{
+    struct vgpu_failure failure = {0};
+    if (!failures->count)
+        return failure;
+    pthread_mutex_lock(&failures->lock);
+    for (size_t i = 0; i < failures->count && !failure.error; i++) {
+        struct vgpu_failure *kept = &failures->at[i];
+        if (kept->in_graph && is_due(kept, lane))
+            failure = takes ? report(kept, lane) : *kept;
+    }
+    drop_reported(failures);
+    pthread_mutex_unlock(&failures->lock);
+    return failure;
 }
 
 struct vgpu_failure vgpu_failures_take(struct vgpu_failures *failures, uint32_t lane,
@@ -36,13 +68,10 @@ struct vgpu_failure vgpu_failures_take(struct vgpu_failures *failures, uint32_t 
     pthread_mutex_lock(&failures->lock);
     for (size_t i = 0; i < failures->count && !failure.error; i++) {
         struct vgpu_failure *kept = &failures->at[i];
-        bool is_due = kept->is_unreported || (kept->is_due_to_lane && kept->lane == lane);
-        if (!is_due || (kept->context && kept->context != context) ||
+        if (!is_due(kept, lane) || (kept->context && kept->context != context) ||
             (own != CUDA_SUCCESS && own != CUDA_ERROR_NOT_READY && own != kept->error))
             continue;
-        failure = *kept;
-        kept->is_unreported = false;
-        kept->is_due_to_lane &= kept->lane != lane;
+        failure = report(kept, lane);
     }
     drop_reported(failures);
     pthread_mutex_unlock(&failures->lock);

@@ -21,6 +21,7 @@ struct vgpu_failure {
     const char *method;
     uint32_t lane;
     uint64_t context;    /* zero if it had none, and then it belongs to all */
+    bool in_graph;       /* a graph lacks what this call, or a later one, was to add or change */
     unsigned later;      /* how many more have failed since */
     bool is_due_to_lane; /* its own lane has not had it */
     bool is_unreported;  /* no lane has had it */
@@ -33,13 +34,18 @@ struct vgpu_failures {
     struct vgpu_failure at[VGPU_FAILURE_MAX];
 };
 
-/* Uses the first four fields. False if there is no room. */
+/* Uses the first five fields. False if there is no room. */
 bool vgpu_failures_add(struct vgpu_failures *failures, struct vgpu_failure failure);
 
 /* The error that a call must return in place of its own result, if any. If the call has a different
  * error of its own, the deferred one waits for the next call. */
 struct vgpu_failure vgpu_failures_take(struct vgpu_failures *failures, uint32_t lane,
                                        uint64_t context, CUresult own);
+
+/* The error that keeps the lane from using any graph, since one is not as the program believes. It
+ * counts as reported if `takes`. */
+struct vgpu_failure vgpu_failures_in_graph(struct vgpu_failures *failures, uint32_t lane,
+                                           bool takes);
 
 /* The lane's thread has ended. Errors that no lane has had are kept. */
 void vgpu_failures_close_lane(struct vgpu_failures *failures, uint32_t lane);

@@ -15,7 +15,7 @@ static int compare(const void *left, const void *right)
     const struct vgpu_handle *a = left, *b = right;
     if (a->real != b->real)
         return (uintptr_t)a->real < (uintptr_t)b->real ? -1 : 1;
-    return (int)vgpu_id_kind(a->base.id) - (int)vgpu_id_kind(b->base.id);
+    return (int)vgpu_id_driver_kind(a->base.id) - (int)vgpu_id_driver_kind(b->base.id);
 }
 
 static bool worker_picks(enum vgpu_kind kind)
@@ -137,7 +137,7 @@ CUdevice vgpu_unpack_device(struct vgpu_coder *coder, int32_t ordinal)
 
 void vgpu_job_expect_new(struct vgpu_job *job, enum vgpu_kind kind, uint64_t id)
 {
-    vgpu_coder_expect(&job->coder, vgpu_id_kind(id) == kind && !vgpu_handle_find(job, id));
+    vgpu_coder_expect(&job->coder, vgpu_id_driver_kind(id) == kind && !vgpu_handle_find(job, id));
     job->new_id = id;
 }
 

@@ -24,10 +24,11 @@ struct vgpu_job {
     bool has_target;  /* the first memory that a copy or a set names */
     bool is_download; /* that is a copy-only twin, which no kernel sees */
     uint64_t event;
-    uint64_t parent;         /* see vgpu_choose_parent */
-    uint64_t function;       /* the last function or kernel that it names */
-    uint64_t new_id;         /* for the object that it creates */
-    ProtobufCMessage *reply; /* null for a bare status */
+    uint64_t parent;             /* see vgpu_choose_parent */
+    uint64_t function;           /* the last function or kernel that it names */
+    uint64_t new_id;             /* for the object that it creates */
+    struct vgpu_failure failure; /* an earlier call's, which it has taken as its own */
+    ProtobufCMessage *reply;     /* null for a bare status */
 };
 
 struct vgpu_method {
@@ -35,9 +36,10 @@ struct vgpu_method {
     const ProtobufCMessageDescriptor *request;
     CUresult (*handle)(struct vgpu_job *job, const ProtobufCMessage *request);
     enum vgpu_effect effect;
-    bool reports;   /* it returns the error of an earlier posted call */
-    bool proves;    /* it may wait for all work, as a side effect */
-    bool overtakes; /* see backlog.h */
+    bool reports;    /* it returns the error of an earlier posted call */
+    bool proves;     /* it may wait for all work, as a side effect */
+    bool overtakes;  /* see backlog.h */
+    bool uses_graph; /* it names a graph, a node or an executable graph, and destroys none */
 };
 
 /* For work that one of the worker's threads does by itself. `name` is for log lines. */

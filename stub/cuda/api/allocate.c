@@ -146,8 +146,11 @@ static CUresult allocate_in_order(struct vgpu_call *call, CUdeviceptr *out, size
         call->host->has_graph_memory = true;
         pool = 0;
     }
-    return add_allocated(
-        call, (struct vgpu_place){.kind = VGPU_POOLED, .span = {address, size}, .pool = pool}, out);
+    struct vgpu_place place = {.kind = VGPU_POOLED, .span = {address, size}, .pool = pool};
+    struct vgpu_item *context;
+    if (pool && !named && vgpu_stream_context(call, stream, &context) == CUDA_SUCCESS)
+        place.pool_device = &vgpu_process.devices[context->context.device];
+    return add_allocated(call, place, out);
 }
 
 CUresult vgpu_cuMemAllocAsync(struct vgpu_call *call, CUdeviceptr *dptr, size_t bytesize,

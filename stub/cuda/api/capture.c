@@ -1,29 +1,41 @@
-/* Stream capture. While any is open, every call waits: see may_post in core/message.c. */
+/* Stream capture, which core/capture_state.h follows. */
 #include "proto/stub_bodies.h"
+#include "stub/cuda/core/capture_state.h"
 #include "stub/cuda/core/stream_state.h"
 
-static void mark_origin(CUstream stream, bool is_origin)
+static CUresult prepare(struct vgpu_call *call, CUstream stream, struct vgpu_item **capture)
 {
-    struct vgpu_item *item = vgpu_item_find(VGPU_STREAM, vgpu_id_of(stream));
-    if (item)
-        item->stream.began_capture = is_origin;
+    struct vgpu_item *context;
+    VGPU_CUDA_TRY(vgpu_stream_context(call, stream, &context));
+    *capture = vgpu_capture_create(call, vgpu_stream_id(call, stream), context->base.id);
+    return *capture ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-static CUresult begun(struct vgpu_host *host, CUstream stream, CUresult result)
+static CUresult begun(struct vgpu_call *call, struct vgpu_item *capture, cuuint64_t id,
+                      CUgraph graph, CUresult result)
 {
-    if (result == CUDA_SUCCESS)
-        mark_origin(stream, true);
-    else
-        host->open_captures--;
-    return result;
+    if (result != CUDA_SUCCESS) {
+        vgpu_item_destroy(capture->base.id);
+        return result;
+    }
+    capture->capture.driver_id = id;
+    capture->capture.graph = vgpu_id_of(graph);
+    vgpu_capture_join(call, capture, capture->capture.origin);
+    if (!id || !graph)
+        vgpu_captures_doubt(call->host);
+    return CUDA_SUCCESS;
 }
 
 CUresult vgpu_cuStreamBeginCapture(struct vgpu_call *call, CUstream hStream,
                                    CUstreamCaptureMode mode)
 {
-    struct vgpu_host *host = vgpu_call_host(call);
-    host->open_captures++;
-    return begun(host, hStream, vgpu_wait_cuStreamBeginCapture(call, hStream, mode));
+    struct vgpu_item *capture;
+    VGPU_CUDA_TRY(prepare(call, hStream, &capture));
+    cuuint64_t id = 0;
+    CUgraph graph = NULL;
+    capture->capture.owns_graph = true;
+    CUresult result = vgpu_wait_cuStreamBeginCapture(call, hStream, mode, &id, &graph);
+    return begun(call, capture, id, graph, result);
 }
 
 CUresult vgpu_cuStreamBeginCaptureToGraph(struct vgpu_call *call, CUstream hStream, CUgraph hGraph,
@@ -31,25 +43,30 @@ CUresult vgpu_cuStreamBeginCaptureToGraph(struct vgpu_call *call, CUstream hStre
                                           const CUgraphEdgeData *dependencyData,
                                           size_t numDependencies, CUstreamCaptureMode mode)
 {
-    struct vgpu_host *host = vgpu_call_host(call);
-    host->open_captures++;
-    return begun(host, hStream,
-                 vgpu_wait_cuStreamBeginCaptureToGraph(call, hStream, hGraph, dependencies,
-                                                       dependencyData, numDependencies, mode));
+    struct vgpu_item *capture;
+    VGPU_CUDA_TRY(prepare(call, hStream, &capture));
+    cuuint64_t id = 0;
+    CUresult result = vgpu_wait_cuStreamBeginCaptureToGraph(
+        call, hStream, hGraph, dependencies, dependencyData, numDependencies, mode, &id);
+    return begun(call, capture, id, hGraph, result);
 }
 
-/* Some failures end the capture too, and only the driver knows which. */
 CUresult vgpu_cuStreamEndCapture(struct vgpu_call *call, CUstream hStream, CUgraph *phGraph)
 {
-    bool was_open = vgpu_stream_is_capturing(call, hStream);
-    CUresult result = vgpu_wait_cuStreamEndCapture(call, hStream, phGraph);
+    const struct vgpu_item *capture = vgpu_capture_of(call, vgpu_stream_id(call, hStream));
+    uint64_t own_graph = capture && capture->capture.owns_graph ? capture->capture.graph : 0;
+    int goes_on = true;
+    CUresult result = vgpu_wait_cuStreamEndCapture(call, hStream, phGraph, own_graph, &goes_on);
     if (result != CUDA_SUCCESS && phGraph)
         *phGraph = NULL;
-    if (was_open && (result == CUDA_SUCCESS || !vgpu_stream_is_capturing(call, hStream))) {
-        mark_origin(hStream, false);
-        call->host->open_captures--;
-    }
+    if (capture && !goes_on)
+        vgpu_capture_end(capture, phGraph && *phGraph);
     return result;
+}
+
+static CUstreamCaptureStatus status_of(const struct vgpu_item *capture)
+{
+    return capture ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
 CUresult vgpu_cuStreamIsCapturing(struct vgpu_call *call, CUstream hStream,
@@ -57,9 +74,11 @@ CUresult vgpu_cuStreamIsCapturing(struct vgpu_call *call, CUstream hStream,
 {
     struct vgpu_item *context;
     VGPU_CUDA_TRY(vgpu_stream_context(call, hStream, &context));
-    if (vgpu_host_of(context->base.id)->open_captures)
-        return vgpu_wait_cuStreamIsCapturing(call, hStream, captureStatus);
-    return VGPU_ANSWER(captureStatus, CU_STREAM_CAPTURE_STATUS_NONE);
+    call->host = vgpu_host_of(context->base.id);
+    uint64_t stream = vgpu_stream_id(call, hStream);
+    return vgpu_capture_is_known(call, stream)
+               ? VGPU_ANSWER(captureStatus, status_of(vgpu_capture_of(call, stream)))
+               : vgpu_wait_cuStreamIsCapturing(call, hStream, captureStatus);
 }
 
 static const void *keep(struct vgpu_arena *arena, const void *items, size_t size)
@@ -75,9 +94,18 @@ CUresult vgpu_cuStreamGetCaptureInfo(struct vgpu_call *call, CUstream hStream,
                                      const CUgraphEdgeData **edgeData_out,
                                      size_t *numDependencies_out)
 {
+    uint64_t stream = vgpu_stream_id(call, hStream);
+    const struct vgpu_item *capture = vgpu_capture_of(call, stream);
+    bool wants_dependencies = dependencies_out || edgeData_out || numDependencies_out;
     /* The other outputs are defined only for a stream that is capturing. */
-    if (!vgpu_call_host(call)->open_captures)
-        return vgpu_cuStreamIsCapturing(call, hStream, captureStatus_out);
+    if (vgpu_capture_is_known(call, stream) && !(capture && wants_dependencies)) {
+        VGPU_CUDA_TRY(vgpu_cuStreamIsCapturing(call, hStream, captureStatus_out));
+        if (capture && id_out)
+            *id_out = capture->capture.driver_id;
+        if (capture && graph_out)
+            *graph_out = vgpu_handle_for(capture->capture.graph);
+        return CUDA_SUCCESS;
+    }
     CUgraph graph = NULL;
     size_t count = 0;
     VGPU_CUDA_TRY(vgpu_wait_cuStreamGetCaptureInfo(call, hStream, captureStatus_out, id_out, &graph,

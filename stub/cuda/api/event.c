@@ -1,6 +1,12 @@
 /* Events. The stub picks their ids, so creating one takes no round trip. */
+#include "codec/base/clock.h"
 #include "proto/stub_bodies.h"
+#include "stub/cuda/core/capture_state.h"
+#include "stub/cuda/core/step.h"
 #include "stub/cuda/memory/callback_queue.h"
+
+/* No program can count on a device to have finished its work and a record within so long. */
+#define SURELY_BUSY (2 * VGPU_MILLISECOND)
 
 CUresult vgpu_cuEventCreate(struct vgpu_call *call, CUevent *phEvent, unsigned int Flags)
 {
@@ -10,28 +16,88 @@ CUresult vgpu_cuEventCreate(struct vgpu_call *call, CUevent *phEvent, unsigned i
     if (!item)
         return CUDA_ERROR_OUT_OF_MEMORY;
     item->event.is_interprocess = Flags & CU_EVENT_INTERPROCESS;
+    item->event.is_timed = !(Flags & CU_EVENT_DISABLE_TIMING);
     return vgpu_item_created(item, phEvent, vgpu_post_cuEventCreate(call, item->base.id, Flags));
 }
 
-/* Another process may learn from the event that a download into shared memory is complete. */
-static CUresult before_record(struct vgpu_call *call, CUevent handle, CUstream stream)
+/* Over shm, a program could learn from pinned memory that the event is complete. */
+static void note_if_busy(struct vgpu_call *call, struct vgpu_event *event, CUstream stream)
 {
-    const struct vgpu_item *event = vgpu_item_find(VGPU_EVENT, vgpu_id_of(handle));
-    return event && event->event.is_interprocess ? vgpu_callbacks_synchronize_twins(call, stream)
-                                                 : CUDA_SUCCESS;
+    const struct vgpu_channel *channel = &call->host->session.channel;
+    bool is_busy = channel->transport->shared_memory < 0 && !vgpu_stream_is_idle(call, stream);
+    if (is_busy)
+        atomic_store_explicit(&event->bytes_received, channel->bytes_received,
+                              memory_order_relaxed);
+    atomic_store_explicit(&event->busy_since, is_busy ? vgpu_now() : 0, memory_order_release);
+}
+
+static void note_sequence(struct vgpu_host *host, struct vgpu_item *event)
+{
+    uint64_t sequence = ++host->record_count;
+    atomic_store_explicit(&event->event.sequence, sequence, memory_order_relaxed);
+    atomic_store_explicit(&host->recorded[sequence % VGPU_RECORDS_KEPT], event->base.id,
+                          memory_order_relaxed);
+}
+
+static CUresult record(struct vgpu_call *call, CUevent handle, CUstream stream, unsigned flags)
+{
+    struct vgpu_item *item = vgpu_item_find(VGPU_EVENT, vgpu_id_of(handle));
+    if (!item)
+        return CUDA_ERROR_INVALID_HANDLE;
+    struct vgpu_event *event = &item->event;
+    /* Another process may learn from the event that a download into shared memory is complete. */
+    if (event->is_interprocess)
+        VGPU_CUDA_TRY(vgpu_callbacks_synchronize_twins(call, stream));
+    struct vgpu_host *host = vgpu_call_host(call);
+    uint64_t id = vgpu_stream_id(call, stream);
+    const struct vgpu_item *capture = host->open_captures ? vgpu_capture_of(call, id) : NULL;
+    if (capture || !vgpu_capture_is_known(call, id))
+        event->recording.is_hidden = true;
+    note_if_busy(call, event, stream);
+    VGPU_CUDA_TRY(flags ? vgpu_post_cuEventRecordWithFlags(call, handle, stream, flags)
+                        : vgpu_post_cuEventRecord(call, handle, stream));
+    /* With the one flag that there is, the graph records it in place of the capture. */
+    if (!flags)
+        atomic_store_explicit(&event->capture, capture ? capture->base.id : 0,
+                              memory_order_release);
+    else if (event->capture)
+        vgpu_captures_doubt(host);
+    if (event->is_timed)
+        note_sequence(host, item);
+    return CUDA_SUCCESS;
 }
 
 CUresult vgpu_cuEventRecord(struct vgpu_call *call, CUevent hEvent, CUstream hStream)
 {
-    VGPU_CUDA_TRY(before_record(call, hEvent, hStream));
-    return vgpu_post_cuEventRecord(call, hEvent, hStream);
+    return record(call, hEvent, hStream, 0);
 }
 
 CUresult vgpu_cuEventRecordWithFlags(struct vgpu_call *call, CUevent hEvent, CUstream hStream,
                                      unsigned int flags)
 {
-    VGPU_CUDA_TRY(before_record(call, hEvent, hStream));
-    return vgpu_post_cuEventRecordWithFlags(call, hEvent, hStream, flags);
+    return record(call, hEvent, hStream, flags);
+}
+
+/* Allocators ask after an event just as they have queued it. Until the host has sent anything, the
+ * program can't tell it from a slower device. Only the first query is answered so. */
+static bool is_surely_busy(struct vgpu_call *call, struct vgpu_item *item)
+{
+    struct vgpu_event *event = &item->event;
+    struct vgpu_step step;
+    call->host = vgpu_host_of(item->base.id);
+    vgpu_step_init_for_event(item, &step);
+    int64_t since = atomic_exchange(&event->busy_since, 0);
+    return since && vgpu_step_can_tell(call, &step) && !event->recording.is_hidden &&
+           !event->is_interprocess && !vgpu_has_several_hosts() &&
+           event->bytes_received == call->host->session.channel.bytes_received &&
+           vgpu_now() - since < SURELY_BUSY;
+}
+
+CUresult vgpu_cuEventQuery(struct vgpu_call *call, CUevent hEvent)
+{
+    struct vgpu_item *item = vgpu_item_find(VGPU_EVENT, vgpu_id_of(hEvent));
+    return item && is_surely_busy(call, item) ? CUDA_ERROR_NOT_READY
+                                              : vgpu_wait_cuEventQuery(call, hEvent);
 }
 
 CUresult vgpu_cuEventDestroy(struct vgpu_call *call, CUevent hEvent)

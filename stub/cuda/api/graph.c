@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "proto/stub_bodies.h"
+#include "stub/cuda/api/kernel_node.h"
 #include "stub/cuda/api/node.h"
 #include "stub/cuda/core/alias.h"
 #include "stub/cuda/core/stream_state.h"
@@ -95,6 +96,10 @@ CUresult vgpu_cuGraphAddNode(struct vgpu_call *call, CUgraphNode *phGraphNode, C
                              const CUgraphNode *dependencies, const CUgraphEdgeData *dependencyData,
                              size_t numDependencies, CUgraphNodeParams *nodeParams)
 {
+    CUDA_KERNEL_NODE_PARAMS kernel;
+    if (!dependencyData && vgpu_kernel_node_from(nodeParams, &kernel))
+        return vgpu_cuGraphAddKernelNode(call, phGraphNode, hGraph, dependencies, numDependencies,
+                                         &kernel);
     CUdeviceptr address = 0;
     VGPU_CUDA_TRY(vgpu_wait_cuGraphAddNode(call, phGraphNode, hGraph, dependencies, dependencyData,
                                            numDependencies, nodeParams, &address));
@@ -105,10 +110,12 @@ CUresult vgpu_cuGraphAddNode(struct vgpu_call *call, CUgraphNode *phGraphNode, C
     return add_graph_memory(call, address, nodeParams->alloc.bytesize, &nodeParams->alloc.dptr);
 }
 
-static CUresult instantiated(struct vgpu_call *call, CUgraphExec *executable, uint64_t flags,
-                             CUresult result)
+static CUresult instantiated(struct vgpu_call *call, CUgraphExec *executable, CUgraph graph,
+                             uint64_t flags, CUresult result)
 {
     VGPU_CUDA_TRY(result);
+    if (executable)
+        vgpu_kernel_nodes_instantiated(*executable, graph);
     if (!executable || !(flags & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH))
         return CUDA_SUCCESS;
     uint64_t value = 0;
@@ -119,7 +126,7 @@ static CUresult instantiated(struct vgpu_call *call, CUgraphExec *executable, ui
 CUresult vgpu_cuGraphInstantiateWithFlags(struct vgpu_call *call, CUgraphExec *phGraphExec,
                                           CUgraph hGraph, unsigned long long flags)
 {
-    return instantiated(call, phGraphExec, flags,
+    return instantiated(call, phGraphExec, hGraph, flags,
                         vgpu_wait_cuGraphInstantiateWithFlags(call, phGraphExec, hGraph, flags));
 }
 
@@ -137,7 +144,7 @@ CUresult vgpu_cuGraphInstantiateWithParams(struct vgpu_call *call, CUgraphExec *
     CUresult result = vgpu_wait_cuGraphInstantiateWithParams(call, phGraphExec, hGraph, &params);
     instantiateParams->hErrNode_out = params.hErrNode_out;
     instantiateParams->result_out = params.result_out;
-    return instantiated(call, phGraphExec, params.flags, result);
+    return instantiated(call, phGraphExec, hGraph, params.flags, result);
 }
 
 CUresult vgpu_cuGraphInstantiate(struct vgpu_call *call, CUgraphExec *phGraphExec, CUgraph hGraph,

@@ -8,6 +8,7 @@
 #include "stub/cuda/api/kernel_table.h"
 #include "stub/cuda/api/library.h"
 #include "stub/cuda/core/alias.h"
+#include "stub/cuda/core/capture_state.h"
 #include "stub/cuda/core/storage.h"
 #include "stub/cuda/memory/deferred_free.h"
 #include "stub/cuda/memory/flag_twin.h"
@@ -60,13 +61,7 @@ static void release_linker(struct vgpu_item *item)
 
 static void release_node(struct vgpu_item *item)
 {
-    free(item->kept.bytes);
-}
-
-static void release_stream(struct vgpu_item *item)
-{
-    if (item->stream.began_capture)
-        vgpu_host_of(item->base.id)->open_captures--;
+    free(item->node.kept);
 }
 
 const struct vgpu_teardown vgpu_teardowns[] = {
@@ -82,7 +77,7 @@ const struct vgpu_teardown vgpu_teardowns[] = {
     {VGPU_MODULE, .release = release_module},
     {VGPU_LINK, .release = release_linker},
     {VGPU_NODE, .release = release_node},
-    {VGPU_STREAM, .release = release_stream},
+    {VGPU_CAPTURE, .release = vgpu_capture_fini},
     {VGPU_EXECUTABLE, .release = vgpu_alias_fini},
     {0},
 };

@@ -141,19 +141,24 @@ static bool grid_is_sure(const struct vgpu_kernel_info *info, const struct vgpu_
             is_multiple(shape->grid, shape->preferred_cluster));
 }
 
-static uint64_t hash(const struct vgpu_kernel_info *info, struct vgpu_shape shape, uint32_t version)
+uint64_t vgpu_shape_hash(const struct vgpu_shape *shape, uint64_t seed)
 {
-    uint32_t words[sizeof shape / sizeof(uint32_t)];
-    bool is_any_grid = grid_is_sure(info, &shape);
-    if (is_any_grid)
-        memset(shape.grid, 0, sizeof shape.grid);
-    memcpy(words, &shape, sizeof words);
-    uint64_t mixed = ((uint64_t)version + 1) << 33 | (uint64_t)is_any_grid << 32;
+    uint32_t words[sizeof *shape / sizeof(uint32_t)];
+    memcpy(words, shape, sizeof words);
+    uint64_t mixed = seed * UINT64_C(0x9e3779b97f4a7c15);
     for (size_t i = 0; i < VGPU_COUNT(words); i++) {
         mixed = (mixed ^ words[i]) * UINT64_C(0x9e3779b97f4a7c15);
         mixed ^= mixed >> 29;
     }
     return mixed | 1;
+}
+
+static uint64_t hash(const struct vgpu_kernel_info *info, struct vgpu_shape shape, uint32_t version)
+{
+    bool is_any_grid = grid_is_sure(info, &shape);
+    if (is_any_grid)
+        memset(shape.grid, 0, sizeof shape.grid);
+    return vgpu_shape_hash(&shape, ((uint64_t)version + 1) << 1 | is_any_grid);
 }
 
 bool vgpu_kernel_info_accepts(struct vgpu_kernel_info *info, const struct vgpu_shape *shape,

@@ -50,6 +50,9 @@ struct vgpu_shape {
     unsigned needs_validation;
 };
 
+/* Never zero. */
+uint64_t vgpu_shape_hash(const struct vgpu_shape *shape, uint64_t seed);
+
 /* Whether the program has given any function a required cluster size. */
 extern atomic_bool vgpu_sets_clusters;
 

@@ -180,6 +180,9 @@ CUresult vgpu_cuLibraryUnload(struct vgpu_call *call, CUlibrary library)
     if (item && item->library.replica)
         VGPU_CUDA_TRY(vgpu_replica_withdraw(call, item));
     VGPU_CUDA_TRY(vgpu_item_retire(call, vgpu_id_of(library)));
+    /* The runtime unloads every library at exit, which the session's end is about to do anyway. */
+    if (item && vgpu_process.is_exiting)
+        return vgpu_item_destroyed(library, CUDA_SUCCESS);
     struct vgpu_send send = {.must_wait = !vgpu_host_cannot_block(vgpu_call_host(call))};
     return vgpu_item_destroyed(library, vgpu_post_cuLibraryUnload(call, library, send));
 }

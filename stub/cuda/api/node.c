@@ -5,84 +5,23 @@
 #include "codec/cuda/memcpy3d.h"
 #include "proto/cuda_coders.h"
 #include "proto/stub_bodies.h"
-#include "stub/cuda/api/arguments.h"
 #include "stub/cuda/memory/callback_queue.h"
 #include "stub/cuda/memory/operand.h"
 
-/* Zeroed memory that lasts until the node goes or its parameters change size, which is as long as
- * the driver promises. */
-static void *keep_in(struct vgpu_coder *coder, struct vgpu_item *node, size_t size)
+enum {
+    DEPENDENCIES_CHECKED = 256 /* a node with more waits */
+};
+
+void *vgpu_node_keep(struct vgpu_coder *coder, struct vgpu_item *node, size_t size)
 {
-    if (!node->kept.bytes || node->kept.size != size) {
-        free(node->kept.bytes);
-        node->kept.bytes = malloc(size + 1);
-        node->kept.size = size;
+    if (!node->node.kept || node->node.kept_size != size) {
+        free(node->node.kept);
+        node->node.kept = malloc(size + 1);
+        node->node.kept_size = size;
     }
-    if (!node->kept.bytes)
+    if (!node->node.kept)
         vgpu_coder_fail(coder, CUDA_ERROR_OUT_OF_MEMORY);
-    return node->kept.bytes ? memset(node->kept.bytes, 0, size) : NULL;
-}
-
-/* A node may name a kernel, and the context to run it in, while another is current. */
-static CUresult find_info(struct vgpu_call *call, const vgpuKernelNode *node,
-                          struct vgpu_kernel_info **info)
-{
-    CUfunction code = node->function ? node->function : (CUfunction)node->kernel;
-    const struct vgpu_item *item = vgpu_item_find(VGPU_FUNCTION, vgpu_id_of(code));
-    if (!item)
-        return code ? CUDA_ERROR_INVALID_HANDLE : CUDA_ERROR_INVALID_VALUE;
-    uint64_t current = call->thread->current,
-             own = item->base.context ? item->base.context : vgpu_id_of(node->context);
-    call->thread->current = own ? own : current;
-    CUresult result = vgpu_kernel_info_find(call, code, NULL, info);
-    call->thread->current = current;
-    return result;
-}
-
-void vgpu_outbound_CudaKernelNodeParams(struct vgpu_coder *coder,
-                                        const CUDA_KERNEL_NODE_PARAMS *value, vgpuKernelNode *sent)
-{
-    /* With a function, the other two are ignored, and so may hold anything. */
-    *sent = (vgpuKernelNode){.function = value->func,
-                             .kernel = value->func ? NULL : value->kern,
-                             .context = value->func ? NULL : value->ctx,
-                             .grid = {value->gridDimX, value->gridDimY, value->gridDimZ},
-                             .block = {value->blockDimX, value->blockDimY, value->blockDimZ},
-                             .shared = value->sharedMemBytes};
-    struct vgpu_call *call = vgpu_call_of(coder), inner = vgpu_call_begin_inner(call);
-    struct vgpu_kernel_info *info;
-    CUresult result = find_info(&inner, sent, &info);
-    if (result == CUDA_SUCCESS)
-        result = vgpu_arguments_pack(&inner, info, value->kernelParams, value->extra,
-                                     &sent->arguments, &sent->packed);
-    vgpu_call_end_inner(call, &inner, result);
-    call->message.send.takes_null = true; /* one of the function and the kernel is */
-}
-
-void vgpu_inbound_CudaKernelNodeParams(struct vgpu_coder *coder, const vgpuKernelNode *sent,
-                                       CUDA_KERNEL_NODE_PARAMS *value)
-{
-    struct vgpu_call *call = vgpu_call_of(coder), inner = vgpu_call_begin_inner(call);
-    struct vgpu_item *node = vgpu_item_find(VGPU_NODE, call->message.parent);
-    struct vgpu_kernel_info *info = NULL;
-    vgpu_call_end_inner(call, &inner, find_info(&inner, sent, &info));
-    if (coder->error || !info ||
-        !vgpu_coder_expect(coder, node && sent->arguments.size <= VGPU_ARGUMENT_BYTES_MAX))
-        return;
-    size_t pointers = (info->parameter_count + 2) / 2 * 2; /* which keeps the bytes aligned */
-    void **each = keep_in(coder, node, pointers * sizeof *each + info->argument_bytes);
-    if (!each)
-        return;
-    char *bytes = (char *)(each + pointers);
-    if (sent->arguments.bytes)
-        memcpy(bytes, sent->arguments.bytes, VGPU_MIN(sent->arguments.size, info->argument_bytes));
-    for (unsigned i = 0; i < info->parameter_count; i++)
-        each[i] = bytes + info->parameters[i].offset;
-    *value = (CUDA_KERNEL_NODE_PARAMS){
-        sent->function, sent->grid[0],  sent->grid[1],
-        sent->grid[2],  sent->block[0], sent->block[1],
-        sent->block[2], sent->shared,   info->parameter_count ? each : NULL,
-        NULL,           sent->kernel,   sent->context};
+    return node->node.kept ? memset(node->node.kept, 0, size) : NULL;
 }
 
 void vgpu_outbound_CudaHostNodeParams(struct vgpu_coder *coder, const CUDA_HOST_NODE_PARAMS *value,
@@ -178,7 +117,7 @@ static CUresult keep_arrays(struct vgpu_call *call, CUgraphNode handle, struct a
                             struct array second)
 {
     struct vgpu_item *node = vgpu_item_find(VGPU_NODE, vgpu_id_of(handle));
-    char *kept = node ? keep_in(&call->coder, node, first.size + second.size) : NULL;
+    char *kept = node ? vgpu_node_keep(&call->coder, node, first.size + second.size) : NULL;
     move_array(first, kept);
     if (second.pointer)
         move_array(second, kept ? kept + first.size : NULL);
@@ -228,7 +167,8 @@ CUresult vgpu_node_fetch_bodies(struct vgpu_call *call, CUgraphNode handle,
                                 CUDA_CONDITIONAL_NODE_PARAMS *params)
 {
     struct vgpu_item *node = vgpu_item_find(VGPU_NODE, vgpu_id_of(handle));
-    CUgraph *bodies = node ? keep_in(&call->coder, node, params->size * sizeof(CUgraph)) : NULL;
+    CUgraph *bodies =
+        node ? vgpu_node_keep(&call->coder, node, params->size * sizeof(CUgraph)) : NULL;
     if (!bodies)
         return CUDA_ERROR_OUT_OF_MEMORY;
     for (unsigned i = 0; i < params->size; i++)
@@ -237,60 +177,110 @@ CUresult vgpu_node_fetch_bodies(struct vgpu_call *call, CUgraphNode handle,
     return CUDA_SUCCESS;
 }
 
-CUresult vgpu_cuGraphKernelNodeSetAttribute(struct vgpu_call *call, CUgraphNode hNode,
-                                            CUkernelNodeAttrID attr,
-                                            const CUkernelNodeAttrValue *value)
+/* A child graph or a body refuses some nodes, and so may one that allocates. */
+static bool takes_any_node(struct vgpu_call *call, const struct vgpu_item *graph)
 {
-    VGPU_CUDA_TRY(vgpu_wait_cuGraphKernelNodeSetAttribute(call, hNode, attr, value));
-    if (attr != CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE || !value ||
-        !value->deviceUpdatableKernelNode.deviceUpdatable)
-        return CUDA_SUCCESS;
-    /* The driver answers through this input. */
-    return vgpu_wait_cuGraphKernelNodeGetAttribute(call, hNode, attr,
-                                                   (CUkernelNodeAttrValue *)value);
+    return graph && !graph->base.parent && !vgpu_call_host(call)->has_graph_memory;
 }
 
-/* The first form's struct is the start of the newest one's. */
-
-static CUDA_KERNEL_NODE_PARAMS *widen(const CUDA_KERNEL_NODE_PARAMS_v1 *old,
-                                      CUDA_KERNEL_NODE_PARAMS *room)
+static bool are_distinct_nodes(const struct vgpu_item *graph, const CUgraphNode *nodes,
+                               size_t count)
 {
-    return old ? memcpy(room, old, sizeof *old) : NULL;
+    if (count && (!nodes || count > DEPENDENCIES_CHECKED))
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        const struct vgpu_item *node = vgpu_item_find(VGPU_NODE, vgpu_id_of(nodes[i]));
+        if (!node || node->base.parent != graph->base.id)
+            return false;
+        for (size_t earlier = 0; earlier < i; earlier++) {
+            if (nodes[earlier] == nodes[i])
+                return false;
+        }
+    }
+    return true;
 }
 
-CUresult vgpu_cuGraphAddKernelNode_old(struct vgpu_call *call, CUgraphNode *phGraphNode,
-                                       CUgraph hGraph, const CUgraphNode *dependencies,
-                                       size_t numDependencies,
-                                       const CUDA_KERNEL_NODE_PARAMS_v1 *nodeParams)
+CUresult vgpu_node_create(struct vgpu_call *call, const CUgraphNode *out, CUgraph handle,
+                          const CUgraphNode *dependencies, size_t count, struct vgpu_new_node *new)
 {
-    CUDA_KERNEL_NODE_PARAMS room = {0};
-    return vgpu_wait_cuGraphAddKernelNode(call, phGraphNode, hGraph, dependencies, numDependencies,
-                                          widen(nodeParams, &room));
-}
-
-CUresult vgpu_cuGraphKernelNodeSetParams_old(struct vgpu_call *call, CUgraphNode hNode,
-                                             const CUDA_KERNEL_NODE_PARAMS_v1 *nodeParams)
-{
-    CUDA_KERNEL_NODE_PARAMS room = {0};
-    return vgpu_wait_cuGraphKernelNodeSetParams(call, hNode, widen(nodeParams, &room));
-}
-
-CUresult vgpu_cuGraphExecKernelNodeSetParams_old(struct vgpu_call *call, CUgraphExec hGraphExec,
-                                                 CUgraphNode hNode,
-                                                 const CUDA_KERNEL_NODE_PARAMS_v1 *nodeParams)
-{
-    CUDA_KERNEL_NODE_PARAMS room = {0};
-    return vgpu_wait_cuGraphExecKernelNodeSetParams(call, hGraphExec, hNode,
-                                                    widen(nodeParams, &room));
-}
-
-CUresult vgpu_cuGraphKernelNodeGetParams_old(struct vgpu_call *call, CUgraphNode hNode,
-                                             CUDA_KERNEL_NODE_PARAMS_v1 *nodeParams)
-{
-    if (!nodeParams)
+    const struct vgpu_item *graph = vgpu_item_find(VGPU_GRAPH, vgpu_id_of(handle));
+    if (!out || !graph)
         return CUDA_ERROR_INVALID_VALUE;
-    CUDA_KERNEL_NODE_PARAMS found = {0};
-    VGPU_CUDA_TRY(vgpu_wait_cuGraphKernelNodeGetParams(call, hNode, &found));
-    memcpy(nodeParams, &found, sizeof *nodeParams);
-    return CUDA_SUCCESS;
+    call->host = vgpu_host_of(graph->base.id);
+    new->item = vgpu_item_create(call, VGPU_ADDED_NODE, graph->base.id);
+    new->send =
+        VGPU_SEND(.in_graph = true, .must_wait = !takes_any_node(call, graph) ||
+                                                 !are_distinct_nodes(graph, dependencies, count));
+    return new->item ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult vgpu_cuGraphAddEmptyNode(struct vgpu_call *call, CUgraphNode *phGraphNode, CUgraph hGraph,
+                                  const CUgraphNode *dependencies, size_t numDependencies)
+{
+    struct vgpu_new_node new;
+    VGPU_CUDA_TRY(vgpu_node_create(call, phGraphNode, hGraph, dependencies, numDependencies, &new));
+    return vgpu_item_created(new.item, phGraphNode,
+                             vgpu_post_cuGraphAddEmptyNode(call, new.item->base.id, hGraph,
+                                                           dependencies, numDependencies,
+                                                           new.send));
+}
+
+/* Whether these bytes lie in one ordinary allocation of the context, which is the current one. */
+static bool is_plain_memory(const struct vgpu_call *call, CUcontext context, CUdeviceptr address,
+                            uint64_t size)
+{
+    struct vgpu_place place = vgpu_memory_locate(address, true);
+    return size && place.kind == VGPU_ALLOCATED && vgpu_window_holds(place.span, address, size) &&
+           place.context == vgpu_id_of(context) && place.context == call->thread->current;
+}
+
+static bool is_plain_set(const struct vgpu_call *call, CUcontext context,
+                         const CUDA_MEMSET_NODE_PARAMS *set)
+{
+    return set && (set->elementSize == 1 || set->elementSize == 2 || set->elementSize == 4) &&
+           set->height == 1 && set->dst % set->elementSize == 0 && set->width <= SIZE_MAX / 4 &&
+           is_plain_memory(call, context, set->dst, set->width * set->elementSize);
+}
+
+CUresult vgpu_cuGraphAddMemsetNode(struct vgpu_call *call, CUgraphNode *phGraphNode, CUgraph hGraph,
+                                   const CUgraphNode *dependencies, size_t numDependencies,
+                                   const CUDA_MEMSET_NODE_PARAMS *memsetParams, CUcontext ctx)
+{
+    struct vgpu_new_node new;
+    VGPU_CUDA_TRY(vgpu_node_create(call, phGraphNode, hGraph, dependencies, numDependencies, &new));
+    new.send.must_wait |= !is_plain_set(call, ctx, memsetParams);
+    return vgpu_item_created(new.item, phGraphNode,
+                             vgpu_post_cuGraphAddMemsetNode(call, new.item->base.id, hGraph,
+                                                            dependencies, numDependencies,
+                                                            memsetParams, ctx, new.send));
+}
+
+static bool is_plain_side(const struct vgpu_call *call, CUcontext context,
+                          const vgpuMemcpy3dSide *side, size_t width)
+{
+    return (side->type == CU_MEMORYTYPE_DEVICE || side->type == CU_MEMORYTYPE_UNIFIED) &&
+           !(side->x | side->y | side->z | side->level) &&
+           is_plain_memory(call, context, side->address, width);
+}
+
+static bool is_plain_copy(const struct vgpu_call *call, CUcontext context,
+                          const CUDA_MEMCPY3D *given)
+{
+    vgpuMemcpy3d copy = given ? vgpu_memcpy3d_from_3d(given) : (vgpuMemcpy3d){0};
+    return copy.height == 1 && copy.depth == 1 &&
+           is_plain_side(call, context, &copy.source, copy.width) &&
+           is_plain_side(call, context, &copy.target, copy.width);
+}
+
+CUresult vgpu_cuGraphAddMemcpyNode(struct vgpu_call *call, CUgraphNode *phGraphNode, CUgraph hGraph,
+                                   const CUgraphNode *dependencies, size_t numDependencies,
+                                   const CUDA_MEMCPY3D *copyParams, CUcontext ctx)
+{
+    struct vgpu_new_node new;
+    VGPU_CUDA_TRY(vgpu_node_create(call, phGraphNode, hGraph, dependencies, numDependencies, &new));
+    new.send.must_wait |= !is_plain_copy(call, ctx, copyParams);
+    return vgpu_item_created(new.item, phGraphNode,
+                             vgpu_post_cuGraphAddMemcpyNode(call, new.item->base.id, hGraph,
+                                                            dependencies, numDependencies,
+                                                            copyParams, ctx, new.send));
 }

@@ -3,6 +3,7 @@
 #include "proto/stub_bodies.h"
 #include "stub/cuda/core/context_state.h"
 #include "stub/cuda/core/object.h"
+#include "stub/cuda/memory/access.h"
 #include "stub/cuda/memory/address_map.h"
 
 /* The bytes in each attribute's value. */
@@ -33,6 +34,37 @@ static const unsigned char SIZES[] = {
 static CUdeviceptr on_host(const struct vgpu_place *place, CUdeviceptr address)
 {
     return place->kind == VGPU_REGISTERED ? vgpu_place_alias(place, address) : address;
+}
+
+/* Memory from a pool, or mapped by the program, has no context. It has an address for the devices
+ * that may use it, which is all that launchers ask. */
+static bool answer_for_device(const struct vgpu_call *call, const struct vgpu_place *place,
+                              CUpointer_attribute attribute, CUdeviceptr address, uint64_t *value)
+{
+    const struct vgpu_item *current = vgpu_item_find(VGPU_CONTEXT, call->thread->current);
+    if (!current || !current->context.is_active)
+        return false;
+    bool is_pooled = place->pool_device == &vgpu_process.devices[current->context.device];
+    if (!is_pooled &&
+        !(place->kind == VGPU_UNSEEN && vgpu_access_covers((struct vgpu_window){address, 1})))
+        return false;
+    switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
+        *value = address;
+        return true;
+    case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
+        *value = CU_MEMORYTYPE_DEVICE;
+        return true;
+    case CU_POINTER_ATTRIBUTE_IS_MANAGED:
+        *value = false;
+        return true;
+    case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
+        if (is_pooled)
+            *value = (uint64_t)current->context.device;
+        return is_pooled;
+    default:
+        return false;
+    }
 }
 
 /* False where only the driver knows. */
@@ -98,7 +130,8 @@ static CUresult get(struct vgpu_call *call, const struct vgpu_place *place, void
             value[0] = place->kind == VGPU_BACKING ? vgpu_place_alias(place, address) : address;
     } else if (!has_value) {
         value[0] = attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL ? UINT64_MAX : 0;
-    } else if (!answer(place, attribute, address, value)) {
+    } else if (!answer(place, attribute, address, value) &&
+               !answer_for_device(call, place, attribute, address, value)) {
         VGPU_CUDA_TRY(ask(call, attribute, on_host(place, address), lenient, value));
     }
     if (!has_value && !lenient)

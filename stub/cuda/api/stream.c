@@ -1,5 +1,6 @@
 /* Streams. */
 #include "proto/stub_bodies.h"
+#include "stub/cuda/core/capture_state.h"
 #include "stub/cuda/core/stream_state.h"
 #include "stub/cuda/memory/callback_queue.h"
 #include "stub/cuda/multihost/transfer.h"
@@ -20,13 +21,32 @@ CUresult vgpu_cuStreamDestroy(struct vgpu_call *call, CUstream hStream)
     return vgpu_stream_destroy(call, hStream);
 }
 
+/* A captured event draws a stream into its capture. No other wait may cross a capture's bounds. */
+static bool keeps_capture_rules(struct vgpu_call *call, uint64_t stream,
+                                const struct vgpu_item *event)
+{
+    if (!event->event.capture)
+        return !call->host->open_captures || !vgpu_capture_of(call, stream);
+    const struct vgpu_item *theirs = vgpu_item_find(VGPU_CAPTURE, event->event.capture),
+                           *own = vgpu_capture_of(call, stream);
+    return theirs && (own ? own == theirs : stream != vgpu_id_of(CU_STREAM_LEGACY));
+}
+
 CUresult vgpu_cuStreamWaitEvent(struct vgpu_call *call, CUstream hStream, CUevent hEvent,
                                 unsigned int Flags)
 {
     const struct vgpu_item *event = vgpu_item_find(VGPU_EVENT, vgpu_id_of(hEvent));
     if (event && vgpu_host_of(event->base.id) != vgpu_call_host(call))
         return Flags ? CUDA_ERROR_INVALID_VALUE : vgpu_transfer_event(call, hStream, event);
-    VGPU_CUDA_TRY(vgpu_post_cuStreamWaitEvent(call, hStream, hEvent, Flags));
+    uint64_t stream = vgpu_stream_id(call, hStream);
+    struct vgpu_item *capture = event ? vgpu_item_find(VGPU_CAPTURE, event->event.capture) : NULL;
+    struct vgpu_send send = {.must_wait = event && !keeps_capture_rules(call, stream, event),
+                             .in_graph = capture};
+    VGPU_CUDA_TRY(vgpu_post_cuStreamWaitEvent(call, hStream, hEvent, Flags, send));
+    if (capture && Flags)
+        vgpu_captures_doubt(call->host);
+    else if (capture)
+        vgpu_capture_join(call, capture, stream);
     return event && event->event.is_interprocess ? vgpu_callbacks_synchronize_twins(call, hStream)
                                                  : CUDA_SUCCESS;
 }

@@ -1,7 +1,8 @@
-/* Virtual memory. Only the driver knows what is mapped, so the stub just keeps the addresses from
- * the program, and copies that name them wait. */
+/* Virtual memory. The stub keeps the addresses from the program, and follows which of them a device
+ * may use (memory/access.h). Copies that name any others wait. */
 #include "proto/stub_bodies.h"
 #include "stub/cuda/core/object.h"
+#include "stub/cuda/memory/access.h"
 #include "stub/cuda/memory/address_map.h"
 
 CUresult vgpu_cuMemAddressReserve(struct vgpu_call *call, CUdeviceptr *ptr, size_t size,
@@ -15,6 +16,26 @@ CUresult vgpu_cuMemAddressReserve(struct vgpu_call *call, CUdeviceptr *ptr, size
     else
         vgpu_wait_cuMemAddressFree(call, *ptr, size);
     return result;
+}
+
+CUresult vgpu_cuMemSetAccess(struct vgpu_call *call, CUdeviceptr ptr, size_t size,
+                             const CUmemAccessDesc *desc, size_t count)
+{
+    struct vgpu_window span = {ptr, size};
+    CUresult result = vgpu_wait_cuMemSetAccess(call, ptr, size, desc, count);
+    for (size_t i = 0; desc && i < count; i++) {
+        if (desc[i].flags != CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
+            vgpu_access_revoke(span);
+        else if (result == CUDA_SUCCESS && desc[i].location.type == CU_MEM_LOCATION_TYPE_DEVICE)
+            vgpu_access_grant(desc[i].location.id, span);
+    }
+    return result;
+}
+
+CUresult vgpu_cuMemUnmap(struct vgpu_call *call, CUdeviceptr ptr, size_t size)
+{
+    vgpu_access_revoke((struct vgpu_window){ptr, size});
+    return vgpu_wait_cuMemUnmap(call, ptr, size);
 }
 
 CUresult vgpu_cuMemRelease(struct vgpu_call *call, CUmemGenericAllocationHandle handle)

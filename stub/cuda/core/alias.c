@@ -7,7 +7,8 @@ static void *aliases; /* a tsearch tree, under the table's lock */
 static int compare(const void *left, const void *right)
 {
     const struct vgpu_item *a = left, *b = right;
-    return (a->on_device > b->on_device) - (a->on_device < b->on_device);
+    return (a->executable.on_device > b->executable.on_device) -
+           (a->executable.on_device < b->executable.on_device);
 }
 
 CUresult vgpu_alias_create(CUgraphExec *handle, uint64_t value)
@@ -15,7 +16,7 @@ CUresult vgpu_alias_create(CUgraphExec *handle, uint64_t value)
     pthread_mutex_lock(&vgpu_items.lock);
     struct vgpu_item *item = vgpu_item_find(VGPU_EXECUTABLE, vgpu_id_of(*handle)), **node = NULL;
     if (item) {
-        item->on_device = value;
+        item->executable.on_device = value;
         node = tsearch(item, &aliases, compare);
     }
     /* What the driver gives out again it has freed, though the freeing thread has yet to hear. */
@@ -32,7 +33,8 @@ uint64_t vgpu_alias_resolve(const void *handle)
     if (vgpu_item_find(VGPU_EXECUTABLE, id))
         return id;
     pthread_mutex_lock(&vgpu_items.lock);
-    struct vgpu_item **node = tfind(&(struct vgpu_item){.on_device = id}, &aliases, compare);
+    struct vgpu_item **node =
+        tfind(&(struct vgpu_item){.executable.on_device = id}, &aliases, compare);
     id = node ? (*node)->base.id : id;
     pthread_mutex_unlock(&vgpu_items.lock);
     return id;

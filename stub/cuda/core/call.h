@@ -24,6 +24,8 @@ enum vgpu_call_flags {
 struct vgpu_send {
     bool must_wait;     /* a posted or cached method is waited, for the driver's own verdict */
     bool always_posted; /* it is posted even during a capture, or with no sound context */
+    bool in_capture;    /* it may be posted during a capture; see capture_state.h */
+    bool in_graph;      /* it adds to a graph or changes one, which must not be used if it fails */
     bool no_late_error; /* no synchronize need ask the host whether it failed */
     bool any_context;   /* its handles need not belong to the current context */
     bool takes_null;    /* of any kind of handle, which the driver is known to check */

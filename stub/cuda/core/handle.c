@@ -2,6 +2,7 @@
  * notes in the message what it says of the host, the stream and whether to wait. */
 #include "codec/base/log.h"
 #include "stub/cuda/core/alias.h"
+#include "stub/cuda/core/capture_state.h"
 #include "stub/cuda/core/hooks.h"
 
 static void route(struct vgpu_call *call, struct vgpu_host *host, CUresult if_elsewhere)
@@ -29,8 +30,10 @@ static void name_event(struct vgpu_call *call, struct vgpu_item *event)
                       effect == VGPU_EFFECT_COMPARE || effect == VGPU_EFFECT_QUERY ||
                       effect == VGPU_EFFECT_SYNCHRONIZE;
     call->message.event = event;
-    if (effect == VGPU_EFFECT_RECORD ? call->host->open_captures : !only_reads)
-        event->event.recording.is_hidden = true;
+    if (only_reads || effect == VGPU_EFFECT_RECORD)
+        return;
+    event->event.recording.is_hidden = true;
+    vgpu_captures_doubt(call->host);
 }
 
 static bool is_of_graph(enum vgpu_kind kind)

@@ -4,6 +4,7 @@
 #include "codec/base/log.h"
 #include "codec/wire/fast_path.h"
 #include "proto/cuda.pb-c.h"
+#include "stub/cuda/core/capture_state.h"
 #include "stub/cuda/core/context_state.h"
 #include "stub/cuda/core/hooks.h"
 #include "stub/cuda/core/step.h"
@@ -126,6 +127,9 @@ static CUresult exchange(struct vgpu_call *call, struct vgpu_outgoing *frame,
         vgpu_session_fail(&call->host->session, VGPU_PROTOCOL);
         return VGPU_SESSION_LOST;
     }
+    if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY &&
+        result != CUDA_ERROR_NOT_FOUND && result != CUDA_ERROR_FILE_NOT_FOUND)
+        vgpu_captures_doubt(call->host);
     if (result == CUDA_ERROR_NOT_SUPPORTED)
         vgpu_log(VGPU_LOG_WARN, "%s: the host or its driver does not support this call as made",
                  call->coder.name);
@@ -164,14 +168,26 @@ CUresult vgpu_message_wait(struct vgpu_call *call, uint16_t method, const Protob
     return result;
 }
 
-/* A captured call has errors of its own, and rules for which thread makes it. */
+/* Most calls have rules for which thread may make them then, and the worker runs a posted one on
+ * any.
+ */
+static bool may_post_in_capture(struct vgpu_call *call)
+{
+    struct vgpu_message *message = &call->message;
+    if (!message->send.in_capture || !vgpu_capture_is_known(call, message->stream))
+        return false;
+    message->send.in_graph |= vgpu_capture_of(call, message->stream) != NULL;
+    return true;
+}
+
 static bool may_post(struct vgpu_call *call)
 {
     if (call->message.send.must_wait || vgpu_process.settings.sync)
         return false;
     struct vgpu_host *host = vgpu_call_host(call);
     return call->message.send.always_posted ||
-           (vgpu_context_is_sound(call->thread->current) && !host->open_captures);
+           (vgpu_context_is_sound(call->thread->current) &&
+            (!host->open_captures || may_post_in_capture(call)));
 }
 
 /* A barrier empties the link, so it must come seldom. */
@@ -242,6 +258,7 @@ CUresult vgpu_message_post(struct vgpu_call *call, uint16_t method, const Protob
     struct vgpu_step step;
     vgpu_step_init(call, true, &step);
     VGPU_CUDA_TRY(make_frame(call, method, request, &step, &frame));
+    frame.flags = call->message.send.in_graph ? VGPU_FRAME_IN_GRAPH : 0;
     if (step.effect == VGPU_EFFECT_RECORD || step.effect == VGPU_EFFECT_DESTROY)
         VGPU_CUDA_TRY(send_deferred_frees(call));
     VGPU_CUDA_TRY(hold_late_reads(call, &step));
@@ -294,5 +311,6 @@ bool vgpu_stream_is_idle(struct vgpu_call *call, CUstream stream)
 bool vgpu_host_cannot_block(const struct vgpu_host *host)
 {
     return !host->twin_work.contexts && !host->pending_callbacks && !host->late_reads &&
-           !host->must_ask && !host->open_captures && !vgpu_has_several_hosts();
+           !host->must_ask && !host->has_open_waits && !host->open_captures &&
+           !vgpu_has_several_hosts();
 }

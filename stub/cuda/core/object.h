@@ -58,6 +58,40 @@ struct vgpu_callback {
     TAILQ_ENTRY(vgpu_callback) link;
 };
 
+/* The time to an event from `start`, for as long as the two have those records. */
+struct vgpu_elapsed {
+    uint64_t start, start_record, end_record;
+    float milliseconds;
+};
+
+struct vgpu_event {
+    struct vgpu_recording recording;
+    bool is_interprocess, is_timed;
+    _Atomic uint64_t capture; /* that its latest record was in; see capture_state.h */
+    /* The rest is for api/event.c and api/elapsed_time.c. */
+    _Atomic uint64_t sequence;  /* of its latest record among its host's, from 1 */
+    _Atomic int64_t busy_since; /* when that was posted behind other work, until its first query */
+    _Atomic uint64_t bytes_received; /* from its host, by then */
+    struct vgpu_elapsed elapsed;     /* under the table's lock */
+};
+
+struct vgpu_node {
+    void *kept; /* what its parameters point at; owned */
+    size_t kept_size;
+    /* The rest is for api/kernel_node.c, and is zero unless it is known to be a kernel's. */
+    uint64_t context, serial;
+    uint64_t shape;      /* a hash of a launch that the driver has accepted in it */
+    uint64_t executable; /* one that is known to have it */
+    bool is_plain;       /* it has no attributes */
+};
+
+struct vgpu_capture {
+    uint64_t origin; /* the stream that began it */
+    uint64_t driver_id, graph;
+    bool owns_graph;
+    atomic_bool is_blocking; /* it has a stream that the legacy one would wait for */
+};
+
 struct vgpu_logger {
     CUlogsCallback function;
     void *data;
@@ -74,10 +108,8 @@ struct vgpu_item {
         struct vgpu_context context;
         struct vgpu_code code;
         struct vgpu_callback callback;
-        struct {
-            void *bytes;
-            size_t size;
-        } kept; /* what a node's parameters point at; owned */
+        struct vgpu_node node;
+        struct vgpu_capture capture;
         struct {
             struct vgpu_jit *jit; /* the program's options, which it keeps alive */
             void *image;
@@ -85,13 +117,14 @@ struct vgpu_item {
         struct {
             struct vgpu_track track;
             unsigned flags;
-            bool began_capture; /* which is still open, and ends if the stream goes */
+            _Atomic uint64_t capture; /* see capture_state.h */
         } stream;
+        struct vgpu_event event;
         struct {
-            struct vgpu_recording recording;
-            bool is_interprocess;
-        } event;
-        uint64_t on_device; /* an executable graph; see alias.h */
+            uint64_t on_device; /* see alias.h */
+            uint64_t graph,
+                node_serial; /* what it was made from, and when; see api/kernel_node.c */
+        } executable;
         struct vgpu_logger logger;
         struct vgpu_device_notifier notifier;
         struct {

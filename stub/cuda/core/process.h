@@ -17,6 +17,10 @@ struct vgpu_image_list {
     struct vgpu_digest_set digests;
 };
 
+enum {
+    VGPU_RECORDS_KEPT = 4096
+};
+
 struct vgpu_host {
     struct vgpu_session session;
     struct vgpu_settings settings; /* with this host alone */
@@ -33,8 +37,11 @@ struct vgpu_host {
 
     /* What decides whether a call can be posted, or answered here. */
     atomic_bool must_ask; /* there is work that completion.h can't follow, or a deferred error */
-    atomic_bool has_conflict; /* a twin has lost a write, so no result can be trusted */
+    atomic_bool has_conflict;   /* a twin has lost a write, so no result can be trusted */
+    atomic_bool has_open_waits; /* a stream may have waited for later work or another process */
     atomic_uint open_captures;
+    atomic_uint blocking_captures;      /* those that the legacy stream would wait for */
+    atomic_bool doubts_captures;        /* see capture_state.h */
     atomic_uint pending_callbacks;      /* that a stream will stop at */
     atomic_uint writing_callbacks;      /* those of them that may write host memory */
     atomic_uint flag_moves;             /* see memory/flag_twin.h */
@@ -44,6 +51,10 @@ struct vgpu_host {
     _Atomic uint64_t bytes_freed; /* by posted frees, since an allocation or a free last waited */
     atomic_uint log_line_count;   /* of the driver's log, that have yet to reach the program */
     atomic_bool has_graph_memory; /* some graph has had a node that allocates */
+
+    /* The events that were recorded last, each at its sequence number. See api/elapsed_time.c. */
+    _Atomic uint64_t record_count, recorded[VGPU_RECORDS_KEPT];
+    _Atomic uint64_t last_start; /* the record from which a time was last fetched */
 
     struct vgpu_twins *twins;
     struct vgpu_exchange *exchange;

@@ -1,17 +1,5 @@
 #include "stub/cuda/core/step.h"
 
-/* Null once the thread has used its own stream in too many contexts. */
-static struct vgpu_track *own_stream(struct vgpu_thread *thread)
-{
-    for (size_t i = 0; i < VGPU_COUNT(thread->own_streams); i++) {
-        if (!thread->own_streams[i].context)
-            thread->own_streams[i].context = thread->current;
-        if (thread->own_streams[i].context == thread->current)
-            return &thread->own_streams[i].track;
-    }
-    return NULL;
-}
-
 /* Returns the id of its context. */
 static uint64_t find_stream(struct vgpu_call *call, uint64_t id, struct vgpu_step *step)
 {
@@ -22,7 +10,8 @@ static uint64_t find_stream(struct vgpu_call *call, uint64_t id, struct vgpu_ste
     if (item) {
         step->stream = &item->stream.track;
     } else if (id == vgpu_id_of(CU_STREAM_PER_THREAD)) {
-        step->stream = own_stream(call->thread);
+        struct vgpu_own_stream *own = vgpu_thread_own_stream(call->thread);
+        step->stream = own ? &own->track : NULL;
         step->stream_key += call->thread->number;
     }
     return item ? item->base.context : call->thread->current;
@@ -50,6 +39,8 @@ void vgpu_step_init(struct vgpu_call *call, bool is_posted, struct vgpu_step *st
                                .is_posted = is_posted,
                                .may_fail = is_posted && !message->send.no_late_error,
                                .drains = message->send.drains};
+    if (message->effect == VGPU_EFFECT_OPEN_WAIT)
+        host->has_open_waits = true;
     uint64_t context = call->thread->current;
     if (message->stream)
         context = find_stream(call, message->stream, step);
@@ -66,6 +57,17 @@ void vgpu_step_init_for_stream(struct vgpu_call *call, CUstream stream, struct v
     struct vgpu_host *host = vgpu_call_host(call);
     *step = (struct vgpu_step){.last_serial = &host->serial, .twin_work = &host->twin_work};
     step->context = find_context(find_stream(call, vgpu_stream_id(call, stream), step));
+    vgpu_completion_prepare(step);
+}
+
+void vgpu_step_init_for_event(struct vgpu_item *event, struct vgpu_step *step)
+{
+    struct vgpu_host *host = vgpu_host_of(event->base.id);
+    *step = (struct vgpu_step){.last_serial = &host->serial,
+                               .twin_work = &host->twin_work,
+                               .effect = VGPU_EFFECT_QUERY,
+                               .event = &event->event.recording,
+                               .context = find_context(event->base.context)};
     vgpu_completion_prepare(step);
 }
 

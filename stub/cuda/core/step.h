@@ -8,6 +8,8 @@ void vgpu_step_init(struct vgpu_call *call, bool is_posted, struct vgpu_step *st
 
 /* For no message, but to ask about the stream. */
 void vgpu_step_init_for_stream(struct vgpu_call *call, CUstream stream, struct vgpu_step *step);
+/* As for a query of the event. */
+void vgpu_step_init_for_event(struct vgpu_item *event, struct vgpu_step *step);
 
 /* Whether the stub sees all the work of the step's context. */
 bool vgpu_step_can_tell(const struct vgpu_call *call, const struct vgpu_step *step);

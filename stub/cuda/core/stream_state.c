@@ -1,6 +1,7 @@
 #include "stub/cuda/core/stream_state.h"
 
 #include "proto/stub_callers.h"
+#include "stub/cuda/core/capture_state.h"
 #include "stub/cuda/core/context_state.h"
 
 static bool is_default(CUstream stream)
@@ -34,16 +35,30 @@ CUresult vgpu_stream_destroy(struct vgpu_call *call, CUstream stream)
 {
     if (is_default(stream))
         return CUDA_ERROR_INVALID_HANDLE;
-    return vgpu_item_destroyed(stream, vgpu_post_cuStreamDestroy(call, stream));
+    VGPU_CUDA_TRY(vgpu_post_cuStreamDestroy(call, stream));
+    const struct vgpu_item *capture = vgpu_capture_of(call, vgpu_id_of(stream));
+    if (capture)
+        vgpu_captures_doubt(call->host);
+    if (capture && capture->capture.origin == vgpu_id_of(stream))
+        vgpu_capture_end(capture, false);
+    return vgpu_item_destroyed(stream, CUDA_SUCCESS);
 }
 
 bool vgpu_stream_is_capturing(struct vgpu_call *call, CUstream stream)
 {
+    if (!vgpu_call_host(call)->open_captures)
+        return false;
+    /* The call names the graph, so that this holds any graph twin that the call makes. */
+    if (vgpu_capture_is_known(call, vgpu_stream_id(call, stream))) {
+        const struct vgpu_item *capture = vgpu_capture_of(call, vgpu_stream_id(call, stream));
+        if (capture)
+            vgpu_call_name_graph(call, capture->capture.graph);
+        return capture;
+    }
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    CUgraph graph; /* asked for, so that it holds any graph twin that the call makes */
+    CUgraph graph;
     /* If this fails, so will the call that asked. */
-    if (vgpu_call_host(call)->open_captures)
-        vgpu_wait_cuStreamGetCaptureInfo(call, stream, &status, NULL, &graph, NULL, NULL, NULL);
+    vgpu_wait_cuStreamGetCaptureInfo(call, stream, &status, NULL, &graph, NULL, NULL, NULL);
     return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 

@@ -18,7 +18,7 @@ static inline bool vgpu_stream_is_legacy(const struct vgpu_call *call, CUstream 
 CUresult vgpu_stream_create(struct vgpu_call *call, CUstream *stream, unsigned flags, int priority);
 CUresult vgpu_stream_destroy(struct vgpu_call *call, CUstream stream);
 
-/* This takes a round trip only while some capture is open. */
+/* This takes a round trip only while a capture is in doubt. */
 bool vgpu_stream_is_capturing(struct vgpu_call *call, CUstream stream);
 
 /* A synchronize that is the stub's own idea, and so must not spoil another stream's capture. */

@@ -77,6 +77,17 @@ struct vgpu_lane *vgpu_thread_lane(struct vgpu_thread *thread, struct vgpu_host 
     return *lane;
 }
 
+struct vgpu_own_stream *vgpu_thread_own_stream(struct vgpu_thread *thread)
+{
+    for (size_t i = 0; i < VGPU_COUNT(thread->own_streams); i++) {
+        if (!thread->own_streams[i].context)
+            thread->own_streams[i].context = thread->current;
+        if (thread->own_streams[i].context == thread->current)
+            return &thread->own_streams[i];
+    }
+    return NULL;
+}
+
 CUresult vgpu_thread_push(struct vgpu_thread *thread, uint64_t context)
 {
     if (thread->current && thread->below_count == thread->below_capacity) {

@@ -12,6 +12,13 @@ enum {
 
 struct vgpu_call;
 
+/* A thread's default stream in one context. */
+struct vgpu_own_stream {
+    uint64_t context;
+    struct vgpu_track track;
+    _Atomic uint64_t capture; /* see capture_state.h */
+};
+
 struct vgpu_thread {
     uint64_t number; /* which no other thread ever has */
     struct vgpu_arena arena;
@@ -27,10 +34,7 @@ struct vgpu_thread {
     uint64_t current;               /* the top of its stack of contexts, or zero */
     uint64_t *below;                /* the rest of that stack */
     size_t below_count, below_capacity;
-    struct {
-        uint64_t context;
-        struct vgpu_track track;
-    } own_streams[8];
+    struct vgpu_own_stream own_streams[8];
 };
 
 /* Made on first use, and freed when the thread ends. Null if there is no memory. */
@@ -43,6 +47,9 @@ bool vgpu_threads_are_held_back(void);
 
 /* Null if the session has too many threads. */
 struct vgpu_lane *vgpu_thread_lane(struct vgpu_thread *thread, struct vgpu_host *host);
+
+/* In its current context. Null once it has used its own stream in too many. */
+struct vgpu_own_stream *vgpu_thread_own_stream(struct vgpu_thread *thread);
 
 CUresult vgpu_thread_push(struct vgpu_thread *thread, uint64_t context);
 void vgpu_thread_pop(struct vgpu_thread *thread);

@@ -34,7 +34,8 @@ struct vgpu_place {
     uint64_t context;
     uint64_t owner; /* a variable's module or library */
     uint64_t pool;  /* for a stream-ordered allocation that may be reused: see allocate.c */
-    unsigned flags; /* as given when it was allocated or registered */
+    const struct vgpu_device *pool_device; /* of one from a device's own pool */
+    unsigned flags;                        /* as given when it was allocated or registered */
     bool is_graph_twin;
     bool is_shared;          /* registered pages that the host shares: see shared_pages.h */
     bool is_going;           /* it is being freed, so it gets no twin any more */

@@ -5,6 +5,7 @@
 #include "stub/cuda/core/context_state.h"
 #include "stub/cuda/core/hooks.h"
 #include "stub/cuda/core/stream_state.h"
+#include "stub/cuda/memory/access.h"
 #include "stub/cuda/memory/flag_twin.h"
 #include "stub/cuda/memory/graph_twin.h"
 #include "stub/cuda/memory/late_read.h"
@@ -34,6 +35,9 @@ static CUresult locate(struct vgpu_operand *operand, bool on_device)
             return CUDA_ERROR_INVALID_VALUE;
         operand->place = (struct vgpu_place){.kind = VGPU_UNSEEN, .host = operand->place.host};
     }
+    if (operand->place.kind == VGPU_UNSEEN && !vgpu_has_several_hosts() &&
+        vgpu_access_covers((struct vgpu_window){rows->address, extent}))
+        operand->place.kind = VGPU_POOLED;
     if (operand->place.kind == VGPU_REGISTERED)
         rows->address = vgpu_place_alias(&operand->place, rows->address);
     return CUDA_SUCCESS;
