@@ -15,7 +15,9 @@ enum {
     /* A staged upload costs its size, rounded up to a whole number of units. */
     VGPU_STAGING_UNIT = 8 << 10,
     VGPU_STAGING_CAPACITY = 3 << 20, /* at first */
-    VGPU_STAGING_CAPACITY_MAX = 128 << 20,
+    VGPU_STAGING_CAPACITY_MAX = 96 << 20,
+    /* More might fill a stream's queue in the driver, and a posted upload would then block. */
+    VGPU_STAGED_CHUNKS_MAX = 384,
     VGPU_PIECE_BYTES = 16 * VGPU_CHUNK_BYTES,
     VGPU_DIGEST_LIST_MAX = 1 << 18,
     VGPU_WRITE_BACK_MAX = 4096,
@@ -174,7 +176,8 @@ CUresult vgpuBarrier(void);
 
 /* Without `sharesPages`, pinned memory has twins on every transport, and none can be copy-only. */
 CUresult vgpuDescribeDevices(const vgpuDevice **devices, unsigned int *count, int *driverVersion,
-                             uint64_t *imageCacheSize, int *sharesPages, int *cachesUploads, int *loadingMode);
+                             uint64_t *imageCacheSize, int *sharesPages, int *cachesUploads,
+                             int *loadingMode);
 /* As it would be launched into `stream`. */
 CUresult vgpuDescribeFunction(CUfunction function, CUstream stream, vgpuKernelInfo *info);
 /* Loads all that a library or else a module has into the lane's context, and describes those that
@@ -236,9 +239,11 @@ CUresult vgpuLinkRead(CUlinkState state);
  * If `synchronizes`, the reply waits for the stream. `staged` says that the client has counted it
  * against the context's staging, whose capacity it must keep to. */
 CUresult vgpuUpload(CUdeviceptr target, size_t size, CUstream stream, int synchronizes, int staged);
-/* The cost of all the staged uploads that the stream's context has ever finished with, and its
- * capacity. That first grows to `wanted`, if this at least doubles it and the host has the RAM. */
-CUresult vgpuStagingRoom(CUstream stream, uint64_t wanted, uint64_t *released, uint64_t *capacity);
+/* The cost and the number of all the staged chunks that the stream's context has ever finished
+ * with, and its capacity. That first grows to `wanted`, if this at least doubles it and the host
+ * has the RAM. */
+CUresult vgpuStagingRoom(CUstream stream, uint64_t wanted, uint64_t *released,
+                         uint64_t *releasedChunks, uint64_t *capacity);
 /* A later piece of an upload that has waited for its stream. It runs on a stream of the worker's
  * own. */
 CUresult vgpuUploadMore(CUdeviceptr target, CUstream stream);

@@ -21,8 +21,10 @@ Test(budgets, ten_more_rounds_cost_no_more_than_this)
         const char *loop;
         int each;
     } BUDGETS[] = {
-        {"training_step", 1}, {"token_on_one_stream", 1},  {"token_on_two_streams", 1},
-        {"state_queries", 0}, {"allocations_in_order", 0}, {"attributes_around_launches", 0},
+        {"training_step", 1},        {"token_on_one_stream", 1},
+        {"token_on_two_streams", 1}, {"state_queries", 0},
+        {"allocations_in_order", 0}, {"attributes_around_launches", 0},
+        {"limits_and_clusters", 0},  {"pointers_into_pools_and_mappings", 0},
     };
     struct host *host = host_start(NULL);
     for (size_t t = 0; t < VGPU_COUNT(TRANSPORTS); t++) {
@@ -44,6 +46,44 @@ Test(budgets, a_whole_program_on_the_static_runtime_takes_at_most_25)
         cr_assert_leq(round_trips(host, WORDS(cuda_program("vector_add_static")), TRANSPORTS[t], 1),
                       25);
     host_stop(host);
+}
+
+Test(budgets, a_whole_program_that_does_hundreds_of_new_things_waits_for_few)
+{
+    static const struct {
+        const char *work;
+        int most;
+    } BUDGETS[] = {
+        {"capture", 25}, {"nodes", 30}, {"kernels", 20}, {"settings", 20}, {"times", 20}};
+    struct host *host = host_start(NULL);
+    for (size_t b = 0; b < VGPU_COUNT(BUDGETS); b++) {
+        const char *const *words = WORDS(cuda_program("first_uses"), BUDGETS[b].work);
+        for (size_t t = 0; t < VGPU_COUNT(TRANSPORTS); t++) {
+            long long count = round_trips(host, words, TRANSPORTS[t], 1);
+            cr_assert_leq(count, BUDGETS[b].most, "%s with %s took %lld", BUDGETS[b].work,
+                          TRANSPORTS[t], count);
+        }
+        cr_assert_gt(round_trips(host, words, "VGPU_SYNC=1", 1), 200);
+    }
+    host_stop(host);
+}
+
+/* The stub can't foresee these, so each is posted. The program expects to hear of it in time. */
+Test(budgets, a_graph_that_lacks_a_posted_call_never_runs)
+{
+    static const char *const FAILURES[][2] = {{"cuLaunchKernel", "capture"},
+                                              {"cuStreamWaitEvent", "capture"},
+                                              {"cuGraphAddKernelNode", "nodes"},
+                                              {"cuGraphExecKernelNodeSetParams", "nodes"}};
+    for (size_t f = 0; f < VGPU_COUNT(FAILURES); f++) {
+        struct host *host = host_create(FAILURES[f][0]);
+        host_serve(host, NULL,
+                   WORDS(text("VGPU_SOFT_FAIL=%s:2:CUDA_ERROR_OUT_OF_MEMORY", FAILURES[f][0])));
+        const struct process *client = assert_passes(
+            client_start(host, WORDS(cuda_program("first_uses"), FAILURES[f][1], "fails"), NULL));
+        ASSERT_CONTAINS(client->err, text("an earlier %s", FAILURES[f][0]));
+        host_stop(host);
+    }
 }
 
 Test(budgets, no_saving_changes_a_result)

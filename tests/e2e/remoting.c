@@ -81,7 +81,7 @@ Test(remoting, small_calls_are_posted_cached_or_local)
             cr_assert_eq(count_of(stats, *free_of_waits, "round_trips"), 0, "%s", *free_of_waits);
         }
         cr_assert_eq(count_of(stats, "cuModuleGetFunction", "round_trips"), 1);
-        cr_assert_eq(count_of(stats, "cuFuncGetAttribute", "round_trips"), 1);
+        cr_assert_eq(count_of(stats, "cuFuncGetAttribute", "round_trips"), 0);
     }
     host_stop(host);
 }
@@ -101,8 +101,8 @@ Test(remoting, a_trace_gives_each_calls_class_and_result)
     const char *log = run_case(host, "many_small_calls", WORDS("VGPU_LOG=trace"))->err;
     cr_assert_eq(count_occurrences(log, "cuEventRecord posted CUDA_SUCCESS "), 100);
     cr_assert_eq(count_occurrences(log, "cuDeviceGetAttribute local CUDA_SUCCESS "), 100);
-    cr_assert_eq(count_occurrences(log, "cuFuncGetAttribute waited CUDA_SUCCESS "), 1);
-    cr_assert_eq(count_occurrences(log, "cuFuncGetAttribute cached CUDA_SUCCESS "), 99);
+    cr_assert_eq(count_occurrences(log, "cuCtxGetApiVersion waited CUDA_SUCCESS "), 1);
+    cr_assert_eq(count_occurrences(log, "cuCtxGetApiVersion cached CUDA_SUCCESS "), 99);
     host_stop(host);
 }
 

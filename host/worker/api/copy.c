@@ -35,16 +35,18 @@ CUresult vgpu_serve_vgpuUpload(struct vgpu_job *job, CUdeviceptr target, size_t 
 }
 
 CUresult vgpu_serve_vgpuStagingRoom(struct vgpu_job *job, CUstream stream, uint64_t wanted,
-                                    uint64_t *released, uint64_t *capacity)
+                                    uint64_t *released, uint64_t *releasedChunks,
+                                    uint64_t *capacity)
 {
     (void)stream;
     struct vgpu_context *context;
-    if (!released || !capacity)
+    if (!released || !releasedChunks || !capacity)
         return CUDA_ERROR_INVALID_VALUE;
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
     vgpu_staging_grow(job, wanted);
     VGPU_CUDA_TRY(vgpu_context_enter(job, job->stream_context, &context));
     *released = vgpu_staging_reclaim(job, context);
+    *releasedChunks = vgpu_staging_released_chunks(context->staging);
     *capacity = vgpu_staging_capacity(context->staging);
     return CUDA_SUCCESS;
 }

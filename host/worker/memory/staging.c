@@ -30,8 +30,8 @@ struct vgpu_staging {
     struct ring rings[RING_MAX];
     size_t ring_count;
     bool is_growing;
-    struct ring *reserved;       /* that of the latest reservation */
-    uint64_t capacity, released; /* see vgpuStagingRoom */
+    struct ring *reserved;                        /* that of the latest reservation */
+    uint64_t capacity, released, released_chunks; /* see vgpuStagingRoom */
     STAILQ_HEAD(, staged_upload) uploads;
 };
 
@@ -53,6 +53,7 @@ static void drop_oldest(struct vgpu_staging *staging)
     vgpu_marker_destroy(upload->done);
     upload->ring->tail = upload->end;
     staging->released += upload->cost;
+    staging->released_chunks++;
     free(upload);
 }
 
@@ -70,6 +71,11 @@ void vgpu_staging_destroy(struct vgpu_staging *staging)
 uint64_t vgpu_staging_capacity(const struct vgpu_staging *staging)
 {
     return staging->capacity;
+}
+
+uint64_t vgpu_staging_released_chunks(const struct vgpu_staging *staging)
+{
+    return staging->released_chunks;
 }
 
 /* A green context's end would not unregister the pages. */
@@ -141,6 +147,7 @@ void *vgpu_staging_reserve(struct vgpu_job *job, struct vgpu_context *context, s
 void vgpu_staging_skip(struct vgpu_context *context, size_t size)
 {
     context->staging->released += VGPU_STAGING_COST(size);
+    context->staging->released_chunks++;
 }
 
 /* Keeps the room until the upload's marker is reached. It takes over both. */

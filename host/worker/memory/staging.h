@@ -14,6 +14,7 @@ void vgpu_staging_destroy(struct vgpu_staging *staging);
 /* As vgpuStagingRoom says, for the job's stream. Releases the lock. */
 void vgpu_staging_grow(struct vgpu_job *job, uint64_t wanted);
 uint64_t vgpu_staging_capacity(const struct vgpu_staging *staging);
+uint64_t vgpu_staging_released_chunks(const struct vgpu_staging *staging);
 
 /* Room for one upload. Null if the client has exceeded the capacity. */
 void *vgpu_staging_reserve(struct vgpu_job *job, struct vgpu_context *context, size_t size);

@@ -83,6 +83,9 @@ static CUresult in_new_context(clearing *clear, const struct target *target)
     VGPU_CUDA_TRY(vgpu_driver.cuCtxCreate(&context, NULL, 0, target->device));
     CUresult result = clear(target, NULL);
     CUresult destroyed = vgpu_driver.cuCtxDestroy(context);
+    /* The thread must get its own context back. */
+    if (destroyed != CUDA_SUCCESS)
+        vgpu_driver.cuCtxPopCurrent(&context);
     return result ? result : destroyed;
 }
 

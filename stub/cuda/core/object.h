@@ -7,9 +7,13 @@
 
 #include "stub/cuda/core/call.h"
 
-/* See memory/staging.h. The first three are running totals of uploads' costs. */
-struct vgpu_staging {
+struct vgpu_staging_totals {
     _Atomic uint64_t taken, sent, released;
+};
+
+/* See memory/staging.h. */
+struct vgpu_staging {
+    struct vgpu_staging_totals cost, chunks;
     _Atomic uint64_t last_work;      /* a serial number that covers all that were sent */
     _Atomic uint64_t granted, asked; /* capacities, or zero */
 };

@@ -25,26 +25,44 @@ static uint64_t capacity_to_ask_for(const struct vgpu_host *host,
     return host->session.channel.transport->stream && wanted >= 2 * staging->asked ? wanted : 0;
 }
 
-static bool take(struct vgpu_staging *staging, uint64_t cost)
+static uint64_t chunks_in(uint64_t size)
 {
-    uint64_t before = staging->taken;
-    while (before + cost <= staging->released + capacity_of(staging)) {
-        if (atomic_compare_exchange_weak(&staging->taken, &before, before + cost))
+    return (size + VGPU_CHUNK_BYTES - 1) / VGPU_CHUNK_BYTES;
+}
+
+static bool take_from(struct vgpu_staging_totals *totals, uint64_t amount, uint64_t most)
+{
+    uint64_t before = totals->taken;
+    while (before + amount <= totals->released + most) {
+        if (atomic_compare_exchange_weak(&totals->taken, &before, before + amount))
             return true;
     }
+    return false;
+}
+
+static bool take(struct vgpu_staging *staging, uint64_t cost)
+{
+    if (!take_from(&staging->cost, cost, capacity_of(staging)))
+        return false;
+    if (take_from(&staging->chunks, chunks_in(cost), VGPU_STAGED_CHUNKS_MAX))
+        return true;
+    staging->cost.taken -= cost;
     return false;
 }
 
 static void ask_for_room(struct vgpu_call *call, CUstream stream, struct vgpu_staging *staging,
                          uint64_t cost)
 {
-    uint64_t wanted = capacity_to_ask_for(call->host, staging), released = 0, capacity = 0;
+    uint64_t wanted = capacity_to_ask_for(call->host, staging), released = 0, chunks = 0,
+             capacity = 0;
     if (cost > VGPU_MAX(wanted, capacity_of(staging)) ||
-        vgpu_wait_vgpuStagingRoom(call, stream, wanted, &released, &capacity) != CUDA_SUCCESS)
+        vgpu_wait_vgpuStagingRoom(call, stream, wanted, &released, &chunks, &capacity) !=
+            CUDA_SUCCESS)
         return;
     advance(&staging->asked, wanted);
     advance(&staging->granted, capacity);
-    advance(&staging->released, released);
+    advance(&staging->cost.released, released);
+    advance(&staging->chunks.released, chunks);
 }
 
 struct vgpu_staging *vgpu_staging_take(struct vgpu_call *call, CUstream stream, size_t size)
@@ -56,9 +74,12 @@ struct vgpu_staging *vgpu_staging_take(struct vgpu_call *call, CUstream stream, 
         vgpu_stream_context(call, stream, &item) != CUDA_SUCCESS)
         return NULL;
     struct vgpu_staging *staging = &item->context.staging;
-    uint64_t cost = VGPU_STAGING_COST(size), sent = staging->sent;
-    if (staging->last_work <= item->context.completion.all.proven)
-        advance(&staging->released, sent);
+    uint64_t cost = VGPU_STAGING_COST(size), sent = staging->cost.sent,
+             sent_chunks = staging->chunks.sent;
+    if (staging->last_work <= item->context.completion.all.proven) {
+        advance(&staging->cost.released, sent);
+        advance(&staging->chunks.released, sent_chunks);
+    }
     if (take(staging, cost))
         return staging;
     ask_for_room(call, stream, staging, cost);
@@ -70,10 +91,12 @@ void vgpu_staging_note_sent(struct vgpu_staging *staging, size_t size)
 {
     const struct vgpu_context *context = VGPU_OWNER(staging, struct vgpu_context, staging);
     advance(&staging->last_work, context->completion.all.work);
-    staging->sent += VGPU_STAGING_COST(size);
+    staging->cost.sent += VGPU_STAGING_COST(size);
+    staging->chunks.sent++;
 }
 
 void vgpu_staging_give_back(struct vgpu_staging *staging, size_t size)
 {
-    staging->taken -= VGPU_STAGING_COST(size);
+    staging->cost.taken -= VGPU_STAGING_COST(size);
+    staging->chunks.taken -= chunks_in(size);
 }

@@ -104,6 +104,49 @@ static void state_queries(void)
     }
 }
 
+static void limits_and_clusters(void)
+{
+    for (unsigned width = 1; width <= rounds(); width++) {
+        CUlaunchAttribute cluster = {.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+                                     .value.clusterDim = {width, 1, 1}};
+        CUlaunchConfig config = {width, 1, 1, 32, 1, 1, 0, NULL, &cluster, 1};
+        int count = -1;
+        CUresult result = cuOccupancyMaxActiveClusters(&count, kernel_named("add"), &config);
+        EXPECT(result == CUDA_ERROR_INVALID_CLUSTER_SIZE || count >= 0, "%u gave %d", width,
+               result);
+        size_t limit = 0;
+        CHECK(cuCtxGetLimit(&limit, CU_LIMIT_PRINTF_FIFO_SIZE));
+        EXPECT(limit, "there is no room to print");
+    }
+}
+
+/* What Triton asks of each argument, and what PyTorch does to a tensor that spans two segments. */
+static void pointers_into_pools_and_mappings(void)
+{
+    const size_t size = 2 << 20;
+    CUmemAllocationProp place = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                 .location = {CU_MEM_LOCATION_TYPE_DEVICE, gpu.device}};
+    CUmemAccessDesc access = {place.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CUdeviceptr pooled, mapped, found;
+    CHECK(cuMemAllocAsync(&pooled, size, NULL));
+    CHECK(cuMemAddressReserve(&mapped, 2 * size, 0, 0, 0));
+    for (size_t offset = 0; offset < 2 * size; offset += size) {
+        CUmemGenericAllocationHandle physical;
+        CHECK(cuMemCreate(&physical, size, &place, 0));
+        CHECK(cuMemMap(mapped + offset, size, 0, physical, 0));
+        CHECK(cuMemSetAccess(mapped + offset, size, &access, 1));
+    }
+    for (size_t i = 0; i < rounds(); i++) {
+        CHECK(cuPointerGetAttribute(&found, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, pooled + i));
+        SAME(found, pooled + i);
+        CHECK(cuPointerGetAttribute(&found, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, mapped + i));
+        SAME(found, mapped + i);
+        CHECK(cuMemsetD32Async(mapped + size - 8, (unsigned)i + 1, 4, NULL));
+        CHECK(cuMemcpyDtoDAsync(pooled, mapped + size, 4, NULL));
+    }
+    SAME(word_at((unsigned *)pooled), rounds());
+}
+
 static void allocations_in_order(void)
 {
     CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
@@ -325,6 +368,8 @@ int main(int argc, char **argv)
         CASE(state_queries),
         CASE(allocations_in_order),
         CASE(attributes_around_launches),
+        CASE(limits_and_clusters),
+        CASE(pointers_into_pools_and_mappings),
         CASE(a_proof_covers_only_its_own_work),
         CASE(an_upload_waits_for_the_legacy_stream),
         CASE(a_free_that_was_held_back_arrives),

@@ -49,6 +49,7 @@ static void many_small_calls(void)
         CHECK(cuDeviceGetAttribute(&value, CU_DEVICE_ATTRIBUTE_WARP_SIZE, gpu.device));
         CHECK(cuPointerGetAttribute(&flags, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, (CUdeviceptr)device));
         CHECK(cuFuncGetAttribute(&value, CU_FUNC_ATTRIBUTE_NUM_REGS, kernel_named("add")));
+        CHECK(cuCtxGetApiVersion(gpu.context, &(unsigned){0}));
     }
     gpu_synchronize();
     SAME(*pinned, 99);
