@@ -13,9 +13,10 @@ STORE(4)
 #else
 #include "tests/cuda/support/cases.h"
 
+#define SHARED_LIMIT CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+
 enum {
-    SHARED_LIMIT = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-    MORE_SHARED = 60 << 10,
+    MORE_SHARED = 60 << 10
 };
 
 /* As the runtime gives it to the driver. */
@@ -201,8 +202,8 @@ static void a_bad_launch_is_reported_by_the_captures_end(void)
 static void a_bad_node_is_refused_at_once(void)
 {
     unsigned *word = zeroed_words(1);
-    CUDA_KERNEL_NODE_PARAMS good = {kernel_named("store_1"), 1, 1, 1, 1, 1, 1, 0,
-                                    (void *[]){&word}},
+    CUDA_KERNEL_NODE_PARAMS good = {kernel_named("store_1"), 1,    1,    1,   1, 1, 1, 0,
+                                    (void *[]){&word},       NULL, NULL, NULL},
                             bad = good;
     bad.blockDimX = 4096;
     CUgraph graph, other;

@@ -26,7 +26,7 @@ Test(budgets, ten_more_rounds_cost_no_more_than_this)
         {"allocations_in_order", 0}, {"attributes_around_launches", 0},
         {"limits_and_clusters", 0},  {"pointers_into_pools_and_mappings", 0},
     };
-    struct host *host = host_start(NULL);
+    struct host *host = host_start(WORDS("VGPU_SOFT_MODEL=h100"));
     for (size_t t = 0; t < VGPU_COUNT(TRANSPORTS); t++) {
         for (size_t b = 0; b < VGPU_COUNT(BUDGETS); b++) {
             const char *const *words = WORDS(cuda_program("budgets"), BUDGETS[b].loop);

@@ -124,6 +124,8 @@ bool vgpu_completion_queued(void *argument)
     if (!step->asked)
         return true;
     step->proof = get(&step->asked->work);
+    if (step->event && step->asked == &step->event->track && !step->event->is_hidden)
+        step->proof_stream = get(&step->event->stream);
     /* A program that keeps to one stream proves its whole context by it. */
     if (context->last_stream == step->stream_key &&
         context->other_work <= get(&context->all.proven))
@@ -147,6 +149,20 @@ void vgpu_completion_replied(const struct vgpu_step *step, CUresult result)
     end_twin_work(context, step->twin_work, get(&context->all.proven));
 }
 
+static struct vgpu_track *track_of(const struct vgpu_step *step, uint64_t key,
+                                   vgpu_track_finder *find)
+{
+    return key == (uintptr_t)CU_STREAM_LEGACY ? &step->context->blocking : find(key);
+}
+
+void vgpu_completion_prove_stream(const struct vgpu_step *step, vgpu_track_finder *find)
+{
+    struct vgpu_track *stream =
+        step->proof_stream ? track_of(step, step->proof_stream, find) : NULL;
+    if (stream)
+        advance(&stream->proven, step->proof);
+}
+
 /* A blocking stream's work follows the legacy stream's, so its proof covers what that had before.
  */
 static bool stream_is_idle(const struct vgpu_step *step)
@@ -166,8 +182,7 @@ static bool event_is_idle(const struct vgpu_step *step, vgpu_track_finder *find)
     const struct vgpu_recording *event = step->event;
     uint64_t work = get(&event->track.work), key = get(&event->stream);
     uint64_t proven = later(get(&event->track.proven), get(&step->context->all.proven));
-    const struct vgpu_track *stream =
-        key == (uintptr_t)CU_STREAM_LEGACY ? &step->context->blocking : find(key);
+    const struct vgpu_track *stream = track_of(step, key, find);
     if (stream)
         proven = later(proven, get(&stream->proven));
     return work <= proven && !event->is_hidden;

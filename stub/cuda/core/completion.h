@@ -67,6 +67,7 @@ struct vgpu_step {
     bool is_withdrawn;        /* it needed an idle context, and another thread queued work first */
     struct vgpu_track *asked; /* what its success proves complete, if anything */
     uint64_t serial, proof, proof_of_all;
+    uint64_t proof_stream; /* the stream of the record that it asks after, if any */
 };
 
 /* Before it is sent, then as the channel's `queued` hook, and then with its reply's result. */
@@ -81,7 +82,10 @@ void vgpu_twin_work_end(struct vgpu_twin_work *host);
 void vgpu_completion_forget(struct vgpu_completion *context, struct vgpu_twin_work *host);
 
 /* The track of a created stream, or null. */
-typedef const struct vgpu_track *vgpu_track_finder(uint64_t stream_key);
+typedef struct vgpu_track *vgpu_track_finder(uint64_t stream_key);
+
+/* After `replied` with success: a record that is complete proves all before it in its stream. */
+void vgpu_completion_prove_stream(const struct vgpu_step *step, vgpu_track_finder *find);
 
 /* Whether it is a synchronize or query that can only succeed. */
 bool vgpu_completion_is_known(const struct vgpu_step *step, vgpu_track_finder *find);

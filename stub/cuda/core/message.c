@@ -164,7 +164,7 @@ CUresult vgpu_message_wait(struct vgpu_call *call, uint16_t method, const Protob
     if (result == CUDA_SUCCESS && (step.asked || call->message.send.sink) &&
         call->host->has_conflict)
         result = CUDA_ERROR_NOT_SUPPORTED;
-    vgpu_completion_replied(&step, result);
+    vgpu_step_replied(&step, result);
     return result;
 }
 

@@ -78,10 +78,17 @@ bool vgpu_step_can_tell(const struct vgpu_call *call, const struct vgpu_step *st
            !vgpu_process.settings.sync && !vgpu_host_is_lost(host);
 }
 
-static const struct vgpu_track *find_track(uint64_t id)
+static struct vgpu_track *find_track(uint64_t id)
 {
-    const struct vgpu_item *stream = vgpu_item_find(VGPU_STREAM, id);
+    struct vgpu_item *stream = vgpu_item_find(VGPU_STREAM, id);
     return stream ? &stream->stream.track : NULL;
+}
+
+void vgpu_step_replied(const struct vgpu_step *step, CUresult result)
+{
+    vgpu_completion_replied(step, result);
+    if (result == CUDA_SUCCESS)
+        vgpu_completion_prove_stream(step, find_track);
 }
 
 bool vgpu_step_is_answered(const struct vgpu_call *call, const struct vgpu_step *step)

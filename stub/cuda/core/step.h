@@ -17,4 +17,7 @@ bool vgpu_step_can_tell(const struct vgpu_call *call, const struct vgpu_step *st
 /* Whether it is a synchronize or query that need not be sent. */
 bool vgpu_step_is_answered(const struct vgpu_call *call, const struct vgpu_step *step);
 
+/* With the result of its reply. */
+void vgpu_step_replied(const struct vgpu_step *step, CUresult result);
+
 #endif

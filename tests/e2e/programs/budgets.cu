@@ -106,6 +106,7 @@ static void state_queries(void)
 
 static void limits_and_clusters(void)
 {
+    NEEDS(CLUSTER_LAUNCH, 1);
     for (unsigned width = 1; width <= rounds(); width++) {
         CUlaunchAttribute cluster = {.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
                                      .value.clusterDim = {width, 1, 1}};

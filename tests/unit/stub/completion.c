@@ -25,7 +25,7 @@ static struct world {
     struct vgpu_recording event;
 } world;
 
-static const struct vgpu_track *find(uint64_t key)
+static struct vgpu_track *find(uint64_t key)
 {
     return key >= BLOCKING ? &world.streams[key] : NULL;
 }
@@ -74,6 +74,8 @@ static void ask(enum vgpu_effect effect, unsigned stream, bool names_event, CUre
     struct vgpu_step step = step_of(effect, stream, names_event);
     vgpu_completion_queued(&step);
     vgpu_completion_replied(&step, result);
+    if (result == CUDA_SUCCESS)
+        vgpu_completion_prove_stream(&step, find);
 }
 
 static void synchronize(unsigned stream)
