@@ -61,6 +61,13 @@ Test(uploads, the_staging_grows_for_a_network_unless_the_tenant_has_little_ram)
     host_stop(host);
 }
 
+Test(uploads, a_grown_staging_does_not_overfill_a_stream)
+{
+    struct host *host = host_start(NULL);
+    round_trips(host, "a_flood_of_uploads_holds_up_only_its_thread", "tls", 1);
+    host_stop(host);
+}
+
 Test(uploads, no_saving_changes_a_result)
 {
     const char *const *words =

@@ -161,6 +161,42 @@ static void another_threads_work_breaks_into_uploads(void)
     CHECK(pthread_join(thread, NULL));
 }
 
+enum {
+    FLOOD = 1500 /* more than a stream's queue in the driver holds */
+};
+
+static atomic_uint flooded;
+
+static void *flood(void *stream)
+{
+    gpu_enter_thread();
+    unsigned *device = gpu_allocate(sizeof *device);
+    for (unsigned value = 1; value <= FLOOD; flooded = value++)
+        gpu_upload_async(device, &value, sizeof value, stream);
+    gpu_stream_synchronize(stream);
+    SAME(word_at(device), FLOOD);
+    return NULL;
+}
+
+/* If they were all posted, one would block in the driver ahead of the call that frees their stream.
+ */
+static void a_flood_of_uploads_holds_up_only_its_thread(void)
+{
+    NEEDS_SEPARATE_QUEUES();
+    CUstream held = new_stream(CU_STREAM_NON_BLOCKING), other = new_stream(CU_STREAM_NON_BLOCKING);
+    CUdeviceptr word = (CUdeviceptr)zeroed_words(1);
+    void *device = gpu_allocate((size_t)4 * MIB);
+    gpu_fill(device, 0, 1);
+    upload_random(device, (size_t)4 * MIB, 1, other); /* so that the staging grows */
+    gpu_synchronize();
+    CHECK(cuStreamWaitValue32(held, word, 1, CU_STREAM_WAIT_VALUE_EQ));
+    pthread_t thread = start_thread(flood, held);
+    for (unsigned seen = 0; !seen || seen != flooded; usleep(200000))
+        seen = flooded;
+    CHECK(cuStreamWriteValue32(other, word, 1, 0));
+    CHECK(pthread_join(thread, NULL));
+}
+
 static void a_bad_free_fails_at_once(void)
 {
     char *device = gpu_allocate(KIB);
@@ -234,6 +270,7 @@ int main(int argc, char **argv)
         CASE(host_functions),
         CASE(large_frees),
         CASE(another_threads_work_breaks_into_uploads),
+        CASE(a_flood_of_uploads_holds_up_only_its_thread),
         CASE(a_bad_free_fails_at_once),
         CASE(a_free_waits_for_work),
         CASE(a_callback_behind_a_fault_gets_the_error),
