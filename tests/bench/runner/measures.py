@@ -64,7 +64,7 @@ def delayed(milliseconds: float, work: str, rig: Rig, _subject: Subject) -> Figu
 def long_copies(
     prefix: str, milliseconds: float, rate: float | None, rig: Rig, _subject: Subject
 ) -> Figures:
-    with rig.delayed(milliseconds, rate) as subject:
+    with rig.delayed(0 if rig.quick else milliseconds, rate) as subject:
         rates = rig.probe(subject, "long_copies")
     return {f"{prefix}_{name}": value for name, value in rates.items()}
 
