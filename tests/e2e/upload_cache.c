@@ -113,6 +113,16 @@ Test(upload_cache, it_is_off_by_default_and_over_shm_and_no_tenant_has_anothers)
     host_stop(host);
 }
 
+Test(upload_cache, a_link_that_outruns_hashing_bypasses_it)
+{
+    struct host *host = start_with("1GiB");
+    const struct process *client =
+        assert_passes(start(host, WORDS("1", "3", "1024"), WORDS("SLOW_CPU=1", "VGPU_LOG=info")));
+    ASSERT_CONTAINS(client->err, "uploads bypass its cache");
+    cr_assert_eq(entries(host)->gl_pathc, 1); /* the piece that measured the link */
+    host_stop(host);
+}
+
 Test(upload_cache, damaged_entries_are_sent_again_and_mended)
 {
     struct host *host = start_with("10MiB");

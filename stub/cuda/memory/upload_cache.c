@@ -229,10 +229,12 @@ static CUresult write_and_probe(struct vgpu_call *call, const struct piece *piec
     int64_t began = vgpu_now();
     VGPU_CUDA_TRY(write_piece(call, piece));
     VGPU_CUDA_TRY(vgpu_message_barrier(call));
-    bool is_faster = vgpu_now() - began < hashing;
-    if (is_faster)
-        vgpu_log(VGPU_LOG_INFO, "the link to %s outruns hashing, so uploads bypass its cache",
-                 call->host->session.host);
+    int64_t crossing = vgpu_now() - began;
+    bool is_faster = crossing < hashing;
+    vgpu_log(VGPU_LOG_INFO,
+             "%zu KiB took %.1f ms to reach %s and %.1f ms to hash, so uploads %s its cache",
+             piece->size >> 10, (double)crossing / VGPU_MILLISECOND, call->host->session.host,
+             (double)hashing / VGPU_MILLISECOND, is_faster ? "bypass" : "use");
     pthread_mutex_lock(&cache->lock);
     cache->known.has_probed = true;
     cache->known.is_bypassed = is_faster;

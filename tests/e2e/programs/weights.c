@@ -4,7 +4,21 @@
  *
  * Each has KIB and a few bytes. With `pause`, it says "ready" after the first, and waits for the
  * end of its input. */
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
 #include "tests/cuda/support/cases.h"
+
+/* With SLOW_CPU, whatever a library times by its thread's clock takes a second. */
+__attribute__((visibility("default"))) int clock_gettime(clockid_t clock, struct timespec *time)
+{
+    if (clock == CLOCK_THREAD_CPUTIME_ID && getenv("SLOW_CPU")) {
+        sleep(1);
+        clock = CLOCK_MONOTONIC;
+    }
+    return (int)syscall(SYS_clock_gettime, clock, time);
+}
 
 enum way {
     BLOCKING,
