@@ -207,6 +207,10 @@ CUresult vgpuElapsedTimes(const CUevent *starts, const CUevent *ends, unsigned i
 
 /* Graphs. The last two give values that kernels read, which are the driver's own. */
 
+/* cuGraphAddNode, for a kernel's node, which has no outputs. */
+CUresult vgpuAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *dependencies,
+                           const CUgraphEdgeData *edges, size_t count,
+                           CUgraphNodeParams *parameters);
 CUresult vgpuConditionalBody(CUgraphNode node, unsigned int index, CUgraph *body);
 /* The device-updatable node that the lane's last launch made. */
 CUresult vgpuLastDeviceNode(uint64_t *node);

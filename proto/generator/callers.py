@@ -32,10 +32,13 @@ def _begin(call: Call) -> list[str]:
         raise call.note.error('only a body can pass options; set hand = "stub"')
     lines = [] if call.note.flag("options") else ["struct vgpu_send send = {0};"]
     lines += [f"send.{key} = true;" for key in SEND_KEYS if call.note.flag(key)]
-    if condition := call.note.text("posted_if") or call.note.text("cached_if"):
+    if condition := call.note.text("posted_if"):
         lines.append(f"send.must_wait |= !({condition});")
     effect = effects.c_name(call)
-    return [*lines, f"struct vgpu_coder *coder = vgpu_message_begin(call, {effect}, send);"]
+    lines.append(f"struct vgpu_coder *coder = vgpu_message_begin(call, {effect}, send);")
+    if condition := call.note.text("cached_if"):
+        lines.append(f"call->message.is_uncacheable = !({condition});")
+    return lines
 
 
 def _pack_request(call: Call) -> list[str]:

@@ -33,6 +33,16 @@ CUresult vgpu_serve_cuGraphAddMemAllocNode(struct vgpu_job *job, CUgraphNode *ph
     return vgpu_memory_track_of_graph(job, *address, nodeParams->bytesize);
 }
 
+CUresult vgpu_serve_vgpuAddKernelNode(struct vgpu_job *job, CUgraphNode *node, CUgraph graph,
+                                      const CUgraphNode *dependencies, const CUgraphEdgeData *edges,
+                                      size_t count, CUgraphNodeParams *parameters)
+{
+    if (!parameters || parameters->type != CU_GRAPH_NODE_TYPE_KERNEL)
+        return CUDA_ERROR_INVALID_VALUE;
+    return VGPU_AWAY(
+        job, vgpu_driver.cuGraphAddNode(node, graph, dependencies, edges, count, parameters));
+}
+
 static CUresult note_bodies(struct vgpu_job *job, CUgraphNode real,
                             const CUDA_CONDITIONAL_NODE_PARAMS *params)
 {

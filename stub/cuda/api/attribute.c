@@ -86,7 +86,8 @@ static CUresult get(struct vgpu_call *call, struct target target, CUfunction_att
                     int *out)
 {
     int value;
-    if ((unsigned)attribute < CU_FUNC_ATTRIBUTE_MAX && look_up(call, target, attribute, &value))
+    if (out && (unsigned)attribute < CU_FUNC_ATTRIBUTE_MAX &&
+        look_up(call, target, attribute, &value))
         return VGPU_ANSWER(out, value);
     return target.is_kernel ? vgpu_cached_cuKernelGetAttribute(call, out, attribute, target.handle,
                                                                target.device)

@@ -54,8 +54,9 @@ static CUresult record(struct vgpu_call *call, CUevent handle, CUstream stream, 
     if (capture || !vgpu_capture_is_known(call, id))
         event->recording.is_hidden = true;
     note_if_busy(call, event, stream);
-    VGPU_CUDA_TRY(flags ? vgpu_post_cuEventRecordWithFlags(call, handle, stream, flags)
-                        : vgpu_post_cuEventRecord(call, handle, stream));
+    VGPU_CUDA_TRY(call->function == VGPU_FUNCTION_cuEventRecordWithFlags
+                      ? vgpu_post_cuEventRecordWithFlags(call, handle, stream, flags)
+                      : vgpu_post_cuEventRecord(call, handle, stream));
     /* With the one flag that there is, the graph records it in place of the capture. */
     if (!flags)
         atomic_store_explicit(&event->capture, capture ? capture->base.id : 0,

@@ -96,10 +96,9 @@ CUresult vgpu_cuGraphAddNode(struct vgpu_call *call, CUgraphNode *phGraphNode, C
                              const CUgraphNode *dependencies, const CUgraphEdgeData *dependencyData,
                              size_t numDependencies, CUgraphNodeParams *nodeParams)
 {
-    CUDA_KERNEL_NODE_PARAMS kernel;
-    if (!dependencyData && vgpu_kernel_node_from(nodeParams, &kernel))
-        return vgpu_cuGraphAddKernelNode(call, phGraphNode, hGraph, dependencies, numDependencies,
-                                         &kernel);
+    if (nodeParams && nodeParams->type == CU_GRAPH_NODE_TYPE_KERNEL)
+        return vgpu_kernel_node_add(call, phGraphNode, hGraph, dependencies, dependencyData,
+                                    numDependencies, nodeParams);
     CUdeviceptr address = 0;
     VGPU_CUDA_TRY(vgpu_wait_cuGraphAddNode(call, phGraphNode, hGraph, dependencies, dependencyData,
                                            numDependencies, nodeParams, &address));

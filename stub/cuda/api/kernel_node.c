@@ -107,25 +107,50 @@ static struct node_launch examine(struct vgpu_call *call, const CUDA_KERNEL_NODE
     return launch;
 }
 
+_Static_assert(sizeof(CUDA_KERNEL_NODE_PARAMS) == sizeof(CUDA_KERNEL_NODE_PARAMS_v3),
+               "they are alike");
+
+static struct node_launch examine_general(struct vgpu_call *call, const CUgraphNodeParams *general)
+{
+    if (!general || general->type != CU_GRAPH_NODE_TYPE_KERNEL)
+        return (struct node_launch){0};
+    CUDA_KERNEL_NODE_PARAMS params;
+    memcpy(&params, &general->kernel, sizeof params);
+    return examine(call, &params);
+}
+
+static struct vgpu_item *find_node(CUgraphNode handle)
+{
+    return vgpu_item_find(VGPU_NODE, vgpu_id_of(handle));
+}
+
 static bool is_sure_in(const struct vgpu_item *item, const struct node_launch *launch)
 {
     return item && launch->hash && item->node.context == launch->context &&
            (item->node.shape == launch->hash || (item->node.is_plain && launch->is_accepted));
 }
 
+/* An executable graph keeps the context that the node had. */
 static CUresult note_accepted(struct vgpu_item *item, const struct node_launch *launch,
                               CUresult result)
 {
-    if (result == CUDA_SUCCESS && item) {
-        item->node.context = launch->context;
-        item->node.shape = launch->hash;
-    }
-    return result;
+    if (result != CUDA_SUCCESS || !item)
+        return result;
+    if (item->node.context != launch->context)
+        item->node.serial = item->node.executable = 0;
+    item->node.context = launch->context;
+    item->node.shape = launch->hash;
+    return CUDA_SUCCESS;
 }
 
-static struct vgpu_item *find_node(CUgraphNode handle)
+static CUresult note_added(struct vgpu_item *item, CUgraphNode *out,
+                           const struct node_launch *launch, CUresult result)
 {
-    return vgpu_item_find(VGPU_NODE, vgpu_id_of(handle));
+    if (note_accepted(item, launch, result) == CUDA_SUCCESS && launch->info && !launch->is_accepted)
+        vgpu_kernel_info_learn(launch->info, &launch->shape, launch->version);
+    item->node.is_plain = true;
+    item->node.serial = ++last_serial;
+    return vgpu_item_created(item, out, result);
 }
 
 CUresult vgpu_cuGraphAddKernelNode(struct vgpu_call *call, CUgraphNode *phGraphNode, CUgraph hGraph,
@@ -136,13 +161,22 @@ CUresult vgpu_cuGraphAddKernelNode(struct vgpu_call *call, CUgraphNode *phGraphN
     VGPU_CUDA_TRY(vgpu_node_create(call, phGraphNode, hGraph, dependencies, numDependencies, &new));
     struct node_launch launch = examine(call, nodeParams);
     new.send.must_wait |= !launch.is_accepted;
-    CUresult result = vgpu_post_cuGraphAddKernelNode(call, new.item->base.id, hGraph, dependencies,
-                                                     numDependencies, nodeParams, new.send);
-    if (result == CUDA_SUCCESS && launch.info && !launch.is_accepted)
-        vgpu_kernel_info_learn(launch.info, &launch.shape, launch.version);
-    new.item->node.is_plain = true;
-    new.item->node.serial = ++last_serial;
-    return vgpu_item_created(new.item, phGraphNode, note_accepted(new.item, &launch, result));
+    return note_added(new.item, phGraphNode, &launch,
+                      vgpu_post_cuGraphAddKernelNode(call, new.item->base.id, hGraph, dependencies,
+                                                     numDependencies, nodeParams, new.send));
+}
+
+CUresult vgpu_kernel_node_add(struct vgpu_call *call, CUgraphNode *out, CUgraph graph,
+                              const CUgraphNode *dependencies, const CUgraphEdgeData *edges,
+                              size_t count, CUgraphNodeParams *parameters)
+{
+    struct vgpu_new_node new;
+    VGPU_CUDA_TRY(vgpu_node_create(call, out, graph, dependencies, count, &new));
+    struct node_launch launch = examine_general(call, parameters);
+    new.send.must_wait |= !launch.is_accepted || edges;
+    return note_added(new.item, out, &launch,
+                      vgpu_post_vgpuAddKernelNode(call, new.item->base.id, graph, dependencies,
+                                                  edges, count, parameters, new.send));
 }
 
 CUresult vgpu_cuGraphKernelNodeGetParams(struct vgpu_call *call, CUgraphNode hNode,
@@ -153,17 +187,29 @@ CUresult vgpu_cuGraphKernelNodeGetParams(struct vgpu_call *call, CUgraphNode hNo
     return note_accepted(find_node(hNode), &launch, CUDA_SUCCESS);
 }
 
+static struct vgpu_send send_change(bool is_sure)
+{
+    return VGPU_SEND(.in_graph = true, .must_wait = !is_sure);
+}
+
 CUresult vgpu_cuGraphKernelNodeSetParams(struct vgpu_call *call, CUgraphNode hNode,
                                          const CUDA_KERNEL_NODE_PARAMS *nodeParams)
 {
     struct vgpu_item *node = find_node(hNode);
     struct node_launch launch = examine(call, nodeParams);
-    struct vgpu_send send = {.in_graph = true, .must_wait = !is_sure_in(node, &launch)};
-    /* An executable graph keeps the context that the node had. */
-    if (node && node->node.context != launch.context)
-        node->node.serial = node->node.executable = 0;
+    struct vgpu_send send = send_change(is_sure_in(node, &launch));
     return note_accepted(node, &launch,
                          vgpu_post_cuGraphKernelNodeSetParams(call, hNode, nodeParams, send));
+}
+
+CUresult vgpu_cuGraphNodeSetParams(struct vgpu_call *call, CUgraphNode hNode,
+                                   CUgraphNodeParams *nodeParams)
+{
+    struct vgpu_item *node = find_node(hNode);
+    struct node_launch launch = examine_general(call, nodeParams);
+    struct vgpu_send send = send_change(is_sure_in(node, &launch));
+    return note_accepted(node, &launch,
+                         vgpu_post_cuGraphNodeSetParams(call, hNode, nodeParams, send));
 }
 
 void vgpu_kernel_nodes_instantiated(CUgraphExec executable, CUgraph graph)
@@ -175,27 +221,46 @@ void vgpu_kernel_nodes_instantiated(CUgraphExec executable, CUgraph graph)
     item->executable.node_serial = last_serial;
 }
 
-static bool has_node(const struct vgpu_item *executable, const struct vgpu_item *node)
+static bool has_node(CUgraphExec handle, const struct vgpu_item *node)
 {
+    const struct vgpu_item *executable =
+        vgpu_item_find(VGPU_EXECUTABLE, vgpu_alias_resolve(handle));
     return executable && node &&
            (node->node.executable == executable->base.id ||
             (node->base.parent == executable->executable.graph && node->node.serial &&
              node->node.serial <= executable->executable.node_serial));
 }
 
+static CUresult note_updated(CUgraphExec executable, struct vgpu_item *node,
+                             const struct node_launch *launch, struct vgpu_send send,
+                             CUresult result)
+{
+    if (send.must_wait && node && note_accepted(node, launch, result) == CUDA_SUCCESS)
+        node->node.executable = vgpu_alias_resolve(executable);
+    return result;
+}
+
 CUresult vgpu_cuGraphExecKernelNodeSetParams(struct vgpu_call *call, CUgraphExec hGraphExec,
                                              CUgraphNode hNode,
                                              const CUDA_KERNEL_NODE_PARAMS *nodeParams)
 {
-    uint64_t id = vgpu_alias_resolve(hGraphExec);
     struct vgpu_item *node = find_node(hNode);
     struct node_launch launch = examine(call, nodeParams);
-    bool is_sure = has_node(vgpu_item_find(VGPU_EXECUTABLE, id), node) && is_sure_in(node, &launch);
-    VGPU_CUDA_TRY(vgpu_post_cuGraphExecKernelNodeSetParams(
-        call, hGraphExec, hNode, nodeParams, VGPU_SEND(.in_graph = true, .must_wait = !is_sure)));
-    if (node && !is_sure)
-        node->node.executable = id;
-    return is_sure ? CUDA_SUCCESS : note_accepted(node, &launch, CUDA_SUCCESS);
+    struct vgpu_send send = send_change(has_node(hGraphExec, node) && is_sure_in(node, &launch));
+    return note_updated(
+        hGraphExec, node, &launch, send,
+        vgpu_post_cuGraphExecKernelNodeSetParams(call, hGraphExec, hNode, nodeParams, send));
+}
+
+CUresult vgpu_cuGraphExecNodeSetParams(struct vgpu_call *call, CUgraphExec hGraphExec,
+                                       CUgraphNode hNode, CUgraphNodeParams *nodeParams)
+{
+    struct vgpu_item *node = find_node(hNode);
+    struct node_launch launch = examine_general(call, nodeParams);
+    struct vgpu_send send = send_change(has_node(hGraphExec, node) && is_sure_in(node, &launch));
+    return note_updated(
+        hGraphExec, node, &launch, send,
+        vgpu_post_cuGraphExecNodeSetParams(call, hGraphExec, hNode, nodeParams, send));
 }
 
 static void note_attributes(CUgraphNode handle)
@@ -226,35 +291,6 @@ CUresult vgpu_cuGraphKernelNodeSetAttribute(struct vgpu_call *call, CUgraphNode 
     /* The driver answers through this input. */
     return vgpu_wait_cuGraphKernelNodeGetAttribute(call, hNode, attr,
                                                    (CUkernelNodeAttrValue *)value);
-}
-
-_Static_assert(sizeof(CUDA_KERNEL_NODE_PARAMS) == sizeof(CUDA_KERNEL_NODE_PARAMS_v3),
-               "they are alike");
-
-bool vgpu_kernel_node_from(const CUgraphNodeParams *general, CUDA_KERNEL_NODE_PARAMS *out)
-{
-    if (!general || general->type != CU_GRAPH_NODE_TYPE_KERNEL)
-        return false;
-    memcpy(out, &general->kernel, sizeof *out);
-    return true;
-}
-
-CUresult vgpu_cuGraphNodeSetParams(struct vgpu_call *call, CUgraphNode hNode,
-                                   CUgraphNodeParams *nodeParams)
-{
-    CUDA_KERNEL_NODE_PARAMS kernel;
-    return vgpu_kernel_node_from(nodeParams, &kernel)
-               ? vgpu_cuGraphKernelNodeSetParams(call, hNode, &kernel)
-               : vgpu_wait_cuGraphNodeSetParams(call, hNode, nodeParams);
-}
-
-CUresult vgpu_cuGraphExecNodeSetParams(struct vgpu_call *call, CUgraphExec hGraphExec,
-                                       CUgraphNode hNode, CUgraphNodeParams *nodeParams)
-{
-    CUDA_KERNEL_NODE_PARAMS kernel;
-    return vgpu_kernel_node_from(nodeParams, &kernel)
-               ? vgpu_cuGraphExecKernelNodeSetParams(call, hGraphExec, hNode, &kernel)
-               : vgpu_wait_cuGraphExecNodeSetParams(call, hGraphExec, hNode, nodeParams);
 }
 
 /* The first form's struct is the start of the newest one's. */

@@ -7,7 +7,9 @@
 /* It has just been instantiated, and so has all the nodes that the graph has now. */
 void vgpu_kernel_nodes_instantiated(CUgraphExec executable, CUgraph graph);
 
-/* False if the parameters are another kind of node's. */
-bool vgpu_kernel_node_from(const CUgraphNodeParams *general, CUDA_KERNEL_NODE_PARAMS *out);
+/* cuGraphAddNode, with a kernel's parameters. */
+CUresult vgpu_kernel_node_add(struct vgpu_call *call, CUgraphNode *out, CUgraph graph,
+                              const CUgraphNode *dependencies, const CUgraphEdgeData *edges,
+                              size_t count, CUgraphNodeParams *parameters);
 
 #endif

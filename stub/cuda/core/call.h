@@ -22,7 +22,7 @@ enum vgpu_call_flags {
 
 /* How one message is sent. Those that cuda.toml has keys for come from there. */
 struct vgpu_send {
-    bool must_wait;     /* a posted or cached method is waited, for the driver's own verdict */
+    bool must_wait;     /* a posted method is sent as a waited one, for the driver's own verdict */
     bool always_posted; /* it is posted even during a capture, or with no sound context */
     bool in_capture;    /* it may be posted during a capture; see capture_state.h */
     bool in_graph;      /* it adds to a graph or changes one, which must not be used if it fails */

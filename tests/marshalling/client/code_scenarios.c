@@ -33,11 +33,13 @@ void check_kernels(void)
     SAME(arrived(0, "lib"), DRIVERS(CUlibrary, 2));
 }
 
-/* The first question brings every answer. */
+/* With no context, the stub does not answer from what came with the lookup. The first question then
+ * brings every answer. */
 void check_code_attributes(void)
 {
     int of_function[CU_FUNC_ATTRIBUTE_MAX], of_kernel[CU_FUNC_ATTRIBUTE_MAX], value;
-    SUCCEEDS(cuFuncSetCacheConfig(FIXTURE(CUfunction, 0), CU_FUNC_CACHE_PREFER_NONE));
+    while (cuCtxPopCurrent(NULL) == CUDA_SUCCESS) {
+    }
     record_next("cuFuncGetAttribute", CU_FUNC_ATTRIBUTE_MAX, CUDA_SUCCESS);
     for (CUfunction_attribute i = 0; i < CU_FUNC_ATTRIBUTE_MAX; i++)
         SUCCEEDS(cuFuncGetAttribute(&of_function[i], i, FIXTURE(CUfunction, 1)));

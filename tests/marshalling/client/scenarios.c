@@ -12,7 +12,9 @@ static void check_host_nodes(void)
 }
 
 const struct scenario SCENARIOS[] = {
-    {"cuInit cuDriverGetVersion cuGetError* cuGetProcAddress cuGetExportTable", check_start},
+    {"cuInit cuDriverGetVersion cuGetError* cuGetProcAddress cuGetExportTable "
+     "cuModuleGetLoadingMode",
+     check_start},
     {"cuDeviceGet cuDeviceGetCount cuDeviceGetName cuDeviceGetUuid cuDeviceTotalMem "
      "cuDeviceGetAttribute cuDeviceComputeCapability",
      check_devices},

@@ -24,6 +24,9 @@ static void check_procs(void)
 
 void check_start(void)
 {
+    CUmoduleLoadingMode mode = 0;
+    SUCCEEDS(cuModuleGetLoadingMode(&mode));
+    SAME(mode, CU_MODULE_LAZY_LOADING);
     int version = 0;
     const char *text = "";
     char expected[64];

@@ -167,10 +167,13 @@ static bool prepare(struct call *call)
     }
     /* The fixtures are of the first context, and calls are posted only where that is current. */
     bool is_elsewhere = !trial->skips_probe && !trial->result && !trial->style.is_narrow;
-    call->context = fixture("CUcontext", is_elsewhere ? random_below(&random_state, 2) : 0);
+    size_t context = is_elsewhere ? random_below(&random_state, 2) : 0;
+    call->context =
+        fixture("CUcontext", rules_find(&call->rules, ELSEWHERE, "", NULL) ? 1 : context);
     cuCtxSetCurrent((CUcontext)call->context->client);
-    /* This empties the stub's cache. */
-    if (strcmp(form->class, "cached") == 0 && !trial->is_repeat)
+    /* This empties the stub's cache, and has it forget what a function was set to. */
+    if ((strcmp(form->class, "cached") == 0 && !trial->is_repeat) ||
+        matches("cuFuncSet* cuKernelSet*", form->function))
         cuCtxSetCacheConfig(CU_FUNC_CACHE_PREFER_NONE);
     return true;
 }

@@ -24,6 +24,7 @@ enum verb {
     SURVIVES,     /* this output is given on failure too */
     REQUIRED,     /* the driver would refuse a null pointer here, so vgpu may do so first */
     NOT_ALL_NULL, /* it needs at least one of its optional pointers */
+    ELSEWHERE,    /* in the fixtures' own context, the stub has the answer */
     /* For comparing. These name the driver's facts. */
     ARRIVES_AS, /* the driver is called by the name `text` */
     MAY_POST,   /* though its class is not `posted`, its error may come with the next synchronize */

@@ -81,6 +81,9 @@ const struct rule RULES[] = {
     {VARIABLES, "dptr", NEW},
     {VARIABLES, "bytes", WITHIN, VALUES(1, 60000)},
     {"cuFuncGetName", "hfunc", MADE_BY},
+    {"cuKernelGetFunction", "", ELSEWHERE},
+    /* A later lookup may describe all the others. */
+    {"cuModuleGetFunction cuLibraryGetKernel", "hmod library", MADE_BY},
 
     /* Launches */
     {"cuLaunch*", "config launchParamsList", REQUIRED},
@@ -111,7 +114,7 @@ const struct rule RULES[] = {
     {"cuMemBatchDecompressAsync", "errorIndex", SURVIVES},
     {"cuMemBatchDecompressAsync", "*NumBytes", WITHIN, VALUES(1, 4000)},
     {"cuMipmappedArrayCreate", "pHandle pMipmappedArrayDesc", REQUIRED},
-    {"cuPointerGetAttribute", "ptr", MADE_BY, "cuMemAllocAsync"},
+    {"cuPointerGetAttribute", "ptr", MADE_BY, "cuMemAllocFromPoolAsync"},
     {"cuPointerSetAttribute", "attribute", ONE_OF, VALUES(CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)},
     {"cuMemRangeGetAttribute", "attribute", ONE_OF,
      VALUES(CU_MEM_RANGE_ATTRIBUTE_READ_MOSTLY, CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION_TYPE,
@@ -191,7 +194,10 @@ const struct rule RULES[] = {
     {ALLOCATION_NODES, "CUDA_MEM_ALLOC_NODE_PARAMS*:dptr", WRITTEN},
     {ALLOCATION_NODES, "CUDA_MEM_ALLOC_NODE_PARAMS*:dptr", NEW},
     {ALLOCATION_NODES, "*.bytesize", WITHIN, VALUES(1, 60000)},
-    {"cuGraphAddNode", "phGraphNode", REQUIRED},
+    {"cuGraphAddNode cuGraphAddEmptyNode cuGraphAddKernelNode cuGraphAddMemcpyNode "
+     "cuGraphAddMemsetNode",
+     "phGraphNode", REQUIRED},
+    {"cuGraphAddNode", "", MAY_POST},
     {"cuGraphAddNode", "*.phGraph_out", WRITTEN},
     {"cuGraphAddNode", "*.conditional.size", WITHIN, VALUES(1, 4)},
     {"cuGraphAddNode", "*.phGraph_out.*", NEW},

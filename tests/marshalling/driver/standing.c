@@ -30,6 +30,12 @@ static CUresult give_version(int *version)
     return CUDA_SUCCESS;
 }
 
+static CUresult give_loading_mode(CUmoduleLoadingMode *mode)
+{
+    *mode = CU_MODULE_LAZY_LOADING;
+    return CUDA_SUCCESS;
+}
+
 static CUresult give_error_text(CUresult error, const char **text)
 {
     static _Thread_local char words[64];
@@ -362,6 +368,7 @@ static const struct {
     ANSWER(cuMemHostAlloc, allocate_pinned),
     ANSWER(cuMemHostGetDevicePointer, give_device_pointer),
     ANSWER(cuMemRangeGetAttribute, describe_range),
+    ANSWER(cuModuleGetLoadingMode, give_loading_mode),
     ANSWER(cuModuleLoadDataEx, refuse_module),
     ANSWER(cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, count_blocks),
     ANSWER(cuPointerGetAttributes, describe_pointer),
