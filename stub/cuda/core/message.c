@@ -277,8 +277,8 @@ CUresult vgpu_message_cached(struct vgpu_call *call, uint16_t method,
                              const ProtobufCMessageDescriptor *type, const ProtobufCMessage **reply)
 {
     uint64_t context = call->thread->current;
-    if (call->message.is_uncacheable || call->message.send.must_wait ||
-        vgpu_process.settings.sync || (context && !vgpu_context_is_sound(context)))
+    if (call->message.is_uncacheable || vgpu_process.settings.sync ||
+        (context && !vgpu_context_is_sound(context)))
         return vgpu_message_wait(call, method, request, type, reply);
     struct vgpu_outgoing frame;
     VGPU_CUDA_TRY(make_frame(call, method, request, NULL, &frame));
