@@ -9,7 +9,7 @@ enum vgpu_effect {
     VGPU_EFFECT_WORK,      /* it queues work, or gives an event to something that may record it */
     VGPU_EFFECT_JOIN,      /* work that may follow other streams' */
     VGPU_EFFECT_OPEN_WAIT, /* from now on, a stream may wait for later work or another process */
-    VGPU_EFFECT_WORK_IF_IDLE,   /* work that ends at once, and is sent only to an idle context */
+    VGPU_EFFECT_WORK_IF_IDLE,   /* work that ends at once, and is sent only if it cannot block */
     VGPU_EFFECT_DESTROY,        /* it ends its stream */
     VGPU_EFFECT_RECORD,         /* it records the event in the stream */
     VGPU_EFFECT_RECORD_CONTEXT, /* it records the event behind all of a context's work */

@@ -102,7 +102,7 @@ bool vgpu_completion_queued(void *argument)
     struct vgpu_step *step = argument;
     struct vgpu_completion *context = step->context;
     step->is_withdrawn = step->effect == VGPU_EFFECT_WORK_IF_IDLE && step->is_posted &&
-                         !(context && is_proven(&context->all));
+                         !vgpu_completion_cannot_block(step);
     if (step->is_withdrawn)
         return false;
     step->serial = ++*step->last_serial;
@@ -112,6 +112,8 @@ bool vgpu_completion_queued(void *argument)
         set(&context->errors.work, step->serial);
     if (step->works)
         note_work(step);
+    if (step->effect == VGPU_EFFECT_OPEN_WAIT)
+        set(&context->open_wait, step->serial);
     bool may_change_twins = step->is_kernel || step->uses_twins;
     if (may_change_twins && step->works)
         note_twin_work(step);
@@ -206,6 +208,16 @@ bool vgpu_completion_context_is_idle(const struct vgpu_step *step)
 static bool others_are_busy(const struct vgpu_step *step)
 {
     return step->twin_work->contexts > (get(&step->context->twin_work) != 0);
+}
+
+bool vgpu_completion_cannot_block(const struct vgpu_step *step)
+{
+    const struct vgpu_completion *context = step->context;
+    if (!context || is_proven(&context->all))
+        return context;
+    return step->waits_are_known && step->stream && stream_is_idle(step) &&
+           get(&context->open_wait) <= get(&context->all.proven) &&
+           !vgpu_completion_may_release_kernel(step);
 }
 
 bool vgpu_completion_may_follow_kernel(const struct vgpu_step *step)

@@ -32,6 +32,7 @@ struct vgpu_completion {
     uint64_t last_stream, other_work;
     /* The latest kernel or graph, and the stream of all that are unproven, or zero for several. */
     _Atomic uint64_t kernel_work, kernel_stream;
+    _Atomic uint64_t open_wait; /* the latest */
     _Atomic uint64_t twin_work; /* the latest that may change a twin; zero once that is proven */
 };
 
@@ -61,7 +62,8 @@ struct vgpu_step {
     uint64_t stream_key; /* zero if it names no stream */
     bool is_blocking, is_legacy;
     bool is_posted, may_fail, drains; /* as in vgpu_send */
-    bool is_kernel, uses_twins;       /* as in vgpu_call */
+    bool waits_are_known; /* on its host, no stream can be waiting for anything but a kernel */
+    bool is_kernel, uses_twins; /* as in vgpu_call */
 
     bool works;
     bool is_withdrawn;        /* it needed an idle context, and another thread queued work first */
@@ -91,6 +93,10 @@ void vgpu_completion_prove_stream(const struct vgpu_step *step, vgpu_track_finde
 bool vgpu_completion_is_known(const struct vgpu_step *step, vgpu_track_finder *find);
 
 bool vgpu_completion_context_is_idle(const struct vgpu_step *step);
+
+/* Whether its context is idle, or else its stream is, and the others have only copies and sets,
+ * which end by themselves. Libraries leave such work in streams that nothing ever waits for. */
+bool vgpu_completion_cannot_block(const struct vgpu_step *step);
 
 /* A kernel may be waiting for a word to change. These say whether the step's stream may be waiting
  * for such a kernel, and whether its work may run beside one, and so release it. */

@@ -308,9 +308,15 @@ bool vgpu_stream_is_idle(struct vgpu_call *call, CUstream stream)
     return vgpu_step_can_tell(call, &step) && vgpu_completion_context_is_idle(&step);
 }
 
+bool vgpu_stream_cannot_block(struct vgpu_call *call, CUstream stream)
+{
+    struct vgpu_step step;
+    vgpu_step_init_for_stream(call, stream, &step);
+    step.waits_are_known = vgpu_host_waits_are_known(call->host);
+    return step.stream && vgpu_step_can_tell(call, &step) && vgpu_completion_cannot_block(&step);
+}
+
 bool vgpu_host_cannot_block(const struct vgpu_host *host)
 {
-    return !host->twin_work.contexts && !host->pending_callbacks && !host->late_reads &&
-           !host->must_ask && !host->has_open_waits && !host->open_captures &&
-           !vgpu_has_several_hosts();
+    return !host->twin_work.contexts && vgpu_host_waits_are_known(host);
 }

@@ -15,6 +15,9 @@ CUresult vgpu_message_barrier(struct vgpu_call *call);
  * no other process could tell. */
 bool vgpu_stream_is_idle(struct vgpu_call *call, CUstream stream);
 
+/* The same, except that other streams may have work that is sure to end by itself. */
+bool vgpu_stream_cannot_block(struct vgpu_call *call, CUstream stream);
+
 /* Whether the host is known to have no kernel, callback or open wait that a call could block
  * behind.
  */

@@ -26,6 +26,12 @@ static struct vgpu_completion *find_context(uint64_t id)
                : NULL;
 }
 
+bool vgpu_host_waits_are_known(const struct vgpu_host *host)
+{
+    return !host->pending_callbacks && !host->late_reads && !host->must_ask &&
+           !host->has_open_waits && !host->open_captures && !vgpu_has_several_hosts();
+}
+
 void vgpu_step_init(struct vgpu_call *call, bool is_posted, struct vgpu_step *step)
 {
     const struct vgpu_message *message = &call->message;
@@ -41,6 +47,8 @@ void vgpu_step_init(struct vgpu_call *call, bool is_posted, struct vgpu_step *st
                                .drains = message->send.drains};
     if (message->effect == VGPU_EFFECT_OPEN_WAIT)
         host->has_open_waits = true;
+    else if (message->effect == VGPU_EFFECT_WORK_IF_IDLE)
+        step->waits_are_known = vgpu_host_waits_are_known(host);
     uint64_t context = call->thread->current;
     if (message->stream)
         context = find_stream(call, message->stream, step);

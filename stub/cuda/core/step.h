@@ -17,6 +17,9 @@ bool vgpu_step_can_tell(const struct vgpu_call *call, const struct vgpu_step *st
 /* Whether it is a synchronize or query that need not be sent. */
 bool vgpu_step_is_answered(const struct vgpu_call *call, const struct vgpu_step *step);
 
+/* As in vgpu_step. */
+bool vgpu_host_waits_are_known(const struct vgpu_host *host);
+
 /* With the result of its reply. */
 void vgpu_step_replied(const struct vgpu_step *step, CUresult result);
 

@@ -54,14 +54,15 @@ static CUresult next_chunk(struct upload *upload, struct vgpu_send *send)
     return CUDA_SUCCESS;
 }
 
-/* If another stream had work, that could hold the upload's hardware queue, and so the session's. */
+/* If another stream had a kernel or a wait, that could hold the upload's hardware queue, and so the
+ * session's. */
 bool vgpu_upload_can_go_early(struct vgpu_call *call, const struct vgpu_operand *target,
                               CUstream stream)
 {
     enum vgpu_memory_kind kind = target->place.kind;
     return !call->thread->in_callback &&
            (kind == VGPU_ALLOCATED || kind == VGPU_POOLED || kind == VGPU_VARIABLE) &&
-           vgpu_stream_is_idle(call, stream);
+           vgpu_stream_cannot_block(call, stream);
 }
 
 /* Stops with CUDA_ERROR_NOT_READY if another thread gives the context work. */
