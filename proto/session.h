@@ -195,8 +195,8 @@ CUresult vgpuFunctionAttributes(CUfunction function, vgpuAttributes *attributes)
 CUresult vgpuKernelAttributes(CUkernel kernel, CUdevice device, vgpuAttributes *attributes);
 /* The names one after another, each with its terminator. */
 CUresult vgpuListKernels(CUlibrary library, const char **names, size_t *size);
-/* Gives an id to a kernel from that list, or to one that was described with that `function`. */
-CUresult vgpuNameKernel(CUkernel *kernel, CUlibrary library, const char *name, uint64_t function);
+/* Gives an id to a kernel from that list, or to one that was described, and so can be launched. */
+CUresult vgpuNameKernel(CUkernel *kernel, CUlibrary library, const char *name, int wasDescribed);
 /* `lenient` asks as cuPointerGetAttributes does. No value is longer than two words. */
 CUresult vgpuDescribePointer(CUdeviceptr address, CUpointer_attribute attribute, int lenient,
                              uint64_t *first, uint64_t *second);
@@ -257,6 +257,8 @@ CUresult vgpuUploadEnd(CUstream stream, CUdeviceptr *resume);
 /* A piece of an upload into a context that has nothing outstanding. It is complete before any later
  * message runs, but for the next piece, if `hasMore`. */
 CUresult vgpuUploadEarly(CUdeviceptr target, CUstream stream, int hasMore);
+/* cuEventRecord, and then cuEventSynchronize, in such a context. */
+CUresult vgpuRecordEarly(CUevent event, CUstream stream);
 /* cuMemFree, in such a context. */
 CUresult vgpuFreeEarly(CUdeviceptr address);
 /* The bytes come in vgpuData frames, before the reply. */

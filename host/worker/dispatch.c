@@ -5,6 +5,7 @@
 #include "codec/base/log.h"
 #include "codec/base/thread.h"
 #include "codec/wire/fast_path.h"
+#include "host/worker/api/callback.h"
 #include "host/worker/core/context.h"
 #include "host/worker/core/driver_log.h"
 #include "host/worker/core/handles.h"
@@ -62,12 +63,29 @@ static void send_reply(struct vgpu_job *job, CUresult result, struct vgpu_failur
     vgpu_job_reply(job, reply);
 }
 
+/* The graph that a failed call was to add to or change, if any. */
+static uint64_t graph_that_lacks(struct vgpu_job *job)
+{
+    if (!(job->frame->flags & VGPU_FRAME_IN_GRAPH))
+        return job->failure.graph;
+    if (job->graph)
+        return job->graph;
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUgraph real = NULL;
+    VGPU_UNLOCKED(job, vgpu_driver.cuStreamGetCaptureInfo(job->real_stream, &status, NULL, &real,
+                                                          NULL, NULL, NULL));
+    const struct vgpu_handle *graph =
+        status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? vgpu_handle_of(job, VGPU_GRAPH, real) : NULL;
+    return graph ? vgpu_outermost_graph(job, graph->base.id) : VGPU_UNKNOWN_GRAPH;
+}
+
 static void defer_error(struct vgpu_job *job, CUresult error)
 {
+    uint64_t graph = graph_that_lacks(job);
     uint64_t context = vgpu_handle_find(job, job->stream_context) ? job->stream_context : 0;
     vgpu_session_defer_error(
-        job->session, (struct vgpu_failure){error, job->coder.name, job->lane->number, context,
-                                            .in_graph = job->frame->flags & VGPU_FRAME_IN_GRAPH});
+        job->session,
+        (struct vgpu_failure){error, job->coder.name, job->lane->number, context, .graph = graph});
 }
 
 /* Sends all that the program may expect to see once it has the reply. Returns the deferred error
@@ -90,16 +108,6 @@ static struct vgpu_failure prepare_reply(struct vgpu_job *job, const struct vgpu
                            : (struct vgpu_failure){0};
 }
 
-/* Further changes to a graph go ahead, so that it ends up as it would directly. */
-static CUresult check_graphs(struct vgpu_job *job)
-{
-    if (job->frame->flags & VGPU_FRAME_IN_GRAPH)
-        return CUDA_SUCCESS;
-    job->failure =
-        vgpu_failures_in_graph(&job->session->failures, job->lane->number, vgpu_job_is_waited(job));
-    return job->failure.error;
-}
-
 /* With the session's lock. */
 static CUresult run_handler(struct vgpu_job *job, const struct vgpu_method *method,
                             const ProtobufCMessage *request)
@@ -112,8 +120,8 @@ static CUresult run_handler(struct vgpu_job *job, const struct vgpu_method *meth
     vgpu_job_set_capture_mode(job, job->lane->capture_mode);
     if (!request)
         return CUDA_ERROR_NOT_SUPPORTED;
-    if (method->uses_graph)
-        VGPU_CUDA_TRY(check_graphs(job));
+    /* Further changes to a graph go ahead, so that it ends up as it would directly. */
+    job->checks_graphs = method->uses_graph && !(job->frame->flags & VGPU_FRAME_IN_GRAPH);
     uploads->freeing_calls += method->proves;
     CUresult result = method->handle(job, request);
     uploads->freeing_calls -= method->proves;
@@ -121,6 +129,7 @@ static CUresult run_handler(struct vgpu_job *job, const struct vgpu_method *meth
         return result;
     if (job->session->engine)
         vgpu_transfer_slots_note_refusal(job, request, result);
+    vgpu_callbacks_note_refusal(job, request, result);
     vgpu_driver_log_explain(job, result);
     return result;
 }

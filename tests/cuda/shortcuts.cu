@@ -199,6 +199,27 @@ static void a_bad_launch_is_reported_by_the_captures_end(void)
     }
 }
 
+static void a_bad_launch_spoils_only_its_own_capture(void)
+{
+    CUstream streams[] = {new_stream(CU_STREAM_NON_BLOCKING), new_stream(CU_STREAM_NON_BLOCKING),
+                          new_stream(CU_STREAM_NON_BLOCKING)};
+    CUfunction store = kernel_named("store_1");
+    unsigned *word = zeroed_words(1);
+    CUlaunchAttribute domain = {.id = CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN,
+                                .value.memSyncDomain = 9};
+    CUresult launched[COUNT_OF(streams)];
+    for (size_t i = 0; i < COUNT_OF(streams); i++) {
+        CUlaunchConfig config = {1, 1, 1, 1, 1, 1, 0, streams[i], &domain, i > 0};
+        CHECK(cuStreamBeginCapture(streams[i], CU_STREAM_CAPTURE_MODE_RELAXED));
+        launched[i] = cuLaunchKernelEx(&config, store, (void *[]){&word}, NULL);
+    }
+    for (size_t i = 0; i < COUNT_OF(streams); i++) {
+        CUgraph graph;
+        CUresult ended = cuStreamEndCapture(streams[i], &graph);
+        SAME(launched[i] ? launched[i] : ended, i ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS);
+    }
+}
+
 static void a_bad_node_is_refused_at_once(void)
 {
     unsigned *word = zeroed_words(1);
@@ -282,6 +303,7 @@ int main(int argc, char **argv)
         CASE(streams_join_and_leave_a_capture),
         CASE(a_refused_call_invalidates_a_capture),
         CASE(a_bad_launch_is_reported_by_the_captures_end),
+        CASE(a_bad_launch_spoils_only_its_own_capture),
         CASE(a_bad_node_is_refused_at_once),
         CASE(a_time_follows_the_latest_records),
         CASE(a_pointer_goes_with_its_mapping),

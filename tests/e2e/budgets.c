@@ -21,10 +21,16 @@ Test(budgets, ten_more_rounds_cost_no_more_than_this)
         const char *loop;
         int each;
     } BUDGETS[] = {
-        {"training_step", 1},        {"token_on_one_stream", 1},
-        {"token_on_two_streams", 1}, {"state_queries", 0},
-        {"allocations_in_order", 0}, {"attributes_around_launches", 0},
-        {"limits_and_clusters", 0},  {"pointers_into_pools_and_mappings", 0},
+        {"training_step", 1},
+        {"token_on_one_stream", 1},
+        {"token_on_two_streams", 1},
+        {"state_queries", 0},
+        {"allocations_in_order", 0},
+        {"attributes_around_launches", 0},
+        {"limits_and_clusters", 0},
+        {"pointers_into_pools_and_mappings", 0},
+        {"token_after_other_streams", 1},
+        {"weights_through_pinned_memory", 0},
     };
     struct host *host = host_start(WORDS("VGPU_SOFT_MODEL=h100"));
     for (size_t t = 0; t < VGPU_COUNT(TRANSPORTS); t++) {

@@ -167,39 +167,35 @@ CUresult vgpu_serve_vgpuCallbackDone(struct vgpu_job *job, uint64_t number)
     return found ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
-/* The program takes a posted one for added, so its refusal is as a fault before its turn: a
- * stream's callback runs with the error, and the client forgets a host function. */
-static CUresult pass_on_refusal(struct vgpu_job *job, uint64_t id, CUresult result)
+void vgpu_callbacks_note_refusal(struct vgpu_job *job, const ProtobufCMessage *request,
+                                 CUresult result)
 {
-    if (result != CUDA_SUCCESS && !vgpu_job_is_waited(job))
-        invoke((void *)(uintptr_t)id, result, 0, false);
-    return result;
-}
-
-/* A posted call could not say that its callback will never run. */
-static CUresult prepare_for_stream(struct vgpu_job *job)
-{
-    CUresult result = vgpu_callbacks_prepare(job->session);
-    if (result != CUDA_SUCCESS && !vgpu_job_is_waited(job))
+    uint64_t id = 0;
+    if (job->frame->method == VGPU__CUDA__METHOD__METHOD_cuLaunchHostFunc)
+        id = ((const Vgpu__Cuda__CuLaunchHostFuncRequest *)request)->callback;
+    else if (job->frame->method == VGPU__CUDA__METHOD__METHOD_cuStreamAddCallback)
+        id = ((const Vgpu__Cuda__CuStreamAddCallbackRequest *)request)->id;
+    if (!id || vgpu_job_is_waited(job))
+        return;
+    /* Nothing else could say that the callback will never run. */
+    if (vgpu_callbacks_prepare(job->session) != CUDA_SUCCESS)
         vgpu_session_end(VGPU_NO_MEMORY);
-    return result;
+    invoke((void *)(uintptr_t)id, result, 0, false);
 }
 
 CUresult vgpu_serve_cuLaunchHostFunc(struct vgpu_job *job, CUstream hStream, uint64_t callback)
 {
-    VGPU_CUDA_TRY(prepare_for_stream(job));
-    CUresult result = VGPU_AWAY(
+    VGPU_CUDA_TRY(vgpu_callbacks_prepare(job->session));
+    return VGPU_AWAY(
         job, vgpu_driver.cuLaunchHostFunc(hStream, vgpu_callback_run, (void *)(uintptr_t)callback));
-    return pass_on_refusal(job, callback, result);
 }
 
 CUresult vgpu_serve_cuStreamAddCallback(struct vgpu_job *job, CUstream hStream, unsigned int flags,
                                         uint64_t id)
 {
-    VGPU_CUDA_TRY(prepare_for_stream(job));
-    CUresult result = VGPU_AWAY(job, vgpu_driver.cuStreamAddCallback(hStream, run_with_status,
-                                                                     (void *)(uintptr_t)id, flags));
-    return pass_on_refusal(job, id, result);
+    VGPU_CUDA_TRY(vgpu_callbacks_prepare(job->session));
+    return VGPU_AWAY(job, vgpu_driver.cuStreamAddCallback(hStream, run_with_status,
+                                                          (void *)(uintptr_t)id, flags));
 }
 
 CUresult vgpu_serve_cuUserObjectCreate(struct vgpu_job *job, CUuserObject *object_out,

@@ -19,4 +19,10 @@ void vgpu_callback_run(void *id);
 void vgpu_callback_run_destructor(void *id);
 void vgpu_callback_notify(void *id, CUresult status, uint64_t detail);
 
+/* For every job that fails. The program takes a posted callback for added, so its refusal is as a
+ * fault before its turn: a stream's callback runs with the error, and the client forgets a host
+ * function. */
+void vgpu_callbacks_note_refusal(struct vgpu_job *job, const ProtobufCMessage *request,
+                                 CUresult result);
+
 #endif

@@ -38,6 +38,21 @@ static bool is_capturing(struct vgpu_job *job, CUstream stream)
     return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
+/* A call can fail and leave the capture valid, but the graph would lack it. */
+static struct vgpu_failure take_failure(struct vgpu_job *job, CUresult result, CUgraph real,
+                                        uint64_t own_graph)
+{
+    struct vgpu_failures *failures = &job->session->failures;
+    const struct vgpu_handle *given = result ? NULL : vgpu_handle_of(job, VGPU_GRAPH, real);
+    uint64_t graph = given ? vgpu_outermost_graph(job, given->base.id) : own_graph;
+    struct vgpu_failure failure = vgpu_failures_in_graph(failures, job->lane->number, graph, true);
+    if (result == CUDA_SUCCESS)
+        return failure;
+    struct vgpu_failure invalidating =
+        vgpu_failures_in_graph(failures, job->lane->number, VGPU_UNKNOWN_GRAPH, true);
+    return failure.error ? failure : invalidating;
+}
+
 /* `ownGraph` is the id of a graph that the capture made, which goes unless it is returned. */
 CUresult vgpu_serve_cuStreamEndCapture(struct vgpu_job *job, CUstream hStream, CUgraph *phGraph,
                                        uint64_t ownGraph, int *goesOn)
@@ -46,8 +61,7 @@ CUresult vgpu_serve_cuStreamEndCapture(struct vgpu_job *job, CUstream hStream, C
         return CUDA_ERROR_INVALID_VALUE;
     CUresult result = VGPU_AWAY(job, vgpu_driver.cuStreamEndCapture(hStream, phGraph));
     *goesOn = result != CUDA_SUCCESS && is_capturing(job, hStream);
-    /* A call can fail and leave the capture valid, but the graph would lack it. */
-    job->failure = vgpu_failures_in_graph(&job->session->failures, job->lane->number, true);
+    job->failure = take_failure(job, result, phGraph ? *phGraph : NULL, ownGraph);
     bool is_own = vgpu_handle_find_as(job, VGPU_GRAPH, ownGraph);
     if (job->failure.error && result == CUDA_SUCCESS && is_own && phGraph)
         VGPU_AWAY(job, vgpu_driver.cuGraphDestroy(*phGraph));

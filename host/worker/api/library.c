@@ -1,4 +1,6 @@
 /* Loading libraries, and finding their kernels. */
+#include <stdlib.h>
+
 #include "host/worker/api/image.h"
 #include "host/worker/api/kernel_info.h"
 #include "host/worker/core/driver_log.h"
@@ -87,10 +89,14 @@ CUresult vgpu_serve_vgpuLoadKernel(struct vgpu_job *job, CUlibrary *library, uin
 }
 
 CUresult vgpu_serve_vgpuNameKernel(struct vgpu_job *job, CUkernel *kernel, CUlibrary library,
-                                   const char *name, uint64_t function)
+                                   const char *name, int wasDescribed)
 {
     VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuLibraryGetKernel(kernel, library, name)));
     VGPU_CUDA_TRY(vgpu_job_bind(job, *kernel));
-    const struct vgpu_handle *described = vgpu_handle_find_as(job, VGPU_FUNCTION, function);
-    return vgpu_layout_give(job, job->new_id, described ? described->layout : NULL);
+    struct vgpu_layout *layout = NULL;
+    if (wasDescribed)
+        VGPU_AWAY(job, vgpu_function_read_layout((CUfunction)*kernel, true, &layout));
+    CUresult result = vgpu_layout_give(job, job->new_id, layout);
+    free(layout);
+    return result;
 }

@@ -14,17 +14,16 @@ bool vgpu_failures_add(struct vgpu_failures *failures, struct vgpu_failure failu
 {
     pthread_mutex_lock(&failures->lock);
     struct vgpu_failure *kept = failures->at, *end = kept + failures->count;
-    while (kept < end && (kept->lane != failure.lane || kept->context != failure.context))
+    while (kept < end && (kept->lane != failure.lane || kept->context != failure.context ||
+                          kept->graph != failure.graph))
         kept++;
     bool fits = kept < failures->at + VGPU_FAILURE_MAX;
     if (kept < end)
         kept->later++;
     else if (fits)
         failures->at[failures->count++] = failure;
-    if (fits) {
+    if (fits)
         kept->is_due_to_lane = kept->is_unreported = true;
-        kept->in_graph |= failure.in_graph;
-    }
     pthread_mutex_unlock(&failures->lock);
     return fits;
 }
@@ -43,7 +42,7 @@ static struct vgpu_failure report(struct vgpu_failure *kept, uint32_t lane)
 }
 
 struct vgpu_failure vgpu_failures_in_graph(struct vgpu_failures *failures, uint32_t lane,
-                                           bool takes)
+                                           uint64_t graph, bool takes)
 {
     struct vgpu_failure failure = {0};
     if (!failures->count)
@@ -51,7 +50,7 @@ struct vgpu_failure vgpu_failures_in_graph(struct vgpu_failures *failures, uint3
     pthread_mutex_lock(&failures->lock);
     for (size_t i = 0; i < failures->count && !failure.error; i++) {
         struct vgpu_failure *kept = &failures->at[i];
-        if (kept->in_graph && is_due(kept, lane))
+        if (graph && kept->graph == graph && is_due(kept, lane))
             failure = takes ? report(kept, lane) : *kept;
     }
     drop_reported(failures);

@@ -3,7 +3,8 @@
  *
  * The next such call on any lane gets the error. The lane that made the failed call gets it too,
  * even if another lane got it first, so that its thread never takes failed work for done. A lane
- * keeps one error for each context, and only counts later ones. Any thread may call these. */
+ * keeps one error for each context and graph, and only counts later ones. Any thread may call
+ * these. */
 #ifndef VGPU_WORKER_CORE_FAILURE_H
 #define VGPU_WORKER_CORE_FAILURE_H
 
@@ -13,7 +14,8 @@
 #include <stdbool.h>
 
 enum {
-    VGPU_FAILURE_MAX = 4096
+    VGPU_FAILURE_MAX = 4096,
+    VGPU_UNKNOWN_GRAPH = 1, /* that of a capture which the failure has invalidated */
 };
 
 struct vgpu_failure {
@@ -21,7 +23,7 @@ struct vgpu_failure {
     const char *method;
     uint32_t lane;
     uint64_t context;    /* zero if it had none, and then it belongs to all */
-    bool in_graph;       /* a graph lacks what this call, or a later one, was to add or change */
+    uint64_t graph;      /* the graph or executable graph that lacks the call, if any */
     unsigned later;      /* how many more have failed since */
     bool is_due_to_lane; /* its own lane has not had it */
     bool is_unreported;  /* no lane has had it */
@@ -42,10 +44,10 @@ bool vgpu_failures_add(struct vgpu_failures *failures, struct vgpu_failure failu
 struct vgpu_failure vgpu_failures_take(struct vgpu_failures *failures, uint32_t lane,
                                        uint64_t context, CUresult own);
 
-/* The error that keeps the lane from using any graph, since one is not as the program believes. It
+/* The error that keeps the lane from using this graph, which is not as the program believes. It
  * counts as reported if `takes`. */
 struct vgpu_failure vgpu_failures_in_graph(struct vgpu_failures *failures, uint32_t lane,
-                                           bool takes);
+                                           uint64_t graph, bool takes);
 
 /* The lane's thread has ended. Errors that no lane has had are kept. */
 void vgpu_failures_close_lane(struct vgpu_failures *failures, uint32_t lane);

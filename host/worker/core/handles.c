@@ -5,6 +5,11 @@
 
 #include "host/worker/core/lane_stream.h"
 
+/* A client that reuses ids could make parents go round in a circle. */
+enum {
+    DEPTH_MAX = 8
+};
+
 static struct vgpu_job *job_of(struct vgpu_coder *coder)
 {
     return VGPU_OWNER(coder, struct vgpu_job, coder);
@@ -62,8 +67,7 @@ static CUresult enlist(struct vgpu_session *session, struct vgpu_handle *handle,
 
 static bool is_doomed(struct vgpu_job *job, const struct vgpu_handle *handle)
 {
-    /* Bounded, since a client that reuses ids could make parents go round in a circle. */
-    for (int depth = 0; handle && depth < 8; depth++) {
+    for (int depth = 0; handle && depth < DEPTH_MAX; depth++) {
         const struct vgpu_handle *context = vgpu_handle_find(job, handle->base.context);
         if (handle->doomed || (context && context->doomed))
             return true;
@@ -97,11 +101,31 @@ uint64_t vgpu_pack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, const v
     return known ? known->base.id : 0;
 }
 
+uint64_t vgpu_outermost_graph(const struct vgpu_job *job, uint64_t id)
+{
+    const struct vgpu_handle *handle = vgpu_handle_find(job, id);
+    for (int depth = 0; handle && handle->base.parent && depth < DEPTH_MAX; depth++)
+        handle = vgpu_handle_find(job, id = handle->base.parent);
+    return id;
+}
+
+static void name_graph(struct vgpu_job *job, uint64_t id)
+{
+    uint64_t graph = vgpu_outermost_graph(job, id);
+    if (!job->graph)
+        job->graph = graph;
+    if (!job->checks_graphs || job->coder.error)
+        return;
+    job->failure = vgpu_failures_in_graph(&job->session->failures, job->lane->number, graph,
+                                          vgpu_job_is_waited(job));
+    vgpu_coder_fail(&job->coder, job->failure.error);
+}
+
 void *vgpu_unpack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, uint64_t id)
 {
     struct vgpu_job *job = job_of(coder);
     if (kind == VGPU_STREAM && id == (uintptr_t)CU_STREAM_PER_THREAD)
-        return vgpu_stream_of_lane(job);
+        return job->real_stream = vgpu_stream_of_lane(job);
     bool is_legacy = kind == VGPU_STREAM && id <= (uintptr_t)CU_STREAM_LEGACY;
     job->names_legacy_stream |= is_legacy;
     if (!id || is_legacy)
@@ -113,8 +137,12 @@ void *vgpu_unpack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, uint64_t
     }
     if (kind == VGPU_STREAM || (kind == VGPU_EVENT && !job->stream && !job->names_legacy_stream))
         job->stream_context = handle->base.context;
-    if (kind == VGPU_STREAM)
+    if (kind == VGPU_STREAM) {
         job->stream = id;
+        job->real_stream = handle->real;
+    }
+    if (kind == VGPU_GRAPH || kind == VGPU_NODE || kind == VGPU_EXECUTABLE)
+        name_graph(job, id);
     if (kind == VGPU_EVENT)
         job->event = id;
     if (kind == VGPU_FUNCTION)

@@ -58,6 +58,9 @@ static inline struct vgpu_handle *vgpu_handle_find_as(const struct vgpu_job *job
 /* Finds it by the driver's handle. Null for a handle that the program has not been given. */
 struct vgpu_handle *vgpu_handle_of(struct vgpu_job *job, enum vgpu_kind kind, const void *real);
 
+/* The graph that a node or a graph lies in, and that lies in no other. */
+uint64_t vgpu_outermost_graph(const struct vgpu_job *job, uint64_t id);
+
 /* For a call that creates an object: check the stub's id before the driver call, and
  * bind it after. */
 void vgpu_job_expect_new(struct vgpu_job *job, enum vgpu_kind kind, uint64_t id);

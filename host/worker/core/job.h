@@ -21,8 +21,11 @@ struct vgpu_job {
     uint64_t stream_context; /* that of its stream, else of its event, else `context` */
     uint64_t stream;         /* unique to its stream; zero for the legacy stream or none */
     bool names_legacy_stream;
-    bool has_target;  /* the first memory that a copy or a set names */
-    bool is_download; /* that is a copy-only twin, which no kernel sees */
+    bool has_target;    /* the first memory that a copy or a set names */
+    bool is_download;   /* that is a copy-only twin, which no kernel sees */
+    bool checks_graphs; /* it fails if it names one that lacks a posted call */
+    CUstream real_stream;
+    uint64_t graph; /* the outermost one around the first graph or node that it names */
     uint64_t event;
     uint64_t parent;             /* see vgpu_choose_parent */
     uint64_t function;           /* the last function or kernel that it names */

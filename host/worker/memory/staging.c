@@ -9,7 +9,7 @@
 
 enum {
     RING_MAX = 6, /* each at least doubles the capacity */
-    /* No quota is charged for a ring, so each stays this many times below the tenant's limits. */
+    /* No quota is charged for rings, so together they stay this many times below its limits. */
     RINGS_PER_LIMIT = 16,
 };
 
@@ -34,6 +34,8 @@ struct vgpu_staging {
     uint64_t capacity, released, released_chunks; /* see vgpuStagingRoom */
     STAILQ_HEAD(, staged_upload) uploads;
 };
+
+static _Atomic uint64_t grown_bytes; /* of all contexts' further rings; a process has one session */
 
 struct vgpu_staging *vgpu_staging_create(void)
 {
@@ -65,6 +67,7 @@ void vgpu_staging_destroy(struct vgpu_staging *staging)
         drop_oldest(staging);
     for (size_t i = 0; i < staging->ring_count; i++)
         vgpu_host_pages_destroy(staging->rings[i].bytes, staging->rings[i].size);
+    grown_bytes -= staging->capacity - VGPU_STAGING_CAPACITY;
     free(staging);
 }
 
@@ -86,7 +89,9 @@ static bool may_grow(const struct vgpu_job *job, const struct vgpu_context *cont
     uint64_t pinned = vgpu_ledger_limit(session, VGPU_ON_HOST),
              ram = session->tenancy.account->ram_limit;
     return wanted >= 2 * context->staging->capacity && wanted <= VGPU_STAGING_CAPACITY_MAX &&
-           wanted <= VGPU_MIN(pinned, ram) / RINGS_PER_LIMIT && !context->staging->is_growing &&
+           grown_bytes + wanted - context->staging->capacity <=
+               VGPU_MIN(pinned, ram) / RINGS_PER_LIMIT &&
+           !context->staging->is_growing &&
            vgpu_objects_home(&session->objects, context->id) == context->id;
 }
 
@@ -110,6 +115,7 @@ void vgpu_staging_grow(struct vgpu_job *job, uint64_t wanted)
     staging->is_growing = false;
     if (result == CUDA_SUCCESS && staging->ring_count < RING_MAX) {
         staging->rings[staging->ring_count++] = ring;
+        grown_bytes += wanted - staging->capacity;
         staging->capacity = wanted;
     }
 }

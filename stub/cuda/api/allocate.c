@@ -50,18 +50,13 @@ CUresult vgpu_cuMemAllocPitch(struct vgpu_call *call, CUdeviceptr *dptr, size_t 
 }
 
 /* The driver's free may wait for any context that can reach the memory. */
-static bool others_are_busy(const struct vgpu_host *host)
-{
-    return host->twin_work.contexts || host->pending_callbacks;
-}
-
 static bool may_post_free(struct vgpu_call *call, const struct vgpu_place *place, CUdeviceptr dptr)
 {
     struct vgpu_host *host = vgpu_call_host(call);
     const struct vgpu_item *context = vgpu_item_find(VGPU_CONTEXT, place->context);
     if (place->kind != VGPU_ALLOCATED || place->span.base != dptr || !context ||
         place->context != call->thread->current || call->thread->in_callback ||
-        host->open_captures || others_are_busy(host) ||
+        !vgpu_host_cannot_block(host) || vgpu_context_may_owe_output(place->context) ||
         !vgpu_stream_is_idle(call, CU_STREAM_LEGACY))
         return false;
     uint64_t most = vgpu_process.devices[context->context.device].facts.memory;

@@ -34,13 +34,12 @@ static bool moves_directly(const struct vgpu_call *call, const struct vgpu_opera
             operand->place.twin && vgpu_twin_is_at_rest(operand->place.twin));
 }
 
-/* Pinned bytes are sent as if they were pageable if they are few, or may be in the upload cache. */
-static bool is_worth_sending_early(struct vgpu_call *call, const struct vgpu_operand *source)
+/* Pinned bytes are sent as if they were pageable if they are few, or must all cross anyway. */
+static bool is_worth_sending_early(const struct vgpu_operand *source)
 {
     return vgpu_operand_is_on_host(source) &&
            (source->rows.width <= SMALL_UPLOAD_MAX ||
-            (vgpu_call_host(call)->upload_cache && source->place.twin &&
-             vgpu_twin_is_at_rest(source->place.twin)));
+            (source->place.twin && vgpu_twin_is_at_rest(source->place.twin)));
 }
 
 static CUresult download(struct vgpu_call *call, const struct vgpu_operand *target,
@@ -96,7 +95,7 @@ static CUresult copy_on_one_host(struct vgpu_call *call, struct vgpu_operand tar
     VGPU_CUDA_TRY(vgpu_operands_await_writers(call, &target, &source, stream));
     if (moves_directly(call, &source))
         return vgpu_upload(call, &target, &source, stream);
-    if (is_worth_sending_early(call, &source) && vgpu_upload_can_go_early(call, &target, stream)) {
+    if (is_worth_sending_early(&source) && vgpu_upload_can_go_early(call, &target, stream)) {
         CUresult result = vgpu_upload_early(call, &target, &source, stream);
         if (result != CUDA_ERROR_NOT_READY)
             return result;

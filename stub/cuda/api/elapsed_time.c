@@ -31,12 +31,15 @@ static bool has_time(struct vgpu_call *call, struct vgpu_item *event)
     return vgpu_step_is_answered(call, &step) && !call->host->has_conflict;
 }
 
-/* Null if it has been destroyed or recorded again. */
-static struct vgpu_item *recorded_at(const struct vgpu_host *host, uint64_t sequence)
+/* Null if it has been destroyed or recorded again, or is another thread's, which might capture it
+ * at any moment. */
+static struct vgpu_item *recorded_at(const struct vgpu_call *call, uint64_t sequence)
 {
     struct vgpu_item *event =
-        vgpu_item_find(VGPU_EVENT, host->recorded[sequence % VGPU_RECORDS_KEPT]);
-    return event && event->event.sequence == sequence ? event : NULL;
+        vgpu_item_find(VGPU_EVENT, call->host->recorded[sequence % VGPU_RECORDS_KEPT]);
+    return event && event->event.sequence == sequence && event->event.thread == call->thread->number
+               ? event
+               : NULL;
 }
 
 static void add(struct vgpu_call *call, struct pairs *pairs, struct vgpu_item *start,
@@ -74,8 +77,8 @@ static void fetch(struct vgpu_call *call, struct vgpu_item *start, struct vgpu_i
     uint64_t first = start->event.sequence, last = end->event.sequence;
     uint64_t later = VGPU_MIN(call->host->record_count - last, VGPU_RECORDS_KEPT);
     for (uint64_t i = 1; i <= later && pairs->count < PAIRS_MAX; i++)
-        add(call, pairs, shares_start ? start : recorded_at(call->host, first + i),
-            recorded_at(call->host, last + i));
+        add(call, pairs, shares_start ? start : recorded_at(call, first + i),
+            recorded_at(call, last + i));
     if (vgpu_wait_vgpuElapsedTimes(call, pairs->starts, pairs->ends, pairs->count, pairs->times) ==
         CUDA_SUCCESS)
         keep(pairs);

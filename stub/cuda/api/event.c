@@ -3,6 +3,7 @@
 #include "proto/stub_bodies.h"
 #include "stub/cuda/core/capture_state.h"
 #include "stub/cuda/core/step.h"
+#include "stub/cuda/core/stream_state.h"
 #include "stub/cuda/memory/callback_queue.h"
 
 /* No program can count on a device to have finished its work and a record within so long. */
@@ -24,19 +25,51 @@ CUresult vgpu_cuEventCreate(struct vgpu_call *call, CUevent *phEvent, unsigned i
 static void note_if_busy(struct vgpu_call *call, struct vgpu_event *event, CUstream stream)
 {
     const struct vgpu_channel *channel = &call->host->session.channel;
-    bool is_busy = channel->transport->shared_memory < 0 && !vgpu_stream_is_idle(call, stream);
+    bool is_busy = channel->transport->shared_memory < 0 && !vgpu_stream_cannot_block(call, stream);
     if (is_busy)
         atomic_store_explicit(&event->bytes_received, channel->bytes_received,
                               memory_order_relaxed);
     atomic_store_explicit(&event->busy_since, is_busy ? vgpu_now() : 0, memory_order_release);
 }
 
-static void note_sequence(struct vgpu_host *host, struct vgpu_item *event)
+static void note_sequence(const struct vgpu_call *call, struct vgpu_item *event)
 {
+    struct vgpu_host *host = call->host;
+    atomic_store_explicit(&event->event.thread, call->thread->number, memory_order_relaxed);
     uint64_t sequence = ++host->record_count;
     atomic_store_explicit(&event->event.sequence, sequence, memory_order_relaxed);
     atomic_store_explicit(&host->recorded[sequence % VGPU_RECORDS_KEPT], event->base.id,
                           memory_order_relaxed);
+}
+
+/* A loader follows each upload with an event, and soon waits for it. If the upload has gone early,
+ * so can the record. CUDA_ERROR_NOT_READY if it has not been sent. */
+static CUresult record_early(struct vgpu_call *call, const struct vgpu_item *item, CUstream stream)
+{
+    struct vgpu_item *context;
+    bool follows_upload = call->thread->early_stream == vgpu_stream_id(call, stream);
+    call->thread->early_stream = 0;
+    if (!follows_upload || item->event.is_timed || item->event.is_interprocess ||
+        call->host->deferred_free_count || item->base.context != call->thread->current ||
+        vgpu_stream_context(call, stream, &context) != CUDA_SUCCESS ||
+        context->base.id != item->base.context || !vgpu_stream_cannot_block(call, stream))
+        return CUDA_ERROR_NOT_READY;
+    return vgpu_post_vgpuRecordEarly(call, vgpu_handle_for(item->base.id), stream);
+}
+
+static CUresult send_record(struct vgpu_call *call, struct vgpu_item *item, CUstream stream,
+                            unsigned flags)
+{
+    CUevent handle = vgpu_handle_for(item->base.id);
+    CUresult result = flags ? CUDA_ERROR_NOT_READY : record_early(call, item, stream);
+    if (result != CUDA_ERROR_NOT_READY) {
+        item->event.busy_since = 0;
+        return result;
+    }
+    note_if_busy(call, &item->event, stream);
+    return call->function == VGPU_FUNCTION_cuEventRecordWithFlags
+               ? vgpu_post_cuEventRecordWithFlags(call, handle, stream, flags)
+               : vgpu_post_cuEventRecord(call, handle, stream);
 }
 
 static CUresult record(struct vgpu_call *call, CUevent handle, CUstream stream, unsigned flags)
@@ -53,10 +86,7 @@ static CUresult record(struct vgpu_call *call, CUevent handle, CUstream stream, 
     const struct vgpu_item *capture = host->open_captures ? vgpu_capture_of(call, id) : NULL;
     if (capture || !vgpu_capture_is_known(call, id))
         event->recording.is_hidden = true;
-    note_if_busy(call, event, stream);
-    VGPU_CUDA_TRY(call->function == VGPU_FUNCTION_cuEventRecordWithFlags
-                      ? vgpu_post_cuEventRecordWithFlags(call, handle, stream, flags)
-                      : vgpu_post_cuEventRecord(call, handle, stream));
+    VGPU_CUDA_TRY(send_record(call, item, stream, flags));
     /* With the one flag that there is, the graph records it in place of the capture. */
     if (!flags)
         atomic_store_explicit(&event->capture, capture ? capture->base.id : 0,
@@ -64,7 +94,7 @@ static CUresult record(struct vgpu_call *call, CUevent handle, CUstream stream, 
     else if (event->capture)
         vgpu_captures_doubt(host);
     if (event->is_timed)
-        note_sequence(host, item);
+        note_sequence(call, item);
     return CUDA_SUCCESS;
 }
 

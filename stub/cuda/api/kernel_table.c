@@ -88,10 +88,10 @@ CUresult vgpu_kernel_table_name(struct vgpu_call *call, struct vgpu_item *librar
     if (!kernel)
         return CUDA_ERROR_OUT_OF_MEMORY;
     CUkernel made;
-    VGPU_CUDA_TRY(vgpu_item_created(
-        kernel, &made,
-        vgpu_post_vgpuNameKernel(call, kernel->base.id, vgpu_handle_for(library->base.id), name,
-                                 described ? described->function : 0)));
+    VGPU_CUDA_TRY(vgpu_item_created(kernel, &made,
+                                    vgpu_post_vgpuNameKernel(call, kernel->base.id,
+                                                             vgpu_handle_for(library->base.id),
+                                                             name, described != NULL)));
     if (described)
         vgpu_kernel_info_adopt(call, made, described, mark);
     *id = vgpu_kernel_table_add(library, name, kernel->base.id, 0);

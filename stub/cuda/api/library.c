@@ -181,9 +181,10 @@ CUresult vgpu_cuLibraryUnload(struct vgpu_call *call, CUlibrary library)
         VGPU_CUDA_TRY(vgpu_replica_withdraw(call, item));
     VGPU_CUDA_TRY(vgpu_item_retire(call, vgpu_id_of(library)));
     /* The runtime unloads every library at exit, which the session's end is about to do anyway. */
-    if (item && vgpu_process.is_exiting)
+    if (item && vgpu_process.is_exiting && !vgpu_context_may_owe_output(call->thread->current))
         return vgpu_item_destroyed(library, CUDA_SUCCESS);
-    struct vgpu_send send = {.must_wait = !vgpu_host_cannot_block(vgpu_call_host(call))};
+    struct vgpu_send send = {.must_wait = !vgpu_host_cannot_block(vgpu_call_host(call)) ||
+                                          vgpu_context_may_owe_output(call->thread->current)};
     return vgpu_item_destroyed(library, vgpu_post_cuLibraryUnload(call, library, send));
 }
 

@@ -34,7 +34,7 @@ void vgpu_completion_prepare(struct vgpu_step *step)
     enum vgpu_effect effect = step->effect;
     bool asks = effect == VGPU_EFFECT_QUERY || effect == VGPU_EFFECT_SYNCHRONIZE;
     step->works = step->stream_key && !asks && effect != VGPU_EFFECT_NONE &&
-                  effect != VGPU_EFFECT_WORK_IF_IDLE;
+                  effect != VGPU_EFFECT_WORK_IF_IDLE && effect != VGPU_EFFECT_DESTROY;
     if (step->is_legacy && step->context)
         step->stream = &step->context->blocking;
     if (step->drains || (asks && step->stream_key))
@@ -81,13 +81,56 @@ void vgpu_completion_forget(struct vgpu_completion *context, struct vgpu_twin_wo
     end_twin_work(context, host, UINT64_MAX);
 }
 
+/* VGPU_RECENT_STREAMS if it has no place. */
+static unsigned place_of(const struct vgpu_completion *context, uint64_t key)
+{
+    unsigned place = 0;
+    while (place < VGPU_RECENT_STREAMS && get(&context->recent[place].key) != key)
+        place++;
+    return place;
+}
+
+static bool is_done(const struct vgpu_completion *context, const struct vgpu_recent_stream *stream)
+{
+    return is_proven(&stream->track) || get(&stream->track.work) <= get(&context->all.proven);
+}
+
+static unsigned make_place(struct vgpu_completion *context, uint64_t key)
+{
+    unsigned place = place_of(context, key);
+    if (place < VGPU_RECENT_STREAMS)
+        return place;
+    for (place = 0; place < VGPU_RECENT_STREAMS - 1 && !is_done(context, &context->recent[place]);)
+        place++;
+    struct vgpu_recent_stream *stream = &context->recent[place];
+    if (!is_done(context, stream))
+        context->forgotten_work = later(context->forgotten_work, get(&stream->track.work));
+    set(&stream->key, key);
+    return place;
+}
+
+/* Notes what the step's proof of that stream adds up to. */
+static void add_up(struct vgpu_step *step, uint64_t key)
+{
+    struct vgpu_completion *context = step->context;
+    unsigned place = place_of(context, key);
+    if (!key || place == VGPU_RECENT_STREAMS)
+        return;
+    step->recent = &context->recent[place];
+    bool is_all = context->forgotten_work <= get(&context->all.proven) &&
+                  get(&step->recent->track.work) <= step->proof;
+    for (unsigned i = 0; is_all && i < VGPU_RECENT_STREAMS; i++)
+        is_all = i == place || is_done(context, &context->recent[i]);
+    if (is_all)
+        step->proof_of_all = get(&context->all.work);
+}
+
 static void note_work(const struct vgpu_step *step)
 {
     struct vgpu_completion *context = step->context;
-    if (context->last_stream != step->stream_key) {
-        context->last_stream = step->stream_key;
-        context->other_work = get(&context->all.work);
-    }
+    if (get(&context->recent[context->last].key) != step->stream_key)
+        context->last = make_place(context, step->stream_key);
+    set(&context->recent[context->last].track.work, step->serial);
     set(&context->all.work, step->serial);
     if (step->stream)
         set(&step->stream->work, step->serial);
@@ -119,6 +162,8 @@ bool vgpu_completion_queued(void *argument)
         note_twin_work(step);
     if (!may_change_twins && step->frame_flags && !step->twin_work->contexts)
         *step->frame_flags |= VGPU_FRAME_TWINS_IDLE;
+    if (step->effect == VGPU_EFFECT_WORK_IF_IDLE && step->event)
+        set(&step->event->track.work, 0);
     if (step->effect == VGPU_EFFECT_RECORD && step->event) {
         set(&step->event->track.work, step->serial);
         set(&step->event->stream, step->stream_key);
@@ -128,10 +173,7 @@ bool vgpu_completion_queued(void *argument)
     step->proof = get(&step->asked->work);
     if (step->event && step->asked == &step->event->track && !step->event->is_hidden)
         step->proof_stream = get(&step->event->stream);
-    /* A program that keeps to one stream proves its whole context by it. */
-    if (context->last_stream == step->stream_key &&
-        context->other_work <= get(&context->all.proven))
-        step->proof_of_all = get(&context->all.work);
+    add_up(step, step->stream_key ? step->stream_key : step->proof_stream);
     return true;
 }
 
@@ -146,6 +188,8 @@ void vgpu_completion_replied(const struct vgpu_step *step, CUresult result)
     advance(step->effect == VGPU_EFFECT_QUERY ? &context->queries.work : &context->queries.proven,
             step->serial);
     advance(&step->asked->proven, step->proof);
+    if (step->recent)
+        advance(&step->recent->track.proven, step->proof);
     advance(&context->all.proven, step->proof_of_all);
     advance(&context->errors.proven, step->serial);
     end_twin_work(context, step->twin_work, get(&context->all.proven));
@@ -205,9 +249,22 @@ bool vgpu_completion_context_is_idle(const struct vgpu_step *step)
     return step->context && step->stream && is_proven(&step->context->all);
 }
 
+bool vgpu_completion_may_owe_output(const struct vgpu_completion *context)
+{
+    return !is_proven(&context->queries);
+}
+
 static bool others_are_busy(const struct vgpu_step *step)
 {
     return step->twin_work->contexts > (get(&step->context->twin_work) != 0);
+}
+
+static bool kernels_are_done(const struct vgpu_completion *context)
+{
+    uint64_t work = get(&context->kernel_work), key = get(&context->kernel_stream);
+    unsigned place = place_of(context, key);
+    return !has_kernels(context) || (key && place < VGPU_RECENT_STREAMS &&
+                                     work <= get(&context->recent[place].track.proven));
 }
 
 bool vgpu_completion_cannot_block(const struct vgpu_step *step)
@@ -216,8 +273,8 @@ bool vgpu_completion_cannot_block(const struct vgpu_step *step)
     if (!context || is_proven(&context->all))
         return context;
     return step->waits_are_known && step->stream && stream_is_idle(step) &&
-           get(&context->open_wait) <= get(&context->all.proven) &&
-           !vgpu_completion_may_release_kernel(step);
+           get(&context->open_wait) <= get(&context->all.proven) && !others_are_busy(step) &&
+           kernels_are_done(context);
 }
 
 bool vgpu_completion_may_follow_kernel(const struct vgpu_step *step)

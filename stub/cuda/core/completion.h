@@ -19,6 +19,15 @@ struct vgpu_track {
     _Atomic uint64_t work, proven;
 };
 
+enum {
+    VGPU_RECENT_STREAMS = 6
+};
+
+struct vgpu_recent_stream {
+    _Atomic uint64_t key;
+    struct vgpu_track track; /* a late proof for an earlier key is below any work of this one */
+};
+
 /* A context's. */
 struct vgpu_completion {
     struct vgpu_track all;
@@ -28,8 +37,11 @@ struct vgpu_completion {
     /* Queries that succeeded, and how far a synchronize has followed them. Only that prints what
      * kernels wrote, and has pools give memory back. */
     struct vgpu_track queries;
-    /* The stream with the latest work, and the latest work of any other. Under the queue's lock. */
-    uint64_t last_stream, other_work;
+    /* Streams that have had work, so that their proofs can add up to the context's; the place of
+     * the last; and the latest work of any that has lost its place. Under the queue's lock. */
+    struct vgpu_recent_stream recent[VGPU_RECENT_STREAMS];
+    unsigned last;
+    uint64_t forgotten_work;
     /* The latest kernel or graph, and the stream of all that are unproven, or zero for several. */
     _Atomic uint64_t kernel_work, kernel_stream;
     _Atomic uint64_t open_wait; /* the latest */
@@ -69,7 +81,8 @@ struct vgpu_step {
     bool is_withdrawn;        /* it needed an idle context, and another thread queued work first */
     struct vgpu_track *asked; /* what its success proves complete, if anything */
     uint64_t serial, proof, proof_of_all;
-    uint64_t proof_stream; /* the stream of the record that it asks after, if any */
+    struct vgpu_recent_stream *recent; /* what else `proof` is of, if anything */
+    uint64_t proof_stream;             /* the stream of the record that it asks after, if any */
 };
 
 /* Before it is sent, then as the channel's `queued` hook, and then with its reply's result. */
@@ -93,6 +106,9 @@ void vgpu_completion_prove_stream(const struct vgpu_step *step, vgpu_track_finde
 bool vgpu_completion_is_known(const struct vgpu_step *step, vgpu_track_finder *find);
 
 bool vgpu_completion_context_is_idle(const struct vgpu_step *step);
+
+/* Whether a query has shown work to be complete, whose output only a wait for it would print. */
+bool vgpu_completion_may_owe_output(const struct vgpu_completion *context);
 
 /* Whether its context is idle, or else its stream is, and the others have only copies and sets,
  * which end by themselves. Libraries leave such work in streams that nothing ever waits for. */

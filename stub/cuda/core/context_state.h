@@ -11,6 +11,13 @@ static inline bool vgpu_context_is_sound(uint64_t id)
     return item && item->context.is_active && item->context.fault == CUDA_SUCCESS;
 }
 
+/* Whether a call that prints what kernels wrote, as a free does, must go to the host for that. */
+static inline bool vgpu_context_may_owe_output(uint64_t id)
+{
+    const struct vgpu_item *item = vgpu_item_find(VGPU_CONTEXT, id);
+    return item && vgpu_completion_may_owe_output(&item->context.completion);
+}
+
 /* An active context, or the driver's error. Null names the thread's current one. */
 CUresult vgpu_context_find(struct vgpu_call *call, CUcontext handle, struct vgpu_item **out);
 

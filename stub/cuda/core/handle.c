@@ -30,7 +30,7 @@ static void name_event(struct vgpu_call *call, struct vgpu_item *event)
                       effect == VGPU_EFFECT_COMPARE || effect == VGPU_EFFECT_QUERY ||
                       effect == VGPU_EFFECT_SYNCHRONIZE;
     call->message.event = event;
-    if (only_reads || effect == VGPU_EFFECT_RECORD)
+    if (only_reads || effect == VGPU_EFFECT_RECORD || effect == VGPU_EFFECT_WORK_IF_IDLE)
         return;
     event->event.recording.is_hidden = true;
     vgpu_captures_doubt(call->host);

@@ -74,6 +74,7 @@ struct vgpu_event {
     _Atomic uint64_t capture; /* that its latest record was in; see capture_state.h */
     /* The rest is for api/event.c and api/elapsed_time.c. */
     _Atomic uint64_t sequence;  /* of its latest record among its host's, from 1 */
+    _Atomic uint64_t thread;    /* the number of the one that made it */
     _Atomic int64_t busy_since; /* when that was posted behind other work, until its first query */
     _Atomic uint64_t bytes_received; /* from its host, by then */
     struct vgpu_elapsed elapsed;     /* under the table's lock */

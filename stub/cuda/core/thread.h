@@ -25,6 +25,7 @@ struct vgpu_thread {
     struct vgpu_lane *lanes[VGPU_HOST_MAX]; /* opened on first use */
     bool lends_lane[VGPU_HOST_MAX]; /* a deferred free may name it, so it must keep its context */
     CUstreamCaptureMode capture_mode;
+    uint64_t early_stream; /* that of its last early upload, until it next records an event */
     bool in_callback;
     bool runs_exit;
     const struct vgpu_call *outermost; /* the program's call that it is in, or null */

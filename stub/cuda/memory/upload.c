@@ -1,6 +1,7 @@
 #include "stub/cuda/memory/upload.h"
 
 #include "proto/stub_callers.h"
+#include "stub/cuda/core/context_state.h"
 #include "stub/cuda/memory/staging.h"
 #include "stub/cuda/memory/upload_cache.h"
 
@@ -60,7 +61,9 @@ bool vgpu_upload_can_go_early(struct vgpu_call *call, const struct vgpu_operand 
                               CUstream stream)
 {
     enum vgpu_memory_kind kind = target->place.kind;
-    return !call->thread->in_callback &&
+    bool prints =
+        call->flags & VGPU_CALL_BLOCKING && vgpu_context_may_owe_output(call->thread->current);
+    return !call->thread->in_callback && !prints &&
            (kind == VGPU_ALLOCATED || kind == VGPU_POOLED || kind == VGPU_VARIABLE) &&
            vgpu_stream_cannot_block(call, stream);
 }
@@ -78,6 +81,7 @@ static CUresult send_early(struct upload *upload)
                                                left(upload) > VGPU_CHUNK_BYTES, send);
         upload->sent += result == CUDA_SUCCESS ? next_size(upload) : 0;
     }
+    upload->call->thread->early_stream = vgpu_stream_id(upload->call, upload->stream);
     if (lends)
         vgpu_channel_reclaim(&upload->call->host->session.channel, 0);
     return result;

@@ -60,9 +60,11 @@ static void training_step(void)
     }
 }
 
-static void generate_tokens(CUstream inputs, CUstream work, unsigned *words)
+static void generate_tokens(CUstream inputs, CUstream work, CUstream stray, unsigned *words)
 {
     unsigned *device = zeroed_words(21), total;
+    if (stray)
+        CHECK(cuMemsetD8Async((CUdeviceptr)(device + 20), 0, 1, stray));
     for (unsigned round = 0; round < rounds(); round++) {
         for (unsigned i = 0; i < 20; i++) {
             *words = i ? round + i : 0;
@@ -80,13 +82,45 @@ static void generate_tokens(CUstream inputs, CUstream work, unsigned *words)
 static void token_on_one_stream(void)
 {
     unsigned word;
-    generate_tokens(NULL, NULL, &word);
+    generate_tokens(NULL, NULL, NULL, &word);
 }
 
 static void token_on_two_streams(void)
 {
-    generate_tokens(CU_STREAM_PER_THREAD, new_stream(CU_STREAM_NON_BLOCKING),
+    generate_tokens(CU_STREAM_PER_THREAD, new_stream(CU_STREAM_NON_BLOCKING), NULL,
                     gpu_allocate_pinned(sizeof(unsigned)));
+}
+
+/* One stream has come and gone, as in llama.cpp, and nothing waits for another's set, as in cuDNN.
+ */
+static void token_after_other_streams(void)
+{
+    CUstream gone = new_stream(CU_STREAM_NON_BLOCKING);
+    unsigned *word = zeroed_words(1);
+    CHECK(cuMemsetD8Async((CUdeviceptr)word, 0, 1, gone));
+    gpu_stream_synchronize(gone);
+    gpu_stream_destroy(gone);
+    CUstream inputs = new_stream(CU_STREAM_NON_BLOCKING), work = new_stream(CU_STREAM_NON_BLOCKING);
+    generate_tokens(inputs, work, new_stream(CU_STREAM_NON_BLOCKING),
+                    gpu_allocate_pinned(sizeof(unsigned)));
+}
+
+/* A loader fills a buffer again as soon as an event says that it has been read. */
+static void weights_through_pinned_memory(void)
+{
+    const size_t count = 16 << 10;
+    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
+    unsigned *pinned = gpu_allocate_pinned(64 * count), *device = zeroed_words(rounds() * count);
+    CUevent event;
+    CHECK(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
+    for (unsigned round = 0; round < rounds(); round++) {
+        pinned[count - 1] = round + 1;
+        gpu_upload_async(device + round * count, pinned, count * sizeof *pinned, stream);
+        gpu_event_record(event, stream);
+        gpu_event_synchronize(event);
+    }
+    SAME(word_at(device + count - 1), 1);
+    SAME(word_at(device + rounds() * count - 1), rounds());
 }
 
 static void state_queries(void)
@@ -366,6 +400,8 @@ int main(int argc, char **argv)
         CASE(training_step),
         CASE(token_on_one_stream),
         CASE(token_on_two_streams),
+        CASE(token_after_other_streams),
+        CASE(weights_through_pinned_memory),
         CASE(state_queries),
         CASE(allocations_in_order),
         CASE(attributes_around_launches),

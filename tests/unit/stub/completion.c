@@ -114,6 +114,46 @@ Test(completion, a_reply_proves_nothing_that_was_sent_after_its_question)
     cr_assert_not(is_idle(APART));
 }
 
+Test(completion, the_proofs_of_several_streams_add_up_to_the_contexts)
+{
+    launch(APART);
+    launch(OTHER_APART);
+    synchronize(APART);
+    post(VGPU_EFFECT_DESTROY, APART, false);
+    cr_assert_not(is_idle(NO_STREAM));
+    post(VGPU_EFFECT_RECORD, OTHER_APART, true);
+    ask(VGPU_EFFECT_SYNCHRONIZE, NO_STREAM, true, CUDA_SUCCESS);
+    cr_assert(is_idle(OTHER_APART));
+    cr_assert(is_idle(NO_STREAM));
+}
+
+Test(completion, an_event_proves_no_later_work_in_its_stream)
+{
+    post(VGPU_EFFECT_RECORD, APART, true);
+    launch(APART);
+    ask(VGPU_EFFECT_SYNCHRONIZE, NO_STREAM, true, CUDA_SUCCESS);
+    cr_assert_not(is_idle(APART));
+    cr_assert_not(is_idle(NO_STREAM));
+}
+
+Test(completion, a_stream_that_has_lost_its_place_is_still_owed_a_proof)
+{
+    for (unsigned key = 0; key <= VGPU_RECENT_STREAMS; key++) {
+        struct vgpu_step step = step_of(VGPU_EFFECT_WORK, APART, false);
+        step.stream_key += 100 + key;
+        vgpu_completion_queued(&step);
+    }
+    for (unsigned key = 0; key <= VGPU_RECENT_STREAMS; key++) {
+        struct vgpu_step step = step_of(VGPU_EFFECT_SYNCHRONIZE, APART, false);
+        step.stream_key += 100 + key;
+        if (key == VGPU_RECENT_STREAMS - 1)
+            continue;
+        vgpu_completion_queued(&step);
+        vgpu_completion_replied(&step, CUDA_SUCCESS);
+    }
+    cr_assert_not(is_idle(NO_STREAM));
+}
+
 Test(completion, a_failed_reply_proves_nothing)
 {
     launch(APART);
