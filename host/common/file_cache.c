@@ -54,7 +54,7 @@ static void name_of(const unsigned char digest[VGPU_DIGEST_BYTES], char name[NAM
 
 static bool is_entry(const char *name)
 {
-    return strlen(name) == NAME_BYTES - 1;
+    return strspn(name, "0123456789abcdef") == NAME_BYTES - 1 && !name[NAME_BYTES - 1];
 }
 
 /* With a descriptor of its own, so that its lock holds against this process's other threads too. */

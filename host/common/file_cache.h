@@ -10,9 +10,10 @@
 #include <stdint.h>
 
 /* In the tenant's folder of images. */
-#define VGPU_UPLOADS_FOLDER "uploads"
+#define VGPU_UPLOADS_FOLDER "vgpu-uploads"
 
 enum {
+    VGPU_CACHE_ENTRY_MIN = 4096, /* a smaller file takes far more disk than its size says */
     VGPU_DIGEST_BYTES = 32
 };
 

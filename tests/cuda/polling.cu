@@ -118,11 +118,11 @@ static void check_late_source(enum opener opener, unsigned *input)
     gpu_upload_async(output, input, LARGE_WORDS * sizeof *input, gate.held);
     fill_end(last, 1);
     CHECK(cuMemcpy2DAsync(&column, gate.held));
-    fill_end(last, 2);
+    fill_end(last, 3); /* with 2, only the column would differ, and two words pass for flags */
     gate_open(&gate);
     gate_destroy(&gate);
-    SAME(word_at(output + LARGE_WORDS - 1), 2);
-    SAME(word_at(output + LARGE_WORDS + 1), 2);
+    SAME(word_at(output + LARGE_WORDS - 1), 3);
+    SAME(word_at(output + LARGE_WORDS + 1), 3);
 }
 
 static void a_copy_reads_its_source_after_the_kernel_before_it(void)

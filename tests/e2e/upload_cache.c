@@ -53,7 +53,7 @@ static long long sent(const struct host *host, const char *seed, const char *cou
 
 static const char *uploads_of(const struct host *host)
 {
-    return text("%s/cache/" TENANT "/uploads", host->folder);
+    return text("%s/cache/" TENANT "/vgpu-uploads", host->folder);
 }
 
 static void free_glob(void *found)

@@ -129,7 +129,7 @@ CUresult vgpu_image_load(struct vgpu_job *job, vgpu_image_loader *load, void *ha
         result = load(job, handle, code, &jit, measure(job, &image));
         vgpu_jit_report(&jit, options.wire, options.info_log, options.error_log);
     }
-    if (result == CUDA_SUCCESS && image.is_to_be_cached)
+    if (result == CUDA_SUCCESS && image.is_to_be_cached && image.size >= VGPU_CACHE_ENTRY_MIN)
         result = VGPU_AWAY(job, write_cached(job->session, &image));
     free(image.bytes);
     return result;

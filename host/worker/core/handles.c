@@ -143,8 +143,10 @@ void *vgpu_unpack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, uint64_t
     }
     if (kind == VGPU_GRAPH || kind == VGPU_NODE || kind == VGPU_EXECUTABLE)
         name_graph(job, id);
-    if (kind == VGPU_EVENT)
+    if (kind == VGPU_EVENT) {
         job->event = id;
+        job->recorded_in = handle->recorded_in;
+    }
     if (kind == VGPU_FUNCTION)
         job->function = id;
     job->parent = vgpu_choose_parent(job->parent, id);

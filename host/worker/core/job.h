@@ -27,6 +27,7 @@ struct vgpu_job {
     CUstream real_stream;
     uint64_t graph; /* the outermost one around the first graph or node that it names */
     uint64_t event;
+    uint64_t recorded_in;        /* that event's stream, as the call began */
     uint64_t parent;             /* see vgpu_choose_parent */
     uint64_t function;           /* the last function or kernel that it names */
     uint64_t new_id;             /* for the object that it creates */

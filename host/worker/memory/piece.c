@@ -104,7 +104,8 @@ static CUresult keep(const struct vgpu_session *session, const struct vgpu_piece
     struct vgpu_upload_cache *cache = session->upload_cache;
     struct vgpu_account *account = session->tenancy.account;
     account->upload_cache_miss_bytes += piece->size;
-    if (vgpu_now() < cache->next_write || piece->size > vgpu_upload_cache_limit(session))
+    if (vgpu_now() < cache->next_write || piece->size < VGPU_CACHE_ENTRY_MIN ||
+        piece->size > vgpu_upload_cache_limit(session))
         return CUDA_SUCCESS;
     struct vgpu_file_cache files = {open_folder(session, true), &account->upload_cache_limit};
     int cause = files.folder < 0 ? errno : vgpu_file_cache_write(files, piece->bytes, piece->size);

@@ -202,8 +202,10 @@ static void write_back_away(struct vgpu_job *job, uint64_t stream)
 void vgpu_write_back_proven(struct vgpu_job *job, enum vgpu_effect effect)
 {
     const struct vgpu_handle *event = vgpu_handle_find(job, job->event);
-    bool names_two = effect == VGPU_EFFECT_COMPARE;
-    write_back_away(job, names_two ? 0 : event ? event->recorded_in : job->stream);
+    /* Another thread may have recorded or destroyed the event during the wait. */
+    bool has_two_streams = effect == VGPU_EFFECT_COMPARE ||
+                           (job->event && (!event || event->recorded_in != job->recorded_in));
+    write_back_away(job, has_two_streams ? 0 : event ? event->recorded_in : job->stream);
 }
 
 void vgpu_write_back_all(struct vgpu_job *job)

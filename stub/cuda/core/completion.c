@@ -104,7 +104,7 @@ static unsigned make_place(struct vgpu_completion *context, uint64_t key)
         place++;
     struct vgpu_recent_stream *stream = &context->recent[place];
     if (!is_done(context, stream))
-        context->forgotten_work = later(context->forgotten_work, get(&stream->track.work));
+        advance(&context->forgotten_work, get(&stream->track.work));
     set(&stream->key, key);
     return place;
 }
@@ -117,7 +117,7 @@ static void add_up(struct vgpu_step *step, uint64_t key)
     if (!key || place == VGPU_RECENT_STREAMS)
         return;
     step->recent = &context->recent[place];
-    bool is_all = context->forgotten_work <= get(&context->all.proven) &&
+    bool is_all = get(&context->forgotten_work) <= get(&context->all.proven) &&
                   get(&step->recent->track.work) <= step->proof;
     for (unsigned i = 0; is_all && i < VGPU_RECENT_STREAMS; i++)
         is_all = i == place || is_done(context, &context->recent[i]);
@@ -177,6 +177,14 @@ bool vgpu_completion_queued(void *argument)
     return true;
 }
 
+/* Another thread's record may have reached the driver first, so the wait says nothing of the
+ * stream.
+ */
+static bool was_recorded_again(const struct vgpu_step *step)
+{
+    return step->proof_stream && get(&step->event->track.work) != step->proof;
+}
+
 void vgpu_completion_replied(const struct vgpu_step *step, CUresult result)
 {
     struct vgpu_completion *context = step->context;
@@ -188,9 +196,10 @@ void vgpu_completion_replied(const struct vgpu_step *step, CUresult result)
     advance(step->effect == VGPU_EFFECT_QUERY ? &context->queries.work : &context->queries.proven,
             step->serial);
     advance(&step->asked->proven, step->proof);
-    if (step->recent)
+    if (step->recent && !was_recorded_again(step)) {
         advance(&step->recent->track.proven, step->proof);
-    advance(&context->all.proven, step->proof_of_all);
+        advance(&context->all.proven, step->proof_of_all);
+    }
     advance(&context->errors.proven, step->serial);
     end_twin_work(context, step->twin_work, get(&context->all.proven));
 }
@@ -205,7 +214,7 @@ void vgpu_completion_prove_stream(const struct vgpu_step *step, vgpu_track_finde
 {
     struct vgpu_track *stream =
         step->proof_stream ? track_of(step, step->proof_stream, find) : NULL;
-    if (stream)
+    if (stream && !was_recorded_again(step))
         advance(&stream->proven, step->proof);
 }
 
@@ -264,6 +273,7 @@ static bool kernels_are_done(const struct vgpu_completion *context)
     uint64_t work = get(&context->kernel_work), key = get(&context->kernel_stream);
     unsigned place = place_of(context, key);
     return !has_kernels(context) || (key && place < VGPU_RECENT_STREAMS &&
+                                     get(&context->forgotten_work) <= get(&context->all.proven) &&
                                      work <= get(&context->recent[place].track.proven));
 }
 
@@ -272,7 +282,11 @@ bool vgpu_completion_cannot_block(const struct vgpu_step *step)
     const struct vgpu_completion *context = step->context;
     if (!context || is_proven(&context->all))
         return context;
+    /* A stream's proof may be of calls that queued nothing, and so never followed the legacy one.
+     */
+    uint64_t joined = later(get(&context->blocking.proven), get(&context->all.proven));
     return step->waits_are_known && step->stream && stream_is_idle(step) &&
+           (!step->is_blocking || get(&context->legacy_work) <= joined) &&
            get(&context->open_wait) <= get(&context->all.proven) && !others_are_busy(step) &&
            kernels_are_done(context);
 }

@@ -41,7 +41,7 @@ struct vgpu_completion {
      * the last; and the latest work of any that has lost its place. Under the queue's lock. */
     struct vgpu_recent_stream recent[VGPU_RECENT_STREAMS];
     unsigned last;
-    uint64_t forgotten_work;
+    _Atomic uint64_t forgotten_work;
     /* The latest kernel or graph, and the stream of all that are unproven, or zero for several. */
     _Atomic uint64_t kernel_work, kernel_stream;
     _Atomic uint64_t open_wait; /* the latest */

@@ -53,7 +53,8 @@ class Running(ClusterCase):
     def test_uploads_are_cached_in_the_hosts_volume(self):
         host = self.host()
         self.job().start("application", ["weights", "1", "3", "100"]).passes()
-        self.assertEqual(len(list(host.volumes["cache"].glob("research/uploads/[0-9a-f]*"))), 3)
+        entries = host.volumes["cache"].glob("research/vgpu-uploads/[0-9a-f]*")
+        self.assertEqual(len(list(entries)), 3)
 
     def test_a_program_passes_over_shm_on_its_hosts_node(self):
         node = Node()

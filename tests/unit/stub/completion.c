@@ -127,6 +127,32 @@ Test(completion, the_proofs_of_several_streams_add_up_to_the_contexts)
     cr_assert(is_idle(NO_STREAM));
 }
 
+Test(completion, an_event_that_is_recorded_again_meanwhile_proves_no_stream)
+{
+    launch(APART);
+    post(VGPU_EFFECT_RECORD, APART, true);
+    struct vgpu_step question = step_of(VGPU_EFFECT_SYNCHRONIZE, NO_STREAM, true);
+    vgpu_completion_queued(&question);
+    post(VGPU_EFFECT_RECORD, OTHER_APART, true);
+    synchronize(OTHER_APART);
+    vgpu_completion_replied(&question, CUDA_SUCCESS);
+    vgpu_completion_prove_stream(&question, find);
+    cr_assert_not(is_idle(APART));
+}
+
+Test(completion, no_upload_goes_early_past_the_legacy_stream)
+{
+    launch(LEGACY);
+    launch(BLOCKING); /* as a setting is, which queues nothing */
+    synchronize(BLOCKING);
+    struct vgpu_step upload = step_of(VGPU_EFFECT_WORK_IF_IDLE, BLOCKING, false);
+    upload.waits_are_known = true;
+    cr_assert_not(vgpu_completion_cannot_block(&upload));
+    upload = step_of(VGPU_EFFECT_WORK_IF_IDLE, APART, false);
+    upload.waits_are_known = true;
+    cr_assert(vgpu_completion_cannot_block(&upload));
+}
+
 Test(completion, an_event_proves_no_later_work_in_its_stream)
 {
     post(VGPU_EFFECT_RECORD, APART, true);
