@@ -4,6 +4,8 @@ set(worker core/backlog.c core/completion.c core/context.c core/failure.c core/h
            core/session.c quota/ledger.c quota/ptx_variables.c)
 list(TRANSFORM worker PREPEND ${CMAKE_SOURCE_DIR}/host/worker/)
 
+find_package(OpenSSL 3 REQUIRED)
 vgpu_sources(sources .)
-vgpu_test(test_worker SOURCES ${sources} ${worker} LIBRARIES vgpu_cuda_coders vgpu_host_common
+vgpu_test(test_worker SOURCES ${sources} ${worker}
+          LIBRARIES vgpu_cuda_coders vgpu_host_common vgpu_codec OpenSSL::SSL
           NEEDS vgpu_generated)
