@@ -33,7 +33,7 @@ static CUresult list_names(struct vgpu_coder *coder, CUlibrary library, CUmodule
         char *copy = vgpu_coder_alloc(coder, strlen(name) + 1, 1);
         if (!copy)
             return coder->error;
-        names->each[i] = memcpy(copy, name, strlen(name));
+        names->each[i] = memcpy(copy, name, strlen(name) + 1);
     }
     return CUDA_SUCCESS;
 }

@@ -96,7 +96,9 @@ CUresult vgpu_cuGraphAddNode(struct vgpu_call *call, CUgraphNode *phGraphNode, C
                              const CUgraphNode *dependencies, const CUgraphEdgeData *dependencyData,
                              size_t numDependencies, CUgraphNodeParams *nodeParams)
 {
-    if (nodeParams && nodeParams->type == CU_GRAPH_NODE_TYPE_KERNEL)
+    if (!nodeParams)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (nodeParams->type == CU_GRAPH_NODE_TYPE_KERNEL)
         return vgpu_kernel_node_add(call, phGraphNode, hGraph, dependencies, dependencyData,
                                     numDependencies, nodeParams);
     CUdeviceptr address = 0;
