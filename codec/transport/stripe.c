@@ -1,5 +1,6 @@
 #include "codec/transport/stripe.h"
 
+#include <semaphore.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,7 +15,7 @@ enum {
 
 struct vgpu_stripe {
     struct vgpu_transport *transport;
-    pthread_t threads[2];
+    sem_t ended; /* each thread posts it last; a lost session's are never waited for */
     unsigned thread_count;
     struct vgpu_byte_queue outgoing, incoming;
 };
@@ -53,6 +54,7 @@ static void *repeat(struct vgpu_stripe *stripe, vgpu_status (*step)(struct vgpu_
     while (status == VGPU_OK)
         status = step(stripe);
     fail(stripe, status);
+    sem_post(&stripe->ended);
     return NULL;
 }
 
@@ -66,15 +68,21 @@ static void *run_receiver(void *stripe)
     return repeat(stripe, open_some);
 }
 
+static vgpu_status start_thread(struct vgpu_stripe *stripe, const char *name, void *(*run)(void *))
+{
+    pthread_t thread;
+    VGPU_TRY(vgpu_thread_start(&thread, name, run, stripe));
+    pthread_detach(thread);
+    stripe->thread_count++;
+    return VGPU_OK;
+}
+
 static vgpu_status start(struct vgpu_stripe *stripe)
 {
     VGPU_TRY(vgpu_resumable_enable(stripe->transport->stream));
     vgpu_resumable_never_poll(stripe->transport->stream);
-    VGPU_TRY(vgpu_thread_start(&stripe->threads[0], "vgpu-seal", run_sender, stripe));
-    stripe->thread_count++;
-    VGPU_TRY(vgpu_thread_start(&stripe->threads[1], "vgpu-unseal", run_receiver, stripe));
-    stripe->thread_count++;
-    return VGPU_OK;
+    VGPU_TRY(start_thread(stripe, "vgpu-seal", run_sender));
+    return start_thread(stripe, "vgpu-unseal", run_receiver);
 }
 
 vgpu_status vgpu_stripe_create(enum vgpu_side side, int fd, SSL *proof, struct vgpu_stripe **out)
@@ -88,6 +96,7 @@ vgpu_status vgpu_stripe_create(enum vgpu_side side, int fd, SSL *proof, struct v
     }
     stripe->transport = transport;
     stripe->thread_count = 0;
+    sem_init(&stripe->ended, 0, 0);
     vgpu_byte_queue_init(&stripe->outgoing);
     vgpu_byte_queue_init(&stripe->incoming);
     vgpu_status status = start(stripe);
@@ -103,8 +112,9 @@ void vgpu_stripe_destroy(struct vgpu_stripe *stripe)
     if (!stripe)
         return;
     vgpu_stripe_shutdown(stripe);
-    for (unsigned i = 0; i < stripe->thread_count; i++)
-        pthread_join(stripe->threads[i], NULL);
+    while (stripe->thread_count)
+        stripe->thread_count -= sem_wait(&stripe->ended) == 0;
+    sem_destroy(&stripe->ended);
     stripe->transport->ops->destroy(stripe->transport);
     vgpu_byte_queue_fini(&stripe->outgoing);
     vgpu_byte_queue_fini(&stripe->incoming);
