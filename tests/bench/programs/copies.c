@@ -123,6 +123,7 @@ void probe_long_copies(const char *name)
     began = now();
     CU(cuMemcpyHtoDAsync(device, pinned, size, gpu.stream));
     synchronize();
+    round_trip();
     report_rate("upload_pinned", size, began);
     began = now();
     CU(cuMemcpyDtoH(pageable, device, size));
