@@ -56,8 +56,7 @@ static bool may_post_free(struct vgpu_call *call, const struct vgpu_place *place
     const struct vgpu_item *context = vgpu_item_find(VGPU_CONTEXT, place->context);
     if (place->kind != VGPU_ALLOCATED || place->span.base != dptr || !context ||
         place->context != call->thread->current || call->thread->in_callback ||
-        !vgpu_host_cannot_block(host) || vgpu_context_may_owe_output(place->context) ||
-        !vgpu_stream_is_idle(call, CU_STREAM_LEGACY))
+        !vgpu_release_may_be_posted(call) || !vgpu_stream_is_idle(call, CU_STREAM_LEGACY))
         return false;
     uint64_t most = vgpu_process.devices[context->context.device].facts.memory;
     uint64_t before = atomic_fetch_add(&host->bytes_freed, place->span.size);

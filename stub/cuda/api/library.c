@@ -183,8 +183,7 @@ CUresult vgpu_cuLibraryUnload(struct vgpu_call *call, CUlibrary library)
     /* The runtime unloads every library at exit, which the session's end is about to do anyway. */
     if (item && vgpu_process.is_exiting && !vgpu_context_may_owe_output(call->thread->current))
         return vgpu_item_destroyed(library, CUDA_SUCCESS);
-    struct vgpu_send send = {.must_wait = !vgpu_host_cannot_block(vgpu_call_host(call)) ||
-                                          vgpu_context_may_owe_output(call->thread->current)};
+    struct vgpu_send send = {.must_wait = !vgpu_release_may_be_posted(call)};
     return vgpu_item_destroyed(library, vgpu_post_cuLibraryUnload(call, library, send));
 }
 

@@ -57,8 +57,7 @@ CUresult vgpu_cuModuleUnload(struct vgpu_call *call, CUmodule hmod)
     const struct vgpu_item *item = vgpu_item_find(VGPU_MODULE, vgpu_id_of(hmod));
     struct vgpu_send send = {.must_wait = !item || item->base.parent ||
                                           !vgpu_context_is_sound(call->thread->current) ||
-                                          !vgpu_host_cannot_block(vgpu_call_host(call)) ||
-                                          vgpu_context_may_owe_output(call->thread->current)};
+                                          !vgpu_release_may_be_posted(call)};
     return vgpu_item_destroyed(hmod, vgpu_post_cuModuleUnload(call, hmod, send));
 }
 

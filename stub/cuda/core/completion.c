@@ -17,13 +17,6 @@ static uint64_t later(uint64_t a, uint64_t b)
     return a > b ? a : b;
 }
 
-static void advance(_Atomic uint64_t *serial, uint64_t value)
-{
-    uint64_t before = get(serial);
-    while (before < value && !atomic_compare_exchange_weak(serial, &before, value)) {
-    }
-}
-
 static bool is_proven(const struct vgpu_track *track)
 {
     return get(&track->work) <= get(&track->proven);
@@ -104,7 +97,7 @@ static unsigned make_place(struct vgpu_completion *context, uint64_t key)
         place++;
     struct vgpu_recent_stream *stream = &context->recent[place];
     if (!is_done(context, stream))
-        advance(&context->forgotten_work, get(&stream->track.work));
+        vgpu_advance(&context->forgotten_work, get(&stream->track.work));
     set(&stream->key, key);
     return place;
 }
@@ -193,14 +186,15 @@ void vgpu_completion_replied(const struct vgpu_step *step, CUresult result)
         step->event->is_hidden = true;
     if (result != CUDA_SUCCESS || !context || !step->asked)
         return;
-    advance(step->effect == VGPU_EFFECT_QUERY ? &context->queries.work : &context->queries.proven,
-            step->serial);
-    advance(&step->asked->proven, step->proof);
+    vgpu_advance(step->effect == VGPU_EFFECT_QUERY ? &context->queries.work
+                                                   : &context->queries.proven,
+                 step->serial);
+    vgpu_advance(&step->asked->proven, step->proof);
     if (step->recent && !was_recorded_again(step)) {
-        advance(&step->recent->track.proven, step->proof);
-        advance(&context->all.proven, step->proof_of_all);
+        vgpu_advance(&step->recent->track.proven, step->proof);
+        vgpu_advance(&context->all.proven, step->proof_of_all);
     }
-    advance(&context->errors.proven, step->serial);
+    vgpu_advance(&context->errors.proven, step->serial);
     end_twin_work(context, step->twin_work, get(&context->all.proven));
 }
 
@@ -215,7 +209,7 @@ void vgpu_completion_prove_stream(const struct vgpu_step *step, vgpu_track_finde
     struct vgpu_track *stream =
         step->proof_stream ? track_of(step, step->proof_stream, find) : NULL;
     if (stream && !was_recorded_again(step))
-        advance(&stream->proven, step->proof);
+        vgpu_advance(&stream->proven, step->proof);
 }
 
 /* A blocking stream's work follows the legacy stream's, so its proof covers what that had before.

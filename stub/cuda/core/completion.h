@@ -15,6 +15,14 @@
 
 #include "codec/cuda/effect.h"
 
+/* Raises a number that only grows, unless another thread has taken it further. */
+static inline void vgpu_advance(_Atomic uint64_t *number, uint64_t value)
+{
+    uint64_t before = *number;
+    while (before < value && !atomic_compare_exchange_weak(number, &before, value)) {
+    }
+}
+
 struct vgpu_track {
     _Atomic uint64_t work, proven;
 };

@@ -316,7 +316,9 @@ bool vgpu_stream_cannot_block(struct vgpu_call *call, CUstream stream)
     return step.stream && vgpu_step_can_tell(call, &step) && vgpu_completion_cannot_block(&step);
 }
 
-bool vgpu_host_cannot_block(const struct vgpu_host *host)
+bool vgpu_release_may_be_posted(struct vgpu_call *call)
 {
-    return !host->twin_work.contexts && vgpu_host_waits_are_known(host);
+    const struct vgpu_host *host = vgpu_call_host(call);
+    return !host->twin_work.contexts && vgpu_host_waits_are_known(host) &&
+           !vgpu_context_may_owe_output(call->thread->current);
 }

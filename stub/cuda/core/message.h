@@ -18,10 +18,10 @@ bool vgpu_stream_is_idle(struct vgpu_call *call, CUstream stream);
 /* The same, except that other streams may have work that is sure to end by itself. */
 bool vgpu_stream_cannot_block(struct vgpu_call *call, CUstream stream);
 
-/* Whether the host is known to have no kernel, callback or open wait that a call could block
- * behind.
+/* A free or an unload may wait for the device, and prints what kernels wrote. This says whether the
+ * host is known to have no kernel, callback or open wait, and the thread's context no such output.
  */
-bool vgpu_host_cannot_block(const struct vgpu_host *host);
+bool vgpu_release_may_be_posted(struct vgpu_call *call);
 
 /* The rest is for the generated callers. A reply lasts as long as the call, and is null if none
  * came. */

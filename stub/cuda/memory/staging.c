@@ -3,13 +3,6 @@
 #include "proto/stub_callers.h"
 #include "stub/cuda/core/stream_state.h"
 
-static void advance(_Atomic uint64_t *count, uint64_t value)
-{
-    uint64_t before = *count;
-    while (before < value && !atomic_compare_exchange_weak(count, &before, value)) {
-    }
-}
-
 static uint64_t capacity_of(const struct vgpu_staging *staging)
 {
     return VGPU_MAX(staging->granted, VGPU_STAGING_CAPACITY);
@@ -59,10 +52,10 @@ static void ask_for_room(struct vgpu_call *call, CUstream stream, struct vgpu_st
         vgpu_wait_vgpuStagingRoom(call, stream, wanted, &released, &chunks, &capacity) !=
             CUDA_SUCCESS)
         return;
-    advance(&staging->asked, wanted);
-    advance(&staging->granted, capacity);
-    advance(&staging->cost.released, released);
-    advance(&staging->chunks.released, chunks);
+    vgpu_advance(&staging->asked, wanted);
+    vgpu_advance(&staging->granted, capacity);
+    vgpu_advance(&staging->cost.released, released);
+    vgpu_advance(&staging->chunks.released, chunks);
 }
 
 struct vgpu_staging *vgpu_staging_take(struct vgpu_call *call, CUstream stream, size_t size)
@@ -77,8 +70,8 @@ struct vgpu_staging *vgpu_staging_take(struct vgpu_call *call, CUstream stream, 
     uint64_t cost = VGPU_STAGING_COST(size), sent = staging->cost.sent,
              sent_chunks = staging->chunks.sent;
     if (staging->last_work <= item->context.completion.all.proven) {
-        advance(&staging->cost.released, sent);
-        advance(&staging->chunks.released, sent_chunks);
+        vgpu_advance(&staging->cost.released, sent);
+        vgpu_advance(&staging->chunks.released, sent_chunks);
     }
     if (take(staging, cost))
         return staging;
@@ -90,7 +83,7 @@ struct vgpu_staging *vgpu_staging_take(struct vgpu_call *call, CUstream stream, 
 void vgpu_staging_note_sent(struct vgpu_staging *staging, size_t size)
 {
     const struct vgpu_context *context = VGPU_OWNER(staging, struct vgpu_context, staging);
-    advance(&staging->last_work, context->completion.all.work);
+    vgpu_advance(&staging->last_work, context->completion.all.work);
     staging->cost.sent += VGPU_STAGING_COST(size);
     staging->chunks.sent++;
 }
