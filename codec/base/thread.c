@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <signal.h>
 
-vgpu_status vgpu_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
-                              void *argument)
+vgpu_status vgpu_thread_create(pthread_t *thread, const char *name, void *(*run)(void *),
+                               void *argument)
 {
     sigset_t all, before;
     sigfillset(&all);
@@ -16,5 +16,13 @@ vgpu_status vgpu_thread_start(pthread_t *thread, const char *name, void *(*run)(
         return VGPU_SYSTEM;
     }
     pthread_setname_np(*thread, name);
+    return VGPU_OK;
+}
+
+vgpu_status vgpu_thread_start(const char *name, void *(*run)(void *), void *argument)
+{
+    pthread_t thread;
+    VGPU_TRY(vgpu_thread_create(&thread, name, run, argument));
+    pthread_detach(thread);
     return VGPU_OK;
 }

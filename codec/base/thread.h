@@ -6,7 +6,12 @@
 
 #include "codec/base/status.h"
 
-VGPU_MUST_CHECK vgpu_status vgpu_thread_start(pthread_t *thread, const char *name,
-                                              void *(*run)(void *), void *argument);
+/* Starts a detached thread. */
+VGPU_MUST_CHECK vgpu_status vgpu_thread_start(const char *name, void *(*run)(void *),
+                                              void *argument);
+
+/* Starts a thread that the caller must join as soon as it may have ended. */
+VGPU_MUST_CHECK vgpu_status vgpu_thread_create(pthread_t *thread, const char *name,
+                                               void *(*run)(void *), void *argument);
 
 #endif

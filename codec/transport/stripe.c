@@ -70,9 +70,7 @@ static void *run_receiver(void *stripe)
 
 static vgpu_status start_thread(struct vgpu_stripe *stripe, const char *name, void *(*run)(void *))
 {
-    pthread_t thread;
-    VGPU_TRY(vgpu_thread_start(&thread, name, run, stripe));
-    pthread_detach(thread);
+    VGPU_TRY(vgpu_thread_start(name, run, stripe));
     stripe->thread_count++;
     return VGPU_OK;
 }

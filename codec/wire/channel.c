@@ -127,8 +127,8 @@ static vgpu_status flush_soon(struct vgpu_channel *channel)
     int64_t now = vgpu_now();
     bool is_alone = now - channel->last_alone > BATCH_DELAY_MAX;
     channel->last_alone = now;
-    if (is_alone || (!channel->has_timer && vgpu_thread_start(&channel->timer, "vgpu-flush",
-                                                              run_timer, channel) != VGPU_OK))
+    if (is_alone || (!channel->has_timer && vgpu_thread_create(&channel->timer, "vgpu-flush",
+                                                               run_timer, channel) != VGPU_OK))
         return flush(channel, true);
     channel->has_timer = channel->timer_runs = true;
     pthread_cond_signal(&channel->timer_wanted);

@@ -212,8 +212,7 @@ static void *run_lane(void *argument);
 static void hand_over(struct vgpu_runner *runner, struct vgpu_lane *lane)
 {
     if (!lane->has_thread) {
-        pthread_t thread;
-        vgpu_session_require(vgpu_thread_start(&thread, "vgpu-lane", run_lane, lane));
+        vgpu_session_require(vgpu_thread_start("vgpu-lane", run_lane, lane));
         lane->has_thread = true;
     }
     runner->holds_queue = false;
@@ -266,6 +265,5 @@ vgpu_status vgpu_dispatch_start(struct vgpu_session *session)
     vgpu_backlog_init(session, overtake);
     queue->standby.session = session;
     queue->standby.holds_queue = true;
-    pthread_t thread;
-    return vgpu_thread_start(&thread, "vgpu-standby", run_standby, &queue->standby);
+    return vgpu_thread_start("vgpu-standby", run_standby, &queue->standby);
 }

@@ -88,7 +88,7 @@ int vgpu_resolve(const struct vgpu_endpoint *endpoint, int64_t deadline, struct 
         return EAI_MEMORY;
     *lookup = (struct lookup){.endpoint = *endpoint, .holders = 2};
     pthread_t thread;
-    if (vgpu_thread_start(&thread, "vgpu-lookup", lookup_run, lookup) != VGPU_OK) {
+    if (vgpu_thread_create(&thread, "vgpu-lookup", lookup_run, lookup) != VGPU_OK) {
         free(lookup);
         return get_addresses(endpoint, 0, found);
     }

@@ -361,12 +361,10 @@ vgpu_status vgpu_reconnector_create(struct vgpu_control *control, const struct v
                                   .candidate.fd = -1};
     vgpu_stripe_dialer_init(&reconnector->stripes, control, dialer, transport, stripes,
                             reconnector->bell);
-    pthread_t thread;
     sem_init(&reconnector->is_done, 0, 0);
     if (reconnector->bell >= 0 &&
         (!reconnector->stream || vgpu_resumable_enable(reconnector->stream) == VGPU_OK) &&
-        vgpu_thread_start(&thread, "vgpu-reconnect", run, reconnector) == VGPU_OK) {
-        pthread_detach(thread);
+        vgpu_thread_start("vgpu-reconnect", run, reconnector) == VGPU_OK) {
         *out = reconnector;
         return VGPU_OK;
     }

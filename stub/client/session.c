@@ -237,7 +237,6 @@ static void *listen_for_notifications(void *argument)
 {
     struct vgpu_session *session = argument;
     struct vgpu_transport *transport = session->channel.transport;
-    pthread_detach(pthread_self());
     for (vgpu_status status = VGPU_OK; status == VGPU_OK;) {
         transport->ops->await_watch(transport);
         pthread_mutex_lock(&session->lock);
@@ -256,11 +255,10 @@ static void *listen_for_notifications(void *argument)
 
 vgpu_status vgpu_session_listen(struct vgpu_session *session)
 {
-    pthread_t thread;
     vgpu_status status = VGPU_OK;
     pthread_mutex_lock(&session->lock);
     if (!session->has_listener)
-        status = vgpu_thread_start(&thread, "vgpu-listen", listen_for_notifications, session);
+        status = vgpu_thread_start("vgpu-listen", listen_for_notifications, session);
     session->has_listener = status == VGPU_OK;
     pass_on_reading(session);
     pthread_mutex_unlock(&session->lock);

@@ -20,16 +20,24 @@ void vgpu_stripe_dialer_init(struct vgpu_stripe_dialer *stripes, const struct vg
 {
     *stripes = (struct vgpu_stripe_dialer){
         .control = control, .transport = transport, .bell = bell, .setting = setting};
-    for (size_t i = 0; i < VGPU_STRIPE_MAX; i++)
+    for (size_t i = 0; i < VGPU_STRIPE_MAX; i++) {
         stripes->attempts[i] =
             (struct vgpu_stripe_attempt){.owner = stripes, .dialer = *dialer, .connection.fd = -1};
+        sem_init(&stripes->attempts[i].has_ended, 0, 0);
+    }
+}
+
+static void await_thread(struct vgpu_stripe_attempt *attempt)
+{
+    while (attempt->has_thread && sem_wait(&attempt->has_ended) != 0)
+        continue;
+    attempt->has_thread = false;
 }
 
 void vgpu_stripe_dialer_fini(struct vgpu_stripe_dialer *stripes)
 {
     for (size_t i = 0; i < VGPU_STRIPE_MAX; i++) {
-        if (stripes->attempts[i].has_thread)
-            pthread_join(stripes->attempts[i].thread, NULL);
+        await_thread(&stripes->attempts[i]);
         vgpu_control_connection_fini(&stripes->attempts[i].connection);
     }
 }
@@ -48,6 +56,7 @@ static void *dial(void *argument)
                     attempt->purpose, &attempt->heartbeat, vgpu_now() + VGPU_REJOIN_TIME, NULL);
     attempt->is_done = true;
     eventfd_write(attempt->owner->bell, 1);
+    sem_post(&attempt->has_ended);
     return NULL;
 }
 
@@ -82,7 +91,7 @@ static vgpu_status begin(struct vgpu_stripe_dialer *stripes, unsigned number, in
     attempt->heartbeat.stream = number;
     attempt->heartbeat.attempt = ++stripes->attempt_count;
     attempt->is_done = false;
-    VGPU_TRY(vgpu_thread_start(&attempt->thread, "vgpu-dial", dial, attempt));
+    VGPU_TRY(vgpu_thread_start("vgpu-dial", dial, attempt));
     attempt->has_thread = true;
     return VGPU_OK;
 }
@@ -114,8 +123,7 @@ static vgpu_status resume_stripe(struct vgpu_stripe_dialer *stripes, unsigned nu
 static vgpu_status finish(struct vgpu_stripe_dialer *stripes, unsigned number)
 {
     struct vgpu_stripe_attempt *attempt = &stripes->attempts[number - 1];
-    pthread_join(attempt->thread, NULL);
-    attempt->has_thread = false;
+    await_thread(attempt);
     VGPU_TRY(attempt->status);
     VGPU_TRY(attempt->purpose == VGPU__PURPOSE__PURPOSE_STRIPE ? open_stripe(stripes, number)
                                                                : resume_stripe(stripes, number));

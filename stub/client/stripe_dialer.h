@@ -4,12 +4,14 @@
 #ifndef VGPU_CLIENT_STRIPE_DIALER_H
 #define VGPU_CLIENT_STRIPE_DIALER_H
 
+#include <semaphore.h>
+
 #include "stub/client/rejoin.h"
 
 struct vgpu_stripe_attempt {
     struct vgpu_stripe_dialer *owner;
-    pthread_t thread;
     bool has_thread;
+    sem_t has_ended; /* in place of a join, for which an exiting process has no time */
     int64_t next_try, pause;
     int64_t needed_since; /* when an attempt first failed while bytes waited for it; or zero */
     unsigned failed_openings;

@@ -151,7 +151,7 @@ static void ask_all(struct round *round)
     pthread_t helpers[ASKER_MAX - 1];
     size_t count = 0;
     while (count < VGPU_COUNT(helpers) && count + 1 < round->hosts.count &&
-           vgpu_thread_start(&helpers[count], "vgpu-ask", ask_remaining, round) == VGPU_OK)
+           vgpu_thread_create(&helpers[count], "vgpu-ask", ask_remaining, round) == VGPU_OK)
         count++;
     ask_remaining(round);
     while (count)

@@ -368,9 +368,7 @@ static void *run_progress_thread(void *argument)
 
 vgpu_status fabric_start_progress_thread(struct fabric *fabric)
 {
-    pthread_t thread;
-    VGPU_TRY(vgpu_thread_start(&thread, "vgpu-ucx", run_progress_thread, fabric));
-    pthread_detach(thread);
+    VGPU_TRY(vgpu_thread_start("vgpu-ucx", run_progress_thread, fabric));
     fabric->has_progress_thread = true;
     return VGPU_OK;
 }

@@ -46,12 +46,10 @@ static void *serve(void *argument)
 CUresult soft_callbacks_start(void)
 {
     static bool started;
-    pthread_t thread;
     if (started)
         return CUDA_SUCCESS;
-    if (vgpu_thread_start(&thread, "soft-callback", serve, NULL) != VGPU_OK)
+    if (vgpu_thread_start("soft-callback", serve, NULL) != VGPU_OK)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    pthread_detach(thread);
     started = true;
     return CUDA_SUCCESS;
 }

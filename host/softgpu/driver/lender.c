@@ -67,15 +67,13 @@ static void start(void)
 {
     uint32_t address = arc4random() | 1;
     struct sockaddr_un name = name_of(address);
-    pthread_t thread;
     listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
     if (listener < 0 || bind(listener, (struct sockaddr *)&name, sizeof name) != 0 ||
         listen(listener, SOMAXCONN) != 0 ||
-        vgpu_thread_start(&thread, "vgpu-lender", lend, NULL) != VGPU_OK) {
+        vgpu_thread_start("vgpu-lender", lend, NULL) != VGPU_OK) {
         vgpu_close(&listener);
         return;
     }
-    pthread_detach(thread);
     own_address = address;
 }
 

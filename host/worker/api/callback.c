@@ -92,8 +92,7 @@ static CUresult start_callback_thread(struct vgpu_session *session,
     pthread_cond_init(&thread->changed, NULL);
     TAILQ_INIT(&thread->unsent);
     TAILQ_INIT(&thread->running);
-    pthread_t id;
-    if (vgpu_thread_start(&id, "vgpu-callback", run_callback_thread, thread) != VGPU_OK) {
+    if (vgpu_thread_start("vgpu-callback", run_callback_thread, thread) != VGPU_OK) {
         free(thread);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }

@@ -134,10 +134,8 @@ static void *run_reader(void *argument)
 /* With the lock held. */
 static void start_reader(struct vgpu_backlog *backlog)
 {
-    pthread_t thread;
     if (!backlog->has_thread)
-        vgpu_session_require(
-            vgpu_thread_start(&thread, "vgpu-read-ahead", run_reader, &backlog->reader));
+        vgpu_session_require(vgpu_thread_start("vgpu-read-ahead", run_reader, &backlog->reader));
     backlog->has_thread = true;
     pthread_cond_signal(&backlog->stream_waits);
 }

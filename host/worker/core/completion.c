@@ -126,10 +126,9 @@ vgpu_status vgpu_poll_add(struct vgpu_completion *completion, struct vgpu_poll_c
     };
     struct vgpu_poller *poller = &completion->pollers[policy->thread];
     vgpu_status status = VGPU_OK;
-    pthread_t thread;
     pthread_mutex_lock(&poller->lock);
     if (SLIST_EMPTY(&poller->clients))
-        status = vgpu_thread_start(&thread, NAMES[policy->thread], run_poller, poller);
+        status = vgpu_thread_start(NAMES[policy->thread], run_poller, poller);
     if (status == VGPU_OK && !client->poller) {
         *client = (struct vgpu_poll_client){.policy = policy, .poller = poller, .due = VGPU_NEVER};
         SLIST_INSERT_HEAD(&poller->clients, client, link);

@@ -117,8 +117,7 @@ struct vgpu_managed_thread *vgpu_managed_thread_create(void)
     pthread_mutex_init(&thread->lock, NULL);
     pthread_cond_init(&thread->asked, NULL);
     pthread_cond_init(&thread->answered, NULL);
-    pthread_t id;
-    if (vgpu_thread_start(&id, "vgpu-managed", serve_requests, thread) == VGPU_OK)
+    if (vgpu_thread_start("vgpu-managed", serve_requests, thread) == VGPU_OK)
         return thread;
     free(thread);
     return NULL;

@@ -235,7 +235,6 @@ static void *read_link(void *argument)
 {
     struct vgpu_host_link *link = argument;
     struct vgpu_session *session = link->links->session;
-    pthread_detach(pthread_self());
     vgpu_status status = open_link(link);
     lock(session);
     link->is_open = status == VGPU_OK;
@@ -271,12 +270,11 @@ static bool start(struct vgpu_host_links *links, unsigned host, int fd, SSL *tls
     link->is_dialled = !tls;
     link->fd = fd;
     link->tls = tls;
-    pthread_t thread;
     for (size_t i = 0; i < VGPU_HOST_LINK_MAX; i++) {
         link->number = ++links->last_number;
         if (links->links[link->number % VGPU_HOST_LINK_MAX])
             continue;
-        if (vgpu_thread_start(&thread, "vgpu-host-link", read_link, link) != VGPU_OK)
+        if (vgpu_thread_start("vgpu-host-link", read_link, link) != VGPU_OK)
             break;
         links->links[link->number % VGPU_HOST_LINK_MAX] = link;
         return true;

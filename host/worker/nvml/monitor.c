@@ -105,10 +105,9 @@ static void *answer_all(void *monitor)
 
 vgpu_status vgpu_monitor_start(struct vgpu_monitor *monitor, struct vgpu_transport *transport)
 {
-    pthread_t thread;
     if (vgpu_channel_init(&monitor->channel, transport) != VGPU_OK) {
         transport->ops->destroy(transport);
         return VGPU_NO_MEMORY;
     }
-    return vgpu_thread_start(&thread, "vgpu-monitor", answer_all, monitor);
+    return vgpu_thread_start("vgpu-monitor", answer_all, monitor);
 }

@@ -156,8 +156,5 @@ vgpu_status vgpu_meter_start(struct vgpu_session *session)
     meter->session = session;
     meter->had_no_quota = !vgpu_ledger_has_limit(session);
     pthread_mutex_init(&meter->lock, NULL);
-    pthread_t thread;
-    VGPU_TRY(vgpu_thread_start(&thread, "vgpu-meter", run, session));
-    pthread_detach(thread);
-    return VGPU_OK;
+    return vgpu_thread_start("vgpu-meter", run, session);
 }

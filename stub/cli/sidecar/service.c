@@ -49,15 +49,6 @@ struct call {
     int fd;
 };
 
-static bool start_thread(const char *name, void *(*run)(void *), void *argument)
-{
-    pthread_t thread;
-    if (vgpu_thread_start(&thread, name, run, argument) != VGPU_OK)
-        return false;
-    pthread_detach(thread);
-    return true;
-}
-
 static void *serve_call(void *argument)
 {
     struct call *call = argument;
@@ -75,7 +66,7 @@ static void on_accept(struct evconnlistener *listener, evutil_socket_t fd, struc
     struct call *call = service->connection_count++ < CONNECTION_MAX ? malloc(sizeof *call) : NULL;
     if (call) {
         *call = (struct call){service, fd};
-        if (start_thread("vgpu-program", serve_call, call))
+        if (vgpu_thread_start("vgpu-program", serve_call, call) == VGPU_OK)
             return;
     }
     vgpu_log(VGPU_LOG_WARN, "refused a program, with %u connected and room for at most %d",
@@ -208,7 +199,7 @@ vgpu_status sidecar_serve(const struct sidecar_options *options, struct vgpu_err
         VGPU_TRY(open_health(&service, &options->health, error));
     VGPU_TRY(open_socket(&service, options->socket, error));
     vgpu_log(VGPU_LOG_INFO, "serving on unix:%s", options->socket);
-    if (start_thread("vgpu-watch", watch_hosts, &service.placement))
+    if (vgpu_thread_start("vgpu-watch", watch_hosts, &service.placement) == VGPU_OK)
         event_base_dispatch(service.events);
     return vgpu_fail(error, VGPU_SYSTEM, "cannot go on serving: %s",
                      vgpu_cause_of(errno, NULL).text);

@@ -48,10 +48,9 @@ static bool start_watching(struct vgpu_host *host, int kept)
     struct vgpu_descriptors *descriptors = host->descriptors;
     pthread_mutex_lock(&descriptors->lock);
     if (!descriptors->has_thread) {
-        pthread_t thread;
         descriptors->epoll = vgpu_fd_raise(epoll_create1(EPOLL_CLOEXEC));
-        descriptors->has_thread = descriptors->epoll >= 0 &&
-                                  vgpu_thread_start(&thread, "vgpu-ipc", watch, host) == VGPU_OK;
+        descriptors->has_thread =
+            descriptors->epoll >= 0 && vgpu_thread_start("vgpu-ipc", watch, host) == VGPU_OK;
         if (!descriptors->has_thread)
             vgpu_close(&descriptors->epoll);
     }

@@ -239,11 +239,9 @@ static struct vgpu_item *find_or_make(struct vgpu_call *call, struct vgpu_callba
 bool vgpu_callbacks_start(struct vgpu_host *host)
 {
     struct vgpu_callbacks *callbacks = host->callbacks;
-    pthread_t thread;
     pthread_mutex_lock(&callbacks->lock);
     if (!callbacks->has_thread && vgpu_session_listen(&host->session) == VGPU_OK)
-        callbacks->has_thread =
-            vgpu_thread_start(&thread, "vgpu-callback", run_requests, host) == VGPU_OK;
+        callbacks->has_thread = vgpu_thread_start("vgpu-callback", run_requests, host) == VGPU_OK;
     bool has_thread = callbacks->has_thread;
     pthread_mutex_unlock(&callbacks->lock);
     return has_thread;

@@ -213,7 +213,6 @@ static void *run_exchange(void *argument)
 {
     struct vgpu_exchange *exchange = argument;
     const struct vgpu_channel *channel = &exchange->host->session.channel;
-    pthread_detach(pthread_self());
     for (int64_t pause = TICK; channel->failure == VGPU_OK; doze(exchange, pause)) {
         struct vgpu_call call;
         CUresult result = vgpu_call_init(&call, VGPU_FUNCTION_cuLaunchKernel, VGPU_CALL_INNER);
@@ -242,11 +241,10 @@ bool vgpu_exchange_start(struct vgpu_host *host)
     struct vgpu_exchange *exchange = host->exchange;
     if (exchange->has_thread)
         return true;
-    pthread_t thread;
     pthread_mutex_lock(&exchange->starting);
     if (!exchange->has_thread)
         exchange->has_thread =
-            vgpu_thread_start(&thread, "vgpu-exchange", run_exchange, exchange) == VGPU_OK;
+            vgpu_thread_start("vgpu-exchange", run_exchange, exchange) == VGPU_OK;
     pthread_mutex_unlock(&exchange->starting);
     return exchange->has_thread;
 }

@@ -153,13 +153,11 @@ vgpu_status vgpu_upload_cache_receive(struct vgpu_host *host, uint64_t number, b
 /* Whether the host should have it, and the threads run that could make up for it. */
 static bool may_load(struct vgpu_upload_cache *cache, const struct piece *piece)
 {
-    pthread_t thread;
     pthread_mutex_lock(&cache->lock);
     bool is_listed = cache->known.misses < MISSES_MAX &&
                      vgpu_digest_set_has(&cache->known.listed, &piece->digest);
     if (is_listed && !cache->has_thread && vgpu_session_listen(&cache->host->session) == VGPU_OK)
-        cache->has_thread =
-            vgpu_thread_start(&thread, "vgpu-resend", run_resender, cache) == VGPU_OK;
+        cache->has_thread = vgpu_thread_start("vgpu-resend", run_resender, cache) == VGPU_OK;
     is_listed &= cache->has_thread;
     pthread_mutex_unlock(&cache->lock);
     return is_listed;

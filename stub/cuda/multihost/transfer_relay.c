@@ -221,7 +221,6 @@ static CUresult send_one(struct vgpu_call *call, struct vgpu_transfer_relay *rel
 static void *forward_messages(void *argument)
 {
     struct vgpu_host *host = argument;
-    pthread_detach(pthread_self());
     for (;;) {
         struct vgpu_call call;
         lock();
@@ -246,9 +245,8 @@ static CUresult open_relay(struct vgpu_host *host)
 {
     if (host->relay)
         return CUDA_SUCCESS;
-    pthread_t thread;
     struct vgpu_transfer_relay *relay = calloc(1, sizeof *relay);
-    if (!relay || vgpu_thread_start(&thread, "vgpu-relay", forward_messages, host) != VGPU_OK) {
+    if (!relay || vgpu_thread_start("vgpu-relay", forward_messages, host) != VGPU_OK) {
         free(relay);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
