@@ -1,5 +1,6 @@
 add_subdirectory(client)
 add_subdirectory(placement)
+add_subdirectory(environment)
 add_subdirectory(cuda)
 add_subdirectory(nvml)
 add_subdirectory(cli)

@@ -63,7 +63,6 @@ spec:
       env:
         - {name: VGPU_HOST, value: "unix:/run/vgpu/sidecar.sock"}
         - {name: VGPU_TIMEOUT, value: "60"}
-        - {name: TRITON_LIBCUDA_PATH, value: /run/vgpu/lib}
         - {name: NVIDIA_VISIBLE_DEVICES, value: void}
       volumeMounts:
         - {name: vgpu, mountPath: /run/vgpu, readOnly: true}

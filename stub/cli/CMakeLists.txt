@@ -6,8 +6,8 @@ vgpu_sources(sources . sidecar)
 add_executable(vgpu_cli ${sources})
 target_link_libraries(vgpu_cli PRIVATE vgpu_placement vgpu_client vgpu_codec vgpu_auth vgpu_http
                                        PkgConfig::SHARED_OPENSSL ${JANSSON_ARCHIVE} ${EVENT_ARCHIVE}
-                                       ${CMAKE_DL_LIBS})
-add_dependencies(vgpu_cli vgpu_nvml)
+                                       vgpu_environment ${CMAKE_DL_LIBS})
+add_dependencies(vgpu_cli vgpu_nvml vgpu_environment_files)
 set_target_properties(vgpu_cli PROPERTIES OUTPUT_NAME vgpu RUNTIME_OUTPUT_DIRECTORY ${VGPU_BIN_DIR})
 
 configure_file(vgpu.1 ${CMAKE_BINARY_DIR}/share/man/man1/vgpu.1 COPYONLY)

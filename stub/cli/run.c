@@ -12,6 +12,7 @@
 #include "codec/base/log.h"
 #include "stub/cli/local_host.h"
 #include "stub/cli/verbs.h"
+#include "stub/environment/environment.h"
 
 /* As env(1) and the shells have them. */
 enum {
@@ -34,6 +35,18 @@ static vgpu_status find_stub_folder(char folder[PATH_MAX], struct vgpu_error *er
     return VGPU_OK;
 }
 
+static void warn_of_missing_files(const char *stub_folder)
+{
+    for (const struct vgpu_variable *variable = VGPU_ENVIRONMENT; variable->name; variable++) {
+        const char *file = vgpu_variable_file(variable);
+        char path[PATH_MAX];
+        if (file && vgpu_path_join(path, stub_folder, file, NULL) == VGPU_OK &&
+            access(path, R_OK) != 0)
+            vgpu_log(VGPU_LOG_WARN, "cannot read %s, which %s names: %s; install vgpu again", path,
+                     variable->name, strerror(errno));
+    }
+}
+
 /* Returns only if the command could not be run. */
 static int become(char **command, const char *stub_folder)
 {
@@ -45,6 +58,9 @@ static int become(char **command, const char *stub_folder)
         return EXIT_SET_UP_FAILED;
     setenv("LD_LIBRARY_PATH", path, 1);
     free(path);
+    warn_of_missing_files(stub_folder);
+    if (!vgpu_environment_apply(stub_folder))
+        return EXIT_SET_UP_FAILED;
     execvp(command[0], command);
     int cause = errno;
     bool here = cause == ENOENT && !strchr(command[0], '/') && access(command[0], F_OK) == 0;

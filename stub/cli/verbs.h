@@ -4,6 +4,7 @@
 
 #include "codec/base/arguments.h"
 
+#define LIBRARY_FOLDER "lib/vgpu"
 #define STUB_PATH "lib/vgpu/libcuda.so.1"
 #define UCX_PATH "lib/vgpu/libvgpu-ucx.so"
 #define NVML_PATH "lib/vgpu/libnvidia-ml.so.1"

@@ -50,6 +50,9 @@ def pack(tests: Path, build: Path, folder: Path) -> None:
         _copy_stripped(build / name, folder / name)
     if (build / PLUGIN).exists():
         _copy_stripped(build / PLUGIN, folder / PLUGIN)
+    for needed in (build / "lib/vgpu").glob("*.*"):
+        if ".so" not in needed.suffixes:  # what frameworks need
+            shutil.copy(needed, folder / "lib/vgpu")
     (folder / "lib/vgpu/libcuda.so").symlink_to("libcuda.so.1")
     # LD_PRELOAD can't hold every path, so it is found by name: by hosts, and by clients.
     for place in "lib/system", "lib/vgpu":

@@ -14,8 +14,10 @@
 #include "codec/base/rlimit.h"
 #include "codec/base/socket.h"
 #include "stub/cli/verbs.h"
+#include "stub/environment/environment.h"
 
 #define STUB_NAME "libcuda.so.1"
+#define ENVIRONMENT_NAME "libvgpu-environment.so"
 
 /* Null, with errno set, on failure. */
 static void *map_file(const char *path, size_t *size)
@@ -46,7 +48,8 @@ static vgpu_status put(const char *folder, const char *name, const void *bytes, 
                    : vgpu_file_write(path, bytes, size, permissions, VGPU_WRITE_REPLACE, error);
 }
 
-static vgpu_status copy_library(const char *folder, const char *part, struct vgpu_error *error)
+static vgpu_status copy_file(const char *folder, const char *part, mode_t permissions,
+                             struct vgpu_error *error)
 {
     char path[PATH_MAX];
     VGPU_TRY(vgpu_path_installed(path, part, error));
@@ -55,29 +58,43 @@ static vgpu_status copy_library(const char *folder, const char *part, struct vgp
     if (!bytes)
         return vgpu_fail(error, VGPU_SYSTEM, "cannot read %s: %s", path,
                          vgpu_cause_of(errno, NULL).text);
-    vgpu_status status = put(folder, basename(part), bytes, size, 0755, error);
+    vgpu_status status = put(folder, basename(part), bytes, size, permissions, error);
     munmap(bytes, size);
     return status;
 }
 
+static vgpu_status copy_environment(const char *folder, struct vgpu_error *error)
+{
+    for (const struct vgpu_variable *variable = VGPU_ENVIRONMENT; variable->name; variable++) {
+        const char *file = vgpu_variable_file(variable);
+        if (!file)
+            continue;
+        char part[PATH_MAX];
+        VGPU_TRY(vgpu_path_join(part, LIBRARY_FOLDER, file, error));
+        VGPU_TRY(copy_file(folder, part, 0644, error));
+    }
+    return copy_file(folder, LIBRARY_FOLDER "/" ENVIRONMENT_NAME, 0755, error);
+}
+
 static vgpu_status fill(const char *folder, struct vgpu_error *error)
 {
-    char path[PATH_MAX], line[PATH_MAX + sizeof STUB_NAME + 2];
+    char path[PATH_MAX], lines[2 * (PATH_MAX + NAME_MAX)];
     VGPU_TRY(vgpu_folder_make(folder, 0755, error));
     if (!realpath(folder, path))
         return vgpu_fail(error, VGPU_SYSTEM, "cannot open %s: %s", folder, strerror(errno));
     if (strpbrk(path, " \t\n:#"))
         return vgpu_fail(error, VGPU_INVALID,
                          "ld.so.preload cannot name %s, which has a space, : or #", path);
-    snprintf(line, sizeof line, "%s/" STUB_NAME "\n", path);
-    VGPU_TRY(copy_library(folder, STUB_PATH, error));
-    VGPU_TRY(copy_library(folder, NVML_PATH, error));
+    snprintf(lines, sizeof lines, "%s/" STUB_NAME "\n%s/" ENVIRONMENT_NAME "\n", path, path);
+    VGPU_TRY(copy_file(folder, STUB_PATH, 0755, error));
+    VGPU_TRY(copy_file(folder, NVML_PATH, 0755, error));
+    VGPU_TRY(copy_environment(folder, error));
     if (vgpu_path_installed(path, UCX_PATH, NULL) == VGPU_OK)
-        VGPU_TRY(copy_library(folder, UCX_PATH, error));
+        VGPU_TRY(copy_file(folder, UCX_PATH, 0755, error));
     VGPU_TRY(vgpu_path_join(path, folder, "libcuda.so", error));
     if (symlink(STUB_NAME, path) != 0 && errno != EEXIST)
         return vgpu_fail(error, VGPU_SYSTEM, "cannot make %s: %s", path, strerror(errno));
-    return put(folder, "ld.so.preload", line, strlen(line), 0644, error);
+    return put(folder, "ld.so.preload", lines, strlen(lines), 0644, error);
 }
 
 vgpu_status stub_copy(const char *folder, struct vgpu_error *error)

@@ -234,6 +234,7 @@ static const char *const DECLINED[] = {
     "f8cff95121468b4eb9e2fb469e7c0dd9", /* the runtime */
     "da9151d33ae6cc41a5c04f26d533e328", /* libraries that compile kernels as they run */
     "2c8e0ad80710ab4e90dd54719fe5f74b", /* CUPTI, which then records nothing */
+    "d7bd8af8e7acca4abdbcfb1f1b3fcf33", /* CUPTI, as it gives its version */
 };
 
 static void fill_tables(void)

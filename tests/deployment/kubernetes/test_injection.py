@@ -41,7 +41,6 @@ class Injection(ClusterCase):
             {
                 "VGPU_HOST": "unix:/run/vgpu/sidecar.sock",
                 "VGPU_TIMEOUT": "60",
-                "TRITON_LIBCUDA_PATH": "/run/vgpu/lib",
                 "NVIDIA_VISIBLE_DEVICES": "void",
             },
         )
@@ -66,9 +65,7 @@ class Injection(ClusterCase):
         spec = admit(pod(containers=[own], volumes=[{"name": "mine", "emptyDir": {}}]))
         (got,) = spec["containers"]
         self.assertEqual((got["args"], got["env"][:5]), (["a", "a"], env))
-        self.assertEqual(
-            names(got["env"][5:]), ["VGPU_HOST", "TRITON_LIBCUDA_PATH", "NVIDIA_VISIBLE_DEVICES"]
-        )
+        self.assertEqual(names(got["env"][5:]), ["VGPU_HOST", "NVIDIA_VISIBLE_DEVICES"])
         self.assertEqual(
             [each for each in got["volumeMounts"] if each["mountPath"] == mount["mountPath"]],
             [mount],

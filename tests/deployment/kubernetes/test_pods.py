@@ -72,6 +72,19 @@ class Running(ClusterCase):
         job.start("application", ["loader", *names], own).passes()
         self.assertIn("with 2", job.start("application", ["python3", "-c", NVML]).passes().log())
 
+    def test_a_program_gets_what_frameworks_need_and_keeps_its_own(self):
+        job = self.job()
+        show = """
+import os, jax_plugins.vgpu
+print("PASSED with", os.environ["PYTHONPATH"], os.environ["TRITON_LIBCUDA_PATH"])
+"""
+        for own, expected in (
+            ({}, "/run/vgpu/lib/python.zip /run/vgpu/lib"),
+            ({"PYTHONPATH": "/a", "TRITON_LIBCUDA_PATH": "/b"}, "/a:/run/vgpu/lib/python.zip /b"),
+        ):
+            program = job.start("application", ["python3", "-c", show], own)
+            self.assertIn(f"with {expected}\n", program.passes().log())
+
     def test_the_example_job_shows_its_gpu(self):
         self.host()
         template = yaml.safe_load((SOURCE / "deploy/examples/job.yaml").read_text())["spec"]

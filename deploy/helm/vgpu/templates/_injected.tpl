@@ -73,7 +73,6 @@ volumes:
 env:
   - {name: VGPU_HOST, value: "unix:/run/vgpu/sidecar.sock"}
   - {name: VGPU_TIMEOUT, value: {{ int $values.injection.timeoutSeconds | quote }}}
-  - {name: TRITON_LIBCUDA_PATH, value: /run/vgpu/lib}
   # CUDA's images say `all`, for which NVIDIA's runtime would add every real GPU.
   - {name: NVIDIA_VISIBLE_DEVICES, value: void}
 volumeMounts:
