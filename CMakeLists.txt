@@ -1,7 +1,9 @@
 cmake_minimum_required(VERSION 3.25)
 project(vgpu VERSION 0.1.0 LANGUAGES C)
 
-set(VGPU_CUDA_ROOT /usr/local/cuda CACHE PATH "The CUDA 13.0 toolkit")
+set(VGPU_CUDA_ROOT /usr/local/cuda CACHE PATH "Any CUDA 13 toolkit, for the tests' programs")
+set(VGPU_CUDA_HEADERS ${CMAKE_SOURCE_DIR}/.deps/headers/driver CACHE PATH
+    "The folder of CUDA 13.5's cuda.h, its typedefs and nvml.h, from which vgpu is generated")
 set(VGPU_LIBRARY_ROOT "" CACHE PATH "cuBLAS and its like, for the tests, if the toolkit lacks them")
 set(VGPU_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
 option(VGPU_PRIVATE_TABLES "Answer the undocumented tables that NVIDIA's runtime needs" ON)
@@ -13,10 +15,12 @@ option(VGPU_WERROR "Treat compiler warnings as errors" ON)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
 endif()
-if(NOT EXISTS ${VGPU_CUDA_ROOT}/include/cuda.h)
-  message(FATAL_ERROR "No cuda.h under ${VGPU_CUDA_ROOT}/include. Run ./dev build, which "
-                      "installs the headers, or set VGPU_CUDA_ROOT.")
-endif()
+foreach(header cuda.h cudaProfiler.h nvml.h)
+  if(NOT EXISTS ${VGPU_CUDA_HEADERS}/${header})
+    message(FATAL_ERROR "No ${header} in ${VGPU_CUDA_HEADERS}. Run ./dev build, which installs "
+                        "the headers, or set VGPU_CUDA_HEADERS.")
+  endif()
+endforeach()
 
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
@@ -40,9 +44,11 @@ endfunction()
 add_compile_options(-Wall -Wextra -Wshadow -Wformat=2 -Wmissing-prototypes -Wstrict-prototypes
                     -Wvla -fstack-protector-strong -ffunction-sections -fdata-sections
                     $<$<BOOL:${VGPU_WERROR}>:-Werror>)
+# Newer headers wrap members in anonymous unions, as in CUmemLocation.
+add_compile_options(-Wno-missing-braces)
 add_link_options(LINKER:--gc-sections LINKER:--as-needed LINKER:-z,relro,-z,now)
 include_directories(${CMAKE_SOURCE_DIR})
-include_directories(SYSTEM ${VGPU_GEN_DIR} ${VGPU_CUDA_ROOT}/include)
+include_directories(SYSTEM ${VGPU_GEN_DIR} ${VGPU_CUDA_HEADERS} ${VGPU_CUDA_ROOT}/include)
 if(VGPU_SANITIZE)
   add_compile_options(-O1 -g1 -fsanitize=${VGPU_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)

@@ -22,10 +22,10 @@ vgpu_proto_library(vgpu_cuda_proto cuda)
 
 file(GLOB generator CONFIGURE_DEPENDS generator/*.py)
 set(VGPU_GENERATOR ${Python3_EXECUTABLE} -B -m proto.generator --compiler ${CMAKE_C_COMPILER}
-                   --cuda-include ${VGPU_CUDA_ROOT}/include)
+                   --cuda-include ${VGPU_CUDA_HEADERS})
 
 set(generated
-    cuda_coders.c cuda_coders.h cuda_errors.inc cuda_procs.inc cuda_fast_path.c
+    cuda_coders.c cuda_coders.h cuda_enums.h cuda_errors.inc cuda_procs.inc cuda_fast_path.c
     stub_bodies.h stub_callers.c stub_callers.h stub_entries.c stub_exports.map
     stub_functions.inc stub_unserved.c
     worker_bodies.h worker_dispatch.c worker_driver.inc)
@@ -36,7 +36,7 @@ add_custom_command(
   OUTPUT ${generated}
   COMMAND ${VGPU_GENERATOR} --out ${VGPU_GEN_DIR}/proto
   WORKING_DIRECTORY ${CMAKE_SOURCE_DIR}
-  DEPENDS ${generator} cuda.toml cuda.proto session.h ${VGPU_CUDA_ROOT}/include/cuda.h
+  DEPENDS ${generator} cuda.toml cuda.names cuda.proto session.h ${VGPU_CUDA_HEADERS}/cuda.h
   COMMENT "Generating C from the CUDA headers")
 add_custom_target(vgpu_generated DEPENDS ${generated})
 # The tests run this with --check-coverage.
@@ -47,18 +47,9 @@ add_library(vgpu_cuda_coders STATIC ${VGPU_GEN_DIR}/proto/cuda_coders.c
 add_dependencies(vgpu_cuda_coders vgpu_generated)
 target_link_libraries(vgpu_cuda_coders PUBLIC vgpu_cuda_proto vgpu_codec)
 
-# Some toolkits lack nvml.h, and ./dev then gives its folder to the compiler.
-find_path(nvml_include nvml.h PATHS ${VGPU_CUDA_ROOT}/include
-          ${CMAKE_C_STANDARD_INCLUDE_DIRECTORIES} NO_DEFAULT_PATH NO_CACHE)
-if(NOT nvml_include)
-  message(FATAL_ERROR "No nvml.h under ${VGPU_CUDA_ROOT}/include. Run ./dev build, which installs "
-                      "it, or name its folder in CMAKE_C_STANDARD_INCLUDE_DIRECTORIES.")
-endif()
-set(VGPU_NVML_INCLUDE ${nvml_include} PARENT_SCOPE)
-
 file(GLOB nvml_generator CONFIGURE_DEPENDS generator/nvml/*.py)
 set(generate_nvml ${Python3_EXECUTABLE} -B -m proto.generator.nvml --compiler ${CMAKE_C_COMPILER}
-                  --include ${nvml_include})
+                  --include ${VGPU_CUDA_HEADERS})
 set(generated
     nvml_coders.c nvml_coders.h nvml_errors.inc nvml_symbols.inc
     nvml_stub.c nvml_stub.h nvml_unserved.c nvml_driver.inc nvml_worker.c nvml_worker.h)
@@ -69,8 +60,8 @@ add_custom_command(
   OUTPUT ${generated}
   COMMAND ${generate_nvml} --out ${VGPU_GEN_DIR}/proto
   WORKING_DIRECTORY ${CMAKE_SOURCE_DIR}
-  DEPENDS ${generator} ${nvml_generator} nvml.toml nvml.proto ${nvml_include}/nvml.h
-          ${CMAKE_SOURCE_DIR}/docs/nvml-coverage.md
+  DEPENDS ${generator} ${nvml_generator} nvml.toml nvml.names nvml.proto
+          ${VGPU_CUDA_HEADERS}/nvml.h ${CMAKE_SOURCE_DIR}/docs/nvml-coverage.md
   COMMENT "Generating C from nvml.h")
 add_custom_target(vgpu_nvml_generated DEPENDS ${generated})
 

@@ -3,7 +3,6 @@
 #include "proto/cuda_coders.h"
 
 _Static_assert(sizeof(CUDA_KERNEL_NODE_PARAMS_v3) == sizeof(CUDA_KERNEL_NODE_PARAMS), "the same");
-_Static_assert(sizeof(CUDA_HOST_NODE_PARAMS_v2) == sizeof(CUDA_HOST_NODE_PARAMS), "the same");
 _Static_assert(offsetof(CUDA_MEMSET_NODE_PARAMS_v2, ctx) == sizeof(CUDA_MEMSET_NODE_PARAMS),
                "a prefix");
 
@@ -28,6 +27,8 @@ void vgpu_outbound_CudaHostNodeParamsV2(struct vgpu_coder *coder,
 {
     vgpu_outbound_CudaHostNodeParams(coder, &(CUDA_HOST_NODE_PARAMS){value->fn, value->userData},
                                      sent);
+    sent->syncMode = value->syncMode;
+    sent->context = value->ctx;
 }
 
 void vgpu_inbound_CudaHostNodeParamsV2(struct vgpu_coder *coder, const vgpuHostNode *sent,
@@ -35,7 +36,7 @@ void vgpu_inbound_CudaHostNodeParamsV2(struct vgpu_coder *coder, const vgpuHostN
 {
     CUDA_HOST_NODE_PARAMS plain = {0};
     vgpu_inbound_CudaHostNodeParams(coder, sent, &plain);
-    *value = (CUDA_HOST_NODE_PARAMS_v2){plain.fn, plain.userData};
+    *value = (CUDA_HOST_NODE_PARAMS_v2){plain.fn, plain.userData, sent->syncMode, {sent->context}};
 }
 
 typedef void set_hook(struct vgpu_coder *, const CUDA_MEMSET_NODE_PARAMS *,

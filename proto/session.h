@@ -120,7 +120,7 @@ typedef struct {
 typedef struct {
     CUfunction function;
     CUkernel kernel;
-    CUcontext context;
+    CUcontext context; /* beside a function only from the forms of CUDA 13.4, which heed it */
     unsigned int grid[3], block[3], shared;
     vgpuArguments arguments;
     int packed;
@@ -128,6 +128,8 @@ typedef struct {
 
 typedef struct {
     uint64_t callback;
+    unsigned int syncMode;
+    CUcontext context;
 } vgpuHostNode;
 
 typedef struct {
@@ -143,6 +145,8 @@ typedef struct {
     CUdevResourceType type;
     CUdevSmResource sm;
     vgpuKeptResource kept;
+    int queueDevice; /* the host's ordinal; these three are a work queue's configuration */
+    unsigned int queueLimit, queueScope;
 } vgpuResource;
 
 /* One host's endpoint of a transfer; see codec/cuda/transfer.h. With no width it moves no bytes. */

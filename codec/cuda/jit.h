@@ -11,6 +11,9 @@ enum vgpu_jit_form {
     VGPU_JIT_UNSERVED, /* it points at other memory, or is newer than these headers */
 };
 
+_Static_assert(CU_JIT_NUM_OPTIONS == CU_JIT_BINARY_LOADER_THREAD_COUNT + 1,
+               "each newer option that is no number needs a case here");
+
 static inline enum vgpu_jit_form vgpu_jit_form(CUjit_option option)
 {
     switch (option) {
@@ -23,7 +26,7 @@ static inline enum vgpu_jit_form vgpu_jit_form(CUjit_option option)
     case CU_JIT_REFERENCED_VARIABLE_NAMES:
         return VGPU_JIT_UNSERVED;
     default:
-        return (unsigned)option <= CU_JIT_SPLIT_COMPILE ? VGPU_JIT_NUMBER : VGPU_JIT_UNSERVED;
+        return (unsigned)option < CU_JIT_NUM_OPTIONS ? VGPU_JIT_NUMBER : VGPU_JIT_UNSERVED;
     }
 }
 

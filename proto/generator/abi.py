@@ -2,7 +2,8 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Container
+from dataclasses import dataclass, replace
 
 from . import GeneratorError
 from .headers import Headers
@@ -46,16 +47,31 @@ def parse_symbol(name: str) -> Symbol:
     return Symbol(found[1], int(found[2] or 1), bool(found[3]), name)
 
 
+def _by_function(symbols: list[Symbol]) -> dict[str, list[Symbol]]:
+    forms = defaultdict(list)
+    for symbol in symbols:
+        forms[symbol.function].append(symbol)
+    return dict(forms)
+
+
+def _set_apart(symbol: Symbol, calls: Container[str]) -> Symbol:
+    names = (f"{symbol.function}_v{revision}" for revision in range(symbol.revision, 1, -1))
+    return replace(symbol, function=next((n for n in names if n in calls), symbol.function))
+
+
 class Abi:
-    def __init__(self, headers: Headers, absent: list[str]) -> None:
+    def __init__(self, headers: Headers, absent: list[str], calls: Container[str] = ()) -> None:
+        """A revision that `calls` names, such as cuMulticastBindMem_v2, becomes a function of its
+        own, with those that follow it."""
         self.public = headers.read(PUBLIC_HEADERS, [])
         # NVIDIA's own build sets this, which uncovers the older and the per-thread forms.
         internal = headers.read(ALL_HEADERS, ["__CUDA_API_VERSION_INTERNAL"])
         self.symbols = sorted(map(parse_symbol, {*self.public, *internal} - set(absent)))
-        self.forms: dict[str, list[Symbol]] = defaultdict(list)
-        for symbol in self.symbols:
-            self.forms[symbol.function].append(symbol)
+        self.forms = _by_function(self.symbols)
         self.procs = self._match_versions(headers)
+        self.symbols = sorted(_set_apart(symbol, calls) for symbol in self.symbols)
+        self.forms = _by_function(self.symbols)
+        self.by_name = {symbol.name: symbol for symbol in self.symbols}
 
     def newest(self, function: str) -> Symbol:
         if function not in self.forms:

@@ -15,9 +15,9 @@ CALL_KEYS = POINTER_KEYS | {
     *("class", "hand", "via", "blocking_form_of", "add", "creates", "destroys", "posted_if"),
     *("guard", "reports", "always", "forgets", "before_init", "to_stub", "requires", "proves"),
     *("untracked", "hot", "charge", "overtakes", "ahead", "effect", "options", *SEND_KEYS),
-    "cached_if",
+    *("cached_if", "defaults"),
 }
-TYPE_KEYS = POINTER_KEYS | {"cases", "travels_as"}
+TYPE_KEYS = POINTER_KEYS | {"cases", "travels_as", "union_as"}
 POINTER_SPEC = re.compile(r"(\w+)(?:\[(\*?\w+(?:-\d)?)\])?")
 
 

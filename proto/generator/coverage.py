@@ -3,14 +3,14 @@
 import re
 from pathlib import Path
 
-from .abi import parse_symbol
+from .abi import Abi
 from .annotations import CLASSES
 from .model import Model
 
 HEAD = """\
 # Coverage
 
-vgpu serves {served} of the {total} functions in CUDA 13.0's `cuda.h` and `cudaProfiler.h`. Tests
+vgpu serves {served} of the {total} functions in CUDA 13.5's `cuda.h` and `cudaProfiler.h`. Tests
 run the behaviour of {behaving}, and only the marshalling of the rest.
 [Compatibility](compatibility.md) says which arguments are refused. This page is generated from
 `proto/cuda.toml` and the tests' source.
@@ -42,7 +42,7 @@ NOT_CODE = re.compile(r'/\*.*?\*/|//[^\n]*|"(?:\\.|[^"\\\n])*"', re.DOTALL)
 CALL = re.compile(r"(FAILS\(\s*)?\b(cu[A-Z]\w*)\s*\(")
 
 
-def _called_by_programs(tests: Path) -> set[str]:
+def _called_by_programs(abi: Abi, tests: Path) -> set[str]:
     """A program counts if an end-to-end test names it. Those that stand in for a driver do not."""
     named = set(re.findall(r"\w+", "".join(path.read_text() for path in tests.glob("e2e/*.c"))))
     sources = [*tests.glob("cuda/support/*.h")] + [
@@ -51,10 +51,10 @@ def _called_by_programs(tests: Path) -> set[str]:
         if path.stem in named and not path.stem.endswith("_driver")
     ]
     return {
-        parse_symbol(symbol).function
+        abi.by_name[symbol].function
         for path in sources
         for must_fail, symbol in CALL.findall(NOT_CODE.sub(" ", path.read_text()))
-        if not must_fail
+        if not must_fail and symbol in abi.by_name
     }
 
 
@@ -68,8 +68,8 @@ def _rows(groups: dict[str, list[str]]) -> str:
 
 def write_coverage(model: Model, tests: Path) -> str:
     reasons = model.annotations.unserved
-    functions = sorted({parse_symbol(name).function for name in model.abi.public})
-    behaving = _called_by_programs(tests) & model.calls.keys() & set(functions)
+    functions = sorted({model.abi.by_name[name].function for name in model.abi.public})
+    behaving = _called_by_programs(model.abi, tests) & model.calls.keys() & set(functions)
     served: dict[str, list[str]] = {
         f"{cost} | {mark}": [] for cost in CLASSES for mark in ("behaviour", "marshalling")
     }

@@ -3,7 +3,6 @@
 import re
 
 from . import charging, ctext, effects, names
-from .abi import parse_symbol
 from .headers import identity
 from .model import Call, Model, Output
 from .shapes import Handle, block, length_of, shape_depth
@@ -111,7 +110,7 @@ def _driver_rows(model: Model) -> list[str]:
     """Each of the driver's functions, and an older symbol that can stand in for it, if any."""
     rows = []
     for name in sorted(set(model.abi.public)):
-        symbol, functions = parse_symbol(name), model.headers.functions
+        symbol, functions = model.abi.by_name[name], model.headers.functions
         signature = [identity(variable.ctype) for variable in functions[name]]
         older = [
             f'"{form.name}"'

@@ -23,15 +23,15 @@ EFFECTS: dict[str, set[str]] = {
 PROVING = {"compare", "query", "synchronize"}
 
 
-def _handles_in(ctype: CType) -> set[str]:
+def _handles_in(ctype: CType, within: tuple[Record, ...] = ()) -> set[str]:
     if found := {STREAM, EVENT} & set(alias_names(ctype)):
         return found
     inner = resolve(ctype)
-    if isinstance(inner, Record):
-        return set().union(*(_handles_in(member.ctype) for member in inner.members))
+    if isinstance(inner, Record) and inner not in within:
+        return set().union(*(_handles_in(m.ctype, (*within, inner)) for m in inner.members))
     if isinstance(inner, Pointer):
-        return _handles_in(inner.target)
-    return _handles_in(inner.element) if isinstance(inner, Array) else set()
+        return _handles_in(inner.target, within)
+    return _handles_in(inner.element, within) if isinstance(inner, Array) else set()
 
 
 def handles_named(call: Call) -> set[str]:

@@ -21,17 +21,19 @@ def _body_name(call: Call) -> str:
     return f"vgpu_{call.name}" if call.by_hand("stub") else caller_name(call)
 
 
-def _adapt(call: Call, symbol: str, old: list[Variable], new: list[Variable]) -> list[str]:
-    """Calls the body, matching parameters by name. Those that came later are zero."""
+def _adapt(call: Call, symbol: str, old: list[Variable], defaults: dict[str, str]) -> list[str]:
+    """Calls the body, matching parameters by name. `defaults` has those that came later."""
+    new = call.parameters
     if [identity(v.ctype) for v in old] == [identity(v.ctype) for v in new]:
         return [f"result = {_body_name(call)}({', '.join(['&call', *(v.name for v in old)])});"]
     left = {variable.name.lower(): variable for variable in old}
-    before, arguments, after = [], ["&call"], []
+    before, arguments, after, missing = [], ["&call"], [], []
     for wanted in new:
         given = left.pop(wanted.name.lower(), None)
         pair = given and (identity(given.ctype), identity(wanted.ctype))
         if not given or not pair:
-            arguments.append("0")
+            arguments.append(defaults.get(wanted.name, ""))
+            missing += [] if wanted.name in defaults else [wanted.name]
         elif pair[0] == pair[1] or (resolve(given.ctype), pair[1]) == (UNSIGNED, SIZE):
             arguments.append(given.name)
         elif pair == (("*", UNSIGNED), ("*", SIZE)):
@@ -45,7 +47,16 @@ def _adapt(call: Call, symbol: str, old: list[Variable], new: list[Variable]) ->
         raise call.note.error(
             f"{symbol}'s {min(left)} has no match in the newest form; list it in adapted_by_hand"
         )
+    if missing:
+        raise call.note.error(
+            f"{symbol} has no {missing[0]}. If one value means what that form does, give it as "
+            f'defaults = {{ {missing[0]} = "VALUE" }}; otherwise give {call.symbol} its own line'
+        )
     return [*before, f"result = {_body_name(call)}({', '.join(arguments)});", *after]
+
+
+def _default_stream(call: Call) -> dict[str, str]:
+    return {v.name: "NULL" for v in call.parameters if "CUstream" in alias_names(v.ctype)}
 
 
 def _route(model: Model, call: Call, parameters: list[Variable]) -> list[str]:
@@ -79,7 +90,8 @@ def _entry(model: Model, call: Call, symbol: Symbol) -> list[str]:
         arguments = ", ".join(["&call", *(v.name for v in parameters)])
         work = [f"result = vgpu_{plain}_old({arguments});"]
     else:
-        work = _adapt(target, symbol.name, parameters, target.parameters)
+        defaults = call.note.table("defaults") if target is call else _default_stream(target)
+        work = _adapt(target, symbol.name, parameters, defaults)
     chosen = " | ".join(flag for flag, is_set in flags.items() if is_set) or "0"
     body = [
         "struct vgpu_call call;",
@@ -92,7 +104,7 @@ def _entry(model: Model, call: Call, symbol: Symbol) -> list[str]:
     return ctext.function(f"VGPU_EXPORT CUresult {symbol.name}({ctext.declare(parameters)})", body)
 
 
-def _served(model: Model) -> dict[Symbol, Call]:
+def served_symbols(model: Model) -> dict[Symbol, Call]:
     return {
         symbol: call
         for call in model.calls.values()
@@ -129,7 +141,7 @@ def _unserved(names: list[str]) -> list[str]:
 
 
 def emit(model: Model) -> dict[str, str]:
-    served = _served(model)
+    served = served_symbols(model)
     exported = [symbol.name for symbol in model.abi.symbols] + model.annotations.undeclared
     unserved = sorted(set(exported) - {symbol.name for symbol in served})
     entries = [line for symbol, call in served.items() for line in _entry(model, call, symbol)]

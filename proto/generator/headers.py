@@ -88,18 +88,23 @@ def identity(ctype: CType) -> object:
     return ("*", identity(ctype.target)) if isinstance(ctype, Pointer) else ctype
 
 
-def _rename(parameter: Variable) -> Variable:
+def _rename(parameter: Variable, name: str) -> Variable:
     """In generated code and in every reply, `result` is the call's own."""
-    if parameter.name != "result":
-        return parameter
-    return Variable("results", parameter.ctype, parameter.declaration.replace("result", "results"))
+    name = "results" if name == "result" else name
+    return Variable(
+        name, parameter.ctype, re.sub(rf"\b{parameter.name}\b", name, parameter.declaration)
+    )
 
 
 class Headers:
     """The typedefs, enums and functions of everything read so far. The first reading of a name
     stands, so that one struct is one Record however many times it is read."""
 
-    def __init__(self, include_dirs: list[Path], compiler: str) -> None:
+    def __init__(
+        self, include_dirs: list[Path], compiler: str, names: dict[str, list[str]] | None = None
+    ) -> None:
+        """`names` has the names that functions' parameters are to get, whatever the header's."""
+        self._names = names or {}
         self.typedefs: dict[str, Alias] = {}
         self.enums: dict[str, list[str]] = {}
         self.functions: dict[str, list[Variable]] = {}
@@ -115,7 +120,7 @@ class Headers:
             if isinstance(node, c_ast.Typedef):
                 self._add_typedef(node)
             elif isinstance(node, c_ast.Decl) and isinstance(node.type, c_ast.FuncDecl):
-                self.functions.setdefault(node.name, self._parameters(node.type))
+                self.functions.setdefault(node.name, self._parameters(node.type, node.name))
                 declared.append(node.name)
         return declared
 
@@ -146,8 +151,15 @@ class Headers:
         if isinstance(enum := node.type.type, c_ast.Enum) and enum.values:
             self.enums[node.name] = [item.name for item in enum.values.enumerators]
 
-    def _parameters(self, function: Any) -> list[Variable]:
-        return [_rename(self._variable(node)) for node in function.args.params if node.name]
+    def _parameters(self, function: Any, symbol: str = "") -> list[Variable]:
+        given = [self._variable(node) for node in function.args.params if node.name]
+        names = self._names.get(symbol, [variable.name for variable in given])
+        if len(names) != len(given):
+            raise GeneratorError(
+                f"{symbol} has {len(given)} parameters, and {len(names)} committed names; "
+                "correct its line in the .names file"
+            )
+        return list(map(_rename, given, names))
 
     def _variable(self, node: Any) -> Variable:
         return Variable(

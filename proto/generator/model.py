@@ -203,19 +203,31 @@ class Api:
                 stand_in,
                 layout.stand_in,
             )
-        note.check_names({member.name or "union" for member in record.members})
+        members = [self._as_sent(note, member) for member in record.members]
+        note.check_names({member.name or "union" for member in members})
         if record.is_union:
             layout.cases = note.table("cases")
             if not layout.cases:
                 raise note.error("a union needs `cases`: the member for each selector value")
         scope = Scope(note, "it->", c_type)
-        for member in record.members:
+        for member in members:
             if not member.name:
                 layout.members[""] = self._anonymous(scope, member)
             elif self._is_sent(layout, note, record, member):
                 layout.members[member.name] = self._shape(scope, member)
         self.layouts[key] = layout
         return layout
+
+    @staticmethod
+    def _as_sent(note: Note, member: Variable) -> Variable:
+        """With `union_as`, one member of an anonymous union stands for all of it."""
+        union, name = resolve(member.ctype), note.text("union_as")
+        if member.name or not name or not isinstance(union, Record):
+            return member
+        chosen = next((inner for inner in union.members if inner.name == name), None)
+        if not chosen:
+            raise note.error(f"its anonymous union has no {name}")
+        return chosen
 
     def _anonymous(self, scope: Scope, member: Variable) -> Shape:
         """C names such a union's members through the struct around it, so it takes that type."""
@@ -259,6 +271,8 @@ class Model(Api):
         own = note.subject.startswith("vgpu") and note.subject in self.headers.functions
         symbol = None if own else self.abi.newest(note.subject).name
         call = Call(note.subject, note, symbol, self.headers.functions[symbol or note.subject])
+        if unknown := note.table("defaults").keys() - {v.name for v in call.parameters}:
+            raise note.error(f"it has no {min(unknown)} to give a default")
         if not call.has_method:
             return call
         variables = call.parameters + self.headers.parse_parameters(note.text("add") or "void")

@@ -1,5 +1,7 @@
 """Emits the tables that the stub and the software device both use."""
 
+import re
+
 from . import ctext
 from .model import Model
 
@@ -26,12 +28,29 @@ ERROR_TEXTS = {
     "CUDA_ERROR_NOT_SUPPORTED": "operation not supported",
     "CUDA_ERROR_UNKNOWN": "unknown error",
 }
+NO_VALUE = re.compile(r"(?<!_INTEGER)(?<!_FLOAT)_MAX$|_NUM_(OPTIONS|INPUT_TYPES)$|_INVALID$")
 
 
 def _error_text(name: str) -> str:
     if name in ERROR_TEXTS:
         return ERROR_TEXTS[name]
     return name.removeprefix("CUDA_ERROR_").replace("_", " ").lower()
+
+
+def _enum_bounds(model: Model) -> list[str]:
+    """Enumerators that only count or mark the others are no values."""
+    lines = [
+        "/* Whether the headers define this value for an enum, and the last one that they do. */",
+        "#define VGPU_IN_ENUM(type, value) VGPU_IN_ENUM_##type((type)(value))",
+        "#define VGPU_ENUM_LAST(type) VGPU_ENUM_LAST_##type",
+    ]
+    for name, enumerators in model.headers.enums.items():
+        values = [enumerator for enumerator in enumerators if not NO_VALUE.search(enumerator)]
+        if name.startswith("CU") and values:
+            tests = " || ".join(f"(value) == {value}" for value in values)
+            lines.append(f"#define VGPU_IN_ENUM_{name}(value) ({tests})")
+            lines.append(f"#define VGPU_ENUM_LAST_{name} {values[-1]}")
+    return lines
 
 
 def emit(model: Model) -> dict[str, str]:
@@ -44,4 +63,8 @@ def emit(model: Model) -> dict[str, str]:
             for p in model.abi.procs
         ),
     ]
-    return {"cuda_errors.inc": ctext.source([], errors), "cuda_procs.inc": ctext.source([], procs)}
+    return {
+        "cuda_enums.h": ctext.header(["<cuda.h>"], _enum_bounds(model)),
+        "cuda_errors.inc": ctext.source([], errors),
+        "cuda_procs.inc": ctext.source([], procs),
+    }

@@ -8,6 +8,9 @@
 #include "proto/monitor.h"
 #include "stub/cli/verbs.h"
 
+/* Hosts with older drivers have only the forms that nvml.h now deprecates. */
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+
 #define NVML_FUNCTIONS(X)                                                                          \
     X(nvmlInit_v2)                                                                                 \
     X(nvmlShutdown)                                                                                \

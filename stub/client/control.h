@@ -17,6 +17,7 @@ struct vgpu_control {
     struct vgpu_control_connection connection;
     /* From the host's Welcome. */
     uint32_t version;
+    uint32_t driver_version; /* all that a query gets */
     struct vgpu_window window;
     uint8_t session_id[VGPU_SESSION_ID_BYTES];
     struct vgpu_session_key key;

@@ -20,9 +20,10 @@ static void warn_if_expiring(const char *path, const X509 *certificate)
              path, date);
 }
 
-static vgpu_status make_context(const struct vgpu_settings *settings, SSL_CTX **context,
+static vgpu_status make_context(const struct vgpu_connect_request *request, SSL_CTX **context,
                                 struct vgpu_error *error)
 {
+    const struct vgpu_settings *settings = request->settings;
     const char *path = settings->credentials;
     if (!*path)
         return vgpu_fail(error, VGPU_INVALID, VGPU_NO_CREDENTIALS);
@@ -30,7 +31,8 @@ static vgpu_status make_context(const struct vgpu_settings *settings, SSL_CTX **
     struct vgpu_error cause;
     vgpu_status status = vgpu_credentials_from(&credentials, path, settings->pem, &cause);
     if (status == VGPU_OK) {
-        warn_if_expiring(path, credentials.identity.certificate);
+        if (!request->is_query)
+            warn_if_expiring(path, credentials.identity.certificate);
         status = vgpu_credentials_context(&credentials, VGPU_TLS_CLIENT, context, &cause);
     }
     vgpu_credentials_fini(&credentials);
@@ -41,11 +43,13 @@ static vgpu_status make_context(const struct vgpu_settings *settings, SSL_CTX **
     return status;
 }
 
-static vgpu_status open_tls(struct vgpu_control *control, const struct vgpu_settings *settings,
-                            struct vgpu_dialer *dialer, int64_t deadline, struct vgpu_error *error)
+static vgpu_status open_tls(struct vgpu_control *control,
+                            const struct vgpu_connect_request *request, struct vgpu_dialer *dialer,
+                            int64_t deadline, struct vgpu_error *error)
 {
+    const struct vgpu_settings *settings = request->settings;
     SSL_CTX *context = NULL;
-    VGPU_TRY(make_context(settings, &context, error));
+    VGPU_TRY(make_context(request, &context, error));
     vgpu_status status = vgpu_dial(dialer, deadline, &control->connection.fd, error);
     if (status == VGPU_OK)
         control->connection.tls = vgpu_tls_create(context, control->connection.fd);
@@ -64,7 +68,7 @@ static vgpu_status ask_host(struct vgpu_control *control,
                             const struct vgpu_connect_request *request, struct vgpu_dialer *dialer,
                             int64_t deadline, struct vgpu_error *error)
 {
-    VGPU_TRY(open_tls(control, request->settings, dialer, deadline, error));
+    VGPU_TRY(open_tls(control, request, dialer, deadline, error));
     bool was_refused;
     vgpu_status status = vgpu_say_hello(control, request, deadline, &was_refused, error);
     if (status == VGPU_OK || was_refused)

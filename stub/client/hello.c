@@ -31,6 +31,7 @@ static vgpu_status ask(struct vgpu_control_connection *control,
     hello.pid = (uint32_t)getpid();
     hello.release = VGPU_VERSION;
     hello.host_index = request->host_index;
+    hello.query = request->is_query;
     hello.monitor = request->monitor;
     hello.wants_ucx = request->settings->transport == VGPU__TRANSPORT__TRANSPORT_UCX;
     hello.asks_last_end = request->asks_last_end;
@@ -115,7 +116,11 @@ static vgpu_status take_answer(struct vgpu_control *control, const ProtobufCMess
                          control->connection.tls ? "the host at %s refused the session: %s"
                                                  : "the sidecar at %s got no session: %s",
                          request->settings->host, ((const Vgpu__Refusal *)answer)->text);
-    if (answer->descriptor != &vgpu__welcome__descriptor)
+    if (request->is_query && answer->descriptor == &vgpu__capacity__descriptor) {
+        control->driver_version = ((const Vgpu__Capacity *)answer)->driver_version;
+        return control->driver_version ? VGPU_OK : VGPU_PROTOCOL;
+    }
+    if (request->is_query || answer->descriptor != &vgpu__welcome__descriptor)
         return VGPU_PROTOCOL;
     return take_welcome(control, (const Vgpu__Welcome *)answer, request);
 }

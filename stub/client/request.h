@@ -12,6 +12,7 @@ struct vgpu_connect_request {
     size_t window_count;
     bool monitor; /* for NVML's queries, and not for CUDA */
     bool asks_last_end;
+    bool is_query; /* for the driver's version, and for no session */
 };
 
 enum vgpu_fate {

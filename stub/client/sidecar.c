@@ -59,7 +59,8 @@ vgpu_status vgpu_sidecar_ask(struct vgpu_control *control,
                              const struct vgpu_connect_request *request, struct vgpu_dialer *dialer,
                              int64_t deadline, struct vgpu_error *error)
 {
-    vgpu_log(VGPU_LOG_INFO, "asking the sidecar at %s for a session", dialer->host);
+    vgpu_log(VGPU_LOG_INFO, "asking the sidecar at %s for %s", dialer->host,
+             request->is_query ? "the driver's version" : "a session");
     vgpu_status status;
     bool was_refused = false;
     do {
@@ -67,7 +68,8 @@ vgpu_status vgpu_sidecar_ask(struct vgpu_control *control,
         VGPU_TRY(reach(&control->connection, dialer, deadline, error));
         status = vgpu_say_hello(control, request, deadline, &was_refused, error);
     } while (status == VGPU_CLOSED && pause_before(deadline));
-    if (status == VGPU_OK && vgpu_dialer_init(dialer, control->address, NULL) != VGPU_OK)
+    if (status == VGPU_OK && !request->is_query &&
+        vgpu_dialer_init(dialer, control->address, NULL) != VGPU_OK)
         status = VGPU_PROTOCOL;
     if (status != VGPU_OK && !was_refused)
         vgpu_explain(error,

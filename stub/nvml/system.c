@@ -1,5 +1,8 @@
 /* The library's own life, and what it says of the system. */
+#include <stdlib.h>
+
 #include "proto/nvml_stub.h"
+#include "stub/client/driver_version.h"
 #include "stub/nvml/hosts.h"
 #include "stub/nvml/session.h"
 
@@ -25,14 +28,29 @@ nvmlReturn_t vgpu_nvmlShutdown(struct vgpu_nvml_call *call)
     return vgpu_nvml_release();
 }
 
-/* What cuDriverGetVersion says on this machine, whatever the host has. */
+static atomic_int cuda_version; /* zero until the hosts have told it */
+
+static void ask_cuda_version(void)
+{
+    struct vgpu_settings *settings = calloc(1, sizeof *settings);
+    struct vgpu_error error;
+    int found;
+    if (settings && vgpu_settings_load(settings, &error) == VGPU_OK &&
+        vgpu_driver_version_ask(settings, CUDA_VERSION, &found, &error) == VGPU_OK)
+        cuda_version = found;
+    free(settings);
+}
+
+/* What cuDriverGetVersion says on this machine. */
 nvmlReturn_t vgpu_nvmlSystemGetCudaDriverVersion_v2(struct vgpu_nvml_call *call,
                                                     int *cudaDriverVersion)
 {
     (void)call;
     if (!cudaDriverVersion)
         return NVML_ERROR_INVALID_ARGUMENT;
-    *cudaDriverVersion = CUDA_VERSION;
+    if (!cuda_version)
+        ask_cuda_version();
+    *cudaDriverVersion = cuda_version ? cuda_version : VGPU_ASSUMED_DRIVER_VERSION;
     return NVML_SUCCESS;
 }
 

@@ -86,7 +86,8 @@ static struct record receive_control(SSL *from, enum speaker speaker,
     return record;
 }
 
-static struct vgpu_session_key admit(struct sides control, const char *folder, FILE *out)
+/* False for a query, which is passed on and not written down. */
+static bool admit(struct sides control, const char *folder, FILE *out, struct vgpu_session_key *key)
 {
     char key_path[PATH_MAX], certificate[PATH_MAX], authorities[PATH_MAX];
     struct vgpu_credentials host, tenant;
@@ -100,14 +101,21 @@ static struct vgpu_session_key admit(struct sides control, const char *folder, F
 
     struct vgpu_control_frame buffer;
     struct record record = receive_control(client, CLIENT_TO_DAEMON, &buffer);
-    MUST(!record_write(&record, out) || vgpu_tls_send(daemon, buffer.bytes, buffer.size, DEADLINE));
+    Vgpu__Hello *hello = vgpu__hello__unpack(NULL, record.frame.message_size, record.message);
+    MUST(!hello);
+    bool is_query = hello->query;
+    vgpu__hello__free_unpacked(hello, NULL);
+    MUST((!is_query && !record_write(&record, out)) ||
+         vgpu_tls_send(daemon, buffer.bytes, buffer.size, DEADLINE));
     record = receive_control(daemon, DAEMON_TO_CLIENT, &buffer);
-    MUST(!record_write(&record, out) || vgpu_tls_send(client, buffer.bytes, buffer.size, DEADLINE));
+    MUST((!is_query && !record_write(&record, out)) ||
+         vgpu_tls_send(client, buffer.bytes, buffer.size, DEADLINE));
+    if (is_query)
+        return false;
     Vgpu__Welcome *welcome = vgpu__welcome__unpack(NULL, record.frame.message_size, record.message);
-    struct vgpu_session_key key;
-    MUST(!welcome || welcome->session_key.len != sizeof key.bytes);
-    memcpy(key.bytes, welcome->session_key.data, sizeof key.bytes);
-    return key;
+    MUST(!welcome || welcome->session_key.len != sizeof key->bytes);
+    memcpy(key->bytes, welcome->session_key.data, sizeof key->bytes);
+    return true;
 }
 
 static void open_channels(struct sides sides, const struct vgpu_session_key *key,
@@ -170,7 +178,9 @@ int main(int count, char **words)
     pid_t program;
     MUST(posix_spawnp(&program, words[4], NULL, NULL, words + 4, environ));
 
-    struct vgpu_session_key key = admit(join(listener, host), words[1], out);
+    struct vgpu_session_key key;
+    while (!admit(join(listener, host), words[1], out, &key))
+        continue;
     static struct vgpu_channel client, worker;
     open_channels(join(listener, host), &key, &client, &worker);
     /* The client gets no heartbeat connection, and goes on without one for its grace period. */

@@ -86,7 +86,7 @@ endforeach()
 
 foreach(name addresses answers blocking hard_places graph_capture graph_memory graph_nodes
              green_contexts sharing batches texture_references logs callbacks faults large_memory
-             settings clusters tensor_maps)
+             settings newest_calls clusters tensor_maps)
   vgpu_driver_program(${name} ${name}.c KERNELS support/add.cu)
 endforeach()
 

@@ -19,6 +19,7 @@ vgpu_test(test_e2e SOURCES ${sources}
           LIBRARIES vgpu_conversation vgpu_host_common vgpu_auth PkgConfig::E2E_NEEDS
           NEEDS vgpu_cli vgpu_host vgpu_stub vgpu_worker vgpu_soft vgpu_ucx vgpu_cuda_programs
                 loader failing_driver)
+set_source_files_properties(abi.c PROPERTIES COMPILE_DEFINITIONS CUDA_HEADERS="${VGPU_CUDA_HEADERS}")
 # Many of these spend their time waiting for a deadline.
 include(ProcessorCount)
 ProcessorCount(cores)
@@ -100,6 +101,8 @@ foreach(arch 90 90a 100a)
 endforeach()
 add_custom_target(outlines_cubin DEPENDS ${outlines})
 add_dependencies(test_e2e outlines_cubin)
+vgpu_driver_program(versions programs/versions.c)
+add_dependencies(test_e2e vgpu_nvml)
 vgpu_driver_program(window programs/window.c)
 
 foreach(name guest limits lifetime uploads weights)

@@ -1,15 +1,28 @@
 /* The stub looks like NVIDIA's library from outside. The files in data/ record what NVIDIA's driver
- * 595.45 answers to cuGetProcAddress, and the symbols of CUDA 13.0's link stub. */
+ * 595.45 answers to cuGetProcAddress, up to CUDA 13.2, and the symbols of CUDA 13.0's link stub. */
 #include <cuda.h>
 #include <dlfcn.h>
 #include <stdio.h>
 
-#include "tests/e2e/harness/process.h"
+#include "tests/e2e/harness/host.h"
 
 SANDBOXED_SUITE(abi);
 
 #define DATA VGPU_SOURCE_DIR "/tests/e2e/data/"
 #define STUB built("lib/vgpu/libcuda.so.1")
+
+enum {
+    RECORDED_VERSION = 13020
+};
+
+/* Only a host can tell that the driver is newer than CUDA 13.0. */
+static struct host *use_host(void)
+{
+    struct host *host = host_start(NULL);
+    setenv("VGPU_HOST", host->address, 1);
+    setenv("VGPU_CREDENTIALS", host->credentials, 1);
+    return host;
+}
 
 static void *symbol(const char *name)
 {
@@ -51,6 +64,7 @@ static void assert_step(const struct step *step, int version)
 
 Test(abi, every_function_is_found_as_in_nvidias_driver)
 {
+    struct host *host = use_host();
     FILE *table = fopen(DATA "proc-address.tsv", "r");
     cr_assert(table && fscanf(table, "%*[^\n]") == 0);
     struct step step, before = {0};
@@ -64,13 +78,48 @@ Test(abi, every_function_is_found_as_in_nvidias_driver)
         } else {
             assert_answer(step.name, version - 1, 0, "-");
             if (steps)
-                assert_step(&before, CUDA_VERSION);
+                assert_step(&before, RECORDED_VERSION);
         }
         before = step;
         steps++;
     }
     fclose(table);
-    cr_assert_eq(steps, 587);
+    cr_assert_eq(steps, 608);
+    host_stop(host);
+}
+
+/* A served function gets as far as asking for cuInit. Any other refuses at once. */
+Test(abi, every_typedef_is_answered_and_is_served_or_has_a_reason)
+{
+    struct host *host = use_host();
+    const char *page = read_text(VGPU_SOURCE_DIR "/docs/coverage.md");
+    const char *served = strstr(page, "## Served"), *unwritten = strstr(page, "not been written");
+    cr_assert(served && !unwritten, "a function has no reason for not being served");
+    const char *typedefs = read_text(CUDA_HEADERS "/cudaTypedefs.h");
+    int newest = 0;
+    for (const char *at = typedefs; (at = strstr(at, "*PFN_")); at++) {
+        char name[96], *rest;
+        cr_assert_eq(sscanf(at, "*PFN_%95[A-Za-z0-9]_v", name), 1);
+        int version = (int)strtol(at + strlen("*PFN__v") + strlen(name), &rest, 10);
+        cuuint64_t flags = *rest == '_' ? CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM : 0;
+        void *entry = NULL, *before = NULL;
+        cr_assert(ask(name, version, flags, &entry, NULL) == CUDA_SUCCESS && entry, "%s", name);
+        cr_assert_eq(ask(name, version - 1, flags, &before, NULL), CUDA_SUCCESS);
+        cr_assert_neq(entry, before, "%s has no form of its own for %d", name, version);
+        /* The page lists what cuda.h declares, where one name is only a macro for another. */
+        bool is_macro = strcmp(name, "cuGraphInstantiate") == 0;
+        const char *row = strstr(page, text("`%s%s`", name, is_macro ? "WithFlags" : ""));
+        cr_assert(row, "the page of coverage lacks %s", name);
+        newest = version > newest ? version : newest;
+        if (version <= 13000)
+            continue;
+        CUresult (*call)(long, long, long, long, long, long, long) = entry;
+        cr_assert_eq(call(0, 0, 0, 0, 0, 0, 0),
+                     row < served ? CUDA_ERROR_NOT_SUPPORTED : CUDA_ERROR_NOT_INITIALIZED, "%s",
+                     name);
+    }
+    cr_assert_eq(newest, CUDA_VERSION);
+    host_stop(host);
 }
 
 Test(abi, a_function_that_is_not_there_is_refused_as_in_nvidias_driver)
@@ -79,11 +128,11 @@ Test(abi, a_function_that_is_not_there_is_refused_as_in_nvidias_driver)
     CUdriverProcAddressQueryResult status;
     const char *const *names = WORDS("cuNonesuch", "cuMemAlloc_v2", "cuMemcpy_ptds", "", "zzz");
     for (; *names; names++) {
-        cr_assert_eq(ask(*names, CUDA_VERSION, 0, &entry, &status), CUDA_SUCCESS);
+        cr_assert_eq(ask(*names, 13000, 0, &entry, &status), CUDA_SUCCESS);
         cr_assert(!entry && status == CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND, "%s", *names);
     }
     cr_assert_eq(ask("cuInit", CUDA_VERSION + 10, 0, &entry, NULL), CUDA_ERROR_INVALID_VALUE);
-    cr_assert_eq(ask("cuInit", CUDA_VERSION, 4, &entry, NULL), CUDA_ERROR_INVALID_VALUE);
+    cr_assert_eq(ask("cuInit", 13000, 4, &entry, NULL), CUDA_ERROR_INVALID_VALUE);
 
     CUresult (*older)(const char *, void **, int, cuuint64_t) = symbol("cuGetProcAddress");
     entry = &status;
@@ -93,11 +142,21 @@ Test(abi, a_function_that_is_not_there_is_refused_as_in_nvidias_driver)
     cr_assert_eq(entry, symbol("cuMemAlloc_v2"));
 }
 
-Test(abi, it_exports_the_link_stubs_symbols_and_no_others)
+Test(abi, it_exports_the_link_stubs_symbols_and_no_others_but_newer_ones)
 {
     struct process *nm = run(WORDS("nm", "-D", "--defined-only", "-j", STUB), WORDS("LC_ALL=C"));
-    cr_assert(strcmp(assert_succeeds(nm)->out, read_text(DATA "link-stub-symbols.txt")) == 0,
-              "it exports:\n%s", nm->out);
+    const char *recorded = read_text(DATA "link-stub-symbols.txt");
+    const char *header = read_text(CUDA_HEADERS "/cuda.h");
+    for (const char *at = assert_succeeds(nm)->out; *at; at = strchr(at, '\n') + 1) {
+        int size = (int)strcspn(at, "\n");
+        if (strncmp(at, recorded, (size_t)size + 1) == 0) {
+            recorded += size + 1;
+            continue;
+        }
+        size -= size > 5 && strncmp(at + size - 5, "_ptsz", 5) == 0 ? 5 : 0;
+        ASSERT_CONTAINS(header, text("%.*s(", size, at));
+    }
+    cr_assert(!*recorded, "it lacks %.60s", recorded);
 }
 
 Test(abi, it_needs_only_glibc)

@@ -99,6 +99,17 @@ Test(sidecar, a_program_needs_no_credentials_and_outlives_the_sidecar)
     host_stop(host);
 }
 
+Test(sidecar, a_program_learns_its_hosts_version_before_init)
+{
+    struct host *host = host_start(WORDS("VGPU_SOFT_VERSION=13.2"));
+    struct sidecar sidecar = start("pod", host->address, host->credentials, NULL);
+    const char *const *words = WORDS(cuda_program("versions"), "version", "nvml", "init");
+    cr_assert_str_eq(assert_succeeds(client_start(host, words, sidecar.for_program))->out,
+                     "13020 13020 0 ");
+    stop(&sidecar);
+    host_stop(host);
+}
+
 Test(sidecar, a_program_with_no_credentials_is_told_what_is_missing)
 {
     struct host *host = host_start(NULL);

@@ -5,10 +5,10 @@ set(parser ${CMAKE_SOURCE_DIR}/proto/generator)
 add_custom_command(
   OUTPUT ${generated}/forms.c ${generated}/entries.c
   COMMAND ${Python3_EXECUTABLE} -B -m tests.marshalling.generate --compiler ${CMAKE_C_COMPILER}
-          --cuda-include ${VGPU_CUDA_ROOT}/include --out ${generated}
+          --cuda-include ${VGPU_CUDA_HEADERS} --out ${generated}
   WORKING_DIRECTORY ${CMAKE_SOURCE_DIR}
   DEPENDS generate.py shapes.toml untyped.h ${CMAKE_SOURCE_DIR}/proto/cuda.toml ${parser}/abi.py
-          ${parser}/headers.py ${VGPU_CUDA_ROOT}/include/cuda.h
+          ${parser}/headers.py ${VGPU_CUDA_HEADERS}/cuda.h
   COMMENT "Generating the marshalling test's tables")
 # These are tables and one-line functions, so only the time to compile them matters.
 set_source_files_properties(${generated}/forms.c ${generated}/entries.c

@@ -25,6 +25,7 @@ from proto.generator.headers import (
     identity,
     resolve,
 )
+from proto.generator.parameter_names import read_names
 
 HERE = Path(__file__).resolve().parent
 ANNOTATIONS = HERE.parent.parent / "proto" / "cuda.toml"
@@ -50,7 +51,7 @@ class Shape:
         self.kinds: dict[str, str] = {}
         self.select: dict[str, str] = {}
         self.cases: dict[str, str] = {}
-        self.declare = ""
+        self.declare = self.union_as = ""
         for note in notes:
             for key in (*DIRECTIONS, "address", "refuse", "file", "opaque"):
                 for word in note.get(key, "").split():
@@ -62,6 +63,13 @@ class Shape:
             self.select |= note.get("select", {})
             self.cases |= note.get("cases", {})
             self.declare = note.get("declare", self.declare)
+            self.union_as = note.get("union_as", self.union_as)
+
+    def member_for(self, variable: Variable) -> Variable:
+        union = resolve(variable.ctype)
+        if variable.name or not self.union_as or not isinstance(union, Record):
+            return variable
+        return next(member for member in union.members if member.name == self.union_as)
 
 
 @dataclass
@@ -175,6 +183,7 @@ class Tables:
 
     def members(self, scope: Scope, variables: list[Variable], is_union: bool) -> str:
         size, cases = f"sizeof({scope.c_type})", scope.shape.cases
+        variables = [scope.shape.member_for(variable) for variable in variables]
         retyped = {v.name: v for v in self.headers.parse_parameters(scope.shape.declare or "void")}
         variables = [retyped.get(variable.name, variable) for variable in variables]
         if not is_union:
@@ -248,8 +257,8 @@ def write_entry(index: int, symbol: str, given: list[Variable]) -> str:
 
 def generate(cuda_include: Path, compiler: str) -> dict[str, list[str]]:
     notes = [tomllib.loads(path.read_text()) for path in (ANNOTATIONS, HERE / "shapes.toml")]
-    headers = Headers([cuda_include, HERE], compiler)
-    abi = Abi(headers, notes[0]["symbols"]["absent"])
+    headers = Headers([cuda_include, HERE], compiler, read_names(ANNOTATIONS.with_suffix(".names")))
+    abi = Abi(headers, notes[0]["symbols"]["absent"], notes[0]["calls"])
     headers.read(["untyped.h"], [])
     public = {symbol.function for symbol in abi.symbols if symbol.name in abi.public}
     public |= notes[0]["calls"].keys()
@@ -283,7 +292,7 @@ def generate(cuda_include: Path, compiler: str) -> dict[str, list[str]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cuda-include", type=Path, required=True, help="the toolkit's headers")
+    parser.add_argument("--cuda-include", type=Path, required=True, help="the folder of cuda.h")
     parser.add_argument("--compiler", default="cc", help="used as the preprocessor")
     parser.add_argument("--out", type=Path, required=True, help="the folder for the generated C")
     arguments = parser.parse_args()

@@ -1,3 +1,6 @@
+# These ask what vgpu serves, deprecated or not.
+add_compile_options(-Wno-deprecated-declarations)
+
 pkg_check_modules(HARNESS_NEEDS REQUIRED IMPORTED_TARGET jansson openssl>=3)
 
 set(generated ${VGPU_GEN_DIR}/nvml_test)
@@ -6,7 +9,7 @@ file(GLOB generator ${CMAKE_SOURCE_DIR}/proto/generator/*.py
 add_custom_command(
   OUTPUT ${generated}/answers.c ${generated}/questions.c
   COMMAND ${Python3_EXECUTABLE} -B -m tests.nvml.generate --compiler ${CMAKE_C_COMPILER}
-          --include ${VGPU_NVML_INCLUDE} --out ${generated}
+          --include ${VGPU_CUDA_HEADERS} --out ${generated}
   WORKING_DIRECTORY ${CMAKE_SOURCE_DIR}
   DEPENDS generate.py ${generator} ${CMAKE_SOURCE_DIR}/proto/nvml.toml
   COMMENT "Generating the NVML test's queries")
@@ -38,5 +41,5 @@ if(NOT VGPU_SANITIZE)
   add_test(NAME test_nvml_generator
            COMMAND ${Python3_EXECUTABLE} -B -m unittest tests/nvml/test_generator.py
            WORKING_DIRECTORY ${CMAKE_SOURCE_DIR})
-  set_tests_properties(test_nvml_generator PROPERTIES ENVIRONMENT NVML_INCLUDE=${VGPU_NVML_INCLUDE})
+  set_tests_properties(test_nvml_generator PROPERTIES ENVIRONMENT NVML_INCLUDE=${VGPU_CUDA_HEADERS})
 endif()

@@ -116,7 +116,7 @@ static void assert_has_every_symbol(const char *path)
     const char *list =
         assert_succeeds(run(WORDS("nm", "-D", "--defined-only", "-j", path), NULL))->out;
     list = text("\n%s", list);
-    cr_assert_eq(VGPU_COUNT(SYMBOLS), 398);
+    cr_assert_eq(VGPU_COUNT(SYMBOLS), 437);
     for (size_t i = 0; i < VGPU_COUNT(SYMBOLS); i++)
         cr_assert(strstr(list, text("\n%s\n", SYMBOLS[i])), "%s lacks %s", path, SYMBOLS[i]);
     cr_assert_eq(count_occurrences(list, "\nnvml") + 1, count_occurrences(list, "\n"), "%s", list);

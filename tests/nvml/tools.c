@@ -41,7 +41,7 @@ Test(tools, smi_shows_the_tenants_view_as_tables_and_as_json)
     struct host *host = rig_start();
     cr_assert_str_eq(
         vgpu(WORDS("smi")),
-        "Driver 580.00, CUDA 13.0\n\n"
+        "Driver 580.00, CUDA 13.5\n\n"
         "GPU  NAME                        USED        SIZE  LOAD   TEMP   POWER  BUS ID\n"
         "0    vgpu software device         0 B       2 GiB     -      -       -  00000000:03:00.0\n"
         "1    vgpu software device         0 B       2 GiB     -      -       -  00000000:01:00.0\n"

@@ -52,6 +52,7 @@ void vgpu_capacity_send(const struct vgpu_sessions *sessions, const struct vgpu_
     capacity.n_devices = tenant->device_count;
     capacity.draining = sessions->is_draining;
     capacity.full = is_full;
+    capacity.driver_version = tenant->machine->driver->driver_version;
     vgpu_client_connection_close_with(connection, VGPU__CONTROL_METHOD__CONTROL_CAPACITY,
                                       &capacity.base);
 }

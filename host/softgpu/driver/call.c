@@ -147,6 +147,6 @@ CUresult cuDriverGetVersion(int *driverVersion)
 {
     SOFT_ENTER_IF(SOFT_NEEDS_NOTHING);
     SOFT_REQUIRE(driverVersion);
-    *driverVersion = SOFT_DRIVER_VERSION;
+    *driverVersion = soft_driver_version();
     return CUDA_SUCCESS;
 }

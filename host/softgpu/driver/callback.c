@@ -127,15 +127,27 @@ CUresult soft_submit_host_function(struct soft_stream *stream, CUhostFn function
     return submit(stream, (struct stream_call){.function = function, .data = data});
 }
 
-CUresult cuLaunchHostFunc(CUstream hStream, CUhostFn fn, void *userData)
+static CUresult launch_host_function(struct soft_stream *stream, CUhostFn fn, void *userData)
 {
-    SOFT_ENTER_STREAM(stream, hStream);
     SOFT_REQUIRE(fn);
     if (stream->capture)
         return soft_capture_add(
             stream, &(CUgraphNodeParams){.type = CU_GRAPH_NODE_TYPE_HOST, .host = {fn, userData}},
             NULL);
     return soft_submit_host_function(stream, fn, userData);
+}
+
+CUresult cuLaunchHostFunc(CUstream hStream, CUhostFn fn, void *userData)
+{
+    SOFT_ENTER_STREAM(stream, hStream);
+    return launch_host_function(stream, fn, userData);
+}
+
+CUresult cuLaunchHostFunc_v2(CUstream hStream, CUhostFn fn, void *userData, unsigned int syncMode)
+{
+    SOFT_ENTER_STREAM(stream, hStream);
+    SOFT_REQUIRE(syncMode <= CU_HOST_TASK_SPINWAIT);
+    return launch_host_function(stream, fn, userData);
 }
 
 CUresult cuStreamAddCallback(CUstream hStream, CUstreamCallback callback, void *userData,

@@ -64,6 +64,17 @@ CUresult cuMemcpyBatchAsync(CUdeviceptr *dsts, CUdeviceptr *srcs, size_t *sizes,
     return result;
 }
 
+CUresult cuMemcpyWithAttributesAsync(CUdeviceptr dst, CUdeviceptr src, size_t size,
+                                     CUmemcpyAttributes *attr, CUstream hStream)
+{
+    SOFT_ENTER();
+    SOFT_REQUIRE(attr);
+    struct item item = {
+        soft_linear_copy(CU_MEMORYTYPE_UNIFIED, dst, CU_MEMORYTYPE_UNIFIED, src, size),
+        attr->srcAccessOrder, attr->flags};
+    return submit(&item, 1, hStream);
+}
+
 /* `*element` is 0 until an array has decided it. */
 static CUresult find_element(const CUmemcpy3DOperand *operand, size_t *element)
 {
@@ -135,4 +146,14 @@ CUresult cuMemcpy3DBatchAsync(size_t numOps, CUDA_MEMCPY3D_BATCH_OP *opList,
         result = submit(items, numOps, hStream);
     free(items);
     return result;
+}
+
+CUresult cuMemcpy3DWithAttributesAsync(CUDA_MEMCPY3D_BATCH_OP *op, unsigned long long flags,
+                                       CUstream hStream)
+{
+    SOFT_ENTER();
+    SOFT_REQUIRE(op && flags == 0);
+    struct item item;
+    SOFT_TRY(translate(op, &item));
+    return submit(&item, 1, hStream);
 }

@@ -8,7 +8,6 @@
 #include "host/softgpu/driver/settings.h"
 
 enum {
-    SOFT_DRIVER_VERSION = 13000,
     SOFT_SHARED_DEFAULT = 48 * 1024, /* what a block may use without opting in */
     SOFT_BLOCK_Z_MAX = 64,
     SOFT_GRID_X_MAX = INT32_MAX,

@@ -133,7 +133,7 @@ CUresult soft_set_attribute(const struct soft_view *view, CUfunction_attribute a
     else if (attribute == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT)
         SOFT_REQUIRE(value >= CU_SHAREDMEM_CARVEOUT_DEFAULT && value <= CARVEOUT_MAX);
     else if (attribute > CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET &&
-             attribute < CU_FUNC_ATTRIBUTE_MAX)
+             attribute <= CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE)
         SOFT_TRY(soft_cluster_check_attribute(view, attribute, value));
     else
         return CUDA_ERROR_INVALID_VALUE;
@@ -230,6 +230,16 @@ CUresult cuFuncGetParamInfo(CUfunction func, size_t paramIndex, size_t *paramOff
     const struct ptx_function *header;
     SOFT_TRY(find_header(func, &header));
     return soft_param_info(header, paramIndex, paramOffset, paramSize);
+}
+
+CUresult cuFuncGetParamCount(CUfunction func, size_t *paramCount)
+{
+    SOFT_ENTER();
+    const struct ptx_function *header;
+    SOFT_TRY(find_header(func, &header));
+    SOFT_REQUIRE(paramCount);
+    *paramCount = header->formal_count;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuFuncIsLoaded(CUfunctionLoadingState *state, CUfunction function)

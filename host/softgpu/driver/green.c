@@ -80,18 +80,24 @@ CUresult cuGreenCtxGetDevResource(CUgreenCtx hCtx, CUdevResource *resource, CUde
     return get_resource(green->owner.device, green->multiprocessors, resource, type);
 }
 
+CUresult cuStreamGetDevResource(CUstream hStream, CUdevResource *resource, CUdevResourceType type)
+{
+    SOFT_ENTER_STREAM(stream, hStream);
+    return get_resource(stream->context->owner.device, stream->context->multiprocessors, resource,
+                        type);
+}
+
 CUresult cuDevSmResourceSplitByCount(CUdevResource *result, unsigned int *nbGroups,
-                                     const CUdevResource *input, CUdevResource *remaining,
-                                     unsigned int useFlags, unsigned int minCount)
+                                     const CUdevResource *input, CUdevResource *remainder,
+                                     unsigned int flags, unsigned int minCount)
 {
     SOFT_ENTER();
-    SOFT_REQUIRE(nbGroups && input &&
-                 useFlags <= CU_DEV_SM_RESOURCE_SPLIT_MAX_POTENTIAL_CLUSTER_SIZE);
+    SOFT_REQUIRE(nbGroups && input && flags <= CU_DEV_SM_RESOURCE_SPLIT_MAX_POTENTIAL_CLUSTER_SIZE);
     SOFT_TRY(check_resource(input));
     unsigned total = input->sm.smCount;
     CUdevice device = input->_internal_padding[DEVICE_BYTE];
     SOFT_REQUIRE(minCount <= total);
-    bool is_fine = useFlags == CU_DEV_SM_RESOURCE_SPLIT_IGNORE_SM_COSCHEDULING;
+    bool is_fine = flags == CU_DEV_SM_RESOURCE_SPLIT_IGNORE_SM_COSCHEDULING;
     unsigned least = is_fine ? 1 : least_group();
     unsigned each =
         (unsigned)ptx_align(minCount > least ? minCount : least, is_fine ? 1 : group_step());
@@ -101,8 +107,8 @@ CUresult cuDevSmResourceSplitByCount(CUdevResource *result, unsigned int *nbGrou
         *nbGroups = total / each;
     for (unsigned i = 0; result && i < *nbGroups; i++)
         result[i] = resource_of(device, each, true);
-    if (remaining)
-        *remaining = resource_of(device, total - *nbGroups * each, true);
+    if (remainder)
+        *remainder = resource_of(device, total - *nbGroups * each, true);
     return CUDA_SUCCESS;
 }
 

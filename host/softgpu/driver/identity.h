@@ -39,6 +39,23 @@ static inline bool soft_parse_number(const char *text, long most, long *number)
     return text[0] >= '0' && text[0] <= '9' && *rest == '\0' && *number <= most;
 }
 
+/* Gives 12080 for `12.8`. */
+static inline bool soft_parse_version(const char *text, int *version)
+{
+    if (strlen(text) != 4 || text[0] != '1' || text[2] != '.' || strspn(text, "0123456789.") != 4)
+        return false;
+    *version = (10 + text[1] - '0') * 1000 + (text[3] - '0') * 10;
+    return *version >= 12000 && *version <= CUDA_VERSION && text[3] != '.';
+}
+
+/* It may be asked for before cuInit, which is what refuses a bad setting. */
+static inline int soft_driver_version(void)
+{
+    const char *text = getenv("VGPU_SOFT_VERSION");
+    int version;
+    return text && soft_parse_version(text, &version) ? version : CUDA_VERSION;
+}
+
 /* Gives 90 for `9.0` or `90`. */
 static inline bool soft_parse_arch(const char *text, unsigned *arch)
 {

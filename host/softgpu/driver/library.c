@@ -238,6 +238,14 @@ CUresult cuKernelGetParamInfo(CUkernel kernel, size_t paramIndex, size_t *paramO
                            paramOffset, paramSize);
 }
 
+CUresult cuKernelGetParamCount(CUkernel kernel, size_t *paramCount)
+{
+    ENTER_KERNEL(found, kernel);
+    SOFT_REQUIRE(paramCount);
+    *paramCount = found->library->program->functions[found->index].formal_count;
+    return CUDA_SUCCESS;
+}
+
 static CUresult view_kernel(struct soft_kernel *kernel, CUdevice device, struct soft_view *view)
 {
     SOFT_TRY(soft_check_device(device));

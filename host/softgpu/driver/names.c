@@ -93,14 +93,14 @@ static CUdriverProcAddressQueryResult find_proc(const char *name, int version, b
 bool soft_serves(const char *function)
 {
     void *address;
-    return find_proc(function, SOFT_DRIVER_VERSION, false, &address) == CU_GET_PROC_ADDRESS_SUCCESS;
+    return find_proc(function, CUDA_VERSION, false, &address) == CU_GET_PROC_ADDRESS_SUCCESS;
 }
 
 CUresult cuGetProcAddress(const char *symbol, void **pfn, int cudaVersion, cuuint64_t flags,
                           CUdriverProcAddressQueryResult *symbolStatus)
 {
     SOFT_ENTER_IF(SOFT_NEEDS_NOTHING);
-    SOFT_REQUIRE(symbol && pfn && cudaVersion <= SOFT_DRIVER_VERSION);
+    SOFT_REQUIRE(symbol && pfn && cudaVersion <= soft_driver_version());
     SOFT_REQUIRE(flags <= CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM);
     CUdriverProcAddressQueryResult status =
         find_proc(symbol, cudaVersion, flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM, pfn);

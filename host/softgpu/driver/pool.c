@@ -249,9 +249,31 @@ static uint64_t *amount_of(struct soft_pool *pool, CUmemPool_attribute attribute
     return attribute < VGPU_COUNT(amounts) ? amounts[attribute] : NULL;
 }
 
+/* Those that tell how the pool was made. */
+static bool get_property(const struct soft_pool *pool, CUmemPool_attribute attribute, void *value)
+{
+    const CUmemPoolProps *given = &pool->properties;
+    const int numbers[] = {
+        [CU_MEMPOOL_ATTR_ALLOCATION_TYPE] = (int)given->allocType,
+        [CU_MEMPOOL_ATTR_EXPORT_HANDLE_TYPES] = pool->imported ? 0 : (int)given->handleTypes,
+        [CU_MEMPOOL_ATTR_LOCATION_ID] = given->location.id,
+        [CU_MEMPOOL_ATTR_LOCATION_TYPE] = (int)given->location.type,
+        [CU_MEMPOOL_ATTR_LOCALITY_DOMAIN_ID] = -1,
+    };
+    if (attribute < CU_MEMPOOL_ATTR_ALLOCATION_TYPE || attribute >= VGPU_COUNT(numbers))
+        return false;
+    if (attribute == CU_MEMPOOL_ATTR_MAX_POOL_SIZE)
+        *(uint64_t *)value = given->maxSize;
+    else
+        *(int *)value = numbers[attribute];
+    return true;
+}
+
 CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attr, void *value)
 {
     ENTER_POOL(pool);
+    if (value && get_property(found, attr, value))
+        return CUDA_SUCCESS;
     const uint64_t *amount = amount_of(found, attr);
     SOFT_REQUIRE(value && attr && (amount || attr < VGPU_COUNT(found->reuse)));
     if (amount)

@@ -84,6 +84,12 @@ static unsigned count_queues(const char *text)
                                                                         : USUAL_QUEUES;
 }
 
+static bool parse_version(const char *text, struct soft_settings *settings)
+{
+    (void)settings;
+    return soft_parse_version(text, &(int){0});
+}
+
 static bool parse_quiet(const char *text, struct soft_settings *settings)
 {
     return vgpu_text_switch(text, &settings->is_quiet);
@@ -147,6 +153,7 @@ static const struct variable {
     {"VGPU_SOFT_DEVICES", parse_devices, "a number from 0 to 16"},
     {"VGPU_SOFT_DRY_RUN", parse_dry_run, "0 or 1"},
     {"VGPU_SOFT_STRICT", parse_strictness, SOFT_STRICT_REMEDY},
+    {"VGPU_SOFT_VERSION", parse_version, "a CUDA version from 12.0 to 13.5"},
     {"VGPU_SOFT_QUIET", parse_quiet, "0 or 1"},
     {"VGPU_SOFT_BOARD", parse_board, "the number of an open file that can be written"},
     {"VGPU_SOFT_FAIL", parse_failures,

@@ -47,6 +47,20 @@ static CUresult find_function(CUDA_KERNEL_NODE_PARAMS_v3 *kernel, struct soft_fu
     return CUDA_SUCCESS;
 }
 
+CUresult soft_action_check_context(const CUgraphNodeParams *params)
+{
+    SOFT_REQUIRE(params);
+    if (params->type != CU_GRAPH_NODE_TYPE_KERNEL || !params->kernel.ctx)
+        return CUDA_SUCCESS;
+    CUDA_KERNEL_NODE_PARAMS_v3 kernel = params->kernel;
+    struct soft_function *function;
+    struct soft_context *given, *own;
+    SOFT_TRY(soft_context_find(kernel.ctx, &given));
+    SOFT_TRY(find_function(&kernel, &function));
+    SOFT_TRY(soft_context_find(kernel.ctx, &own));
+    return given->owner.handle == own->owner.handle ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
+
 /* Keeps the arguments, then their size, then the pointers to them in the form that was given. */
 static CUresult keep_kernel(struct soft_action *action, bool cooperative)
 {

@@ -146,7 +146,10 @@ CUresult soft_node_add(struct soft_graph *graph, const CUgraphNode *dependencies
 CUresult soft_set_kernel_attribute(struct soft_kernel_attributes *attributes,
                                    CUlaunchAttributeID id, const CUlaunchAttributeValue *value);
 
-/* action.c. Replaying may let go of the lock, as soft_submit does. */
+/* action.c. The forms of CUDA 13.4 refuse a kernel node whose context is not its function's. */
+CUresult soft_action_check_context(const CUgraphNodeParams *params);
+
+/* Replaying may let go of the lock, as soft_submit does. */
 CUresult soft_action_create(const CUgraphNodeParams *params, bool cooperative,
                             struct soft_action **action);
 void soft_action_drop(struct soft_action *action);

@@ -123,6 +123,15 @@ CUresult cuGraphAddNode(CUgraphNode *phGraphNode, CUgraph hGraph, const CUgraphN
     return add(phGraphNode, graph, dependencies, dependencyData, numDependencies, nodeParams);
 }
 
+CUresult cuGraphAddNode_v3(CUgraphNode *phGraphNode, CUgraph hGraph,
+                           const CUgraphNode *dependencies, const CUgraphEdgeData *dependencyData,
+                           size_t numDependencies, CUgraphNodeParams *nodeParams)
+{
+    SOFT_ENTER_GRAPH(graph, hGraph);
+    SOFT_TRY(soft_action_check_context(nodeParams));
+    return add(phGraphNode, graph, dependencies, dependencyData, numDependencies, nodeParams);
+}
+
 CUresult cuGraphAddKernelNode(CUgraphNode *phGraphNode, CUgraph hGraph,
                               const CUgraphNode *dependencies, size_t numDependencies,
                               const CUDA_KERNEL_NODE_PARAMS *nodeParams)

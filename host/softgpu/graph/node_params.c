@@ -27,6 +27,13 @@ CUresult cuGraphNodeSetParams(CUgraphNode hNode, CUgraphNodeParams *nodeParams)
     return set(node, *nodeParams);
 }
 
+CUresult cuGraphNodeSetParams_v2(CUgraphNode hNode, CUgraphNodeParams *nodeParams)
+{
+    SOFT_ENTER_NODE(node, hNode);
+    SOFT_TRY(soft_action_check_context(nodeParams));
+    return set(node, *nodeParams);
+}
+
 CUresult cuGraphKernelNodeSetParams(CUgraphNode hNode, const CUDA_KERNEL_NODE_PARAMS *nodeParams)
 {
     SOFT_ENTER_NODE(node, hNode);
@@ -75,6 +82,18 @@ CUresult cuGraphNodeGetType(CUgraphNode hNode, CUgraphNodeType *type)
     SOFT_ENTER_NODE(node, hNode);
     SOFT_REQUIRE(type);
     *type = soft_node_type(node);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphNodeGetParams(CUgraphNode hNode, CUgraphNodeParams *nodeParams)
+{
+    SOFT_ENTER_NODE(node, hNode);
+    SOFT_REQUIRE(nodeParams);
+    *nodeParams = node->action->params;
+    if (nodeParams->type == CU_GRAPH_NODE_TYPE_GRAPH)
+        nodeParams->graph.graph = node->child->handle;
+    if (nodeParams->type == CU_GRAPH_NODE_TYPE_CONDITIONAL)
+        nodeParams->conditional.phGraph_out = node->action->storage;
     return CUDA_SUCCESS;
 }
 

@@ -34,7 +34,7 @@ CUgraphNodeParams soft_host_params(const CUDA_HOST_NODE_PARAMS *given)
 {
     CUgraphNodeParams params = {.type = CU_GRAPH_NODE_TYPE_HOST};
     if (given)
-        params.host = (CUDA_HOST_NODE_PARAMS_v2){given->fn, given->userData};
+        params.host = (CUDA_HOST_NODE_PARAMS_v2){.fn = given->fn, .userData = given->userData};
     return params;
 }
 

@@ -6,7 +6,7 @@
 #include "host/softgpu/driver/device.h"
 #include "host/softgpu/driver/identity.h"
 
-/* Programs read these as numbers, so they are those of the drivers that go with CUDA 13.0. */
+/* Programs read these as numbers, so they are those of the drivers that first ran CUDA 13. */
 #define DRIVER_VERSION "580.00"
 #define LIBRARY_VERSION NVML_API_VERSION_STR "." DRIVER_VERSION
 
@@ -101,7 +101,7 @@ nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int *cudaDriverVersion)
 {
     if (!cudaDriverVersion)
         return NVML_ERROR_INVALID_ARGUMENT;
-    *cudaDriverVersion = SOFT_DRIVER_VERSION;
+    *cudaDriverVersion = soft_driver_version();
     return NVML_SUCCESS;
 }
 

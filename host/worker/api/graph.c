@@ -33,14 +33,31 @@ CUresult vgpu_serve_cuGraphAddMemAllocNode(struct vgpu_job *job, CUgraphNode *ph
     return vgpu_memory_track_of_graph(job, *address, nodeParams->bytesize);
 }
 
+/* Only the forms of CUDA 13.4 heed this, and any other node is left to those that all drivers have.
+ */
+static bool has_function_and_context(const CUgraphNodeParams *params)
+{
+    return params && params->type == CU_GRAPH_NODE_TYPE_KERNEL && params->kernel.func &&
+           params->kernel.ctx;
+}
+
+CUresult vgpu_serve_cuGraphNodeSetParams(struct vgpu_job *job, CUgraphNode hNode,
+                                         CUgraphNodeParams *nodeParams)
+{
+    return VGPU_AWAY(job, has_function_and_context(nodeParams)
+                              ? vgpu_driver.cuGraphNodeSetParams_v2(hNode, nodeParams)
+                              : vgpu_driver.cuGraphNodeSetParams(hNode, nodeParams));
+}
+
 CUresult vgpu_serve_vgpuAddKernelNode(struct vgpu_job *job, CUgraphNode *node, CUgraph graph,
                                       const CUgraphNode *dependencies, const CUgraphEdgeData *edges,
                                       size_t count, CUgraphNodeParams *parameters)
 {
     if (!parameters || parameters->type != CU_GRAPH_NODE_TYPE_KERNEL)
         return CUDA_ERROR_INVALID_VALUE;
-    return VGPU_AWAY(
-        job, vgpu_driver.cuGraphAddNode(node, graph, dependencies, edges, count, parameters));
+    __auto_type add = has_function_and_context(parameters) ? vgpu_driver.cuGraphAddNode_v3
+                                                           : vgpu_driver.cuGraphAddNode;
+    return VGPU_AWAY(job, add(node, graph, dependencies, edges, count, parameters));
 }
 
 static CUresult note_bodies(struct vgpu_job *job, CUgraphNode real,
@@ -53,6 +70,17 @@ static CUresult note_bodies(struct vgpu_job *job, CUgraphNode real,
     node->bodies.graphs = params->phGraph_out;
     node->bodies.count = node->bodies.graphs ? params->size : 0;
     return CUDA_SUCCESS;
+}
+
+CUresult vgpu_serve_cuGraphNodeGetParams(struct vgpu_job *job, CUgraphNode hNode,
+                                         CUgraphNodeParams *nodeParams)
+{
+    if (!nodeParams)
+        return CUDA_ERROR_INVALID_VALUE;
+    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuGraphNodeGetParams(hNode, nodeParams)));
+    return nodeParams->type == CU_GRAPH_NODE_TYPE_CONDITIONAL
+               ? note_bodies(job, hNode, &nodeParams->conditional)
+               : CUDA_SUCCESS;
 }
 
 CUresult vgpu_serve_vgpuConditionalBody(struct vgpu_job *job, CUgraphNode node, unsigned int index,

@@ -19,26 +19,44 @@ void vgpu_outbound_CUdevResource(struct vgpu_coder *coder, const CUdevResource *
                                  vgpuResource *sent)
 {
     void **tree = &VGPU_OWNER(coder, struct vgpu_job, coder)->session->green_resources;
+    /* It could only point into this job's memory. */
+    if (value->nextResource) {
+        vgpu_coder_refuse(coder, "nextResource");
+        return;
+    }
     void **node = tfind(value, tree, by_bytes);
     CUdevResource *copy = node ? NULL : malloc(sizeof *copy);
     if (copy)
         node = tsearch(memcpy(copy, value, sizeof *copy), tree, by_bytes);
-    if (node) {
-        *sent = (vgpuResource){value->type, value->sm, *node};
-    } else {
+    if (!node) {
         free(copy);
         vgpu_coder_fail(coder, CUDA_ERROR_OUT_OF_MEMORY);
+        return;
+    }
+    *sent = (vgpuResource){.type = value->type, .kept = *node};
+    if (value->type == CU_DEV_RESOURCE_TYPE_SM)
+        sent->sm = value->sm;
+    if (value->type == CU_DEV_RESOURCE_TYPE_WORKQUEUE_CONFIG) {
+        sent->queueDevice = value->wqConfig.device;
+        sent->queueLimit = value->wqConfig.wqConcurrencyLimit;
+        sent->queueScope = value->wqConfig.sharingScope;
     }
 }
 
 void vgpu_inbound_CUdevResource(struct vgpu_coder *coder, const vgpuResource *sent,
                                 CUdevResource *value)
 {
-    (void)coder;
     if (sent->kept)
         memcpy(value, sent->kept, sizeof *value);
+    /* A work queue's bytes are all the driver's own, so no other resource may pass for one. */
+    if (sent->type == CU_DEV_RESOURCE_TYPE_WORKQUEUE && value->type != sent->type)
+        vgpu_coder_fail(coder, CUDA_ERROR_INVALID_VALUE);
     value->type = sent->type;
-    value->sm = sent->sm;
+    if (sent->type == CU_DEV_RESOURCE_TYPE_SM)
+        value->sm = sent->sm;
+    if (sent->type == CU_DEV_RESOURCE_TYPE_WORKQUEUE_CONFIG)
+        value->wqConfig =
+            (CUdevWorkqueueConfigResource){sent->queueDevice, sent->queueLimit, sent->queueScope};
 }
 
 static CUresult create(struct vgpu_job *job, CUgreenCtx *phCtx, CUdevResourceDesc desc,

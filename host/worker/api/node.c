@@ -87,12 +87,15 @@ void vgpu_outbound_CudaMemsetNodeParams(struct vgpu_coder *coder,
 void vgpu_inbound_CUmemLocation(struct vgpu_coder *coder, const CUmemLocation *sent,
                                 CUmemLocation *value)
 {
-    (void)coder;
+    /* The stub sends none, and its id is no ordinal that a quota could be charged to. */
+    if (sent->type == CU_MEM_LOCATION_TYPE_DEVICE_LOCALITY_DOMAIN)
+        vgpu_coder_fail(coder, CUDA_ERROR_INVALID_VALUE);
     *value = *sent;
 }
 
 void vgpu_outbound_CUmemLocation(struct vgpu_coder *coder, const CUmemLocation *value,
                                  CUmemLocation *sent)
 {
-    vgpu_inbound_CUmemLocation(coder, value, sent);
+    (void)coder;
+    *sent = *value;
 }

@@ -1,5 +1,6 @@
 /* Pointer attributes, whose values have a type that depends on the attribute. */
 #include "host/worker/memory/address_map.h"
+#include "proto/cuda_enums.h"
 #include "proto/worker_bodies.h"
 
 /* How far away the address lies by which the driver has known this byte from the start. */
@@ -22,7 +23,7 @@ CUresult vgpu_serve_vgpuDescribePointer(struct vgpu_job *job, CUdeviceptr addres
                                         uint64_t *second)
 {
     /* A newer driver's attribute might not fit. */
-    if (!first || !second || (unsigned)attribute > CU_POINTER_ATTRIBUTE_IS_HW_DECOMPRESS_CAPABLE)
+    if (!first || !second || (unsigned)attribute > VGPU_ENUM_LAST(CUpointer_attribute))
         return CUDA_ERROR_INVALID_VALUE;
     union {
         uint64_t words[2];

@@ -156,6 +156,28 @@ CUresult vgpu_serve_cuMulticastBindAddr(struct vgpu_job *job, CUmemGenericAlloca
     return CUDA_SUCCESS;
 }
 
+CUresult vgpu_serve_cuMulticastBindMem_v2(struct vgpu_job *job,
+                                          CUmemGenericAllocationHandle mcHandle, CUdevice dev,
+                                          size_t mcOffset, CUmemGenericAllocationHandle memHandle,
+                                          size_t memOffset, size_t size, unsigned long long flags)
+{
+    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuMulticastBindMem_v2(
+                                     mcHandle, dev, mcOffset, memHandle, memOffset, size, flags)));
+    keep(vgpu_physical_charge(job, mcHandle), vgpu_physical_charge(job, memHandle));
+    return CUDA_SUCCESS;
+}
+
+CUresult vgpu_serve_cuMulticastBindAddr_v2(struct vgpu_job *job,
+                                           CUmemGenericAllocationHandle mcHandle, CUdevice dev,
+                                           size_t mcOffset, CUdeviceptr memptr, size_t size,
+                                           unsigned long long flags)
+{
+    VGPU_CUDA_TRY(VGPU_AWAY(
+        job, vgpu_driver.cuMulticastBindAddr_v2(mcHandle, dev, mcOffset, memptr, size, flags)));
+    keep(vgpu_physical_charge(job, mcHandle), vgpu_hold_find(job->session, memptr));
+    return CUDA_SUCCESS;
+}
+
 CUresult vgpu_serve_cuMemRelease(struct vgpu_job *job, CUmemGenericAllocationHandle handle,
                                  int *gone)
 {

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "host/worker/core/context.h"
+#include "proto/cuda_enums.h"
 #include "proto/worker_bodies.h"
 
 CUstream vgpu_stream_of_lane(struct vgpu_job *job)
@@ -29,7 +30,7 @@ CUresult vgpu_serve_vgpuLaneSetContext(struct vgpu_job *job, uint64_t id)
 
 CUresult vgpu_serve_vgpuLaneSetCaptureMode(struct vgpu_job *job, CUstreamCaptureMode mode)
 {
-    if ((unsigned)mode > CU_STREAM_CAPTURE_MODE_RELAXED)
+    if (!VGPU_IN_ENUM(CUstreamCaptureMode, mode))
         return CUDA_ERROR_INVALID_VALUE;
     job->lane->capture_mode = mode;
     return CUDA_SUCCESS;

@@ -7,12 +7,14 @@ from pathlib import Path
 from .. import GeneratorError, coders
 from ..files import PROTO_DIR, check_or_update, read_committed, write_all
 from ..headers import Headers
+from ..parameter_names import read_names, write_names
 from ..schema import write_schema
 from . import stub, tables, worker
 from .coverage import write_coverage
 from .model import Nvml
 
 SCHEMA = PROTO_DIR / "nvml.proto"
+NAMES = PROTO_DIR / "nvml.names"
 COVERAGE = PROTO_DIR.parent / "docs" / "nvml-coverage.md"
 
 
@@ -26,9 +28,11 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def generate(arguments: argparse.Namespace) -> None:
-    model = Nvml(Headers([arguments.include], arguments.compiler), PROTO_DIR / "nvml.toml")
+    headers = Headers([arguments.include], arguments.compiler, read_names(NAMES))
+    model = Nvml(headers, PROTO_DIR / "nvml.toml")
     files = coders.emit(model) | stub.emit(model) | worker.emit(model) | tables.emit(model)
     check_or_update(SCHEMA, write_schema(model, read_committed(SCHEMA)), arguments.update)
+    check_or_update(NAMES, write_names(headers, model.served), arguments.update)
     check_or_update(COVERAGE, write_coverage(model), arguments.update)
     if arguments.out:
         write_all(arguments.out, files)

@@ -9,7 +9,7 @@ from .model import Nvml
 PAGE = """\
 # NVML coverage
 
-`libnvidia-ml.so.1` exports all {total} symbols of CUDA 13.0's `nvml.h`, and serves {served}.
+`libnvidia-ml.so.1` exports all {total} symbols of CUDA 13.5's `nvml.h`, and serves {served}.
 [NVML](nvml.md) says what a tenant sees through them. This page is generated from `proto/nvml.toml`.
 Names are given without `nvml`.
 

@@ -103,6 +103,14 @@ static void serve_program(struct placement *placement, struct vgpu_control_conne
         tell(program, VGPU__CONTROL_METHOD__CONTROL_REFUSAL, &refusal.base);
         return;
     }
+    if (hello->query) {
+        /* The host's other devices are none of the pod's business. */
+        Vgpu__Capacity capacity = VGPU__CAPACITY__INIT;
+        capacity.driver_version = ((const Vgpu__Capacity *)connection.answer)->driver_version;
+        tell(program, VGPU__CONTROL_METHOD__CONTROL_CAPACITY, &capacity.base);
+        host_connection_fini(&connection);
+        return;
+    }
     Vgpu__Welcome welcome = *(const Vgpu__Welcome *)connection.answer;
     welcome.address = host.address;
     tell(program, VGPU__CONTROL_METHOD__CONTROL_WELCOME, &welcome.base);

@@ -107,7 +107,6 @@ static vgpu_status try_choice(struct attempt *attempt, struct vgpu_error *error)
     for (size_t i = 0; i < choice->devices.count; i++)
         uuids[i] = choice->devices.uuids[i];
     Vgpu__Hello hello = *attempt->hello_request->hello;
-    hello.query = false;
     hello.devices = uuids;
     hello.n_devices = choice->devices.count;
     hello.pod = (char *)options->pod;
@@ -117,7 +116,7 @@ static vgpu_status try_choice(struct attempt *attempt, struct vgpu_error *error)
     vgpu_status status =
         host_connection_init(attempt->connection, &options->settings, attempt->context,
                              &choice->host, &hello_request, error);
-    end_asking(attempt->placement, &attempt->view, status == VGPU_OK);
+    end_asking(attempt->placement, &attempt->view, status == VGPU_OK && !hello.query);
     if (status != VGPU_OK)
         host_connection_fini(attempt->connection);
     return status;

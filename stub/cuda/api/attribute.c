@@ -184,7 +184,10 @@ static CUresult set_described(struct vgpu_call *call, struct target target,
 
 static CUresult set(struct vgpu_call *call, struct target target, unsigned attribute, int value)
 {
-    struct vgpu_kernel_info *info = attribute <= CACHE_PREFERENCE ? find_info(call, target) : NULL;
+    /* The mode changes the function's limits, so nothing that is known of it carries over. */
+    bool is_plain =
+        attribute <= CACHE_PREFERENCE && attribute != CU_FUNC_ATTRIBUTE_SHARED_MEMORY_MODE;
+    struct vgpu_kernel_info *info = is_plain ? find_info(call, target) : NULL;
     if (!target.is_kernel && attribute == SHARED_LIMIT)
         settings.is_overridden[info ? info->family : VGPU_ANY_FAMILY] = true;
     if (!info) {

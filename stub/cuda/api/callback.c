@@ -1,4 +1,5 @@
 /* Host functions, streams' callbacks, and the destructors of user objects. */
+#include "proto/cuda_enums.h"
 #include "proto/stub_bodies.h"
 #include "stub/cuda/core/stream_state.h"
 #include "stub/cuda/memory/callback_queue.h"
@@ -15,6 +16,16 @@ CUresult vgpu_cuLaunchHostFunc(struct vgpu_call *call, CUstream hStream, CUhostF
     VGPU_CUDA_TRY(vgpu_callback_add(call, callback, &id));
     return vgpu_callback_sent(
         call, id, vgpu_post_cuLaunchHostFunc(call, hStream, id, vgpu_callback_pace(call)));
+}
+
+/* The mode only says how a thread waits for the stream, and here that thread waits for a message.
+ */
+CUresult vgpu_cuLaunchHostFunc_v2(struct vgpu_call *call, CUstream hStream, CUhostFn fn,
+                                  void *userData, unsigned int syncMode)
+{
+    if (!VGPU_IN_ENUM(CUhostTaskSyncMode, syncMode))
+        return CUDA_ERROR_INVALID_VALUE;
+    return vgpu_cuLaunchHostFunc(call, hStream, fn, userData);
 }
 
 CUresult vgpu_cuStreamAddCallback(struct vgpu_call *call, CUstream hStream,

@@ -1,4 +1,5 @@
 /* Stream capture, which core/capture_state.h follows. */
+#include "proto/cuda_enums.h"
 #include "proto/stub_bodies.h"
 #include "stub/cuda/core/capture_state.h"
 #include "stub/cuda/core/stream_state.h"
@@ -126,7 +127,7 @@ CUresult vgpu_cuStreamGetCaptureInfo(struct vgpu_call *call, CUstream hStream,
 
 CUresult vgpu_cuThreadExchangeStreamCaptureMode(struct vgpu_call *call, CUstreamCaptureMode *mode)
 {
-    if (!mode || (unsigned)*mode > CU_STREAM_CAPTURE_MODE_RELAXED)
+    if (!mode || !VGPU_IN_ENUM(CUstreamCaptureMode, *mode))
         return CUDA_ERROR_INVALID_VALUE;
     CUstreamCaptureMode before = call->thread->capture_mode;
     const struct vgpu_host *own = vgpu_call_host(call);

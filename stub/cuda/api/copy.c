@@ -1,5 +1,6 @@
 /* Linear copies. With unified addressing the addresses decide what kind a copy is, so every form
  * comes down to one function. */
+#include "proto/cuda_enums.h"
 #include "proto/stub_bodies.h"
 #include "stub/cuda/core/route.h"
 #include "stub/cuda/core/stream_state.h"
@@ -192,7 +193,7 @@ static CUresult copy_each(struct vgpu_call *call, const CUdeviceptr *targets,
                           const CUdeviceptr *sources, const size_t *sizes, size_t count,
                           CUstream stream, bool must_have_read, size_t *failed)
 {
-    if (!targets || !sources || !sizes || !count || vgpu_stream_is_legacy(call, stream))
+    if (!targets || !sources || !sizes || !count)
         return CUDA_ERROR_INVALID_VALUE;
     bool reads_later = false;
     for (*failed = 0; *failed < count; ++*failed) {
@@ -218,13 +219,13 @@ CUresult vgpu_cuMemcpyBatchAsync_old(struct vgpu_call *call, CUdeviceptr *dsts, 
     bool must_have_read = false;
     for (size_t i = 0; has_attributes && i < numAttrs; i++) {
         CUmemcpySrcAccessOrder order = attrs[i].srcAccessOrder;
-        has_attributes =
-            order >= CU_MEMCPY_SRC_ACCESS_ORDER_STREAM && order <= CU_MEMCPY_SRC_ACCESS_ORDER_ANY;
+        has_attributes = VGPU_IN_ENUM(CUmemcpySrcAccessOrder, order);
         must_have_read |= order == CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL;
     }
     CUresult result =
-        has_attributes ? copy_each(call, dsts, srcs, sizes, count, hStream, must_have_read, &failed)
-                       : CUDA_ERROR_INVALID_VALUE;
+        has_attributes && !vgpu_stream_is_legacy(call, hStream)
+            ? copy_each(call, dsts, srcs, sizes, count, hStream, must_have_read, &failed)
+            : CUDA_ERROR_INVALID_VALUE;
     if (failIdx)
         *failIdx = failed;
     return result;
@@ -236,4 +237,13 @@ CUresult vgpu_cuMemcpyBatchAsync(struct vgpu_call *call, CUdeviceptr *dsts, CUde
 {
     return vgpu_cuMemcpyBatchAsync_old(call, dsts, srcs, sizes, count, attrs, attrsIdxs, numAttrs,
                                        NULL, hStream);
+}
+
+CUresult vgpu_cuMemcpyWithAttributesAsync(struct vgpu_call *call, CUdeviceptr dst, CUdeviceptr src,
+                                          size_t size, CUmemcpyAttributes *attr, CUstream hStream)
+{
+    if (!attr || !VGPU_IN_ENUM(CUmemcpySrcAccessOrder, attr->srcAccessOrder))
+        return CUDA_ERROR_INVALID_VALUE;
+    bool must_have_read = attr->srcAccessOrder == CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL;
+    return copy_each(call, &dst, &src, &size, 1, hStream, must_have_read, &(size_t){0});
 }

@@ -111,6 +111,15 @@ CUresult vgpu_cuGraphAddNode(struct vgpu_call *call, CUgraphNode *phGraphNode, C
     return add_graph_memory(call, address, nodeParams->alloc.bytesize, &nodeParams->alloc.dptr);
 }
 
+CUresult vgpu_cuGraphAddNode_v3(struct vgpu_call *call, CUgraphNode *phGraphNode, CUgraph hGraph,
+                                const CUgraphNode *dependencies,
+                                const CUgraphEdgeData *dependencyData, size_t numDependencies,
+                                CUgraphNodeParams *nodeParams)
+{
+    return vgpu_cuGraphAddNode(call, phGraphNode, hGraph, dependencies, dependencyData,
+                               numDependencies, nodeParams);
+}
+
 static CUresult instantiated(struct vgpu_call *call, CUgraphExec *executable, CUgraph graph,
                              uint64_t flags, CUresult result)
 {

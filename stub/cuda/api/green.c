@@ -9,11 +9,14 @@
 void vgpu_inbound_CUdevResource(struct vgpu_coder *coder, const vgpuResource *sent,
                                 CUdevResource *value)
 {
-    (void)coder;
     uint64_t id = vgpu_id_of(sent->kept);
     memset(value, 0, sizeof *value);
     value->type = sent->type;
-    value->sm = sent->sm;
+    if (sent->type == CU_DEV_RESOURCE_TYPE_SM)
+        value->sm = sent->sm;
+    if (sent->type == CU_DEV_RESOURCE_TYPE_WORKQUEUE_CONFIG)
+        value->wqConfig = (CUdevWorkqueueConfigResource){
+            vgpu_unpack_device(coder, sent->queueDevice), sent->queueLimit, sent->queueScope};
     memcpy(value->_internal_padding, &id, sizeof id);
 }
 
@@ -24,7 +27,16 @@ void vgpu_outbound_CUdevResource(struct vgpu_coder *coder, const CUdevResource *
     memcpy(&id, value->_internal_padding, sizeof id);
     if (id && !vgpu_item_find(VGPU_RESOURCE, id))
         vgpu_coder_fail(coder, CUDA_ERROR_INVALID_VALUE);
-    *sent = (vgpuResource){value->type, value->sm, vgpu_handle_for(id)};
+    if (value->nextResource)
+        vgpu_coder_refuse(coder, "nextResource");
+    *sent = (vgpuResource){.type = value->type, .kept = vgpu_handle_for(id)};
+    if (value->type == CU_DEV_RESOURCE_TYPE_SM)
+        sent->sm = value->sm;
+    if (value->type == CU_DEV_RESOURCE_TYPE_WORKQUEUE_CONFIG) {
+        sent->queueDevice = vgpu_pack_device(coder, value->wqConfig.device);
+        sent->queueLimit = value->wqConfig.wqConcurrencyLimit;
+        sent->queueScope = value->wqConfig.sharingScope;
+    }
 }
 
 static CUresult create(struct vgpu_call *call, CUgreenCtx *out, CUdevResourceDesc resources,

@@ -11,6 +11,7 @@
 #include "stub/cuda/api/notification.h"
 #include "stub/cuda/core/object.h"
 #include "stub/cuda/core/stats.h"
+#include "stub/cuda/core/version.h"
 #include "stub/cuda/memory/callback_queue.h"
 #include "stub/cuda/memory/deferred_free.h"
 #include "stub/cuda/memory/twin_exchange.h"
@@ -81,6 +82,7 @@ static vgpu_status open_hosts(struct vgpu_error *error)
 {
     unsigned count;
     VGPU_TRY(vgpu_settings_load(&vgpu_process.settings, error));
+    VGPU_TRY(vgpu_version_recall_timeout(error));
     VGPU_TRY(vgpu_settings_count_hosts(&vgpu_process.settings, &count, error));
     vgpu_status status = VGPU_OK;
     while (status == VGPU_OK && vgpu_process.host_count < count)
@@ -112,6 +114,7 @@ static CUresult learn_devices(struct vgpu_call *call, struct vgpu_host *host)
         vgpu_log(VGPU_LOG_WARN,
                  "%s has a CUDA %d.%d driver, so some calls will fail; it needs 12.5 or later",
                  host->session.host, version / 1000, version % 1000 / 10);
+    vgpu_version_note_host(host->session.host, version);
     return vgpu_devices_add(host, devices, devices ? count : 0);
 }
 
@@ -152,14 +155,12 @@ CUresult vgpu_cuInit(struct vgpu_call *call, unsigned int Flags)
     return outcome;
 }
 
-/* That of the headers, whatever the host has: programs ask before there is a host, and NVIDIA's
- * runtime expects the answer not to change. */
 CUresult vgpu_cuDriverGetVersion(struct vgpu_call *call, int *driverVersion)
 {
     (void)call;
     if (!driverVersion)
         return CUDA_ERROR_INVALID_VALUE;
-    *driverVersion = CUDA_VERSION;
+    *driverVersion = vgpu_version();
     return CUDA_SUCCESS;
 }
 

@@ -44,8 +44,9 @@ struct vgpu_kernel_info {
 struct vgpu_shape {
     unsigned grid[3], block[3], shared;
     unsigned cooperative, cluster[3], preferred_cluster[3], cluster_policy;
-    unsigned attributes; /* a bit for each launch attribute that gave one of those */
-    unsigned odd_size;   /* of the arguments, plus one, if it is not what the parameters take */
+    unsigned cluster_mode, shared_mode; /* whether sizes must be portable */
+    unsigned attributes;                /* a bit for each launch attribute that gave one of those */
+    unsigned odd_size; /* of the arguments, plus one, if it is not what the parameters take */
     /* Whether it fits depends on more than the stub knows, so each shape is tried once. */
     unsigned needs_validation;
 };

@@ -25,12 +25,16 @@ static CUresult find_info(struct vgpu_call *call, const vgpuKernelNode *node,
     return result;
 }
 
-/* With a function, the other two are ignored, and so may hold anything. */
-static vgpuKernelNode without_arguments(const CUDA_KERNEL_NODE_PARAMS *value)
+/* With a function, the kernel is ignored, and so may hold anything. So was the context, until the
+ * forms of CUDA 13.4. */
+static vgpuKernelNode without_arguments(const struct vgpu_call *call,
+                                        const CUDA_KERNEL_NODE_PARAMS *value)
 {
+    bool heeds_context = !value->func || call->function == VGPU_FUNCTION_cuGraphAddNode_v3 ||
+                         call->function == VGPU_FUNCTION_cuGraphNodeSetParams_v2;
     return (vgpuKernelNode){.function = value->func,
                             .kernel = value->func ? NULL : value->kern,
-                            .context = value->func ? NULL : value->ctx,
+                            .context = heeds_context ? value->ctx : NULL,
                             .grid = {value->gridDimX, value->gridDimY, value->gridDimZ},
                             .block = {value->blockDimX, value->blockDimY, value->blockDimZ},
                             .shared = value->sharedMemBytes};
@@ -39,7 +43,7 @@ static vgpuKernelNode without_arguments(const CUDA_KERNEL_NODE_PARAMS *value)
 void vgpu_outbound_CudaKernelNodeParams(struct vgpu_coder *coder,
                                         const CUDA_KERNEL_NODE_PARAMS *value, vgpuKernelNode *sent)
 {
-    *sent = without_arguments(value);
+    *sent = without_arguments(vgpu_call_of(coder), value);
     struct vgpu_call *call = vgpu_call_of(coder), inner = vgpu_call_begin_inner(call);
     struct vgpu_kernel_info *info;
     CUresult result = find_info(&inner, sent, &info);
@@ -87,7 +91,7 @@ struct node_launch {
 
 static struct node_launch examine(struct vgpu_call *call, const CUDA_KERNEL_NODE_PARAMS *params)
 {
-    vgpuKernelNode node = params ? without_arguments(params) : (vgpuKernelNode){0};
+    vgpuKernelNode node = params ? without_arguments(call, params) : (vgpuKernelNode){0};
     uint64_t id = node.function ? vgpu_id_of(node.function) : vgpu_id_of(node.kernel);
     const struct vgpu_item *code = vgpu_item_find(VGPU_FUNCTION, id);
     struct node_launch launch = {.shape.shared = node.shared};
@@ -102,6 +106,9 @@ static struct node_launch examine(struct vgpu_call *call, const CUDA_KERNEL_NODE
     launch.hash = vgpu_shape_hash(&launch.shape, id ^ launch.version);
     if (params->extra || (!params->kernelParams && launch.info->parameter_count))
         launch.hash = 0;
+    /* Only the driver knows which other contexts can run the function. */
+    if (node.context && vgpu_id_of(node.context) != launch.context)
+        launch.hash = launch.context = 0;
     launch.is_accepted = launch.hash && !launch.info->needs_cluster && !vgpu_sets_clusters &&
                          vgpu_kernel_info_accepts(launch.info, &launch.shape, launch.version);
     return launch;
@@ -210,6 +217,12 @@ CUresult vgpu_cuGraphNodeSetParams(struct vgpu_call *call, CUgraphNode hNode,
     struct vgpu_send send = send_change(is_sure_in(node, &launch));
     return note_accepted(node, &launch,
                          vgpu_post_cuGraphNodeSetParams(call, hNode, nodeParams, send));
+}
+
+CUresult vgpu_cuGraphNodeSetParams_v2(struct vgpu_call *call, CUgraphNode hNode,
+                                      CUgraphNodeParams *nodeParams)
+{
+    return vgpu_cuGraphNodeSetParams(call, hNode, nodeParams);
 }
 
 void vgpu_kernel_nodes_instantiated(CUgraphExec executable, CUgraph graph)

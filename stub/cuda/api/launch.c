@@ -125,6 +125,10 @@ static void note_attribute(struct vgpu_shape *shape, const CUlaunchAttribute *at
                sizeof shape->preferred_cluster);
     else if (attribute->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE)
         shape->cluster_policy = value->clusterSchedulingPolicyPreference;
+    else if (attribute->id == CU_LAUNCH_ATTRIBUTE_PORTABLE_CLUSTER_SIZE_MODE)
+        shape->cluster_mode = value->portableClusterSizeMode;
+    else if (attribute->id == CU_LAUNCH_ATTRIBUTE_SHARED_MEMORY_MODE)
+        shape->shared_mode = value->sharedMemoryMode;
     else
         return;
     shape->attributes |= 1U << attribute->id;

@@ -6,7 +6,7 @@ static CUmemLocation location_of(CUdevice device)
 {
     if (device == CU_DEVICE_CPU)
         return (CUmemLocation){.type = CU_MEM_LOCATION_TYPE_HOST};
-    return (CUmemLocation){CU_MEM_LOCATION_TYPE_DEVICE, device};
+    return (CUmemLocation){.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device};
 }
 
 CUresult vgpu_cuMemAdvise_old(struct vgpu_call *call, CUdeviceptr devPtr, size_t count,

@@ -2,6 +2,7 @@
 #include "codec/cuda/memcpy3d.h"
 
 #include "codec/cuda/array.h"
+#include "proto/cuda_enums.h"
 #include "proto/stub_bodies.h"
 #include "stub/cuda/core/route.h"
 #include "stub/cuda/core/stream_state.h"
@@ -276,8 +277,7 @@ static CUresult copy3d_of(struct vgpu_call *call, const CUDA_MEMCPY3D_BATCH_OP *
     *copy3d = (vgpuMemcpy3d){.height = item->extent.height, .depth = item->extent.depth};
     if (__builtin_mul_overflow(item->extent.width, element, &copy3d->width) || !copy3d->width ||
         !copy3d->height || !copy3d->depth ||
-        item->srcAccessOrder < CU_MEMCPY_SRC_ACCESS_ORDER_STREAM ||
-        item->srcAccessOrder > CU_MEMCPY_SRC_ACCESS_ORDER_ANY ||
+        !VGPU_IN_ENUM(CUmemcpySrcAccessOrder, item->srcAccessOrder) ||
         !side_of(&item->src, item->extent, element, &copy3d->source) ||
         !side_of(&item->dst, item->extent, element, &copy3d->target))
         return CUDA_ERROR_INVALID_VALUE;
@@ -327,4 +327,10 @@ CUresult vgpu_cuMemcpy3DBatchAsync(struct vgpu_call *call, size_t numOps,
                                    CUstream hStream)
 {
     return vgpu_cuMemcpy3DBatchAsync_old(call, numOps, opList, NULL, flags, hStream);
+}
+
+CUresult vgpu_cuMemcpy3DWithAttributesAsync(struct vgpu_call *call, CUDA_MEMCPY3D_BATCH_OP *op,
+                                            unsigned long long flags, CUstream hStream)
+{
+    return !op || flags ? CUDA_ERROR_INVALID_VALUE : copy_each(call, op, 1, hStream, &(size_t){0});
 }

@@ -177,6 +177,38 @@ CUresult vgpu_node_fetch_bodies(struct vgpu_call *call, CUgraphNode handle,
     return CUDA_SUCCESS;
 }
 
+#define ARRAY_OF(items, count) ((struct array){&(items), (count) * sizeof(__typeof__(*(items)))})
+
+CUresult vgpu_cuGraphNodeGetParams(struct vgpu_call *call, CUgraphNode hNode,
+                                   CUgraphNodeParams *nodeParams)
+{
+    if (!nodeParams)
+        return CUDA_ERROR_INVALID_VALUE;
+    CUgraphNodeParams *found = memset(nodeParams, 0, sizeof *nodeParams);
+    VGPU_CUDA_TRY(vgpu_wait_cuGraphNodeGetParams(call, hNode, found));
+    switch (found->type) {
+    case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
+        return keep_arrays(call, hNode, ARRAY_OF(found->memOp.paramArray, found->memOp.count),
+                           (struct array){0});
+    case CU_GRAPH_NODE_TYPE_MEM_ALLOC:
+        return keep_arrays(call, hNode,
+                           ARRAY_OF(found->alloc.accessDescs, found->alloc.accessDescCount),
+                           (struct array){0});
+    case CU_GRAPH_NODE_TYPE_EXT_SEMAS_SIGNAL:
+        return keep_arrays(
+            call, hNode, ARRAY_OF(found->extSemSignal.extSemArray, found->extSemSignal.numExtSems),
+            ARRAY_OF(found->extSemSignal.paramsArray, found->extSemSignal.numExtSems));
+    case CU_GRAPH_NODE_TYPE_EXT_SEMAS_WAIT:
+        return keep_arrays(call, hNode,
+                           ARRAY_OF(found->extSemWait.extSemArray, found->extSemWait.numExtSems),
+                           ARRAY_OF(found->extSemWait.paramsArray, found->extSemWait.numExtSems));
+    case CU_GRAPH_NODE_TYPE_CONDITIONAL:
+        return vgpu_node_fetch_bodies(call, hNode, &found->conditional);
+    default:
+        return CUDA_SUCCESS;
+    }
+}
+
 /* A child graph or a body refuses some nodes, and so may one that allocates. */
 static bool takes_any_node(struct vgpu_call *call, const struct vgpu_item *graph)
 {

@@ -1,5 +1,6 @@
 /* What one device can do with another's memory. Between hosts that is nothing, and a hint about it
  * has nothing to steer. */
+#include "proto/cuda_enums.h"
 #include "proto/stub_bodies.h"
 #include "stub/cuda/api/device.h"
 #include "stub/cuda/core/context_state.h"
@@ -28,8 +29,7 @@ CUresult vgpu_cuDeviceGetP2PAttribute(struct vgpu_call *call, int *value,
 {
     if (!are_apart(srcDevice, dstDevice))
         return vgpu_cached_cuDeviceGetP2PAttribute(call, value, attrib, srcDevice, dstDevice);
-    bool is_known = attrib >= CU_DEVICE_P2P_ATTRIBUTE_PERFORMANCE_RANK &&
-                    attrib <= CU_DEVICE_P2P_ATTRIBUTE_ONLY_PARTIAL_NATIVE_ATOMIC_SUPPORTED;
+    bool is_known = VGPU_IN_ENUM(CUdevice_P2PAttribute, attrib);
     return is_known ? VGPU_ANSWER(value, 0) : CUDA_ERROR_INVALID_VALUE;
 }
 

@@ -1,5 +1,6 @@
 /* Pointer attributes. The stub answers the common ones itself, since frameworks ask all the time.
  */
+#include "proto/cuda_enums.h"
 #include "proto/stub_bodies.h"
 #include "stub/cuda/core/context_state.h"
 #include "stub/cuda/core/object.h"
@@ -29,7 +30,10 @@ static const unsigned char SIZES[] = {
     [CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR] = sizeof(CUdeviceptr),
     [CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID] = sizeof(unsigned long long),
     [CU_POINTER_ATTRIBUTE_IS_HW_DECOMPRESS_CAPABLE] = sizeof(bool),
+    [CU_POINTER_ATTRIBUTE_LOCALITY_DOMAIN_ORDINAL] = sizeof(int),
 };
+_Static_assert(VGPU_COUNT(SIZES) == VGPU_ENUM_LAST(CUpointer_attribute) + 1,
+               "each newer attribute needs its size here, of two words at most");
 
 static CUdeviceptr on_host(const struct vgpu_place *place, CUdeviceptr address)
 {
@@ -129,7 +133,9 @@ static CUresult get(struct vgpu_call *call, const struct vgpu_place *place, void
         if (has_value)
             value[0] = place->kind == VGPU_BACKING ? vgpu_place_alias(place, address) : address;
     } else if (!has_value) {
-        value[0] = attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL ? UINT64_MAX : 0;
+        bool is_ordinal = attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL ||
+                          attribute == CU_POINTER_ATTRIBUTE_LOCALITY_DOMAIN_ORDINAL;
+        value[0] = is_ordinal ? UINT64_MAX : 0;
     } else if (!answer(place, attribute, address, value) &&
                !answer_for_device(call, place, attribute, address, value)) {
         VGPU_CUDA_TRY(ask(call, attribute, on_host(place, address), lenient, value));

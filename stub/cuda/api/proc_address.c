@@ -2,6 +2,7 @@
 #include "codec/base/log.h"
 #include "proto/stub_bodies.h"
 #include "stub/cuda/api/proc_table.h"
+#include "stub/cuda/core/version.h"
 
 static const struct vgpu_proc *first_not_before(const char *name)
 {
@@ -42,7 +43,7 @@ CUresult vgpu_cuGetProcAddress(struct vgpu_call *call, const char *symbol, void 
     (void)call;
     const cuuint64_t known =
         CU_GET_PROC_ADDRESS_LEGACY_STREAM | CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
-    if (!symbol || !pfn || cudaVersion > CUDA_VERSION || (flags & ~known))
+    if (!symbol || !pfn || (flags & ~known) || !vgpu_version_admits(cudaVersion))
         return CUDA_ERROR_INVALID_VALUE;
     CUdriverProcAddressQueryResult status = look_up(
         symbol, (unsigned)cudaVersion, flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM, pfn);

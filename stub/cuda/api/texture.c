@@ -96,6 +96,15 @@ CUresult vgpu_cuTensorMapReplaceAddress(struct vgpu_call *call, CUtensorMap *ten
     return vgpu_cached_cuTensorMapReplaceAddress(call, tensorMap, globalAddress);
 }
 
+CUresult vgpu_cuTensorMapSetAllocationClass(struct vgpu_call *call, CUtensorMap *tensorMap,
+                                            CUtensorMapAllocClass allocClass,
+                                            CUtensorMapAllocClass *outAllocClass)
+{
+    if (outAllocClass)
+        *outAllocClass = CU_TENSOR_MAP_ALLOC_CLASS_SMALL; /* which it stays after a failure */
+    return vgpu_cached_cuTensorMapSetAllocationClass(call, tensorMap, allocClass, outAllocClass);
+}
+
 static unsigned mask_on_host(struct vgpu_coder *coder, unsigned devices)
 {
     unsigned mask = 0;

@@ -98,7 +98,8 @@ static inline struct vgpu_call *vgpu_call_of(struct vgpu_coder *coder)
 /* For `requires` in cuda.toml. A null location is the driver's to refuse. */
 static inline bool vgpu_is_device_pool(const CUmemLocation *location, CUmemAllocationType type)
 {
-    return !location || (location->type == CU_MEM_LOCATION_TYPE_DEVICE &&
+    return !location || ((location->type == CU_MEM_LOCATION_TYPE_DEVICE ||
+                          location->type == CU_MEM_LOCATION_TYPE_DEVICE_LOCALITY_DOMAIN) &&
                          type != CU_MEM_ALLOCATION_TYPE_MANAGED);
 }
 

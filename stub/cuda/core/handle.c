@@ -41,6 +41,19 @@ static bool is_of_graph(enum vgpu_kind kind)
     return kind == VGPU_GRAPH || kind == VGPU_NODE || kind == VGPU_EXECUTABLE;
 }
 
+/* CUgraphNodeParams has one place for either kind of context. No other call takes a green one so.
+ */
+static uint64_t context_for_green(const struct vgpu_call *call, uint64_t id)
+{
+    const struct vgpu_item *green = vgpu_item_find(VGPU_GREEN, id);
+    bool takes_either = call->function == VGPU_FUNCTION_cuGraphAddNode ||
+                        call->function == VGPU_FUNCTION_cuGraphAddNode_v3 ||
+                        call->function == VGPU_FUNCTION_cuGraphNodeSetParams ||
+                        call->function == VGPU_FUNCTION_cuGraphNodeSetParams_v2 ||
+                        call->function == VGPU_FUNCTION_cuGraphExecNodeSetParams;
+    return green && takes_either ? green->base.parent : id;
+}
+
 uint64_t vgpu_pack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, const void *handle)
 {
     struct vgpu_call *call = vgpu_call_of(coder);
@@ -58,6 +71,8 @@ uint64_t vgpu_pack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, const v
     if (!id && (kind == VGPU_CONTEXT || kind == VGPU_GREEN || kind == VGPU_ARRAY ||
                 kind == VGPU_RESOURCE || call->message.send.takes_null))
         return 0;
+    if (kind == VGPU_CONTEXT && vgpu_id_is(id, VGPU_GREEN))
+        id = context_for_green(call, id);
     struct vgpu_item *item = vgpu_item_find(kind, id);
     if (!item) {
         vgpu_coder_fail(coder, vgpu_handle_error(kind));

@@ -1,6 +1,7 @@
 #include "stub/cuda/memory/operand.h"
 
 #include "codec/cuda/memcpy3d.h"
+#include "proto/cuda_enums.h"
 #include "proto/stub_callers.h"
 #include "stub/cuda/core/context_state.h"
 #include "stub/cuda/core/hooks.h"
@@ -57,7 +58,7 @@ CUresult vgpu_operand_init_memcpy3d(struct vgpu_operand *operand, const vgpuMemc
 {
     *operand =
         (struct vgpu_operand){.place.kind = VGPU_UNSEEN, .context = vgpu_id_of(side->context)};
-    if (side->type < CU_MEMORYTYPE_HOST || side->type > CU_MEMORYTYPE_UNIFIED)
+    if (!VGPU_IN_ENUM(CUmemorytype, side->type))
         return CUDA_ERROR_INVALID_VALUE;
     if (!vgpu_memcpy3d_is_linear(side)) {
         operand->place.host = vgpu_item_find(VGPU_ARRAY, vgpu_id_of(side->array))

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "stub/cuda/core/process.h"
+#include "stub/cuda/core/version.h"
 
 enum {
     BLOCK_BYTES = 16,
@@ -57,7 +58,8 @@ void vgpu_check_answer(unsigned version, uint64_t seconds, struct vgpu_check_add
         memcpy(out, FIXED[version % 10], sizeof *FIXED);
         return;
     }
-    uint32_t identity[] = {CUDA_VERSION, version, (uint32_t)getpid(), (uint32_t)pthread_self()};
+    uint32_t identity[] = {(uint32_t)vgpu_version(), version, (uint32_t)getpid(),
+                           (uint32_t)pthread_self()};
     uint8_t digest[MD2_DIGEST_LENGTH];
     MD2_CTX hash;
     start_pass(&hash, INNER_PAD);

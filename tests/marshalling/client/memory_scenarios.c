@@ -150,6 +150,12 @@ void check_batched_copies(void)
     SAME(arrived(1, "src"), sources[1]);
     SAME(arrived(1, "hStream"), thread_stream_in(DRIVERS(CUcontext, 0)));
     SAME(failed, SIZE_MAX);
+    record_next("cuMemcpyAsync", 1, CUDA_SUCCESS);
+    SUCCEEDS(cuMemcpyWithAttributesAsync(targets[1], sources[1], sizes[1], &attributes, stream));
+    SAME(arrived(0, "dst"), targets[1]);
+    SAME(arrived(0, "src"), sources[1]);
+    SAME(arrived(0, "ByteCount"), sizes[1]);
+    SAME(arrived(0, "hStream"), DRIVERS(CUstream, 1));
     record_next("cuMemcpyAsync", 1, ERROR);
     SUCCEEDS(cuMemcpyBatchAsync(targets, sources, sizes, 1, &attributes, &first, 1, stream));
     SAME(record_finish(), ERROR);
@@ -226,6 +232,11 @@ void check_batched_boxes(void)
     SAME(arrived(1, "pCopy.Depth"), 11);
     SAME(arrived(1, "hStream"), thread_stream_in(DRIVERS(CUcontext, 0)));
     SAME(failed, SIZE_MAX);
+    record_next("cuMemcpy3DAsync", 1, CUDA_SUCCESS);
+    SUCCEEDS(cuMemcpy3DWithAttributesAsync(copies + 1, 0, FIXTURE(CUstream, 1)));
+    for (size_t i = 0; i < COUNT_OF(EXPECTED); i++)
+        expect_same(__func__, __LINE__, EXPECTED[i].path, arrived(0, EXPECTED[i].path),
+                    EXPECTED[i].values[1]);
     record_next("cuMemcpy3DAsync", 1, ERROR);
     SUCCEEDS(cuMemcpy3DBatchAsync(1, copies + 1, 0, FIXTURE(CUstream, 1)));
     SAME(record_finish(), ERROR);

@@ -9,6 +9,7 @@ static void check_host_nodes(void)
 {
     drive("cuGraphHostNodeSetParams");
     drive("cuGraphHostNodeGetParams");
+    drive("cuGraphNodeGetParams");
 }
 
 const struct scenario SCENARIOS[] = {
@@ -29,9 +30,9 @@ const struct scenario SCENARIOS[] = {
     {"cuMemHostRegister cuMemHostUnregister", check_registered_memory},
     {"cuPointerGetAttributes", check_pointers},
     {"cuMemRangeGetAttributes", check_ranges},
-    {"cuMemcpyBatchAsync", check_batched_copies},
+    {"cuMemcpyBatchAsync cuMemcpyWithAttributesAsync", check_batched_copies},
     {"", check_pageable_boxes},
-    {"cuMemcpy3DBatchAsync", check_batched_boxes},
+    {"cuMemcpy3DBatchAsync cuMemcpy3DWithAttributesAsync", check_batched_boxes},
     {"", check_discards},
     {"", check_decompression},
     {"cuImportExternal* cuExternalMemory* cuDestroyExternal*", check_external},
@@ -40,7 +41,7 @@ const struct scenario SCENARIOS[] = {
     {"cuDevice*AsyncNotification", check_notifications},
     {"cuLogs*Callback", check_loggers},
     {"cuLogsDump*", check_log_dumps},
-    {"cuGraphHostNode*", check_host_nodes},
+    {"cuGraphHostNode* cuGraphNodeGetParams", check_host_nodes},
     /* This leaves captures open, so it is last. */
     {"cuStream*Captur* cuThreadExchangeStreamCaptureMode", check_captures},
 };

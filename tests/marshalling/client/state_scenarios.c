@@ -3,8 +3,18 @@
 
 /* vgpu reports these as absent, whatever the driver says; see docs/compatibility.md. */
 enum {
-    HIDDEN_ATTRIBUTE_MAX = 16
+    HIDDEN_ATTRIBUTE_MAX = 28
 };
+
+static bool has_successor(const struct form *form)
+{
+    size_t size = strlen(form->function);
+    for (const struct form *other = FORMS; other < FORMS + FORM_COUNT; other++) {
+        if (strncmp(other->function, form->function, size) == 0 && other->function[size] == '_')
+            return true;
+    }
+    return false;
+}
 
 static void check_procs(void)
 {
@@ -12,7 +22,10 @@ static void check_procs(void)
         void *found = NULL;
         if (!form->class || form->is_old)
             continue;
-        SUCCEEDS(cuGetProcAddress(form->function, &found, CUDA_VERSION,
+        /* One with a line of its own, such as cuGraphAddNode_v3, follows one of CUDA 13.0. */
+        char name[96];
+        snprintf(name, sizeof name, "%.*s", (int)strcspn(form->function, "_"), form->function);
+        SUCCEEDS(cuGetProcAddress(name, &found, has_successor(form) ? 13000 : CUDA_VERSION,
                                   form->is_per_thread
                                       ? CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM
                                       : CU_GET_PROC_ADDRESS_LEGACY_STREAM,
@@ -57,8 +70,12 @@ static void check_attributes(CUdevice device)
         int value = -1;
         SUCCEEDS(cuDeviceGetAttribute(&value, (CUdevice_attribute)attribute, device));
         hidden += value != device_attribute(real, attribute);
-        /* It may take away what the driver offers, and never add to it. */
-        SAME(value & ~device_attribute(real, attribute), 0);
+        if (attribute == CU_DEVICE_ATTRIBUTE_LOCALITY_DOMAIN_COUNT)
+            SAME(value, 1);
+        else if (attribute == CU_DEVICE_ATTRIBUTE_LOCALITY_DOMAIN_MULTIPROCESSOR_COUNT)
+            SAME(value, device_attribute(real, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
+        else /* it may take away what the driver offers, and never add to it */
+            SAME(value & ~device_attribute(real, attribute), 0);
     }
     SAME(hidden <= HIDDEN_ATTRIBUTE_MAX, true);
     SUCCEEDS(cuDeviceComputeCapability(&major, &minor, device));

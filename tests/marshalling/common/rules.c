@@ -7,9 +7,11 @@
 
 #define LOADS "cuModuleLoad* cuLibraryLoad*"
 #define VARIABLES "cuModuleGetGlobal cuLibraryGetGlobal cuLibraryGetManaged"
-#define BOXES "cuMemcpy2D* cuMemcpy3D* *MemcpyNode* cuGraph*NodeSetParams cuGraphAddNode"
+#define BOXES                                                                                      \
+    "cuMemcpy2D* cuMemcpy3D* *MemcpyNode* cuGraph*NodeSetParams* cuGraphAddNode* "                 \
+    "cuGraphNodeGetParams"
 #define ROWS "cuMemcpyAto* cuMemcpy*toA*"
-#define ALLOCATION_NODES "cuGraphAddMemAllocNode cuGraphAddNode"
+#define ALLOCATION_NODES "cuGraphAddMemAllocNode cuGraphAddNode*"
 
 const struct rule RULES[] = {
     /* Objects */
@@ -109,7 +111,7 @@ const struct rule RULES[] = {
      VALUES(CU_MEM_LOCATION_TYPE_DEVICE)},
     {"cuMemCreate cuMemPoolCreate cuMemGet*MemPool " ALLOCATION_NODES, "type prop.type *.allocType",
      ONE_OF, VALUES(CU_MEM_ALLOCATION_TYPE_PINNED)},
-    {"cuMem* cuMulticastBindAddr cuStreamAttachMemAsync", "ByteCount N size sizes.* count length",
+    {"cuMem* cuMulticastBindAddr* cuStreamAttachMemAsync", "ByteCount N size sizes.* count length",
      BOUNDED},
     {"cuMemBatchDecompressAsync", "errorIndex", SURVIVES},
     {"cuMemBatchDecompressAsync", "*NumBytes", WITHIN, VALUES(1, 4000)},
@@ -126,6 +128,10 @@ const struct rule RULES[] = {
     {"old:cuMemPrefetchAsync", "location.id", FROM, "dstDevice"},
     {"old:cuMemAdvise old:cuMemPrefetchAsync", "location.type", CONSTANT,
      VALUES(CU_MEM_LOCATION_TYPE_DEVICE)},
+    /* A locality domain arrives as its device. */
+    {"*", "CUmemLocation:type", ONE_OF,
+     VALUES(CU_MEM_LOCATION_TYPE_INVALID, CU_MEM_LOCATION_TYPE_DEVICE, CU_MEM_LOCATION_TYPE_HOST,
+            CU_MEM_LOCATION_TYPE_HOST_NUMA, CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT)},
 
     /* Linear copies and sets */
     {"cuMemcpy cuMemcpyDtoD*", "", ARRIVES_AS, "cuMemcpyAsync"},
@@ -186,7 +192,11 @@ const struct rule RULES[] = {
     {"cuMemcpyAtoH*", "pCopy.dstMemoryType", CONSTANT, VALUES(CU_MEMORYTYPE_HOST)},
 
     /* Graphs */
-    {"cuLaunchHostFunc cuStreamAddCallback cuUserObjectCreate", "fn callback destroy object_out",
+    {"cuLaunchHostFunc_v2", "", ARRIVES_AS, "cuLaunchHostFunc"},
+    {"cuLaunchHostFunc_v2", "syncMode", ONE_OF,
+     VALUES(CU_HOST_TASK_BLOCKING, CU_HOST_TASK_SPINWAIT)},
+    {"cuLaunchHostFunc_v2", "syncMode", UNCHECKED},
+    {"cuLaunchHostFunc* cuStreamAddCallback cuUserObjectCreate", "fn callback destroy object_out",
      REQUIRED},
     {ALLOCATION_NODES " old:cuGraphKernelNodeGetParams", "nodeParams", REQUIRED},
     {"cuGraphBatchMemOpNodeGetParams cuGraphMemAllocNodeGetParams", "*_out", REQUIRED},
@@ -194,14 +204,18 @@ const struct rule RULES[] = {
     {ALLOCATION_NODES, "CUDA_MEM_ALLOC_NODE_PARAMS*:dptr", WRITTEN},
     {ALLOCATION_NODES, "CUDA_MEM_ALLOC_NODE_PARAMS*:dptr", NEW},
     {ALLOCATION_NODES, "*.bytesize", WITHIN, VALUES(1, 60000)},
-    {"cuGraphAddNode cuGraphAddEmptyNode cuGraphAddKernelNode cuGraphAddMemcpyNode "
+    {"cuGraphAddNode* cuGraphAddEmptyNode cuGraphAddKernelNode cuGraphAddMemcpyNode "
      "cuGraphAddMemsetNode",
      "phGraphNode", REQUIRED},
-    {"cuGraphAddNode", "", MAY_POST},
-    {"cuGraphAddNode", "*.phGraph_out", WRITTEN},
-    {"cuGraphAddNode", "*.conditional.size", WITHIN, VALUES(1, 4)},
-    {"cuGraphAddNode", "*.phGraph_out.*", NEW},
-    {"cuGraph*NodeSetParams", "*.phGraph_out", ABSENT},
+    /* These differ from the older forms only for a function with a context: see newest_calls.c. */
+    {"cuGraphAddNode_v3", "", ARRIVES_AS, "cuGraphAddNode"},
+    {"cuGraphNodeSetParams_v2", "", ARRIVES_AS, "cuGraphNodeSetParams"},
+    {"cuGraphNodeGetParams", "nodeParams", REQUIRED},
+    {"cuGraphAddNode*", "", MAY_POST},
+    {"cuGraphAddNode* cuGraphNodeGetParams", "*.phGraph_out", WRITTEN},
+    {"cuGraphAddNode* cuGraphNodeGetParams", "*.conditional.size", WITHIN, VALUES(1, 4)},
+    {"cuGraphAddNode* cuGraphNodeGetParams", "*.phGraph_out.*", NEW},
+    {"cuGraph*NodeSetParams*", "*.phGraph_out", ABSENT},
     {"cuGraphInstantiateWithParams", "*.flags", ONE_OF, VALUES(0, 1, 2, 7, 12, 15)},
     {"cuGraphInstantiateWithParams", "*.hUploadStream", ONLY_WHEN, "flags", VALUES(2, 7, 15)},
     /* vgpu asks for these outputs, even if the program does not. */

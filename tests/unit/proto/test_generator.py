@@ -1,12 +1,13 @@
 """The generator refuses what it can't be sure of, and never changes a number."""
 
+import functools
 import os
 import re
 import tempfile
 import unittest
 from pathlib import Path
 
-from proto.generator import GeneratorError, callers, dispatch, entries
+from proto.generator import GeneratorError, callers, dispatch, entries, tables
 from proto.generator.abi import Abi
 from proto.generator.annotations import Annotations
 from proto.generator.headers import Headers
@@ -14,17 +15,24 @@ from proto.generator.model import Model
 from proto.generator.schema import write_schema
 
 HEADERS = Headers([Path(os.environ["CUDA_INCLUDE"])], "cc")
-ABI = Abi(HEADERS, [])
 
 NAME = 'cuDeviceGetName = { class = "cached", out = "name[len]" }'
 COUNT = 'cuDeviceGetCount = { class = "cached", out = "count" }'
+
+
+@functools.cache
+def abi_with(own_lines):
+    return Abi(HEADERS, [], own_lines)
 
 
 def model_of(*lines):
     with tempfile.NamedTemporaryFile("w") as file:
         file.write("\n".join(['[handles]\nCUstream = "VGPU_STREAM"\n[calls]', *lines]))
         file.flush()
-        return Model(HEADERS, ABI, Annotations(Path(file.name)))
+        annotations = Annotations(Path(file.name))
+    return Model(
+        HEADERS, abi_with(frozenset(n for n in annotations.calls if "_v" in n)), annotations
+    )
 
 
 class Effects(unittest.TestCase):
@@ -80,7 +88,59 @@ class Refusals(unittest.TestCase):
         self.refuses("a posted call can have no outputs", COUNT.replace("cached", "posted"))
 
     def test_an_old_form_that_does_not_map_onto_the_new(self):
-        self.refuses("cuCtxCreate_v3's", 'cuCtxCreate = { class = "local" }')
+        self.refuses(
+            "cuCtxCreate_v3's",
+            'cuCtxCreate = { class = "local", defaults = { ctxCreateParams = "NULL" } }',
+        )
+
+
+class OlderForms(unittest.TestCase):
+    BIND = 'cuMulticastBindAddr = { class = "waited" }'
+
+    def entries_of(self, *lines):
+        return entries.emit(model_of(*lines))["stub_entries.c"]
+
+    def test_one_that_lacks_a_parameter_gets_no_default(self):
+        with self.assertRaisesRegex(GeneratorError, "cuMulticastBindAddr has no dev"):
+            self.entries_of(self.BIND)
+
+    def test_an_annotation_gives_one(self):
+        text = self.entries_of(self.BIND.replace(" }", ', defaults = { dev = "-2" } }'))
+        self.assertIn("cuMulticastBindAddr(&call, mcHandle, -2, mcOffset", text)
+
+    def test_a_default_must_be_for_a_parameter(self):
+        with self.assertRaisesRegex(GeneratorError, "no device to give a default"):
+            self.entries_of(self.BIND.replace(" }", ', defaults = { device = "0" } }'))
+
+    def test_a_newer_form_may_have_a_line_of_its_own(self):
+        text = self.entries_of(self.BIND, self.BIND.replace(" =", "_v2 =", 1))
+        self.assertIn("cuMulticastBindAddr(&call, mcHandle, mcOffset", text)
+        self.assertIn("cuMulticastBindAddr_v2(&call, mcHandle, dev, mcOffset", text)
+
+
+class Names(unittest.TestCase):
+    def functions_of(self, declaration, names):
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "one.h").write_text(declaration)
+            headers = Headers([Path(folder)], "cc", names)
+            headers.read(["one.h"], [])
+        return headers.functions
+
+    def test_a_parameter_keeps_its_committed_name(self):
+        found = self.functions_of("int f(int *remainder, int flags);", {"f": ["flags", "old"]})
+        self.assertEqual([v.declaration for v in found["f"]], ["int *flags", "int old"])
+
+    def test_a_line_must_name_them_all(self):
+        with self.assertRaisesRegex(GeneratorError, "2 parameters, and 1 committed"):
+            self.functions_of("int f(int a, int b);", {"f": ["a"]})
+
+
+class Enums(unittest.TestCase):
+    def test_the_last_value_is_no_marker(self):
+        text = tables.emit(model_of(NAME))["cuda_enums.h"]
+        self.assertIn("LAST_CUatomicOperation CU_ATOMIC_OPERATION_FLOAT_MAX\n", text)
+        self.assertIn("LAST_CUmemcpySrcAccessOrder CU_MEMCPY_SRC_ACCESS_ORDER_ANY\n", text)
+        self.assertNotIn("CU_MEMCPY_SRC_ACCESS_ORDER_INVALID", text)
 
 
 class Charging(unittest.TestCase):

@@ -14,7 +14,7 @@ Test(contexts, only_names_and_versions_work_before_init)
     CUdriverProcAddressQueryResult status;
     GIVES(cuDeviceGetCount(&number), CUDA_ERROR_NOT_INITIALIZED);
     OK(cuDriverGetVersion(&number));
-    cr_expect_eq(number, 13000);
+    cr_expect_eq(number, 13050);
     OK(cuGetErrorName(CUDA_ERROR_NOT_READY, &name));
     cr_expect_str_eq(name, "CUDA_ERROR_NOT_READY");
     GIVES(cuGetErrorString((CUresult)998, &name), CUDA_ERROR_INVALID_VALUE);
