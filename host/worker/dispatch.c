@@ -6,6 +6,7 @@
 #include "codec/base/thread.h"
 #include "codec/wire/fast_path.h"
 #include "host/worker/api/callback.h"
+#include "host/worker/api/callback_wait.h"
 #include "host/worker/core/context.h"
 #include "host/worker/core/driver_log.h"
 #include "host/worker/core/handles.h"
@@ -120,6 +121,8 @@ static CUresult run_handler(struct vgpu_job *job, const struct vgpu_method *meth
     vgpu_job_set_capture_mode(job, job->lane->capture_mode);
     if (!request)
         return CUDA_ERROR_NOT_SUPPORTED;
+    if (job->session->debt_count && (method->proves || vgpu_job_is_waited(job)))
+        VGPU_CUDA_TRY(vgpu_callback_waits_queue_all(job));
     /* Further changes to a graph go ahead, so that it ends up as it would directly. */
     job->checks_graphs = method->uses_graph && !(job->frame->flags & VGPU_FRAME_IN_GRAPH);
     uploads->freeing_calls += method->proves;

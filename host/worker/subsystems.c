@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "host/worker/api/callback_wait.h"
 #include "host/worker/api/ipc.h"
 #include "host/worker/api/linker.h"
 #include "host/worker/core/completion.h"
@@ -86,6 +87,7 @@ static const struct vgpu_hooks HOOKS = {
     .context_drain = context_drain,
     .context_dying = context_dying,
     .context_destroyed = context_destroyed,
+    .note_use = vgpu_callback_waits_note_use,
     .handle_removed = handle_removed,
     .allocation_removed = allocation_removed,
 };

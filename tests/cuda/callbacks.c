@@ -300,6 +300,158 @@ static void a_user_object_goes_with_its_last_owner(void)
     CHECK(sem_wait(&destroyed));
 }
 
+static atomic_int slow_value; /* also in the pinned word, once the slow function has returned */
+
+static void write_slowly(void *word)
+{
+    usleep(15000);
+    *(int *)word = slow_value + 1;
+    slow_value++;
+}
+
+/* What depends on a slow function only by way of an event, a second stream and another event. */
+struct chain {
+    CUstream first, second, other;
+    CUevent between, last;
+    int *word;
+    void *copy;
+    int expected;
+};
+
+static void copy_in(struct chain *chain, CUstream stream)
+{
+    gpu_upload_async(chain->copy, chain->word, sizeof *chain->word, stream);
+}
+
+static void check_copy(const struct chain *chain)
+{
+    int found = 0;
+    gpu_synchronize();
+    gpu_download(&found, chain->copy, sizeof found);
+    SAME(found, chain->expected);
+}
+
+static void by_a_copy(struct chain *chain)
+{
+    copy_in(chain, chain->second);
+    check_copy(chain);
+}
+
+static void by_the_legacy_stream(struct chain *chain)
+{
+    gpu_stream_wait(NULL, chain->last);
+    copy_in(chain, NULL);
+    check_copy(chain);
+}
+
+static void by_a_graph_that_waits(struct chain *chain)
+{
+    CUgraph graph;
+    CUgraphNode node;
+    CUgraphExec executable;
+    CHECK(cuGraphCreate(&graph, 0));
+    CHECK(cuGraphAddEventWaitNode(&node, graph, NULL, 0, chain->last));
+    CHECK(cuGraphInstantiate(&executable, graph, 0));
+    CHECK(cuGraphLaunch(executable, chain->other));
+    gpu_stream_synchronize(chain->other);
+    SAME(slow_value, chain->expected);
+    CHECK(cuLaunchHostFunc(chain->first, write_slowly, chain->word));
+    gpu_event_record(chain->last, chain->first);
+    CHECK(cuGraphLaunch(executable, chain->other));
+    gpu_stream_synchronize(chain->other);
+    chain->expected++;
+}
+
+static void by_a_stream_that_joins_a_capture(struct chain *chain)
+{
+    CUgraph graph;
+    size_t nodes = 1;
+    CHECK(cuStreamBeginCapture(chain->other, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    CHECK(cuLaunchHostFunc(chain->second, write_slowly, chain->word));
+    chain->expected++;
+    gpu_event_record(chain->between, chain->other);
+    gpu_stream_wait(chain->second, chain->between);
+    gpu_event_record(chain->last, chain->second);
+    gpu_stream_wait(chain->other, chain->last);
+    CHECK(cuStreamEndCapture(chain->other, &graph));
+    CHECK(cuGraphGetNodes(graph, NULL, &nodes));
+    SAME(nodes, 0);
+    gpu_stream_synchronize(chain->second);
+}
+
+static void by_a_time(struct chain *chain)
+{
+    CUevent start, end;
+    float milliseconds = 0;
+    gpu_event_create(&start);
+    gpu_event_create(&end);
+    gpu_event_record(start, chain->second);
+    CHECK(cuLaunchHostFunc(chain->second, write_slowly, chain->word));
+    chain->expected++;
+    gpu_event_record(end, chain->second);
+    gpu_event_synchronize(end);
+    gpu_event_elapsed(&milliseconds, start, end);
+    EXPECT(milliseconds >= 14, "the function took %f ms", milliseconds);
+}
+
+static void by_the_event(struct chain *chain)
+{
+    gpu_event_synchronize(chain->last);
+}
+
+static void by_a_query(struct chain *chain)
+{
+    while (cuEventQuery(chain->last) == CUDA_ERROR_NOT_READY)
+        usleep(100);
+}
+
+static void by_the_stream(struct chain *chain)
+{
+    gpu_stream_synchronize(chain->second);
+}
+
+static void by_the_context(struct chain *chain)
+{
+    (void)chain;
+    gpu_synchronize();
+}
+
+static void by_the_context_once_the_streams_are_gone(struct chain *chain)
+{
+    gpu_stream_destroy(chain->first);
+    gpu_stream_destroy(chain->second);
+    gpu_synchronize();
+}
+
+static void whatever_follows_a_callback_through_events_waits_for_it(void)
+{
+    void (*const ways[])(struct chain *) = {by_a_copy,
+                                            by_the_legacy_stream,
+                                            by_a_graph_that_waits,
+                                            by_a_stream_that_joins_a_capture,
+                                            by_a_time,
+                                            by_the_event,
+                                            by_a_query,
+                                            by_the_stream,
+                                            by_the_context,
+                                            by_the_context_once_the_streams_are_gone};
+    struct chain chain = {.word = gpu_allocate_pinned(64), .copy = gpu_allocate(64)};
+    gpu_stream_create(&chain.first);
+    gpu_stream_create(&chain.second);
+    gpu_stream_create(&chain.other);
+    for (size_t i = 0; i < COUNT_OF(ways); i++) {
+        CHECK(cuEventCreate(&chain.between, CU_EVENT_DISABLE_TIMING));
+        CHECK(cuEventCreate(&chain.last, CU_EVENT_DISABLE_TIMING));
+        chain.expected = slow_value + 1;
+        CHECK(cuLaunchHostFunc(chain.first, write_slowly, chain.word));
+        gpu_event_record(chain.between, chain.first);
+        gpu_stream_wait(chain.second, chain.between);
+        gpu_event_record(chain.last, chain.second);
+        ways[i](&chain);
+        EXPECT(slow_value == chain.expected, "way %zu did not wait", i);
+    }
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case CASES[] = {
@@ -310,6 +462,7 @@ int main(int argc, char **argv)
         CASE(callbacks_and_kernels_take_turns_at_mapped_memory),
         CASE(another_stream_that_waited_sees_a_callbacks_writes),
         CASE(a_set_undoes_a_callbacks_write_beside_an_upload),
+        CASE(whatever_follows_a_callback_through_events_waits_for_it),
         CASE(a_callback_may_not_wait),
         CASE(other_streams_go_on_during_a_callback),
         CASE(thousands_of_launches_queue_behind_a_slow_callback),

@@ -45,6 +45,19 @@ Test(budgets, ten_more_rounds_cost_no_more_than_this)
     host_stop(host);
 }
 
+Test(budgets, host_functions_that_only_events_join_share_one_round_trip)
+{
+    struct host *host = host_start(NULL);
+    for (size_t t = 0; t < VGPU_COUNT(TRANSPORTS); t++) {
+        struct process *client =
+            client_start(host, WORDS(cuda_program("callback_chain")), WORDS(TRANSPORTS[t]));
+        process_await_output(client, "ready");
+        dprintf(client->input, "%d\n", host_worker_of(host, client));
+        assert_passes(client);
+    }
+    host_stop(host);
+}
+
 Test(budgets, a_whole_program_on_the_static_runtime_takes_at_most_25)
 {
     struct host *host = host_start(NULL);

@@ -9,6 +9,16 @@
 #include "proto/cuda.pb-c.h"
 #include "proto/worker_bodies.h"
 
+enum {
+    OPEN_MAX = 512
+};
+
+/* It lies at its serial number, modulo OPEN_MAX. */
+struct open_callback {
+    _Atomic uint64_t serial; /* zero if the place is free */
+    _Atomic uint64_t id;
+};
+
 struct invocation {
     TAILQ_ENTRY(invocation) link;
     uint64_t callback;
@@ -16,6 +26,7 @@ struct invocation {
     uint64_t detail;
     uint64_t number; /* zero if nothing waits for it, in which case the callback thread frees it */
     bool is_done;
+    struct open_callback *open; /* if so, the client's answer frees it */
 };
 
 struct callback_thread {
@@ -24,6 +35,8 @@ struct callback_thread {
     pthread_cond_t changed;
     TAILQ_HEAD(, invocation) unsent, running;
     uint64_t last_number;
+    uint64_t last_serial; /* the session's lock guards it */
+    struct open_callback open[OPEN_MAX];
 };
 
 /* The driver's callbacks have one argument, which the id needs; and a process has one driver. */
@@ -106,6 +119,52 @@ CUresult vgpu_callbacks_prepare(struct vgpu_session *session)
     return start_callback_thread(session, &for_notifications);
 }
 
+uint64_t vgpu_callback_open(uint64_t id)
+{
+    struct callback_thread *thread = for_streams;
+    uint64_t serial = ++thread->last_serial;
+    struct open_callback *open = &thread->open[serial % OPEN_MAX];
+    if (open->serial)
+        return 0;
+    open->id = id;
+    open->serial = serial;
+    return serial;
+}
+
+void vgpu_callback_cancel(uint64_t serial)
+{
+    for_streams->open[serial % OPEN_MAX].serial = 0;
+}
+
+bool vgpu_callback_is_open(uint64_t serial)
+{
+    return for_streams->open[serial % OPEN_MAX].serial == serial;
+}
+
+void vgpu_callback_await(uint64_t serial)
+{
+    struct callback_thread *thread = for_streams;
+    pthread_mutex_lock(&thread->lock);
+    while (vgpu_callback_is_open(serial))
+        pthread_cond_wait(&thread->changed, &thread->lock);
+    pthread_mutex_unlock(&thread->lock);
+}
+
+void vgpu_callback_begin(void *serial)
+{
+    struct callback_thread *thread = for_streams;
+    struct open_callback *open = &thread->open[(uintptr_t)serial % OPEN_MAX];
+    struct invocation *call = malloc(sizeof *call);
+    if (!call)
+        vgpu_session_end(VGPU_NO_MEMORY);
+    pthread_mutex_lock(&thread->lock);
+    *call =
+        (struct invocation){.callback = open->id, .number = ++thread->last_number, .open = open};
+    TAILQ_INSERT_TAIL(&thread->unsent, call, link);
+    pthread_cond_broadcast(&thread->changed);
+    pthread_mutex_unlock(&thread->lock);
+}
+
 static void invoke(void *id, CUresult status, uint64_t detail, bool waits)
 {
     struct callback_thread *thread = waits ? for_streams : for_notifications;
@@ -162,8 +221,13 @@ CUresult vgpu_serve_vgpuCallbackDone(struct vgpu_job *job, uint64_t number)
         vgpu_backlog_count_stream(job->session, -1);
         pthread_cond_broadcast(&thread->changed);
     }
+    CUresult result = found ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+    if (found && found->open) {
+        found->open->serial = 0;
+        free(found);
+    }
     pthread_mutex_unlock(&thread->lock);
-    return found ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+    return result;
 }
 
 void vgpu_callbacks_note_refusal(struct vgpu_job *job, const ProtobufCMessage *request,
@@ -180,13 +244,6 @@ void vgpu_callbacks_note_refusal(struct vgpu_job *job, const ProtobufCMessage *r
     if (vgpu_callbacks_prepare(job->session) != CUDA_SUCCESS)
         vgpu_session_end(VGPU_NO_MEMORY);
     invoke((void *)(uintptr_t)id, result, 0, false);
-}
-
-CUresult vgpu_serve_cuLaunchHostFunc(struct vgpu_job *job, CUstream hStream, uint64_t callback)
-{
-    VGPU_CUDA_TRY(vgpu_callbacks_prepare(job->session));
-    return VGPU_AWAY(
-        job, vgpu_driver.cuLaunchHostFunc(hStream, vgpu_callback_run, (void *)(uintptr_t)callback));
 }
 
 CUresult vgpu_serve_cuStreamAddCallback(struct vgpu_job *job, CUstream hStream, unsigned int flags,

@@ -10,6 +10,17 @@
 /* Starts the callback threads unless they are running. Needs the session's lock. */
 CUresult vgpu_callbacks_prepare(struct vgpu_session *session);
 
+/* A host function that no stream is to wait for as yet; see callback_wait.h. `open` gives it a
+ * serial number, or zero if too many are open. That stays open until the client has run the
+ * function, or until `cancel`, which is for one that the driver refused. `open` needs the session's
+ * lock. */
+uint64_t vgpu_callback_open(uint64_t id);
+void vgpu_callback_cancel(uint64_t serial);
+bool vgpu_callback_is_open(uint64_t serial);
+void vgpu_callback_await(uint64_t serial);
+/* The CUhostFn for it, which returns at once. */
+void vgpu_callback_begin(void *serial);
+
 /* The rest are for the driver to call. `id` is what the stub calls the program's function. */
 
 /* A CUhostFn. It returns once the client has run the function. */

@@ -131,6 +131,11 @@ void *vgpu_unpack_handle(struct vgpu_coder *coder, enum vgpu_kind kind, uint64_t
     if (!id || is_legacy)
         return (void *)(uintptr_t)id;
     struct vgpu_handle *handle = vgpu_handle_find_as(job, kind, id);
+    if (handle && (kind == VGPU_STREAM ? job->session->debt_count != 0
+                                       : kind == VGPU_EVENT && handle->may_owe)) {
+        job->session->hooks->note_use(job, id);
+        handle = vgpu_handle_find(job, id);
+    }
     if (!handle) {
         vgpu_coder_fail(coder, vgpu_handle_error(kind));
         return NULL;

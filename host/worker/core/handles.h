@@ -24,12 +24,15 @@ struct vgpu_handle {
     /* By the kind of its id, which must be checked first. It starts as zeros. */
     union {
         struct vgpu_context *context; /* VGPU_CONTEXT, while it is active */
-        uint64_t recorded_in;         /* VGPU_EVENT: its stream, numbered as in vgpu_job */
         struct vgpu_layout *layout;   /* VGPU_FUNCTION and VGPU_KERNEL, once asked for; owned */
         uint64_t library_bytes;       /* VGPU_LIBRARY: see quota/overhead.h */
         struct vgpu_linker *linker;   /* VGPU_LINK; owned */
         uint64_t destroys;            /* VGPU_CALLBACK: the user object whose destructor it is */
         unsigned references;          /* VGPU_PHYSICAL: those that the program must release */
+        struct {
+            uint64_t recorded_in; /* its stream, numbered as in vgpu_job */
+            bool may_owe;         /* see api/callback_wait.h */
+        };                        /* VGPU_EVENT */
         struct {
             unsigned references;
             bool is_in_graph; /* a graph has held it */

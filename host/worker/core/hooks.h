@@ -23,6 +23,9 @@ struct vgpu_hooks {
     /* The driver has destroyed it. The worker's pinned pages in it can still be read. */
     void (*context_destroyed)(struct vgpu_session *session, uint64_t id);
 
+    /* A call names a stream or event that may owe a wait; see api/callback_wait.h. */
+    void (*note_use)(struct vgpu_job *job, uint64_t id);
+
     void (*handle_removed)(struct vgpu_session *session, struct vgpu_handle *handle);
     void (*allocation_removed)(struct vgpu_session *session, CUdeviceptr address);
 };

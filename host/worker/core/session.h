@@ -57,6 +57,8 @@ struct vgpu_session {
     struct vgpu_gpu_timer *timer;
     struct vgpu_transfer_engine *_Atomic engine;
     void *green_resources;
+    struct vgpu_callback_debt *debts; /* see api/callback_wait.h */
+    size_t debt_count;
 };
 
 /* Ends the session by ending the process, which makes the driver free all that it held. */
