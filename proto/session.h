@@ -27,6 +27,8 @@ enum {
     VGPU_BACKLOG_WINDOW = 32 << 20,
     VGPU_BACKLOG_WINDOW_MAX = 128 << 20,
     VGPU_BACKLOG_BYTES_MAX = 256 << 20,
+    VGPU_TRACE_NAME_MAX = 4096, /* a longer one is cut */
+    VGPU_TRACE_NAMES_MAX = 1 << 16,
     VGPU_JIT_OPTION_MAX = 256,
     VGPU_LOG_BYTES_MAX = 64 << 10, /* the driver keeps 25,600 */
 };
@@ -67,6 +69,25 @@ typedef struct {
     const char *name;
     vgpuKernelInfo info;
 } vgpuNamedKernel;
+
+/* A launch that has ended. Times are nanoseconds on the worker's clock. */
+typedef struct {
+    uint64_t context;
+    uint64_t stream; /* zero for the legacy stream */
+    int ordinal;
+    int isGraph;
+    int isTimed; /* if not, `began` is when the driver was called */
+    uint64_t began, duration;
+    unsigned int nameNumber; /* they count from 1; zero if it has no name */
+    const char *name;        /* only the first time that its number comes */
+} vgpuSpan;
+
+typedef struct {
+    uint64_t now;
+    uint64_t dropped;     /* launches since the last fetch for which there was no room */
+    unsigned int waiting; /* spans that are yet to be fetched */
+    int hasMore;          /* some of those have ended */
+} vgpuTraceState;
 
 /* What cuOccupancyMaxActiveClusters gives for a grid of one cluster, by its width less one. */
 typedef struct {
@@ -288,6 +309,11 @@ CUresult vgpuMemcpy3dUpload(const vgpuMemcpy3d *copy3d, CUstream stream);
 CUresult vgpuMemcpy3dDownload(const vgpuMemcpy3d *copy3d, CUstream stream);
 /* A 3D copy between memories that the host's driver knows. */
 CUresult vgpuMemcpy3dCopy(const vgpuMemcpy3d *copy3d, CUstream stream);
+
+/* Has the worker time all later launches, and takes those that have ended. If `isLast`, it times no
+ * more, and those that are still running count as ended. */
+CUresult vgpuTraceFetch(int isLast, const vgpuSpan **spans, unsigned int *count,
+                        vgpuTraceState *state);
 
 /* The program's function has returned, and its stream may go on. */
 CUresult vgpuCallbackDone(uint64_t number);

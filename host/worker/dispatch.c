@@ -109,6 +109,12 @@ static struct vgpu_failure prepare_reply(struct vgpu_job *job, const struct vgpu
                            : (struct vgpu_failure){0};
 }
 
+static bool may_wait_for_context(const struct vgpu_job *job, const struct vgpu_method *method)
+{
+    return method->proves || (vgpu_job_is_waited(job) &&
+                              job->frame->method != VGPU__CUDA__METHOD__METHOD_vgpuTraceFetch);
+}
+
 /* With the session's lock. */
 static CUresult run_handler(struct vgpu_job *job, const struct vgpu_method *method,
                             const ProtobufCMessage *request)
@@ -121,7 +127,7 @@ static CUresult run_handler(struct vgpu_job *job, const struct vgpu_method *meth
     vgpu_job_set_capture_mode(job, job->lane->capture_mode);
     if (!request)
         return CUDA_ERROR_NOT_SUPPORTED;
-    if (job->session->debt_count && (method->proves || vgpu_job_is_waited(job)))
+    if (job->session->debt_count && may_wait_for_context(job, method))
         VGPU_CUDA_TRY(vgpu_callback_waits_queue_all(job));
     /* Further changes to a graph go ahead, so that it ends up as it would directly. */
     job->checks_graphs = method->uses_graph && !(job->frame->flags & VGPU_FRAME_IN_GRAPH);

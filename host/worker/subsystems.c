@@ -4,6 +4,7 @@
 
 #include "host/worker/api/callback_wait.h"
 #include "host/worker/api/ipc.h"
+#include "host/worker/api/kernel_trace.h"
 #include "host/worker/api/linker.h"
 #include "host/worker/core/completion.h"
 #include "host/worker/core/driver_log.h"
@@ -48,6 +49,7 @@ static void context_drain(struct vgpu_job *job, uint64_t id)
     vgpu_transfer_slots_end_context(job->session, id);
     vgpu_write_backs_drain_context(job, id);
     vgpu_managed_drain_context(job, id);
+    vgpu_kernel_trace_drain_context(job, id);
 }
 
 static void context_dying(struct vgpu_session *session, uint64_t id, bool is_dying)
@@ -64,6 +66,7 @@ static void context_destroyed(struct vgpu_session *session, uint64_t id)
     vgpu_memory_forget_context(session, id);
     vgpu_managed_forget_context(session, id);
     vgpu_holds_forget_context(session, id);
+    vgpu_kernel_trace_forget_context(session, id);
     vgpu_pending_frees_forget_context(session, id);
 }
 

@@ -12,6 +12,7 @@
 #include "codec/base/log.h"
 #include "stub/cli/local_host.h"
 #include "stub/cli/verbs.h"
+#include "stub/client/trace_file.h"
 #include "stub/environment/environment.h"
 
 /* As env(1) and the shells have them. */
@@ -131,13 +132,25 @@ static int run_locally(char **command, const char *stub_folder)
     return end_like(wait_status);
 }
 
+/* The command's processes may each be in another folder. */
+static vgpu_status start_trace(const char *wanted, struct vgpu_error *error)
+{
+    char path[PATH_MAX];
+    VGPU_TRY(vgpu_trace_file_create(wanted, error));
+    if (!realpath(wanted, path) || setenv("VGPU_TRACE", path, 1) != 0)
+        return vgpu_fail(error, VGPU_SYSTEM, "cannot find %s: %s", wanted, strerror(errno));
+    return VGPU_OK;
+}
+
 static int run(const struct vgpu_arguments *arguments)
 {
     if (vgpu_arguments_get(arguments, "stats"))
         setenv("VGPU_SUMMARY", "1", 1);
     struct vgpu_error error;
     char stub_folder[PATH_MAX];
-    if (find_stub_folder(stub_folder, &error) != VGPU_OK) {
+    const char *trace = vgpu_arguments_get(arguments, "trace");
+    if (find_stub_folder(stub_folder, &error) != VGPU_OK ||
+        (trace && start_trace(trace, &error) != VGPU_OK)) {
         report_failure(&error);
         return EXIT_SET_UP_FAILED;
     }
@@ -145,17 +158,19 @@ static int run(const struct vgpu_arguments *arguments)
                                                   : become(arguments->command, stub_folder);
 }
 
-static const struct vgpu_setting FLAGS[] = {{.flag = "local"}, {.flag = "stats"}, {0}};
+static const struct vgpu_setting FLAGS[] = {
+    {.flag = "local"}, {.flag = "stats"}, {.flag = "trace", .argument = "FILE"}, {0}};
 
 const struct verb verb_run = {
     .name = "run",
-    .usage = " [--local] [--stats] -- COMMAND [ARGUMENT]...",
+    .usage = " [--local] [--stats] [--trace FILE] -- COMMAND [ARGUMENT]...",
     .summary = "Run a command with vgpu's CUDA and NVML libraries first on its library path",
     .details =
         "  --local  Start a throw-away host on this machine for it. That uses the NVIDIA GPU\n"
         "           if there is one, and otherwise the software device.\n"
         "  --stats  As each process that used CUDA exits, show which calls waited, and how "
-        "long.\n\n"
+        "long.\n"
+        "  --trace  Write a timeline of calls, waits and kernels to FILE, for ui.perfetto.dev.\n\n"
         "The exit status is the command's, or 125 if vgpu itself fails.\n\n"
         "Example:\n  vgpu run --local -- ./a.out\n",
     .syntax = {.flags = FLAGS, .takes_command = true},

@@ -7,8 +7,10 @@ _vgpu() {
         choices+=' --json'
     elif [[ ${COMP_WORDS[1]} == sidecar && $word == -* ]]; then
         choices+=' --socket --gpus --memory --model --copy-stub --pod --secret --health --check'
+    elif [[ ${COMP_WORDS[1]} == run && ${COMP_WORDS[COMP_CWORD - 1]} == --trace ]]; then
+        choices=''
     elif [[ ${COMP_WORDS[1]} == run && " ${COMP_WORDS[*]:0:COMP_CWORD} " != *' -- '* ]]; then
-        choices+=' --local --stats --'
+        choices+=' --local --stats --trace --'
     elif [[ $word != -* ]]; then
         choices=''
     fi

@@ -79,6 +79,7 @@ const struct vgpu_setting vgpu_client_settings[] = {
     {"sync", .variable = "VGPU_SYNC", .fallback = "0", FIELD(SWITCH, sync)},
     {"stats", .variable = "VGPU_STATS", .fallback = "", FIELD(PATH, stats)},
     {"summary", .variable = "VGPU_SUMMARY", .fallback = "0", FIELD(SWITCH, summary)},
+    {"trace", .variable = "VGPU_TRACE", .fallback = "", FIELD(PATH, trace)},
     {0},
 };
 

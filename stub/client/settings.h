@@ -12,7 +12,7 @@
 #define VGPU_MACHINE_SETTINGS "/etc/vgpu/client.conf"
 
 enum {
-    VGPU_SETTING_COUNT = 9
+    VGPU_SETTING_COUNT = 10
 };
 
 #define VGPU_STRIPES_AUTO UINT_MAX
@@ -22,6 +22,7 @@ struct vgpu_settings {
     char credentials[PATH_MAX]; /* VGPU_CREDENTIALS; empty if not set */
     const char *pem; /* its value if that is PEM text; `credentials` then has the variable's name */
     char stats[PATH_MAX]; /* VGPU_STATS; empty if not set */
+    char trace[PATH_MAX]; /* VGPU_TRACE; empty if not set */
     uint32_t transport;   /* VGPU_TRANSPORT as a Vgpu__Transport; none means `auto` */
     unsigned stripes;     /* VGPU_STRIPES */
     bool sync;            /* VGPU_SYNC */

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "host/worker/api/kernel_trace.h"
 #include "host/worker/api/virtual.h"
 #include "host/worker/core/handles.h"
 #include "host/worker/memory/address_map.h"
@@ -198,5 +199,5 @@ CUresult vgpu_serve_cuGraphLaunch(struct vgpu_job *job, CUgraphExec hGraphExec, 
 {
     VGPU_CUDA_TRY(vgpu_graph_memory_admit(job, hGraphExec, hStream));
     return vgpu_graph_memory_note(
-        job, VGPU_IN_TIME_SLICE(job, hStream, vgpu_driver.cuGraphLaunch(hGraphExec, hStream)));
+        job, VGPU_LAUNCH(job, NULL, hStream, vgpu_driver.cuGraphLaunch(hGraphExec, hStream)));
 }

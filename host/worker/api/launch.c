@@ -1,5 +1,6 @@
 /* Kernel launches. graph.c launches graphs. */
 #include "host/worker/api/arguments.h"
+#include "host/worker/api/kernel_trace.h"
 #include "host/worker/quota/overhead.h"
 #include "host/worker/quota/time_slice.h"
 #include "proto/worker_bodies.h"
@@ -21,10 +22,10 @@ CUresult vgpu_serve_cuLaunchKernel(struct vgpu_job *job, CUfunction f, unsigned 
     struct vgpu_driver_arguments given;
     VGPU_CUDA_TRY(vgpu_arguments_unpack(job, f, (vgpuArguments){arguments, size}, packed, &given));
     VGPU_CUDA_TRY(expect_stack(job, f));
-    return VGPU_IN_TIME_SLICE(job, hStream,
-                              vgpu_driver.cuLaunchKernel(f, gridDimX, gridDimY, gridDimZ, blockDimX,
-                                                         blockDimY, blockDimZ, sharedMemBytes,
-                                                         hStream, given.each, given.extra));
+    return VGPU_LAUNCH(job, f, hStream,
+                       vgpu_driver.cuLaunchKernel(f, gridDimX, gridDimY, gridDimZ, blockDimX,
+                                                  blockDimY, blockDimZ, sharedMemBytes, hStream,
+                                                  given.each, given.extra));
 }
 
 CUresult vgpu_serve_cuLaunchKernelEx(struct vgpu_job *job, const CUlaunchConfig *config,
@@ -33,9 +34,8 @@ CUresult vgpu_serve_cuLaunchKernelEx(struct vgpu_job *job, const CUlaunchConfig 
     struct vgpu_driver_arguments given;
     VGPU_CUDA_TRY(vgpu_arguments_unpack(job, f, (vgpuArguments){arguments, size}, packed, &given));
     VGPU_CUDA_TRY(expect_stack(job, f));
-    VGPU_CUDA_TRY(
-        VGPU_IN_TIME_SLICE(job, config ? config->hStream : NULL,
-                           vgpu_driver.cuLaunchKernelEx(config, f, given.each, given.extra)));
+    VGPU_CUDA_TRY(VGPU_LAUNCH(job, f, config ? config->hStream : NULL,
+                              vgpu_driver.cuLaunchKernelEx(config, f, given.each, given.extra)));
     for (unsigned i = 0; config && config->attrs && i < config->numAttrs; i++) {
         if (config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE)
             job->lane->device_node =
@@ -61,10 +61,38 @@ CUresult vgpu_serve_cuLaunchCooperativeKernel(struct vgpu_job *job, CUfunction f
     void **each = NULL;
     VGPU_CUDA_TRY(vgpu_arguments_split(job, f, arguments, size, &each));
     VGPU_CUDA_TRY(expect_stack(job, f));
-    return VGPU_IN_TIME_SLICE(job, hStream,
-                              vgpu_driver.cuLaunchCooperativeKernel(f, gridDimX, gridDimY, gridDimZ,
-                                                                    blockDimX, blockDimY, blockDimZ,
-                                                                    sharedMemBytes, hStream, each));
+    return VGPU_LAUNCH(job, f, hStream,
+                       vgpu_driver.cuLaunchCooperativeKernel(f, gridDimX, gridDimY, gridDimZ,
+                                                             blockDimX, blockDimY, blockDimZ,
+                                                             sharedMemBytes, hStream, each));
+}
+
+static CUresult launch_on_all(CUDA_LAUNCH_PARAMS *launches, unsigned count, unsigned flags,
+                              struct vgpu_span **spans)
+{
+    for (unsigned i = 0; i < count; i++)
+        vgpu_span_record_start(spans[i], launches[i].hStream);
+    CUresult result = vgpu_driver.cuLaunchCooperativeKernelMultiDevice(launches, count, flags);
+    for (unsigned i = 0; i < count; i++)
+        vgpu_span_record_end(spans[i], launches[i].hStream, result);
+    return result;
+}
+
+static CUresult trace_launch_on_all(struct vgpu_job *job, CUDA_LAUNCH_PARAMS *launches,
+                                    unsigned count, unsigned flags)
+{
+    struct vgpu_span **spans = vgpu_coder_alloc(&job->coder, count, sizeof(struct vgpu_span *));
+    VGPU_CUDA_TRY(job->coder.error);
+    for (unsigned i = 0; i < count; i++) {
+        const struct vgpu_handle *stream = vgpu_handle_of(job, VGPU_STREAM, launches[i].hStream);
+        if (stream)
+            spans[i] =
+                vgpu_span_begin(job, launches[i].function, stream->base.context, stream->base.id);
+    }
+    CUresult result = VGPU_AWAY(job, launch_on_all(launches, count, flags, spans));
+    for (unsigned i = 0; i < count; i++)
+        vgpu_span_end(job, spans[i], result);
+    return result;
 }
 
 CUresult vgpu_serve_cuLaunchCooperativeKernelMultiDevice(struct vgpu_job *job,
@@ -88,8 +116,7 @@ CUresult vgpu_serve_cuLaunchCooperativeKernelMultiDevice(struct vgpu_job *job,
         slices[i] = vgpu_time_slice_take(job, stream ? stream->base.context : job->context,
                                          launchParamsList[i].hStream);
     }
-    CUresult result = VGPU_AWAY(
-        job, vgpu_driver.cuLaunchCooperativeKernelMultiDevice(launchParamsList, numDevices, flags));
+    CUresult result = trace_launch_on_all(job, launchParamsList, numDevices, flags);
     for (unsigned i = 0; i < numDevices; i++)
         vgpu_time_slice_note(job, slices[i], result);
     return result;
@@ -97,18 +124,18 @@ CUresult vgpu_serve_cuLaunchCooperativeKernelMultiDevice(struct vgpu_job *job,
 
 CUresult vgpu_serve_cuLaunch(struct vgpu_job *job, CUfunction f)
 {
-    return VGPU_IN_TIME_SLICE(job, NULL, vgpu_driver.cuLaunch(f));
+    return VGPU_LAUNCH(job, f, NULL, vgpu_driver.cuLaunch(f));
 }
 
 CUresult vgpu_serve_cuLaunchGrid(struct vgpu_job *job, CUfunction f, int grid_width,
                                  int grid_height)
 {
-    return VGPU_IN_TIME_SLICE(job, NULL, vgpu_driver.cuLaunchGrid(f, grid_width, grid_height));
+    return VGPU_LAUNCH(job, f, NULL, vgpu_driver.cuLaunchGrid(f, grid_width, grid_height));
 }
 
 CUresult vgpu_serve_cuLaunchGridAsync(struct vgpu_job *job, CUfunction f, int grid_width,
                                       int grid_height, CUstream hStream)
 {
-    return VGPU_IN_TIME_SLICE(job, hStream,
-                              vgpu_driver.cuLaunchGridAsync(f, grid_width, grid_height, hStream));
+    return VGPU_LAUNCH(job, f, hStream,
+                       vgpu_driver.cuLaunchGridAsync(f, grid_width, grid_height, hStream));
 }

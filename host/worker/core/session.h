@@ -56,6 +56,7 @@ struct vgpu_session {
     struct vgpu_meter *meter;
     struct vgpu_gpu_timer *timer;
     struct vgpu_transfer_engine *_Atomic engine;
+    struct vgpu_trace *trace;
     void *green_resources;
     struct vgpu_callback_debt *debts; /* see api/callback_wait.h */
     size_t debt_count;

@@ -8,9 +8,11 @@
 #include "stub/cuda/api/descriptor.h"
 #include "stub/cuda/api/device.h"
 #include "stub/cuda/api/driver_log.h"
+#include "stub/cuda/api/kernel_trace.h"
 #include "stub/cuda/api/notification.h"
 #include "stub/cuda/core/object.h"
 #include "stub/cuda/core/stats.h"
+#include "stub/cuda/core/trace.h"
 #include "stub/cuda/core/version.h"
 #include "stub/cuda/memory/callback_queue.h"
 #include "stub/cuda/memory/deferred_free.h"
@@ -24,6 +26,7 @@ enum {
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static CUresult outcome;
+static bool traces_kernels;
 
 /* The child must not keep the connections open, or the host would miss the parent's death. */
 static void after_fork_in_child(void)
@@ -120,6 +123,7 @@ static CUresult learn_devices(struct vgpu_call *call, struct vgpu_host *host)
 
 static void start(void)
 {
+    int64_t began = vgpu_now();
     struct vgpu_error error;
     if (open_hosts(&error) != VGPU_OK) {
         vgpu_log(VGPU_LOG_ERROR, "%s", error.text);
@@ -131,6 +135,7 @@ static void start(void)
     const char *blocking = getenv("CUDA_LAUNCH_BLOCKING");
     vgpu_process.launches_block = blocking && strcmp(blocking, "1") == 0;
     vgpu_stats_start();
+    vgpu_trace_start();
 
     struct vgpu_call call;
     outcome = vgpu_call_init(&call, VGPU_FUNCTION_cuInit, VGPU_CALL_BEFORE_INIT | VGPU_CALL_INNER);
@@ -139,6 +144,10 @@ static void start(void)
     outcome = vgpu_call_fini(&call, outcome);
     if (outcome == CUDA_SUCCESS)
         outcome = vgpu_devices_select(getenv("CUDA_VISIBLE_DEVICES"));
+    traces_kernels = outcome == CUDA_SUCCESS && vgpu_trace_is_on();
+    if (traces_kernels)
+        vgpu_kernel_trace_start();
+    vgpu_trace_add_since(began, "cuInit", "waited");
     if (outcome == CUDA_SUCCESS)
         atomic_store(&vgpu_process.phase, VGPU_READY);
 }
@@ -167,6 +176,9 @@ CUresult vgpu_cuDriverGetVersion(struct vgpu_call *call, int *driverVersion)
 /* Nothing is torn down, since other threads and later destructors may still make calls. */
 __attribute__((destructor)) static void at_exit(void)
 {
+    if (vgpu_is_ready() && traces_kernels)
+        vgpu_kernel_trace_finish();
+    vgpu_trace_flush();
     if (vgpu_is_ready())
         vgpu_stats_write();
     for (unsigned i = 0; vgpu_process.phase != VGPU_FORKED && i < vgpu_process.host_count; i++)

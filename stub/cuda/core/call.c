@@ -4,6 +4,7 @@
 #include "codec/base/log.h"
 #include "stub/cuda/core/error.h"
 #include "stub/cuda/core/hooks.h"
+#include "stub/cuda/core/trace.h"
 
 enum {
     CANCEL_UNTOUCHED = -1
@@ -21,7 +22,7 @@ CUresult vgpu_call_init(struct vgpu_call *call, enum vgpu_function function, uns
                                .function = function,
                                .flags = flags,
                                .cancel_state = CANCEL_UNTOUCHED};
-    if (vgpu_log_enabled(VGPU_LOG_TRACE) && !(flags & VGPU_CALL_INNER))
+    if ((vgpu_log_enabled(VGPU_LOG_TRACE) || vgpu_trace_is_on()) && !(flags & VGPU_CALL_INNER))
         call->began = vgpu_now();
     if (!vgpu_is_ready() && !(flags & VGPU_CALL_BEFORE_INIT))
         return CUDA_ERROR_NOT_INITIALIZED;
@@ -46,8 +47,14 @@ static void trace(const struct vgpu_call *call, CUresult result)
                         : call->cost.posts      ? "posted"
                         : call->cost.cache_hits ? "cached"
                                                 : "local";
+    int64_t now = vgpu_now();
+    vgpu_trace_add((struct vgpu_trace_event){.name = call->coder.name,
+                                             .category = class,
+                                             .result = result ? vgpu_error_name(result) : NULL,
+                                             .began = call->began,
+                                             .ended = now});
     vgpu_log(VGPU_LOG_TRACE, "%s %s %s %.1f us", call->coder.name, class, vgpu_error_name(result),
-             (double)(vgpu_now() - call->began) / (double)VGPU_MICROSECOND);
+             (double)(now - call->began) / (double)VGPU_MICROSECOND);
 }
 
 CUresult vgpu_call_fini(struct vgpu_call *call, CUresult result)

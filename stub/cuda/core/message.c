@@ -8,6 +8,7 @@
 #include "stub/cuda/core/context_state.h"
 #include "stub/cuda/core/hooks.h"
 #include "stub/cuda/core/step.h"
+#include "stub/cuda/core/trace.h"
 
 enum {
     HELD_BYTES_MAX = 8 << 20,
@@ -101,6 +102,13 @@ static CUresult round_trip(struct vgpu_call *call, struct vgpu_lane *lane,
     return CUDA_SUCCESS;
 }
 
+static void count_wait(struct vgpu_call *call, int64_t began)
+{
+    call->cost.waited += vgpu_now() - began;
+    if (call->thread->outermost) /* it is one of the program's threads */
+        vgpu_trace_add_since(began, "wait for the host", "wait");
+}
+
 static CUresult exchange(struct vgpu_call *call, struct vgpu_outgoing *frame,
                          const ProtobufCMessageDescriptor *type, const ProtobufCMessage **reply)
 {
@@ -119,7 +127,7 @@ static CUresult exchange(struct vgpu_call *call, struct vgpu_outgoing *frame,
     int64_t began = vgpu_stats_are_kept() ? vgpu_now() : 0;
     VGPU_CUDA_TRY(round_trip(call, lane, frame));
     if (began)
-        call->cost.waited += vgpu_now() - began;
+        count_wait(call, began);
     call->cost.bytes_received +=
         VGPU_FRAME_HEADER_BYTES + lane->reply_size + (wanted - lane->sink_left);
     CUresult result = parse_reply(call, type, lane->reply, lane->reply_size, reply);
@@ -218,7 +226,11 @@ CUresult vgpu_message_barrier(struct vgpu_call *call)
     struct vgpu_outgoing frame = {.method = VGPU__CUDA__METHOD__METHOD_vgpuBarrier};
     count_sent(call, &frame);
     call->cost.round_trips++;
-    return round_trip(call, lane, &frame);
+    int64_t began = vgpu_stats_are_kept() ? vgpu_now() : 0;
+    VGPU_CUDA_TRY(round_trip(call, lane, &frame));
+    if (began)
+        count_wait(call, began);
+    return CUDA_SUCCESS;
 }
 
 static CUresult send_posted(struct vgpu_call *call, struct vgpu_lane *lane,

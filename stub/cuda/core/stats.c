@@ -50,7 +50,7 @@ void vgpu_stats_start(void)
     if (*path)
         vgpu_stats_file_start();
     started = vgpu_now();
-    vgpu_keeps_stats = *path || vgpu_process.settings.summary;
+    vgpu_keeps_stats = *path || vgpu_process.settings.summary || *vgpu_process.settings.trace;
 }
 
 void vgpu_stats_add(enum vgpu_function function, bool is_inner, const struct vgpu_cost *cost)

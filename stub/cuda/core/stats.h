@@ -1,4 +1,5 @@
-/* The counts behind VGPU_STATS and VGPU_SUMMARY. Without either, nothing is counted. */
+/* The counts behind VGPU_STATS and VGPU_SUMMARY. Without either or VGPU_TRACE, nothing is counted.
+ */
 #ifndef VGPU_STUB_CORE_STATS_H
 #define VGPU_STUB_CORE_STATS_H
 

@@ -6,6 +6,7 @@
 #include "codec/base/thread.h"
 #include "proto/stub_callers.h"
 #include "stub/cuda/core/stream_state.h"
+#include "stub/cuda/core/trace.h"
 #include "stub/cuda/memory/graph_twin.h"
 
 enum {
@@ -96,12 +97,15 @@ static void run(struct vgpu_host *host, struct vgpu_thread *thread, const struct
     pthread_mutex_lock(&host->callbacks->lock);
     struct vgpu_callback callback = item->callback;
     pthread_mutex_unlock(&host->callbacks->lock);
+    int64_t began = vgpu_trace_is_on() && (callback.plain || callback.with_status) ? vgpu_now() : 0;
     thread->in_callback = true;
     if (callback.plain && request->status == CUDA_SUCCESS)
         callback.plain(callback.data);
     else if (callback.with_status)
         callback.with_status(callback.stream, request->status, callback.data);
     thread->in_callback = false;
+    if (began)
+        vgpu_trace_add_since(began, "host function", "callback");
 
     /* What it wrote must be on its way before copies that follow it stop looking for that. */
     struct vgpu_call call;

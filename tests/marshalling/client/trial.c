@@ -26,6 +26,11 @@ static void host_function(void *data)
 
 static void stream_callback(CUstream stream, CUresult status, void *data)
 {
+    /* One that the driver refused runs with that error, perhaps during a later trial. */
+    for (size_t i = 0; i < sizeof ERRORS / sizeof *ERRORS; i++) {
+        if (status == ERRORS[i])
+            return;
+    }
     tape->callback_stream = (uintptr_t)stream;
     tape->callback_status = status;
     host_function(data);
