@@ -142,7 +142,7 @@ Test(trace, processes_share_a_file_and_mend_what_a_killed_one_left)
     host_stop(host);
 }
 
-Test(trace, follows_several_hosts_and_contexts_that_are_reset)
+Test(trace, follows_several_hosts_and_contexts_that_end)
 {
     struct host_pair pair = host_pair_start(NULL, NULL);
     assert_passes(client_start(pair.first,
@@ -150,6 +150,7 @@ Test(trace, follows_several_hosts_and_contexts_that_are_reset)
                                WORDS(pair.variable)));
     const json_t *events = read_events();
     cr_assert_eq(count_tracks(events, "GPU 0, default stream", turns(12)), 1);
+    cr_assert_eq(count_tracks(events, "GPU 0, stream", turns(4)), 1);
     cr_assert_eq(count_tracks(events, "GPU 1, default stream", turns(12)), 1);
     cr_assert_eq(count_with(events, "ph", "i"), 0);
     host_pair_stop(pair);

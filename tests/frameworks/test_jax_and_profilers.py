@@ -32,6 +32,7 @@ class Case(unittest.TestCase):
         )
         self.assertEqual((done.returncode, done.stdout), (0, "PASSED\n"), done.stderr)
         self.assertNotIn("is not served", done.stderr)
+        self.assertEqual("CUPTI" in done.stderr, "profiler" in str(command), done.stderr)
         figures = json.loads(stats.read_text())
         self.assertEqual(figures["transport"], transport)
         return figures, done.stderr
@@ -87,4 +88,5 @@ class TorchProfiler(Case):
             for transport in TRANSPORTS:
                 with self.subTest(python=python, transport=transport):
                     command = [python, "-B", CLIENTS / "with_profiler.py"]
-                    self.assertIn("CUPTI", self.run_client(command, settings, transport)[1])
+                    log = self.run_client(command, settings, transport)[1]
+                    self.assertEqual(log.count("CUPTI can't trace through vgpu"), 1, log)

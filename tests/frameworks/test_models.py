@@ -19,7 +19,7 @@ TURING |= {"other_libraries", "profiler", "graph", "training"}
 AMPERE = TURING | {"tf32", "bf16", "flash_attention", "cudnn_attention"}
 ADA = AMPERE | {"fp8"}
 HOPPER = ADA | {"triton_with_tensor_maps_and_clusters"}
-EXPECTED_LINES = ("no NVIDIA GPU", "DRY_RUN is set", "DRY RUN")
+EXPECTED_LINES = ("CUPTI can't trace", "no NVIDIA GPU", "DRY_RUN is set", "DRY RUN")
 
 
 class Models(unittest.TestCase):

@@ -2,6 +2,7 @@
 #include <search.h>
 #include <stdlib.h>
 
+#include "host/worker/api/kernel_trace.h"
 #include "host/worker/core/completion.h"
 #include "host/worker/memory/staging.h"
 #include "host/worker/memory/write_back.h"
@@ -117,6 +118,7 @@ CUresult vgpu_serve_cuGreenCtxDestroy(struct vgpu_job *job, CUgreenCtx hCtx)
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
     VGPU_AWAY(job, vgpu_driver.cuCtxSynchronize());
     vgpu_write_back_all(job);
+    vgpu_kernel_trace_drain_context(job, id);
     VGPU_CUDA_TRY(vgpu_context_enter(job, id, &context));
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
     void *pages = context->is_set_up ? context->pages : NULL;

@@ -178,6 +178,16 @@ static CUresult pick_profiler_function(void **out, void *const *offered, unsigne
     return index < count ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
+/* CUPTI does not always say that it records nothing. */
+static CUresult refuse_profiler(void)
+{
+    static atomic_flag said = ATOMIC_FLAG_INIT;
+    if (!atomic_flag_test_and_set(&said))
+        vgpu_log(VGPU_LOG_WARN, "CUPTI can't trace through vgpu, so this profile will show nothing "
+                                "of the GPU; use `vgpu run --trace FILE` for kernels' times");
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
 typedef int function_visitor(void *user, CUfunction function, CUmodule module);
 
 /* cuFFT finds its kernels this way, since it does not know their names. */
@@ -224,7 +234,7 @@ static const struct {
                      {[4] = get_context_id, [39] = get_stream_id, [51] = get_stream_token}},
     [MODULES] = {"6e163fbeb958444d835ce182aff1991e", VGPU_SLOT_MAX, {[7] = visit_functions}},
     [CHIP_DATA] = {"1734dc26800d47458726c0f1e7dd8bca", 17, {[4] = get_chip_data}},
-    [PROFILER] = {"7cb63f9b9ca48e42a484beb66e6aed7f", 70, {[67] = pick_profiler_function}},
+    [PROFILER] = {"7cb63f9b9ca48e42a484beb66e6aed7f", 70, {[32] = refuse_profiler, [67] = pick_profiler_function}},
 };
 
 _Static_assert((int)TABLE_COUNT <= (int)VGPU_TABLE_MAX, "each slot can be named");
@@ -233,9 +243,11 @@ _Static_assert((int)TABLE_COUNT <= (int)VGPU_TABLE_MAX, "each slot can be named"
 static const char *const DECLINED[] = {
     "f8cff95121468b4eb9e2fb469e7c0dd9", /* the runtime */
     "da9151d33ae6cc41a5c04f26d533e328", /* libraries that compile kernels as they run */
-    "2c8e0ad80710ab4e90dd54719fe5f74b", /* CUPTI, which then records nothing */
     "d7bd8af8e7acca4abdbcfb1f1b3fcf33", /* CUPTI, as it gives its version */
 };
+
+/* CUPTI asks for this as it begins to trace. */
+static const char TRACING[] = "2c8e0ad80710ab4e90dd54719fe5f74b";
 
 static void fill_tables(void)
 {
@@ -266,7 +278,10 @@ static const void *find_table(const CUuuid *id)
             return NULL;
         }
     }
-    vgpu_unknown_table(text);
+    if (strcmp(text, TRACING) == 0)
+        refuse_profiler();
+    else
+        vgpu_unknown_table(text);
     return NULL;
 }
 

@@ -93,9 +93,26 @@ static void everything(void)
     gpu_synchronize();
 }
 
+static void launch_in_a_green_context(void)
+{
+    CUdevResource resource;
+    CUdevResourceDesc description;
+    CUgreenCtx green;
+    CUstream stream;
+    CHECK(cuDeviceGetDevResource(gpu.device, &resource, CU_DEV_RESOURCE_TYPE_SM));
+    CHECK(cuDevResourceGenerateDesc(&description, &resource, 1));
+    CHECK(cuGreenCtxCreate(&green, description, gpu.device, CU_GREEN_CTX_DEFAULT_STREAM));
+    CHECK(cuGreenCtxStreamCreate(&stream, green, CU_STREAM_NON_BLOCKING, 0));
+    launch_in_turns(4, stream);
+    gpu_stream_synchronize(stream);
+    gpu_stream_destroy(stream);
+    CHECK(cuGreenCtxDestroy(green));
+}
+
 static void on_each_device_twice(void)
 {
     int devices = 0;
+    launch_in_a_green_context();
     CHECK(cuDeviceGetCount(&devices));
     for (int i = 0; i < 2 * devices; i++) {
         CUcontext context;
