@@ -20,6 +20,11 @@ extern "C" __global__ void mixed(char a, double b, short c, double *sum, char d,
     *sum = a + b + c + d + e;
 }
 
+extern "C" __global__ void take_first(unsigned *word, const __grid_constant__ struct large large)
+{
+    *word = large.words[0];
+}
+
 extern "C" __global__ void weigh(unsigned *sum, const __grid_constant__ struct large large)
 {
     for (unsigned i = 0; i < LARGE_WORDS; i++)
@@ -89,6 +94,9 @@ static void an_extra_buffer(void)
     SAME(word_at(buffer.total), 42);
     FAILS(cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, NULL, each, extra), CUDA_ERROR_INVALID_VALUE);
     FAILS(launch(kernel, 1, 1, 0, NULL), CUDA_ERROR_INVALID_VALUE);
+    /* A buffer may end before the parameters do. */
+    CHECK(cuLaunchKernel(kernel_named("take_first"), 1, 1, 1, 1, 1, 1, 0, NULL, NULL, extra));
+    SAME(word_at(buffer.total), 7);
 }
 
 static void with_attributes(void)

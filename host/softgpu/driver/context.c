@@ -359,7 +359,7 @@ static CUresult set_peer_access(const struct soft_context *context, CUcontext ha
 {
     struct soft_context *peer;
     SOFT_TRY(handle ? soft_context_find(handle, &peer) : CUDA_ERROR_INVALID_CONTEXT);
-    if (enabled && peer->owner.device == context->owner.device)
+    if (enabled && (peer->owner.device == context->owner.device || !soft_settings.model.has_p2p))
         return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
     return soft_set_peer_access(context->owner.id, peer->owner.id, enabled);
 }

@@ -87,6 +87,7 @@ static const int ATTRIBUTES[CU_DEVICE_ATTRIBUTE_MAX] = {
     HAS(IPC_EVENT_SUPPORTED, 1),
     HAS(NUMA_ID, -1),
     HAS(HOST_NUMA_ID, -1),
+    HAS(HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 1),
 };
 
 CUresult soft_check_device(CUdevice device)
@@ -265,7 +266,7 @@ CUresult cuDeviceCanAccessPeer(int *canAccessPeer, CUdevice dev, CUdevice peerDe
     SOFT_REQUIRE(canAccessPeer);
     SOFT_TRY(soft_check_device(dev));
     SOFT_TRY(soft_check_device(peerDev));
-    *canAccessPeer = dev != peerDev;
+    *canAccessPeer = dev != peerDev && soft_settings.model.has_p2p;
     return CUDA_SUCCESS;
 }
 
@@ -280,8 +281,9 @@ CUresult cuDeviceGetP2PAttribute(int *value, CUdevice_P2PAttribute attrib, CUdev
         return CUDA_ERROR_INVALID_DEVICE;
     SOFT_REQUIRE(attrib >= CU_DEVICE_P2P_ATTRIBUTE_PERFORMANCE_RANK &&
                  attrib <= CU_DEVICE_P2P_ATTRIBUTE_ONLY_PARTIAL_NATIVE_ATOMIC_SUPPORTED);
-    *value = attrib == CU_DEVICE_P2P_ATTRIBUTE_ACCESS_SUPPORTED ||
-             attrib == CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED;
+    *value =
+        soft_settings.model.has_p2p && (attrib == CU_DEVICE_P2P_ATTRIBUTE_ACCESS_SUPPORTED ||
+                                        attrib == CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED);
     return CUDA_SUCCESS;
 }
 

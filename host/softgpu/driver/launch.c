@@ -8,6 +8,7 @@
 #include "host/softgpu/driver/function.h"
 #include "host/softgpu/driver/handle.h"
 #include "host/softgpu/driver/output.h"
+#include "host/softgpu/driver/pages.h"
 #include "host/softgpu/driver/services.h"
 #include "host/softgpu/driver/slice.h"
 #include "host/softgpu/graph/capture.h"
@@ -107,8 +108,11 @@ static CUresult copy_extra(const struct ptx_function *function, void **extra, ui
     }
     if (function->param_bytes == 0)
         return CUDA_SUCCESS;
-    SOFT_REQUIRE(buffer && size && *size >= function->param_bytes && *size <= PTX_MAX_PARAM_BYTES);
-    memcpy(bytes, buffer, function->param_bytes);
+    SOFT_REQUIRE(buffer && size && *size && *size <= PTX_MAX_PARAM_BYTES);
+    /* NVIDIA's driver takes a buffer that ends early, as NCCL's launches show. */
+    size_t given = VGPU_MIN(*size, function->param_bytes);
+    memcpy(bytes, buffer, given);
+    memset(bytes + given, SOFT_PATTERN, function->param_bytes - given);
     return CUDA_SUCCESS;
 }
 

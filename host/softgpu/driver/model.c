@@ -1,4 +1,5 @@
 #include "host/softgpu/driver/model.h"
+#include "codec/base/text.h"
 
 #include <strings.h>
 
@@ -138,7 +139,7 @@ static const char *variable(const char *name)
     return text && *text ? text : NULL;
 }
 
-bool soft_model_load(struct soft_model *model, struct vgpu_error *error)
+static bool choose_model(struct soft_model *model, struct vgpu_error *error)
 {
     const char *name = variable("VGPU_SOFT_MODEL"), *capability = variable("VGPU_SOFT_ARCH");
     unsigned arch = SOFT_ARCH_DEFAULT;
@@ -162,4 +163,14 @@ bool soft_model_load(struct soft_model *model, struct vgpu_error *error)
                          "that or VGPU_SOFT_MODEL",
                          capability, model->setting, model->arch / 10, model->arch % 10);
     return true;
+}
+
+bool soft_model_load(struct soft_model *model, struct vgpu_error *error)
+{
+    if (!choose_model(model, error))
+        return false;
+    const char *p2p = variable("VGPU_SOFT_P2P");
+    model->has_p2p = true;
+    return !p2p || vgpu_text_switch(p2p, &model->has_p2p) ||
+           vgpu_fail(error, false, "VGPU_SOFT_P2P is '%.200s'; set it to 0 or 1", p2p);
 }

@@ -30,9 +30,10 @@ struct soft_model {
     unsigned clock_mhz, memory_clock_mhz, bus_bits;
     unsigned l2_bytes, persisting_l2_bytes, policy_window_bytes;
     unsigned copy_engines, fp64_ratio;
+    bool has_p2p; /* the devices can reach one another's memory */
 };
 
-/* Reads VGPU_SOFT_MODEL and VGPU_SOFT_ARCH. The error gives the remedy. */
+/* Reads VGPU_SOFT_MODEL, VGPU_SOFT_ARCH and VGPU_SOFT_P2P. The error gives the remedy. */
 bool soft_model_load(struct soft_model *model, struct vgpu_error *error);
 
 /* Tensor maps and memory synchronization domains came with clusters. */

@@ -26,11 +26,14 @@ static struct answer answer_for(const struct soft_region *region, CUpointer_attr
     case CU_POINTER_ATTRIBUTE_CONTEXT:
         return wide((uintptr_t)region->owner.handle);
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
-        return narrow(soft_is_host(region) ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE);
+        return narrow(soft_is_host(region) || region->is_on_host ? CU_MEMORYTYPE_HOST
+                                                                 : CU_MEMORYTYPE_DEVICE);
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
         return wide(address);
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
-        return wide(soft_is_host(region) || region->kind == SOFT_MANAGED ? address : 0);
+        return wide(soft_is_host(region) || region->cpu_access || region->kind == SOFT_MANAGED
+                        ? address
+                        : 0);
     case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
         return narrow(region->sync_memops);
     case CU_POINTER_ATTRIBUTE_BUFFER_ID:

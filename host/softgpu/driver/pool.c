@@ -55,7 +55,7 @@ CUresult soft_check_location(const CUmemLocation *location)
                  location->type <= CU_MEM_LOCATION_TYPE_HOST_NUMA);
     if (location->type != CU_MEM_LOCATION_TYPE_DEVICE)
         return soft_refuse(CUDA_ERROR_NOT_SUPPORTED,
-                           "pools and virtual memory on the host need a real GPU; name a device");
+                           "that location on the host needs a real GPU; name a device");
     SOFT_REQUIRE(soft_check_device(location->id) == CUDA_SUCCESS);
     return CUDA_SUCCESS;
 }

@@ -40,6 +40,8 @@ struct soft_region {
     bool is_imported;    /* its pages are another process's */
     bool is_packed;      /* see packing.h */
     bool read_only;      /* for kernels */
+    bool is_on_host;     /* mapped pages that are no device's */
+    uint8_t cpu_access;  /* their CUmemAccess_flags; the driver's lock guards it */
     atomic_uint access;  /* the CUmemAccess_flags of each device, two bits each */
     atomic_uint holders; /* of graph memory, which stays in the map while it has any */
     atomic_bool dormant; /* graph memory that is not allocated at this point of its stream */

@@ -50,7 +50,8 @@ bool soft_shared_read(int fd, enum soft_shared_kind kind, struct soft_label *lab
     off_t offset = status.st_size - (off_t)sizeof *label;
     return pread(fd, label, sizeof *label, offset) == sizeof *label && label->kind == kind &&
            label->size <= soft_settings.model.memory_bytes && label_offset(label) == offset &&
-           soft_check_device(label->device) == CUDA_SUCCESS;
+           (soft_check_device(label->device) == CUDA_SUCCESS ||
+            (kind == SOFT_SHARES_PHYSICAL && label->device == CU_DEVICE_CPU));
 }
 
 struct soft_ticket soft_shared_ticket(int fd, enum soft_shared_kind kind)

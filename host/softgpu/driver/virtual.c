@@ -98,6 +98,12 @@ CUresult cuMemAddressFree(CUdeviceptr ptr, size_t size)
     return CUDA_SUCCESS;
 }
 
+/* The host has one NUMA node. */
+static bool is_on_host(const CUmemLocation *location)
+{
+    return location && location->type == CU_MEM_LOCATION_TYPE_HOST_NUMA && location->id == 0;
+}
+
 static CUresult check_properties(const CUmemAllocationProp *properties)
 {
     SOFT_REQUIRE(properties && properties->type == CU_MEM_ALLOCATION_TYPE_PINNED &&
@@ -107,6 +113,10 @@ static CUresult check_properties(const CUmemAllocationProp *properties)
         properties->allocFlags.gpuDirectRDMACapable)
         return soft_refuse(CUDA_ERROR_NOT_SUPPORTED,
                            "that handle type or usage of memory needs a real GPU");
+    if (properties->location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA) {
+        SOFT_REQUIRE(is_on_host(&properties->location) && !properties->allocFlags.usage);
+        return CUDA_SUCCESS;
+    }
     if (properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE)
         SOFT_TRY(soft_check_device(properties->location.id));
     return soft_check_location(&properties->location);
@@ -124,7 +134,7 @@ CUresult cuMemGetAllocationGranularity(size_t *granularity, const CUmemAllocatio
 
 static void give_up(const struct physical *physical)
 {
-    if (!physical->imported)
+    if (!physical->imported && !is_on_host(&physical->properties.location))
         soft_device_refund(physical->properties.location.id, physical->size);
     if (physical->fd >= 0)
         close(physical->fd);
@@ -169,9 +179,9 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
     SOFT_ENTER();
     SOFT_REQUIRE(handle && size && size % GRANULE == 0 && flags == 0);
     SOFT_TRY(check_properties(prop));
-    SOFT_NEED_MEMORY(soft_device_charge(prop->location.id, size));
-    struct soft_label label = {
-        .size = size, .kind = SOFT_SHARES_PHYSICAL, .device = prop->location.id};
+    CUdevice device = is_on_host(&prop->location) ? CU_DEVICE_CPU : prop->location.id;
+    SOFT_NEED_MEMORY(device == CU_DEVICE_CPU || soft_device_charge(device, size));
+    struct soft_label label = {.size = size, .kind = SOFT_SHARES_PHYSICAL, .device = device};
     struct physical made = {.size = size, .fd = soft_shared_create(&label), .properties = *prop};
     made.properties.allocFlags.compressionType = CU_MEM_ALLOCATION_COMP_NONE; /* only a hint */
     if (made.fd >= 0)
@@ -236,6 +246,8 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, vo
     CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
                                       .requestedHandleTypes = shHandleType,
                                       .location = {CU_MEM_LOCATION_TYPE_DEVICE, label.device}};
+    if (label.device == CU_DEVICE_CPU)
+        properties.location = (CUmemLocation){CU_MEM_LOCATION_TYPE_HOST_NUMA, 0};
     return publish((struct physical){.size = label.size,
                                      .fd = fcntl(fd, F_DUPFD_CLOEXEC, 0),
                                      .imported = true,
@@ -258,6 +270,7 @@ CUresult cuMemMap(CUdeviceptr ptr, size_t size, size_t offset, CUmemGenericAlloc
                                  .size = size,
                                  .kind = SOFT_MAPPED,
                                  .owner.device = physical->properties.location.id,
+                                 .is_on_host = is_on_host(&physical->properties.location),
                                  .handle_types = physical->properties.requestedHandleTypes,
                                  .physical = physical->handle};
     SOFT_TRY(soft_region_add(&region, true));
@@ -313,16 +326,33 @@ CUresult cuMemUnmap(CUdeviceptr ptr, size_t size)
     return CUDA_SUCCESS;
 }
 
+static CUresult set_access(struct soft_region *region, const CUmemAccessDesc *changes, size_t count)
+{
+    unsigned access = region->access, cpu_access = region->cpu_access;
+    for (const CUmemAccessDesc *change = changes; change < changes + count; change++) {
+        if (region->is_on_host && is_on_host(&change->location)) {
+            SOFT_REQUIRE(change->flags <= CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+            cpu_access = change->flags;
+            continue;
+        }
+        SOFT_TRY(soft_apply_access(&access, change, 1));
+        if (change->flags && !region->is_on_host && !soft_settings.model.has_p2p &&
+            change->location.id != region->owner.device)
+            return CUDA_ERROR_INVALID_DEVICE;
+    }
+    region->access = access;
+    region->cpu_access = (uint8_t)cpu_access;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *desc, size_t count)
 {
     SOFT_ENTER();
-    SOFT_REQUIRE(count);
+    SOFT_REQUIRE(desc && count);
     SOFT_TRY(check_mappings(ptr, size));
     for (uint64_t done = 0; done < size;) {
         SOFT_WITH_REGION(region, ptr + done);
-        unsigned access = region->access;
-        SOFT_TRY(soft_apply_access(&access, desc, count));
-        region->access = access;
+        SOFT_TRY(set_access(region, desc, count));
         done += region->size;
     }
     return CUDA_SUCCESS;
@@ -333,6 +363,10 @@ CUresult cuMemGetAccess(unsigned long long *flags, const CUmemLocation *location
     SOFT_ENTER();
     SOFT_WITH_REGION(region, ptr);
     SOFT_REQUIRE(flags && region && region->kind == SOFT_MAPPED);
+    if (region->is_on_host && is_on_host(location)) {
+        *flags = region->cpu_access;
+        return CUDA_SUCCESS;
+    }
     SOFT_TRY(soft_check_location(location));
     *flags = soft_access_of(region->access, location->id);
     return CUDA_SUCCESS;

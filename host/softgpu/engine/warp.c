@@ -177,6 +177,10 @@ static void control(const struct soft_step *step, uint32_t pc)
     case PTX_TRAP:
         soft_fault(step, soft_first_lane(step->mask), CUDA_ERROR_LAUNCH_FAILED, "it ran a trap");
         break;
+    case PTX_MULTIMEM:
+        soft_fault(step, soft_first_lane(step->mask), CUDA_ERROR_ILLEGAL_ADDRESS,
+                   "'multimem' needs multicast memory, which needs a real GPU");
+        break;
     case PTX_CLUSTER_ARRIVE:
         step->warp->at_cluster |= step->mask;
         soft_place(step->warp, step->mask, pc + 1);

@@ -11,6 +11,7 @@
 
 #include "host/softgpu/driver/settings.h"
 #include "host/softgpu/image/outline.h"
+#include "host/softgpu/ptx/merge.h"
 
 enum {
     TEXT_MAX = 1 << 30,
@@ -29,6 +30,7 @@ enum {
 struct wrapper {
     uint32_t magic, version;
     const void *fatbin;
+    const void *const *unlinked; /* in version 2: relocatable fatbins, up to a null */
 };
 
 struct fatbin_header {
@@ -188,17 +190,47 @@ static CUresult load(const char *image, size_t size, bool whole, unsigned arch,
     return result == CUDA_SUCCESS ? load_entry(&entry, arch, error, program) : result;
 }
 
+static CUresult link_parts(struct ptx_program *const *parts, size_t count, unsigned arch,
+                           struct vgpu_error *error, struct ptx_program **program)
+{
+    char *text;
+    CUresult result = ptx_merge(parts, count, error, &text);
+    return result ? result : ptx_program_create(text, strlen(text), arch, error, program);
+}
+
+/* Code from `nvcc -rdc=true` is linked only as machine code. Its PTX stays in the parts. */
+static CUresult load_unlinked(const void *const *fatbins, unsigned arch, struct vgpu_error *error,
+                              struct ptx_program **program)
+{
+    size_t count = 0, loaded = 0;
+    while (fatbins[count])
+        count++;
+    struct ptx_program **parts = calloc(count, sizeof *parts);
+    CUresult result =
+        parts ? CUDA_SUCCESS : vgpu_fail(error, CUDA_ERROR_OUT_OF_MEMORY, "out of host memory");
+    for (; loaded < count && result == CUDA_SUCCESS; loaded += result == CUDA_SUCCESS)
+        result = load(fatbins[loaded], UNKNOWN_SIZE, false, arch, error, &parts[loaded]);
+    if (result == CUDA_SUCCESS)
+        result = link_parts(parts, count, arch, error, program);
+    while (loaded)
+        ptx_program_drop(parts[--loaded]);
+    free(parts);
+    return result;
+}
+
 CUresult soft_image_load(const void *image, unsigned arch, struct vgpu_error *error,
                          struct ptx_program **program)
 {
-    if (starts_with(image, "\xb1\x43\x62\x46")) {
-        struct wrapper wrapper;
+    struct wrapper wrapper = {.fatbin = image};
+    if (starts_with(image, "\xb1\x43\x62\x46"))
         memcpy(&wrapper, image, sizeof wrapper);
-        if (!wrapper.fatbin)
-            return damaged(error);
-        image = wrapper.fatbin;
-    }
-    return load(image, UNKNOWN_SIZE, true, arch, error, program);
+    if (!wrapper.fatbin)
+        return damaged(error);
+    CUresult result = load(wrapper.fatbin, UNKNOWN_SIZE, true, arch, error, program);
+    bool has_parts = wrapper.version == 2 && wrapper.unlinked && wrapper.unlinked[0];
+    return result == CUDA_ERROR_NO_BINARY_FOR_GPU && has_parts
+               ? load_unlinked(wrapper.unlinked, arch, error, program)
+               : result;
 }
 
 CUresult soft_image_load_part(const void *image, size_t size, unsigned arch,

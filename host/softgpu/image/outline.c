@@ -7,6 +7,7 @@
 
 #include <elf.h>
 #include <inttypes.h>
+#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -255,18 +256,36 @@ static void find_sections(struct cubin *cubin)
     }
 }
 
+static int by_name(const void *left, const void *right)
+{
+    return strcmp(left, right);
+}
+
+static void keep_name(void *name)
+{
+    (void)name;
+}
+
+/* Linked parts may each have a private symbol of one name. Only the first can be looked up. */
+static bool is_new(void **seen, const char *name)
+{
+    return *name && !tfind(name, seen, by_name) && tsearch(name, seen, by_name);
+}
+
 static void write_program(struct cubin *cubin, FILE *out)
 {
+    void *seen = NULL;
     fprintf(out, ".version 9.0\n.target sm_%u\n.address_size 64\n", cubin->arch);
     for (uint64_t i = 0; has_symbol(cubin, i); i++) {
         Elf64_Sym symbol;
         const char *name = symbol_at(cubin, i, &symbol);
         unsigned type = ELF64_ST_TYPE(symbol.st_info);
-        if (*name && is_kernel(&symbol))
+        if (is_kernel(&symbol) && is_new(&seen, name))
             write_kernel(cubin, name, symbol.st_shndx, out);
-        else if (*name && (type == STT_OBJECT || type == STT_DEVICE_OBJECT))
+        else if ((type == STT_OBJECT || type == STT_DEVICE_OBJECT) && is_new(&seen, name))
             write_variable(cubin, name, &symbol, out);
     }
+    tdestroy(seen, keep_name);
 }
 
 /* Null if that symbol is no kernel of the program. */

@@ -210,6 +210,20 @@ nvmlReturn_t nvmlDeviceGetMaxClockInfo(nvmlDevice_t device, nvmlClockType_t type
                           type == NVML_CLOCK_MEM ? model().memory_clock_mhz : model().clock_mhz);
 }
 
+nvmlReturn_t nvmlDeviceGetP2PStatus(nvmlDevice_t device1, nvmlDevice_t device2,
+                                    nvmlGpuP2PCapsIndex_t p2pIndex, nvmlGpuP2PStatus_t *p2pStatus)
+{
+    SOFT_NVML_TRY(enter(device1, p2pStatus));
+    SOFT_NVML_TRY(enter(device2, p2pIndex < NVML_P2P_CAPS_INDEX_UNKNOWN ? p2pStatus : NULL));
+    if (p2pIndex == NVML_P2P_CAPS_INDEX_NVLINK)
+        *p2pStatus = NVML_P2P_STATUS_NOT_SUPPORTED;
+    else if (device1 == device2 || model().has_p2p)
+        *p2pStatus = NVML_P2P_STATUS_OK;
+    else
+        *p2pStatus = NVML_P2P_STATUS_CHIPSET_NOT_SUPPORTED;
+    return NVML_SUCCESS;
+}
+
 /* The size is known. What other processes hold is not. */
 nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory)
 {

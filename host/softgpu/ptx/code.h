@@ -136,6 +136,7 @@ enum ptx_op {
     /* From here on, an instruction can change which lanes run next. */
     PTX_FIRST_CONTROL,
     PTX_BRA = PTX_FIRST_CONTROL, PTX_BRX, PTX_CALL, PTX_RET, PTX_EXIT, PTX_TRAP, PTX_NANOSLEEP,
+    PTX_MULTIMEM,
     PTX_BAR_SYNC, PTX_BAR_ARRIVE, PTX_BAR_RED, PTX_CLUSTER_ARRIVE, PTX_CLUSTER_WAIT,
 
     /* These wait for the lanes that their last operand names. */

@@ -339,7 +339,7 @@ bool ptx_is_missing_opcode(struct ptx_text word)
 {
     return ptx_text_among(word,
                           "tld4 txq istypep sured suq wmma mma wgmma tcgen05 ldmatrix stmatrix "
-                          "cp mbarrier multimem tensormap mapa getctarank setmaxnreg "
+                          "cp mbarrier tensormap mapa getctarank setmaxnreg "
                           "clusterlaunchcontrol alloca stacksave stackrestore pmevent vmad");
 }
 

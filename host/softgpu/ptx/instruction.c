@@ -345,6 +345,17 @@ void ptx_parse_instruction(struct ptx_decoder *decoder, struct ptx_token opcode,
     struct ptx_lexer *lexer = decoder->lexer;
     struct ptx_spelling spelling = {
         .whole = opcode.text, .opcode = opcode.text, .line = opcode.line};
+    if (ptx_text_is(opcode.text, "multimem")) {
+        /* No address here is a multicast one, so it can only fault, and needs no operands. */
+        ptx_skip_statement(lexer);
+        PTX_APPEND(lexer, decoder->code->insns, decoder->code->insn_count,
+                   (struct ptx_insn){.op = PTX_MULTIMEM,
+                                     .vector = 1,
+                                     .line = opcode.line,
+                                     .first = decoder->code->operand_count,
+                                     .guard = guard});
+        return;
+    }
     parse_spelling(lexer, &spelling);
     const struct ptx_form *form = find_form(lexer, &spelling);
     if (!form)

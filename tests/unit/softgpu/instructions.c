@@ -176,6 +176,7 @@ static const struct row MEMORY[] = {
     {"{ bra skip; trap; skip: } { .reg .b32 d32; bra skip; trap; skip: mov.u32 d32, 1; } add.u32 "
      "d32, d32, 4",
      {0, 0, 0, 4}},
+    {"bra skip; multimem.ld_reduce.global.add.u32 d32, [a64]; skip: mov.u32 d32, 3", {0, 0, 0, 3}},
     {"mov.u64 t64, %globaltimer; nanosleep.u32 10; mov.u64 a64, %globaltimer; setp.gt.u64 p, a64, "
      "t64",
      {0, 0, 0, 1}},

@@ -25,6 +25,27 @@ static CUresult add_text(CUlinkState state, const char *text)
     return cuLinkAddData(state, CU_JIT_INPUT_PTX, (void *)text, strlen(text), "", 0, NULL, NULL);
 }
 
+/* As `nvcc -rdc=true` leaves it: linked machine code, and the PTX in parts. */
+Test(linking, a_wrapper_with_only_machine_code_has_its_parts_linked)
+{
+    start("async");
+    void *machine_code = read_file(SOFT_IMAGES "machine.fatbin", &(size_t){0});
+    const struct {
+        uint32_t magic, version;
+        const void *fatbin;
+        const void *const *parts;
+    } wrapper = {0x466243b1, 2, machine_code, (const void *const[]){CALLER, CALLEE, NULL}};
+    CUmodule module;
+    CUfunction function;
+    uint32_t *word = pinned(4);
+    OK(cuModuleLoadData(&module, &wrapper));
+    OK(cuModuleGetFunction(&function, module, "sum"));
+    OK(launch_one(function, NULL, word, 0));
+    OK(cuCtxSynchronize());
+    cr_assert_eq(*word, 4321);
+    free(machine_code);
+}
+
 Test(linking, modules_share_only_their_visible_names)
 {
     CUlinkState state;

@@ -111,6 +111,7 @@ static const struct fault {
     {".local .b32 x; cvta.local.u64 t64, x; red.add.u32 [t64], 1", CUDA_ERROR_INVALID_ADDRESS_SPACE,
      "atomic"},
     {"trap", CUDA_ERROR_LAUNCH_FAILED, "trap"},
+    {"multimem.st.global.b32 [self], 1", CUDA_ERROR_ILLEGAL_ADDRESS, "multicast"},
     {"any: .callprototype _ (); call self, any", CUDA_ERROR_INVALID_PC, "no function"},
     {"list: .branchtargets one; brx.idx lane, list; one: ret", CUDA_ERROR_INVALID_PC, "index 1"},
     {"bar.sync 0, 96", CUDA_ERROR_LAUNCH_FAILED, "never come"},
