@@ -36,5 +36,5 @@ Test(refusals, probing_is_silent_and_repeats_are_bounded)
 {
     assert_told("probing", 0, "");
     assert_told("one_reason_many_times", 1, "'nonesuch'");
-    assert_told("many_reasons", 16, "'nonesuchP' (in k) (no more of its log will be shown)\n");
+    assert_told("many_reasons", 17, "'nonesuchP' (in k) (from now on only faults are explained)\n");
 }

@@ -68,6 +68,17 @@ CUresult vgpu_serve_cuLogsDumpToMemory(struct vgpu_job *job, CUlogIterator *iter
                   : job->coder.error;
 }
 
+static bool is_fault(CUresult result)
+{
+    return result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_LAUNCH_TIMEOUT ||
+           (result >= CUDA_ERROR_HARDWARE_STACK_ERROR && result <= CUDA_ERROR_LAUNCH_FAILED);
+}
+
+static bool has_room(const struct vgpu_driver_log *log, CUresult result)
+{
+    return log->shown_count < VGPU_REASON_MAX + (is_fault(result) ? VGPU_FAULT_REASON_MAX : 0U);
+}
+
 /* Other failures stay silent, since libraries try names, attributes and sizes as a matter of
  * course. */
 static bool concerns_a_kernel(const struct vgpu_job *job, CUresult result)
@@ -81,12 +92,10 @@ static bool concerns_a_kernel(const struct vgpu_job *job, CUresult result)
     case CUDA_ERROR_JIT_COMPILATION_DISABLED:
     case CUDA_ERROR_INVALID_SOURCE:
     case CUDA_ERROR_NOT_SUPPORTED: /* the stub reports each of these anyway */
-    case CUDA_ERROR_ILLEGAL_ADDRESS:
-    case CUDA_ERROR_LAUNCH_TIMEOUT:
-    case CUDA_ERROR_HARDWARE_STACK_ERROR ... CUDA_ERROR_LAUNCH_FAILED:
         return true;
     default:
-        return strstr(job->coder.name, "Launch") || strstr(job->coder.name, "Instantiate");
+        return is_fault(result) || strstr(job->coder.name, "Launch") ||
+               strstr(job->coder.name, "Instantiate");
     }
 }
 
@@ -107,7 +116,7 @@ static const char *take_last_line(char *text, size_t *size)
 static void show(struct vgpu_job *job, CUresult result, const char *line)
 {
     struct vgpu_driver_log *log = job->session->driver_log;
-    if (!*line || log->shown_count == VGPU_REASON_MAX)
+    if (!*line || !has_room(log, result))
         return;
     char *reason = log->shown[log->shown_count], text[VGPU_REASON_BYTES + 200];
     vgpu_text_clean(reason, VGPU_REASON_BYTES, line);
@@ -118,7 +127,8 @@ static void show(struct vgpu_job *job, CUresult result, const char *line)
     vgpu_driver.cuGetErrorName(result, &name);
     snprintf(text, sizeof text, "%s gave %s, and the host's driver says: %s%s", job->coder.name,
              name ? name : "an error", reason,
-             ++log->shown_count == VGPU_REASON_MAX ? " (no more of its log will be shown)" : "");
+             ++log->shown_count == VGPU_REASON_MAX ? " (from now on only faults are explained)"
+                                                   : "");
     vgpu_job_explain(job, text);
 }
 
@@ -126,12 +136,12 @@ void vgpu_driver_log_explain(struct vgpu_job *job, CUresult result)
 {
     struct vgpu_driver_log *log = job->session->driver_log;
     int version = 0;
-    if (result == CUDA_ERROR_NOT_READY || log->shown_count == VGPU_REASON_MAX ||
+    if (result == CUDA_ERROR_NOT_READY || !has_room(log, CUDA_ERROR_LAUNCH_FAILED) ||
         vgpu_driver.cuDriverGetVersion(&version) != CUDA_SUCCESS || version < FIRST_WITH_LOG)
         return;
     char text[LINE_BYTES_MAX];
     size_t size = sizeof text - 1;
-    if (!concerns_a_kernel(job, result) ||
+    if (!concerns_a_kernel(job, result) || !has_room(log, result) ||
         vgpu_driver.cuLogsDumpToMemory(&log->next, text, &size, 0) != CUDA_SUCCESS) {
         vgpu_driver.cuLogsCurrent(&log->next, 0); /* so that it explains no later failure */
         return;

@@ -6,14 +6,15 @@
 #include "host/worker/core/job.h"
 
 enum {
-    VGPU_REASON_MAX = 16, /* in a session */
+    VGPU_REASON_MAX = 16,      /* in a session */
+    VGPU_FAULT_REASON_MAX = 2, /* beyond those, since a fault matters most and comes last */
     VGPU_REASON_BYTES = 800,
 };
 
 struct vgpu_driver_log {
     CUlogIterator next; /* the worker's own, so the program's is not moved */
     size_t shown_count;
-    char shown[VGPU_REASON_MAX][VGPU_REASON_BYTES];
+    char shown[VGPU_REASON_MAX + VGPU_FAULT_REASON_MAX][VGPU_REASON_BYTES];
 };
 
 /* For every job that fails. May release the lock. */

@@ -66,6 +66,7 @@ static void many_reasons(void)
 {
     for (char name[] = "nonesuchA"; name[8] <= 'Z'; name[8]++)
         load_invalid(name);
+    a_fault_in_a_kernel_with_a_long_name();
 }
 
 int main(int argc, char **argv)
