@@ -37,8 +37,15 @@ enum vgpu_gate {
 };
 
 enum vgpu_demand {
-    VGPU_DEMAND_BUSY = 1,  /* timed work has yet to drain */
-    VGPU_DEMAND_WANTS = 2, /* a launch is waiting */
+    VGPU_DEMAND_BUSY = 1,    /* timed work has yet to drain */
+    VGPU_DEMAND_WANTS = 2,   /* a launch is waiting */
+    VGPU_DEMAND_IN_GANG = 4, /* only with another of these; see host/worker/quota/gang.h */
+};
+
+/* How far a session of the gang has got on one device. It means something only while busy. */
+struct vgpu_position {
+    _Atomic uint64_t launches;  /* since the gang last rested */
+    _Atomic int64_t stalled_at; /* when its work was last seen to be stalled, or zero */
 };
 
 struct vgpu_seat {
@@ -56,6 +63,7 @@ struct vgpu_seat {
     _Atomic uint32_t worker_pid; /* by which NVML knows the session */
     _Atomic uint64_t managed;    /* bytes of managed memory */
     _Atomic uint64_t unpaid;     /* device memory that the driver took past the quota */
+    struct vgpu_position positions[VGPU_HOST_DEVICE_MAX];
 };
 
 /* Memory that several sessions may hold. It is in its payer's seat until that one lets go, and then
@@ -75,6 +83,7 @@ struct vgpu_account {
     _Atomic uint32_t seat_count; /* none past this has been taken */
     _Atomic uint32_t leaving;    /* seats whose sessions have ended, and whose workers have not */
     _Atomic uint8_t gates[VGPU_HOST_DEVICE_MAX];
+    _Atomic uint32_t rests; /* counts the time slices that began with no work running */
 
     /* The workers'. */
     pthread_mutex_t lock;

@@ -220,7 +220,7 @@ static double figure_of(const struct vgpu_tenant *tenant, enum figure figure, un
     case MEMORY_LIMIT:
         return limit == VGPU_UNLIMITED ? -1 : (double)limit;
     default:
-        return (double)tenant->claims[resource].charged_nanoseconds / VGPU_SECOND;
+        return (double)tenant->gang.claims[resource].charged_nanoseconds / VGPU_SECOND;
     }
 }
 

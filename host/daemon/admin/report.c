@@ -198,7 +198,7 @@ json_t *vgpu_report_tenant_config(const char *name, const struct vgpu_tenant_con
 
 static json_t *report_claim(const struct vgpu_tenant *tenant, unsigned device)
 {
-    const struct vgpu_claim *claim = &tenant->claims[device];
+    const struct vgpu_claim *claim = &tenant->gang.claims[device];
     return json_pack(
         "{sisososfsb}", "device", device, "used_bytes", amount(vgpu_tenant_held(tenant, device)),
         "limit_bytes", limit(tenant->settings.limits[device]), "device_seconds",

@@ -77,7 +77,7 @@ static void check_time(struct vgpu_host_session *session)
     unsigned most = tenant->settings.cap_overrun;
     for (size_t i = 0; most && i < session->machine->driver->n_devices; i++) {
         if ((session->seat->demand[i] & VGPU_DEMAND_BUSY) &&
-            -tenant->claims[i].credit > most * VGPU_SECOND) {
+            -tenant->gang.claims[i].credit > most * VGPU_SECOND) {
             snprintf(why, sizeof why,
                      "its kernels ran past its tenant's cap by more than the cap_overrun of %u s",
                      most);

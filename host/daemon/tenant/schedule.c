@@ -27,9 +27,14 @@ static bool is_capped(const struct vgpu_claim *claim)
     return claim->cap < 100;
 }
 
-static bool is_over_cap(const struct vgpu_claim *claim)
+bool vgpu_claim_has_credit(const struct vgpu_claim *claim)
 {
-    return is_capped(claim) && claim->credit < 0;
+    return !is_capped(claim) || claim->credit >= 0;
+}
+
+static bool is_waiting(const struct vgpu_claim *claim)
+{
+    return claim->demand & VGPU_DEMAND_WANTS && vgpu_claim_has_credit(claim);
 }
 
 void vgpu_schedule_join(struct vgpu_schedule *schedule, struct vgpu_claim *claim)
@@ -51,11 +56,29 @@ static struct vgpu_claim *next_holder(const struct vgpu_schedule *schedule)
 {
     struct vgpu_claim *first = NULL, *claim;
     LIST_FOREACH (claim, &schedule->claims, place) {
-        if (claim != schedule->holder && (claim->demand & VGPU_DEMAND_WANTS) &&
-            !is_over_cap(claim) && (!first || claim->progress < first->progress))
+        if (claim == schedule->holder || claim->cue == VGPU_CUE_HELD_BACK || !is_waiting(claim))
+            continue;
+        if (claim->cue == VGPU_CUE_CALLED)
+            return claim;
+        if (!first || claim->progress < first->progress)
             first = claim;
     }
     return first;
+}
+
+bool vgpu_schedule_is_due(const struct vgpu_schedule *schedule, const struct vgpu_claim *claim,
+                          int64_t now)
+{
+    const struct vgpu_claim *other;
+    LIST_FOREACH (other, &schedule->claims, place) {
+        if (other == claim || other->cue == VGPU_CUE_HELD_BACK)
+            continue;
+        bool competes = is_waiting(other) ||
+                        (other->gate == VGPU_GATE_OPEN && now - other->active_at < PAUSE_MAX);
+        if (other->cue == VGPU_CUE_CALLED || (competes && other->progress < claim->progress))
+            return false;
+    }
+    return vgpu_claim_has_credit(claim);
 }
 
 /* `sharers` counts the tenants whose work is on the device. One that `excludes` others is charged
@@ -94,9 +117,11 @@ static void charge_all(struct vgpu_schedule *schedule, int64_t now)
 {
     int64_t sharers = 0;
     struct vgpu_claim *claim;
-    LIST_FOREACH (claim, &schedule->claims, place)
+    bool has_waiters = false;
+    LIST_FOREACH (claim, &schedule->claims, place) {
         sharers += (claim->demand & VGPU_DEMAND_BUSY) != 0;
-    bool has_waiters = next_holder(schedule);
+        has_waiters |= claim != schedule->holder && is_waiting(claim);
+    }
     LIST_FOREACH (claim, &schedule->claims, place)
         charge(schedule, claim, now, sharers ? sharers : 1,
                has_waiters && claim == schedule->holder);
@@ -105,7 +130,9 @@ static void charge_all(struct vgpu_schedule *schedule, int64_t now)
 static bool slice_is_over(const struct vgpu_schedule *schedule, int64_t now)
 {
     const struct vgpu_claim *holder = schedule->holder, *next = next_holder(schedule);
-    if (is_over_cap(holder) || now - holder->active_at >= (next ? PAUSE_MAX : LINGER))
+    if (holder->cue != VGPU_CUE_NONE)
+        return holder->cue == VGPU_CUE_HELD_BACK;
+    if (!vgpu_claim_has_credit(holder) || now - holder->active_at >= (next ? PAUSE_MAX : LINGER))
         return true;
     return next && now - schedule->since >= SLICE && next->progress < holder->progress;
 }

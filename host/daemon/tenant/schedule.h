@@ -15,6 +15,13 @@
 
 #define VGPU_SCHEDULE_TICK VGPU_MILLISECOND
 
+/* For a tenant that needs several devices at once; see gang.h. */
+enum vgpu_cue {
+    VGPU_CUE_NONE,
+    VGPU_CUE_HELD_BACK, /* it gets no time slice, and loses any that it has */
+    VGPU_CUE_CALLED,    /* it gets the next time slice, and keeps it */
+};
+
 /* One tenant's state on the device. It starts as zeros, and outlasts the tenant's sessions, so that
  * time used past a cap is not forgotten. */
 struct vgpu_claim {
@@ -22,6 +29,7 @@ struct vgpu_claim {
     unsigned weight, cap;
     unsigned demand;           /* of all its sessions together */
     uint64_t busy_nanoseconds; /* their running total */
+    enum vgpu_cue cue;
 
     /* A step sets these. */
     enum vgpu_gate gate;
@@ -51,6 +59,13 @@ enum vgpu_schedule_need {
 
 void vgpu_schedule_join(struct vgpu_schedule *schedule, struct vgpu_claim *claim);
 void vgpu_schedule_leave(struct vgpu_schedule *schedule, struct vgpu_claim *claim);
+
+/* Whether the claim is within its cap, and no tenant that could use the device should go first. */
+bool vgpu_schedule_is_due(const struct vgpu_schedule *schedule, const struct vgpu_claim *claim,
+                          int64_t now);
+
+/* Whether its cap lets it have a time slice. */
+bool vgpu_claim_has_credit(const struct vgpu_claim *claim);
 
 enum vgpu_schedule_need vgpu_schedule_step(struct vgpu_schedule *schedule, int64_t now);
 

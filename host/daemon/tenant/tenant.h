@@ -7,7 +7,6 @@
 #include "host/daemon/config/tenant_config.h"
 #include "host/daemon/tenant/machine.h"
 #include "host/daemon/tenant/prefork.h"
-#include "host/daemon/tenant/schedule.h"
 #include "host/daemon/tenant/shm_folder.h"
 #include "host/daemon/tenant/time_slices.h"
 
@@ -41,7 +40,7 @@ struct vgpu_tenant {
     int account_fd;
     bool seat_is_taken[VGPU_SEAT_MAX];
     uint32_t seat_count; /* one past the last seat that is taken */
-    struct vgpu_claim claims[VGPU_HOST_DEVICE_MAX];
+    struct vgpu_gang gang;
     struct vgpu_prefork prefork;
     struct vgpu_shm_folder shm;
     uint64_t ram;         /* its sessions' together */

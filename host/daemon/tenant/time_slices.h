@@ -3,14 +3,13 @@
 #ifndef VGPU_DAEMON_TENANT_TIME_SLICES_H
 #define VGPU_DAEMON_TENANT_TIME_SLICES_H
 
+#include "host/daemon/tenant/gang.h"
 #include "host/daemon/tenant/machine.h"
-#include "host/daemon/tenant/schedule.h"
 
 struct vgpu_tenant;
 
 struct vgpu_time_slices {
-    size_t device_count;
-    struct vgpu_schedule schedules[VGPU_HOST_DEVICE_MAX];
+    struct vgpu_gangs gangs;
     struct event *timer;
 };
 

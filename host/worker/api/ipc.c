@@ -52,8 +52,11 @@ void vgpu_ipc_exports_forget(struct vgpu_session *session, uint64_t owner)
 
 static CUresult register_export(struct vgpu_job *job, struct vgpu_ipc_export *exported)
 {
-    return vgpu_ipc_client_export(job->session->ipc_client, exported) ? CUDA_SUCCESS
-                                                                      : CUDA_ERROR_OUT_OF_MEMORY;
+    job->session->shares_memory = true;
+    vgpu_job_leave(job);
+    bool is_done = vgpu_ipc_client_export(job->session->ipc_client, exported);
+    vgpu_job_return(job);
+    return is_done ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 static CUresult export_bytes(struct vgpu_job *job, enum vgpu_ipc_export_kind kind, uint64_t owner,
@@ -68,7 +71,7 @@ static CUresult export_bytes(struct vgpu_job *job, enum vgpu_ipc_export_kind kin
         if (kind == VGPU_EXPORTED_MEMORY)
             VGPU_CUDA_TRY(vgpu_charge_lend(job->session, vgpu_memory_charge(job->session, owner),
                                            &key.exported.loan));
-        VGPU_CUDA_TRY(VGPU_AWAY(job, register_export(job, &key.exported)));
+        VGPU_CUDA_TRY(register_export(job, &key.exported));
         struct owned_export *made = malloc(sizeof *made);
         if (made) {
             *made = key;
@@ -109,7 +112,7 @@ static CUresult export_descriptor(struct vgpu_job *job, CUresult result,
     else
         result = vgpu_charge_lend(job->session, charge, &exported.loan);
     if (result == CUDA_SUCCESS)
-        result = VGPU_AWAY(job, register_export(job, &exported));
+        result = register_export(job, &exported);
     vgpu_close(&exported.fd);
     if (result == CUDA_SUCCESS && made && token) {
         *token = exported.token;
@@ -151,6 +154,7 @@ static CUresult find(struct vgpu_job *job, enum vgpu_ipc_export_kind kind, const
     vgpu_job_leave(job);
     bool found = vgpu_ipc_client_find(job->session->ipc_client, exported);
     vgpu_job_return(job);
+    job->session->shares_memory |= found;
     return found ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 

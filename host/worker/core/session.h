@@ -41,6 +41,10 @@ struct vgpu_session {
         uint64_t lane_stream_count;
     } contexts;
 
+    /* For quota/gang.h; the lock guards these too. */
+    bool shares_memory;
+    uint64_t launched_on; /* a bit for each device */
+
     /* The subsystems, which subsystems.c creates. Each one's header says how it is locked. */
     struct vgpu_completion *completion;
     struct vgpu_driver_log *driver_log;

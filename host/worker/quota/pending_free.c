@@ -2,7 +2,11 @@
 
 #include <stdlib.h>
 
+#include "codec/base/clock.h"
 #include "host/worker/core/completion.h"
+#include "host/worker/quota/gang.h"
+
+#define GANG_PATIENCE (5 * VGPU_SECOND)
 
 enum {
     SWEEP_AT = 64
@@ -100,14 +104,29 @@ static struct vgpu_pending_free *take_oldest(struct vgpu_session *session)
     return pending;
 }
 
+/* In a gang, a free may be behind a collective that needs this very thread to go on. */
+static bool await_marker(struct vgpu_job *job, const struct vgpu_marker *marker, int64_t deadline)
+{
+    if (!vgpu_is_in_gang(job->session))
+        return vgpu_marker_await(job, marker) == VGPU_MARKER_REACHED;
+    enum vgpu_marker_state state;
+    while ((state = vgpu_marker_query(job, marker)) == VGPU_MARKER_PENDING &&
+           vgpu_now() < deadline) {
+        vgpu_job_leave(job);
+        nanosleep(&(struct timespec){.tv_nsec = VGPU_MILLISECOND}, NULL);
+        vgpu_job_return(job);
+    }
+    return state == VGPU_MARKER_REACHED;
+}
+
 void vgpu_pending_frees_await(struct vgpu_job *job)
 {
+    int64_t deadline = vgpu_now() + GANG_PATIENCE;
     struct vgpu_pending_free *pending;
     for (size_t left = job->session->ledger->free_count;
          left && (pending = take_oldest(job->session)); left--) {
         struct vgpu_context *context;
-        bool is_reached =
-            pending->marker && vgpu_marker_await(job, pending->marker) == VGPU_MARKER_REACHED;
+        bool is_reached = pending->marker && await_marker(job, pending->marker, deadline);
         if (is_reached || vgpu_context_enter(job, pending->context, &context) != CUDA_SUCCESS)
             destroy(job->session, pending);
         else

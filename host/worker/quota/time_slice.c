@@ -5,6 +5,7 @@
 #include "codec/base/clock.h"
 #include "host/common/worker_ipc.h"
 #include "host/worker/core/completion.h"
+#include "host/worker/quota/gang.h"
 #include "proto/control.pb-c.h"
 
 enum {
@@ -15,6 +16,8 @@ enum {
 #define BATCH_TIME (10 * VGPU_MILLISECOND)
 /* A waiting launch rechecks this often, since not every change rings the seat's bell. */
 #define RECHECK_INTERVAL (5 * VGPU_MILLISECOND)
+/* And this often while others of its gang are busy, since they ring no bell. */
+#define GANG_RECHECK_INTERVAL (200 * VGPU_MICROSECOND)
 /* Work that shows no progress may be waiting for a later launch, and nothing tells that from a long
  * kernel. So after a patience that grows to fit the session's kernels, launches trickle through. */
 #define LEAST_PATIENCE VGPU_SECOND
@@ -29,6 +32,7 @@ struct timed_launch {
 /* Of one device. */
 struct vgpu_time_slice_state {
     unsigned ordinal;
+    struct vgpu_gang_member member;
     unsigned waiting, launching; /* threads before the gate, and past it */
     unsigned launched, batch;    /* since the batch began, and at most */
     bool is_busy, lets_one_pass;
@@ -54,6 +58,8 @@ static void declare(struct vgpu_session *session, const struct vgpu_time_slice_s
 {
     uint8_t demand = (uint8_t)((state->is_busy ? VGPU_DEMAND_BUSY : 0) |
                                (state->waiting ? VGPU_DEMAND_WANTS : 0));
+    if (demand && vgpu_is_in_gang(session))
+        demand |= VGPU_DEMAND_IN_GANG;
     if (atomic_exchange(&session->tenancy.seat->demand[state->ordinal], demand) == demand ||
         gate_of(session, state->ordinal) != VGPU_GATE_CLOSED)
         return;
@@ -127,6 +133,7 @@ static void end_batch(struct vgpu_time_slice_state *state, int64_t now)
 static bool account_time(struct vgpu_job *job, struct vgpu_time_slice_state *state)
 {
     struct vgpu_session *session = job->session;
+    int64_t looked = vgpu_now();
     bool has_progressed = sweep(job, state);
     int64_t now = vgpu_now();
     if (has_progressed || !has_none_started(job, state))
@@ -135,19 +142,23 @@ static bool account_time(struct vgpu_job *job, struct vgpu_time_slice_state *sta
     state->charged_until = now;
     if (has_progressed)
         note_progress(state, now);
+    vgpu_gang_report(session, &state->member, state->progressed, looked);
     if (now >= state->stall_deadline) {
         state->stalled = state->running_count;
         state->lets_one_pass = true;
         state->stall_deadline = now + TRICKLE;
     }
-    if (state->launching || state->running_count > state->stalled)
+    if (state->launching || state->running_count > state->stalled) {
+        declare(session, state); /* it may have joined the gang */
         return has_progressed;
+    }
     bool frees_waiter = state->launched && state->waiting;
     if (state->launched)
         end_batch(state, now);
     state->is_busy = state->running_count;
     declare(session, state);
-    if (frees_waiter && gate_of(session, state->ordinal) != VGPU_GATE_CLOSED)
+    if (frees_waiter &&
+        (gate_of(session, state->ordinal) != VGPU_GATE_CLOSED || vgpu_is_in_gang(session)))
         vgpu_seat_ring(session->tenancy.seat);
     return has_progressed;
 }
@@ -190,17 +201,19 @@ static struct vgpu_time_slice_state *state_of(struct vgpu_session *session, size
         struct vgpu_time_slice_state *state = timer->states[device] = calloc(1, sizeof *state);
         if (!state)
             vgpu_session_end(VGPU_NO_MEMORY);
-        state->ordinal = session->tenancy.devices[device].ordinal;
+        state->ordinal = state->member.ordinal = session->tenancy.devices[device].ordinal;
         state->batch = 1;
         state->patience = LEAST_PATIENCE;
     }
     return timer->states[device];
 }
 
-static bool may_pass(const struct vgpu_session *session, const struct vgpu_time_slice_state *state)
+static bool may_pass(const struct vgpu_time_slice_state *state, enum vgpu_gate gate,
+                     enum vgpu_gang_need need)
 {
-    bool is_open = gate_of(session, state->ordinal) == VGPU_GATE_OPEN;
-    return (is_open && state->launched < state->batch) || (state->is_busy && state->lets_one_pass);
+    if (state->is_busy ? state->lets_one_pass : need == VGPU_GANG_STALLED)
+        return true;
+    return (gate == VGPU_GATE_OPEN || need == VGPU_GANG_AHEAD) && state->launched < state->batch;
 }
 
 static void pass(struct vgpu_session *session, struct vgpu_time_slice_state *state)
@@ -218,10 +231,10 @@ static void pass(struct vgpu_session *session, struct vgpu_time_slice_state *sta
     state->launching++;
 }
 
-static void await_bell(struct vgpu_job *job, uint32_t seen)
+static void await_bell(struct vgpu_job *job, uint32_t seen, int64_t interval)
 {
     vgpu_job_leave(job);
-    vgpu_seat_await(job->session->tenancy.seat, seen, RECHECK_INTERVAL);
+    vgpu_seat_await(job->session->tenancy.seat, seen, interval);
     vgpu_job_return(job);
 }
 
@@ -229,21 +242,28 @@ static void await_bell(struct vgpu_job *job, uint32_t seen)
 static bool await_slice(struct vgpu_job *job, struct vgpu_time_slice_state *state)
 {
     struct vgpu_session *session = job->session;
-    bool is_free = false;
+    enum vgpu_gate gate;
+    enum vgpu_gang_need need;
     state->waiting++;
     for (;;) {
         uint32_t bell = session->tenancy.seat->bell;
         declare(session, state);
-        is_free = gate_of(session, state->ordinal) == VGPU_GATE_FREE;
-        if (is_free || may_pass(session, state))
+        gate = gate_of(session, state->ordinal);
+        need = gate == VGPU_GATE_CLOSED && vgpu_is_in_gang(session)
+                   ? vgpu_gang_need(session, &state->member, state->progressed)
+                   : VGPU_GANG_IDLE;
+        if (gate == VGPU_GATE_FREE || may_pass(state, gate, need))
             break;
-        await_bell(job, bell);
+        await_bell(job, bell, need == VGPU_GANG_IDLE ? RECHECK_INTERVAL : GANG_RECHECK_INTERVAL);
     }
     state->waiting--;
-    if (!is_free)
+    if (gate != VGPU_GATE_FREE) {
+        vgpu_gang_count(session, &state->member,
+                        gate == VGPU_GATE_CLOSED && need != VGPU_GANG_AHEAD);
         pass(session, state);
+    }
     declare(session, state);
-    return !is_free;
+    return gate != VGPU_GATE_FREE;
 }
 
 /* A launch into a capture runs nothing. One that can't be asked about will fail. */
@@ -273,6 +293,7 @@ struct vgpu_time_slice vgpu_time_slice_take(struct vgpu_job *job, uint64_t conte
     if (!found)
         return slice;
     size_t device = (size_t)found->device % session->tenancy.device_count;
+    session->launched_on |= UINT64_C(1) << device;
     if (gate_of(session, session->tenancy.devices[device].ordinal) == VGPU_GATE_FREE ||
         !will_run(stream))
         return slice;
