@@ -35,7 +35,7 @@ build_old_stub() {
     flags+=" -B$SYSROOT/usr/lib64 -L$SYSROOT/usr/lib64 -L$SYSROOT/lib64"
     configure_options=(-DVGPU_TESTS=OFF "-DCMAKE_C_FLAGS=$flags"
         "-DSSL_ARCHIVE=$from/lib/libssl.a" "-DCRYPTO_ARCHIVE=$from/lib/libcrypto.a")
-    build "$folder" '' vgpu_stub vgpu_nvml vgpu_environment_preload
+    build "$folder" '' vgpu_stub vgpu_nvml vgpu_environment_preload vgpu_nccl_net
     configure_options=()
 }
 
@@ -44,7 +44,7 @@ stage() {
     local part=$1 root=$2 library newest
     quietly cmake --install build-package/current --strip --component "$part" --prefix "$root/usr"
     [[ $part == client ]] || return 0
-    for library in libcuda.so.1 libnvidia-ml.so.1 libvgpu-environment.so; do
+    for library in libcuda.so.1 libnvidia-ml.so.1 libvgpu-environment.so libnccl-net-vgpu.so; do
         strip --strip-unneeded -o "$root/usr/lib/vgpu/$library" "build-package/old/lib/vgpu/$library"
         newest=$(readelf --version-info "$root/usr/lib/vgpu/$library" |
             grep -oP 'GLIBC_\K[0-9.]+' | sort -V | tail -1)

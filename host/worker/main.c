@@ -49,6 +49,7 @@
 #include "host/worker/process/sandbox.h"
 #include "host/worker/quota/meter.h"
 #include "host/worker/subsystems.h"
+#include "host/worker/topology.h"
 #include "proto/control.pb-c.h"
 #include "proto/session.h"
 
@@ -119,6 +120,8 @@ static vgpu_status report_findings(struct worker *worker, const Vgpu__WorkerStar
         vgpu_driver.cuDeviceTotalMem(&device->memory, i);
         ready.has_pageable_access |= vgpu_driver_has_pageable_access(i);
     }
+    struct vgpu_topology topology = {0};
+    vgpu_topology_find(&topology, &ready);
     struct vgpu_findings findings;
     if (start->checks_driver)
         vgpu_assumptions_check(worker->window, &findings, &ready);

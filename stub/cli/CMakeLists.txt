@@ -4,7 +4,8 @@ find_library(EVENT_ARCHIVE libevent.a REQUIRED)
 
 vgpu_sources(sources . sidecar)
 add_executable(vgpu_cli ${sources})
-target_link_libraries(vgpu_cli PRIVATE vgpu_placement vgpu_client vgpu_codec vgpu_auth vgpu_http
+target_link_libraries(vgpu_cli PRIVATE vgpu_nccl_topology vgpu_placement vgpu_client vgpu_codec
+                                       vgpu_auth vgpu_http
                                        PkgConfig::SHARED_OPENSSL ${JANSSON_ARCHIVE} ${EVENT_ARCHIVE}
                                        vgpu_environment ${CMAKE_DL_LIBS})
 add_dependencies(vgpu_cli vgpu_nvml vgpu_environment_files)

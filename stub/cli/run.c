@@ -11,6 +11,7 @@
 #include "codec/base/file.h"
 #include "codec/base/log.h"
 #include "stub/cli/local_host.h"
+#include "stub/cli/topology.h"
 #include "stub/cli/verbs.h"
 #include "stub/client/trace_file.h"
 #include "stub/environment/environment.h"
@@ -60,7 +61,7 @@ static int become(char **command, const char *stub_folder)
     setenv("LD_LIBRARY_PATH", path, 1);
     free(path);
     warn_of_missing_files(stub_folder);
-    if (!vgpu_environment_apply(stub_folder))
+    if (!vgpu_environment_apply(stub_folder, topology_for_command))
         return EXIT_SET_UP_FAILED;
     execvp(command[0], command);
     int cause = errno;

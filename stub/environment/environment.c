@@ -4,10 +4,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 const struct vgpu_variable VGPU_ENVIRONMENT[] = {
     {"PYTHONPATH", VGPU_VARIABLE_ADDED_FILE, "python.zip"},
     {"TRITON_LIBCUDA_PATH", VGPU_VARIABLE_FOLDER, NULL},
+    {"NCCL_TOPO_FILE", VGPU_VARIABLE_TOPOLOGY, VGPU_TOPOLOGY_FILE},
+    {"NCCL_NET_PLUGIN", VGPU_VARIABLE_FILE, "libnccl-net-vgpu.so"},
+    {"NCCL_NET", VGPU_VARIABLE_TEXT, "vgpu"},
+    {"NCCL_CUMEM_HOST_ENABLE", VGPU_VARIABLE_TEXT, "1"},
+    {"NCCL_NVLS_ENABLE", VGPU_VARIABLE_TEXT, "0"},
     {0},
 };
 
@@ -55,10 +61,23 @@ static bool apply(const struct vgpu_variable *variable, const char *folder)
                                                       : setenv(variable->name, path, 0) == 0;
 }
 
-bool vgpu_environment_apply(const char *folder)
+static bool apply_topology(const struct vgpu_variable *variable, const char *folder,
+                           const char *(*find_topology)(void))
+{
+    if (getenv(variable->name))
+        return true;
+    char kept[PATH_MAX + NAME_MAX + 1];
+    snprintf(kept, sizeof kept, "%s/%s", folder, variable->value);
+    const char *path = find_topology ? find_topology() : kept;
+    return !path || access(path, R_OK) != 0 || setenv(variable->name, path, 0) == 0;
+}
+
+bool vgpu_environment_apply(const char *folder, const char *(*find_topology)(void))
 {
     for (const struct vgpu_variable *variable = VGPU_ENVIRONMENT; variable->name; variable++) {
-        if (!apply(variable, folder))
+        if (variable->kind == VGPU_VARIABLE_TOPOLOGY
+                ? !apply_topology(variable, folder, find_topology)
+                : !apply(variable, folder))
             return false;
     }
     return true;

@@ -6,11 +6,15 @@
 
 #include <stdbool.h>
 
+#define VGPU_TOPOLOGY_FILE "nccl-topology.xml"
+
 enum vgpu_variable_kind {
     VGPU_VARIABLE_TEXT,
     VGPU_VARIABLE_FOLDER,     /* the path of the libraries' folder; it has no value */
     VGPU_VARIABLE_FILE,       /* the path of a file there, which CMakeLists.txt must list */
     VGPU_VARIABLE_ADDED_FILE, /* the same, at the end of a list that has : between its entries */
+    VGPU_VARIABLE_TOPOLOGY,   /* the path of the host's topology, which a sidecar keeps in this file
+                               */
 };
 
 struct vgpu_variable {
@@ -26,7 +30,9 @@ extern const struct vgpu_variable VGPU_ENVIRONMENT[];
 const char *vgpu_variable_file(const struct vgpu_variable *variable);
 
 /* Sets each variable that the process lacks; a second call changes nothing. `folder` has the
- * libraries. Call it while the process has one thread. False if memory ran out. */
-bool vgpu_environment_apply(const char *folder);
+ * libraries. `find_topology` gives a path or null, and is called only if that is needed; without
+ * it, the folder's file is taken if it exists. Call it while the process has one thread. False if
+ * memory ran out. */
+bool vgpu_environment_apply(const char *folder, const char *(*find_topology)(void));
 
 #endif

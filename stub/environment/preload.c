@@ -30,5 +30,5 @@ __attribute__((constructor)) static void apply_at_start(void)
 {
     char folder[PATH_MAX] = "";
     if (!getauxval(AT_SECURE) && dl_iterate_phdr(find_own_folder, folder))
-        vgpu_environment_apply(folder);
+        vgpu_environment_apply(folder, NULL);
 }

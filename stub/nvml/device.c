@@ -1,4 +1,5 @@
 /* Devices' handles, and the queries of a device that need more than generated code. */
+#include "codec/base/pci.h"
 #include "codec/base/uuid.h"
 #include "proto/nvml_stub.h"
 #include "proto/session.h"
@@ -93,6 +94,41 @@ nvmlReturn_t vgpu_nvmlDeviceGetMemoryInfo(struct vgpu_nvml_call *call, nvmlDevic
     return NVML_SUCCESS;
 }
 
+static nvmlReturn_t show_on_client(nvmlReturn_t result, nvmlPciInfo_t *pci)
+{
+    if (result != NVML_SUCCESS || !pci)
+        return result;
+    pci->domain = vgpu_pci_domain_on_client(pci->domain, (uint8_t)pci->bus, (uint8_t)pci->device);
+    vgpu_pci_text_on_client(pci->busId, sizeof pci->busId);
+    vgpu_pci_text_on_client(pci->busIdLegacy, sizeof pci->busIdLegacy);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t vgpu_nvmlDeviceGetPciInfo_v3(struct vgpu_nvml_call *call, nvmlDevice_t device,
+                                          nvmlPciInfo_t *pci)
+{
+    return show_on_client(vgpu_wait_nvmlDeviceGetPciInfo_v3(call, device, pci), pci);
+}
+
+nvmlReturn_t vgpu_nvmlDeviceGetNvLinkRemotePciInfo_v2(struct vgpu_nvml_call *call,
+                                                      nvmlDevice_t device, unsigned int link,
+                                                      nvmlPciInfo_t *pci)
+{
+    return show_on_client(vgpu_wait_nvmlDeviceGetNvLinkRemotePciInfo_v2(call, device, link, pci),
+                          pci);
+}
+
+nvmlReturn_t vgpu_nvmlDeviceGetPciInfoExt(struct vgpu_nvml_call *call, nvmlDevice_t device,
+                                          nvmlPciInfoExt_t *pci)
+{
+    nvmlReturn_t result = vgpu_wait_nvmlDeviceGetPciInfoExt(call, device, pci);
+    if (result != NVML_SUCCESS || !pci)
+        return result;
+    pci->domain = vgpu_pci_domain_on_client(pci->domain, (uint8_t)pci->bus, (uint8_t)pci->device);
+    vgpu_pci_text_on_client(pci->busId, sizeof pci->busId);
+    return NVML_SUCCESS;
+}
+
 /* Programs that use the older forms have a shorter struct, which lacks the long bus id. */
 static nvmlReturn_t shorten(const nvmlPciInfo_t *whole, nvmlPciInfo_t *older)
 {
@@ -106,7 +142,7 @@ nvmlReturn_t vgpu_nvmlDeviceGetPciInfo_v2(struct vgpu_nvml_call *call, nvmlDevic
                                           nvmlPciInfo_t *pci)
 {
     nvmlPciInfo_t whole = {0};
-    VGPU_NVML_TRY(vgpu_wait_nvmlDeviceGetPciInfo_v3(call, device, &whole));
+    VGPU_NVML_TRY(vgpu_nvmlDeviceGetPciInfo_v3(call, device, &whole));
     return shorten(&whole, pci);
 }
 
@@ -114,7 +150,7 @@ nvmlReturn_t vgpu_nvmlDeviceGetNvLinkRemotePciInfo(struct vgpu_nvml_call *call, 
                                                    unsigned int link, nvmlPciInfo_t *pci)
 {
     nvmlPciInfo_t whole = {0};
-    VGPU_NVML_TRY(vgpu_wait_nvmlDeviceGetNvLinkRemotePciInfo_v2(call, device, link, &whole));
+    VGPU_NVML_TRY(vgpu_nvmlDeviceGetNvLinkRemotePciInfo_v2(call, device, link, &whole));
     return shorten(&whole, pci);
 }
 

@@ -1,6 +1,7 @@
 /* One list of devices from several hosts, and the queries that must ask more than one of them. */
 #include "stub/nvml/hosts.h"
 
+#include "codec/base/pci.h"
 #include "codec/wire/objects.h"
 #include "proto/nvml_stub.h"
 #include "proto/session.h"
@@ -80,6 +81,8 @@ nvmlReturn_t vgpu_nvmlDeviceGetHandleBySerial(struct vgpu_nvml_call *call, const
 nvmlReturn_t vgpu_nvmlDeviceGetHandleByPciBusId_v2(struct vgpu_nvml_call *call,
                                                    const char *pciBusId, nvmlDevice_t *device)
 {
+    char on_host[VGPU_PCI_TEXT_BYTES];
+    pciBusId = vgpu_pci_text_on_host(pciBusId, on_host);
     ASK_EACH(vgpu_wait_nvmlDeviceGetHandleByPciBusId_v2(call, pciBusId, device));
 }
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "auth/credentials.h"
+#include "codec/wire/frame.h"
 #include "stub/client/diagnosis.h"
 #include "stub/client/dial.h"
 
@@ -91,6 +92,20 @@ vgpu_status host_connection_init(struct host_connection *connection,
     if (status != VGPU_OK)
         return diagnose(connection, settings, status, start, error);
     return judge_answer(connection, hello->query, error);
+}
+
+vgpu_status host_connection_query(struct host_connection *connection,
+                                  const struct vgpu_settings *settings, SSL_CTX *context,
+                                  const struct host *host, int64_t deadline,
+                                  struct vgpu_error *error)
+{
+    Vgpu__Hello hello = VGPU__HELLO__INIT;
+    hello.oldest_version = VGPU_PROTOCOL_OLDEST;
+    hello.newest_version = VGPU_PROTOCOL_NEWEST;
+    hello.release = VGPU_VERSION;
+    hello.query = true;
+    struct hello_request hello_request = {.hello = &hello, .deadline = deadline};
+    return host_connection_init(connection, settings, context, host, &hello_request, error);
 }
 
 void host_connection_drop_answer(struct host_connection *connection)

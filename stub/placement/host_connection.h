@@ -43,6 +43,11 @@ VGPU_MUST_CHECK vgpu_status host_connection_init(struct host_connection *connect
                                                  SSL_CTX *context, const struct host *host,
                                                  const struct hello_request *hello_request,
                                                  struct vgpu_error *error);
+/* The same, asking for a Capacity. */
+VGPU_MUST_CHECK vgpu_status host_connection_query(struct host_connection *connection,
+                                                  const struct vgpu_settings *settings,
+                                                  SSL_CTX *context, const struct host *host,
+                                                  int64_t deadline, struct vgpu_error *error);
 void host_connection_fini(struct host_connection *connection);
 
 /* Wipes and frees the answer, which may hold a session's key. */

@@ -5,7 +5,6 @@
 
 #include "codec/base/log.h"
 #include "codec/base/thread.h"
-#include "codec/wire/frame.h"
 #include "stub/placement/hosts.h"
 
 enum {
@@ -47,14 +46,8 @@ struct round {
 static vgpu_status ask(struct host_connection *connection, const struct poll_request *request,
                        const struct host *host, struct vgpu_error *error)
 {
-    Vgpu__Hello hello = VGPU__HELLO__INIT;
-    hello.oldest_version = VGPU_PROTOCOL_OLDEST;
-    hello.newest_version = VGPU_PROTOCOL_NEWEST;
-    hello.release = VGPU_VERSION;
-    hello.query = true;
-    struct hello_request hello_request = {.hello = &hello, .deadline = request->deadline};
-    return host_connection_init(connection, request->settings, request->context, host,
-                                &hello_request, error);
+    return host_connection_query(connection, request->settings, request->context, host,
+                                 request->deadline, error);
 }
 
 static enum outcome rank_match(const struct poll_request *request, const Vgpu__Capacity *capacity,

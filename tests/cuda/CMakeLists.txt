@@ -79,7 +79,7 @@ endforeach()
 vgpu_runtime_program(halos halos.cu)
 
 foreach(name launches objects host_memory hidden_pointers host_flags host_lifetimes ordering
-             polling registered shortcuts
+             polling registered ring shortcuts
              shared_memory_kinds shapes device_output graph_conditions textures two_devices)
   vgpu_driver_program(${name} ${name}.cu KERNELS ${name}.cu)
 endforeach()

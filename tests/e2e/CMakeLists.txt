@@ -58,6 +58,7 @@ vgpu_driver_program(budgets programs/budgets.cu KERNELS programs/budgets.cu)
 vgpu_driver_program(callback_chain programs/callback_chain.c KERNELS ../cuda/support/add.cu)
 vgpu_driver_program(traced programs/traced.cu KERNELS programs/traced.cu)
 vgpu_driver_program(images programs/images.c)
+vgpu_driver_program(pci_addresses programs/pci_addresses.c)
 vgpu_driver_program(private_tables programs/private_tables.c KERNELS ../cuda/support/add.cu)
 vgpu_driver_program(time_slices programs/time_slices.cu KERNELS programs/time_slices.cu)
 

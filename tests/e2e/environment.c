@@ -21,6 +21,8 @@ static const char *documented(const char *folder)
         cr_assert_eq(sscanf(at, "\n| `%63[^`]` |%*[^`]`%127[^`]", name, value), 2, "%.80s", at);
         bool is_path = strncmp(value, "LIB", 3) == 0;
         const char *whole = is_path ? text("%s%s", folder, value + 3) : value;
+        if (strcmp(name, "NCCL_TOPO_FILE") == 0 && strcmp(folder, libraries()) == 0)
+            continue; /* `vgpu run` has no host here; topology.c gives it one */
         cr_assert(!is_path || exists(whole), "%s is missing", whole);
         rows = text("%s%s=%s\n", rows, name, whole);
     }

@@ -47,6 +47,8 @@ def _once(setting: Setting, job: Job, host: Host | None, way: str, **extra: str)
         stats = Path(scratch, "stats.json")
         variables |= {**job.variables, "VGPU_STATS": str(stats), "CASES_AFTER": "", **extra}
         words, pid = [*job.words, *job.arguments], host.pid if host else None
+        if job.is_python and way != "direct":  # for what frameworks need
+            words = [str(setting.folder / "bin/vgpu"), "run", "--", *words]
         outcome = process.run(words, variables, job.patience, setting.deadline, pid)
         if not outcome.verdict and "PASSED" not in outcome.out:
             return replace(outcome, status=1, out=f"{outcome.out}\nFAILED: it ended early")

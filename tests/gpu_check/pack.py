@@ -13,6 +13,7 @@ OURS = (
     "lib/vgpu/vgpu-worker",
     "lib/vgpu/libcuda.so.1",
     "lib/vgpu/libnvidia-ml.so.1",
+    "lib/vgpu/libnccl-net-vgpu.so",
     "lib/vgpu/soft/libcuda.so.1",
     "lib/vgpu/soft/libnvidia-ml.so.1",
 )

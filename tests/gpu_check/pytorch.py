@@ -16,7 +16,7 @@ from .job import Job, attempt, causes, explain, unknown_tables
 from .process import Outcome
 from .report import FAILED, MISSING, NO_TIME, Row
 
-PARTS = ("product", "attention", "convolution", "triton", "training", "graph", "compile")
+PARTS = ("product", "attention", "convolution", "triton", "training", "graph", "compile", "ranks")
 FIRST_PATIENCE, PATIENCE = 120, 40  # The first way compiles, and the others take its kernels.
 SHARE_OF_TIME = 0.55  # of what is left, so that the later stages get some
 # The same kernels should run in each way, but some add in an order that varies.

@@ -129,9 +129,19 @@ def compile(device: str, dtype: torch.dtype) -> Step:
     return lambda: chosen(x)
 
 
+def ranks(device: str, dtype: torch.dtype) -> Step:
+    """An all-reduce with a second process, on the same GPU."""
+    ours, theirs = noise(device, dtype, 2, 1 << 20)
+    if device == "cpu":
+        return lambda: ours + theirs
+    from .two_ranks import start_ranks
+
+    return start_ranks(ours, theirs, CHECKED_STEPS + TIMED_STEPS)
+
+
 PARTS = {
     part.__name__: part
-    for part in (product, attention, convolution, triton, training, graph, compile)
+    for part in (product, attention, convolution, triton, training, graph, compile, ranks)
 }
 
 

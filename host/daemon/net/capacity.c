@@ -45,6 +45,8 @@ void vgpu_capacity_send(const struct vgpu_sessions *sessions, const struct vgpu_
         each[i]->name = device->name;
         each[i]->memory = limit < device->memory ? limit : device->memory;
         each[i]->free_memory = free_for(tenant, number);
+        each[i]->ordinal = number;
+        each[i]->place = device->place;
         each[i]->sessions = count_sessions(sessions, number);
     }
     Vgpu__Capacity capacity = VGPU__CAPACITY__INIT;
@@ -53,6 +55,7 @@ void vgpu_capacity_send(const struct vgpu_sessions *sessions, const struct vgpu_
     capacity.draining = sessions->is_draining;
     capacity.full = is_full;
     capacity.driver_version = tenant->machine->driver->driver_version;
+    capacity.processor = tenant->machine->driver->processor;
     vgpu_client_connection_close_with(connection, VGPU__CONTROL_METHOD__CONTROL_CAPACITY,
                                       &capacity.base);
 }

@@ -1,7 +1,8 @@
 #include "host/worker/api/virtual.h"
 
+#include "codec/cuda/physical.h"
 #include "host/worker/memory/address_map.h"
-#include "host/worker/memory/zero.h"
+#include "host/worker/memory/zero_physical.h"
 #include "host/worker/quota/hold.h"
 #include "host/worker/quota/quota.h"
 #include "proto/worker_bodies.h"
@@ -63,12 +64,15 @@ CUresult vgpu_serve_cuMemCreate(struct vgpu_job *job, CUmemGenericAllocationHand
     if (!handle || !prop)
         return CUDA_ERROR_INVALID_VALUE;
     struct vgpu_charge *charge;
-    VGPU_CUDA_TRY(vgpu_check_on_device(&prop->location, prop->type));
-    VGPU_CUDA_TRY(vgpu_charge_open(job, prop->location.id, size, &charge));
+    bool is_on_host = vgpu_is_shareable_on_host(prop);
+    if (!is_on_host)
+        VGPU_CUDA_TRY(vgpu_check_on_device(&prop->location, prop->type));
+    VGPU_CUDA_TRY(
+        vgpu_charge_open(job, is_on_host ? VGPU_ON_HOST : prop->location.id, size, &charge));
     CUresult result = VGPU_AWAY(job, vgpu_driver.cuMemCreate(handle, size, prop, flags));
     /* A tile pool can't be mapped to an address. */
     if (result == CUDA_SUCCESS && !(prop->allocFlags.usage & CU_MEM_CREATE_USAGE_TILE_POOL)) {
-        result = vgpu_zero_physical(job, prop->location.id, *handle, size);
+        result = vgpu_zero_physical(job, &prop->location, *handle, size);
         if (result != CUDA_SUCCESS)
             VGPU_AWAY(job, vgpu_driver.cuMemRelease(*handle));
     }
@@ -90,8 +94,10 @@ CUresult vgpu_serve_cuMemMap(struct vgpu_job *job, CUdeviceptr ptr, size_t size,
 {
     struct vgpu_charge *charge = vgpu_charge_share(vgpu_physical_charge(job, handle));
     CUresult result = VGPU_AWAY(job, vgpu_driver.cuMemMap(ptr, size, offset, handle, flags));
-    if (result == CUDA_SUCCESS)
+    if (result == CUDA_SUCCESS) {
         vgpu_hold_add(job->session, (struct vgpu_window){ptr, size}, 0, charge);
+        vgpu_zero_note_map(job->session, handle);
+    }
     vgpu_charge_drop(job->session, charge);
     return result;
 }
@@ -100,6 +106,7 @@ CUresult vgpu_serve_cuMemUnmap(struct vgpu_job *job, CUdeviceptr ptr, size_t siz
 {
     uint64_t serial = job->session->ledger->hold_serial;
     VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuMemUnmap(ptr, size)));
+    vgpu_zero_note_unmap(job);
     vgpu_holds_end(job->session, (struct vgpu_window){ptr, size}, serial);
     return CUDA_SUCCESS;
 }
@@ -186,6 +193,8 @@ CUresult vgpu_serve_cuMemRelease(struct vgpu_job *job, CUmemGenericAllocationHan
         return CUDA_ERROR_INVALID_VALUE;
     *gone = --known->references == 0;
     vgpu_job_doom(job, job->parent, *gone);
+    if (*gone)
+        vgpu_zero_note_release(job, handle);
     CUresult result = VGPU_AWAY(job, vgpu_driver.cuMemRelease(handle));
     known = vgpu_handle_find_as(job, VGPU_PHYSICAL, job->parent);
     if (known && result != CUDA_SUCCESS)

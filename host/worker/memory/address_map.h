@@ -60,6 +60,7 @@ struct vgpu_address_map {
      */
     SLIST_HEAD(, vgpu_given_back) given_back;
     bool has_lost_count;
+    LIST_HEAD(, vgpu_zeroed_mapping) zeroed; /* see zero_physical.h */
     atomic_bool has_told_conflict;
     /* To change `ranges` takes both the session's lock and `twin_lock`; to read it takes either. */
     struct vgpu_ranges ranges;

@@ -11,7 +11,6 @@
 struct target {
     CUdevice device;
     struct vgpu_window span;
-    CUmemGenericAllocationHandle physical;
     CUarray array;
 };
 
@@ -21,32 +20,6 @@ static CUresult clear_range(const struct target *target, CUstream stream)
 {
     VGPU_CUDA_TRY(vgpu_driver.cuMemsetD8Async(target->span.base, 0, target->span.size, stream));
     return vgpu_driver.cuStreamSynchronize(stream);
-}
-
-static CUresult clear_mapping(const struct target *target, CUstream stream)
-{
-    struct vgpu_window span = target->span;
-    CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, target->device},
-                              CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    VGPU_CUDA_TRY(vgpu_driver.cuMemMap(span.base, span.size, 0, target->physical, 0));
-    CUresult result = vgpu_driver.cuMemSetAccess(span.base, span.size, &access, 1);
-    if (result == CUDA_SUCCESS)
-        result = clear_range(target, stream);
-    CUresult unmapped = vgpu_driver.cuMemUnmap(span.base, span.size);
-    return result ? result : unmapped;
-}
-
-/* Through a mapping of its own, since the first that the program makes may be
- * in another process. */
-static CUresult clear_physical(const struct target *target, CUstream stream)
-{
-    CUdeviceptr address;
-    VGPU_CUDA_TRY(vgpu_driver.cuMemAddressReserve(&address, target->span.size, 0, 0, 0));
-    struct target mapped = *target;
-    mapped.span.base = address;
-    CUresult result = clear_mapping(&mapped, stream);
-    CUresult freed = vgpu_driver.cuMemAddressFree(address, target->span.size);
-    return result ? result : freed;
 }
 
 /* No call sets an array, so it gets a copy of pages that were never written, which cost nothing. */
@@ -148,13 +121,7 @@ CUresult vgpu_zero_managed(struct vgpu_job *job, CUdevice device, struct vgpu_wi
 
 CUresult vgpu_zero_range(struct vgpu_job *job, CUdevice device, struct vgpu_window span)
 {
-    return run(job, clear_range, (struct target){device, span, 0, NULL});
-}
-
-CUresult vgpu_zero_physical(struct vgpu_job *job, CUdevice device,
-                            CUmemGenericAllocationHandle handle, size_t size)
-{
-    return run(job, clear_physical, (struct target){device, {0, size}, handle, NULL});
+    return run(job, clear_range, (struct target){device, span, NULL});
 }
 
 CUresult vgpu_zero_array(struct vgpu_job *job, CUdevice device, CUarray array)

@@ -8,8 +8,6 @@
 
 /* These are complete when they return, and use none of the program's streams. */
 CUresult vgpu_zero_range(struct vgpu_job *job, CUdevice device, struct vgpu_window span);
-CUresult vgpu_zero_physical(struct vgpu_job *job, CUdevice device,
-                            CUmemGenericAllocationHandle handle, size_t size);
 CUresult vgpu_zero_array(struct vgpu_job *job, CUdevice device, CUarray array);
 
 /* Whatever the host's setting, so that the client's copy need not be sent. */

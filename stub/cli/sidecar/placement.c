@@ -1,11 +1,14 @@
 #include "stub/cli/sidecar/placement.h"
 
 #include <openssl/ssl.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "codec/base/log.h"
 #include "codec/base/text.h"
 #include "stub/cli/sidecar/saved_choice.h"
+#include "stub/cli/sidecar/stub_copy.h"
+#include "stub/cli/topology.h"
 
 /* To look up names and ask hosts. It leaves a probe that waits for 10 s some time left. */
 #define POLL_TIMEOUT (5 * VGPU_SECOND)
@@ -98,10 +101,25 @@ struct attempt {
     struct host_connection *connection;
 };
 
+/* Before the first session on a host, so that its program finds the file. */
+static void keep_topology(const struct attempt *attempt)
+{
+    const struct sidecar_options *options = attempt->placement->options;
+    if (attempt->view.has_served || !*options->stub_folder)
+        return;
+    struct vgpu_error error;
+    char *text = topology_fetch(&options->settings, attempt->context, &attempt->view.choice.host,
+                                attempt->hello_request->deadline);
+    if (text && stub_copy_topology(options->stub_folder, text, &error) != VGPU_OK)
+        vgpu_log(VGPU_LOG_WARN, "cannot keep the host's topology: %s", error.text);
+    free(text);
+}
+
 static vgpu_status try_choice(struct attempt *attempt, struct vgpu_error *error)
 {
     const struct sidecar_options *options = attempt->placement->options;
     begin_asking(attempt->placement, &attempt->view);
+    keep_topology(attempt);
     struct choice *choice = &attempt->view.choice;
     char *uuids[VGPU_HOST_DEVICE_MAX];
     for (size_t i = 0; i < choice->devices.count; i++)

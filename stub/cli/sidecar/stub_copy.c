@@ -15,6 +15,7 @@
 #include "codec/base/socket.h"
 #include "stub/cli/verbs.h"
 #include "stub/environment/environment.h"
+#include "stub/environment/nccl_topology.h"
 
 #define STUB_NAME "libcuda.so.1"
 #define ENVIRONMENT_NAME "libvgpu-environment.so"
@@ -63,6 +64,25 @@ static vgpu_status copy_file(const char *folder, const char *part, mode_t permis
     return status;
 }
 
+vgpu_status stub_copy_topology(const char *folder, const char *text, struct vgpu_error *error)
+{
+    return put(folder, VGPU_TOPOLOGY_FILE, text, strlen(text), 0644, error);
+}
+
+/* A process that starts before the host is chosen needs the path. */
+static vgpu_status start_topology(const char *folder, struct vgpu_error *error)
+{
+    char path[PATH_MAX];
+    VGPU_TRY(vgpu_path_join(path, folder, VGPU_TOPOLOGY_FILE, error));
+    if (access(path, F_OK) == 0)
+        return VGPU_OK;
+    char *text = vgpu_nccl_topology(NULL);
+    vgpu_status status = text ? stub_copy_topology(folder, text, error)
+                              : vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
+    free(text);
+    return status;
+}
+
 static vgpu_status copy_environment(const char *folder, struct vgpu_error *error)
 {
     for (const struct vgpu_variable *variable = VGPU_ENVIRONMENT; variable->name; variable++) {
@@ -73,6 +93,7 @@ static vgpu_status copy_environment(const char *folder, struct vgpu_error *error
         VGPU_TRY(vgpu_path_join(part, LIBRARY_FOLDER, file, error));
         VGPU_TRY(copy_file(folder, part, 0644, error));
     }
+    VGPU_TRY(start_topology(folder, error));
     return copy_file(folder, LIBRARY_FOLDER "/" ENVIRONMENT_NAME, 0755, error);
 }
 

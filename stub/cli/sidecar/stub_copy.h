@@ -7,4 +7,8 @@
 /* Also writes an ld.so.preload that names the copy. Running programs are not disturbed. */
 VGPU_MUST_CHECK vgpu_status stub_copy(const char *folder, struct vgpu_error *error);
 
+/* Replaces the topology there. */
+VGPU_MUST_CHECK vgpu_status stub_copy_topology(const char *folder, const char *text,
+                                               struct vgpu_error *error);
+
 #endif

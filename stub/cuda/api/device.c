@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "codec/base/log.h"
+#include "codec/base/pci.h"
 #include "proto/cuda.pb-c.h"
 #include "proto/stub_bodies.h"
 #include "stub/cuda/api/visible.h"
@@ -51,6 +52,10 @@ CUresult vgpu_devices_add(struct vgpu_host *host, const vgpuDevice *devices, uns
         int *attributes = device->facts.attributes;
         if (!attributes[CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS])
             attributes[CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY] = 0;
+        attributes[CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID] =
+            (int)vgpu_pci_domain_on_client((uint32_t)attributes[CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID],
+                                           (uint8_t)attributes[CU_DEVICE_ATTRIBUTE_PCI_BUS_ID],
+                                           (uint8_t)attributes[CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID]);
         for (size_t a = 0; a < VGPU_COUNT(ABSENT); a++)
             attributes[ABSENT[a]] = 0;
         attributes[CU_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES] &=
@@ -171,9 +176,19 @@ CUresult vgpu_cuDeviceComputeCapability(struct vgpu_call *call, int *major, int 
                                      dev);
 }
 
+CUresult vgpu_cuDeviceGetPCIBusId(struct vgpu_call *call, char *pciBusId, int len, CUdevice dev)
+{
+    VGPU_CUDA_TRY(vgpu_cached_cuDeviceGetPCIBusId(call, pciBusId, len, dev));
+    if (pciBusId && len > 0)
+        vgpu_pci_text_on_client(pciBusId, (size_t)len);
+    return CUDA_SUCCESS;
+}
+
 /* Hosts may have devices at the same address, and then it is the first's. */
 CUresult vgpu_cuDeviceGetByPCIBusId(struct vgpu_call *call, CUdevice *dev, const char *pciBusId)
 {
+    char on_host[VGPU_PCI_TEXT_BYTES];
+    pciBusId = vgpu_pci_text_on_host(pciBusId, on_host);
     CUresult result = CUDA_ERROR_INVALID_DEVICE;
     for (unsigned i = 0; result == CUDA_ERROR_INVALID_DEVICE && i < vgpu_process.host_count; i++) {
         call->host = vgpu_process.hosts[i];

@@ -5,6 +5,7 @@
 #include "proto/stub_bodies.h"
 #include "stub/cuda/core/context_state.h"
 #include "stub/cuda/memory/pinned_memory.h"
+#include "stub/cuda/memory/sole_twin.h"
 
 CUresult vgpu_cuMemHostAlloc(struct vgpu_call *call, void **pp, size_t bytesize, unsigned int Flags)
 {
@@ -50,9 +51,11 @@ static CUresult register_memory(struct vgpu_call *call, void *p, size_t bytesize
         return CUDA_ERROR_NOT_SUPPORTED;
     }
     return vgpu_pinned_register(
-        call,
-        &(struct vgpu_place){
-            VGPU_BACKING, {0, bytesize}, span.base, .flags = Flags & CU_MEMHOSTREGISTER_PORTABLE});
+        call, &(struct vgpu_place){VGPU_BACKING,
+                                   {0, bytesize},
+                                   span.base,
+                                   .flags = Flags & CU_MEMHOSTREGISTER_PORTABLE,
+                                   .is_read_only = Flags & CU_MEMHOSTREGISTER_READ_ONLY});
 }
 
 CUresult vgpu_cuMemHostRegister(struct vgpu_call *call, void *p, size_t bytesize,
@@ -95,6 +98,9 @@ CUresult vgpu_cuMemHostGetDevicePointer(struct vgpu_call *call, CUdeviceptr *pdp
     VGPU_CUDA_TRY(find_pinned(call, p, &place));
     if (Flags || !pdptr)
         return CUDA_ERROR_INVALID_VALUE;
+    vgpu_call_disable_cancelling(call);
+    if (place.kind == VGPU_REGISTERED && place.twin && !place.is_read_only)
+        VGPU_CUDA_TRY(vgpu_twin_claim(place.twin));
     *pdptr = vgpu_place_alias(&place, (uintptr_t)p);
     return vgpu_twin_map(call, *pdptr);
 }

@@ -1,5 +1,8 @@
 /* Virtual memory. The stub keeps the addresses from the program, and follows which of them a device
  * may use (memory/access.h). Copies that name any others wait. */
+#include <inttypes.h>
+
+#include "codec/base/log.h"
 #include "proto/stub_bodies.h"
 #include "stub/cuda/core/object.h"
 #include "stub/cuda/memory/access.h"
@@ -18,16 +21,32 @@ CUresult vgpu_cuMemAddressReserve(struct vgpu_call *call, CUdeviceptr *ptr, size
     return result;
 }
 
+/* It must succeed, since libraries ask for it as a matter of course. */
+static void explain_cpu_access(struct vgpu_window span)
+{
+    static atomic_flag has_said = ATOMIC_FLAG_INIT;
+    if (!atomic_flag_test_and_set(&has_said))
+        vgpu_log(VGPU_LOG_WARN,
+                 "cuMemSetAccess: host memory from cuMemCreate, as at %#" PRIx64
+                 ", is on the GPU's "
+                 "machine; kernels and copies can use it, but this program's CPU faults there",
+                 span.base);
+}
+
 CUresult vgpu_cuMemSetAccess(struct vgpu_call *call, CUdeviceptr ptr, size_t size,
                              const CUmemAccessDesc *desc, size_t count)
 {
     struct vgpu_window span = {ptr, size};
     CUresult result = vgpu_wait_cuMemSetAccess(call, ptr, size, desc, count);
     for (size_t i = 0; desc && i < count; i++) {
-        if (desc[i].flags != CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
+        if (desc[i].location.type != CU_MEM_LOCATION_TYPE_DEVICE) {
+            if (result == CUDA_SUCCESS && desc[i].flags)
+                explain_cpu_access(span);
+        } else if (desc[i].flags != CU_MEM_ACCESS_FLAGS_PROT_READWRITE) {
             vgpu_access_revoke(span);
-        else if (result == CUDA_SUCCESS && desc[i].location.type == CU_MEM_LOCATION_TYPE_DEVICE)
+        } else if (result == CUDA_SUCCESS) {
             vgpu_access_grant(desc[i].location.id, span);
+        }
     }
     return result;
 }

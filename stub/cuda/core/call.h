@@ -4,6 +4,7 @@
 #define VGPU_STUB_CORE_CALL_H
 
 #include "codec/cuda/effect.h"
+#include "codec/cuda/physical.h"
 #include "codec/wire/coder.h"
 #include "stub/cuda/core/stats.h"
 #include "stub/cuda/core/thread.h"

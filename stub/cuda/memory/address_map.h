@@ -37,6 +37,7 @@ struct vgpu_place {
     const struct vgpu_device *pool_device; /* of one from a device's own pool */
     unsigned flags;                        /* as given when it was allocated or registered */
     bool is_graph_twin;
+    bool is_read_only;       /* as it was registered */
     bool is_shared;          /* registered pages that the host shares: see shared_pages.h */
     bool is_going;           /* it is being freed, so it gets no twin any more */
     bool is_copy_only;       /* as the host made it */

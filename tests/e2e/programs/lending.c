@@ -1,5 +1,7 @@
 /* Who may open what a session has exported, and for how long. tests/e2e/sharing.c sets the scene.
  */
+#include <sys/mman.h>
+
 #include "tests/cuda/support/add.h"
 #include "tests/cuda/support/peer.h"
 
@@ -153,14 +155,52 @@ static void external_memory_is_not_supported(void)
     CHECK(close(description.handle.fd));
 }
 
+static char *map_and_register(int file, unsigned flags)
+{
+    char *pages = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    CHECK(cuMemHostRegister(pages, 4096, flags));
+    return pages;
+}
+
+static CUresult give_to_kernels(char *pages)
+{
+    return cuMemHostGetDevicePointer(&(CUdeviceptr){0}, pages, 0);
+}
+
+static void map_shared_pages_too(void)
+{
+    int file = hear(&(char){0}, 1);
+    FAILS(give_to_kernels(map_and_register(file, CU_MEMHOSTREGISTER_DEVICEMAP)),
+          CUDA_ERROR_NOT_SUPPORTED);
+    CHECK(give_to_kernels(map_and_register(file, CU_MEMHOSTREGISTER_READ_ONLY)));
+}
+
+static void shared_pages_get_one_twin_that_kernels_write(void)
+{
+    int file = memfd_create("pages", MFD_CLOEXEC);
+    CHECK(ftruncate(file, 4096));
+    char *first = map_and_register(file, 0), *second = map_and_register(file, 0);
+    CHECK(give_to_kernels(first));
+    CHECK(give_to_kernels(first));
+    FAILS(give_to_kernels(second), CUDA_ERROR_NOT_SUPPORTED);
+    START_PEER(map_shared_pages_too);
+    tell("", 1, file);
+    finish_peer();
+    CHECK(cuMemHostUnregister(first));
+    CHECK(give_to_kernels(second));
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case PARTS[] = {CASE(be_served), CASE(be_refused), CASE(lend),
-                                             CASE(lend_and_free)};
+                                             CASE(lend_and_free), CASE(map_shared_pages_too)};
     static const struct test_case CASES[] = {
-        CASE(only_the_same_tenant_may_open),         CASE(what_was_freed_is_refused),
-        CASE(what_an_ended_session_made_is_refused), CASE(descriptors_come_and_go),
+        CASE(only_the_same_tenant_may_open),
+        CASE(what_was_freed_is_refused),
+        CASE(what_an_ended_session_made_is_refused),
+        CASE(descriptors_come_and_go),
         CASE(external_memory_is_not_supported),
+        CASE(shared_pages_get_one_twin_that_kernels_write),
     };
     play_if_peer(PARTS, COUNT_OF(PARTS), argc, argv);
     return run_cases(CASES, COUNT_OF(CASES), argc, argv);

@@ -1,2 +1,2 @@
-vgpu_test(test_sidecar SOURCES match.c ${CMAKE_SOURCE_DIR}/stub/placement/match.c
-          LIBRARIES vgpu_base vgpu_control_proto)
+vgpu_test(test_sidecar SOURCES match.c nccl_topology.c ${CMAKE_SOURCE_DIR}/stub/placement/match.c
+          LIBRARIES vgpu_nccl_topology vgpu_base vgpu_control_proto)
