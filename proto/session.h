@@ -29,6 +29,7 @@ enum {
     VGPU_BACKLOG_BYTES_MAX = 256 << 20,
     VGPU_TRACE_NAME_MAX = 4096, /* a longer one is cut */
     VGPU_TRACE_NAMES_MAX = 1 << 16,
+    VGPU_TRACE_SPANS_MAX = 1 << 17, /* that a worker keeps */
     VGPU_JIT_OPTION_MAX = 256,
     VGPU_LOG_BYTES_MAX = 64 << 10, /* the driver keeps 25,600 */
 };

@@ -175,6 +175,17 @@ Test(trace, waits_for_no_kernel_and_outlasts_a_kill)
     host_stop(host);
 }
 
+Test(trace, loses_nothing_of_a_program_that_outruns_the_worker)
+{
+    if (IS_SANITIZED)
+        SKIP("it takes too long under a sanitizer");
+    struct host *host = host_start(NULL);
+    const char *const *command = traced(WORDS(cuda_program("traced"), "a_flood"));
+    cr_assert_str_empty(assert_passes(client_start(host, command, NULL))->err);
+    cr_assert_str_eq(run(WORDS("grep", "-c", "\"odd\".*\"dur\"", TRACE), NULL)->out, "300000\n");
+    host_stop(host);
+}
+
 Test(trace, a_file_that_cannot_be_written_stops_run_but_not_a_program)
 {
     for (const char *const *path = WORDS("no/such/trace.json", "/dev/null"); *path; path++) {

@@ -11,7 +11,6 @@
 #include "proto/worker_bodies.h"
 
 enum {
-    SPANS_MAX = 1 << 17,
     NAME_BYTES_MAX = 32 << 20,
     COLLECT_EVERY = 512, /* launches, so that few events exist at once */
     BUSY_STREAMS_MAX = 256,
@@ -176,7 +175,7 @@ static struct vgpu_span *create_span(struct vgpu_job *job, CUfunction function,
     struct vgpu_trace *trace = job->session->trace;
     struct vgpu_device_clock *clock = vgpu_device_clock_open(&trace->clocks, context->id);
     struct vgpu_span *span =
-        clock && trace->span_count < SPANS_MAX ? calloc(1, sizeof *span) : NULL;
+        clock && trace->span_count < VGPU_TRACE_SPANS_MAX ? calloc(1, sizeof *span) : NULL;
     if (!span)
         return NULL;
     trace->span_count++;

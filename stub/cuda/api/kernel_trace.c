@@ -12,7 +12,8 @@
 
 enum {
     STREAMS_MAX = 1 << 14, /* after that, a stream that is still in use gets a new track */
-    DRIFT = 10000,         /* two clocks drift apart by less than one part in so many */
+    UNFETCHED_MAX = VGPU_TRACE_SPANS_MAX / 2,
+    DRIFT = 10000, /* two clocks drift apart by less than one part in so many */
 };
 
 /* The host's queue may be stuck behind a kernel that never ends. */
@@ -210,9 +211,12 @@ static void *run_fetcher(void *argument)
         /* An idle program must look idle to the host. */
         bool is_due = fetcher->waiting || fetcher->host->session.channel.held_bytes ||
                       fetcher->host->session.channel.bytes_sent != fetcher->bytes_sent;
+        uint64_t posts = fetcher->host->traced_posts;
         while (is_due && !vgpu_host_is_lost(fetcher->host))
             is_due = fetch(fetcher, false);
+        fetcher->host->traced_posts_max = posts + UNFETCHED_MAX;
     }
+    fetcher->host->traced_posts_max = 0;
     while (!vgpu_host_is_lost(fetcher->host) && fetch(fetcher, true)) {
     }
     for (unsigned i = 0; i < fetcher->name_count; i++)
@@ -231,9 +235,11 @@ static bool start_fetcher(struct vgpu_host *host)
     fetcher->host = host;
     fetch(fetcher, false);
     count_running(1);
+    host->traced_posts_max = UNFETCHED_MAX;
     if (fetcher->offset_measured &&
         vgpu_thread_start("vgpu-trace", run_fetcher, fetcher) == VGPU_OK)
         return true;
+    host->traced_posts_max = 0;
     count_running(-1);
     fetch(fetcher, true);
     free(fetcher);

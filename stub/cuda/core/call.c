@@ -55,6 +55,10 @@ static void trace(const struct vgpu_call *call, CUresult result)
                                              .ended = now});
     vgpu_log(VGPU_LOG_TRACE, "%s %s %s %.1f us", call->coder.name, class, vgpu_error_name(result),
              (double)(now - call->began) / (double)VGPU_MICROSECOND);
+    /* A fetch may be waiting for a callback to return. */
+    if (vgpu_trace_is_on() && call->cost.posts && call->host && call->thread &&
+        !call->thread->in_callback)
+        vgpu_trace_pace(call->host);
 }
 
 CUresult vgpu_call_fini(struct vgpu_call *call, CUresult result)

@@ -56,6 +56,10 @@ struct vgpu_host {
     _Atomic uint64_t record_count, recorded[VGPU_RECORDS_KEPT];
     _Atomic uint64_t last_start; /* the record from which a time was last fetched */
 
+    /* Calls that were posted while tracing, and how many may be before the next fetch; zero for any
+     * number. See vgpu_trace_pace. */
+    _Atomic uint64_t traced_posts, traced_posts_max;
+
     struct vgpu_twins *twins;
     struct vgpu_exchange *exchange;
     struct vgpu_callbacks *callbacks;

@@ -162,6 +162,18 @@ void vgpu_trace_add_since(int64_t began, const char *name, const char *category)
     vgpu_trace_add((struct vgpu_trace_event){name, category, .began = began, .ended = vgpu_now()});
 }
 
+void vgpu_trace_pace(struct vgpu_host *host)
+{
+    uint64_t number = ++host->traced_posts;
+    int64_t began = 0;
+    for (uint64_t most; (most = host->traced_posts_max) && number > most;) {
+        began = began ? began : vgpu_now();
+        nanosleep(&(struct timespec){.tv_nsec = VGPU_MILLISECOND}, NULL);
+    }
+    if (began)
+        vgpu_trace_add_since(began, "wait for the trace", "wait");
+}
+
 void vgpu_trace_flush(void)
 {
     struct visit visit;

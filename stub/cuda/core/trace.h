@@ -12,6 +12,8 @@
 
 #define VGPU_TRACE_INTERVAL (100 * VGPU_MILLISECOND)
 
+struct vgpu_host;
+
 /* Every text is ready for JSON. */
 struct vgpu_trace_event {
     const char *name, *category;
@@ -42,6 +44,10 @@ void vgpu_trace_add(struct vgpu_trace_event event);
 
 /* The same for what this thread has done since `began`. */
 void vgpu_trace_add_since(int64_t began, const char *name, const char *category);
+
+/* After a posted call. It waits if so many are on their way that the host might have no room for
+ * their times, since a fetch queues behind them. */
+void vgpu_trace_pace(struct vgpu_host *host);
 
 void vgpu_trace_flush(void);
 

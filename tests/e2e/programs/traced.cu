@@ -141,12 +141,22 @@ static void beside_an_endless_kernel(void)
     getchar();
 }
 
+static void a_flood(void)
+{
+    CUfunction odd;
+    CHECK(cuModuleGetFunction(&odd, gpu.module, "odd"));
+    for (unsigned i = 0; i < 300000; i++)
+        CHECK(cuLaunchKernel(odd, 1, 1, 1, 1, 1, 1, 0, NULL, (void *[]){&count}, NULL));
+    gpu_synchronize();
+}
+
 int main(int argc, char **argv)
 {
     static const struct named_case CASES[] = {
         {"everything", everything},
         {"on_each_device_twice", on_each_device_twice},
         {"beside_an_endless_kernel", beside_an_endless_kernel},
+        {"a_flood", a_flood},
         {0}};
     gpu_start();
     count = gpu_allocate(sizeof *count);
