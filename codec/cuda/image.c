@@ -7,6 +7,7 @@
 
 static const char WRAPPER_MAGIC[] = "\xb1\x43\x62\x46";
 static const char FATBIN_MAGIC[] = "\x50\xed\x55\xba";
+static const char TILE_IR_MAGIC[] = "\x7fTileIR"; /* with its terminator */
 
 struct fatbin_header {
     uint32_t magic;
@@ -25,6 +26,8 @@ struct fatbin_entry_header {
 enum {
     FLAG_LZ4 = 0x2000,
     FLAG_ZSTD = 0x8000,
+    TILE_IR_HEADER_BYTES = 12,
+    TILE_IR_ALIGNED = 0x80, /* in a section's first byte */
 };
 
 /* Every read goes through this, and it remembers the furthest byte that anything claimed. */
@@ -126,6 +129,36 @@ static void measure_elf(struct cursor *image)
         measure_segments(image, &header);
 }
 
+/* Seven bits to a byte, lowest first, from where the image ends so far. */
+static uint64_t fetch_varint(struct cursor *image)
+{
+    uint64_t value = 0;
+    uint8_t byte = 0x80;
+    for (unsigned shift = 0; byte & 0x80; shift += 7) {
+        image->failed |= shift > 56;
+        if (!fetch(image, image->end, &byte, 1))
+            return 0;
+        value |= (uint64_t)(byte & 0x7f) << shift;
+    }
+    return value;
+}
+
+/* Each section is an id, a size, perhaps an alignment and padding, and its bytes. Id 0 is the end.
+ */
+static void measure_tile_ir(struct cursor *image)
+{
+    uint8_t id;
+    claim(image, 0, TILE_IR_HEADER_BYTES);
+    while (fetch(image, image->end, &id, 1) && id) {
+        uint64_t size = fetch_varint(image);
+        uint64_t alignment = id & TILE_IR_ALIGNED ? fetch_varint(image) : 1;
+        image->failed |= !alignment;
+        if (alignment && image->end % alignment)
+            claim(image, image->end, alignment - image->end % alignment);
+        claim(image, image->end, size);
+    }
+}
+
 static struct vgpu_image_wrapper read_wrapper(const void *image)
 {
     struct vgpu_image_wrapper wrapper = {.fatbin = image};
@@ -156,6 +189,8 @@ enum vgpu_image_format vgpu_image_format(const void *image, size_t size)
 {
     if (starts_with(image, size, FATBIN_MAGIC))
         return VGPU_IMAGE_FATBIN;
+    if (size >= sizeof TILE_IR_MAGIC && strncmp(image, TILE_IR_MAGIC, sizeof TILE_IR_MAGIC) == 0)
+        return VGPU_IMAGE_TILE_IR;
     return starts_with(image, size, ELFMAG) ? VGPU_IMAGE_ELF : VGPU_IMAGE_PTX;
 }
 
@@ -169,6 +204,8 @@ vgpu_status vgpu_image_size(const void *image, size_t limit, size_t *size)
         measure_fatbin(&cursor);
     else if (format == VGPU_IMAGE_ELF)
         measure_elf(&cursor);
+    else if (format == VGPU_IMAGE_TILE_IR)
+        measure_tile_ir(&cursor);
     else
         claim(&cursor, strnlen(image, limit), 1);
     *size = cursor.end;

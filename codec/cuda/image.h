@@ -1,7 +1,8 @@
-/* Reads module images: fatbins, ELF files and PTX. The driver's API never states an image's size.
- * The stub measures it to send it, and the worker measures it again so that the driver reads only
- * what arrived. The worker also reads its parts, to estimate its charge. No function reads past the
- * size that it is given, and none decompresses, so the stub needs no library for that. */
+/* Reads module images: fatbins, ELF files, PTX and Tile IR. The driver's API never states an
+ * image's size. The stub measures it to send it, and the worker measures it again so that the
+ * driver reads only what arrived. The worker also reads its parts, to estimate its charge. No
+ * function reads past the size that it is given, and none decompresses, so the stub needs no
+ * library for that. */
 #ifndef VGPU_CODEC_CUDA_IMAGE_H
 #define VGPU_CODEC_CUDA_IMAGE_H
 
@@ -34,7 +35,7 @@ static inline size_t vgpu_image_padded(size_t size)
     return (size + 7) / 8 * 8;
 }
 
-/* Measures a fatbin, an ELF file or PTX text, reading no more than `limit` bytes. VGPU_INVALID if
+/* Measures an image of any format, reading no more than `limit` bytes. VGPU_INVALID if
  * it runs past that, or is a wrapper, which holds pointers. */
 VGPU_MUST_CHECK vgpu_status vgpu_image_size(const void *image, size_t limit, size_t *size);
 
@@ -42,6 +43,7 @@ enum vgpu_image_format {
     VGPU_IMAGE_PTX, /* or anything unknown */
     VGPU_IMAGE_ELF,
     VGPU_IMAGE_FATBIN,
+    VGPU_IMAGE_TILE_IR, /* the bytecode of CUDA 13.1 and later */
 };
 
 enum vgpu_image_format vgpu_image_format(const void *image, size_t size);

@@ -168,6 +168,26 @@ nvmlReturn_t vgpu_nvmlDeviceGetGpuFabricInfo(struct vgpu_nvml_call *call, nvmlDe
     return NVML_SUCCESS;
 }
 
+nvmlReturn_t vgpu_nvmlDeviceGetGpuFabricInfo_v4(struct vgpu_nvml_call *call, nvmlDevice_t device,
+                                                nvmlGpuFabricInfo_v4_t *gpuFabricInfo)
+{
+    (void)call;
+    if (!vgpu_nvml_is_device(device) || !gpuFabricInfo)
+        return NVML_ERROR_INVALID_ARGUMENT;
+    *gpuFabricInfo = (nvmlGpuFabricInfo_v4_t){0};
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t vgpu_nvmlDeviceGetGpuFabricInfo_v5(struct vgpu_nvml_call *call, nvmlDevice_t device,
+                                                nvmlGpuFabricInfo_v5_t *gpuFabricInfo)
+{
+    (void)call;
+    if (!vgpu_nvml_is_device(device) || !gpuFabricInfo)
+        return NVML_ERROR_INVALID_ARGUMENT;
+    *gpuFabricInfo = (nvmlGpuFabricInfo_v5_t){0};
+    return NVML_SUCCESS;
+}
+
 nvmlReturn_t vgpu_nvmlDeviceGetGpuFabricInfoV(struct vgpu_nvml_call *call, nvmlDevice_t device,
                                               nvmlGpuFabricInfoV_t *gpuFabricInfo)
 {

@@ -203,6 +203,15 @@ static void occupancy_shows_the_groups(void)
     SAME(active_clusters(function, 32, (unsigned)shared), 0);
 }
 
+/* As cuBLAS 13.11 asks, of a driver that is new enough. */
+static void occupancy_needs_no_function(void)
+{
+    NEEDS(CLUSTER_LAUNCH, 1);
+    NEEDS_DRIVER(13050);
+    int alone = active_clusters(NULL, 1, 0), threes = active_clusters(NULL, 3, 0);
+    EXPECT(threes > 0 && threes <= alone / 3, "%d clusters of 3 fit, and %d of 1", threes, alone);
+}
+
 static void a_graph_keeps_its_clusters(void)
 {
     NEEDS(CLUSTER_LAUNCH, 1);
@@ -241,6 +250,7 @@ int main(int argc, char **argv)
         CASE(a_size_set_on_a_function_holds_for_its_kernel),
         CASE(a_preferred_cluster_is_a_multiple),
         CASE(occupancy_shows_the_groups),
+        CASE(occupancy_needs_no_function),
         CASE(a_graph_keeps_its_clusters),
     };
     return run_cases(CASES, COUNT_OF(CASES), argc, argv);

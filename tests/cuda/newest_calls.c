@@ -1,16 +1,6 @@
 /* What CUDA 13.1 to 13.5 added. */
 #include "tests/cuda/support/graphs.h"
 
-#define NEEDS_DRIVER(wanted)                                                                       \
-    do {                                                                                           \
-        int version_;                                                                              \
-        CHECK(cuDriverGetVersion(&version_));                                                      \
-        if (version_ < (wanted)) {                                                                 \
-            printf("SKIPPED: the driver is older than %d\n", wanted);                              \
-            return;                                                                                \
-        }                                                                                          \
-    } while (0)
-
 /* The program must start on a driver that lacks these. */
 #pragma weak cuFuncGetParamCount
 #pragma weak cuGraphAddNode_v3

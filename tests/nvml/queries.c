@@ -91,6 +91,11 @@ static void check_other_forms(nvmlDevice_t device)
     } fabric = {{.version = nvmlGpuFabricInfo_v2, .state = 9}, -1};
     OK(nvmlDeviceGetGpuFabricInfoV(device, (void *)&fabric));
     cr_assert(fabric.info.state == NVML_GPU_FABRIC_STATE_NOT_SUPPORTED && fabric.after == -1);
+    nvmlGpuFabricInfo_v4_t fourth = {.state = 9, .numCliques = 9};
+    nvmlGpuFabricInfo_v5_t fifth = {.state = 9, .numCliques = 9};
+    OK(nvmlDeviceGetGpuFabricInfo_v4(device, &fourth));
+    OK(nvmlDeviceGetGpuFabricInfo_v5(device, &fifth));
+    cr_assert(!fourth.state && !fourth.numCliques && !fifth.state && !fifth.numCliques);
 }
 
 Test(queries, lists_unions_and_older_forms_keep_nvmls_rules)

@@ -170,10 +170,36 @@ static CUresult enter_query(const int *out, CUfunction handle, const CUlaunchCon
     return soft_view_function(function, view);
 }
 
+/* cuBLAS 13.11 fails unless it gets an answer for no function. Only the shape limits it then. */
+static CUresult count_for_shape(int *clusters, const CUlaunchConfig *config)
+{
+    const struct soft_model *model = &soft_settings.model;
+    struct soft_stream *stream;
+    struct soft_cluster cluster = {0};
+    SOFT_REQUIRE(clusters && config && (config->attrs || !config->numAttrs));
+    SOFT_TRY(soft_stream_find(config->hStream, &stream));
+    SOFT_TRY(check_supported());
+    for (unsigned i = 0; i < config->numAttrs; i++)
+        if (config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+            SOFT_TRY(soft_cluster_set(&cluster, config->attrs[i].id, &config->attrs[i].value));
+    uint64_t blocks = blocks_in(cluster.dims), bytes = config->sharedMemBytes;
+    uint64_t threads = (uint64_t)config->blockDimX * config->blockDimY * config->blockDimZ;
+    SOFT_REQUIRE(blocks && threads && threads <= SOFT_THREADS_PER_BLOCK);
+    uint64_t each = VGPU_MIN(model->blocks, model->threads / ptx_align(threads, PTX_WARP_SIZE));
+    if (bytes)
+        each = VGPU_MIN(each, model->shared_bytes / (bytes + model->reserved_shared));
+    *clusters = 0;
+    for (int gpc = 0; gpc < SOFT_GPCS_MAX && blocks <= MOST_BLOCKS; gpc++)
+        *clusters += (int)(model->gpcs[gpc] * each / blocks);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuOccupancyMaxActiveClusters(int *numClusters, CUfunction func,
                                       const CUlaunchConfig *config)
 {
     SOFT_ENTER();
+    if (!func)
+        return count_for_shape(numClusters, config);
     struct soft_view view;
     struct soft_cluster cluster = {0};
     uint32_t dims[3];

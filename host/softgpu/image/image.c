@@ -163,8 +163,13 @@ static bool looks_like_ptx(struct ptx_text text)
 static CUresult load_text(const char *text, size_t size, bool whole, unsigned arch,
                           struct vgpu_error *error, struct ptx_program **program)
 {
+    static const char TILE_IR[] = "\x7fTileIR";
     struct entry entry = {{.payload_size = strnlen(text, size > TEXT_MAX ? TEXT_MAX + 1U : size)},
                           text};
+    if (size >= sizeof TILE_IR && strncmp(text, TILE_IR, sizeof TILE_IR) == 0)
+        return vgpu_fail(
+            error, CUDA_ERROR_NO_BINARY_FOR_GPU,
+            "the image is Tile IR, which only NVIDIA's driver compiles; use a real GPU");
     if (!looks_like_ptx((struct ptx_text){text, entry.header.payload_size}))
         return vgpu_fail(error, CUDA_ERROR_INVALID_IMAGE,
                          "the image is not PTX, a fatbin or a cubin");

@@ -22,7 +22,7 @@ CUresult vgpu_serve_vgpuClusterOccupancies(struct vgpu_job *job, CUfunction func
         if (config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
             cluster = &config->attrs[i];
     }
-    if (!cluster || !function || !occupancy)
+    if (!cluster || !occupancy)
         return CUDA_ERROR_INVALID_VALUE;
     vgpu_driver_log_mute();
     VGPU_AWAY(job, try_widths(function, *config, cluster, occupancy));

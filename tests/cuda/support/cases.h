@@ -37,6 +37,17 @@
         }                                                                                          \
     } while (0)
 
+/* The same unless the driver has that version of CUDA. */
+#define NEEDS_DRIVER(wanted)                                                                       \
+    do {                                                                                           \
+        int version_;                                                                              \
+        CHECK(cuDriverGetVersion(&version_));                                                      \
+        if (version_ < (wanted)) {                                                                 \
+            printf("SKIPPED: the driver is older than %d\n", wanted);                              \
+            return;                                                                                \
+        }                                                                                          \
+    } while (0)
+
 /* The same where streams may not hold each other up. */
 #define NEEDS_SEPARATE_QUEUES()                                                                    \
     do {                                                                                           \

@@ -123,3 +123,22 @@ Test(image, a_fatbin_lists_the_entries_that_lie_in_it)
     cr_assert_eq(entry.compression, VGPU_ZSTD);
     cr_assert_not(vgpu_fatbin_next(fatbin, sizeof fatbin, &offset, &entry));
 }
+
+Test(image, tile_ir_ends_with_its_last_section)
+{
+    /* A header, a section of 130 bytes aligned to 8, a plain one of 2, and the end. */
+    unsigned char bytes[12 + 4 + 130 + 4 + 1] = "\x7fTileIR\0\x0d\x03\0\0\x82\x82\x01\x08";
+    memcpy(&bytes[146], "\x06\x02\0\0", 5);
+    cr_assert_eq(vgpu_image_format(bytes, sizeof bytes), VGPU_IMAGE_TILE_IR);
+    cr_assert_eq(measure(bytes, sizeof bytes), sizeof bytes);
+    for (size_t limit = 8; limit < sizeof bytes; limit++)
+        cr_assert_eq(measure(bytes, limit), 0, "%zu bytes pass", limit);
+
+    static const char PADDED[] = "\x7fTileIR\0\x0d\x03\0\0\x81\x01\x04\xcb\x07";
+    cr_assert_eq(measure(PADDED, sizeof PADDED), sizeof PADDED);
+    static const char UNALIGNABLE[] = "\x7fTileIR\0\x0d\x03\0\0\x81\x01\0\x07";
+    cr_assert_eq(measure(UNALIGNABLE, sizeof UNALIGNABLE), 0);
+    static const char ENDLESS[] =
+        "\x7fTileIR\0\x0d\x03\0\0\x01\x80\x80\x80\x80\x80\x80\x80\x80\x80\x80\0";
+    cr_assert_eq(measure(ENDLESS, sizeof ENDLESS), 0);
+}
