@@ -24,6 +24,18 @@ extern "C" __global__ void count_until(volatile unsigned *counter, volatile unsi
     *counter = 0;
 }
 
+extern "C" __global__ void count_torn_pairs(unsigned *torn, const uint2 *pair, unsigned last)
+{
+    for (unsigned first = 0, second = 0; first != last; *torn += first != second)
+        asm volatile("ld.volatile.v2.u32 {%0, %1}, [%2];" : "=r"(first), "=r"(second) : "l"(pair));
+}
+
+extern "C" __global__ void write_pairs(uint2 *pair, unsigned last)
+{
+    for (unsigned i = 1; i <= last; i++)
+        asm volatile("st.volatile.v2.u32 [%1], {%0, %0};" : : "r"(i), "l"(pair));
+}
+
 extern "C" __global__ void store_through(unsigned *volatile *slot)
 {
     while (!*slot) {
@@ -275,6 +287,18 @@ static void the_first_managed_memory_is_made_while_a_kernel_polls(void)
     SAME(*counter, 0);
 }
 
+/* NCCL's protocol for small messages rests on this. */
+static void a_word_and_its_flag_move_together(void)
+{
+    NEEDS_SEPARATE_QUEUES();
+    unsigned *torn = zeroed_words(1), *pair = zeroed_words(2), last = 20000;
+    CHECK(cuFuncLoad(kernel_named("write_pairs")));
+    LAUNCH(count_torn_pairs, one_thread(new_stream(CU_STREAM_NON_BLOCKING)), torn, pair, last);
+    LAUNCH(write_pairs, one_thread(new_stream(CU_STREAM_NON_BLOCKING)), pair, last);
+    gpu_synchronize();
+    SAME(word_at(torn), 0);
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case CASES[] = {
@@ -288,6 +312,7 @@ int main(int argc, char **argv)
         CASE(a_kernel_learns_of_another_streams_download),
         CASE(a_flag_passes_a_launch_that_waits_for_room),
         CASE(a_running_kernel_is_given_a_pointer),
+        CASE(a_word_and_its_flag_move_together),
     };
     return run_cases(CASES, COUNT_OF(CASES), argc, argv);
 }

@@ -288,10 +288,40 @@ static void load_apart(struct access *access, struct soft_width width)
         soft_write(step, soft_output(step, i), values[i].lane);
 }
 
+/* A GPU never tears 8 aligned bytes of a vector. NCCL puts a word and its flag in them. */
+static bool moves_pairs(const struct ptx_insn *insn)
+{
+    return insn->vector > 1 && ptx_type_bits(insn->type) == 32;
+}
+
+static void load_pairs(struct access *access)
+{
+    const struct soft_step *step = access->step;
+    struct soft_width width = soft_width_of(step->insn->type);
+    struct soft_lanes places, values[PTX_MAX_VECTOR];
+    bool is_together = locate_together(access, places.lane);
+    SOFT_EACH_LANE (lane, step->mask) {
+        const uint8_t *where = is_together ? soft_pointer(places.lane[lane]) : locate(access, lane);
+        if (!where)
+            return;
+        for (size_t i = 0; i < step->insn->vector; i += 2) {
+            uint64_t pair = soft_load(where + 4 * i, 8);
+            values[i].lane[lane] = soft_extend(width, pair & UINT32_MAX);
+            values[i + 1].lane[lane] = soft_extend(width, pair >> 32);
+        }
+    }
+    for (unsigned i = 0; i < step->insn->vector; i++)
+        soft_write(step, soft_output(step, i), values[i].lane);
+}
+
 static void load(const struct soft_step *step)
 {
     struct access access;
     access_init(&access, step);
+    if (moves_pairs(step->insn)) {
+        load_pairs(&access);
+        return;
+    }
     struct soft_width width = soft_width_of(step->insn->type);
     struct soft_lanes places, spare;
     if (!locate_together(&access, places.lane)) {
@@ -315,9 +345,23 @@ static void store(const struct soft_step *step)
     const uint64_t *values[PTX_MAX_VECTOR];
     for (unsigned i = 0; i < count; i++)
         values[i] = soft_read(step, soft_input(step, 1 + i), &scratch[i]);
-    if (bytes == 4 && locate_together(&access, places.lane)) {
-        for (size_t i = 0; i < count; i++)
-            scatter(places.lane, 4 * i, 4, step->mask, values[i]);
+    if (moves_pairs(step->insn)) {
+        count /= 2;
+        bytes *= 2;
+        for (size_t i = 0; i < count; i++) {
+            SOFT_EACH_LANE (lane, step->mask)
+                scratch[i].lane[lane] = (values[2 * i][lane] & UINT32_MAX) | values[2 * i + 1][lane]
+                                                                                 << 32;
+            values[i] = scratch[i].lane;
+        }
+    }
+    if (bytes >= 4 && locate_together(&access, places.lane)) {
+        for (size_t i = 0; i < count; i++) {
+            if (bytes == 4)
+                scatter(places.lane, 4 * i, 4, step->mask, values[i]);
+            else
+                scatter(places.lane, 8 * i, 8, step->mask, values[i]);
+        }
         return;
     }
     SOFT_EACH_LANE (lane, step->mask) {
