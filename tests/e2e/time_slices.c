@@ -1,5 +1,7 @@
 /* Compute limits, from a launch to the tenant's account. tests/unit/daemon has the policy, and the
  * benchmark the shares that come of it. */
+#include <unistd.h>
+
 #include "tests/e2e/harness/host.h"
 
 SANDBOXED_SUITE(time_slices);
@@ -56,6 +58,31 @@ Test(time_slices, callbacks_let_no_work_past_a_cap)
     host_set(host, TENANT, WORDS("--cap", "99"));
     process_await_output(client, "ready");
     ASSERT_EVENTUALLY(charged(host, TENANT) >= now + 0.9 * LINGER_SECONDS);
+    assert_passes(client);
+    host_stop(host);
+}
+
+static double charged_on_second(const struct host *host)
+{
+    const json_t *devices = json_object_get(host_tenant(host, TENANT), "devices");
+    return json_real_value(json_object_get(json_array_get(devices, 1), "device_seconds"));
+}
+
+/* As above, the charge comes to rest after one kernel of the four. */
+Test(time_slices, a_member_whose_work_has_not_started_lets_no_other_past_a_cap)
+{
+    struct host *host = host_start(WORDS("VGPU_SOFT_DEVICES=2"));
+    host_set(host, TENANT, WORDS("--cap", "1"));
+    struct process *client = client_start(host, WORDS(cuda_program("time_slices"), "gang"), NULL);
+    ASSERT_EVENTUALLY(charged_on_second(host) >= 0.9 * LINGER_SECONDS);
+    double before, now = charged_on_second(host);
+    do {
+        before = now;
+        usleep((useconds_t)(8e6 * LINGER_SECONDS));
+        now = charged_on_second(host);
+    } while (now > before);
+    cr_assert_leq(json_number(json_array_get(host_ask(host, "sessions"), 0), "launches"), 3);
+    host_set(host, TENANT, WORDS("--cap", "99"));
     assert_passes(client);
     host_stop(host);
 }

@@ -33,6 +33,7 @@ static void find_devices(struct vgpu_gang *gang, size_t device_count, int64_t no
     gang->devices = 0;
     for (size_t i = 0; i < device_count; i++) {
         gang->claims[i].cue = VGPU_CUE_NONE;
+        gang->claims[i].is_idle_here = !(gang->claims[i].demand & VGPU_DEMAND_BUSY);
         if (gang->claims[i].demand & VGPU_DEMAND_IN_GANG)
             gang->member_until[i] = now + MEMBER_TIME;
         if (gang->member_until[i] > now && gang->claims[i].gate != VGPU_GATE_FREE)

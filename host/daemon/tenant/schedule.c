@@ -119,7 +119,7 @@ static void charge_all(struct vgpu_schedule *schedule, int64_t now)
     struct vgpu_claim *claim;
     bool has_waiters = false;
     LIST_FOREACH (claim, &schedule->claims, place) {
-        sharers += (claim->demand & VGPU_DEMAND_BUSY) != 0;
+        sharers += claim->demand & VGPU_DEMAND_BUSY && !claim->is_idle_here;
         has_waiters |= claim != schedule->holder && is_waiting(claim);
     }
     LIST_FOREACH (claim, &schedule->claims, place)

@@ -30,6 +30,7 @@ struct vgpu_claim {
     unsigned demand;           /* of all its sessions together */
     uint64_t busy_nanoseconds; /* their running total */
     enum vgpu_cue cue;
+    bool is_idle_here; /* though its demand may be busy, for another device */
 
     /* A step sets these. */
     enum vgpu_gate gate;

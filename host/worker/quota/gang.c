@@ -6,8 +6,11 @@
 #define LEAST_PATIENCE (2 * VGPU_MILLISECOND)
 /* The kernels of one collective end within this time of one another. */
 #define SKEW (200 * VGPU_MICROSECOND)
+/* Once extra launches have taken this long, each is followed by a pause. */
+#define EXTRA_TIME (50 * VGPU_MILLISECOND)
 
 enum {
+    PAUSE_FACTOR = 4,
     DOUBLINGS_MAX = 24,
     BUSY_IN_GANG = VGPU_DEMAND_BUSY | VGPU_DEMAND_IN_GANG,
 };
@@ -24,7 +27,9 @@ static enum vgpu_gang_need need_of(const struct vgpu_position *other,
 {
     if (other->launches > member->launches)
         return VGPU_GANG_AHEAD;
-    return other->stalled_at > ended + SKEW ? VGPU_GANG_STALLED : VGPU_GANG_BUSY;
+    int64_t latest = member->extra_began ? ended - member->extra_began : 0;
+    int64_t pause = member->extra_time + latest > EXTRA_TIME ? PAUSE_FACTOR * latest : 0;
+    return other->stalled_at > ended + SKEW + pause ? VGPU_GANG_STALLED : VGPU_GANG_BUSY;
 }
 
 enum vgpu_gang_need vgpu_gang_need(const struct vgpu_session *session,
@@ -47,7 +52,8 @@ enum vgpu_gang_need vgpu_gang_need(const struct vgpu_session *session,
     return most;
 }
 
-void vgpu_gang_count(struct vgpu_session *session, struct vgpu_gang_member *member, bool is_extra)
+void vgpu_gang_count(struct vgpu_session *session, struct vgpu_gang_member *member, bool is_extra,
+                     int64_t ended)
 {
     struct vgpu_position *position = &session->tenancy.seat->positions[member->ordinal];
     follow_rests(session, member);
@@ -57,14 +63,19 @@ void vgpu_gang_count(struct vgpu_session *session, struct vgpu_gang_member *memb
         member->doublings += member->doublings < DOUBLINGS_MAX;
         member->has_stalled = false;
     }
+    if (member->extra_began && ended > member->extra_began)
+        member->extra_time += ended - member->extra_began;
+    member->extra_began = is_extra ? vgpu_now() : 0;
     position->launches = member->launches;
     position->stalled_at = 0;
 }
 
 void vgpu_gang_report(struct vgpu_session *session, struct vgpu_gang_member *member,
-                      int64_t progressed, int64_t looked)
+                      bool has_started, int64_t progressed, int64_t looked)
 {
-    bool is_stalled = looked - progressed >= LEAST_PATIENCE << member->doublings;
+    struct vgpu_position *position = &session->tenancy.seat->positions[member->ordinal];
+    bool is_stalled = has_started && looked - progressed >= LEAST_PATIENCE << member->doublings;
     member->has_stalled |= is_stalled;
-    session->tenancy.seat->positions[member->ordinal].stalled_at = is_stalled ? looked : 0;
+    position->launches = has_started ? member->launches : 0;
+    position->stalled_at = is_stalled ? looked : 0;
 }

@@ -11,6 +11,9 @@
  *   both stalls and helps gets more patient each time, and two of those can't keep each other
  * going.
  *
+ * Work that has not started counts for neither. Behind a kernel that never ends, the second kind
+ * soon slows to a fifth of the time.
+ *
  * host/daemon/tenant/gang.h lines up the slices. All of this needs the session's lock. */
 #ifndef VGPU_WORKER_QUOTA_GANG_H
 #define VGPU_WORKER_QUOTA_GANG_H
@@ -29,6 +32,8 @@ struct vgpu_gang_member {
     uint64_t launches;
     unsigned doublings; /* of its patience */
     bool has_stalled;
+    int64_t extra_time;  /* of its extra launches but the latest */
+    int64_t extra_began; /* of its latest launch, if that was an extra one; or zero */
 };
 
 /* In rising order of what they allow. */
@@ -45,10 +50,11 @@ enum vgpu_gang_need vgpu_gang_need(const struct vgpu_session *session,
 
 /* Before each timed launch, and before the demand that shows it. An extra one passes a closed gate
  * only because some work is stalled. */
-void vgpu_gang_count(struct vgpu_session *session, struct vgpu_gang_member *member, bool is_extra);
+void vgpu_gang_count(struct vgpu_session *session, struct vgpu_gang_member *member, bool is_extra,
+                     int64_t ended);
 
 /* After each look at its running work, which began at `looked`. */
 void vgpu_gang_report(struct vgpu_session *session, struct vgpu_gang_member *member,
-                      int64_t progressed, int64_t looked);
+                      bool has_started, int64_t progressed, int64_t looked);
 
 #endif

@@ -25,7 +25,7 @@ enum {
 #define TRICKLE (250 * VGPU_MILLISECOND)
 
 struct timed_launch {
-    struct vgpu_marker *start; /* only under a cap, since it costs a second event */
+    struct vgpu_marker *start; /* only under a cap or in a gang, since it costs a second event */
     struct vgpu_marker *end;
 };
 
@@ -136,13 +136,14 @@ static bool account_time(struct vgpu_job *job, struct vgpu_time_slice_state *sta
     int64_t looked = vgpu_now();
     bool has_progressed = sweep(job, state);
     int64_t now = vgpu_now();
-    if (has_progressed || !has_none_started(job, state))
+    bool has_started = has_progressed || !has_none_started(job, state);
+    if (has_started)
         session->tenancy.account->busy_nanoseconds[state->ordinal] +=
             (uint64_t)(now - state->charged_until);
     state->charged_until = now;
     if (has_progressed)
         note_progress(state, now);
-    vgpu_gang_report(session, &state->member, state->progressed, looked);
+    vgpu_gang_report(session, &state->member, has_started, state->progressed, looked);
     if (now >= state->stall_deadline) {
         state->stalled = state->running_count;
         state->lets_one_pass = true;
@@ -259,7 +260,7 @@ static bool await_slice(struct vgpu_job *job, struct vgpu_time_slice_state *stat
     state->waiting--;
     if (gate != VGPU_GATE_FREE) {
         vgpu_gang_count(session, &state->member,
-                        gate == VGPU_GATE_CLOSED && need != VGPU_GANG_AHEAD);
+                        gate == VGPU_GATE_CLOSED && need != VGPU_GANG_AHEAD, state->progressed);
         pass(session, state);
     }
     declare(session, state);
@@ -299,7 +300,7 @@ struct vgpu_time_slice vgpu_time_slice_take(struct vgpu_job *job, uint64_t conte
         return slice;
     struct vgpu_time_slice_state *state = state_of(session, device);
     slice.timed = await_slice(job, state) ? state : NULL;
-    if (slice.timed && session->tenancy.account->is_capped) {
+    if (slice.timed && (session->tenancy.account->is_capped || vgpu_is_in_gang(session))) {
         slice.start = record(job, slice);
         vgpu_context_restore(job);
     }

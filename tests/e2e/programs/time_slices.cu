@@ -112,6 +112,35 @@ static unsigned backwards(void)
     return 1 + plain();
 }
 
+static void await_input(void *argument)
+{
+    (void)argument;
+    while (getchar() != EOF)
+        continue;
+}
+
+/* Two devices make a gang. The kernel on the first can't start until the input ends. */
+static unsigned beside_a_blocked_device(void)
+{
+    nanoseconds = 0;
+    CHECK(cuLaunchHostFunc(stream, await_input, NULL));
+    plain();
+    CUcontext second;
+    CUmodule module;
+    CHECK(cuCtxCreate(&second, NULL, 0, 1));
+    CHECK(cuModuleLoadData(&module, kernel_image));
+    CHECK(cuModuleGetFunction(&function, module, "linger"));
+    unsigned *first_count = count;
+    count = gpu_allocate(sizeof *count);
+    stream = NULL;
+    nanoseconds = LINGER_NANOSECONDS;
+    for (int i = 0; i < 4; i++)
+        plain();
+    CHECK(cuCtxDestroy(second));
+    count = first_count;
+    return 1;
+}
+
 /* The events that time its work go with the context. */
 static unsigned reset(void)
 {
@@ -129,9 +158,16 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         unsigned (*run)(void);
-    } WAYS[] = {{"plain", plain},         {"extended", extended}, {"cooperative", cooperative},
-                {"legacy", legacy},       {"graph", graph},       {"callbacks", callbacks},
-                {"backwards", backwards}, {"reset", reset},       {"pipeline", pipeline}};
+    } WAYS[] = {{"plain", plain},
+                {"extended", extended},
+                {"cooperative", cooperative},
+                {"legacy", legacy},
+                {"graph", graph},
+                {"callbacks", callbacks},
+                {"backwards", backwards},
+                {"reset", reset},
+                {"pipeline", pipeline},
+                {"gang", beside_a_blocked_device}};
     gpu_start();
     unsigned expected = 0, found;
     count = gpu_copy_of(&expected, sizeof expected);
