@@ -34,6 +34,11 @@ bool vgpu_owns(struct vgpu_job *job, CUdeviceptr address, size_t size)
     return owns(job, find(job->session, address), address, size);
 }
 
+bool vgpu_owns_allocation(struct vgpu_job *job, CUdeviceptr address)
+{
+    return vgpu_coder_expect(&job->coder, find(job->session, address));
+}
+
 bool vgpu_copies(struct vgpu_job *job, CUdeviceptr *address, size_t size)
 {
     const struct vgpu_allocation *allocation = find(job->session, *address);

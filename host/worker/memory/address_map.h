@@ -77,7 +77,10 @@ bool vgpu_owns(struct vgpu_job *job, CUdeviceptr address, size_t size);
 bool vgpu_owns_rows(struct vgpu_job *job, CUdeviceptr address, size_t pitch, size_t element_size,
                     size_t width, size_t height);
 
-/* The same two for a copy or a set, which must use the address that these leave in `*address`.
+/* Stricter: not the worker's own mappings, whose memory could then be kept with no charge. */
+bool vgpu_owns_allocation(struct vgpu_job *job, CUdeviceptr address);
+
+/* As the first two, for a copy or a set, which must use the address that these leave in `*address`.
  * Its target comes first. */
 bool vgpu_copies(struct vgpu_job *job, CUdeviceptr *address, size_t size);
 bool vgpu_copies_rows(struct vgpu_job *job, CUdeviceptr *address, size_t pitch, size_t element_size,

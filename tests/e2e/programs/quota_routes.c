@@ -129,6 +129,18 @@ static void virtual_memory(void)
     SAME(room(), before);
 }
 
+/* The host clears new memory through a mapping of its own, which takes the next free address. A
+ * handle from there would have no charge. */
+static void no_handle_comes_from_the_hosts_mapping(void)
+{
+    CUdeviceptr next;
+    CHECK(cuMemAddressReserve(&next, 2 * MIB, 0, 0, 0));
+    CHECK(cuMemAddressFree(next, 2 * MIB));
+    CUmemGenericAllocationHandle handle = new_physical(2 * MIB, gpu.device), again;
+    FAILS(cuMemRetainAllocationHandle(&again, (void *)next), CUDA_ERROR_INVALID_VALUE);
+    CHECK(cuMemRelease(handle));
+}
+
 static void tile_pools(void)
 {
     size_t before = room();
@@ -324,11 +336,14 @@ static void other_devices(void)
 int main(int argc, char **argv)
 {
     static const struct test_case CASES[] = {
-        CASE(plain),          CASE(pitched),        CASE(managed),
-        CASE(arrays),         CASE(stream_ordered), CASE(pools),
-        CASE(virtual_memory), CASE(tile_pools),     CASE(graphs),
-        CASE(graph_nodes),    CASE(contexts),       CASE(resets),
-        CASE(modules),        CASE(libraries),      CASE(pinned_and_registered),
+        CASE(plain),          CASE(pitched),
+        CASE(managed),        CASE(arrays),
+        CASE(stream_ordered), CASE(pools),
+        CASE(virtual_memory), CASE(no_handle_comes_from_the_hosts_mapping),
+        CASE(tile_pools),     CASE(graphs),
+        CASE(graph_nodes),    CASE(contexts),
+        CASE(resets),         CASE(modules),
+        CASE(libraries),      CASE(pinned_and_registered),
         CASE(other_devices),
     };
     return run_cases(CASES, COUNT_OF(CASES), argc, argv);
