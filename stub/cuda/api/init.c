@@ -16,6 +16,7 @@
 #include "stub/cuda/core/version.h"
 #include "stub/cuda/memory/callback_queue.h"
 #include "stub/cuda/memory/deferred_free.h"
+#include "stub/cuda/memory/sole_twin.h"
 #include "stub/cuda/memory/twin_exchange.h"
 #include "stub/cuda/memory/upload_cache.h"
 #include "stub/cuda/multihost/transfer_relay.h"
@@ -35,6 +36,7 @@ static void after_fork_in_child(void)
         return;
     for (unsigned i = 0; i < vgpu_process.host_count; i++)
         vgpu_connection_abandon(&vgpu_process.hosts[i]->session.connection);
+    vgpu_page_claims_abandon();
 }
 
 /* NVIDIA's runtime is about to take itself apart, and a thread that went on using it would crash.

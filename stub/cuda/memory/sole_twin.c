@@ -12,6 +12,39 @@
 #include "stub/cuda/memory/mapping.h"
 #include "stub/cuda/memory/twin_state.h"
 
+/* They are reused and never freed, so that a forked child can walk them with no lock. */
+struct vgpu_page_claim {
+    struct vgpu_page_claim *next;
+    atomic_int socket; /* -1 if it is unused */
+};
+
+static struct vgpu_page_claim *_Atomic claims;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for making one */
+
+void vgpu_page_claim_release(struct vgpu_page_claim *claim)
+{
+    int fd = claim ? atomic_exchange(&claim->socket, -1) : -1;
+    vgpu_close(&fd);
+}
+
+void vgpu_page_claims_abandon(void)
+{
+    for (struct vgpu_page_claim *claim = claims; claim; claim = claim->next)
+        vgpu_page_claim_release(claim);
+}
+
+static struct vgpu_page_claim *find_unused(void)
+{
+    struct vgpu_page_claim *claim = claims;
+    while (claim && claim->socket >= 0)
+        claim = claim->next;
+    if (!claim && (claim = malloc(sizeof *claim))) {
+        *claim = (struct vgpu_page_claim){claims, -1};
+        claims = claim;
+    }
+    return claim;
+}
+
 /* False for private pages. */
 static bool name_pages(uint64_t address, struct sockaddr_un *name)
 {
@@ -27,26 +60,30 @@ static bool name_pages(uint64_t address, struct sockaddr_un *name)
 }
 
 /* False only if another twin has them. */
-static bool claim(struct vgpu_twin *twin)
+static bool try_claiming(struct vgpu_twin *twin)
 {
     struct sockaddr_un name;
     if (!name_pages((uintptr_t)twin->memory, &name))
         return true;
-    twin->claim = vgpu_fd_raise(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-    if (bind(twin->claim, (struct sockaddr *)&name, sizeof name) == 0)
+    struct vgpu_page_claim *made = find_unused();
+    if (!made)
         return true;
+    made->socket = vgpu_fd_raise(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    if (bind(made->socket, (struct sockaddr *)&name, sizeof name) == 0) {
+        twin->claim = made;
+        return true;
+    }
     bool is_taken = errno == EADDRINUSE;
-    vgpu_close(&twin->claim);
+    vgpu_page_claim_release(made);
     return !is_taken;
 }
 
 CUresult vgpu_twin_claim(struct vgpu_twin *twin)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     if (twin->is_sole)
         return CUDA_SUCCESS;
     pthread_mutex_lock(&lock);
-    bool is_sole = twin->is_sole = twin->is_sole || claim(twin);
+    bool is_sole = twin->is_sole = twin->is_sole || try_claiming(twin);
     pthread_mutex_unlock(&lock);
     if (is_sole)
         return CUDA_SUCCESS;

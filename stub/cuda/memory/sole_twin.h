@@ -13,4 +13,11 @@
 /* For a twin that kernels may write. The claim lasts as long as the twin. */
 CUresult vgpu_twin_claim(struct vgpu_twin *twin);
 
+/* Accepts null. */
+struct vgpu_page_claim;
+void vgpu_page_claim_release(struct vgpu_page_claim *claim);
+
+/* In a forked child, whose copies of the sockets would keep its parent's claims. */
+void vgpu_page_claims_abandon(void);
+
 #endif

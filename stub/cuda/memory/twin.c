@@ -4,11 +4,11 @@
 #include <unistd.h>
 
 #include "codec/base/log.h"
-#include "codec/base/socket.h"
 #include "codec/cuda/diff.h"
 #include "codec/cuda/exchange.h"
 #include "stub/cuda/core/call.h"
 #include "stub/cuda/memory/mapping.h"
+#include "stub/cuda/memory/sole_twin.h"
 #include "stub/cuda/memory/twin_state.h"
 
 enum {
@@ -56,7 +56,6 @@ struct vgpu_twin *vgpu_twin_create(struct vgpu_host *host, struct vgpu_window sp
                                    .span = span,
                                    .memory = memory,
                                    .kind = kind,
-                                   .claim = -1,
                                    .began_copy_only = is_copy_only};
         struct vgpu_twins *twins = host->twins;
         twins->lowest = VGPU_MIN(twins->lowest, span.base);
@@ -121,7 +120,7 @@ void vgpu_twin_destroy(struct vgpu_twin *twin)
         twins->copy_only_count--;
     }
     pthread_mutex_unlock(&twins->lock);
-    vgpu_close(&twin->claim);
+    vgpu_page_claim_release(twin->claim);
     free(twin->shadow);
     vgpu_dirty_pages_unwatch(&twins->dirty_pages, twin->watch);
     free(twin);

@@ -15,7 +15,7 @@ struct vgpu_twin {
     bool began_copy_only; /* on the host, which must then be told to map it */
     atomic_bool is_retired;
     atomic_bool is_sole;             /* see sole_twin.h */
-    int claim;                       /* its socket, or -1 */
+    struct vgpu_page_claim *claim;   /* or null */
     size_t ticket_count, read_count; /* of its tickets for writes, and for late reads */
 
     /* Once tracked. */

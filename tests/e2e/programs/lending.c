@@ -186,8 +186,17 @@ static void shared_pages_get_one_twin_that_kernels_write(void)
     START_PEER(map_shared_pages_too);
     tell("", 1, file);
     finish_peer();
+    /* A forked child must not keep the claim. */
+    int ends[2];
+    CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends));
+    pid_t child = fork();
+    if (!child)
+        _exit(close(ends[0]) || write(ends[1], "", 1) != 1 || read(ends[1], &(char){0}, 1));
+    SAME(read(ends[0], &(char){0}, 1), 1);
     CHECK(cuMemHostUnregister(first));
     CHECK(give_to_kernels(second));
+    CHECK(close(ends[0]) || close(ends[1]));
+    SAME(waitpid(child, NULL, 0), child);
 }
 
 int main(int argc, char **argv)
