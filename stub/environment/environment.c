@@ -7,13 +7,13 @@
 #include <unistd.h>
 
 const struct vgpu_variable VGPU_ENVIRONMENT[] = {
-    {"PYTHONPATH", VGPU_VARIABLE_ADDED_FILE, "python.zip"},
-    {"TRITON_LIBCUDA_PATH", VGPU_VARIABLE_FOLDER, NULL},
-    {"NCCL_TOPO_FILE", VGPU_VARIABLE_TOPOLOGY, VGPU_TOPOLOGY_FILE},
-    {"NCCL_NET_PLUGIN", VGPU_VARIABLE_FILE, "libnccl-net-vgpu.so"},
-    {"NCCL_NET", VGPU_VARIABLE_TEXT, "vgpu"},
-    {"NCCL_CUMEM_HOST_ENABLE", VGPU_VARIABLE_TEXT, "1"},
-    {"NCCL_NVLS_ENABLE", VGPU_VARIABLE_TEXT, "0"},
+    {"PYTHONPATH", VGPU_VARIABLE_ADDED_FILE, "python.zip", false},
+    {"TRITON_LIBCUDA_PATH", VGPU_VARIABLE_FOLDER, NULL, false},
+    {"NCCL_TOPO_FILE", VGPU_VARIABLE_TOPOLOGY, VGPU_TOPOLOGY_FILE, false},
+    {"NCCL_NET_PLUGIN", VGPU_VARIABLE_FILE, "libnccl-net-vgpu.so", true},
+    {"NCCL_NET", VGPU_VARIABLE_TEXT, "vgpu", true},
+    {"NCCL_CUMEM_HOST_ENABLE", VGPU_VARIABLE_TEXT, "1", false},
+    {"NCCL_NVLS_ENABLE", VGPU_VARIABLE_TEXT, "0", false},
     {0},
 };
 
@@ -54,11 +54,13 @@ static bool apply(const struct vgpu_variable *variable, const char *folder)
 {
     const char *file = vgpu_variable_file(variable);
     if (!file)
-        return setenv(variable->name, variable->value ? variable->value : folder, 0) == 0;
+        return setenv(variable->name, variable->value ? variable->value : folder,
+                      variable->replaces) == 0;
     char path[PATH_MAX + NAME_MAX + 1];
     snprintf(path, sizeof path, "%s/%s", folder, file);
-    return variable->kind == VGPU_VARIABLE_ADDED_FILE ? add_entry(variable->name, path)
-                                                      : setenv(variable->name, path, 0) == 0;
+    return variable->kind == VGPU_VARIABLE_ADDED_FILE
+               ? add_entry(variable->name, path)
+               : setenv(variable->name, path, variable->replaces) == 0;
 }
 
 static bool apply_topology(const struct vgpu_variable *variable, const char *folder,

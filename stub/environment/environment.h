@@ -21,6 +21,7 @@ struct vgpu_variable {
     const char *name;
     enum vgpu_variable_kind kind;
     const char *value;
+    bool replaces; /* a value that is already set, since no other is safe */
 };
 
 /* Ends with a row that has no name. */
@@ -29,10 +30,10 @@ extern const struct vgpu_variable VGPU_ENVIRONMENT[];
 /* The name of the file that the row needs beside the libraries, or null. */
 const char *vgpu_variable_file(const struct vgpu_variable *variable);
 
-/* Sets each variable that the process lacks; a second call changes nothing. `folder` has the
- * libraries. `find_topology` gives a path or null, and is called only if that is needed; without
- * it, the folder's file is taken if it exists. Call it while the process has one thread. False if
- * memory ran out. */
+/* Sets each variable that the process lacks, or whose row replaces it; a second call changes
+ * nothing. `folder` has the libraries. `find_topology` gives a path or null, and is called only if
+ * that is needed; without it, the folder's file is taken if it exists. Call it while the process
+ * has one thread. False if memory ran out. */
 bool vgpu_environment_apply(const char *folder, const char *(*find_topology)(void));
 
 #endif

@@ -43,8 +43,10 @@ static const char *environment_under(const char *const *way, const char *const *
 static void assert_applies_the_table(const char *const *way, const char *folder)
 {
     cr_assert_str_eq(environment_under(way, NULL), documented(folder));
-    const char *twice = environment_under(join_words(way, join_words(WORDS("/usr/bin/env"), way)),
-                                          WORDS("PYTHONPATH=/mine", "TRITON_LIBCUDA_PATH="));
+    const char *twice =
+        environment_under(join_words(way, join_words(WORDS("/usr/bin/env"), way)),
+                          WORDS("PYTHONPATH=/mine", "TRITON_LIBCUDA_PATH=", "NCCL_NET=Socket"));
+    ASSERT_CONTAINS(twice, "NCCL_NET=vgpu\n");
     ASSERT_CONTAINS(twice, text("PYTHONPATH=/mine:%s/python.zip\n", folder));
     ASSERT_CONTAINS(twice, "TRITON_LIBCUDA_PATH=\n");
     ASSERT_CONTAINS(environment_under(way, WORDS("PYTHONPATH=")),
