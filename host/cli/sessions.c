@@ -20,7 +20,7 @@ static void print_table(const json_t *sessions)
         table_create(has_pods ? FIRST_COLUMNS " POD >PID PROGRAM" : FIRST_COLUMNS " >PID PROGRAM");
     for (size_t i = 0; i < json_array_size(sessions); i++) {
         const json_t *session = json_array_get(sessions, i);
-        table_add(&table, "%lld", number_of(session, "id"));
+        table_add_number(&table, json_object_get(session, "id"));
         table_add(&table, "%s", text_of(session, "tenant"));
         table_add(&table, "%s%s", text_of(session, "state"),
                   strcmp(text_of(session, "kind"), "nvml") == 0 ? " (NVML)" : "");
@@ -30,7 +30,7 @@ static void print_table(const json_t *sessions)
         table_add(&table, "%s", size_text(json_object_get(session, "memory_bytes")).text);
         table_add(&table, "%s", size_text(json_object_get(session, "pinned_bytes")).text);
         table_add(&table, "%s", size_text(json_object_get(session, "host_memory_bytes")).text);
-        table_add(&table, "%lld", number_of(session, "worker_pid"));
+        table_add_number(&table, json_object_get(session, "worker_pid"));
         table_add(&table, "%s", text_of(session, "client"));
         if (has_pods && is_in_pod(session))
             table_add(&table, "%s/%s", text_of(session, "namespace"), text_of(session, "pod"));

@@ -27,6 +27,8 @@ static void print_status(const json_t *status)
     }
     printf("Sessions  %lld of %lld; %lld since the start\n", number_of(status, "sessions"),
            number_of(status, "max_sessions"), number_of(status, "sessions_started"));
+    if (number_of(status, "waiting"))
+        printf("Waiting   %lld\n", number_of(status, "waiting"));
     printf("Sandbox   %s\n", json_is_true(json_object_get(status, "sandbox")) ? "on" : "off");
     const json_t *warnings = json_object_get(status, "warnings");
     for (size_t i = 0; i < json_array_size(warnings); i++)

@@ -102,3 +102,11 @@ struct words usage_text(const json_t *used, const json_t *limit)
         snprintf(words.text + size, sizeof words.text - size, " / %.24s", size_text(limit).text);
     return words;
 }
+
+void table_add_number(struct table *table, const json_t *number)
+{
+    if (json_is_integer(number))
+        table_add(table, "%lld", json_integer_value(number));
+    else
+        table_add(table, "-");
+}

@@ -34,4 +34,7 @@ struct words duration_text(const json_t *seconds);
 /* `1.5 GiB / 8 GiB`, or with no limit just the first. */
 struct words usage_text(const json_t *used, const json_t *limit);
 
+/* A dash for null. */
+void table_add_number(struct table *table, const json_t *number);
+
 #endif

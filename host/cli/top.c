@@ -128,7 +128,7 @@ static void print_sessions(const json_t *sessions, size_t most, size_t columns)
     qsort(sorted, count, sizeof *sorted, by_activity);
     struct table table = table_create(">ID TENANT >MEMORY >LAUNCHES/S >CALLS/S >AGE >IDLE PROGRAM");
     for (const json_t **session = sorted; *session; session++) {
-        table_add(&table, "%lld", number_of(*session, "id"));
+        table_add_number(&table, json_object_get(*session, "id"));
         table_add(&table, "%s", text_of(*session, "tenant"));
         table_add(&table, "%s", size_text(json_object_get(*session, "memory_bytes")).text);
         table_add(&table, "%.0f", real_of(*session, "launches_per_second"));
@@ -149,10 +149,13 @@ static void draw(const json_t *all, bool redraws)
         fputs("\033[H\033[J", stdout);
     }
     const json_t *status = json_object_get(all, "status");
-    printf("%s on %s for %s, with %lld of %lld sessions\n\n",
+    printf("%s on %s for %s, with %lld of %lld sessions",
            json_is_true(json_object_get(status, "draining")) ? "Draining" : "Serving",
            text_of(status, "listen"), duration_text(json_object_get(status, "uptime_seconds")).text,
            number_of(status, "sessions"), number_of(status, "max_sessions"));
+    if (number_of(status, "waiting"))
+        printf(" and %lld waiting", number_of(status, "waiting"));
+    puts("\n");
     size_t room = screen.ws_row > 8 ? screen.ws_row - 4U : 0;
     size_t used = print_tenants(json_object_get(all, "tenants"), room / 2, screen.ws_col);
     putchar('\n');

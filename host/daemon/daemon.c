@@ -18,6 +18,7 @@
 #include "host/daemon/admin/admin.h"
 #include "host/daemon/admin/metrics.h"
 #include "host/daemon/config/folder.h"
+#include "host/daemon/net/admission.h"
 #include "host/daemon/net/connection.h"
 #include "host/daemon/net/listener.h"
 #include "host/daemon/session/overuse.h"
@@ -30,6 +31,7 @@ static const int SIGNALS[] = {SIGTERM, SIGINT, SIGHUP, SIGCHLD};
 static const struct timeval TICK = {.tv_usec = 250000};
 
 #define REFRESH_INTERVAL VGPU_SECOND
+#define QUEUE_MAX 512U
 
 enum listener_role {
     LISTENER_TCP,
@@ -153,6 +155,7 @@ static void on_signal(evutil_socket_t number, short what, void *argument)
         stop(daemon);
     while (vgpu_sessions_reap(&daemon->sessions))
         continue;
+    vgpu_admit_waiters(&daemon->connections);
     leave_if_stopped(daemon);
 }
 
@@ -168,6 +171,7 @@ static void on_tick(evutil_socket_t fd, short what, void *argument)
     vgpu_client_connections_expire(&daemon->connections, now);
     vgpu_sessions_expire(&daemon->sessions, now);
     vgpu_overuse_check(&daemon->sessions);
+    vgpu_admit_waiters(&daemon->connections);
     vgpu_admin_expire(&daemon->admin, now);
     for (size_t i = 0; i < LISTENER_COUNT; i++)
         vgpu_listener_resume(&daemon->listeners[i]);
@@ -237,15 +241,16 @@ static vgpu_status open_listeners(struct daemon *daemon, struct vgpu_error *erro
     return vgpu_listener_open_unix(&listeners[LISTENER_ADMIN], admin, 0600, error);
 }
 
-/* Pending connections may hold only half of the descriptors, and exported memory a quarter, so that
- * neither can starve sessions. */
+/* Pending connections may hold only half of the descriptors, exported memory a quarter and the
+ * queue an eighth, so that none can starve sessions. */
 static void connect_subsystems(struct daemon *daemon, unsigned descriptors)
 {
     const struct vgpu_host_config *config = daemon->machine.config;
     vgpu_sessions_init(&daemon->sessions, &daemon->tenants, &vgpu_client_connection_ops,
                        descriptors / 4);
     vgpu_client_connections_init(&daemon->connections, &daemon->sessions, &daemon->trust,
-                                 VGPU_MIN((descriptors + 1) / 2, config->max_handshakes));
+                                 VGPU_MIN((descriptors + 1) / 2, config->max_handshakes),
+                                 VGPU_MIN(descriptors / 8, QUEUE_MAX));
     daemon->subsystems = (struct vgpu_subsystems){
         .machine = &daemon->machine,
         .trust = &daemon->trust,

@@ -13,6 +13,7 @@
 #include "stub/cli/local_host.h"
 #include "stub/cli/topology.h"
 #include "stub/cli/verbs.h"
+#include "stub/client/settings.h"
 #include "stub/client/trace_file.h"
 #include "stub/environment/environment.h"
 
@@ -143,14 +144,23 @@ static vgpu_status start_trace(const char *wanted, struct vgpu_error *error)
     return VGPU_OK;
 }
 
+static vgpu_status set_wait(const char *time, struct vgpu_error *error)
+{
+    static struct vgpu_settings checked;
+    setenv("VGPU_WAIT", time, 1);
+    return vgpu_settings_load(&checked, error);
+}
+
 static int run(const struct vgpu_arguments *arguments)
 {
     if (vgpu_arguments_get(arguments, "stats"))
         setenv("VGPU_SUMMARY", "1", 1);
     struct vgpu_error error;
     char stub_folder[PATH_MAX];
+    const char *wait = vgpu_arguments_get(arguments, "wait");
     const char *trace = vgpu_arguments_get(arguments, "trace");
     if (find_stub_folder(stub_folder, &error) != VGPU_OK ||
+        (wait && set_wait(wait, &error) != VGPU_OK) ||
         (trace && start_trace(trace, &error) != VGPU_OK)) {
         report_failure(&error);
         return EXIT_SET_UP_FAILED;
@@ -159,19 +169,23 @@ static int run(const struct vgpu_arguments *arguments)
                                                   : become(arguments->command, stub_folder);
 }
 
-static const struct vgpu_setting FLAGS[] = {
-    {.flag = "local"}, {.flag = "stats"}, {.flag = "trace", .argument = "FILE"}, {0}};
+static const struct vgpu_setting FLAGS[] = {{.flag = "local"},
+                                            {.flag = "stats"},
+                                            {.flag = "trace", .argument = "FILE"},
+                                            {.flag = "wait", .argument = "TIME"},
+                                            {0}};
 
 const struct verb verb_run = {
     .name = "run",
-    .usage = " [--local] [--stats] [--trace FILE] -- COMMAND [ARGUMENT]...",
+    .usage = " [--local] [--stats] [--trace FILE] [--wait TIME] -- COMMAND [ARGUMENT]...",
     .summary = "Run a command with vgpu's CUDA and NVML libraries first on its library path",
     .details =
         "  --local  Start a throw-away host on this machine for it. That uses the NVIDIA GPU\n"
         "           if there is one, and otherwise the software device.\n"
         "  --stats  As each process that used CUDA exits, show which calls waited, and how "
         "long.\n"
-        "  --trace  Write a timeline of calls, waits and kernels to FILE, for ui.perfetto.dev.\n\n"
+        "  --trace  Write a timeline of calls, waits and kernels to FILE, for ui.perfetto.dev.\n"
+        "  --wait   If the host is full or draining, queue for up to TIME, such as 10min.\n\n"
         "The exit status is the command's, or 125 if vgpu itself fails.\n\n"
         "Example:\n  vgpu run --local -- ./a.out\n",
     .syntax = {.flags = FLAGS, .takes_command = true},

@@ -10,7 +10,7 @@ _vgpu() {
     elif [[ ${COMP_WORDS[1]} == run && ${COMP_WORDS[COMP_CWORD - 1]} == --trace ]]; then
         choices=''
     elif [[ ${COMP_WORDS[1]} == run && " ${COMP_WORDS[*]:0:COMP_CWORD} " != *' -- '* ]]; then
-        choices+=' --local --stats --trace --'
+        choices+=' --local --stats --trace --wait --'
     elif [[ $word != -* ]]; then
         choices=''
     fi

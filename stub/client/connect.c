@@ -11,6 +11,7 @@
 #include "codec/transport/ucx.h"
 #include "proto/control.pb-c.h"
 #include "stub/client/control_setup.h"
+#include "stub/client/queue.h"
 #include "stub/client/reconnect.h"
 
 /* Closes `fd` if it fails. */
@@ -162,6 +163,8 @@ static vgpu_status try_connecting(struct vgpu_connection *connection,
     struct vgpu_dialer dialer;
     VGPU_TRY(vgpu_dialer_init(&dialer, settings->host, error));
     VGPU_TRY(vgpu_control_create(request, &dialer, deadline, &connection->control, error));
+    if (request->wait)
+        deadline = vgpu_now() + settings->timeout * VGPU_SECOND;
     connection->version = connection->control->version;
     connection->window = connection->control->window;
     vgpu_status status = open_transport(connection, settings->transport, &dialer, deadline, error);
@@ -186,11 +189,18 @@ vgpu_status vgpu_connection_init(struct vgpu_connection *connection,
                                  const struct vgpu_connect_request *request,
                                  struct vgpu_error *error)
 {
-    int64_t deadline = vgpu_now() + request->settings->timeout * VGPU_SECOND;
-    bool may_retry = false;
-    vgpu_status status = try_connecting(connection, request, deadline, &may_retry, error);
-    if (may_retry && vgpu_now() < deadline)
-        status = try_connecting(connection, request, deadline, &may_retry, error);
+    const struct vgpu_settings *settings = request->settings;
+    struct vgpu_wait wait = {.until = vgpu_now() + settings->wait * VGPU_SECOND};
+    struct vgpu_connect_request own = *request;
+    own.wait = settings->wait && !request->monitor ? &wait : NULL;
+    vgpu_status status;
+    do {
+        int64_t deadline = vgpu_now() + settings->timeout * VGPU_SECOND;
+        bool may_retry = false;
+        status = try_connecting(connection, &own, deadline, &may_retry, error);
+        if (may_retry && vgpu_now() < deadline)
+            status = try_connecting(connection, &own, deadline, &may_retry, error);
+    } while (status != VGPU_OK && vgpu_wait_goes_on(&wait));
     return status;
 }
 

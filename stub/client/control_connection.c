@@ -16,6 +16,7 @@ static const ProtobufCMessageDescriptor *const MESSAGES[] = {
     [VGPU__CONTROL_METHOD__CONTROL_REFUSAL] = &vgpu__refusal__descriptor,
     [VGPU__CONTROL_METHOD__CONTROL_LIVENESS_CHECK] = &vgpu__liveness_check__descriptor,
     [VGPU__CONTROL_METHOD__CONTROL_CAPACITY] = &vgpu__capacity__descriptor,
+    [VGPU__CONTROL_METHOD__CONTROL_PLACE] = &vgpu__place__descriptor,
     [VGPU__CONTROL_METHOD__CONTROL_CHECK] = &vgpu__check__descriptor,
     [VGPU__CONTROL_METHOD__CONTROL_VERDICT] = &vgpu__verdict__descriptor,
 };

@@ -9,6 +9,7 @@
 #include "codec/base/clock.h"
 #include "codec/base/text.h"
 #include "stub/client/identity.h"
+#include "stub/client/queue.h"
 
 static vgpu_status ask(struct vgpu_control_connection *control,
                        const struct vgpu_connect_request *request, Vgpu__LivenessCheck *departed,
@@ -40,6 +41,10 @@ static vgpu_status ask(struct vgpu_control_connection *control,
     hello.machine = identity.machine;
     hello.started = identity.started;
     hello.departed = departed;
+    hello.wait_ms = vgpu_wait_left_ms(request->wait);
+    /* A sidecar also spends the wait on looking for a host that could queue it. */
+    if (!control->tls)
+        deadline += hello.wait_ms * VGPU_MILLISECOND;
     int64_t left = deadline - vgpu_now();
     hello.patience_ms = !control->tls && left > 0 ? (uint32_t)(left / VGPU_MILLISECOND) : 0;
     return vgpu_control_connection_ask(control, VGPU__CONTROL_METHOD__CONTROL_HELLO, &hello.base,
@@ -130,12 +135,23 @@ vgpu_status vgpu_say_hello(struct vgpu_control *control, const struct vgpu_conne
 {
     ProtobufCMessage *answer;
     vgpu_status status = ask(&control->connection, request, NULL, deadline, &answer);
-    /* A sidecar may try several hosts, and each may send a liveness check. */
-    while (status == VGPU_OK && answer->descriptor == &vgpu__liveness_check__descriptor &&
-           vgpu_now() < deadline)
-        status = answer_liveness_check(&control->connection, request, deadline, &answer);
     *was_refused = false;
+    /* A sidecar may try several hosts, and each may send a liveness check or queue the program. */
+    while (status == VGPU_OK && (vgpu_now() < deadline || vgpu_wait_left_ms(request->wait))) {
+        if (answer->descriptor == &vgpu__liveness_check__descriptor) {
+            status = answer_liveness_check(&control->connection, request, deadline, &answer);
+        } else if (answer->descriptor == &vgpu__place__descriptor && request->wait) {
+            status = vgpu_wait_in_queue(request->wait, request->settings, &control->connection,
+                                        &answer, error);
+            *was_refused = status == VGPU_DENIED;
+            deadline = vgpu_now() + request->settings->timeout * VGPU_SECOND;
+        } else {
+            break;
+        }
+    }
     if (status == VGPU_OK) {
+        if (request->wait)
+            request->wait->is_over = true;
         status = take_answer(control, answer, request, error);
         *was_refused = status == VGPU_DENIED;
     }

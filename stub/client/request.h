@@ -12,7 +12,8 @@ struct vgpu_connect_request {
     size_t window_count;
     bool monitor; /* for NVML's queries, and not for CUDA */
     bool asks_last_end;
-    bool is_query; /* for the driver's version, and for no session */
+    struct vgpu_wait *wait; /* vgpu_connection_init sets it; null if it may not be queued */
+    bool is_query;          /* for the driver's version, and for no session */
 };
 
 enum vgpu_fate {

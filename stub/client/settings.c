@@ -57,15 +57,22 @@ static bool parse_stripes(void *field, const char *value, const char *base)
     return strcasecmp(value, "auto") == 0 || vgpu_text_number(value, 0, VGPU_STRIPE_MAX, field);
 }
 
-static const struct vgpu_setting_type HOSTS = {parse_text, "use name:port or unix:PATH"},
-                                      CREDENTIALS = {parse_credentials, "use a shorter path"},
-                                      PATH = {parse_path, "use a shorter path"},
-                                      TRANSPORT = {parse_transport, "use auto, shm, tls or ucx"},
-                                      STRIPES = {parse_stripes,
-                                                 "use auto, or a number from 0 to 8"},
-                                      SECONDS = {vgpu_setting_parse_seconds,
-                                                 "use a whole number of seconds, such as 30"},
-                                      SWITCH = {vgpu_setting_parse_switch, "use 0 or 1"};
+static bool parse_wait(void *field, const char *value, const char *base)
+{
+    (void)base;
+    *(unsigned *)field = 0;
+    return strcmp(value, "0") == 0 || vgpu_text_duration(value, 30 * 24 * 3600, field);
+}
+
+static const struct vgpu_setting_type
+    HOSTS = {parse_text, "use name:port or unix:PATH"},
+    CREDENTIALS = {parse_credentials, "use a shorter path"},
+    PATH = {parse_path, "use a shorter path"},
+    TRANSPORT = {parse_transport, "use auto, shm, tls or ucx"},
+    STRIPES = {parse_stripes, "use auto, or a number from 0 to 8"},
+    SECONDS = {vgpu_setting_parse_seconds, "use a whole number of seconds, such as 30"},
+    WAIT = {parse_wait, "use 0, or a time of up to 30 days such as 90s or 2h"},
+    SWITCH = {vgpu_setting_parse_switch, "use 0 or 1"};
 
 #define FIELD(kind, name) .type = &(kind), .offset = offsetof(struct vgpu_settings, name)
 
@@ -75,6 +82,7 @@ const struct vgpu_setting vgpu_client_settings[] = {
     {"transport", .variable = "VGPU_TRANSPORT", .fallback = "auto", FIELD(TRANSPORT, transport)},
     {"stripes", .variable = "VGPU_STRIPES", .fallback = "auto", FIELD(STRIPES, stripes)},
     {"timeout", .variable = "VGPU_TIMEOUT", .fallback = "8", FIELD(SECONDS, timeout)},
+    {"wait", .variable = "VGPU_WAIT", .fallback = "0", FIELD(WAIT, wait)},
     {"log", .variable = "VGPU_LOG", .fallback = "warn", .type = &vgpu_setting_log_level},
     {"sync", .variable = "VGPU_SYNC", .fallback = "0", FIELD(SWITCH, sync)},
     {"stats", .variable = "VGPU_STATS", .fallback = "", FIELD(PATH, stats)},

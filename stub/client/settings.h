@@ -12,7 +12,7 @@
 #define VGPU_MACHINE_SETTINGS "/etc/vgpu/client.conf"
 
 enum {
-    VGPU_SETTING_COUNT = 10
+    VGPU_SETTING_COUNT = 11
 };
 
 #define VGPU_STRIPES_AUTO UINT_MAX
@@ -28,6 +28,7 @@ struct vgpu_settings {
     bool sync;            /* VGPU_SYNC */
     bool summary;         /* VGPU_SUMMARY */
     unsigned timeout;     /* VGPU_TIMEOUT: the seconds that opening a session may take */
+    unsigned wait;        /* VGPU_WAIT: the seconds that it may be queued besides */
 };
 
 extern const struct vgpu_setting vgpu_client_settings[];

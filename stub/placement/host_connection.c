@@ -52,21 +52,37 @@ static vgpu_status answer_liveness_check(struct host_connection *connection,
     return status;
 }
 
+/* Another host may have room, so it does not wait out a drain here. */
+static vgpu_status wait_in_queue(struct host_connection *connection,
+                                 const struct hello_request *request)
+{
+    while (connection->answer->descriptor == &vgpu__place__descriptor &&
+           ((Vgpu__Place *)connection->answer)->reason != VGPU__REFUSAL__REASON__DRAINING) {
+        VGPU_TRY(request->follow_place(request, connection->answer, connection->control.fd));
+        host_connection_drop_answer(connection);
+        VGPU_TRY(vgpu_control_connection_receive(&connection->control, request->deadline,
+                                                 &connection->answer));
+    }
+    return VGPU_OK;
+}
+
 static vgpu_status judge_answer(struct host_connection *connection, bool is_query,
                                 struct vgpu_error *error)
 {
     const ProtobufCMessageDescriptor *type = connection->answer->descriptor;
     if (type == (is_query ? &vgpu__capacity__descriptor : &vgpu__welcome__descriptor))
         return VGPU_OK;
-    if (type != &vgpu__refusal__descriptor)
+    if (type != &vgpu__refusal__descriptor && type != &vgpu__place__descriptor)
         return vgpu_fail(error, VGPU_PROTOCOL,
                          "%s does not answer as a vgpu host does; check VGPU_HOST",
                          connection->label);
     const Vgpu__Refusal *refusal = (const Vgpu__Refusal *)connection->answer;
+    const Vgpu__Place *place = (const Vgpu__Place *)connection->answer;
+    bool is_refusal = type == &vgpu__refusal__descriptor;
     connection->was_refused = true;
-    connection->reason = refusal->reason;
+    connection->reason = is_refusal ? refusal->reason : place->reason;
     return vgpu_fail(error, VGPU_DENIED, "the host at %s refused: %s", connection->label,
-                     refusal->text);
+                     is_refusal ? refusal->text : place->text);
 }
 
 vgpu_status host_connection_init(struct host_connection *connection,
@@ -89,6 +105,8 @@ vgpu_status host_connection_init(struct host_connection *connection,
     if (status == VGPU_OK && hello_request->check_liveness &&
         connection->answer->descriptor == &vgpu__liveness_check__descriptor)
         status = answer_liveness_check(connection, hello_request);
+    if (status == VGPU_OK && hello_request->follow_place)
+        status = wait_in_queue(connection, hello_request);
     if (status != VGPU_OK)
         return diagnose(connection, settings, status, start, error);
     return judge_answer(connection, hello->query, error);

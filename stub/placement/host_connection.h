@@ -25,6 +25,11 @@ struct hello_request {
     /* Gives a new Hello, whose `departed` answers the host's LivenessCheck. Null for a query. */
     vgpu_status (*check_liveness)(const struct hello_request *request,
                                   const ProtobufCMessage *check, ProtobufCMessage **hello);
+    /* Passes a Place on, and returns once the host's descriptor has more. Null if it is never
+     * queued. */
+    vgpu_status (*follow_place)(const struct hello_request *request, const ProtobufCMessage *place,
+                                int fd);
+    int64_t wait_until;
     void *argument;
 };
 

@@ -21,6 +21,7 @@ enum outcome {
     OUTCOME_NO_MATCH,
     /* The rest would do, from worst to best. */
     OUTCOME_SHUNNED,
+    OUTCOME_FULL,
     OUTCOME_MATCHES,
     OUTCOME_MATCHES_LOCALLY,
     OUTCOME_HAS_FORMER_DEVICES,
@@ -55,6 +56,8 @@ static enum outcome rank_match(const struct poll_request *request, const Vgpu__C
 {
     if (request->shunned && strcmp(request->shunned->address, report->host->address) == 0)
         return OUTCOME_SHUNNED;
+    if (capacity->full)
+        return OUTCOME_FULL;
     if (request->former && capacity_has_all(capacity, &request->former->devices)) {
         report->match.devices = request->former->devices;
         return OUTCOME_HAS_FORMER_DEVICES;
@@ -73,7 +76,7 @@ static void judge_capacity(const struct poll_request *request,
     if (status != VGPU_OK) {
         report->outcome = OUTCOME_NO_MATCH;
         vgpu_explain(&report->error, "the host at %s %s", connection->label, cause.text);
-    } else if (capacity->draining || capacity->full) {
+    } else if (capacity->draining || (capacity->full && !request->may_wait)) {
         report->outcome = OUTCOME_BUSY;
         vgpu_explain(&report->error, "the host at %s %s; try again later, or add a host",
                      connection->label,

@@ -16,6 +16,7 @@ struct poll_request {
     SSL_CTX *context;
     int64_t deadline;
     bool any_will_do;
+    bool may_wait;               /* a full host will do, if there is no other */
     const struct choice *former; /* or null. Its devices win if they turn up at a new address */
     const struct host *shunned;  /* or null. It is taken only if no other will do */
 };

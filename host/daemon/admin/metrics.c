@@ -67,6 +67,8 @@ static void write_host(struct page *page)
     single(page, "host_draining", "gauge", "1 while the host takes no new session.",
            host->sessions->is_draining);
     single(page, "host_sessions", "gauge", "Sessions now.", host->sessions->session_count);
+    single(page, "host_sessions_waiting", "gauge", "Programs that are queued for a session.",
+           host->connections->queue.count);
     single(page, "host_sessions_limit", "gauge", "The max_sessions setting.",
            host->machine->config->max_sessions);
     single(page, "host_handshakes", "gauge", "Connections that have no session.",

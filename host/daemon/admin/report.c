@@ -79,6 +79,7 @@ json_t *vgpu_report_status(const struct vgpu_subsystems *host)
     json_object_set_new(status, "warnings", warnings);
     json_object_set_new(status, "monitors", json_integer(host->sessions->monitor_count));
     json_object_set_new(status, "sessions", json_integer(host->sessions->session_count));
+    json_object_set_new(status, "waiting", json_integer(host->connections->queue.count));
     json_object_set_new(status, "max_sessions", json_integer(host->machine->config->max_sessions));
     json_object_set_new(status, "sessions_started",
                         json_integer((json_int_t)host->sessions->sessions_started));
@@ -111,6 +112,29 @@ static void add_usage(json_t *row, const struct vgpu_host_session *session)
                         seat ? json_integer(seconds_since(session->active_at)) : json_null());
 }
 
+static void add_client(json_t *row, const struct vgpu_client *client)
+{
+    json_object_set_new(row, "client", json_string(client->address));
+    json_object_set_new(row, "client_pid", json_integer(client->pid));
+    json_object_set_new(row, "program", json_string(client->program));
+    json_object_set_new(row, "pod", unless_empty(client->pod));
+    json_object_set_new(row, "namespace", unless_empty(client->pod_namespace));
+}
+
+/* It has the keys of a session, for scripts that read them all. */
+static json_t *report_waiter(const struct vgpu_waiter *waiter)
+{
+    char serial[VGPU_SERIAL_BYTES];
+    vgpu_certificate_serial(vgpu_client_connection_certificate(waiter->connection), serial);
+    json_t *row = json_pack("{sn ss ss ss ss sn sI sn si si}", "id", "tenant", waiter->tenant,
+                            "kind", "cuda", "serial", serial, "state", "waiting", "transport",
+                            "age_seconds", seconds_since(waiter->since), "worker_pid", "resumes", 0,
+                            "place", (int)waiter->number);
+    add_client(row, &waiter->client);
+    add_usage(row, &(struct vgpu_host_session){0});
+    return row;
+}
+
 static json_t *report_session(const struct vgpu_host_session *session)
 {
     static const char *const STATES[] = {
@@ -128,11 +152,7 @@ static json_t *report_session(const struct vgpu_host_session *session)
     json_object_set_new(row, "transport", transport ? json_string(transport) : json_null());
     json_object_set_new(row, "age_seconds", json_integer(seconds_since(session->started)));
     json_object_set_new(row, "worker_pid", json_integer(session->worker));
-    json_object_set_new(row, "client", json_string(session->client.address));
-    json_object_set_new(row, "client_pid", json_integer(session->client.pid));
-    json_object_set_new(row, "program", json_string(session->client.program));
-    json_object_set_new(row, "pod", unless_empty(session->client.pod));
-    json_object_set_new(row, "namespace", unless_empty(session->client.pod_namespace));
+    add_client(row, &session->client);
     json_object_set_new(row, "resumes", amount(session->resume_count));
     add_usage(row, session);
     return row;
@@ -144,6 +164,9 @@ json_t *vgpu_report_sessions(const struct vgpu_subsystems *host)
     const struct vgpu_host_session *session;
     TAILQ_FOREACH (session, &host->sessions->list, place)
         json_array_append_new(rows, report_session(session));
+    const struct vgpu_waiter *waiter;
+    TAILQ_FOREACH (waiter, &host->connections->queue.waiters, place)
+        json_array_append_new(rows, report_waiter(waiter));
     return rows;
 }
 

@@ -1,5 +1,7 @@
 #include "host/daemon/net/admission.h"
 
+#include <string.h>
+
 #include "codec/base/log.h"
 #include "codec/base/window.h"
 #include "codec/wire/frame.h"
@@ -175,28 +177,122 @@ static bool judge_request(const struct vgpu_sessions *sessions,
     return false;
 }
 
-void vgpu_admit(struct vgpu_sessions *sessions, struct vgpu_client_connection *connection,
-                const X509 *certificate, const Vgpu__Hello *hello)
+static struct vgpu_session_request request_of(const struct vgpu_client_connection *connection,
+                                              const Vgpu__Hello *hello)
 {
-    struct vgpu_session_request request = {.certificate = certificate,
-                                           .hello = hello,
-                                           .address = vgpu_client_connection_address(connection)};
+    return (struct vgpu_session_request){.certificate =
+                                             vgpu_client_connection_certificate(connection),
+                                         .hello = hello,
+                                         .address = vgpu_client_connection_address(connection)};
+}
+
+static bool may_wait_out(Vgpu__Refusal__Reason reason)
+{
+    return reason == VGPU__REFUSAL__REASON__FULL || reason == VGPU__REFUSAL__REASON__DRAINING;
+}
+
+static void conclude(struct vgpu_sessions *sessions, struct vgpu_client_connection *connection,
+                     const struct vgpu_session_request *request, bool is_admitted,
+                     Vgpu__Refusal__Reason reason, struct vgpu_error *error)
+{
+    if (is_admitted) {
+        note_expiry(request->tenant, request->certificate);
+        if (vgpu_session_start(sessions, connection, request, error) == VGPU_OK)
+            return;
+    }
+    if (request->tenant)
+        request->tenant->refusals++;
+    vgpu_client_connection_refuse(connection, reason, error->text);
+}
+
+/* It counts those ahead that wait for the same thing, and not for another tenant's limit. */
+static void tell_place(const struct vgpu_queue *queue, struct vgpu_waiter *waiter,
+                       Vgpu__Refusal__Reason reason, const struct vgpu_error *cause)
+{
+    Vgpu__Place place = VGPU__PLACE__INIT;
+    place.number = 1;
+    for (const struct vgpu_waiter *ahead = TAILQ_FIRST(&queue->waiters); ahead != waiter;
+         ahead = TAILQ_NEXT(ahead, place))
+        place.number += strcmp(ahead->cause.text, cause->text) == 0;
+    if (place.number == waiter->number && strcmp(waiter->cause.text, cause->text) == 0)
+        return;
+    waiter->number = place.number;
+    waiter->cause = *cause;
+    place.reason = reason;
+    place.text = waiter->cause.text;
+    if (vgpu_client_connection_send(waiter->connection, VGPU__CONTROL_METHOD__CONTROL_PLACE,
+                                    &place.base) != VGPU_OK)
+        vgpu_client_connection_destroy(waiter->connection);
+}
+
+static void judge_waiter(struct vgpu_client_connections *connections, struct vgpu_waiter *waiter)
+{
+    struct vgpu_client_connection *connection = waiter->connection;
+    Vgpu__Hello *hello = waiter->hello;
+    struct vgpu_session_request request = request_of(connection, hello);
+    Vgpu__Refusal__Reason reason = VGPU__REFUSAL__REASON__OTHER;
+    struct vgpu_error error;
+    bool is_admitted = judge_client(connections->sessions, &request, &reason, &error) &&
+                       judge_request(connections->sessions, &request, &reason, &error);
+    if (may_wait_out(reason) && vgpu_now() - waiter->since < hello->wait_ms * VGPU_MILLISECOND) {
+        tell_place(&connections->queue, waiter, reason, &error);
+        return;
+    }
+    waiter->hello = NULL;
+    vgpu_client_connection_dequeue(connection, is_admitted);
+    conclude(connections->sessions, connection, &request, is_admitted, reason, &error);
+    vgpu__hello__free_unpacked(hello, NULL);
+}
+
+void vgpu_admit_waiters(struct vgpu_client_connections *connections)
+{
+    for (struct vgpu_waiter *waiter = TAILQ_FIRST(&connections->queue.waiters), *next; waiter;
+         waiter = next) {
+        next = TAILQ_NEXT(waiter, place);
+        judge_waiter(connections, waiter);
+    }
+}
+
+/* False if it has not taken over `hello`. */
+static bool judge_newcomer(struct vgpu_client_connections *connections,
+                           struct vgpu_client_connection *connection, Vgpu__Hello *hello)
+{
+    struct vgpu_sessions *sessions = connections->sessions;
+    struct vgpu_session_request request = request_of(connection, hello);
     Vgpu__Refusal__Reason reason = VGPU__REFUSAL__REASON__OTHER;
     struct vgpu_error error;
     bool is_known = judge_client(sessions, &request, &reason, &error);
     if (is_known && hello->query) {
         vgpu_capacity_send(sessions, request.tenant, connection,
                            find_room(sessions, request.tenant, false, NULL) != VGPU_OK);
-        return;
+        return false;
     }
     if (is_known && vgpu_liveness_check(sessions, request.tenant, connection, hello))
-        return;
-    if (is_known && judge_request(sessions, &request, &reason, &error)) {
-        note_expiry(request.tenant, certificate);
-        if (vgpu_session_start(sessions, connection, &request, &error) == VGPU_OK)
-            return;
+        return false;
+    /* Any room is first for those that have waited. */
+    if (is_known && !hello->monitor)
+        vgpu_admit_waiters(connections);
+    bool is_admitted = is_known && judge_request(sessions, &request, &reason, &error);
+    if (may_wait_out(reason) && hello->wait_ms && !hello->monitor) {
+        struct vgpu_waiter *waiter = vgpu_queue_add(&connections->queue, request.tenant->name,
+                                                    request.tenant->settings.weight);
+        if (waiter) {
+            waiter->hello = hello;
+            vgpu_client_describe(&waiter->client, request.address, hello);
+            vgpu_client_connection_enqueue(connection, waiter);
+            tell_place(&connections->queue, waiter, reason, &error);
+            return true;
+        }
+        vgpu_explain(&error, "the host's queue has no more room for the tenant %s; try again later",
+                     request.tenant->name);
     }
-    if (request.tenant)
-        request.tenant->refusals++;
-    vgpu_client_connection_refuse(connection, reason, error.text);
+    conclude(sessions, connection, &request, is_admitted, reason, &error);
+    return false;
+}
+
+void vgpu_admit(struct vgpu_client_connections *connections,
+                struct vgpu_client_connection *connection, Vgpu__Hello *hello)
+{
+    if (!judge_newcomer(connections, connection, hello))
+        vgpu__hello__free_unpacked(hello, NULL);
 }

@@ -4,8 +4,12 @@
 
 #include "host/daemon/net/connection.h"
 
-/* Starts a session that adopts `connection`, or refuses the connection and tells it why. */
-void vgpu_admit(struct vgpu_sessions *sessions, struct vgpu_client_connection *connection,
-                const X509 *certificate, const Vgpu__Hello *hello);
+/* Starts a session that adopts `connection`, queues it, or refuses it and tells it why. Takes over
+ * `hello`. */
+void vgpu_admit(struct vgpu_client_connections *connections,
+                struct vgpu_client_connection *connection, Vgpu__Hello *hello);
+
+/* Admits or refuses each queued client that need wait no more, and tells the rest their places. */
+void vgpu_admit_waiters(struct vgpu_client_connections *connections);
 
 #endif

@@ -20,6 +20,7 @@ enum phase {
     PHASE_GREETING,
     PHASE_HANDSHAKE,
     PHASE_HELLO,
+    PHASE_QUEUED,
     PHASE_ADMITTED,
     PHASE_LIVENESS_SOCKET,
     PHASE_CLOSING,
@@ -29,6 +30,7 @@ struct vgpu_client_connection {
     TAILQ_ENTRY(vgpu_client_connection) place; /* while it is pending */
     struct vgpu_client_connections *all;
     struct vgpu_host_session *session;
+    struct vgpu_waiter *waiter;
     enum phase phase;
     int64_t deadline;
     int fd;
@@ -62,8 +64,27 @@ static void adopt(struct vgpu_client_connection *connection, struct vgpu_host_se
     connection->phase = PHASE_ADMITTED;
 }
 
+void vgpu_client_connection_enqueue(struct vgpu_client_connection *connection,
+                                    struct vgpu_waiter *waiter)
+{
+    leave_pending(connection);
+    connection->waiter = waiter;
+    connection->phase = PHASE_QUEUED;
+    waiter->connection = connection;
+}
+
+void vgpu_client_connection_dequeue(struct vgpu_client_connection *connection, bool was_served)
+{
+    vgpu__hello__free_unpacked(connection->waiter->hello, NULL);
+    vgpu_queue_remove(&connection->all->queue, connection->waiter, was_served);
+    connection->waiter = NULL;
+    join_pending(connection);
+}
+
 void vgpu_client_connection_destroy(struct vgpu_client_connection *connection)
 {
+    if (connection->waiter)
+        vgpu_client_connection_dequeue(connection, false);
     if (!connection->session)
         leave_pending(connection);
     /* Before the close: epoll would go on watching a socket that a worker also holds. */
@@ -201,13 +222,16 @@ static void step_hello(struct vgpu_client_connection *connection)
     Vgpu__Hello *hello = NULL;
     vgpu_status status = receive_hello(connection, &hello);
     if (status == VGPU_OK)
-        vgpu_admit(connection->all->sessions, connection,
-                   SSL_get0_peer_certificate(connection->tls), hello);
+        vgpu_admit(connection->all, connection, hello);
     else if (status == VGPU_PROTOCOL)
         drop(connection, VGPU_LOG_WARN, "its first frame is malformed or too large");
     else if (status != VGPU_TIMEOUT)
         drop(connection, VGPU_LOG_INFO, "it broke off before asking for a session");
-    vgpu__hello__free_unpacked(hello, NULL);
+}
+
+static void step_queued(struct vgpu_client_connection *connection)
+{
+    drop(connection, VGPU_LOG_INFO, "it left the queue");
 }
 
 static void step_handshake(struct vgpu_client_connection *connection)
@@ -271,6 +295,7 @@ static void on_ready(evutil_socket_t fd, short what, void *argument)
         [PHASE_GREETING] = step_greeting,
         [PHASE_HANDSHAKE] = step_handshake,
         [PHASE_HELLO] = step_hello,
+        [PHASE_QUEUED] = step_queued,
         [PHASE_ADMITTED] = step_admitted,
         [PHASE_LIVENESS_SOCKET] = step_liveness_socket,
         [PHASE_CLOSING] = step_closing,
@@ -307,6 +332,8 @@ void vgpu_client_connection_accept(struct vgpu_client_connections *connections, 
 
 void vgpu_client_connections_expire(struct vgpu_client_connections *connections, int64_t now)
 {
+    while (now == VGPU_NEVER && connections->queue.count)
+        vgpu_client_connection_dequeue(TAILQ_FIRST(&connections->queue.waiters)->connection, false);
     struct vgpu_client_connection *connection = TAILQ_FIRST(&connections->pending);
     for (struct vgpu_client_connection *next; connection && connection->deadline <= now;
          connection = next) {
@@ -321,6 +348,11 @@ void vgpu_client_connections_expire(struct vgpu_client_connections *connections,
 const char *vgpu_client_connection_address(const struct vgpu_client_connection *connection)
 {
     return connection->address;
+}
+
+const X509 *vgpu_client_connection_certificate(const struct vgpu_client_connection *connection)
+{
+    return SSL_get0_peer_certificate(connection->tls);
 }
 
 vgpu_status vgpu_client_connection_send(struct vgpu_client_connection *connection, uint16_t method,
@@ -371,11 +403,12 @@ const struct vgpu_client_connection_ops vgpu_client_connection_ops = {
 
 void vgpu_client_connections_init(struct vgpu_client_connections *connections,
                                   struct vgpu_sessions *sessions, const struct vgpu_trust *trust,
-                                  unsigned pending_limit)
+                                  unsigned pending_limit, unsigned queue_limit)
 {
     *connections = (struct vgpu_client_connections){.machine = sessions->tenants->machine,
                                                     .trust = trust,
                                                     .sessions = sessions,
                                                     .pending_limit = pending_limit};
     TAILQ_INIT(&connections->pending);
+    vgpu_queue_init(&connections->queue, queue_limit);
 }

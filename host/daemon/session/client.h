@@ -4,6 +4,7 @@
 
 #include "codec/base/address.h"
 #include "host/common/account.h"
+#include "proto/control.pb-c.h"
 
 /* All of it is safe to print. Only the address is verified: the client reports the rest. */
 struct vgpu_client {
@@ -14,5 +15,8 @@ struct vgpu_client {
     uint32_t pid;
     uint64_t started;
 };
+
+void vgpu_client_describe(struct vgpu_client *client, const char *address,
+                          const Vgpu__Hello *hello);
 
 #endif

@@ -351,19 +351,11 @@ static struct vgpu_host_session *create(struct vgpu_sessions *sessions,
         .asked_for = request->asked_for,
 
         .asks_last_end = request->hello->asks_last_end,
-        .client = {.pid = request->hello->pid, .started = request->hello->started},
     };
     session->exporter = (struct vgpu_ipc_exporter){
         .all = &sessions->exports, .tenant = session->tenant->name, .session = session->number};
     vgpu_certificate_serial(request->certificate, session->serial);
-    vgpu_text_clean(session->client.address, sizeof session->client.address, request->address);
-    vgpu_text_clean(session->client.program, sizeof session->client.program,
-                    request->hello->program);
-    vgpu_text_clean(session->client.machine, sizeof session->client.machine,
-                    request->hello->machine);
-    vgpu_text_clean(session->client.pod, sizeof session->client.pod, request->hello->pod);
-    vgpu_text_clean(session->client.pod_namespace, sizeof session->client.pod_namespace,
-                    request->hello->pod_namespace);
+    vgpu_client_describe(&session->client, request->address, request->hello);
     return session;
 }
 

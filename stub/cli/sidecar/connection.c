@@ -88,14 +88,29 @@ static vgpu_status relay_liveness_check(const struct hello_request *request,
                                        request->deadline, hello);
 }
 
+/* A program that leaves gives up its place. */
+static vgpu_status relay_place(const struct hello_request *request, const ProtobufCMessage *place,
+                               int host)
+{
+    struct vgpu_control_connection *program = request->argument;
+    tell(program, VGPU__CONTROL_METHOD__CONTROL_PLACE, place);
+    struct pollfd watched[] = {{program->fd, POLLIN, 0}, {host, POLLIN, 0}};
+    VGPU_TRY(vgpu_poll(watched, VGPU_COUNT(watched), request->deadline));
+    return watched[0].revents ? VGPU_CLOSED : VGPU_OK;
+}
+
 static void serve_program(struct placement *placement, struct vgpu_control_connection *program,
                           const Vgpu__Hello *hello)
 {
     struct host_connection connection;
     struct host host;
     struct vgpu_error error;
-    struct hello_request hello_request = {
-        .hello = hello, .check_liveness = relay_liveness_check, .argument = program};
+    struct hello_request hello_request = {.hello = hello,
+                                          .check_liveness = relay_liveness_check,
+                                          .follow_place = relay_place,
+                                          .wait_until =
+                                              vgpu_now() + hello->wait_ms * VGPU_MILLISECOND,
+                                          .argument = program};
     if (await_session(placement, &hello_request, &connection, &host, &error) != VGPU_OK) {
         vgpu_log(VGPU_LOG_WARN, "%.64s got no session: %s", hello->program, error.text);
         Vgpu__Refusal refusal = VGPU__REFUSAL__INIT;

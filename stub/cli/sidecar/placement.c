@@ -9,6 +9,7 @@
 #include "stub/cli/sidecar/saved_choice.h"
 #include "stub/cli/sidecar/stub_copy.h"
 #include "stub/cli/topology.h"
+#include "stub/client/queue.h"
 
 /* To look up names and ask hosts. It leaves a probe that waits for 10 s some time left. */
 #define POLL_TIMEOUT (5 * VGPU_SECOND)
@@ -125,6 +126,8 @@ static vgpu_status try_choice(struct attempt *attempt, struct vgpu_error *error)
     for (size_t i = 0; i < choice->devices.count; i++)
         uuids[i] = choice->devices.uuids[i];
     Vgpu__Hello hello = *attempt->hello_request->hello;
+    hello.wait_ms =
+        vgpu_wait_left_ms(&(struct vgpu_wait){.until = attempt->hello_request->wait_until});
     hello.devices = uuids;
     hello.n_devices = choice->devices.count;
     hello.pod = (char *)options->pod;
@@ -157,6 +160,7 @@ static vgpu_status choose(struct attempt *attempt, bool shuns, struct vgpu_error
 {
     struct poll_request request = poll_for(attempt->placement, attempt->context, &attempt->view,
                                            attempt->hello_request->deadline);
+    request.may_wait = vgpu_now() < attempt->hello_request->wait_until;
     request.shunned = shuns ? &attempt->view.choice.host : NULL;
     struct choice choice;
     VGPU_TRY(poll_hosts(&request, &choice, error));

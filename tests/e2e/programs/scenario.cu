@@ -14,6 +14,7 @@ extern "C" __global__ void await_change(const volatile unsigned *flag, unsigned 
         continue;
 }
 #else
+#include <signal.h>
 #include <unistd.h>
 
 enum {
@@ -138,14 +139,34 @@ static int copy_forever(void)
     return EXIT_FAILURE;
 }
 
+static void note_signal(int number)
+{
+    (void)number;
+    if (write(STDOUT_FILENO, "signal\n", 7) != 7)
+        _exit(EXIT_FAILURE);
+}
+
+/* As an interpreter is. */
+static int init_with_handlers(void)
+{
+    signal(SIGINT, note_signal);
+    signal(SIGUSR1, note_signal);
+    return init();
+}
+
 int main(int count, char **words)
 {
     static const struct {
         const char *name;
         int (*run)(void);
-    } SCENARIOS[] = {{"init", init},           {"devices", list_devices}, {"hold", hold},
-                     {"overrun", overrun},     {"wait", wait_forever},    {"copy", copy_forever},
-                     {"bereaved", be_bereaved}};
+    } SCENARIOS[] = {{"init", init},
+                     {"devices", list_devices},
+                     {"hold", hold},
+                     {"overrun", overrun},
+                     {"wait", wait_forever},
+                     {"copy", copy_forever},
+                     {"bereaved", be_bereaved},
+                     {"interruptible", init_with_handlers}};
     for (size_t i = 0; count == 2 && i < sizeof SCENARIOS / sizeof *SCENARIOS; i++) {
         if (strcmp(words[1], SCENARIOS[i].name) == 0)
             return SCENARIOS[i].run();

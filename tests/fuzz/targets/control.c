@@ -90,7 +90,7 @@ int LLVMFuzzerInitialize(int *count, char ***words)
     machine.events = event_base_new();
     HOLDS(vgpu_tenants_init(&tenants, &machine) == VGPU_OK);
     vgpu_sessions_init(&sessions, &tenants, &vgpu_client_connection_ops, 0);
-    vgpu_client_connections_init(&connections, &sessions, &trust, 1);
+    vgpu_client_connections_init(&connections, &sessions, &trust, 1, 1);
     suspended.tenant = vgpu_tenant_find(&tenants, "research");
     TAILQ_INSERT_TAIL(&sessions.list, &suspended, place);
     return 0;

@@ -1,0 +1,66 @@
+#include "stub/client/queue.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+
+#include "codec/base/clock.h"
+#include "codec/base/log.h"
+
+#define PAUSE (250 * VGPU_MILLISECOND)
+
+uint32_t vgpu_wait_left_ms(const struct vgpu_wait *wait)
+{
+    int64_t left = wait ? wait->until - vgpu_now() : 0;
+    return left > 0 ? (uint32_t)(left / VGPU_MILLISECOND) + 1 : 0;
+}
+
+/* An interpreter's handler only takes note of Ctrl-C, so the wait must end for it to act. Other
+ * signals are put off for one pause, so that they don't pass for that. */
+static vgpu_status pause_for(int fd)
+{
+    sigset_t now, during;
+    pthread_sigmask(SIG_SETMASK, NULL, &now);
+    sigfillset(&during);
+    for (const int *number = (const int[]){SIGINT, SIGTERM, 0}; *number; number++) {
+        if (!sigismember(&now, *number))
+            sigdelset(&during, *number);
+    }
+    int ready =
+        ppoll(&(struct pollfd){fd, POLLIN, 0}, 1, &(struct timespec){.tv_nsec = PAUSE}, &during);
+    if (ready < 0 && errno == EINTR)
+        return VGPU_DENIED;
+    return ready ? VGPU_OK : VGPU_TIMEOUT;
+}
+
+vgpu_status vgpu_wait_in_queue(struct vgpu_wait *wait, const struct vgpu_settings *settings,
+                               struct vgpu_control_connection *control, ProtobufCMessage **answer,
+                               struct vgpu_error *error)
+{
+    int64_t timeout = settings->timeout * VGPU_SECOND;
+    vgpu_status status = VGPU_OK;
+    wait->has_begun = true;
+    while (status == VGPU_OK && (*answer)->descriptor == &vgpu__place__descriptor) {
+        const Vgpu__Place *place = (const Vgpu__Place *)*answer;
+        vgpu_log(VGPU_LOG_WARN, "waiting for a session, as number %u in the queue: %.*s",
+                 place->number, (int)strcspn(place->text, ";"), place->text);
+        vgpu_control_connection_free_message(*answer);
+        *answer = NULL;
+        do
+            status = pause_for(control->fd);
+        while (status == VGPU_TIMEOUT && vgpu_now() < wait->until + timeout);
+        if (status == VGPU_OK)
+            status = vgpu_control_connection_receive(control, vgpu_now() + timeout, answer);
+        else if (status == VGPU_DENIED)
+            vgpu_explain(error, "a signal ended the wait for a session at %s", settings->host);
+    }
+    wait->is_over = status == VGPU_DENIED;
+    return status;
+}
+
+bool vgpu_wait_goes_on(struct vgpu_wait *wait)
+{
+    return wait->has_begun && !wait->is_over && vgpu_wait_left_ms(wait) &&
+           pause_for(-1) != VGPU_DENIED;
+}

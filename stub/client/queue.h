@@ -1,0 +1,28 @@
+/* A program's wait in a host's queue, for VGPU_WAIT. It belongs to the thread that connects. */
+#ifndef VGPU_STUB_CLIENT_QUEUE_H
+#define VGPU_STUB_CLIENT_QUEUE_H
+
+#include "stub/client/control_connection.h"
+#include "stub/client/settings.h"
+
+struct vgpu_wait {
+    int64_t until;
+    bool has_begun; /* a host has queued it */
+    bool is_over;   /* a host has answered, or a signal came */
+};
+
+/* What is left of it. `wait` may be null. */
+uint32_t vgpu_wait_left_ms(const struct vgpu_wait *wait);
+
+/* For a `*answer` that is a Place: logs it and each that follows, and puts the host's last word
+ * there. VGPU_DENIED, explained, if a handler for SIGINT or SIGTERM ran. */
+VGPU_MUST_CHECK vgpu_status vgpu_wait_in_queue(struct vgpu_wait *wait,
+                                               const struct vgpu_settings *settings,
+                                               struct vgpu_control_connection *control,
+                                               ProtobufCMessage **answer, struct vgpu_error *error);
+
+/* After a failure. True, after a pause, if the queue was lost with its host, which may come back.
+ */
+bool vgpu_wait_goes_on(struct vgpu_wait *wait);
+
+#endif
