@@ -234,7 +234,9 @@ static const struct {
                      {[4] = get_context_id, [39] = get_stream_id, [51] = get_stream_token}},
     [MODULES] = {"6e163fbeb958444d835ce182aff1991e", VGPU_SLOT_MAX, {[7] = visit_functions}},
     [CHIP_DATA] = {"1734dc26800d47458726c0f1e7dd8bca", 17, {[4] = get_chip_data}},
-    [PROFILER] = {"7cb63f9b9ca48e42a484beb66e6aed7f", 70, {[32] = refuse_profiler, [67] = pick_profiler_function}},
+    [PROFILER] = {"7cb63f9b9ca48e42a484beb66e6aed7f",
+                  70,
+                  {[32] = refuse_profiler, [67] = pick_profiler_function}},
 };
 
 _Static_assert((int)TABLE_COUNT <= (int)VGPU_TABLE_MAX, "each slot can be named");
