@@ -164,6 +164,17 @@ static long long start_holding(const struct host *host, struct process **client)
     return strtoll(strstr(read_text((*client)->out_path), "holding ") + 8, NULL, 10);
 }
 
+Test(quotas, without_one_sessions_still_share_the_device)
+{
+    struct host *host = host_start(WORDS("VGPU_SOFT_MEMORY=64MiB"));
+    struct process *first, *second;
+    long long each = start_holding(host, &first), used = start_holding(host, &second);
+    cr_assert(each >= 6 << 20 && used == 2 * each, "they saw %lld and %lld", each, used);
+    assert_passes(first);
+    assert_passes(second);
+    finish(host);
+}
+
 Test(quotas, every_view_agrees)
 {
     struct host *host = start_limited(WORDS("--metrics", "127.0.0.1:0"), NULL);

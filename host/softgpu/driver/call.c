@@ -19,8 +19,8 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t unheld = PTHREAD_COND_INITIALIZER;
-static unsigned holders;
-static bool initialized, forked;
+static unsigned holders, under_way;
+static bool initialized, forked, barred;
 static atomic_int sticky_fault;
 
 void soft_lock(void)
@@ -57,14 +57,27 @@ void soft_hold_others_back(int change)
     pthread_cond_broadcast(&unheld);
 }
 
+void soft_bar_calls(bool are_barred)
+{
+    barred = are_barred;
+    pthread_cond_broadcast(&unheld);
+}
+
+unsigned soft_calls_under_way(void)
+{
+    return under_way;
+}
+
 CUresult soft_enter(const char *function, enum soft_need need)
 {
     soft_lock();
-    while (holders && initialized && !soft_in_callback())
+    while ((holders || barred) && need != SOFT_NEEDS_INIT_ONLY && initialized &&
+           !soft_in_callback())
         pthread_cond_wait(&unheld, &lock);
-    if (need == SOFT_NEEDS_INIT && !initialized)
+    under_way++;
+    if (need != SOFT_NEEDS_NOTHING && !initialized)
         return CUDA_ERROR_NOT_INITIALIZED;
-    if (need == SOFT_NEEDS_INIT && soft_in_callback())
+    if (need != SOFT_NEEDS_NOTHING && soft_in_callback())
         return soft_refuse(
             CUDA_ERROR_NOT_PERMITTED,
             "%s is called from a host function or callback; call it from another thread", function);
@@ -75,6 +88,7 @@ void soft_leave(const CUresult *entered)
 {
     (void)entered;
     bool usable = initialized;
+    under_way--;
     soft_unlock();
     if (usable)
         soft_output_leave();

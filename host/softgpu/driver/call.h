@@ -14,6 +14,7 @@
 enum soft_need {
     SOFT_NEEDS_NOTHING,
     SOFT_NEEDS_INIT,
+    SOFT_NEEDS_INIT_ONLY, /* a checkpoint call, which goes ahead while the others are barred */
 };
 
 #define SOFT_TRY(step)                                                                             \
@@ -40,6 +41,12 @@ void soft_unlock(void);
 
 /* For SOFT_LOCKS: other threads' calls wait from a change of 1 until one of -1. */
 void soft_hold_others_back(int change);
+
+/* For a checkpoint: while calls are barred, new ones wait, in any thread. */
+void soft_bar_calls(bool are_barred);
+
+/* How many have begun and not returned. */
+unsigned soft_calls_under_way(void);
 
 /* A kernel's fault is fatal to the process's use of CUDA, as the driver documents. Neither of
  * these needs the lock; the second is true for the first fault. */

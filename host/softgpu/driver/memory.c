@@ -1,4 +1,5 @@
 /* Allocating, pinning and freeing. */
+#include "host/softgpu/driver/capacity.h"
 #include "host/softgpu/driver/device.h"
 #include "host/softgpu/driver/handle.h"
 #include "host/softgpu/driver/pages.h"
@@ -130,7 +131,7 @@ CUresult cuMemGetInfo(size_t *free, size_t *total)
 {
     SOFT_ENTER_CONTEXT(context);
     if (free)
-        *free = soft_settings.model.memory_bytes - soft_device_bytes_used(context->owner.device);
+        *free = soft_device_bytes_free(context->owner.device);
     if (total)
         *total = soft_settings.model.memory_bytes;
     return CUDA_SUCCESS;

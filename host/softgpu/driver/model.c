@@ -169,6 +169,13 @@ bool soft_model_load(struct soft_model *model, struct vgpu_error *error)
 {
     if (!choose_model(model, error))
         return false;
+    const char *size = variable("VGPU_SOFT_MEMORY");
+    model->is_memory_shared = size;
+    if (size && (!vgpu_text_bytes(size, &model->memory_bytes) || !model->memory_bytes ||
+                 model->memory_bytes > SOFT_MEMORY_MAX))
+        return vgpu_fail(
+            error, false,
+            "VGPU_SOFT_MEMORY is '%.200s'; set it to a size such as 512MiB, up to 1TiB", size);
     const char *p2p = variable("VGPU_SOFT_P2P");
     model->has_p2p = true;
     return !p2p || vgpu_text_switch(p2p, &model->has_p2p) ||

@@ -13,6 +13,8 @@ enum {
     SOFT_RESIDENT_BLOCKS = 148 * 32, /* that any model holds at once */
 };
 
+#define SOFT_MEMORY_MAX (UINT64_C(1) << 40)
+
 struct soft_model {
     const char *setting; /* the value of VGPU_SOFT_MODEL, or null for our own device */
     const char *name;
@@ -30,10 +32,12 @@ struct soft_model {
     unsigned clock_mhz, memory_clock_mhz, bus_bits;
     unsigned l2_bytes, persisting_l2_bytes, policy_window_bytes;
     unsigned copy_engines, fp64_ratio;
-    bool has_p2p; /* the devices can reach one another's memory */
+    bool is_memory_shared; /* see capacity.h */
+    bool has_p2p;          /* the devices can reach one another's memory */
 };
 
-/* Reads VGPU_SOFT_MODEL, VGPU_SOFT_ARCH and VGPU_SOFT_P2P. The error gives the remedy. */
+/* Reads VGPU_SOFT_MODEL, VGPU_SOFT_ARCH, VGPU_SOFT_MEMORY and VGPU_SOFT_P2P. The error gives the
+ * remedy. */
 bool soft_model_load(struct soft_model *model, struct vgpu_error *error);
 
 /* Tensor maps and memory synchronization domains came with clusters. */

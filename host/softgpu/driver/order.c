@@ -161,14 +161,14 @@ CUresult soft_synchronize_implicitly(struct soft_context *context)
     return result;
 }
 
-void soft_ask_for_everything(void)
+bool soft_ask_for_everything(void)
 {
     struct points points = {0};
     uint32_t cursor = 0;
     for (struct soft_context *context; (context = soft_handle_next(SOFT_CONTEXT, &cursor));)
         add_streams(&points, context, false, NULL);
-    ask_all(&points);
-    points_fini(&points, CUDA_SUCCESS);
+    return points_fini(&points, ask_all(&points) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY) ==
+           CUDA_SUCCESS;
 }
 
 static struct points work_of(const struct soft_stream *stream)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "host/softgpu/driver/capacity.h"
 #include "host/softgpu/driver/device.h"
 #include "host/softgpu/driver/handle.h"
 #include "host/softgpu/driver/settings.h"

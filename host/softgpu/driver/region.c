@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "host/softgpu/driver/capacity.h"
 #include "host/softgpu/driver/device.h"
 #include "host/softgpu/driver/packing.h"
 #include "host/softgpu/driver/pages.h"
@@ -24,7 +25,6 @@ static struct {
     struct soft_region **regions; /* by address */
     size_t count, capacity;
     uint64_t last_id;
-    uint64_t used[SOFT_DEVICES_MAX];
     struct peering {
         uint64_t context, peer;
     } peerings[PEERINGS_MAX];
@@ -72,8 +72,6 @@ static CUresult insert(struct soft_region *region)
         return map.regions[index]->kind == SOFT_REGISTERED
                    ? CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED
                    : CUDA_ERROR_INVALID_VALUE;
-    if (charge_of(region) > soft_settings.model.memory_bytes - map.used[region->owner.device])
-        return CUDA_ERROR_OUT_OF_MEMORY;
     if (map.count == map.capacity) {
         size_t capacity = 2 * map.capacity + 64;
         struct soft_region **regions = realloc(map.regions, capacity * sizeof *regions);
@@ -82,10 +80,11 @@ static CUresult insert(struct soft_region *region)
         map.regions = regions;
         map.capacity = capacity;
     }
+    if (!soft_device_charge(region->owner.device, charge_of(region)))
+        return CUDA_ERROR_OUT_OF_MEMORY;
     memmove(&map.regions[index + 1], &map.regions[index],
             (map.count++ - index) * sizeof *map.regions);
     map.regions[index] = region;
-    map.used[region->owner.device] += charge_of(region);
     region->id = ++map.last_id;
     return CUDA_SUCCESS;
 }
@@ -237,7 +236,7 @@ bool soft_region_remove(uint64_t base, uint64_t id)
     struct soft_region *region = NULL;
     if (index < map.count && map.regions[index]->id == id) {
         region = map.regions[index];
-        map.used[region->owner.device] -= charge_of(region);
+        soft_device_refund(region->owner.device, charge_of(region));
         memmove(&map.regions[index], &map.regions[index + 1],
                 (--map.count - index) * sizeof *map.regions);
     }
@@ -257,7 +256,7 @@ void soft_regions_forget(uint64_t context_id)
             map.regions[kept++] = region;
             continue;
         }
-        map.used[region->owner.device] -= charge_of(region);
+        soft_device_refund(region->owner.device, charge_of(region));
         soft_region_drop(region);
     }
     map.count = kept;
@@ -267,37 +266,16 @@ void soft_regions_forget(uint64_t context_id)
     pthread_mutex_unlock(&map.lock);
 }
 
-uint64_t soft_device_bytes_used(CUdevice device)
+bool soft_regions_are_private(void)
 {
+    bool are_private = true;
     pthread_mutex_lock(&map.lock);
-    uint64_t used = map.used[device];
-    pthread_mutex_unlock(&map.lock);
-    return used;
-}
-
-uint64_t soft_bytes_held(int number)
-{
-    for (CUdevice device = 0; device < soft_settings.devices; device++) {
-        if (soft_settings.numbers[device] == number)
-            return soft_device_bytes_used(device);
+    for (size_t i = 0; i < map.count; i++) {
+        const struct soft_region *region = map.regions[i];
+        are_private &= region->kind != SOFT_MANAGED && !region->exported && !region->is_imported;
     }
-    return 0;
-}
-
-bool soft_device_charge(CUdevice device, uint64_t bytes)
-{
-    pthread_mutex_lock(&map.lock);
-    bool fits = bytes <= soft_settings.model.memory_bytes - map.used[device];
-    map.used[device] += fits ? bytes : 0;
     pthread_mutex_unlock(&map.lock);
-    return fits;
-}
-
-void soft_device_refund(CUdevice device, uint64_t bytes)
-{
-    pthread_mutex_lock(&map.lock);
-    map.used[device] -= bytes;
-    pthread_mutex_unlock(&map.lock);
+    return are_private;
 }
 
 void soft_regions_set_access(CUmemoryPool pool, unsigned access)

@@ -108,11 +108,8 @@ bool soft_region_remove(uint64_t base, uint64_t id);
 /* Removes a context's regions, and its access to and from peers. */
 void soft_regions_forget(uint64_t context_id);
 
-uint64_t soft_device_bytes_used(CUdevice device);
-
-/* Counts memory that is no region's own. False if the device hasn't that much. */
-bool soft_device_charge(CUdevice device, uint64_t bytes);
-void soft_device_refund(CUdevice device, uint64_t bytes);
+/* False if any is managed, or shared with another process. */
+bool soft_regions_are_private(void);
 
 void soft_regions_set_access(CUmemoryPool pool, unsigned access);
 

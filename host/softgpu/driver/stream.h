@@ -70,8 +70,8 @@ CUresult soft_synchronize_implicitly(struct soft_context *context); /* within an
 CUresult soft_stream_synchronize(struct soft_stream *stream);
 void soft_streams_end(struct soft_context *context);
 
-/* Lets all queued work run, in `lazy` mode too. */
-void soft_ask_for_everything(void);
+/* Lets all queued work run, in `lazy` mode too. True if there was none. */
+bool soft_ask_for_everything(void);
 
 CUresult soft_stream_query(struct soft_stream *stream);
 CUresult soft_get_stream_attribute(const struct soft_stream_attributes *attributes,

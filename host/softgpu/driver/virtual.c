@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "host/softgpu/driver/capacity.h"
 #include "host/softgpu/driver/device.h"
 #include "host/softgpu/driver/handle.h"
 #include "host/softgpu/driver/list.h"
@@ -25,6 +26,7 @@ struct physical {
     uint64_t size, holds, mappings;
     int fd;
     bool imported; /* so it is charged where it was made */
+    bool exported;
     CUmemAllocationProp properties;
 };
 
@@ -200,6 +202,16 @@ CUresult soft_tile_pool_find(CUmemGenericAllocationHandle handle, CUdevice devic
     return CUDA_SUCCESS;
 }
 
+bool soft_physicals_are_private(void)
+{
+    uint32_t cursor = 0;
+    for (const struct physical *each; (each = soft_handle_next(SOFT_PHYSICAL, &cursor));) {
+        if (each->imported || each->exported)
+            return false;
+    }
+    return true;
+}
+
 #define ENTER_PHYSICAL(handle)                                                                     \
     SOFT_ENTER();                                                                                  \
     struct physical *physical = soft_handle_find(SOFT_PHYSICAL, soft_pointer(handle));             \
@@ -231,6 +243,7 @@ CUresult cuMemExportToShareableHandle(void *shareableHandle, CUmemGenericAllocat
                  handleType == physical->properties.requestedHandleTypes);
     int fd = fcntl(physical->fd, F_DUPFD_CLOEXEC, 0);
     SOFT_NEED_MEMORY(fd >= 0);
+    physical->exported = true;
     *(int *)shareableHandle = fd;
     return CUDA_SUCCESS;
 }

@@ -127,7 +127,7 @@ QUESTION_WITH(BARE, start, ipc_across_namespaces,
     waitpid(child, NULL, 0);
 }
 
-/* The software device does not export these. */
+/* Drivers before 570 do not export these. */
 static CUresult checkpoint_step(const char *name)
 {
     uint64_t arguments[16] = {0};
