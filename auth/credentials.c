@@ -235,6 +235,27 @@ vgpu_status vgpu_credentials_narrow(const struct vgpu_credentials *host, SSL_CTX
     return VGPU_OK;
 }
 
+vgpu_status vgpu_credentials_check_client(SSL_CTX *context, const SSL *tls,
+                                          struct vgpu_error *error)
+{
+    X509_STORE_CTX *check = X509_STORE_CTX_new();
+    bool is_good =
+        check &&
+        X509_STORE_CTX_init(check, SSL_CTX_get_cert_store(context), SSL_get0_peer_certificate(tls),
+                            SSL_get_peer_cert_chain(tls)) &&
+        X509_STORE_CTX_set_default(check, "ssl_client") &&
+        X509_VERIFY_PARAM_set1(X509_STORE_CTX_get0_param(check), SSL_CTX_get0_param(context)) &&
+        X509_verify_cert(check) > 0;
+    int verdict = check ? X509_STORE_CTX_get_error(check) : X509_V_ERR_OUT_OF_MEM;
+    X509_STORE_CTX_free(check);
+    if (is_good)
+        return VGPU_OK;
+    return vgpu_fail(error, VGPU_DENIED,
+                     "the host no longer accepts this certificate (%s); ask the operator for new "
+                     "credentials, and set VGPU_CREDENTIALS to them",
+                     X509_verify_cert_error_string(verdict));
+}
+
 vgpu_status vgpu_credentials_expect_host(SSL *tls, const char *name)
 {
     /* Certificates carry neither an IPv6 zone nor the dot that ends an absolute DNS name. */

@@ -47,6 +47,11 @@ VGPU_MUST_CHECK vgpu_status vgpu_credentials_context(const struct vgpu_credentia
 VGPU_MUST_CHECK vgpu_status vgpu_credentials_narrow(const struct vgpu_credentials *host,
                                                     SSL_CTX *context, struct vgpu_error *error);
 
+/* Whether a host's context would accept, now, the certificate that this connection's client sent.
+ */
+VGPU_MUST_CHECK vgpu_status vgpu_credentials_check_client(SSL_CTX *context, const SSL *tls,
+                                                          struct vgpu_error *error);
+
 /* Makes a client's handshake fail unless the host's certificate lists this name or address. */
 VGPU_MUST_CHECK vgpu_status vgpu_credentials_expect_host(SSL *tls, const char *name);
 

@@ -123,6 +123,26 @@ Test(queue, a_sidecar_passes_the_place_on)
     host_stop(host);
 }
 
+Test(queue, a_waiter_whose_authority_was_removed_gets_no_session)
+{
+    struct host *host = host_create("host"), *former = host_create("former");
+    const char *authorities = text("%s/ca.crt", host->folder), *own = read_text(authorities);
+    write_text(authorities, text("%s%s", own, read_text(text("%s/ca.crt", former->folder))));
+    write_text(scratch("former.pem"), text("%s%s", read_text(former->credentials), own));
+    host_serve(host, WORDS("--max-sessions", "1"), NULL);
+    struct process *holder = client_ready(host, "hold", NULL),
+                   *removed = join(host, "init",
+                                   WORDS(text("VGPU_CREDENTIALS=%s", scratch("former.pem"))), 1),
+                   *trusted = join(host, "init", NULL, 2);
+    write_text(authorities, own);
+    ASSERT_EVENTUALLY(strstr(host_log(host), "read the certificates again"));
+    assert_passes(holder);
+    cr_assert_neq(process_wait(removed)->status, 0);
+    ASSERT_CONTAINS(removed->err, "no longer accepts this certificate");
+    assert_passes(trusted);
+    host_stop(host);
+}
+
 Test(queue, a_bad_time_is_named)
 {
     assert_fails_with(

@@ -238,6 +238,10 @@ static void judge_waiter(struct vgpu_client_connections *connections, struct vgp
         tell_place(&connections->queue, waiter, reason, &error);
         return;
     }
+    if (is_admitted && vgpu_client_connection_check_trust(connection, &error) != VGPU_OK) {
+        reason = VGPU__REFUSAL__REASON__REVOKED;
+        is_admitted = false;
+    }
     waiter->hello = NULL;
     vgpu_client_connection_dequeue(connection, is_admitted);
     conclude(connections->sessions, connection, &request, is_admitted, reason, &error);

@@ -355,6 +355,12 @@ const X509 *vgpu_client_connection_certificate(const struct vgpu_client_connecti
     return SSL_get0_peer_certificate(connection->tls);
 }
 
+vgpu_status vgpu_client_connection_check_trust(const struct vgpu_client_connection *connection,
+                                               struct vgpu_error *error)
+{
+    return vgpu_credentials_check_client(connection->all->trust->tls, connection->tls, error);
+}
+
 vgpu_status vgpu_client_connection_send(struct vgpu_client_connection *connection, uint16_t method,
                                         const ProtobufCMessage *message)
 {

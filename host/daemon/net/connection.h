@@ -38,6 +38,10 @@ void vgpu_client_connections_expire(struct vgpu_client_connections *connections,
 const char *vgpu_client_connection_address(const struct vgpu_client_connection *connection);
 const X509 *vgpu_client_connection_certificate(const struct vgpu_client_connection *connection);
 
+/* Since the handshake, its certificate may have expired, or lost its CA. */
+VGPU_MUST_CHECK vgpu_status vgpu_client_connection_check_trust(
+    const struct vgpu_client_connection *connection, struct vgpu_error *error);
+
 /* While it is queued it owns the waiter, with its Hello. Any input, or a hang-up, destroys all
  * three. */
 void vgpu_client_connection_enqueue(struct vgpu_client_connection *connection,
