@@ -200,7 +200,7 @@ vgpu_status vgpu_connection_init(struct vgpu_connection *connection,
         status = try_connecting(connection, &own, deadline, &may_retry, error);
         if (may_retry && vgpu_now() < deadline)
             status = try_connecting(connection, &own, deadline, &may_retry, error);
-    } while (status != VGPU_OK && vgpu_wait_goes_on(&wait));
+    } while (status != VGPU_OK && vgpu_wait_goes_on(&wait, status));
     return status;
 }
 

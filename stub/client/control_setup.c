@@ -8,6 +8,7 @@
 #include "proto/control.pb-c.h"
 #include "stub/client/diagnosis.h"
 #include "stub/client/hello.h"
+#include "stub/client/queue.h"
 #include "stub/client/sidecar.h"
 
 static void warn_if_expiring(const char *path, const X509 *certificate)
@@ -31,7 +32,7 @@ static vgpu_status make_context(const struct vgpu_connect_request *request, SSL_
     struct vgpu_error cause;
     vgpu_status status = vgpu_credentials_from(&credentials, path, settings->pem, &cause);
     if (status == VGPU_OK) {
-        if (!request->is_query)
+        if (!request->is_query && !(request->wait && request->wait->has_begun))
             warn_if_expiring(path, credentials.identity.certificate);
         status = vgpu_credentials_context(&credentials, VGPU_TLS_CLIENT, context, &cause);
     }

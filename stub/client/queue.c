@@ -10,6 +10,10 @@
 
 #define PAUSE (250 * VGPU_MILLISECOND)
 
+enum {
+    PAUSES_BETWEEN_TRIES = 4
+};
+
 uint32_t vgpu_wait_left_ms(const struct vgpu_wait *wait)
 {
     int64_t left = wait ? wait->until - vgpu_now() : 0;
@@ -34,6 +38,16 @@ static vgpu_status pause_for(int fd)
     return ready ? VGPU_OK : VGPU_TIMEOUT;
 }
 
+static void log_place(const Vgpu__Place *place)
+{
+    int size = (int)strcspn(place->text, ";");
+    if (place->number)
+        vgpu_log(VGPU_LOG_WARN, "waiting for a session, as number %u in the queue: %.*s",
+                 place->number, size, place->text);
+    else
+        vgpu_log(VGPU_LOG_WARN, "waiting for a host: %s", place->text);
+}
+
 vgpu_status vgpu_wait_in_queue(struct vgpu_wait *wait, const struct vgpu_settings *settings,
                                struct vgpu_control_connection *control, ProtobufCMessage **answer,
                                struct vgpu_error *error)
@@ -41,10 +55,9 @@ vgpu_status vgpu_wait_in_queue(struct vgpu_wait *wait, const struct vgpu_setting
     int64_t timeout = settings->timeout * VGPU_SECOND;
     vgpu_status status = VGPU_OK;
     wait->has_begun = true;
+    wait->has_lost_host = false;
     while (status == VGPU_OK && (*answer)->descriptor == &vgpu__place__descriptor) {
-        const Vgpu__Place *place = (const Vgpu__Place *)*answer;
-        vgpu_log(VGPU_LOG_WARN, "waiting for a session, as number %u in the queue: %.*s",
-                 place->number, (int)strcspn(place->text, ";"), place->text);
+        log_place((const Vgpu__Place *)*answer);
         vgpu_control_connection_free_message(*answer);
         *answer = NULL;
         do
@@ -59,8 +72,16 @@ vgpu_status vgpu_wait_in_queue(struct vgpu_wait *wait, const struct vgpu_setting
     return status;
 }
 
-bool vgpu_wait_goes_on(struct vgpu_wait *wait)
+bool vgpu_wait_goes_on(struct vgpu_wait *wait, vgpu_status failure)
 {
-    return wait->has_begun && !wait->is_over && vgpu_wait_left_ms(wait) &&
-           pause_for(-1) != VGPU_DENIED;
+    if (!wait->has_begun || wait->is_over || failure == VGPU_DENIED || !vgpu_wait_left_ms(wait))
+        return false;
+    if (!wait->has_lost_host)
+        vgpu_log(VGPU_LOG_WARN, "the queue was lost with its host; waiting for that to come back");
+    wait->has_lost_host = true;
+    for (int i = 0; i < PAUSES_BETWEEN_TRIES; i++) {
+        if (pause_for(-1) == VGPU_DENIED)
+            return false;
+    }
+    return true;
 }

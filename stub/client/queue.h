@@ -8,7 +8,8 @@
 struct vgpu_wait {
     int64_t until;
     bool has_begun; /* a host has queued it */
-    bool is_over;   /* a host has answered, or a signal came */
+    bool has_lost_host;
+    bool is_over; /* a host has answered, or a signal came */
 };
 
 /* What is left of it. `wait` may be null. */
@@ -23,6 +24,6 @@ VGPU_MUST_CHECK vgpu_status vgpu_wait_in_queue(struct vgpu_wait *wait,
 
 /* After a failure. True, after a pause, if the queue was lost with its host, which may come back.
  */
-bool vgpu_wait_goes_on(struct vgpu_wait *wait);
+bool vgpu_wait_goes_on(struct vgpu_wait *wait, vgpu_status failure);
 
 #endif

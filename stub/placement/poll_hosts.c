@@ -56,7 +56,7 @@ static enum outcome rank_match(const struct poll_request *request, const Vgpu__C
 {
     if (request->shunned && strcmp(request->shunned->address, report->host->address) == 0)
         return OUTCOME_SHUNNED;
-    if (capacity->full)
+    if (capacity->full || capacity->draining)
         return OUTCOME_FULL;
     if (request->former && capacity_has_all(capacity, &request->former->devices)) {
         report->match.devices = request->former->devices;
@@ -76,7 +76,8 @@ static void judge_capacity(const struct poll_request *request,
     if (status != VGPU_OK) {
         report->outcome = OUTCOME_NO_MATCH;
         vgpu_explain(&report->error, "the host at %s %s", connection->label, cause.text);
-    } else if (capacity->draining || (capacity->full && !request->may_wait)) {
+    } else if (!request->is_query &&
+               (capacity->draining || (capacity->full && !request->may_wait))) {
         report->outcome = OUTCOME_BUSY;
         vgpu_explain(&report->error, "the host at %s %s; try again later, or add a host",
                      connection->label,

@@ -17,6 +17,7 @@ struct poll_request {
     int64_t deadline;
     bool any_will_do;
     bool may_wait;               /* a full host will do, if there is no other */
+    bool is_query;               /* for no session, so a draining one will do too */
     const struct choice *former; /* or null. Its devices win if they turn up at a new address */
     const struct host *shunned;  /* or null. It is taken only if no other will do */
 };

@@ -203,6 +203,52 @@ Test(sidecar, processes_that_start_together_go_to_one_host_even_if_they_fill_it)
     host_stop(far);
 }
 
+static struct process *start_waiting(const struct host *host, const struct sidecar *sidecar,
+                                     const char *line)
+{
+    struct process *client =
+        client_start(host, WORDS(cuda_program("versions"), "version", "init"),
+                     join_words(sidecar->for_program, WORDS("VGPU_WAIT=5min")));
+    ASSERT_EVENTUALLY(strstr(read_text(client->err_path), line));
+    return client;
+}
+
+Test(sidecar, a_new_pod_that_waits_learns_the_version_and_takes_the_first_host_with_room)
+{
+    struct host *full = host_create("host"), *other = twin_of(full);
+    host_serve(full, WORDS("--max-sessions", "1"), WORDS("VGPU_SOFT_VERSION=13.2"));
+    host_serve(other, WORDS("--max-sessions", "1"), WORDS("VGPU_SOFT_VERSION=13.2"));
+    struct host *hosts[] = {full, other};
+    struct process *holders[] = {client_ready(full, "hold", NULL),
+                                 client_ready(other, "hold", NULL)};
+    struct sidecar sidecar =
+        start("pod", text("%s,%s", full->address, other->address), full->credentials, NULL);
+    struct process *first = start_waiting(full, &sidecar, "as number 1 in the queue");
+    size_t passed_over = json_number(host_ask(full, "status"), "waiting") ? 1 : 0;
+    struct process *second = start_waiting(full, &sidecar, "waiting for a");
+    assert_passes(holders[passed_over]);
+    cr_assert_str_eq(assert_succeeds(first)->out, "13020 0 ");
+    cr_assert_str_eq(assert_succeeds(second)->out, "13020 0 ");
+    cr_assert_eq(count_sessions(hosts[!passed_over]), 1);
+    assert_passes(holders[!passed_over]);
+    stop(&sidecar);
+    host_stop(full);
+    host_stop(other);
+}
+
+Test(sidecar, a_program_that_waits_for_a_host_is_told_why)
+{
+    struct host *host = host_start(WORDS("VGPU_SOFT_VERSION=13.2"));
+    assert_succeeds(host_command(host, WORDS("drain")));
+    struct sidecar sidecar = start("pod", host->address, host->credentials, NULL);
+    struct process *client = start_waiting(host, &sidecar, "waiting for a host: ");
+    ASSERT_CONTAINS(read_text(client->err_path), "is draining");
+    assert_succeeds(host_command(host, WORDS("undrain")));
+    cr_assert_str_eq(assert_succeeds(client)->out, "13020 0 ");
+    stop(&sidecar);
+    host_stop(host);
+}
+
 Test(sidecar, requirements_that_no_host_can_meet_are_explained_at_once)
 {
     keep_usual_words();

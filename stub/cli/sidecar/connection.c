@@ -11,6 +11,13 @@
 #define MESSAGE_TIMEOUT (10 * VGPU_SECOND)
 #define FIRST_PAUSE (50 * VGPU_MILLISECOND)
 #define LONGEST_PAUSE VGPU_SECOND
+#define LOOK_AROUND_INTERVAL (2 * VGPU_SECOND)
+
+struct caller {
+    struct placement *placement;
+    struct vgpu_control_connection *program;
+    struct vgpu_error told; /* why it is in no queue, or empty */
+};
 
 static void tell(struct vgpu_control_connection *control, uint16_t method,
                  const ProtobufCMessage *message)
@@ -34,19 +41,31 @@ static void answer_probe(struct placement *placement, struct vgpu_control_connec
     tell(control, VGPU__CONTROL_METHOD__CONTROL_VERDICT, &answer.base);
 }
 
+static void tell_why_it_waits(struct caller *caller, const struct vgpu_error *why)
+{
+    if (strcmp(caller->told.text, why->text) == 0)
+        return;
+    caller->told = *why;
+    Vgpu__Place place = VGPU__PLACE__INIT;
+    place.text = caller->told.text;
+    tell(caller->program, VGPU__CONTROL_METHOD__CONTROL_PLACE, &place.base);
+}
+
 /* Hosts and Secrets may come later than the program. It stops in time to tell the program why. */
 static vgpu_status await_session(struct placement *placement, struct hello_request *hello_request,
                                  struct host_connection *connection, struct host *host,
                                  struct vgpu_error *error)
 {
-    const struct vgpu_control_connection *program = hello_request->argument;
+    struct caller *caller = hello_request->argument;
     int64_t patience = hello_request->hello->patience_ms * VGPU_MILLISECOND, margin = patience / 8;
     int64_t deadline = hello_request->deadline =
         vgpu_now() + patience - (margin < VGPU_SECOND ? margin : VGPU_SECOND);
     vgpu_status status = placement_open(placement, hello_request, connection, host, error);
     for (int64_t pause = FIRST_PAUSE; status != VGPU_OK && status != VGPU_DENIED;) {
+        if (hello_request->hello->wait_ms)
+            tell_why_it_waits(caller, error);
         if (vgpu_now() + 2 * pause >= deadline ||
-            vgpu_socket_wait(program->fd, POLLIN, vgpu_now() + pause) != VGPU_TIMEOUT)
+            vgpu_socket_wait(caller->program->fd, POLLIN, vgpu_now() + pause) != VGPU_TIMEOUT)
             break;
         pause = 2 * pause < LONGEST_PAUSE ? 2 * pause : LONGEST_PAUSE;
         struct vgpu_error latest;
@@ -83,19 +102,29 @@ static void stand_by(struct vgpu_control_connection *program, struct vgpu_contro
 static vgpu_status relay_liveness_check(const struct hello_request *request,
                                         const ProtobufCMessage *check, ProtobufCMessage **hello)
 {
-    return vgpu_control_connection_ask(request->argument,
+    const struct caller *caller = request->argument;
+    return vgpu_control_connection_ask(caller->program,
                                        VGPU__CONTROL_METHOD__CONTROL_LIVENESS_CHECK, check,
                                        request->deadline, hello);
 }
 
-/* A program that leaves gives up its place. */
+/* A program that leaves gives up its place, and so does a pod that can go elsewhere. */
 static vgpu_status relay_place(const struct hello_request *request, const ProtobufCMessage *place,
                                int host)
 {
-    struct vgpu_control_connection *program = request->argument;
-    tell(program, VGPU__CONTROL_METHOD__CONTROL_PLACE, place);
-    struct pollfd watched[] = {{program->fd, POLLIN, 0}, {host, POLLIN, 0}};
-    VGPU_TRY(vgpu_poll(watched, VGPU_COUNT(watched), request->deadline));
+    struct caller *caller = request->argument;
+    *caller->told.text = '\0';
+    tell(caller->program, VGPU__CONTROL_METHOD__CONTROL_PLACE, place);
+    struct pollfd watched[] = {{caller->program->fd, POLLIN, 0}, {host, POLLIN, 0}};
+    vgpu_status status;
+    do {
+        int64_t soon = vgpu_now() + LOOK_AROUND_INTERVAL;
+        status = vgpu_poll(watched, VGPU_COUNT(watched),
+                           soon < request->deadline ? soon : request->deadline);
+        if (status == VGPU_TIMEOUT && placement_has_room_elsewhere(caller->placement))
+            return VGPU_CLOSED;
+    } while (status == VGPU_TIMEOUT && vgpu_now() < request->deadline);
+    VGPU_TRY(status);
     return watched[0].revents ? VGPU_CLOSED : VGPU_OK;
 }
 
@@ -105,12 +134,13 @@ static void serve_program(struct placement *placement, struct vgpu_control_conne
     struct host_connection connection;
     struct host host;
     struct vgpu_error error;
+    struct caller caller = {.placement = placement, .program = program};
     struct hello_request hello_request = {.hello = hello,
                                           .check_liveness = relay_liveness_check,
                                           .follow_place = relay_place,
                                           .wait_until =
                                               vgpu_now() + hello->wait_ms * VGPU_MILLISECOND,
-                                          .argument = program};
+                                          .argument = &caller};
     if (await_session(placement, &hello_request, &connection, &host, &error) != VGPU_OK) {
         vgpu_log(VGPU_LOG_WARN, "%.64s got no session: %s", hello->program, error.text);
         Vgpu__Refusal refusal = VGPU__REFUSAL__INIT;

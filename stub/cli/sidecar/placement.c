@@ -116,7 +116,7 @@ static void keep_topology(const struct attempt *attempt)
     free(text);
 }
 
-static vgpu_status try_choice(struct attempt *attempt, struct vgpu_error *error)
+static vgpu_status try_choice(struct attempt *attempt, bool may_queue, struct vgpu_error *error)
 {
     const struct sidecar_options *options = attempt->placement->options;
     begin_asking(attempt->placement, &attempt->view);
@@ -126,8 +126,8 @@ static vgpu_status try_choice(struct attempt *attempt, struct vgpu_error *error)
     for (size_t i = 0; i < choice->devices.count; i++)
         uuids[i] = choice->devices.uuids[i];
     Vgpu__Hello hello = *attempt->hello_request->hello;
-    hello.wait_ms =
-        vgpu_wait_left_ms(&(struct vgpu_wait){.until = attempt->hello_request->wait_until});
+    struct vgpu_wait wait = {.until = attempt->hello_request->wait_until};
+    hello.wait_ms = may_queue ? vgpu_wait_left_ms(&wait) : 0;
     hello.devices = uuids;
     hello.n_devices = choice->devices.count;
     hello.pod = (char *)options->pod;
@@ -161,11 +161,13 @@ static vgpu_status choose(struct attempt *attempt, bool shuns, struct vgpu_error
     struct poll_request request = poll_for(attempt->placement, attempt->context, &attempt->view,
                                            attempt->hello_request->deadline);
     request.may_wait = vgpu_now() < attempt->hello_request->wait_until;
+    request.is_query = attempt->hello_request->hello->query;
     request.shunned = shuns ? &attempt->view.choice.host : NULL;
     struct choice choice;
     VGPU_TRY(poll_hosts(&request, &choice, error));
-    if ((shuns && strcmp(choice.host.address, request.shunned->address) == 0) ||
-        propose(attempt->placement, &attempt->view, &choice))
+    bool is_same = strcmp(choice.host.address, attempt->view.choice.host.address) == 0;
+    if ((shuns && is_same) || propose(attempt->placement, &attempt->view, &choice) ||
+        (request.may_wait && is_same))
         return VGPU_OK;
     return vgpu_fail(error, VGPU_TIMEOUT,
                      "%s has yet to answer another of the pod's programs; raise VGPU_TIMEOUT",
@@ -176,14 +178,15 @@ static vgpu_status open_session(struct attempt *attempt, struct vgpu_error *erro
 {
     if (!attempt->view.number)
         VGPU_TRY(choose(attempt, false, error));
-    vgpu_status status = try_choice(attempt, error);
+    /* A pod that has no host yet queues only once it has seen that none has room. */
+    vgpu_status status = try_choice(attempt, attempt->view.has_served, error);
     if (status == VGPU_OK || vgpu_now() >= attempt->hello_request->deadline)
         return status;
     /* A host whose driver is broken still lists its devices. */
     bool is_broken = was_refused_as(attempt->connection, VGPU__REFUSAL__REASON__DRIVER);
     if (is_broken || !still_holds(attempt))
         VGPU_TRY(choose(attempt, is_broken, error));
-    status = try_choice(attempt, error);
+    status = try_choice(attempt, true, error);
     bool may_recover = !attempt->connection->was_refused ||
                        was_refused_as(attempt->connection, VGPU__REFUSAL__REASON__DRAINING);
     return status != VGPU_OK && may_recover ? VGPU_NOT_FOUND : status;
@@ -201,6 +204,22 @@ vgpu_status placement_open(struct placement *placement, const struct hello_reque
     VGPU_TRY(status);
     *host = attempt.view.choice.host;
     return VGPU_OK;
+}
+
+bool placement_has_room_elsewhere(struct placement *placement)
+{
+    struct view view;
+    look(placement, &view);
+    SSL_CTX *context;
+    struct vgpu_error error;
+    if (view.has_served || identity_get(&placement->identity, &context, &error) != VGPU_OK)
+        return false;
+    struct poll_request request = poll_for(placement, context, &view, VGPU_NEVER);
+    struct choice choice;
+    bool has_room = poll_hosts(&request, &choice, &error) == VGPU_OK &&
+                    strcmp(choice.host.address, view.choice.host.address) != 0;
+    SSL_CTX_free(context);
+    return has_room;
 }
 
 /* A host that drains or is full still serves the pod's running programs, and an unready pod would

@@ -35,6 +35,9 @@ VGPU_MUST_CHECK vgpu_status placement_open(struct placement *placement,
                                            struct host_connection *connection, struct host *host,
                                            struct vgpu_error *error);
 
+/* For a program that is queued. Always false once the pod has had a session. */
+bool placement_has_room_elsewhere(struct placement *placement);
+
 /* Asks the hosts, and logs a verdict that differs from the last. */
 struct verdict placement_check(struct placement *placement);
 struct verdict placement_last_verdict(struct placement *placement);

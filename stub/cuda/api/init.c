@@ -5,6 +5,7 @@
 #include "codec/base/log.h"
 #include "codec/base/socket.h"
 #include "proto/stub_bodies.h"
+#include "stub/client/queue.h"
 #include "stub/cuda/api/descriptor.h"
 #include "stub/cuda/api/device.h"
 #include "stub/cuda/api/driver_log.h"
@@ -59,13 +60,14 @@ static void take_loss(struct vgpu_session *session)
     vgpu_callbacks_take_loss(session);
 }
 
-static vgpu_status open_host(struct vgpu_error *error)
+static vgpu_status open_host(const struct vgpu_wait *wait, struct vgpu_error *error)
 {
     struct vgpu_host *host = calloc(1, sizeof *host);
     if (!host)
         return vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
     host->index = vgpu_process.host_count;
     vgpu_settings_for_host(&vgpu_process.settings, host->index, &host->settings);
+    host->settings.wait = (unsigned)((vgpu_wait_left_ms(wait) + UINT64_C(500)) / 1000);
     vgpu_status status = vgpu_session_init(&host->session, &host->settings, host->index,
                                            vgpu_take_notification, error);
     if (status != VGPU_OK) {
@@ -89,9 +91,10 @@ static vgpu_status open_hosts(struct vgpu_error *error)
     VGPU_TRY(vgpu_settings_load(&vgpu_process.settings, error));
     VGPU_TRY(vgpu_version_recall_timeout(error));
     VGPU_TRY(vgpu_settings_count_hosts(&vgpu_process.settings, &count, error));
+    struct vgpu_wait wait = {.until = vgpu_now() + vgpu_process.settings.wait * VGPU_SECOND};
     vgpu_status status = VGPU_OK;
     while (status == VGPU_OK && vgpu_process.host_count < count)
-        status = open_host(error);
+        status = open_host(&wait, error);
     for (unsigned i = 0; status != VGPU_OK && i < vgpu_process.host_count; i++)
         vgpu_connection_fini(&vgpu_process.hosts[i]->session.connection);
     return status;

@@ -27,7 +27,7 @@ static int ask_hosts(void)
     int64_t start = vgpu_now();
     if (settings && vgpu_settings_load(settings, error) == VGPU_OK &&
         vgpu_driver_version_ask(settings, CUDA_VERSION, &found, error) != VGPU_OK &&
-        vgpu_now() - start > settings->timeout * VGPU_SECOND / 2)
+        !settings->wait && vgpu_now() - start > settings->timeout * VGPU_SECOND / 2)
         version.timed_out_at = vgpu_now();
     free(settings);
     return found;
