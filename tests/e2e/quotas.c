@@ -170,6 +170,8 @@ Test(quotas, without_one_sessions_still_share_the_device)
     struct process *first, *second;
     long long each = start_holding(host, &first), used = start_holding(host, &second);
     cr_assert(each >= 6 << 20 && used == 2 * each, "they saw %lld and %lld", each, used);
+    let_go_on(first);
+    let_go_on(second);
     assert_passes(first);
     assert_passes(second);
     finish(host);

@@ -332,8 +332,11 @@ void vgpu_client_connection_accept(struct vgpu_client_connections *connections, 
 
 void vgpu_client_connections_expire(struct vgpu_client_connections *connections, int64_t now)
 {
-    while (now == VGPU_NEVER && connections->queue.count)
-        vgpu_client_connection_dequeue(TAILQ_FIRST(&connections->queue.waiters)->connection, false);
+    for (struct vgpu_waiter *waiter = TAILQ_FIRST(&connections->queue.waiters), *next;
+         now == VGPU_NEVER && waiter; waiter = next) {
+        next = TAILQ_NEXT(waiter, place);
+        vgpu_client_connection_dequeue(waiter->connection, false);
+    }
     struct vgpu_client_connection *connection = TAILQ_FIRST(&connections->pending);
     for (struct vgpu_client_connection *next; connection && connection->deadline <= now;
          connection = next) {

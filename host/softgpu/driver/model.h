@@ -21,6 +21,8 @@ struct soft_model {
     uint64_t memory_bytes;
     unsigned arch; /* 75 for 7.5 */
     uint16_t pci_device;
+    bool is_memory_shared; /* see capacity.h */
+    bool has_p2p;          /* the devices can reach one another's memory */
 
     unsigned multiprocessors;
     unsigned threads, blocks, cores; /* of each multiprocessor, as is the next */
@@ -32,8 +34,6 @@ struct soft_model {
     unsigned clock_mhz, memory_clock_mhz, bus_bits;
     unsigned l2_bytes, persisting_l2_bytes, policy_window_bytes;
     unsigned copy_engines, fp64_ratio;
-    bool is_memory_shared; /* see capacity.h */
-    bool has_p2p;          /* the devices can reach one another's memory */
 };
 
 /* Reads VGPU_SOFT_MODEL, VGPU_SOFT_ARCH, VGPU_SOFT_MEMORY and VGPU_SOFT_P2P. The error gives the
