@@ -9,6 +9,13 @@ SANDBOXED_SUITE(trace);
 #define FOREACH_EVENT(event, events)                                                               \
     for (size_t i_ = 0; ((event) = json_array_get((events), i_)); i_++)
 
+/* For the clients that follow: gcc 12's leak check takes a parent's other threads for its child's.
+ */
+static void allow_forks(void)
+{
+    setenv("ASAN_OPTIONS", text("%s:detect_leaks=0", getenv("ASAN_OPTIONS")), 1);
+}
+
 static const char *const *traced(const char *const *command)
 {
     return join_words(WORDS(built("bin/vgpu"), "run", "--trace", "trace.json", "--"), command);
@@ -111,6 +118,7 @@ static void assert_has_everything(const json_t *events, size_t processes)
 Test(trace, has_each_kernel_once_and_in_order_between_its_launch_and_the_wait)
 {
     struct host *host = host_start(NULL);
+    allow_forks();
     for (const char *const *transport = tested_transports(); *transport; transport++) {
         const char *const *command = traced(WORDS(cuda_program("traced"), "everything"));
         const char *variable = text("VGPU_TRANSPORT=%s", *transport);
@@ -134,6 +142,7 @@ Test(trace, has_each_kernel_once_and_in_order_between_its_launch_and_the_wait)
 Test(trace, processes_share_a_file_and_mend_what_a_killed_one_left)
 {
     struct host *host = host_start(NULL);
+    allow_forks();
     const char *script = "truncate -s -4 trace.json; printf ',\\n{\"ph\":\"X' >>trace.json; cd /; "
                          "\"$0\" everything & \"$0\" everything; wait $!";
     assert_succeeds(
@@ -194,6 +203,7 @@ Test(trace, a_file_that_cannot_be_written_stops_run_but_not_a_program)
         assert_status(assert_fails_with(vgpu, WORDS(*path, "name")), 125);
     }
     struct host *host = host_start(NULL);
+    allow_forks();
     const char *const *program = WORDS(cuda_program("traced"), "everything");
     write_text(TRACE, "precious");
     const struct process *client =

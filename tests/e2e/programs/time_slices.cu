@@ -122,16 +122,22 @@ static void await_input(void *argument)
 /* Two devices make a gang. The kernel on the first can't start until the input ends. */
 static unsigned beside_a_blocked_device(void)
 {
+    CUcontext second;
+    CUmodule module;
+    CUfunction on_second;
+    CHECK(cuFuncLoad(function)); /* loading may wait for the device */
+    CHECK(cuCtxCreate(&second, NULL, 0, 1));
+    CHECK(cuModuleLoadData(&module, kernel_image));
+    CHECK(cuModuleGetFunction(&on_second, module, "linger"));
+    CHECK(cuFuncLoad(on_second));
+    unsigned *first_count = count, *second_count = gpu_allocate(sizeof *count);
+    CHECK(cuCtxPopCurrent(NULL));
     nanoseconds = 0;
     CHECK(cuLaunchHostFunc(stream, await_input, NULL));
     plain();
-    CUcontext second;
-    CUmodule module;
-    CHECK(cuCtxCreate(&second, NULL, 0, 1));
-    CHECK(cuModuleLoadData(&module, kernel_image));
-    CHECK(cuModuleGetFunction(&function, module, "linger"));
-    unsigned *first_count = count;
-    count = gpu_allocate(sizeof *count);
+    CHECK(cuCtxPushCurrent(second));
+    function = on_second;
+    count = second_count;
     stream = NULL;
     nanoseconds = LINGER_NANOSECONDS;
     for (int i = 0; i < 4; i++)
