@@ -7,13 +7,13 @@
 #include <unistd.h>
 
 const struct vgpu_variable VGPU_ENVIRONMENT[] = {
-    {"PYTHONPATH", VGPU_VARIABLE_ADDED_FILE, "python.zip", false},
-    {"TRITON_LIBCUDA_PATH", VGPU_VARIABLE_FOLDER, NULL, false},
-    {"NCCL_TOPO_FILE", VGPU_VARIABLE_TOPOLOGY, VGPU_TOPOLOGY_FILE, false},
-    {"NCCL_NET_PLUGIN", VGPU_VARIABLE_FILE, "libnccl-net-vgpu.so", true},
-    {"NCCL_NET", VGPU_VARIABLE_TEXT, "vgpu", true},
-    {"NCCL_CUMEM_HOST_ENABLE", VGPU_VARIABLE_TEXT, "1", false},
-    {"NCCL_NVLS_ENABLE", VGPU_VARIABLE_TEXT, "0", false},
+    {"PYTHONPATH", "python.zip", VGPU_VARIABLE_ADDED_FILE, false},
+    {"TRITON_LIBCUDA_PATH", NULL, VGPU_VARIABLE_FOLDER, false},
+    {"NCCL_TOPO_FILE", VGPU_TOPOLOGY_FILE, VGPU_VARIABLE_TOPOLOGY, false},
+    {"NCCL_NET_PLUGIN", "libnccl-net-vgpu.so", VGPU_VARIABLE_FILE, true},
+    {"NCCL_NET", "vgpu", VGPU_VARIABLE_TEXT, true},
+    {"NCCL_CUMEM_HOST_ENABLE", "1", VGPU_VARIABLE_TEXT, false},
+    {"NCCL_NVLS_ENABLE", "0", VGPU_VARIABLE_TEXT, false},
     {0},
 };
 

@@ -19,8 +19,8 @@ enum vgpu_variable_kind {
 
 struct vgpu_variable {
     const char *name;
-    enum vgpu_variable_kind kind;
     const char *value;
+    enum vgpu_variable_kind kind;
     bool replaces; /* a value that is already set, since no other is safe */
 };
 

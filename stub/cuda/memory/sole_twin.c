@@ -83,7 +83,8 @@ CUresult vgpu_twin_claim(struct vgpu_twin *twin)
     if (twin->is_sole)
         return CUDA_SUCCESS;
     pthread_mutex_lock(&lock);
-    bool is_sole = twin->is_sole = twin->is_sole || try_claiming(twin);
+    bool is_sole = twin->is_sole || try_claiming(twin);
+    twin->is_sole = is_sole;
     pthread_mutex_unlock(&lock);
     if (is_sole)
         return CUDA_SUCCESS;

@@ -32,7 +32,7 @@ int LLVMFuzzerInitialize(int *count, char ***words)
     machine.events = event_base_new();
     sessions = calloc(SESSIONS, sizeof *sessions);
     vgpu_sessions_init(&all, &tenants, &vgpu_client_connection_ops, 0);
-    vgpu_client_connections_init(&connections, &all, &trust, 4);
+    vgpu_client_connections_init(&connections, &all, &trust, 4, 4);
     vgpu_tenant_config_init(&tenant.settings);
     for (int i = 0; i < SESSIONS; i++) {
         int ends[2];
