@@ -1,12 +1,11 @@
 #include "codec/transport/ring.h"
 
-#include <linux/futex.h>
 #include <poll.h>
 #include <string.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "codec/base/clock.h"
+#include "codec/base/futex.h"
 #include "codec/base/socket.h"
 
 enum {
@@ -23,22 +22,12 @@ enum {
 /* A futex can't wait on a socket, so a sleeper wakes this often to see if its peer has died. */
 #define HANG_UP_CHECK (200 * VGPU_MILLISECOND)
 
-static void futex_wait(_Atomic uint32_t *word, uint32_t value, const struct timespec *timeout)
-{
-    syscall(SYS_futex, word, FUTEX_WAIT, value, timeout, NULL, 0);
-}
-
-static void futex_wake(_Atomic uint32_t *word)
-{
-    syscall(SYS_futex, word, FUTEX_WAKE, 1, NULL, NULL, 0);
-}
-
 /* Partner: await. It raises the flag and then reads our position; we store our position and then
  * read the flag. All four are sequentially consistent, so one of us sees the other. */
 static void wake(_Atomic uint32_t *sleeps)
 {
     if (atomic_load(sleeps) && atomic_exchange(sleeps, 0))
-        futex_wake(sleeps);
+        vgpu_futex_wake(sleeps);
 }
 
 static uint32_t room(const struct vgpu_ring_end *writer)
@@ -77,7 +66,7 @@ static vgpu_status await(struct vgpu_ring_end *end, uint32_t (*look)(struct vgpu
                     (slept && vgpu_socket_wait(end->socket, POLLRDHUP, 0) != VGPU_TIMEOUT);
         atomic_store(sleeps, 1);
         if (look(end) < wanted && !gone && !atomic_load(&end->ring->closed))
-            futex_wait(sleeps, 1, &(struct timespec){.tv_nsec = HANG_UP_CHECK});
+            vgpu_futex_wait(sleeps, 1, &(struct timespec){.tv_nsec = HANG_UP_CHECK});
         atomic_store(sleeps, 0);
         found = look(end);
         if (found < wanted && gone)
@@ -223,14 +212,14 @@ void vgpu_ring_unwatch(struct vgpu_ring *ring)
 /* Partner: vgpu_ring_ring_bell. The bell stays rung until it is heard. */
 void vgpu_ring_await_bell(struct vgpu_ring *ring)
 {
-    futex_wait(&ring->bell, 0, NULL);
+    vgpu_futex_wait(&ring->bell, 0, NULL);
     atomic_store(&ring->bell, 0);
 }
 
 void vgpu_ring_ring_bell(struct vgpu_ring *ring)
 {
     if (!atomic_exchange(&ring->bell, 1))
-        futex_wake(&ring->bell);
+        vgpu_futex_wake(&ring->bell);
 }
 
 void vgpu_ring_close(struct vgpu_ring *ring)

@@ -23,6 +23,7 @@ struct run {
 };
 #define SCAN_PAGEMAP _IOWR('f', 16, struct scan)
 enum {
+    USER_MODE_ONLY = 1 << 0,
     PROTECTS_UNPOPULATED = 1 << 13,
     PROTECTS_ASYNCHRONOUSLY = 1 << 15,
     PROTECT_AGAIN = 1 << 0,
@@ -50,7 +51,7 @@ static void probe(struct vgpu_dirty_pages *pages)
     struct uffdio_api api = {.api = UFFD_API,
                              .features = PROTECTS_UNPOPULATED | PROTECTS_ASYNCHRONOUSLY};
     pages->was_probed = true;
-    pages->faults = vgpu_fd_raise((int)syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY));
+    pages->faults = vgpu_fd_raise((int)syscall(SYS_userfaultfd, O_CLOEXEC | USER_MODE_ONLY));
     pages->pagemap = vgpu_fd_raise(open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC));
     if (pages->pagemap >= 0 && ioctl(pages->faults, UFFDIO_API, &api) == 0)
         return;

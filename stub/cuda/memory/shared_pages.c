@@ -22,6 +22,7 @@
 enum {
     STEP_BYTES = 2 << 20, /* another thread's write waits for one step at most */
     READ_WRITE = PROT_READ | PROT_WRITE,
+    POPULATE_WRITE = 23, /* for madvise; older headers lack it */
 };
 
 /* Each has this much of the shared memory, used only once, so that mremap can grow it into no
@@ -137,8 +138,8 @@ static bool open_guard(const struct vgpu_host *host, struct vgpu_window span, in
 static bool move_step(struct vgpu_window step, unsigned char *pages, int guard)
 {
     struct uffdio_writeprotect protect = {{step.base, step.size}, UFFDIO_WRITEPROTECT_MODE_WP};
-    if (madvise(pages, step.size, MADV_POPULATE_WRITE) != 0 ||
-        madvise(start_of(step), step.size, MADV_POPULATE_WRITE) != 0 ||
+    if (madvise(pages, step.size, POPULATE_WRITE) != 0 ||
+        madvise(start_of(step), step.size, POPULATE_WRITE) != 0 ||
         (guard >= 0 && ioctl(guard, UFFDIO_WRITEPROTECT, &protect) != 0))
         return false;
     vgpu_diff_copy(pages, start_of(step), step.size);
@@ -294,7 +295,7 @@ static bool copy_on_write(struct vgpu_window span, uint64_t offset)
 {
     return mmap(start_of(span), span.size, READ_WRITE, MAP_PRIVATE | MAP_FIXED,
                 file_of(shared.host), (off_t)offset) != MAP_FAILED &&
-           madvise(start_of(span), span.size, MADV_POPULATE_WRITE) == 0;
+           madvise(start_of(span), span.size, POPULATE_WRITE) == 0;
 }
 
 /* Returns whether nothing maps it any more. Pages that have to stay shared are locked, so that an

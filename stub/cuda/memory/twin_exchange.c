@@ -1,8 +1,8 @@
 #include "stub/cuda/memory/twin_exchange.h"
 
-#include <semaphore.h>
 #include <stdlib.h>
 
+#include "codec/base/futex.h"
 #include "codec/base/thread.h"
 #include "codec/cuda/exchange.h"
 #include "proto/stub_callers.h"
@@ -29,7 +29,7 @@ struct vgpu_exchange {
     struct vgpu_host *host;
     pthread_mutex_t starting;
     atomic_bool has_thread;
-    sem_t wake;
+    _Atomic uint32_t is_woken;
     _Atomic int64_t pause; /* of the thread, while it sleeps */
     atomic_uint work_count;
     _Atomic int64_t last_search; /* when one last ended that launches needed */
@@ -54,7 +54,6 @@ bool vgpu_exchange_init(struct vgpu_host *host)
         return false;
     exchange->host = host;
     pthread_mutex_init(&exchange->starting, NULL);
-    sem_init(&exchange->wake, 0, 0);
     return true;
 }
 
@@ -193,6 +192,12 @@ static int64_t tick(struct vgpu_exchange *exchange, struct vgpu_call *call)
     return vgpu_exchange_pause(0, vgpu_now() - exchange->last_news);
 }
 
+static void wake(struct vgpu_exchange *exchange)
+{
+    if (!atomic_exchange(&exchange->is_woken, true))
+        vgpu_futex_wake(&exchange->is_woken);
+}
+
 /* Partner: vgpu_exchange_note_work, which counts its work and then reads the pause. */
 static void doze(struct vgpu_exchange *exchange, int64_t pause)
 {
@@ -203,9 +208,9 @@ static void doze(struct vgpu_exchange *exchange, int64_t pause)
     if (channel->held_count != exchange->held_seen || channel->held_bytes)
         exchange->pause = pause = VGPU_MIN(pause, TICK);
     exchange->held_seen = channel->held_count;
-    int64_t due = pause == VGPU_NEVER ? pause : vgpu_now() + pause;
-    sem_clockwait(&exchange->wake, CLOCK_MONOTONIC,
-                  &(struct timespec){due / VGPU_SECOND, due % VGPU_SECOND});
+    struct timespec timeout = {pause / VGPU_SECOND, pause % VGPU_SECOND};
+    vgpu_futex_wait(&exchange->is_woken, false, pause == VGPU_NEVER ? NULL : &timeout);
+    atomic_exchange(&exchange->is_woken, false);
     exchange->pause = 0;
 }
 
@@ -233,7 +238,7 @@ static void *run_exchange(void *argument)
 
 void vgpu_exchange_wake(struct vgpu_host *host)
 {
-    sem_post(&host->exchange->wake);
+    wake(host->exchange);
 }
 
 bool vgpu_exchange_start(struct vgpu_host *host)
@@ -274,7 +279,7 @@ void vgpu_exchange_note_work(struct vgpu_call *call)
     size_t held = call->host->session.channel.held_bytes;
     int64_t longest = held ? TICK : SLOW_TICK;
     if (exchange->pause > longest && atomic_exchange(&exchange->pause, 0) > longest)
-        sem_post(&exchange->wake);
+        wake(exchange);
     if (held > exchange->batch_limit)
         release(call, VGPU_SEND_NOW);
 }
