@@ -52,7 +52,7 @@ Test(sharing, the_daemon_lets_go_when_the_last_copy_of_a_descriptor_is_closed)
         host_await_idle(host);
         struct process *client = start_case(host, "descriptors_come_and_go", WORDS(TRANSPORTS[t]));
         process_await_output(client, "before");
-        size_t before = count_descriptors(host->daemon->pid);
+        size_t before = host_descriptors(host);
         let_go_on(client);
         process_await_output(client, "a copy is open");
         cr_assert_gt(count_descriptors(host->daemon->pid), before);

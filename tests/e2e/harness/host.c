@@ -128,7 +128,7 @@ void host_await_idle(const struct host *host)
     ASSERT_EVENTUALLY(is_idle(host));
 }
 
-/* It may not have closed the last admin call yet. */
+/* It may not have closed the last admin call yet, or what it has just handed to a worker. */
 size_t host_descriptors(const struct host *host)
 {
     size_t least = SIZE_MAX;
