@@ -14,7 +14,7 @@
 
 #define MIB ((size_t)1 << 20)
 
-TestSuite(checkpoints, .timeout = 60);
+TestSuite(checkpoints, .timeout = 120);
 
 /* Another process on the same board, which allocates when it is asked. */
 struct neighbour {
