@@ -197,6 +197,8 @@ CUresult vgpuLaneSetCaptureMode(CUstreamCaptureMode mode);
 CUresult vgpuLaneClose(void);
 /* Does nothing. Its reply shows that no earlier call still holds the queue. */
 CUresult vgpuBarrier(void);
+/* The call that vgpuPlace was about will not be sent again. */
+CUresult vgpuLeaveQueue(void);
 
 /* Descriptions */
 
@@ -409,6 +411,9 @@ CUresult vgpuLog(uint64_t logger, CUlogLevel level, const char *text, size_t siz
 CUresult vgpuOutput(int isError);
 /* Why the reply that follows says that there is no memory, for the client's log. */
 CUresult vgpuRefusal(const char *text);
+/* The session's place in the queue for a device, and why it waits. Unless it `isWaking`, the reply
+ * that follows says that there is no memory, and the call keeps its place if it is sent again. */
+CUresult vgpuPlace(unsigned int number, const char *text, int isWaking);
 /* The reply that follows carries the error of this posted call, after which `later` more failed. */
 CUresult vgpuFailure(const char *method, CUresult error, unsigned int later);
 

@@ -27,6 +27,7 @@ enum vgpu_frame_flags {
     VGPU_FRAME_REPLY = 1 << 1,
     VGPU_FRAME_TWINS_IDLE = 1 << 2, /* replies have covered all work that could change a twin */
     VGPU_FRAME_IN_GRAPH = 1 << 3,   /* if this posted call fails, a graph lacks it */
+    VGPU_FRAME_EXITING = 1 << 4,    /* the program is, so a parked session need not wake to free */
 };
 
 enum {

@@ -12,10 +12,23 @@
 #include "host/cli/command.h"
 
 const struct command *const commands[] = {
-    &command_init,          &command_tenant_add, &command_tenant_list, &command_tenant_set,
-    &command_tenant_revoke, &command_probe,      &command_serve,       &command_status,
-    &command_sessions,      &command_top,        &command_kill,        &command_drain,
-    &command_undrain,       &command_manual,     &command_completion,  NULL,
+    &command_init,
+    &command_tenant_add,
+    &command_tenant_list,
+    &command_tenant_set,
+    &command_tenant_revoke,
+    &command_probe,
+    &command_serve,
+    &command_status,
+    &command_sessions,
+    &command_top,
+    &command_kill,
+    &command_park,
+    &command_drain,
+    &command_undrain,
+    &command_manual,
+    &command_completion,
+    NULL,
 };
 
 static void print_help(FILE *out)

@@ -32,7 +32,7 @@ static vgpu_status run(const struct vgpu_arguments *arguments, struct vgpu_error
     Vgpu__WorkerReady *found = NULL;
     vgpu_status status = vgpu_worker_recipe_init(&recipe, &config, error);
     if (status == VGPU_OK)
-        status = vgpu_worker_probe(&recipe, &found, error);
+        status = vgpu_worker_probe(&recipe, config.check_driver, &found, error);
     vgpu_worker_recipe_fini(&recipe);
     if (found)
         show(&config, found);

@@ -1,33 +1,51 @@
-#include <string.h>
-
 #include "host/cli/ask.h"
 #include "host/cli/command.h"
 #include "host/cli/table.h"
-
-#define FIRST_COLUMNS ">ID TENANT STATE TRANSPORT >AGE >IDLE >MEMORY >PINNED >RAM >WORKER CLIENT"
 
 static bool is_in_pod(const json_t *session)
 {
     return json_is_string(json_object_get(session, "pod"));
 }
 
+static void print_obstacles(const json_t *sessions)
+{
+    const char *gap = "\n";
+    for (size_t i = 0; i < json_array_size(sessions); i++) {
+        const json_t *session = json_array_get(sessions, i);
+        if (!json_is_string(json_object_get(session, "not_parked_because")))
+            continue;
+        printf("%sSession %lld is not parked: %s.\n", gap, number_of(session, "id"),
+               text_of(session, "not_parked_because"));
+        gap = "";
+    }
+}
+
 static void print_table(const json_t *sessions)
 {
-    bool has_pods = false;
-    for (size_t i = 0; i < json_array_size(sessions); i++)
+    bool has_pods = false, has_parked = false;
+    for (size_t i = 0; i < json_array_size(sessions); i++) {
         has_pods |= is_in_pod(json_array_get(sessions, i));
-    struct table table =
-        table_create(has_pods ? FIRST_COLUMNS " POD >PID PROGRAM" : FIRST_COLUMNS " >PID PROGRAM");
+        has_parked |= number_of(json_array_get(sessions, i), "parks") != 0;
+    }
+    char headings[128];
+    snprintf(headings, sizeof headings,
+             ">ID TENANT STATE TRANSPORT >AGE >IDLE >MEMORY%s >PINNED >RAM >WORKER CLIENT%s >PID "
+             "PROGRAM",
+             has_parked ? " >PARKED >WAKING" : "", has_pods ? " POD" : "");
+    struct table table = table_create(headings);
     for (size_t i = 0; i < json_array_size(sessions); i++) {
         const json_t *session = json_array_get(sessions, i);
         table_add_number(&table, json_object_get(session, "id"));
         table_add(&table, "%s", text_of(session, "tenant"));
-        table_add(&table, "%s%s", text_of(session, "state"),
-                  strcmp(text_of(session, "kind"), "nvml") == 0 ? " (NVML)" : "");
+        table_add(&table, "%s", state_text(session).text);
         table_add(&table, "%s", text_of(session, "transport"));
         table_add(&table, "%s", duration_text(json_object_get(session, "age_seconds")).text);
         table_add(&table, "%s", duration_text(json_object_get(session, "idle_seconds")).text);
         table_add(&table, "%s", size_text(json_object_get(session, "memory_bytes")).text);
+        if (has_parked) {
+            table_add(&table, "%s", size_text(json_object_get(session, "parked_bytes")).text);
+            table_add(&table, "%s", seconds_text(json_object_get(session, "wake_seconds")).text);
+        }
         table_add(&table, "%s", size_text(json_object_get(session, "pinned_bytes")).text);
         table_add(&table, "%s", size_text(json_object_get(session, "host_memory_bytes")).text);
         table_add_number(&table, json_object_get(session, "worker_pid"));
@@ -40,6 +58,7 @@ static void print_table(const json_t *sessions)
         table_add(&table, "%s", text_of(session, "program"));
     }
     table_print(&table, 0, 0);
+    print_obstacles(sessions);
 }
 
 static vgpu_status run(const struct vgpu_arguments *arguments, struct vgpu_error *error)

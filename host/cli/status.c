@@ -29,6 +29,11 @@ static void print_status(const json_t *status)
            number_of(status, "max_sessions"), number_of(status, "sessions_started"));
     if (number_of(status, "waiting"))
         printf("Waiting   %lld\n", number_of(status, "waiting"));
+    if (number_of(status, "swap_bytes"))
+        printf("Parked    %lld, in %s of swap\n", number_of(status, "parked"),
+               usage_text(json_object_get(status, "parked_bytes"),
+                          json_object_get(status, "swap_bytes"))
+                   .text);
     printf("Sandbox   %s\n", json_is_true(json_object_get(status, "sandbox")) ? "on" : "off");
     const json_t *warnings = json_object_get(status, "warnings");
     for (size_t i = 0; i < json_array_size(warnings); i++)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "codec/base/text.h"
+#include "host/cli/ask.h"
 
 enum {
     COLUMN_MAX = 16,
@@ -109,4 +110,24 @@ void table_add_number(struct table *table, const json_t *number)
         table_add(table, "%lld", json_integer_value(number));
     else
         table_add(table, "-");
+}
+
+struct words seconds_text(const json_t *seconds)
+{
+    struct words words = {"-"};
+    if (json_is_real(seconds))
+        snprintf(words.text, sizeof words.text, "%.2fs", json_real_value(seconds));
+    return words;
+}
+
+struct words state_text(const json_t *session)
+{
+    struct words words;
+    if (number_of(session, "place"))
+        snprintf(words.text, sizeof words.text, "%s (%lld)", text_of(session, "state"),
+                 number_of(session, "place"));
+    else
+        snprintf(words.text, sizeof words.text, "%s%s", text_of(session, "state"),
+                 strcmp(text_of(session, "kind"), "nvml") == 0 ? " (NVML)" : "");
+    return words;
 }

@@ -31,6 +31,12 @@ struct words size_text(const json_t *bytes);
 /* A JSON integer, as `45s`, `3m20s`, `5h07m` or `12d04h`; `-` for anything else. */
 struct words duration_text(const json_t *seconds);
 
+/* A JSON real, as `0.25s`; `-` for anything else. */
+struct words seconds_text(const json_t *seconds);
+
+/* A session's, as `parked`, `waiting (2)` with its place, or `active (NVML)`. */
+struct words state_text(const json_t *session);
+
 /* `1.5 GiB / 8 GiB`, or with no limit just the first. */
 struct words usage_text(const json_t *used, const json_t *limit);
 

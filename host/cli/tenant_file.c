@@ -109,6 +109,7 @@ size_t tenant_file_set_limits(struct tenant_file *file, const struct vgpu_argume
             vgpu_config_editor_set(&file->editor, setting, value);
         count += value != NULL;
     }
+    file->may_reserve = count;
     return count;
 }
 
@@ -122,10 +123,62 @@ vgpu_status tenant_file_parse(const struct tenant_file *file, struct vgpu_tenant
     return vgpu_revocations_recall(settings, file->folder, file->name, error);
 }
 
+struct host_devices {
+    Vgpu__HostDevice devices[VGPU_HOST_DEVICE_MAX], *each[VGPU_HOST_DEVICE_MAX];
+    Vgpu__WorkerReady driver; /* it points into the status */
+};
+
+static void read_devices(struct host_devices *host, const json_t *status)
+{
+    const json_t *details = json_object_get(status, "device_details");
+    host->driver = (Vgpu__WorkerReady){.devices = host->each};
+    for (size_t i = 0; i < json_array_size(details) && i < VGPU_HOST_DEVICE_MAX; i++) {
+        const json_t *device = json_array_get(details, i);
+        host->devices[i] =
+            (Vgpu__HostDevice){.uuid = (char *)text_of(device, "uuid"),
+                               .memory = (uint64_t)number_of(device, "memory_bytes")};
+        host->each[host->driver.n_devices++] = &host->devices[i];
+    }
+}
+
+/* A file that the running host would refuse could, at its next start, take another's reservation.
+ */
+static vgpu_status check_reserved(const struct tenant_file *file,
+                                  const struct vgpu_tenant_config *settings,
+                                  struct vgpu_error *error)
+{
+    static const uint64_t NOTHING[VGPU_HOST_DEVICE_MAX];
+    json_t *status = NULL, *answer = NULL;
+    if (!settings->is_enabled || memcmp(settings->reserved, NOTHING, sizeof NOTHING) == 0 ||
+        ask_host(file->folder, "status", &status, NULL) != VGPU_OK)
+        return VGPU_OK;
+    struct host_devices host;
+    uint8_t given[VGPU_HOST_DEVICE_MAX];
+    read_devices(&host, status);
+    size_t count = vgpu_devices_resolve(settings, &host.driver, given);
+    json_t *sizes = json_array();
+    for (size_t i = 0; i < host.driver.n_devices; i++) {
+        uint64_t size = memchr(given, (int)i, count) ? settings->reserved[i] : 0;
+        json_array_append_new(sizes, json_integer((json_int_t)VGPU_MIN(size, INT64_MAX)));
+    }
+    json_decref(status);
+    VGPU_TRY(ask_host_for(
+        file->folder,
+        json_pack("{ssssso}", "command", "reserve", "tenant", file->name, "reserved", sizes),
+        &answer, error));
+    bool is_refused = json_is_object(answer);
+    if (is_refused)
+        vgpu_explain(error, "%s", text_of(answer, "refusal"));
+    json_decref(answer);
+    return is_refused ? VGPU_DENIED : VGPU_OK;
+}
+
 vgpu_status tenant_file_save(const struct tenant_file *file, struct vgpu_error *error)
 {
     struct vgpu_tenant_config settings;
     vgpu_status status = tenant_file_parse(file, &settings, error);
+    if (status == VGPU_OK && file->may_reserve)
+        status = check_reserved(file, &settings, error);
     if (status == VGPU_OK)
         status = vgpu_config_editor_save(&file->editor, 0644, error);
     if (status == VGPU_OK)
@@ -134,32 +187,26 @@ vgpu_status tenant_file_save(const struct tenant_file *file, struct vgpu_error *
     return status;
 }
 
-static void compare_devices(const struct tenant_file *file, const json_t *details)
+static void compare_devices(const struct tenant_file *file, const json_t *status)
 {
-    Vgpu__HostDevice devices[VGPU_HOST_DEVICE_MAX], *each[VGPU_HOST_DEVICE_MAX];
-    Vgpu__WorkerReady driver = {.devices = each};
-    for (size_t i = 0; i < json_array_size(details) && i < VGPU_HOST_DEVICE_MAX; i++) {
-        const json_t *device = json_array_get(details, i);
-        devices[i] = (Vgpu__HostDevice){.uuid = (char *)text_of(device, "uuid"),
-                                        .memory = (uint64_t)number_of(device, "memory_bytes")};
-        each[driver.n_devices++] = &devices[i];
-    }
+    struct host_devices host;
+    read_devices(&host, status);
     struct vgpu_tenant_config settings;
-    uint8_t given[VGPU_HOST_DEVICE_MAX];
     if (tenant_file_parse(file, &settings, NULL) == VGPU_OK)
-        vgpu_devices_resolve(file->name, &settings, &driver, given);
+        vgpu_devices_check(file->name, &settings, &host.driver, number_of(status, "swap_bytes"));
     vgpu_tenant_config_fini(&settings);
 }
 
 void tenant_file_check_devices(const struct tenant_file *file,
                                const struct vgpu_arguments *arguments)
 {
-    if (!vgpu_arguments_get(arguments, "devices") && !vgpu_arguments_get(arguments, "memory"))
+    if (!vgpu_arguments_get(arguments, "devices") && !vgpu_arguments_get(arguments, "memory") &&
+        !vgpu_arguments_get(arguments, "reserved"))
         return;
     json_t *status = NULL;
     struct vgpu_error cause;
     if (ask_host(file->folder, "status", &status, &cause) == VGPU_OK)
-        compare_devices(file, json_object_get(status, "device_details"));
+        compare_devices(file, status);
     else
         puts("No host answered, so this was not compared with its devices. A host logs any\n"
              "mismatch when it reads the file; `vgpu-host probe` lists the devices and sizes.");

@@ -10,6 +10,7 @@
 struct tenant_file {
     const char *name;
     char folder[PATH_MAX], path[PATH_MAX];
+    bool may_reserve; /* its limits were changed; a revocation must never be held up */
     int lock;
     struct vgpu_config_editor editor;
     char other_case[VGPU_SUBJECT_BYTES]; /* if it has no file, a name that differs only in case */

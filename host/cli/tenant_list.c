@@ -47,14 +47,14 @@ static void add_list(struct table *table, const json_t *items, const char *other
     table_add(table, "%s", *list ? list : otherwise);
 }
 
-static void add_memory(struct table *table, const json_t *tenant)
+static void add_memory(struct table *table, const json_t *tenant, const char *key)
 {
-    char text[256];
-    snprintf(text, sizeof text, "%s",
-             size_text(json_object_get(tenant, "memory_limit_bytes")).text);
+    char text[256], by_device[64];
+    snprintf(text, sizeof text, "%s", size_text(json_object_get(tenant, key)).text);
+    snprintf(by_device, sizeof by_device, "%s_by_device", key);
     const char *device;
     json_t *limit;
-    json_object_foreach (json_object_get(tenant, "memory_limit_bytes_by_device"), device, limit)
+    json_object_foreach (json_object_get(tenant, by_device), device, limit)
         snprintf(text + strlen(text), sizeof text - strlen(text), ", %s: %s", device,
                  size_text(limit).text);
     table_add(table, "%s", text);
@@ -79,17 +79,24 @@ static void add_number(struct table *table, long long number, const char *unit)
         table_add(table, "-");
 }
 
+#define LATER_COLUMNS " >PINNED >RAM >CACHE >SESSIONS >WEIGHT >CAP >IDLE >GRACE TRANSPORTS DEVICES"
+
 static void print_table(const json_t *tenants)
 {
-    struct table table =
-        table_create("TENANT STATE >MEMORY >PINNED >RAM >CACHE >SESSIONS >WEIGHT >CAP >IDLE >GRACE "
-                     "TRANSPORTS DEVICES");
     size_t i;
     const json_t *tenant;
+    bool has_reserved = false;
+    json_array_foreach (tenants, i, tenant)
+        has_reserved |= number_of(tenant, "reserved_bytes") ||
+                        json_object_size(json_object_get(tenant, "reserved_bytes_by_device"));
+    struct table table = table_create(has_reserved ? "TENANT STATE >MEMORY >RESERVED" LATER_COLUMNS
+                                                   : "TENANT STATE >MEMORY" LATER_COLUMNS);
     json_array_foreach (tenants, i, tenant) {
         table_add(&table, "%s", text_of(tenant, "name"));
         table_add(&table, "%s", state_of(tenant));
-        add_memory(&table, tenant);
+        add_memory(&table, tenant, "memory_limit_bytes");
+        if (has_reserved)
+            add_memory(&table, tenant, "reserved_bytes");
         table_add(&table, "%s", size_text(json_object_get(tenant, "pinned_limit_bytes")).text);
         table_add(&table, "%s", size_text(json_object_get(tenant, "host_memory_limit_bytes")).text);
         add_cache(&table, tenant);

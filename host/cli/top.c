@@ -126,15 +126,18 @@ static void print_sessions(const json_t *sessions, size_t most, size_t columns)
     for (size_t i = 0; i < count; i++)
         sorted[i] = json_array_get(sessions, i);
     qsort(sorted, count, sizeof *sorted, by_activity);
-    struct table table = table_create(">ID TENANT >MEMORY >LAUNCHES/S >CALLS/S >AGE >IDLE PROGRAM");
+    struct table table =
+        table_create(">ID TENANT STATE >MEMORY >LAUNCHES/S >CALLS/S >AGE >IDLE >WAKING PROGRAM");
     for (const json_t **session = sorted; *session; session++) {
         table_add_number(&table, json_object_get(*session, "id"));
         table_add(&table, "%s", text_of(*session, "tenant"));
+        table_add(&table, "%s", state_text(*session).text);
         table_add(&table, "%s", size_text(json_object_get(*session, "memory_bytes")).text);
         table_add(&table, "%.0f", real_of(*session, "launches_per_second"));
         table_add(&table, "%.0f", real_of(*session, "calls_per_second"));
         table_add(&table, "%s", duration_text(json_object_get(*session, "age_seconds")).text);
         table_add(&table, "%s", duration_text(json_object_get(*session, "idle_seconds")).text);
+        table_add(&table, "%s", seconds_text(json_object_get(*session, "wake_seconds")).text);
         table_add(&table, "%s", text_of(*session, "program"));
     }
     table_print(&table, most, columns);
@@ -155,6 +158,11 @@ static void draw(const json_t *all, bool redraws)
            number_of(status, "sessions"), number_of(status, "max_sessions"));
     if (number_of(status, "waiting"))
         printf(" and %lld waiting", number_of(status, "waiting"));
+    if (number_of(status, "swap_bytes"))
+        printf("; %lld parked, in %s", number_of(status, "parked"),
+               usage_text(json_object_get(status, "parked_bytes"),
+                          json_object_get(status, "swap_bytes"))
+                   .text);
     puts("\n");
     size_t room = screen.ws_row > 8 ? screen.ws_row - 4U : 0;
     size_t used = print_tenants(json_object_get(all, "tenants"), room / 2, screen.ws_col);

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/futex.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -84,6 +85,14 @@ uint64_t vgpu_account_held(const struct vgpu_account *account, unsigned resource
     return sum;
 }
 
+uint64_t vgpu_account_parked(const struct vgpu_account *account, unsigned device)
+{
+    uint64_t sum = 0;
+    for (uint32_t i = 0, count = account->seat_count; i < count && i < VGPU_SEAT_MAX; i++)
+        sum += account->seats[i].room.is_parked ? account->seats[i].held[device] : 0;
+    return sum;
+}
+
 /* Only a holder's last store counts for anything, so its death leaves nothing half done. */
 static void lock(struct vgpu_account *account)
 {
@@ -137,7 +146,8 @@ uint64_t vgpu_account_borrowed(const struct vgpu_account *account, const struct 
 uint64_t vgpu_seat_ram(const struct vgpu_seat *seat, uint64_t measured)
 {
     /* A worker may have written anything, and the daemon adds these up. */
-    uint64_t granted = seat->held[VGPU_HOST_MEMORY] + vgpu_managed_ram(seat->managed);
+    uint64_t granted =
+        seat->held[VGPU_HOST_MEMORY] + vgpu_managed_ram(seat->managed) + seat->room.parked_bytes;
     granted = VGPU_MIN(granted, UINT64_C(1) << 48);
     return measured > granted ? measured : granted;
 }
@@ -208,7 +218,8 @@ void vgpu_seat_clear(struct vgpu_account *account, struct vgpu_seat *seat)
     for (uint32_t row = 0, count = count_loans(account); row < count; row++)
         vgpu_loan_leave(account, seat, row);
     seat->session = 0;
-    seat->calls_begun = seat->calls_ended = seat->launches = 0;
+    seat->calls_begun = seat->calls_ended = seat->launches = seat->quiet_calls = 0;
+    memset(&seat->room, 0, sizeof seat->room);
     seat->ram = seat->managed = seat->unpaid = 0;
     seat->worker_pid = 0;
     for (size_t i = 0; i < VGPU_RESOURCES; i++)
@@ -217,14 +228,14 @@ void vgpu_seat_clear(struct vgpu_account *account, struct vgpu_seat *seat)
         seat->demand[i] = 0;
 }
 
-void vgpu_seat_ring(struct vgpu_seat *seat)
+void vgpu_bell_ring(_Atomic uint32_t *bell)
 {
-    seat->bell++;
-    syscall(SYS_futex, &seat->bell, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+    ++*bell;
+    syscall(SYS_futex, bell, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
 }
 
-void vgpu_seat_await(struct vgpu_seat *seat, uint32_t seen, int64_t nanoseconds)
+void vgpu_bell_await(_Atomic uint32_t *bell, uint32_t seen, int64_t nanoseconds)
 {
     struct timespec most = {nanoseconds / VGPU_SECOND, nanoseconds % VGPU_SECOND};
-    syscall(SYS_futex, &seat->bell, FUTEX_WAIT, seen, &most, NULL, 0);
+    syscall(SYS_futex, bell, FUTEX_WAIT, seen, &most, NULL, 0);
 }

@@ -17,6 +17,7 @@
 #include "codec/base/status.h"
 #include "codec/base/uuid.h"
 #include "codec/wire/frame.h"
+#include "host/common/room.h"
 
 enum {
     /* A resource is a device, for its memory, or this. */
@@ -58,12 +59,15 @@ struct vgpu_seat {
 
     /* The worker's. */
     alignas(64) _Atomic uint64_t calls_begun, calls_ended, launches;
+    _Atomic uint64_t quiet_calls; /* those of the ended ones that need no device */
     alignas(64) _Atomic uint64_t held[VGPU_RESOURCES];
     _Atomic uint8_t demand[VGPU_HOST_DEVICE_MAX];
     _Atomic uint32_t worker_pid; /* by which NVML knows the session */
     _Atomic uint64_t managed;    /* bytes of managed memory */
     _Atomic uint64_t unpaid;     /* device memory that the driver took past the quota */
     struct vgpu_position positions[VGPU_HOST_DEVICE_MAX];
+
+    struct vgpu_room room;
 };
 
 /* Memory that several sessions may hold. It is in its payer's seat until that one lets go, and then
@@ -105,6 +109,9 @@ void vgpu_account_unmap(struct vgpu_account *account);
 
 /* Over all of the tenant's sessions. It may be above the limit, if that was lowered. */
 uint64_t vgpu_account_held(const struct vgpu_account *account, unsigned resource);
+
+/* The part of that which is parked. */
+uint64_t vgpu_account_parked(const struct vgpu_account *account, unsigned device);
 
 /* What the seat holds of loans that it does not pay for. */
 uint64_t vgpu_account_borrowed(const struct vgpu_account *account, const struct vgpu_seat *seat,
@@ -150,11 +157,16 @@ static inline void vgpu_seat_count(_Atomic uint64_t *counter)
                           memory_order_relaxed);
 }
 
+static inline uint64_t vgpu_seat_device_calls(const struct vgpu_seat *seat)
+{
+    return seat->calls_ended - seat->quiet_calls;
+}
+
 /* Call it once the seat's worker has exited. */
 void vgpu_seat_clear(struct vgpu_account *account, struct vgpu_seat *seat);
 
 /* `await` returns when the bell is no longer `seen`, or after `nanoseconds`. */
-void vgpu_seat_ring(struct vgpu_seat *seat);
-void vgpu_seat_await(struct vgpu_seat *seat, uint32_t seen, int64_t nanoseconds);
+void vgpu_bell_ring(_Atomic uint32_t *bell);
+void vgpu_bell_await(_Atomic uint32_t *bell, uint32_t seen, int64_t nanoseconds);
 
 #endif

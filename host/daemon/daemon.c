@@ -22,6 +22,7 @@
 #include "host/daemon/net/connection.h"
 #include "host/daemon/net/listener.h"
 #include "host/daemon/session/overuse.h"
+#include "host/daemon/session/parking.h"
 #include "host/daemon/session/session.h"
 #include "host/daemon/tenant/isolation.h"
 #include "host/daemon/tenant/permissions.h"
@@ -155,6 +156,7 @@ static void on_signal(evutil_socket_t number, short what, void *argument)
         stop(daemon);
     while (vgpu_sessions_reap(&daemon->sessions))
         continue;
+    vgpu_parking_step(&daemon->sessions);
     vgpu_admit_waiters(&daemon->connections);
     leave_if_stopped(daemon);
 }
@@ -171,6 +173,7 @@ static void on_tick(evutil_socket_t fd, short what, void *argument)
     vgpu_client_connections_expire(&daemon->connections, now);
     vgpu_sessions_expire(&daemon->sessions, now);
     vgpu_overuse_check(&daemon->sessions);
+    vgpu_parking_step(&daemon->sessions);
     vgpu_admit_waiters(&daemon->connections);
     vgpu_admin_expire(&daemon->admin, now);
     for (size_t i = 0; i < LISTENER_COUNT; i++)
@@ -266,6 +269,18 @@ static void connect_subsystems(struct daemon *daemon, unsigned descriptors)
                    vgpu_metrics_answer, &daemon->subsystems);
 }
 
+static void check_swap(const struct vgpu_machine *machine)
+{
+    char size[VGPU_SIZE_TEXT_BYTES];
+    uint64_t most = vgpu_amount_of(machine->config->worker_memory, machine->ram_size);
+    vgpu_text_size(most, size);
+    if (vgpu_machine_swap(machine) > most)
+        vgpu_log(VGPU_LOG_WARN,
+                 "swap is more than the worker_memory of %s, which parked sessions count against "
+                 "too; lower the one or raise the other",
+                 size);
+}
+
 static vgpu_status daemon_init(struct daemon *daemon, struct vgpu_error *error)
 {
     struct vgpu_machine *machine = &daemon->machine;
@@ -275,13 +290,15 @@ static vgpu_status daemon_init(struct daemon *daemon, struct vgpu_error *error)
     VGPU_TRY(vgpu_trust_init(&daemon->trust, config->folder, config->any_issuer, error));
     VGPU_TRY(vgpu_worker_recipe_init(&machine->recipe, config, error));
     VGPU_TRY(vgpu_permissions_check(&machine->recipe, error));
-    VGPU_TRY(vgpu_worker_probe(&machine->recipe, &machine->driver, error));
+    VGPU_TRY(vgpu_worker_probe(&machine->recipe, vgpu_host_config_has_swap(config),
+                               &machine->driver, error));
     if (!start_events(daemon) || vgpu_tenants_init(&daemon->tenants, machine) != VGPU_OK)
         return vgpu_fail(error, VGPU_SYSTEM, "cannot start the event loop: %s",
                          vgpu_cause_of(errno, NULL).text);
     connect_subsystems(daemon, descriptors);
     vgpu_shm_folders_sweep(&machine->recipe.sandbox);
     machine->ram_size = vgpu_ram_size();
+    check_swap(machine);
     vgpu_tenants_refresh(&daemon->tenants, true);
     VGPU_TRY(vgpu_isolation_check(&daemon->tenants, error));
     return open_listeners(daemon, error);

@@ -2,7 +2,7 @@ find_package(OpenSSL 3 REQUIRED)
 pkg_check_modules(SECCOMP REQUIRED IMPORTED_TARGET libseccomp)
 pkg_check_modules(UNPACKERS REQUIRED IMPORTED_TARGET libzstd liblz4)
 
-vgpu_sources(sources . process core quota memory multihost api nvml)
+vgpu_sources(sources . process core quota memory multihost api parking nvml)
 add_executable(vgpu_worker ${sources} ${VGPU_GEN_DIR}/proto/worker_dispatch.c
                            ${VGPU_GEN_DIR}/proto/nvml_worker.c)
 add_dependencies(vgpu_worker vgpu_generated vgpu_nvml_generated)

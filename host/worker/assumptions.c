@@ -49,7 +49,7 @@ struct probe {
     CUdeviceptr on_device;
     _Atomic uint32_t *pinned;
     struct vgpu_error why;
-    bool was_busy;
+    bool for_parking, was_busy;
 };
 
 static CUresult explain(struct probe *probe, const char *call, CUresult result)
@@ -286,6 +286,50 @@ static CUresult read_own_usage(struct probe *probe)
     return CUDA_SUCCESS;
 }
 
+/* A locked driver might not even name an error. */
+static CUresult explain_step(struct probe *probe, const char *call, CUresult result)
+{
+    return result ? vgpu_fail(&probe->why, CUDA_ERROR_NOT_SUPPORTED, "%s failed with error %d",
+                              call, (int)result)
+                  : CUDA_SUCCESS;
+}
+
+#define STEP(function, arguments)                                                                  \
+    VGPU_CUDA_TRY(explain_step(probe, #function, vgpu_driver.function(getpid(), (arguments))))
+
+/* As parking/parking.c does it, with the same memory and objects afterwards. Where NVML lists this
+ * process, others' use of the device can't disturb the check. */
+static CUresult park_and_restore(struct probe *probe)
+{
+    CUdeviceptr memory;
+    uint64_t own = 0;
+    EXPECT(vgpu_meter_unused(probe->uuid) != VGPU_NO_READING,
+           "NVML does not say how much of the device is free");
+    CALL(cuMemAlloc, &memory, SAMPLE_BYTES);
+    CALL(cuMemsetD32, memory, 41, SAMPLE_BYTES / sizeof(uint32_t));
+    CALL(cuStreamSynchronize, NULL);
+    bool is_listed = vgpu_meter_read(probe->uuid, &own) && own;
+    uint64_t before = vgpu_meter_unused(probe->uuid);
+    for (int i = 0; i < 2; i++) {
+        if (i)
+            STEP(cuCheckpointProcessUnlock, &(CUcheckpointUnlockArgs){0});
+        STEP(cuCheckpointProcessLock, &(CUcheckpointLockArgs){.timeoutMs = 1000});
+    }
+    STEP(cuCheckpointProcessCheckpoint, &(CUcheckpointCheckpointArgs){0});
+    bool has_left = is_listed ? vgpu_meter_read(probe->uuid, &own) && own < SAMPLE_BYTES
+                              : vgpu_meter_unused(probe->uuid) >= before + SAMPLE_BYTES;
+    probe->pinned[1] = 7;
+    STEP(cuCheckpointProcessRestore, &(CUcheckpointRestoreArgs){0});
+    STEP(cuCheckpointProcessUnlock, &(CUcheckpointUnlockArgs){0});
+    EXPECT(has_left, "a checkpoint did not free the device's memory");
+    VGPU_CUDA_TRY(add_one(probe, memory));
+    VGPU_CUDA_TRY(add_one(probe, (uintptr_t)&probe->pinned[1]));
+    CALL(cuMemcpyDtoHAsync, (void *)probe->pinned, memory, sizeof(uint32_t), probe->stream);
+    CALL(cuStreamSynchronize, probe->stream);
+    EXPECT(probe->pinned[0] == 42 && probe->pinned[1] == 8, "a restore changed memory");
+    return CUDA_SUCCESS;
+}
+
 enum {
     CONTEXT,
     KERNEL,
@@ -297,6 +341,7 @@ enum {
     PRIVATE_WORKER,
     CLEARED,
     METER,
+    PARKING,
 };
 
 /* Those with no consequence are ones that no session could do without. */
@@ -319,6 +364,7 @@ static const struct assumption {
     [CLEARED] = {"cleared memory", "it serves only one tenant", get_cleared_memory},
     [METER] = {"memory by process", "what the driver takes by itself is not charged",
                read_own_usage},
+    [PARKING] = {"parking", "no session is parked", park_and_restore},
 };
 
 /* Others' use of a device is no reason to stop serving. */
@@ -335,7 +381,7 @@ static bool check(struct probe *probe, size_t index, struct vgpu_findings *findi
     Vgpu__Assumption *found = &findings->each[index];
     vgpu_log(VGPU_LOG_INFO, "checking device %d: %s", probe->device, assumption->name);
     CUresult result = CUDA_ERROR_UNKNOWN;
-    for (int i = 0; i < TRIES && result != CUDA_SUCCESS; i++)
+    for (int i = 0; i < (index == PARKING ? 1 : TRIES) && result != CUDA_SUCCESS; i++)
         result = assumption->check(probe);
     Vgpu__Assumption__Verdict verdict = !result           ? VGPU__ASSUMPTION__VERDICT__HOLDS
                                         : is_busy(result) ? VGPU__ASSUMPTION__VERDICT__BUSY
@@ -365,30 +411,33 @@ static size_t find_named(const Vgpu__WorkerReady *ready, const char *name, size_
 /* False if it was too busy for some check. */
 static bool check_device(struct probe probe, struct vgpu_findings *findings)
 {
-    for (size_t i = 0; i < VGPU_ASSUMPTION_COUNT && check(&probe, i, findings);)
-        i++;
-    if (probe.context)
+    for (size_t i = 0; i < VGPU_ASSUMPTION_COUNT; i++) {
+        bool is_wanted = i <= KERNEL || (i == PARKING) == probe.for_parking;
+        if (is_wanted && !check(&probe, i, findings))
+            break;
+    }
+    if (probe.context && findings->each[PARKING].verdict <= VGPU__ASSUMPTION__VERDICT__HOLDS)
         vgpu_driver.cuDevicePrimaryCtxRelease(probe.device);
     return !probe.was_busy;
 }
 
 /* The first device with that name that has room speaks for them all. */
-static void check_model(struct vgpu_window window, struct vgpu_findings *findings,
+static void check_model(struct probe probe, struct vgpu_findings *findings,
                         const Vgpu__WorkerReady *ready, size_t device)
 {
     const struct vgpu_findings before = *findings;
     const char *name = ready->devices[device]->name;
     for (; device < ready->n_devices; device = find_named(ready, name, device + 1)) {
         *findings = before;
-        const char *uuid = ready->devices[device]->uuid;
-        if (check_device((struct probe){.window = window, .uuid = uuid, .device = (CUdevice)device},
-                         findings))
+        probe.uuid = ready->devices[device]->uuid;
+        probe.device = (CUdevice)device;
+        if (check_device(probe, findings))
             return;
     }
 }
 
-void vgpu_assumptions_check(struct vgpu_window window, struct vgpu_findings *findings,
-                            Vgpu__WorkerReady *ready)
+void vgpu_assumptions_check(struct vgpu_window window, bool for_parking,
+                            struct vgpu_findings *findings, Vgpu__WorkerReady *ready)
 {
     for (size_t i = 0; i < VGPU_ASSUMPTION_COUNT; i++) {
         vgpu__assumption__init(findings->list[i] = &findings->each[i]);
@@ -396,12 +445,17 @@ void vgpu_assumptions_check(struct vgpu_window window, struct vgpu_findings *fin
         findings->each[i].detail = findings->details[i];
         findings->details[i][0] = '\0';
     }
-    for (size_t device = 0; device < ready->n_devices; device++) {
+    const Vgpu__Assumption *parking = &findings->each[PARKING];
+    for (size_t device = 0;
+         device < ready->n_devices && parking->verdict != VGPU__ASSUMPTION__VERDICT__LIMITS;
+         device++) {
         if (find_named(ready, ready->devices[device]->name, 0) == device)
-            check_model(window, findings, ready, device);
+            check_model((struct probe){.window = window, .for_parking = for_parking}, findings,
+                        ready, device);
     }
     ready->assumptions = findings->list;
     ready->n_assumptions = VGPU_ASSUMPTION_COUNT;
+    ready->parks = parking->verdict == VGPU__ASSUMPTION__VERDICT__HOLDS;
     ready->no_shared_pages =
         findings->each[SHARED_PAGES].verdict == VGPU__ASSUMPTION__VERDICT__LIMITS;
     ready->no_managed_memory = findings->each[MANAGED].verdict == VGPU__ASSUMPTION__VERDICT__LIMITS;

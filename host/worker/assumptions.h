@@ -8,7 +8,7 @@
 #include "proto/control.pb-c.h"
 
 enum {
-    VGPU_ASSUMPTION_COUNT = 10
+    VGPU_ASSUMPTION_COUNT = 11
 };
 
 struct vgpu_findings {
@@ -17,8 +17,10 @@ struct vgpu_findings {
 };
 
 /* Tries one device of each name, and fills in `ready`, which then points into `findings`. `window`
- * is the one that this process confines its mappings to. */
-void vgpu_assumptions_check(struct vgpu_window window, struct vgpu_findings *findings,
-                            Vgpu__WorkerReady *ready);
+ * is the one that this process confines its mappings to. A failed restore leaves the driver
+ * useless, so parking is tried only `for_parking`, and the rest then only as far as that needs
+ * them. */
+void vgpu_assumptions_check(struct vgpu_window window, bool for_parking,
+                            struct vgpu_findings *findings, Vgpu__WorkerReady *ready);
 
 #endif

@@ -14,6 +14,8 @@
 #include "host/worker/memory/upload.h"
 #include "host/worker/memory/write_back.h"
 #include "host/worker/multihost/transfer_slot.h"
+#include "host/worker/parking/parking.h"
+#include "host/worker/quota/grant.h"
 #include "host/worker/quota/quota.h"
 #include "proto/cuda.pb-c.h"
 
@@ -100,7 +102,8 @@ static struct vgpu_failure prepare_reply(struct vgpu_job *job, const struct vgpu
         vgpu_write_back_proven(job, method->effect);
     if (method->proves || method->reports) {
         vgpu_output_forward(job, method->proves);
-        vgpu_quota_refresh(job);
+        if (!job->session->is_driver_locked)
+            vgpu_quota_refresh(job);
     }
     if (job->failure.error)
         return job->failure;
@@ -113,6 +116,23 @@ static bool may_wait_for_context(const struct vgpu_job *job, const struct vgpu_m
 {
     return method->proves || (vgpu_job_is_waited(job) &&
                               job->frame->method != VGPU__CUDA__METHOD__METHOD_vgpuTraceFetch);
+}
+
+/* A driver that has less room than was granted has other users, which the daemon then learns. */
+static CUresult run_allocation(struct vgpu_job *job, const struct vgpu_method *method,
+                               const ProtobufCMessage *request)
+{
+    struct vgpu_ledger *ledger = job->session->ledger;
+    job->allocates = true;
+    CUresult result = method->handle(job, request);
+    if (result != CUDA_ERROR_OUT_OF_MEMORY || job->was_refused || job->coder.error ||
+        !vgpu_ledger_needs_grants(job->session))
+        return result;
+    ledger->doubts_grant = true;
+    vgpu_context_restore(job);
+    result = method->handle(job, request);
+    ledger->doubts_grant = false;
+    return result;
 }
 
 /* With the session's lock. */
@@ -132,8 +152,11 @@ static CUresult run_handler(struct vgpu_job *job, const struct vgpu_method *meth
     /* Further changes to a graph go ahead, so that it ends up as it would directly. */
     job->checks_graphs = method->uses_graph && !(job->frame->flags & VGPU_FRAME_IN_GRAPH);
     uploads->freeing_calls += method->proves;
-    CUresult result = method->handle(job, request);
+    CUresult result =
+        method->allocates ? run_allocation(job, method, request) : method->handle(job, request);
     uploads->freeing_calls -= method->proves;
+    if (job->allocates || job->has_asked)
+        vgpu_grant_end_job(job, result);
     if (result == CUDA_SUCCESS)
         return result;
     if (job->session->engine)
@@ -141,6 +164,24 @@ static CUresult run_handler(struct vgpu_job *job, const struct vgpu_method *meth
     vgpu_callbacks_note_refusal(job, request, result);
     vgpu_driver_log_explain(job, result);
     return result;
+}
+
+/* While the session is parking or parked. Waking it only so that an exiting program can free its
+ * memory would park others, and might keep the program waiting. */
+static CUresult run_held_handler(struct vgpu_job *job, const struct vgpu_method *method,
+                                 const ProtobufCMessage *request)
+{
+    struct vgpu_session *session = job->session;
+    if (session->is_driver_locked && method->no_device) {
+        job->context = job->stream_context = job->lane->context;
+        return method->handle(job, request);
+    }
+    if (session->tenancy.seat->room.is_parked && session->is_driver_locked && method->frees &&
+        job->frame->flags & VGPU_FRAME_EXITING)
+        return CUDA_SUCCESS;
+    if (!method->no_device)
+        vgpu_parking_await_device(session);
+    return run_handler(job, method, request);
 }
 
 /* Takes the frame that the runner has peeked at, and serves it. */
@@ -162,7 +203,8 @@ static void run_call(struct vgpu_runner *runner, struct vgpu_lane *lane,
 
     pthread_mutex_lock(&session->lock);
     vgpu_seat_count(&session->tenancy.seat->calls_begun);
-    CUresult result = run_handler(&job, method, request);
+    CUresult result = session->holds_calls ? run_held_handler(&job, method, request)
+                                           : run_handler(&job, method, request);
     vgpu_write_backs_note(&job, method->effect, result);
     bool is_waited = vgpu_job_is_waited(&job);
     struct vgpu_failure deferred = {0};
@@ -170,6 +212,8 @@ static void run_call(struct vgpu_runner *runner, struct vgpu_lane *lane,
         deferred = prepare_reply(&job, method, result);
     else if (result != CUDA_SUCCESS)
         defer_error(&job, result);
+    if (method->no_device)
+        vgpu_seat_count(&session->tenancy.seat->quiet_calls);
     vgpu_seat_count(&session->tenancy.seat->calls_ended);
     pthread_mutex_unlock(&session->lock);
 

@@ -14,6 +14,7 @@
  *   callbacks   two, which pass the driver's callbacks to the client (api/callback.h)
  *   pollers     three: for events, write-backs and transfers (core/completion.h)
  *   meter       asks NVML what the driver has allocated by itself (quota/meter.h)
+ *   park        parks and wakes the session, if the host has swap (parking/parking.h)
  *   host links  one to read each link to another host's worker (multihost/host_link.h)
  *   stripes     two for each further TLS connection (codec/transport/stripe.h)
  *   monitor     in an NVML session, the only thread besides main (nvml/monitor.h) */
@@ -42,6 +43,7 @@
 #include "host/worker/dispatch.h"
 #include "host/worker/multihost/host_link.h"
 #include "host/worker/nvml/monitor.h"
+#include "host/worker/parking/parking.h"
 #include "host/worker/process/address_space.h"
 #include "host/worker/process/driver.h"
 #include "host/worker/process/handshake.h"
@@ -124,7 +126,7 @@ static vgpu_status report_findings(struct worker *worker, const Vgpu__WorkerStar
     vgpu_topology_find(&topology, &ready);
     struct vgpu_findings findings;
     if (start->checks_driver)
-        vgpu_assumptions_check(worker->window, &findings, &ready);
+        vgpu_assumptions_check(worker->window, start->checks_parking, &findings, &ready);
     return tell_daemon(VGPU__CONTROL_METHOD__CONTROL_WORKER_READY, &ready.base);
 }
 
@@ -200,8 +202,7 @@ static vgpu_status load_driver(struct worker *worker, const Vgpu__WorkerStart *s
                                struct vgpu_error *error)
 {
     worker->window = take_window(worker, start);
-    if (!start->no_meter)
-        vgpu_meter_load(start->nvml);
+    vgpu_meter_load(start->nvml);
     void *library;
     VGPU_TRY(open_library(worker, start, start->driver, &library, error));
     VGPU_TRY(vgpu_driver_load(library, start->driver, error));
@@ -282,6 +283,7 @@ static vgpu_status admit(struct worker *worker, const struct vgpu_incoming *conn
     VGPU_TRY(vgpu_session_create(transport, &worker->settings, &worker->session));
     if (!worker->settings.tenancy.no_meter)
         VGPU_TRY(vgpu_meter_start(worker->session));
+    VGPU_TRY(vgpu_parking_start(worker->session));
     if (worker->settings.tenancy.no_shared_pages)
         vgpu_close(&transport->shared_memory);
     VGPU_TRY(tell_daemon(VGPU__CONTROL_METHOD__CONTROL_WORKER_ATTACHED, &attached.base));

@@ -111,6 +111,8 @@ static vgpu_status create_subsystems(struct vgpu_session *session,
         !session->memory || !session->write_backs || !session->uploads || !session->exports ||
         !session->upload_cache)
         return VGPU_NO_MEMORY;
+    pthread_mutex_init(&session->ledger->asking, NULL);
+    pthread_mutex_init(&session->ledger->querying, NULL);
     vgpu_ipc_client_init(session->ipc_client);
     pthread_mutex_init(&session->memory->twin_lock, NULL);
     session->memory->address_space = &settings->address_space;

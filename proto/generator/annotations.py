@@ -15,7 +15,7 @@ CALL_KEYS = POINTER_KEYS | {
     *("class", "hand", "via", "blocking_form_of", "add", "creates", "destroys", "posted_if"),
     *("guard", "reports", "always", "forgets", "before_init", "to_stub", "requires", "proves"),
     *("untracked", "hot", "charge", "overtakes", "ahead", "effect", "options", *SEND_KEYS),
-    *("cached_if", "defaults"),
+    *("cached_if", "defaults", "no_device", "frees", "allocates"),
 }
 TYPE_KEYS = POINTER_KEYS | {"cases", "travels_as", "union_as"}
 POINTER_SPEC = re.compile(r"(\w+)(?:\[(\*?\w+(?:-\d)?)\])?")

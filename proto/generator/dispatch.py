@@ -8,6 +8,7 @@ from .model import Call, Model, Output
 from .shapes import Handle, block, length_of, shape_depth
 
 JOB = "struct vgpu_job *job"
+METHOD_FLAGS = ("reports", "proves", "overtakes", "no_device", "allocates")
 GRAPH_KINDS = {"VGPU_GRAPH", "VGPU_NODE", "VGPU_EXECUTABLE"}
 
 
@@ -90,8 +91,9 @@ def _handlers(methods: list[Call]) -> list[str]:
     for call in methods:
         head = f"static CUresult handle_{call.name}({JOB}, const ProtobufCMessage *message)"
         lines += ctext.function(head, _unpack_request(call) + _invoke(call) + _pack_reply(call))
-        noted = [call.note.flag(key) for key in ("reports", "proves", "overtakes")]
-        flags = ", ".join(f"{flag:d}" for flag in [*noted, _uses_graph(call)])
+        noted = [call.note.flag(key) for key in METHOD_FLAGS]
+        frees = call.note.flag("frees") or bool(call.note.text("destroys"))
+        flags = ", ".join(f"{flag:d}" for flag in [*noted, frees, _uses_graph(call)])
         rows.append(
             f'    [{names.c_method(call.name)}] = {{"{call.name}", '
             f"&{names.c_descriptor(call.request)}, handle_{call.name}, "

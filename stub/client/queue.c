@@ -38,6 +38,11 @@ static vgpu_status pause_for(int fd)
     return ready ? VGPU_OK : VGPU_TIMEOUT;
 }
 
+bool vgpu_wait_pause(void)
+{
+    return pause_for(-1) != VGPU_DENIED;
+}
+
 static void log_place(const Vgpu__Place *place)
 {
     int size = (int)strcspn(place->text, ";");
@@ -80,7 +85,7 @@ bool vgpu_wait_goes_on(struct vgpu_wait *wait, vgpu_status failure)
         vgpu_log(VGPU_LOG_WARN, "the queue was lost with its host; waiting for that to come back");
     wait->has_lost_host = true;
     for (int i = 0; i < PAUSES_BETWEEN_TRIES; i++) {
-        if (pause_for(-1) == VGPU_DENIED)
+        if (!vgpu_wait_pause())
             return false;
     }
     return true;

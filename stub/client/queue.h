@@ -22,6 +22,9 @@ VGPU_MUST_CHECK vgpu_status vgpu_wait_in_queue(struct vgpu_wait *wait,
                                                struct vgpu_control_connection *control,
                                                ProtobufCMessage **answer, struct vgpu_error *error);
 
+/* Sleeps between two tries. False if a handler for SIGINT or SIGTERM ran. */
+bool vgpu_wait_pause(void);
+
 /* After a failure. True, after a pause, if the queue was lost with its host, which may come back.
  */
 bool vgpu_wait_goes_on(struct vgpu_wait *wait, vgpu_status failure);

@@ -104,6 +104,7 @@ vgpu_status vgpu_session_post(struct vgpu_session *session, struct vgpu_lane *la
                               struct vgpu_outgoing *frame)
 {
     frame->lane = lane->number;
+    frame->flags |= atomic_load_explicit(&session->frame_flags, memory_order_relaxed);
     frame->urgency = VGPU_SEND_SOON;
     vgpu_status status = vgpu_channel_send(&session->channel, frame);
     if (status != VGPU_OK)
@@ -213,7 +214,7 @@ vgpu_status vgpu_session_exchange(struct vgpu_session *session, struct vgpu_lane
     pthread_mutex_unlock(&session->lock);
 
     frame->lane = lane->number;
-    frame->flags = VGPU_FRAME_WAITED;
+    frame->flags = VGPU_FRAME_WAITED | session->frame_flags;
     frame->urgency = VGPU_SEND_NOW;
     vgpu_status status = vgpu_channel_send(&session->channel, frame);
     if (status != VGPU_OK)

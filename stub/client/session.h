@@ -20,6 +20,8 @@ struct vgpu_lane {
     size_t sink_left;
     bool is_filling;   /* bytes before it may still be on their way */
     bool is_tentative; /* the same thread reads this, which is as in stub/cuda/core/call.h */
+    bool is_queued;    /* the latest call waits for a device, and is to be sent again */
+    unsigned place;    /* in that queue, as it was logged */
 
     /* The latest reply's message. */
     unsigned char *reply;
@@ -47,6 +49,7 @@ struct vgpu_session {
     void (*on_loss)(
         struct vgpu_session *session); /* the listener calls it last; set by the owner */
     atomic_flag loss_was_logged;
+    _Atomic uint16_t frame_flags; /* those that every call has */
 
     pthread_mutex_t lock;
     bool has_reader, has_listener;

@@ -1,7 +1,7 @@
 /* Seeded random programs over every kind of memory, with several streams and threads, properly
  * synchronized. Each is held against a model that does the same steps one after another.
  *
- *   random_programs FIRST COUNT [2|risky]     prints a digest of each program's final bytes
+ *   random_programs FIRST COUNT [2|risky|pausing]     prints a digest of each one's final bytes
  *
  * Odd programs' host buffers are large. Kernels get their pointers as arguments or from tables, and
  * plain, offset or tagged. The CPU and running work announce data to each other with flags.
@@ -10,7 +10,9 @@
  * one in a hundred does not, and so may fault through vgpu.
  *
  * With the 2, half of the memory and streams are a second device's, with no peer access. There are
- * then no flags or hidden pointers. */
+ * then no flags or hidden pointers.
+ *
+ * With `pausing` it says "paused" at seeded points, and reads a character. */
 #ifdef __CUDACC__
 typedef unsigned long long bits;
 
@@ -100,10 +102,10 @@ struct step {
 };
 
 static struct {
-    uint32_t seed, number;
+    uint32_t seed, number, pause_seed;
     struct buffer buffers[BUFFERS];
     unsigned own[BUFFERS][LARGE_WORDS + 1]; /* for those that are the program's own memory */
-    bool is_risky;
+    bool is_risky, pauses;
     struct {
         unsigned *asked, *answered;
     } flags[PINNED + 1]; /* managed and pinned, each in its own buffer */
@@ -144,7 +146,8 @@ static CUdeviceptr for_kernels(const struct buffer *buffer, unsigned word, bool 
     CUdeviceptr address = (CUdeviceptr)buffer->words;
     if (buffer->kind == REGISTERED)
         CHECK(cuPointerGetAttribute(&address, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address));
-    if (buffer->kind >= PINNED && is_hidden && program.number % 2 && !program.is_risky)
+    if (buffer->kind >= (program.pauses ? MANAGED : PINNED) && is_hidden && program.number % 2 &&
+        !program.is_risky)
         CHECK(cuMemHostGetDevicePointer(&address, buffer->words, 0));
     return address + word * sizeof(unsigned);
 }
@@ -333,6 +336,15 @@ static void touch_on_the_cpu(void)
         buffer->words[i] = buffer->model[i] = below(3);
 }
 
+/* By numbers of its own, so that the program stays the same. */
+static void maybe_pause(const char *where)
+{
+    if (!program.pauses || next_random(&program.pause_seed) % 25)
+        return;
+    printf("paused %s\n", where);
+    getchar();
+}
+
 static void run_graph(void)
 {
     int stream = 1 + (int)below(STREAMS - 1);
@@ -342,6 +354,7 @@ static void run_graph(void)
     CHECK(cuStreamBeginCapture(program.streams[stream], (CUstreamCaptureMode)below(3)));
     for (size_t i = 0; i < GRAPH_STEPS; i++)
         issue(steps[i] = confine(invent(true), stream, true), stream);
+    maybe_pause("in a capture");
     CHECK(cuStreamEndCapture(program.streams[stream], &graph));
     CHECK(cuGraphInstantiate(&executable, graph, 0));
     for (int launch = 0; launch < 2; launch++) {
@@ -461,6 +474,12 @@ static void *take_turns(void *turn)
     return NULL;
 }
 
+/* A session with managed memory can't be parked, so one that pauses has more pinned memory. */
+static bool is_managed(enum kind kind)
+{
+    return kind == MANAGED && !program.pauses;
+}
+
 static void allocate(struct buffer *buffer, enum kind kind, unsigned *own)
 {
     size_t size = (program.number % 2 && kind >= MANAGED ? LARGE_WORDS : WORDS) * sizeof *own;
@@ -469,9 +488,9 @@ static void allocate(struct buffer *buffer, enum kind kind, unsigned *own)
         CHECK(cuMemAlloc(&address, size));
     else if (kind == POOLED)
         CHECK(cuMemAllocAsync(&address, size, NULL));
-    else if (kind == MANAGED)
+    else if (is_managed(kind))
         CHECK(cuMemAllocManaged(&address, size, CU_MEM_ATTACH_GLOBAL));
-    else if (kind == PINNED)
+    else if (kind <= PINNED)
         address = (CUdeviceptr)gpu_allocate_pinned(size);
     else if (kind == REGISTERED)
         CHECK(cuMemHostRegister(own, size,
@@ -486,9 +505,9 @@ static void release(const struct buffer *buffer)
 {
     if (buffer->kind == POOLED)
         CHECK(cuMemFreeAsync((CUdeviceptr)buffer->words, NULL));
-    else if (buffer->kind <= MANAGED)
+    else if (buffer->kind == DEVICE || is_managed(buffer->kind))
         gpu_free(buffer->words);
-    else if (buffer->kind == PINNED)
+    else if (buffer->kind <= PINNED)
         gpu_free_pinned(buffer->words);
     else if (buffer->kind == REGISTERED)
         CHECK(cuMemHostUnregister(buffer->words));
@@ -524,7 +543,7 @@ static void open_devices(void)
 static unsigned *new_flag(enum kind kind)
 {
     CUdeviceptr flag;
-    if (kind == MANAGED)
+    if (is_managed(kind))
         CHECK(cuMemAllocManaged(&flag, sizeof(unsigned), CU_MEM_ATTACH_GLOBAL));
     else
         flag = (CUdeviceptr)gpu_allocate_pinned(sizeof(unsigned));
@@ -555,6 +574,7 @@ static uint32_t run_program(uint32_t number)
     for (int step = 0; step < STEPS; step++) {
         CHECK(sem_post(&program.turns[below(THREADS)]));
         CHECK(sem_wait(&program.done));
+        maybe_pause("between steps");
     }
     for (size_t i = 0; i < BUFFERS; i++) {
         check(&program.buffers[i]);
@@ -575,7 +595,9 @@ int main(int argc, char **argv)
     uint32_t first = (uint32_t)strtoul(argv[1], NULL, 10),
              count = (uint32_t)strtoul(argv[2], NULL, 10);
     bool takes_risks = argc == 4 && strcmp(argv[3], "risky") == 0;
-    program.device_count = argc == 4 && !takes_risks ? 2 : 1;
+    program.pauses = argc == 4 && strcmp(argv[3], "pausing") == 0;
+    program.pause_seed = first;
+    program.device_count = argc == 4 && !takes_risks && !program.pauses ? 2 : 1;
     setvbuf(stdout, NULL, _IOLBF, 0);
     open_devices();
     if (program.device_count == 1)

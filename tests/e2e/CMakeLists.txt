@@ -53,6 +53,7 @@ vgpu_runtime_program(exiting_runtime programs/exiting_runtime.cu)
 vgpu_driver_program(random_programs ../cuda/random_programs.cu KERNELS ../cuda/random_programs.cu)
 vgpu_runtime_program(first_uses programs/first_uses.cu)
 vgpu_driver_program(managed programs/managed.cu KERNELS programs/managed.cu)
+vgpu_driver_program(notebook programs/notebook.cu KERNELS programs/notebook.cu)
 vgpu_driver_program(twins programs/twins.cu KERNELS programs/twins.cu)
 
 foreach(name bad_addresses bad_handles lending older_forms persevering refusals)

@@ -1,6 +1,7 @@
 /* Random programs leave the same bytes through vgpu as on the software device alone, or else get an
  * error and a line in the log. */
-#include "tests/e2e/harness/host.h"
+#include "tests/e2e/harness/notebook.h"
+#include "tests/e2e/harness/relay.h"
 
 SANDBOXED_SUITE(random);
 
@@ -72,4 +73,65 @@ Test(random, programs_async)
 Test(random, programs_lazy)
 {
     check("lazy", 1000000);
+}
+
+/* At each of the program's pauses, work may be queued or running. Returns how often it parked. */
+static size_t park_at_pauses(const struct host *host, const struct process *client,
+                             const char *direct, const struct relay *relay)
+{
+    size_t parks = 0, count = 0;
+    for (const char *pause = direct; (pause = strstr(pause, "paused ")); pause++) {
+        count++;
+        ASSERT_EVENTUALLY(count_occurrences(read_text(client->out_path), "paused ") == count ||
+                          !is_running(client->pid));
+        struct process *command = process_wait(host_command(host, WORDS("park", "--all")));
+        bool is_capturing = strncmp(pause, "paused in", strlen("paused in")) == 0;
+        ASSERT_CONTAINS(command->out, is_capturing ? "open capture" : "Parked");
+        parks += !is_capturing;
+        if (relay && count % 4 == 0) {
+            long long resumes = json_number(session_of(host, client), "resumes");
+            relay_order(*relay, 'c');
+            ASSERT_EVENTUALLY(json_number(session_of(host, client), "resumes") > resumes);
+            cr_assert(is_capturing || is_in_state(host, client, "parked"));
+        }
+        notebook_order(client, '\n');
+    }
+    return parks;
+}
+
+static void check_parked(const char *mode, unsigned long first)
+{
+    const char *setting = text("VGPU_SOFT_MODE=%s", mode);
+    const char *const *words = join_words(
+        WORDS(cuda_program("random_programs"), text("%lu", first),
+              text("%lu", test_amount("TEST_PROGRAMS", IS_SANITIZED ? 3 : 10)), "pausing"),
+        NULL);
+    const char *library = text("LD_LIBRARY_PATH=%s", built("lib/vgpu/soft"));
+    const char *direct = assert_passes(process_start(words, WORDS(library, setting)))->out;
+    struct host *host = host_create("host");
+    host_serve(host, WORDS("--swap", "1GiB"), WORDS(setting));
+    struct relay relay = relay_start(host, 1);
+    for (const char *const *transport = tested_transports(); *transport; transport++) {
+        bool is_cut = strcmp(*transport, "tls") == 0;
+        struct process *client = client_start(
+            host, words,
+            WORDS(text("VGPU_TRANSPORT=%s", *transport), is_cut ? relay.variable : NULL));
+        size_t parks = park_at_pauses(host, client, direct, is_cut ? &relay : NULL);
+        cr_assert_str_eq(assert_passes(client)->out, direct);
+        cr_assert_gt(parks, 2);
+        fprintf(stderr, "Random programs, %s, %s: the same bytes through %zu parkings\n", mode,
+                *transport, parks);
+        assert_ledgers_are_empty(host);
+    }
+    host_stop(host);
+}
+
+Test(random, programs_parked_async)
+{
+    check_parked("async", 2000000);
+}
+
+Test(random, programs_parked_lazy)
+{
+    check_parked("lazy", 3000000);
 }

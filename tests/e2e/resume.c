@@ -4,38 +4,12 @@
 
 #include "codec/wire/greeting.h"
 #include "tests/e2e/harness/network.h"
+#include "tests/e2e/harness/relay.h"
 #include "tests/e2e/harness/wire.h"
 
 SANDBOXED_SUITE(resume);
 
 #define OVER_TLS "VGPU_TRANSPORT=tls"
-
-struct relay {
-    struct process *process;
-    const char *variable;
-};
-
-static struct relay relay_start(const struct host *host, unsigned seed)
-{
-    struct process *process = process_start(
-        WORDS(built("tests/e2e/faulty_relay"), strchr(host->address, ':') + 1, text("%u", seed)),
-        NULL);
-    process_await_output(process, "\n");
-    return (struct relay){
-        process, text("VGPU_HOST=127.0.0.1:%ld", strtol(read_text(process->out_path), NULL, 10))};
-}
-
-static size_t relay_count(struct relay relay, const char *word)
-{
-    return count_occurrences(read_text(relay.process->out_path), word);
-}
-
-static void relay_order(struct relay relay, char order)
-{
-    size_t done = relay_count(relay, "did ");
-    cr_assert_eq(write(relay.process->input, &order, 1), 1);
-    ASSERT_EVENTUALLY(relay_count(relay, "did ") > done);
-}
 
 /* With its socket out of reach, as it is from another machine. */
 static struct host *remote_host(const char *const *flags, const char *grace)

@@ -15,8 +15,8 @@ LAYERS = {
     "stub": "client placement|environment cuda|nvml|cli",
     "stub/cuda": "core memory multihost api private",
     "host": "common daemon|worker|softgpu cli",
-    "host/worker": "process core quota memory multihost api nvml",
-    "host/daemon": "config tenant session net admin",
+    "host/worker": "process core quota memory multihost api parking nvml",
+    "host/daemon": "config room tenant session net admin",
 }
 # The software device must share no CUDA logic with what it tests.
 SOFTWARE_DEVICE, ALL_THAT_IT_SHARES = "host/softgpu/", ("host/softgpu/", "codec/base/")

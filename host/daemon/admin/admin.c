@@ -9,6 +9,7 @@
 #include "codec/base/clock.h"
 #include "codec/base/log.h"
 #include "host/daemon/admin/report.h"
+#include "host/daemon/session/parking.h"
 
 enum {
     REQUEST_MAX = 4096
@@ -51,24 +52,69 @@ static json_t *show_all(const struct vgpu_admin_call *call, const json_t *reques
                      vgpu_report_sessions(call->admin->host));
 }
 
-/* Answers with the ids of those that it ended. */
-static json_t *kill_sessions(const struct vgpu_admin_call *call, const json_t *request)
+static bool is_named(const struct vgpu_host_session *session, const json_t *request)
 {
     uint64_t number = (uint64_t)json_integer_value(json_object_get(request, "session"));
     const char *tenant = json_string_value(json_object_get(request, "tenant"));
+    return session->state < VGPU_SESSION_ENDING &&
+           (json_is_true(json_object_get(request, "all")) ||
+            (tenant ? strcmp(session->tenant->name, tenant) == 0 : session->number == number));
+}
+
+/* Answers with the ids of those that it ended. */
+static json_t *kill_sessions(const struct vgpu_admin_call *call, const json_t *request)
+{
     char why[64];
     snprintf(why, sizeof why, "the operator (user %u) killed it", call->user);
     json_t *ended = json_array();
     struct vgpu_host_session *session;
     TAILQ_FOREACH (session, &call->admin->host->sessions->list, place) {
-        bool is_named =
-            tenant ? strcmp(session->tenant->name, tenant) == 0 : session->number == number;
-        if (is_named && session->state < VGPU_SESSION_ENDING) {
+        if (is_named(session, request)) {
             vgpu_session_evict(session, VGPU__REFUSAL__REASON__KILLED, why);
             json_array_append_new(ended, json_integer((json_int_t)session->number));
         }
     }
     return ended;
+}
+
+/* Answers with each one's id, and the count of its parkings that shows when this one is done. */
+static json_t *park_sessions(const struct vgpu_admin_call *call, const json_t *request)
+{
+    const struct vgpu_subsystems *host = call->admin->host;
+    if (!vgpu_machine_swap(host->machine))
+        return json_string(
+            vgpu_host_config_has_swap(host->machine->config)
+                ? "the host's driver failed the check of parking; `vgpu-host probe` says why"
+                : "the host parks nothing; set `swap` in vgpu-host.conf, and restart it");
+    vgpu_parking_step(host->sessions);
+    json_t *orders = json_array();
+    struct vgpu_host_session *session;
+    TAILQ_FOREACH (session, &host->sessions->list, place) {
+        struct vgpu_occupant *occupant = &session->occupant;
+        if (!is_named(session, request) || !session->seat || session->state < VGPU_SESSION_ACTIVE)
+            continue;
+        uint64_t parks = occupant->parks - (occupant->phase == VGPU_PHASE_PARKED);
+        vgpu_arbiter_force_park(&host->sessions->arbiter, occupant);
+        json_array_append_new(orders, json_pack("{sIsI}", "id", (json_int_t)session->number,
+                                                "parks", (json_int_t)parks));
+    }
+    return orders;
+}
+
+/* For a command that is about to save a tenant's file, whose settings these are. */
+static json_t *check_reserved(const struct vgpu_admin_call *call, const json_t *request)
+{
+    const char *name = json_string_value(json_object_get(request, "tenant"));
+    const json_t *sizes = json_object_get(request, "reserved");
+    struct vgpu_tenant_config settings = {.is_enabled = true};
+    struct vgpu_error error;
+    for (size_t i = 0; i < VGPU_HOST_DEVICE_MAX; i++)
+        settings.reserved[i] = (uint64_t)json_integer_value(json_array_get(sizes, i));
+    call->admin->reload(call->admin->argument);
+    return vgpu_tenants_check_reserved(call->admin->host->tenants, name ? name : "", &settings,
+                                       &error) == VGPU_OK
+               ? json_null()
+               : json_pack("{ss}", "refusal", error.text);
 }
 
 static json_t *set_draining(const struct vgpu_admin_call *call, const json_t *request)
@@ -86,17 +132,21 @@ static json_t *set_draining(const struct vgpu_admin_call *call, const json_t *re
     return vgpu_report_status(host);
 }
 
+/* A command that gives a string has failed, and that says why. */
 static json_t *answer(const struct vgpu_admin_call *call, const json_t *request)
 {
     static const struct {
         const char *name;
         json_t *(*run)(const struct vgpu_admin_call *call, const json_t *request);
     } COMMANDS[] = {{"status", show_status}, {"sessions", show_sessions}, {"tenants", show_tenants},
-                    {"top", show_all},       {"kill", kill_sessions},     {"drain", set_draining}};
+                    {"top", show_all},       {"kill", kill_sessions},     {"drain", set_draining},
+                    {"park", park_sessions}, {"reserve", check_reserved}};
     const char *command = json_string_value(json_object_get(request, "command"));
     for (size_t i = 0; command && i < VGPU_COUNT(COMMANDS); i++) {
-        if (strcmp(command, COMMANDS[i].name) == 0)
-            return json_pack("{so}", "result", COMMANDS[i].run(call, request));
+        if (strcmp(command, COMMANDS[i].name) != 0)
+            continue;
+        json_t *result = COMMANDS[i].run(call, request);
+        return json_pack("{so}", json_is_string(result) ? "error" : "result", result);
     }
     return json_pack("{ss}", "error",
                      "the running host (vgpu " VGPU_VERSION ") has no such command; restart it");

@@ -6,6 +6,7 @@
 
 #include "codec/base/log.h"
 #include "codec/base/text.h"
+#include "host/daemon/session/parking.h"
 #include "host/daemon/tenant/cache_folder.h"
 
 enum {
@@ -67,8 +68,6 @@ static void write_host(struct page *page)
     single(page, "host_draining", "gauge", "1 while the host takes no new session.",
            host->sessions->is_draining);
     single(page, "host_sessions", "gauge", "Sessions now.", host->sessions->session_count);
-    single(page, "host_sessions_waiting", "gauge", "Programs that are queued for a session.",
-           host->connections->queue.count);
     single(page, "host_sessions_limit", "gauge", "The max_sessions setting.",
            host->machine->config->max_sessions);
     single(page, "host_handshakes", "gauge", "Connections that have no session.",
@@ -97,6 +96,47 @@ static void write_host(struct page *page)
         sample(page, LABELS("device", number, "uuid", device->uuid, "model", device->name),
                (double)device->memory);
     }
+}
+
+static void write_wake_times(struct page *page)
+{
+    const struct vgpu_parking_totals *totals = &page->host->sessions->parking;
+    begin(page, "host_wake_seconds", "histogram",
+          "The time from a parked session's call until it ran, with its wait for room.");
+    page->family = "host_wake_seconds_bucket";
+    for (size_t i = 0; i < VGPU_WAKE_BUCKETS; i++) {
+        char bound[24];
+        snprintf(bound, sizeof bound, "%g", vgpu_wake_bucket_seconds[i]);
+        sample(page, LABELS("le", bound), (double)totals->wakes_within[i]);
+    }
+    sample(page, LABELS("le", "+Inf"), (double)totals->wakes);
+    page->family = "host_wake_seconds_sum";
+    sample(page, NULL, totals->wake_seconds);
+    page->family = "host_wake_seconds_count";
+    sample(page, NULL, (double)totals->wakes);
+}
+
+static void write_parking(struct page *page)
+{
+    const struct vgpu_subsystems *host = page->host;
+    struct vgpu_parking_census census = vgpu_parking_census(host->sessions, NULL);
+    single(page, "host_sessions_waiting", "gauge",
+           "Programs that are queued for a session or a device.",
+           host->connections->queue.count + census.waiting);
+    begin(page, "device_sessions_waiting", "gauge", "Sessions that are queued for room on it.");
+    for (size_t i = 0; i < host->machine->driver->n_devices; i++) {
+        char number[24];
+        snprintf(number, sizeof number, "%zu", i);
+        sample(page, LABELS("device", number), census.waiting_for[i]);
+    }
+    single(page, "host_sessions_parked", "gauge", "Sessions whose device memory is in RAM.",
+           census.parked);
+    single(page, "host_parked_bytes", "gauge", "That memory.", (double)census.parked_bytes);
+    single(page, "host_swap_bytes", "gauge", "The most that may be parked; 0 if parking is off.",
+           (double)vgpu_machine_swap(host->machine));
+    single(page, "host_parks_total", "counter", "Times that a session was parked.",
+           (double)host->sessions->parking.parks);
+    write_wake_times(page);
 }
 
 static void write_certificates(struct page *page)
@@ -140,6 +180,8 @@ enum figure {
     /* From here on there is one for each device. */
     MEMORY,
     MEMORY_LIMIT,
+    PARKED,
+    RESERVED,
     DEVICE_TIME,
     FIGURES
 };
@@ -165,7 +207,9 @@ static const struct {
                     "Uploads that were read from its cache."},
     [CACHE_MISSES] = {"tenant_upload_cache_miss_bytes_total", "counter",
                       "Uploads that its cache lacked."},
-    [MEMORY] = {"tenant_memory_bytes", "gauge", "Device memory that it holds."},
+    [MEMORY] = {"tenant_memory_bytes", "gauge", "Device memory that it holds, parked or not."},
+    [PARKED] = {"tenant_parked_bytes", "gauge", "The part of that which is parked."},
+    [RESERVED] = {"tenant_reserved_bytes", "gauge", "Device memory that is reserved for it."},
     [MEMORY_LIMIT] = {"tenant_memory_limit_bytes", "gauge", "Its quota of device memory."},
     [DEVICE_TIME] = {"tenant_device_seconds_total", "counter",
                      "Its time on the device, which is measured only under contention or a cap."},
@@ -210,6 +254,10 @@ static double figure_of(const struct vgpu_tenant *tenant, enum figure figure, un
     case PINNED:
     case MEMORY:
         return (double)vgpu_tenant_held(tenant, resource);
+    case PARKED:
+        return tenant->account ? (double)vgpu_account_parked(tenant->account, resource) : 0;
+    case RESERVED:
+        return (double)vgpu_tenant_reserved(tenant, resource);
     case RAM:
         return (double)tenant->ram;
     case CACHE:
@@ -276,6 +324,7 @@ enum vgpu_http_status vgpu_metrics_answer(void *argument, const char *path, stru
     }
     struct page page = {.text = body, .host = host};
     write_host(&page);
+    write_parking(&page);
     write_certificates(&page);
     write_tenants(&page);
     *type = "text/plain; version=0.0.4; charset=utf-8";

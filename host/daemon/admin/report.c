@@ -5,6 +5,7 @@
 #include "codec/base/ram.h"
 #include "codec/base/text.h"
 #include "codec/transport/names.h"
+#include "host/daemon/session/parking.h"
 #include "host/daemon/tenant/cache_folder.h"
 
 static json_t *clean_string(const char *text)
@@ -40,24 +41,31 @@ static json_t *unless_empty(const char *text)
     return *text ? clean_string(text) : json_null();
 }
 
-static json_t *report_device(const struct vgpu_subsystems *host, unsigned number)
+static json_t *report_device(const struct vgpu_subsystems *host,
+                             const struct vgpu_parking_census *census, unsigned number)
 {
     const Vgpu__HostDevice *device = host->machine->driver->devices[number];
-    uint64_t used = 0;
+    uint64_t held = 0, parked = 0, reserved = 0;
     const struct vgpu_tenant *tenant;
-    TAILQ_FOREACH (tenant, &host->tenants->list, place)
-        used += vgpu_tenant_held(tenant, number);
-    return json_pack("{sisosososo}", "device", number, "name", clean_string(device->name), "uuid",
-                     clean_string(device->uuid), "memory_bytes", amount(device->memory),
-                     "used_bytes", amount(used));
+    TAILQ_FOREACH (tenant, &host->tenants->list, place) {
+        held += vgpu_tenant_held(tenant, number);
+        parked += tenant->account ? vgpu_account_parked(tenant->account, number) : 0;
+        reserved += vgpu_tenant_reserved(tenant, number);
+    }
+    return json_pack("{si so so so so so so si}", "device", number, "name",
+                     clean_string(device->name), "uuid", clean_string(device->uuid), "memory_bytes",
+                     amount(device->memory), "used_bytes", amount(held - VGPU_MIN(held, parked)),
+                     "parked_bytes", amount(parked), "reserved_bytes", amount(reserved), "waiting",
+                     (int)census->waiting_for[number]);
 }
 
 json_t *vgpu_report_status(const struct vgpu_subsystems *host)
 {
     json_t *devices = json_array(), *details = json_array(), *warnings = json_array();
+    struct vgpu_parking_census census = vgpu_parking_census(host->sessions, NULL);
     for (unsigned i = 0; i < host->machine->driver->n_devices; i++) {
         json_array_append_new(devices, clean_string(host->machine->driver->devices[i]->name));
-        json_array_append_new(details, report_device(host, i));
+        json_array_append_new(details, report_device(host, &census, i));
     }
     for (size_t i = 0; i < host->machine->driver->n_warnings; i++)
         json_array_append_new(warnings, clean_string(host->machine->driver->warnings[i]));
@@ -79,7 +87,11 @@ json_t *vgpu_report_status(const struct vgpu_subsystems *host)
     json_object_set_new(status, "warnings", warnings);
     json_object_set_new(status, "monitors", json_integer(host->sessions->monitor_count));
     json_object_set_new(status, "sessions", json_integer(host->sessions->session_count));
-    json_object_set_new(status, "waiting", json_integer(host->connections->queue.count));
+    json_object_set_new(status, "waiting",
+                        json_integer(host->connections->queue.count + census.waiting));
+    json_object_set_new(status, "parked", json_integer(census.parked));
+    json_object_set_new(status, "parked_bytes", amount(census.parked_bytes));
+    json_object_set_new(status, "swap_bytes", amount(vgpu_machine_swap(host->machine)));
     json_object_set_new(status, "max_sessions", json_integer(host->machine->config->max_sessions));
     json_object_set_new(status, "sessions_started",
                         json_integer((json_int_t)host->sessions->sessions_started));
@@ -112,6 +124,23 @@ static void add_usage(json_t *row, const struct vgpu_host_session *session)
                         seat ? json_integer(seconds_since(session->active_at)) : json_null());
 }
 
+static void add_parking(json_t *row, const struct vgpu_host_session *session)
+{
+    const struct vgpu_occupant *occupant = &session->occupant;
+    const char *obstacle = vgpu_parking_obstacle(session);
+    bool is_out = occupant->phase >= VGPU_PHASE_PARKED;
+    json_object_set_new(row, "parked_bytes",
+                        amount(is_out ? vgpu_occupant_size(occupant, VGPU_HOST_DEVICE_MAX) : 0));
+    json_object_set_new(row, "parks", amount(occupant->parks));
+    json_object_set_new(
+        row, "parking",
+        json_boolean(occupant->phase == VGPU_PHASE_PARKING && !occupant->is_ending));
+    json_object_set_new(row, "not_parked_because", obstacle ? json_string(obstacle) : json_null());
+    json_object_set_new(row, "wake_seconds",
+                        occupant->wake_time ? json_real((double)occupant->wake_time / VGPU_SECOND)
+                                            : json_null());
+}
+
 static void add_client(json_t *row, const struct vgpu_client *client)
 {
     json_object_set_new(row, "client", json_string(client->address));
@@ -132,29 +161,38 @@ static json_t *report_waiter(const struct vgpu_waiter *waiter)
                             "place", (int)waiter->number);
     add_client(row, &waiter->client);
     add_usage(row, &(struct vgpu_host_session){0});
+    add_parking(row, &(struct vgpu_host_session){0});
     return row;
 }
 
 static json_t *report_session(const struct vgpu_host_session *session)
 {
     static const char *const STATES[] = {
-        [VGPU_SESSION_STARTING] = "starting", [VGPU_SESSION_ATTACHING] = "attaching",
-        [VGPU_SESSION_ACTIVE] = "active",     [VGPU_SESSION_SUSPENDED] = "suspended",
-        [VGPU_SESSION_ENDING] = "ending",     [VGPU_SESSION_KILLED] = "ending",
+        [VGPU_SESSION_STARTING] = "starting",   [VGPU_SESSION_ATTACHING] = "attaching",
+        [VGPU_SESSION_SUSPENDED] = "suspended", [VGPU_SESSION_ENDING] = "ending",
+        [VGPU_SESSION_KILLED] = "ending",
     };
+    enum vgpu_room_state room = vgpu_occupant_state(&session->occupant);
     const char *transport = vgpu_session_transport(session);
     json_t *row = json_object();
     json_object_set_new(row, "id", json_integer((json_int_t)session->number));
     json_object_set_new(row, "tenant", json_string(session->tenant->name));
     json_object_set_new(row, "kind", json_string(session->is_monitor ? "nvml" : "cuda"));
     json_object_set_new(row, "serial", json_string(session->serial));
-    json_object_set_new(row, "state", json_string(STATES[session->state]));
+    json_object_set_new(row, "state",
+                        json_string(session->state == VGPU_SESSION_ACTIVE
+                                        ? vgpu_room_state_name(room)
+                                        : STATES[session->state]));
+    json_object_set_new(row, "place",
+                        room == VGPU_ROOM_WAITING ? json_integer(session->occupant.request.place)
+                                                  : json_null());
     json_object_set_new(row, "transport", transport ? json_string(transport) : json_null());
     json_object_set_new(row, "age_seconds", json_integer(seconds_since(session->started)));
     json_object_set_new(row, "worker_pid", json_integer(session->worker));
     add_client(row, &session->client);
     json_object_set_new(row, "resumes", amount(session->resume_count));
     add_usage(row, session);
+    add_parking(row, session);
     return row;
 }
 
@@ -172,13 +210,18 @@ json_t *vgpu_report_sessions(const struct vgpu_subsystems *host)
 
 static void add_lists(json_t *row, const struct vgpu_tenant_config *settings)
 {
-    json_t *own = json_object(), *transports = json_array(), *serials = json_array();
+    json_t *own = json_object(), *reserved = json_object(), *transports = json_array(),
+           *serials = json_array();
     json_t *devices = settings->device_count ? json_array() : json_null();
     for (size_t i = 0; i < VGPU_HOST_DEVICE_MAX; i++) {
         char number[24];
         snprintf(number, sizeof number, "%zu", i);
         if (settings->limits[i] != settings->memory)
             json_object_set_new(own, number, limit(settings->limits[i]));
+        if (settings->reserved[i] != settings->common_reserved)
+            json_object_set_new(
+                reserved, number,
+                unless_zero((json_int_t)VGPU_MIN(settings->reserved[i], INT64_MAX)));
         if (i < settings->device_count)
             json_array_append_new(devices, json_string(settings->devices[i]));
     }
@@ -189,6 +232,10 @@ static void add_lists(json_t *row, const struct vgpu_tenant_config *settings)
     for (size_t i = 0; i < settings->revoked_serial_count; i++)
         json_array_append_new(serials, json_string(settings->revoked_serials[i]));
     json_object_set_new(row, "memory_limit_bytes_by_device", own);
+    json_object_set_new(row, "reserved_bytes",
+                        settings->common_reserved ? amount(settings->common_reserved)
+                                                  : json_null());
+    json_object_set_new(row, "reserved_bytes_by_device", reserved);
     json_object_set_new(row, "allowed_devices", devices);
     json_object_set_new(row, "transports", transports);
     json_object_set_new(row, "revoked_serials", serials);
@@ -207,6 +254,10 @@ json_t *vgpu_report_tenant_config(const char *name, const struct vgpu_tenant_con
     json_object_set_new(row, "pinned_limit_bytes", limit(settings->limits[VGPU_HOST_MEMORY]));
     json_object_set_new(row, "host_memory_limit_bytes",
                         limit(vgpu_amount_of(settings->host_memory, vgpu_ram_size())));
+    json_object_set_new(row, "parked_limit_bytes",
+                        settings->parked_memory.percent ? json_null()
+                                                        : limit(settings->parked_memory.bytes));
+    json_object_set_new(row, "parked_limit_percent", unless_zero(settings->parked_memory.percent));
     json_object_set_new(row, "upload_cache_limit_bytes", amount(settings->upload_cache));
     json_object_set_new(row, "session_limit", unless_zero(settings->sessions));
     json_object_set_new(row, "weight", json_integer(settings->weight));
@@ -223,8 +274,9 @@ static json_t *report_claim(const struct vgpu_tenant *tenant, unsigned device)
 {
     const struct vgpu_claim *claim = &tenant->gang.claims[device];
     return json_pack(
-        "{sisososfsb}", "device", device, "used_bytes", amount(vgpu_tenant_held(tenant, device)),
-        "limit_bytes", limit(tenant->settings.limits[device]), "device_seconds",
+        "{sisosososfsb}", "device", device, "used_bytes", amount(vgpu_tenant_held(tenant, device)),
+        "reserved_bytes", amount(vgpu_tenant_reserved(tenant, device)), "limit_bytes",
+        limit(tenant->settings.limits[device]), "device_seconds",
         (double)claim->charged_nanoseconds / VGPU_SECOND, "timed", claim->gate != VGPU_GATE_FREE);
 }
 
@@ -245,6 +297,8 @@ json_t *vgpu_report_tenants(const struct vgpu_subsystems *host)
         json_object_set_new(row, "pinned_bytes",
                             amount(vgpu_tenant_held(tenant, VGPU_HOST_MEMORY)));
         json_object_set_new(row, "host_memory_bytes", amount(tenant->ram));
+        json_object_set_new(row, "parked_bytes",
+                            amount(vgpu_parking_census(host->sessions, tenant).parked_bytes));
         json_object_set_new(row, "upload_cache_bytes", amount(vgpu_cache_folder_uploads(tenant)));
         json_object_set_new(row, "devices", devices);
         json_array_append_new(rows, row);

@@ -73,6 +73,24 @@ static bool parse_paths(void *field, const char *value, const char *base)
     return snprintf(field, PATH_MAX, "%s", value) < PATH_MAX;
 }
 
+/* Here `none` is no swap, and there is no word for one with no limit. */
+static bool parse_swap(void *field, const char *value, const char *base)
+{
+    (void)base;
+    struct vgpu_amount *swap = field;
+    *swap = (struct vgpu_amount){0};
+    return strcasecmp(value, "none") == 0 || strcmp(value, "0") == 0 ||
+           (vgpu_text_amount(value, swap) && (swap->percent || swap->bytes != UINT64_MAX));
+}
+
+static bool parse_idle_time(void *field, const char *value, const char *base)
+{
+    (void)base;
+    *(unsigned *)field = 0;
+    return strcmp(value, "0") == 0 || strcasecmp(value, "0s") == 0 ||
+           vgpu_text_seconds(value, field);
+}
+
 static bool parse_folder_format(void *field, const char *value, const char *base)
 {
     (void)field, (void)base;
@@ -96,6 +114,8 @@ static const struct vgpu_setting_type
     BYTES = {vgpu_setting_parse_bytes, "use 0, or a size with a unit, such as 512MiB or 2GiB"},
     AMOUNT = {vgpu_setting_parse_amount,
               "use none, a size such as 64GiB, or a part of the RAM such as 80%"},
+    SWAP = {parse_swap, "use none, a size such as 256GiB, or a part of the RAM such as 50%"},
+    IDLE_TIME = {parse_idle_time, "use 0, or a time from 1 s to 24 h, such as 30 or 5 min"},
     SWITCH = {vgpu_setting_parse_switch, "use yes or no"};
 
 #define FIELD(kind, name) .type = &(kind), .offset = offsetof(struct vgpu_host_config, name)
@@ -152,6 +172,10 @@ const struct vgpu_setting vgpu_host_settings[] = {
      "Serve although the driver can't keep tenants apart", FIELD(SWITCH, trust_tenants)},
     {"worker_memory", "worker-memory", "SIZE", "80%", "The RAM that all workers together may hold",
      FIELD(AMOUNT, worker_memory)},
+    {"swap", "swap", "SIZE", "none", "The RAM for parked sessions; none parks none",
+     FIELD(SWAP, swap)},
+    {"park_after", "park-after", "TIME", "30s",
+     "The idle time before a session may be parked for others", FIELD(IDLE_TIME, park_after)},
     {.key = "format", .type = &FOLDER_FORMAT},
     {0},
 };

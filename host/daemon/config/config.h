@@ -33,12 +33,19 @@ struct vgpu_host_config {
     struct vgpu_endpoint metrics; /* with an empty name for none */
     bool logs_json;
     bool sandbox, zero_memory, check_driver, any_issuer, trust_tenants;
+    unsigned park_after;
     struct vgpu_amount worker_memory;
+    struct vgpu_amount swap; /* all zero for none */
     char worker_user[LOGIN_NAME_MAX];
     char sandbox_read[PATH_MAX], sandbox_write[PATH_MAX]; /* with colons between */
 };
 
 extern const struct vgpu_setting vgpu_host_settings[];
+
+static inline bool vgpu_host_config_has_swap(const struct vgpu_host_config *config)
+{
+    return config->swap.bytes || config->swap.percent;
+}
 
 /* Also sets this process's log level. */
 VGPU_MUST_CHECK vgpu_status vgpu_host_config_load(struct vgpu_host_config *config,

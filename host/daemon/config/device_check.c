@@ -59,7 +59,7 @@ static void check_limited_devices(const char *tenant, const struct vgpu_tenant_c
     }
 }
 
-size_t vgpu_devices_resolve(const char *tenant, const struct vgpu_tenant_config *settings,
+size_t vgpu_devices_resolve(const struct vgpu_tenant_config *settings,
                             const Vgpu__WorkerReady *driver, uint8_t devices[VGPU_HOST_DEVICE_MAX])
 {
     size_t count = 0;
@@ -67,15 +67,25 @@ size_t vgpu_devices_resolve(const char *tenant, const struct vgpu_tenant_config 
         devices[count++] = (uint8_t)i;
     for (size_t i = 0; i < settings->device_count; i++) {
         int device = find_device(driver, settings->devices[i]);
-        if (device < 0)
+        if (device >= 0 && !memchr(devices, device, count))
+            devices[count++] = (uint8_t)device;
+    }
+    return count;
+}
+
+void vgpu_devices_check(const char *tenant, const struct vgpu_tenant_config *settings,
+                        const Vgpu__WorkerReady *driver, bool has_swap)
+{
+    for (size_t i = 0; i < settings->device_count; i++) {
+        if (find_device(driver, settings->devices[i]) < 0)
             vgpu_log(VGPU_LOG_WARN,
                      "the tenant %s is given the device %s, which is not one device of this host; "
                      "`vgpu-host probe` lists them",
                      tenant, settings->devices[i]);
-        else if (!memchr(devices, device, count))
-            devices[count++] = (uint8_t)device;
     }
-    check_sizes(tenant, settings, driver, devices, count);
+    uint8_t devices[VGPU_HOST_DEVICE_MAX];
+    size_t count = vgpu_devices_resolve(settings, driver, devices);
+    if (!has_swap)
+        check_sizes(tenant, settings, driver, devices, count);
     check_limited_devices(tenant, settings, driver, devices, count);
-    return count;
 }

@@ -94,6 +94,18 @@ static bool parse_memory(void *field, const char *value, const char *base)
     return parse_list(settings, value, ",", parse_device_memory);
 }
 
+/* It is written as `memory` is, but here `none` is zero. */
+static bool parse_reserved(void *field, const char *value, const char *base)
+{
+    struct vgpu_tenant_config *settings = field, sizes = {0};
+    if (strcasestr(value, "unlimited") || !parse_memory(&sizes, value, base))
+        return false;
+    settings->common_reserved = sizes.memory == VGPU_UNLIMITED ? 0 : sizes.memory;
+    for (size_t i = 0; i < VGPU_HOST_DEVICE_MAX; i++)
+        settings->reserved[i] = sizes.limits[i] == VGPU_UNLIMITED ? 0 : sizes.limits[i];
+    return true;
+}
+
 static bool parse_pinned(void *field, const char *value, const char *base)
 {
     (void)base;
@@ -253,6 +265,9 @@ static bool parse_serials(void *field, const char *value, const char *base)
 
 static const struct vgpu_setting_type
     MEMORY = {parse_memory, "use none, or a size with a unit, such as 8GiB or 1.5GB"},
+    RESERVED = {parse_reserved, "use none, or a size with a unit, such as 8GiB or 0:8GiB"},
+    PARKED_MEMORY = {vgpu_setting_parse_amount,
+                     "use none, a size such as 64GiB, or a part of the swap such as 25%"},
     PINNED_MEMORY = {parse_pinned, "use none, or a size with a unit, such as 8GiB or 1.5GB"},
     HOST_MEMORY = {vgpu_setting_parse_amount,
                    "use none, a size such as 64GiB, or a part of the RAM such as 25%"},
@@ -278,6 +293,10 @@ static const struct vgpu_setting_type
 const struct vgpu_setting vgpu_tenant_settings[] = {
     {"memory", "memory", "SIZE", "none", "Memory on each device; 8GiB,1:4GiB sets device 1 apart",
      .type = &MEMORY},
+    {"reserved", "reserved", "SIZE", "none",
+     "Memory on each of its devices that no other tenant gets", .type = &RESERVED},
+    {"parked_memory", "parked-memory", "SIZE", "none", "The most of the host's swap that it fills",
+     FIELD(PARKED_MEMORY, parked_memory)},
     {"pinned_memory", "pinned-memory", "SIZE", "none", "Pinned memory on the host",
      FIELD(PINNED_MEMORY, limits[VGPU_HOST_MEMORY])},
     {"host_memory", "host-memory", "SIZE", "75%", "The host's RAM, pinned memory included",

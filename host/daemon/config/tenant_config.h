@@ -20,9 +20,12 @@ struct vgpu_tenant_config {
     bool is_enabled;
     uint64_t memory;                 /* on a device that has no limit of its own */
     uint64_t limits[VGPU_RESOURCES]; /* VGPU_UNLIMITED for none, like the above */
+    uint64_t common_reserved,
+        reserved[VGPU_HOST_DEVICE_MAX]; /* as the two above, with 0 for none */
     struct vgpu_amount host_memory;
-    uint64_t upload_cache; /* 0 for no cache */
-    unsigned sessions;     /* 0 for no limit */
+    struct vgpu_amount parked_memory; /* a percentage is of the host's swap */
+    uint64_t upload_cache;            /* 0 for no cache */
+    unsigned sessions;                /* 0 for no limit */
     /* Each a number, or the start of a UUID in lower case. None means all. */
     char devices[VGPU_HOST_DEVICE_MAX][VGPU_UUID_TEXT_BYTES];
     size_t device_count;

@@ -2,17 +2,17 @@
 
 #include <string.h>
 
+#include "host/daemon/session/parking.h"
+
 static uint64_t left_of(uint64_t whole, uint64_t used)
 {
     return used < whole ? whole - used : 0;
 }
 
-static uint64_t free_for(const struct vgpu_tenant *tenant, unsigned device)
+static uint64_t free_for(struct vgpu_sessions *sessions, struct vgpu_tenant *tenant,
+                         unsigned device)
 {
-    uint64_t unused = tenant->machine->driver->devices[device]->memory;
-    const struct vgpu_tenant *each;
-    TAILQ_FOREACH (each, &tenant->all->list, place)
-        unused = left_of(unused, vgpu_tenant_held(each, device));
+    uint64_t unused = vgpu_parking_available(sessions, tenant, device);
     uint64_t allowed = left_of(tenant->settings.limits[device], vgpu_tenant_held(tenant, device));
     return allowed < unused ? allowed : unused;
 }
@@ -31,10 +31,11 @@ static uint32_t count_sessions(const struct vgpu_sessions *sessions, unsigned de
     return count;
 }
 
-void vgpu_capacity_send(const struct vgpu_sessions *sessions, const struct vgpu_tenant *tenant,
+void vgpu_capacity_send(struct vgpu_sessions *sessions, struct vgpu_tenant *tenant,
                         struct vgpu_client_connection *connection, bool is_full)
 {
     Vgpu__DeviceCapacity devices[VGPU_HOST_DEVICE_MAX], *each[VGPU_HOST_DEVICE_MAX];
+    vgpu_parking_step(sessions);
     for (size_t i = 0; i < tenant->device_count; i++) {
         unsigned number = tenant->devices[i];
         const Vgpu__HostDevice *device = tenant->machine->driver->devices[number];
@@ -44,7 +45,7 @@ void vgpu_capacity_send(const struct vgpu_sessions *sessions, const struct vgpu_
         each[i]->uuid = device->uuid;
         each[i]->name = device->name;
         each[i]->memory = limit < device->memory ? limit : device->memory;
-        each[i]->free_memory = free_for(tenant, number);
+        each[i]->free_memory = free_for(sessions, tenant, number);
         each[i]->ordinal = number;
         each[i]->place = device->place;
         each[i]->sessions = count_sessions(sessions, number);

@@ -6,7 +6,7 @@
 #include "host/daemon/net/connection.h"
 
 /* Sends the Capacity. The caller gives up the connection. */
-void vgpu_capacity_send(const struct vgpu_sessions *sessions, const struct vgpu_tenant *tenant,
+void vgpu_capacity_send(struct vgpu_sessions *sessions, struct vgpu_tenant *tenant,
                         struct vgpu_client_connection *connection, bool is_full);
 
 /* Finds the devices that the Hello names, which must be the tenant's. */

@@ -15,6 +15,7 @@
 #include "host/common/worker_ipc.h"
 #include "host/daemon/session/audit.h"
 #include "host/daemon/session/dialer.h"
+#include "host/daemon/session/parking.h"
 #include "host/daemon/tenant/spawn_arguments.h"
 
 enum {
@@ -51,8 +52,10 @@ static void begin_ending(struct vgpu_host_session *session)
     vgpu_ipc_exporter_fini(&session->exporter);
     vgpu_link_dialers_cancel(session);
     count(session, -1);
-    if (session->seat)
+    if (session->seat) {
         session->tenant->account->leaving++;
+        vgpu_arbiter_note_end(&session->occupant, vgpu_now());
+    }
     enter(session, VGPU_SESSION_ENDING, session->machine->config->stop_timeout);
 }
 
@@ -255,6 +258,8 @@ static bool read_ipc(struct vgpu_host_session *session)
         attach(session, (const Vgpu__WorkerAttached *)message.body);
     else if (method == VGPU__CONTROL_METHOD__CONTROL_WORKER_DEMAND)
         vgpu_time_slices_step(&session->all->tenants->time_slices);
+    else if (method == VGPU__CONTROL_METHOD__CONTROL_WORKER_ROOM)
+        vgpu_parking_step(session->all);
     else if (method == VGPU__CONTROL_METHOD__CONTROL_WORKER_CONNECTED)
         follow_connection(session, (const Vgpu__WorkerConnected *)message.body);
     else if (method == VGPU__CONTROL_METHOD__CONTROL_WORKER_DIAL)
@@ -274,13 +279,15 @@ static void on_ipc(evutil_socket_t fd, short what, void *session)
     read_ipc(session);
 }
 
-static vgpu_status take_seat(struct vgpu_host_session *session, struct vgpu_error *error)
+static vgpu_status take_seat(struct vgpu_host_session *session, bool may_queue,
+                             struct vgpu_error *error)
 {
     VGPU_TRY(vgpu_tenant_take_seat(session->tenant, &session->seat, error));
     struct vgpu_seat *seat = session->seat;
     seat->client_pid = session->client.pid;
     snprintf(seat->program, sizeof seat->program, "%s", session->client.program);
     seat->session = session->number;
+    vgpu_parking_add(session, may_queue);
     return VGPU_OK;
 }
 
@@ -288,6 +295,7 @@ static void release_seat(struct vgpu_host_session *session)
 {
     if (!session->seat)
         return;
+    vgpu_arbiter_remove(&session->all->arbiter, &session->occupant);
     vgpu_tenant_release_seat(session->tenant, session->seat);
     session->tenant->account->leaving -= session->state >= VGPU_SESSION_ENDING;
     session->seat = NULL;
@@ -302,7 +310,7 @@ static vgpu_status start_worker(struct vgpu_host_session *session, const Vgpu__H
         return vgpu_fail(error, VGPU_SYSTEM, "the host has no source of random numbers");
     struct vgpu_tenant *tenant = session->tenant;
     if (!session->is_monitor)
-        VGPU_TRY(take_seat(session, error));
+        VGPU_TRY(take_seat(session, hello->wait_ms, error));
     struct vgpu_tenant_spawn spawn;
     VGPU_TRY(vgpu_tenant_spawn_init(&spawn, tenant, error));
     Vgpu__WorkerStart *start = &spawn.arguments.start;
@@ -512,6 +520,7 @@ void vgpu_sessions_init(struct vgpu_sessions *sessions, struct vgpu_tenants *ten
     *sessions = (struct vgpu_sessions){
         .tenants = tenants, .connection_ops = connection_ops, .exports.fds_left = exported_fd_max};
     TAILQ_INIT(&sessions->list);
+    vgpu_parking_init(sessions);
     tenants->on_update = end_revoked;
     tenants->argument = sessions;
 }

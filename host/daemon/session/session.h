@@ -8,6 +8,7 @@
 #include "auth/session_key.h"
 #include "codec/wire/frame.h"
 #include "codec/wire/greeting.h"
+#include "host/daemon/room/arbiter.h"
 #include "host/daemon/session/history.h"
 #include "host/daemon/session/ipc.h"
 #include "host/daemon/tenant/tenant.h"
@@ -37,6 +38,15 @@ struct vgpu_client_connection_ops {
     void (*destroy)(struct vgpu_client_connection *connection);
 };
 
+enum {
+    VGPU_WAKE_BUCKETS = 9
+};
+
+struct vgpu_parking_totals {
+    uint64_t parks, wakes, wakes_within[VGPU_WAKE_BUCKETS];
+    double wake_seconds;
+};
+
 struct vgpu_sessions {
     struct vgpu_tenants *tenants;
     const struct vgpu_client_connection_ops *connection_ops;
@@ -48,6 +58,8 @@ struct vgpu_sessions {
     bool is_draining; /* no new session is admitted */
     struct vgpu_history history;
     struct vgpu_ipc_exports exports;
+    struct vgpu_arbiter arbiter;
+    struct vgpu_parking_totals parking;
 };
 
 /* By the host's numbers. */
@@ -89,6 +101,7 @@ struct vgpu_host_session {
     struct vgpu_seat *seat;            /* null for a monitor */
     struct vgpu_device_list asked_for; /* empty if it takes all of its tenant's */
     uint64_t ram;                      /* its worker's, when last measured */
+    struct vgpu_occupant occupant;     /* while it has a seat */
     uint64_t calls_seen;
     int64_t active_at; /* when it was last seen to make a call, or to wait in one */
 

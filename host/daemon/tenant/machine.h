@@ -15,4 +15,10 @@ struct vgpu_machine {
     uint64_t ram_size;         /* measured again each second, since a cgroup's limit can change */
 };
 
+/* In bytes; zero unless the host parks. */
+static inline uint64_t vgpu_machine_swap(const struct vgpu_machine *machine)
+{
+    return machine->driver->parks ? vgpu_amount_of(machine->config->swap, machine->ram_size) : 0;
+}
+
 #endif

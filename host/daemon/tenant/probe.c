@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 
@@ -72,8 +73,8 @@ static vgpu_status judge_assumptions(const Vgpu__WorkerReady *found,
     return VGPU_OK;
 }
 
-static vgpu_status try_driver(struct vgpu_worker_recipe *recipe, Vgpu__Sandbox *sandbox,
-                              Vgpu__WorkerReady **found, struct vgpu_error *error)
+static vgpu_status run_probe(struct vgpu_worker_recipe *recipe, Vgpu__Sandbox *sandbox,
+                             bool for_parking, Vgpu__WorkerReady **found, struct vgpu_error *error)
 {
     const struct vgpu_host_config *config = recipe->config;
     vgpu__worker_ready__free_unpacked(*found, NULL);
@@ -86,7 +87,8 @@ static vgpu_status try_driver(struct vgpu_worker_recipe *recipe, Vgpu__Sandbox *
     arguments.start.version = VGPU_PROTOCOL_NEWEST;
     arguments.start.session_id = (ProtobufCBinaryData){VGPU_SESSION_ID_BYTES, zeros};
     arguments.start.session_key = (ProtobufCBinaryData){VGPU_SESSION_KEY_BYTES, zeros};
-    arguments.start.checks_driver = config->check_driver;
+    arguments.start.checks_driver = config->check_driver || for_parking;
+    arguments.start.checks_parking = for_parking;
     Vgpu__Window windows[VGPU_WINDOW_AREA_COUNT], *each[VGPU_WINDOW_AREA_COUNT];
     for (size_t i = 0; i < VGPU_WINDOW_AREA_COUNT; i++) {
         vgpu__window__init(each[i] = &windows[i]);
@@ -114,6 +116,52 @@ static vgpu_status try_driver(struct vgpu_worker_recipe *recipe, Vgpu__Sandbox *
     return status;
 }
 
+static vgpu_status try_driver(struct vgpu_worker_recipe *recipe, Vgpu__Sandbox *sandbox,
+                              Vgpu__WorkerReady **found, struct vgpu_error *error)
+{
+    return run_probe(recipe, sandbox, false, found, error);
+}
+
+/* protobuf-c frees it with the rest, so it makes the copy too. */
+static bool set_last_finding(Vgpu__WorkerReady *found, const Vgpu__Assumption *finding)
+{
+    uint8_t bytes[2 * sizeof(struct vgpu_error)];
+    size_t size = vgpu__assumption__pack(finding, bytes);
+    if (!found->n_assumptions && (found->assumptions = calloc(1, sizeof(Vgpu__Assumption *))))
+        found->n_assumptions = 1;
+    Vgpu__Assumption *copy =
+        found->n_assumptions ? vgpu__assumption__unpack(NULL, size, bytes) : NULL;
+    if (copy) {
+        vgpu__assumption__free_unpacked(found->assumptions[found->n_assumptions - 1], NULL);
+        found->assumptions[found->n_assumptions - 1] = copy;
+    }
+    return copy;
+}
+
+/* In a worker of its own, since a failure may hang or kill that. Its finding is the last. */
+static vgpu_status try_parking(struct vgpu_worker_recipe *recipe, Vgpu__Sandbox *sandbox,
+                               Vgpu__WorkerReady *found, struct vgpu_error *error)
+{
+    Vgpu__WorkerReady *second = NULL;
+    struct vgpu_error cause, detail = {""};
+    Vgpu__Assumption outcome = VGPU__ASSUMPTION__INIT;
+    outcome.verdict = VGPU__ASSUMPTION__VERDICT__LIMITS;
+    if (run_probe(recipe, sandbox, true, &second, &cause) != VGPU_OK) {
+        vgpu_explain(&detail, "%.*s, so no session is parked", (int)strcspn(cause.text, ";"),
+                     cause.text);
+    } else if (second->n_assumptions) {
+        const Vgpu__Assumption *last = second->assumptions[second->n_assumptions - 1];
+        outcome.verdict = last->verdict ? last->verdict : VGPU__ASSUMPTION__VERDICT__BUSY;
+        vgpu_explain(&detail, "%s", last->verdict ? last->detail : "it could make no context");
+    }
+    vgpu__worker_ready__free_unpacked(second, NULL);
+    found->parks = outcome.verdict == VGPU__ASSUMPTION__VERDICT__HOLDS;
+    outcome.name = "parking";
+    outcome.detail = detail.text;
+    return set_last_finding(found, &outcome) ? VGPU_OK
+                                             : vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
+}
+
 /* NVIDIA's driver makes its device nodes when it first starts, which it can't in a sandbox. */
 static vgpu_status try_after_warming(struct vgpu_worker_recipe *recipe, Vgpu__Sandbox *sandbox,
                                      Vgpu__WorkerReady **found, struct vgpu_error *error)
@@ -138,8 +186,8 @@ static bool exports_shm(const Vgpu__Sandbox *sandbox)
     return !sandbox->confine;
 }
 
-vgpu_status vgpu_worker_probe(struct vgpu_worker_recipe *recipe, Vgpu__WorkerReady **found,
-                              struct vgpu_error *error)
+vgpu_status vgpu_worker_probe(struct vgpu_worker_recipe *recipe, bool tries_parking,
+                              Vgpu__WorkerReady **found, struct vgpu_error *error)
 {
     char key[PATH_MAX];
     VGPU_TRY(vgpu_path_join(key, recipe->config->folder, VGPU_FOLDER_HOST_KEY, error));
@@ -153,6 +201,8 @@ vgpu_status vgpu_worker_probe(struct vgpu_worker_recipe *recipe, Vgpu__WorkerRea
     vgpu_status status = try_driver(recipe, &sandbox, found, error);
     if (status == VGPU_SYSTEM && (sandbox.confine || sandbox.user))
         status = try_after_warming(recipe, &sandbox, found, error);
+    if (status == VGPU_OK && tries_parking)
+        status = try_parking(recipe, &sandbox, *found, error);
     vgpu_shm_folder_remove(&shm);
     for (size_t i = 0; status == VGPU_OK && i < (*found)->n_warnings; i++)
         vgpu_log(VGPU_LOG_WARN, "%s", (*found)->warnings[i]);

@@ -7,7 +7,7 @@
 /* Waits while a throw-away worker starts the driver, and reaps it. It logs what the sandbox lacks
  * here, and which assumptions failed. The caller frees `*found`, which is set if the driver
  * started, even if a failed assumption then makes this fail. */
-VGPU_MUST_CHECK vgpu_status vgpu_worker_probe(struct vgpu_worker_recipe *recipe,
+VGPU_MUST_CHECK vgpu_status vgpu_worker_probe(struct vgpu_worker_recipe *recipe, bool tries_parking,
                                               Vgpu__WorkerReady **found, struct vgpu_error *error);
 
 #endif

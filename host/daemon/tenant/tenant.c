@@ -7,6 +7,7 @@
 #include "codec/base/log.h"
 #include "codec/base/rlimit.h"
 #include "codec/base/socket.h"
+#include "codec/base/text.h"
 #include "host/daemon/config/device_check.h"
 #include "host/daemon/config/revocations.h"
 #include "host/daemon/tenant/cache_folder.h"
@@ -54,8 +55,10 @@ static void adopt(struct vgpu_tenant *tenant, const struct vgpu_tenant_config *s
     vgpu_tenant_config_fini(&tenant->settings);
     tenant->settings = *settings;
     tenant->has_settings = true;
-    tenant->device_count = vgpu_devices_resolve(tenant->name, &tenant->settings,
-                                                tenant->machine->driver, tenant->devices);
+    tenant->device_count =
+        vgpu_devices_resolve(&tenant->settings, tenant->machine->driver, tenant->devices);
+    vgpu_devices_check(tenant->name, &tenant->settings, tenant->machine->driver,
+                       vgpu_machine_swap(tenant->machine));
     publish_limits(tenant);
     if (tenant->all->on_update)
         tenant->all->on_update(tenant->all->argument, tenant);
@@ -73,6 +76,43 @@ static void forget_file(struct vgpu_tenant *tenant)
     vgpu_prefork_dismiss(&tenant->prefork);
 }
 
+uint64_t vgpu_tenant_reserved(const struct vgpu_tenant *tenant, size_t device)
+{
+    uint64_t reserved = tenant->settings.reserved[device];
+    return reserved && vgpu_tenant_is_enabled(tenant) &&
+                   memchr(tenant->devices, (int)device, tenant->device_count)
+               ? reserved
+               : 0;
+}
+
+vgpu_status vgpu_tenants_check_reserved(const struct vgpu_tenants *tenants, const char *name,
+                                        const struct vgpu_tenant_config *settings,
+                                        struct vgpu_error *error)
+{
+    const Vgpu__WorkerReady *driver = tenants->machine->driver;
+    uint8_t devices[VGPU_HOST_DEVICE_MAX];
+    size_t count = settings->is_enabled ? vgpu_devices_resolve(settings, driver, devices) : 0;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t left = driver->devices[devices[i]]->memory,
+                 wanted = settings->reserved[devices[i]];
+        for (const struct vgpu_tenant *other = TAILQ_FIRST(&tenants->list); wanted && other;
+             other = TAILQ_NEXT(other, place))
+            left -= strcmp(other->name, name) == 0
+                        ? 0
+                        : VGPU_MIN(left, vgpu_tenant_reserved(other, devices[i]));
+        if (wanted <= left)
+            continue;
+        char wanted_text[VGPU_SIZE_TEXT_BYTES], left_text[VGPU_SIZE_TEXT_BYTES];
+        vgpu_text_size(wanted, wanted_text);
+        vgpu_text_size(left, left_text);
+        return vgpu_fail(error, VGPU_DENIED,
+                         "the tenant %s cannot have %s reserved on device %u, where only %s is not "
+                         "reserved for others; lower this or another tenant's `reserved`",
+                         name, wanted_text, devices[i], left_text);
+    }
+    return VGPU_OK;
+}
+
 /* Needs `fini` after a failure too. */
 static vgpu_status read_file(const struct vgpu_tenant *tenant, const char *path,
                              struct vgpu_tenant_config *settings, struct vgpu_error *error)
@@ -81,7 +121,7 @@ static vgpu_status read_file(const struct vgpu_tenant *tenant, const char *path,
     VGPU_TRY(vgpu_tenant_config_read(settings, path, error));
     VGPU_TRY(vgpu_revocations_recall(settings, folder, tenant->name, error));
     vgpu_revocations_record(settings, folder, tenant->name);
-    return VGPU_OK;
+    return vgpu_tenants_check_reserved(tenant->all, tenant->name, settings, error);
 }
 
 static void refresh(struct vgpu_tenant *tenant, bool forced)
@@ -96,8 +136,9 @@ static void refresh(struct vgpu_tenant *tenant, bool forced)
     struct vgpu_tenant_config settings;
     struct vgpu_error error;
     vgpu_status status = read_file(tenant, path, &settings, &error);
-    /* What the system refused, for want of descriptors say, may be readable next time. */
-    if (status != VGPU_SYSTEM && status != VGPU_NO_MEMORY)
+    /* What the system refused, for want of descriptors say, may be readable next time. So may a
+     * reservation fit then. */
+    if (status != VGPU_SYSTEM && status != VGPU_DENIED && status != VGPU_NO_MEMORY)
         tenant->stamp = stamp;
     if (status == VGPU_OK) {
         tenant->has_file = true;

@@ -5,6 +5,7 @@
 
 #include "host/daemon/config/stamp.h"
 #include "host/daemon/config/tenant_config.h"
+#include "host/daemon/room/ledger.h"
 #include "host/daemon/tenant/machine.h"
 #include "host/daemon/tenant/prefork.h"
 #include "host/daemon/tenant/shm_folder.h"
@@ -41,6 +42,7 @@ struct vgpu_tenant {
     bool seat_is_taken[VGPU_SEAT_MAX];
     uint32_t seat_count; /* one past the last seat that is taken */
     struct vgpu_gang gang;
+    struct vgpu_share share;
     struct vgpu_prefork prefork;
     struct vgpu_shm_folder shm;
     uint64_t ram;         /* its sessions' together */
@@ -77,7 +79,16 @@ void vgpu_tenant_release_seat(struct vgpu_tenant *tenant, struct vgpu_seat *seat
 /* Its host_memory, in bytes. */
 uint64_t vgpu_tenant_ram_limit(const struct vgpu_tenant *tenant);
 
-/* What its sessions hold of a resource. */
+/* Nothing, unless it is enabled and may use the device. */
+uint64_t vgpu_tenant_reserved(const struct vgpu_tenant *tenant, size_t device);
+
+/* Fails if those settings, in place of the named tenant's, would reserve more than a device has. */
+VGPU_MUST_CHECK vgpu_status vgpu_tenants_check_reserved(const struct vgpu_tenants *tenants,
+                                                        const char *name,
+                                                        const struct vgpu_tenant_config *settings,
+                                                        struct vgpu_error *error);
+
+/* What its sessions hold of a resource, parked or not. */
 uint64_t vgpu_tenant_held(const struct vgpu_tenant *tenant, unsigned resource);
 
 static inline bool vgpu_tenant_is_enabled(const struct vgpu_tenant *tenant)

@@ -70,7 +70,7 @@ static void publish(const struct vgpu_tenant *tenant, size_t device_count)
         for (uint32_t i = 0; i < tenant->seat_count; i++) {
             struct vgpu_seat *seat = &tenant->account->seats[i];
             if (tenant->seat_is_taken[i] && seat->demand[device] & VGPU_DEMAND_WANTS)
-                vgpu_seat_ring(seat);
+                vgpu_bell_ring(&seat->bell);
         }
     }
 }

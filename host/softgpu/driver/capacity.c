@@ -86,7 +86,7 @@ static bool take(CUdevice device, uint64_t own, uint64_t more)
 uint64_t soft_device_bytes_free(CUdevice device)
 {
     pthread_mutex_lock(&memory.lock);
-    uint64_t room = room_beside(device, memory.used[device]);
+    uint64_t room = room_beside(device, memory.is_vacated ? 0 : memory.used[device]);
     pthread_mutex_unlock(&memory.lock);
     return room;
 }
@@ -101,6 +101,15 @@ uint64_t soft_bytes_held(int number)
     }
     pthread_mutex_unlock(&memory.lock);
     return held;
+}
+
+uint64_t soft_bytes_free(int number)
+{
+    for (CUdevice device = 0; device < soft_settings.devices; device++) {
+        if (soft_settings.numbers[device] == number)
+            return soft_device_bytes_free(device);
+    }
+    return UINT64_MAX;
 }
 
 bool soft_device_charge(CUdevice device, uint64_t bytes)

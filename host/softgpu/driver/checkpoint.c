@@ -1,5 +1,4 @@
-/* A process's checkpoint of itself. Its device memory is in its RAM already, so only its share of
- * each device's capacity comes and goes. */
+/* A process's checkpoint of itself. */
 #include <unistd.h>
 
 #include "codec/base/clock.h"
@@ -75,6 +74,7 @@ CUresult cuCheckpointProcessCheckpoint(int pid, CUcheckpointCheckpointArgs *args
     if (!soft_regions_are_private() || !soft_physicals_are_private())
         return soft_refuse(CUDA_ERROR_NOT_SUPPORTED,
                            "a checkpoint can't hold managed, exported or imported memory");
+    soft_regions_save();
     soft_devices_vacate();
     current = CU_PROCESS_STATE_CHECKPOINTED;
     return CUDA_SUCCESS;
@@ -90,6 +90,7 @@ CUresult cuCheckpointProcessRestore(int pid, CUcheckpointRestoreArgs *args)
     if (current == CU_PROCESS_STATE_FAILED)
         return soft_refuse(CUDA_ERROR_OUT_OF_MEMORY,
                            "a device has no room for the restore, which can't be tried again");
+    soft_regions_restore();
     return CUDA_SUCCESS;
 }
 

@@ -18,6 +18,8 @@ enum {
 
 /* The driver exports this for NVML: what this process holds of the device with that number. */
 __attribute__((visibility("default"))) uint64_t soft_bytes_held(int number);
+/* The same for what is free there; UINT64_MAX if the driver does not show that device. */
+__attribute__((visibility("default"))) uint64_t soft_bytes_free(int number);
 
 static inline int soft_pci_bus(int device)
 {

@@ -9,6 +9,7 @@
 enum {
     TILE_BYTES = 8 << 20,
     EAGER_MAX = 8 * TILE_BYTES,
+    SPARSE_BYTES = 1 << 20,
 };
 
 uint64_t soft_page_size(void)
@@ -79,6 +80,36 @@ void soft_pages_clear(uint64_t base, uint64_t size, bool is_shared)
         first = last = end;
     memset(soft_pointer(base), 0, first - base);
     memset(soft_pointer(last), 0, end - last);
+}
+
+/* Into fresh pages. Zeros are skipped, so that untouched memory goes on costing nothing. */
+static void copy_sparse(uint8_t *target, const uint8_t *source, uint64_t size)
+{
+    for (uint64_t done = 0, step; done < size; done += step) {
+        step = VGPU_MIN(size - done, SPARSE_BYTES);
+        if (source[done] || memcmp(source + done, source + done + 1, step - 1) != 0)
+            memcpy(target + done, source + done, step);
+    }
+}
+
+void *soft_pages_save(uint64_t base, uint64_t size)
+{
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    void *saved = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, -1, 0);
+    if (saved == MAP_FAILED)
+        return NULL;
+    copy_sparse(saved, soft_pointer(base), size);
+    if (mmap(soft_pointer(base), size, PROT_NONE, flags | MAP_FIXED, -1, 0) != MAP_FAILED)
+        return saved;
+    munmap(saved, size);
+    return NULL;
+}
+
+void soft_pages_restore(uint64_t base, uint64_t size, void *saved)
+{
+    mprotect(soft_pointer(base), size, PROT_READ | PROT_WRITE);
+    copy_sparse(soft_pointer(base), saved, size);
+    munmap(saved, size);
 }
 
 bool soft_pages_exist(uint64_t base, uint64_t size)

@@ -21,4 +21,9 @@ bool soft_pages_exist(uint64_t base, uint64_t size);
 /* Faults the pages in, as pinning does. False if they don't allow that access. */
 bool soft_pages_touch(uint64_t base, uint64_t size, bool for_writing);
 
+/* For a checkpoint of private pages. `save` moves their bytes elsewhere and leaves them with no
+ * access, or gives null and changes nothing. `restore` undoes that. */
+void *soft_pages_save(uint64_t base, uint64_t size);
+void soft_pages_restore(uint64_t base, uint64_t size, void *saved);
+
 #endif

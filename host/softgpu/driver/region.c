@@ -278,6 +278,30 @@ bool soft_regions_are_private(void)
     return are_private;
 }
 
+void soft_regions_save(void)
+{
+    pthread_mutex_lock(&map.lock);
+    for (size_t i = 0; i < map.count; i++) {
+        struct soft_region *region = map.regions[i];
+        if (region->kind <= SOFT_TEXELS || region->kind == SOFT_POOLED ||
+            region->kind == SOFT_OF_GRAPH)
+            region->saved = soft_pages_save(region->base, region->size);
+    }
+    pthread_mutex_unlock(&map.lock);
+}
+
+void soft_regions_restore(void)
+{
+    pthread_mutex_lock(&map.lock);
+    for (size_t i = 0; i < map.count; i++) {
+        struct soft_region *region = map.regions[i];
+        if (region->saved)
+            soft_pages_restore(region->base, region->size, region->saved);
+        region->saved = NULL;
+    }
+    pthread_mutex_unlock(&map.lock);
+}
+
 void soft_regions_set_access(CUmemoryPool pool, unsigned access)
 {
     pthread_mutex_lock(&map.lock);

@@ -59,6 +59,7 @@ struct soft_region {
     int fd;
     struct soft_advice
         *advice; /* for each page of managed memory; from malloc, when first needed */
+    void *saved; /* its bytes, during a checkpoint */
     struct soft_region *next_refused; /* only while `soft_region_add` looks for addresses */
 };
 
@@ -110,6 +111,11 @@ void soft_regions_forget(uint64_t context_id);
 
 /* False if any is managed, or shared with another process. */
 bool soft_regions_are_private(void);
+
+/* Around a checkpoint: device memory moves elsewhere in RAM, and its addresses fault. What
+ * cuMemMap has mapped stays where it is. */
+void soft_regions_save(void);
+void soft_regions_restore(void);
 
 void soft_regions_set_access(CUmemoryPool pool, unsigned access);
 

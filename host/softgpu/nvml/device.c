@@ -225,11 +225,23 @@ nvmlReturn_t nvmlDeviceGetP2PStatus(nvmlDevice_t device1, nvmlDevice_t device2,
 }
 
 /* The size is known. What other processes hold is not. */
+/* The driver's answer, if this process has loaded it. */
+static uint64_t ask_driver(const char *symbol, nvmlDevice_t device, uint64_t otherwise)
+{
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+    uint64_t (*ask)(int) = driver ? dlsym(driver, symbol) : NULL;
+    uint64_t answer = ask ? ask(ordinal_of(device)) : otherwise;
+    if (driver)
+        dlclose(driver);
+    return answer;
+}
+
 nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory)
 {
     SOFT_NVML_TRY(enter(device, memory));
     memory->total = model().memory_bytes;
-    memory->free = memory->used = (unsigned long long)NVML_VALUE_NOT_AVAILABLE;
+    memory->free = ask_driver("soft_bytes_free", device, (uint64_t)NVML_VALUE_NOT_AVAILABLE);
+    memory->used = memory->free <= memory->total ? memory->total - memory->free : memory->free;
     return NVML_SUCCESS;
 }
 
@@ -249,11 +261,7 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsign
                                                      nvmlProcessInfo_t *infos)
 {
     SOFT_NVML_TRY(enter(device, infoCount));
-    void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
-    __typeof__(soft_bytes_held) *ask = driver ? dlsym(driver, "soft_bytes_held") : NULL;
-    uint64_t held = ask ? ask(ordinal_of(device)) : 0;
-    if (driver)
-        dlclose(driver);
+    uint64_t held = ask_driver("soft_bytes_held", device, 0);
     bool has_room = *infoCount && infos;
     *infoCount = held > 0;
     if (held && !has_room)

@@ -3,6 +3,7 @@
 #include "host/worker/core/host_pages.h"
 #include "host/worker/memory/address_map.h"
 #include "host/worker/memory/zero.h"
+#include "host/worker/quota/grant.h"
 #include "host/worker/quota/quota.h"
 #include "proto/worker_bodies.h"
 
@@ -126,12 +127,29 @@ CUresult vgpu_serve_vgpuFreeEarly(struct vgpu_job *job, CUdeviceptr address)
     return vgpu_serve_cuMemFree(job, address);
 }
 
+static CUresult measure_device(struct vgpu_job *job, CUdevice *device, size_t *free, size_t *total)
+{
+    if (job->session->is_driver_locked) {
+        const struct vgpu_context *context = vgpu_context_find(job, job->context);
+        if (!context)
+            return CUDA_ERROR_INVALID_CONTEXT;
+        *device = context->device;
+        if (total)
+            *total = job->session->tenancy.devices[*device].size;
+        return CUDA_SUCCESS;
+    }
+    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuMemGetInfo(free, total)));
+    VGPU_CUDA_TRY(vgpu_context_device(job, job->context, device));
+    vgpu_quota_refresh(job);
+    return CUDA_SUCCESS;
+}
+
 CUresult vgpu_serve_cuMemGetInfo(struct vgpu_job *job, size_t *free, size_t *total)
 {
-    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuMemGetInfo(free, total)));
     CUdevice device;
-    VGPU_CUDA_TRY(vgpu_context_device(job, job->context, &device));
-    vgpu_quota_refresh(job);
+    VGPU_CUDA_TRY(measure_device(job, &device, free, total));
+    if (free && job->session->tenancy.seat->room.is_enforced)
+        *free = vgpu_grant_available(job, device);
     uint64_t limit = vgpu_ledger_limit(job->session, device),
              held = vgpu_ledger_held(job->session, device);
     if (total)

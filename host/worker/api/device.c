@@ -5,7 +5,13 @@
 
 CUresult vgpu_serve_cuDeviceTotalMem(struct vgpu_job *job, size_t *bytes, CUdevice dev)
 {
-    VGPU_CUDA_TRY(vgpu_driver.cuDeviceTotalMem(bytes, dev));
+    const struct vgpu_tenancy *tenancy = &job->session->tenancy;
+    if (!job->session->is_driver_locked)
+        VGPU_CUDA_TRY(vgpu_driver.cuDeviceTotalMem(bytes, dev));
+    else if (!bytes || (size_t)dev >= tenancy->device_count)
+        return bytes ? CUDA_ERROR_INVALID_DEVICE : CUDA_ERROR_INVALID_VALUE;
+    else
+        *bytes = tenancy->devices[dev].size;
     uint64_t limit = vgpu_ledger_limit(job->session, dev);
     if (bytes && *bytes > limit)
         *bytes = limit;

@@ -52,7 +52,7 @@ void vgpu_ipc_exports_forget(struct vgpu_session *session, uint64_t owner)
 
 static CUresult register_export(struct vgpu_job *job, struct vgpu_ipc_export *exported)
 {
-    job->session->shares_memory = true;
+    job->session->tenancy.seat->room.shares_memory = true;
     vgpu_job_leave(job);
     bool is_done = vgpu_ipc_client_export(job->session->ipc_client, exported);
     vgpu_job_return(job);
@@ -154,7 +154,8 @@ static CUresult find(struct vgpu_job *job, enum vgpu_ipc_export_kind kind, const
     vgpu_job_leave(job);
     bool found = vgpu_ipc_client_find(job->session->ipc_client, exported);
     vgpu_job_return(job);
-    job->session->shares_memory |= found;
+    if (found)
+        job->session->tenancy.seat->room.shares_memory = true;
     return found ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 

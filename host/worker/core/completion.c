@@ -63,9 +63,12 @@ static enum vgpu_poll_result call_client(struct vgpu_poller *poller,
     struct vgpu_job job = vgpu_job_in_background(&poller->runner, policy->name);
     if (poller->kind != VGPU_POLL_DRIVER)
         return policy->poll(&job);
-    vgpu_job_set_capture_mode(&job, CU_STREAM_CAPTURE_MODE_RELAXED);
+    enum vgpu_poll_result result = VGPU_POLL_IDLE; /* a session parks only with nothing to follow */
     pthread_mutex_lock(&job.session->lock);
-    enum vgpu_poll_result result = policy->poll(&job);
+    if (!job.session->is_driver_locked) {
+        vgpu_job_set_capture_mode(&job, CU_STREAM_CAPTURE_MODE_RELAXED);
+        result = policy->poll(&job);
+    }
     pthread_mutex_unlock(&job.session->lock);
     return result;
 }

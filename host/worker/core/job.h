@@ -21,9 +21,13 @@ struct vgpu_job {
     uint64_t stream_context; /* that of its stream, else of its event, else `context` */
     uint64_t stream;         /* unique to its stream; zero for the legacy stream or none */
     bool names_legacy_stream;
-    bool has_target;    /* the first memory that a copy or a set names */
-    bool is_download;   /* that is a copy-only twin, which no kernel sees */
-    bool checks_graphs; /* it fails if it names one that lacks a posted call */
+    bool has_target;           /* the first memory that a copy or a set names */
+    bool is_download;          /* that is a copy-only twin, which no kernel sees */
+    bool checks_graphs;        /* it fails if it names one that lacks a posted call */
+    bool allocates;            /* as its method does */
+    bool was_refused;          /* by vgpu, and not by the driver */
+    bool has_asked, is_queued; /* for room; see quota/grant.h */
+    uint32_t request;
     CUstream real_stream;
     uint64_t graph; /* the outermost one around the first graph or node that it names */
     uint64_t event;
@@ -40,9 +44,10 @@ struct vgpu_method {
     const ProtobufCMessageDescriptor *request;
     CUresult (*handle)(struct vgpu_job *job, const ProtobufCMessage *request);
     enum vgpu_effect effect;
-    bool reports;    /* it returns the error of an earlier posted call */
-    bool proves;     /* it may wait for all work, as a side effect */
-    bool overtakes;  /* see backlog.h */
+    bool reports;                     /* it returns the error of an earlier posted call */
+    bool proves;                      /* it may wait for all work, as a side effect */
+    bool overtakes;                   /* see backlog.h */
+    bool no_device, allocates, frees; /* as in proto/README.md */
     bool uses_graph; /* it names a graph, a node or an executable graph, and destroys none */
 };
 

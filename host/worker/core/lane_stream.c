@@ -49,6 +49,8 @@ CUresult vgpu_serve_vgpuLaneClose(struct vgpu_job *job)
     LIST_FOREACH (context, &job->session->contexts.active, link) {
         CUstream *stream = &context->lane_streams[lane->number].real;
         struct vgpu_context *entered;
+        if (job->session->is_driver_locked) /* it is idle, so the lane's next thread can have it */
+            continue;
         if (*stream && vgpu_context_enter(job, context->id, &entered) == CUDA_SUCCESS)
             vgpu_driver.cuStreamDestroy(*stream);
         *stream = NULL;

@@ -41,8 +41,11 @@ struct vgpu_session {
         uint64_t lane_stream_count;
     } contexts;
 
-    /* For quota/gang.h; the lock guards these too. */
-    bool shares_memory;
+    /* See parking/parking.h. They change under the lock. */
+    bool holds_calls;
+    atomic_bool is_driver_locked;
+
+    /* For quota/gang.h; the lock guards this too. */
     uint64_t launched_on; /* a bit for each device */
 
     /* The subsystems, which subsystems.c creates. Each one's header says how it is locked. */
@@ -58,6 +61,7 @@ struct vgpu_session {
 
     /* Those that start when first needed, and are null until then. */
     struct vgpu_meter *meter;
+    struct vgpu_parking *parking;
     struct vgpu_gpu_timer *timer;
     struct vgpu_transfer_engine *_Atomic engine;
     struct vgpu_trace *trace;

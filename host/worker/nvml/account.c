@@ -35,7 +35,11 @@ nvmlReturn_t vgpu_serve_nvmlDeviceGetMemoryInfo_v2(struct vgpu_query *query, nvm
     const struct vgpu_view_device *known = vgpu_view_find(query->view, device);
     uint64_t limit = query->view->account->limits[known->ordinal];
     memory->total = VGPU_MIN(limit, known->memory);
-    memory->used = vgpu_account_held(query->view->account, known->ordinal);
+    uint64_t held = vgpu_account_held(query->view->account, known->ordinal);
+    uint64_t parked = vgpu_account_parked(query->view->account, known->ordinal);
+    /* Parked memory leaves the device, but not the quota. */
+    uint64_t off_quota = VGPU_MIN(parked, limit - memory->total);
+    memory->used = held - VGPU_MIN(held, off_quota);
     memory->free = memory->total - VGPU_MIN(memory->used, memory->total);
     return NVML_SUCCESS;
 }

@@ -45,6 +45,7 @@ vgpu_status vgpu_tenancy_init(struct vgpu_tenancy *tenancy, const Vgpu__WorkerSt
     tenancy->device_count = start->n_devices;
     for (size_t i = 0; i < start->n_devices; i++) {
         tenancy->devices[i].ordinal = start->devices[i]->ordinal % VGPU_HOST_DEVICE_MAX;
+        tenancy->devices[i].size = start->devices[i]->memory;
         snprintf(tenancy->devices[i].uuid, VGPU_UUID_TEXT_BYTES, "%s", start->devices[i]->uuid);
     }
     return VGPU_OK;

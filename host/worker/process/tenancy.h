@@ -15,6 +15,7 @@ struct vgpu_tenancy {
     size_t device_count;
     struct {
         unsigned ordinal; /* the host's, which the account uses */
+        uint64_t size;
         char uuid[VGPU_UUID_TEXT_BYTES];
     } devices[VGPU_HOST_DEVICE_MAX];
 };

@@ -22,7 +22,8 @@
 
 static inline bool vgpu_is_in_gang(const struct vgpu_session *session)
 {
-    return session->shares_memory || session->launched_on & (session->launched_on - 1);
+    return session->tenancy.seat->room.shares_memory ||
+           session->launched_on & (session->launched_on - 1);
 }
 
 /* A session on one device. All zero but for the ordinal is a new one. */

@@ -1,5 +1,6 @@
 #include "host/worker/quota/graph_memory.h"
 
+#include "host/worker/quota/grant.h"
 #include "host/worker/quota/quota.h"
 
 CUresult vgpu_graph_memory_expect(struct vgpu_job *job, CUdevice device, uint64_t bytes)
@@ -47,7 +48,10 @@ CUresult vgpu_graph_memory_admit(struct vgpu_job *job, CUgraphExec executable, C
     if (asked != CUDA_SUCCESS || capture != CU_STREAM_CAPTURE_STATUS_NONE)
         return asked == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT ? CUDA_SUCCESS : asked;
     for (unsigned tries = 0;;) {
-        VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuGraphUpload(executable, stream)));
+        vgpu_grant_begin_taking(job);
+        CUresult uploaded = VGPU_AWAY(job, vgpu_driver.cuGraphUpload(executable, stream));
+        vgpu_grant_end_taking(job);
+        VGPU_CUDA_TRY(uploaded);
         struct vgpu_charge *charge;
         uint64_t bytes = 0;
         for (size_t i = 0; (charge = next_charge(session, &i));) {

@@ -38,7 +38,17 @@ bool vgpu_ledger_has_limit(const struct vgpu_session *session)
         if (vgpu_ledger_limit(session, device) != VGPU_UNLIMITED)
             return true;
     }
-    return false;
+    return session->tenancy.seat->room.is_enforced;
+}
+
+bool vgpu_ledger_may_queue(const struct vgpu_session *session)
+{
+    return session->tenancy.seat->room.may_queue && !session->ledger->has_allocated;
+}
+
+bool vgpu_ledger_needs_grants(const struct vgpu_session *session)
+{
+    return session->tenancy.seat->room.is_enforced || vgpu_ledger_may_queue(session);
 }
 
 static void tally(struct vgpu_session *session, const struct vgpu_charge *charge, uint64_t bytes)
@@ -69,13 +79,56 @@ static void note_bytes(struct vgpu_session *session, struct vgpu_charge *charge,
         vgpu_loan_resize(session->tenancy.account, charge->loan, bytes);
 }
 
+static bool is_granted(const struct vgpu_session *session, unsigned resource, uint64_t total)
+{
+    return !vgpu_ledger_needs_grants(session) ||
+           (total <= session->tenancy.seat->room.granted[resource] &&
+            !session->ledger->doubts_grant);
+}
+
+/* Partner: vgpu_occupant_trim. The first look spares the daemon the sight of a charge that is about
+ * to be undone. Nobody is parked for one that the quota would refuse. */
+static bool charge_device(struct vgpu_session *session, CUdevice device, unsigned resource,
+                          uint64_t bytes)
+{
+    struct vgpu_account *account = session->tenancy.account;
+    struct vgpu_seat *seat = session->tenancy.seat;
+    uint64_t *wanted = &session->ledger->wanted[device];
+    uint64_t total = vgpu_bytes_sum(seat->held[resource], bytes);
+    *wanted = 0;
+    if (!is_granted(session, resource, total)) {
+        if (vgpu_bytes_sum(vgpu_account_held(account, resource), bytes) <=
+            account->limits[resource])
+            *wanted = total;
+        return false;
+    }
+    if (!vgpu_account_charge(account, seat, resource, bytes))
+        return false;
+    if (is_granted(session, resource, total))
+        return true;
+    vgpu_seat_correct(seat, resource, bytes, 0);
+    *wanted = total;
+    return false;
+}
+
+uint64_t vgpu_ledger_take_wanted(struct vgpu_session *session, CUdevice device)
+{
+    if (vgpu_ledger_resource(session, device) >= VGPU_HOST_MEMORY)
+        return 0;
+    uint64_t wanted = session->ledger->wanted[device];
+    session->ledger->wanted[device] = 0;
+    return wanted;
+}
+
 bool vgpu_charge_try(struct vgpu_session *session, struct vgpu_charge *charge, uint64_t bytes)
 {
     unsigned resource = vgpu_ledger_resource(session, charge->device);
     if (bytes <= charge->bytes || resource == VGPU_RESOURCES)
         return true;
-    if (!vgpu_account_charge(session->tenancy.account, session->tenancy.seat, resource,
-                             bytes - charge->bytes))
+    uint64_t more = bytes - charge->bytes;
+    if (resource == VGPU_HOST_MEMORY
+            ? !vgpu_account_charge(session->tenancy.account, session->tenancy.seat, resource, more)
+            : !charge_device(session, charge->device, resource, more))
         return false;
     note_bytes(session, charge, bytes);
     return true;

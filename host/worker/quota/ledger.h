@@ -36,7 +36,7 @@ struct vgpu_tally {
     _Atomic uint64_t peak; /* since the meter last cleared it */
 };
 
-/* All zero is an empty ledger. */
+/* All zero, but for its mutexes, is an empty ledger. */
 struct vgpu_ledger {
     struct vgpu_ranges blocks;
     void *loans; /* a tsearch tree of charges */
@@ -50,13 +50,23 @@ struct vgpu_ledger {
     struct vgpu_tally tallies[VGPU_HOST_DEVICE_MAX];
     bool has_graph_memory;
     uint64_t library_bytes; /* each context pays for these */
+
+    /* For grant.h. `wanted` is what the seat would hold with the device's latest charge, if that
+     * lacked only a grant. */
+    uint64_t wanted[VGPU_HOST_DEVICE_MAX];
+    bool has_allocated; /* more than contexts and code */
+    bool doubts_grant;  /* the next charge is to ask, whatever was granted */
+    bool is_queued;
+    uint32_t queued_request;
+    pthread_mutex_t asking,
+        querying; /* held until the daemon answers, without the session's lock */
 };
 
 enum {
     VGPU_CHARGE_UNIT = 512 /* what the driver aligns device memory to */
 };
 
-/* These five read only the account, and need no lock. They take a device or VGPU_ON_HOST. */
+/* The next five read only the account, and need no lock. They take a device or VGPU_ON_HOST. */
 
 /* The account's index for that memory, or VGPU_RESOURCES if it has none. */
 unsigned vgpu_ledger_resource(const struct vgpu_session *session, CUdevice device);
@@ -65,8 +75,16 @@ uint64_t vgpu_ledger_limit(const struct vgpu_session *session, CUdevice device);
 uint64_t vgpu_ledger_held(const struct vgpu_session *session, CUdevice device);
 /* True after the limit was lowered below what the tenant holds. */
 bool vgpu_ledger_is_over_limit(const struct vgpu_session *session, CUdevice device);
-/* Whether any device has a limit. If none has, the worker skips some bookkeeping. */
+/* Whether any device has a limit, or the daemon's ledger is enforced. If not, the worker skips some
+ * bookkeeping. */
 bool vgpu_ledger_has_limit(const struct vgpu_session *session);
+
+/* Whether it would wait its turn at a full device; and whether charges must lie within grants. */
+bool vgpu_ledger_may_queue(const struct vgpu_session *session);
+bool vgpu_ledger_needs_grants(const struct vgpu_session *session);
+
+/* Clears it. Zero for VGPU_ON_HOST. */
+uint64_t vgpu_ledger_take_wanted(struct vgpu_session *session, CUdevice device);
 
 /* A charge of no bytes, with one reference. Null if there is no memory. */
 struct vgpu_charge *vgpu_charge_create(CUdevice device);
@@ -75,7 +93,8 @@ struct vgpu_charge *vgpu_charge_create(CUdevice device);
 struct vgpu_charge *vgpu_charge_share(struct vgpu_charge *charge);
 void vgpu_charge_drop(struct vgpu_session *session, struct vgpu_charge *charge);
 
-/* Raises it to at least `bytes`. False, with nothing changed, if that would pass the limit. */
+/* Raises it to at least `bytes`. False, with nothing changed, if that would pass the limit or the
+ * grant. */
 bool vgpu_charge_try(struct vgpu_session *session, struct vgpu_charge *charge, uint64_t bytes);
 
 /* Sets it to `bytes`, whatever the limit. */

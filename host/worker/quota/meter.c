@@ -31,6 +31,7 @@ struct vgpu_meter {
 
 static void *library;
 static struct vgpu_error why_not;
+static vgpu_status init_status = VGPU_NOT_FOUND;
 
 void vgpu_meter_load(const char *nvml)
 {
@@ -39,10 +40,28 @@ void vgpu_meter_load(const char *nvml)
         vgpu_explain(&why_not, "cannot load NVML: %s", dlerror());
 }
 
+static void init_once(void)
+{
+    if (library)
+        init_status = vgpu_nvml_load(library, "the host's NVML", &why_not);
+}
+
 vgpu_status vgpu_meter_init(struct vgpu_error *error)
 {
-    return library ? vgpu_nvml_load(library, "the host's NVML", error)
-                   : vgpu_fail(error, VGPU_NOT_FOUND, "%s", why_not.text);
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, init_once);
+    return init_status == VGPU_OK ? VGPU_OK : vgpu_fail(error, init_status, "%s", why_not.text);
+}
+
+uint64_t vgpu_meter_unused(const char *uuid)
+{
+    nvmlDevice_t device;
+    nvmlMemory_v2_t memory = {.version = nvmlMemory_v2};
+    if (vgpu_meter_init(NULL) != VGPU_OK ||
+        vgpu_nvml.nvmlDeviceGetHandleByUUID(uuid, &device) != NVML_SUCCESS ||
+        vgpu_nvml.nvmlDeviceGetMemoryInfo_v2(device, &memory) != NVML_SUCCESS)
+        return VGPU_NO_READING;
+    return memory.free;
 }
 
 bool vgpu_meter_read(const char *uuid, uint64_t *bytes)
@@ -119,13 +138,22 @@ uint64_t vgpu_meter_update(struct vgpu_session *session)
     uint64_t most = 0;
     pthread_mutex_lock(&meter->lock);
     bool has_quota = vgpu_ledger_has_limit(session);
-    for (size_t i = 0; has_quota && i < session->tenancy.device_count && is_ready(meter); i++) {
+    bool may_read = has_quota && !session->is_driver_locked;
+    for (size_t i = 0; may_read && i < session->tenancy.device_count && is_ready(meter); i++) {
         uint64_t unpaid = charge(meter, i);
         most = unpaid > most ? unpaid : most;
     }
     meter->had_no_quota = !has_quota;
     pthread_mutex_unlock(&meter->lock);
     return most;
+}
+
+void vgpu_meter_await(struct vgpu_session *session)
+{
+    if (!session->meter)
+        return;
+    pthread_mutex_lock(&session->meter->lock);
+    pthread_mutex_unlock(&session->meter->lock);
 }
 
 /* The driver takes memory only in calls. The pauses vary, so that no program can fit between. */

@@ -6,6 +6,7 @@
 #include "codec/base/ram.h"
 #include "codec/base/text.h"
 #include "host/worker/core/context.h"
+#include "host/worker/quota/grant.h"
 #include "host/worker/quota/graph_memory.h"
 #include "host/worker/quota/meter.h"
 #include "host/worker/quota/overhead.h"
@@ -24,6 +25,7 @@ void vgpu_quota_refresh(struct vgpu_job *job)
 static CUresult send_refusal(struct vgpu_job *job, char *text)
 {
     job->session->tenancy.account->refusals++;
+    job->was_refused = true;
     vgpu_job_explain(job, text);
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
@@ -75,6 +77,21 @@ CUresult vgpu_quota_refuse(struct vgpu_job *job, CUdevice device, uint64_t bytes
     return send_refusal(job, text);
 }
 
+static CUresult refuse_room(struct vgpu_job *job, CUdevice device, uint64_t bytes,
+                            enum vgpu_verdict verdict)
+{
+    char asked[VGPU_SIZE_TEXT_BYTES], text[384];
+    vgpu_text_size(bytes, asked);
+    snprintf(text, sizeof text, "%s: there is no room for %s on device %d, since %s; %s",
+             job->coder.name, asked, device, vgpu_verdict_text(verdict),
+             verdict == VGPU_VERDICT_NO_SWAP
+                 ? "free some, or ask the host's operator about `swap`"
+                 : "free some, or try again when other programs are idle");
+    job->was_refused = true;
+    vgpu_job_explain(job, text);
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
 uint64_t vgpu_quota_read_meter(struct vgpu_job *job)
 {
     vgpu_job_leave(job);
@@ -94,6 +111,14 @@ enum remedy {
 CUresult vgpu_quota_make_room(struct vgpu_job *job, CUdevice device, uint64_t bytes,
                               unsigned *tries)
 {
+    uint64_t wanted = vgpu_ledger_take_wanted(job->session, device);
+    struct vgpu_answer answer =
+        wanted ? vgpu_grant_ask(job, device, wanted) : (struct vgpu_answer){0};
+    if (wanted && (answer.place || !answer.verdict)) {
+        vgpu_context_restore(job);
+        job->was_refused = answer.place;
+        return answer.place ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+    }
     enum remedy remedy = bytes > vgpu_ledger_limit(job->session, device) ? GIVE_UP : (*tries)++;
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
     if (remedy == AWAIT_EXITING_WORKERS) {
@@ -107,7 +132,10 @@ CUresult vgpu_quota_make_room(struct vgpu_job *job, CUdevice device, uint64_t by
         vgpu_quota_read_meter(job);
     }
     vgpu_context_restore(job);
-    return remedy == GIVE_UP ? vgpu_quota_refuse(job, device, bytes) : CUDA_SUCCESS;
+    if (remedy != GIVE_UP)
+        return CUDA_SUCCESS;
+    return wanted ? refuse_room(job, device, bytes, answer.verdict)
+                  : vgpu_quota_refuse(job, device, bytes);
 }
 
 static CUresult raise_to(struct vgpu_job *job, struct vgpu_charge *charge, uint64_t bytes)

@@ -23,8 +23,9 @@ CUresult vgpu_handle_charge(struct vgpu_job *job, CUresult result, enum vgpu_kin
 /* As the handle is removed. */
 void vgpu_handle_refund(struct vgpu_session *session, const struct vgpu_handle *handle);
 
-/* After a charge did not fit. Each call tries the next way to make room, as a driver does before it
- * gives up, and refuses when none is left. `*tries` starts at zero. Releases the lock. */
+/* After a charge did not fit. It asks the daemon, if only a grant was lacking. Otherwise each call
+ * tries the next way to make room, as a driver does before it gives up, and refuses when none is
+ * left. `*tries` starts at zero. Releases the lock. */
 CUresult vgpu_quota_make_room(struct vgpu_job *job, CUdevice device, uint64_t bytes,
                               unsigned *tries);
 

@@ -160,7 +160,7 @@ static bool account_time(struct vgpu_job *job, struct vgpu_time_slice_state *sta
     declare(session, state);
     if (frees_waiter &&
         (gate_of(session, state->ordinal) != VGPU_GATE_CLOSED || vgpu_is_in_gang(session)))
-        vgpu_seat_ring(session->tenancy.seat);
+        vgpu_bell_ring(&session->tenancy.seat->bell);
     return has_progressed;
 }
 
@@ -235,7 +235,7 @@ static void pass(struct vgpu_session *session, struct vgpu_time_slice_state *sta
 static void await_bell(struct vgpu_job *job, uint32_t seen, int64_t interval)
 {
     vgpu_job_leave(job);
-    vgpu_seat_await(job->session->tenancy.seat, seen, interval);
+    vgpu_bell_await(&job->session->tenancy.seat->bell, seen, interval);
     vgpu_job_return(job);
 }
 

@@ -48,6 +48,8 @@ static void before_destructors(void)
     if (thread)
         thread->runs_exit = true;
     vgpu_process.is_exiting = true;
+    for (unsigned i = 0; vgpu_is_ready() && i < vgpu_process.host_count; i++)
+        vgpu_process.hosts[i]->session.frame_flags = VGPU_FRAME_EXITING;
     /* A thread between two calls gets a moment to reach the next. An idle one never does. */
     int64_t deadline = vgpu_now() + 100 * VGPU_MILLISECOND;
     while (vgpu_is_ready() && !vgpu_threads_are_held_back() && vgpu_now() < deadline)

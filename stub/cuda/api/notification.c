@@ -106,7 +106,28 @@ static vgpu_status take_packet(struct vgpu_session *session,
     return vgpu_transfer_relay_take_packet(&session->channel, &packet, size);
 }
 
+static vgpu_status take_place(struct vgpu_lane *lane, const Vgpu__Cuda__VgpuPlaceRequest *place)
+{
+    const char *text = place->text ? place->text : "";
+    if (place->is_waking) {
+        vgpu_log(VGPU_LOG_WARN,
+                 "this program was parked while idle, and is waiting for its device, as number %u "
+                 "in the queue: %s",
+                 place->number, text);
+        return VGPU_OK;
+    }
+    if (!lane)
+        return VGPU_PROTOCOL;
+    if (place->number != lane->place)
+        vgpu_log(VGPU_LOG_WARN, "waiting for a device, as number %u in the queue: %s",
+                 place->number, text);
+    lane->place = place->number;
+    lane->is_queued = true;
+    return VGPU_OK;
+}
+
 static const ProtobufCMessageDescriptor *const TYPES[] = {
+    [VGPU__CUDA__METHOD__METHOD_vgpuPlace] = &vgpu__cuda__vgpu_place_request__descriptor,
     [VGPU__CUDA__METHOD__METHOD_vgpuTransferDone] =
         &vgpu__cuda__vgpu_transfer_done_request__descriptor,
     [VGPU__CUDA__METHOD__METHOD_vgpuPacketOut] = &vgpu__cuda__vgpu_packet_out_request__descriptor,
@@ -149,6 +170,8 @@ static vgpu_status take(struct vgpu_session *session, struct vgpu_lane *lane,
         return take_piece_loaded(session, notification);
     case VGPU__CUDA__METHOD__METHOD_vgpuLog:
         return take_log(session, notification);
+    case VGPU__CUDA__METHOD__METHOD_vgpuPlace:
+        return take_place(lane, notification);
     case VGPU__CUDA__METHOD__METHOD_vgpuRefusal: {
         const Vgpu__Cuda__VgpuRefusalRequest *refusal = notification;
         if (!lane || !lane->is_tentative)

@@ -4,6 +4,7 @@
 #include "codec/base/log.h"
 #include "codec/wire/fast_path.h"
 #include "proto/cuda.pb-c.h"
+#include "stub/client/queue.h"
 #include "stub/cuda/core/capture_state.h"
 #include "stub/cuda/core/context_state.h"
 #include "stub/cuda/core/hooks.h"
@@ -102,6 +103,30 @@ static CUresult round_trip(struct vgpu_call *call, struct vgpu_lane *lane,
     return CUDA_SUCCESS;
 }
 
+/* The host keeps the call's place, and this thread sleeps here between tries, where a signal can
+ * end the wait. The lane then has the last reply. */
+static CUresult wait_for_device(struct vgpu_call *call, struct vgpu_lane *lane,
+                                struct vgpu_outgoing *frame)
+{
+    int64_t deadline = vgpu_now() + vgpu_process.settings.wait * VGPU_SECOND;
+    bool was_interrupted = false;
+    while (lane->is_queued && vgpu_now() < deadline && !(was_interrupted = !vgpu_wait_pause())) {
+        lane->is_queued = false;
+        VGPU_CUDA_TRY(round_trip(call, lane, frame));
+    }
+    lane->place = 0;
+    if (!lane->is_queued)
+        return CUDA_SUCCESS;
+    lane->is_queued = false;
+    vgpu_log(VGPU_LOG_ERROR, "%s: %s", call->coder.name,
+             was_interrupted
+                 ? "a signal ended the wait for a device"
+                 : "the device had no room within VGPU_WAIT; raise that, or try again later");
+    struct vgpu_outgoing leave = {.method = VGPU__CUDA__METHOD__METHOD_vgpuLeaveQueue};
+    return vgpu_session_post(&call->host->session, lane, &leave) == VGPU_OK ? CUDA_SUCCESS
+                                                                            : VGPU_SESSION_LOST;
+}
+
 static void count_wait(struct vgpu_call *call, int64_t began)
 {
     call->cost.waited += vgpu_now() - began;
@@ -126,6 +151,8 @@ static CUresult exchange(struct vgpu_call *call, struct vgpu_outgoing *frame,
     call->cost.round_trips++;
     int64_t began = vgpu_stats_are_kept() ? vgpu_now() : 0;
     VGPU_CUDA_TRY(round_trip(call, lane, frame));
+    if (lane->is_queued)
+        VGPU_CUDA_TRY(wait_for_device(call, lane, frame));
     if (began)
         count_wait(call, began);
     call->cost.bytes_received +=
