@@ -107,7 +107,7 @@ static const char *twice(const char *function, int call, const char *error)
 Test(strictness, the_probe_names_what_stops_a_host)
 {
     if (!IS_SANITIZED)
-        cr_assert_eq(count_occurrences(assert_succeeds(probe(""))->out, " ok\n"), 10);
+        cr_assert_eq(count_occurrences(assert_succeeds(probe(""))->out, " ok\n"), 11);
     assert_succeeds(probe("cuLaunchKernel:1:CUDA_ERROR_UNKNOWN"));
     static const char *const VITAL[][2] = {{"cuStreamWriteValue32", "\"context\""},
                                            {"cuModuleLoadData", "\"JIT and a kernel\""},
