@@ -113,15 +113,21 @@ static bool set_random_serial(X509 *certificate)
     return set;
 }
 
+static bool add_to_subject(X509 *certificate, int nid, const char *text)
+{
+    return !text ||
+           X509_NAME_add_entry_by_NID(X509_get_subject_name(certificate), nid, MBSTRING_UTF8,
+                                      (const unsigned char *)text, -1, -1, 0);
+}
+
 static bool fill_and_sign(const struct vgpu_identity *identity, const struct vgpu_identity *issuer,
                           const struct vgpu_certificate_request *request)
 {
     X509 *certificate = identity->certificate;
     time_t start = time(NULL) - BACKDATE;
     return X509_set_version(certificate, X509_VERSION_3) && set_random_serial(certificate) &&
-           X509_NAME_add_entry_by_NID(X509_get_subject_name(certificate), NID_commonName,
-                                      MBSTRING_UTF8, (const unsigned char *)request->subject, -1,
-                                      -1, 0) &&
+           add_to_subject(certificate, NID_commonName, request->subject) &&
+           add_to_subject(certificate, NID_userId, request->user) &&
            X509_set_issuer_name(certificate, X509_get_subject_name(issuer->certificate)) &&
            ASN1_TIME_set(X509_getm_notBefore(certificate),
                          start > request->earliest ? start : request->earliest) &&
@@ -176,6 +182,18 @@ bool vgpu_certificate_subject(const X509 *certificate, char subject[VGPU_SUBJECT
         snprintf(subject, VGPU_SUBJECT_BYTES, "%.*s", size, (const char *)text);
     OPENSSL_free(text);
     return fits;
+}
+
+void vgpu_certificate_user(const X509 *certificate, char user[VGPU_SUBJECT_BYTES])
+{
+    const X509_NAME *name = X509_get_subject_name(certificate);
+    int at = X509_NAME_get_index_by_NID(name, NID_userId, -1);
+    unsigned char *text = NULL;
+    bool has_one =
+        at >= 0 &&
+        ASN1_STRING_to_UTF8(&text, X509_NAME_ENTRY_get_data(X509_NAME_get_entry(name, at))) > 0;
+    vgpu_text_clean(user, VGPU_SUBJECT_BYTES, has_one ? (const char *)text : "");
+    OPENSSL_free(text);
 }
 
 static bool format_name(const GENERAL_NAME *name, char text[DNS_NAME_MAX + 1])

@@ -26,6 +26,7 @@ enum vgpu_certificate_role {
 struct vgpu_certificate_request {
     enum vgpu_certificate_role role;
     const char *subject;      /* for a tenant, its name */
+    const char *user;         /* a person within that tenant, or null */
     const char *const *names; /* a host's DNS names and IP addresses, besides the loopback ones */
     size_t name_count;
     int days;        /* from now until it expires */
@@ -47,6 +48,9 @@ void vgpu_identity_fini(struct vgpu_identity *identity);
 
 /* The common name; false unless there is exactly one, and it is text that fits. */
 bool vgpu_certificate_subject(const X509 *certificate, char subject[VGPU_SUBJECT_BYTES]);
+
+/* The person that its subject names as UID, cleaned and cut to fit; or empty. */
+void vgpu_certificate_user(const X509 *certificate, char user[VGPU_SUBJECT_BYTES]);
 
 /* The host names and addresses that it is valid for, separated by commas. */
 void vgpu_certificate_names(const X509 *certificate, char *names, size_t capacity);

@@ -30,7 +30,7 @@ struct line {
 
 static const char *const LEVELS[] = {"error", "warn", "info", "trace"};
 static char program[NAME_MAX_BYTES] = "vgpu";
-static bool writes_json, never_waits;
+static bool writes_json, writes_times, never_waits;
 static atomic_ulong dropped, untold; /* lines in all, and since one was last written */
 static atomic_bool is_cut;           /* the last line lacks its end */
 static atomic_int threshold = VGPU_LOG_WARN;
@@ -54,6 +54,11 @@ bool vgpu_log_set_level(const char *level)
 void vgpu_log_set_json(bool is_json)
 {
     writes_json = is_json;
+}
+
+void vgpu_log_add_times(void)
+{
+    writes_times = true;
 }
 
 bool vgpu_log_enabled(enum vgpu_log_level level)
@@ -138,15 +143,34 @@ static void put_field(struct line *line, const char *key, const char *text, size
     put_text(line, text, most, true);
 }
 
-static void open_object(struct line *line, enum vgpu_log_level level, const char *message)
+static void put_time(struct line *line)
 {
     struct timespec now;
     struct tm parts;
-    char date[32];
+    char date[32], text[64];
     clock_gettime(CLOCK_REALTIME, &now);
     strftime(date, sizeof date, "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &parts));
-    line->size = (size_t)snprintf(line->bytes, LINE_BYTES, "{\"time\":\"%s.%03ldZ\"", date,
-                                  now.tv_nsec / 1000000);
+    snprintf(text, sizeof text, "%s.%03ldZ", date, now.tv_nsec / 1000000);
+    put(line, text);
+}
+
+static void open_text(struct line *line, enum vgpu_log_level level)
+{
+    if (writes_times) {
+        put_time(line);
+        put(line, " ");
+    }
+    put(line, program);
+    put(line, ": ");
+    put(line, LEVELS[level]);
+    put(line, ": ");
+}
+
+static void open_object(struct line *line, enum vgpu_log_level level, const char *message)
+{
+    put(line, "{\"time\":\"");
+    put_time(line);
+    put(line, "\"");
     put_field(line, "level", LEVELS[level], FIELD_MAX);
     put_field(line, "source", program, FIELD_MAX);
     put_field(line, "message", message, SIZE_MAX);
@@ -156,10 +180,11 @@ static bool write_line(enum vgpu_log_level level, const struct vgpu_log_field *f
                        const char *text)
 {
     struct line line;
+    line.size = 0;
     if (writes_json) {
         open_object(&line, level, text);
     } else {
-        line.size = (size_t)snprintf(line.bytes, LINE_BYTES, "%s: %s: ", program, LEVELS[level]);
+        open_text(&line, level);
         if (fields)
             line.size--; /* each brings its own space */
         else

@@ -23,6 +23,9 @@ bool vgpu_log_set_level(const char *level);
 /* Makes each line a JSON object. Call it before any thread starts. */
 void vgpu_log_set_json(bool is_json);
 
+/* Starts each line of text with the time in UTC. Call it before any thread starts. */
+void vgpu_log_add_times(void);
+
 /* For a server: from now on, a line that standard error has no room for is dropped and counted, and
  * a later one says so. Call it before any thread starts. */
 void vgpu_log_never_wait(void);

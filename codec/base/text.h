@@ -29,7 +29,8 @@ bool vgpu_text_amount(const char *text, struct vgpu_amount *amount);
 
 static inline uint64_t vgpu_amount_of(struct vgpu_amount amount, uint64_t whole)
 {
-    return amount.percent ? whole / 100 * amount.percent : amount.bytes;
+    return amount.percent ? whole / 100 * amount.percent + whole % 100 * amount.percent / 100
+                          : amount.bytes;
 }
 
 enum {

@@ -9,6 +9,13 @@ enum {
     EXIT_USAGE = 2
 };
 
+#define DEFAULT_FOLDER "/var/lib/vgpu"
+#define FOLDER_FLAG                                                                                \
+    {                                                                                              \
+        .flag = "dir", .argument = "D", .variable = "VGPU_DIR", .fallback = DEFAULT_FOLDER,        \
+        .help = "The host's folder ($VGPU_DIR, or else " DEFAULT_FOLDER ")"                        \
+    }
+
 struct command {
     const char *name; /* one or two words */
     const char *summary;
@@ -18,9 +25,9 @@ struct command {
 };
 
 extern const struct command command_init, command_tenant_add, command_tenant_list,
-    command_tenant_set, command_tenant_revoke, command_serve, command_probe, command_status,
-    command_sessions, command_top, command_kill, command_park, command_drain, command_undrain,
-    command_manual, command_completion;
+    command_tenant_set, command_tenant_revoke, command_tenant_remove, command_serve, command_probe,
+    command_status, command_sessions, command_top, command_kill, command_park, command_usage,
+    command_drain, command_undrain, command_manual, command_completion;
 
 /* All of them, and then null. */
 extern const struct command *const commands[];

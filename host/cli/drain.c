@@ -78,7 +78,7 @@ static vgpu_status undrain(const struct vgpu_arguments *arguments, struct vgpu_e
 }
 
 static const struct vgpu_setting DRAIN_FLAGS[] = {
-    {.flag = "dir", .argument = "D", .help = "The host's folder", .is_required = true},
+    FOLDER_FLAG,
     {.flag = "wait", .help = "Return only when no session is left"},
     {.flag = "timeout", .argument = "TIME", .help = "Wait at most this long, and then exit 1"},
     {.flag = "json", .help = "Print the status as one JSON object"},
@@ -94,7 +94,7 @@ const struct command command_drain = {
 };
 
 static const struct vgpu_setting UNDRAIN_FLAGS[] = {
-    {.flag = "dir", .argument = "D", .help = "The host's folder", .is_required = true},
+    FOLDER_FLAG,
     {.flag = "json", .help = "Print the status as one JSON object"},
     {0},
 };

@@ -38,10 +38,7 @@ static vgpu_status run(const struct vgpu_arguments *arguments, struct vgpu_error
 }
 
 static const struct vgpu_setting FLAGS[] = {
-    {.flag = "dir",
-     .argument = "D",
-     .help = "The host's folder; made if it is missing",
-     .is_required = true},
+    FOLDER_FLAG,
     {.flag = "name",
      .argument = "DNS_OR_IP",
      .help = "A name that clients use, besides the loopback ones; repeatable"},

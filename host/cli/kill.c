@@ -28,7 +28,7 @@ static vgpu_status run(const struct vgpu_arguments *arguments, struct vgpu_error
 }
 
 static const struct vgpu_setting FLAGS[] = {
-    {.flag = "dir", .argument = "D", .help = "The host's folder", .is_required = true},
+    FOLDER_FLAG,
     {.flag = "tenant", .argument = "NAME", .help = "End all of this tenant's sessions instead"},
     {.flag = "json", .help = "Print the ids of those that ended as a JSON array"},
     {0},

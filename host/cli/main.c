@@ -17,6 +17,7 @@ const struct command *const commands[] = {
     &command_tenant_list,
     &command_tenant_set,
     &command_tenant_revoke,
+    &command_tenant_remove,
     &command_probe,
     &command_serve,
     &command_status,
@@ -24,6 +25,7 @@ const struct command *const commands[] = {
     &command_top,
     &command_kill,
     &command_park,
+    &command_usage,
     &command_drain,
     &command_undrain,
     &command_manual,
@@ -64,6 +66,20 @@ static bool asks_for_help(char **words)
     return false;
 }
 
+static const struct vgpu_arguments *with_defaults(struct vgpu_arguments *arguments,
+                                                  const struct command *command)
+{
+    for (const struct vgpu_setting *flag = command->syntax.flags; flag && flag->flag; flag++) {
+        if (!flag->variable || vgpu_arguments_get(arguments, flag->flag) ||
+            arguments->count == VGPU_GIVEN_MAX)
+            continue;
+        const char *value = vgpu_environment_get(flag->variable);
+        arguments->given[arguments->count].flag = flag->flag;
+        arguments->given[arguments->count++].value = value ? value : flag->fallback;
+    }
+    return arguments;
+}
+
 /* `words` start with the last word of the command's name. */
 static int run(const struct command *command, char **words)
 {
@@ -76,7 +92,7 @@ static int run(const struct command *command, char **words)
     } else if (vgpu_arguments_parse(&arguments, &syntax, words, &error) != VGPU_OK) {
         vgpu_log(VGPU_LOG_ERROR, "%s; see `vgpu-host %s --help`", error.text, command->name);
         return EXIT_USAGE;
-    } else if (command->run(&arguments, &error) != VGPU_OK) {
+    } else if (command->run(with_defaults(&arguments, command), &error) != VGPU_OK) {
         vgpu_log(VGPU_LOG_ERROR, "%s", error.text);
         return EXIT_FAILURE;
     }

@@ -101,7 +101,7 @@ static vgpu_status run(const struct vgpu_arguments *arguments, struct vgpu_error
 }
 
 static const struct vgpu_setting FLAGS[] = {
-    {.flag = "dir", .argument = "D", .help = "The host's folder", .is_required = true},
+    FOLDER_FLAG,
     {.flag = "tenant", .argument = "NAME", .help = "Park all of this tenant's sessions instead"},
     {.flag = "all", .help = "Park every session instead"},
     {.flag = "json", .help = "Print a JSON array that says what became of each"},

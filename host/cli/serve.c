@@ -35,15 +35,13 @@ static vgpu_status run(const struct vgpu_arguments *arguments, struct vgpu_error
     VGPU_TRY(vgpu_host_config_load(&config, vgpu_arguments_get(arguments, "dir"), error));
     VGPU_TRY(vgpu_host_config_override(&config, arguments, error));
     vgpu_log_set_json(config.logs_json);
+    vgpu_log_add_times();
     VGPU_TRY(check_file_size_limit(error));
     return vgpu_daemon_serve(&config, ready_text ? (int)ready_fd : -1, error);
 }
 
 static const struct vgpu_setting FLAGS[] = {
-    {.flag = "dir",
-     .argument = "D",
-     .help = "The host's folder; the flags below override its vgpu-host.conf",
-     .is_required = true},
+    FOLDER_FLAG,
     {.flag = "ready-fd",
      .argument = "N",
      .help = "Once serving, write the address here instead of the ready line"},

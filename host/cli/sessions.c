@@ -22,21 +22,25 @@ static void print_obstacles(const json_t *sessions)
 
 static void print_table(const json_t *sessions)
 {
-    bool has_pods = false, has_parked = false;
+    bool has_pods = false, has_parked = false, has_users = false;
     for (size_t i = 0; i < json_array_size(sessions); i++) {
         has_pods |= is_in_pod(json_array_get(sessions, i));
+        has_users |= json_is_string(json_object_get(json_array_get(sessions, i), "user"));
         has_parked |= number_of(json_array_get(sessions, i), "parks") != 0;
     }
     char headings[128];
     snprintf(headings, sizeof headings,
-             ">ID TENANT STATE TRANSPORT >AGE >IDLE >MEMORY%s >PINNED >RAM >WORKER CLIENT%s >PID "
+             ">ID TENANT%s STATE TRANSPORT >AGE >IDLE >MEMORY%s >PINNED >RAM >WORKER CLIENT%s >PID "
              "PROGRAM",
-             has_parked ? " >PARKED >WAKING" : "", has_pods ? " POD" : "");
+             has_users ? " USER" : "", has_parked ? " >PARKED >WAKING" : "",
+             has_pods ? " POD" : "");
     struct table table = table_create(headings);
     for (size_t i = 0; i < json_array_size(sessions); i++) {
         const json_t *session = json_array_get(sessions, i);
         table_add_number(&table, json_object_get(session, "id"));
         table_add(&table, "%s", text_of(session, "tenant"));
+        if (has_users)
+            table_add(&table, "%s", text_of(session, "user"));
         table_add(&table, "%s", state_text(session).text);
         table_add(&table, "%s", text_of(session, "transport"));
         table_add(&table, "%s", duration_text(json_object_get(session, "age_seconds")).text);
@@ -76,7 +80,7 @@ static vgpu_status run(const struct vgpu_arguments *arguments, struct vgpu_error
 }
 
 static const struct vgpu_setting FLAGS[] = {
-    {.flag = "dir", .argument = "D", .help = "The host's folder", .is_required = true},
+    FOLDER_FLAG,
     {.flag = "json", .help = "Print a JSON array with one object for each, for scripts"},
     {0},
 };

@@ -36,16 +36,16 @@ static vgpu_status issue(const struct tenant_file *file,
 
 /* A name whose tenant was revoked is free to be used again. Gives the time that new credentials
  * must start from to be clear of that. */
-static vgpu_status check_name(const struct tenant_file *file, bool renews, time_t *earliest,
-                              bool *is_free, struct vgpu_error *error)
+static vgpu_status check_name(const struct tenant_file *file, bool renews, const char *user,
+                              time_t *earliest, bool *is_free, struct vgpu_error *error)
 {
     struct vgpu_tenant_config old;
     vgpu_status status = tenant_file_parse(file, &old, error);
-    *earliest = old.revoked_through + 1;
-    *is_free = !file->editor.exists || (!old.is_enabled && old.revoked_through);
+    *earliest = vgpu_revoked_latest(&old.revoked, user ? user : "") + 1;
+    *is_free = !file->editor.exists || (!old.is_enabled && old.revoked.through);
     vgpu_tenant_config_fini(&old);
     VGPU_TRY(status);
-    if (!*is_free && !renews)
+    if (!*is_free && !renews && !user)
         return vgpu_fail(
             error, VGPU_INVALID,
             "the tenant %s already exists; add --renew to issue it new credentials, or "
@@ -65,7 +65,7 @@ static vgpu_status check_name(const struct tenant_file *file, bool renews, time_
                          file->name);
     if (*earliest > time(NULL) + CLOCK_TIMEOUT_SECONDS)
         return vgpu_fail(error, VGPU_INVALID,
-                         "revoked_through in %s is still to come, so new credentials would be "
+                         "a revocation's time in %s is still to come, so new credentials would be "
                          "refused too; correct it there and in revoked/%s, or this machine's clock",
                          file->path, file->name);
     while (time(NULL) < *earliest)
@@ -95,9 +95,16 @@ static vgpu_status add(struct tenant_file *file, const struct vgpu_arguments *ar
     const char *out = vgpu_arguments_get(arguments, "out");
     unsigned days = DEFAULT_DAYS;
     bool is_free;
-    struct vgpu_certificate_request wanted = {.role = VGPU_ROLE_TENANT, .subject = file->name};
-    VGPU_TRY(check_name(file, vgpu_arguments_get(arguments, "renew"), &wanted.earliest, &is_free,
-                        error));
+    struct vgpu_certificate_request wanted = {.role = VGPU_ROLE_TENANT,
+                                              .subject = file->name,
+                                              .user = vgpu_arguments_get(arguments, "user")};
+    if (wanted.user && !out)
+        return vgpu_fail(error, VGPU_INVALID,
+                         "--user needs --out; with your own CA, put the name in the subject's UID");
+    if (wanted.user)
+        VGPU_TRY(tenant_user_check(wanted.user, error));
+    VGPU_TRY(check_name(file, vgpu_arguments_get(arguments, "renew"), wanted.user, &wanted.earliest,
+                        &is_free, error));
     VGPU_TRY(check_flags(arguments, &days, error));
     wanted.days = (int)days;
     if (is_free && file->editor.exists)
@@ -129,9 +136,12 @@ static vgpu_status run(const struct vgpu_arguments *arguments, struct vgpu_error
 }
 
 static const struct vgpu_setting FLAGS[] = {
-    {.flag = "dir", .argument = "D", .help = "The host's folder", .is_required = true},
+    FOLDER_FLAG,
     {.flag = "out", .argument = "FILE", .help = "Where to write its credentials; must not exist"},
     {.flag = "own-ca", .help = "Write none, since your own CA issues them"},
+    {.flag = "user",
+     .argument = "NAME",
+     .help = "Name a person in them; the tenant may exist already"},
     {.flag = "days", .argument = "N", .help = "How long they are valid (730)"},
     {.flag = "renew", .help = "Issue further credentials to a tenant that exists"},
     {0},

@@ -24,16 +24,17 @@ static vgpu_status check_limits(const struct vgpu_arguments *arguments, struct v
     return arguments_check_unit(arguments, "idle-timeout", error);
 }
 
+static void append_line(void *file, const char *key, const char *value)
+{
+    tenant_file_append(file, key, value);
+}
+
 /* The new file may be copied to hosts that have no record. */
 static vgpu_status restore_revocations(struct tenant_file *file, struct vgpu_error *error)
 {
     struct vgpu_tenant_config old;
     vgpu_status status = tenant_file_parse(file, &old, error);
-    char date[VGPU_DATE_BYTES];
-    if (vgpu_tenant_config_format_time(old.revoked_through, date))
-        tenant_file_append(file, "revoked_through", date);
-    for (size_t i = 0; i < old.revoked_serial_count; i++)
-        tenant_file_append(file, "revoked_serial", old.revoked_serials[i]);
+    vgpu_revoked_list(&old.revoked, append_line, file);
     vgpu_tenant_config_fini(&old);
     return status;
 }
@@ -141,20 +142,28 @@ static void read_devices(struct host_devices *host, const json_t *status)
     }
 }
 
+static bool reserves(const struct vgpu_tenant_config *settings)
+{
+    for (size_t i = 0; i < VGPU_HOST_DEVICE_MAX; i++) {
+        if (vgpu_amount_of(settings->reservation.each[i], 0) != VGPU_UNLIMITED)
+            return true;
+    }
+    return false;
+}
+
 /* A file that the running host would refuse could, at its next start, take another's reservation.
  */
 static vgpu_status check_reserved(const struct tenant_file *file,
-                                  const struct vgpu_tenant_config *settings,
-                                  struct vgpu_error *error)
+                                  struct vgpu_tenant_config *settings, struct vgpu_error *error)
 {
-    static const uint64_t NOTHING[VGPU_HOST_DEVICE_MAX];
     json_t *status = NULL, *answer = NULL;
-    if (!settings->is_enabled || memcmp(settings->reserved, NOTHING, sizeof NOTHING) == 0 ||
+    if (!settings->is_enabled || !reserves(settings) ||
         ask_host(file->folder, "status", &status, NULL) != VGPU_OK)
         return VGPU_OK;
     struct host_devices host;
     uint8_t given[VGPU_HOST_DEVICE_MAX];
     read_devices(&host, status);
+    vgpu_devices_apply_sizes(settings, &host.driver);
     size_t count = vgpu_devices_resolve(settings, &host.driver, given);
     json_t *sizes = json_array();
     for (size_t i = 0; i < host.driver.n_devices; i++) {
@@ -187,13 +196,42 @@ vgpu_status tenant_file_save(const struct tenant_file *file, struct vgpu_error *
     return status;
 }
 
+/* Past the last one, even within the same second or after the clock was set back. */
+vgpu_status tenant_file_revoke_all(struct tenant_file *file, struct vgpu_error *error)
+{
+    struct vgpu_tenant_config old;
+    vgpu_status status = tenant_file_parse(file, &old, error);
+    time_t now = time(NULL), least = old.revoked.through + old.is_enabled;
+    vgpu_tenant_config_fini(&old);
+    VGPU_TRY(status);
+    char date[VGPU_DATE_BYTES];
+    vgpu_revoked_format_time(VGPU_MAX(now, least), date);
+    tenant_file_set(file, "enabled", "no");
+    tenant_file_set(file, "revoked_through", date);
+    return tenant_file_save(file, error);
+}
+
+vgpu_status tenant_user_check(const char *user, struct vgpu_error *error)
+{
+    char clean[VGPU_SUBJECT_BYTES];
+    vgpu_text_clean(clean, sizeof clean, user);
+    if (*user && *user != ' ' && user[strlen(user) - 1] != ' ' && strcmp(clean, user) == 0)
+        return VGPU_OK;
+    return vgpu_fail(error, VGPU_INVALID,
+                     "--user cannot be \"%.100s\"; use up to 64 bytes of UTF-8, with no control "
+                     "character, and no space at either end",
+                     user);
+}
+
 static void compare_devices(const struct tenant_file *file, const json_t *status)
 {
     struct host_devices host;
     read_devices(&host, status);
     struct vgpu_tenant_config settings;
-    if (tenant_file_parse(file, &settings, NULL) == VGPU_OK)
+    if (tenant_file_parse(file, &settings, NULL) == VGPU_OK) {
+        vgpu_devices_apply_sizes(&settings, &host.driver);
         vgpu_devices_check(file->name, &settings, &host.driver, number_of(status, "swap_bytes"));
+    }
     vgpu_tenant_config_fini(&settings);
 }
 

@@ -43,6 +43,13 @@ VGPU_MUST_CHECK vgpu_status tenant_file_parse(const struct tenant_file *file,
 VGPU_MUST_CHECK vgpu_status tenant_file_save(const struct tenant_file *file,
                                              struct vgpu_error *error);
 
+/* Revokes every certificate that it has had, disables it, and saves the file. */
+VGPU_MUST_CHECK vgpu_status tenant_file_revoke_all(struct tenant_file *file,
+                                                   struct vgpu_error *error);
+
+/* Whether it can be a person's name. */
+VGPU_MUST_CHECK vgpu_status tenant_user_check(const char *user, struct vgpu_error *error);
+
 /* If the flags set devices or memory, warns of what does not suit the running host's devices. */
 void tenant_file_check_devices(const struct tenant_file *file,
                                const struct vgpu_arguments *arguments);

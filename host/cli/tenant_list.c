@@ -47,17 +47,38 @@ static void add_list(struct table *table, const json_t *items, const char *other
     table_add(table, "%s", *list ? list : otherwise);
 }
 
-static void add_memory(struct table *table, const json_t *tenant, const char *key)
+static struct words amount_text(const json_t *amount, bool is_percent)
 {
-    char text[256], by_device[64];
-    snprintf(text, sizeof text, "%s", size_text(json_object_get(tenant, key)).text);
-    snprintf(by_device, sizeof by_device, "%s_by_device", key);
-    const char *device;
-    json_t *limit;
-    json_object_foreach (json_object_get(tenant, by_device), device, limit)
-        snprintf(text + strlen(text), sizeof text - strlen(text), ", %s: %s", device,
-                 size_text(limit).text);
-    table_add(table, "%s", text);
+    struct words words = size_text(amount);
+    if (is_percent)
+        snprintf(words.text, sizeof words.text, "%lld%%", json_integer_value(amount));
+    return words;
+}
+
+/* Such as `50%, 1: 4 GiB`, or `-`. */
+struct amounts_text {
+    char text[256];
+};
+
+static struct amounts_text amounts_text(const json_t *tenant, const char *name)
+{
+    struct amounts_text out;
+    char key[64];
+    snprintf(key, sizeof key, "%s_percent", name);
+    bool is_percent = number_of(tenant, key);
+    if (!is_percent)
+        snprintf(key, sizeof key, "%s_bytes", name);
+    snprintf(out.text, sizeof out.text, "%s",
+             amount_text(json_object_get(tenant, key), is_percent).text);
+    for (int i = 0; i < 2; i++) {
+        const char *device;
+        json_t *amount;
+        snprintf(key, sizeof key, "%s_%s_by_device", name, i ? "percent" : "bytes");
+        json_object_foreach (json_object_get(tenant, key), device, amount)
+            snprintf(out.text + strlen(out.text), sizeof out.text - strlen(out.text), ", %s: %s",
+                     device, amount_text(amount, i).text);
+    }
+    return out;
 }
 
 /* Only a running host says how much is used. */
@@ -87,16 +108,15 @@ static void print_table(const json_t *tenants)
     const json_t *tenant;
     bool has_reserved = false;
     json_array_foreach (tenants, i, tenant)
-        has_reserved |= number_of(tenant, "reserved_bytes") ||
-                        json_object_size(json_object_get(tenant, "reserved_bytes_by_device"));
+        has_reserved |= strcmp(amounts_text(tenant, "reserved").text, "-") != 0;
     struct table table = table_create(has_reserved ? "TENANT STATE >MEMORY >RESERVED" LATER_COLUMNS
                                                    : "TENANT STATE >MEMORY" LATER_COLUMNS);
     json_array_foreach (tenants, i, tenant) {
         table_add(&table, "%s", text_of(tenant, "name"));
         table_add(&table, "%s", state_of(tenant));
-        add_memory(&table, tenant, "memory_limit_bytes");
+        table_add(&table, "%s", amounts_text(tenant, "memory_limit").text);
         if (has_reserved)
-            add_memory(&table, tenant, "reserved_bytes");
+            table_add(&table, "%s", amounts_text(tenant, "reserved").text);
         table_add(&table, "%s", size_text(json_object_get(tenant, "pinned_limit_bytes")).text);
         table_add(&table, "%s", size_text(json_object_get(tenant, "host_memory_limit_bytes")).text);
         add_cache(&table, tenant);
@@ -157,7 +177,7 @@ static vgpu_status run(const struct vgpu_arguments *arguments, struct vgpu_error
 }
 
 static const struct vgpu_setting FLAGS[] = {
-    {.flag = "dir", .argument = "D", .help = "The host's folder", .is_required = true},
+    FOLDER_FLAG,
     {.flag = "json", .help = "Print a JSON array, with usage if a host is running"},
     {0},
 };

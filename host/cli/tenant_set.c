@@ -21,7 +21,7 @@ static vgpu_status run(const struct vgpu_arguments *arguments, struct vgpu_error
 }
 
 static const struct vgpu_setting FLAGS[] = {
-    {.flag = "dir", .argument = "D", .help = "The host's folder", .is_required = true},
+    FOLDER_FLAG,
     {0},
 };
 

@@ -47,9 +47,7 @@ static void add_rates(json_t *now, const json_t *before, double seconds)
         json_array_foreach (json_object_get(row, "devices"), j, device) {
             const json_t *old = counterpart(json_object_get(tenant, "devices"), device, "device");
             json_object_set_new(device, "device_share",
-                                json_is_true(json_object_get(device, "timed"))
-                                    ? rate(device, old, "device_seconds", seconds)
-                                    : json_null());
+                                rate(device, old, "device_seconds", seconds));
         }
     }
 }
@@ -67,10 +65,7 @@ static void add_claim(struct table *table, const json_t *tenant, const json_t *d
         table, "%s",
         usage_text(json_object_get(device, "used_bytes"), json_object_get(device, "limit_bytes"))
             .text);
-    if (json_is_real(json_object_get(device, "device_share")))
-        table_add(table, "%.0f%%", 100 * real_of(device, "device_share"));
-    else
-        table_add(table, "alone");
+    table_add(table, "%.0f%%", 100 * real_of(device, "device_share"));
     table_add(table, "%lld", number_of(tenant, "weight"));
     if (number_of(tenant, "cap_percent"))
         table_add(table, "%lld%%", number_of(tenant, "cap_percent"));
@@ -205,7 +200,7 @@ static vgpu_status run(const struct vgpu_arguments *arguments, struct vgpu_error
 }
 
 static const struct vgpu_setting FLAGS[] = {
-    {.flag = "dir", .argument = "D", .help = "The host's folder", .is_required = true},
+    FOLDER_FLAG,
     {.flag = "interval",
      .argument = "TIME",
      .help = "Between refreshes (1 s); given, they go on into a pipe too"},

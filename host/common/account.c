@@ -220,12 +220,14 @@ void vgpu_seat_clear(struct vgpu_account *account, struct vgpu_seat *seat)
     seat->session = 0;
     seat->calls_begun = seat->calls_ended = seat->launches = seat->quiet_calls = 0;
     memset(&seat->room, 0, sizeof seat->room);
-    seat->ram = seat->managed = seat->unpaid = 0;
+    seat->ram = seat->managed = seat->unpaid = seat->peak_bytes = 0;
     seat->worker_pid = 0;
     for (size_t i = 0; i < VGPU_RESOURCES; i++)
         seat->held[i] = 0;
-    for (size_t i = 0; i < VGPU_HOST_DEVICE_MAX; i++)
+    for (size_t i = 0; i < VGPU_HOST_DEVICE_MAX; i++) {
         seat->demand[i] = 0;
+        seat->timed_nanoseconds[i] = seat->sampled_nanoseconds[i] = 0;
+    }
 }
 
 void vgpu_bell_ring(_Atomic uint32_t *bell)

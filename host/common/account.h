@@ -64,7 +64,11 @@ struct vgpu_seat {
     _Atomic uint8_t demand[VGPU_HOST_DEVICE_MAX];
     _Atomic uint32_t worker_pid; /* by which NVML knows the session */
     _Atomic uint64_t managed;    /* bytes of managed memory */
-    _Atomic uint64_t unpaid;     /* device memory that the driver took past the quota */
+    _Atomic uint64_t peak_bytes; /* on all devices together, since the daemon cleared it */
+    /* Device time in time slices, and outside them. */
+    _Atomic uint64_t timed_nanoseconds[VGPU_HOST_DEVICE_MAX],
+        sampled_nanoseconds[VGPU_HOST_DEVICE_MAX];
+    _Atomic uint64_t unpaid; /* device memory that the driver took past the quota */
     struct vgpu_position positions[VGPU_HOST_DEVICE_MAX];
 
     struct vgpu_room room;

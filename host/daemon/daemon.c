@@ -24,6 +24,7 @@
 #include "host/daemon/session/overuse.h"
 #include "host/daemon/session/parking.h"
 #include "host/daemon/session/session.h"
+#include "host/daemon/session/usage.h"
 #include "host/daemon/tenant/isolation.h"
 #include "host/daemon/tenant/permissions.h"
 #include "host/daemon/tenant/probe.h"
@@ -47,6 +48,7 @@ struct daemon {
     struct vgpu_machine machine;
     struct vgpu_trust trust;
     struct vgpu_tenants tenants;
+    struct vgpu_recorder *recorder;
     struct vgpu_sessions sessions;
     struct vgpu_client_connections connections;
     struct vgpu_listener listeners[LISTENER_COUNT];
@@ -173,6 +175,7 @@ static void on_tick(evutil_socket_t fd, short what, void *argument)
     vgpu_client_connections_expire(&daemon->connections, now);
     vgpu_sessions_expire(&daemon->sessions, now);
     vgpu_overuse_check(&daemon->sessions);
+    vgpu_usage_collect(&daemon->sessions);
     vgpu_parking_step(&daemon->sessions);
     vgpu_admit_waiters(&daemon->connections);
     vgpu_admin_expire(&daemon->admin, now);
@@ -249,8 +252,8 @@ static vgpu_status open_listeners(struct daemon *daemon, struct vgpu_error *erro
 static void connect_subsystems(struct daemon *daemon, unsigned descriptors)
 {
     const struct vgpu_host_config *config = daemon->machine.config;
-    vgpu_sessions_init(&daemon->sessions, &daemon->tenants, &vgpu_client_connection_ops,
-                       descriptors / 4);
+    vgpu_sessions_init(&daemon->sessions, &daemon->tenants, daemon->recorder,
+                       &vgpu_client_connection_ops, descriptors / 4);
     vgpu_client_connections_init(&daemon->connections, &daemon->sessions, &daemon->trust,
                                  VGPU_MIN((descriptors + 1) / 2, config->max_handshakes),
                                  VGPU_MIN(descriptors / 8, QUEUE_MAX));
@@ -292,7 +295,9 @@ static vgpu_status daemon_init(struct daemon *daemon, struct vgpu_error *error)
     VGPU_TRY(vgpu_permissions_check(&machine->recipe, error));
     VGPU_TRY(vgpu_worker_probe(&machine->recipe, vgpu_host_config_has_swap(config),
                                &machine->driver, error));
-    if (!start_events(daemon) || vgpu_tenants_init(&daemon->tenants, machine) != VGPU_OK)
+    daemon->recorder = vgpu_recorder_create(config);
+    if (!daemon->recorder || vgpu_recorder_start(daemon->recorder) != VGPU_OK ||
+        !start_events(daemon) || vgpu_tenants_init(&daemon->tenants, machine) != VGPU_OK)
         return vgpu_fail(error, VGPU_SYSTEM, "cannot start the event loop: %s",
                          vgpu_cause_of(errno, NULL).text);
     connect_subsystems(daemon, descriptors);
@@ -309,6 +314,7 @@ static void daemon_fini(struct daemon *daemon)
 {
     stop_accepting(daemon);
     vgpu_sessions_fini(&daemon->sessions);
+    vgpu_recorder_destroy(daemon->recorder);
     vgpu_tenants_fini(&daemon->tenants);
     for (size_t i = 0; i < VGPU_COUNT(SIGNALS); i++) {
         if (daemon->signals[i])

@@ -1,10 +1,13 @@
-/* `vgpu-host serve`. One libevent thread owns all of its state, so it has no locks. It waits for no
- * connection and no worker, never loads the GPU driver, and carries none of a session's data.
+/* `vgpu-host serve`. One libevent thread owns its state; another only writes the usage file. It
+ * waits for no connection and no worker,
+ * never loads the GPU driver, and carries none of a session's data.
  *
  * Each folder may call only those above it in this list, and reaches later ones through callbacks:
  *
  *   config/    the host's folder: its settings, its certificates and the tenants' files
  *   tenant/    tenants, their accounts and time slices, and the starting of workers
+ *   room/      who may have how much of a device's memory, and who is parked for it
+ *   usage/     the file of what sessions have used
  *   session/   sessions, each of which owns a worker process, and what they export
  *   net/       listening sockets, connections, admission, and hand-off to workers
  *   admin/     the operator's commands and the metrics

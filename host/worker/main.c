@@ -370,6 +370,7 @@ int main(void)
         vgpu_log(VGPU_LOG_ERROR, "this program is started by `vgpu-host serve`, not by hand");
         return EXIT_FAILURE;
     }
+    vgpu_log_add_times();
     die_with_daemon();
     die_before_daemon();
     signal(SIGPIPE, SIG_IGN);

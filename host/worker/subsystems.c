@@ -21,6 +21,7 @@
 #include "host/worker/quota/overhead.h"
 #include "host/worker/quota/pending_free.h"
 #include "host/worker/quota/quota.h"
+#include "host/worker/quota/sampler.h"
 
 static CUresult context_init(struct vgpu_context *context)
 {
@@ -113,6 +114,8 @@ static vgpu_status create_subsystems(struct vgpu_session *session,
         return VGPU_NO_MEMORY;
     pthread_mutex_init(&session->ledger->asking, NULL);
     pthread_mutex_init(&session->ledger->querying, NULL);
+    if (settings->tenancy.samples_time && !(session->sampler = calloc(1, sizeof *session->sampler)))
+        return VGPU_NO_MEMORY;
     vgpu_ipc_client_init(session->ipc_client);
     pthread_mutex_init(&session->memory->twin_lock, NULL);
     session->memory->address_space = &settings->address_space;

@@ -16,7 +16,7 @@ LAYERS = {
     "stub/cuda": "core memory multihost api private",
     "host": "common daemon|worker|softgpu cli",
     "host/worker": "process core quota memory multihost api parking nvml",
-    "host/daemon": "config room tenant session net admin",
+    "host/daemon": "config room|usage tenant session net admin",
 }
 # The software device must share no CUDA logic with what it tests.
 SOFTWARE_DEVICE, ALL_THAT_IT_SHARES = "host/softgpu/", ("host/softgpu/", "codec/base/")

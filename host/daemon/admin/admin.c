@@ -8,8 +8,10 @@
 
 #include "codec/base/clock.h"
 #include "codec/base/log.h"
+#include "codec/base/text.h"
 #include "host/daemon/admin/report.h"
 #include "host/daemon/session/parking.h"
+#include "host/daemon/session/usage.h"
 
 enum {
     REQUEST_MAX = 4096
@@ -47,6 +49,7 @@ static json_t *show_tenants(const struct vgpu_admin_call *call, const json_t *re
 static json_t *show_all(const struct vgpu_admin_call *call, const json_t *request)
 {
     (void)request;
+    vgpu_usage_collect(call->admin->host->sessions);
     return json_pack("{sososo}", "status", vgpu_report_status(call->admin->host), "tenants",
                      vgpu_report_tenants(call->admin->host), "sessions",
                      vgpu_report_sessions(call->admin->host));
@@ -117,6 +120,22 @@ static json_t *check_reserved(const struct vgpu_admin_call *call, const json_t *
                : json_pack("{ss}", "refusal", error.text);
 }
 
+/* The command then reads the file itself, once as many flushes were tried as asked for. */
+static json_t *flush_usage(const struct vgpu_admin_call *call, const json_t *request)
+{
+    struct vgpu_sessions *sessions = call->admin->host->sessions;
+    char fault[sizeof(struct vgpu_error)];
+    if (!json_is_true(json_object_get(request, "only_asks"))) {
+        vgpu_usage_collect(sessions);
+        vgpu_recorder_flush(sessions->recorder);
+    }
+    struct vgpu_recorder_state state = vgpu_recorder_state(sessions->recorder);
+    vgpu_text_clean(fault, sizeof fault, state.fault.text);
+    return json_pack("{ss sI sI ss*}", "file", call->admin->host->machine->config->usage_file,
+                     "asked", (json_int_t)state.flushes_asked, "tried",
+                     (json_int_t)state.flushes_tried, "error", *fault ? fault : NULL);
+}
+
 static json_t *set_draining(const struct vgpu_admin_call *call, const json_t *request)
 {
     const struct vgpu_subsystems *host = call->admin->host;
@@ -138,9 +157,10 @@ static json_t *answer(const struct vgpu_admin_call *call, const json_t *request)
     static const struct {
         const char *name;
         json_t *(*run)(const struct vgpu_admin_call *call, const json_t *request);
-    } COMMANDS[] = {{"status", show_status}, {"sessions", show_sessions}, {"tenants", show_tenants},
-                    {"top", show_all},       {"kill", kill_sessions},     {"drain", set_draining},
-                    {"park", park_sessions}, {"reserve", check_reserved}};
+    } COMMANDS[] = {
+        {"status", show_status}, {"sessions", show_sessions}, {"tenants", show_tenants},
+        {"top", show_all},       {"kill", kill_sessions},     {"drain", set_draining},
+        {"park", park_sessions}, {"usage", flush_usage},      {"reserve", check_reserved}};
     const char *command = json_string_value(json_object_get(request, "command"));
     for (size_t i = 0; command && i < VGPU_COUNT(COMMANDS); i++) {
         if (strcmp(command, COMMANDS[i].name) != 0)

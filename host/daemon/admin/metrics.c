@@ -86,6 +86,8 @@ static void write_host(struct page *page)
         faults += tenant->fault.text[0] != '\0';
     single(page, "host_bad_files", "gauge",
            "Tenant files and certificates that could not be taken up.", faults);
+    single(page, "host_usage_unwritten", "gauge", "1 while usage can't be written to its file.",
+           *vgpu_recorder_state(host->sessions->recorder).fault.text != '\0');
     single(page, "host_log_lines_dropped_total", "counter",
            "Lines that the daemon's standard error had no room for.", (double)vgpu_log_dropped());
     begin(page, "device_memory_bytes", "gauge", "The size of each device.");
@@ -211,8 +213,7 @@ static const struct {
     [PARKED] = {"tenant_parked_bytes", "gauge", "The part of that which is parked."},
     [RESERVED] = {"tenant_reserved_bytes", "gauge", "Device memory that is reserved for it."},
     [MEMORY_LIMIT] = {"tenant_memory_limit_bytes", "gauge", "Its quota of device memory."},
-    [DEVICE_TIME] = {"tenant_device_seconds_total", "counter",
-                     "Its time on the device, which is measured only under contention or a cap."},
+    [DEVICE_TIME] = {"tenant_device_seconds_total", "counter", "Its time on the device."},
 };
 
 static double cache_figure_of(const struct vgpu_tenant *tenant, enum figure figure)
@@ -270,7 +271,7 @@ static double figure_of(const struct vgpu_tenant *tenant, enum figure figure, un
     case MEMORY_LIMIT:
         return limit == VGPU_UNLIMITED ? -1 : (double)limit;
     default:
-        return (double)tenant->gang.claims[resource].charged_nanoseconds / VGPU_SECOND;
+        return vgpu_tenant_device_seconds(tenant, resource);
     }
 }
 

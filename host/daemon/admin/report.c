@@ -69,6 +69,9 @@ json_t *vgpu_report_status(const struct vgpu_subsystems *host)
     }
     for (size_t i = 0; i < host->machine->driver->n_warnings; i++)
         json_array_append_new(warnings, clean_string(host->machine->driver->warnings[i]));
+    struct vgpu_recorder_state recorder = vgpu_recorder_state(host->sessions->recorder);
+    if (*recorder.fault.text)
+        json_array_append_new(warnings, clean_string(recorder.fault.text));
     json_t *status = json_object();
     json_object_set_new(status, "serving", json_true());
     json_object_set_new(status, "draining", json_boolean(host->sessions->is_draining));
@@ -118,6 +121,7 @@ static void add_usage(json_t *row, const struct vgpu_host_session *session)
     json_object_set_new(row, "devices", devices);
     json_object_set_new(row, "pinned_bytes", amount(seat ? seat->held[VGPU_HOST_MEMORY] : 0));
     json_object_set_new(row, "host_memory_bytes", amount(session->ram));
+    json_object_set_new(row, "device_seconds", json_real(session->usage.device_seconds));
     json_object_set_new(row, "calls", amount(seat ? seat->calls_begun : 0));
     json_object_set_new(row, "launches", amount(seat ? seat->launches : 0));
     json_object_set_new(row, "idle_seconds",
@@ -159,6 +163,9 @@ static json_t *report_waiter(const struct vgpu_waiter *waiter)
                             "kind", "cuda", "serial", serial, "state", "waiting", "transport",
                             "age_seconds", seconds_since(waiter->since), "worker_pid", "resumes", 0,
                             "place", (int)waiter->number);
+    char user[VGPU_SUBJECT_BYTES];
+    vgpu_certificate_user(vgpu_client_connection_certificate(waiter->connection), user);
+    json_object_set_new(row, "user", unless_empty(user));
     add_client(row, &waiter->client);
     add_usage(row, &(struct vgpu_host_session){0});
     add_parking(row, &(struct vgpu_host_session){0});
@@ -178,6 +185,7 @@ static json_t *report_session(const struct vgpu_host_session *session)
     json_object_set_new(row, "id", json_integer((json_int_t)session->number));
     json_object_set_new(row, "tenant", json_string(session->tenant->name));
     json_object_set_new(row, "kind", json_string(session->is_monitor ? "nvml" : "cuda"));
+    json_object_set_new(row, "user", unless_empty(session->user));
     json_object_set_new(row, "serial", json_string(session->serial));
     json_object_set_new(row, "state",
                         json_string(session->state == VGPU_SESSION_ACTIVE
@@ -208,37 +216,53 @@ json_t *vgpu_report_sessions(const struct vgpu_subsystems *host)
     return rows;
 }
 
-static void add_lists(json_t *row, const struct vgpu_tenant_config *settings)
+/* One of the two is null, or both. */
+static void add_amount(json_t *row, const char *bytes_key, const char *percent_key,
+                       struct vgpu_amount value)
 {
-    json_t *own = json_object(), *reserved = json_object(), *transports = json_array(),
-           *serials = json_array();
-    json_t *devices = settings->device_count ? json_array() : json_null();
+    json_object_set_new(row, bytes_key, value.percent ? json_null() : limit(value.bytes));
+    json_object_set_new(row, percent_key, unless_zero(value.percent));
+}
+
+static void add_amounts(json_t *row, const char *name, const struct vgpu_device_amounts *amounts)
+{
+    static const char *const ENDINGS[] = {"bytes", "percent", "bytes_by_device",
+                                          "percent_by_device"};
+    char keys[VGPU_COUNT(ENDINGS)][64];
+    for (size_t i = 0; i < VGPU_COUNT(ENDINGS); i++)
+        snprintf(keys[i], sizeof keys[i], "%s_%s", name, ENDINGS[i]);
+    add_amount(row, keys[0], keys[1], amounts->common);
+    json_t *bytes = json_object(), *percents = json_object();
     for (size_t i = 0; i < VGPU_HOST_DEVICE_MAX; i++) {
+        struct vgpu_amount own = amounts->each[i];
         char number[24];
         snprintf(number, sizeof number, "%zu", i);
-        if (settings->limits[i] != settings->memory)
-            json_object_set_new(own, number, limit(settings->limits[i]));
-        if (settings->reserved[i] != settings->common_reserved)
-            json_object_set_new(
-                reserved, number,
-                unless_zero((json_int_t)VGPU_MIN(settings->reserved[i], INT64_MAX)));
-        if (i < settings->device_count)
-            json_array_append_new(devices, json_string(settings->devices[i]));
+        if (vgpu_device_is_apart(amounts, i))
+            json_object_set_new(own.percent ? percents : bytes, number,
+                                own.percent ? json_integer(own.percent) : limit(own.bytes));
     }
+    json_object_set_new(row, keys[2], bytes);
+    json_object_set_new(row, keys[3], percents);
+}
+
+static void add_lists(json_t *row, const struct vgpu_tenant_config *settings)
+{
+    json_t *transports = json_array(), *serials = json_array(), *users = json_array();
+    json_t *devices = settings->device_count ? json_array() : json_null();
+    for (size_t i = 0; i < settings->device_count; i++)
+        json_array_append_new(devices, json_string(settings->devices[i]));
     for (uint32_t i = 1; i <= VGPU_TRANSPORT_LAST; i++) {
         if (settings->transports >> i & 1)
             json_array_append_new(transports, json_string(vgpu_transport_name(i)));
     }
-    for (size_t i = 0; i < settings->revoked_serial_count; i++)
-        json_array_append_new(serials, json_string(settings->revoked_serials[i]));
-    json_object_set_new(row, "memory_limit_bytes_by_device", own);
-    json_object_set_new(row, "reserved_bytes",
-                        settings->common_reserved ? amount(settings->common_reserved)
-                                                  : json_null());
-    json_object_set_new(row, "reserved_bytes_by_device", reserved);
+    for (size_t i = 0; i < settings->revoked.serial_count; i++)
+        json_array_append_new(serials, json_string(settings->revoked.serials[i]));
+    for (size_t i = 0; i < settings->revoked.user_count; i++)
+        json_array_append_new(users, clean_string(settings->revoked.users[i].name));
     json_object_set_new(row, "allowed_devices", devices);
     json_object_set_new(row, "transports", transports);
     json_object_set_new(row, "revoked_serials", serials);
+    json_object_set_new(row, "revoked_users", users);
 }
 
 json_t *vgpu_report_tenant_config(const char *name, const struct vgpu_tenant_config *settings,
@@ -248,16 +272,14 @@ json_t *vgpu_report_tenant_config(const char *name, const struct vgpu_tenant_con
     if (!settings)
         return row;
     char revoked[VGPU_DATE_BYTES];
-    vgpu_tenant_config_format_time(settings->revoked_through, revoked);
+    vgpu_revoked_format_time(settings->revoked.through, revoked);
     json_object_set_new(row, "enabled", json_boolean(settings->is_enabled));
-    json_object_set_new(row, "memory_limit_bytes", limit(settings->memory));
+    add_amounts(row, "memory_limit", &settings->memory);
+    add_amounts(row, "reserved", &settings->reservation);
     json_object_set_new(row, "pinned_limit_bytes", limit(settings->limits[VGPU_HOST_MEMORY]));
     json_object_set_new(row, "host_memory_limit_bytes",
                         limit(vgpu_amount_of(settings->host_memory, vgpu_ram_size())));
-    json_object_set_new(row, "parked_limit_bytes",
-                        settings->parked_memory.percent ? json_null()
-                                                        : limit(settings->parked_memory.bytes));
-    json_object_set_new(row, "parked_limit_percent", unless_zero(settings->parked_memory.percent));
+    add_amount(row, "parked_limit_bytes", "parked_limit_percent", settings->parked_memory);
     json_object_set_new(row, "upload_cache_limit_bytes", amount(settings->upload_cache));
     json_object_set_new(row, "session_limit", unless_zero(settings->sessions));
     json_object_set_new(row, "weight", json_integer(settings->weight));
@@ -277,7 +299,7 @@ static json_t *report_claim(const struct vgpu_tenant *tenant, unsigned device)
         "{sisosososfsb}", "device", device, "used_bytes", amount(vgpu_tenant_held(tenant, device)),
         "reserved_bytes", amount(vgpu_tenant_reserved(tenant, device)), "limit_bytes",
         limit(tenant->settings.limits[device]), "device_seconds",
-        (double)claim->charged_nanoseconds / VGPU_SECOND, "timed", claim->gate != VGPU_GATE_FREE);
+        vgpu_tenant_device_seconds(tenant, device), "timed", claim->gate != VGPU_GATE_FREE);
 }
 
 json_t *vgpu_report_tenants(const struct vgpu_subsystems *host)

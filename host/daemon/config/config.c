@@ -11,6 +11,10 @@
 #include "codec/base/text.h"
 #include "host/daemon/config/folder.h"
 
+enum {
+    DAY_SECONDS = 24 * 3600
+};
+
 static bool parse_endpoint(void *field, const char *value, const char *base)
 {
     (void)base;
@@ -20,6 +24,23 @@ static bool parse_endpoint(void *field, const char *value, const char *base)
 static bool parse_path(void *field, const char *value, const char *base)
 {
     return *value && vgpu_path_join(field, base, value, NULL) == VGPU_OK;
+}
+
+static bool parse_optional_path(void *field, const char *value, const char *base)
+{
+    *(char *)field = '\0';
+    return strcasecmp(value, "none") == 0 || parse_path(field, value, base);
+}
+
+/* A bare number would be seconds, and so delete nearly everything. */
+static bool parse_retention(void *field, const char *value, const char *base)
+{
+    (void)base;
+    unsigned *seconds = field;
+    *seconds = 0;
+    return strcasecmp(value, "none") == 0 ||
+           (value[strspn(value, "0123456789")] &&
+            vgpu_text_duration(value, 3650 * DAY_SECONDS, seconds) && *seconds >= DAY_SECONDS);
 }
 
 static bool parse_driver(void *field, const char *value, const char *base)
@@ -108,6 +129,8 @@ static const struct vgpu_setting_type
     PATHS = {parse_paths, "use none, or absolute paths with colons between"},
     ENDPOINT = {parse_endpoint, "use ADDR:PORT, such as 127.0.0.1:7447, 0.0.0.0:7447 or [::]:7447"},
     PATH = {parse_path, "use a file's path"},
+    OPTIONAL_PATH = {parse_optional_path, "use none, or a file's path"},
+    RETENTION = {parse_retention, "use none to keep all, or a time from 1d to 3650d"},
     DRIVER = {parse_driver, "use nvidia, soft, or a library's path with a / in it"},
     COUNT = {parse_count, "use a whole number from 1 to 100000"},
     SECONDS = {vgpu_setting_parse_seconds, "use a time from 1 s to 24 h, such as 30 or 2 min"},
@@ -176,6 +199,10 @@ const struct vgpu_setting vgpu_host_settings[] = {
      FIELD(SWAP, swap)},
     {"park_after", "park-after", "TIME", "30s",
      "The idle time before a session may be parked for others", FIELD(IDLE_TIME, park_after)},
+    {"usage_file", "usage-file", "PATH", "usage.db", "Where usage is recorded; none measures none",
+     FIELD(OPTIONAL_PATH, usage_file)},
+    {"usage_retention", "usage-retention", "TIME", "400d", "How long it is kept; none keeps all",
+     FIELD(RETENTION, usage_retention)},
     {.key = "format", .type = &FOLDER_FORMAT},
     {0},
 };

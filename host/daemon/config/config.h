@@ -33,6 +33,8 @@ struct vgpu_host_config {
     struct vgpu_endpoint metrics; /* with an empty name for none */
     bool logs_json;
     bool sandbox, zero_memory, check_driver, any_issuer, trust_tenants;
+    char usage_file[PATH_MAX]; /* empty for none */
+    unsigned usage_retention;  /* in seconds; 0 keeps all */
     unsigned park_after;
     struct vgpu_amount worker_memory;
     struct vgpu_amount swap; /* all zero for none */

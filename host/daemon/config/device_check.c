@@ -31,7 +31,7 @@ static void check_sizes(const char *tenant, const struct vgpu_tenant_config *set
     for (size_t i = 0; i < count; i++) {
         uint64_t limit = settings->limits[devices[i]];
         uint64_t size = driver->devices[devices[i]]->memory;
-        bool is_common = limit == settings->memory;
+        bool is_common = !vgpu_device_is_apart(&settings->memory, devices[i]);
         if (limit == VGPU_UNLIMITED || limit <= size || (is_common && has_named_common))
             continue;
         has_named_common |= is_common;
@@ -50,7 +50,7 @@ static void check_limited_devices(const char *tenant, const struct vgpu_tenant_c
                                   size_t count)
 {
     for (unsigned i = 0; i < VGPU_HOST_DEVICE_MAX; i++) {
-        if (settings->limits[i] != settings->memory && !memchr(devices, (int)i, count))
+        if (vgpu_device_is_apart(&settings->memory, i) && !memchr(devices, (int)i, count))
             vgpu_log(VGPU_LOG_WARN,
                      "the tenant %s has a memory limit for device %u, which %s; use the host's "
                      "numbers, which `vgpu-host probe` lists",
@@ -71,6 +71,16 @@ size_t vgpu_devices_resolve(const struct vgpu_tenant_config *settings,
             devices[count++] = (uint8_t)device;
     }
     return count;
+}
+
+void vgpu_devices_apply_sizes(struct vgpu_tenant_config *settings, const Vgpu__WorkerReady *driver)
+{
+    for (size_t i = 0; i < VGPU_HOST_DEVICE_MAX; i++) {
+        uint64_t size = i < driver->n_devices ? driver->devices[i]->memory : 0;
+        uint64_t reserved = vgpu_amount_of(settings->reservation.each[i], size);
+        settings->limits[i] = vgpu_amount_of(settings->memory.each[i], size);
+        settings->reserved[i] = reserved == VGPU_UNLIMITED ? 0 : reserved;
+    }
 }
 
 void vgpu_devices_check(const char *tenant, const struct vgpu_tenant_config *settings,

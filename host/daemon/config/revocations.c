@@ -27,14 +27,12 @@ static vgpu_status read_record(struct vgpu_tenant_config *record, char path[PATH
 static vgpu_status merge(struct vgpu_tenant_config *into, const struct vgpu_tenant_config *from,
                          struct vgpu_error *error)
 {
-    if (from->revoked_through > into->revoked_through)
-        into->revoked_through = from->revoked_through;
-    for (size_t i = 0; i < from->revoked_serial_count; i++) {
-        if (!vgpu_tenant_config_lists_serial(into, from->revoked_serials[i]) &&
-            !vgpu_tenant_config_add_serial(into, from->revoked_serials[i]))
-            return vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
-    }
-    return VGPU_OK;
+    if (vgpu_revoked_merge(&into->revoked, &from->revoked))
+        return VGPU_OK;
+    return vgpu_fail(error, VGPU_NO_MEMORY,
+                     "a tenant can have at most %d serial numbers and as many users revoked, or "
+                     "memory ran out; take those that have expired out of its file and revoked/",
+                     VGPU_REVOKED_MAX);
 }
 
 vgpu_status vgpu_revocations_recall(struct vgpu_tenant_config *settings, const char *folder,
@@ -61,21 +59,20 @@ static vgpu_status make_records(const char *folder, struct vgpu_error *error)
     return VGPU_OK;
 }
 
+static void write_line(void *stream, const char *key, const char *value)
+{
+    fprintf(stream, "%s = %s\n", key, value);
+}
+
 static vgpu_status write_record(const struct vgpu_tenant_config *record, const char *path,
                                 struct vgpu_error *error)
 {
-    if (record->revoked_serial_count > VGPU_REVOKED_SERIAL_MAX)
-        return vgpu_fail(error, VGPU_INVALID, "%s can hold only %d serial numbers", path,
-                         VGPU_REVOKED_SERIAL_MAX);
-    char *text = NULL, date[VGPU_DATE_BYTES];
+    char *text = NULL;
     size_t size = 0;
     FILE *stream = open_memstream(&text, &size);
     if (!stream)
         return vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
-    if (vgpu_tenant_config_format_time(record->revoked_through, date))
-        fprintf(stream, "revoked_through = %s\n", date);
-    for (size_t i = 0; i < record->revoked_serial_count; i++)
-        fprintf(stream, "revoked_serial = %s\n", record->revoked_serials[i]);
+    vgpu_revoked_list(&record->revoked, write_line, stream);
     vgpu_status status = fclose(stream) == 0
                              ? vgpu_file_write(path, text, size, 0644, VGPU_WRITE_REPLACE, error)
                              : vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
@@ -89,11 +86,9 @@ static vgpu_status extend(struct vgpu_tenant_config *record,
 {
     char path[PATH_MAX];
     VGPU_TRY(read_record(record, path, folder, name, error));
-    time_t through = record->revoked_through;
-    size_t count = record->revoked_serial_count;
-    VGPU_TRY(merge(record, settings, error));
-    if (record->revoked_through == through && record->revoked_serial_count == count)
+    if (!vgpu_revoked_exceeds(&settings->revoked, &record->revoked))
         return VGPU_OK;
+    VGPU_TRY(merge(record, settings, error));
     VGPU_TRY(make_records(folder, error));
     return write_record(record, path, error);
 }

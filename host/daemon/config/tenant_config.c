@@ -14,7 +14,6 @@
 #include "host/daemon/config/folder.h"
 
 #define LETTERS_AND_DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
-#define TIME_FORMAT "%Y-%m-%dT%H:%M:%SZ"
 #define HEX_DIGITS "0123456789abcdef"
 
 enum {
@@ -23,7 +22,7 @@ enum {
     IDLE_SECONDS_MAX = 365 * 24 * 3600,
 };
 
-typedef bool item_parser(struct vgpu_tenant_config *settings, char *item);
+typedef bool item_parser(void *target, char *item);
 
 static bool is_none(const char *value)
 {
@@ -39,8 +38,7 @@ static char *trim(char *text)
 }
 
 /* Gives `parse` each item in lower case. False if there is none. */
-static bool parse_list(struct vgpu_tenant_config *settings, const char *value,
-                       const char *separators, item_parser *parse)
+static bool parse_list(void *target, const char *value, const char *separators, item_parser *parse)
 {
     bool has_any = false;
     for (size_t size; *value; value += size + (value[size] != '\0')) {
@@ -52,7 +50,7 @@ static bool parse_list(struct vgpu_tenant_config *settings, const char *value,
             item[i] = (char)tolower((unsigned char)value[i]);
         char *word = trim(item);
         has_any |= *word != '\0';
-        if (*word && !parse(settings, word))
+        if (*word && !parse(target, word))
             return false;
     }
     return has_any;
@@ -64,46 +62,55 @@ static bool parse_limit(const char *value, uint64_t *limit)
     return is_none(value) || vgpu_text_bytes(value, limit);
 }
 
-static bool parse_common_memory(struct vgpu_tenant_config *settings, char *item)
+/* Unlike other amounts, it may be zero. */
+static bool parse_amount(const char *value, struct vgpu_amount *amount)
 {
-    /* A second one is more likely a decimal comma than a change of mind. */
-    return strchr(item, ':') ||
-           (settings->memory == VGPU_UNLIMITED && parse_limit(item, &settings->memory));
+    *amount = (struct vgpu_amount){0};
+    return strchr(value, '%') ? vgpu_text_amount(value, amount)
+                              : parse_limit(value, &amount->bytes);
 }
 
-static bool parse_device_memory(struct vgpu_tenant_config *settings, char *item)
+static bool parse_common_amount(void *target, char *item)
 {
+    struct vgpu_amount *common = &((struct vgpu_device_amounts *)target)->common;
+    /* A second one is more likely a decimal comma than a change of mind. */
+    return strchr(item, ':') ||
+           (common->bytes == VGPU_UNLIMITED && !common->percent && parse_amount(item, common));
+}
+
+static bool parse_device_amount(void *target, char *item)
+{
+    struct vgpu_device_amounts *amounts = target;
     char *colon = strchr(item, ':');
     if (!colon)
         return true;
     *colon = '\0';
     unsigned device;
     return vgpu_text_number(trim(item), 0, VGPU_HOST_DEVICE_MAX - 1, &device) &&
-           parse_limit(trim(colon + 1), &settings->limits[device]);
+           parse_amount(trim(colon + 1), &amounts->each[device]);
+}
+
+static bool parse_amounts(struct vgpu_device_amounts *amounts, const char *value)
+{
+    amounts->common = (struct vgpu_amount){.bytes = VGPU_UNLIMITED};
+    if (!parse_list(amounts, value, ",", parse_common_amount))
+        return false;
+    for (size_t i = 0; i < VGPU_HOST_DEVICE_MAX; i++)
+        amounts->each[i] = amounts->common;
+    return parse_list(amounts, value, ",", parse_device_amount);
 }
 
 static bool parse_memory(void *field, const char *value, const char *base)
 {
     (void)base;
-    struct vgpu_tenant_config *settings = field;
-    settings->memory = VGPU_UNLIMITED;
-    if (!parse_list(settings, value, ",", parse_common_memory))
-        return false;
-    for (size_t i = 0; i < VGPU_HOST_DEVICE_MAX; i++)
-        settings->limits[i] = settings->memory;
-    return parse_list(settings, value, ",", parse_device_memory);
+    return parse_amounts(field, value);
 }
 
-/* It is written as `memory` is, but here `none` is zero. */
+/* Here `none` is zero, and there is no word for all there is. */
 static bool parse_reserved(void *field, const char *value, const char *base)
 {
-    struct vgpu_tenant_config *settings = field, sizes = {0};
-    if (strcasestr(value, "unlimited") || !parse_memory(&sizes, value, base))
-        return false;
-    settings->common_reserved = sizes.memory == VGPU_UNLIMITED ? 0 : sizes.memory;
-    for (size_t i = 0; i < VGPU_HOST_DEVICE_MAX; i++)
-        settings->reserved[i] = sizes.limits[i] == VGPU_UNLIMITED ? 0 : sizes.limits[i];
-    return true;
+    (void)base;
+    return !strcasestr(value, "unlimited") && parse_amounts(field, value);
 }
 
 static bool parse_pinned(void *field, const char *value, const char *base)
@@ -129,8 +136,9 @@ static bool parse_sessions(void *field, const char *value, const char *base)
     return is_none(value) || vgpu_text_number(value, 1, VGPU_SEAT_MAX, sessions);
 }
 
-static bool parse_device(struct vgpu_tenant_config *settings, char *item)
+static bool parse_device(void *target, char *item)
 {
+    struct vgpu_tenant_config *settings = target;
     size_t *count = &settings->device_count;
     if (strncmp(item, "gpu-", 4) == 0 || strncmp(item, "mig-", 4) == 0)
         return *count < VGPU_HOST_DEVICE_MAX && item[4] &&
@@ -158,8 +166,9 @@ static bool parse_devices(void *field, const char *value, const char *base)
     return strcasecmp(value, "all") == 0 || parse_list(settings, value, ", ", parse_device);
 }
 
-static bool parse_transport(struct vgpu_tenant_config *settings, char *item)
+static bool parse_transport(void *target, char *item)
 {
+    struct vgpu_tenant_config *settings = target;
     for (uint32_t i = 1; i <= VGPU_TRANSPORT_LAST; i++) {
         if (strcmp(item, vgpu_transport_name(i)) == 0) {
             settings->transports |= 1U << i;
@@ -221,51 +230,11 @@ static bool parse_grace(void *field, const char *value, const char *base)
            vgpu_text_seconds(value, grace);
 }
 
-/* Unlike other settings, a later line never undoes a revocation. */
-static bool parse_revoked_through(void *field, const char *value, const char *base)
-{
-    (void)base;
-    struct vgpu_tenant_config *settings = field;
-    if (is_none(value))
-        return true;
-    char upper[ITEM_BYTES] = "";
-    for (size_t i = 0; value[i] && i + 1 < sizeof upper; i++)
-        upper[i] = (char)toupper((unsigned char)value[i]);
-    struct tm parts = {0};
-    const char *end = strptime(upper, TIME_FORMAT, &parts);
-    if (!end || *end)
-        return false;
-    if (timegm(&parts) > settings->revoked_through)
-        settings->revoked_through = timegm(&parts);
-    return true;
-}
-
-static bool parse_serial(struct vgpu_tenant_config *settings, char *item)
-{
-    if (item[strspn(item, HEX_DIGITS ":")] || !strpbrk(item, HEX_DIGITS) ||
-        settings->revoked_serial_count == VGPU_REVOKED_SERIAL_MAX)
-        return false;
-    char serial[VGPU_SERIAL_BYTES] = "0";
-    size_t size = 0;
-    for (item += strspn(item, "0:"); *item; item++) {
-        if (size + 1 == sizeof serial)
-            return false;
-        if (*item != ':')
-            serial[size++] = *item;
-    }
-    return vgpu_tenant_config_add_serial(settings, serial);
-}
-
-static bool parse_serials(void *field, const char *value, const char *base)
-{
-    (void)base;
-    struct vgpu_tenant_config *settings = field;
-    return is_none(value) || parse_list(settings, value, ", ", parse_serial);
-}
-
 static const struct vgpu_setting_type
-    MEMORY = {parse_memory, "use none, or a size with a unit, such as 8GiB or 1.5GB"},
-    RESERVED = {parse_reserved, "use none, or a size with a unit, such as 8GiB or 0:8GiB"},
+    MEMORY = {parse_memory,
+              "use none, or a size with a unit, such as 8GiB or 1.5GB, or a percentage"},
+    RESERVED = {parse_reserved,
+                "use none, or a size with a unit, such as 8GiB or 0:8GiB, or a percentage"},
     PARKED_MEMORY = {vgpu_setting_parse_amount,
                      "use none, a size such as 64GiB, or a part of the swap such as 25%"},
     PINNED_MEMORY = {parse_pinned, "use none, or a size with a unit, such as 8GiB or 1.5GB"},
@@ -281,20 +250,16 @@ static const struct vgpu_setting_type
     CAP_OVERRUN = {parse_overrun, "use none, or a time from 1 s to a day, such as 90s or 10 min"},
     IDLE_TIMEOUT = {parse_idle, "use none, or a time from 1 s to 365 days, such as 30 min or 8h"},
     GRACE = {parse_grace, "use none, or a time from 1 s to a day, such as 90s or 10 min"},
-    ENABLED = {vgpu_setting_parse_switch, "use yes or no"},
-    REVOKED_THROUGH = {parse_revoked_through, "use a time in UTC, such as 2030-01-31T12:00:00Z"},
-    REVOKED_SERIAL = {
-        parse_serials,
-        "use up to 1024 serial numbers in hexadecimal, as `openssl x509 -serial` prints them"};
+    ENABLED = {vgpu_setting_parse_switch, "use yes or no"};
 
 /* A row without this gives its parser the whole config, since it sets several fields. */
 #define FIELD(kind, name) .type = &(kind), .offset = offsetof(struct vgpu_tenant_config, name)
 
 const struct vgpu_setting vgpu_tenant_settings[] = {
-    {"memory", "memory", "SIZE", "none", "Memory on each device; 8GiB,1:4GiB sets device 1 apart",
-     .type = &MEMORY},
+    {"memory", "memory", "SIZE", "none", "Memory on each device; 50%,1:4GiB sets device 1 apart",
+     FIELD(MEMORY, memory)},
     {"reserved", "reserved", "SIZE", "none",
-     "Memory on each of its devices that no other tenant gets", .type = &RESERVED},
+     "Memory on each of its devices that no other tenant gets", FIELD(RESERVED, reservation)},
     {"parked_memory", "parked-memory", "SIZE", "none", "The most of the host's swap that it fills",
      FIELD(PARKED_MEMORY, parked_memory)},
     {"pinned_memory", "pinned-memory", "SIZE", "none", "Pinned memory on the host",
@@ -320,9 +285,14 @@ const struct vgpu_setting vgpu_tenant_settings[] = {
     {"enabled", "enabled", "yes|no", "yes", "Whether it may have sessions at all",
      FIELD(ENABLED, is_enabled)},
     {"revoked_through", NULL, "TIME", "none",
-     "Refuse certificates whose validity started up to this time", .type = &REVOKED_THROUGH},
+     "Refuse certificates whose validity started up to this time",
+     FIELD(vgpu_revoked_through, revoked)},
     {"revoked_serial", NULL, "LIST", "none",
-     "Refuse the certificates with these serial numbers; may be repeated", .type = &REVOKED_SERIAL},
+     "Refuse the certificates with these serial numbers; may be repeated",
+     FIELD(vgpu_revoked_serial, revoked)},
+    {"revoked_user", NULL, "NAME [TIME]", "none",
+     "Refuse that person's certificates, or those up to that time; may be repeated",
+     FIELD(vgpu_revoked_user, revoked)},
     {0},
 };
 
@@ -389,9 +359,7 @@ void vgpu_tenant_config_init(struct vgpu_tenant_config *settings)
 
 void vgpu_tenant_config_fini(struct vgpu_tenant_config *settings)
 {
-    free(settings->revoked_serials);
-    settings->revoked_serials = NULL;
-    settings->revoked_serial_count = 0;
+    vgpu_revoked_fini(&settings->revoked);
 }
 
 vgpu_status vgpu_tenant_config_read(struct vgpu_tenant_config *settings, const char *path,
@@ -423,39 +391,4 @@ vgpu_status vgpu_tenant_config_parse(struct vgpu_tenant_config *settings, const 
 {
     struct vgpu_setting_loader loader = {.table = vgpu_tenant_settings, .target = settings};
     return vgpu_setting_load_text(&loader, path, text, "tenant", error);
-}
-
-bool vgpu_tenant_config_format_time(time_t time, char text[VGPU_DATE_BYTES])
-{
-    struct tm parts;
-    text[0] = '\0';
-    return time && strftime(text, VGPU_DATE_BYTES, TIME_FORMAT, gmtime_r(&time, &parts));
-}
-
-bool vgpu_tenant_config_add_serial(struct vgpu_tenant_config *settings, const char *serial)
-{
-    void *larger = reallocarray(settings->revoked_serials, settings->revoked_serial_count + 1,
-                                VGPU_SERIAL_BYTES);
-    if (!larger)
-        return false;
-    settings->revoked_serials = larger;
-    snprintf(settings->revoked_serials[settings->revoked_serial_count++], VGPU_SERIAL_BYTES, "%s",
-             serial);
-    return true;
-}
-
-bool vgpu_tenant_config_lists_serial(const struct vgpu_tenant_config *settings, const char *serial)
-{
-    for (size_t i = 0; i < settings->revoked_serial_count; i++) {
-        if (strcmp(serial, settings->revoked_serials[i]) == 0)
-            return true;
-    }
-    return false;
-}
-
-bool vgpu_tenant_config_revokes(const struct vgpu_tenant_config *settings, const char *serial,
-                                time_t start)
-{
-    return vgpu_tenant_config_lists_serial(settings, serial) ||
-           (settings->revoked_through && start <= settings->revoked_through);
 }

@@ -9,19 +9,21 @@
 #include "codec/base/setting.h"
 #include "codec/base/text.h"
 #include "host/common/account.h"
+#include "host/daemon/config/revoked.h"
 
 #define VGPU_TENANT_CONFIG_SUFFIX ".conf"
 
-enum {
-    VGPU_REVOKED_SERIAL_MAX = 1024
+/* As they are written, with VGPU_UNLIMITED for none. */
+struct vgpu_device_amounts {
+    struct vgpu_amount common; /* for a device that has none of its own */
+    struct vgpu_amount each[VGPU_HOST_DEVICE_MAX];
 };
 
 struct vgpu_tenant_config {
     bool is_enabled;
-    uint64_t memory;                 /* on a device that has no limit of its own */
-    uint64_t limits[VGPU_RESOURCES]; /* VGPU_UNLIMITED for none, like the above */
-    uint64_t common_reserved,
-        reserved[VGPU_HOST_DEVICE_MAX]; /* as the two above, with 0 for none */
+    struct vgpu_device_amounts memory, reservation;
+    /* Those in bytes, once vgpu_devices_apply_sizes has run. Limits are VGPU_UNLIMITED for none. */
+    uint64_t limits[VGPU_RESOURCES], reserved[VGPU_HOST_DEVICE_MAX];
     struct vgpu_amount host_memory;
     struct vgpu_amount parked_memory; /* a percentage is of the host's swap */
     uint64_t upload_cache;            /* 0 for no cache */
@@ -31,14 +33,18 @@ struct vgpu_tenant_config {
     size_t device_count;
     unsigned transports; /* bit N is Transport N */
     unsigned weight;
-    unsigned cap;           /* in percent */
-    unsigned idle_timeout;  /* in seconds; 0 for none */
-    unsigned grace;         /* the same */
-    unsigned cap_overrun;   /* the same */
-    time_t revoked_through; /* certificates whose validity started up to then */
-    char (*revoked_serials)[VGPU_SERIAL_BYTES];
-    size_t revoked_serial_count;
+    unsigned cap;          /* in percent */
+    unsigned idle_timeout; /* in seconds; 0 for none */
+    unsigned grace;        /* the same */
+    unsigned cap_overrun;  /* the same */
+    struct vgpu_revoked revoked;
 };
+
+static inline bool vgpu_device_is_apart(const struct vgpu_device_amounts *amounts, size_t device)
+{
+    return amounts->each[device].bytes != amounts->common.bytes ||
+           amounts->each[device].percent != amounts->common.percent;
+}
 
 /* Those with no flag are written only by `tenant revoke`. */
 extern const struct vgpu_setting vgpu_tenant_settings[];
@@ -64,17 +70,6 @@ VGPU_MUST_CHECK vgpu_status vgpu_tenant_config_read(struct vgpu_tenant_config *s
 VGPU_MUST_CHECK vgpu_status vgpu_tenant_config_parse(struct vgpu_tenant_config *settings,
                                                      const char *path, const char *text,
                                                      struct vgpu_error *error);
-
-/* Formats a time for revoked_through. For zero it is empty, and this is false. */
-bool vgpu_tenant_config_format_time(time_t time, char text[VGPU_DATE_BYTES]);
-
-/* For the list of revoked serial numbers. `add` is false for want of memory. */
-bool vgpu_tenant_config_add_serial(struct vgpu_tenant_config *settings, const char *serial);
-bool vgpu_tenant_config_lists_serial(const struct vgpu_tenant_config *settings, const char *serial);
-
-/* `start` is when the certificate's validity started. */
-bool vgpu_tenant_config_revokes(const struct vgpu_tenant_config *settings, const char *serial,
-                                time_t start);
 
 /* Refuses text with no visible ASCII character, since a file that an editor or a failed export has
  * truncated must not lift every limit. `read` calls it. */

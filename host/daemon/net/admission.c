@@ -57,9 +57,11 @@ static vgpu_status find_tenant(struct vgpu_sessions *sessions, const X509 *certi
 static vgpu_status check_standing(const struct vgpu_tenant *tenant, const X509 *certificate,
                                   struct vgpu_error *error)
 {
-    char serial[VGPU_SERIAL_BYTES];
+    char serial[VGPU_SERIAL_BYTES], user[VGPU_SUBJECT_BYTES];
+    vgpu_certificate_user(certificate, user);
     vgpu_certificate_serial(certificate, serial);
-    if (vgpu_tenant_config_revokes(&tenant->settings, serial, vgpu_certificate_start(certificate)))
+    if (vgpu_revoked_has(&tenant->settings.revoked, serial, user,
+                         vgpu_certificate_start(certificate)))
         return vgpu_fail(error, VGPU_DENIED,
                          "this certificate of the tenant %s was revoked; ask the operator for new "
                          "credentials, and set VGPU_CREDENTIALS to them",

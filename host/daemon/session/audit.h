@@ -8,4 +8,8 @@
 void vgpu_audit_session(enum vgpu_log_level level, const char *event,
                         const struct vgpu_host_session *session, const char *message);
 
+/* The same, with its totals. */
+void vgpu_audit_end(enum vgpu_log_level level, const char *event,
+                    const struct vgpu_host_session *session, const char *message);
+
 #endif

@@ -16,6 +16,7 @@
 #include "host/daemon/session/audit.h"
 #include "host/daemon/session/dialer.h"
 #include "host/daemon/session/parking.h"
+#include "host/daemon/session/usage.h"
 #include "host/daemon/tenant/spawn_arguments.h"
 
 enum {
@@ -89,7 +90,8 @@ static void end(struct vgpu_host_session *session, enum vgpu_log_level level, co
 {
     if (session->state >= VGPU_SESSION_ENDING)
         return;
-    vgpu_audit_session(level, "end", session, why);
+    vgpu_usage_collect(session->all);
+    vgpu_audit_end(level, "end", session, why);
     conclude(session, VGPU__REFUSAL__REASON__OTHER, why,
              tells && session->state >= VGPU_SESSION_ACTIVE);
 }
@@ -104,7 +106,8 @@ void vgpu_session_evict(struct vgpu_host_session *session, Vgpu__Refusal__Reason
 {
     if (session->state >= VGPU_SESSION_ENDING)
         return;
-    vgpu_audit_session(VGPU_LOG_WARN, "kill", session, why);
+    vgpu_usage_collect(session->all);
+    vgpu_audit_end(VGPU_LOG_WARN, "kill", session, why);
     conclude(session, reason, why, true);
 }
 
@@ -363,6 +366,7 @@ static struct vgpu_host_session *create(struct vgpu_sessions *sessions,
     session->exporter = (struct vgpu_ipc_exporter){
         .all = &sessions->exports, .tenant = session->tenant->name, .session = session->number};
     vgpu_certificate_serial(request->certificate, session->serial);
+    vgpu_certificate_user(request->certificate, session->user);
     vgpu_client_describe(&session->client, request->address, request->hello);
     return session;
 }
@@ -456,6 +460,10 @@ void vgpu_sessions_expire(struct vgpu_sessions *sessions, int64_t now)
 
 static void destroy(struct vgpu_host_session *session)
 {
+    if (session->seat) {
+        vgpu_usage_collect(session->all);
+        vgpu_recorder_flush(session->all->recorder);
+    }
     TAILQ_REMOVE(&session->all->list, session, place);
     release_seat(session);
     session->tenant->worker_count--;
@@ -505,7 +513,8 @@ static void end_revoked(void *argument, struct vgpu_tenant *tenant)
     TAILQ_FOREACH (session, &sessions->list, place) {
         if (session->tenant != tenant)
             continue;
-        if (vgpu_tenant_config_revokes(settings, session->serial, session->certificate_start))
+        if (vgpu_revoked_has(&settings->revoked, session->serial, session->user,
+                             session->certificate_start))
             vgpu_session_evict(session, VGPU__REFUSAL__REASON__REVOKED,
                                "its certificate was revoked");
         else if (!settings->is_enabled)
@@ -514,11 +523,15 @@ static void end_revoked(void *argument, struct vgpu_tenant *tenant)
 }
 
 void vgpu_sessions_init(struct vgpu_sessions *sessions, struct vgpu_tenants *tenants,
+                        struct vgpu_recorder *recorder,
                         const struct vgpu_client_connection_ops *connection_ops,
                         unsigned exported_fd_max)
 {
-    *sessions = (struct vgpu_sessions){
-        .tenants = tenants, .connection_ops = connection_ops, .exports.fds_left = exported_fd_max};
+    *sessions = (struct vgpu_sessions){.tenants = tenants,
+                                       .recorder = recorder,
+                                       .usage.collected_at = vgpu_now(),
+                                       .connection_ops = connection_ops,
+                                       .exports.fds_left = exported_fd_max};
     TAILQ_INIT(&sessions->list);
     vgpu_parking_init(sessions);
     tenants->on_update = end_revoked;

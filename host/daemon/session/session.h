@@ -12,6 +12,7 @@
 #include "host/daemon/session/history.h"
 #include "host/daemon/session/ipc.h"
 #include "host/daemon/tenant/tenant.h"
+#include "host/daemon/usage/recorder.h"
 
 #define VGPU_CLIENT_LEFT "the client left"
 
@@ -60,12 +61,24 @@ struct vgpu_sessions {
     struct vgpu_ipc_exports exports;
     struct vgpu_arbiter arbiter;
     struct vgpu_parking_totals parking;
+    struct vgpu_recorder *recorder; /* not owned */
+    struct {
+        int64_t collected_at;
+        uint64_t unused_nanoseconds[VGPU_HOST_DEVICE_MAX];
+    } usage;
 };
 
 /* By the host's numbers. */
 struct vgpu_device_list {
     uint8_t each[VGPU_HOST_DEVICE_MAX];
     size_t count;
+};
+
+/* See usage.h. */
+struct vgpu_session_usage {
+    uint64_t timed_seen[VGPU_HOST_DEVICE_MAX], sampled_seen[VGPU_HOST_DEVICE_MAX];
+    uint64_t held_bytes, peak_bytes;
+    double device_seconds;
 };
 
 struct vgpu_host_session {
@@ -102,10 +115,12 @@ struct vgpu_host_session {
     struct vgpu_device_list asked_for; /* empty if it takes all of its tenant's */
     uint64_t ram;                      /* its worker's, when last measured */
     struct vgpu_occupant occupant;     /* while it has a seat */
+    struct vgpu_session_usage usage;
     uint64_t calls_seen;
     int64_t active_at; /* when it was last seen to make a call, or to wait in one */
 
     char serial[VGPU_SERIAL_BYTES];
+    char user[VGPU_SUBJECT_BYTES]; /* empty if its certificate names no person */
     time_t certificate_start;
     struct vgpu_client client;
 };
@@ -122,6 +137,7 @@ struct vgpu_session_request {
 /* Registers with `tenants`, to end sessions that a changed config revokes. Sessions may export up
  * to `exported_fd_max` descriptors in all. */
 void vgpu_sessions_init(struct vgpu_sessions *sessions, struct vgpu_tenants *tenants,
+                        struct vgpu_recorder *recorder,
                         const struct vgpu_client_connection_ops *connection_ops,
                         unsigned exported_fd_max);
 

@@ -25,7 +25,7 @@ struct name {
 static struct name name_of(const struct vgpu_tenant *tenant)
 {
     struct name name;
-    long long revoked = tenant->settings.revoked_through;
+    long long revoked = tenant->settings.revoked.through;
     snprintf(name.text, sizeof name.text, revoked ? "%s+%lld" : "%s", tenant->name, revoked);
     return name;
 }

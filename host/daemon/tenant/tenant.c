@@ -38,8 +38,7 @@ static void publish_limits(const struct vgpu_tenant *tenant)
 static void adopt(struct vgpu_tenant *tenant, const struct vgpu_tenant_config *settings)
 {
     const struct vgpu_tenant_config *old = &tenant->settings;
-    bool revokes_more = settings->revoked_through > old->revoked_through ||
-                        settings->revoked_serial_count > old->revoked_serial_count;
+    bool revokes_more = vgpu_revoked_exceeds(&settings->revoked, &old->revoked);
     if (tenant->has_settings && revokes_more)
         audit(VGPU_LOG_WARN, "revoke", tenant, "certificates were revoked");
     else if (tenant->all->has_loaded)
@@ -121,6 +120,7 @@ static vgpu_status read_file(const struct vgpu_tenant *tenant, const char *path,
     VGPU_TRY(vgpu_tenant_config_read(settings, path, error));
     VGPU_TRY(vgpu_revocations_recall(settings, folder, tenant->name, error));
     vgpu_revocations_record(settings, folder, tenant->name);
+    vgpu_devices_apply_sizes(settings, tenant->machine->driver);
     return vgpu_tenants_check_reserved(tenant->all, tenant->name, settings, error);
 }
 
@@ -177,6 +177,7 @@ static struct vgpu_tenant *find_or_add(struct vgpu_tenants *tenants, struct vgpu
     tenant->account_fd = -1;
     snprintf(tenant->name, sizeof tenant->name, "%s", name);
     vgpu_tenant_config_init(&tenant->settings);
+    vgpu_devices_apply_sizes(&tenant->settings, tenants->machine->driver);
     vgpu_prefork_init(&tenant->prefork);
     if (next)
         TAILQ_INSERT_BEFORE(next, tenant, place);

@@ -48,8 +48,9 @@ struct vgpu_tenant {
     uint64_t ram;         /* its sessions' together */
     uint64_t granted_ram; /* what that was when the host last had room */
 
-    unsigned worker_count;                 /* it is not freed while it has any */
-    unsigned session_count, monitor_count; /* those of them that are not ending */
+    unsigned worker_count;                              /* it is not freed while it has any */
+    unsigned session_count, monitor_count;              /* those of them that are not ending */
+    uint64_t sampled_nanoseconds[VGPU_HOST_DEVICE_MAX]; /* its device time outside time slices */
     uint64_t admissions, refusals;
     time_t certificate_end; /* of the latest session's, or zero */
     int64_t next_warning;
@@ -90,6 +91,13 @@ VGPU_MUST_CHECK vgpu_status vgpu_tenants_check_reserved(const struct vgpu_tenant
 
 /* What its sessions hold of a resource, parked or not. */
 uint64_t vgpu_tenant_held(const struct vgpu_tenant *tenant, unsigned resource);
+
+static inline double vgpu_tenant_device_seconds(const struct vgpu_tenant *tenant, size_t device)
+{
+    return (double)(tenant->gang.claims[device].charged_nanoseconds +
+                    tenant->sampled_nanoseconds[device]) /
+           VGPU_SECOND;
+}
 
 static inline bool vgpu_tenant_is_enabled(const struct vgpu_tenant *tenant)
 {

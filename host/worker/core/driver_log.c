@@ -22,6 +22,11 @@ void vgpu_driver_log_mute(void)
     is_muted = true;
 }
 
+void vgpu_driver_log_unmute_keeping_place(void)
+{
+    is_muted = false;
+}
+
 void vgpu_driver_log_unmute(struct vgpu_job *job)
 {
     is_muted = false;

@@ -25,4 +25,7 @@ void vgpu_driver_log_explain(struct vgpu_job *job, CUresult result);
 void vgpu_driver_log_mute(void);
 void vgpu_driver_log_unmute(struct vgpu_job *job);
 
+/* For queries, which may have met a kernel's fault: the program still needs its reason. */
+void vgpu_driver_log_unmute_keeping_place(void);
+
 #endif

@@ -45,6 +45,8 @@ struct vgpu_session {
     bool holds_calls;
     atomic_bool is_driver_locked;
 
+    unsigned capture_entries; /* calls in the driver that may bring a stream into a capture */
+
     /* For quota/gang.h; the lock guards this too. */
     uint64_t launched_on; /* a bit for each device */
 
@@ -61,6 +63,7 @@ struct vgpu_session {
 
     /* Those that start when first needed, and are null until then. */
     struct vgpu_meter *meter;
+    struct vgpu_sampler *sampler; /* null if the host records no usage */
     struct vgpu_parking *parking;
     struct vgpu_gpu_timer *timer;
     struct vgpu_transfer_engine *_Atomic engine;

@@ -11,6 +11,7 @@
 #include "host/worker/quota/grant.h"
 #include "host/worker/quota/meter.h"
 #include "host/worker/quota/quota.h"
+#include "host/worker/quota/sampler.h"
 #include "proto/cuda.pb-c.h"
 
 /* How long it waits for calls and kernels, during which the program's next call waits too. */
@@ -43,6 +44,7 @@ void vgpu_parking_await_device(struct vgpu_session *session)
 static void release_calls(struct vgpu_session *session)
 {
     pthread_mutex_lock(&session->lock);
+    vgpu_sampler_go_on(session);
     session->holds_calls = session->is_driver_locked = session->parking->is_call_held = false;
     pthread_cond_signal(&session->parking->released);
     pthread_mutex_unlock(&session->lock);

@@ -31,7 +31,8 @@ vgpu_status vgpu_tenancy_init(struct vgpu_tenancy *tenancy, const Vgpu__WorkerSt
     *tenancy = (struct vgpu_tenancy){.zero_memory = start->zero_memory,
                                      .no_shared_pages = start->no_shared_pages,
                                      .no_managed_memory = start->no_managed_memory,
-                                     .no_meter = start->no_meter};
+                                     .no_meter = start->no_meter,
+                                     .samples_time = start->samples_time};
     snprintf(tenancy->name, sizeof tenancy->name, "%s", start->tenant);
     if (!start->n_devices)
         return VGPU_OK;

@@ -10,7 +10,7 @@ struct vgpu_tenancy {
     struct vgpu_account *account; /* null for a probe */
     struct vgpu_seat *seat;       /* null for a monitor too */
     char name[128];
-    bool zero_memory, no_shared_pages, no_managed_memory, no_meter;
+    bool zero_memory, no_shared_pages, no_managed_memory, no_meter, samples_time;
     /* By the tenant's numbers, which are also the driver's in this process. */
     size_t device_count;
     struct {

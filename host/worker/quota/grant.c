@@ -139,6 +139,8 @@ void vgpu_grant_end_job(struct vgpu_job *job, CUresult result)
     if (!job->allocates)
         return;
     leave_queue(job->session);
+    if (result == CUDA_SUCCESS)
+        vgpu_ledger_note_peak(job->session);
     ledger->has_allocated |= result == CUDA_SUCCESS &&
                              method != VGPU__CUDA__METHOD__METHOD_cuDevicePrimaryCtxRetain &&
                              method != VGPU__CUDA__METHOD__METHOD_cuCtxCreate;

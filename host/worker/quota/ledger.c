@@ -71,6 +71,16 @@ void vgpu_charge_mark_managed(struct vgpu_session *session, struct vgpu_charge *
     session->tenancy.seat->managed += charge->bytes;
 }
 
+void vgpu_ledger_note_peak(const struct vgpu_session *session)
+{
+    const struct vgpu_tenancy *tenancy = &session->tenancy;
+    uint64_t held = 0;
+    for (size_t i = 0; i < tenancy->device_count; i++)
+        held += tenancy->seat->held[tenancy->devices[i].ordinal];
+    if (held > tenancy->seat->peak_bytes)
+        tenancy->seat->peak_bytes = held;
+}
+
 static void note_bytes(struct vgpu_session *session, struct vgpu_charge *charge, uint64_t bytes)
 {
     tally(session, charge, bytes);

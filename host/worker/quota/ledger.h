@@ -83,6 +83,9 @@ bool vgpu_ledger_has_limit(const struct vgpu_session *session);
 bool vgpu_ledger_may_queue(const struct vgpu_session *session);
 bool vgpu_ledger_needs_grants(const struct vgpu_session *session);
 
+/* For the record of usage, after an allocation that the driver has made. */
+void vgpu_ledger_note_peak(const struct vgpu_session *session);
+
 /* Clears it. Zero for VGPU_ON_HOST. */
 uint64_t vgpu_ledger_take_wanted(struct vgpu_session *session, CUdevice device);
 

@@ -6,6 +6,7 @@
 #include "host/common/worker_ipc.h"
 #include "host/worker/core/completion.h"
 #include "host/worker/quota/gang.h"
+#include "host/worker/quota/sampler.h"
 #include "proto/control.pb-c.h"
 
 enum {
@@ -137,9 +138,9 @@ static bool account_time(struct vgpu_job *job, struct vgpu_time_slice_state *sta
     bool has_progressed = sweep(job, state);
     int64_t now = vgpu_now();
     bool has_started = has_progressed || !has_none_started(job, state);
-    if (has_started)
-        session->tenancy.account->busy_nanoseconds[state->ordinal] +=
-            (uint64_t)(now - state->charged_until);
+    uint64_t used = has_started ? (uint64_t)(now - state->charged_until) : 0;
+    session->tenancy.account->busy_nanoseconds[state->ordinal] += used;
+    session->tenancy.seat->timed_nanoseconds[state->ordinal] += used;
     state->charged_until = now;
     if (has_progressed)
         note_progress(state, now);
@@ -295,11 +296,16 @@ struct vgpu_time_slice vgpu_time_slice_take(struct vgpu_job *job, uint64_t conte
         return slice;
     size_t device = (size_t)found->device % session->tenancy.device_count;
     session->launched_on |= UINT64_C(1) << device;
-    if (gate_of(session, session->tenancy.devices[device].ordinal) == VGPU_GATE_FREE ||
-        !will_run(stream))
+    if (gate_of(session, session->tenancy.devices[device].ordinal) == VGPU_GATE_FREE) {
+        vgpu_sampler_note(session, context, stream);
+        return slice;
+    }
+    if (!will_run(stream))
         return slice;
     struct vgpu_time_slice_state *state = state_of(session, device);
     slice.timed = await_slice(job, state) ? state : NULL;
+    if (!slice.timed)
+        vgpu_sampler_note(session, context, stream);
     if (slice.timed && (session->tenancy.account->is_capped || vgpu_is_in_gang(session))) {
         slice.start = record(job, slice);
         vgpu_context_restore(job);

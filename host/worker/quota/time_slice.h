@@ -1,9 +1,10 @@
 /* Makes launches keep to the tenant's time slices; host/daemon/tenant/schedule.h grants those.
  *
- * While the tenant has no rival and no cap, a launch only reads the gate. Otherwise it waits for
- * the tenant's time slice, and is followed by a marker (core/completion.h). The GPU timer polls the
- * markers, and charges the tenant for the time until the work drains. Only about 10 ms of work is
- * admitted at once, since work in the device's queue can't be withdrawn when the time slice ends.
+ * While the tenant has no rival and no cap, a launch only reads the gate (but see sampler.h).
+ * Otherwise it waits for the tenant's time slice, and is followed by a marker (core/completion.h).
+ * The GPU timer polls the markers, and charges the tenant for the time until the work drains. Only
+ * about 10 ms of work is admitted at once, since work in the device's queue can't be withdrawn when
+ * the time slice ends.
  *
  * All of this needs the session's lock. */
 #ifndef VGPU_WORKER_QUOTA_TIME_SLICE_H

@@ -81,7 +81,7 @@ int LLVMFuzzerInitialize(int *count, char ***words)
     driver.devices = &devices;
     driver.n_devices = 1;
     HOLDS(vgpu_host_config_load(&config, FIXTURE "/host", NULL) == VGPU_OK);
-    config.image_cache_size = 0; /* or it would write into the fixture */
+    config.image_cache_size = *config.usage_file = 0; /* or it would write into the fixture */
     HOLDS(vgpu_trust_init(&trust, config.folder, false, NULL) == VGPU_OK);
     HOLDS(vgpu_credentials_load(&credentials, FIXTURE "/credentials/research.pem", NULL) == 0);
     machine.recipe =
@@ -89,7 +89,8 @@ int LLVMFuzzerInitialize(int *count, char ***words)
     machine.driver = &driver;
     machine.events = event_base_new();
     HOLDS(vgpu_tenants_init(&tenants, &machine) == VGPU_OK);
-    vgpu_sessions_init(&sessions, &tenants, &vgpu_client_connection_ops, 0);
+    vgpu_sessions_init(&sessions, &tenants, vgpu_recorder_create(&config),
+                       &vgpu_client_connection_ops, 0);
     vgpu_client_connections_init(&connections, &sessions, &trust, 1, 1);
     suspended.tenant = vgpu_tenant_find(&tenants, "research");
     TAILQ_INSERT_TAIL(&sessions.list, &suspended, place);

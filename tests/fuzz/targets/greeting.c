@@ -29,9 +29,12 @@ int LLVMFuzzerInitialize(int *count, char ***words)
     (void)count, (void)words;
     HOLDS(vgpu_host_config_init(&config, NULL) == VGPU_OK);
     HOLDS(vgpu_trust_init(&trust, VGPU_SOURCE_DIR "/tests/compat/folder-1/host", false, NULL) == 0);
+    static Vgpu__WorkerReady driver = VGPU__WORKER_READY__INIT;
+    machine.driver = &driver;
     machine.events = event_base_new();
     sessions = calloc(SESSIONS, sizeof *sessions);
-    vgpu_sessions_init(&all, &tenants, &vgpu_client_connection_ops, 0);
+    vgpu_sessions_init(&all, &tenants, vgpu_recorder_create(&config), &vgpu_client_connection_ops,
+                       0);
     vgpu_client_connections_init(&connections, &all, &trust, 4, 4);
     vgpu_tenant_config_init(&tenant.settings);
     for (int i = 0; i < SESSIONS; i++) {

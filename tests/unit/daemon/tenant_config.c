@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "host/daemon/config/device_check.h"
+
 #include "codec/base/text.h"
 
 #define GIB (UINT64_C(1) << 30)
@@ -15,6 +17,8 @@ static struct vgpu_tenant_config parse(const char *text)
     vgpu_tenant_config_init(&settings);
     cr_assert_eq(vgpu_tenant_config_parse(&settings, "a.conf", text, &error), VGPU_OK, "%s",
                  error.text);
+    Vgpu__WorkerReady driver = VGPU__WORKER_READY__INIT;
+    vgpu_devices_apply_sizes(&settings, &driver);
     return settings;
 }
 
@@ -25,7 +29,7 @@ Test(settings, an_empty_one_has_no_limits)
     cr_assert(!found.sessions && !found.device_count && !found.idle_timeout);
     for (size_t i = 0; i < VGPU_RESOURCES; i++)
         cr_assert_eq(found.limits[i], VGPU_UNLIMITED);
-    cr_assert_not(vgpu_tenant_config_revokes(&found, "1", 0));
+    cr_assert_not(vgpu_revoked_has(&found.revoked, "1", "", 0));
 }
 
 Test(settings, sizes_mean_what_they_do_in_kubernetes)
@@ -96,10 +100,10 @@ Test(settings, is_read_as_an_editor_saved_it)
     cr_assert_str_eq(found.devices[2], "1");
     cr_assert_str_eq(found.devices[3], "gpu-ab12");
     const time_t last = 1893456000;
-    cr_assert(vgpu_tenant_config_revokes(&found, "3", last) &&
-              !vgpu_tenant_config_revokes(&found, "3", last + 1));
-    cr_assert(vgpu_tenant_config_revokes(&found, "ab0c", last + 1) &&
-              vgpu_tenant_config_revokes(&found, "2", last + 1));
+    cr_assert(vgpu_revoked_has(&found.revoked, "3", "", last) &&
+              !vgpu_revoked_has(&found.revoked, "3", "", last + 1));
+    cr_assert(vgpu_revoked_has(&found.revoked, "ab0c", "", last + 1) &&
+              vgpu_revoked_has(&found.revoked, "2", "", last + 1));
     vgpu_tenant_config_fini(&found);
 }
 
