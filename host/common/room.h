@@ -57,7 +57,8 @@ enum vgpu_room_state {
     VGPU_ROOM_STATE_COUNT,
 };
 
-struct vgpu_room {
+/* What each side writes has cache lines of its own. */
+struct vgpu_room { /* NOLINT(clang-analyzer-optin.performance.Padding) */
     /* The daemon's. */
     alignas(64) _Atomic uint64_t granted[VGPU_HOST_DEVICE_MAX];
     _Atomic uint64_t order_calls; /* an order that is not forced lapses if the session made more */
