@@ -1,5 +1,6 @@
 /* The transport for one machine: a ring each way, in a file that the worker makes and seals. The
- * socket carries that file's descriptor, and after that it tells when the peer is gone. */
+ * socket carries that file's descriptor, and after that it tells when the peer is gone. Its
+ * owners also use it, for descriptors to the worker and notices to the client. */
 #include <errno.h>
 #include <fcntl.h>
 #include <openssl/ssl.h>

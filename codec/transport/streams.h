@@ -16,6 +16,7 @@ enum vgpu_heartbeat_flags {
     VGPU_HEARTBEAT_LEAVING = 1 << 1, /* the client will not come back after a break */
     VGPU_HEARTBEAT_ANSWERS = 1 << 2, /* and repeats the question's `stamp` */
     VGPU_HEARTBEAT_WANTS_STRIPES = 1 << 3,
+    VGPU_HEARTBEAT_NOTICE = 1 << 4, /* one follows it; see codec/wire/notice.h */
 };
 
 /* As it is on the wire; docs/protocol.md is the reference. */

@@ -1,7 +1,22 @@
+#include <time.h>
+
 #include "codec/base/text.h"
 #include "host/cli/ask.h"
 #include "host/cli/command.h"
 #include "host/cli/table.h"
+
+static void print_drain(const json_t *status)
+{
+    printf("Draining  so new sessions are refused, until `vgpu-host undrain`%s\n",
+           json_is_true(json_object_get(status, "drain_lasts")) ? "" : " or a restart");
+    time_t deadline = number_of(status, "drain_deadline");
+    struct tm parts;
+    char date[32];
+    if (deadline && gmtime_r(&deadline, &parts) && strftime(date, sizeof date, "%F %R UTC", &parts))
+        printf("Deadline  %s\n", date);
+    if (json_is_string(json_object_get(status, "drain_message")))
+        printf("Message   %s\n", text_of(status, "drain_message"));
+}
 
 static void print_status(const json_t *status)
 {
@@ -10,7 +25,7 @@ static void print_status(const json_t *status)
            duration_text(json_object_get(status, "uptime_seconds")).text,
            text_of(status, "release"), number_of(status, "pid"));
     if (json_is_true(json_object_get(status, "draining")))
-        puts("Draining  so new sessions are refused, until `vgpu-host undrain`");
+        print_drain(status);
     printf("Listen    %s\n", text_of(status, "listen"));
     printf("Socket    %s\n", text_of(status, "socket"));
     if (json_is_string(json_object_get(status, "metrics")))

@@ -16,6 +16,7 @@ static const ProtobufCMessageDescriptor *const BODIES[] = {
     [VGPU__CONTROL_METHOD__CONTROL_WORKER_IPC_REPLY] = &vgpu__worker_ipc_reply__descriptor,
     [VGPU__CONTROL_METHOD__CONTROL_WORKER_DEMAND] = &vgpu__worker_demand__descriptor,
     [VGPU__CONTROL_METHOD__CONTROL_WORKER_ROOM] = &vgpu__worker_room__descriptor,
+    [VGPU__CONTROL_METHOD__CONTROL_WORKER_NOTICE] = &vgpu__worker_notice__descriptor,
     [VGPU__CONTROL_METHOD__CONTROL_WORKER_CONNECTED] = &vgpu__worker_connected__descriptor,
     [VGPU__CONTROL_METHOD__CONTROL_WORKER_DIAL] = &vgpu__worker_dial__descriptor,
 };

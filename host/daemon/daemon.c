@@ -296,6 +296,7 @@ static vgpu_status daemon_init(struct daemon *daemon, struct vgpu_error *error)
         return vgpu_fail(error, VGPU_SYSTEM, "cannot start the event loop: %s",
                          vgpu_cause_of(errno, NULL).text);
     connect_subsystems(daemon, descriptors);
+    vgpu_drain_load(&daemon->sessions);
     vgpu_shm_folders_sweep(&machine->recipe.sandbox);
     machine->ram_size = vgpu_ram_size();
     check_swap(machine);
@@ -346,7 +347,8 @@ vgpu_status vgpu_daemon_serve(const struct vgpu_host_config *config, int ready_f
     vgpu_status status = daemon_init(&daemon, error);
     if (status == VGPU_OK) {
         vgpu_log_never_wait();
-        vgpu_preforks_start(&daemon.tenants);
+        if (!daemon.sessions.is_draining)
+            vgpu_preforks_start(&daemon.tenants);
         announce(&daemon, ready_fd);
         if (event_base_dispatch(daemon.machine.events) != 0)
             status = vgpu_fail(error, VGPU_SYSTEM, "the event loop failed: %s",

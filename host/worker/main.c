@@ -320,6 +320,9 @@ static vgpu_status serve_daemon(struct worker *worker)
         status = begin_handshake(worker, &message);
     else if (message.method == VGPU__CONTROL_METHOD__CONTROL_WORKER_DIAL && worker->session)
         status = take_dialled(worker, &message);
+    else if (message.method == VGPU__CONTROL_METHOD__CONTROL_WORKER_NOTICE && worker->has_channel)
+        status =
+            vgpu_heartbeats_tell(&worker->heartbeats, (const Vgpu__WorkerNotice *)message.body);
     else if (message.method == VGPU__CONTROL_METHOD__CONTROL_WORKER_IPC_REPLY && worker->session)
         status = vgpu_ipc_client_receive(worker->session->ipc_client, &message);
     vgpu_worker_ipc_message_fini(&message);

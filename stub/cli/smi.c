@@ -5,6 +5,7 @@
 
 #include "codec/base/text.h"
 #include "stub/cli/query.h"
+#include "stub/cli/session_list.h"
 #include "stub/cli/verbs.h"
 
 #define UNKNOWN "-"
@@ -78,6 +79,64 @@ static void print_processes(const json_t *devices)
         puts("None of this tenant's processes is using a GPU.");
 }
 
+static struct cell state_cell(const json_t *session)
+{
+    struct cell cell;
+    snprintf(cell.text, sizeof cell.text, number_of(session, "place") ? "%.10s (%u)" : "%.10s",
+             text_of(session, "state"), (unsigned)number_of(session, "place"));
+    return cell;
+}
+
+static struct cell waking_cell(const json_t *session)
+{
+    struct cell cell = {UNKNOWN};
+    const json_t *seconds = json_object_get(session, "wake_seconds");
+    if (json_is_real(seconds))
+        snprintf(cell.text, sizeof cell.text, "%.3f s", json_real_value(seconds));
+    return cell;
+}
+
+static void print_detail(const json_t *session, const char *key)
+{
+    if (json_is_string(json_object_get(session, key)))
+        printf(", %s %s", key, text_of(session, key));
+}
+
+#define SESSION_ROW "%-11s  %-12s  %10s  %10s  %10s  %9s  %s"
+
+static void print_sessions(const json_t *sessions, bool names_hosts)
+{
+    if (json_array_size(sessions))
+        printf("\n" SESSION_ROW "\n", "ID", "STATE", "PID", "USED", "PARKED", "WAKING", "PROGRAM");
+    for (size_t i = 0; i < json_array_size(sessions); i++) {
+        const json_t *session = json_array_get(sessions, i);
+        printf(SESSION_ROW, text_of(session, "id"), state_cell(session).text,
+               reading_cell(session, "pid", 1, "").text,
+               size_cell(session, "memory_used_bytes").text,
+               size_cell(session, "parked_bytes").text, waking_cell(session).text,
+               text_of(session, "program"));
+        print_detail(session, "user");
+        print_detail(session, "pod");
+        if (names_hosts)
+            print_detail(session, "host");
+        putchar('\n');
+    }
+}
+
+static void print_hosts(const json_t *hosts)
+{
+    for (size_t i = 0; i < json_array_size(hosts); i++) {
+        const json_t *host = json_array_get(hosts, i);
+        const char *name = json_array_size(hosts) > 1 ? text_of(host, "host") : "";
+        json_int_t waiting = number_of(host, "waiting");
+        if (waiting)
+            printf("\n%s%sThe host's queue has %lld program%s.\n", name, *name ? ": " : "", waiting,
+                   waiting == 1 ? "" : "s");
+        if (json_is_string(json_object_get(host, "drain")))
+            printf("\n%s%s%s.\n", name, *name ? ": " : "", text_of(host, "drain"));
+    }
+}
+
 static void print_tables(const json_t *query)
 {
     const json_t *devices = json_object_get(query, "devices");
@@ -90,6 +149,9 @@ static void print_tables(const json_t *query)
     print_devices(devices);
     putchar('\n');
     print_processes(devices);
+    const json_t *hosts = json_object_get(query, "hosts");
+    print_sessions(json_object_get(query, "sessions"), json_array_size(hosts) > 1);
+    print_hosts(hosts);
 }
 
 static int run(const struct vgpu_arguments *arguments)
@@ -97,6 +159,11 @@ static int run(const struct vgpu_arguments *arguments)
     json_t *query = query_take();
     if (!query)
         return EXIT_FAILURE;
+    struct vgpu_error error;
+    if (session_list_add(query, &error) != VGPU_OK) {
+        json_decref(query);
+        return report_failure(&error);
+    }
     if (vgpu_arguments_get(arguments, "json")) {
         json_dumpf(query, stdout, JSON_INDENT(2));
         putchar('\n');
@@ -119,7 +186,9 @@ const struct verb verb_smi = {
         "  --json  Print one object for scripts, with sizes in bytes and null for what a device\n"
         "          can't tell.\n\n"
         "SIZE is your tenant's quota, and USED is what its processes hold, on any machine. LOAD,\n"
-        "TEMP and POWER are those of the whole device, which other tenants may share.\n\n"
+        "TEMP and POWER are those of the whole device, which other tenants may share.\n"
+        "PARKED is what the host has moved into its RAM, and WAKING is how long the session last\n"
+        "took to come back. `vgpu kill` takes an ID.\n\n"
         "Examples:\n"
         "  watch vgpu smi\n"
         "  vgpu smi --json | jq '.devices[0].memory_free_bytes'\n",

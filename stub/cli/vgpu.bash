@@ -2,7 +2,7 @@
 _vgpu() {
     local word=${COMP_WORDS[COMP_CWORD]} choices='--help'
     if ((COMP_CWORD == 1)); then
-        choices='run login info smi ping sidecar --help --version'
+        choices='run login info smi kill ping sidecar --help --version'
     elif [[ ${COMP_WORDS[1]} == smi ]]; then
         choices+=' --json'
     elif [[ ${COMP_WORDS[1]} == sidecar && $word == -* ]]; then

@@ -52,6 +52,7 @@ void vgpu_control_destroy(struct vgpu_control *control)
     if (!control)
         return;
     vgpu_control_connection_fini(&control->connection);
+    vgpu__capacity__free_unpacked(control->capacity, NULL);
     explicit_bzero(&control->key, sizeof control->key);
     free(control);
 }

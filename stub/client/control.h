@@ -17,7 +17,8 @@ struct vgpu_control {
     struct vgpu_control_connection connection;
     /* From the host's Welcome. */
     uint32_t version;
-    uint32_t driver_version; /* all that a query gets */
+    uint32_t driver_version;  /* all that a query gets */
+    Vgpu__Capacity *capacity; /* all that a query of sessions gets; or null */
     struct vgpu_window window;
     uint8_t session_id[VGPU_SESSION_ID_BYTES];
     struct vgpu_session_key key;

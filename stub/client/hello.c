@@ -33,6 +33,7 @@ static vgpu_status ask(struct vgpu_control_connection *control,
     hello.release = VGPU_VERSION;
     hello.host_index = request->host_index;
     hello.query = request->is_query;
+    hello.session_query = (Vgpu__SessionQuery *)request->session_query;
     hello.monitor = request->monitor;
     hello.wants_ucx = request->settings->transport == VGPU__TRANSPORT__TRANSPORT_UCX;
     hello.asks_last_end = request->asks_last_end;
@@ -113,7 +114,7 @@ static vgpu_status take_welcome(struct vgpu_control *control, const Vgpu__Welcom
 }
 
 /* Explains a refusal, which is VGPU_DENIED, and no other failure. */
-static vgpu_status take_answer(struct vgpu_control *control, const ProtobufCMessage *answer,
+static vgpu_status take_answer(struct vgpu_control *control, ProtobufCMessage *answer,
                                const struct vgpu_connect_request *request, struct vgpu_error *error)
 {
     if (answer->descriptor == &vgpu__refusal__descriptor)
@@ -121,6 +122,10 @@ static vgpu_status take_answer(struct vgpu_control *control, const ProtobufCMess
                          control->connection.tls ? "the host at %s refused the session: %s"
                                                  : "the sidecar at %s got no session: %s",
                          request->settings->host, ((const Vgpu__Refusal *)answer)->text);
+    if (request->session_query && answer->descriptor == &vgpu__capacity__descriptor) {
+        control->capacity = (Vgpu__Capacity *)answer;
+        return control->capacity->session_list ? VGPU_OK : VGPU_PROTOCOL;
+    }
     if (request->is_query && answer->descriptor == &vgpu__capacity__descriptor) {
         control->driver_version = ((const Vgpu__Capacity *)answer)->driver_version;
         return control->driver_version ? VGPU_OK : VGPU_PROTOCOL;
@@ -155,6 +160,7 @@ vgpu_status vgpu_say_hello(struct vgpu_control *control, const struct vgpu_conne
         status = take_answer(control, answer, request, error);
         *was_refused = status == VGPU_DENIED;
     }
-    vgpu_control_connection_free_message(answer);
+    if (!control->capacity)
+        vgpu_control_connection_free_message(answer);
     return status;
 }

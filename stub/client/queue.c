@@ -45,7 +45,9 @@ bool vgpu_wait_pause(void)
 
 static void log_place(const Vgpu__Place *place)
 {
-    int size = (int)strcspn(place->text, ";");
+    /* The remedy is last, and an operator's message before it may have semicolons too. */
+    const char *remedy = strrchr(place->text, ';');
+    int size = (int)(remedy ? (size_t)(remedy - place->text) : strlen(place->text));
     if (place->number)
         vgpu_log(VGPU_LOG_WARN, "waiting for a session, as number %u in the queue: %.*s",
                  place->number, size, place->text);

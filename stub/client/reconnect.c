@@ -11,6 +11,7 @@
 #include "codec/base/log.h"
 #include "codec/base/socket.h"
 #include "codec/base/thread.h"
+#include "stub/client/notice_reader.h"
 #include "stub/client/rejoin.h"
 #include "stub/client/stripe_dialer.h"
 
@@ -38,7 +39,7 @@ struct vgpu_reconnector {
     struct vgpu_error why;
 
     /* The thread's own. */
-    bool host_is_gone;
+    bool host_is_gone, awaits_notice;
     uint32_t attempt;
     int64_t down_since, next_try, pause, next_heartbeat, delay;
     unsigned silent_heartbeats;
@@ -49,6 +50,7 @@ struct vgpu_reconnector {
         unsigned stuck_heartbeats;
     } streams[VGPU_STREAM_MAX];
     struct vgpu_stripe_dialer stripes;
+    struct vgpu_notice_reader notices;
 };
 
 static struct vgpu_heartbeat make_heartbeat(const struct vgpu_reconnector *reconnector,
@@ -100,6 +102,8 @@ static void take_heartbeat(struct vgpu_reconnector *reconnector)
 {
     const struct vgpu_heartbeat *heard = &reconnector->heard;
     reconnector->silent_heartbeats = 0;
+    reconnector->awaits_notice = heard->flags & VGPU_HEARTBEAT_NOTICE;
+    reconnector->notices.arriving_size = 0;
     reconnector->has_left = heard->flags & VGPU_HEARTBEAT_LEAVING;
     if (heard->flags & VGPU_HEARTBEAT_ANSWERS)
         measure_delay(reconnector, heard->stamp);
@@ -231,6 +235,21 @@ static void read_heartbeats(struct vgpu_reconnector *reconnector)
     }
 }
 
+static void read_notice(struct vgpu_reconnector *reconnector)
+{
+    vgpu_status status = vgpu_notice_read_tls(&reconnector->notices, reconnector->heartbeats.tls);
+    reconnector->awaits_notice = status == VGPU_TIMEOUT;
+    if (status != VGPU_OK && status != VGPU_TIMEOUT)
+        vgpu_control_connection_fini(&reconnector->heartbeats);
+}
+
+/* For a transport that has no heartbeats. False once the worker has hung up. */
+static bool read_worker_socket(struct vgpu_reconnector *reconnector)
+{
+    return vgpu_notice_read_socket(&reconnector->notices,
+                                   reconnector->transport->liveness_socket) != VGPU_CLOSED;
+}
+
 static void read_liveness_socket(struct vgpu_reconnector *reconnector)
 {
     reconnector->host_is_gone = reconnector->has_liveness_socket;
@@ -279,7 +298,7 @@ static bool poll_once(struct vgpu_reconnector *reconnector)
                                 [CONTROL] = {reconnector->control->connection.fd, POLLIN, 0},
                                 [LIVENESS_SOCKET] = {reconnector->liveness_socket, POLLIN, 0},
                                 [HEARTBEATS] = {reconnector->heartbeats.fd, POLLIN, 0},
-                                [STREAM] = {reconnector->transport->liveness_socket, POLLRDHUP, 0}};
+                                [STREAM] = {reconnector->transport->liveness_socket, POLLIN, 0}};
     int64_t deadline = VGPU_NEVER;
     if (reconnector->stream) {
         vgpu_streams_poll(reconnector->transport, fds + STREAM);
@@ -298,8 +317,10 @@ static bool poll_once(struct vgpu_reconnector *reconnector)
     if (reconnector->fate != VGPU_FATE_UNKNOWN)
         return false;
     if (!reconnector->stream)
-        return !fds[STREAM].revents && !was_rung;
-    if (fds[HEARTBEATS].revents)
+        return (!fds[STREAM].revents || read_worker_socket(reconnector)) && !was_rung;
+    if (fds[HEARTBEATS].revents && reconnector->awaits_notice)
+        read_notice(reconnector);
+    else if (fds[HEARTBEATS].revents)
         read_heartbeats(reconnector);
     if (vgpu_streams_handle(reconnector->transport, fds + STREAM) || was_rung)
         send_heartbeat(reconnector, was_rung ? VGPU_HEARTBEAT_ASKS : 0);
@@ -358,7 +379,8 @@ vgpu_status vgpu_reconnector_create(struct vgpu_control *control, const struct v
                                   .bell = vgpu_fd_raise(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)),
                                   .liveness_socket = vgpu_liveness_socket_open(control),
                                   .heartbeats.fd = -1,
-                                  .candidate.fd = -1};
+                                  .candidate.fd = -1,
+                                  .notices.host = dialer->host};
     vgpu_stripe_dialer_init(&reconnector->stripes, control, dialer, transport, stripes,
                             reconnector->bell);
     sem_init(&reconnector->is_done, 0, 0);

@@ -1,5 +1,6 @@
 /* The reconnect thread, one for each session. Over tls it exchanges heartbeats with the worker,
- * opens stripes, and replaces connections that break or fall silent. When the session is over it
+ * opens stripes, and replaces connections that break or fall silent. It prints the operator's
+ * notices. When the session is over it
  * shuts the transport, which fails every waiting and later call. No other thread uses the control
  * connection. */
 #ifndef VGPU_STUB_CLIENT_RECONNECT_H

@@ -3,6 +3,7 @@
 #define VGPU_STUB_CLIENT_REQUEST_H
 
 #include "codec/base/window.h"
+#include "proto/control.pb-c.h"
 #include "stub/client/settings.h"
 
 struct vgpu_connect_request {
@@ -14,6 +15,7 @@ struct vgpu_connect_request {
     bool asks_last_end;
     struct vgpu_wait *wait; /* vgpu_connection_init sets it; null if it may not be queued */
     bool is_query;          /* for the driver's version, and for no session */
+    const Vgpu__SessionQuery *session_query; /* with `is_query`, in place of the version */
 };
 
 enum vgpu_fate {

@@ -81,7 +81,7 @@ static void judge_capacity(const struct poll_request *request,
         report->outcome = OUTCOME_BUSY;
         vgpu_explain(&report->error, "the host at %s %s; try again later, or add a host",
                      connection->label,
-                     capacity->draining ? "is draining"
+                     capacity->draining ? capacity->drain
                                         : "has all the sessions that it or the tenant may have");
     } else {
         report->outcome = rank_match(request, capacity, report);
@@ -160,7 +160,7 @@ static vgpu_status conclude(const struct round *round, struct choice *choice,
 {
     const struct report *best = &round->best;
     if (would_do(best)) {
-        *choice = (struct choice){*best->host, best->match.devices};
+        *choice = (struct choice){*best->host, best->match.devices, best->outcome == OUTCOME_FULL};
         return VGPU_OK;
     }
     bool lacks_names = *round->hosts.fault.text, lacks_hosts = best->outcome <= OUTCOME_NO_SOCKET;

@@ -8,6 +8,7 @@
 struct choice {
     struct host host;
     struct device_set devices;
+    bool is_busy; /* it was full or draining */
 };
 
 struct poll_request {

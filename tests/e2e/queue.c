@@ -96,7 +96,7 @@ Test(queue, a_signal_leaves_it_even_if_the_program_handles_that)
 Test(queue, it_outlasts_a_drain_and_a_restart)
 {
     struct host *host = host_start(NULL);
-    assert_succeeds(host_command(host, WORDS("drain")));
+    assert_succeeds(host_command(host, WORDS("drain", "--until-restart")));
     struct process *client = join(host, "init", WORDS(text("VGPU_HOST=unix:%s", host->socket)), 1);
     host_stop(host);
     host_serve(host, NULL, NULL);

@@ -8,6 +8,7 @@
 
 #include "codec/base/clock.h"
 #include "codec/base/log.h"
+#include "codec/base/text.h"
 #include "host/daemon/admin/report.h"
 #include "host/daemon/session/parking.h"
 
@@ -121,15 +122,28 @@ static json_t *set_draining(const struct vgpu_admin_call *call, const json_t *re
 {
     const struct vgpu_subsystems *host = call->admin->host;
     bool drains = json_is_true(json_object_get(request, "draining"));
-    struct vgpu_log_field fields[] = {{"event", drains ? "drain" : "undrain"}, {0}};
-    if (drains != host->sessions->is_draining)
+    struct vgpu_drain_order order = {
+        .message = json_string_value(json_object_get(request, "message")),
+        .deadline = json_integer_value(json_object_get(request, "deadline")),
+        .lasts = json_is_true(json_object_get(request, "lasts"))};
+    struct vgpu_log_field fields[] = {
+        {"event", drains ? "drain" : "undrain"}, {"notice", order.message}, {0}};
+    if (drains != host->sessions->is_draining || order.message || order.deadline)
         vgpu_log_fields(VGPU_LOG_WARN, fields,
                         "the operator (user %u) has the host %s new sessions", call->user,
                         drains ? "refuse" : "take");
-    host->sessions->is_draining = drains;
+    struct vgpu_error error;
+    vgpu_status recorded = drains ? vgpu_drain_begin(host->sessions, &order, &error)
+                                  : vgpu_drain_end(host->sessions, &error);
     if (drains)
         vgpu_preforks_dismiss(host->tenants);
-    return vgpu_report_status(host);
+    json_t *status = vgpu_report_status(host);
+    if (recorded != VGPU_OK) {
+        char text[sizeof error.text];
+        vgpu_text_clean(text, sizeof text, error.text);
+        json_object_set_new(status, "error", json_string(text));
+    }
+    return status;
 }
 
 /* A command that gives a string has failed, and that says why. */

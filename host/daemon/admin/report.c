@@ -36,6 +36,11 @@ static json_t *unless_zero(json_int_t value)
     return value ? json_integer(value) : json_null();
 }
 
+static json_t *seconds_unless_zero(int64_t nanoseconds)
+{
+    return nanoseconds ? json_real((double)nanoseconds / VGPU_SECOND) : json_null();
+}
+
 static json_t *unless_empty(const char *text)
 {
     return *text ? clean_string(text) : json_null();
@@ -72,6 +77,10 @@ json_t *vgpu_report_status(const struct vgpu_subsystems *host)
     json_t *status = json_object();
     json_object_set_new(status, "serving", json_true());
     json_object_set_new(status, "draining", json_boolean(host->sessions->is_draining));
+    const struct vgpu_drain *drain = &host->sessions->drain;
+    json_object_set_new(status, "drain_message", unless_empty(drain->message));
+    json_object_set_new(status, "drain_deadline", unless_zero(drain->deadline));
+    json_object_set_new(status, "drain_lasts", json_boolean(drain->lasts));
     json_object_set_new(status, "release", json_string(VGPU_VERSION));
     json_object_set_new(status, "pid", json_integer(getpid()));
     json_object_set_new(status, "uptime_seconds", json_integer(seconds_since(host->started)));
@@ -136,9 +145,8 @@ static void add_parking(json_t *row, const struct vgpu_host_session *session)
         row, "parking",
         json_boolean(occupant->phase == VGPU_PHASE_PARKING && !occupant->is_ending));
     json_object_set_new(row, "not_parked_because", obstacle ? json_string(obstacle) : json_null());
-    json_object_set_new(row, "wake_seconds",
-                        occupant->wake_time ? json_real((double)occupant->wake_time / VGPU_SECOND)
-                                            : json_null());
+    json_object_set_new(row, "park_seconds", seconds_unless_zero(occupant->park_time));
+    json_object_set_new(row, "wake_seconds", seconds_unless_zero(occupant->wake_time));
 }
 
 static void add_client(json_t *row, const struct vgpu_client *client)
@@ -167,11 +175,6 @@ static json_t *report_waiter(const struct vgpu_waiter *waiter)
 
 static json_t *report_session(const struct vgpu_host_session *session)
 {
-    static const char *const STATES[] = {
-        [VGPU_SESSION_STARTING] = "starting",   [VGPU_SESSION_ATTACHING] = "attaching",
-        [VGPU_SESSION_SUSPENDED] = "suspended", [VGPU_SESSION_ENDING] = "ending",
-        [VGPU_SESSION_KILLED] = "ending",
-    };
     enum vgpu_room_state room = vgpu_occupant_state(&session->occupant);
     const char *transport = vgpu_session_transport(session);
     json_t *row = json_object();
@@ -179,10 +182,7 @@ static json_t *report_session(const struct vgpu_host_session *session)
     json_object_set_new(row, "tenant", json_string(session->tenant->name));
     json_object_set_new(row, "kind", json_string(session->is_monitor ? "nvml" : "cuda"));
     json_object_set_new(row, "serial", json_string(session->serial));
-    json_object_set_new(row, "state",
-                        json_string(session->state == VGPU_SESSION_ACTIVE
-                                        ? vgpu_room_state_name(room)
-                                        : STATES[session->state]));
+    json_object_set_new(row, "state", json_string(vgpu_session_state_name(session)));
     json_object_set_new(row, "place",
                         room == VGPU_ROOM_WAITING ? json_integer(session->occupant.request.place)
                                                   : json_null());

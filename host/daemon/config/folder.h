@@ -14,6 +14,7 @@
 #define VGPU_FOLDER_HOST_CERTIFICATE "host.crt"
 #define VGPU_FOLDER_TENANTS "tenants"
 #define VGPU_FOLDER_REVOCATIONS "revoked"
+#define VGPU_FOLDER_DRAIN "drain.json"
 #define VGPU_FOLDER_ADMIN_SOCKET "admin.sock"
 
 /* Checks that `given` is a host's folder, and makes its path absolute. */

@@ -7,6 +7,7 @@
 #include "codec/wire/frame.h"
 #include "host/daemon/net/capacity.h"
 #include "host/daemon/net/liveness_check.h"
+#include "host/daemon/net/session_query.h"
 #include "host/daemon/tenant/isolation.h"
 
 enum {
@@ -160,10 +161,12 @@ static bool judge_request(const struct vgpu_sessions *sessions,
                           struct vgpu_session_request *request, Vgpu__Refusal__Reason *reason,
                           struct vgpu_error *error)
 {
-    if (sessions->is_draining) {
+    if (sessions->is_draining && !request->hello->monitor) {
         *reason = VGPU__REFUSAL__REASON__DRAINING;
-        vgpu_explain(error, "the host is draining, and takes no new session; set VGPU_HOST to "
-                            "another, or try again later");
+        vgpu_explain(error,
+                     "the host %s; it takes no new session, so set VGPU_HOST to "
+                     "another, or try again later",
+                     vgpu_drain_describe(&sessions->drain).text);
     } else if (!request->hello->monitor &&
                vgpu_isolation_check(sessions->tenants, error) != VGPU_OK) {
         *reason = VGPU__REFUSAL__REASON__DRIVER;
@@ -266,6 +269,10 @@ static bool judge_newcomer(struct vgpu_client_connections *connections,
     Vgpu__Refusal__Reason reason = VGPU__REFUSAL__REASON__OTHER;
     struct vgpu_error error;
     bool is_known = judge_client(sessions, &request, &reason, &error);
+    if (is_known && hello->query && hello->session_query) {
+        vgpu_session_query_answer(connections, connection, &request);
+        return false;
+    }
     if (is_known && hello->query) {
         vgpu_capacity_send(sessions, request.tenant, connection,
                            find_room(sessions, request.tenant, false, NULL) != VGPU_OK);

@@ -54,6 +54,8 @@ void vgpu_capacity_send(struct vgpu_sessions *sessions, struct vgpu_tenant *tena
     capacity.devices = each;
     capacity.n_devices = tenant->device_count;
     capacity.draining = sessions->is_draining;
+    struct vgpu_error drain = vgpu_drain_describe(&sessions->drain);
+    capacity.drain = capacity.draining ? drain.text : "";
     capacity.full = is_full;
     capacity.driver_version = tenant->machine->driver->driver_version;
     capacity.processor = tenant->machine->driver->processor;

@@ -15,7 +15,7 @@ struct vgpu_history_entry {
     uint8_t id[VGPU_SESSION_ID_BYTES];
     int64_t when;
     Vgpu__Refusal__Reason reason;
-    char why[128];
+    char why[320];
     char tenant[VGPU_SUBJECT_BYTES], serial[VGPU_SERIAL_BYTES];
     struct vgpu_client client;
 };

@@ -212,6 +212,7 @@ static void attach(struct vgpu_host_session *session, const Vgpu__WorkerAttached
     enter(session, VGPU_SESSION_ACTIVE, 0);
     session->active_at = vgpu_now();
     vgpu_audit_session(VGPU_LOG_INFO, "attach", session, "its channel is open");
+    vgpu_drain_tell_newcomer(session);
     if (!session->is_monitor && !session->has_ucx && !session->all->is_draining)
         vgpu_prefork_replenish(session->tenant);
 }
@@ -402,6 +403,18 @@ vgpu_status vgpu_session_start(struct vgpu_sessions *sessions,
 const char *vgpu_session_transport(const struct vgpu_host_session *session)
 {
     return vgpu_transport_name(session->transport);
+}
+
+const char *vgpu_session_state_name(const struct vgpu_host_session *session)
+{
+    static const char *const STATES[] = {
+        [VGPU_SESSION_STARTING] = "starting",   [VGPU_SESSION_ATTACHING] = "attaching",
+        [VGPU_SESSION_SUSPENDED] = "suspended", [VGPU_SESSION_ENDING] = "ending",
+        [VGPU_SESSION_KILLED] = "ending",
+    };
+    return session->state == VGPU_SESSION_ACTIVE
+               ? vgpu_room_state_name(vgpu_occupant_state(&session->occupant))
+               : STATES[session->state];
 }
 
 void vgpu_sessions_end(struct vgpu_sessions *sessions)

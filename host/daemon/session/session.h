@@ -9,6 +9,7 @@
 #include "codec/wire/frame.h"
 #include "codec/wire/greeting.h"
 #include "host/daemon/room/arbiter.h"
+#include "host/daemon/session/drain.h"
 #include "host/daemon/session/history.h"
 #include "host/daemon/session/ipc.h"
 #include "host/daemon/tenant/tenant.h"
@@ -55,7 +56,8 @@ struct vgpu_sessions {
     unsigned worker_count;
     unsigned session_count, monitor_count; /* those of them that are not ending */
     uint64_t sessions_started, worker_failures, resumes;
-    bool is_draining; /* no new session is admitted */
+    bool is_draining; /* no new session is admitted, but for NVML */
+    struct vgpu_drain drain;
     struct vgpu_history history;
     struct vgpu_ipc_exports exports;
     struct vgpu_arbiter arbiter;
@@ -152,6 +154,9 @@ void vgpu_session_evict(struct vgpu_host_session *session, Vgpu__Refusal__Reason
 
 /* The transport's name; null until a channel has attached. */
 const char *vgpu_session_transport(const struct vgpu_host_session *session);
+
+/* As the operator and the tenant are shown it. */
+const char *vgpu_session_state_name(const struct vgpu_host_session *session);
 
 /* Ends them all, since the host is stopping. */
 void vgpu_sessions_end(struct vgpu_sessions *sessions);

@@ -1,8 +1,10 @@
 #include "host/worker/process/heartbeat.h"
 
 #include <openssl/ssl.h>
+#include <stdio.h>
 
 #include "codec/base/clock.h"
+#include "codec/base/log.h"
 #include "codec/base/socket.h"
 #include "codec/wire/frame.h"
 
@@ -35,15 +37,22 @@ static void lose_connection(struct vgpu_heartbeats *heartbeats)
     heartbeats->has_lost_connection = true;
 }
 
+static struct vgpu_heartbeat make_heartbeat(const struct vgpu_heartbeats *heartbeats,
+                                            uint32_t flags)
+{
+    struct vgpu_heartbeat heartbeat =
+        vgpu_streams_heartbeat(heartbeats->transport, heartbeats->delay);
+    heartbeat.flags |= flags | (heartbeats->is_leaving ? VGPU_HEARTBEAT_LEAVING : 0);
+    return heartbeat;
+}
+
 /* `question` is null if there was none. Only a client that asks and never reads can fill the
  * socket. */
 static bool send_heartbeat(const struct vgpu_heartbeats *heartbeats,
                            const struct vgpu_incoming *connection,
                            const struct vgpu_heartbeat *question)
 {
-    struct vgpu_heartbeat heartbeat =
-        vgpu_streams_heartbeat(heartbeats->transport, heartbeats->delay);
-    heartbeat.flags |= heartbeats->is_leaving ? VGPU_HEARTBEAT_LEAVING : 0;
+    struct vgpu_heartbeat heartbeat = make_heartbeat(heartbeats, 0);
     if (question) {
         heartbeat.flags |= VGPU_HEARTBEAT_ANSWERS;
         heartbeat.stamp = question->stamp;
@@ -55,6 +64,17 @@ static void answer(struct vgpu_heartbeats *heartbeats, const struct vgpu_heartbe
 {
     if (heartbeats->connection.tls &&
         !send_heartbeat(heartbeats, &heartbeats->connection, question))
+        lose_connection(heartbeats);
+}
+
+static void send_notice(struct vgpu_heartbeats *heartbeats)
+{
+    SSL *tls = heartbeats->connection.tls;
+    if (!tls || !*heartbeats->notice.text)
+        return;
+    struct vgpu_heartbeat heartbeat = make_heartbeat(heartbeats, VGPU_HEARTBEAT_NOTICE);
+    if (vgpu_tls_send(tls, &heartbeat, sizeof heartbeat, 0) != VGPU_OK ||
+        vgpu_tls_send(tls, &heartbeats->notice, sizeof heartbeats->notice, 0) != VGPU_OK)
         lose_connection(heartbeats);
 }
 
@@ -112,6 +132,21 @@ vgpu_status vgpu_heartbeats_serve(struct vgpu_heartbeats *heartbeats,
     return report(heartbeats);
 }
 
+vgpu_status vgpu_heartbeats_tell(struct vgpu_heartbeats *heartbeats,
+                                 const Vgpu__WorkerNotice *notice)
+{
+    struct vgpu_notice *own = &heartbeats->notice;
+    *own = (struct vgpu_notice){.id = notice->id};
+    snprintf(own->text, sizeof own->text, "%s", notice->text);
+    if (heartbeats->transport) {
+        send_notice(heartbeats);
+        return report(heartbeats);
+    }
+    if (vgpu_socket_send(heartbeats->liveness_socket, own, sizeof *own, 0) != VGPU_OK)
+        vgpu_log(VGPU_LOG_INFO, "its client did not take the operator's notice");
+    return VGPU_OK;
+}
+
 /* The answer says where the client must go on, so nothing more may be received once it is made. */
 static vgpu_status resume(struct vgpu_heartbeats *heartbeats, struct vgpu_incoming *connection)
 {
@@ -162,6 +197,7 @@ vgpu_status vgpu_heartbeats_take(struct vgpu_heartbeats *heartbeats,
         heartbeats->connection = *connection;
         heartbeats->has_lost_connection = false;
         VGPU_TRY(take_heartbeat(heartbeats));
+        send_notice(heartbeats);
     }
     return report(heartbeats);
 }

@@ -6,6 +6,7 @@
 #define VGPU_WORKER_PROCESS_HEARTBEAT_H
 
 #include "codec/transport/transport.h"
+#include "codec/wire/notice.h"
 #include "host/worker/process/handshake.h"
 
 enum {
@@ -18,6 +19,7 @@ struct vgpu_heartbeats {
     struct vgpu_incoming connection;
     uint32_t attempts[VGPU_STREAM_MAX]; /* the latest for each; the heartbeats count as the first */
     int64_t delay;
+    struct vgpu_notice notice; /* the latest; its text is empty if there was none */
     bool has_lost_connection, is_suspended, is_leaving;
 };
 
@@ -34,6 +36,10 @@ void vgpu_heartbeats_poll(const struct vgpu_heartbeats *heartbeats,
                           struct pollfd fds[VGPU_HEARTBEATS_POLL_COUNT]);
 VGPU_MUST_CHECK vgpu_status vgpu_heartbeats_serve(
     struct vgpu_heartbeats *heartbeats, const struct pollfd fds[VGPU_HEARTBEATS_POLL_COUNT]);
+
+/* Passes a notice on to the client, and again whenever that reconnects. */
+VGPU_MUST_CHECK vgpu_status vgpu_heartbeats_tell(struct vgpu_heartbeats *heartbeats,
+                                                 const Vgpu__WorkerNotice *notice);
 
 /* Takes over a connection that has finished its handshake, and is for heartbeats, for a stripe or
  * to resume. */

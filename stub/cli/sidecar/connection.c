@@ -151,7 +151,10 @@ static void serve_program(struct placement *placement, struct vgpu_control_conne
     if (hello->query) {
         /* The host's other devices are none of the pod's business. */
         Vgpu__Capacity capacity = VGPU__CAPACITY__INIT;
-        capacity.driver_version = ((const Vgpu__Capacity *)connection.answer)->driver_version;
+        const Vgpu__Capacity *whole = (const Vgpu__Capacity *)connection.answer;
+        capacity.driver_version = whole->driver_version;
+        capacity.drain = whole->drain;
+        capacity.session_list = whole->session_list;
         tell(program, VGPU__CONTROL_METHOD__CONTROL_CAPACITY, &capacity.base);
         host_connection_fini(&connection);
         return;

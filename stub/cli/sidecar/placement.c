@@ -137,7 +137,9 @@ static vgpu_status try_choice(struct attempt *attempt, bool may_queue, struct vg
     vgpu_status status =
         host_connection_init(attempt->connection, &options->settings, attempt->context,
                              &choice->host, &hello_request, error);
-    end_asking(attempt->placement, &attempt->view, status == VGPU_OK && !hello.query);
+    /* NVML is served where CUDA would not be, and that must not tie the pod to such a host. */
+    end_asking(attempt->placement, &attempt->view,
+               status == VGPU_OK && !hello.query && !(hello.monitor && choice->is_busy));
     if (status != VGPU_OK)
         host_connection_fini(attempt->connection);
     return status;
@@ -161,7 +163,8 @@ static vgpu_status choose(struct attempt *attempt, bool shuns, struct vgpu_error
     struct poll_request request = poll_for(attempt->placement, attempt->context, &attempt->view,
                                            attempt->hello_request->deadline);
     request.may_wait = vgpu_now() < attempt->hello_request->wait_until;
-    request.is_query = attempt->hello_request->hello->query;
+    request.is_query =
+        attempt->hello_request->hello->query || attempt->hello_request->hello->monitor;
     request.shunned = shuns ? &attempt->view.choice.host : NULL;
     struct choice choice;
     VGPU_TRY(poll_hosts(&request, &choice, error));

@@ -105,7 +105,7 @@ spec:
           lifecycle:
             preStop:
               exec:
-                command: [vgpu-host, drain, --dir=/var/lib/vgpu, --timeout={{ int $host.drainSeconds }}s]
+                command: [vgpu-host, drain, --dir=/var/lib/vgpu, --until-restart, --timeout={{ int $host.drainSeconds }}s]
           terminationMessagePolicy: FallbackToLogsOnError
           resources: {{- toYaml $host.resources | nindent 12 }}
           securityContext:
