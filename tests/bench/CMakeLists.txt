@@ -4,13 +4,14 @@ find_package(OpenSSL 3 REQUIRED)
 add_executable(bench_floors programs/floors.c programs/loopback.c programs/timing.c)
 add_executable(bench_relay programs/relay.c programs/loopback.c programs/timing.c)
 add_executable(bench_probe programs/probe.c programs/work.c programs/copies.c programs/load.c
-                           programs/growth.c programs/saturate.c programs/timing.c)
+                           programs/growth.c programs/saturate.c programs/parking.c
+                           programs/timing.c)
 add_executable(bench_frames programs/frames.c programs/timing.c)
 add_dependencies(bench_frames vgpu_ucx)
 target_link_libraries(bench_frames PRIVATE vgpu_codec vgpu_auth OpenSSL::SSL)
 target_link_libraries(bench_floors PRIVATE OpenSSL::SSL)
 # With no run path, LD_LIBRARY_PATH chooses whose libcuda.so.1 is measured.
-target_link_libraries(bench_probe PRIVATE vgpu_stub)
+target_link_libraries(bench_probe PRIVATE vgpu_stub ${CMAKE_DL_LIBS})
 foreach(name floors relay probe)
   set_target_properties(bench_${name} PROPERTIES OUTPUT_NAME ${name} SKIP_BUILD_RPATH ON
                                                  RUNTIME_OUTPUT_DIRECTORY ${VGPU_TEST_DIR}/bench)

@@ -159,6 +159,14 @@ class Rig:
     def ask(self, verb: str) -> Any:
         return json.loads(self._command(verb, "--json"))
 
+    def park(self) -> float:
+        """Parks the only session, and gives the seconds that the host took."""
+        self._command("park", "--all")
+        (session,) = self.ask("sessions")
+        if session["state"] != "parked":
+            raise MeasurementError(f"the session is {session['state']}, and not parked")
+        return float(session["park_seconds"])
+
     def connect(self) -> socket.socket:
         return socket.create_connection(("127.0.0.1", int(self._port)))
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal
 
-from . import measures, ucx
+from . import measures, parking, ucx
 from .rig import Figures, Rig, Subject
 
 FLOOR = "floor"
@@ -295,6 +295,28 @@ def _shares() -> Iterator[Experiment]:
         yield Experiment("shares", REMOTE, measure, (row,))
 
 
+def _parking() -> Iterator[Experiment]:
+    for way, label in ("out", "to fresh pageable memory"), ("in", "to fresh device memory"):
+        row = Row(f"plain_{way}", f"A plain copy {label}", "GB/s")
+        yield Experiment("parking", ("direct",), partial(parking.plain_copy, way), (row,))
+    rates = (
+        Row("park", "Parking", "GB/s", _both(Target("at least", 0.7, "plain_out", "direct"))),
+        Row("wake", "Waking", "GB/s", _both(Target("at least", 0.7, "plain_in", "direct"))),
+    )
+    yield Experiment("parking", OURS, parking.rates, rates)
+    empty = (
+        Row("restore_empty", "The driver's own restore of an empty session", "ms"),
+        Row("wake_empty_added", "Added to that by waking it", "ms", _both(Target("under", 20))),
+    )
+    yield Experiment("parking", REMOTE, parking.empty, empty)
+    same = _both(Target("at most", 1.1, "no_swap_launch"))
+    launches = (
+        Row("no_swap_launch", "Launch, on a host with no swap", "µs"),
+        Row("swap_launch", "Launch, on a host with swap", "µs", same),
+    )
+    yield Experiment("parking", REMOTE, parking.launches, launches)
+
+
 EXPERIMENTS = (
     *_floors(),
     *_calls(),
@@ -308,6 +330,7 @@ EXPERIMENTS = (
     *_growth(),
     *_mapped(),
     *_shares(),
+    *_parking(),
 )
 
 SECTIONS = {
@@ -322,4 +345,5 @@ SECTIONS = {
     "memory": "Resident memory",
     "growth": "As a session holds more memory",
     "shares": "Device time of tenants that saturate it",
+    "parking": "Parking 256 MiB; directly, the driver's own checkpoint",
 }
