@@ -1,8 +1,9 @@
 """Checks vgpu on this machine's GPU, so that one run is enough to debug from: a minute of smoke
-tests, PyTorch, questions for the driver, the test programs and the benchmark. They run directly,
-and through vgpu with the workers' sandbox on: over shm and TLS, and over ucx if there is an RDMA
-adapter. A failure is run again with tracing, and without the sandbox. Exits 1 if anything failed,
-was missing or had no time, but not for a missed target or an answer that differs from ours."""
+tests, PyTorch, parking, questions for the driver, the test programs and the benchmark. They run
+directly, and through vgpu with the workers' sandbox on: over shm and TLS, and over ucx if there is
+an RDMA adapter. A failure is run again with tracing, and without the sandbox. Exits 1 if anything
+failed, was missing or had no time, but not for a missed target or an answer that differs from
+ours."""
 
 import argparse
 import os
@@ -17,14 +18,14 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
-from . import checks, process, pytorch, questions
+from . import checks, parking, process, pytorch, questions
 from .host import PLAIN, WAYS, Hosts, Setting, choose_ucx
 from .pack import pack
 from .report import Report, Row
 
 TESTS = Path(__file__).parent.parent
 SECONDS = 540  # which leaves time to stop within ten minutes
-STAGES = ("smoke", "torch", "questions", "benchmark")
+STAGES = ("smoke", "torch", "parking", "questions", "benchmark")
 MACHINE = """nvidia-smi; id; cat /proc/driver/nvidia/version /sys/kernel/security/lsm; echo
 grep -H . /sys/module/nvidia_uvm/parameters/uvm_disable_hmm; ls -l /dev/nvidia*; ulimit -a"""
 
@@ -118,6 +119,8 @@ def _check(setting: Setting, stops_early: bool) -> None:
             return
         if setting.wants("torch"):
             stage("PyTorch in bf16", pytorch.check(setting, hosts, torch is not None))
+        if setting.wants("parking"):
+            stage("Parking", parking.check(setting, hosts, torch is not None))
         if questions.wanted(setting):
             stage("Questions", questions.check(setting, hosts))
         if checks.wanted_programs(setting):

@@ -73,6 +73,7 @@ class Host:
     credentials: str
     devices: list[object]
     warnings: list[str]
+    folder: str
 
     def client(self, way: str, is_python: bool = False, twice: bool = False) -> dict[str, str]:
         """With `twice`, the first device is also the second, as if from another host."""
@@ -144,9 +145,8 @@ def serving(
         try:
             address = _await_address(daemon, log, offset)
             status = json.loads(command("status", "--json"))
-            yield Host(
-                setting, daemon.pid, address, credentials, status["devices"], status["warnings"]
-            )
+            facts = status["devices"], status["warnings"]
+            yield Host(setting, daemon.pid, address, credentials, *facts, where[1])
         finally:
             daemon.terminate()
             with suppress(subprocess.TimeoutExpired):

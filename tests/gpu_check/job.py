@@ -36,7 +36,7 @@ class Job:
         return setting.report.ways[needs_vgpu:]
 
 
-def _once(setting: Setting, job: Job, host: Host | None, way: str, **extra: str) -> Outcome:
+def once(setting: Setting, job: Job, host: Host | None, way: str, **extra: str) -> Outcome:
     if way == "direct":
         variables = setting.direct(job.device, job.is_python)
     elif host:
@@ -63,7 +63,7 @@ def attempt(setting: Setting, hosts: Hosts, job: Job, way: str) -> list[Outcome]
     outcomes: list[Outcome] = []
     after = ""
     while True:
-        outcome = _once(setting, job, host, way, CASES_AFTER=after)
+        outcome = once(setting, job, host, way, CASES_AFTER=after)
         outcomes.append(outcome)
         setting.report.programs.add(f"{job.name} ({way})", outcome.text)
         hangs = sum(bool(each.hang) for each in outcomes)
@@ -99,7 +99,7 @@ def _rerun(setting: Setting, hosts: Hosts, job: Job, way: str, is_traced: bool) 
         try:
             with serving(setting, {**job.device, **traced}, flags, log) as host:
                 level = {"VGPU_LOG": "trace"} if is_traced else {}
-                outcome = _once(setting, job, host, way, **traced, **level)
+                outcome = once(setting, job, host, way, **traced, **level)
         except NoHostError as error:
             outcome = Outcome(1, err=f"{error}\nits host did not start")
         host_log = log.read_text(errors="replace")

@@ -99,8 +99,9 @@ class Packed(unittest.TestCase):
     def test_what_is_missing_is_no_pass(self):
         self.damage("tests/cuda/products", b"libcublas.so", b"libabsent.so")
         self.assert_lines(
-            self.check("products", "torch", "--python", "/bin/false", status=1),
+            self.check("products", "torch", "parking", "--python", "/bin/false", status=1),
             r"torch +MISSING +MISSING +MISSING\n.* has no PyTorch",
+            r"torch, parked between steps +- +MISSING +MISSING\n.* has no PyTorch",
             r"products +- +MISSING +MISSING\n.*libabsent",
         )
 
@@ -116,6 +117,15 @@ class Packed(unittest.TestCase):
             self.check("vector_add_driver", "--ucx-tcp"),
             r"Programs .* +Direct +shm +TLS +ucx\n",
             r"vector_add_driver +ok +ok +ok +ok$",
+        )
+
+    def test_the_questions_of_parking_are_answered(self):
+        self.check("checkpoints.*")
+        self.assert_lines(
+            self.log("answers.txt"),
+            r"  checkpoints.managed: .*\n +driver .*NOT_SUPPORTED",
+            r"  checkpoints.export_after: .*\n +driver .*memory from before: ok",
+            r"  checkpoints.lock_twice: .*\n +driver .*memory is kept: yes",
         )
 
     def test_the_questions_tell_a_strict_driver_from_a_lenient_one(self):

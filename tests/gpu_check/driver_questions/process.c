@@ -136,7 +136,7 @@ static CUresult checkpoint_step(const char *name)
 }
 
 /* The times go to standard error, which is kept but not compared. */
-static void checkpoint_and_restore(void)
+static bool checkpoint_and_restore(void)
 {
     static const char *const STEPS[] = {"cuCheckpointProcessLock", "cuCheckpointProcessCheckpoint",
                                         "cuCheckpointProcessRestore", "cuCheckpointProcessUnlock"};
@@ -148,14 +148,19 @@ static void checkpoint_and_restore(void)
         CUresult result = checkpoint_step(STEPS[i]);
         fprintf(stderr, "%s took %ld ms\n", STEPS[i], (long)((vgpu_now() - before) / 1000000));
         if (result != CUDA_SUCCESS) {
-            TELL(STEPS[i], result);
-            return;
+            /* While it is locked, even naming the error may block. */
+            if (i > 1 || (i == 1 && checkpoint_step("cuCheckpointProcessUnlock") != CUDA_SUCCESS))
+                say("%s: error %d, and it stays locked", STEPS[i], (int)result);
+            else
+                TELL(STEPS[i], result);
+            return false;
         }
     }
     NEED(cuMemcpyDtoH(&word, memory, 4));
     say("restored; memory is kept: %s", yes_or_no(word == 7));
     TELL("a launch", launch(put, NULL, (void *)memory, 8));
     TELL("its end", cuCtxSynchronize());
+    return true;
 }
 
 QUESTION(checkpoints, plain, "Can a process checkpoint and restore itself?")
@@ -174,5 +179,25 @@ QUESTION(checkpoints, exported, "And with memory that it has exported?")
 {
     CUmemAllocationHandleType type = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
     NEED(cuMemExportToShareableHandle(&(int){0}, new_physical(2 * MIB, type), type, 0));
+    checkpoint_and_restore();
+}
+
+QUESTION(checkpoints, export_after, "Can memory from cuMemCreate be exported after a restore?")
+{
+    CUmemAllocationHandleType type = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    CUmemGenericAllocationHandle older = new_physical(2 * MIB, type);
+    if (!checkpoint_and_restore())
+        return;
+    TELL("memory from before", cuMemExportToShareableHandle(&(int){0}, older, type, 0));
+    TELL("new memory",
+         cuMemExportToShareableHandle(&(int){0}, new_physical(2 * MIB, type), type, 0));
+}
+
+QUESTION(checkpoints, lock_twice, "Can it lock, unlock, synchronize, and then lock and checkpoint?")
+{
+    NEED(launch(put, NULL, (void *)device_memory(MIB), 7));
+    NEED(checkpoint_step("cuCheckpointProcessLock"));
+    NEED(checkpoint_step("cuCheckpointProcessUnlock"));
+    TELL("the synchronize", cuCtxSynchronize());
     checkpoint_and_restore();
 }
