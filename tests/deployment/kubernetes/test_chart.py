@@ -126,7 +126,8 @@ class Chart(ClusterCase):
         _, page = self.host().get("host", "metrics", "/metrics")
         asked = set(re.findall(r"\bvgpu_\w+", path.read_text()))
         self.assertGreater(len(asked), 10)
-        self.assertLessEqual(asked, set(re.findall(r"# TYPE (\w+)", page)))
+        buckets = re.findall(r"(?m)^(\w+_bucket)\{", page)
+        self.assertLessEqual(asked, {*re.findall(r"# TYPE (\w+)", page), *buckets})
 
     def test_an_upgrade_and_a_rollback_reach_a_running_host_and_keep_the_keys(self):
         def keys():
