@@ -132,6 +132,17 @@ int vgpu_connect(const struct sockaddr *address, socklen_t size, int64_t deadlin
     return fd;
 }
 
+int vgpu_connect_begin(const struct sockaddr *address, socklen_t size)
+{
+    int fd = open_socket(address->sa_family);
+    if (fd >= 0 && connect(fd, address, size) != 0 && errno != EINPROGRESS)
+        return give_up(fd, errno);
+    /* Or the Hello would wait for the acknowledgement of the handshake's end. */
+    if (fd >= 0)
+        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    return fd;
+}
+
 /* A long path goes by way of its folder, which stays open in `*folder` while it is used. */
 static bool unix_address(const char *path, struct sockaddr_un *address, int *folder)
 {

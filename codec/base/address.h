@@ -40,6 +40,8 @@ enum vgpu_address_scope vgpu_address_scope(const struct sockaddr_storage *addres
 
 /* These return a socket, or -1 with errno set: ETIMEDOUT at the deadline. */
 int vgpu_connect(const struct sockaddr *address, socklen_t size, int64_t deadline);
+/* This one does not wait. Once the socket is writable, SO_ERROR says how it went. */
+int vgpu_connect_begin(const struct sockaddr *address, socklen_t size);
 
 /* The folder part of these paths may be longer than a sockaddr_un holds. */
 int vgpu_unix_connect(const char *path, int64_t deadline);

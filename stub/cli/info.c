@@ -1,11 +1,14 @@
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "auth/credentials.h"
 #include "codec/base/text.h"
 #include "stub/cli/driver.h"
 #include "stub/cli/verbs.h"
 #include "stub/client/connect.h"
+#include "stub/client/target.h"
+#include "stub/placement/pool.h"
 
 static void print_row(const char *label, const char *text, const char *note)
 {
@@ -42,8 +45,9 @@ static void show_expiry(const struct vgpu_settings *settings)
 }
 
 /* CUDA's API has no place for these facts, so they come from a session of our own. */
-static vgpu_status show_session(const struct vgpu_settings *settings, struct vgpu_error *error)
+static vgpu_status show_session(void *argument, struct vgpu_error *error)
 {
+    const struct vgpu_settings *settings = argument;
     struct vgpu_connection connection;
     struct vgpu_connect_request request = {.settings = settings, .asks_last_end = true};
     VGPU_TRY(vgpu_connection_init(&connection, &request, error));
@@ -52,6 +56,8 @@ static vgpu_status show_session(const struct vgpu_settings *settings, struct vgp
              connection.version);
     const char *chosen = vgpu_connection_chosen_host(&connection);
     print_row("Host", chosen ? chosen : settings->host, release);
+    if (settings->target && strcmp(settings->target->address, settings->host) != 0)
+        print_row("Address", settings->target->address, NULL);
     print_row("Transport", connection.transport->ops->name, NULL);
     print_row("Tenant", vgpu_connection_tenant(&connection), NULL);
     if (*vgpu_connection_last_end(&connection))
@@ -67,7 +73,8 @@ static vgpu_status show_sessions(const struct vgpu_settings *settings, struct vg
     for (unsigned i = 0; i < count; i++) {
         struct vgpu_settings one;
         vgpu_settings_for_host(settings, i, &one);
-        VGPU_TRY(show_session(&one, error));
+        struct pool_session session = {&one, &one, show_session, &one, .use = POOL_FOR_CUDA};
+        VGPU_TRY(pool_open(&session, error));
     }
     show_expiry(settings);
     return VGPU_OK;

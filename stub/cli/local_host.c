@@ -70,6 +70,7 @@ static void hide_stubs(const char *stub_folder)
         remove_entries("LD_PRELOAD", ": ", stub);
     remove_entries("LD_LIBRARY_PATH", ":;", stub_folder);
     setenv("VGPU_HOST", "unix:/dev/null/none", 1);
+    unsetenv("VGPU_POOL");
     unsetenv("VGPU_STATS");
     unsetenv("CUDA_VISIBLE_DEVICES"); /* the stub applies it, and twice would pick others */
 }
@@ -104,16 +105,19 @@ static bool succeeds(const char *const *words, enum output output)
     return pid > 0 && waitpid(pid, &wait_status, 0) == pid && wait_status == 0;
 }
 
-/* A GPU that fails the checks stops `serve`, which says why, and is not passed over in silence. */
+/* A GPU that fails the checks stops `serve`, which says why, and is not passed over in silence.
+ * Null if there is none, and the software device won't do. */
 static const char *choose_driver(const struct supervisor *supervisor)
 {
     if (succeeds((const char *[]){supervisor->program, "probe", "--driver", "nvidia",
                                   "--check-driver", "no", NULL},
                  OUTPUT_NONE))
         return "nvidia";
+    supervisor->host->is_software = true;
+    if (supervisor->host->needs_gpu)
+        return NULL;
     vgpu_log(VGPU_LOG_WARN, "no NVIDIA GPU is usable here (`vgpu-host probe` says why), so the "
                             "software device runs the kernels on the CPU");
-    supervisor->host->is_software = true;
     /* The host shares the command's standard error, where the stub says why a kernel fails. */
     setenv("VGPU_SOFT_QUIET", "1", 0);
     return "soft";
@@ -121,14 +125,17 @@ static const char *choose_driver(const struct supervisor *supervisor)
 
 static bool serve(struct supervisor *supervisor)
 {
+    const char *driver = choose_driver(supervisor);
+    if (!driver)
+        return true; /* the caller is told so */
     int ready[2];
     if (pipe2(ready, O_CLOEXEC) != 0)
         return false;
-    supervisor->daemon = start(
-        (const char *[]){supervisor->program, "serve", "--dir", supervisor->folder, "--listen",
-                         "127.0.0.1:0", "--log", "warn", "--driver", choose_driver(supervisor),
-                         "--image-cache-size", "0", "--ready-fd", "3", NULL},
-        OUTPUT_ALL, ready[1]);
+    supervisor->daemon =
+        start((const char *[]){supervisor->program, "serve", "--dir", supervisor->folder,
+                               "--listen", "127.0.0.1:0", "--log", "warn", "--driver", driver,
+                               "--image-cache-size", "0", "--ready-fd", "3", NULL},
+              OUTPUT_ALL, ready[1]);
     close(ready[1]);
     char *address = supervisor->host->address;
     ssize_t size = read(ready[0], address, sizeof supervisor->host->address);
@@ -198,9 +205,9 @@ static void supervise(struct local_host *host, int liveness_socket, const char *
     nftw(supervisor.folder, remove_entry, WALK_DESCRIPTORS, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
 }
 
-vgpu_status local_host_init(struct local_host *host, const char *stub_folder)
+vgpu_status local_host_init(struct local_host *host, const char *stub_folder, bool needs_gpu)
 {
-    *host = (struct local_host){0};
+    *host = (struct local_host){.needs_gpu = needs_gpu};
     int ends[2] = {-1, -1};
     pid_t supervisor =
         socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0 ? fork() : -1;
@@ -215,10 +222,10 @@ vgpu_status local_host_init(struct local_host *host, const char *stub_folder)
     bool serving = supervisor > 0 && recv(ends[0], host, sizeof *host, 0) == sizeof *host;
     host->supervisor = supervisor;
     host->liveness_socket = ends[0];
-    if (serving)
+    if (serving && *host->address)
         return VGPU_OK;
     local_host_fini(host);
-    return VGPU_SYSTEM;
+    return serving ? VGPU_NOT_FOUND : VGPU_SYSTEM;
 }
 
 void local_host_fini(struct local_host *host)

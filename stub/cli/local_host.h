@@ -15,13 +15,16 @@
 struct local_host {
     pid_t supervisor;
     int liveness_socket;
+    bool needs_gpu;
     bool is_software; /* there was no GPU */
     char address[VGPU_ADDRESS_TEXT_BYTES];
     char credentials[PATH_MAX];
 };
 
-/* `stub_folder` is kept off the host's library path. A failure has been logged. */
-VGPU_MUST_CHECK vgpu_status local_host_init(struct local_host *host, const char *stub_folder);
+/* `stub_folder` is kept off the host's library path. If it `needs_gpu` and there is none, that is
+ * VGPU_NOT_FOUND. Any other failure has been logged. */
+VGPU_MUST_CHECK vgpu_status local_host_init(struct local_host *host, const char *stub_folder,
+                                            bool needs_gpu);
 
 /* Returns once the host has stopped and its folder is gone. */
 void local_host_fini(struct local_host *host);

@@ -10,10 +10,9 @@
 
 #include "codec/base/file.h"
 #include "codec/base/log.h"
-#include "stub/cli/local_host.h"
+#include "stub/cli/destination.h"
 #include "stub/cli/topology.h"
 #include "stub/cli/verbs.h"
-#include "stub/client/settings.h"
 #include "stub/client/trace_file.h"
 #include "stub/environment/environment.h"
 
@@ -62,8 +61,10 @@ static int become(char **command, const char *stub_folder)
     setenv("LD_LIBRARY_PATH", path, 1);
     free(path);
     warn_of_missing_files(stub_folder);
+    topology_forget();
     if (!vgpu_environment_apply(stub_folder, topology_for_command))
         return EXIT_SET_UP_FAILED;
+    destination_begin_command();
     execvp(command[0], command);
     int cause = errno;
     bool here = cause == ENOENT && !strchr(command[0], '/') && access(command[0], F_OK) == 0;
@@ -106,10 +107,19 @@ static int run_locally(char **command, const char *stub_folder)
 {
     signal(SIGCHLD, SIG_DFL);
     struct local_host host;
-    if (local_host_init(&host, stub_folder) != VGPU_OK)
+    /* Beside real GPUs, nobody wants the software device. */
+    vgpu_status status = local_host_init(&host, stub_folder, destination_has_others());
+    if (status == VGPU_NOT_FOUND)
+        vgpu_log(VGPU_LOG_WARN,
+                 "no NVIDIA GPU is usable here (`vgpu-host probe` says why), so only "
+                 "the other hosts are used");
+    else if (status != VGPU_OK)
         return EXIT_SET_UP_FAILED;
-    setenv("VGPU_HOST", host.address, 1);
-    setenv("VGPU_CREDENTIALS", host.credentials, 1);
+    if (!destination_use_local(status == VGPU_OK ? &host : NULL)) {
+        if (status == VGPU_OK)
+            local_host_fini(&host);
+        return become(command, stub_folder);
+    }
     /* Whatever the device, CuPy otherwise makes only machine code, which the CPU can't run. */
     if (host.is_software)
         setenv("CUPY_COMPILE_WITH_PTX", "1", 0);
@@ -144,32 +154,30 @@ static vgpu_status start_trace(const char *wanted, struct vgpu_error *error)
     return VGPU_OK;
 }
 
-static vgpu_status set_wait(const char *time, struct vgpu_error *error)
-{
-    static struct vgpu_settings checked;
-    setenv("VGPU_WAIT", time, 1);
-    return vgpu_settings_load(&checked, error);
-}
-
 static int run(const struct vgpu_arguments *arguments)
 {
     if (vgpu_arguments_get(arguments, "stats"))
         setenv("VGPU_SUMMARY", "1", 1);
     struct vgpu_error error;
     char stub_folder[PATH_MAX];
-    const char *wait = vgpu_arguments_get(arguments, "wait");
+    bool wants_local;
     const char *trace = vgpu_arguments_get(arguments, "trace");
     if (find_stub_folder(stub_folder, &error) != VGPU_OK ||
-        (wait && set_wait(wait, &error) != VGPU_OK) ||
+        destination_take_flags(arguments, &wants_local, &error) != VGPU_OK ||
         (trace && start_trace(trace, &error) != VGPU_OK)) {
         report_failure(&error);
         return EXIT_SET_UP_FAILED;
     }
-    return vgpu_arguments_get(arguments, "local") ? run_locally(arguments->command, stub_folder)
-                                                  : become(arguments->command, stub_folder);
+    return wants_local ? run_locally(arguments->command, stub_folder)
+                       : become(arguments->command, stub_folder);
 }
 
-static const struct vgpu_setting FLAGS[] = {{.flag = "local"},
+static const struct vgpu_setting FLAGS[] = {{.flag = "host", .argument = "HOST,..."},
+                                            {.flag = "pool", .argument = "HOST,..."},
+                                            {.flag = "gpus", .argument = "N|all"},
+                                            {.flag = "memory", .argument = "SIZE"},
+                                            {.flag = "model", .argument = "WORDS,..."},
+                                            {.flag = "local"},
                                             {.flag = "stats"},
                                             {.flag = "trace", .argument = "FILE"},
                                             {.flag = "wait", .argument = "TIME"},
@@ -177,17 +185,26 @@ static const struct vgpu_setting FLAGS[] = {{.flag = "local"},
 
 const struct verb verb_run = {
     .name = "run",
-    .usage = " [--local] [--stats] [--trace FILE] [--wait TIME] -- COMMAND [ARGUMENT]...",
+    .usage = " [OPTION]... -- COMMAND [ARGUMENT]...",
     .summary = "Run a command with vgpu's CUDA and NVML libraries first on its library path",
     .details =
-        "  --local  Start a throw-away host on this machine for it. That uses the NVIDIA GPU\n"
-        "           if there is one, and otherwise the software device.\n"
-        "  --stats  As each process that used CUDA exits, show which calls waited, and how "
-        "long.\n"
-        "  --trace  Write a timeline of calls, waits and kernels to FILE, for ui.perfetto.dev.\n"
-        "  --wait   If the host is full or draining, queue for up to TIME, such as 10min.\n\n"
+        "  --host HOST,...    Use the devices of all these hosts.\n"
+        "  --pool HOST,...    Pick one of these hosts, for all of the command's processes.\n"
+        "  --gpus N|all       How many of its devices to take. From a pool, the default is 1.\n"
+        "  --memory SIZE      Take only devices that have this much free.\n"
+        "  --model WORDS,...  Take only devices with one of these in their names.\n"
+        "  --local            Use this machine's GPUs, through a throw-away host. They come "
+        "before\n"
+        "                     any --host or --pool. With neither, and no GPU, it uses the "
+        "software\n"
+        "                     device.\n"
+        "  --wait TIME        If the hosts are full or draining, wait up to TIME, such as 10min.\n"
+        "  --stats            As each process that used CUDA exits, show which calls waited.\n"
+        "  --trace FILE       Write a timeline of calls, waits and kernels, for "
+        "ui.perfetto.dev.\n\n"
         "The exit status is the command's, or 125 if vgpu itself fails.\n\n"
-        "Example:\n  vgpu run --local -- ./a.out\n",
+        "Examples:\n  vgpu run --local -- ./a.out\n"
+        "  vgpu run --pool gpu1,gpu2 --gpus 2 -- torchrun --nproc-per-node 2 train.py\n",
     .syntax = {.flags = FLAGS, .takes_command = true},
     .run = run,
 };

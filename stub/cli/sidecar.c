@@ -2,7 +2,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "codec/base/log.h"
 #include "codec/base/text.h"
@@ -32,20 +31,6 @@ static bool parse_path(void *field, const char *value, const char *base)
 {
     (void)base;
     return copy_text(field, PATH_MAX, value);
-}
-
-static bool parse_gpus(void *field, const char *value, const char *base)
-{
-    (void)base;
-    *(unsigned *)field = 0;
-    return strcasecmp(value, "all") == 0 || vgpu_text_number(value, 1, VGPU_HOST_DEVICE_MAX, field);
-}
-
-static bool parse_model(void *field, const char *value, const char *base)
-{
-    (void)base;
-    struct requirements *requirements = field;
-    return copy_text(requirements->model, sizeof requirements->model, value);
 }
 
 static bool parse_pod(void *field, const char *value, const char *base)
@@ -82,15 +67,15 @@ static bool parse_check(void *field, const char *value, const char *base)
 static const struct vgpu_setting_type
     PATH = {parse_path, "use a path"},
     FOLDER = {parse_path, "use a folder's path"},
-    GPUS = {parse_gpus, "give it, or the annotation vgpu/gpus, all or a number from 1 to 64"},
-    MEMORY = {vgpu_setting_parse_bytes,
+    GPUS = {vgpu_requirements_parse_gpus,
+            "give it, or the annotation vgpu/gpus, all or a number from 1 to 64"},
+    MEMORY = {vgpu_requirements_parse_memory,
               "give it, or the annotation vgpu/memory, a size such as 8Gi"},
-    MODEL = {parse_model, "give it, or the annotation vgpu/model, a name such as A100"},
+    MODEL = {vgpu_requirements_parse_model,
+             "give it, or the annotation vgpu/model, a name such as A100"},
     POD = {parse_pod, "use NAMESPACE/NAME"}, SECRET = {parse_secret, "use a Secret's name"},
     HEALTH = {parse_health, "use ADDR:PORT, such as 127.0.0.1:9448"},
     CHECK = {parse_check, "use live or ready"};
-
-_Static_assert(VGPU_HOST_DEVICE_MAX == 64, "the remedy for --gpus says so");
 
 #define FIELD(kind, name) .type = &(kind), .offset = offsetof(struct command_line, name)
 
@@ -98,13 +83,10 @@ _Static_assert(VGPU_HOST_DEVICE_MAX == 64, "the remedy for --gpus says so");
 static const struct vgpu_setting FLAGS[] = {
     {.flag = "socket", .argument = "PATH", FIELD(PATH, options.socket), .is_required = true},
     {.flag = "copy-stub", .argument = "FOLDER", FIELD(FOLDER, options.stub_folder)},
-    {.flag = "gpus",
-     .argument = "N|all",
-     FIELD(GPUS, options.requirements.gpus),
-     .may_be_empty = true},
+    {.flag = "gpus", .argument = "N|all", FIELD(GPUS, options.requirements), .may_be_empty = true},
     {.flag = "memory",
      .argument = "SIZE",
-     FIELD(MEMORY, options.requirements.memory),
+     FIELD(MEMORY, options.requirements),
      .may_be_empty = true},
     {.flag = "model",
      .argument = "WORDS,...",
@@ -175,7 +157,7 @@ static vgpu_status load_settings(struct vgpu_settings *settings, struct vgpu_err
 static int run(const struct vgpu_arguments *arguments)
 {
     /* Threads use it until the process ends. */
-    static struct command_line line = {.options.requirements.gpus = 1};
+    static struct command_line line;
     struct vgpu_setting_loader loader = {.table = FLAGS, .target = &line};
     struct vgpu_error error;
     vgpu_log_set_name("vgpu sidecar");
@@ -185,6 +167,10 @@ static int run(const struct vgpu_arguments *arguments)
     }
     vgpu_status status =
         line.check ? check(&line, &error) : load_settings(&line.options.settings, &error);
+    /* The flags override VGPU_GPUS and its like. */
+    line.options.requirements = line.options.settings.requirements;
+    if (status == VGPU_OK)
+        status = vgpu_arguments_load(arguments, &loader, &error);
     if (status == VGPU_OK && !line.check)
         status = sidecar_serve(&line.options, &error);
     return status == VGPU_OK ? EXIT_SUCCESS : report_failure(&error);
@@ -205,9 +191,9 @@ const struct verb verb_sidecar = {
         "  --secret NAME         The Secret that the credentials come from, for messages.\n"
         "  --health ADDR:PORT    Answer /healthz and /readyz there.\n"
         "  --check live|ready    Don't serve, but ask the sidecar at PATH. Exits 0 if it is.\n\n"
-        "VGPU_HOST lists the hosts to pick from, and a name counts for each of its addresses.\n"
+        "VGPU_POOL or VGPU_HOST lists the hosts to pick from. A name counts for each address.\n"
         "VGPU_CREDENTIALS is a tenant's file, or a folder with tls.crt, tls.key and ca.crt.\n\n"
-        "Example:\n  VGPU_HOST=gpu1,gpu2 vgpu sidecar --socket /run/vgpu/sidecar.sock --gpus 2\n",
+        "Example:\n  VGPU_POOL=gpu1,gpu2 vgpu sidecar --socket /run/vgpu/sidecar.sock --gpus 2\n",
     .syntax.flags = FLAGS,
     .run = run,
 };

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "codec/base/text.h"
+#include "stub/cli/fleet.h"
 #include "stub/cli/query.h"
 #include "stub/cli/verbs.h"
 
@@ -94,6 +95,7 @@ static void print_tables(const json_t *query)
 
 static int run(const struct vgpu_arguments *arguments)
 {
+    fleet_show_whole_pool();
     json_t *query = query_take();
     if (!query)
         return EXIT_FAILURE;

@@ -1,58 +1,38 @@
 #include "stub/cli/topology.h"
 
-#include <fcntl.h>
 #include <openssl/ssl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
-#include "auth/credentials.h"
-#include "codec/base/log.h"
-#include "codec/base/socket.h"
+#include "stub/client/context.h"
 #include "stub/environment/nccl_topology.h"
+#include "stub/placement/command_file.h"
+#include "stub/placement/former_host.h"
 
 /* Every command waits for this, though few need it. */
 #define COMMAND_TIMEOUT (2 * VGPU_SECOND)
 
-enum {
-    LOWEST_FD = 200 /* above those that shell scripts choose */
-};
-
-char *topology_fetch(const struct vgpu_settings *settings, SSL_CTX *context,
-                     const struct host *host, int64_t deadline)
-{
-    struct host_connection connection;
-    struct vgpu_error error;
-    char *text = NULL;
-    if (host_connection_query(&connection, settings, context, host, deadline, &error) == VGPU_OK)
-        text = vgpu_nccl_topology((const Vgpu__Capacity *)connection.answer);
-    else
-        vgpu_log(VGPU_LOG_INFO, "cannot get the host's topology: %s", error.text);
-    host_connection_fini(&connection);
-    return text;
-}
+#define VARIABLE "NCCL_TOPO_FILE"
 
 static char *fetch_as_configured(void)
 {
-    static struct vgpu_settings settings;
-    struct vgpu_credentials credentials;
-    char name[PATH_MAX];
-    const char *list = settings.host;
-    if (vgpu_settings_load(&settings, NULL) != VGPU_OK || !vgpu_settings_take_host(&list, name) ||
-        vgpu_settings_take_host(&list, (char[PATH_MAX]){0}) || !*settings.credentials ||
-        vgpu_credentials_from(&credentials, settings.credentials, settings.pem, NULL) != VGPU_OK)
+    static struct vgpu_settings all, settings;
+    unsigned count;
+    if (vgpu_settings_load(&all, NULL) != VGPU_OK ||
+        vgpu_settings_count_hosts(&all, &count, NULL) != VGPU_OK || count > 1)
         return NULL;
+    if (vgpu_settings_pick(&all))
+        return vgpu_nccl_topology(NULL);
+    vgpu_settings_for_host(&all, 0, &settings);
     SSL_CTX *context = NULL;
-    vgpu_status status = vgpu_credentials_context(&credentials, VGPU_TLS_CLIENT, &context, NULL);
-    vgpu_credentials_fini(&credentials);
+    if (!*settings.host || vgpu_client_context(&settings, false, &context, NULL) != VGPU_OK)
+        return NULL;
     struct host host;
-    snprintf(host.name, sizeof host.name, "%.*s", HOST_TEXT_BYTES - 1, name);
+    snprintf(host.name, sizeof host.name, "%.*s", HOST_TEXT_BYTES - 1, settings.host);
     memcpy(host.address, host.name, sizeof host.address);
-    char *text = status == VGPU_OK
-                     ? topology_fetch(&settings, context, &host, vgpu_now() + COMMAND_TIMEOUT)
-                     : NULL;
+    char *text = topology_fetch(&settings, context, &host, vgpu_now() + COMMAND_TIMEOUT);
     SSL_CTX_free(context);
     return text;
 }
@@ -62,10 +42,22 @@ const char *topology_for_command(void)
 {
     static char path[64];
     char *text = fetch_as_configured();
-    int made = text ? memfd_create("vgpu-topology", MFD_CLOEXEC) : -1;
-    int kept = made >= 0 && dprintf(made, "%s", text) > 0 ? fcntl(made, F_DUPFD, LOWEST_FD) : -1;
-    vgpu_close(&made);
+    int fd = text ? command_file_create(TOPOLOGY_FILE_NAME, true) : -1;
+    bool is_written = fd >= 0 && dprintf(fd, "%s", text) > 0;
     free(text);
-    snprintf(path, sizeof path, "/proc/%d/fd/%d", getpid(), kept);
-    return kept >= 0 ? path : NULL;
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", getpid(), fd);
+    return is_written ? path : NULL;
+}
+
+bool topology_is_set(void)
+{
+    const char *path = getenv(VARIABLE);
+    return path && command_file_is_at(TOPOLOGY_FILE_NAME, path);
+}
+
+void topology_forget(void)
+{
+    if (topology_is_set())
+        unsetenv(VARIABLE);
+    command_file_forget(TOPOLOGY_FILE_NAME);
 }

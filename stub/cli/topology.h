@@ -2,15 +2,17 @@
 #ifndef VGPU_CLI_TOPOLOGY_H
 #define VGPU_CLI_TOPOLOGY_H
 
-#include "stub/placement/host_connection.h"
-
-/* The caller frees the text. Null if the host does not answer, which only the `info` log shows: the
- * program's own session will say why. Any thread may call it. */
-char *topology_fetch(const struct vgpu_settings *settings, SSL_CTX *context,
-                     const struct host *host, int64_t deadline);
+#include <stdbool.h>
 
 /* The path of a file with the topology of the settings' one host, or null. The file is in memory,
- * and lasts as long as this process, through an exec. */
+ * and lasts as long as this process, through an exec. For a pool it lists no devices until the
+ * command has a host. */
 const char *topology_for_command(void);
+
+/* Whether NCCL_TOPO_FILE names such a file. */
+bool topology_is_set(void);
+
+/* Drops that of an outer `vgpu run`, which may have another host. */
+void topology_forget(void);
 
 #endif

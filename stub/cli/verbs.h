@@ -20,6 +20,7 @@ struct verb {
 };
 
 extern const struct verb verb_run, verb_login, verb_info, verb_smi, verb_ping, verb_sidecar;
+extern const struct verb verb_hosts;
 
 /* Logs one line, and returns the status to exit with. */
 int report_failure(const struct vgpu_error *error);

@@ -13,6 +13,7 @@
 #include "stub/client/control_setup.h"
 #include "stub/client/queue.h"
 #include "stub/client/reconnect.h"
+#include "stub/client/target.h"
 
 /* Closes `fd` if it fails. */
 static vgpu_status prove_key(const struct vgpu_control *control, uint32_t transport, int fd,
@@ -162,6 +163,10 @@ static vgpu_status try_connecting(struct vgpu_connection *connection,
     *connection = (struct vgpu_connection){0};
     struct vgpu_dialer dialer;
     VGPU_TRY(vgpu_dialer_init(&dialer, settings->host, error));
+    if (settings->target && !dialer.path &&
+        !vgpu_dialer_set_address(&dialer, settings->target->address))
+        return vgpu_fail(error, VGPU_INVALID, "\"%s\" is not an address",
+                         settings->target->address);
     VGPU_TRY(vgpu_control_create(request, &dialer, deadline, &connection->control, error));
     if (request->wait)
         deadline = vgpu_now() + settings->timeout * VGPU_SECOND;
@@ -200,7 +205,7 @@ vgpu_status vgpu_connection_init(struct vgpu_connection *connection,
         status = try_connecting(connection, &own, deadline, &may_retry, error);
         if (may_retry && vgpu_now() < deadline)
             status = try_connecting(connection, &own, deadline, &may_retry, error);
-    } while (status != VGPU_OK && vgpu_wait_goes_on(&wait, status));
+    } while (status != VGPU_OK && !settings->target && vgpu_wait_goes_on(&wait, status));
     return status;
 }
 

@@ -56,6 +56,27 @@ static vgpu_status receive_bytes(struct vgpu_control_connection *control, void *
                         : vgpu_socket_receive(control->fd, bytes, size, deadline);
 }
 
+static ProtobufCMessage *unpack(const struct vgpu_frame *frame, const uint8_t *bytes)
+{
+    if (frame->method >= VGPU_COUNT(MESSAGES) || !MESSAGES[frame->method])
+        return NULL;
+    return protobuf_c_message_unpack(MESSAGES[frame->method], NULL, frame->message_size, bytes);
+}
+
+vgpu_status vgpu_control_connection_read_on(struct vgpu_control_connection *control,
+                                            struct vgpu_control_frame *input,
+                                            ProtobufCMessage **message)
+{
+    struct vgpu_frame frame;
+    VGPU_TRY(
+        vgpu_tls_receive(control->tls, input->bytes, VGPU_FRAME_HEADER_BYTES, &input->size, 0));
+    VGPU_TRY(vgpu_control_decode(input->bytes, &frame));
+    VGPU_TRY(vgpu_tls_receive(control->tls, input->bytes,
+                              VGPU_FRAME_HEADER_BYTES + frame.message_size, &input->size, 0));
+    *message = unpack(&frame, input->bytes + VGPU_FRAME_HEADER_BYTES);
+    return *message ? VGPU_OK : VGPU_PROTOCOL;
+}
+
 vgpu_status vgpu_control_connection_receive(struct vgpu_control_connection *control,
                                             int64_t deadline, ProtobufCMessage **message)
 {
@@ -65,9 +86,8 @@ vgpu_status vgpu_control_connection_receive(struct vgpu_control_connection *cont
     VGPU_TRY(receive_bytes(control, bytes, VGPU_FRAME_HEADER_BYTES, deadline));
     VGPU_TRY(vgpu_control_decode(bytes, &frame));
     vgpu_status status = receive_bytes(control, bytes, frame.message_size, deadline);
-    if (status == VGPU_OK && frame.method < VGPU_COUNT(MESSAGES) && MESSAGES[frame.method])
-        *message =
-            protobuf_c_message_unpack(MESSAGES[frame.method], NULL, frame.message_size, bytes);
+    if (status == VGPU_OK)
+        *message = unpack(&frame, bytes);
     explicit_bzero(bytes, frame.message_size);
     return status == VGPU_OK && !*message ? VGPU_PROTOCOL : status;
 }

@@ -4,6 +4,7 @@
 #define VGPU_STUB_CLIENT_CONTROL_CONNECTION_H
 
 #include "auth/tls.h"
+#include "codec/wire/frame.h"
 #include "proto/control.pb-c.h"
 
 struct vgpu_control_connection {
@@ -28,6 +29,12 @@ VGPU_MUST_CHECK vgpu_status vgpu_control_connection_send(struct vgpu_control_con
 /* The message's descriptor says which came. A method that has no message is VGPU_PROTOCOL. */
 VGPU_MUST_CHECK vgpu_status vgpu_control_connection_receive(struct vgpu_control_connection *control,
                                                             int64_t deadline,
+                                                            ProtobufCMessage **message);
+
+/* The same from a host, without waiting: VGPU_TIMEOUT until `input`, which starts empty, is whole.
+ */
+VGPU_MUST_CHECK vgpu_status vgpu_control_connection_read_on(struct vgpu_control_connection *control,
+                                                            struct vgpu_control_frame *input,
                                                             ProtobufCMessage **message);
 
 /* Sends a message, and receives the answer. */

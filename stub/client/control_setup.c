@@ -4,45 +4,12 @@
 #include <string.h>
 
 #include "auth/credentials.h"
-#include "codec/base/log.h"
 #include "proto/control.pb-c.h"
+#include "stub/client/context.h"
 #include "stub/client/diagnosis.h"
 #include "stub/client/hello.h"
 #include "stub/client/queue.h"
 #include "stub/client/sidecar.h"
-
-static void warn_if_expiring(const char *path, const X509 *certificate)
-{
-    if (!vgpu_certificate_expires_soon(certificate) || vgpu_certificate_expired(certificate))
-        return;
-    char date[VGPU_DATE_BYTES];
-    vgpu_certificate_expiry(certificate, date);
-    vgpu_log(VGPU_LOG_WARN, "the credentials in %s expire on %s; ask the operator for new ones",
-             path, date);
-}
-
-static vgpu_status make_context(const struct vgpu_connect_request *request, SSL_CTX **context,
-                                struct vgpu_error *error)
-{
-    const struct vgpu_settings *settings = request->settings;
-    const char *path = settings->credentials;
-    if (!*path)
-        return vgpu_fail(error, VGPU_INVALID, VGPU_NO_CREDENTIALS);
-    struct vgpu_credentials credentials;
-    struct vgpu_error cause;
-    vgpu_status status = vgpu_credentials_from(&credentials, path, settings->pem, &cause);
-    if (status == VGPU_OK) {
-        if (!request->is_query && !(request->wait && request->wait->has_begun))
-            warn_if_expiring(path, credentials.identity.certificate);
-        status = vgpu_credentials_context(&credentials, VGPU_TLS_CLIENT, context, &cause);
-    }
-    vgpu_credentials_fini(&credentials);
-    if (status != VGPU_OK)
-        vgpu_explain(error,
-                     "%s; set VGPU_CREDENTIALS to the file that `vgpu-host tenant add` wrote",
-                     cause.text);
-    return status;
-}
 
 static vgpu_status open_tls(struct vgpu_control *control,
                             const struct vgpu_connect_request *request, struct vgpu_dialer *dialer,
@@ -50,7 +17,8 @@ static vgpu_status open_tls(struct vgpu_control *control,
 {
     const struct vgpu_settings *settings = request->settings;
     SSL_CTX *context = NULL;
-    VGPU_TRY(make_context(request, &context, error));
+    bool warns = !request->is_query && !(request->wait && request->wait->has_begun);
+    VGPU_TRY(vgpu_client_context(settings, warns, &context, error));
     vgpu_status status = vgpu_dial(dialer, deadline, &control->connection.fd, error);
     if (status == VGPU_OK)
         control->connection.tls = vgpu_tls_create(context, control->connection.fd);

@@ -10,6 +10,7 @@
 #include "codec/base/clock.h"
 #include "codec/base/rlimit.h"
 #include "codec/base/thread.h"
+#include "stub/client/settings.h"
 
 enum {
     SILENCE_SECONDS = 60
@@ -25,6 +26,10 @@ vgpu_status vgpu_dialer_init(struct vgpu_dialer *dialer, const char *host, struc
             error, VGPU_INVALID,
             "no host is set; set VGPU_HOST and VGPU_CREDENTIALS, save both with `vgpu "
             "login FILE HOST`, or use this machine with `vgpu run --local -- COMMAND`");
+    if (strcmp(host, VGPU_LOCAL_WORD) == 0)
+        return vgpu_fail(error, VGPU_INVALID,
+                         "the host `local` is this machine's own GPUs, which only `vgpu run` can "
+                         "serve; put `vgpu run --` before the command");
     if (strncmp(host, UNIX_PREFIX, strlen(UNIX_PREFIX)) == 0 && host[strlen(UNIX_PREFIX)]) {
         dialer->path = host + strlen(UNIX_PREFIX);
         return VGPU_OK;
@@ -50,6 +55,19 @@ static int get_addresses(const struct vgpu_endpoint *endpoint, int flags, struct
 {
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV | flags};
     return getaddrinfo(endpoint->name, endpoint->port, &hints, found);
+}
+
+bool vgpu_dialer_set_address(struct vgpu_dialer *dialer, const char *address)
+{
+    struct vgpu_endpoint endpoint;
+    struct addrinfo *found;
+    if (!vgpu_endpoint_parse(address, &endpoint) ||
+        get_addresses(&endpoint, AI_NUMERICHOST, &found) != 0)
+        return false;
+    memcpy(&dialer->address, found->ai_addr, found->ai_addrlen);
+    dialer->address_size = found->ai_addrlen;
+    freeaddrinfo(found);
+    return true;
 }
 
 static void lookup_release(struct lookup *lookup)
@@ -128,7 +146,7 @@ static int connect_any(struct vgpu_dialer *dialer, const struct addrinfo *list, 
     return -1;
 }
 
-static vgpu_status explain(const struct vgpu_dialer *dialer, int cause, struct vgpu_error *error)
+vgpu_status vgpu_dial_explain(const struct vgpu_dialer *dialer, int cause, struct vgpu_error *error)
 {
     if (cause == ECONNREFUSED || cause == ENOENT)
         return vgpu_fail(error, VGPU_NOT_FOUND,
@@ -158,7 +176,7 @@ vgpu_status vgpu_dial(struct vgpu_dialer *dialer, int64_t deadline, int *fd,
         int result = vgpu_resolve(&dialer->endpoint, deadline, &found);
         /* With no descriptor for its files, the resolver may say that the name is unknown. */
         if (result != 0 && vgpu_errno_is_limit(errno))
-            return explain(dialer, errno, error);
+            return vgpu_dial_explain(dialer, errno, error);
         if (result != 0)
             return vgpu_fail(error, VGPU_NOT_FOUND,
                              "cannot look up the name %s: %s; correct VGPU_HOST, or give it an IP "
@@ -170,7 +188,7 @@ vgpu_status vgpu_dial(struct vgpu_dialer *dialer, int64_t deadline, int *fd,
     if (found)
         freeaddrinfo(found);
     if (*fd < 0)
-        return explain(dialer, cause, error);
+        return vgpu_dial_explain(dialer, cause, error);
     vgpu_tcp_tune(*fd, SILENCE_SECONDS);
     return VGPU_OK;
 }

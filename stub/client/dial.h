@@ -21,6 +21,13 @@ VGPU_MUST_CHECK vgpu_status vgpu_dialer_init(struct vgpu_dialer *dialer, const c
 VGPU_MUST_CHECK vgpu_status vgpu_dial(struct vgpu_dialer *dialer, int64_t deadline, int *fd,
                                       struct vgpu_error *error);
 
+/* Makes it dial this numeric address for its name. False if that is none. */
+bool vgpu_dialer_set_address(struct vgpu_dialer *dialer, const char *address);
+
+/* For a connection that failed with this errno. */
+vgpu_status vgpu_dial_explain(const struct vgpu_dialer *dialer, int cause,
+                              struct vgpu_error *error);
+
 struct addrinfo;
 
 /* As getaddrinfo, which has no deadline: a dead name server would hold it for 10 s or more. */

@@ -10,6 +10,12 @@
 #include "codec/base/text.h"
 #include "stub/client/identity.h"
 #include "stub/client/queue.h"
+#include "stub/client/target.h"
+
+static uint32_t wait_left_ms(const struct vgpu_connect_request *request)
+{
+    return request->wait ? vgpu_milliseconds_until(request->wait->until) : 0;
+}
 
 static vgpu_status ask(struct vgpu_control_connection *control,
                        const struct vgpu_connect_request *request, Vgpu__LivenessCheck *departed,
@@ -41,7 +47,13 @@ static vgpu_status ask(struct vgpu_control_connection *control,
     hello.machine = identity.machine;
     hello.started = identity.started;
     hello.departed = departed;
-    hello.wait_ms = vgpu_wait_left_ms(request->wait);
+    hello.wait_ms = wait_left_ms(request);
+    struct vgpu_target *target = request->settings->target;
+    if (target) {
+        hello.devices = target->devices;
+        hello.n_devices = target->device_count;
+        hello.ends_hold = target->hold;
+    }
     /* A sidecar also spends the wait on looking for a host that could queue it. */
     if (!control->tls)
         deadline += hello.wait_ms * VGPU_MILLISECOND;
@@ -116,6 +128,11 @@ static vgpu_status take_welcome(struct vgpu_control *control, const Vgpu__Welcom
 static vgpu_status take_answer(struct vgpu_control *control, const ProtobufCMessage *answer,
                                const struct vgpu_connect_request *request, struct vgpu_error *error)
 {
+    struct vgpu_target *target = request->settings->target;
+    if (target && answer->descriptor == &vgpu__refusal__descriptor)
+        target->reason = ((const Vgpu__Refusal *)answer)->reason;
+    else if (target)
+        target->was_admitted = answer->descriptor == &vgpu__welcome__descriptor;
     if (answer->descriptor == &vgpu__refusal__descriptor)
         return vgpu_fail(error, VGPU_DENIED,
                          control->connection.tls ? "the host at %s refused the session: %s"
@@ -137,7 +154,7 @@ vgpu_status vgpu_say_hello(struct vgpu_control *control, const struct vgpu_conne
     vgpu_status status = ask(&control->connection, request, NULL, deadline, &answer);
     *was_refused = false;
     /* A sidecar may try several hosts, and each may send a liveness check or queue the program. */
-    while (status == VGPU_OK && (vgpu_now() < deadline || vgpu_wait_left_ms(request->wait))) {
+    while (status == VGPU_OK && (vgpu_now() < deadline || wait_left_ms(request))) {
         if (answer->descriptor == &vgpu__liveness_check__descriptor) {
             status = answer_liveness_check(&control->connection, request, deadline, &answer);
         } else if (answer->descriptor == &vgpu__place__descriptor && request->wait) {

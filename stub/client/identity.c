@@ -72,6 +72,14 @@ void vgpu_process_identify(struct vgpu_process_identity *identity)
              namespace_of("/proc/self/ns/time"));
 }
 
+uint32_t vgpu_process_parent(uint32_t pid)
+{
+    char path[32], text[1024];
+    snprintf(path, sizeof path, "/proc/%" PRIu32 "/stat", pid);
+    const char *at = read_text(path, text, sizeof text) ? strrchr(text, ')') : NULL;
+    return at && strlen(at) > strlen(") S ") ? (uint32_t)strtoul(at + strlen(") S "), NULL, 10) : 0;
+}
+
 bool vgpu_process_has_ended(uint32_t pid, uint64_t started)
 {
     if (!pid || pid > INT_MAX)

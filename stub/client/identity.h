@@ -14,6 +14,9 @@ struct vgpu_process_identity {
 /* Leaves it empty where /proc is missing, or shows another namespace's processes. */
 void vgpu_process_identify(struct vgpu_process_identity *identity);
 
+/* Zero if it is not known. */
+uint32_t vgpu_process_parent(uint32_t pid);
+
 /* False when in doubt. */
 bool vgpu_process_has_ended(uint32_t pid, uint64_t started);
 

@@ -7,6 +7,7 @@
 
 #include "codec/base/clock.h"
 #include "codec/base/log.h"
+#include "stub/client/target.h"
 
 #define PAUSE (250 * VGPU_MILLISECOND)
 
@@ -14,15 +15,15 @@ enum {
     PAUSES_BETWEEN_TRIES = 4
 };
 
-uint32_t vgpu_wait_left_ms(const struct vgpu_wait *wait)
+uint32_t vgpu_milliseconds_until(int64_t deadline)
 {
-    int64_t left = wait ? wait->until - vgpu_now() : 0;
+    int64_t left = deadline - vgpu_now();
     return left > 0 ? (uint32_t)(left / VGPU_MILLISECOND) + 1 : 0;
 }
 
 /* An interpreter's handler only takes note of Ctrl-C, so the wait must end for it to act. Other
  * signals are put off for one pause, so that they don't pass for that. */
-static vgpu_status pause_for(int fd)
+vgpu_status vgpu_wait_poll(struct pollfd *fds, size_t count, int64_t deadline)
 {
     sigset_t now, during;
     pthread_sigmask(SIG_SETMASK, NULL, &now);
@@ -31,8 +32,9 @@ static vgpu_status pause_for(int fd)
         if (!sigismember(&now, *number))
             sigdelset(&during, *number);
     }
-    int ready =
-        ppoll(&(struct pollfd){fd, POLLIN, 0}, 1, &(struct timespec){.tv_nsec = PAUSE}, &during);
+    int64_t left = deadline - vgpu_now();
+    struct timespec pause = {.tv_nsec = left > 0 ? VGPU_MIN(left, PAUSE) : 0};
+    int ready = ppoll(fds, count, &pause, &during);
     if (ready < 0 && errno == EINTR)
         return VGPU_DENIED;
     return ready ? VGPU_OK : VGPU_TIMEOUT;
@@ -40,7 +42,7 @@ static vgpu_status pause_for(int fd)
 
 bool vgpu_wait_pause(void)
 {
-    return pause_for(-1) != VGPU_DENIED;
+    return vgpu_wait_poll(NULL, 0, VGPU_NEVER) != VGPU_DENIED;
 }
 
 static void log_place(const Vgpu__Place *place)
@@ -53,21 +55,39 @@ static void log_place(const Vgpu__Place *place)
         vgpu_log(VGPU_LOG_WARN, "waiting for a host: %s", place->text);
 }
 
+static vgpu_status await_word(int fd, int64_t deadline, struct vgpu_target *target,
+                              int64_t *next_look)
+{
+    vgpu_status status;
+    do {
+        if (target && vgpu_now() >= *next_look) {
+            VGPU_TRY(target->look_around(target));
+            *next_look = vgpu_now() + VGPU_LOOK_AROUND_INTERVAL;
+        }
+        status = vgpu_wait_poll(&(struct pollfd){fd, POLLIN, 0}, 1, VGPU_NEVER);
+    } while (status == VGPU_TIMEOUT && vgpu_now() < deadline);
+    return status;
+}
+
 vgpu_status vgpu_wait_in_queue(struct vgpu_wait *wait, const struct vgpu_settings *settings,
                                struct vgpu_control_connection *control, ProtobufCMessage **answer,
                                struct vgpu_error *error)
 {
     int64_t timeout = settings->timeout * VGPU_SECOND;
+    int64_t next_look = vgpu_now() + VGPU_LOOK_AROUND_INTERVAL;
+    struct vgpu_target *target = settings->target;
     vgpu_status status = VGPU_OK;
     wait->has_begun = true;
     wait->has_lost_host = false;
     while (status == VGPU_OK && (*answer)->descriptor == &vgpu__place__descriptor) {
         log_place((const Vgpu__Place *)*answer);
+        if (target)
+            target->reason = ((const Vgpu__Place *)*answer)->reason;
         vgpu_control_connection_free_message(*answer);
         *answer = NULL;
-        do
-            status = pause_for(control->fd);
-        while (status == VGPU_TIMEOUT && vgpu_now() < wait->until + timeout);
+        status = await_word(control->fd, wait->until + timeout, target, &next_look);
+        if (target)
+            target->was_interrupted = status == VGPU_DENIED;
         if (status == VGPU_OK)
             status = vgpu_control_connection_receive(control, vgpu_now() + timeout, answer);
         else if (status == VGPU_DENIED)
@@ -79,7 +99,7 @@ vgpu_status vgpu_wait_in_queue(struct vgpu_wait *wait, const struct vgpu_setting
 
 bool vgpu_wait_goes_on(struct vgpu_wait *wait, vgpu_status failure)
 {
-    if (!wait->has_begun || wait->is_over || failure == VGPU_DENIED || !vgpu_wait_left_ms(wait))
+    if (!wait->has_begun || wait->is_over || failure == VGPU_DENIED || vgpu_now() >= wait->until)
         return false;
     if (!wait->has_lost_host)
         vgpu_log(VGPU_LOG_WARN, "the queue was lost with its host; waiting for that to come back");

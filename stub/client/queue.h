@@ -2,6 +2,8 @@
 #ifndef VGPU_STUB_CLIENT_QUEUE_H
 #define VGPU_STUB_CLIENT_QUEUE_H
 
+#include "codec/base/clock.h"
+#include "codec/base/socket.h"
 #include "stub/client/control_connection.h"
 #include "stub/client/settings.h"
 
@@ -12,8 +14,15 @@ struct vgpu_wait {
     bool is_over; /* a host has answered, or a signal came */
 };
 
-/* What is left of it. `wait` may be null. */
-uint32_t vgpu_wait_left_ms(const struct vgpu_wait *wait);
+/* How often a queued program looks for room on other hosts. */
+#define VGPU_LOOK_AROUND_INTERVAL (2 * VGPU_SECOND)
+
+/* Zero once it has passed, and not before. */
+uint32_t vgpu_milliseconds_until(int64_t deadline);
+
+/* As vgpu_poll, but it may time out early, and is VGPU_DENIED if a handler for SIGINT or SIGTERM
+ * ran. */
+vgpu_status vgpu_wait_poll(struct pollfd *fds, size_t count, int64_t deadline);
 
 /* For a `*answer` that is a Place: logs it and each that follows, and puts the host's last word
  * there. VGPU_DENIED, explained, if a handler for SIGINT or SIGTERM ran. */

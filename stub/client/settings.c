@@ -18,6 +18,27 @@ static bool parse_text(void *field, const char *value, const char *base)
     return snprintf(field, PATH_MAX, "%s", value) < PATH_MAX;
 }
 
+/* The two share a field, so the later source wins. An empty value clears only its own. */
+static bool parse_list(struct vgpu_settings *settings, const char *value, bool is_pool)
+{
+    if (!*value && settings->is_pool != is_pool)
+        return true;
+    settings->is_pool = is_pool && *value;
+    return parse_text(settings->host, value, NULL);
+}
+
+static bool parse_hosts(void *field, const char *value, const char *base)
+{
+    (void)base;
+    return parse_list(field, value, false);
+}
+
+static bool parse_pool(void *field, const char *value, const char *base)
+{
+    (void)base;
+    return parse_list(field, value, true);
+}
+
 /* No shell expands a path in a file, and the program that reads it may run in any folder. */
 static bool parse_path(void *field, const char *value, const char *base)
 {
@@ -65,7 +86,11 @@ static bool parse_wait(void *field, const char *value, const char *base)
 }
 
 static const struct vgpu_setting_type
-    HOSTS = {parse_text, "use name:port or unix:PATH"},
+    HOSTS = {parse_hosts, "use name:port or unix:PATH"},
+    POOL = {parse_pool, "use a shorter list, or one name that has all the hosts' addresses"},
+    GPUS = {vgpu_requirements_parse_gpus, "use all, or a number from 1 to 64"},
+    MEMORY = {vgpu_requirements_parse_memory, "use a size such as 8GiB"},
+    MODEL = {vgpu_requirements_parse_model, "use a name such as A100"},
     CREDENTIALS = {parse_credentials, "use a shorter path"},
     PATH = {parse_path, "use a shorter path"},
     TRANSPORT = {parse_transport, "use auto, shm, tls or ucx"},
@@ -76,8 +101,17 @@ static const struct vgpu_setting_type
 
 #define FIELD(kind, name) .type = &(kind), .offset = offsetof(struct vgpu_settings, name)
 
+enum {
+    ROW_HOST,
+    ROW_POOL
+};
+
 const struct vgpu_setting vgpu_client_settings[] = {
-    {"host", .variable = "VGPU_HOST", .fallback = "", FIELD(HOSTS, host)},
+    [ROW_HOST] = {"host", .variable = "VGPU_HOST", .fallback = "", .type = &HOSTS},
+    [ROW_POOL] = {"pool", .variable = "VGPU_POOL", .fallback = "", .type = &POOL},
+    {"gpus", .variable = "VGPU_GPUS", .fallback = "", FIELD(GPUS, requirements)},
+    {"memory", .variable = "VGPU_MEMORY", .fallback = "", FIELD(MEMORY, requirements)},
+    {"model", .variable = "VGPU_MODEL", .fallback = "", FIELD(MODEL, requirements)},
     {"credentials", .variable = "VGPU_CREDENTIALS", .fallback = "", .type = &CREDENTIALS},
     {"transport", .variable = "VGPU_TRANSPORT", .fallback = "auto", FIELD(TRANSPORT, transport)},
     {"stripes", .variable = "VGPU_STRIPES", .fallback = "auto", FIELD(STRIPES, stripes)},
@@ -94,18 +128,38 @@ const struct vgpu_setting vgpu_client_settings[] = {
 _Static_assert(VGPU_COUNT(vgpu_client_settings) == VGPU_SETTING_COUNT + 1, "one origin for each");
 
 struct tracer {
-    struct vgpu_setting_origin *origins;
+    struct vgpu_setting_origin *origins; /* or null */
     const char *source;
+    bool has_list[2]; /* this source, by row */
 };
 
 static void note_origin(void *argument, const struct vgpu_setting *setting, const char *value)
 {
-    const struct tracer *tracer = argument;
-    struct vgpu_setting_origin *origin = &tracer->origins[setting - vgpu_client_settings];
+    struct tracer *tracer = argument;
+    ptrdiff_t row = setting - vgpu_client_settings;
+    if (row <= ROW_POOL)
+        tracer->has_list[row] = *value != '\0';
+    if (!tracer->origins)
+        return;
+    if (row <= ROW_POOL && *value)
+        *tracer->origins[row == ROW_HOST ? ROW_POOL : ROW_HOST].value = '\0';
+    struct vgpu_setting_origin *origin = &tracer->origins[row];
     origin->variable = setting->variable;
     snprintf(origin->value, sizeof origin->value, "%s", value);
     vgpu_text_hide_keys(origin->value);
     snprintf(origin->source, sizeof origin->source, "%s", tracer->source);
+}
+
+static vgpu_status end_source(struct tracer *tracer, const char *host, const char *pool,
+                              struct vgpu_error *error)
+{
+    if (tracer->has_list[ROW_HOST] && tracer->has_list[ROW_POOL])
+        return vgpu_fail(error, VGPU_INVALID,
+                         "%s: both %s and %s are set; keep %s for the devices of all its hosts, or "
+                         "%s to pick one host",
+                         tracer->source, host, pool, host, pool);
+    tracer->has_list[ROW_HOST] = tracer->has_list[ROW_POOL] = false;
+    return VGPU_OK;
 }
 
 static vgpu_status load_file(struct vgpu_setting_loader loader, const char *path,
@@ -117,7 +171,8 @@ static vgpu_status load_file(struct vgpu_setting_loader loader, const char *path
     char folder[PATH_MAX];
     vgpu_path_parent(folder, path);
     loader.base = folder;
-    return vgpu_setting_load_file(&loader, path, "client", error);
+    VGPU_TRY(vgpu_setting_load_file(&loader, path, "client", error));
+    return end_source(loader.argument, "host", "pool", error);
 }
 
 bool vgpu_settings_take_host(const char **list, char name[PATH_MAX])
@@ -136,12 +191,17 @@ vgpu_status vgpu_settings_count_hosts(const struct vgpu_settings *settings, unsi
 {
     char name[PATH_MAX];
     *count = 0;
-    for (const char *list = settings->host; vgpu_settings_take_host(&list, name); ++*count) {
+    for (const char *list = settings->is_pool ? "" : settings->host;
+         vgpu_settings_take_host(&list, name); ++*count) {
         if (*count == VGPU_HOST_MAX)
             return vgpu_fail(error, VGPU_INVALID,
                              "a program may use at most %d hosts; shorten VGPU_HOST",
                              VGPU_HOST_MAX);
     }
+    if (*count > 1 && vgpu_settings_pick(settings))
+        return vgpu_fail(error, VGPU_INVALID,
+                         "VGPU_GPUS, VGPU_MEMORY and VGPU_MODEL pick devices of one host, and "
+                         "VGPU_HOST lists several; list them in VGPU_POOL instead, or unset those");
     *count += !*count;
     return VGPU_OK;
 }
@@ -151,8 +211,14 @@ void vgpu_settings_for_host(const struct vgpu_settings *settings, unsigned index
 {
     const char *list = settings->host;
     *out = *settings;
-    for (unsigned i = 0; i <= index; i++)
+    for (unsigned i = 0; i <= index && !settings->is_pool; i++)
         vgpu_settings_take_host(&list, out->host);
+    const char *local = vgpu_environment_get(VGPU_LOCAL_VARIABLE);
+    size_t size = strlen(out->host);
+    if (local && strncmp(local, out->host, size) == 0 && local[size] == ',') {
+        snprintf(out->credentials, sizeof out->credentials, "%s", local + size + 1);
+        out->pem = NULL;
+    }
 }
 
 bool vgpu_settings_user_file(char path[PATH_MAX])
@@ -168,10 +234,12 @@ vgpu_status vgpu_settings_trace(struct vgpu_settings *settings,
                                 struct vgpu_setting_origin origins[VGPU_SETTING_COUNT],
                                 struct vgpu_error *error)
 {
-    struct tracer tracer = {origins, "default"};
+    struct tracer tracer = {.origins = origins, .source = "default"};
+    settings->is_pool = false;
+    settings->target = NULL;
     struct vgpu_setting_loader loader = {.table = vgpu_client_settings,
                                          .target = settings,
-                                         .on_set = origins ? note_origin : NULL,
+                                         .on_set = note_origin,
                                          .argument = &tracer};
     VGPU_TRY(vgpu_setting_load_defaults(&loader, error));
     tracer.source = VGPU_MACHINE_SETTINGS;
@@ -182,7 +250,8 @@ vgpu_status vgpu_settings_trace(struct vgpu_settings *settings,
         VGPU_TRY(load_file(loader, path, error));
     }
     tracer.source = "environment";
-    return vgpu_setting_load_environment(&loader, error);
+    VGPU_TRY(vgpu_setting_load_environment(&loader, error));
+    return end_source(&tracer, "VGPU_HOST", "VGPU_POOL", error);
 }
 
 vgpu_status vgpu_settings_load(struct vgpu_settings *settings, struct vgpu_error *error)

@@ -6,7 +6,7 @@ set(generated stub_callers.c stub_entries.c stub_unserved.c)
 list(TRANSFORM generated PREPEND ${VGPU_GEN_DIR}/proto/)
 add_library(vgpu_stub SHARED ${sources} ${generated})
 add_dependencies(vgpu_stub vgpu_generated)
-target_link_libraries(vgpu_stub PRIVATE vgpu_cuda_coders vgpu_client ${SSL_ARCHIVE}
+target_link_libraries(vgpu_stub PRIVATE vgpu_cuda_coders vgpu_placement ${SSL_ARCHIVE}
                                         ${CRYPTO_ARCHIVE} ${CMAKE_DL_LIBS})
 
 if(VGPU_PRIVATE_TABLES)

@@ -5,7 +5,7 @@ vgpu_sources(sources .)
 add_library(vgpu_nvml SHARED ${sources} ${VGPU_GEN_DIR}/proto/nvml_stub.c
                              ${VGPU_GEN_DIR}/proto/nvml_unserved.c)
 add_dependencies(vgpu_nvml vgpu_nvml_generated)
-target_link_libraries(vgpu_nvml PRIVATE vgpu_nvml_coders vgpu_client ${SSL_ARCHIVE}
+target_link_libraries(vgpu_nvml PRIVATE vgpu_nvml_coders vgpu_placement ${SSL_ARCHIVE}
                                         ${CRYPTO_ARCHIVE} ${CMAKE_DL_LIBS})
 
 if(VGPU_PRIVATE_TABLES)

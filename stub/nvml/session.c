@@ -7,6 +7,7 @@
 #include "codec/wire/channel.h"
 #include "codec/wire/objects.h"
 #include "stub/client/connect.h"
+#include "stub/placement/pool.h"
 
 /* A monitor asks dozens of things a second, and each try to connect may take VGPU_TIMEOUT. */
 #define RETRY_PAUSE (2 * VGPU_SECOND)
@@ -18,9 +19,10 @@ struct session {
 };
 
 struct host {
-    struct vgpu_settings settings;
-    struct session *session; /* or null */
-    int64_t next_try;        /* not zero once its loss has been logged */
+    struct vgpu_settings given, settings; /* the first may be a pool */
+    struct session *session;              /* or null */
+    unsigned tentative;                   /* as in a pool_session */
+    int64_t next_try;                     /* not zero once its loss has been logged */
 };
 
 static struct {
@@ -63,9 +65,10 @@ static void watch_forks(void)
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 
-static vgpu_status session_init(struct session *session, const struct host *host,
-                                struct vgpu_error *error)
+static vgpu_status connect_session(void *argument, struct vgpu_error *error)
 {
+    const struct host *host = argument;
+    struct session *session = host->session;
     struct vgpu_connect_request request = {.settings = &host->settings, .monitor = true};
     VGPU_TRY(vgpu_connection_init(&session->connection, &request, error));
     if (vgpu_channel_init(&session->channel, session->connection.transport) == VGPU_OK)
@@ -80,11 +83,15 @@ static vgpu_status open_session(struct host *host, struct vgpu_error *error)
     if (!session)
         return vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
     pthread_mutex_lock(&process.opening);
-    vgpu_status status = session_init(session, host, error);
+    host->session = session;
+    struct pool_session request = {&host->given, &host->settings, connect_session, host,
+                                   .use = POOL_FOR_NVML};
+    vgpu_status status = pool_open(&request, error);
+    host->tentative = request.tentative;
     if (status == VGPU_OK) {
-        host->session = session;
         host->next_try = 0;
     } else {
+        host->session = NULL;
         free(session);
     }
     pthread_mutex_unlock(&process.opening);
@@ -120,7 +127,7 @@ static vgpu_status load_settings(struct vgpu_error *error)
     VGPU_TRY(vgpu_settings_load(&settings, error));
     VGPU_TRY(vgpu_settings_count_hosts(&settings, &count, error));
     for (unsigned i = 0; i < count; i++)
-        vgpu_settings_for_host(&settings, i, &process.hosts[i].settings);
+        vgpu_settings_for_host(&settings, i, &process.hosts[i].given);
     process.host_count = count;
     return VGPU_OK;
 }
@@ -210,7 +217,8 @@ nvmlReturn_t vgpu_nvml_exchange(unsigned index, uint16_t method, struct vgpu_nvm
     pthread_mutex_lock(&process.lock);
     if (!process.users)
         result = NVML_ERROR_UNINITIALIZED;
-    else if (!host->session || round_trip(host, &frame, answer) != VGPU_OK)
+    else if (!host->session || pool_has_moved(&host->given, &host->tentative) ||
+             round_trip(host, &frame, answer) != VGPU_OK)
         result = ask_anew(host, &frame, answer);
     if (result == NVML_SUCCESS) {
         void *copy = vgpu_arena_take(arena, answer->size);

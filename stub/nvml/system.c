@@ -5,6 +5,7 @@
 #include "stub/client/driver_version.h"
 #include "stub/nvml/hosts.h"
 #include "stub/nvml/session.h"
+#include "stub/placement/pool.h"
 
 nvmlReturn_t vgpu_nvmlInit_v2(struct vgpu_nvml_call *call)
 {
@@ -36,7 +37,7 @@ static void ask_cuda_version(void)
     struct vgpu_error error;
     int found;
     if (settings && vgpu_settings_load(settings, &error) == VGPU_OK &&
-        vgpu_driver_version_ask(settings, CUDA_VERSION, &found, &error) == VGPU_OK)
+        pool_driver_version(settings, POOL_FOR_NVML, CUDA_VERSION, &found, &error) == VGPU_OK)
         cuda_version = found;
     free(settings);
 }

@@ -53,6 +53,25 @@ VGPU_MUST_CHECK vgpu_status host_connection_query(struct host_connection *connec
                                                   const struct vgpu_settings *settings,
                                                   SSL_CTX *context, const struct host *host,
                                                   int64_t deadline, struct vgpu_error *error);
+/* The same in steps, none of which waits. `begin` needs a numeric address or a socket's. Call
+ * `step` whenever `events` come on the descriptor, until `is_over`; and `give_up` if that takes too
+ * long. */
+struct host_query {
+    struct host_connection connection;
+    Vgpu__Hello hello; /* the caller fills it in with host_query_hello */
+    int64_t started;
+    short events;
+    bool has_asked, is_over;
+    vgpu_status status;
+    struct vgpu_error error;
+    struct vgpu_control_frame input;
+};
+
+Vgpu__Hello host_query_hello(void);
+void host_query_begin(struct host_query *query, SSL_CTX *context, const struct host *host);
+void host_query_step(struct host_query *query, const struct vgpu_settings *settings);
+void host_query_give_up(struct host_query *query, const struct vgpu_settings *settings);
+
 void host_connection_fini(struct host_connection *connection);
 
 /* Wipes and frees the answer, which may hold a session's key. */

@@ -29,10 +29,7 @@ static void add(struct hosts *hosts, const char *name, const char *address)
 {
     if (hosts->count == HOST_MAX)
         return;
-    size_t place = arc4random_uniform((uint32_t)hosts->count + 1);
-    if (place < hosts->count)
-        hosts->each[hosts->count] = hosts->each[place];
-    hosts->count++;
+    size_t place = hosts->count++;
     snprintf(hosts->each[place].name, HOST_TEXT_BYTES, "%.*s", HOST_TEXT_BYTES - 1, name);
     snprintf(hosts->each[place].address, HOST_TEXT_BYTES, "%.*s", HOST_TEXT_BYTES - 1, address);
 }
@@ -63,13 +60,15 @@ void hosts_init(struct hosts *hosts, const char *list, int64_t deadline)
         vgpu_explain(&hosts->fault, "out of memory");
         return;
     }
-    for (char name[PATH_MAX]; vgpu_settings_take_host(&list, name);) {
-        struct vgpu_dialer dialer;
-        if (vgpu_dialer_init(&dialer, name, &hosts->fault) != VGPU_OK)
-            continue;
-        if (dialer.path)
+    char name[PATH_MAX];
+    struct vgpu_dialer dialer;
+    for (const char *rest = list; vgpu_settings_take_host(&rest, name);) {
+        if (vgpu_dialer_init(&dialer, name, &hosts->fault) == VGPU_OK && dialer.path)
             add(hosts, name, name);
-        else
+    }
+    hosts->local_count = hosts->count;
+    for (const char *rest = list; vgpu_settings_take_host(&rest, name);) {
+        if (vgpu_dialer_init(&dialer, name, NULL) == VGPU_OK && !dialer.path)
             add_addresses(hosts, &dialer, deadline);
     }
 }
@@ -77,10 +76,4 @@ void hosts_init(struct hosts *hosts, const char *list, int64_t deadline)
 void hosts_fini(struct hosts *hosts)
 {
     free(hosts->each);
-}
-
-bool host_is_local(const struct host *host)
-{
-    struct vgpu_dialer dialer;
-    return vgpu_dialer_init(&dialer, host->address, NULL) == VGPU_OK && dialer.path;
 }

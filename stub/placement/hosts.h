@@ -10,8 +10,8 @@ enum {
 };
 
 struct hosts {
-    struct host *each; /* in random order */
-    size_t count;
+    struct host *each; /* first those that are reached by a Unix socket, and so are local */
+    size_t count, local_count;
     struct vgpu_error fault; /* of a name that could not be looked up, or empty */
 };
 
@@ -20,8 +20,5 @@ VGPU_MUST_CHECK vgpu_status hosts_check(const char *list, struct vgpu_error *err
 
 void hosts_init(struct hosts *hosts, const char *list, int64_t deadline);
 void hosts_fini(struct hosts *hosts);
-
-/* Whether it is reached by its Unix socket, and so is on this machine. */
-bool host_is_local(const struct host *host);
 
 #endif

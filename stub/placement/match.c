@@ -42,6 +42,16 @@ static size_t count_devices(const Vgpu__Capacity *capacity)
     return capacity->n_devices < VGPU_HOST_DEVICE_MAX ? capacity->n_devices : VGPU_HOST_DEVICE_MAX;
 }
 
+static uint64_t bit_of(const Vgpu__DeviceCapacity *device)
+{
+    return UINT64_C(1) << device->ordinal % VGPU_HOST_DEVICE_MAX;
+}
+
+static void add_device(struct device_set *devices, const Vgpu__DeviceCapacity *device)
+{
+    vgpu_text_clean(devices->uuids[devices->count++], VGPU_UUID_TEXT_BYTES, device->uuid);
+}
+
 /* Some device must still be taken. */
 static void drop_busiest(const Vgpu__Capacity *capacity, bool *is_taken, unsigned tie_breaker)
 {
@@ -93,14 +103,16 @@ vgpu_status match_find(const Vgpu__Capacity *capacity, const struct requirements
         explain_mismatch(capacity, requirements, error);
         return suitable < least ? VGPU_DENIED : VGPU_NO_MEMORY;
     }
+    *match = (struct match){0};
+    for (size_t i = 0; i < count_devices(capacity); i++)
+        match->suitable |= is_taken[i] ? bit_of(capacity->devices[i]) : 0;
     for (; requirements->gpus && taken > requirements->gpus; taken--)
         drop_busiest(capacity, is_taken, tie_breaker);
-    *match = (struct match){0};
     for (size_t i = 0; i < count_devices(capacity); i++) {
         if (!is_taken[i])
             continue;
-        vgpu_text_clean(match->devices.uuids[match->devices.count++], VGPU_UUID_TEXT_BYTES,
-                        capacity->devices[i]->uuid);
+        add_device(&match->devices, capacity->devices[i]);
+        match->taken |= bit_of(capacity->devices[i]);
         match->sessions += capacity->devices[i]->sessions;
         match->free_memory += capacity->devices[i]->free_memory;
     }
@@ -114,6 +126,15 @@ bool match_is_better(const struct match *match, const struct match *other)
     uint64_t load = match->sessions * other->devices.count;
     uint64_t other_load = other->sessions * match->devices.count;
     return load != other_load ? load < other_load : match->free_memory > other->free_memory;
+}
+
+void capacity_select(const Vgpu__Capacity *capacity, uint64_t wanted, struct device_set *devices)
+{
+    devices->count = 0;
+    for (size_t i = 0; i < count_devices(capacity); i++) {
+        if (wanted & bit_of(capacity->devices[i]))
+            add_device(devices, capacity->devices[i]);
+    }
 }
 
 bool capacity_has_all(const Vgpu__Capacity *capacity, const struct device_set *devices)

@@ -9,12 +9,7 @@
 #include "codec/base/uuid.h"
 #include "codec/wire/frame.h"
 #include "proto/control.pb-c.h"
-
-struct requirements {
-    unsigned gpus;   /* 0 for all that suit */
-    uint64_t memory; /* free on each */
-    char model[256]; /* words of a device's name, with commas between alternatives; or empty */
-};
+#include "stub/client/requirements.h"
 
 struct device_set {
     char uuids[VGPU_HOST_DEVICE_MAX][VGPU_UUID_TEXT_BYTES];
@@ -24,6 +19,8 @@ struct device_set {
 struct match {
     struct device_set devices;
     uint64_t sessions, free_memory; /* over those devices */
+    uint64_t taken,
+        suitable; /* a bit for the ordinal of each of those, and of each that would do */
 };
 
 /* Takes the least-loaded devices that suit, in the host's order. A random `tie_breaker` ensures
@@ -36,6 +33,9 @@ VGPU_MUST_CHECK vgpu_status match_find(const Vgpu__Capacity *capacity,
                                        struct vgpu_error *error);
 
 bool match_is_better(const struct match *match, const struct match *other);
+
+/* Lists the devices whose ordinals have a bit in `wanted`. */
+void capacity_select(const Vgpu__Capacity *capacity, uint64_t wanted, struct device_set *devices);
 
 bool capacity_has_all(const Vgpu__Capacity *capacity, const struct device_set *devices);
 

@@ -1,202 +1,262 @@
 #include "stub/placement/poll_hosts.h"
 
 #include <stdlib.h>
-#include <string.h>
+#include <sys/random.h>
+#include <unistd.h>
 
 #include "codec/base/log.h"
-#include "codec/base/thread.h"
 #include "stub/placement/hosts.h"
+#include "stub/placement/report.h"
+
+/* The least time that the other hosts get to answer, once one would do. */
+#define GRACE (300 * VGPU_MILLISECOND)
 
 enum {
-    ASKER_MAX = 32
-};
-
-/* The result of asking a host. Of several failures, the user is told of the last in this list. */
-enum outcome {
-    OUTCOME_NONE,
-    OUTCOME_NO_SOCKET, /* which is usual on a node that has no host */
-    OUTCOME_UNREACHED,
-    OUTCOME_BUSY,
-    OUTCOME_REFUSED,
-    OUTCOME_NO_MATCH,
-    /* The rest would do, from worst to best. */
-    OUTCOME_SHUNNED,
-    OUTCOME_FULL,
-    OUTCOME_MATCHES,
-    OUTCOME_MATCHES_LOCALLY,
-    OUTCOME_HAS_FORMER_DEVICES,
-};
-
-struct report {
-    enum outcome outcome;
-    bool may_recover; /* by itself, and soon */
-    const struct host *host;
-    struct match match;
-    struct vgpu_error error;
+    SAMPLE = 8,      /* hosts with room to compare */
+    ASKED_MOST = 32, /* once any would do */
+    CONDITIONAL_HOLD_MAX = 32,
+    SLACK_DIVISOR = 8,
 };
 
 struct round {
     const struct poll_request *request;
-    struct hosts hosts;
-    pthread_mutex_t lock;
+    struct hosts hosts; /* those that were asked come first */
+    struct queries queries;
     size_t asked;
-    struct report best;
+    int64_t started, last_asked;
+    int64_t first_answer; /* how long the first that would do took, or zero */
+    /* Those with room, best first; and the best of the rest. */
+    struct report *candidates[SAMPLE + 1], storage[SAMPLE + 1], other;
+    size_t candidate_count;
+    unsigned holds_asked;
+    unsigned short random[3];
     bool may_recover;
 };
 
-static vgpu_status ask(struct host_connection *connection, const struct poll_request *request,
-                       const struct host *host, struct vgpu_error *error)
+static void seed(struct round *round)
 {
-    return host_connection_query(connection, request->settings, request->context, host,
-                                 request->deadline, error);
+    uint64_t bits;
+    if (getrandom(&bits, sizeof bits, GRND_NONBLOCK) != sizeof bits)
+        bits = (uint64_t)vgpu_now() ^ (uint64_t)getpid() << 24;
+    for (size_t i = 0; i < VGPU_COUNT(round->random); i++)
+        round->random[i] = (unsigned short)(bits >> 16 * i);
 }
 
-static enum outcome rank_match(const struct poll_request *request, const Vgpu__Capacity *capacity,
-                               struct report *report)
+static uint32_t draw(struct round *round)
 {
-    if (request->shunned && strcmp(request->shunned->address, report->host->address) == 0)
-        return OUTCOME_SHUNNED;
-    if (capacity->full || capacity->draining)
-        return OUTCOME_FULL;
-    if (request->former && capacity_has_all(capacity, &request->former->devices)) {
-        report->match.devices = request->former->devices;
-        return OUTCOME_HAS_FORMER_DEVICES;
+    return (uint32_t)nrand48(round->random);
+}
+
+static const struct host *draw_host(struct round *round)
+{
+    struct hosts *hosts = &round->hosts;
+    size_t end = round->asked < hosts->local_count ? hosts->local_count : hosts->count;
+    struct host *next = &hosts->each[round->asked];
+    struct host *drawn = next + draw(round) % (end - round->asked), passed_over = *next;
+    *next = *drawn;
+    *drawn = passed_over;
+    round->asked++;
+    return next;
+}
+
+static void swap_candidates(struct round *round, size_t later)
+{
+    struct report *report = round->candidates[later];
+    round->candidates[later] = round->candidates[later - 1];
+    round->candidates[later - 1] = report;
+}
+
+static void consider(struct round *round, const struct answer *answer)
+{
+    struct report *report = round->candidates[round->candidate_count];
+    bool is_local = answer->host < round->hosts.each + round->hosts.local_count;
+    report_init(report, round->request, answer, is_local, draw(round));
+    round->may_recover |= report->may_recover;
+    if (!report_would_do(report))
+        vgpu_log(VGPU_LOG_TRACE, "passing over a host: %s", report->error.text);
+    else if (!round->first_answer)
+        round->first_answer = vgpu_now() - round->started + 1;
+    if (!report_has_room(report)) {
+        if (report_is_better(report, &round->other))
+            round->other = *report;
+        return;
     }
-    return host_is_local(report->host) ? OUTCOME_MATCHES_LOCALLY : OUTCOME_MATCHES;
-}
-
-static void judge_capacity(const struct poll_request *request,
-                           const struct host_connection *connection, struct report *report)
-{
-    const Vgpu__Capacity *capacity = (const Vgpu__Capacity *)connection->answer;
-    struct vgpu_error cause;
-    vgpu_status status =
-        match_find(capacity, request->requirements, arc4random(), &report->match, &cause);
-    report->may_recover = status != VGPU_DENIED;
-    if (status != VGPU_OK) {
-        report->outcome = OUTCOME_NO_MATCH;
-        vgpu_explain(&report->error, "the host at %s %s", connection->label, cause.text);
-    } else if (!request->is_query &&
-               (capacity->draining || (capacity->full && !request->may_wait))) {
-        report->outcome = OUTCOME_BUSY;
-        vgpu_explain(&report->error, "the host at %s %s; try again later, or add a host",
-                     connection->label,
-                     capacity->draining ? "is draining"
-                                        : "has all the sessions that it or the tenant may have");
-    } else {
-        report->outcome = rank_match(request, capacity, report);
+    /* Of equals, one that was asked earlier wins. The quickest to answer would always be the same.
+     */
+    for (size_t i = round->candidate_count; i > 0; i--) {
+        const struct report *ahead = round->candidates[i - 1];
+        if (report_is_better(ahead, report) ||
+            (!report_is_better(report, ahead) && ahead->host < report->host))
+            break;
+        swap_candidates(round, i);
     }
+    round->candidate_count += round->candidate_count < SAMPLE;
 }
 
-static void examine(const struct poll_request *request, struct report *report)
+static const struct report *best_of(const struct round *round)
 {
-    struct host_connection connection;
-    vgpu_status status = ask(&connection, request, report->host, &report->error);
-    if (status == VGPU_OK) {
-        judge_capacity(request, &connection, report);
-    } else if (status == VGPU_NOT_FOUND && host_is_local(report->host)) {
-        report->outcome = OUTCOME_NO_SOCKET;
-    } else {
-        report->outcome = status == VGPU_DENIED ? OUTCOME_REFUSED : OUTCOME_UNREACHED;
-        /* A new tenant, or a new CA, takes a while to reach every host. */
-        report->may_recover =
-            !connection.was_refused || connection.reason == VGPU__REFUSAL__REASON__UNKNOWN_TENANT;
+    return round->candidate_count ? round->candidates[0] : &round->other;
+}
+
+static bool is_settled(const struct round *round)
+{
+    const struct report *best = best_of(round);
+    return best->outcome == OUTCOME_HAS_FORMER_DEVICES ||
+           (round->request->any_will_do && report_would_do(best));
+}
+
+static bool wants_another(const struct round *round)
+{
+    size_t pending = round->queries.count;
+    int64_t now = vgpu_now();
+    if (round->asked == round->hosts.count || pending == QUERY_MAX ||
+        (round->asked && now >= round->request->deadline))
+        return false;
+    /* Former devices may be at any address. */
+    if (round->request->former)
+        return true;
+    if (report_would_do(best_of(round)))
+        return round->asked < ASKED_MOST && round->candidate_count + pending < SAMPLE;
+    return pending < SAMPLE || round->asked >= ASKED_MOST || now >= round->started + GRACE;
+}
+
+static vgpu_status gather(struct round *round)
+{
+    while (!is_settled(round)) {
+        while (wants_another(round)) {
+            VGPU_TRY(queries_add(&round->queries, draw_host(round), NULL));
+            round->last_asked = vgpu_now();
+        }
+        bool would_do = report_would_do(best_of(round));
+        /* Its own delay tells how slow the network or this machine is, unless it came late. */
+        int64_t patience = GRACE + VGPU_MIN(2 * round->first_answer, 2 * GRACE);
+        struct answer answer;
+        vgpu_status status = queries_take(
+            &round->queries, would_do ? round->last_asked + patience : vgpu_now() + GRACE, &answer);
+        if (status == VGPU_OK)
+            consider(round, &answer);
+        else if (status != VGPU_TIMEOUT)
+            return status;
+        else if (would_do || !round->queries.count)
+            break;
     }
-    host_connection_fini(&connection);
+    return VGPU_OK;
 }
 
-static bool would_do(const struct report *report)
+/* What was seen of a host is stale when others choose at the same time. So it is asked for a hold
+ * only if it is still no busier than the next best was. The slack saves most of the retries in a
+ * large burst, and is none where a session more or less matters. */
+static uint64_t most_sessions(const struct round *round)
 {
-    return report->outcome >= OUTCOME_SHUNNED;
+    const struct report *best = round->candidates[0], *next = round->candidates[1];
+    if (round->candidate_count < 2 || next->outcome != best->outcome)
+        return UINT64_MAX;
+    uint64_t most = next->match.sessions * best->match.devices.count / next->match.devices.count;
+    return most + most / SLACK_DIVISOR;
 }
 
-static bool is_better(const struct report *report, const struct report *other)
+static void take_choice(struct choice *choice, const struct report *report)
 {
-    if (report->outcome != other->outcome)
-        return report->outcome > other->outcome;
-    return would_do(report) && match_is_better(&report->match, &other->match);
+    *choice = (struct choice){*report->host, report->match.devices,
+                              .driver_version = report->driver_version,
+                              .has_room = report_has_room(report)};
 }
 
-static bool is_over(const struct round *round)
+/* Leaves the choice's hold zero if the best refuses, which is then ranked anew. */
+static vgpu_status ask_for_hold(struct round *round, bool insists, struct choice *choice)
 {
-    return round->asked == round->hosts.count ||
-           (round->request->any_will_do && would_do(&round->best)) ||
-           (round->asked && vgpu_now() >= round->request->deadline);
-}
-
-static void *ask_remaining(void *argument)
-{
-    struct round *round = argument;
-    pthread_mutex_lock(&round->lock);
-    while (!is_over(round)) {
-        struct report report = {.host = &round->hosts.each[round->asked++]};
-        pthread_mutex_unlock(&round->lock);
-        examine(round->request, &report);
-        if (!would_do(&report))
-            vgpu_log(VGPU_LOG_TRACE, "passing over a host: %s", report.error.text);
-        pthread_mutex_lock(&round->lock);
-        round->may_recover |= report.may_recover;
-        if (is_better(&report, &round->best))
-            round->best = report;
+    const struct report *best = round->candidates[0];
+    Vgpu__HoldRequest hold = VGPU__HOLD_REQUEST__INIT;
+    hold.id = (uint64_t)draw(round) << 32 | 1;
+    hold.id |= (uint64_t)draw(round) << 1;
+    hold.suitable = best->match.suitable;
+    hold.preferred = best->match.taken;
+    hold.count = (uint32_t)best->match.devices.count;
+    hold.most_sessions = insists ? UINT64_MAX : most_sessions(round);
+    hold.keeps_place = round->request->hold == HOLD_PLACE;
+    struct answer answer;
+    VGPU_TRY(queries_add(&round->queries, best->host, &hold));
+    VGPU_TRY(queries_take(&round->queries, VGPU_NEVER, &answer));
+    if (answer.capacity && answer.capacity->held) {
+        take_choice(choice, best);
+        capacity_select(answer.capacity, answer.capacity->held, &choice->devices);
+        choice->hold = hold.id;
+        return VGPU_OK;
     }
-    pthread_mutex_unlock(&round->lock);
-    return NULL;
+    for (size_t i = 1; i < round->candidate_count; i++)
+        swap_candidates(round, i);
+    round->candidate_count--;
+    consider(round, &answer);
+    return VGPU_OK;
 }
 
-static void ask_all(struct round *round)
+/* If it gets none in time, the choice goes without. */
+static vgpu_status search(struct round *round, struct choice *choice)
 {
-    pthread_t helpers[ASKER_MAX - 1];
-    size_t count = 0;
-    while (count < VGPU_COUNT(helpers) && count + 1 < round->hosts.count &&
-           vgpu_thread_create(&helpers[count], "vgpu-ask", ask_remaining, round) == VGPU_OK)
-        count++;
-    ask_remaining(round);
-    while (count)
-        pthread_join(helpers[--count], NULL);
+    const struct poll_request *request = round->request;
+    while (!choice->hold && round->holds_asked <= CONDITIONAL_HOLD_MAX) {
+        if (!round->candidate_count)
+            VGPU_TRY(gather(round));
+        queries_drop(&round->queries);
+        int64_t now = vgpu_now(), left = request->deadline - now;
+        if (!request->hold || !round->candidate_count || is_settled(round) || left < GRACE)
+            break;
+        bool insists = round->holds_asked++ == CONDITIONAL_HOLD_MAX || left < now - round->started;
+        VGPU_TRY(ask_for_hold(round, insists, choice));
+    }
+    return VGPU_OK;
 }
 
 static vgpu_status conclude(const struct round *round, struct choice *choice,
                             struct vgpu_error *error)
 {
-    const struct report *best = &round->best;
-    if (would_do(best)) {
-        *choice = (struct choice){*best->host, best->match.devices};
+    const struct report *best = best_of(round);
+    if (report_would_do(best)) {
+        take_choice(choice, best);
         return VGPU_OK;
     }
     bool lacks_names = *round->hosts.fault.text, lacks_hosts = best->outcome <= OUTCOME_NO_SOCKET;
     if (lacks_hosts && lacks_names)
         *error = round->hosts.fault;
-    else if (round->hosts.count > 1)
-        vgpu_explain(error, "none of %zu hosts will do; for one, %s", round->hosts.count,
+    else if (round->asked > 1)
+        vgpu_explain(error, "none of %zu hosts will do; for one, %s", round->asked,
                      best->error.text);
     else
         *error = best->error;
-    return round->may_recover || lacks_names || lacks_hosts ? VGPU_NOT_FOUND : VGPU_DENIED;
+    bool may_recover = round->may_recover || round->asked < round->hosts.count;
+    return may_recover || lacks_names || lacks_hosts ? VGPU_NOT_FOUND : VGPU_DENIED;
 }
 
 vgpu_status poll_hosts(const struct poll_request *request, struct choice *choice,
                        struct vgpu_error *error)
 {
-    struct round round = {.request = request, .lock = PTHREAD_MUTEX_INITIALIZER};
+    struct round *round = calloc(1, sizeof *round);
+    if (!round)
+        return vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
+    round->request = request;
+    round->queries = (struct queries){request->settings, request->context, request->deadline,
+                                      .heeds_signals = request->heeds_signals};
+    for (size_t i = 0; i < VGPU_COUNT(round->storage); i++)
+        round->candidates[i] = &round->storage[i];
+    seed(round);
     int64_t now = vgpu_now();
     /* A name server that is down must leave time for the hosts that need none. */
-    hosts_init(&round.hosts, request->settings->host, now + (request->deadline - now) / 2);
-    ask_all(&round);
-    vgpu_status status = conclude(&round, choice, error);
-    hosts_fini(&round.hosts);
+    hosts_init(&round->hosts, request->settings->host, now + (request->deadline - now) / 2);
+    round->started = vgpu_now();
+    choice->hold = 0;
+    vgpu_status status = search(round, choice);
+    if (status == VGPU_DENIED)
+        status = vgpu_fail(error, VGPU_CLOSED, "a signal ended the wait for a host");
+    else if (status != VGPU_OK)
+        vgpu_explain(error, "out of memory");
+    else if (!choice->hold)
+        status = conclude(round, choice, error);
+    vgpu_log(VGPU_LOG_TRACE,
+             "asked %zu of %zu hosts, of which %zu had room, and for %u hold(s), in %lld ms",
+             round->asked, round->hosts.count, round->candidate_count, round->holds_asked,
+             (long long)((vgpu_now() - now) / VGPU_MILLISECOND));
+    queries_drop(&round->queries);
+    hosts_fini(&round->hosts);
+    free(round);
     return status;
-}
-
-enum standing poll_former_host(const struct poll_request *request)
-{
-    struct host_connection connection;
-    struct vgpu_error error;
-    enum standing standing = STANDING_GONE;
-    if (ask(&connection, request, &request->former->host, &error) == VGPU_OK) {
-        const Vgpu__Capacity *capacity = (const Vgpu__Capacity *)connection.answer;
-        if (capacity_has_all(capacity, &request->former->devices))
-            standing = capacity->draining ? STANDING_DRAINING : STANDING_GOOD;
-    }
-    host_connection_fini(&connection);
-    return standing;
 }

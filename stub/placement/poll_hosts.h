@@ -1,13 +1,26 @@
-/* Asks hosts what they could give the tenant, several at once. Any thread may call these. */
+/* Chooses a host and devices from a pool. It asks a few hosts at random, and more only while those
+ * won't do. Any thread may call these. */
 #ifndef VGPU_STUB_PLACEMENT_POLL_HOSTS_H
 #define VGPU_STUB_PLACEMENT_POLL_HOSTS_H
 
 #include "stub/placement/host_connection.h"
 #include "stub/placement/match.h"
 
+/* To look up names and ask hosts. It leaves a probe that waits for 10 s some time left. */
+#define POLL_TIMEOUT (5 * VGPU_SECOND)
+
 struct choice {
     struct host host;
     struct device_set devices;
+    uint64_t hold; /* its id, or zero */
+    uint32_t driver_version;
+    bool has_room; /* false if it is full, draining or shunned, and no host is better */
+};
+
+enum hold_kind {
+    HOLD_NONE,
+    HOLD_LOAD,  /* it counts as a session when others choose */
+    HOLD_PLACE, /* and against the host's limits */
 };
 
 struct poll_request {
@@ -15,24 +28,18 @@ struct poll_request {
     const struct requirements *requirements;
     SSL_CTX *context;
     int64_t deadline;
-    bool any_will_do;
-    bool may_wait;               /* a full host will do, if there is no other */
-    bool is_query;               /* for no session, so a draining one will do too */
     const struct choice *former; /* or null. Its devices win if they turn up at a new address */
-    const struct host *shunned;  /* or null. It is taken only if no other will do */
+    const struct host *shunned;  /* these are taken only if no other will do */
+    size_t shunned_count;
+    enum hold_kind hold;
+    bool any_will_do;
+    bool may_wait;      /* a full host will do, if there is no other */
+    bool is_query;      /* for no session, so a draining one will do too */
+    bool heeds_signals; /* as vgpu_wait_poll does */
 };
 
-/* Chooses the best host, and its devices. VGPU_DENIED if waiting is unlikely to help. */
+/* VGPU_DENIED if waiting is unlikely to help, and VGPU_CLOSED for a signal. */
 VGPU_MUST_CHECK vgpu_status poll_hosts(const struct poll_request *request, struct choice *choice,
                                        struct vgpu_error *error);
-
-enum standing {
-    STANDING_GONE, /* it is down, refuses the tenant, or lacks the devices */
-    STANDING_DRAINING,
-    STANDING_GOOD,
-};
-
-/* Asks only the host of `former`. */
-enum standing poll_former_host(const struct poll_request *request);
 
 #endif

@@ -17,7 +17,7 @@ if(VGPU_SANITIZE STREQUAL thread)
   # These are about counts of round trips, the commands, or the daemon, which has one thread.
   list(FILTER sources EXCLUDE REGEX
        "/(abi|admin|bad_peers|budgets|client_cli|connecting|defaults|environment)\\.c$")
-  list(FILTER sources EXCLUDE REGEX "/(host_cli|queue|tenants|topology)\\.c$")
+  list(FILTER sources EXCLUDE REGEX "/(host_cli|pool|queue|tenants|topology)\\.c$")
 endif()
 vgpu_test(test_e2e SOURCES ${sources}
           LIBRARIES vgpu_conversation vgpu_host_common vgpu_auth PkgConfig::E2E_NEEDS
@@ -111,6 +111,7 @@ add_custom_target(outlines_cubin DEPENDS ${outlines})
 add_dependencies(test_e2e outlines_cubin)
 vgpu_driver_program(versions programs/versions.c)
 add_dependencies(test_e2e vgpu_nvml)
+vgpu_driver_program(pooled programs/pooled.c)
 vgpu_driver_program(window programs/window.c)
 
 foreach(name guest limits lifetime uploads weights)

@@ -90,16 +90,17 @@ static unsigned count_kept_for_others(const struct vgpu_tenant *tenant)
 static vgpu_status find_room(const struct vgpu_sessions *sessions, const struct vgpu_tenant *tenant,
                              bool is_monitor, struct vgpu_error *error)
 {
-
     unsigned most = tenant->machine->config->max_sessions, own = tenant->settings.sessions;
     unsigned ending = sessions->worker_count - sessions->session_count - sessions->monitor_count;
-    unsigned taken = sessions->session_count + count_kept_for_others(tenant);
+    unsigned taken = sessions->session_count + count_kept_for_others(tenant) +
+                     vgpu_capacity_count_held(sessions->tenants);
+    unsigned held = vgpu_holds_count_places(&tenant->holds, vgpu_now());
     if ((!is_monitor && taken >= most) || ending >= most + ENDING_ALLOWANCE)
         return vgpu_fail(error, VGPU_DENIED,
                          "the host is full (max_sessions is %u); try again later, or have the "
                          "operator raise max_sessions",
                          most);
-    if (!is_monitor && own && tenant->session_count >= own)
+    if (!is_monitor && own && tenant->session_count + held >= own)
         return vgpu_fail(
             error, VGPU_DENIED,
             "the tenant %s is at its limit of %u session%s; end one of its programs, or "
@@ -267,15 +268,21 @@ static bool judge_newcomer(struct vgpu_client_connections *connections,
     struct vgpu_error error;
     bool is_known = judge_client(sessions, &request, &reason, &error);
     if (is_known && hello->query) {
+        vgpu_holds_end(&request.tenant->holds, hello->ends_hold);
+        if (hello->hold)
+            vgpu_admit_waiters(connections);
         vgpu_capacity_send(sessions, request.tenant, connection,
-                           find_room(sessions, request.tenant, false, NULL) != VGPU_OK);
+                           find_room(sessions, request.tenant, false, NULL) != VGPU_OK,
+                           hello->hold);
         return false;
     }
     if (is_known && vgpu_liveness_check(sessions, request.tenant, connection, hello))
         return false;
     /* Any room is first for those that have waited. */
-    if (is_known && !hello->monitor)
+    if (is_known && !hello->monitor) {
         vgpu_admit_waiters(connections);
+        vgpu_holds_end(&request.tenant->holds, hello->ends_hold);
+    }
     bool is_admitted = is_known && judge_request(sessions, &request, &reason, &error);
     if (may_wait_out(reason) && hello->wait_ms && !hello->monitor) {
         struct vgpu_waiter *waiter = vgpu_queue_add(&connections->queue, request.tenant->name,

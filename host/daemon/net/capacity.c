@@ -31,11 +31,27 @@ static uint32_t count_sessions(const struct vgpu_sessions *sessions, unsigned de
     return count;
 }
 
+unsigned vgpu_capacity_count_held(const struct vgpu_tenants *tenants)
+{
+    unsigned count = 0;
+    int64_t now = vgpu_now();
+    const struct vgpu_tenant *tenant;
+    TAILQ_FOREACH (tenant, &tenants->list, place)
+        count += vgpu_holds_count_places(&tenant->holds, now);
+    return count;
+}
+
 void vgpu_capacity_send(struct vgpu_sessions *sessions, struct vgpu_tenant *tenant,
-                        struct vgpu_client_connection *connection, bool is_full)
+                        struct vgpu_client_connection *connection, bool is_full,
+                        const Vgpu__HoldRequest *hold)
 {
     Vgpu__DeviceCapacity devices[VGPU_HOST_DEVICE_MAX], *each[VGPU_HOST_DEVICE_MAX];
     vgpu_parking_step(sessions);
+    int64_t now = vgpu_now();
+    uint32_t holds[VGPU_HOST_DEVICE_MAX] = {0};
+    const struct vgpu_tenant *holder;
+    TAILQ_FOREACH (holder, &sessions->tenants->list, place)
+        vgpu_holds_add_load(&holder->holds, now, holds);
     for (size_t i = 0; i < tenant->device_count; i++) {
         unsigned number = tenant->devices[i];
         const Vgpu__HostDevice *device = tenant->machine->driver->devices[number];
@@ -48,7 +64,7 @@ void vgpu_capacity_send(struct vgpu_sessions *sessions, struct vgpu_tenant *tena
         each[i]->free_memory = free_for(sessions, tenant, number);
         each[i]->ordinal = number;
         each[i]->place = device->place;
-        each[i]->sessions = count_sessions(sessions, number);
+        each[i]->sessions = count_sessions(sessions, number) + holds[number];
     }
     Vgpu__Capacity capacity = VGPU__CAPACITY__INIT;
     capacity.devices = each;
@@ -57,6 +73,10 @@ void vgpu_capacity_send(struct vgpu_sessions *sessions, struct vgpu_tenant *tena
     capacity.full = is_full;
     capacity.driver_version = tenant->machine->driver->driver_version;
     capacity.processor = tenant->machine->driver->processor;
+    capacity.held = hold ? vgpu_hold_pick(hold, &capacity) : 0;
+    if (capacity.held)
+        vgpu_holds_add(&tenant->holds, hold, capacity.held, tenant->machine->config->max_sessions,
+                       now);
     vgpu_client_connection_close_with(connection, VGPU__CONTROL_METHOD__CONTROL_CAPACITY,
                                       &capacity.base);
 }

@@ -6,6 +6,7 @@
 #include "host/daemon/config/stamp.h"
 #include "host/daemon/config/tenant_config.h"
 #include "host/daemon/room/ledger.h"
+#include "host/daemon/tenant/holds.h"
 #include "host/daemon/tenant/machine.h"
 #include "host/daemon/tenant/prefork.h"
 #include "host/daemon/tenant/shm_folder.h"
@@ -42,6 +43,7 @@ struct vgpu_tenant {
     bool seat_is_taken[VGPU_SEAT_MAX];
     uint32_t seat_count; /* one past the last seat that is taken */
     struct vgpu_gang gang;
+    struct vgpu_holds holds;
     struct vgpu_share share;
     struct vgpu_prefork prefork;
     struct vgpu_shm_folder shm;

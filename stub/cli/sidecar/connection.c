@@ -6,12 +6,12 @@
 
 #include "codec/base/log.h"
 #include "codec/base/socket.h"
+#include "stub/client/queue.h"
 
 /* For a new connection to send its request, and for the rest of a frame that has begun. */
 #define MESSAGE_TIMEOUT (10 * VGPU_SECOND)
 #define FIRST_PAUSE (50 * VGPU_MILLISECOND)
 #define LONGEST_PAUSE VGPU_SECOND
-#define LOOK_AROUND_INTERVAL (2 * VGPU_SECOND)
 
 struct caller {
     struct placement *placement;
@@ -59,7 +59,7 @@ static vgpu_status await_session(struct placement *placement, struct hello_reque
     struct caller *caller = hello_request->argument;
     int64_t patience = hello_request->hello->patience_ms * VGPU_MILLISECOND, margin = patience / 8;
     int64_t deadline = hello_request->deadline =
-        vgpu_now() + patience - (margin < VGPU_SECOND ? margin : VGPU_SECOND);
+        vgpu_now() + patience - VGPU_MIN(margin, VGPU_SECOND);
     vgpu_status status = placement_open(placement, hello_request, connection, host, error);
     for (int64_t pause = FIRST_PAUSE; status != VGPU_OK && status != VGPU_DENIED;) {
         if (hello_request->hello->wait_ms)
@@ -67,7 +67,7 @@ static vgpu_status await_session(struct placement *placement, struct hello_reque
         if (vgpu_now() + 2 * pause >= deadline ||
             vgpu_socket_wait(caller->program->fd, POLLIN, vgpu_now() + pause) != VGPU_TIMEOUT)
             break;
-        pause = 2 * pause < LONGEST_PAUSE ? 2 * pause : LONGEST_PAUSE;
+        pause = VGPU_MIN(2 * pause, LONGEST_PAUSE);
         struct vgpu_error latest;
         status = placement_open(placement, hello_request, connection, host, &latest);
         /* An attempt that the deadline cut short says less than the one before. */
@@ -118,9 +118,8 @@ static vgpu_status relay_place(const struct hello_request *request, const Protob
     struct pollfd watched[] = {{caller->program->fd, POLLIN, 0}, {host, POLLIN, 0}};
     vgpu_status status;
     do {
-        int64_t soon = vgpu_now() + LOOK_AROUND_INTERVAL;
-        status = vgpu_poll(watched, VGPU_COUNT(watched),
-                           soon < request->deadline ? soon : request->deadline);
+        int64_t soon = vgpu_now() + VGPU_LOOK_AROUND_INTERVAL;
+        status = vgpu_poll(watched, VGPU_COUNT(watched), VGPU_MIN(soon, request->deadline));
         if (status == VGPU_TIMEOUT && placement_has_room_elsewhere(caller->placement))
             return VGPU_CLOSED;
     } while (status == VGPU_TIMEOUT && vgpu_now() < request->deadline);

@@ -8,11 +8,8 @@
 #include "codec/base/text.h"
 #include "stub/cli/sidecar/saved_choice.h"
 #include "stub/cli/sidecar/stub_copy.h"
-#include "stub/cli/topology.h"
 #include "stub/client/queue.h"
-
-/* To look up names and ask hosts. It leaves a probe that waits for 10 s some time left. */
-#define POLL_TIMEOUT (5 * VGPU_SECOND)
+#include "stub/placement/former_host.h"
 
 /* The placement as one thread last saw it. */
 struct view {
@@ -40,13 +37,14 @@ static void look(struct placement *placement, struct view *view)
 /* All of the pod must go one way. So this changes nothing if another thread has chosen since `view`
  * was taken, nor, and then it is false, while one may be getting the choice's first session. */
 static bool propose(struct placement *placement, const struct view *view,
-                    const struct choice *choice)
+                    const struct choice *choice, bool *is_taken)
 {
     pthread_mutex_lock(&placement->lock);
     bool is_current =
         placement->choices_made == view->number && placement->has_served == view->has_served;
     bool must_wait = is_current && !placement->has_served && placement->askers;
-    if (is_current && !must_wait) {
+    *is_taken = is_current && !must_wait;
+    if (*is_taken) {
         if (placement->has_served)
             vgpu_log(VGPU_LOG_WARN,
                      "%s cannot take the pod's new sessions, so they go to %s; programs that are "
@@ -90,7 +88,7 @@ static struct poll_request poll_for(struct placement *placement, SSL_CTX *contex
     return (struct poll_request){.settings = &placement->options->settings,
                                  .requirements = &placement->options->requirements,
                                  .context = context,
-                                 .deadline = deadline < soon ? deadline : soon,
+                                 .deadline = VGPU_MIN(deadline, soon),
                                  .former = view->has_served ? &view->choice : NULL};
 }
 
@@ -126,8 +124,9 @@ static vgpu_status try_choice(struct attempt *attempt, bool may_queue, struct vg
     for (size_t i = 0; i < choice->devices.count; i++)
         uuids[i] = choice->devices.uuids[i];
     Vgpu__Hello hello = *attempt->hello_request->hello;
-    struct vgpu_wait wait = {.until = attempt->hello_request->wait_until};
-    hello.wait_ms = may_queue ? vgpu_wait_left_ms(&wait) : 0;
+    hello.wait_ms = may_queue ? vgpu_milliseconds_until(attempt->hello_request->wait_until) : 0;
+    hello.hold = NULL;
+    hello.ends_hold = hello.query ? 0 : choice->hold;
     hello.devices = uuids;
     hello.n_devices = choice->devices.count;
     hello.pod = (char *)options->pod;
@@ -162,12 +161,18 @@ static vgpu_status choose(struct attempt *attempt, bool shuns, struct vgpu_error
                                            attempt->hello_request->deadline);
     request.may_wait = vgpu_now() < attempt->hello_request->wait_until;
     request.is_query = attempt->hello_request->hello->query;
-    request.shunned = shuns ? &attempt->view.choice.host : NULL;
+    request.shunned = &attempt->view.choice.host;
+    request.shunned_count = shuns;
+    request.hold = attempt->hello_request->hello->monitor ? HOLD_LOAD : HOLD_PLACE;
     struct choice choice;
     VGPU_TRY(poll_hosts(&request, &choice, error));
     bool is_same = strcmp(choice.host.address, attempt->view.choice.host.address) == 0;
-    if ((shuns && is_same) || propose(attempt->placement, &attempt->view, &choice) ||
-        (request.may_wait && is_same))
+    bool is_taken = false;
+    bool goes_on =
+        (shuns && is_same) || propose(attempt->placement, &attempt->view, &choice, &is_taken);
+    if (!is_taken)
+        poll_release(&request, &choice);
+    if (goes_on || (request.may_wait && is_same))
         return VGPU_OK;
     return vgpu_fail(error, VGPU_TIMEOUT,
                      "%s has yet to answer another of the pod's programs; raise VGPU_TIMEOUT",
@@ -215,8 +220,9 @@ bool placement_has_room_elsewhere(struct placement *placement)
     if (view.has_served || identity_get(&placement->identity, &context, &error) != VGPU_OK)
         return false;
     struct poll_request request = poll_for(placement, context, &view, VGPU_NEVER);
+    request.may_wait = true; /* so that it asks only some of a large pool that is full */
     struct choice choice;
-    bool has_room = poll_hosts(&request, &choice, &error) == VGPU_OK &&
+    bool has_room = poll_hosts(&request, &choice, &error) == VGPU_OK && choice.has_room &&
                     strcmp(choice.host.address, view.choice.host.address) != 0;
     SSL_CTX_free(context);
     return has_room;

@@ -21,6 +21,7 @@
 #include "stub/cuda/memory/twin_exchange.h"
 #include "stub/cuda/memory/upload_cache.h"
 #include "stub/cuda/multihost/transfer_relay.h"
+#include "stub/placement/pool.h"
 
 enum {
     OLDEST_FULL_DRIVER = 12050
@@ -62,16 +63,24 @@ static void take_loss(struct vgpu_session *session)
     vgpu_callbacks_take_loss(session);
 }
 
-static vgpu_status open_host(const struct vgpu_wait *wait, struct vgpu_error *error)
+static vgpu_status open_session(void *argument, struct vgpu_error *error)
+{
+    struct vgpu_host *host = argument;
+    return vgpu_session_init(&host->session, &host->settings, host->index, vgpu_take_notification,
+                             error);
+}
+
+static vgpu_status open_host(int64_t wait_until, struct vgpu_error *error)
 {
     struct vgpu_host *host = calloc(1, sizeof *host);
     if (!host)
         return vgpu_fail(error, VGPU_NO_MEMORY, "out of memory");
     host->index = vgpu_process.host_count;
     vgpu_settings_for_host(&vgpu_process.settings, host->index, &host->settings);
-    host->settings.wait = (unsigned)((vgpu_wait_left_ms(wait) + UINT64_C(500)) / 1000);
-    vgpu_status status = vgpu_session_init(&host->session, &host->settings, host->index,
-                                           vgpu_take_notification, error);
+    host->settings.wait = (unsigned)((vgpu_milliseconds_until(wait_until) + UINT64_C(500)) / 1000);
+    struct pool_session session = {&host->settings, &host->settings, open_session, host,
+                                   .use = POOL_FOR_CUDA};
+    vgpu_status status = pool_open(&session, error);
     if (status != VGPU_OK) {
         free(host);
         return status;
@@ -93,10 +102,10 @@ static vgpu_status open_hosts(struct vgpu_error *error)
     VGPU_TRY(vgpu_settings_load(&vgpu_process.settings, error));
     VGPU_TRY(vgpu_version_recall_timeout(error));
     VGPU_TRY(vgpu_settings_count_hosts(&vgpu_process.settings, &count, error));
-    struct vgpu_wait wait = {.until = vgpu_now() + vgpu_process.settings.wait * VGPU_SECOND};
+    int64_t wait_until = vgpu_now() + vgpu_process.settings.wait * VGPU_SECOND;
     vgpu_status status = VGPU_OK;
     while (status == VGPU_OK && vgpu_process.host_count < count)
-        status = open_host(&wait, error);
+        status = open_host(wait_until, error);
     for (unsigned i = 0; status != VGPU_OK && i < vgpu_process.host_count; i++)
         vgpu_connection_fini(&vgpu_process.hosts[i]->session.connection);
     return status;

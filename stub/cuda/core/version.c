@@ -6,6 +6,7 @@
 #include "codec/base/log.h"
 #include "stub/client/driver_version.h"
 #include "stub/cuda/core/process.h"
+#include "stub/placement/pool.h"
 
 enum {
     CUDA_13 = 13000
@@ -26,7 +27,7 @@ static int ask_hosts(void)
     struct vgpu_settings *settings = calloc(1, sizeof *settings);
     int64_t start = vgpu_now();
     if (settings && vgpu_settings_load(settings, error) == VGPU_OK &&
-        vgpu_driver_version_ask(settings, CUDA_VERSION, &found, error) != VGPU_OK &&
+        pool_driver_version(settings, POOL_FOR_CUDA, CUDA_VERSION, &found, error) != VGPU_OK &&
         !settings->wait && vgpu_now() - start > settings->timeout * VGPU_SECOND / 2)
         version.timed_out_at = vgpu_now();
     free(settings);
