@@ -132,7 +132,7 @@ deploy_tests() {
 }
 
 test_kubernetes() {
-    need_packages "${BUILD_PACKAGES[@]}" "${CONTAINER_PACKAGES[@]}" python3-yaml systemd
+    need_packages "${BUILD_PACKAGES[@]}" "${CONTAINER_PACKAGES[@]}" curl jq python3-yaml systemd
     need_promtool
     need_conda kubernetes --no-deps "${KUBERNETES_CONDA[@]}"
     build build '' "${PRODUCT[@]}" cuda_scenario cuda_vector_add_static cuda_weights loader

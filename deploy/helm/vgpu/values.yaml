@@ -16,23 +16,33 @@ image:
 #   research:
 #     namespaces: [research]
 #     memory: 16GiB
+#     reserved: 8GiB
 #     weight: 3
 #     upload_cache: 50GiB
 #     transports: shm,tls,ucx    # read docs/transports.md before you add ucx
 tenants: {}
 
 host:
-  # Lines of vgpu-host.conf, as docs/host.md names them.
+  # DaemonSet: a host takes all GPUs of each node that you label.
+  # Deployment: each host asks the device plugin for its GPUs, and their number can be scaled.
+  kind: DaemonSet
+  # Lines of vgpu-host.conf, as docs/host.md names them, such as:
+  #   max_sessions: 16
+  #   swap: 256GiB
+  #   park_after: 30s
   settings:
     log_format: json
   # A volume for tenants' cached images and uploads, such as {hostPath: {path: /var/cache/vgpu}}.
   # Without one they take the pod's ephemeral storage, and go with the pod.
   cacheVolume: {}
+  # A volume for the records of usage, which gets a file for each node. Without one they go with the
+  # pod.
+  usageVolume: {}
   # "[::]" in a cluster whose pods have IPv6 addresses.
   listenAddress: 0.0.0.0
   # How long a host that is being deleted waits for its sessions to end.
   drainSeconds: 3600
-  # The next two don't apply to the software device.
+  # The next two don't apply to the software device, nor the first of them to a Deployment.
   gpuNodeSelector:
     vgpu/host: "true"
   runtimeClassName: nvidia
@@ -45,6 +55,42 @@ host:
     requests: {cpu: 100m, memory: 256Mi}
   env: []
   podAnnotations: {}
+
+# For host.kind: Deployment.
+deployment:
+  # Without autoscaling.
+  replicas: 1
+  # What each host asks for. It does not apply to the software device.
+  gpus: 1
+  gpuResource: nvidia.com/gpu
+  # An old host drains only once a new one is ready, so an upgrade needs spare GPUs.
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  # A pod that marks the busy hosts, so that idle ones are removed first. It may patch the pods of
+  # the release's namespace.
+  idleFirst:
+    enabled: true
+    periodSeconds: 15
+    resources:
+      requests: {cpu: 10m, memory: 32Mi}
+    # null where the platform assigns users.
+    runAsUser: 65532
+
+# It keeps as many hosts as are busy, and adds more while programs wait. Prometheus must scrape the
+# hosts, as with monitoring.serviceMonitor.
+autoscaling:
+  # none, keda, or hpa, which needs the Prometheus Operator and prometheus-adapter.
+  kind: none
+  minReplicas: 1
+  maxReplicas: 4
+  # A host is added for each so many programs that wait.
+  waitingPerHost: 4
+  # For keda.
+  prometheusAddress: http://prometheus-operated.monitoring.svc:9090
+  # A HorizontalPodAutoscaler's, for either kind.
+  behavior:
+    scaleDown: {stabilizationWindowSeconds: 900}
 
 sidecar:
   # The Secret in each tenant's namespace, with tls.crt, tls.key and ca.crt.

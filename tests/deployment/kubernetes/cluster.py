@@ -1,4 +1,4 @@
-"""A real etcd and kube-apiserver, on the loopback of the tests' own network namespace."""
+"""A real etcd and kube-apiserver, in the tests' own network namespace."""
 
 import base64
 import functools
@@ -34,7 +34,8 @@ class Cluster:
         self._start(
             "kube-apiserver",
             "--etcd-servers=http://127.0.0.1:2379",
-            "--bind-address=127.0.0.1",
+            f"--bind-address={GATEWAY}",
+            "--authorization-mode=RBAC",
             f"--secure-port={PORT}",
             f"--advertise-address={GATEWAY}",
             f"--cert-dir={folder}",
@@ -47,7 +48,7 @@ class Cluster:
             "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
         )
         server = {
-            "server": f"https://127.0.0.1:{PORT}",
+            "server": f"https://{GATEWAY}:{PORT}",
             "certificate-authority": f"{folder}/apiserver.crt",
         }
         config = {
@@ -59,6 +60,24 @@ class Cluster:
         (folder / "config").write_text(json.dumps(config))
         (folder / "config").chmod(0o600)
         eventually(self._is_ready, (folder / "kube-apiserver.log").read_text)
+
+    def start_controllers(self):
+        """Those that turn a Deployment into Pod objects."""
+        self._start(
+            "kube-controller-manager",
+            f"--kubeconfig={self._folder}/config",
+            "--controllers=deployment,replicaset",
+            "--leader-elect=false",
+            "--secure-port=0",
+        )
+        return self._servers[-1]
+
+    def account_files(self, namespace, name):
+        """What a pod of that service account finds in its token's volume."""
+        path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token"
+        token = self.call("POST", path, {"spec": {}})["status"]["token"]
+        authority = (self._folder / "apiserver.crt").read_text()
+        return {"token": token, "ca.crt": authority, "namespace": namespace}
 
     def _environment(self):
         """With none of the caller's own clusters, plug-ins or proxies."""
@@ -79,7 +98,7 @@ class Cluster:
 
     def _send(self, method, path, body=None):
         trust = ssl.create_default_context(cafile=self._folder / "apiserver.crt")
-        connection = http.client.HTTPSConnection("127.0.0.1", PORT, context=trust)
+        connection = http.client.HTTPSConnection(GATEWAY, PORT, context=trust)
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Authorization": f"Bearer {self._token}", "Content-Type": kind}
         try:

@@ -4,8 +4,10 @@ import functools
 import json
 import unittest
 
+import yaml
+
 from ..containers import eventually
-from .cluster import cluster
+from .cluster import CHART, cluster
 from .kubelet import Names, Node, Pod
 
 VALUES = {
@@ -36,6 +38,20 @@ def pod(annotations=None, label="true", **spec):
     metadata = {"generateName": "job-", "annotations": annotations or {}}
     labels = {"vgpu/inject": label} if label else {}
     return {"metadata": metadata | {"labels": labels}, "spec": {"containers": [container()]} | spec}
+
+
+def helm(verb, values, **options):
+    words = "helm", *verb.split(), CHART, "--namespace=vgpu", "--values=-"
+    return cluster().tool(*words, input=json.dumps(values), **options)
+
+
+def render(values):
+    """By kind, namespace and name."""
+    return {
+        (each["kind"], each["metadata"].get("namespace"), each["metadata"]["name"]): each
+        for each in yaml.safe_load_all(helm("template vgpu", values).stdout)
+        if each
+    }
 
 
 def await_policy(namespace, label="true"):

@@ -7,7 +7,7 @@ import yaml
 
 from ..containers import SOURCE, Container, bind, borrowed_root, eventually, run, scratch
 from .cluster import CHART, cluster
-from .fixture import VALUES, ClusterCase, ask, hold
+from .fixture import VALUES, ClusterCase, ask, helm, hold, render
 from .kubelet import image
 
 EVERYTHING = {
@@ -17,20 +17,6 @@ EVERYTHING = {
     "injection": {"policy": "v1", "waitForHost": True},
     "monitoring": {"serviceMonitor": True, "alerts": True, "dashboard": True, "labels": {"a": "b"}},
 }
-
-
-def helm(verb, values, **options):
-    words = "helm", *verb.split(), CHART, "--namespace=vgpu", "--values=-"
-    return cluster().tool(*words, input=json.dumps(values), **options)
-
-
-def render(values):
-    """By kind, namespace and name."""
-    return {
-        (each["kind"], each["metadata"].get("namespace"), each["metadata"]["name"]): each
-        for each in yaml.safe_load_all(helm("template vgpu", values).stdout)
-        if each
-    }
 
 
 class Chart(ClusterCase):

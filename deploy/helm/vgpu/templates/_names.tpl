@@ -71,3 +71,19 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
       - {key: ca.crt, path: ca.crt}
 {{- end }}
+
+{{/* Not empty if hosts are a Deployment. `helm upgrade --reuse-values` may bring no such value. */}}
+{{- define "vgpu.isDeployment" -}}
+{{ if eq (default "" .Values.host.kind) "Deployment" }}yes{{ end }}
+{{- end }}
+
+{{/* keda, hpa or nothing. */}}
+{{- define "vgpu.autoscaler" -}}
+{{- with (.Values.autoscaling).kind }}{{ if ne . "none" }}{{ . }}{{ end }}{{ end }}
+{{- end }}
+
+{{/* Not the hosts' selector, or their Service would list this pod. */}}
+{{- define "vgpu.markerSelector" -}}
+app.kubernetes.io/name: vgpu-marker
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}

@@ -1,7 +1,21 @@
 {{- $host := .Values.host }}
-{{- $real := eq .Values.driver "nvidia" -}}
+{{- $real := eq .Values.driver "nvidia" }}
+{{- $deployment := include "vgpu.isDeployment" . }}
+{{- $takesNode := and $real (not $deployment) }}
+{{- $resources := deepCopy $host.resources }}
+{{- if and $real $deployment }}
+{{- $_ := set $resources "limits" (set (default dict $resources.limits) .Values.deployment.gpuResource .Values.deployment.gpus) }}
+{{- end }}
+{{- $affinity := deepCopy $host.affinity }}
+{{- /* Two hosts on a node would share its socket, cache or file of usage. */}}
+{{- if and $deployment (or .Values.shm.enabled $host.cacheVolume $host.usageVolume) }}
+{{- $apart := default dict $affinity.podAntiAffinity }}
+{{- $key := "requiredDuringSchedulingIgnoredDuringExecution" }}
+{{- $term := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" (include "vgpu.selector" . | fromYaml)) }}
+{{- $_ := set $affinity "podAntiAffinity" (set $apart $key (append (default list (get $apart $key)) $term)) }}
+{{- end -}}
 apiVersion: apps/v1
-kind: DaemonSet
+kind: {{ if $deployment }}Deployment{{ else }}DaemonSet{{ end }}
 metadata:
   name: {{ include "vgpu.host" . }}
   namespace: {{ .Release.Namespace | quote }}
@@ -9,9 +23,16 @@ metadata:
 spec:
   selector:
     matchLabels: {{- include "vgpu.selector" . | nindent 6 }}
+  {{- if $deployment }}
+  {{- if not (include "vgpu.autoscaler" .) }}
+  replicas: {{ int .Values.deployment.replicas }}
+  {{- end }}
+  strategy: {{- toYaml .Values.deployment.strategy | nindent 4 }}
+  {{- else }}
   # Sessions end with their host, so the operator says when each is replaced.
   updateStrategy:
     type: OnDelete
+  {{- end }}
   template:
     metadata:
       labels: {{- include "vgpu.labels" . | nindent 8 }}
@@ -20,14 +41,14 @@ spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
       terminationGracePeriodSeconds: {{ add $host.drainSeconds 30 }}
-      nodeSelector: {{- merge dict $host.nodeSelector (ternary $host.gpuNodeSelector dict $real) | toYaml | nindent 8 }}
+      nodeSelector: {{- merge dict $host.nodeSelector (ternary $host.gpuNodeSelector dict $takesNode) | toYaml | nindent 8 }}
       {{- if and $real $host.runtimeClassName }}
       runtimeClassName: {{ $host.runtimeClassName | quote }}
       {{- end }}
       {{- with $host.priorityClassName }}
       priorityClassName: {{ quote . }}
       {{- end }}
-      affinity: {{- toYaml $host.affinity | nindent 8 }}
+      affinity: {{- toYaml $affinity | nindent 8 }}
       tolerations: {{- toYaml $host.tolerations | nindent 8 }}
       imagePullSecrets: {{- toYaml .Values.image.pullSecrets | nindent 8 }}
       securityContext:
@@ -81,9 +102,16 @@ spec:
             - --metrics={{ $host.listenAddress }}:9447
             - --socket=/run/vgpu-host/vgpu.sock
           {{- $env := list }}
-          {{- if $real }}
+          {{- if $host.usageVolume }}
+            - --usage-file=/var/lib/vgpu-usage/$(NODE_NAME).db
+          {{- $env = append $env (dict "name" "NODE_NAME" "valueFrom" (dict "fieldRef" (dict "fieldPath" "spec.nodeName"))) }}
+          {{- end }}
+          {{- if $takesNode }}
           {{- /* The NVIDIA runtime then gives it every GPU, without the device plugin. */}}
-          {{- $env = list (dict "name" "NVIDIA_VISIBLE_DEVICES" "value" "all") (dict "name" "NVIDIA_DRIVER_CAPABILITIES" "value" "compute,utility") }}
+          {{- $env = append $env (dict "name" "NVIDIA_VISIBLE_DEVICES" "value" "all") }}
+          {{- end }}
+          {{- if $real }}
+          {{- $env = append $env (dict "name" "NVIDIA_DRIVER_CAPABILITIES" "value" "compute,utility") }}
           {{- end }}
           env: {{- concat $env $host.env | default list | toYaml | nindent 12 }}
           ports:
@@ -107,7 +135,7 @@ spec:
               exec:
                 command: [vgpu-host, drain, --dir=/var/lib/vgpu, --timeout={{ int $host.drainSeconds }}s]
           terminationMessagePolicy: FallbackToLogsOnError
-          resources: {{- toYaml $host.resources | nindent 12 }}
+          resources: {{- toYaml $resources | nindent 12 }}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -120,6 +148,9 @@ spec:
             {{- if $host.cacheVolume }}
             - {name: cache, mountPath: /var/lib/vgpu/cache}
             {{- end }}
+            {{- if $host.usageVolume }}
+            - {name: usage, mountPath: /var/lib/vgpu-usage}
+            {{- end }}
             - {name: tenants, mountPath: /var/lib/vgpu/tenants, readOnly: true}
             - {name: settings, mountPath: /etc/vgpu-host, readOnly: true}
             - {name: socket, mountPath: /run/vgpu-host}
@@ -128,6 +159,10 @@ spec:
           emptyDir: {}
         {{- with $host.cacheVolume }}
         - name: cache
+          {{- toYaml . | nindent 10 }}
+        {{- end }}
+        {{- with $host.usageVolume }}
+        - name: usage
           {{- toYaml . | nindent 10 }}
         {{- end }}
         - name: tenants

@@ -46,6 +46,12 @@ spec:
     - ports: [{port: 9447}]
       from: {{- toYaml . | nindent 8 }}
     {{- end }}
+    {{- if and (include "vgpu.isDeployment" .) .Values.deployment.idleFirst.enabled }}
+    - ports: [{port: 9447}]
+      from:
+        - podSelector:
+            matchLabels: {{- include "vgpu.markerSelector" . | nindent 14 }}
+    {{- end }}
     - ports: [{port: 7447}]
       from:
         - podSelector:
