@@ -63,9 +63,10 @@ static struct poll_request poll_for(const struct placer *placer)
                                  .heeds_signals = is_waiting(placer)};
 }
 
-static vgpu_status lock(struct placer *placer, enum choice_lock which, struct vgpu_error *error)
+/* The settings' timeout counts from `from`. */
+static vgpu_status lock(struct placer *placer, enum choice_lock which, int64_t from,
+                        struct vgpu_error *error)
 {
-    int64_t from = which == LOCK_RECORD ? vgpu_now() : VGPU_MAX(vgpu_now(), placer->wait_until);
     vgpu_status status =
         shared_choice_lock(&placer->shared, which, from + timeout_of(placer), is_waiting(placer));
     if (status == VGPU_CLOSED)
@@ -114,7 +115,7 @@ static vgpu_status choose(struct placer *placer, struct vgpu_error *error)
 /* Puts the command's choice in `tried`, and first makes one if that is needed. */
 static vgpu_status settle(struct placer *placer, struct vgpu_error *error)
 {
-    VGPU_TRY(lock(placer, LOCK_RECORD, error));
+    VGPU_TRY(lock(placer, LOCK_RECORD, vgpu_now(), error));
     const struct choice_record *record = &placer->shared.record;
     bool must_choose = !record->number || (record->number == placer->rejected &&
                                            record->has_served == placer->tried.has_served);
@@ -130,7 +131,7 @@ static vgpu_status settle(struct placer *placer, struct vgpu_error *error)
 static void mark_served(struct placer *placer)
 {
     struct choice_record *record = &placer->shared.record;
-    if (lock(placer, LOCK_RECORD, NULL) != VGPU_OK || record->has_served)
+    if (lock(placer, LOCK_RECORD, vgpu_now(), NULL) != VGPU_OK || record->has_served)
         return;
     record->number += record->number != placer->tried.number;
     record->choice = placer->tried.choice;
@@ -231,10 +232,12 @@ static vgpu_status take_turn(struct placer *placer, struct vgpu_error *error)
     if (placer->use != POOL_FOR_CUDA)
         return settle(placer, error);
     shared_choice_unlock(&placer->shared, LOCK_FIRST_SESSION);
-    if (is_waiting(placer) && shared_choice_lock(&placer->shared, LOCK_FIRST_SESSION,
-                                                 vgpu_now() + timeout_of(placer), false) != VGPU_OK)
+    vgpu_status status = lock(placer, LOCK_FIRST_SESSION, vgpu_now(), error);
+    if (status == VGPU_TIMEOUT && is_waiting(placer)) {
         vgpu_log(VGPU_LOG_WARN, "waiting for a host, with another process of this command");
-    VGPU_TRY(lock(placer, LOCK_FIRST_SESSION, error));
+        status = lock(placer, LOCK_FIRST_SESSION, placer->wait_until, error);
+    }
+    VGPU_TRY(status);
     VGPU_TRY(settle(placer, error));
     if (placer->tried.has_served)
         shared_choice_unlock(&placer->shared, LOCK_FIRST_SESSION);

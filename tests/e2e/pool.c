@@ -221,6 +221,20 @@ Test(pool, a_program_queues_on_a_full_pool_and_takes_the_first_host_with_room)
     stop(hosts, 2);
 }
 
+Test(pool, a_commands_processes_stay_on_a_host_that_they_fill)
+{
+    struct host *hosts[2];
+    const char *pool = start_two(hosts, ONE_PLACE);
+    const char *script = "exec 3<&0; for i in 1 2 3; do \"$0\" cuda pause <&3 & done; wait";
+    struct process *command = vgpu(
+        hosts[0], WORDS("run", "--pool", pool, "sh", "-c", script, cuda_program("pooled")), NULL);
+    ASSERT_EVENTUALLY(count_occurrences(read_text(command->err_path), "the host is full") == 2);
+    process_await_output(command, "paused");
+    cr_assert_eq(count(hosts[0], "sessions_started"), 0);
+    assert_succeeds(command);
+    stop(hosts, 2);
+}
+
 Test(pool, a_program_waits_for_a_pool_that_drains)
 {
     struct host *host = host_start(NULL);
