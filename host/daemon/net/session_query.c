@@ -70,6 +70,7 @@ static void add_session(struct page *page, const struct vgpu_host_session *sessi
     const struct vgpu_occupant *occupant = &session->occupant;
     size_t device_count = session->machine->driver->n_devices;
     Vgpu__TenantSession row = row_of(&session->client, session->started);
+    row.user = (char *)session->user;
     row.state = (char *)vgpu_session_state_name(session);
     row.place = vgpu_occupant_state(occupant) == VGPU_ROOM_WAITING ? occupant->request.place : 0;
     for (size_t i = 0; i < device_count; i++)
@@ -112,14 +113,20 @@ static void kill_session(struct page *page, struct vgpu_sessions *sessions,
     }
     if (!session)
         return;
+    char user[VGPU_SUBJECT_BYTES];
+    vgpu_certificate_user(request->certificate, user);
+    if (*user && strcmp(user, session->user) != 0) {
+        vgpu_explain(&page->denial, "that session is not %s's; ask its owner or the operator to end it", user);
+        return;
+    }
     char serial[VGPU_SERIAL_BYTES];
     vgpu_certificate_serial(request->certificate, serial);
     struct vgpu_client client;
     vgpu_client_describe(&client, request->address, request->hello);
     struct vgpu_error why;
     vgpu_explain(&why,
-                 "a member of its tenant ran `vgpu kill` (from %s%s%.64s, with certificate %s)",
-                 client.address, *client.pod ? ", pod " : "", client.pod, serial);
+                 "%s ran `vgpu kill` (from %s%s%.64s, with certificate %s)",
+                 *user ? user : "a member of its tenant", client.address, *client.pod ? ", pod " : "", client.pod, serial);
     vgpu_session_evict(session, VGPU__REFUSAL__REASON__KILLED, why.text);
     page->list.has_killed = true;
 }

@@ -82,6 +82,11 @@ void host_serve(struct host *host, const char *const *flags, const char *const *
     /* UCX shares memory only within a user. A host that is not root's ignores this. */
     if (ucx_back_end && strcmp(ucx_back_end, "tcp") != 0)
         words = join_words(words, WORDS("--worker-user", "root"));
+    /* Measuring time asks about streams, after which a lazy device would no longer be lazy. */
+    for (size_t i = 0; variables && variables[i]; i++) {
+        if (strcmp(variables[i], "VGPU_SOFT_MODE=lazy") == 0)
+            words = join_words(words, WORDS("--usage-file", "none"));
+    }
     host->daemon = process_start(join_words(host->wrapper, words), variables);
     process_await_output(host->daemon, "Serving");
     json_t *status = host_ask(host, "status");
