@@ -124,6 +124,39 @@ static bool serves_nvml(const json_t *row)
     return json_array_size(json_object_get(row, "devices"));
 }
 
+static vgpu_status visit_pool(const struct vgpu_settings *pool, fleet_visit_fn *visit,
+                              void *argument, struct vgpu_error *error)
+{
+    json_t *rows;
+    VGPU_TRY(fleet_query(pool, &rows, error));
+    struct vgpu_settings one = *pool;
+    one.is_pool = false;
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        const json_t *row = json_array_get(rows, i);
+        snprintf(one.host, sizeof one.host, "%s", text_of(row, "host"));
+        if (serves_nvml(row) && !visit(&one, text_of(row, "address"), argument))
+            break;
+    }
+    json_decref(rows);
+    return VGPU_OK;
+}
+
+vgpu_status fleet_visit(fleet_visit_fn *visit, void *argument, struct vgpu_error *error)
+{
+    struct vgpu_settings all, one;
+    unsigned count;
+    VGPU_TRY(vgpu_settings_load(&all, error));
+    if (all.is_pool)
+        return visit_pool(&all, visit, argument, error);
+    VGPU_TRY(vgpu_settings_count_hosts(&all, &count, error));
+    for (unsigned i = 0; i < count; i++) {
+        vgpu_settings_for_host(&all, i, &one);
+        if (!visit(&one, one.host, argument))
+            break;
+    }
+    return VGPU_OK;
+}
+
 /* False if VGPU_HOST can't name them all, as when one name stands for several. */
 static bool list_hosts(const json_t *rows, char list[PATH_MAX])
 {

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "stub/cli/fleet.h"
 #include "stub/cli/verbs.h"
 #include "stub/client/session_query.h"
 
@@ -12,42 +13,41 @@ static bool is_id(const char *text)
     return length && !text[length];
 }
 
-static vgpu_status kill_on(const struct vgpu_settings *settings, const char *id, bool *is_found,
-                           struct vgpu_error *error)
-{
-    Vgpu__SessionQuery query = VGPU__SESSION_QUERY__INIT;
-    query.kill = (char *)id;
-    Vgpu__Capacity *answer;
-    VGPU_TRY(vgpu_session_query_ask(settings, &query, &answer, error));
-    const Vgpu__SessionList *list = answer->session_list;
-    *is_found = list->has_killed || *list->denial;
-    vgpu_status status =
-        *list->denial ? vgpu_fail(error, VGPU_DENIED, "%s", list->denial) : VGPU_OK;
-    vgpu__capacity__free_unpacked(answer, NULL);
-    return status;
-}
+struct search {
+    const char *id;
+    bool has_killed;
+    struct vgpu_error *error;
+};
 
 /* A host that is down does not keep it from trying the others. */
+static bool kill_on(const struct vgpu_settings *host, const char *address, void *argument)
+{
+    struct search *search = argument;
+    Vgpu__SessionQuery query = VGPU__SESSION_QUERY__INIT;
+    query.kill = (char *)search->id;
+    Vgpu__Capacity *answer;
+    if (vgpu_session_query_ask(host, address, &query, &answer, search->error) != VGPU_OK)
+        return true;
+    const Vgpu__SessionList *list = answer->session_list;
+    bool is_found = list->has_killed || *list->denial;
+    search->has_killed = list->has_killed;
+    if (*list->denial)
+        vgpu_explain(search->error, "%s", list->denial);
+    vgpu__capacity__free_unpacked(answer, NULL);
+    return !is_found;
+}
+
 static vgpu_status kill_anywhere(const char *id, struct vgpu_error *error)
 {
-    struct vgpu_settings all, one;
-    unsigned count;
     if (!is_id(id))
         return vgpu_fail(error, VGPU_INVALID,
                          "\"%.40s\" is no session's ID; take a whole one, such as 12-9f3a, from "
                          "`vgpu smi`",
                          id);
-    VGPU_TRY(vgpu_settings_load(&all, error));
-    VGPU_TRY(vgpu_settings_count_hosts(&all, &count, error));
+    struct search search = {.id = id, .error = error};
     vgpu_explain(error, "your tenant has no session %s; `vgpu smi` lists them", id);
-    for (unsigned i = 0; i < count; i++) {
-        bool is_found = false;
-        vgpu_settings_for_host(&all, i, &one);
-        vgpu_status status = kill_on(&one, id, &is_found, error);
-        if (is_found)
-            return status;
-    }
-    return VGPU_NOT_FOUND;
+    VGPU_TRY(fleet_visit(kill_on, &search, error));
+    return search.has_killed ? VGPU_OK : VGPU_NOT_FOUND;
 }
 
 static int run(const struct vgpu_arguments *arguments)

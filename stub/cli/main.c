@@ -9,8 +9,8 @@
 #include "codec/base/rlimit.h"
 #include "stub/cli/verbs.h"
 
-static const struct verb *const VERBS[] = {&verb_run, &verb_login, &verb_info,   &verb_hosts,
-                                           &verb_smi, &verb_kill, &verb_ping,  &verb_sidecar};
+static const struct verb *const VERBS[] = {&verb_run, &verb_login, &verb_info, &verb_hosts,
+                                           &verb_smi, &verb_kill,  &verb_ping, &verb_sidecar};
 
 int report_failure(const struct vgpu_error *error)
 {

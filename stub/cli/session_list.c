@@ -2,6 +2,7 @@
 
 #include "codec/base/clock.h"
 #include "codec/base/text.h"
+#include "stub/cli/fleet.h"
 #include "stub/client/session_query.h"
 
 enum {
@@ -38,13 +39,13 @@ static json_t *describe_host(const Vgpu__Capacity *answer, const char *host)
                      (json_int_t)answer->session_list->waiting, "drain", text_or_null(drain.text));
 }
 
-static vgpu_status add_host(const struct vgpu_settings *settings, json_t *hosts, json_t *sessions,
-                            struct vgpu_error *error)
+static vgpu_status add_host(const struct vgpu_settings *settings, const char *address,
+                            json_t *hosts, json_t *sessions, struct vgpu_error *error)
 {
     Vgpu__SessionQuery query = VGPU__SESSION_QUERY__INIT;
     for (bool has_more = true; has_more;) {
         Vgpu__Capacity *answer;
-        VGPU_TRY(vgpu_session_query_ask(settings, &query, &answer, error));
+        VGPU_TRY(vgpu_session_query_ask(settings, address, &query, &answer, error));
         const Vgpu__SessionList *list = answer->session_list;
         if (!query.skip)
             json_array_append_new(hosts, describe_host(answer, settings->host));
@@ -57,18 +58,24 @@ static vgpu_status add_host(const struct vgpu_settings *settings, json_t *hosts,
     return VGPU_OK;
 }
 
+struct listing {
+    json_t *hosts, *sessions;
+    vgpu_status status;
+    struct vgpu_error *error;
+};
+
+static bool visit(const struct vgpu_settings *host, const char *address, void *argument)
+{
+    struct listing *listing = argument;
+    listing->status = add_host(host, address, listing->hosts, listing->sessions, listing->error);
+    return listing->status == VGPU_OK;
+}
+
 vgpu_status session_list_add(json_t *query, struct vgpu_error *error)
 {
-    struct vgpu_settings all, one;
-    unsigned count;
-    VGPU_TRY(vgpu_settings_load(&all, error));
-    VGPU_TRY(vgpu_settings_count_hosts(&all, &count, error));
-    json_object_set_new(query, "hosts", json_array());
-    json_object_set_new(query, "sessions", json_array());
-    for (unsigned i = 0; i < count; i++) {
-        vgpu_settings_for_host(&all, i, &one);
-        VGPU_TRY(add_host(&one, json_object_get(query, "hosts"), json_object_get(query, "sessions"),
-                          error));
-    }
-    return VGPU_OK;
+    struct listing listing = {json_array(), json_array(), VGPU_OK, error};
+    json_object_set_new(query, "hosts", listing.hosts);
+    json_object_set_new(query, "sessions", listing.sessions);
+    VGPU_TRY(fleet_visit(visit, &listing, error));
+    return listing.status;
 }

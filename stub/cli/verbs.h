@@ -19,8 +19,8 @@ struct verb {
     int (*run)(const struct vgpu_arguments *arguments); /* returns the exit status */
 };
 
-extern const struct verb verb_run, verb_login, verb_info, verb_hosts, verb_smi, verb_kill, verb_ping,
-    verb_sidecar;
+extern const struct verb verb_run, verb_login, verb_info, verb_hosts, verb_smi, verb_kill,
+    verb_ping, verb_sidecar;
 
 /* Logs one line, and returns the status to exit with. */
 int report_failure(const struct vgpu_error *error);

@@ -7,6 +7,7 @@
 
 /* The settings name one host. The answer has a `session_list`, and the caller frees it. */
 VGPU_MUST_CHECK vgpu_status vgpu_session_query_ask(const struct vgpu_settings *settings,
+                                                   const char *address,
                                                    const Vgpu__SessionQuery *query,
                                                    Vgpu__Capacity **answer,
                                                    struct vgpu_error *error);

@@ -128,3 +128,19 @@ Test(own_sessions, an_id_names_one_session_among_hosts_that_share_its_number)
     assert_passes(first);
     host_pair_stop(pair);
 }
+
+Test(own_sessions, smi_and_kill_cover_a_pool)
+{
+    struct host_pair pair = host_pair_start(NULL, NULL);
+    const char *const *pool =
+        WORDS("VGPU_HOST", text("VGPU_POOL=%s,%s", pair.first->address, pair.second->address));
+    client_ready(pair.first, "hold", NULL);
+    client_ready(pair.second, "hold", NULL);
+    for (size_t left = 2; left; left--) {
+        cr_assert_eq(json_array_size(smi(pair.first, "sessions", pool)), left);
+        assert_succeeds(vgpu(pair.first, WORDS("kill", id_of(pair.first, left - 1, pool)), pool));
+    }
+    host_await_idle(pair.first);
+    host_await_idle(pair.second);
+    host_pair_stop(pair);
+}

@@ -29,7 +29,8 @@ static void check_over(const char *transport)
     struct host *host = host_create("host");
     host_serve(host,
                WORDS("--driver", built("tests/marshalling/libcuda.so.1"), "--sandbox", "no",
-                     "--check-driver", "no", "--worker-user", "root", "--zero-memory", "no", "--usage-file", "none"),
+                     "--check-driver", "no", "--worker-user", "root", "--zero-memory", "no",
+                     "--usage-file", "none"),
                WORDS(shared));
     struct process *client =
         client_run(host, WORDS(built("tests/marshalling/marshalling_client"), seed, functions),

@@ -116,7 +116,8 @@ static void kill_session(struct page *page, struct vgpu_sessions *sessions,
     char user[VGPU_SUBJECT_BYTES];
     vgpu_certificate_user(request->certificate, user);
     if (*user && strcmp(user, session->user) != 0) {
-        vgpu_explain(&page->denial, "that session is not %s's; ask its owner or the operator to end it", user);
+        vgpu_explain(&page->denial,
+                     "that session is not %s's; ask its owner or the operator to end it", user);
         return;
     }
     char serial[VGPU_SERIAL_BYTES];
@@ -124,9 +125,9 @@ static void kill_session(struct page *page, struct vgpu_sessions *sessions,
     struct vgpu_client client;
     vgpu_client_describe(&client, request->address, request->hello);
     struct vgpu_error why;
-    vgpu_explain(&why,
-                 "%s ran `vgpu kill` (from %s%s%.64s, with certificate %s)",
-                 *user ? user : "a member of its tenant", client.address, *client.pod ? ", pod " : "", client.pod, serial);
+    vgpu_explain(&why, "%s ran `vgpu kill` (from %s%s%.64s, with certificate %s)",
+                 *user ? user : "a member of its tenant", client.address,
+                 *client.pod ? ", pod " : "", client.pod, serial);
     vgpu_session_evict(session, VGPU__REFUSAL__REASON__KILLED, why.text);
     page->list.has_killed = true;
 }

@@ -18,6 +18,7 @@ extern "C" __global__ void linger(unsigned long long nanoseconds, unsigned *coun
 enum {
     LINGER_NANOSECONDS = 50000000, /* tests/e2e/time_slices.c knows this */
     CALLBACKS = 100,
+    BURSTS = 20, /* and tests/e2e/usage.c this */
 };
 
 static unsigned long long nanoseconds = LINGER_NANOSECONDS;
@@ -30,6 +31,17 @@ static unsigned plain(void)
 {
     CHECK(cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, arguments, NULL));
     return 1;
+}
+
+/* The device is idle between them. */
+static unsigned bursts(void)
+{
+    for (unsigned i = 0; i < BURSTS; i++) {
+        plain();
+        gpu_synchronize();
+        usleep(LINGER_NANOSECONDS / 2000);
+    }
+    return BURSTS;
 }
 
 static unsigned extended(void)
@@ -165,6 +177,7 @@ int main(int argc, char **argv)
         const char *name;
         unsigned (*run)(void);
     } WAYS[] = {{"plain", plain},
+                {"bursts", bursts},
                 {"extended", extended},
                 {"cooperative", cooperative},
                 {"legacy", legacy},

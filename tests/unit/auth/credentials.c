@@ -111,7 +111,7 @@ Test(credentials, a_host_lists_its_names_once_and_loopback_always)
 {
     struct vgpu_identity host = {0};
     const char *names[] = {"gpu1", "::1", "gpu1", "2001:DB8::5"};
-    struct vgpu_certificate_request request = {VGPU_ROLE_HOST,    "host", names,
+    struct vgpu_certificate_request request = {VGPU_ROLE_HOST,    "host", NULL, names,
                                                VGPU_COUNT(names), 1,      0};
     cr_assert_eq(vgpu_identity_issue(&host, &authority, &request, &error), VGPU_OK);
     char listed[128];

@@ -28,7 +28,8 @@ struct vgpu_identity issue(enum vgpu_certificate_role role, const struct vgpu_id
                            const char *subject, int days)
 {
     static const char *const NAMES[] = {"gpu.example.com", "*.pool.example.com", "10.0.0.5"};
-    struct vgpu_certificate_request request = {role, subject, NAMES, VGPU_COUNT(NAMES), days, 0};
+    struct vgpu_certificate_request request = {role, subject, NULL, NAMES, VGPU_COUNT(NAMES),
+                                               days, 0};
     struct vgpu_identity identity = {0};
     struct vgpu_error error;
     cr_assert_eq(vgpu_identity_issue(&identity, issuer, &request, &error), VGPU_OK, "%s",

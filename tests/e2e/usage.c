@@ -1,0 +1,112 @@
+/* `vgpu-host usage`, from a kernel to the report. */
+#include <signal.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "tests/e2e/harness/host.h"
+
+SANDBOXED_SUITE(usage);
+
+/* Of `time_slices bursts`, whose kernels watch the device's clock. */
+#define BURST_SECONDS (20 * 0.05)
+
+static struct process *start(const struct host *host, const char *way, const char *credentials)
+{
+    return client_start(host, WORDS(cuda_program("time_slices"), way), WORDS(credentials));
+}
+
+static const json_t *report(const struct host *host, const char *by)
+{
+    return parse_json(
+        assert_succeeds(host_command(host, WORDS("usage", "--json", "--by", by)))->out);
+}
+
+static double seconds_of(const json_t *rows, size_t row)
+{
+    return json_number_value(json_object_get(json_array_get(rows, row), "device_seconds"));
+}
+
+/* A busy machine can only make the software device's kernels longer, so the benchmark has the upper
+ * bound. */
+Test(usage, counts_a_lone_tenant_and_outlasts_a_restart_and_a_kill)
+{
+    struct host *host = host_start(NULL);
+    assert_passes(start(host, "bursts", NULL));
+    host_await_idle(host);
+    const json_t *rows = report(host, "tenant"), *row = json_array_get(rows, 0);
+    cr_assert_geq(seconds_of(rows, 0), 0.9 * BURST_SECONDS);
+    cr_assert_str_eq(json_text(row, "tenant"), TENANT);
+    cr_assert(json_number(row, "sessions") == 1 && json_number(row, "peak_bytes") > 0);
+    host_stop(host);
+    cr_assert(json_equal(rows, report(host, "tenant")));
+    host_serve(host, NULL, NULL);
+    cr_assert(json_equal(rows, report(host, "tenant")));
+    kill(host->daemon->pid, SIGKILL);
+    process_wait(host->daemon);
+    host_serve(host, NULL, NULL);
+    cr_assert(json_equal(rows, report(host, "tenant")));
+    cr_assert_eq(seconds_of(report(host, "day"), 0) > 0, true);
+    host_stop(host);
+}
+
+Test(usage, counts_two_tenants_that_share)
+{
+    struct host *host = host_start(NULL);
+    const char *rival = host_add_tenant(host, "rival", NULL);
+    struct process *first = start(host, "bursts", NULL), *second = start(host, "bursts", rival);
+    assert_passes(first);
+    assert_passes(second);
+    host_await_idle(host);
+    const json_t *rows = report(host, "tenant");
+    cr_assert_geq(VGPU_MIN(seconds_of(rows, 0), seconds_of(rows, 1)), 0.5 * BURST_SECONDS);
+    host_stop(host);
+}
+
+Test(usage, an_idle_session_has_memory_and_no_device_time)
+{
+    struct host *host = host_create("host");
+    host_serve(host, NULL, WORDS("VGPU_LOG=info"));
+    struct process *client = client_ready(host, "hold", NULL);
+    const json_t *rows = report(host, "tenant");
+    cr_assert(json_array_size(rows) == 1 && seconds_of(rows, 0) == 0);
+    cr_assert_gt(json_number(json_array_get(rows, 0), "peak_bytes"), 0);
+    assert_passes(client);
+    host_await_idle(host);
+    ASSERT_CONTAINS(host_log(host), "Z vgpu-host: info: event=\"end\"");
+    ASSERT_CONTAINS(host_log(host), "device_seconds=\"0.000\" peak_bytes=\"");
+    for (const char *const *flag = WORDS("--since=2999-01-01", "--until=2d"); *flag; flag++)
+        ASSERT_CONTAINS(assert_succeeds(host_command(host, WORDS("usage", *flag)))->out,
+                        "No usage");
+    assert_fails_with(host_command(host, WORDS("usage", "--since", "7")), WORDS("such as 7d"));
+    host_stop(host);
+}
+
+Test(usage, names_stay_text_in_csv)
+{
+    static const char *const NAMES[][2] = {{"=1+1", "\"'=1+1\""},
+                                           {"007", "\"'007\""},
+                                           {"MAR1", "\"'MAR1\""},
+                                           {"a, \"b\"", "\"a, \"\"b\"\"\""}};
+    struct host *host = host_start(NULL);
+    for (size_t i = 0; i < VGPU_COUNT(NAMES); i++)
+        assert_serves(host, WORDS(host_add_tenant(host, TENANT, WORDS("--user", NAMES[i][0]))));
+    const char *csv =
+        assert_succeeds(host_command(host, WORDS("usage", "--by", "user", "--csv")))->out;
+    ASSERT_CONTAINS(csv, "tenant,user,device_seconds,byte_seconds,peak_bytes,sessions\r\n");
+    for (size_t i = 0; i < VGPU_COUNT(NAMES); i++)
+        ASSERT_CONTAINS(csv, text("\n\"" TENANT "\",%s,", NAMES[i][1]));
+    cr_assert_str_eq(json_text(json_array_get(report(host, "user"), 0), "user"), "007");
+    host_stop(host);
+}
+
+Test(usage, a_file_that_cannot_be_written_stops_nothing_and_loses_nothing)
+{
+    struct host *host = host_create("host");
+    host_serve(host, WORDS("--usage-file", scratch("later/usage.db")), NULL);
+    assert_serves(host, NULL);
+    ASSERT_CONTAINS(host_command(host, WORDS("usage"))->err, "has yet to write it");
+    ASSERT_CONTAINS(host_log(host), "usage is kept in memory");
+    cr_assert_eq(mkdir(scratch("later"), 0700), 0);
+    cr_assert_eq(json_number(json_array_get(report(host, "tenant"), 0), "sessions"), 1);
+    host_stop(host);
+}
