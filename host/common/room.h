@@ -63,15 +63,14 @@ struct vgpu_room { /* NOLINT(clang-analyzer-optin.performance.Padding) */
     alignas(64) _Atomic uint64_t granted[VGPU_HOST_DEVICE_MAX];
     _Atomic uint64_t order_calls; /* an order that is not forced lapses if the session made more */
     _Atomic uint64_t available;   /* the answer to a query */
-    _Atomic uint64_t parked_bytes, wake_nanoseconds; /* the latter of its last waking */
-    _Atomic uint32_t bell;                           /* a futex word */
-    _Atomic uint32_t answered, queued;               /* serial numbers of requests */
+    _Atomic uint64_t parked_bytes;
+    _Atomic uint32_t bell;             /* a futex word */
+    _Atomic uint32_t answered, queued; /* serial numbers of requests */
     _Atomic uint32_t verdict, place;
     _Atomic uint32_t orders; /* to park */
     _Atomic uint32_t queries_answered;
     _Atomic uint32_t readings_wanted; /* changes when a waking session is to read NVML again */
     _Atomic uint32_t epoch; /* changes when a session's memory has come or gone as a whole */
-    _Atomic uint32_t state; /* for monitors */
     atomic_bool is_enforced, may_park, may_queue, order_is_forced;
     atomic_bool is_barred; /* a restore is near, so it must take nothing beyond its grant */
 

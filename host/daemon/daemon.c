@@ -254,6 +254,7 @@ static void connect_subsystems(struct daemon *daemon, unsigned descriptors)
     const struct vgpu_host_config *config = daemon->machine.config;
     vgpu_sessions_init(&daemon->sessions, &daemon->tenants, daemon->recorder,
                        &vgpu_client_connection_ops, descriptors / 4);
+    daemon->sessions.collect_usage = vgpu_usage_collect;
     vgpu_client_connections_init(&daemon->connections, &daemon->sessions, &daemon->trust,
                                  VGPU_MIN((descriptors + 1) / 2, config->max_handshakes),
                                  VGPU_MIN(descriptors / 8, QUEUE_MAX));

@@ -192,7 +192,7 @@ Test(admin, completes_commands_and_has_a_manual)
 {
     struct host *host = host_create("host");
     cr_assert_str_eq(complete("t"), "tenant top\n");
-    cr_assert_str_eq(complete("tenant ''"), "add list set revoke\n");
+    cr_assert_str_eq(complete("tenant ''"), "add list set revoke remove\n");
     cr_assert_str_eq(complete("tenant set x --me"), "--memory\n");
     cr_assert_str_eq(complete("serve --driver ''"), "nvidia soft\n");
     cr_assert_str_eq(complete(text("kill --dir '%s' --tenant r", host->folder)), TENANT "\n");

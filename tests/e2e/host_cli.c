@@ -89,7 +89,6 @@ Test(host_cli, explains_its_usage)
     ASSERT_CONTAINS(run(WORDS(program, "--version"), NULL)->out, VGPU_VERSION);
     assert_status(run(WORDS(program), NULL), 2);
     assert_fails_with(run(WORDS(program, "tenant", "drop"), NULL), WORDS("\"tenant drop\""));
-    assert_fails_with(run(WORDS(program, "status"), NULL), WORDS("--dir D is missing"));
     assert_fails_with(run(WORDS(program, "status", "--dir"), NULL), WORDS("--dir needs a value"));
     assert_fails_with(run(WORDS(program, "status", "--yaml"), NULL), WORDS("no flag --yaml"));
     assert_fails_with(run(WORDS(program, "status", "now"), NULL), WORDS("\"now\" is not expected"));

@@ -217,6 +217,22 @@ Test(parking, swap_bounds_the_host_and_parked_memory_a_tenant)
     host_stop(host);
 }
 
+Test(parking, a_tenant_that_could_not_be_parked_takes_no_parked_sessions_room)
+{
+    struct host *host = host_create("host");
+    const char *fixed = host_add_tenant(host, "fixed", WORDS("--parked-memory", "1MiB"));
+    host_serve_with_swap(host, "1GiB", NULL);
+    struct process *parked = notebook_open(host, MOST_OF_IT, NULL);
+    assert_succeeds(host_park(host, parked));
+    struct process *late = notebook_start(host, MOST_OF_IT, WORDS(fixed, PATIENT));
+    ASSERT_EVENTUALLY(strstr(read_text(late->err_path), "in the queue"));
+    notebook_do(parked, 'w');
+    assert_passes(parked);
+    process_await_output(late, "ready");
+    assert_passes(late);
+    host_stop(host);
+}
+
 Test(parking, parked_memory_counts_against_the_quota)
 {
     struct host *host = start_host("1GiB", NULL);

@@ -86,7 +86,8 @@ static size_t park_at_pauses(const struct host *host, const struct process *clie
                           !is_running(client->pid));
         struct process *command = process_wait(host_command(host, WORDS("park", "--all")));
         bool is_capturing = strncmp(pause, "paused in", strlen("paused in")) == 0;
-        ASSERT_CONTAINS(command->out, is_capturing ? "open capture" : "Parked");
+        ASSERT_CONTAINS(text("%s%s", command->out, command->err),
+                        is_capturing ? "open capture" : "Parked");
         parks += !is_capturing;
         if (relay && count % 4 == 0) {
             long long resumes = json_number(session_of(host, client), "resumes");
@@ -101,6 +102,8 @@ static size_t park_at_pauses(const struct host *host, const struct process *clie
 
 static void check_parked(const char *mode, unsigned long first)
 {
+    if (getenv("TEST_STRICT"))
+        SKIP("a strict device has MIG, and so parks nothing");
     const char *setting = text("VGPU_SOFT_MODE=%s", mode);
     const char *const *words = join_words(
         WORDS(cuda_program("random_programs"), text("%lu", first),

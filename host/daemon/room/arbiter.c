@@ -24,9 +24,7 @@ static void publish(const struct vgpu_arbiter *arbiter, const struct vgpu_occupa
     bool is_out = occupant->phase >= VGPU_PHASE_PARKED;
     room->is_enforced = arbiter->is_enforced;
     room->epoch = arbiter->epoch;
-    room->state = vgpu_occupant_state(occupant);
     room->parked_bytes = is_out ? vgpu_occupant_size(occupant, arbiter->ledger.sizes.count) : 0;
-    room->wake_nanoseconds = (uint64_t)occupant->wake_time;
 }
 
 void vgpu_arbiter_add(struct vgpu_arbiter *arbiter, struct vgpu_occupant *occupant, int64_t now)

@@ -258,38 +258,49 @@ static void spare_victims(struct vgpu_device_ledger *ledger, const struct vgpu_o
     }
 }
 
+/* Of the tenant `share`, or of any if that is null. */
 static uint64_t largest_parked(const struct vgpu_device_ledger *ledger,
-                               const struct vgpu_occupant *asker,
+                               const struct vgpu_occupant *asker, const struct vgpu_share *share,
                                const struct vgpu_victims *victims, size_t device)
 {
     uint64_t largest = 0;
     const struct vgpu_occupant *each;
     TAILQ_FOREACH (each, &ledger->occupants, by_idleness) {
         bool is_out = each->phase == VGPU_PHASE_PARKING || each->phase == VGPU_PHASE_PARKED;
-        if (is_out && !each->is_ending && each != asker)
+        if (is_out && !each->is_ending && each != asker && (!share || each->share == share))
             largest = VGPU_MAX(largest, VGPU_MAX(each->held[device], each->footprint[device]));
     }
-    for (each = victims ? SLIST_FIRST(victims) : NULL; each; each = SLIST_NEXT(each, among_victims))
-        largest = VGPU_MAX(largest, each->held[device]);
+    for (each = victims ? SLIST_FIRST(victims) : NULL; each;
+         each = SLIST_NEXT(each, among_victims)) {
+        if (!share || each->share == share)
+            largest = VGPU_MAX(largest, each->held[device]);
+    }
     return largest;
 }
 
 /* A session that grows into a parked one's room must fit in swap in its place, or that one could
- * never come back. */
+ * never come back. Its RAM is taken before the other's is freed. */
 static bool could_give_back(const struct vgpu_device_ledger *ledger,
                             const struct vgpu_occupant *asker,
                             const struct vgpu_room_request *request,
                             const struct vgpu_victims *victims)
 {
-    uint64_t size = 0, displaced = 0;
+    uint64_t size = 0, displaced = 0, own_displaced = 0;
     for (size_t i = 0; i < ledger->sizes.count; i++) {
         uint64_t growth = growth_of(asker, request, i);
-        uint64_t largest = growth ? largest_parked(ledger, asker, victims, i) : 0;
+        uint64_t largest = growth ? largest_parked(ledger, asker, NULL, victims, i) : 0;
         size += VGPU_MAX(asker->held[i], request->need[i]);
-        if (largest > less(room_for(ledger, VGPU_SOON, asker->share, i), growth))
-            displaced = VGPU_MAX(displaced, largest);
+        if (largest <= less(room_for(ledger, VGPU_SOON, asker->share, i), growth))
+            continue;
+        displaced = VGPU_MAX(displaced, largest);
+        if (largest_parked(ledger, asker, asker->share, victims, i) == largest)
+            own_displaced = VGPU_MAX(own_displaced, largest);
     }
-    return !displaced || (int64_t)size <= ledger->swap.room + (int64_t)displaced;
+    const struct vgpu_swap *own = &asker->share->swap;
+    int64_t room =
+        VGPU_MIN(ledger->swap.room + (int64_t)displaced, own->room + (int64_t)own_displaced);
+    return !displaced ||
+           (int64_t)size <= VGPU_MIN(room, VGPU_MIN(ledger->swap.ram_room, own->ram_room));
 }
 
 bool vgpu_ledger_is_within_reservation(const struct vgpu_device_ledger *ledger,
@@ -401,7 +412,7 @@ uint64_t vgpu_ledger_spare(const struct vgpu_device_ledger *ledger,
         if (!asker->request.need[i])
             continue;
         uint64_t kept = growth_of(asker, &asker->request, i) + vgpu_ledger_margin(ledger, i) +
-                        largest_parked(ledger, asker, NULL, i);
+                        largest_parked(ledger, asker, NULL, NULL, i);
         uint64_t left = less(room_for(ledger, VGPU_NOW, asker->share, i), kept);
         spare = VGPU_MIN(spare, VGPU_MIN(left / 2, ledger->sizes.each[i] / SPARE_DIVISOR));
     }

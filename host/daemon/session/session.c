@@ -16,12 +16,17 @@
 #include "host/daemon/session/audit.h"
 #include "host/daemon/session/dialer.h"
 #include "host/daemon/session/parking.h"
-#include "host/daemon/session/usage.h"
 #include "host/daemon/tenant/spawn_arguments.h"
 
 enum {
     MONITOR_GRACE = 2 /* seconds; it holds nothing, and its client can as well start another */
 };
+
+static void collect_usage(struct vgpu_sessions *sessions)
+{
+    if (sessions->collect_usage)
+        sessions->collect_usage(sessions);
+}
 
 static void enter(struct vgpu_host_session *session, enum vgpu_session_state state,
                   unsigned seconds)
@@ -90,7 +95,7 @@ static void end(struct vgpu_host_session *session, enum vgpu_log_level level, co
 {
     if (session->state >= VGPU_SESSION_ENDING)
         return;
-    vgpu_usage_collect(session->all);
+    collect_usage(session->all);
     vgpu_audit_end(level, "end", session, why);
     conclude(session, VGPU__REFUSAL__REASON__OTHER, why,
              tells && session->state >= VGPU_SESSION_ACTIVE);
@@ -106,7 +111,7 @@ void vgpu_session_evict(struct vgpu_host_session *session, Vgpu__Refusal__Reason
 {
     if (session->state >= VGPU_SESSION_ENDING)
         return;
-    vgpu_usage_collect(session->all);
+    collect_usage(session->all);
     vgpu_audit_end(VGPU_LOG_WARN, "kill", session, why);
     conclude(session, reason, why, true);
 }
@@ -474,7 +479,7 @@ void vgpu_sessions_expire(struct vgpu_sessions *sessions, int64_t now)
 static void destroy(struct vgpu_host_session *session)
 {
     if (session->seat) {
-        vgpu_usage_collect(session->all);
+        collect_usage(session->all);
         vgpu_recorder_flush(session->all->recorder);
     }
     TAILQ_REMOVE(&session->all->list, session, place);

@@ -64,6 +64,8 @@ struct vgpu_sessions {
     struct vgpu_arbiter arbiter;
     struct vgpu_parking_totals parking;
     struct vgpu_recorder *recorder; /* not owned */
+    /* Called before a session's totals are logged, or its seat is cleared. It may be null. */
+    void (*collect_usage)(struct vgpu_sessions *sessions);
     struct {
         int64_t collected_at;
         uint64_t unused_nanoseconds[VGPU_HOST_DEVICE_MAX];

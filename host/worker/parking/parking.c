@@ -15,6 +15,7 @@
 #include "proto/cuda.pb-c.h"
 
 /* How long it waits for calls and kernels, during which the program's next call waits too. */
+#define UNCHARGED_MOST (UINT64_C(2) << 30)
 #define PATIENCE (50 * VGPU_MILLISECOND)
 #define FORCED_PATIENCE (3 * VGPU_SECOND)
 #define QUIET_PAUSE (200 * VGPU_MICROSECOND)
@@ -167,7 +168,8 @@ struct measurement {
     bool has_own;
 };
 
-static void measure(const struct vgpu_tenancy *tenancy, struct measurement *each)
+/* False if NVML gives no reading, without which the session could never be restored. */
+static bool measure(const struct vgpu_tenancy *tenancy, struct measurement *each)
 {
     for (size_t i = 0; i < tenancy->device_count; i++) {
         const char *uuid = tenancy->devices[i].uuid;
@@ -175,10 +177,14 @@ static void measure(const struct vgpu_tenancy *tenancy, struct measurement *each
             continue;
         each[i].unused = vgpu_meter_unused(uuid);
         each[i].has_own = !tenancy->no_meter && vgpu_meter_read(uuid, &each[i].own);
+        if (each[i].unused == VGPU_NO_READING)
+            return false;
     }
+    return true;
 }
 
-/* The charges are estimates, and the session can't have had more than is free once it has left. */
+/* The charges are estimates, and the session can't have had more than is free once it has left.
+ * What was freed meanwhile may include other sessions' memory. */
 static void publish_footprint(const struct vgpu_tenancy *tenancy, const struct measurement *before)
 {
     for (size_t i = 0; i < tenancy->device_count; i++) {
@@ -187,7 +193,9 @@ static void publish_footprint(const struct vgpu_tenancy *tenancy, const struct m
         uint64_t unused = held ? vgpu_meter_unused(tenancy->devices[i].uuid) : 0;
         uint64_t freed =
             unused == VGPU_NO_READING ? 0 : unused - VGPU_MIN(unused, before[i].unused);
-        uint64_t measured = before[i].has_own ? before[i].own : freed;
+        uint64_t measured = before[i].has_own
+                                ? before[i].own
+                                : VGPU_MIN(freed, held + VGPU_MAX(held / 4, UNCHARGED_MOST));
         tenancy->seat->room.footprint[ordinal] = VGPU_MAX(measured, VGPU_MIN(held, unused));
     }
 }
@@ -197,7 +205,11 @@ static enum vgpu_obstacle checkpoint(struct vgpu_job *job)
     const struct vgpu_tenancy *tenancy = &job->session->tenancy;
     struct measurement before[VGPU_HOST_DEVICE_MAX] = {0};
     vgpu_meter_await(job->session);
-    measure(tenancy, before);
+    if (!measure(tenancy, before)) {
+        unlock_driver(job);
+        vgpu_log(VGPU_LOG_WARN, "a session is not parked, as NVML does not say what is free");
+        return VGPU_OBSTACLE_DRIVER;
+    }
     CUresult result =
         vgpu_driver.cuCheckpointProcessCheckpoint(getpid(), &(CUcheckpointCheckpointArgs){0});
     if (result != CUDA_SUCCESS) {

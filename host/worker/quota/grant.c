@@ -1,6 +1,7 @@
 #include "host/worker/quota/grant.h"
 
 #include "codec/base/clock.h"
+#include "codec/base/log.h"
 #include "host/common/worker_ipc.h"
 #include "host/worker/quota/ledger.h"
 #include "host/worker/quota/meter.h"
@@ -173,9 +174,20 @@ static uint64_t devices_of_footprint(const struct vgpu_session *session)
     return devices;
 }
 
+static bool has_readings(const struct vgpu_session *session)
+{
+    for (size_t i = 0; i < session->tenancy.device_count; i++) {
+        unsigned ordinal = session->tenancy.devices[i].ordinal;
+        if (room_of(session)->footprint[ordinal] &&
+            room_of(session)->unused[ordinal] == VGPU_NO_READING)
+            return false;
+    }
+    return true;
+}
+
 /* It reads NVML again now and then, since other programs may leave. `told` is the place that the
- * client knows. */
-static void await_turn(struct vgpu_job *job, unsigned *told)
+ * client knows. False if NVML gives no reading. */
+static bool await_turn(struct vgpu_job *job, unsigned *told)
 {
     struct vgpu_room *room = room_of(job->session);
     uint64_t devices = devices_of_footprint(job->session);
@@ -185,7 +197,7 @@ static void await_turn(struct vgpu_job *job, unsigned *told)
         uint32_t bell = room->bell;
         struct vgpu_answer answer;
         if (read_answer(room, serial, &answer) && !answer.place)
-            return;
+            return true;
         if (answer.place && answer.place != *told) {
             *told = answer.place;
             tell_place(job, answer, true);
@@ -194,6 +206,8 @@ static void await_turn(struct vgpu_job *job, unsigned *told)
             wanted = room->readings_wanted;
             due = vgpu_now() + READING_INTERVAL;
             publish_readings(job->session, devices);
+            if (!has_readings(job->session))
+                return false;
             room->asked = serial;
             vgpu_grant_notify();
         }
@@ -204,8 +218,19 @@ static void await_turn(struct vgpu_job *job, unsigned *told)
 void vgpu_grant_await_wake(struct vgpu_job *job)
 {
     unsigned told = 0;
-    for (await_turn(job, &told); !has_room_to_restore(job->session); await_turn(job, &told))
+    for (bool has_warned = false;;) {
+        bool is_granted = await_turn(job, &told);
+        if (is_granted && has_room_to_restore(job->session))
+            return;
+        /* A request that can't be served would keep its room, and others' turns, from them. */
+        if (!is_granted)
+            close_request(room_of(job->session), room_of(job->session)->asked);
+        if (!is_granted && !has_warned)
+            vgpu_log(VGPU_LOG_WARN,
+                     "a session can't wake until NVML says what is free; check nvidia-smi");
+        has_warned |= !is_granted;
         nanosleep(&(struct timespec){.tv_nsec = SHORTFALL_PAUSE}, NULL);
+    }
 }
 
 void vgpu_grant_end_wake(struct vgpu_session *session)
