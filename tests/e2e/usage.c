@@ -61,18 +61,24 @@ Test(usage, counts_two_tenants_that_share)
     host_stop(host);
 }
 
+static bool adds_only_memory(const struct host *host)
+{
+    const json_t *before = report(host, "tenant"), *after = report(host, "tenant");
+    return seconds_of(before, 0) == seconds_of(after, 0) &&
+           !json_equal(json_object_get(json_array_get(before, 0), "byte_seconds"),
+                       json_object_get(json_array_get(after, 0), "byte_seconds"));
+}
+
 Test(usage, an_idle_session_has_memory_and_no_device_time)
 {
     struct host *host = host_create("host");
     host_serve(host, NULL, WORDS("VGPU_LOG=info"));
     struct process *client = client_ready(host, "hold", NULL);
-    const json_t *rows = report(host, "tenant");
-    cr_assert(json_array_size(rows) == 1 && seconds_of(rows, 0) == 0);
-    cr_assert_gt(json_number(json_array_get(rows, 0), "peak_bytes"), 0);
+    ASSERT_EVENTUALLY(adds_only_memory(host));
     assert_passes(client);
     host_await_idle(host);
     ASSERT_CONTAINS(host_log(host), "Z vgpu-host: info: event=\"end\"");
-    ASSERT_CONTAINS(host_log(host), "device_seconds=\"0.000\" peak_bytes=\"");
+    ASSERT_CONTAINS(host_log(host), "launches=\"1\"");
     for (const char *const *flag = WORDS("--since=2999-01-01", "--until=2d"); *flag; flag++)
         ASSERT_CONTAINS(assert_succeeds(host_command(host, WORDS("usage", *flag)))->out,
                         "No usage");

@@ -1,4 +1,6 @@
 /* People within a tenant, and the removal of tenants. */
+#include <signal.h>
+
 #include "tests/e2e/harness/host.h"
 
 SANDBOXED_SUITE(users);
@@ -48,6 +50,21 @@ Test(users, a_removed_tenants_credentials_do_not_serve_a_later_one)
     cr_assert_not(exists(text("%s/tenants/" TENANT ".conf", host->folder)));
     assert_serves(host, WORDS(host_add_tenant(host, TENANT, NULL)));
     assert_refused(host, NULL, WORDS("revoked"));
+    host_stop(host);
+}
+
+Test(users, a_host_that_sees_only_the_deletion_still_ends_a_removed_tenants_sessions)
+{
+    struct host *host = host_start(NULL);
+    client_ready(host, "hold", NULL);
+    const char *socket = text("%s/admin.sock", host->folder);
+    kill(host->daemon->pid, SIGSTOP);
+    cr_assert_eq(rename(socket, scratch("aside")), 0);
+    struct process *removal = host_command(host, WORDS("tenant", "remove", TENANT));
+    cr_assert_eq(rename(scratch("aside"), socket), 0);
+    kill(host->daemon->pid, SIGCONT);
+    assert_succeeds(removal);
+    host_await_idle(host);
     host_stop(host);
 }
 

@@ -124,6 +124,17 @@ static vgpu_status read_file(const struct vgpu_tenant *tenant, const char *path,
     return vgpu_tenants_check_reserved(tenant->all, tenant->name, settings, error);
 }
 
+/* They hold even if the file that brought them has gone, or is refused. */
+static void recall_revocations(struct vgpu_tenant *tenant)
+{
+    const char *folder = tenant->machine->config->folder;
+    struct vgpu_error error;
+    if (tenant->has_settings &&
+        vgpu_revocations_recall(&tenant->settings, folder, tenant->name, &error) == VGPU_OK &&
+        tenant->all->on_update)
+        tenant->all->on_update(tenant->all->argument, tenant);
+}
+
 static void refresh(struct vgpu_tenant *tenant, bool forced)
 {
     char path[PATH_MAX];
@@ -147,6 +158,7 @@ static void refresh(struct vgpu_tenant *tenant, bool forced)
         return;
     }
     vgpu_tenant_config_fini(&settings);
+    recall_revocations(tenant);
     if (status == VGPU_NOT_FOUND) {
         forget_file(tenant);
         return;

@@ -247,7 +247,7 @@ CUresult vgpu_serve_cuStreamWaitEvent(struct vgpu_job *job, CUstream hStream, CU
     if (Flags)
         VGPU_CUDA_TRY(stop_owing(job, job->event));
     if (!job->session->debt_count)
-        return VGPU_ENTERING_CAPTURE(job, vgpu_driver.cuStreamWaitEvent(hStream, hEvent, Flags));
+        return VGPU_AWAY(job, vgpu_driver.cuStreamWaitEvent(hStream, hEvent, Flags));
     if (owed_by(job, job->stream).count && !may_carry_debts_over_wait(job))
         VGPU_CUDA_TRY(settle(job, job->stream));
     struct owed owed = owed_by(job, job->stream), more = owed_by(job, job->event);
@@ -255,9 +255,7 @@ CUresult vgpu_serve_cuStreamWaitEvent(struct vgpu_job *job, CUstream hStream, CU
                      merge(&owed, &more);
     if (!passes_on)
         VGPU_CUDA_TRY(settle(job, job->event));
-    job->session->capture_entries++;
-    VGPU_CUDA_TRY(vgpu_job_entered_with(
-        job, VGPU_UNLOCKED(job, vgpu_driver.cuStreamWaitEvent(hStream, hEvent, Flags))));
+    VGPU_CUDA_TRY(VGPU_UNLOCKED(job, vgpu_driver.cuStreamWaitEvent(hStream, hEvent, Flags)));
     if (passes_on)
         set_debts(job->session, job->stream, &owed);
     return CUDA_SUCCESS;

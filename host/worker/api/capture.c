@@ -14,7 +14,7 @@ static CUresult describe(struct vgpu_job *job, CUstream stream, cuuint64_t *id, 
 CUresult vgpu_serve_cuStreamBeginCapture(struct vgpu_job *job, CUstream hStream,
                                          CUstreamCaptureMode mode, cuuint64_t *id, CUgraph *graph)
 {
-    VGPU_CUDA_TRY(VGPU_ENTERING_CAPTURE(job, vgpu_driver.cuStreamBeginCapture(hStream, mode)));
+    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuStreamBeginCapture(hStream, mode)));
     return describe(job, hStream, id, graph);
 }
 
@@ -24,9 +24,9 @@ CUresult vgpu_serve_cuStreamBeginCaptureToGraph(struct vgpu_job *job, CUstream h
                                                 size_t numDependencies, CUstreamCaptureMode mode,
                                                 cuuint64_t *id)
 {
-    VGPU_CUDA_TRY(VGPU_ENTERING_CAPTURE(
-        job, vgpu_driver.cuStreamBeginCaptureToGraph(hStream, hGraph, dependencies, dependencyData,
-                                                     numDependencies, mode)));
+    VGPU_CUDA_TRY(
+        VGPU_AWAY(job, vgpu_driver.cuStreamBeginCaptureToGraph(
+                           hStream, hGraph, dependencies, dependencyData, numDependencies, mode)));
     return describe(job, hStream, id, NULL);
 }
 

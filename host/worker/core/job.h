@@ -87,16 +87,6 @@ static inline CUresult vgpu_job_return_with(struct vgpu_job *job, CUresult resul
     return result;
 }
 
-/* As VGPU_AWAY, for a step after which a stream may be capturing. */
-#define VGPU_ENTERING_CAPTURE(job, step)                                                           \
-    ((job)->session->capture_entries++, vgpu_job_entered_with((job), VGPU_AWAY((job), (step))))
-
-static inline CUresult vgpu_job_entered_with(struct vgpu_job *job, CUresult result)
-{
-    job->session->capture_entries--;
-    return result;
-}
-
 /* As VGPU_AWAY, but it keeps the queue, so the state that belongs to the queue's holder stays
  * valid. */
 #define VGPU_UNLOCKED(job, step)                                                                   \

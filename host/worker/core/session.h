@@ -45,8 +45,6 @@ struct vgpu_session {
     bool holds_calls;
     atomic_bool is_driver_locked;
 
-    unsigned capture_entries; /* calls in the driver that may bring a stream into a capture */
-
     /* For quota/gang.h; the lock guards this too. */
     uint64_t launched_on; /* a bit for each device */
 

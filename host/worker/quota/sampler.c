@@ -49,6 +49,18 @@ static uint64_t find_busy_devices(struct vgpu_job *job, struct vgpu_sampler *sam
     return busy;
 }
 
+/* While a call is under way, a query could block on the driver's locks with the session's held, or
+ * meet a capture that is beginning or a context that is going. So the driver is not asked. */
+static uint64_t presume_busy_devices(struct vgpu_job *job, const struct vgpu_sampler *sampler)
+{
+    const struct vgpu_handle *handle =
+        vgpu_handle_find_as(job, VGPU_CONTEXT, sampler->latest.context);
+    bool has_launched = job->session->tenancy.seat->launches != sampler->launches;
+    if (!has_launched || !handle || !handle->context)
+        return sampler->was_busy;
+    return sampler->was_busy | UINT64_C(1) << handle->context->device;
+}
+
 /* Each end of the interval speaks for half of it. While the GPU timer runs, that counts instead. */
 static void add_time(const struct vgpu_tenancy *tenancy, uint64_t before, uint64_t now,
                      int64_t interval)
@@ -68,12 +80,12 @@ static enum vgpu_poll_result take_sample(struct vgpu_job *job)
     const struct vgpu_seat *seat = session->tenancy.seat;
     if (!sampler->latest.context)
         return VGPU_POLL_IDLE;
-    if (session->capture_entries)
-        return VGPU_POLL_WAITING;
-    uint64_t busy = find_busy_devices(job, sampler);
+    bool is_in_call = seat->calls_begun != seat->calls_ended;
+    uint64_t busy =
+        is_in_call ? presume_busy_devices(job, sampler) : find_busy_devices(job, sampler);
     int64_t now = vgpu_now();
     add_time(&session->tenancy, sampler->was_busy, busy, now - sampler->sampled_at);
-    if (busy || seat->launches != sampler->launches || seat->calls_begun != seat->calls_ended)
+    if (busy || seat->launches != sampler->launches || is_in_call)
         sampler->active_at = now;
     sampler->launches = seat->launches;
     sampler->was_busy = busy;
