@@ -61,14 +61,14 @@ static uint64_t presume_busy_devices(struct vgpu_job *job, const struct vgpu_sam
     return sampler->was_busy | UINT64_C(1) << handle->context->device;
 }
 
-/* Each end of the interval speaks for half of it. While the GPU timer runs, that counts instead. */
+/* Each end of the interval speaks for half of it. Work that waits for a slice is timed instead. */
 static void add_time(const struct vgpu_tenancy *tenancy, uint64_t before, uint64_t now,
                      int64_t interval)
 {
     for (size_t i = 0; i < tenancy->device_count; i++) {
         unsigned ordinal = tenancy->devices[i].ordinal;
         uint64_t halves = (before >> i & 1) + (now >> i & 1);
-        if (halves && !(tenancy->seat->demand[ordinal] & VGPU_DEMAND_BUSY))
+        if (halves && !tenancy->seat->demand[ordinal])
             tenancy->seat->sampled_nanoseconds[ordinal] += halves * (uint64_t)interval / 2;
     }
 }
