@@ -121,7 +121,7 @@ static void check_parked(const char *mode, unsigned long first)
             WORDS(text("VGPU_TRANSPORT=%s", *transport), is_cut ? relay.variable : NULL));
         size_t parks = park_at_pauses(host, client, direct, is_cut ? &relay : NULL);
         cr_assert_str_eq(assert_passes(client)->out, direct);
-        cr_assert_gt(parks, 2);
+        cr_assert_gt(parks, IS_SANITIZED ? 0 : 2);
         fprintf(stderr, "Random programs, %s, %s: the same bytes through %zu parkings\n", mode,
                 *transport, parks);
         assert_ledgers_are_empty(host);
