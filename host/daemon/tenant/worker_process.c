@@ -122,7 +122,7 @@ void vgpu_spawn_arguments_init(struct vgpu_spawn_arguments *arguments,
     arguments->start.nvml = recipe->nvml;
     arguments->start.sandbox = &recipe->sandbox;
     arguments->start.zero_memory = recipe->config->zero_memory;
-    arguments->start.samples_time = *recipe->config->usage_file;
+    arguments->start.samples_time = *recipe->config->usage_file != '\0';
     arguments->start.logs_json = recipe->config->logs_json;
 }
 

@@ -46,7 +46,9 @@ static void release_calls(struct vgpu_session *session)
 {
     pthread_mutex_lock(&session->lock);
     vgpu_sampler_go_on(session);
-    session->holds_calls = session->is_driver_locked = session->parking->is_call_held = false;
+    session->parking->is_call_held = false;
+    session->is_driver_locked = false;
+    session->holds_calls = false;
     pthread_cond_signal(&session->parking->released);
     pthread_mutex_unlock(&session->lock);
 }

@@ -45,7 +45,7 @@ class Chart(ClusterCase):
         flags = set(re.findall(r"^ +--([a-z-]+) ", manual.stdout, re.MULTILINE)) - {"dir", "help"}
         schema = json.loads((CHART / "values.schema.json").read_text())
         known = set(schema["properties"]["tenants"]["additionalProperties"]["properties"])
-        others = {"namespaces", "revoked_through", "revoked_serial"}
+        others = {"namespaces", "revoked_through", "revoked_serial", "revoked_user"}
         self.assertEqual(known - others, {flag.replace("-", "_") for flag in flags})
 
     def test_the_hosts_folders_are_closed_before_anything_uses_them(self):

@@ -81,7 +81,8 @@ int LLVMFuzzerInitialize(int *count, char ***words)
     driver.devices = &devices;
     driver.n_devices = 1;
     HOLDS(vgpu_host_config_load(&config, FIXTURE "/host", NULL) == VGPU_OK);
-    config.image_cache_size = *config.usage_file = 0; /* or it would write into the fixture */
+    *config.usage_file = '\0';
+    config.image_cache_size = 0; /* or it would write into the fixture */
     HOLDS(vgpu_trust_init(&trust, config.folder, false, NULL) == VGPU_OK);
     HOLDS(vgpu_credentials_load(&credentials, FIXTURE "/credentials/research.pem", NULL) == 0);
     machine.recipe =

@@ -148,8 +148,10 @@ static void begin_call(struct world *world, struct worker *worker)
     } else if (choice < 4 || !worker->occupant.arrived_at) {
         begin_allocation(world, worker);
     } else {
-        if (choice == 4)
-            worker->on_device[device] = worker->seat.held[device] /= 2;
+        if (choice == 4) {
+            worker->on_device[device] = worker->seat.held[device] / 2;
+            worker->seat.held[device] = worker->on_device[device];
+        }
         become(world, worker, WORKING, below(world, 50));
     }
 }
