@@ -30,7 +30,8 @@ struct line {
 
 static const char *const LEVELS[] = {"error", "warn", "info", "trace"};
 static char program[NAME_MAX_BYTES] = "vgpu";
-static bool writes_json, writes_times, never_waits;
+static bool writes_json, writes_times;
+static _Atomic bool never_waits;
 static atomic_ulong dropped, untold; /* lines in all, and since one was last written */
 static atomic_bool is_cut;           /* the last line lacks its end */
 static atomic_int threshold = VGPU_LOG_WARN;
