@@ -57,6 +57,7 @@ void vgpu_channel_fini(struct vgpu_channel *channel)
 {
     vgpu_channel_fail(channel, VGPU_CLOSED);
     vgpu_fair_lock(&channel->send_lock);
+    channel->timer_ends = true;
     pthread_cond_signal(&channel->timer_wanted);
     vgpu_fair_unlock(&channel->send_lock);
     if (channel->has_timer)
@@ -94,8 +95,8 @@ static void *run_timer(void *argument)
     prctl(PR_SET_TIMERSLACK, 1000UL); /* the default slack is as long as the delay itself */
     vgpu_fair_lock(&channel->send_lock);
     long delay = BATCH_DELAY;
-    for (int idle = 0; channel->failure == VGPU_OK;) {
-        if (!channel->timer_runs) {
+    for (int idle = 0; !channel->timer_ends;) {
+        if (!channel->timer_runs || channel->failure != VGPU_OK) {
             pthread_cond_wait(&channel->timer_wanted, &channel->send_lock.mutex);
             idle = 0;
             delay = BATCH_DELAY;

@@ -51,7 +51,7 @@ struct vgpu_channel {
     int64_t last_alone; /* when a frame last found the timer stopped */
     pthread_cond_t timer_wanted;
     pthread_t timer;
-    bool has_timer, timer_runs, timer_is_used;
+    bool has_timer, timer_runs, timer_is_used, timer_ends;
     STAILQ_HEAD(, vgpu_held_frame) held;
     _Atomic uint64_t held_count; /* of all that have ever been held back */
     _Atomic size_t held_bytes;   /* of those that still are; the caller bounds this */
