@@ -235,14 +235,12 @@ vgpu_status vgpu_credentials_narrow(const struct vgpu_credentials *host, SSL_CTX
     return VGPU_OK;
 }
 
-vgpu_status vgpu_credentials_check_client(SSL_CTX *context, const SSL *tls,
-                                          struct vgpu_error *error)
+vgpu_status vgpu_credentials_check_client(SSL_CTX *context, X509 *certificate,
+                                          STACK_OF(X509) * chain, struct vgpu_error *error)
 {
     X509_STORE_CTX *check = X509_STORE_CTX_new();
     bool is_good =
-        check &&
-        X509_STORE_CTX_init(check, SSL_CTX_get_cert_store(context), SSL_get0_peer_certificate(tls),
-                            SSL_get_peer_cert_chain(tls)) &&
+        check && X509_STORE_CTX_init(check, SSL_CTX_get_cert_store(context), certificate, chain) &&
         X509_STORE_CTX_set_default(check, "ssl_client") &&
         X509_VERIFY_PARAM_set1(X509_STORE_CTX_get0_param(check), SSL_CTX_get0_param(context)) &&
         X509_verify_cert(check) > 0;

@@ -47,9 +47,9 @@ VGPU_MUST_CHECK vgpu_status vgpu_credentials_context(const struct vgpu_credentia
 VGPU_MUST_CHECK vgpu_status vgpu_credentials_narrow(const struct vgpu_credentials *host,
                                                     SSL_CTX *context, struct vgpu_error *error);
 
-/* Whether a host's context would accept, now, the certificate that this connection's client sent.
- */
-VGPU_MUST_CHECK vgpu_status vgpu_credentials_check_client(SSL_CTX *context, const SSL *tls,
+/* Whether a host's context would accept, now, the certificates that a client once sent. */
+VGPU_MUST_CHECK vgpu_status vgpu_credentials_check_client(SSL_CTX *context, X509 *certificate,
+                                                          STACK_OF(X509) * chain,
                                                           struct vgpu_error *error);
 
 /* Makes a client's handshake fail unless the host's certificate lists this name or address. */

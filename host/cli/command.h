@@ -27,7 +27,7 @@ struct command {
 extern const struct command command_init, command_tenant_add, command_tenant_list,
     command_tenant_set, command_tenant_revoke, command_tenant_remove, command_serve, command_probe,
     command_status, command_sessions, command_top, command_kill, command_park, command_usage,
-    command_drain, command_undrain, command_manual, command_completion;
+    command_drain, command_undrain, command_upgrade, command_manual, command_completion;
 
 /* All of them, and then null. */
 extern const struct command *const commands[];

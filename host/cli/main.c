@@ -10,27 +10,14 @@
 #include "codec/base/log.h"
 #include "codec/base/rlimit.h"
 #include "host/cli/command.h"
+#include "host/daemon/handover.h"
 
 const struct command *const commands[] = {
-    &command_init,
-    &command_tenant_add,
-    &command_tenant_list,
-    &command_tenant_set,
-    &command_tenant_revoke,
-    &command_tenant_remove,
-    &command_probe,
-    &command_serve,
-    &command_status,
-    &command_sessions,
-    &command_top,
-    &command_kill,
-    &command_park,
-    &command_usage,
-    &command_drain,
-    &command_undrain,
-    &command_manual,
-    &command_completion,
-    NULL,
+    &command_init,          &command_tenant_add,    &command_tenant_list, &command_tenant_set,
+    &command_tenant_revoke, &command_tenant_remove, &command_probe,       &command_serve,
+    &command_status,        &command_sessions,      &command_top,         &command_kill,
+    &command_park,          &command_usage,         &command_drain,       &command_undrain,
+    &command_upgrade,       &command_manual,        &command_completion,  NULL,
 };
 
 static void print_help(FILE *out)
@@ -90,9 +77,11 @@ static int run(const struct command *command, char **words)
     if (asks_for_help(words)) {
         command_print_help(command);
     } else if (vgpu_arguments_parse(&arguments, &syntax, words, &error) != VGPU_OK) {
+        vgpu_handover_fail(&error);
         vgpu_log(VGPU_LOG_ERROR, "%s; see `vgpu-host %s --help`", error.text, command->name);
         return EXIT_USAGE;
     } else if (command->run(with_defaults(&arguments, command), &error) != VGPU_OK) {
+        vgpu_handover_fail(&error);
         vgpu_log(VGPU_LOG_ERROR, "%s", error.text);
         return EXIT_FAILURE;
     }
@@ -105,6 +94,7 @@ static int run(const struct command *command, char **words)
 int main(int count, char **words)
 {
     vgpu_log_set_name("vgpu-host");
+    vgpu_handover_init(words);
     /* If it was inherited as ignored, workers' exit statuses would be lost. */
     signal(SIGCHLD, SIG_DFL);
     vgpu_catch_file_size_signal();

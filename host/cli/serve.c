@@ -7,6 +7,7 @@
 #include "host/cli/command.h"
 #include "host/common/account.h"
 #include "host/daemon/daemon.h"
+#include "host/daemon/handover.h"
 
 /* The limit holds for files in memory too, and shm's is sparse and larger than any that is set. */
 static vgpu_status check_file_size_limit(struct vgpu_error *error)
@@ -24,7 +25,8 @@ static vgpu_status check_file_size_limit(struct vgpu_error *error)
 
 static vgpu_status run(const struct vgpu_arguments *arguments, struct vgpu_error *error)
 {
-    const char *ready_text = vgpu_arguments_get(arguments, "ready-fd");
+    const char *ready_text =
+        vgpu_handover_role() ? NULL : vgpu_arguments_get(arguments, "ready-fd");
     unsigned ready_fd = 0;
     if (ready_text &&
         (!vgpu_text_number(ready_text, 1, INT_MAX, &ready_fd) || fcntl((int)ready_fd, F_GETFD) < 0))

@@ -26,6 +26,8 @@ static void print_status(const json_t *status)
            text_of(status, "release"), number_of(status, "pid"));
     if (json_is_true(json_object_get(status, "draining")))
         print_drain(status);
+    if (json_is_string(json_object_get(status, "upgrade_error")))
+        printf("Upgrade   failed: %s\n", text_of(status, "upgrade_error"));
     printf("Listen    %s\n", text_of(status, "listen"));
     printf("Socket    %s\n", text_of(status, "socket"));
     if (json_is_string(json_object_get(status, "metrics")))

@@ -7,6 +7,12 @@
 
 #include "codec/wire/frame.h"
 
+/* A daemon adopts only workers that have its own number here. Raise it with any change to these
+ * messages that the other side could not ignore, or to the layout or meaning of an account. */
+enum {
+    VGPU_WORKER_INTERFACE = 1
+};
+
 /* The descriptors that a worker starts with. One that it is not given is /dev/null. */
 enum {
     VGPU_WORKER_IPC_FD = 3,

@@ -6,8 +6,10 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/file.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "codec/base/clock.h"
@@ -18,9 +20,13 @@
 #include "host/daemon/admin/admin.h"
 #include "host/daemon/admin/metrics.h"
 #include "host/daemon/config/folder.h"
+#include "host/daemon/daemon_snapshot.h"
+#include "host/daemon/handover.h"
 #include "host/daemon/net/admission.h"
 #include "host/daemon/net/connection.h"
 #include "host/daemon/net/listener.h"
+#include "host/daemon/parts.h"
+#include "host/daemon/service_manager.h"
 #include "host/daemon/session/overuse.h"
 #include "host/daemon/session/parking.h"
 #include "host/daemon/session/session.h"
@@ -29,39 +35,11 @@
 #include "host/daemon/tenant/permissions.h"
 #include "host/daemon/tenant/probe.h"
 
-static const int SIGNALS[] = {SIGTERM, SIGINT, SIGHUP, SIGCHLD};
+static const int SIGNALS[] = {VGPU_DAEMON_SIGNALS};
 static const struct timeval TICK = {.tv_usec = 250000};
 
 #define REFRESH_INTERVAL VGPU_SECOND
 #define QUEUE_MAX 512U
-
-enum listener_role {
-    LISTENER_TCP,
-    LISTENER_UNIX,
-    LISTENER_ADMIN,
-    LISTENER_METRICS,
-    LISTENER_COUNT
-};
-
-/* Its members point to one another, so it can't be moved. */
-struct daemon {
-    struct vgpu_machine machine;
-    struct vgpu_trust trust;
-    struct vgpu_tenants tenants;
-    struct vgpu_recorder *recorder;
-    struct vgpu_sessions sessions;
-    struct vgpu_client_connections connections;
-    struct vgpu_listener listeners[LISTENER_COUNT];
-    struct vgpu_subsystems subsystems;
-    struct vgpu_admin admin;
-    struct vgpu_http metrics;
-
-    int folder_lock;
-    struct event *signals[VGPU_COUNT(SIGNALS)];
-    struct event *tick;
-    int64_t next_refresh;
-    int64_t stop_deadline; /* 0 until told to stop */
-};
 
 static void prepare_process(void)
 {
@@ -73,7 +51,8 @@ static void prepare_process(void)
 
     sigset_t none;
     sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
+    if (!vgpu_handover_role()) /* or else they wait for the handlers */
+        sigprocmask(SIG_SETMASK, &none, NULL);
     signal(SIGPIPE, SIG_IGN);
 }
 
@@ -89,7 +68,7 @@ static unsigned raise_descriptor_limit(void)
 }
 
 /* The lock is on the folder itself, so it needs no file and ends with the process. */
-static vgpu_status lock_folder(struct daemon *daemon, struct vgpu_error *error)
+static vgpu_status lock_folder(struct vgpu_daemon *daemon, struct vgpu_error *error)
 {
     const char *folder = daemon->machine.config->folder;
     daemon->folder_lock = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -105,7 +84,7 @@ static vgpu_status lock_folder(struct daemon *daemon, struct vgpu_error *error)
     return VGPU_OK;
 }
 
-static void refresh(struct daemon *daemon, bool forced)
+static void refresh(struct vgpu_daemon *daemon, bool forced)
 {
     daemon->machine.ram_size = vgpu_ram_size();
     vgpu_trust_refresh(&daemon->trust, daemon->machine.config->folder, forced);
@@ -117,9 +96,15 @@ static void on_reload(void *daemon)
     refresh(daemon, false);
 }
 
-static void stop_accepting(struct daemon *daemon)
+static vgpu_status on_upgrade(void *daemon, const char *program, struct vgpu_error *error)
 {
-    for (size_t i = 0; i < LISTENER_COUNT; i++)
+    return vgpu_upgrade_begin(daemon, program, error);
+}
+
+static void stop_accepting(struct vgpu_daemon *daemon)
+{
+    vgpu_upgrade_cancel(daemon);
+    for (size_t i = 0; i < VGPU_LISTENER_COUNT; i++)
         vgpu_listener_close(&daemon->listeners[i]);
     vgpu_http_fini(&daemon->metrics);
     vgpu_preforks_dismiss(&daemon->tenants);
@@ -128,7 +113,7 @@ static void stop_accepting(struct daemon *daemon)
     vgpu_admin_expire(&daemon->admin, VGPU_NEVER);
 }
 
-static void stop(struct daemon *daemon)
+static void stop(struct vgpu_daemon *daemon)
 {
     if (daemon->stop_deadline) {
         vgpu_sessions_expire(&daemon->sessions, VGPU_NEVER);
@@ -141,32 +126,42 @@ static void stop(struct daemon *daemon)
     stop_accepting(daemon);
 }
 
-static void leave_if_stopped(struct daemon *daemon)
+static void leave_if_stopped(struct vgpu_daemon *daemon)
 {
     bool has_workers = daemon->sessions.worker_count || vgpu_preforks_newest(&daemon->tenants);
     if (daemon->stop_deadline && (!has_workers || vgpu_now() >= daemon->stop_deadline))
         event_base_loopbreak(daemon->machine.events);
 }
 
+/* Any child, since a container's first process also inherits orphans. */
+static void reap_children(struct vgpu_daemon *daemon)
+{
+    int wait_status;
+    for (pid_t pid; (pid = waitpid(-1, &wait_status, WNOHANG)) > 0;) {
+        vgpu_preforks_reaped(&daemon->tenants, pid);
+        vgpu_sessions_reaped(&daemon->sessions, pid, wait_status);
+        vgpu_upgrade_reaped(daemon, pid, wait_status);
+    }
+    vgpu_parking_step(&daemon->sessions);
+    vgpu_admit_waiters(&daemon->connections);
+}
+
 static void on_signal(evutil_socket_t number, short what, void *argument)
 {
     (void)what;
-    struct daemon *daemon = argument;
+    struct vgpu_daemon *daemon = argument;
     if (number == SIGHUP)
         refresh(daemon, true);
     else if (number != SIGCHLD)
         stop(daemon);
-    while (vgpu_sessions_reap(&daemon->sessions))
-        continue;
-    vgpu_parking_step(&daemon->sessions);
-    vgpu_admit_waiters(&daemon->connections);
+    reap_children(daemon);
     leave_if_stopped(daemon);
 }
 
 static void on_tick(evutil_socket_t fd, short what, void *argument)
 {
     (void)fd, (void)what;
-    struct daemon *daemon = argument;
+    struct vgpu_daemon *daemon = argument;
     int64_t now = vgpu_now();
     if (now >= daemon->next_refresh) {
         daemon->next_refresh = now + REFRESH_INTERVAL;
@@ -179,14 +174,14 @@ static void on_tick(evutil_socket_t fd, short what, void *argument)
     vgpu_parking_step(&daemon->sessions);
     vgpu_admit_waiters(&daemon->connections);
     vgpu_admin_expire(&daemon->admin, now);
-    for (size_t i = 0; i < LISTENER_COUNT; i++)
+    for (size_t i = 0; daemon->upgrade.step != VGPU_UPGRADE_SETTLING && i < VGPU_LISTENER_COUNT;
+         i++)
         vgpu_listener_resume(&daemon->listeners[i]);
     leave_if_stopped(daemon);
 }
 
-static bool start_events(struct daemon *daemon)
+static bool start_events(struct vgpu_daemon *daemon)
 {
-
     /* Time slices are timed to the millisecond, and the default clock is coarser than that. */
     struct event_config *settings = event_config_new();
     if (!settings)
@@ -207,51 +202,59 @@ static bool start_events(struct daemon *daemon)
 
 static void accept_client(void *argument, int fd, const struct sockaddr *address, socklen_t size)
 {
-    struct daemon *daemon = argument;
+    struct vgpu_daemon *daemon = argument;
     vgpu_client_connection_accept(&daemon->connections, fd, address, size);
 }
 
 static void accept_operator(void *argument, int fd, const struct sockaddr *address, socklen_t size)
 {
     (void)address, (void)size;
-    struct daemon *daemon = argument;
+    struct vgpu_daemon *daemon = argument;
     vgpu_admin_accept(&daemon->admin, fd);
 }
 
 static void accept_scraper(void *argument, int fd, const struct sockaddr *address, socklen_t size)
 {
     (void)address, (void)size;
-    struct daemon *daemon = argument;
+    struct vgpu_daemon *daemon = argument;
     vgpu_http_accept(&daemon->metrics, fd);
 }
 
-static vgpu_status open_listeners(struct daemon *daemon, struct vgpu_error *error)
+static void prepare_listeners(struct vgpu_daemon *daemon)
 {
-    static vgpu_accept_fn *const ACCEPT[LISTENER_COUNT] = {[LISTENER_TCP] = accept_client,
-                                                           [LISTENER_UNIX] = accept_client,
-                                                           [LISTENER_ADMIN] = accept_operator,
-                                                           [LISTENER_METRICS] = accept_scraper};
+    static vgpu_accept_fn *const ACCEPT[VGPU_LISTENER_COUNT] = {
+        [VGPU_LISTENER_TCP] = accept_client,
+        [VGPU_LISTENER_UNIX] = accept_client,
+        [VGPU_LISTENER_ADMIN] = accept_operator,
+        [VGPU_LISTENER_METRICS] = accept_scraper};
+    for (size_t i = 0; i < VGPU_LISTENER_COUNT; i++)
+        daemon->listeners[i] = (struct vgpu_listener){
+            .events = daemon->machine.events, .accept = ACCEPT[i], .argument = daemon};
+}
+
+static vgpu_status open_listeners(struct vgpu_daemon *daemon, struct vgpu_error *error)
+{
     const struct vgpu_host_config *config = daemon->machine.config;
     struct vgpu_listener *listeners = daemon->listeners;
-    for (size_t i = 0; i < LISTENER_COUNT; i++)
-        listeners[i] = (struct vgpu_listener){
-            .events = daemon->machine.events, .accept = ACCEPT[i], .argument = daemon};
     char admin[PATH_MAX];
     VGPU_TRY(vgpu_path_join(admin, config->folder, VGPU_FOLDER_ADMIN_SOCKET, error));
-    VGPU_TRY(vgpu_listener_open_tcp(&listeners[LISTENER_TCP], &config->listen, "--listen", error));
+    VGPU_TRY(
+        vgpu_listener_open_tcp(&listeners[VGPU_LISTENER_TCP], &config->listen, "--listen", error));
     if (config->metrics.name[0])
-        VGPU_TRY(vgpu_listener_open_tcp(&listeners[LISTENER_METRICS], &config->metrics, "--metrics",
-                                        error));
+        VGPU_TRY(vgpu_listener_open_tcp(&listeners[VGPU_LISTENER_METRICS], &config->metrics,
+                                        "--metrics", error));
     /* Anyone may connect here, as to the port: certificates decide who is served. */
-    VGPU_TRY(vgpu_listener_open_unix(&listeners[LISTENER_UNIX], config->socket, 0666, error));
-    return vgpu_listener_open_unix(&listeners[LISTENER_ADMIN], admin, 0600, error);
+    VGPU_TRY(vgpu_listener_open_unix(&listeners[VGPU_LISTENER_UNIX], config->socket, 0666, error));
+    return vgpu_listener_open_unix(&listeners[VGPU_LISTENER_ADMIN], admin, 0600, error);
 }
 
 /* Pending connections may hold only half of the descriptors, exported memory a quarter and the
  * queue an eighth, so that none can starve sessions. */
-static void connect_subsystems(struct daemon *daemon, unsigned descriptors)
+static void connect_subsystems(struct vgpu_daemon *daemon, unsigned descriptors)
 {
     const struct vgpu_host_config *config = daemon->machine.config;
+    static const struct vgpu_admin_ops ADMIN_OPS = {.reload = on_reload, .upgrade = on_upgrade};
+    prepare_listeners(daemon);
     vgpu_sessions_init(&daemon->sessions, &daemon->tenants, daemon->recorder,
                        &vgpu_client_connection_ops, descriptors / 4);
     daemon->sessions.collect_usage = vgpu_usage_collect;
@@ -264,11 +267,12 @@ static void connect_subsystems(struct daemon *daemon, unsigned descriptors)
         .tenants = &daemon->tenants,
         .sessions = &daemon->sessions,
         .connections = &daemon->connections,
-        .address = daemon->listeners[LISTENER_TCP].address,
-        .metrics_address = daemon->listeners[LISTENER_METRICS].address,
+        .upgrades = &daemon->upgrade.record,
+        .address = daemon->listeners[VGPU_LISTENER_TCP].address,
+        .metrics_address = daemon->listeners[VGPU_LISTENER_METRICS].address,
         .started = vgpu_now(),
     };
-    vgpu_admin_init(&daemon->admin, &daemon->subsystems, on_reload, daemon);
+    vgpu_admin_init(&daemon->admin, &daemon->subsystems, &ADMIN_OPS, daemon);
     vgpu_http_init(&daemon->metrics, daemon->machine.events, config->handshake_timeout,
                    vgpu_metrics_answer, &daemon->subsystems);
 }
@@ -285,7 +289,24 @@ static void check_swap(const struct vgpu_machine *machine)
                  size);
 }
 
-static vgpu_status daemon_init(struct daemon *daemon, struct vgpu_error *error)
+static vgpu_status fail_to_start(struct vgpu_error *error)
+{
+    return vgpu_fail(error, VGPU_SYSTEM, "cannot start the event loop: %s",
+                     vgpu_cause_of(errno, NULL).text);
+}
+
+static vgpu_status make_subsystems(struct vgpu_daemon *daemon, unsigned descriptors,
+                                   struct vgpu_error *error)
+{
+    daemon->recorder = vgpu_recorder_create(&daemon->config);
+    if (!daemon->recorder || !start_events(daemon) ||
+        vgpu_tenants_init(&daemon->tenants, &daemon->machine) != VGPU_OK)
+        return fail_to_start(error);
+    connect_subsystems(daemon, descriptors);
+    return VGPU_OK;
+}
+
+static vgpu_status daemon_init(struct vgpu_daemon *daemon, struct vgpu_error *error)
 {
     struct vgpu_machine *machine = &daemon->machine;
     const struct vgpu_host_config *config = machine->config;
@@ -296,12 +317,11 @@ static vgpu_status daemon_init(struct daemon *daemon, struct vgpu_error *error)
     VGPU_TRY(vgpu_permissions_check(&machine->recipe, error));
     VGPU_TRY(vgpu_worker_probe(&machine->recipe, vgpu_host_config_has_swap(config),
                                &machine->driver, error));
-    daemon->recorder = vgpu_recorder_create(config);
-    if (!daemon->recorder || vgpu_recorder_start(daemon->recorder) != VGPU_OK ||
-        !start_events(daemon) || vgpu_tenants_init(&daemon->tenants, machine) != VGPU_OK)
-        return vgpu_fail(error, VGPU_SYSTEM, "cannot start the event loop: %s",
-                         vgpu_cause_of(errno, NULL).text);
-    connect_subsystems(daemon, descriptors);
+    VGPU_TRY(make_subsystems(daemon, descriptors, error));
+    if (vgpu_recorder_start(daemon->recorder) != VGPU_OK)
+        return fail_to_start(error);
+    /* Not /proc/self/exe, which would pass over a link that is later pointed at a new release. */
+    snprintf(daemon->upgrade.installed, PATH_MAX, "%s", (const char *)getauxval(AT_EXECFN));
     vgpu_drain_load(&daemon->sessions);
     vgpu_shm_folders_sweep(&machine->recipe.sandbox);
     machine->ram_size = vgpu_ram_size();
@@ -311,8 +331,54 @@ static vgpu_status daemon_init(struct daemon *daemon, struct vgpu_error *error)
     return open_listeners(daemon, error);
 }
 
+/* The full checks need room on each device, so the running host's findings are kept. */
+static vgpu_status check_new_program(struct vgpu_daemon *daemon, struct vgpu_error *error)
+{
+    struct vgpu_machine *machine = &daemon->machine;
+    Vgpu__WorkerReady *found = NULL;
+    daemon->config.check_driver = false;
+    VGPU_TRY(vgpu_permissions_check(&machine->recipe, error));
+    VGPU_TRY(vgpu_worker_probe(&machine->recipe, false, &found, error));
+    bool is_same = found->driver_version == machine->driver->driver_version &&
+                   found->n_devices == machine->driver->n_devices;
+    for (size_t i = 0; is_same && i < found->n_devices; i++)
+        is_same = strcmp(found->devices[i]->uuid, machine->driver->devices[i]->uuid) == 0;
+    vgpu__worker_ready__free_unpacked(found, NULL);
+    return is_same ? VGPU_OK
+                   : vgpu_fail(
+                         error, VGPU_DENIED,
+                         "the driver or its devices have changed; drain the host, and restart it");
+}
+
+/* Instead of `init`. It must not be followed by `fini` after a failure, which would end the jobs.
+ */
+static vgpu_status take_over(struct vgpu_daemon *daemon, struct vgpu_error *error)
+{
+    enum vgpu_handover_role role = vgpu_handover_role();
+    unsigned descriptors = raise_descriptor_limit();
+    json_t *snapshot = vgpu_handover_read();
+    VGPU_TRY(vgpu_daemon_load_machine(daemon, snapshot, error));
+    VGPU_TRY(
+        vgpu_trust_init(&daemon->trust, daemon->config.folder, daemon->config.any_issuer, error));
+    VGPU_TRY(make_subsystems(daemon, descriptors, error));
+    VGPU_TRY(vgpu_daemon_load_subsystems(daemon, snapshot, error));
+    if (role == VGPU_HANDOVER_TRY)
+        VGPU_TRY(check_new_program(daemon, error));
+    else if (vgpu_recorder_start(daemon->recorder) != VGPU_OK)
+        return fail_to_start(error);
+    vgpu_handover_succeed(snapshot);
+    json_decref(snapshot);
+    vgpu_close(&daemon->unused_worker);
+    vgpu_upgrade_conclude(daemon, role == VGPU_HANDOVER_RESUME ? vgpu_handover_reason() : NULL);
+    daemon->machine.ram_size = vgpu_ram_size();
+    vgpu_tenants_refresh(&daemon->tenants, true);
+    vgpu_parking_step(&daemon->sessions);
+    reap_children(daemon);
+    return VGPU_OK;
+}
+
 /* It may follow a failure of `init`, so each subsystem may still be all zeros. */
-static void daemon_fini(struct daemon *daemon)
+static void daemon_fini(struct vgpu_daemon *daemon)
 {
     stop_accepting(daemon);
     vgpu_sessions_fini(&daemon->sessions);
@@ -332,8 +398,9 @@ static void daemon_fini(struct daemon *daemon)
     vgpu_close(&daemon->folder_lock);
 }
 
-static void announce(const struct daemon *daemon, int ready_fd)
+static void announce(const struct vgpu_daemon *daemon, int ready_fd)
 {
+    vgpu_service_manager_tell("READY=1");
     if (ready_fd >= 0) {
         dprintf(ready_fd, "%s\n", daemon->subsystems.address);
         if (ready_fd > STDERR_FILENO)
@@ -350,13 +417,18 @@ vgpu_status vgpu_daemon_serve(const struct vgpu_host_config *config, int ready_f
                               struct vgpu_error *error)
 {
     prepare_process();
-    struct daemon daemon = {.machine.config = config, .folder_lock = -1};
-    vgpu_status status = daemon_init(&daemon, error);
+    struct vgpu_daemon daemon = {.config = *config, .folder_lock = -1};
+    daemon.machine.config = &daemon.config;
+    bool is_new = !vgpu_handover_role();
+    if (!is_new)
+        VGPU_TRY(take_over(&daemon, error));
+    vgpu_status status = is_new ? daemon_init(&daemon, error) : VGPU_OK;
     if (status == VGPU_OK) {
         vgpu_log_never_wait();
         if (!daemon.sessions.is_draining)
             vgpu_preforks_start(&daemon.tenants);
-        announce(&daemon, ready_fd);
+        if (is_new)
+            announce(&daemon, ready_fd);
         if (event_base_dispatch(daemon.machine.events) != 0)
             status = vgpu_fail(error, VGPU_SYSTEM, "the event loop failed: %s",
                                vgpu_cause_of(errno, NULL).text);

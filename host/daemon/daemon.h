@@ -12,14 +12,15 @@
  *   net/       listening sockets, connections, admission, and hand-off to workers
  *   admin/     the operator's commands and the metrics
  *
- * daemon.c connects them, and handles signals and the timer. */
+ * daemon.c connects them, and handles signals and the timer. upgrade.h replaces the program. */
 #ifndef VGPU_DAEMON_DAEMON_H
 #define VGPU_DAEMON_DAEMON_H
 
 #include "host/daemon/config/config.h"
 
 /* Serves until SIGTERM or SIGINT. Once clients can connect it prints a line that says so; or,
- * unless `ready_fd` is -1, writes its address there and closes that. */
+ * unless `ready_fd` is -1, writes its address there and closes that. During a hand-over
+ * (handover.h) it does neither, and a failure must be followed by vgpu_handover_fail. */
 VGPU_MUST_CHECK vgpu_status vgpu_daemon_serve(const struct vgpu_host_config *config, int ready_fd,
                                               struct vgpu_error *error);
 

@@ -365,6 +365,7 @@ static vgpu_status serve_once(struct worker *worker)
 int main(void)
 {
     vgpu_log_set_name("vgpu-worker");
+    prctl(PR_SET_NAME, "vgpu-worker"); /* it was started by a descriptor's number */
     vgpu_log_never_wait();
     const char *level = getenv("VGPU_LOG");
     if (level)

@@ -18,7 +18,7 @@ if(VGPU_SANITIZE STREQUAL thread)
   list(FILTER sources EXCLUDE REGEX
        "/(abi|admin|bad_peers|budgets|client_cli|connecting|defaults|environment)\\.c$")
   list(FILTER sources EXCLUDE REGEX
-       "/(device_queue|drain|host_cli|own_sessions|pool|queue|tenants|topology|users)\\.c$")
+       "/(device_queue|drain|host_cli|own_sessions|pool|queue|tenants|topology|upgrade|users)\\.c$")
 endif()
 vgpu_test(test_e2e SOURCES ${sources}
           LIBRARIES vgpu_conversation vgpu_host_common vgpu_auth PkgConfig::E2E_NEEDS
@@ -129,3 +129,6 @@ add_library(leaky_driver MODULE programs/leaky_driver.c)
 target_link_options(leaky_driver PRIVATE LINKER:--no-as-needed)
 target_link_libraries(leaky_driver PRIVATE vgpu_soft ${CMAKE_DL_LIBS})
 add_dependencies(test_e2e leaky_driver)
+
+add_executable(fickle_host programs/fickle_host.c)
+add_dependencies(test_e2e fickle_host)

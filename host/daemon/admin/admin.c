@@ -42,7 +42,7 @@ static json_t *show_sessions(const struct vgpu_admin_call *call, const json_t *r
 static json_t *show_tenants(const struct vgpu_admin_call *call, const json_t *request)
 {
     (void)request;
-    call->admin->reload(call->admin->argument);
+    call->admin->ops->reload(call->admin->argument);
     return vgpu_report_tenants(call->admin->host);
 }
 
@@ -113,7 +113,7 @@ static json_t *check_reserved(const struct vgpu_admin_call *call, const json_t *
     struct vgpu_error error;
     for (size_t i = 0; i < VGPU_HOST_DEVICE_MAX; i++)
         settings.reserved[i] = (uint64_t)json_integer_value(json_array_get(sizes, i));
-    call->admin->reload(call->admin->argument);
+    call->admin->ops->reload(call->admin->argument);
     return vgpu_tenants_check_reserved(call->admin->host->tenants, name ? name : "", &settings,
                                        &error) == VGPU_OK
                ? json_null()
@@ -164,16 +164,32 @@ static json_t *set_draining(const struct vgpu_admin_call *call, const json_t *re
     return status;
 }
 
+/* The command then asks for the status, until that counts one more attempt. */
+static json_t *begin_upgrade(const struct vgpu_admin_call *call, const json_t *request)
+{
+    json_t *before = vgpu_report_status(call->admin->host);
+    struct vgpu_error error;
+    if (call->admin->ops->upgrade(call->admin->argument,
+                                  json_string_value(json_object_get(request, "program")),
+                                  &error) == VGPU_OK)
+        return before;
+    json_decref(before);
+    char text[sizeof error.text];
+    vgpu_text_clean(text, sizeof text, error.text);
+    return json_string(text);
+}
+
 /* A command that gives a string has failed, and that says why. */
 static json_t *answer(const struct vgpu_admin_call *call, const json_t *request)
 {
     static const struct {
         const char *name;
         json_t *(*run)(const struct vgpu_admin_call *call, const json_t *request);
-    } COMMANDS[] = {
-        {"status", show_status}, {"sessions", show_sessions}, {"tenants", show_tenants},
-        {"top", show_all},       {"kill", kill_sessions},     {"drain", set_draining},
-        {"park", park_sessions}, {"usage", flush_usage},      {"reserve", check_reserved}};
+    } COMMANDS[] = {{"status", show_status},     {"sessions", show_sessions},
+                    {"tenants", show_tenants},   {"top", show_all},
+                    {"kill", kill_sessions},     {"drain", set_draining},
+                    {"park", park_sessions},     {"usage", flush_usage},
+                    {"reserve", check_reserved}, {"upgrade", begin_upgrade}};
     const char *command = json_string_value(json_object_get(request, "command"));
     for (size_t i = 0; command && i < VGPU_COUNT(COMMANDS); i++) {
         if (strcmp(command, COMMANDS[i].name) != 0)
@@ -243,9 +259,9 @@ static bool is_operator(const struct vgpu_subsystems *host, int fd, struct ucred
 }
 
 void vgpu_admin_init(struct vgpu_admin *admin, const struct vgpu_subsystems *host,
-                     void (*reload)(void *argument), void *argument)
+                     const struct vgpu_admin_ops *ops, void *argument)
 {
-    *admin = (struct vgpu_admin){.host = host, .reload = reload, .argument = argument};
+    *admin = (struct vgpu_admin){.host = host, .ops = ops, .argument = argument};
     TAILQ_INIT(&admin->calls);
 }
 

@@ -85,6 +85,9 @@ json_t *vgpu_report_status(const struct vgpu_subsystems *host)
     json_object_set_new(status, "drain_deadline", unless_zero(drain->deadline));
     json_object_set_new(status, "drain_lasts", json_boolean(drain->lasts));
     json_object_set_new(status, "release", json_string(VGPU_VERSION));
+    json_object_set_new(status, "upgrades", amount(host->upgrades->successes));
+    json_object_set_new(status, "upgrade_attempts", amount(host->upgrades->attempts));
+    json_object_set_new(status, "upgrade_error", unless_empty(host->upgrades->error.text));
     json_object_set_new(status, "pid", json_integer(getpid()));
     json_object_set_new(status, "uptime_seconds", json_integer(seconds_since(host->started)));
     json_object_set_new(status, "listen", json_string(host->address));

@@ -360,6 +360,8 @@ void vgpu_tenant_config_init(struct vgpu_tenant_config *settings)
 void vgpu_tenant_config_fini(struct vgpu_tenant_config *settings)
 {
     vgpu_revoked_fini(&settings->revoked);
+    free(settings->text);
+    settings->text = NULL;
 }
 
 vgpu_status vgpu_tenant_config_read(struct vgpu_tenant_config *settings, const char *path,
@@ -368,11 +370,9 @@ vgpu_status vgpu_tenant_config_read(struct vgpu_tenant_config *settings, const c
     vgpu_tenant_config_init(settings);
     struct vgpu_file file;
     VGPU_TRY(vgpu_file_read_text(path, &file, error));
-    vgpu_status status = vgpu_tenant_config_check_filled(path, file.bytes, error);
-    if (status == VGPU_OK)
-        status = vgpu_tenant_config_parse(settings, path, file.bytes, error);
-    vgpu_file_fini(&file);
-    return status;
+    settings->text = file.bytes;
+    VGPU_TRY(vgpu_tenant_config_check_filled(path, settings->text, error));
+    return vgpu_tenant_config_parse(settings, path, settings->text, error);
 }
 
 vgpu_status vgpu_tenant_config_check_filled(const char *path, const char *text,

@@ -38,6 +38,7 @@ struct vgpu_tenant_config {
     unsigned grace;        /* the same */
     unsigned cap_overrun;  /* the same */
     struct vgpu_revoked revoked;
+    char *text; /* of its file, after `read`; or null */
 };
 
 static inline bool vgpu_device_is_apart(const struct vgpu_device_amounts *amounts, size_t device)

@@ -12,16 +12,7 @@ static bool restamp(struct vgpu_trust *trust, const char *folder)
     static const char *const FILES[] = {VGPU_FOLDER_HOST_KEY, VGPU_FOLDER_HOST_CERTIFICATE,
                                         VGPU_FOLDER_AUTHORITIES};
     _Static_assert(VGPU_COUNT(FILES) == VGPU_COUNT(trust->stamps), "one for each");
-    bool has_changed = false;
-    for (size_t i = 0; i < VGPU_COUNT(FILES); i++) {
-        char path[PATH_MAX];
-        if (vgpu_path_join(path, folder, FILES[i], NULL) != VGPU_OK)
-            continue;
-        struct vgpu_stamp stamp = vgpu_stamp_of(path);
-        has_changed |= !vgpu_stamps_match(&stamp, &trust->stamps[i]);
-        trust->stamps[i] = stamp;
-    }
-    return has_changed;
+    return vgpu_stamps_renew(trust->stamps, folder, FILES, VGPU_COUNT(FILES));
 }
 
 static void warn_if_expiring(const X509 *certificate, const char *whose, const char *remedy)

@@ -12,34 +12,9 @@
 #include "codec/base/socket.h"
 #include "codec/wire/frame.h"
 #include "host/daemon/net/admission.h"
+#include "host/daemon/net/connection_private.h"
 #include "host/daemon/net/hand_off.h"
 #include "host/daemon/session/dialer.h"
-
-enum phase {
-    PHASE_NEW,
-    PHASE_GREETING,
-    PHASE_HANDSHAKE,
-    PHASE_HELLO,
-    PHASE_QUEUED,
-    PHASE_ADMITTED,
-    PHASE_LIVENESS_SOCKET,
-    PHASE_CLOSING,
-};
-
-struct vgpu_client_connection {
-    TAILQ_ENTRY(vgpu_client_connection) place; /* while it is pending */
-    struct vgpu_client_connections *all;
-    struct vgpu_host_session *session;
-    struct vgpu_waiter *waiter;
-    enum phase phase;
-    int64_t deadline;
-    int fd;
-    bool local;
-    struct event *readable, *writable;
-    SSL *tls;
-    char address[VGPU_ADDRESS_TEXT_BYTES];
-    struct vgpu_control_frame input;
-};
 
 static void join_pending(struct vgpu_client_connection *connection)
 {
@@ -93,6 +68,7 @@ void vgpu_client_connection_destroy(struct vgpu_client_connection *connection)
     if (connection->writable)
         event_free(connection->writable);
     SSL_free(connection->tls);
+    sk_X509_pop_free(connection->certificates, X509_free);
     vgpu_close(&connection->fd);
     free(connection);
 }
@@ -125,6 +101,17 @@ static vgpu_status read_plain(struct vgpu_client_connection *connection, size_t 
         return VGPU_CLOSED;
     if (!(flags & MSG_PEEK))
         connection->input.size += (size_t)got;
+    return VGPU_OK;
+}
+
+/* The same for a control connection, but it is VGPU_TIMEOUT until it has them all. */
+static vgpu_status read_control(struct vgpu_client_connection *connection, size_t size)
+{
+    struct vgpu_control_frame *input = &connection->input;
+    if (connection->tls)
+        return vgpu_tls_receive(connection->tls, input->bytes, size, &input->size, 0);
+    while (input->size < size)
+        VGPU_TRY(read_plain(connection, size, 0));
     return VGPU_OK;
 }
 
@@ -205,13 +192,11 @@ static vgpu_status receive_hello(struct vgpu_client_connection *connection, Vgpu
 {
     struct vgpu_control_frame *input = &connection->input;
     struct vgpu_frame frame;
-    VGPU_TRY(
-        vgpu_tls_receive(connection->tls, input->bytes, VGPU_FRAME_HEADER_BYTES, &input->size, 0));
+    VGPU_TRY(read_control(connection, VGPU_FRAME_HEADER_BYTES));
     VGPU_TRY(vgpu_control_decode(input->bytes, &frame));
     if (frame.method != VGPU__CONTROL_METHOD__CONTROL_HELLO)
         return VGPU_PROTOCOL;
-    VGPU_TRY(vgpu_tls_receive(connection->tls, input->bytes,
-                              VGPU_FRAME_HEADER_BYTES + frame.message_size, &input->size, 0));
+    VGPU_TRY(read_control(connection, VGPU_FRAME_HEADER_BYTES + frame.message_size));
     *hello = vgpu__hello__unpack(NULL, frame.message_size, input->bytes + VGPU_FRAME_HEADER_BYTES);
     input->size = 0;
     return *hello ? VGPU_OK : VGPU_PROTOCOL;
@@ -263,8 +248,7 @@ static void step_handshake(struct vgpu_client_connection *connection)
 static void step_admitted(struct vgpu_client_connection *connection)
 {
     struct vgpu_control_frame *input = &connection->input;
-    vgpu_status status =
-        vgpu_tls_receive(connection->tls, input->bytes, VGPU_FRAME_HEADER_BYTES, &input->size, 0);
+    vgpu_status status = read_control(connection, VGPU_FRAME_HEADER_BYTES);
     if (!vgpu_control_is_bare(input->bytes, input->size, VGPU__CONTROL_METHOD__CONTROL_FAREWELL))
         vgpu_session_end(connection->session, "the client broke the protocol");
     else if (status == VGPU_OK)
@@ -304,6 +288,16 @@ static void on_ready(evutil_socket_t fd, short what, void *argument)
     STEPS[connection->phase](connection);
 }
 
+bool vgpu_client_connection_watch(struct vgpu_client_connection *connection)
+{
+    struct event_base *events = connection->all->machine->events;
+    connection->readable =
+        event_new(events, connection->fd, EV_READ | EV_PERSIST, on_ready, connection);
+    connection->writable = event_new(events, connection->fd, EV_WRITE, on_ready, connection);
+    return connection->readable && connection->writable &&
+           event_add(connection->readable, NULL) == 0;
+}
+
 void vgpu_client_connection_accept(struct vgpu_client_connections *connections, int fd,
                                    const struct sockaddr *address, socklen_t size)
 {
@@ -321,12 +315,7 @@ void vgpu_client_connection_accept(struct vgpu_client_connections *connections, 
     vgpu_address_format(address, size, connection->address);
     vgpu_tcp_tune(fd, connections->machine->config->peer_timeout);
     join_pending(connection);
-    connection->readable =
-        event_new(connections->machine->events, fd, EV_READ | EV_PERSIST, on_ready, connection);
-    connection->writable =
-        event_new(connections->machine->events, fd, EV_WRITE, on_ready, connection);
-    if (!connection->readable || !connection->writable ||
-        event_add(connection->readable, NULL) != 0)
+    if (!vgpu_client_connection_watch(connection))
         drop(connection, VGPU_LOG_ERROR, "out of memory");
 }
 
@@ -353,15 +342,24 @@ const char *vgpu_client_connection_address(const struct vgpu_client_connection *
     return connection->address;
 }
 
+static X509 *certificate_of(const struct vgpu_client_connection *connection)
+{
+    return connection->tls ? SSL_get0_peer_certificate(connection->tls)
+                           : sk_X509_value(connection->certificates, 0);
+}
+
 const X509 *vgpu_client_connection_certificate(const struct vgpu_client_connection *connection)
 {
-    return SSL_get0_peer_certificate(connection->tls);
+    return certificate_of(connection);
 }
 
 vgpu_status vgpu_client_connection_check_trust(const struct vgpu_client_connection *connection,
                                                struct vgpu_error *error)
 {
-    return vgpu_credentials_check_client(connection->all->trust->tls, connection->tls, error);
+    return vgpu_credentials_check_client(connection->all->trust->tls, certificate_of(connection),
+                                         connection->tls ? SSL_get_peer_cert_chain(connection->tls)
+                                                         : connection->certificates,
+                                         error);
 }
 
 vgpu_status vgpu_client_connection_send(struct vgpu_client_connection *connection, uint16_t method,
@@ -369,7 +367,9 @@ vgpu_status vgpu_client_connection_send(struct vgpu_client_connection *connectio
 {
     struct vgpu_control_frame frame;
     VGPU_TRY(vgpu_control_encode(method, message, &frame));
-    vgpu_status status = vgpu_tls_send(connection->tls, frame.bytes, frame.size, 0);
+    vgpu_status status = connection->tls
+                             ? vgpu_tls_send(connection->tls, frame.bytes, frame.size, 0)
+                             : vgpu_socket_send(connection->fd, frame.bytes, frame.size, 0);
     explicit_bzero(frame.bytes, frame.size); /* it may hold a session's key */
     return status;
 }
@@ -396,9 +396,8 @@ void vgpu_client_connection_dismiss(struct vgpu_client_connection *connection,
 void vgpu_client_connection_refuse(struct vgpu_client_connection *connection,
                                    Vgpu__Refusal__Reason reason, const char *text)
 {
-    vgpu_refusal_record(&connection->all->refusals, connection->address,
-                        SSL_get0_peer_certificate(connection->tls), (enum vgpu_refusal_kind)reason,
-                        text);
+    vgpu_refusal_record(&connection->all->refusals, connection->address, certificate_of(connection),
+                        (enum vgpu_refusal_kind)reason, text);
     vgpu_client_connection_dismiss(connection, reason, text);
 }
 

@@ -31,18 +31,25 @@ static void on_error(struct evconnlistener *events, void *argument)
     evconnlistener_disable(events);
 }
 
-/* Takes over `fd`. */
-static vgpu_status start(struct vgpu_listener *listener, int fd, struct vgpu_error *error)
+/* A `backlog` of zero is for a socket that is listening already. */
+static bool watch(struct vgpu_listener *listener, int fd, int backlog)
 {
     listener->socket =
         evconnlistener_new(listener->events, on_accept, listener,
-                           LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, SOMAXCONN, fd);
-    if (!listener->socket) {
+                           LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, backlog, fd);
+    if (listener->socket)
+        evconnlistener_set_error_cb(listener->socket, on_error);
+    return listener->socket;
+}
+
+/* Takes over `fd`. */
+static vgpu_status start(struct vgpu_listener *listener, int fd, struct vgpu_error *error)
+{
+    if (!watch(listener, fd, SOMAXCONN)) {
         vgpu_explain(error, "cannot listen: %s", vgpu_cause_of(errno, NULL).text);
         close(fd);
         return VGPU_SYSTEM;
     }
-    evconnlistener_set_error_cb(listener->socket, on_error);
     return VGPU_OK;
 }
 
@@ -78,4 +85,29 @@ void vgpu_listener_resume(struct vgpu_listener *listener)
 {
     if (listener->socket)
         evconnlistener_enable(listener->socket);
+}
+
+void vgpu_listener_pause(struct vgpu_listener *listener)
+{
+    if (listener->socket)
+        evconnlistener_disable(listener->socket);
+}
+
+static const struct vgpu_field NAMES[] = {
+    VGPU_FIELD(TEXT, struct vgpu_listener, address),
+    VGPU_FIELD(TEXT, struct vgpu_listener, path),
+    {0},
+};
+
+json_t *vgpu_listener_save(const struct vgpu_listener *listener)
+{
+    return vgpu_snapshot_set(
+        vgpu_fields_save(listener, NAMES), "socket",
+        json_integer(listener->socket ? evconnlistener_get_fd(listener->socket) : -1));
+}
+
+bool vgpu_listener_load(struct vgpu_listener *listener, const json_t *saved)
+{
+    int fd = (int)json_integer_value(json_object_get(saved, "socket"));
+    return vgpu_fields_load(listener, NAMES, saved) && (fd < 0 || watch(listener, fd, 0));
 }

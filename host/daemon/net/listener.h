@@ -6,6 +6,7 @@
 #include <limits.h>
 
 #include "codec/base/address.h"
+#include "host/daemon/config/snapshot.h"
 
 /* It takes over `fd`. */
 typedef void vgpu_accept_fn(void *argument, int fd, const struct sockaddr *address, socklen_t size);
@@ -32,7 +33,12 @@ VGPU_MUST_CHECK vgpu_status vgpu_listener_open_unix(struct vgpu_listener *listen
 /* Removes its socket file as well. It does nothing to one that is not open. */
 void vgpu_listener_close(struct vgpu_listener *listener);
 
-/* Restarts it if it paused for want of descriptors. */
+/* Connections wait in the backlog while it is paused. It also pauses for want of descriptors. */
+void vgpu_listener_pause(struct vgpu_listener *listener);
 void vgpu_listener_resume(struct vgpu_listener *listener);
+
+/* `load` stands for `open`. */
+json_t *vgpu_listener_save(const struct vgpu_listener *listener);
+bool vgpu_listener_load(struct vgpu_listener *listener, const json_t *saved);
 
 #endif

@@ -72,13 +72,28 @@ static void enqueue(struct vgpu_arbiter *arbiter, struct vgpu_occupant *occupant
     if (!request->turn)
         request->turn = next_turn(arbiter, occupant->share);
     struct vgpu_occupant *other = TAILQ_FIRST(&arbiter->queue);
-    while (other && other->request.turn <= request->turn)
+    while (other &&
+           (other->request.turn < request->turn ||
+            (other->request.turn == request->turn && other->request.since <= request->since)))
         other = TAILQ_NEXT(other, in_queue);
     if (other)
         TAILQ_INSERT_BEFORE(other, occupant, in_queue);
     else
         TAILQ_INSERT_TAIL(&arbiter->queue, occupant, in_queue);
     request->is_queued = true;
+}
+
+void vgpu_arbiter_readmit(struct vgpu_arbiter *arbiter, struct vgpu_occupant *occupant)
+{
+    struct vgpu_occupant *other = TAILQ_FIRST(&arbiter->ledger.occupants);
+    while (other && other->idle_since <= occupant->idle_since)
+        other = TAILQ_NEXT(other, by_idleness);
+    if (other)
+        TAILQ_INSERT_BEFORE(other, occupant, by_idleness);
+    else
+        TAILQ_INSERT_TAIL(&arbiter->ledger.occupants, occupant, by_idleness);
+    if (occupant->request.is_queued)
+        enqueue(arbiter, occupant);
 }
 
 static void follow_request(struct vgpu_arbiter *arbiter, struct vgpu_occupant *occupant,

@@ -28,6 +28,9 @@ void vgpu_arbiter_init(struct vgpu_arbiter *arbiter);
 void vgpu_arbiter_add(struct vgpu_arbiter *arbiter, struct vgpu_occupant *occupant, int64_t now);
 void vgpu_arbiter_remove(struct vgpu_arbiter *arbiter, struct vgpu_occupant *occupant);
 
+/* Instead of `add`, for one that the arbiter had before an upgrade. It does not touch the seat. */
+void vgpu_arbiter_readmit(struct vgpu_arbiter *arbiter, struct vgpu_occupant *occupant);
+
 /* Its worker has been told to exit. */
 void vgpu_arbiter_note_end(struct vgpu_occupant *occupant, int64_t now);
 

@@ -143,3 +143,9 @@ void vgpu_link_dialers_cancel(struct vgpu_host_session *session)
         destroy(dialer);
     }
 }
+
+void vgpu_link_dialers_give_up(struct vgpu_host_session *session)
+{
+    while (!LIST_EMPTY(&session->dialers))
+        finish(LIST_FIRST(&session->dialers), false);
+}

@@ -12,6 +12,8 @@ void vgpu_link_dialer_start(struct vgpu_host_session *session, const Vgpu__Worke
 /* Sets the timeouts of a host link's socket, at either end. */
 void vgpu_link_dialer_tune(const struct vgpu_host_config *config, int fd);
 
+/* With `give_up` the worker is told, as if no host had answered. */
 void vgpu_link_dialers_cancel(struct vgpu_host_session *session);
+void vgpu_link_dialers_give_up(struct vgpu_host_session *session);
 
 #endif

@@ -43,7 +43,7 @@ static bool has_room(const struct vgpu_ipc_exporter *exporter, bool for_descript
 static bool add(const struct vgpu_ipc_export *wanted, int *fd)
 {
     struct vgpu_ipc_exporter *exporter = wanted->owner;
-    struct vgpu_ipc_export *export = has_room(exporter, *fd >= 0) ? malloc(sizeof *export) : NULL;
+    struct vgpu_ipc_export *export = malloc(sizeof *export);
     if (!export)
         return false;
     *export = *wanted;
@@ -93,7 +93,7 @@ vgpu_status vgpu_ipc_exporter_serve(struct vgpu_ipc_exporter *exporter, int ipc,
         return VGPU_OK;
     }
     if (request->action == VGPU__WORKER_IPC_REQUEST__ACTION__EXPORT) {
-        answer.done = add(&key, &message->fd);
+        answer.done = has_room(exporter, message->fd >= 0) && add(&key, &message->fd);
     } else if (found) {
         answer.done = true;
         answer.content = (ProtobufCBinaryData){sizeof found->content, found->content};
@@ -111,4 +111,30 @@ void vgpu_ipc_exporter_fini(struct vgpu_ipc_exporter *exporter)
         next = LIST_NEXT(export, place);
         withdraw(export);
     }
+}
+
+#define FIELD(kind, member) VGPU_FIELD(kind, struct vgpu_ipc_export, member)
+static const struct vgpu_field EXPORT[] = {
+    FIELD(BYTES, token), FIELD(BYTES, kind), FIELD(BYTES, content), FIELD(DESCRIPTOR, fd), {0},
+};
+#undef FIELD
+
+json_t *vgpu_ipc_exporter_save(const struct vgpu_ipc_exporter *exporter)
+{
+    json_t *saved = json_array();
+    const struct vgpu_ipc_export *export;
+    LIST_FOREACH (export, &exporter->exports, place)
+        saved = vgpu_snapshot_append(saved, vgpu_fields_save(export, EXPORT));
+    return saved;
+}
+
+bool vgpu_ipc_exporter_load(struct vgpu_ipc_exporter *exporter, const json_t *saved)
+{
+    for (size_t i = 0; i < json_array_size(saved); i++) {
+        struct vgpu_ipc_export export = {.owner = exporter, .fd = -1};
+        if (!vgpu_fields_load(&export, EXPORT, json_array_get(saved, i)) ||
+            !add(&export, &export.fd))
+            return false;
+    }
+    return true;
 }

@@ -7,6 +7,7 @@
 #include <sys/queue.h>
 
 #include "host/common/worker_ipc.h"
+#include "host/daemon/config/snapshot.h"
 
 /* Those of all sessions. It starts as zeros, but for `fds_left`. */
 struct vgpu_ipc_exports {
@@ -30,5 +31,8 @@ VGPU_MUST_CHECK vgpu_status vgpu_ipc_exporter_serve(struct vgpu_ipc_exporter *ex
 
 /* Withdraws all that it has exported. */
 void vgpu_ipc_exporter_fini(struct vgpu_ipc_exporter *exporter);
+
+json_t *vgpu_ipc_exporter_save(const struct vgpu_ipc_exporter *exporter);
+bool vgpu_ipc_exporter_load(struct vgpu_ipc_exporter *exporter, const json_t *saved);
 
 #endif

@@ -5,7 +5,6 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 
 #include "codec/base/clock.h"
 #include "codec/base/log.h"
@@ -377,6 +376,19 @@ static struct vgpu_host_session *create(struct vgpu_sessions *sessions,
     return session;
 }
 
+bool vgpu_sessions_insert(struct vgpu_sessions *sessions, struct vgpu_host_session *session)
+{
+    TAILQ_INSERT_TAIL(&sessions->list, session, place);
+    sessions->worker_count++;
+    session->tenant->worker_count++;
+    if (session->state >= VGPU_SESSION_ENDING)
+        return true;
+    count(session, 1);
+    session->ipc_readable =
+        event_new(session->machine->events, session->ipc, EV_READ | EV_PERSIST, on_ipc, session);
+    return session->ipc_readable && event_add(session->ipc_readable, NULL) == 0;
+}
+
 vgpu_status vgpu_session_start(struct vgpu_sessions *sessions,
                                struct vgpu_client_connection *connection,
                                const struct vgpu_session_request *request, struct vgpu_error *error)
@@ -392,19 +404,13 @@ vgpu_status vgpu_session_start(struct vgpu_sessions *sessions,
                          cause.text);
     }
 
-    TAILQ_INSERT_TAIL(&sessions->list, session, place);
     sessions->sessions_started++;
-    sessions->worker_count++;
     session->tenant->admissions++;
-    session->tenant->worker_count++;
-    count(session, 1);
     session->all->connection_ops->adopt(connection, session);
     enter(session, VGPU_SESSION_STARTING, session->machine->config->start_timeout);
     vgpu_audit_session(VGPU_LOG_INFO, "admit", session,
                        session->is_monitor ? "admitted for NVML" : "admitted");
-    session->ipc_readable =
-        event_new(session->machine->events, session->ipc, EV_READ | EV_PERSIST, on_ipc, session);
-    if (!session->ipc_readable || event_add(session->ipc_readable, NULL) != 0)
+    if (!vgpu_sessions_insert(sessions, session))
         vgpu_session_end(session, "the host is out of memory");
     return VGPU_OK;
 }
@@ -509,18 +515,13 @@ static void reap(struct vgpu_host_session *session, int wait_status)
     destroy(session);
 }
 
-bool vgpu_sessions_reap(struct vgpu_sessions *sessions)
+void vgpu_sessions_reaped(struct vgpu_sessions *sessions, pid_t pid, int wait_status)
 {
-    /* Any child, since a container's first process also inherits orphans. */
-    int wait_status;
-    pid_t pid = waitpid(-1, &wait_status, WNOHANG);
-    vgpu_preforks_reaped(sessions->tenants, pid);
     struct vgpu_host_session *session = TAILQ_FIRST(&sessions->list);
     while (session && session->worker != pid)
         session = TAILQ_NEXT(session, place);
     if (session)
         reap(session, wait_status);
-    return pid > 0;
 }
 
 static void end_revoked(void *argument, struct vgpu_tenant *tenant)

@@ -154,6 +154,9 @@ VGPU_MUST_CHECK vgpu_status vgpu_session_start(struct vgpu_sessions *sessions,
                                                const struct vgpu_session_request *request,
                                                struct vgpu_error *error);
 
+/* Lists and counts one that has a worker. False if there is no memory to listen to that. */
+bool vgpu_sessions_insert(struct vgpu_sessions *sessions, struct vgpu_host_session *session);
+
 /* Whether its tenant may use a Vgpu__Transport. */
 bool vgpu_session_may_use(const struct vgpu_host_session *session, uint32_t transport);
 
@@ -182,7 +185,7 @@ void vgpu_sessions_end(struct vgpu_sessions *sessions);
 /* Handles each session whose deadline is not after `now`, and ends those idle for too long. */
 void vgpu_sessions_expire(struct vgpu_sessions *sessions, int64_t now);
 
-/* Reaps one child that has exited, and frees its session; false if there was none. */
-bool vgpu_sessions_reap(struct vgpu_sessions *sessions);
+/* Call it with every child that has exited. It frees that worker's session. */
+void vgpu_sessions_reaped(struct vgpu_sessions *sessions, pid_t pid, int wait_status);
 
 #endif

@@ -198,6 +198,11 @@ static struct vgpu_tenant *find_or_add(struct vgpu_tenants *tenants, struct vgpu
     return tenant;
 }
 
+struct vgpu_tenant *vgpu_tenants_add(struct vgpu_tenants *tenants, const char *name)
+{
+    return find_or_add(tenants, NULL, name);
+}
+
 static void destroy(struct vgpu_tenant *tenant)
 {
     TAILQ_REMOVE(&tenant->all->list, tenant, place);

@@ -66,6 +66,9 @@ void vgpu_tenants_fini(struct vgpu_tenants *tenants);
 /* Reads the config files that have changed, or all of them if `forced`. */
 void vgpu_tenants_refresh(struct vgpu_tenants *tenants, bool forced);
 
+/* Gives the one of that name if there is one, and reads no file. Null for want of memory. */
+struct vgpu_tenant *vgpu_tenants_add(struct vgpu_tenants *tenants, const char *name);
+
 /* Reads the tenant's file first, if that has changed. Null unless it has one. */
 struct vgpu_tenant *vgpu_tenant_find(struct vgpu_tenants *tenants, const char *name);
 

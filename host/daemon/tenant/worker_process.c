@@ -83,8 +83,8 @@ static vgpu_status split_paths(struct vgpu_path_list *list, const char *text, si
 vgpu_status vgpu_worker_recipe_init(struct vgpu_worker_recipe *recipe,
                                     const struct vgpu_host_config *config, struct vgpu_error *error)
 {
-    *recipe =
-        (struct vgpu_worker_recipe){.config = config, .sandbox = VGPU__SANDBOX__INIT, .board = -1};
+    *recipe = (struct vgpu_worker_recipe){
+        .config = config, .sandbox = VGPU__SANDBOX__INIT, .board = -1, .program_fd = -1};
     Vgpu__Sandbox *sandbox = &recipe->sandbox;
     sandbox->confine = config->sandbox;
     sandbox->readable = recipe->readable.each;
@@ -94,6 +94,10 @@ vgpu_status vgpu_worker_recipe_init(struct vgpu_worker_recipe *recipe,
     if (geteuid() == 0)
         VGPU_TRY(find_user(recipe, error));
     VGPU_TRY(vgpu_path_installed(recipe->program, "lib/vgpu/vgpu-worker", error));
+    recipe->program_fd = open(recipe->program, O_PATH | O_CLOEXEC);
+    if (recipe->program_fd < 0)
+        return vgpu_fail(error, VGPU_SYSTEM, "cannot open %s: %s", recipe->program,
+                         vgpu_cause_of(errno, NULL).text);
     VGPU_TRY(find_libraries(recipe, error));
     if (strcmp(config->driver, "soft") != 0)
         return VGPU_OK;
@@ -109,8 +113,10 @@ vgpu_status vgpu_worker_recipe_init(struct vgpu_worker_recipe *recipe,
 
 void vgpu_worker_recipe_fini(struct vgpu_worker_recipe *recipe)
 {
-    if (recipe->config)
-        vgpu_close(&recipe->board);
+    if (!recipe->config)
+        return;
+    vgpu_close(&recipe->board);
+    vgpu_close(&recipe->program_fd);
 }
 
 void vgpu_spawn_arguments_init(struct vgpu_spawn_arguments *arguments,
@@ -145,8 +151,14 @@ static int arrange(posix_spawn_file_actions_t *files, const int fds[GIVEN_FDS])
 
 /* A process group of its own keeps a terminal's Ctrl-C for the daemon, which stops workers in
  * good order. Returns an errno value. */
-static int spawn(const char *program, const int fds[GIVEN_FDS], pid_t *pid)
+static int spawn(const struct vgpu_worker_recipe *recipe, const int fds[GIVEN_FDS], pid_t *pid)
 {
+    /* The child has closed its own copy by then. /proc may count in another namespace than getpid.
+     */
+    char own[16] = "", path[64];
+    if (readlink("/proc/self", own, sizeof own - 1) < 0)
+        return errno;
+    snprintf(path, sizeof path, "/proc/%s/fd/%d", own, recipe->program_fd);
     posix_spawn_file_actions_t files;
     posix_spawnattr_t attributes;
     sigset_t none, all;
@@ -162,8 +174,8 @@ static int spawn(const char *program, const int fds[GIVEN_FDS], pid_t *pid)
     if (cause == EBADF) /* a number past the limit */
         cause = EMFILE;
     if (!cause)
-        cause = posix_spawn(pid, program, &files, &attributes, (char *[]){(char *)program, NULL},
-                            environ);
+        cause = posix_spawn(pid, path, &files, &attributes,
+                            (char *[]){(char *)recipe->program, NULL}, environ);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&files);
     return cause;
@@ -180,8 +192,8 @@ vgpu_status vgpu_worker_spawn(const struct vgpu_worker_recipe *recipe,
     /* The message waits in the socket, so nothing can fail once there is a process to reap. */
     int cause = ENOBUFS;
     if (vgpu_worker_ipc_send(ends[0], arguments->method, &arguments->start.base, -1, 0) == VGPU_OK)
-        cause = spawn(recipe->program,
-                      (int[]){ends[1], arguments->account, arguments->cache, recipe->board}, pid);
+        cause = spawn(recipe, (int[]){ends[1], arguments->account, arguments->cache, recipe->board},
+                      pid);
     close(ends[1]);
     if (cause) {
         close(ends[0]);

@@ -31,7 +31,7 @@ struct vgpu_recorder {
     pthread_cond_t changed;
     struct batch pending;
     struct vgpu_recorder_state state;
-    bool is_stopping, has_stopped, has_dropped;
+    bool is_stopping, has_stopped, has_dropped, is_paused, is_writing;
 };
 
 static int compare(const void *left, const void *right)
@@ -108,9 +108,11 @@ static void write_pending(struct vgpu_recorder *recorder, sqlite3 **database)
     struct vgpu_error error, *fault = &recorder->state.fault;
     uint64_t asked = recorder->state.flushes_asked;
     recorder->pending = (struct batch){0};
+    recorder->is_writing = true;
     pthread_mutex_unlock(&recorder->lock);
     bool is_written = write_batch(recorder, database, &batch, &error) == VGPU_OK;
     pthread_mutex_lock(&recorder->lock);
+    recorder->is_writing = false;
     for (size_t i = 0; !is_written && i < batch.count; i++)
         add_locked(recorder, batch.rows[i]);
     batch_fini(&batch);
@@ -140,6 +142,8 @@ static void *run(void *argument)
     sqlite3 *database = NULL;
     pthread_mutex_lock(&recorder->lock);
     do {
+        while (recorder->is_paused)
+            pthread_cond_wait(&recorder->changed, &recorder->lock);
         write_pending(recorder, &database);
         for (int64_t due = vgpu_now() + INTERVAL;
              !is_flush_due(recorder) && !recorder->is_stopping && await_change(recorder, due);)
@@ -228,4 +232,61 @@ struct vgpu_recorder_state vgpu_recorder_state(struct vgpu_recorder *recorder)
     struct vgpu_recorder_state state = recorder->state;
     pthread_mutex_unlock(&recorder->lock);
     return state;
+}
+
+bool vgpu_recorder_pause(struct vgpu_recorder *recorder, bool pauses)
+{
+    pthread_mutex_lock(&recorder->lock);
+    recorder->is_paused = pauses;
+    bool is_idle = !recorder->is_writing;
+    pthread_cond_broadcast(&recorder->changed);
+    pthread_mutex_unlock(&recorder->lock);
+    return is_idle;
+}
+
+#define FIELD(kind, member) VGPU_FIELD(kind, struct vgpu_recorder_state, member)
+static const struct vgpu_field STATE[] = {
+    FIELD(BYTES, flushes_asked),
+    FIELD(BYTES, flushes_tried),
+    {0},
+};
+#undef FIELD
+
+#define FIELD(kind, member) VGPU_FIELD(kind, struct vgpu_usage_row, member)
+static const struct vgpu_field ROW[] = {
+    FIELD(BYTES, hour),
+    FIELD(BYTES, device_seconds),
+    FIELD(BYTES, byte_seconds),
+    FIELD(BYTES, peaks),
+    FIELD(TEXT, session),
+    FIELD(TEXT, tenant),
+    FIELD(TEXT, user),
+    FIELD(TEXT, program),
+    FIELD(TEXT, pod),
+    FIELD(TEXT, pod_namespace),
+    {0},
+};
+#undef FIELD
+
+json_t *vgpu_recorder_save(struct vgpu_recorder *recorder)
+{
+    pthread_mutex_lock(&recorder->lock);
+    json_t *rows = json_array();
+    for (size_t i = 0; i < recorder->pending.count; i++)
+        rows = vgpu_snapshot_append(rows, vgpu_fields_save(recorder->pending.rows[i], ROW));
+    json_t *saved = vgpu_snapshot_set(vgpu_fields_save(&recorder->state, STATE), "rows", rows);
+    pthread_mutex_unlock(&recorder->lock);
+    return saved;
+}
+
+bool vgpu_recorder_load(struct vgpu_recorder *recorder, const json_t *saved)
+{
+    const json_t *rows = json_object_get(saved, "rows");
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        struct vgpu_usage_row row = {0};
+        if (!vgpu_fields_load(&row, ROW, json_array_get(rows, i)))
+            return false;
+        vgpu_recorder_add(recorder, &row);
+    }
+    return !*recorder->path || vgpu_fields_load(&recorder->state, STATE, saved);
 }

@@ -4,6 +4,7 @@
 #define VGPU_DAEMON_USAGE_RECORDER_H
 
 #include "host/daemon/config/config.h"
+#include "host/daemon/config/snapshot.h"
 #include "host/daemon/usage/database.h"
 
 struct vgpu_recorder;
@@ -26,5 +27,11 @@ void vgpu_recorder_add(struct vgpu_recorder *recorder, const struct vgpu_usage_r
 void vgpu_recorder_flush(struct vgpu_recorder *recorder);
 
 struct vgpu_recorder_state vgpu_recorder_state(struct vgpu_recorder *recorder);
+
+/* While it is paused it begins no write. True if none is under way, and only then does a snapshot
+ * hold all that is not in the file. End the pause before `destroy`. `load` comes before `start`. */
+bool vgpu_recorder_pause(struct vgpu_recorder *recorder, bool pauses);
+json_t *vgpu_recorder_save(struct vgpu_recorder *recorder);
+bool vgpu_recorder_load(struct vgpu_recorder *recorder, const json_t *saved);
 
 #endif
