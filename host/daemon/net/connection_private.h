@@ -2,9 +2,12 @@
 #ifndef VGPU_DAEMON_NET_CONNECTION_PRIVATE_H
 #define VGPU_DAEMON_NET_CONNECTION_PRIVATE_H
 
+#include <event2/event.h>
 #include <openssl/x509.h>
+#include <sys/queue.h>
 
-#include "host/daemon/net/connection.h"
+#include "codec/base/address.h"
+#include "codec/wire/frame.h"
 
 enum phase {
     PHASE_NEW,
