@@ -4,23 +4,43 @@
 #include <string.h>
 #include <strings.h>
 
-/* A spreadsheet takes what starts with a sign for a formula, even a full-width one, and what starts
- * with a digit for a number or a date, quoted or not. So it does `true` and `MAR1`. */
+#define BETWEEN_WORDS "0123456789 -./,:"
+
+static bool is_calendar_word(const char *word, size_t length)
+{
+    static const char *const WORDS[] = {
+        "january",   "february",  "march",   "april",    "may",      "june",   "july",
+        "august",    "september", "october", "november", "december", "monday", "tuesday",
+        "wednesday", "thursday",  "friday",  "saturday", "sunday",   "am",     "pm"};
+    for (size_t i = 0; i < sizeof WORDS / sizeof *WORDS; i++) {
+        if ((length >= 3 || length == strlen(WORDS[i])) && strncasecmp(word, WORDS[i], length) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* Such as `MAR1` or `Monday, May 4, 2026`. */
+static bool is_like_a_date(const char *text)
+{
+    for (const char *word = text; *word; word += strspn(word, BETWEEN_WORDS)) {
+        size_t length = strcspn(word, BETWEEN_WORDS);
+        if (!is_calendar_word(word, length))
+            return false;
+        word += length;
+    }
+    return strpbrk(text, "0123456789");
+}
+
+/* A spreadsheet takes what starts with a sign for a formula, and what starts with a digit or its
+ * locale's currency for a number or a date, quoted or not. In UTF-8, 0xc2 and 0xe2 begin the
+ * currencies and other signs, and 0xef the full-width forms. */
 static bool would_change(const char *text)
 {
     unsigned char first = (unsigned char)*text;
     bool is_letter = (first | 0x20) >= 'a' && (first | 0x20) <= 'z';
     if (!is_letter)
-        return first && (first < 0x80 || first == 0xef);
-    size_t letters = strcspn(text, "0123456789 -./");
-    const char *const MONTHS[] = {"january",   "february", "march",    "april",
-                                  "may",       "june",     "july",     "august",
-                                  "september", "october",  "november", "december"};
-    for (size_t i = 0; letters >= 3 && text[letters] && i < sizeof MONTHS / sizeof *MONTHS; i++) {
-        if (strncasecmp(text, MONTHS[i], letters) == 0)
-            return !text[letters + strspn(text + letters, "0123456789 -./")];
-    }
-    return strcasecmp(text, "true") == 0 || strcasecmp(text, "false") == 0;
+        return first && (first < 0x80 || first == 0xc2 || first == 0xe2 || first == 0xef);
+    return is_like_a_date(text) || strcasecmp(text, "true") == 0 || strcasecmp(text, "false") == 0;
 }
 
 static void print_text(const char *text, bool is_date)
