@@ -139,8 +139,7 @@ static CUresult run_allocation(struct vgpu_job *job, const struct vgpu_method *m
 static CUresult run_handler(struct vgpu_job *job, const struct vgpu_method *method,
                             const ProtobufCMessage *request)
 {
-    struct vgpu_uploads *uploads = job->session->uploads;
-    if (vgpu_upload_is_under_way(uploads))
+    if (vgpu_upload_is_under_way(job->session->uploads))
         vgpu_upload_finish_chunk(job);
     job->context = job->stream_context = job->lane->context;
     vgpu_context_bind(job, job->context);
@@ -151,10 +150,10 @@ static CUresult run_handler(struct vgpu_job *job, const struct vgpu_method *meth
         VGPU_CUDA_TRY(vgpu_callback_waits_queue_all(job));
     /* Further changes to a graph go ahead, so that it ends up as it would directly. */
     job->checks_graphs = method->uses_graph && !(job->frame->flags & VGPU_FRAME_IN_GRAPH);
-    uploads->freeing_calls += method->proves;
+    job->session->freeing_calls += method->proves;
     CUresult result =
         method->allocates ? run_allocation(job, method, request) : method->handle(job, request);
-    uploads->freeing_calls -= method->proves;
+    job->session->freeing_calls -= method->proves;
     if (job->allocates || job->has_asked)
         vgpu_grant_end_job(job, result);
     if (result == CUDA_SUCCESS)

@@ -51,6 +51,7 @@ static void context_drain(struct vgpu_job *job, uint64_t id)
     vgpu_write_backs_drain_context(job, id);
     vgpu_managed_drain_context(job, id);
     vgpu_kernel_trace_drain_context(job, id);
+    vgpu_sampler_drain_context(job, id);
 }
 
 static void context_dying(struct vgpu_session *session, uint64_t id, bool is_dying)
@@ -69,6 +70,7 @@ static void context_destroyed(struct vgpu_session *session, uint64_t id)
     vgpu_holds_forget_context(session, id);
     vgpu_kernel_trace_forget_context(session, id);
     vgpu_pending_frees_forget_context(session, id);
+    vgpu_sampler_forget_context(session, id);
 }
 
 static void handle_removed(struct vgpu_session *session, struct vgpu_handle *handle)
@@ -91,6 +93,7 @@ static const struct vgpu_hooks HOOKS = {
     .context_drain = context_drain,
     .context_dying = context_dying,
     .context_destroyed = context_destroyed,
+    .lane_stream_ending = vgpu_sampler_outlive_stream,
     .note_use = vgpu_callback_waits_note_use,
     .handle_removed = handle_removed,
     .allocation_removed = allocation_removed,

@@ -1,4 +1,4 @@
-pkg_check_modules(E2E_NEEDS REQUIRED IMPORTED_TARGET jansson openssl>=3)
+pkg_check_modules(E2E_NEEDS REQUIRED IMPORTED_TARGET jansson openssl>=3 sqlite3)
 
 vgpu_driver_program(scenario programs/scenario.cu KERNELS programs/scenario.cu)
 

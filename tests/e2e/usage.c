@@ -1,5 +1,6 @@
 /* `vgpu-host usage`, from a kernel to the report. */
 #include <signal.h>
+#include <sqlite3.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -9,6 +10,7 @@ SANDBOXED_SUITE(usage);
 
 /* Of `time_slices bursts`, whose kernels watch the device's clock. */
 #define BURST_SECONDS (20 * 0.05)
+#define LONG_SECONDS 0.4
 
 static struct process *start(const struct host *host, const char *way, const char *credentials)
 {
@@ -61,6 +63,43 @@ Test(usage, counts_two_tenants_that_share)
     host_stop(host);
 }
 
+static double seconds_for(const char *way, const char *variable)
+{
+    struct host *host = host_create(way);
+    host_serve(host, NULL, WORDS(variable));
+    assert_passes(start(host, way, NULL));
+    host_await_idle(host);
+    double seconds = seconds_of(report(host, "tenant"), 0);
+    host_stop(host);
+    return seconds;
+}
+
+#define LOCKING "VGPU_SOFT_STRICT=locks,waits"
+
+/* The call takes 16 times as long as the kernel, so the bound leaves room for a busy machine. */
+Test(usage, a_long_call_after_a_launch_is_no_device_time)
+{
+    cr_assert_lt(seconds_for("long_wait", NULL), LONG_SECONDS);
+}
+
+Test(usage, nor_is_one_that_holds_the_drivers_lock)
+{
+    cr_assert_lt(seconds_for("long_load", LOCKING), LONG_SECONDS);
+}
+
+Test(usage, counts_work_that_outlasts_its_stream_thread_or_context)
+{
+    for (const char *const *way = WORDS("destroyed", "ended_thread", "long_reset"); *way; way++)
+        cr_assert_geq(seconds_for(*way, NULL), 0.75 * LONG_SECONDS, "%s", *way);
+}
+
+Test(usage, sampling_spoils_no_capture)
+{
+    struct host *host = host_start(NULL);
+    assert_passes(start(host, "churn", NULL));
+    host_stop(host);
+}
+
 static bool adds_only_memory(const struct host *host)
 {
     const json_t *before = report(host, "tenant"), *after = report(host, "tenant");
@@ -88,10 +127,11 @@ Test(usage, an_idle_session_has_memory_and_no_device_time)
 
 Test(usage, names_stay_text_in_csv)
 {
-    static const char *const NAMES[][2] = {{"=1+1", "\"'=1+1\""},
-                                           {"007", "\"'007\""},
-                                           {"MAR1", "\"'MAR1\""},
-                                           {"a, \"b\"", "\"a, \"\"b\"\"\""}};
+    static const char *const NAMES[][2] = {
+        {"=1+1", "\"'=1+1\""},           {"007", "\"'007\""},
+        {"MAR1", "\"'MAR1\""},           {"Monday, May 4, 2026", "\"'Monday, May 4, 2026\""},
+        {"\u00a35", "\"'\u00a35\""},     {"maya2", "\"maya2\""},
+        {"a, \"b\"", "\"a, \"\"b\"\"\""}};
     struct host *host = host_start(NULL);
     for (size_t i = 0; i < VGPU_COUNT(NAMES); i++)
         assert_serves(host, WORDS(host_add_tenant(host, TENANT, WORDS("--user", NAMES[i][0]))));
@@ -114,4 +154,36 @@ Test(usage, a_file_that_cannot_be_written_stops_nothing_and_loses_nothing)
     cr_assert_eq(mkdir(scratch("later"), 0700), 0);
     cr_assert_eq(json_number(json_array_get(report(host, "tenant"), 0), "sessions"), 1);
     host_stop(host);
+}
+
+/* The file's sessions, after a run of the host with this retention. */
+static long long sessions_kept(struct host *host, const char *retention)
+{
+    host_serve(host, WORDS("--usage-retention", retention), NULL);
+    long long count = json_number(json_array_get(report(host, "tenant"), 0), "sessions");
+    host_stop(host);
+    return count;
+}
+
+/* A row goes once all of its hour is older than the retention. */
+Test(usage, rows_last_for_the_retention_and_no_longer)
+{
+    struct host *host = host_start(NULL);
+    assert_serves(host, NULL);
+    host_stop(host);
+    sqlite3 *database;
+    cr_assert_eq(sqlite3_open(text("%s/usage.db", host->folder), &database), SQLITE_OK);
+    static const int AGES[] = {23, 26, 399 * 24, 401 * 24}; /* in hours */
+    for (size_t i = 0; i < VGPU_COUNT(AGES); i++) {
+        const char *copy =
+            text("CREATE TEMP TABLE old AS SELECT * FROM usage ORDER BY hour DESC "
+                 "LIMIT 1; UPDATE old SET hour = strftime('%%s') - %d * 3600, "
+                 "session = '%zu'; INSERT INTO usage SELECT * FROM old; DROP TABLE old",
+                 AGES[i], i);
+        cr_assert_eq(sqlite3_exec(database, copy, NULL, NULL, NULL), SQLITE_OK);
+    }
+    sqlite3_close(database);
+    cr_assert_eq(sessions_kept(host, "none"), 5);
+    cr_assert_eq(sessions_kept(host, "400d"), 4);
+    cr_assert_eq(sessions_kept(host, "1d"), 2);
 }

@@ -4,6 +4,7 @@
 
 #include "host/worker/api/callback.h"
 #include "host/worker/core/context.h"
+#include "host/worker/quota/sampler.h"
 #include "proto/cuda.pb-c.h"
 #include "proto/worker_bodies.h"
 
@@ -241,8 +242,8 @@ static bool may_carry_debts_over_wait(struct vgpu_job *job)
     return event && (!event->recorded_in || is_outside_captures(job, event->recorded_in));
 }
 
-CUresult vgpu_serve_cuStreamWaitEvent(struct vgpu_job *job, CUstream hStream, CUevent hEvent,
-                                      unsigned int Flags)
+static CUresult wait_for_event(struct vgpu_job *job, CUstream hStream, CUevent hEvent,
+                               unsigned int Flags)
 {
     if (Flags)
         VGPU_CUDA_TRY(stop_owing(job, job->event));
@@ -259,6 +260,14 @@ CUresult vgpu_serve_cuStreamWaitEvent(struct vgpu_job *job, CUstream hStream, CU
     if (passes_on)
         set_debts(job->session, job->stream, &owed);
     return CUDA_SUCCESS;
+}
+
+/* It may draw the stream into a capture. */
+CUresult vgpu_serve_cuStreamWaitEvent(struct vgpu_job *job, CUstream hStream, CUevent hEvent,
+                                      unsigned int Flags)
+{
+    vgpu_sampler_hold(job, job->stream_context, true);
+    return vgpu_sampler_release(job->session, wait_for_event(job, hStream, hEvent, Flags));
 }
 
 CUresult vgpu_serve_cuEventQuery(struct vgpu_job *job, CUevent hEvent)

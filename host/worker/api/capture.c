@@ -1,5 +1,6 @@
 /* The start and end of a capture, with what the stub needs to follow it. */
 #include "host/worker/core/handles.h"
+#include "host/worker/quota/sampler.h"
 #include "proto/worker_bodies.h"
 
 /* The capture stands even if this fails, and the stub then asks each time. */
@@ -14,7 +15,9 @@ static CUresult describe(struct vgpu_job *job, CUstream stream, cuuint64_t *id, 
 CUresult vgpu_serve_cuStreamBeginCapture(struct vgpu_job *job, CUstream hStream,
                                          CUstreamCaptureMode mode, cuuint64_t *id, CUgraph *graph)
 {
-    VGPU_CUDA_TRY(VGPU_AWAY(job, vgpu_driver.cuStreamBeginCapture(hStream, mode)));
+    vgpu_sampler_hold(job, job->stream_context, false);
+    CUresult result = VGPU_AWAY(job, vgpu_driver.cuStreamBeginCapture(hStream, mode));
+    VGPU_CUDA_TRY(vgpu_sampler_release(job->session, result));
     return describe(job, hStream, id, graph);
 }
 
@@ -24,9 +27,11 @@ CUresult vgpu_serve_cuStreamBeginCaptureToGraph(struct vgpu_job *job, CUstream h
                                                 size_t numDependencies, CUstreamCaptureMode mode,
                                                 cuuint64_t *id)
 {
-    VGPU_CUDA_TRY(
+    vgpu_sampler_hold(job, job->stream_context, false);
+    CUresult result =
         VGPU_AWAY(job, vgpu_driver.cuStreamBeginCaptureToGraph(
-                           hStream, hGraph, dependencies, dependencyData, numDependencies, mode)));
+                           hStream, hGraph, dependencies, dependencyData, numDependencies, mode));
+    VGPU_CUDA_TRY(vgpu_sampler_release(job->session, result));
     return describe(job, hStream, id, NULL);
 }
 

@@ -7,6 +7,7 @@
 #include "host/worker/memory/staging.h"
 #include "host/worker/memory/write_back.h"
 #include "host/worker/quota/overhead.h"
+#include "host/worker/quota/sampler.h"
 #include "proto/cuda_coders.h"
 #include "proto/worker_bodies.h"
 
@@ -119,6 +120,8 @@ CUresult vgpu_serve_cuGreenCtxDestroy(struct vgpu_job *job, CUgreenCtx hCtx)
     VGPU_AWAY(job, vgpu_driver.cuCtxSynchronize());
     vgpu_write_back_all(job);
     vgpu_kernel_trace_drain_context(job, id);
+    vgpu_sampler_drain_context(job, id);
+    vgpu_sampler_forget_context(job->session, id);
     VGPU_CUDA_TRY(vgpu_context_enter(job, id, &context));
     vgpu_job_set_capture_mode(job, CU_STREAM_CAPTURE_MODE_RELAXED);
     void *pages = context->is_set_up ? context->pages : NULL;

@@ -126,6 +126,7 @@ vgpu_status vgpu_poll_add(struct vgpu_completion *completion, struct vgpu_poll_c
         [VGPU_POLL_DRIVER] = "vgpu-events",
         [VGPU_POLL_WRITE_BACKS] = "vgpu-write-back",
         [VGPU_POLL_TRANSFERS] = "vgpu-transfer",
+        [VGPU_POLL_SAMPLER] = "vgpu-sampler",
     };
     struct vgpu_poller *poller = &completion->pollers[policy->thread];
     vgpu_status status = VGPU_OK;

@@ -4,8 +4,8 @@
  * query it is a driver call. A word is a pinned 32-bit value that the stream writes: reading it
  * needs no driver and no lock, so the code that lets a stream continue must use words (session.h).
  *
- * Polling takes up to three threads, because a poll can block in three ways and none of them may
- * delay the other two. Each thread starts with its first client. */
+ * Polling takes up to four threads, because a poll can block in four ways and none of them may
+ * delay the others. Each thread starts with its first client. */
 #ifndef VGPU_WORKER_CORE_COMPLETION_H
 #define VGPU_WORKER_CORE_COMPLETION_H
 
@@ -19,6 +19,8 @@ enum vgpu_poll_thread {
     VGPU_POLL_WRITE_BACKS,
     /* Sends to other hosts, whose streams must go on even while the client does not read. */
     VGPU_POLL_TRANSFERS,
+    /* Samples device time, and so is often in the driver beside a call that holds its locks. */
+    VGPU_POLL_SAMPLER,
     VGPU_POLL_THREAD_COUNT,
 };
 

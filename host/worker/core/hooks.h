@@ -23,6 +23,9 @@ struct vgpu_hooks {
     /* The driver has destroyed it. The worker's pinned pages in it can still be read. */
     void (*context_destroyed)(struct vgpu_session *session, uint64_t id);
 
+    /* The driver is about to destroy a lane's stream. May release the lock. */
+    void (*lane_stream_ending)(struct vgpu_job *job, uint64_t context, CUstream real);
+
     /* A call names a stream or event that may owe a wait; see api/callback_wait.h. */
     void (*note_use)(struct vgpu_job *job, uint64_t id);
 

@@ -42,19 +42,32 @@ CUresult vgpu_serve_vgpuBarrier(struct vgpu_job *job)
     return CUDA_SUCCESS;
 }
 
+/* False if the lane has none left. May release the lock. */
+static bool destroy_one_stream(struct vgpu_job *job)
+{
+    uint32_t lane = job->lane->number;
+    struct vgpu_context *context = LIST_FIRST(&job->session->contexts.active);
+    while (context && !context->lane_streams[lane].real)
+        context = LIST_NEXT(context, link);
+    if (!context)
+        return false;
+    uint64_t id = context->id;
+    job->session->hooks->lane_stream_ending(job, id, context->lane_streams[lane].real);
+    if (!(context = vgpu_context_find(job, id)))
+        return true;
+    CUstream real = context->lane_streams[lane].real;
+    context->lane_streams[lane].real = NULL;
+    if (real && vgpu_context_enter(job, id, &context) == CUDA_SUCCESS)
+        vgpu_driver.cuStreamDestroy(real);
+    return true;
+}
+
 CUresult vgpu_serve_vgpuLaneClose(struct vgpu_job *job)
 {
     struct vgpu_lane *lane = job->lane;
-    struct vgpu_context *context;
-    LIST_FOREACH (context, &job->session->contexts.active, link) {
-        CUstream *stream = &context->lane_streams[lane->number].real;
-        struct vgpu_context *entered;
-        if (job->session->is_driver_locked) /* it is idle, so the lane's next thread can have it */
-            continue;
-        if (*stream && vgpu_context_enter(job, context->id, &entered) == CUDA_SUCCESS)
-            vgpu_driver.cuStreamDestroy(*stream);
-        *stream = NULL;
-    }
+    /* While the driver is locked they are idle, so the lane's next thread can have them. */
+    while (!job->session->is_driver_locked && destroy_one_stream(job))
+        continue;
     vgpu_failures_close_lane(&job->session->failures, lane->number);
     lane->context = 0;
     lane->capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;

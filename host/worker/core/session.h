@@ -45,6 +45,10 @@ struct vgpu_session {
     bool holds_calls;
     atomic_bool is_driver_locked;
 
+    /* Calls under way that may free memory or a context, and so wait for all work. Under the lock.
+     */
+    unsigned freeing_calls;
+
     /* For quota/gang.h; the lock guards this too. */
     uint64_t launched_on; /* a bit for each device */
 

@@ -150,7 +150,7 @@ static CUresult receive(struct vgpu_job *job, struct vgpu_chunk chunk, bool may_
     /* A call that began earlier would not finish it before it frees the bounce buffer, or the
      * target. */
     if (is_arriving && may_return_first && !vgpu_job_is_waited(job) &&
-        !job->session->uploads->freeing_calls) {
+        !job->session->freeing_calls) {
         job->session->uploads->arriving = chunk;
         return CUDA_SUCCESS;
     }

@@ -28,7 +28,6 @@ struct vgpu_chunk {
 struct vgpu_uploads {
     struct vgpu_chunk arriving; /* its call has returned, and the transport is still receiving it */
     struct vgpu_chunk unfinished; /* the latest of an early upload that has more */
-    unsigned freeing_calls;       /* calls under way that may free memory or a context */
 };
 
 /* After the first chunk, while the program still waits: picks the stream for the rest. Releases the

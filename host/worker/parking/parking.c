@@ -67,7 +67,8 @@ static bool is_quiet(const struct vgpu_session *session)
         if (seat->demand[i])
             return false;
     }
-    return seat->calls_begun - seat->calls_ended == session->parking->is_call_held;
+    return seat->calls_begun - seat->calls_ended == session->parking->is_call_held &&
+           !vgpu_sampler_is_in_driver(session);
 }
 
 static enum vgpu_obstacle pause_calls(struct vgpu_job *job, const struct order *order)

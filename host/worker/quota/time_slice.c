@@ -296,16 +296,11 @@ struct vgpu_time_slice vgpu_time_slice_take(struct vgpu_job *job, uint64_t conte
         return slice;
     size_t device = (size_t)found->device % session->tenancy.device_count;
     session->launched_on |= UINT64_C(1) << device;
-    if (gate_of(session, session->tenancy.devices[device].ordinal) == VGPU_GATE_FREE) {
-        vgpu_sampler_note(session, context, stream);
-        return slice;
-    }
-    if (!will_run(stream))
+    if (gate_of(session, session->tenancy.devices[device].ordinal) == VGPU_GATE_FREE ||
+        !will_run(stream))
         return slice;
     struct vgpu_time_slice_state *state = state_of(session, device);
     slice.timed = await_slice(job, state) ? state : NULL;
-    if (!slice.timed)
-        vgpu_sampler_note(session, context, stream);
     if (slice.timed && (session->tenancy.account->is_capped || vgpu_is_in_gang(session))) {
         slice.start = record(job, slice);
         vgpu_context_restore(job);
@@ -325,8 +320,11 @@ static void add_launch(struct vgpu_time_slice_state *state, struct timed_launch 
 
 CUresult vgpu_time_slice_note(struct vgpu_job *job, struct vgpu_time_slice slice, CUresult result)
 {
-    if (!slice.timed)
+    if (!slice.timed) {
+        if (result == CUDA_SUCCESS)
+            vgpu_sampler_note(job->session, slice.context, slice.stream);
         return result;
+    }
     struct timed_launch launch = {slice.start, result ? NULL : record(job, slice)};
     if (launch.end)
         add_launch(slice.timed, launch);

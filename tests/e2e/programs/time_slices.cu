@@ -1,4 +1,5 @@
-/* Work for a tenant that gets time slices. The argument picks a way to launch, or a trap. */
+/* Work whose device time the host must follow. The argument picks a way to launch, or a trap. */
+#include <pthread.h>
 #include <unistd.h>
 
 #include "tests/cuda/support/gpu.h"
@@ -18,7 +19,8 @@ extern "C" __global__ void linger(unsigned long long nanoseconds, unsigned *coun
 enum {
     LINGER_NANOSECONDS = 50000000, /* tests/e2e/time_slices.c knows this */
     CALLBACKS = 100,
-    BURSTS = 20, /* and tests/e2e/usage.c this */
+    BURSTS = 20, /* and tests/e2e/usage.c these */
+    LONG_NANOSECONDS = 400000000,
 };
 
 static unsigned long long nanoseconds = LINGER_NANOSECONDS;
@@ -168,7 +170,110 @@ static unsigned reset(void)
     count = gpu_copy_of(&(unsigned){0}, sizeof *count);
     CHECK(cuModuleGetFunction(&function, gpu.module, "linger"));
     stream = NULL;
+    nanoseconds = LINGER_NANOSECONDS;
     return plain();
+}
+
+static void rest(void *argument)
+{
+    (void)argument;
+    usleep(2 * LONG_NANOSECONDS / 1000);
+}
+
+/* A kernel, and a stream that goes on long after it without using the device. */
+static CUstream outlast_a_kernel(void)
+{
+    CUstream resting;
+    CHECK(cuFuncLoad(function));
+    gpu_stream_create(&resting);
+    CHECK(cuLaunchHostFunc(resting, rest, NULL));
+    plain();
+    return resting;
+}
+
+static unsigned long_wait(void)
+{
+    CHECK(cuStreamSynchronize(outlast_a_kernel()));
+    return 1;
+}
+
+static unsigned long_load(void)
+{
+    CUmodule module;
+    outlast_a_kernel();
+    CHECK(cuModuleLoadData(&module, kernel_image));
+    return 1;
+}
+
+static unsigned long_kernel(void)
+{
+    nanoseconds = LONG_NANOSECONDS;
+    return plain();
+}
+
+static unsigned freed(void)
+{
+    void *memory = gpu_allocate(1);
+    long_kernel();
+    CHECK(cuMemFree((CUdeviceptr)memory));
+    return 1;
+}
+
+static unsigned destroyed(void)
+{
+    long_kernel();
+    CHECK(cuStreamDestroy(stream));
+    usleep(LONG_NANOSECONDS / 1000); /* with no call under way */
+    return 1;
+}
+
+static void *launch_and_end(void *argument)
+{
+    CHECK(cuCtxSetCurrent(argument));
+    stream = CU_STREAM_PER_THREAD;
+    long_kernel();
+    return NULL;
+}
+
+static unsigned ended_thread(void)
+{
+    CUcontext context;
+    pthread_t thread;
+    CHECK(cuCtxGetCurrent(&context));
+    EXPECT(pthread_create(&thread, NULL, launch_and_end, context) == 0, "no thread");
+    pthread_join(thread, NULL);
+    usleep(LONG_NANOSECONDS / 1000);
+    return 1;
+}
+
+static unsigned long_reset(void)
+{
+    nanoseconds = LONG_NANOSECONDS;
+    return reset();
+}
+
+/* Streams that have just had a launch begin captures, join them and are destroyed. */
+static unsigned churn(void)
+{
+    CUevent event;
+    unsigned launched = 0;
+    nanoseconds = 0;
+    CHECK(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
+    for (int i = 0; i < 1000; i++) {
+        CUgraph captured;
+        CUstream joining = stream;
+        gpu_stream_create(&stream);
+        launched += plain();
+        CHECK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+        CHECK(cuEventRecord(event, stream));
+        CHECK(cuStreamWaitEvent(joining, event, 0));
+        CHECK(cuEventRecord(event, joining));
+        CHECK(cuStreamWaitEvent(stream, event, 0));
+        CHECK(cuStreamEndCapture(stream, &captured));
+        CHECK(cuGraphDestroy(captured));
+        CHECK(cuStreamDestroy(joining));
+    }
+    return launched;
 }
 
 int main(int argc, char **argv)
@@ -186,6 +291,13 @@ int main(int argc, char **argv)
                 {"backwards", backwards},
                 {"reset", reset},
                 {"pipeline", pipeline},
+                {"long_wait", long_wait},
+                {"long_load", long_load},
+                {"freed", freed},
+                {"destroyed", destroyed},
+                {"ended_thread", ended_thread},
+                {"long_reset", long_reset},
+                {"churn", churn},
                 {"gang", beside_a_blocked_device}};
     gpu_start();
     unsigned expected = 0, found;
