@@ -161,7 +161,8 @@ static void fill(const char *path)
     cr_assert_eq(close(fd), 0);
 }
 
-Test(scarcity, of_disk_fails_a_change_whole_and_no_program)
+/* A small one, at scratch("disk"). */
+static void mount_disk(void)
 {
     const char *disk = scratch("disk");
     if (mkdir(disk, 0755) != 0 || unshare(CLONE_NEWNS) != 0 ||
@@ -169,6 +170,11 @@ Test(scarcity, of_disk_fails_a_change_whole_and_no_program)
         mount("none", disk, "tmpfs", 0, "size=256k") != 0)
         SKIP("this user may not mount a file system in a namespace of its own");
     keep((void *)disk, unmount);
+}
+
+Test(scarcity, of_disk_fails_a_change_whole_and_no_program)
+{
+    mount_disk();
     struct host *host = host_create("disk/host");
     host_serve(host, NULL, NULL);
     fill(scratch("disk/filler"));
@@ -192,5 +198,36 @@ Test(scarcity, of_disk_fails_a_change_whole_and_no_program)
     assert_serves(host, NULL);
     cr_assert_eq(count_entries(text("%s/cache/" TENANT, host->folder)), 2); /* with .total */
     assert_succeeds(host_command(&other, WORDS("init")));
+    host_stop(host);
+}
+
+static long long sessions_on_record(const struct host *host, bool is_full)
+{
+    const struct process *report = assert_succeeds(host_command(host, WORDS("usage", "--json")));
+    if (is_full)
+        ASSERT_CONTAINS(report->err, "disk is full");
+    else
+        cr_assert_str_empty(report->err);
+    const json_t *row = json_array_get(parse_json(report->out), 0);
+    return row ? json_number(row, "sessions") : 0;
+}
+
+/* It is full first as the file is made, and then once that has a row. */
+Test(scarcity, of_disk_keeps_usage_until_there_is_room)
+{
+    mount_disk();
+    struct host *host = host_create("host");
+    fill(scratch("disk/filler"));
+    host_serve(host, WORDS("--usage-file", scratch("disk/usage.db")), NULL);
+    for (int written = 0; written < 2; written++) {
+        fill(scratch("disk/more"));
+        assert_serves(host, NULL);
+        cr_assert_eq(sessions_on_record(host, true), written);
+        cr_assert_eq(truncate(scratch("disk/filler"), 0) + unlink(scratch("disk/more")), 0);
+        host_await_idle(host);
+        cr_assert_eq(sessions_on_record(host, false), written + 1);
+    }
+    cr_assert(!strstr(host_log(host), "damaged"), "%s", host_log(host));
+    ASSERT_CONTAINS(host_log(host), "usage is being written again");
     host_stop(host);
 }

@@ -31,6 +31,20 @@ static const char ADD[] =
     "tenant_peak = max(tenant_peak, excluded.tenant_peak), "
     "host_peak = max(host_peak, excluded.host_peak)";
 
+static const char *remedy_for(sqlite3 *database)
+{
+    switch (sqlite3_errcode(database)) {
+    case SQLITE_FULL:
+        return "; free some space";
+    case SQLITE_CORRUPT:
+    case SQLITE_NOTADB:
+    case SQLITE_ERROR:
+        return "; if it is damaged, move it away";
+    default:
+        return "";
+    }
+}
+
 /* Negative if it can't be read. */
 static int read_format(sqlite3 *database)
 {
@@ -69,8 +83,8 @@ vgpu_status vgpu_usage_open(const char *path, bool writes, sqlite3 **database,
         return vgpu_fail(error, VGPU_NOT_FOUND, "%s is empty", path);
     if (format == FORMAT || (!format && !sqlite3_exec(*database, SCHEMA, NULL, NULL, NULL)))
         return VGPU_OK;
-    return vgpu_fail(error, VGPU_SYSTEM, "cannot use %s: %s; if it is damaged, move it away", path,
-                     sqlite3_errmsg(*database));
+    return vgpu_fail(error, VGPU_SYSTEM, "cannot use %s: %s%s", path, sqlite3_errmsg(*database),
+                     remedy_for(*database));
 }
 
 static bool add_row(sqlite3_stmt *add, const struct vgpu_usage_row *row)
@@ -88,7 +102,7 @@ static bool add_row(sqlite3_stmt *add, const struct vgpu_usage_row *row)
     return sqlite3_step(add) == SQLITE_DONE && sqlite3_reset(add) == SQLITE_OK;
 }
 
-/* Deleting comes first, since on a full disk that may make the room. */
+/* Deleting comes first, so that new rows reuse the pages of old ones. */
 vgpu_status vgpu_usage_write(sqlite3 *database, struct vgpu_usage_row *const *rows, size_t count,
                              int64_t oldest, struct vgpu_error *error)
 {
@@ -102,8 +116,8 @@ vgpu_status vgpu_usage_write(sqlite3 *database, struct vgpu_usage_row *const *ro
         is_good = add_row(add, rows[i]);
     is_good = is_good && sqlite3_exec(database, "COMMIT", NULL, NULL, NULL) == SQLITE_OK;
     if (!is_good)
-        vgpu_explain(error, "cannot write %s: %s", sqlite3_db_filename(database, "main"),
-                     sqlite3_errmsg(database));
+        vgpu_explain(error, "cannot write %s: %s%s", sqlite3_db_filename(database, "main"),
+                     sqlite3_errmsg(database), remedy_for(database));
     sqlite3_finalize(add);
     if (!is_good)
         sqlite3_exec(database, "ROLLBACK", NULL, NULL, NULL);
