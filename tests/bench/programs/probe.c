@@ -58,6 +58,7 @@ static const struct probe {
     {"saturate_graph", probe_saturate, NULL},
     {"saturate_cooperative", probe_saturate, NULL},
     {"saturate_long", probe_saturate, NULL},
+    {"bursts", probe_bursts, NULL},
     {"plain_trip", probe_plain_trip, NULL},
     {"checkpoint_full", probe_checkpoint, NULL},
     {"checkpoint_empty", probe_checkpoint, NULL},

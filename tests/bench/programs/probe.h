@@ -54,6 +54,7 @@ void probe_frees(const char *name);
 void probe_small_buffers(const char *name);
 void probe_flags(const char *name);
 void probe_saturate(const char *name);
+void probe_bursts(const char *name);
 void probe_plain_trip(const char *name);
 void probe_checkpoint(const char *name);
 void probe_wake(const char *name);

@@ -8,13 +8,14 @@ import statistics
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
 from .rig import Figures, MeasurementError, Rig, Subject, running
 
 STARTS = 9
+LAUNCH_TURNS = 9
 SESSIONS = 8
 CROWD = 200
 SILENT_CONNECTIONS = 1000
@@ -52,6 +53,15 @@ def _cpu_seconds(pid: int) -> float:
 def start(rig: Rig, subject: Subject) -> Figures:
     times = [rig.probe(subject, "start")["start"] for _ in range(1 if rig.quick else STARTS)]
     return {"start": statistics.median(times)}
+
+
+def launches_in_turns(hosts: Mapping[str, Rig], transport: str) -> Figures:
+    """The hosts take turns, and each has its median: the best depends on where threads ran."""
+    samples = defaultdict(list)
+    for _ in range(1 if any(own.quick for own in hosts.values()) else LAUNCH_TURNS):
+        for name, own in hosts.items():
+            samples[name].append(own.probe(getattr(own, transport), "launch")["launch"])
+    return {name: statistics.median(values) for name, values in samples.items()}
 
 
 def delayed(milliseconds: float, work: str, rig: Rig, _subject: Subject) -> Figures:

@@ -1,12 +1,11 @@
 """What parking costs, on hosts of its own that have swap."""
 
-import statistics
 from contextlib import ExitStack
 
+from .measures import launches_in_turns
 from .rig import Figures, MeasurementError, Rig, Subject
 
 SWAP = ("--swap", "4GiB")
-LAUNCH_TURNS = 9
 
 
 def _trip(rig: Rig, subject: Subject, size: str) -> Figures:
@@ -42,7 +41,6 @@ def empty(rig: Rig, subject: Subject) -> Figures:
 
 
 def launches(rig: Rig, subject: Subject) -> Figures:
-    """Two hosts take turns, and each has its median: the best depends on where threads ran."""
     with ExitStack() as stack:
         hosts = {
             name: Rig(rig.build, rig.quick, stack, rig.driver, flags=flags)
@@ -50,11 +48,4 @@ def launches(rig: Rig, subject: Subject) -> Figures:
         }
         if not hosts["swap_launch"].ask("status")["swap_bytes"]:
             raise MeasurementError("the driver failed the host's check of parking")
-        turns = [
-            {
-                name: own.probe(getattr(own, subject.name), "launch")["launch"]
-                for name, own in hosts.items()
-            }
-            for _ in range(1 if rig.quick else LAUNCH_TURNS)
-        ]
-    return {name: statistics.median(turn[name] for turn in turns) for name in hosts}
+        return launches_in_turns(hosts, subject.name)

@@ -182,6 +182,9 @@ class Rig:
         deadline = time.monotonic() + 10
         while self.ask("status")["workers"] and time.monotonic() < deadline:
             time.sleep(0.01)
+        self.settle_spares()
+
+    def settle_spares(self) -> None:
         if not self.quick:
             time.sleep(SPARE_WORKER_SECONDS)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal
 
-from . import measures, parking, ucx
+from . import measures, parking, ucx, usage
 from .rig import Figures, Rig, Subject
 
 FLOOR = "floor"
@@ -317,6 +317,22 @@ def _parking() -> Iterator[Experiment]:
     yield Experiment("parking", REMOTE, parking.launches, launches)
 
 
+def _usage() -> Iterator[Experiment]:
+    same = _both(Target("at most", 1.1, "no_usage_launch"))
+    launches = (
+        Row("no_usage_launch", "Launch, on a host that records no usage", "µs"),
+        Row("usage_launch", "Launch, on a host that does", "µs", same),
+    )
+    yield Experiment("usage", REMOTE, usage.launches, launches)
+    near = _both(Target("within", 0.1, centre=1))
+    for name, tenants, label in (
+        ("usage_alone", 1, "a lone tenant"),
+        ("usage_shared", 2, "the worse of two that share"),
+    ):
+        row = Row(name, f"Reported to counted device time, for {label}", "to 1", near)
+        yield Experiment("usage", REMOTE, partial(usage.accuracy, name, tenants), (row,))
+
+
 EXPERIMENTS = (
     *_floors(),
     *_calls(),
@@ -331,6 +347,7 @@ EXPERIMENTS = (
     *_mapped(),
     *_shares(),
     *_parking(),
+    *_usage(),
 )
 
 SECTIONS = {
@@ -346,4 +363,5 @@ SECTIONS = {
     "growth": "As a session holds more memory",
     "shares": "Device time of tenants that saturate it",
     "parking": "Parking 256 MiB; directly, the driver's own checkpoint",
+    "usage": "The record of usage",
 }
