@@ -7,12 +7,17 @@
 #include "codec/base/log.h"
 #include "codec/base/text.h"
 #include "codec/wire/objects.h"
+#include "stub/cli/json.h"
 #include "stub/client/context.h"
 #include "stub/client/dial.h"
 #include "stub/placement/hosts.h"
 #include "stub/placement/pool.h"
 #include "stub/placement/queries.h"
 #include "stub/placement/shared_choice.h"
+
+enum {
+    WARNING_MAX = 8 /* hosts that are named as left out */
+};
 
 static json_t *clean(const char *text)
 {
@@ -113,31 +118,73 @@ vgpu_status fleet_query(const struct vgpu_settings *settings, json_t **rows,
     return status;
 }
 
-static const char *text_of(const json_t *row, const char *key)
-{
-    const char *text = json_string_value(json_object_get(row, key));
-    return text ? text : "";
-}
-
 static bool serves_nvml(const json_t *row)
 {
     return json_array_size(json_object_get(row, "devices"));
 }
 
+static void warn_of_those_left_out(const json_t *rows)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        const json_t *row = json_array_get(rows, i);
+        if (!serves_nvml(row) && ++count <= WARNING_MAX)
+            vgpu_log(VGPU_LOG_WARN, "leaving out %s (%s)",
+                     text_of(row, *text_of(row, "address") ? "address" : "host"),
+                     text_of(row, "state"));
+    }
+    if (count > WARNING_MAX)
+        vgpu_log(VGPU_LOG_WARN, "leaving out %zu more, which `vgpu hosts` lists",
+                 count - WARNING_MAX);
+}
+
+/* The process asks its pool once, and keeps the rows. */
+static vgpu_status survey(const struct vgpu_settings *pool, const json_t **out,
+                          struct vgpu_error *error)
+{
+    static json_t *kept;
+    if (!kept) {
+        json_t *rows;
+        VGPU_TRY(fleet_query(pool, &rows, error));
+        warn_of_those_left_out(rows);
+        kept = rows;
+    }
+    *out = kept;
+    return VGPU_OK;
+}
+
+static const json_t *first_uuid(const json_t *row)
+{
+    return json_object_get(json_array_get(json_object_get(row, "devices"), 0), "uuid");
+}
+
+/* As a host with an IPv4 and an IPv6 address does. */
+static bool repeats_a_host(const json_t *rows, size_t index)
+{
+    const json_t *row = json_array_get(rows, index);
+    for (size_t i = 0; i < index; i++) {
+        const json_t *earlier = json_array_get(rows, i);
+        if (json_equal(first_uuid(earlier), first_uuid(row)) &&
+            strcmp(text_of(earlier, "host"), text_of(row, "host")) == 0)
+            return true;
+    }
+    return false;
+}
+
 static vgpu_status visit_pool(const struct vgpu_settings *pool, fleet_visit_fn *visit,
                               void *argument, struct vgpu_error *error)
 {
-    json_t *rows;
-    VGPU_TRY(fleet_query(pool, &rows, error));
+    const json_t *rows;
+    VGPU_TRY(survey(pool, &rows, error));
     struct vgpu_settings one = *pool;
     one.is_pool = false;
     for (size_t i = 0; i < json_array_size(rows); i++) {
         const json_t *row = json_array_get(rows, i);
         snprintf(one.host, sizeof one.host, "%s", text_of(row, "host"));
-        if (serves_nvml(row) && !visit(&one, text_of(row, "address"), argument))
+        if (serves_nvml(row) && !repeats_a_host(rows, i) &&
+            !visit(&one, text_of(row, "address"), argument))
             break;
     }
-    json_decref(rows);
     return VGPU_OK;
 }
 
@@ -160,33 +207,30 @@ vgpu_status fleet_visit(fleet_visit_fn *visit, void *argument, struct vgpu_error
 /* False if VGPU_HOST can't name them all, as when one name stands for several. */
 static bool list_hosts(const json_t *rows, char list[PATH_MAX])
 {
-    json_t *seen = json_object(); /* each name's first device */
+    json_t *names = json_object();
     size_t devices = 0;
     bool can = true;
     for (size_t i = 0; i < json_array_size(rows); i++) {
-        const json_t *row = json_array_get(rows, i), *own = json_object_get(row, "devices");
-        const json_t *first = json_object_get(seen, text_of(row, "host"));
-        json_t *uuid = json_object_get(json_array_get(own, 0), "uuid");
-        if (first && uuid)
-            can &= json_equal(first, uuid);
-        if (first || !serves_nvml(row))
+        const json_t *row = json_array_get(rows, i);
+        if (!serves_nvml(row) || repeats_a_host(rows, i))
             continue;
-        json_object_set(seen, text_of(row, "host"), uuid);
+        can &= !json_object_get(names, text_of(row, "host"));
+        json_object_set_new(names, text_of(row, "host"), json_true());
         vgpu_text_list(list, PATH_MAX, text_of(row, "host"));
-        devices += json_array_size(own);
+        devices += json_array_size(json_object_get(row, "devices"));
     }
-    can &= json_object_size(seen) <= VGPU_HOST_MAX && devices <= VGPU_HOST_DEVICE_MAX;
-    json_decref(seen);
+    can &= json_object_size(names) <= VGPU_HOST_MAX && devices <= VGPU_HOST_DEVICE_MAX;
+    json_decref(names);
     return can;
 }
 
 void fleet_show_whole_pool(void)
 {
     static struct vgpu_settings settings;
-    json_t *rows;
+    const json_t *rows;
     if (vgpu_settings_load(&settings, NULL) != VGPU_OK || !settings.is_pool ||
         vgpu_requirements_are_given(&settings.requirements) || shared_choice_exists(&settings) ||
-        fleet_query(&settings, &rows, &(struct vgpu_error){0}) != VGPU_OK)
+        survey(&settings, &rows, &(struct vgpu_error){0}) != VGPU_OK)
         return;
     char list[PATH_MAX] = "";
     if (!list_hosts(rows, list)) {
@@ -194,13 +238,5 @@ void fleet_show_whole_pool(void)
     } else if (*list) {
         setenv("VGPU_HOST", list, 1);
         unsetenv("VGPU_POOL");
-        for (size_t i = 0; i < json_array_size(rows); i++) {
-            const json_t *row = json_array_get(rows, i);
-            if (!serves_nvml(row))
-                vgpu_log(VGPU_LOG_WARN, "leaving out %s (%s)",
-                         text_of(row, *text_of(row, "address") ? "address" : "host"),
-                         text_of(row, "state"));
-        }
     }
-    json_decref(rows);
 }

@@ -11,7 +11,7 @@ VGPU_MUST_CHECK vgpu_status fleet_query(const struct vgpu_settings *settings, js
                                         struct vgpu_error *error);
 
 /* Calls `visit` for each host of VGPU_HOST, or for each of a pool that answers, until it is false.
- */
+ * It warns of the rest. */
 typedef bool fleet_visit_fn(const struct vgpu_settings *host, const char *address, void *argument);
 VGPU_MUST_CHECK vgpu_status fleet_visit(fleet_visit_fn *visit, void *argument,
                                         struct vgpu_error *error);

@@ -4,18 +4,8 @@
 
 #include "codec/base/text.h"
 #include "stub/cli/fleet.h"
+#include "stub/cli/json.h"
 #include "stub/cli/verbs.h"
-
-static const char *text_of(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
-
-static uint64_t number_of(const json_t *object, const char *key)
-{
-    return (uint64_t)json_integer_value(json_object_get(object, key));
-}
 
 static const char *label_of(const json_t *host)
 {
@@ -36,10 +26,10 @@ static void print_host(const json_t *host, int width)
     for (size_t i = 0; i < json_array_size(devices); i++) {
         const json_t *device = json_array_get(devices, i);
         char size[VGPU_SIZE_TEXT_BYTES], free_size[VGPU_SIZE_TEXT_BYTES];
-        vgpu_text_size(number_of(device, "memory_bytes"), size);
-        vgpu_text_size(number_of(device, "memory_free_bytes"), free_size);
-        printf("%*s  %3zu  %10s  %10s  %8llu  %s\n", i ? width + 10 : 0, "", i, free_size, size,
-               (unsigned long long)number_of(device, "sessions"), text_of(device, "name"));
+        vgpu_text_size((uint64_t)number_of(device, "memory_bytes"), size);
+        vgpu_text_size((uint64_t)number_of(device, "memory_free_bytes"), free_size);
+        printf("%*s  %3zu  %10s  %10s  %8lld  %s\n", i ? width + 10 : 0, "", i, free_size, size,
+               number_of(device, "sessions"), text_of(device, "name"));
     }
 }
 

@@ -5,6 +5,7 @@
 
 #include "codec/base/text.h"
 #include "stub/cli/fleet.h"
+#include "stub/cli/json.h"
 #include "stub/cli/query.h"
 #include "stub/cli/session_list.h"
 #include "stub/cli/verbs.h"
@@ -14,17 +15,6 @@
 struct cell {
     char text[VGPU_SIZE_TEXT_BYTES];
 };
-
-static const char *text_of(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : UNKNOWN;
-}
-
-static json_int_t number_of(const json_t *object, const char *key)
-{
-    return json_integer_value(json_object_get(object, key));
-}
 
 static struct cell size_cell(const json_t *object, const char *key)
 {
@@ -47,19 +37,19 @@ static void print_devices(const json_t *devices)
 {
     size_t width = strlen("NAME");
     for (size_t i = 0; i < json_array_size(devices); i++) {
-        size_t length = strlen(text_of(json_array_get(devices, i), "name"));
+        size_t length = strlen(text_or(json_array_get(devices, i), "name", UNKNOWN));
         width = length > width ? length : width;
     }
     printf("GPU" DEVICE_ROW, (int)width, "NAME", "USED", "SIZE", "LOAD", "TEMP", "POWER", "BUS ID");
     for (size_t i = 0; i < json_array_size(devices); i++) {
         const json_t *device = json_array_get(devices, i);
-        printf("%-3zu" DEVICE_ROW, i, (int)width, text_of(device, "name"),
+        printf("%-3zu" DEVICE_ROW, i, (int)width, text_or(device, "name", UNKNOWN),
                size_cell(device, "memory_used_bytes").text,
                size_cell(device, "memory_total_bytes").text,
                reading_cell(device, "utilization_percent", 1, "%").text,
                reading_cell(device, "temperature_celsius", 1, " C").text,
                reading_cell(device, "power_milliwatts", 1000, " W").text,
-               text_of(device, "pci_bus_id"));
+               text_or(device, "pci_bus_id", UNKNOWN));
     }
 }
 
@@ -73,7 +63,7 @@ static void print_processes(const json_t *devices)
             if (count++ == 0)
                 printf("GPU  %10s  %10s  %s\n", "PID", "USED", "PROGRAM");
             printf("%-3zu  %10lld  %10s  %s\n", i, number_of(process, "pid"),
-                   size_cell(process, "memory_used_bytes").text, text_of(process, "name"));
+                   size_cell(process, "memory_used_bytes").text, text_or(process, "name", UNKNOWN));
         }
     }
     if (!count)
@@ -84,7 +74,7 @@ static struct cell state_cell(const json_t *session)
 {
     struct cell cell;
     snprintf(cell.text, sizeof cell.text, number_of(session, "place") ? "%.10s (%u)" : "%.10s",
-             text_of(session, "state"), (unsigned)number_of(session, "place"));
+             text_or(session, "state", UNKNOWN), (unsigned)number_of(session, "place"));
     return cell;
 }
 
@@ -111,11 +101,11 @@ static void print_sessions(const json_t *sessions, bool names_hosts)
         printf("\n" SESSION_ROW "\n", "ID", "STATE", "PID", "USED", "PARKED", "WAKING", "PROGRAM");
     for (size_t i = 0; i < json_array_size(sessions); i++) {
         const json_t *session = json_array_get(sessions, i);
-        printf(SESSION_ROW, text_of(session, "id"), state_cell(session).text,
+        printf(SESSION_ROW, text_or(session, "id", UNKNOWN), state_cell(session).text,
                reading_cell(session, "pid", 1, "").text,
                size_cell(session, "memory_used_bytes").text,
                size_cell(session, "parked_bytes").text, waking_cell(session).text,
-               text_of(session, "program"));
+               text_or(session, "program", UNKNOWN));
         print_detail(session, "user");
         print_detail(session, "pod");
         if (names_hosts)
@@ -128,7 +118,7 @@ static void print_hosts(const json_t *hosts)
 {
     for (size_t i = 0; i < json_array_size(hosts); i++) {
         const json_t *host = json_array_get(hosts, i);
-        const char *name = json_array_size(hosts) > 1 ? text_of(host, "host") : "";
+        const char *name = json_array_size(hosts) > 1 ? text_or(host, "host", UNKNOWN) : "";
         json_int_t waiting = number_of(host, "waiting");
         if (waiting)
             printf("\n%s%sThe host's queue has %lld program%s.\n", name, *name ? ": " : "", waiting,
@@ -141,8 +131,8 @@ static void print_hosts(const json_t *hosts)
 static void print_tables(const json_t *query)
 {
     const json_t *devices = json_object_get(query, "devices");
-    printf("Driver %s, CUDA %s\n\n", text_of(query, "driver_version"),
-           text_of(query, "cuda_version"));
+    printf("Driver %s, CUDA %s\n\n", text_or(query, "driver_version", UNKNOWN),
+           text_or(query, "cuda_version", UNKNOWN));
     if (!json_array_size(devices)) {
         puts("This tenant has no GPU on the host; ask its operator.");
         return;

@@ -78,6 +78,29 @@ int command_file_open(const char *name)
     return fd;
 }
 
+bool command_file_adopt(const char *name, pid_t pid)
+{
+    char process[16];
+    snprintf(process, sizeof process, "%d", pid);
+    int fd = open_in(process, name);
+    bool is_kept = fd >= 0 && fcntl(fd, F_DUPFD_CLOEXEC, LOWEST_FD) >= 0;
+    vgpu_close(&fd);
+    return is_kept;
+}
+
+/* FNV-1a. */
+uint64_t command_file_hash(const char *const *texts, size_t count)
+{
+    uint64_t hash = UINT64_C(0xcbf29ce484222325);
+    for (size_t i = 0; i < count; i++) {
+        const char *at = texts[i];
+        do
+            hash = (hash ^ (uint8_t)*at) * UINT64_C(0x100000001b3);
+        while (*at++);
+    }
+    return hash;
+}
+
 void command_file_forget(const char *name)
 {
     char path[PATH_BYTES];

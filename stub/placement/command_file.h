@@ -5,6 +5,9 @@
 #define VGPU_STUB_PLACEMENT_COMMAND_FILE_H
 
 #include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
 
 #define TOPOLOGY_FILE_NAME "vgpu-topology"
 
@@ -13,6 +16,12 @@ int command_file_create(const char *name, bool survives_exec);
 
 /* Opens it anew, with an offset and locks of its own. -1 if there is none. */
 int command_file_open(const char *name);
+
+/* Makes that process's file this one's too, until it execs. False if it has none. */
+bool command_file_adopt(const char *name, pid_t pid);
+
+/* For a name that depends on these texts. */
+uint64_t command_file_hash(const char *const *texts, size_t count);
 
 /* Closes this process's descriptors of it, so that a new command can make its own. */
 void command_file_forget(const char *name);

@@ -10,6 +10,7 @@
 #include "codec/base/log.h"
 #include "stub/client/queue.h"
 #include "stub/placement/command_file.h"
+#include "stub/placement/ranks.h"
 
 #define FIRST_PAUSE VGPU_MILLISECOND
 #define LONGEST_PAUSE (50 * VGPU_MILLISECOND)
@@ -17,15 +18,6 @@
 enum {
     NAME_BYTES = 64
 };
-
-/* FNV-1a. */
-static uint64_t mix(uint64_t hash, const char *text)
-{
-    do
-        hash = (hash ^ (uint8_t)*text) * UINT64_C(0x100000001b3);
-    while (*text++);
-    return hash;
-}
 
 /* By all that a choice and its layout depend on. */
 static void name_file(char name[NAME_BYTES], const struct vgpu_settings *settings)
@@ -35,10 +27,8 @@ static void name_file(char name[NAME_BYTES], const struct vgpu_settings *setting
              requirements->memory);
     const char *parts[] = {name, VGPU_VERSION, requirements->model, settings->host,
                            settings->credentials};
-    uint64_t hash = UINT64_C(0xcbf29ce484222325);
-    for (size_t i = 0; i < VGPU_COUNT(parts); i++)
-        hash = mix(hash, parts[i]);
-    snprintf(name, NAME_BYTES, "vgpu-choice-%016" PRIx64, hash);
+    snprintf(name, NAME_BYTES, "vgpu-choice-%016" PRIx64,
+             command_file_hash(parts, VGPU_COUNT(parts)));
 }
 
 void shared_choice_begin_command(const struct vgpu_settings *settings, bool has_topology)
@@ -74,7 +64,7 @@ void shared_choice_init(struct shared_choice *shared, const struct vgpu_settings
     if (shared->fd >= 0)
         return;
     /* If two threads make one, both open the lower. */
-    int made = command_file_create(name, false);
+    int made = ranks_share_file(name) ? -1 : command_file_create(name, false);
     shared->fd = command_file_open(name);
     if (shared->fd < 0)
         vgpu_close(&made);

@@ -28,7 +28,7 @@ void shared_choice_begin_command(const struct vgpu_settings *settings, bool has_
 /* Whether this process or an ancestor has begun a command, or has chosen. */
 bool shared_choice_exists(const struct vgpu_settings *settings);
 
-/* Finds the command's, or else begins one. `fini` releases its locks. */
+/* Finds the command's or its job's, or else begins one. `fini` releases its locks. */
 void shared_choice_init(struct shared_choice *shared, const struct vgpu_settings *settings);
 void shared_choice_fini(struct shared_choice *shared);
 

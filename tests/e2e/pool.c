@@ -147,6 +147,53 @@ Test(pool, a_commands_processes_and_nvml_get_one_device_though_the_other_is_idle
     stop(hosts, 2);
 }
 
+/* Starts two programs together, and a third once the first has gone. It returns how many hosts
+ * they used. All have the variables of `job`, and each its number in `own`. */
+static int hosts_used_by_siblings(struct host *hosts[2], const char *pool, const char *const *job,
+                                  const char *own)
+{
+    long long before[] = {count(hosts[0], "sessions_started"), count(hosts[1], "sessions_started")};
+    struct process *ranks[3];
+    for (int i = 0; i < 3; i++) {
+        ranks[i] = steps(hosts[0], WORDS("cuda", "pause"),
+                         in(pool, join_words(job, WORDS(text("%s=%d", own, i)))));
+        for (int j = i - 1; i && j <= i; j++)
+            process_await_output(ranks[j], "paused");
+        if (i == 1)
+            assert_succeeds(ranks[0]);
+    }
+    assert_succeeds(ranks[1]);
+    assert_succeeds(ranks[2]);
+    int used = 0;
+    for (size_t i = 0; i < 2; i++) {
+        host_await_idle(hosts[i]);
+        used += count(hosts[i], "sessions_started") > before[i];
+    }
+    return used;
+}
+
+Test(pool, a_launchers_ranks_share_a_host_and_other_siblings_do_not)
+{
+    struct host *hosts[2];
+    const char *pool = start_two(hosts, NULL), *meeting = text("MASTER_ADDR=%s", scratch("job"));
+    const char *slurm = text("SLURM_JOB_ID=%d", getpid());
+    const struct {
+        const char *const *job, *own;
+        long hosts;
+    } CASES[] = {
+        {WORDS(meeting, "MASTER_PORT=1", "WORLD_SIZE=3"), "RANK", 1},
+        {WORDS(text("PMIX_NAMESPACE=%d", getpid()), "OMPI_COMM_WORLD_SIZE=3"), "PMIX_RANK", 1},
+        {WORDS(slurm, "SLURM_STEP_ID=0", "SLURM_STEP_NUM_TASKS=3"), "SLURM_PROCID", 1},
+        {WORDS(meeting, "WORLD_SIZE=3"), "MASTER_PORT", 2},
+        {WORDS(meeting, "MASTER_PORT=1", slurm, "SLURM_STEP_ID=0", "SLURM_STEP_NUM_TASKS=1"),
+         "SEED", 2},
+    };
+    for (size_t i = 0; i < VGPU_COUNT(CASES); i++)
+        cr_assert_eq(hosts_used_by_siblings(hosts, pool, CASES[i].job, CASES[i].own),
+                     CASES[i].hosts, "case %zu", i);
+    stop(hosts, 2);
+}
+
 Test(pool, a_command_leaves_a_host_that_drains_and_nvml_follows_until_it_has_a_session)
 {
     struct host *hosts[2];
@@ -306,7 +353,9 @@ Test(pool, login_saves_a_pool_that_hosts_info_and_smi_show)
                     text("%s (vgpu ", hosts[0]->address));
     struct process *smi = assert_succeeds(vgpu(hosts[0], WORDS("smi", "--json"), saved));
     cr_assert_eq(json_array_size(json_object_get(parse_json(smi->out), "devices")), 2);
-    ASSERT_CONTAINS(smi->err, text("leaving out %s", down));
+    cr_assert_eq(count_occurrences(smi->err, text("leaving out %s", down)), 1);
+    ASSERT_CONTAINS(assert_status(vgpu(hosts[0], WORDS("kill", "99-abcd"), saved), 1)->err,
+                    text("leaving out %s (down)", down));
     smi = assert_succeeds(vgpu(hosts[0], WORDS("run", built("bin/vgpu"), "smi", "--json"), saved));
     cr_assert_eq(json_array_size(json_object_get(parse_json(smi->out), "devices")), 1);
 
