@@ -108,10 +108,13 @@ static vgpu_status time_out(const char *folder, struct vgpu_error *error)
         if (!number_of(session, "id") || strcmp(text_of(session, "kind"), "cuda") != 0)
             continue;
         bool is_in_pod = json_is_string(json_object_get(session, "pod"));
-        snprintf(name, sizeof name, "%lld (%s of %s, pid %lld, %s %s, %s)",
-                 number_of(session, "id"), text_of(session, "program"), text_of(session, "tenant"),
-                 number_of(session, "client_pid"), is_in_pod ? "pod" : "at",
-                 text_of(session, is_in_pod ? "pod" : "client"), text_of(session, "state"));
+        bool has_user = json_is_string(json_object_get(session, "user"));
+        snprintf(name, sizeof name, "%lld (%s of %s%s%s, pid %lld, %s %s, %s)",
+                 number_of(session, "id"), text_of(session, "program"),
+                 has_user ? text_of(session, "user") : "", has_user ? " in " : "",
+                 text_of(session, "tenant"), number_of(session, "client_pid"),
+                 is_in_pod ? "pod" : "at", text_of(session, is_in_pod ? "pod" : "client"),
+                 text_of(session, "state"));
         count++;
         if (unnamed || strlen(names) + strlen(name) + 3 > sizeof names)
             unnamed++;

@@ -57,6 +57,17 @@ static void check_parked_program(struct host *host, const char *transport)
     assert_passes(client);
 }
 
+Test(drain, that_times_out_names_the_people_who_are_left)
+{
+    struct host *host = host_start(NULL);
+    struct process *client =
+        client_ready(host, "hold", WORDS(host_add_tenant(host, TENANT, WORDS("--user", "u1"))));
+    assert_fails_with(host_command(host, WORDS("drain", "--timeout", "1s")),
+                      WORDS("(scenario of u1 in " TENANT ", pid "));
+    assert_passes(client);
+    host_stop(host);
+}
+
 Test(drain, a_parked_program_is_told_once_and_sleeps_on)
 {
     struct host *host = host_create("host");

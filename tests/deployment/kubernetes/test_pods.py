@@ -161,7 +161,7 @@ print("PASSED with", os.environ["PYTHONPATH"], os.environ["TRITON_LIBCUDA_PATH"]
             newer = [hold(each) for each in (self.job(), self.job(), self.job(), job)]
             self.assertEqual((len(holders(leaving)), len(holders(other))), (1, 4))
             self.assertFalse(hook.done())
-            program.passes()
+            program.await_log("Its pod is being removed").passes()
             self.assertTrue(hook.result()[0])
         self.assertEqual(leaving.containers["host"].stop(signal.SIGTERM), 0)
         for each in newer:

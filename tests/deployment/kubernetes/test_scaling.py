@@ -73,6 +73,16 @@ class Objects(ClusterCase):
             {"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}, daemons["containers"][0]["env"]
         )
 
+    def test_node_autoscalers_leave_a_host_alone_unless_told_otherwise(self):
+        key = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+        for own, expected in ({}, "false"), ({key: "true"}, "true"):
+            made = render({"host": {"kind": "Deployment", "podAnnotations": own}})
+            template = made["Deployment", "vgpu", "vgpu-host"]["spec"]["template"]
+            self.assertEqual(
+                template["metadata"]["annotations"],
+                {key: expected, "karpenter.sh/do-not-disrupt": "true"},
+            )
+
     def test_each_node_has_one_host_for_its_file_of_usage(self):
         volume = {"persistentVolumeClaim": {"claimName": "records"}}
         made = render({"host": {"kind": "Deployment", "usageVolume": volume}})

@@ -6,6 +6,11 @@
 {{- if and $real $deployment }}
 {{- $_ := set $resources "limits" (set (default dict $resources.limits) .Values.deployment.gpuResource .Values.deployment.gpus) }}
 {{- end }}
+{{- $annotations := deepCopy (default dict $host.podAnnotations) }}
+{{- /* Node autoscalers would end its sessions to pack the nodes. They remove a node that it has left. */}}
+{{- if $deployment }}
+{{- $annotations = merge $annotations (dict "cluster-autoscaler.kubernetes.io/safe-to-evict" "false" "karpenter.sh/do-not-disrupt" "true") }}
+{{- end }}
 {{- $affinity := deepCopy $host.affinity }}
 {{- /* Two hosts on a node would share its socket, cache or file of usage. */}}
 {{- if and $deployment (or .Values.shm.enabled $host.cacheVolume $host.usageVolume) }}
@@ -36,7 +41,7 @@ spec:
   template:
     metadata:
       labels: {{- include "vgpu.labels" . | nindent 8 }}
-      annotations: {{- toYaml $host.podAnnotations | nindent 8 }}
+      annotations: {{- toYaml $annotations | nindent 8 }}
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
@@ -133,7 +138,14 @@ spec:
           lifecycle:
             preStop:
               exec:
-                command: [vgpu-host, drain, --dir=/var/lib/vgpu, --until-restart, --timeout={{ int $host.drainSeconds }}s]
+                command:
+                  - vgpu-host
+                  - drain
+                  - --dir=/var/lib/vgpu
+                  - --until-restart
+                  - --message=Its pod is being removed
+                  - --deadline={{ int $host.drainSeconds }}s
+                  - --timeout={{ int $host.drainSeconds }}s
           terminationMessagePolicy: FallbackToLogsOnError
           resources: {{- toYaml $resources | nindent 12 }}
           securityContext:
