@@ -95,7 +95,8 @@ Test(usage, counts_work_that_outlasts_its_stream_thread_or_context)
 
 Test(usage, sampling_spoils_no_capture)
 {
-    struct host *host = host_start(NULL);
+    struct host *host = host_create("host");
+    host_serve(host, WORDS("--driver", built("tests/e2e/libdawdling_driver.so")), NULL);
     assert_passes(start(host, "churn", NULL));
     host_stop(host);
 }

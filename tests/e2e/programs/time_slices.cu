@@ -259,7 +259,7 @@ static unsigned churn(void)
     unsigned launched = 0;
     nanoseconds = 0;
     CHECK(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
-    for (int i = 0; i < 1000; i++) {
+    for (int i = 0; i < 300; i++) {
         CUgraph captured;
         CUstream joining = stream;
         gpu_stream_create(&stream);
@@ -269,6 +269,7 @@ static unsigned churn(void)
         CHECK(cuStreamWaitEvent(joining, event, 0));
         CHECK(cuEventRecord(event, joining));
         CHECK(cuStreamWaitEvent(stream, event, 0));
+        usleep(500);
         CHECK(cuStreamEndCapture(stream, &captured));
         CHECK(cuGraphDestroy(captured));
         CHECK(cuStreamDestroy(joining));
