@@ -89,8 +89,15 @@ Test(usage, nor_is_one_that_holds_the_drivers_lock)
 
 Test(usage, counts_work_that_outlasts_its_stream_thread_or_context)
 {
-    for (const char *const *way = WORDS("destroyed", "ended_thread", "long_reset"); *way; way++)
-        cr_assert_geq(seconds_for(*way, NULL), 0.75 * LONG_SECONDS, "%s", *way);
+    struct host *host = host_start(NULL);
+    for (const char *const *way = WORDS("destroyed", "ended_thread", "long_reset"); *way; way++) {
+        double before = seconds_of(report(host, "tenant"), 0);
+        assert_passes(start(host, *way, NULL));
+        host_await_idle(host);
+        cr_assert_geq(seconds_of(report(host, "tenant"), 0) - before, 0.75 * LONG_SECONDS, "%s",
+                      *way);
+    }
+    host_stop(host);
 }
 
 Test(usage, sampling_spoils_no_capture)
@@ -126,6 +133,20 @@ Test(usage, an_idle_session_has_memory_and_no_device_time)
     host_stop(host);
 }
 
+Test(usage, a_file_that_cannot_be_written_stops_nothing_and_loses_nothing)
+{
+    struct host *host = host_create("host");
+    host_serve(host, WORDS("--usage-file", scratch("later/usage.db")), NULL);
+    assert_serves(host, NULL);
+    ASSERT_CONTAINS(host_command(host, WORDS("usage"))->err, "has yet to write it");
+    ASSERT_CONTAINS(host_log(host), "usage is kept in memory");
+    cr_assert_eq(mkdir(scratch("later"), 0700), 0);
+    cr_assert_eq(json_number(json_array_get(report(host, "tenant"), 0), "sessions"), 1);
+    host_stop(host);
+}
+
+/* These are about the commands, and each start of a host is slow under ThreadSanitizer. */
+#ifndef __SANITIZE_THREAD__
 Test(usage, names_stay_text_in_csv)
 {
     static const char *const NAMES[][2] = {
@@ -142,18 +163,6 @@ Test(usage, names_stay_text_in_csv)
     for (size_t i = 0; i < VGPU_COUNT(NAMES); i++)
         ASSERT_CONTAINS(csv, text("\n\"" TENANT "\",%s,", NAMES[i][1]));
     cr_assert_str_eq(json_text(json_array_get(report(host, "user"), 0), "user"), "007");
-    host_stop(host);
-}
-
-Test(usage, a_file_that_cannot_be_written_stops_nothing_and_loses_nothing)
-{
-    struct host *host = host_create("host");
-    host_serve(host, WORDS("--usage-file", scratch("later/usage.db")), NULL);
-    assert_serves(host, NULL);
-    ASSERT_CONTAINS(host_command(host, WORDS("usage"))->err, "has yet to write it");
-    ASSERT_CONTAINS(host_log(host), "usage is kept in memory");
-    cr_assert_eq(mkdir(scratch("later"), 0700), 0);
-    cr_assert_eq(json_number(json_array_get(report(host, "tenant"), 0), "sessions"), 1);
     host_stop(host);
 }
 
@@ -188,3 +197,4 @@ Test(usage, rows_last_for_the_retention_and_no_longer)
     cr_assert_eq(sessions_kept(host, "400d"), 4);
     cr_assert_eq(sessions_kept(host, "1d"), 2);
 }
+#endif
