@@ -87,6 +87,11 @@ Test(usage, nor_is_one_that_holds_the_drivers_lock)
     cr_assert_lt(seconds_for("long_load", LOCKING), LONG_SECONDS);
 }
 
+Test(usage, counts_work_that_a_free_waits_for_with_the_drivers_lock)
+{
+    cr_assert_geq(seconds_for("freed", LOCKING), 0.75 * LONG_SECONDS);
+}
+
 Test(usage, counts_work_that_outlasts_its_stream_thread_or_context)
 {
     struct host *host = host_start(NULL);

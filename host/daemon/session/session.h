@@ -69,6 +69,7 @@ struct vgpu_sessions {
     struct {
         int64_t collected_at;
         uint64_t unused_nanoseconds[VGPU_HOST_DEVICE_MAX];
+        uint64_t idle_nanoseconds[VGPU_HOST_DEVICE_MAX]; /* from before that, for late reports */
     } usage;
 };
 

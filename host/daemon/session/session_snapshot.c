@@ -29,6 +29,7 @@ static const struct vgpu_field SESSIONS[] = {
     FIELD(BYTES, parking.wake_seconds),
     FIELD(BYTES, usage.collected_at),
     FIELD(BYTES, usage.unused_nanoseconds),
+    FIELD(BYTES, usage.idle_nanoseconds),
     {0},
 };
 #undef FIELD

@@ -8,14 +8,16 @@
 
 /* Workers report time a little after it has passed. */
 #define REPORT_LAG (50 * VGPU_MILLISECOND)
-
-struct member {
-    struct vgpu_host_session *session;
-    struct vgpu_usage_row row;
-};
+#define LATEST_REPORT (3600 * VGPU_SECOND)
 
 struct growth {
     uint64_t timed, sampled;
+};
+
+struct member {
+    struct vgpu_host_session *session;
+    struct growth growth; /* on the device at hand */
+    struct vgpu_usage_row row;
 };
 
 /* A worker may have written anything. */
@@ -28,26 +30,42 @@ static struct growth growth_of(const struct vgpu_host_session *session, size_t d
     return (struct growth){VGPU_MIN(timed, most), VGPU_MIN(sampled, most)};
 }
 
-/* Sessions whose work overlaps share the time that passed. */
+static double part_that_fits(uint64_t reported, uint64_t room)
+{
+    return reported > room ? (double)room / (double)reported : 1;
+}
+
+/* Sessions whose work overlaps share the time that passed. A session that reports more than that
+ * by itself is late, as after a call that held the driver's lock, and gets time that was idle. */
 static void share_time(struct vgpu_sessions *sessions, struct member *members, size_t count,
                        size_t device, int64_t elapsed)
 {
     uint64_t *unused = &sessions->usage.unused_nanoseconds[device];
-    uint64_t passed = *unused + (uint64_t)elapsed, most = passed + VGPU_SECOND, reported = 0;
+    uint64_t *idle = &sessions->usage.idle_nanoseconds[device];
+    uint64_t passed = *unused + (uint64_t)elapsed, most = passed + *idle + VGPU_SECOND;
+    uint64_t prompt = 0, late = 0;
     for (size_t i = 0; i < count; i++) {
-        struct growth growth = growth_of(members[i].session, device, most);
-        reported += growth.timed + growth.sampled;
+        struct growth growth = members[i].growth = growth_of(members[i].session, device, most);
+        uint64_t all = growth.timed + growth.sampled;
+        prompt += VGPU_MIN(all, passed);
+        late += all - VGPU_MIN(all, passed);
     }
-    double part = reported > passed ? (double)passed / (double)reported : 1;
-    *unused = VGPU_MIN(passed - VGPU_MIN(passed, reported), REPORT_LAG);
-    for (size_t i = 0; reported && i < count; i++) {
+    double prompt_part = part_that_fits(prompt, passed), late_part = part_that_fits(late, *idle);
+    uint64_t spare = passed - VGPU_MIN(passed, prompt);
+    *unused = VGPU_MIN(spare, REPORT_LAG);
+    *idle = VGPU_MIN(*idle - VGPU_MIN(*idle, late) + spare - *unused, LATEST_REPORT);
+    for (size_t i = 0; i < count; i++) {
         struct vgpu_host_session *session = members[i].session;
-        struct growth growth = growth_of(session, device, most);
+        struct growth growth = members[i].growth;
+        uint64_t all = growth.timed + growth.sampled, in_time = VGPU_MIN(all, passed);
+        if (!all)
+            continue;
+        double counted = prompt_part * (double)in_time + late_part * (double)(all - in_time);
         session->usage.timed_seen[device] += growth.timed;
         session->usage.sampled_seen[device] += growth.sampled;
-        session->tenant->sampled_nanoseconds[device] += (uint64_t)(part * (double)growth.sampled);
-        members[i].row.device_seconds +=
-            part * (double)(growth.timed + growth.sampled) / VGPU_SECOND;
+        session->tenant->sampled_nanoseconds[device] +=
+            (uint64_t)(counted * (double)growth.sampled / (double)all);
+        members[i].row.device_seconds += counted / VGPU_SECOND;
     }
 }
 
