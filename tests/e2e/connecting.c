@@ -238,6 +238,22 @@ Test(connecting, with_an_expired_certificate_or_a_hosts)
     host_stop(host);
 }
 
+Test(connecting, with_an_expiring_certificate_shows_in_the_metrics_beside_a_renewed_one)
+{
+    struct host *host = host_create("host");
+    host_serve(host, WORDS("--metrics", "127.0.0.1:0"), NULL);
+    const char *metric = "{role=\"tenant\",name=\"" TENANT "\"} ";
+    cr_assert_null(strstr(wire_get(host, "/metrics"), metric));
+    /* A query is enough, as from a sidecar whose programs have not started. */
+    assert_succeeds(client_run(host, WORDS(built("bin/vgpu"), "hosts"),
+                               WORDS(with(issue("old.pem", host, host, tenant(TENANT, 1))))));
+    assert_serves(host, NULL);
+    const char *found = strstr(wire_get(host, "/metrics"), metric);
+    cr_assert_not_null(found);
+    cr_assert_leq(strtoll(found + strlen(metric), NULL, 10), time(NULL) + 86400);
+    host_stop(host);
+}
+
 Test(connecting, to_a_host_whose_certificate_has_expired)
 {
     struct host *host = host_create("host");

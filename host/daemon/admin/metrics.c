@@ -145,7 +145,7 @@ static void write_certificates(struct page *page)
 {
     const struct vgpu_credentials *own = &page->host->trust->host;
     begin(page, "certificate_expiry_timestamp_seconds", "gauge",
-          "When a certificate expires. A tenant's is that of its latest session.");
+          "When a certificate expires. A tenant's is the first of those shown lately.");
     sample(page, LABELS("role", "host", "name", "host"),
            (double)vgpu_certificate_end(own->identity.certificate));
     /* By place in the file, since an old CA and its successor may have one name. */
@@ -157,9 +157,9 @@ static void write_certificates(struct page *page)
     }
     const struct vgpu_tenant *tenant;
     TAILQ_FOREACH (tenant, &page->host->tenants->list, place) {
-        if (tenant->certificate_end && tenant->settings.is_enabled)
-            sample(page, LABELS("role", "tenant", "name", tenant->name),
-                   (double)tenant->certificate_end);
+        time_t end = vgpu_expiry_first(&tenant->expiry, vgpu_now());
+        if (end && tenant->settings.is_enabled)
+            sample(page, LABELS("role", "tenant", "name", tenant->name), (double)end);
     }
 }
 

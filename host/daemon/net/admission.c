@@ -132,7 +132,7 @@ static vgpu_status check_request(const struct vgpu_tenant *tenant, const Vgpu__H
 
 static void note_expiry(struct vgpu_tenant *tenant, const X509 *certificate)
 {
-    tenant->certificate_end = vgpu_certificate_end(certificate);
+    vgpu_expiry_note(&tenant->expiry, vgpu_certificate_end(certificate), vgpu_now());
     if (!vgpu_certificate_expires_soon(certificate) || vgpu_now() < tenant->next_warning)
         return;
     tenant->next_warning = vgpu_now() + WARNING_INTERVAL;
@@ -201,11 +201,8 @@ static void conclude(struct vgpu_sessions *sessions, struct vgpu_client_connecti
                      const struct vgpu_session_request *request, bool is_admitted,
                      Vgpu__Refusal__Reason reason, struct vgpu_error *error)
 {
-    if (is_admitted) {
-        note_expiry(request->tenant, request->certificate);
-        if (vgpu_session_start(sessions, connection, request, error) == VGPU_OK)
-            return;
-    }
+    if (is_admitted && vgpu_session_start(sessions, connection, request, error) == VGPU_OK)
+        return;
     if (request->tenant)
         request->tenant->refusals++;
     vgpu_client_connection_refuse(connection, reason, error->text);
@@ -272,6 +269,8 @@ static bool judge_newcomer(struct vgpu_client_connections *connections,
     Vgpu__Refusal__Reason reason = VGPU__REFUSAL__REASON__OTHER;
     struct vgpu_error error;
     bool is_known = judge_client(sessions, &request, &reason, &error);
+    if (is_known)
+        note_expiry(request.tenant, request.certificate);
     if (is_known && hello->query && hello->session_query) {
         vgpu_session_query_answer(connections, connection, &request);
         return false;

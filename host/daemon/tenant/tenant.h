@@ -6,6 +6,7 @@
 #include "host/daemon/config/stamp.h"
 #include "host/daemon/config/tenant_config.h"
 #include "host/daemon/room/ledger.h"
+#include "host/daemon/tenant/expiry.h"
 #include "host/daemon/tenant/holds.h"
 #include "host/daemon/tenant/machine.h"
 #include "host/daemon/tenant/prefork.h"
@@ -54,7 +55,7 @@ struct vgpu_tenant {
     unsigned session_count, monitor_count;              /* those of them that are not ending */
     uint64_t sampled_nanoseconds[VGPU_HOST_DEVICE_MAX]; /* its device time outside time slices */
     uint64_t admissions, refusals;
-    time_t certificate_end; /* of the latest session's, or zero */
+    struct vgpu_expiry expiry;
     int64_t next_warning;
 };
 

@@ -23,7 +23,9 @@ static const struct vgpu_field TENANT[] = {
     FIELD(BYTES, sampled_nanoseconds),
     FIELD(BYTES, admissions),
     FIELD(BYTES, refusals),
-    FIELD(BYTES, certificate_end),
+    FIELD(BYTES, expiry.period),
+    FIELD(BYTES, expiry.first),
+    FIELD(BYTES, expiry.before),
     FIELD(BYTES, next_warning),
     {0},
 };

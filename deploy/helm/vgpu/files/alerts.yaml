@@ -38,7 +38,8 @@ groups:
           summary: Clients keep being refused ({{ $labels.reason }}). The hosts' logs say who.
       - alert: VgpuCertificateExpiring
         expr: min by (role, name) (vgpu_certificate_expiry_timestamp_seconds{THIS_RELEASE}) - time() < 7 * 86400
-        for: 1h
+        # Less than the half hour for which a host remembers a tenant's, so that one short job is enough.
+        for: 15m
         labels: {severity: warning}
         annotations:
           summary: The {{ $labels.role }} certificate of {{ $labels.name }} expires within a week. Renew it.
