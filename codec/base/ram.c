@@ -8,46 +8,23 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "codec/base/cgroup.h"
+#include "codec/base/proc_file.h"
 #include "codec/base/status.h"
 
 /* A driver's own pages count as a file's, like its libraries, which all workers share. */
 #define LIBRARY_ALLOWANCE (UINT64_C(512) << 20)
 
-static void read_start(const char *path, char *text, size_t capacity)
+uint64_t vgpu_ram_of_machine(void)
 {
-    FILE *file = fopen(path, "re");
-    text[file ? fread(text, 1, capacity - 1, file) : 0] = '\0';
-    if (file)
-        fclose(file);
-}
-
-/* The least of the numbers in the files of that name, from the group up to the root. */
-static uint64_t least_limit(const char *root, char *group, const char *name)
-{
-    uint64_t least = UINT64_MAX;
-    for (char *end = strchr(group, '\n'); end; end = strrchr(group, '/')) {
-        *end = '\0';
-        char path[PATH_MAX], text[32];
-        snprintf(path, sizeof path, "%s%s/%s", root, group, name);
-        read_start(path, text, sizeof text);
-        uint64_t limit = strtoull(text, NULL, 10);
-        least = limit ? VGPU_MIN(least, limit) : least;
-    }
-    return least;
+    return (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
 }
 
 uint64_t vgpu_ram_size(void)
 {
-    uint64_t size = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
-    char groups[4096];
-    read_start("/proc/self/cgroup", groups, sizeof groups);
-    char *first = strstr(groups, ":memory:"), *second = strstr(groups, "0::");
-    uint64_t limit = size;
-    if (first)
-        limit = least_limit("/sys/fs/cgroup/memory", first + strlen(":memory:"),
-                            "memory.limit_in_bytes");
-    else if (second)
-        limit = least_limit("/sys/fs/cgroup", second + strlen("0::"), "memory.max");
+    uint64_t size = vgpu_ram_of_machine();
+    struct vgpu_cgroup group;
+    uint64_t limit = vgpu_cgroup_find(&group) ? vgpu_cgroup_limit(&group) : size;
     return VGPU_MIN(size, limit);
 }
 
@@ -61,7 +38,7 @@ uint64_t vgpu_ram_held_by(pid_t pid)
 {
     char path[32], status[4096];
     snprintf(path, sizeof path, "/proc/%d/status", (int)pid);
-    read_start(path, status, sizeof status);
+    vgpu_read_start(path, status, sizeof status);
     uint64_t of_files = bytes_after(status, "\nRssFile:");
     return bytes_after(status, "\nVmRSS:") + bytes_after(status, "\nVmSwap:") -
            VGPU_MIN(of_files, LIBRARY_ALLOWANCE);
@@ -80,7 +57,7 @@ static bool may_pin(int folder, const char *name)
     if (strcmp(target, "anon_inode:[io_uring]") != 0)
         return false;
     snprintf(path, sizeof path, "/proc/self/fdinfo/%s", name);
-    read_start(path, facts, sizeof facts);
+    vgpu_read_start(path, facts, sizeof facts);
     return !strstr(facts, "\nUserBufs:\t0\n");
 }
 
@@ -88,7 +65,7 @@ static bool may_pin(int folder, const char *name)
 bool vgpu_ram_is_pinned(void)
 {
     char status[4096];
-    read_start("/proc/self/status", status, sizeof status);
+    vgpu_read_start("/proc/self/status", status, sizeof status);
     DIR *descriptors = opendir("/proc/self/fd");
     if (!descriptors)
         return true;

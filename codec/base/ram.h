@@ -9,6 +9,9 @@
 /* The machine's, or the limit of this process's cgroup if that is less. */
 uint64_t vgpu_ram_size(void);
 
+/* The same without the limit. */
+uint64_t vgpu_ram_of_machine(void);
+
 /* The process's bytes in RAM or swap, excluding its libraries. Zero if it has exited. */
 uint64_t vgpu_ram_held_by(pid_t pid);
 

@@ -169,7 +169,7 @@ static void on_tick(evutil_socket_t fd, short what, void *argument)
     }
     vgpu_client_connections_expire(&daemon->connections, now);
     vgpu_sessions_expire(&daemon->sessions, now);
-    vgpu_overuse_check(&daemon->sessions);
+    vgpu_overuse_check(&daemon->sessions, &daemon->ram_guard);
     vgpu_usage_collect(&daemon->sessions);
     vgpu_parking_step(&daemon->sessions);
     vgpu_admit_waiters(&daemon->connections);
@@ -303,7 +303,8 @@ static vgpu_status make_subsystems(struct vgpu_daemon *daemon, unsigned descript
         vgpu_tenants_init(&daemon->tenants, &daemon->machine) != VGPU_OK)
         return fail_to_start(error);
     connect_subsystems(daemon, descriptors);
-    return VGPU_OK;
+    return vgpu_ram_guard_init(&daemon->ram_guard, &daemon->sessions) ? VGPU_OK
+                                                                      : fail_to_start(error);
 }
 
 static vgpu_status daemon_init(struct vgpu_daemon *daemon, struct vgpu_error *error)
@@ -381,6 +382,7 @@ static vgpu_status take_over(struct vgpu_daemon *daemon, struct vgpu_error *erro
 static void daemon_fini(struct vgpu_daemon *daemon)
 {
     stop_accepting(daemon);
+    vgpu_ram_guard_fini(&daemon->ram_guard);
     vgpu_sessions_fini(&daemon->sessions);
     vgpu_recorder_destroy(daemon->recorder);
     vgpu_tenants_fini(&daemon->tenants);

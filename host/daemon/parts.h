@@ -7,6 +7,7 @@
 #include "codec/base/http.h"
 #include "host/daemon/admin/admin.h"
 #include "host/daemon/net/listener.h"
+#include "host/daemon/session/ram_guard.h"
 #include "host/daemon/upgrade.h"
 
 #define VGPU_DAEMON_SIGNALS SIGTERM, SIGINT, SIGHUP, SIGCHLD
@@ -27,6 +28,7 @@ struct vgpu_daemon {
     struct vgpu_tenants tenants;
     struct vgpu_recorder *recorder;
     struct vgpu_sessions sessions;
+    struct vgpu_ram_guard ram_guard;
     struct vgpu_client_connections connections;
     struct vgpu_listener listeners[VGPU_LISTENER_COUNT];
     struct vgpu_subsystems subsystems;

@@ -32,6 +32,7 @@
 
 #include "auth/session_key.h"
 #include "auth/tls.h"
+#include "codec/base/cgroup.h"
 #include "codec/base/clock.h"
 #include "codec/base/log.h"
 #include "codec/base/socket.h"
@@ -149,9 +150,13 @@ static void die_with_daemon(void)
 }
 
 /* Out of memory, Linux then kills the largest worker, and not the daemon that all depend on. More
- * than this would have it kill every worker before another program that is the cause. */
+ * than this would have it kill every worker before another program that is the cause. Where the
+ * daemon would die with the worker, a raise would only draw the kill to them all. */
 static void die_before_daemon(void)
 {
+    struct vgpu_cgroup group;
+    if (vgpu_cgroup_find(&group) && vgpu_cgroup_dies_whole(&group))
+        return;
     char text[16] = "";
     int fd = open("/proc/self/oom_score_adj", O_RDWR | O_CLOEXEC);
     if (fd >= 0 && pread(fd, text, sizeof text - 1, 0) > 0) {

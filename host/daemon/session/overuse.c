@@ -137,9 +137,9 @@ static uint64_t growth_of(const struct vgpu_tenant *tenant)
     return tenant->ram - VGPU_MIN(tenant->granted_ram, tenant->ram);
 }
 
-/* This acts before Linux does, which in a Kubernetes container kills every process at once. */
-void vgpu_overuse_check(struct vgpu_sessions *sessions)
+void vgpu_overuse_check(struct vgpu_sessions *sessions, struct vgpu_ram_guard *guard)
 {
+    vgpu_ram_guard_check(guard);
     const struct vgpu_tenants *tenants = sessions->tenants;
     uint64_t budget = vgpu_amount_of(tenants->machine->config->worker_memory,
                                      tenants->machine->ram_size),
@@ -155,7 +155,8 @@ void vgpu_overuse_check(struct vgpu_sessions *sessions)
         if (total <= budget)
             tenant->granted_ram = tenant->ram;
     }
-    publish_limits(tenants, budget);
+    uint64_t allowance = vgpu_ram_guard_allowance(guard, total);
+    publish_limits(tenants, VGPU_MIN(budget, allowance));
     if (culprit && is_far_over(total, budget))
         evict_largest(sessions, culprit, "the host's worker_memory", budget);
 }

@@ -115,6 +115,12 @@ void vgpu_session_evict(struct vgpu_host_session *session, Vgpu__Refusal__Reason
     conclude(session, reason, why, true);
 }
 
+void vgpu_session_kill_worker(struct vgpu_host_session *session)
+{
+    kill(session->worker, SIGKILL);
+    enter(session, VGPU_SESSION_KILLED, 0);
+}
+
 static void lose_worker(struct vgpu_host_session *session)
 {
     session->awaits_verdict |= session->state < VGPU_SESSION_ENDING;
@@ -450,8 +456,7 @@ static void expire(struct vgpu_host_session *session)
     } else if (session->state == VGPU_SESSION_ENDING) {
         vgpu_log(VGPU_LOG_WARN, "session %" PRIu64 ": killing worker %d, which has not exited",
                  session->number, (int)session->worker);
-        kill(session->worker, SIGKILL);
-        enter(session, VGPU_SESSION_KILLED, 0);
+        vgpu_session_kill_worker(session);
     }
 }
 

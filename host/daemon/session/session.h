@@ -119,6 +119,7 @@ struct vgpu_host_session {
     struct vgpu_seat *seat;            /* null for a monitor */
     struct vgpu_device_list asked_for; /* empty if it takes all of its tenant's */
     uint64_t ram;                      /* its worker's, when last measured */
+    uint64_t granted_ram;              /* what that was when its cgroup last had room */
     struct vgpu_occupant occupant;     /* while it has a seat */
     struct vgpu_session_usage usage;
     uint64_t calls_seen;
@@ -173,6 +174,9 @@ void vgpu_session_end(struct vgpu_host_session *session, const char *why);
 /* The same, when the host or its operator ends it. The client is told why. */
 void vgpu_session_evict(struct vgpu_host_session *session, Vgpu__Refusal__Reason reason,
                         const char *why);
+
+/* Does not wait for the worker of one that is ending to exit by itself. */
+void vgpu_session_kill_worker(struct vgpu_host_session *session);
 
 /* The transport's name; null until a channel has attached. */
 const char *vgpu_session_transport(const struct vgpu_host_session *session);

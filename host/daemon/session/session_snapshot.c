@@ -58,6 +58,7 @@ static const struct vgpu_field SESSION[] = {
     FIELD(BYTES, asked_for.each),
     FIELD(BYTES, asked_for.count),
     FIELD(BYTES, ram),
+    FIELD(BYTES, granted_ram),
     FIELD(BYTES, usage.timed_seen),
     FIELD(BYTES, usage.sampled_seen),
     FIELD(BYTES, usage.held_bytes),

@@ -61,6 +61,17 @@ static void pinning_and_holding(void)
         continue;
 }
 
+static void holding_much(void)
+{
+    CUdeviceptr memory = (CUdeviceptr)gpu_allocate(400 * MIB);
+    CHECK(cuMemsetD8(memory, 1, 400 * MIB));
+    CHECK(cuCtxSynchronize());
+    puts("ready");
+    while (getchar() != EOF)
+        continue;
+    SAME(word_at((unsigned *)memory), 0x01010101);
+}
+
 static void pinning_more(void)
 {
     void *pages;
@@ -164,6 +175,7 @@ int main(int argc, char **argv)
         CASE(pinned_memory),
         CASE(managed_memory),
         CASE(pinning_and_holding),
+        CASE(holding_much),
         CASE(pinning_more),
         CASE(cloned_graphs),
         CASE(a_modules_hidden_variables),

@@ -3,6 +3,7 @@
  *   hmm     it has pageable access unless its UVM_INITIALIZE asks for none, as NVIDIA's open module
  *   ats     it has that whatever it asks
  *   stale   new memory holds what was last set
+ *   ram     cloning a graph takes RAM as fast as it can, up to 1 GiB
  *   shm     it says whether another worker has left a file in /dev/shm, and leaves one */
 #include <cuda.h>
 #include <dlfcn.h>
@@ -13,6 +14,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #define EXPORTED __attribute__((visibility("default")))
@@ -62,4 +64,15 @@ EXPORTED CUresult cuMemAlloc(CUdeviceptr *memory, size_t size)
     if (result == CUDA_SUCCESS && is_leaky("stale"))
         result = NEXT(cuMemsetD32_v2)(*memory, last_set, size / sizeof last_set);
     return result ? result : NEXT(cuCtxSynchronize)();
+}
+
+EXPORTED CUresult cuGraphClone(CUgraph *clone, CUgraph graph)
+{
+    static unsigned taken;
+    for (; is_leaky("ram") && taken < 1024; taken++) {
+        if (mmap(NULL, 1 << 20, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE,
+                 -1, 0) == MAP_FAILED)
+            return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    return NEXT(cuGraphClone)(clone, graph);
 }
