@@ -23,7 +23,7 @@ image:
 tenants: {}
 
 host:
-  # DaemonSet: a host takes all GPUs of each node that you label.
+  # DaemonSet: a host on each node that you label.
   # Deployment: each host asks the device plugin for its GPUs, and their number can be scaled.
   kind: DaemonSet
   # Lines of vgpu-host.conf, as docs/host.md names them, such as:
@@ -46,15 +46,29 @@ host:
   gpuNodeSelector:
     vgpu/host: "true"
   runtimeClassName: nvidia
+  # The folder of libcuda.so.1, where the platform mounts it and does not tell the loader.
+  driverLibraries: ""
   nodeSelector: {}
   affinity: {}
   tolerations:
     - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+  # Empty for a high one that the chart makes, or none.
   priorityClassName: ""
-  resources:
-    requests: {cpu: 100m, memory: 256Mi}
+  # The chart works out memory, cpu and ephemeral-storage, each unless you give a request or a limit
+  # for it. See docs/kubernetes-nodes.md.
+  resources: {}
+  # For RDMA. It adds the capability SYS_RESOURCE, which needs the privileged Pod Security level.
+  unlimitedLockedMemory: false
   env: []
   podAnnotations: {}
+
+# For host.kind: DaemonSet. deploy/helm/platforms has the values for each platform.
+daemonSet:
+  # runtime or nri: all of a node's GPUs, from NVIDIA's container runtime or its NRI plug-in.
+  # plugin: `gpus` of deployment.gpuResource, from the device plugin.
+  gpusFrom: runtime
+  # How many a node has. The default memory and CPU follow it.
+  gpus: 1
 
 # For host.kind: Deployment.
 deployment:
@@ -86,6 +100,8 @@ autoscaling:
   maxReplicas: 4
   # A host is added for each so many programs that wait.
   waitingPerHost: 4
+  # VGPU_WAIT, for containers that don't set it: how long a program queues for a new host. 0 sets none.
+  waitSeconds: 900
   # For keda.
   prometheusAddress: http://prometheus-operated.monitoring.svc:9090
   # A HorizontalPodAutoscaler's, for either kind.
@@ -137,6 +153,8 @@ networkPolicy:
   enabled: true
   # Who may reach the sessions' port, besides the tenants' namespaces.
   extraClients: []
+  # The nodes' addresses, such as [10.0.0.0/20], for clients with hostNetwork.
+  nodeCidrs: []
   # Who may read the metrics, which name tenants.
   metricsClients:
     - namespaceSelector:

@@ -89,6 +89,15 @@ class Injection(ClusterCase):
         once = admit(pod())
         self.assertEqual(admit(pod(**once)), once)
 
+    def test_a_pod_on_the_nodes_network_can_look_the_hosts_up(self):
+        for own, expected in (
+            ({}, "ClusterFirst"),
+            ({"hostNetwork": True}, "ClusterFirstWithHostNet"),
+            ({"hostNetwork": True, "dnsPolicy": "ClusterFirst"}, "ClusterFirstWithHostNet"),
+            ({"hostNetwork": True, "dnsPolicy": "Default"}, "Default"),
+        ):
+            self.assertEqual(admit(pod(**own), "near")["dnsPolicy"], expected)
+
     def test_only_a_namespace_that_opts_in_gets_the_host_path(self):
         self.assertIn("vgpu-host", names(admit(pod(), "near")["volumes"]))
         self.assertNotIn("vgpu-host", names(admit(pod())["volumes"]))

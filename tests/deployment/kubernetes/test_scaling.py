@@ -64,7 +64,7 @@ class Objects(ClusterCase):
         spec = deployment["template"]["spec"]
         (host,) = spec["containers"]
         self.assertEqual(deployment["replicas"], 3)
-        self.assertEqual(host["resources"]["limits"], {"nvidia.com/gpu": 8})
+        self.assertEqual(host["resources"]["limits"], {"nvidia.com/gpu": 8, "memory": "65536Mi"})
         self.assertNotIn("nvidia.com/gpu", str(spec["initContainers"]))
         self.assertNotIn("NVIDIA_VISIBLE_DEVICES", str(spec))
         self.assertEqual((spec["nodeSelector"], spec["affinity"]), ({}, {}))
@@ -145,7 +145,14 @@ class Fleet(ClusterCase):
         group = "apis/monitoring.coreos.com/v1"
         rules = cluster().get("fleet", "prometheusrules", "fleet-host-scaling", group)["spec"]
 
-        cluster().install("fleet", FLEET | {"autoscaling": FLEET["autoscaling"] | {"kind": "keda"}})
+        # A new tenant's cache must not change the hosts' pod, which would replace them.
+        before = cluster().get("fleet", "deployments", "fleet-host", APPS)["spec"]
+        changes = {
+            "autoscaling": FLEET["autoscaling"] | {"kind": "keda"},
+            "tenants": FLEET["tenants"] | {"new": {"upload_cache": "1GiB"}},
+        }
+        cluster().install("fleet", FLEET | changes)
+        self.assertEqual(cluster().get("fleet", "deployments", "fleet-host", APPS)["spec"], before)
         keda = cluster().get("fleet", "scaledobjects", "fleet-host", "apis/keda.sh/v1alpha1")[
             "spec"
         ]
@@ -200,9 +207,7 @@ class Fleet(ClusterCase):
         self.check_wanted(hosts, 0)
 
         first = hold(self.job("crew", label="fleet"))
-        second = self.job("crew", label="fleet").start(
-            "application", ["scenario", "hold"], {"VGPU_WAIT": "5min"}
-        )
+        second = self.job("crew", label="fleet").start("application", ["scenario", "hold"])
         second.await_log("number 1 in the queue")
         self.check_wanted(hosts, 2)
         self.grow(hosts)

@@ -73,6 +73,12 @@ volumes:
 env:
   - {name: VGPU_HOST, value: "unix:/run/vgpu/sidecar.sock"}
   - {name: VGPU_TIMEOUT, value: {{ int $values.injection.timeoutSeconds | quote }}}
+  {{- if include "vgpu.autoscaler" $root }}
+  {{- with dig "waitSeconds" 900 $values.autoscaling | int }}
+  # Hosts are added only for programs that queue.
+  - {name: VGPU_WAIT, value: {{ . }}s}
+  {{- end }}
+  {{- end }}
   # CUDA's images say `all`, for which NVIDIA's runtime would add every real GPU.
   - {name: NVIDIA_VISIBLE_DEVICES, value: void}
 volumeMounts:

@@ -2,11 +2,16 @@
 {{- $real := eq .Values.driver "nvidia" }}
 {{- $deployment := include "vgpu.isDeployment" . }}
 {{- $takesNode := and $real (not $deployment) }}
-{{- $resources := deepCopy $host.resources }}
-{{- if and $real $deployment }}
-{{- $_ := set $resources "limits" (set (default dict $resources.limits) .Values.deployment.gpuResource .Values.deployment.gpus) }}
+{{- $gpusFrom := include "vgpu.gpusFrom" . }}
+{{- $initResources := include "vgpu.resources" . | fromJson }}
+{{- $resources := deepCopy $initResources }}
+{{- if eq $gpusFrom "plugin" }}
+{{- $_ := set $resources.limits (include "vgpu.gpuResource" .) (include "vgpu.gpuCount" . | int) }}
 {{- end }}
 {{- $annotations := deepCopy (default dict $host.podAnnotations) }}
+{{- if eq $gpusFrom "nri" }}
+{{- $annotations = merge $annotations (dict "nvidia.cdi.k8s.io/container.host" "management.nvidia.com/gpu=all") }}
+{{- end }}
 {{- /* Node autoscalers would end its sessions to pack the nodes. They remove a node that it has left. */}}
 {{- if $deployment }}
 {{- $annotations = merge $annotations (dict "cluster-autoscaler.kubernetes.io/safe-to-evict" "false" "karpenter.sh/do-not-disrupt" "true") }}
@@ -50,8 +55,8 @@ spec:
       {{- if and $real $host.runtimeClassName }}
       runtimeClassName: {{ $host.runtimeClassName | quote }}
       {{- end }}
-      {{- with $host.priorityClassName }}
-      priorityClassName: {{ quote . }}
+      {{- if ne (toString $host.priorityClassName) "none" }}
+      priorityClassName: {{ $host.priorityClassName | default (include "vgpu.ownPriorityClass" .) | quote }}
       {{- end }}
       affinity: {{- toYaml $affinity | nindent 8 }}
       tolerations: {{- toYaml $host.tolerations | nindent 8 }}
@@ -66,7 +71,7 @@ spec:
           image: {{ include "vgpu.image" (list . "vgpu-host") | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           command: [chmod, "755", /var/lib/vgpu, /run/vgpu-host]
-          resources: {{- toYaml $host.resources | nindent 12 }}
+          resources: {{- toYaml $initResources | nindent 12 }}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -87,7 +92,7 @@ spec:
             - /etc/vgpu-host/host.key
             - /etc/vgpu-host/host.crt
             - /etc/vgpu-host/ca.crt
-          resources: {{- toYaml $host.resources | nindent 12 }}
+          resources: {{- toYaml $initResources | nindent 12 }}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -99,6 +104,11 @@ spec:
           image: {{ include "vgpu.image" (list . "vgpu-host") | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           command:
+            {{- if $host.unlimitedLockedMemory }}
+            # Workers inherit the limit. They drop capabilities, so IPC_LOCK would not help them.
+            - prlimit
+            - --memlock=unlimited
+            {{- end }}
             - vgpu-host
             - serve
             - --dir=/var/lib/vgpu
@@ -111,12 +121,16 @@ spec:
             - --usage-file=/var/lib/vgpu-usage/$(NODE_NAME).db
           {{- $env = append $env (dict "name" "NODE_NAME" "valueFrom" (dict "fieldRef" (dict "fieldPath" "spec.nodeName"))) }}
           {{- end }}
-          {{- if $takesNode }}
+          {{- if eq $gpusFrom "runtime" }}
           {{- /* The NVIDIA runtime then gives it every GPU, without the device plugin. */}}
           {{- $env = append $env (dict "name" "NVIDIA_VISIBLE_DEVICES" "value" "all") }}
           {{- end }}
           {{- if $real }}
           {{- $env = append $env (dict "name" "NVIDIA_DRIVER_CAPABILITIES" "value" "compute,utility") }}
+          {{- end }}
+          {{- if and $real $host.driverLibraries }}
+          {{- /* The workers' sandbox lets them read what is on this path. */}}
+          {{- $env = append $env (dict "name" "LD_LIBRARY_PATH" "value" $host.driverLibraries) }}
           {{- end }}
           env: {{- concat $env $host.env | default list | toYaml | nindent 12 }}
           ports:
@@ -154,7 +168,7 @@ spec:
             capabilities:
               drop: [ALL]
               # To run workers as another user, give them their caches, and stop them.
-              add: [CHOWN, DAC_OVERRIDE, KILL, SETGID, SETUID]
+              add: [CHOWN, DAC_OVERRIDE, KILL, SETGID, SETUID{{ if $host.unlimitedLockedMemory }}, SYS_RESOURCE{{ end }}]
           volumeMounts:
             - {name: folder, mountPath: /var/lib/vgpu}
             {{- if $host.cacheVolume }}

@@ -43,6 +43,13 @@ spec:
     {{- end }}
     {{- end }}
     {{- end }}
+    # On the host's network, ClusterFirst means the node's resolver, which does not know the hosts.
+    - patchType: JSONPatch
+      jsonPatch:
+        expression: >-
+          object.spec.?hostNetwork.orValue(false) &&
+          object.spec.?dnsPolicy.orValue('ClusterFirst') == 'ClusterFirst' ?
+          [JSONPatch{op: 'add', path: '/spec/dnsPolicy', value: 'ClusterFirstWithHostNet'}] : []
     # Last, so that the above leave the sidecar alone. It goes first, so init containers have a GPU too.
     - patchType: JSONPatch
       jsonPatch:

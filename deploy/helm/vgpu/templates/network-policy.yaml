@@ -1,5 +1,9 @@
 {{- if .Values.networkPolicy.enabled }}
-{{- $clients := .Values.networkPolicy.extraClients }}
+{{- $nodes := list }}
+{{- range .Values.networkPolicy.nodeCidrs }}
+{{- $nodes = append $nodes (dict "ipBlock" (dict "cidr" .)) }}
+{{- end }}
+{{- $clients := concat .Values.networkPolicy.extraClients $nodes }}
 {{- with include "vgpu.namespaces" . | fromJson | keys | sortAlpha }}
 {{- $names := dict "key" "kubernetes.io/metadata.name" "operator" "In" "values" . }}
 {{- $clients = append $clients (dict "namespaceSelector" (dict "matchExpressions" (list $names))) }}
@@ -13,7 +17,7 @@
 {{- $ucx := list }}
 {{- with $near }}
 {{- $names := dict "key" "kubernetes.io/metadata.name" "operator" "In" "values" (sortAlpha .) }}
-{{- $ucx = list (dict "namespaceSelector" (dict "matchExpressions" (list $names))) }}
+{{- $ucx = append $nodes (dict "namespaceSelector" (dict "matchExpressions" (list $names))) }}
 {{- end -}}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
