@@ -260,6 +260,7 @@ Test(upgrade, keeps_exports_caps_and_usage_that_is_not_yet_written)
     while (!strstr(read_text(busy->out_path), "ready") && is_running(busy->pid));
     assert_passes(busy);
     host_await_idle(host);
+    upgrade(host); /* which also closes the idle tenant's folder, before descriptors are counted */
 
     struct process *lender =
         start(host, WORDS(cuda_program("lending"), "descriptors_come_and_go"), NULL, "before");

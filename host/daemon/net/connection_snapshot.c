@@ -164,7 +164,7 @@ json_t *vgpu_client_connections_save(const struct vgpu_client_connections *conne
     size_t count;
     struct vgpu_client_connection **all = list_all(connections, &count);
     json_t *list = all ? json_array() : NULL;
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; list && i < count; i++)
         list = vgpu_snapshot_append(list, save_connection(all[i]));
     free(all);
     return vgpu_snapshot_set(vgpu_fields_save(connections, CONNECTIONS), "list", list);
