@@ -280,7 +280,7 @@ static vgpu_status admit(struct worker *worker, const struct vgpu_incoming *conn
     VGPU_TRY(vgpu_heartbeats_follow(&worker->heartbeats, transport));
     Vgpu__WorkerAttached attached = VGPU__WORKER_ATTACHED__INIT;
     attached.transport = (Vgpu__Transport)transport->ops->number;
-    worker->has_channel = true;
+    worker->has_channel = worker->handshakes.has_channel = true;
     if (worker->monitor) {
         VGPU_TRY(tell_daemon(VGPU__CONTROL_METHOD__CONTROL_WORKER_ATTACHED, &attached.base));
         return vgpu_monitor_start(worker->monitor, transport);

@@ -23,6 +23,7 @@ extern "C" __global__ void stamp_odd(unsigned char *bytes, unsigned count)
 }
 #else
 #include <semaphore.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "tests/cuda/support/cases.h"
@@ -69,6 +70,24 @@ static void copies_of_every_size_arrive_whole(void)
     }
     free(kinds[0]);
     free(sent);
+}
+
+/* As from a file of weights. An RDMA adapter can't be given such pages. */
+static void an_upload_may_come_from_read_only_pages(void)
+{
+    size_t count = 1 << 18, size = count * sizeof(unsigned);
+    unsigned *words =
+        (unsigned *)mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    unsigned *on_device = zeroed_words(count), *back = (unsigned *)malloc(size);
+    for (size_t i = 0; i < count; i++)
+        words[i] = (unsigned)i * 2654435761U;
+    SAME(mprotect(words + count / 2, size / 2, PROT_READ), 0);
+    CHECK(cuMemcpyHtoD((uintptr_t)on_device, words, size));
+    gpu_download(back, on_device, size);
+    SAME(memcmp(back, words, size), 0);
+    CHECK(cuMemFree((uintptr_t)on_device));
+    free(back);
+    munmap(words, size);
 }
 
 static void a_copy_past_the_end_is_refused_whole(void)
@@ -379,6 +398,7 @@ int main(int argc, char **argv)
 {
     static const struct test_case CASES[] = {
         CASE(copies_of_every_size_arrive_whole),
+        CASE(an_upload_may_come_from_read_only_pages),
         CASE(a_copy_past_the_end_is_refused_whole),
         CASE(pageable_memory_is_free_when_the_call_returns),
         CASE(a_download_is_there_after_any_proof),

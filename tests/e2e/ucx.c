@@ -133,6 +133,22 @@ Test(ucx, a_port_that_never_answers_is_given_up_in_time)
     host_stop(host);
 }
 
+/* UCX can take seconds to start on an adapter. */
+Test(ucx, a_slow_start_has_all_of_handshake_timeout)
+{
+    if (IS_SANITIZED)
+        SKIP("a sanitizer can't run under strace");
+    use_ucx("tcp");
+    struct host *host = host_create("host");
+    host_serve(host, WORDS("--handshake-timeout", "30"), NULL);
+    const char *const *slowly = WORDS("strace", "-o", scratch("calls"), "-e", "trace=epoll_create",
+                                      "-e", "inject=epoll_create:delay_enter=5200ms:when=1");
+    assert_passes(client_start(host, join_words(slowly, WORDS(cuda_program("vector_add_driver"))),
+                               WORDS(OVER_UCX, "VGPU_TIMEOUT=30")));
+    ASSERT_CONTAINS(read_text(scratch("calls")), "DELAYED");
+    host_stop(host);
+}
+
 static const char *guest_says(const struct host *host, const char *const *variables)
 {
     return assert_succeeds(client_start(host, WORDS(cuda_program("guest")), variables))->out;

@@ -8,6 +8,7 @@
 #include "codec/base/clock.h"
 #include "codec/base/socket.h"
 #include "codec/base/thread.h"
+#include "codec/transport/ucx/adapter.h"
 #include "codec/transport/ucx/log.h"
 
 /* Arming UCX costs both sides system calls, several times a round trip's worth. So while others are
@@ -18,6 +19,8 @@
 /* UCX's shared memory has no event for room to send, so it can't be armed while a send waits. */
 #define LONGEST_NAP (10 * VGPU_MILLISECOND)
 #define CLOSING_TIME VGPU_SECOND
+/* After 30 s, UCX closes an endpoint that has not connected by itself. */
+#define BEFORE_UCX_GIVES_UP (25 * VGPU_SECOND)
 
 enum {
     POLLS_IN_A_ROW = 8
@@ -87,6 +90,11 @@ vgpu_status fabric_init(struct fabric *fabric, struct vgpu_ucx_opening *opening,
     ucx_log_hold(&said);
     if (status == UCS_OK)
         status = create_context(fabric, opening->may_share_memory);
+    fabric->has_adapter = status == UCS_OK && ucx_adapter_is_used(fabric->context);
+    if (fabric->has_adapter && ucx_adapter_check_limit(error) != VGPU_OK) {
+        ucx_log_release(false);
+        return VGPU_SYSTEM;
+    }
     if (status == UCS_OK)
         status = create_worker(fabric, on_message);
     if (status == UCS_OK)
@@ -112,9 +120,9 @@ void fabric_fini(struct fabric *fabric)
         continue;
     struct vgpu_error said; /* of messages that were never taken */
     ucx_log_hold(&said);
-    if (fabric->worker)
+    if (fabric->worker && !fabric->must_be_left)
         ucp_worker_destroy(fabric->worker);
-    if (fabric->context)
+    if (fabric->context && !fabric->must_be_left)
         ucp_cleanup(fabric->context);
     ucx_log_release(false);
     for (size_t i = 0; i < FABRIC_ROLE_COUNT; i++)
@@ -130,8 +138,20 @@ static void on_breakage(void *fabric, ucp_ep_h endpoint, ucs_status_t status)
     ((struct fabric *)fabric)->breakage = status;
 }
 
-vgpu_status fabric_connect(struct fabric *fabric, const void *address)
+/* On an adapter, UCX 1.13 aborts the process when it closes an endpoint whose first request is
+ * still queued. So one that fails to connect is left, with its buffers, and is not called again. */
+static bool aborts_at_closing(const struct fabric *fabric)
 {
+    unsigned major, minor, release;
+    ucp_get_version(&major, &minor, &release);
+    return fabric->has_adapter && major == 1 && minor < 14;
+}
+
+vgpu_status fabric_connect(struct fabric *fabric, const void *address, int64_t deadline)
+{
+    bool aborts = aborts_at_closing(fabric);
+    int64_t latest = aborts ? vgpu_now() + BEFORE_UCX_GIVES_UP : VGPU_NEVER;
+    fabric->deadline = VGPU_MIN(deadline, latest);
     ucp_ep_params_t wanted = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
                                             UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
                                             UCP_EP_PARAM_FIELD_ERR_HANDLER,
@@ -144,7 +164,14 @@ vgpu_status fabric_connect(struct fabric *fabric, const void *address)
         fabric->endpoint = endpoint;
     else
         fabric->breakage = status;
+    fabric->must_be_left = aborts && status == UCS_OK;
     return status == UCS_OK ? VGPU_OK : VGPU_SYSTEM;
+}
+
+void fabric_note_connected(struct fabric *fabric)
+{
+    fabric->deadline = VGPU_NEVER;
+    fabric->must_be_left = false;
 }
 
 void fabric_nudge(struct fabric *fabric)
@@ -191,7 +218,7 @@ vgpu_status fabric_fail(struct fabric *fabric, vgpu_status why)
     fabric->failure = why;
     if (fabric->base.liveness_socket >= 0)
         shutdown(fabric->base.liveness_socket, SHUT_RDWR);
-    if (fabric->endpoint)
+    if (fabric->endpoint && !fabric->must_be_left)
         close_endpoint(fabric);
     rouse(fabric, FABRIC_ROLE_COUNT);
     fabric_nudge(fabric);

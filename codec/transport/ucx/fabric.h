@@ -41,6 +41,8 @@ struct fabric {
     ucs_status_t breakage; /* of the endpoint */
     int events;            /* UCX's */
     int64_t deadline;      /* of every wait, until the peer is known */
+    bool has_adapter;
+    bool must_be_left; /* the endpoint and its worker can't be closed; see fabric_connect */
 
     struct {
         struct vgpu_spin spin;
@@ -63,7 +65,10 @@ VGPU_MUST_CHECK vgpu_status fabric_init(struct fabric *fabric, struct vgpu_ucx_o
                                         struct vgpu_error *error);
 void fabric_fini(struct fabric *fabric);
 
-VGPU_MUST_CHECK vgpu_status fabric_connect(struct fabric *fabric, const void *address);
+/* Every wait has the deadline, until the caller says that the endpoint is connected. */
+VGPU_MUST_CHECK vgpu_status fabric_connect(struct fabric *fabric, const void *address,
+                                           int64_t deadline);
+void fabric_note_connected(struct fabric *fabric);
 
 /* Without the lock. */
 VGPU_MUST_CHECK vgpu_status fabric_start_progress_thread(struct fabric *fabric);

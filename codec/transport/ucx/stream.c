@@ -7,6 +7,7 @@
 
 #include "codec/base/clock.h"
 #include "codec/base/socket.h"
+#include "codec/transport/ucx/adapter.h"
 #include "codec/transport/ucx/fabric.h"
 #include "codec/transport/ucx/log.h"
 #include "proto/control.pb-c.h"
@@ -65,6 +66,7 @@ struct stream {
     struct header header;
     unsigned char batch[BATCH_BYTES];
     size_t batched;
+    unsigned char *copies[FABRIC_TRANSFER_MAX]; /* what loans lend in place of read-only bytes */
 
     unsigned char ring[WINDOW_BYTES];
 };
@@ -239,13 +241,25 @@ static vgpu_status gather(struct stream *stream, const char *bytes, size_t size)
         if (stream->batched == BATCH_BYTES)
             VGPU_TRY(ucx_flush(&stream->fabric.base, true));
         step = least(size, BATCH_BYTES - stream->batched);
-        if (step == BATCH_BYTES) {
+        if (step == BATCH_BYTES && !stream->fabric.has_adapter) { /* which might register them */
             VGPU_TRY(send_eagerly(stream, bytes, step));
         } else {
             memcpy(stream->batch + stream->batched, bytes, step);
             stream->batched += step;
         }
     }
+    return VGPU_OK;
+}
+
+/* For the next loan, whose slot must be free. */
+static vgpu_status make_lendable(struct stream *stream, const void **bytes, size_t size)
+{
+    if (!stream->fabric.has_adapter || ucx_adapter_can_register(*bytes, size))
+        return VGPU_OK;
+    unsigned char **copy = &stream->copies[stream->loans.begun % FABRIC_TRANSFER_MAX];
+    if (size > RENDEZVOUS_MAX || (!*copy && !(*copy = malloc(RENDEZVOUS_MAX))))
+        return fabric_fail(&stream->fabric, VGPU_NO_MEMORY);
+    *bytes = memcpy(*copy, *bytes, size);
     return VGPU_OK;
 }
 
@@ -257,6 +271,7 @@ static vgpu_status lend_locked(struct stream *stream, const void *bytes, size_t 
     ucs_status_ptr_t request = NULL;
     if (size) {
         VGPU_TRY(await_room(stream));
+        VGPU_TRY(make_lendable(stream, &bytes, size));
         struct announcement *announcement =
             &stream->announcements[stream->loans.begun % FABRIC_TRANSFER_MAX];
         memcpy(announcement->prefix, stream->batch, stream->batched);
@@ -445,6 +460,8 @@ static void ucx_destroy(struct vgpu_transport *transport)
     ucx_collect(transport, 0);
     fabric_fini(&stream->fabric);
     ucx_abandon(transport);
+    for (size_t i = 0; i < FABRIC_TRANSFER_MAX; i++)
+        free(stream->copies[i]);
     free(stream->spill);
     free(stream);
 }
@@ -488,11 +505,13 @@ static bool has_met(void *stream)
     return ((struct stream *)stream)->has_met;
 }
 
-static vgpu_status show_tags(struct stream *stream, const void *address)
+static vgpu_status show_tags(struct stream *stream, const void *address, int64_t deadline)
 {
-    VGPU_TRY(fabric_connect(&stream->fabric, address));
+    VGPU_TRY(fabric_connect(&stream->fabric, address, deadline));
     VGPU_TRY(send_locked(stream, NULL, 0));
-    return fabric_await(&stream->fabric, FABRIC_RECEIVER, has_met, stream);
+    VGPU_TRY(fabric_await(&stream->fabric, FABRIC_RECEIVER, has_met, stream));
+    fabric_note_connected(&stream->fabric);
+    return VGPU_OK;
 }
 
 static vgpu_status ucx_connect(struct vgpu_transport *transport, const void *address,
@@ -502,9 +521,7 @@ static vgpu_status ucx_connect(struct vgpu_transport *transport, const void *add
     struct vgpu_error said;
     ucx_log_hold(&said);
     vgpu_fair_lock(&fabric->lock);
-    fabric->deadline = deadline;
-    vgpu_status status = show_tags(stream_of(transport), address);
-    fabric->deadline = VGPU_NEVER;
+    vgpu_status status = show_tags(stream_of(transport), address, deadline);
     vgpu_fair_unlock(&fabric->lock);
     ucx_log_release(status == VGPU_OK);
     const char *why =

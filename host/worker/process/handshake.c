@@ -43,6 +43,15 @@ vgpu_status vgpu_handshakes_begin(struct vgpu_handshakes *handshakes,
     return VGPU_OK;
 }
 
+/* The daemon ends a session whose channel is not open within handshake_timeout. */
+static int64_t deadline_of(const struct vgpu_handshakes *handshakes,
+                           const struct vgpu_incoming *connection)
+{
+    bool is_awaited =
+        connection->purpose == VGPU__PURPOSE__PURPOSE_CHANNEL && !handshakes->has_channel;
+    return is_awaited ? VGPU_NEVER : connection->deadline;
+}
+
 int64_t vgpu_handshakes_poll(const struct vgpu_handshakes *handshakes,
                              struct pollfd fds[VGPU_HANDSHAKE_MAX])
 {
@@ -50,8 +59,8 @@ int64_t vgpu_handshakes_poll(const struct vgpu_handshakes *handshakes,
     for (size_t i = 0; i < VGPU_HANDSHAKE_MAX; i++) {
         const struct vgpu_incoming *connection = &handshakes->pending[i];
         fds[i] = (struct pollfd){connection->tls ? connection->fd : -1, POLLIN, 0};
-        if (connection->tls && connection->deadline < deadline)
-            deadline = connection->deadline;
+        if (connection->tls)
+            deadline = VGPU_MIN(deadline, deadline_of(handshakes, connection));
     }
     return deadline;
 }
@@ -77,8 +86,9 @@ bool vgpu_handshakes_step(struct vgpu_handshakes *handshakes, size_t slot, bool 
     vgpu_status status = has_input ? receive(connection) : VGPU_TIMEOUT;
     if (status == VGPU_OK) {
         *out = *connection;
+        out->deadline = deadline_of(handshakes, connection);
         *connection = (struct vgpu_incoming){0};
-    } else if (status != VGPU_TIMEOUT || vgpu_now() >= connection->deadline) {
+    } else if (status != VGPU_TIMEOUT || vgpu_now() >= deadline_of(handshakes, connection)) {
         bool is_first = connection->purpose == VGPU__PURPOSE__PURPOSE_CHANNEL;
         vgpu_log(is_first ? VGPU_LOG_WARN : VGPU_LOG_INFO, "a channel was not admitted: %s",
                  vgpu_status_text(status));

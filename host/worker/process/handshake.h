@@ -27,6 +27,7 @@ struct vgpu_incoming {
 /* All zero is an empty one. */
 struct vgpu_handshakes {
     struct vgpu_incoming pending[VGPU_HANDSHAKE_MAX];
+    bool has_channel; /* the session; its owner sets this */
 };
 
 /* Takes the descriptor from a WorkerChannel. If no slot is free, closes the oldest connection. */
