@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "codec/base/order.h"
 #include "codec/cuda/exchange.h"
 
 enum {
@@ -42,6 +43,7 @@ void vgpu_diff_copy(unsigned char *to, const unsigned char *memory, size_t size)
 #else
     memcpy(to, memory, size);
 #endif
+    vgpu_order_reads();
 }
 
 unsigned char *vgpu_diff_snapshot(const unsigned char *memory, size_t size)
@@ -226,6 +228,7 @@ size_t vgpu_diff_find(struct vgpu_diff *diff, const unsigned char *memory, unsig
         diff->size = 0;
     }
     take(diff, memory + start, shadow + start);
+    vgpu_order_reads();
     return start;
 }
 
@@ -293,6 +296,13 @@ RACY static uint64_t merge(unsigned char *memory, size_t size, uint64_t value, u
 RACY static uint64_t replace(unsigned char *memory, uint64_t value)
 {
     uint64_t was = vgpu_diff_peek(memory);
+#if !defined(__x86_64__) /* a fence for each word would be slow */
+    if ((uintptr_t)memory % sizeof(word) == 0) {
+        __atomic_store_n((uint64_t *)memory, value, __ATOMIC_RELEASE);
+        return was;
+    }
+#endif
+    vgpu_order_writes();
     *(volatile word *)memory = value;
     return was;
 }

@@ -79,13 +79,14 @@ static vgpu_status tell_daemon(Vgpu__ControlMethod method, const ProtobufCMessag
 
 static struct vgpu_window take_window(struct worker *worker, const Vgpu__WorkerStart *start)
 {
-    vgpu_address_space_reserve_low(&worker->settings.address_space, start->host_index);
-    for (size_t i = 0; i < start->n_windows; i++) {
+    struct vgpu_window taken = {0};
+    for (size_t i = 0; i < start->n_windows && !taken.size; i++) {
         struct vgpu_window window = {start->windows[i]->start, start->windows[i]->size};
         if (vgpu_address_space_confine(&worker->settings.address_space, window))
-            return window;
+            taken = window;
     }
-    return (struct vgpu_window){0};
+    vgpu_address_space_reserve_low(&worker->settings.address_space, start->host_index, taken);
+    return taken;
 }
 
 static vgpu_status report_ready(const struct worker *worker)

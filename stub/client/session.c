@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 
 #include "codec/base/log.h"
 #include "codec/base/thread.h"
@@ -12,13 +13,26 @@
 /* Memcheck takes about 10 s to map each TiB, and stops every thread meanwhile. */
 #define VALGRIND_WINDOW_BYTES (UINT64_C(16) << 30)
 
-static size_t reserve_windows(struct vgpu_window windows[VGPU_WINDOW_AREA_COUNT])
+#define GIBIBYTES(count) ((uint64_t)(count) << 30)
+
+/* For Arm kernels whose addresses end below all the usual areas. Linux puts a program two thirds of
+ * the way up, and its libraries at the top. */
+static const struct vgpu_window_area NARROW_AREAS[] = {
+    {{GIBIBYTES(512), GIBIBYTES(512)}, 4}, /* 42 bits */
+    {{GIBIBYTES(64), GIBIBYTES(128)}, 2},  /* 39 bits */
+    {{GIBIBYTES(32), GIBIBYTES(64)}, 7},
+};
+
+_Static_assert(VGPU_COUNT(NARROW_AREAS) <= VGPU_WINDOW_AREA_COUNT, "as many windows");
+
+static size_t reserve_in(const struct vgpu_window_area *areas, size_t area_count,
+                         struct vgpu_window *windows)
 {
     size_t count = 0;
-    for (size_t area = 0; area < VGPU_WINDOW_AREA_COUNT; area++) {
-        struct vgpu_window first = vgpu_window_areas[area].first;
+    for (size_t area = 0; area < area_count; area++) {
+        struct vgpu_window first = areas[area].first;
         uint64_t size = vgpu_is_under_valgrind() ? VALGRIND_WINDOW_BYTES : first.size;
-        for (unsigned i = 1; i <= vgpu_window_areas[area].count; i++) {
+        for (unsigned i = 1; i <= areas[area].count; i++) {
             struct vgpu_window window = {first.base + i * first.size - size, size};
             if (vgpu_window_reserve(window)) {
                 windows[count++] = window;
@@ -27,6 +41,15 @@ static size_t reserve_windows(struct vgpu_window windows[VGPU_WINDOW_AREA_COUNT]
         }
     }
     return count;
+}
+
+static size_t reserve_windows(struct vgpu_window windows[VGPU_WINDOW_AREA_COUNT])
+{
+    size_t count = reserve_in(vgpu_window_areas, VGPU_WINDOW_AREA_COUNT, windows);
+    /* These bytes are on the first stack, at the top of the address space. */
+    bool is_narrow = getauxval(AT_RANDOM) < UINT64_C(1) << 42;
+    return count || !is_narrow ? count
+                               : reserve_in(NARROW_AREAS, VGPU_COUNT(NARROW_AREAS), windows);
 }
 
 vgpu_status vgpu_session_init(struct vgpu_session *session, const struct vgpu_settings *settings,

@@ -75,11 +75,14 @@ bool vgpu_address_space_confine(struct vgpu_address_space *address_space, struct
 
 /* A worker does not know how many hosts there are, so the second starts halfway, the next two at
  * the quarters, and so on. */
-void vgpu_address_space_reserve_low(struct vgpu_address_space *address_space, unsigned host_index)
+void vgpu_address_space_reserve_low(struct vgpu_address_space *address_space, unsigned host_index,
+                                    struct vgpu_window window)
 {
     uint64_t size = 0;
     for (uint64_t part = (LOW_END - LOW_START) / 2; host_index; host_index /= 2, part /= 2)
         size += host_index % 2 * part;
+    if (window.base > LOW_START && window.base - LOW_START < size)
+        size = window.base - LOW_START;
     struct vgpu_window low = {LOW_START, size};
     if (size && vgpu_window_reserve(low))
         address_space->at[address_space->count++] = low;

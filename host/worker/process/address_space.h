@@ -23,8 +23,10 @@ bool vgpu_address_space_confine(struct vgpu_address_space *address_space,
 
 /* The driver also uses fixed low addresses, the same on every host. This reserves the lowest of
  * them, by a length that depends on the host's index, so that a program's hosts don't overlap. Host
- * 0 reserves none. */
-void vgpu_address_space_reserve_low(struct vgpu_address_space *address_space, unsigned host_index);
+ * 0 reserves none, and none reserves any of its window, which a client with few addresses puts low.
+ */
+void vgpu_address_space_reserve_low(struct vgpu_address_space *address_space, unsigned host_index,
+                                    struct vgpu_window window);
 
 bool vgpu_address_space_holds(const struct vgpu_address_space *address_space,
                               struct vgpu_window span);

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "codec/base/log.h"
 #include "proto/stub_callers.h"
@@ -11,6 +10,7 @@
 #include "stub/cuda/core/route.h"
 #include "stub/cuda/memory/flag_twin.h"
 #include "stub/cuda/memory/late_read.h"
+#include "stub/cuda/memory/own_pages.h"
 #include "stub/cuda/memory/reservation.h"
 #include "stub/cuda/memory/shared_pages.h"
 #include "stub/cuda/memory/twin_exchange.h"
@@ -115,7 +115,7 @@ struct vgpu_twin *vgpu_memory_find_twin(CUdeviceptr address, const struct vgpu_h
 
 struct vgpu_twin *vgpu_memory_find_neighbour(const struct vgpu_twin *twin, bool is_mapped)
 {
-    uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE), start = (uintptr_t)twin->memory,
+    uint64_t page = VGPU_HOST_PAGE_BYTES, start = (uintptr_t)twin->memory,
              end = start + twin->span.size;
     if (twin->kind != VGPU_TWIN_REGISTERED || (start | end) % page == 0)
         return NULL;
@@ -203,7 +203,7 @@ static void drop(struct allocation *allocation)
         vgpu_twin_destroy(place->twin);
     /* A managed variable may share its pages with others, so those stay. */
     if (place->kind == VGPU_PINNED || (place->kind == VGPU_MANAGED && !place->owner))
-        vgpu_window_reclaim(place->span);
+        vgpu_own_pages_unmap(&known.allocations, place->span);
     if (allocation->original.span.size)
         vgpu_ranges_remove(&known.registered, &allocation->original);
     vgpu_ranges_remove(&known.allocations, &allocation->range);
@@ -214,11 +214,12 @@ static void drop(struct allocation *allocation)
 static bool map(const struct vgpu_place *place, int file)
 {
     void *bytes = (void *)(uintptr_t)place->span.base;
+    if (file >= 0)
+        return mmap(bytes, place->span.size, PROT_READ | PROT_WRITE, MAP_FIXED | MAP_SHARED, file,
+                    (off_t)place->span.base) != MAP_FAILED;
     if (!place->owner)
-        return mmap(bytes, place->span.size, PROT_READ | PROT_WRITE,
-                    MAP_FIXED | (file >= 0 ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS), file,
-                    file >= 0 ? (off_t)place->span.base : 0) != MAP_FAILED;
-    size_t skew = place->span.base % (size_t)sysconf(_SC_PAGESIZE);
+        return vgpu_own_pages_map(&known.allocations, place->span);
+    size_t skew = vgpu_page_skew(place->span.base);
     if (mprotect((char *)bytes - skew, skew + place->span.size, PROT_READ | PROT_WRITE) != 0)
         return false;
     memset(bytes, 0, place->span.size);

@@ -16,7 +16,7 @@ static CUresult allocate_shared(struct vgpu_call *call, struct vgpu_place *place
  */
 static CUresult allocate_twin(struct vgpu_call *call, struct vgpu_place *place)
 {
-    size_t skew = vgpu_page_skew(place->alias);
+    size_t skew = vgpu_host_page_skew(place->alias);
     CUdeviceptr pages = 0;
     place->is_copy_only = !place->is_graph_twin &&
                           !vgpu_twin_starts_mapped(vgpu_call_host(call)->twins, place->span.size);
@@ -29,7 +29,7 @@ static CUresult allocate_twin(struct vgpu_call *call, struct vgpu_place *place)
 /* After the host has allocated it. */
 static CUresult add(struct vgpu_call *call, struct vgpu_place *place)
 {
-    void *pages = (void *)(uintptr_t)(place->span.base - vgpu_page_skew(place->alias));
+    void *pages = (void *)(uintptr_t)(place->span.base - vgpu_host_page_skew(place->alias));
     CUresult result = vgpu_memory_add(call, place);
     if (result != CUDA_SUCCESS && place->twin)
         vgpu_pinned_release(call, place);
@@ -78,9 +78,9 @@ CUresult vgpu_pinned_register(struct vgpu_call *call, struct vgpu_place *place)
         return vgpu_pinned_allocate(call, place, 0);
     if (try_sharing(call, *place))
         return CUDA_SUCCESS;
-    uint64_t start = place->alias - vgpu_page_skew(place->alias),
+    uint64_t start = place->alias - vgpu_host_page_skew(place->alias),
              end = place->alias + place->span.size;
-    struct vgpu_window pages = {start, end + vgpu_page_skew(-end) - start};
+    struct vgpu_window pages = {start, end + vgpu_host_page_skew(-end) - start};
     bool in_place =
         !vgpu_has_several_hosts() && vgpu_memory_locate_backing(pages).kind != VGPU_BACKING;
     CUdeviceptr address = 0;
@@ -108,7 +108,7 @@ CUresult vgpu_pinned_release(struct vgpu_call *call, const struct vgpu_place *pl
     if (twin)
         vgpu_twin_retire(twin);
     CUresult result = vgpu_wait_cuMemFreeHost(
-        call, (void *)(uintptr_t)(place->span.base - vgpu_page_skew(place->alias)));
+        call, (void *)(uintptr_t)(place->span.base - vgpu_host_page_skew(place->alias)));
     if (result == CUDA_SUCCESS)
         vgpu_memory_forget(place);
     else if (twin)

@@ -3,15 +3,9 @@
 #ifndef VGPU_STUB_MEMORY_PINNED_MEMORY_H
 #define VGPU_STUB_MEMORY_PINNED_MEMORY_H
 
-#include <unistd.h>
-
 #include "stub/cuda/core/hooks.h"
 #include "stub/cuda/memory/address_map.h"
-
-static inline size_t vgpu_page_skew(uint64_t address)
-{
-    return address % (size_t)sysconf(_SC_PAGESIZE);
-}
+#include "stub/cuda/memory/own_pages.h"
 
 /* `place` comes with its kind, its size, and for a backing the program's address as its alias.
  * Only one thread at a time may `register`. */

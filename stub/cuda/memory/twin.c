@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "codec/base/log.h"
+#include "codec/base/order.h"
 #include "codec/cuda/diff.h"
 #include "codec/cuda/exchange.h"
 #include "stub/cuda/core/call.h"
@@ -237,6 +238,7 @@ static vgpu_status take_rows(struct vgpu_channel *channel, const struct vgpu_tic
     unsigned char *bytes = vgpu_twin_bytes(twin, address);
     if (vgpu_twin_is_gone(twin, address, write_back->bulk_size))
         return VGPU_OK;
+    vgpu_order_writes();
     VGPU_TRY(vgpu_channel_read_bulk(channel, bytes, write_back->bulk_size));
     if (twin->shadow)
         memcpy(twin->shadow + (address - twin->span.base), bytes, write_back->bulk_size);

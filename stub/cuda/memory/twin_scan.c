@@ -20,14 +20,17 @@ enum {
 static struct vgpu_page_watch *watch(const struct vgpu_twin *twin)
 {
     struct vgpu_dirty_pages *pages = &twin->host->twins->dirty_pages;
-    if (twin->kind == VGPU_TWIN_OWN_PAGES)
+    bool is_own = twin->kind == VGPU_TWIN_OWN_PAGES;
+    if (is_own && !vgpu_page_skew(twin->span.base))
         return vgpu_dirty_pages_watch(pages, twin->span);
-    if (twin->kind != VGPU_TWIN_REGISTERED || twin->span.size <= VGPU_SMALL_TWIN_MAX)
+    if ((!is_own && twin->kind != VGPU_TWIN_REGISTERED) || twin->span.size <= VGPU_SMALL_TWIN_MAX)
         return NULL;
     uint64_t start = (uintptr_t)twin->memory, end = start + twin->span.size;
     start += vgpu_page_skew(-start);
     struct vgpu_window whole_pages = {start, end - vgpu_page_skew(end) - start};
-    return vgpu_mapping_is_private(whole_pages) ? vgpu_dirty_pages_watch(pages, whole_pages) : NULL;
+    return is_own || vgpu_mapping_is_private(whole_pages)
+               ? vgpu_dirty_pages_watch(pages, whole_pages)
+               : NULL;
 }
 
 CUresult vgpu_twin_track(struct vgpu_call *call, struct vgpu_twin *twin, bool from_zero)

@@ -1,7 +1,6 @@
 #include "stub/cuda/multihost/remote_twin.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "codec/base/log.h"
 #include "proto/stub_callers.h"
@@ -24,7 +23,7 @@ static struct vgpu_ranges by_host[VGPU_HOST_MAX];
 
 static uint64_t page_start(uint64_t address)
 {
-    return address - address % (uint64_t)sysconf(_SC_PAGESIZE);
+    return address - vgpu_host_page_skew(address);
 }
 
 /* With vgpu_memory_lock held. Null if there is no room. */
