@@ -2,7 +2,7 @@
 set(share ${CMAKE_BINARY_DIR}/share)
 
 install(TARGETS vgpu_cli DESTINATION bin COMPONENT client)
-install(TARGETS vgpu_stub vgpu_nvml DESTINATION lib/vgpu COMPONENT client)
+install(TARGETS vgpu_stub vgpu_nvml vgpu_trampoline DESTINATION lib/vgpu COMPONENT client)
 install(FILES ${share}/man/man1/vgpu.1 DESTINATION share/man/man1 COMPONENT client)
 install(FILES ${share}/bash-completion/completions/vgpu
         DESTINATION share/bash-completion/completions COMPONENT client)

@@ -93,13 +93,11 @@ static void take_back_defaults(void)
     environ = to;
 }
 
-/* The folder of the library or program that this code is part of. */
-static bool find_own_folder(char folder[PATH_MAX])
+/* The folder of a library, or else of the program. */
+static bool find_folder(struct link_map *self, char folder[PATH_MAX])
 {
     char path[PATH_MAX] = "/proc/self/exe";
-    Dl_info info;
-    struct link_map *self;
-    if (dladdr1(DEFAULTS, &info, (void **)&self, RTLD_DL_LINKMAP) && *self->l_name) {
+    if (self && *self->l_name) {
         /* The name may be relative to a folder that the program has since left. */
         const char *slash = strrchr(self->l_name, '/');
         if (dlinfo(self, RTLD_DI_ORIGIN, path) != 0 ||
@@ -112,15 +110,33 @@ static bool find_own_folder(char folder[PATH_MAX])
     return true;
 }
 
+static bool is_in(const char *folder, const char *name, char path[PATH_MAX])
+{
+    return vgpu_path_join(path, folder, name, NULL) == VGPU_OK && access(path, F_OK) == 0;
+}
+
+/* In a container, the stub may have been opened where it alone is mounted. */
+static bool is_beside_trampoline(char path[PATH_MAX])
+{
+    void *preloaded = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    if (!preloaded)
+        return false;
+    struct link_map *found;
+    bool is_there = dlinfo(preloaded, RTLD_DI_LINKMAP, &found) == 0 && find_folder(found, path) &&
+                    is_in(path, PLUGIN, path);
+    dlclose(preloaded);
+    return is_there;
+}
+
 static vgpu_status load(struct vgpu_error *error)
 {
     char folder[PATH_MAX], path[PATH_MAX];
-    if (!find_own_folder(folder))
+    struct link_map *self = NULL;
+    dladdr1(DEFAULTS, &(Dl_info){0}, (void **)&self, RTLD_DL_LINKMAP);
+    if (!find_folder(self, folder))
         return vgpu_fail(error, VGPU_SYSTEM, "cannot find where vgpu is installed; mount /proc");
-    VGPU_TRY(vgpu_path_join(path, folder, PLUGIN, error));
-    if (access(path, F_OK) != 0) /* for a program in bin */
-        VGPU_TRY(vgpu_path_join(path, folder, "../lib/vgpu/" PLUGIN, error));
-    if (access(path, F_OK) != 0)
+    if (!is_in(folder, PLUGIN, path) && !is_in(folder, "../lib/vgpu/" PLUGIN, path) &&
+        !is_beside_trampoline(path))
         return vgpu_fail(error, VGPU_NOT_FOUND,
                          "there is no " PLUGIN " for %.300s; install vgpu-ucx, or build vgpu with "
                          "UCX's headers (libucx-dev)",

@@ -8,7 +8,7 @@ target_link_libraries(vgpu_cli PRIVATE vgpu_nccl_topology vgpu_placement vgpu_cl
                                        vgpu_auth vgpu_http
                                        PkgConfig::SHARED_OPENSSL ${JANSSON_ARCHIVE} ${EVENT_ARCHIVE}
                                        vgpu_environment ${CMAKE_DL_LIBS})
-add_dependencies(vgpu_cli vgpu_nvml vgpu_environment_files)
+add_dependencies(vgpu_cli vgpu_nvml vgpu_trampoline vgpu_environment_files)
 set_target_properties(vgpu_cli PROPERTIES OUTPUT_NAME vgpu RUNTIME_OUTPUT_DIRECTORY ${VGPU_BIN_DIR})
 
 configure_file(vgpu.1 ${CMAKE_BINARY_DIR}/share/man/man1/vgpu.1 COPYONLY)

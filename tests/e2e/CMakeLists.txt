@@ -11,6 +11,8 @@ vgpu_sources(sources . harness)
 # The fuzzer of dispatch replays the same conversations under ASan, and the daemon has one thread.
 if(VGPU_SANITIZE)
   list(FILTER sources EXCLUDE REGEX "/compatibility\\.c$")
+  # A sanitizer must be the first library, and these preload others.
+  list(FILTER sources EXCLUDE REGEX "/preloading\\.c$")
 endif()
 if(VGPU_SANITIZE STREQUAL thread)
   list(FILTER sources EXCLUDE REGEX "/scarcity\\.c$")
@@ -95,6 +97,10 @@ if(NOT VGPU_SANITIZE)
   vgpu_driver_program(sanitized_addresses ../cuda/addresses.c KERNELS ../cuda/support/add.cu)
   target_compile_options(cuda_sanitized_addresses PRIVATE -fsanitize=address)
   target_link_options(cuda_sanitized_addresses PRIVATE -fsanitize=address)
+  vgpu_driver_program(neighbouring_pages programs/neighbouring_pages.c
+                      KERNELS ../cuda/support/add.cu)
+  add_library(large_pages MODULE programs/large_pages.c)
+  add_dependencies(cuda_neighbouring_pages large_pages)
 endif()
 
 set(large ${CMAKE_CURRENT_BINARY_DIR}/large_variable)

@@ -72,5 +72,5 @@ Test(environment, what_the_sidecar_preloads_applies_the_table)
     assert_applies_the_table(WORDS(text("LD_PRELOAD=%s", list)),
                              keep(realpath(scratch("lib"), NULL), free));
     cr_assert_str_eq(read_text(VGPU_SOURCE_DIR "/deploy/cdi/ld.so.preload"),
-                     "/usr/lib/vgpu/libcuda.so.1\n/usr/lib/vgpu/libvgpu-environment.so\n");
+                     "/usr/lib/vgpu/libvgpu-trampoline.so\n/usr/lib/vgpu/libvgpu-environment.so\n");
 }

@@ -12,7 +12,7 @@ from pathlib import Path
 LAYERS = {
     "": "codec auth stub|host",
     "codec": "base transport wire cuda",
-    "stub": "client|environment placement cuda|nvml|cli",
+    "stub": "client|environment placement cuda|nvml|cli|trampoline",
     "stub/cuda": "core memory multihost api private",
     "host": "common daemon|worker|softgpu cli",
     "host/worker": "process core quota memory multihost api parking nvml",

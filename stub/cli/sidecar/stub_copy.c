@@ -18,6 +18,7 @@
 #include "stub/environment/nccl_topology.h"
 
 #define STUB_NAME "libcuda.so.1"
+#define TRAMPOLINE_NAME "libvgpu-trampoline.so"
 #define ENVIRONMENT_NAME "libvgpu-environment.so"
 
 /* Null, with errno set, on failure. */
@@ -106,8 +107,9 @@ static vgpu_status fill(const char *folder, struct vgpu_error *error)
     if (strpbrk(path, " \t\n:#"))
         return vgpu_fail(error, VGPU_INVALID,
                          "ld.so.preload cannot name %s, which has a space, : or #", path);
-    snprintf(lines, sizeof lines, "%s/" STUB_NAME "\n%s/" ENVIRONMENT_NAME "\n", path, path);
+    snprintf(lines, sizeof lines, "%s/" TRAMPOLINE_NAME "\n%s/" ENVIRONMENT_NAME "\n", path, path);
     VGPU_TRY(copy_file(folder, STUB_PATH, 0755, error));
+    VGPU_TRY(copy_file(folder, LIBRARY_FOLDER "/" TRAMPOLINE_NAME, 0755, error));
     VGPU_TRY(copy_file(folder, NVML_PATH, 0755, error));
     VGPU_TRY(copy_environment(folder, error));
     if (vgpu_path_installed(path, UCX_PATH, NULL) == VGPU_OK)
