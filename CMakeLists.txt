@@ -1,4 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
+# The one version number. `./dev version` keeps its copies in step.
 project(vgpu VERSION 0.1.0 LANGUAGES C)
 
 set(VGPU_CUDA_ROOT /usr/local/cuda CACHE PATH "Any CUDA 13 toolkit, for the tests' programs")
@@ -8,6 +9,8 @@ set(VGPU_LIBRARY_ROOT "" CACHE PATH "cuBLAS and its like, for the tests, if the 
 set(VGPU_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
 option(VGPU_PRIVATE_TABLES "Answer the undocumented tables that NVIDIA's runtime needs" ON)
 option(VGPU_UCX "Build the ucx transport's plug-in, if UCX is installed" ON)
+option(VGPU_HOST "Build the host, and not only the client" ON)
+option(VGPU_SHARED_OPENSSL "Let the programs use the system's OpenSSL, and so its fixes" ON)
 option(VGPU_TESTS "Build the tests" ON)
 option(VGPU_FUZZ "Build the fuzzers in place of the tests; this needs Clang" OFF)
 option(VGPU_WERROR "Treat compiler warnings as errors" ON)
@@ -46,6 +49,8 @@ add_compile_options(-Wall -Wextra -Wshadow -Wformat=2 -Wmissing-prototypes -Wstr
                     $<$<BOOL:${VGPU_WERROR}>:-Werror>)
 # Newer headers wrap members in anonymous unions, as in CUmemLocation.
 add_compile_options(-Wno-missing-braces)
+# As on x86-64, where the tests run. On Arm it would be unsigned.
+add_compile_options(-fsigned-char)
 add_link_options(LINKER:--gc-sections LINKER:--as-needed LINKER:-z,relro,-z,now)
 include_directories(${CMAKE_SOURCE_DIR})
 include_directories(SYSTEM ${VGPU_GEN_DIR} ${VGPU_CUDA_HEADERS} ${VGPU_CUDA_ROOT}/include)
@@ -65,6 +70,16 @@ find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter)
 find_package(Threads REQUIRED)
 link_libraries(Threads::Threads)
 
+find_library(SSL_ARCHIVE libssl.a REQUIRED)
+find_library(CRYPTO_ARCHIVE libcrypto.a REQUIRED)
+# For programs. The libraries that other people's programs load always have their own.
+if(VGPU_SHARED_OPENSSL)
+  pkg_check_modules(OPENSSL REQUIRED openssl>=3)
+  set(VGPU_OPENSSL ${OPENSSL_LINK_LIBRARIES})
+else()
+  set(VGPU_OPENSSL ${SSL_ARCHIVE} ${CRYPTO_ARCHIVE} ${CMAKE_DL_LIBS})
+endif()
+
 # Sets `out` to the C files of the named folders.
 function(vgpu_sources out)
   list(TRANSFORM ARGN APPEND /*.c)
@@ -76,17 +91,22 @@ add_subdirectory(proto)
 add_subdirectory(codec)
 add_subdirectory(auth)
 add_subdirectory(stub)
-add_subdirectory(host)
+set(hot_programs vgpu_stub)
+set(hot_libraries vgpu_base vgpu_codec vgpu_cuda_coders vgpu_client)
+if(VGPU_HOST)
+  add_subdirectory(host)
+  list(APPEND hot_programs vgpu_worker vgpu_soft)
+  list(APPEND hot_libraries vgpu_host_common)
+endif()
 add_subdirectory(deploy)
 # A call passes through many small functions in many files.
 include(CheckIPOSupported)
 check_ipo_supported(RESULT has_lto)
 if(has_lto AND NOT VGPU_SANITIZE)
-  set_target_properties(vgpu_base vgpu_codec vgpu_cuda_coders vgpu_client vgpu_stub vgpu_worker
-                        vgpu_host_common vgpu_soft PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
+  set_target_properties(${hot_programs} ${hot_libraries} PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
   # GCC clears a struct of over 64 bytes with `rep stos`, whose start-up was a fifth of a launch.
   if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-    foreach(target vgpu_stub vgpu_worker vgpu_soft)
+    foreach(target ${hot_programs})
       target_link_options(${target} PRIVATE
                           -mmemset-strategy=vector_loop:512:noalign,libcall:-1:noalign
                           -mmemcpy-strategy=vector_loop:512:noalign,libcall:-1:noalign)

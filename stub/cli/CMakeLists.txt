@@ -1,4 +1,3 @@
-pkg_check_modules(SHARED_OPENSSL REQUIRED IMPORTED_TARGET openssl>=3)
 find_library(JANSSON_ARCHIVE libjansson.a REQUIRED)
 find_library(EVENT_ARCHIVE libevent.a REQUIRED)
 
@@ -6,7 +5,7 @@ vgpu_sources(sources . sidecar)
 add_executable(vgpu_cli ${sources})
 target_link_libraries(vgpu_cli PRIVATE vgpu_nccl_topology vgpu_placement vgpu_client vgpu_codec
                                        vgpu_auth vgpu_http
-                                       PkgConfig::SHARED_OPENSSL ${JANSSON_ARCHIVE} ${EVENT_ARCHIVE}
+                                       ${VGPU_OPENSSL} ${JANSSON_ARCHIVE} ${EVENT_ARCHIVE}
                                        vgpu_environment ${CMAKE_DL_LIBS})
 add_dependencies(vgpu_cli vgpu_nvml vgpu_trampoline vgpu_environment_files)
 set_target_properties(vgpu_cli PROPERTIES OUTPUT_NAME vgpu RUNTIME_OUTPUT_DIRECTORY ${VGPU_BIN_DIR})

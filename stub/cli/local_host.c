@@ -146,6 +146,24 @@ static bool serve(struct supervisor *supervisor)
     return true;
 }
 
+/* pip installs the client apart from any host. */
+static vgpu_status find_host_program(char path[PATH_MAX], struct vgpu_error *error)
+{
+    if (vgpu_path_installed(path, "bin/vgpu-host", NULL) == VGPU_OK)
+        return VGPU_OK;
+    for (const char *at = getenv("PATH"); at && *at; at += strspn(at, ":")) {
+        int size = (int)strcspn(at, ":");
+        if (*at == '/' && snprintf(path, PATH_MAX, "%.*s/vgpu-host", size, at) < PATH_MAX &&
+            access(path, X_OK) == 0)
+            return VGPU_OK;
+        at += size;
+    }
+    return vgpu_fail(
+        error, VGPU_NOT_FOUND,
+        "--local needs vgpu-host, which is neither beside vgpu nor on PATH; install the "
+        "host's package or the tarball");
+}
+
 static bool set_up(struct supervisor *supervisor)
 {
     const char *folder = supervisor->folder, *credentials = supervisor->host->credentials;
@@ -189,7 +207,7 @@ static void supervise(struct local_host *host, int liveness_socket, const char *
     hide_stubs(stub_folder);
     struct supervisor supervisor = {.host = host};
     struct vgpu_error error;
-    if (vgpu_path_installed(supervisor.program, "bin/vgpu-host", &error) != VGPU_OK ||
+    if (find_host_program(supervisor.program, &error) != VGPU_OK ||
         make_folder(supervisor.folder, &error) != VGPU_OK) {
         vgpu_log(VGPU_LOG_ERROR, "%s", error.text);
         return;

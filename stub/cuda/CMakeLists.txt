@@ -1,6 +1,3 @@
-find_library(SSL_ARCHIVE libssl.a REQUIRED)
-find_library(CRYPTO_ARCHIVE libcrypto.a REQUIRED)
-
 vgpu_sources(sources core memory multihost api)
 set(generated stub_callers.c stub_entries.c stub_unserved.c)
 list(TRANSFORM generated PREPEND ${VGPU_GEN_DIR}/proto/)

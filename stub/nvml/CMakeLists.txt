@@ -1,6 +1,3 @@
-find_library(SSL_ARCHIVE libssl.a REQUIRED)
-find_library(CRYPTO_ARCHIVE libcrypto.a REQUIRED)
-
 vgpu_sources(sources .)
 add_library(vgpu_nvml SHARED ${sources} ${VGPU_GEN_DIR}/proto/nvml_stub.c
                              ${VGPU_GEN_DIR}/proto/nvml_unserved.c)

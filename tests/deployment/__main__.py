@@ -1,4 +1,4 @@
-"""Takes `kubernetes` or `packages`, and then unittest's arguments."""
+"""Takes `kubernetes`, `packages` or `arm64`, and then unittest's arguments."""
 
 import os
 import sys

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -25,6 +26,11 @@ def run(*words, check=True, timeout=PATIENCE, **options):
     )
     assert not check or done.returncode == 0, f"{words} failed:\n{done.stdout}{done.stderr}"
     return done
+
+
+def toolkit():
+    cache = (BUILD / "CMakeCache.txt").read_text()
+    return Path(re.search(r"^VGPU_CUDA_ROOT:\w+=(.*)", cache, re.MULTILINE)[1])
 
 
 def eventually(condition, describe=lambda: ""):

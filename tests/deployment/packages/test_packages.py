@@ -1,47 +1,17 @@
 """CUDA programs on what `./dev package` made, in containers that can't see the checkout."""
 
-import functools
 import re
 import shlex
 import shutil
 import signal
-import unittest
+from pathlib import Path
 
-from ..containers import BUILD, SOURCE, Container, bind, borrowed_root, run, scratch
+from ..containers import SOURCE, bind, borrowed_root, eventually, run, scratch
 from . import cdi
-
-PACKAGES = SOURCE / "build-package/out"
-SYSROOT = SOURCE / ".deps/old-glibc/x86_64-conda-linux-gnu/sysroot"
-SLOW = 1800  # seconds, for a build or a download
-PROGRAMS = bind(BUILD / "tests/cuda", "/programs", read_only=True)
-SYSFS = {"source": "sysfs", "destination": "/sys", "type": "sysfs"}  # where UCX finds devices
+from .roots import PACKAGES, PROGRAMS, SLOW, SYSFS, ContainerTest, debian, pip, unpack
 
 
-def unpack(folder):
-    (tarball,) = PACKAGES.glob("*.tar.gz")
-    run("tar", "-xf", tarball, "-C", folder, "--strip-components=1")
-    return folder
-
-
-@functools.cache
-def debian():
-    """A bare root into which apt has put the packages, and only what they depend on."""
-    root = scratch("debian")
-    run("debootstrap", "--variant=minbase", "bookworm", root, timeout=SLOW)
-    shutil.copy("/etc/hosts", root / "etc")
-    shutil.copytree(PACKAGES, root / "packages")
-    debs = [f"/packages/{deb.name}" for deb in PACKAGES.glob("*.deb")]
-    run("chroot", root, "apt-get", "update", timeout=SLOW)
-    run("chroot", root, "apt-get", "install", "-y", "--no-install-recommends", *debs, timeout=SLOW)
-    return root
-
-
-class Packages(unittest.TestCase):
-    def start(self, *arguments, **options):
-        container = Container(*arguments, **options)
-        self.addCleanup(container.stop)
-        return container
-
+class Packages(ContainerTest):
     def check_tree(self, tree):
         place = "/opt/some other place"
         for transport in "shm", "tls":
@@ -108,24 +78,58 @@ class Packages(unittest.TestCase):
         self.assertNotEqual(program.wait(), 0)
         self.assertIn("libcuda.so.1: cannot open shared object file", program.log())
 
-    def old_image(self):
-        """A root with nothing but glibc 2.28, and a program that was linked against that."""
-        root = scratch("old")
-        shutil.copytree(SYSROOT / "lib64", root / "lib64", ignore=shutil.ignore_patterns("*.a"))
-        cache = (BUILD / "CMakeCache.txt").read_text()
-        toolkit = re.search(r"^VGPU_CUDA_ROOT:\w+=(.*)", cache, re.MULTILINE)[1]
-        libraries = [f"-{flag}{SYSROOT}/{path}" for flag in "BL" for path in ("usr/lib64", "lib64")]
-        run(
-            *("gcc", f"--sysroot={SYSROOT}", *libraries, f"-I{SOURCE}", f"-I{toolkit}/include"),
-            f'-DKERNEL_IMAGE="{BUILD}/tests/vector_add.fatbin"',
-            *("-xc", SOURCE / "tests/cuda/vector_add.cu", "-o", root / "program", "-lm"),
-            f"-L{debian()}/usr/lib/vgpu",
-            *("-Wl,--no-as-needed", "-lcuda", "-lnvidia-ml", "-lpthread", "-ldl"),
-        )
-        version = self.start(root, ["/lib64/libc.so.6"])
-        self.assertEqual(version.wait(), 0)
-        self.assertIn("version 2.28", version.log())
-        return root
+    def test_the_plug_in_must_match_the_other_packages(self):
+        (deb,), (rpm,) = PACKAGES.glob("vgpu-ucx*.deb"), PACKAGES.glob("vgpu-ucx*.rpm")
+        version = run(SOURCE / "dev", "version").stdout.strip()
+        self.assertIn(f"vgpu-host (= {version})", run("dpkg-deb", "--field", deb, "Depends").stdout)
+        self.assertIn(f"vgpu-host = {version}", run("rpm", "-qp", "--requires", rpm).stdout)
+
+    def test_the_rpms_install_and_offer_no_driver(self):
+        root, rpms = scratch("rpm"), list(PACKAGES.glob("*.rpm"))
+        self.assertEqual(len(rpms), 3)
+        self.assertNotRegex(run("rpm", "-qp", "--provides", *rpms).stdout, "libcuda|nvidia")
+        self.assertNotRegex(run("rpm", "-qp", "--requires", *rpms).stdout, "libcuda|inih|sqlite")
+        run("rpm", "--root", root, "--install", "--nodeps", "--noscripts", *rpms)
+        self.check_tree(root / "usr")
+
+    def assert_workers_have_one_socket(self, host):
+        """Before glibc 2.34, our own code closes the daemon's descriptors for them."""
+
+        def workers():
+            names = Path(f"/proc/{host.pid}/root/proc").glob("[0-9]*/comm")
+            return [name.parent for name in names if name.read_text() == "vgpu-worker\n"]
+
+        for worker in eventually(workers):
+            links = [str(fd.readlink()) for fd in (worker / "fd").iterdir()]
+            self.assertEqual(sum(link.startswith("socket:") for link in links), 1, links)
+
+    def test_the_tarballs_host_serves_the_wheels_client_on_glibc_2_28(self):
+        root = self.old_image()
+        for name in "etc", "host", "state":
+            (root / name).mkdir()
+        (root / "etc/passwd").write_text("root:x:0:0::/:\nnobody:x:65534:65534::/:\n")
+        unpack(root / "host")
+        (wheel,) = PACKAGES.glob("*-manylinux_2_28_x86_64.whl")
+        pip("install", "--no-index", "--prefix", root / "client", wheel)
+
+        command, place = "/host/bin/vgpu-host", "--dir=/state/host"
+        options = {
+            "read_only": False,
+            "powers": ["CHOWN", "DAC_OVERRIDE", "KILL", "SETGID", "SETUID"],
+        }
+        self.output_of(root, [command, "init", place], **options)
+        self.output_of(root, [command, "tenant", "add", "me", place, "--out=/me.pem"], **options)
+        host = self.start(root, [command, "serve", place, "--driver=soft"], **options)
+        network = f"/proc/{host.await_log('Serving').pid}/ns/net"
+        self.assert_workers_have_one_socket(host)
+        for transport in "shm", "tls":
+            env = {"VGPU_HOST": "127.0.0.1", "VGPU_CREDENTIALS": "/me.pem"}
+            env["VGPU_TRANSPORT"] = transport
+            words = "/client/bin/vgpu", "run", "--", "/program"
+            self.start(root, words, env=env, network=network).passes()
+            host.execute(command, "upgrade", place)
+        self.assertRegex(host.execute(command, "usage", place).stdout, r"\bme\b")
+        self.assertEqual(host.stop(signal.SIGTERM), 0)
 
     def test_each_cdi_device_gives_a_gpu_to_an_image_with_glibc_2_28(self):
         machine, image = debian(), self.old_image()
