@@ -1,6 +1,7 @@
 #include "host/daemon/tenant/permissions.h"
 
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 
 #include "codec/base/file.h"
 #include "host/daemon/config/folder.h"
@@ -20,12 +21,19 @@ static bool is_member(const Vgpu__Sandbox *sandbox, gid_t group)
     return is;
 }
 
+/* A kubelet gives a ConfigMap's folder the mode 777, and mounts it like that. */
+static bool is_mounted_read_only(const char *path)
+{
+    struct statvfs mount;
+    return statvfs(path, &mount) == 0 && mount.f_flag & ST_RDONLY;
+}
+
 /* `may_add` is for a folder in which it does no harm that others make files of their own. */
 static void check_path(struct check *check, const char *path, bool may_add)
 {
     const Vgpu__Sandbox *sandbox = &check->recipe->sandbox;
     struct stat found;
-    if (check->status != VGPU_OK || stat(path, &found) != 0)
+    if (check->status != VGPU_OK || stat(path, &found) != 0 || is_mounted_read_only(path))
         return;
     bool is_shared = found.st_mode & S_IWOTH ||
                      (sandbox->user && found.st_mode & S_IWGRP && is_member(sandbox, found.st_gid));

@@ -15,24 +15,22 @@ import subprocess
 from ..containers import BUILD, Container, bind, borrowed_root, eventually, run, scratch
 from .cluster import cluster
 
-PROGRAMS = "cuda/scenario", "cuda/vector_add_static", "cuda/weights", "e2e/loader"
+PROGRAMS = "cuda/scenario", "cuda/vector_add_static"
 
 _numbers = itertools.count(2)
 
 
 @functools.cache
 def image(name):
-    """The application's has CUDA programs and nothing of vgpu's, and a libcuda.so.1 of its own."""
+    """The application's has CUDA programs and nothing of vgpu's."""
     folder = scratch("image")
     part = {"vgpu-host:0.1.0": "host", "vgpu-sidecar:0.1.0": "client", "application": None}[name]
     if part:
         run("cmake", "--install", BUILD, "--component", part, "--prefix", folder / "usr")
         return folder
-    for path in "bin", "compat":
-        (folder / "usr/local" / path).mkdir(parents=True)
+    (folder / "usr/local/bin").mkdir(parents=True)
     for program in PROGRAMS:
         shutil.copy(BUILD / "tests" / program, folder / "usr/local/bin")
-    (folder / "usr/local/compat/libcuda.so.1").write_text("not the one to load")
     return folder
 
 
@@ -105,7 +103,7 @@ class Pod:
             folder.mkdir(parents=True, exist_ok=True)
             return folder
         folder = scratch(volume["name"])
-        folder.chmod(0o777 if "emptyDir" in volume else 0o755)
+        folder.chmod(0o777)
         return folder
 
     def _read(self, source):
