@@ -112,6 +112,15 @@ uint64_t vgpu_cgroup_unreclaimable(const struct vgpu_cgroup *group)
     return all - VGPU_MIN(caches, all);
 }
 
+bool vgpu_cgroup_is_own(void)
+{
+    char path[32], own[4096], parents[4096];
+    snprintf(path, sizeof path, "/proc/%d/cgroup", (int)getppid());
+    vgpu_read_start("/proc/self/cgroup", own, sizeof own);
+    vgpu_read_start(path, parents, sizeof parents);
+    return strcmp(own, parents) != 0;
+}
+
 bool vgpu_cgroup_dies_whole(const struct vgpu_cgroup *group)
 {
     return read_number(group, "memory.oom.group");

@@ -21,6 +21,9 @@ uint64_t vgpu_cgroup_limit(const struct vgpu_cgroup *group);
  * not say how much of the kernel's memory is cache, so there that is left out. */
 uint64_t vgpu_cgroup_unreclaimable(const struct vgpu_cgroup *group);
 
+/* Whether it was made for this process: its parent is in another, or outside its container. */
+bool vgpu_cgroup_is_own(void);
+
 /* Whether Linux, to kill one of its processes for memory, kills them all. A kubelet sets that. */
 bool vgpu_cgroup_dies_whole(const struct vgpu_cgroup *group);
 

@@ -52,6 +52,11 @@ bool vgpu_log_set_level(const char *level)
     return false;
 }
 
+const char *vgpu_log_level_name(void)
+{
+    return LEVELS[atomic_load_explicit(&threshold, memory_order_relaxed)];
+}
+
 void vgpu_log_set_json(bool is_json)
 {
     writes_json = is_json;

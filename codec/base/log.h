@@ -19,6 +19,7 @@ void vgpu_log_set_name(const char *name);
 
 /* Takes `error`, `warn`, `info` or `trace`, in any case; false for anything else. */
 bool vgpu_log_set_level(const char *level);
+const char *vgpu_log_level_name(void);
 
 /* Makes each line a JSON object. Call it before any thread starts. */
 void vgpu_log_set_json(bool is_json);

@@ -21,7 +21,7 @@ fi
 # Once the new files are all in place. A restart would end every session.
 %posttrans
 if [ -d /run/systemd/system ] && systemctl is-active --quiet vgpu-host.service; then
-    systemctl reload vgpu-host.service || true
+    vgpu-host upgrade --dir /var/lib/vgpu --program /usr/bin/vgpu-host || true
 fi
 
 # /var/lib/vgpu holds the CA, so it stays.

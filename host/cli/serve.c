@@ -33,9 +33,11 @@ static vgpu_status run(const struct vgpu_arguments *arguments, struct vgpu_error
         return vgpu_fail(error, VGPU_INVALID,
                          "--ready-fd cannot be \"%.40s\"; use the number of an open descriptor",
                          ready_text);
-    struct vgpu_host_config config;
-    VGPU_TRY(vgpu_host_config_load(&config, vgpu_arguments_get(arguments, "dir"), error));
-    VGPU_TRY(vgpu_host_config_override(&config, arguments, error));
+    struct vgpu_host_config config = {0};
+    if (vgpu_handover_role() != VGPU_HANDOVER_RESUME) { /* which brings its own */
+        VGPU_TRY(vgpu_host_config_load(&config, vgpu_arguments_get(arguments, "dir"), error));
+        VGPU_TRY(vgpu_host_config_override(&config, arguments, error));
+    }
     vgpu_log_set_json(config.logs_json);
     vgpu_log_add_times();
     VGPU_TRY(check_file_size_limit(error));

@@ -3,8 +3,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "codec/base/rlimit.h"
 #include "host/cli/ask.h"
 #include "host/cli/command.h"
+#include "host/daemon/config/folder.h"
 
 enum {
     POLL_MILLISECONDS = 10
@@ -36,17 +38,30 @@ static vgpu_status await_outcome(const char *folder, const json_t *before, json_
                      text_of(*after, "release"), text_of(*after, "upgrade_error"));
 }
 
+static vgpu_status ask_for_program(const char *folder, const char *given, json_t **before,
+                                   struct vgpu_error *error)
+{
+    char path[PATH_MAX], link[PATH_MAX];
+    VGPU_TRY(find_program(given, path, error));
+    VGPU_TRY(vgpu_folder_find(folder, link, error));
+    VGPU_TRY(vgpu_path_join(link, link, VGPU_FOLDER_NEXT_PROGRAM, error));
+    unlink(link);
+    if (symlink(path, link) != 0)
+        return vgpu_fail(error, VGPU_SYSTEM, "cannot make %s: %s", link,
+                         vgpu_cause_of(errno, "run this as the host's user").text);
+    vgpu_status status = ask_host_for(
+        folder, json_pack("{ssss}", "command", "upgrade", "program", path), before, error);
+    unlink(link);
+    return status;
+}
+
 static vgpu_status run(const struct vgpu_arguments *arguments, struct vgpu_error *error)
 {
     const char *folder = vgpu_arguments_get(arguments, "dir"),
                *given = vgpu_arguments_get(arguments, "program");
-    char path[PATH_MAX];
-    if (given)
-        VGPU_TRY(find_program(given, path, error));
     json_t *before = NULL, *after = NULL;
-    VGPU_TRY(ask_host_for(
-        folder, json_pack("{ss ss*}", "command", "upgrade", "program", given ? path : NULL),
-        &before, error));
+    VGPU_TRY(given ? ask_for_program(folder, given, &before, error)
+                   : ask_host(folder, "upgrade", &before, error));
     vgpu_status status = await_outcome(folder, before, &after, error);
     long long sessions = number_of(after, "sessions");
     if (status == VGPU_OK)

@@ -24,7 +24,10 @@ struct vgpu_account *vgpu_account_map(int fd)
         return NULL;
     void *account =
         mmap(NULL, sizeof(struct vgpu_account), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    return account == MAP_FAILED ? NULL : account;
+    if (account == MAP_FAILED)
+        return NULL;
+    madvise(account, sizeof(struct vgpu_account), MADV_DONTFORK); /* no child has a use for it */
+    return account;
 }
 
 void vgpu_account_unmap(struct vgpu_account *account)

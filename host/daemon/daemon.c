@@ -303,8 +303,9 @@ static vgpu_status make_subsystems(struct vgpu_daemon *daemon, unsigned descript
         vgpu_tenants_init(&daemon->tenants, &daemon->machine) != VGPU_OK)
         return fail_to_start(error);
     connect_subsystems(daemon, descriptors);
-    return vgpu_ram_guard_init(&daemon->ram_guard, &daemon->sessions) ? VGPU_OK
-                                                                      : fail_to_start(error);
+    return vgpu_ram_guard_init(&daemon->ram_guard, &daemon->sessions, &daemon->upgrade.trial)
+               ? VGPU_OK
+               : fail_to_start(error);
 }
 
 static vgpu_status daemon_init(struct vgpu_daemon *daemon, struct vgpu_error *error)
@@ -339,6 +340,7 @@ static vgpu_status check_new_program(struct vgpu_daemon *daemon, struct vgpu_err
     Vgpu__WorkerReady *found = NULL;
     daemon->config.check_driver = false;
     VGPU_TRY(vgpu_permissions_check(&machine->recipe, error));
+    VGPU_TRY(vgpu_isolation_check(&daemon->tenants, error));
     VGPU_TRY(vgpu_worker_probe(&machine->recipe, false, &found, error));
     bool is_same = found->driver_version == machine->driver->driver_version &&
                    found->n_devices == machine->driver->n_devices;
@@ -373,6 +375,7 @@ static vgpu_status take_over(struct vgpu_daemon *daemon, struct vgpu_error *erro
     vgpu_upgrade_conclude(daemon, role == VGPU_HANDOVER_RESUME ? vgpu_handover_reason() : NULL);
     daemon->machine.ram_size = vgpu_ram_size();
     vgpu_tenants_refresh(&daemon->tenants, true);
+    vgpu_overuse_check(&daemon->sessions, &daemon->ram_guard);
     vgpu_parking_step(&daemon->sessions);
     reap_children(daemon);
     return VGPU_OK;

@@ -42,9 +42,8 @@ static const struct vgpu_field FIXED_SETTINGS[] = {
 
 #define FIELD(kind, member) VGPU_FIELD(kind, struct vgpu_worker_recipe, member)
 static const struct vgpu_field RECIPE[] = {
-    FIELD(DESCRIPTOR, program_fd),
-    FIELD(DESCRIPTOR, board),
-    {0},
+    FIELD(TEXT, program),          FIELD(TEXT, driver),      FIELD(TEXT, nvml),
+    FIELD(DESCRIPTOR, program_fd), FIELD(DESCRIPTOR, board), {0},
 };
 #undef FIELD
 
@@ -52,6 +51,9 @@ static const struct vgpu_field RECIPE[] = {
 static const struct vgpu_field DAEMON[] = {
     FIELD(DESCRIPTOR, folder_lock),
     FIELD(BYTES, subsystems.started),
+    FIELD(BYTES, ram_guard.charged_at_kill),
+    FIELD(BYTES, ram_guard.overhead),
+    FIELD(BYTES, ram_guard.last_overhead),
     FIELD(TEXT, upgrade.installed),
     FIELD(TEXT, upgrade.path),
     FIELD(BYTES, upgrade.record.attempts),
@@ -59,6 +61,10 @@ static const struct vgpu_field DAEMON[] = {
     {0},
 };
 #undef FIELD
+
+/* Only for the program that wrote them. */
+static const struct vgpu_field ALL_SETTINGS[] = {VGPU_FIELD(BYTES, struct vgpu_daemon, config),
+                                                 {0}};
 
 static json_t *save_findings(const Vgpu__WorkerReady *found)
 {
@@ -77,6 +83,8 @@ json_t *vgpu_daemon_save(struct vgpu_daemon *daemon)
     saved = vgpu_snapshot_set(saved, "listeners", listeners);
     saved = vgpu_snapshot_set(saved, "versions", vgpu_fields_save(&VERSIONS, VERSION_FIELDS));
     saved = vgpu_snapshot_set(saved, "settings", vgpu_fields_save(&daemon->config, FIXED_SETTINGS));
+    saved = vgpu_snapshot_set(saved, "all_settings", vgpu_fields_save(daemon, ALL_SETTINGS));
+    saved = vgpu_snapshot_set(saved, "log_level", json_string(vgpu_log_level_name()));
     saved = vgpu_snapshot_set(saved, "recipe", vgpu_fields_save(&daemon->machine.recipe, RECIPE));
     saved = vgpu_snapshot_set(saved, "findings", save_findings(daemon->machine.driver));
     saved = vgpu_snapshot_set(saved, "usage", vgpu_recorder_save(daemon->recorder));
@@ -111,18 +119,35 @@ static bool keep_fixed_settings(struct vgpu_host_config *config, const json_t *s
     return vgpu_fields_load(config, FIXED_SETTINGS, saved);
 }
 
-/* Devices keep their board. A program that resumes keeps its worker too, whatever is installed. */
-static bool load_recipe(struct vgpu_daemon *daemon, const json_t *saved)
+/* Devices keep their board. */
+static vgpu_status renew_recipe(struct vgpu_daemon *daemon, const json_t *snapshot,
+                                struct vgpu_error *error)
+{
+    struct vgpu_worker_recipe *recipe = &daemon->machine.recipe, old = {0};
+    if (!keep_fixed_settings(&daemon->config, json_object_get(snapshot, "settings")) ||
+        !vgpu_fields_load(&old, RECIPE, json_object_get(snapshot, "recipe")))
+        return unreadable(error);
+    VGPU_TRY(vgpu_worker_recipe_init(recipe, &daemon->config, error));
+    vgpu_close(&recipe->board);
+    recipe->board = old.board;
+    daemon->unused_worker = old.program_fd;
+    return VGPU_OK;
+}
+
+/* The files may by now be the other release's, which this one would refuse. */
+static vgpu_status resume_recipe(struct vgpu_daemon *daemon, const json_t *snapshot,
+                                 struct vgpu_error *error)
 {
     struct vgpu_worker_recipe *recipe = &daemon->machine.recipe;
-    int installed = recipe->program_fd;
-    vgpu_close(&recipe->board);
-    if (!vgpu_fields_load(recipe, RECIPE, saved))
-        return false;
-    bool resumes = vgpu_handover_role() == VGPU_HANDOVER_RESUME;
-    daemon->unused_worker = resumes ? installed : recipe->program_fd;
-    recipe->program_fd = resumes ? recipe->program_fd : installed;
-    return true;
+    daemon->unused_worker = -1;
+    if (!vgpu_fields_load(daemon, ALL_SETTINGS, json_object_get(snapshot, "all_settings")))
+        return unreadable(error);
+    vgpu_log_set_json(daemon->config.logs_json);
+    vgpu_log_set_level(json_string_value(json_object_get(snapshot, "log_level")));
+    VGPU_TRY(vgpu_worker_recipe_init_sandbox(recipe, &daemon->config, error));
+    return vgpu_fields_load(recipe, RECIPE, json_object_get(snapshot, "recipe"))
+               ? VGPU_OK
+               : unreadable(error);
 }
 
 vgpu_status vgpu_daemon_load_machine(struct vgpu_daemon *daemon, const json_t *snapshot,
@@ -130,17 +155,15 @@ vgpu_status vgpu_daemon_load_machine(struct vgpu_daemon *daemon, const json_t *s
 {
     struct versions theirs = {0};
     if (!vgpu_fields_load(&theirs, VERSION_FIELDS, json_object_get(snapshot, "versions")) ||
-        memcmp(&theirs, &VERSIONS, sizeof theirs) != 0 ||
-        !keep_fixed_settings(&daemon->config, json_object_get(snapshot, "settings")))
+        memcmp(&theirs, &VERSIONS, sizeof theirs) != 0)
         return unreadable(error);
-    VGPU_TRY(vgpu_worker_recipe_init(&daemon->machine.recipe, &daemon->config, error));
+    VGPU_TRY(vgpu_handover_role() == VGPU_HANDOVER_RESUME ? resume_recipe(daemon, snapshot, error)
+                                                          : renew_recipe(daemon, snapshot, error));
     size_t size = 0;
     uint8_t *bytes = vgpu_snapshot_read_bytes(json_object_get(snapshot, "findings"), &size);
     daemon->machine.driver = bytes ? vgpu__worker_ready__unpack(NULL, size, bytes) : NULL;
     free(bytes);
-    return daemon->machine.driver && load_recipe(daemon, json_object_get(snapshot, "recipe"))
-               ? VGPU_OK
-               : unreadable(error);
+    return daemon->machine.driver ? VGPU_OK : unreadable(error);
 }
 
 vgpu_status vgpu_daemon_load_subsystems(struct vgpu_daemon *daemon, const json_t *snapshot,

@@ -175,6 +175,15 @@ static vgpu_status start_trial(struct vgpu_daemon *daemon, struct vgpu_error *er
     return status;
 }
 
+/* Whoever names a program runs it as the daemon, so reaching the socket is not enough: they must
+ * also have written to the folder, which no sandboxed worker can. */
+static bool is_named_in_folder(const char *folder, const char *program)
+{
+    char path[PATH_MAX], target[PATH_MAX] = "";
+    return vgpu_path_join(path, folder, VGPU_FOLDER_NEXT_PROGRAM, NULL) == VGPU_OK &&
+           readlink(path, target, sizeof target - 1) > 0 && strcmp(target, program) == 0;
+}
+
 vgpu_status vgpu_upgrade_begin(struct vgpu_daemon *daemon, const char *program,
                                struct vgpu_error *error)
 {
@@ -182,6 +191,10 @@ vgpu_status vgpu_upgrade_begin(struct vgpu_daemon *daemon, const char *program,
     if (upgrade->step)
         return vgpu_fail(error, VGPU_DENIED,
                          "an upgrade is under way; try again when it has ended");
+    if (program && !is_named_in_folder(daemon->config.folder, program))
+        return vgpu_fail(error, VGPU_DENIED,
+                         "the link " VGPU_FOLDER_NEXT_PROGRAM " in the host's folder names no such "
+                         "program; run one `vgpu-host upgrade` at a time");
     snprintf(upgrade->path, sizeof upgrade->path, "%s", program ? program : upgrade->installed);
     upgrade->trial_output = -1;
     enter(upgrade, VGPU_UPGRADE_TRYING, (daemon->config.start_timeout + 1) * VGPU_SECOND);

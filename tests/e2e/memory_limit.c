@@ -91,17 +91,35 @@ Test(memory_limit, a_fast_hoarder_is_killed_and_told_why_and_a_larger_session_is
     stop_unharmed();
 }
 
-Test(memory_limit, shared_memory_that_no_worker_maps_leaves_less_to_pin, .fini = remove_cgroup)
+static const char *filling(int mib)
 {
     const char *file = text("/dev/shm/vgpu-test-%d", getpid());
     struct statvfs shm;
     if (statvfs("/dev/shm", &shm) != 0 || shm.f_bavail * shm.f_bsize < 1 << 30)
         SKIP("/dev/shm is too small");
-    serve_in_cgroup(text("exec 9>%s && rm %s && fallocate -l 560M /dev/fd/9", file, file));
+    return text("exec 9>%s && rm %s && fallocate -l %dM /dev/fd/9", file, file, mib);
+}
+
+Test(memory_limit, shared_memory_that_no_worker_maps_leaves_less_to_pin, .fini = remove_cgroup)
+{
+    serve_in_cgroup(filling(560));
     struct process *other = client_ready(host, "hold", NULL);
     await_measurement(0);
     const char *told = assert_passes(start_hoarding("pinning_more", "tls"))->err;
     ASSERT_CONTAINS(told, "of the host's RAM");
+    assert_passes(other);
+    stop_unharmed();
+}
+
+/* The shell stays, as the host's parent. */
+Test(memory_limit, a_cgroup_that_is_not_the_hosts_own_refuses_and_kills_nothing,
+     .fini = remove_cgroup)
+{
+    serve_in_cgroup(
+        text("%s && { \"$@\" & trap \"kill $!\" TERM; wait; wait; exit; }", filling(680)));
+    struct process *other = client_ready(host, "hold", NULL);
+    await_measurement(0);
+    assert_passes(start_hoarding("pinned_memory", "tls"));
     assert_passes(other);
     stop_unharmed();
 }

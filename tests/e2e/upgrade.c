@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "codec/base/address.h"
 #include "tests/e2e/harness/notebook.h"
 #include "tests/e2e/harness/relay.h"
 #include "tests/e2e/harness/wire.h"
@@ -151,6 +152,41 @@ Test(upgrade, a_program_that_cannot_take_over_changes_nothing_and_says_why)
     upgrade(host);
     assert_passes(client);
     host_stop_after_deaths(host, 1); /* the log says how /bin/true exited */
+}
+
+Test(upgrade, the_old_program_comes_back_whatever_has_become_of_its_files)
+{
+    struct host *host = host_create("host");
+    const char *old = install("old", true), *other = host_add_tenant(host, "other", NULL);
+    assert_succeeds(host_command(host, WORDS("tenant", "revoke", "other")));
+    const char *spoil =
+        text("cd %s && echo 'later_setting = 1' >>vgpu-host.conf && echo '?' >revoked/other"
+             " && echo '?' >tenants/other.conf && rm %s",
+             host->folder, scratch("old/lib/vgpu/vgpu-worker"));
+    host_serve(host, WORDS("--log-format", "json"),
+               WORDS(text("GOOD_HOST=%s", built("bin/vgpu-host")),
+                     text("BAD_HOST=%s", built("bin/vgpu-host")), text("MEANWHILE=%s", spoil)));
+    assert_succeeds(host_command(host, WORDS("upgrade", "--program", old)));
+    struct process *client = notebook_open(host, 1, NULL);
+    assert_goes_on(host, FICKLE_HOST, "later_setting");
+    ASSERT_CONTAINS(host_log(host), "\"event\":\"upgrade\",\"program\":\"/");
+    assert_passes(client);
+    assert_serves(host, NULL);
+    assert_refused(host, WORDS(other), WORDS("revoked"));
+    host_stop(host);
+}
+
+Test(upgrade, reaching_the_socket_is_not_enough_to_name_a_program)
+{
+    struct host *host = host_start(NULL);
+    static const char REQUEST[] = "{\"command\": \"upgrade\", \"program\": \"/bin/true\"}\n";
+    int fd = vgpu_unix_connect(text("%s/admin.sock", host->folder), VGPU_NEVER);
+    wire_send(fd, REQUEST, sizeof REQUEST - 1);
+    wire_await_close(fd);
+    close(fd);
+    upgrade(host);
+    cr_assert_eq(json_number(host_ask(host, "status"), "upgrade_attempts"), 1);
+    host_stop(host);
 }
 
 Test(upgrade, a_trial_that_hangs_holds_up_no_session_and_no_stop)

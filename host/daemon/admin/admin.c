@@ -1,8 +1,10 @@
 #include "host/daemon/admin/admin.h"
 
+#include <errno.h>
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
 #include <jansson.h>
+#include <signal.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -240,8 +242,11 @@ static void on_input(struct bufferevent *stream, void *argument)
     free(line);
 }
 
-static bool is_worker(const struct vgpu_subsystems *host, pid_t pid)
+/* One that has gone may have been a worker. Zero is a process outside the daemon's namespace. */
+static bool may_be_worker(const struct vgpu_subsystems *host, pid_t pid)
 {
+    if (pid && kill(pid, 0) != 0 && errno == ESRCH)
+        return true;
     const struct vgpu_host_session *session;
     TAILQ_FOREACH (session, &host->sessions->list, place) {
         if (session->worker == pid)
@@ -255,7 +260,7 @@ static bool is_worker(const struct vgpu_subsystems *host, pid_t pid)
 static bool is_operator(const struct vgpu_subsystems *host, int fd, struct ucred *peer)
 {
     return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, peer, &(socklen_t){sizeof *peer}) == 0 &&
-           (peer->uid == geteuid() || peer->uid == 0) && !is_worker(host, peer->pid);
+           (peer->uid == geteuid() || peer->uid == 0) && !may_be_worker(host, peer->pid);
 }
 
 void vgpu_admin_init(struct vgpu_admin *admin, const struct vgpu_subsystems *host,

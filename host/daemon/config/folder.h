@@ -15,6 +15,7 @@
 #define VGPU_FOLDER_TENANTS "tenants"
 #define VGPU_FOLDER_REVOCATIONS "revoked"
 #define VGPU_FOLDER_DRAIN "drain.json"
+#define VGPU_FOLDER_NEXT_PROGRAM "next-program" /* a link, while `upgrade --program` asks */
 #define VGPU_FOLDER_ADMIN_SOCKET "admin.sock"
 
 /* Checks that `given` is a host's folder, and makes its path absolute. */

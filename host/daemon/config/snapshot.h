@@ -1,5 +1,5 @@
 /* How a daemon writes its state down for the program that it is about to become (upgrade.h). It is
- * JSON, in which every integer is a descriptor and every other value is bytes in hexadecimal.
+ * JSON, in which every integer is a descriptor and a member's value is its bytes in hexadecimal.
  *
  * Members go by name, so a later release may add, move or drop them, and widen unsigned ones. One
  * that is missing stays as it was. Any other change, such as to the numbers of an enum, must raise

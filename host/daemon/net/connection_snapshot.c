@@ -113,7 +113,9 @@ vgpu_status vgpu_client_connections_relay(struct vgpu_client_connections *connec
         relayed[secure] = (struct vgpu_relayed){all[i]->tls, all[i]->fd, -1};
         all[secure++] = all[i];
     }
-    is_good = is_good && (!secure || vgpu_tls_relay_start(relayed, secure) == VGPU_OK);
+    is_good = is_good &&
+              (!secure || vgpu_tls_relay_start(relayed, secure,
+                                               &connections->machine->recipe.sandbox) == VGPU_OK);
     if (!is_good)
         vgpu_explain(error, "the host cannot start a relay for its connections: %s",
                      vgpu_cause_of(errno, NULL).text);

@@ -1,6 +1,7 @@
 #include "host/daemon/net/tls_relay.h"
 
 #include <errno.h>
+#include <grp.h>
 #include <openssl/ssl.h>
 #include <poll.h>
 #include <stdbool.h>
@@ -68,6 +69,14 @@ static void close_all_but(const struct pollfd *rows, size_t count, int *room)
     closefrom(next);
 }
 
+/* It reads the network with a library that may by now be out of date. */
+static bool drop_rights(const Vgpu__Sandbox *sandbox)
+{
+    return (!sandbox->user || (setgroups(0, NULL) == 0 && setgid(sandbox->group) == 0 &&
+                               setuid(sandbox->user) == 0)) &&
+           prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) == 0;
+}
+
 /* The first round tries every connection, since OpenSSL may hold input already. */
 static _Noreturn void relay(const struct vgpu_relayed *each, struct pollfd *table, size_t count)
 {
@@ -99,7 +108,8 @@ static size_t make_pairs(struct vgpu_relayed *each, struct pollfd *table, size_t
     return made;
 }
 
-vgpu_status vgpu_tls_relay_start(struct vgpu_relayed *each, size_t count)
+vgpu_status vgpu_tls_relay_start(struct vgpu_relayed *each, size_t count,
+                                 const Vgpu__Sandbox *sandbox)
 {
     struct pollfd *table = calloc(count * ROWS, sizeof *table);
     int *room = calloc(count * ROWS, sizeof *room);
@@ -107,6 +117,8 @@ vgpu_status vgpu_tls_relay_start(struct vgpu_relayed *each, size_t count)
     pid_t pid = table && room && made == count ? fork() : -1;
     if (pid == 0) {
         close_all_but(table, count * ROWS, room);
+        if (!drop_rights(sandbox))
+            _exit(EXIT_FAILURE);
         relay(each, table, count);
     }
     int cause = errno;

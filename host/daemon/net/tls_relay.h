@@ -9,6 +9,7 @@
 #include <stddef.h>
 
 #include "codec/base/status.h"
+#include "proto/control.pb-c.h"
 
 struct vgpu_relayed {
     SSL *tls;
@@ -16,8 +17,10 @@ struct vgpu_relayed {
     int plain;  /* on success, the caller's end of the pair */
 };
 
-/* On success the caller must neither read nor write `tls` and `secure` again, but still frees them.
- * A failure leaves its cause in errno. No other thread may be running. */
-VGPU_MUST_CHECK vgpu_status vgpu_tls_relay_start(struct vgpu_relayed *each, size_t count);
+/* The child runs as the sandbox's user, if that names one. On success the caller must neither read
+ * nor write `tls` and `secure` again, but still frees them. A failure leaves its cause in errno. No
+ * other thread may be running. */
+VGPU_MUST_CHECK vgpu_status vgpu_tls_relay_start(struct vgpu_relayed *each, size_t count,
+                                                 const Vgpu__Sandbox *sandbox);
 
 #endif

@@ -10,7 +10,8 @@
 #include "proto/control.pb-c.h"
 
 enum {
-    SESSION_EXPORT_MAX = 1 << 16
+    HOST_EXPORT_MAX = 1 << 17,  /* an upgrade has to write them all down */
+    SESSION_EXPORT_LEAST = 256, /* which it may have even so */
 };
 
 struct vgpu_ipc_export {
@@ -29,10 +30,11 @@ static int compare(const void *left, const void *right)
     return order ? order : memcmp(a->token, b->token, sizeof a->token);
 }
 
-/* No session may take more than half of the descriptors that the others have left. */
+/* No session may take more than half of the handles or descriptors that the others have left. */
 static bool has_room(const struct vgpu_ipc_exporter *exporter, bool for_descriptor)
 {
-    if (exporter->export_count < SESSION_EXPORT_MAX &&
+    if ((exporter->export_count < SESSION_EXPORT_LEAST ||
+         exporter->export_count + exporter->all->count < HOST_EXPORT_MAX) &&
         (!for_descriptor || exporter->fd_count < exporter->all->fds_left))
         return true;
     vgpu_log(VGPU_LOG_WARN, "session %" PRIu64 " has exported too many %s", exporter->session,
@@ -56,6 +58,7 @@ static bool add(const struct vgpu_ipc_export *wanted, int *fd)
     *fd = -1;
     LIST_INSERT_HEAD(&exporter->exports, export, place);
     exporter->export_count++;
+    exporter->all->count++;
     exporter->fd_count += export->fd >= 0;
     exporter->all->fds_left -= export->fd >= 0;
     return true;
@@ -67,6 +70,7 @@ static void withdraw(struct vgpu_ipc_export *export)
     tdelete(export, &exporter->all->tree, compare);
     LIST_REMOVE(export, place);
     exporter->export_count--;
+    exporter->all->count--;
     exporter->fd_count -= export->fd >= 0;
     exporter->all->fds_left += export->fd >= 0;
     vgpu_close(&export->fd);

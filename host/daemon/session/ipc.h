@@ -12,7 +12,7 @@
 /* Those of all sessions. It starts as zeros, but for `fds_left`. */
 struct vgpu_ipc_exports {
     void *tree; /* for tsearch, by tenant and token */
-    unsigned fds_left;
+    unsigned count, fds_left;
 };
 
 /* One session's. Set the first three members; the rest starts as zeros. */

@@ -1,5 +1,7 @@
 #include "host/daemon/session/ram_guard.h"
 
+#include <signal.h>
+
 #include "codec/base/ram.h"
 #include "codec/base/text.h"
 
@@ -38,6 +40,7 @@ struct suspect {
 struct suspects {
     struct suspect largest, grown;
     uint64_t held, held_by_ending;
+    bool has_dying; /* its memory is still charged, and may no longer show as its own */
 };
 
 static void consider(struct suspect *worst, struct suspect other)
@@ -55,6 +58,7 @@ static struct suspects measure_workers(const struct vgpu_sessions *sessions)
         found.held += held;
         if (session->state == VGPU_SESSION_ENDING)
             found.held_by_ending += held;
+        found.has_dying |= session->state == VGPU_SESSION_KILLED;
         if (session->state >= VGPU_SESSION_ENDING)
             continue;
         consider(&found.largest, (struct suspect){session, held, held});
@@ -77,12 +81,17 @@ static void make_room(struct vgpu_ram_guard *guard)
 {
     struct suspects found = measure_workers(guard->sessions);
     guard->charged_at_kill = guard->charged;
+    if (*guard->expendable) {
+        kill(*guard->expendable, SIGKILL);
+        return;
+    }
     /* Some other program is the cause, and Linux will kill that alone. */
     if (found.held < guard->charged / 2 && !vgpu_cgroup_dies_whole(&guard->group))
         return;
     uint64_t margin = margin_of(guard);
-    if (found.largest.session && found.held_by_ending < margin)
-        evict(guard, found.grown.rank >= margin / 4 ? found.grown : found.largest);
+    bool has_grown = found.grown.rank >= margin / 4;
+    if (found.largest.session && found.held_by_ending < margin && (has_grown || !found.has_dying))
+        evict(guard, has_grown ? found.grown : found.largest);
     struct vgpu_host_session *session;
     TAILQ_FOREACH (session, &guard->sessions->list, place) {
         if (session->state == VGPU_SESSION_ENDING)
@@ -114,7 +123,10 @@ static void on_timer(evutil_socket_t fd, short what, void *guard)
 void vgpu_ram_guard_check(struct vgpu_ram_guard *guard)
 {
     uint64_t size = guard->sessions->tenants->machine->ram_size;
-    guard->limit = size < vgpu_ram_of_machine() && vgpu_cgroup_find(&guard->group) ? size : 0;
+    guard->limit =
+        size < vgpu_ram_of_machine() && vgpu_cgroup_is_own() && vgpu_cgroup_find(&guard->group)
+            ? size
+            : 0;
     evtimer_del(guard->timer);
     if (guard->limit)
         look(guard);
@@ -146,9 +158,11 @@ uint64_t vgpu_ram_guard_allowance(struct vgpu_ram_guard *guard, uint64_t held)
     return allowance;
 }
 
-bool vgpu_ram_guard_init(struct vgpu_ram_guard *guard, struct vgpu_sessions *sessions)
+bool vgpu_ram_guard_init(struct vgpu_ram_guard *guard, struct vgpu_sessions *sessions,
+                         const pid_t *expendable)
 {
-    *guard = (struct vgpu_ram_guard){.sessions = sessions, .last_overhead = UINT64_MAX};
+    *guard = (struct vgpu_ram_guard){
+        .sessions = sessions, .expendable = expendable, .last_overhead = UINT64_MAX};
     guard->timer = evtimer_new(sessions->tenants->machine->events, on_timer, guard);
     return guard->timer;
 }

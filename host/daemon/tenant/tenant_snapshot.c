@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "host/daemon/config/device_check.h"
-#include "host/daemon/config/revocations.h"
 
 #define FIELD(kind, member) VGPU_FIELD(kind, struct vgpu_tenant, member)
 static const struct vgpu_field TENANT[] = {
@@ -57,6 +56,25 @@ static json_t *save_text(const char *text)
     return vgpu_snapshot_bytes(text, text ? strlen(text) : 0);
 }
 
+static void write_line(void *out, const char *key, const char *value)
+{
+    fprintf(out, "%s = %s\n", key, value);
+}
+
+static json_t *save_revoked(const struct vgpu_revoked *revoked)
+{
+    char *text = NULL;
+    size_t size = 0;
+    FILE *out = open_memstream(&text, &size);
+    if (!out)
+        return NULL;
+    fputs("[tenant]\n", out);
+    vgpu_revoked_list(revoked, write_line, out);
+    json_t *saved = fclose(out) == 0 ? save_text(text) : NULL;
+    free(text);
+    return saved;
+}
+
 static json_t *save_tenant(const struct vgpu_tenant *tenant)
 {
     const struct vgpu_gangs *gangs = &tenant->all->time_slices.gangs;
@@ -69,6 +87,7 @@ static json_t *save_tenant(const struct vgpu_tenant *tenant)
     }
     json_t *saved = vgpu_snapshot_set(vgpu_fields_save(tenant, TENANT), "claims", claims);
     saved = vgpu_snapshot_set(saved, "name", save_text(tenant->name));
+    saved = vgpu_snapshot_set(saved, "revoked", save_revoked(&tenant->settings.revoked));
     return vgpu_snapshot_set(saved, "settings", save_text(tenant->settings.text));
 }
 
@@ -86,7 +105,15 @@ json_t *vgpu_tenants_save(const struct vgpu_tenants *tenants)
                              schedules);
 }
 
-/* From the text that they came from, since the file may have turned bad or gone. */
+static vgpu_status parse(struct vgpu_tenant_config *settings, const char *path, const json_t *saved,
+                         struct vgpu_error *error)
+{
+    settings->text = vgpu_snapshot_read_bytes(saved, &(size_t){0});
+    return settings->text ? vgpu_tenant_config_parse(settings, path, settings->text, error)
+                          : VGPU_INVALID;
+}
+
+/* From the text that they came from, since the files may have turned bad or gone. */
 static vgpu_status load_settings(struct vgpu_tenant *tenant, const json_t *saved,
                                  struct vgpu_error *error)
 {
@@ -94,11 +121,14 @@ static vgpu_status load_settings(struct vgpu_tenant *tenant, const json_t *saved
     struct vgpu_tenant_config *settings = &tenant->settings;
     char path[PATH_MAX];
     VGPU_TRY(vgpu_tenant_config_path(path, machine->config->folder, tenant->name, error));
-    settings->text = vgpu_snapshot_read_bytes(saved, &(size_t){0});
-    if (!settings->text)
+    VGPU_TRY(parse(settings, path, json_object_get(saved, "settings"), error));
+    struct vgpu_tenant_config record;
+    vgpu_tenant_config_init(&record);
+    bool is_whole = parse(&record, path, json_object_get(saved, "revoked"), error) == VGPU_OK &&
+                    vgpu_revoked_merge(&settings->revoked, &record.revoked);
+    vgpu_tenant_config_fini(&record);
+    if (!is_whole)
         return VGPU_INVALID;
-    VGPU_TRY(vgpu_tenant_config_parse(settings, path, settings->text, error));
-    VGPU_TRY(vgpu_revocations_recall(settings, machine->config->folder, tenant->name, error));
     vgpu_devices_apply_sizes(settings, machine->driver);
     tenant->device_count = vgpu_devices_resolve(settings, machine->driver, tenant->devices);
     return VGPU_OK;
@@ -129,8 +159,7 @@ static vgpu_status load_tenant(struct vgpu_tenants *tenants, const json_t *saved
         (tenant->account_fd >= 0 && !(tenant->account = vgpu_account_map(tenant->account_fd))) ||
         !load_claims(tenant, json_object_get(saved, "claims")))
         return VGPU_INVALID;
-    return tenant->has_settings ? load_settings(tenant, json_object_get(saved, "settings"), error)
-                                : VGPU_OK;
+    return tenant->has_settings ? load_settings(tenant, saved, error) : VGPU_OK;
 }
 
 vgpu_status vgpu_tenants_load(struct vgpu_tenants *tenants, const json_t *saved,

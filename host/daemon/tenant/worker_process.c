@@ -80,8 +80,9 @@ static vgpu_status split_paths(struct vgpu_path_list *list, const char *text, si
     return VGPU_OK;
 }
 
-vgpu_status vgpu_worker_recipe_init(struct vgpu_worker_recipe *recipe,
-                                    const struct vgpu_host_config *config, struct vgpu_error *error)
+vgpu_status vgpu_worker_recipe_init_sandbox(struct vgpu_worker_recipe *recipe,
+                                            const struct vgpu_host_config *config,
+                                            struct vgpu_error *error)
 {
     *recipe = (struct vgpu_worker_recipe){
         .config = config, .sandbox = VGPU__SANDBOX__INIT, .board = -1, .program_fd = -1};
@@ -91,8 +92,13 @@ vgpu_status vgpu_worker_recipe_init(struct vgpu_worker_recipe *recipe,
     sandbox->writable = recipe->writable.each;
     VGPU_TRY(split_paths(&recipe->readable, config->sandbox_read, &sandbox->n_readable, error));
     VGPU_TRY(split_paths(&recipe->writable, config->sandbox_write, &sandbox->n_writable, error));
-    if (geteuid() == 0)
-        VGPU_TRY(find_user(recipe, error));
+    return geteuid() == 0 ? find_user(recipe, error) : VGPU_OK;
+}
+
+vgpu_status vgpu_worker_recipe_init(struct vgpu_worker_recipe *recipe,
+                                    const struct vgpu_host_config *config, struct vgpu_error *error)
+{
+    VGPU_TRY(vgpu_worker_recipe_init_sandbox(recipe, config, error));
     VGPU_TRY(vgpu_path_installed(recipe->program, "lib/vgpu/vgpu-worker", error));
     recipe->program_fd = open(recipe->program, O_PATH | O_CLOEXEC);
     if (recipe->program_fd < 0)

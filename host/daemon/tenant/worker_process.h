@@ -32,6 +32,10 @@ struct vgpu_worker_recipe {
 VGPU_MUST_CHECK vgpu_status vgpu_worker_recipe_init(struct vgpu_worker_recipe *recipe,
                                                     const struct vgpu_host_config *config,
                                                     struct vgpu_error *error);
+/* The same, but the caller fills in the paths and descriptors. */
+VGPU_MUST_CHECK vgpu_status vgpu_worker_recipe_init_sandbox(struct vgpu_worker_recipe *recipe,
+                                                            const struct vgpu_host_config *config,
+                                                            struct vgpu_error *error);
 void vgpu_worker_recipe_fini(struct vgpu_worker_recipe *recipe);
 
 /* A worker's first message, and its descriptors, each of which may be -1. */
