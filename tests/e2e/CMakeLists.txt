@@ -21,7 +21,9 @@ if(VGPU_SANITIZE STREQUAL thread)
        "/(abi|admin|bad_peers|budgets|client_cli|connecting|defaults|environment)\\.c$")
   list(FILTER sources EXCLUDE REGEX
        "/(device_queue|drain|host_cli|own_sessions|pool|queue|tenants|topology|upgrade|users)\\.c$")
-  list(FILTER sources EXCLUDE REGEX "/memory_limit\\.c$")
+  # These are about limits, the sandbox and files. Other suites run the same threads.
+  list(FILTER sources EXCLUDE REGEX
+       "/(images|isolation|limits|loading|memory_limit|models|neighbours|refusals|versions)\\.c$")
 endif()
 vgpu_test(test_e2e SOURCES ${sources}
           LIBRARIES vgpu_conversation vgpu_host_common vgpu_auth PkgConfig::E2E_NEEDS
