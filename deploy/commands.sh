@@ -41,7 +41,7 @@ test_kubernetes() {
     need_packages "${BUILD_PACKAGES[@]}" "${CONTAINER_PACKAGES[@]}" curl jq python3-yaml systemd
     need_promtool
     need_conda kubernetes --no-deps "${KUBERNETES_CONDA[@]}"
-    build build '' "${PRODUCT[@]}" cuda_scenario cuda_vector_add_static cuda_weights loader
+    build build '' "${PRODUCT[@]}" cuda_scenario cuda_vector_add_static
     deploy_tests kubernetes "$@"
 }
 

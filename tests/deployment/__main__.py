@@ -7,8 +7,11 @@ from pathlib import Path
 
 from . import containers
 
-if os.getpid() != 1:
-    sys.exit("These tests change mounts and networks; run them with ./dev test --kubernetes")
+if os.getpid() == 1:
+    # crun is told to make no cgroup, but refuses all the same where it sees both versions.
+    containers.run("mount", "-t", "cgroup2", "-o", "ro", "none", "/sys/fs/cgroup", check=False)
+elif not Path("/etc/systemd/system/vgpu-tests.service").exists():
+    sys.exit("These tests change mounts and networks; run them with ./dev test")
 
 tests = Path(__file__).parents[1]
 words = ["discover", "-v", "-t", str(tests), "-s", str(tests / "deployment" / sys.argv[1])]

@@ -13,7 +13,8 @@ from pathlib import Path
 
 SOURCE = Path(__file__).parents[2]
 BUILD = Path(os.environ["VGPU_BUILD_DIR"])
-PATIENCE = 60  # seconds that anything may take before it counts as a hang
+# The seconds that anything may take before it counts as a hang.
+PATIENCE = int(os.environ.get("TEST_PATIENCE", 60))
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 _work = None
@@ -37,7 +38,7 @@ def eventually(condition, describe=lambda: ""):
     deadline = time.monotonic() + PATIENCE
     while not (found := condition()):
         assert time.monotonic() < deadline, f"this never came true\n{describe()}"
-        time.sleep(0.02)
+        time.sleep(PATIENCE / 3000)
     return found
 
 
@@ -48,8 +49,6 @@ def workspace():
     os.umask(0o022)
     with tempfile.TemporaryDirectory(prefix="vgpu-") as folder:
         run("mount", "-t", "tmpfs", "-o", "mode=755", "vgpu", folder)
-        # crun is told to make no cgroup, but refuses all the same where it sees both versions.
-        run("mount", "-t", "cgroup2", "-o", "ro", "none", "/sys/fs/cgroup", check=False)
         _work = Path(folder)
         try:
             yield

@@ -23,6 +23,7 @@ class Refused(Exception):
 class Cluster:
     def __init__(self):
         self._folder = folder = scratch("cluster")
+        self.config = folder / "config"
         self._token = secrets.token_hex(16)
         self._servers = []
         run("ip", "link", "set", "lo", "up")
@@ -30,8 +31,8 @@ class Cluster:
         run("ip", "address", "add", f"{GATEWAY}/16", "dev", "pods")
         run("openssl", "ecparam", "-genkey", "-name", "prime256v1", "-out", folder / "accounts.key")
         (folder / "tokens").write_text(f"{self._token},admin,admin,system:masters\n")
-        self._start("etcd", f"--data-dir={folder}/etcd", "--election-timeout=500")
-        self._start(
+        self.start("etcd", f"--data-dir={folder}/etcd", "--election-timeout=500")
+        self.start(
             "kube-apiserver",
             "--etcd-servers=http://127.0.0.1:2379",
             f"--bind-address={GATEWAY}",
@@ -57,16 +58,15 @@ class Cluster:
             "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
             "current-context": "test",
         }
-        (folder / "config").write_text(json.dumps(config))
-        (folder / "config").chmod(0o600)
-        eventually(self._is_ready, (folder / "kube-apiserver.log").read_text)
+        self.config.write_text(json.dumps(config))
+        self.config.chmod(0o600)
+        eventually(self._is_ready, lambda: self.log("kube-apiserver"))
 
-    def start_controllers(self):
-        """Those that turn a Deployment into Pod objects."""
-        self._start(
+    def start_controllers(self, which="deployment,replicaset"):
+        self.start(
             "kube-controller-manager",
-            f"--kubeconfig={self._folder}/config",
-            "--controllers=deployment,replicaset",
+            f"--kubeconfig={self.config}",
+            f"--controllers={which}",
             "--leader-elect=false",
             "--secure-port=0",
         )
@@ -82,13 +82,17 @@ class Cluster:
     def _environment(self):
         """With none of the caller's own clusters, plug-ins or proxies."""
         folder = self._folder
-        return {"PATH": os.environ["PATH"], "HOME": str(folder), "KUBECONFIG": f"{folder}/config"}
+        own = {"HOME": str(folder), "KUBECONFIG": str(self.config)}
+        return own | {"PATH": os.environ["PATH"], "GOGC": "400"}  # more RAM, for less CPU
 
-    def _start(self, *words):
+    def start(self, *words):
         with (self._folder / f"{words[0]}.log").open("w") as log:
             self._servers.append(
                 subprocess.Popen(words, stdout=log, stderr=log, env=self._environment())
             )
+
+    def log(self, server):
+        return (self._folder / f"{server}.log").read_text()
 
     def _is_ready(self):
         try:

@@ -1,13 +1,14 @@
-"""The host's, the sidecar's and the application's containers, run from the API server's objects."""
+"""What needs several nodes, or containers started in an order that no kubelet would choose.
+
+tests/deployment/vm has the rest, under a real kubelet.
+"""
 
 import concurrent.futures
 import itertools
 import os
 import signal
 
-import yaml
-
-from ..containers import BUILD, SOURCE, eventually, run, scratch
+from ..containers import BUILD, eventually, run, scratch
 from .cluster import cluster
 from .fixture import ClusterCase, ask, await_policy, hold, pod
 from .kubelet import Node
@@ -44,18 +45,6 @@ class Running(ClusterCase):
         self.assertEqual(users, ["0", "65532", "1000"])
         program.passes()
 
-    def test_a_program_passes_over_tls(self):
-        host = self.host()
-        self.check_a_program_passes(host, self.job(), "tls")
-        for warning in ask(host, "status")["warnings"]:
-            self.assertIn("this kernel has no", warning)
-
-    def test_uploads_are_cached_in_the_hosts_volume(self):
-        host = self.host()
-        self.job().start("application", ["weights", "1", "3", "100"]).passes()
-        entries = host.volumes["cache"].glob("research/vgpu-uploads/[0-9a-f]*")
-        self.assertEqual(len(list(entries)), 3)
-
     def test_a_program_passes_over_shm_on_its_hosts_node(self):
         node = Node()
         self.host()
@@ -64,12 +53,9 @@ class Running(ClusterCase):
     def test_a_pod_that_may_use_shm_takes_tls_on_another_node(self):
         self.check_a_program_passes(self.host(), self.job("near"), "tls")
 
-    def test_every_way_of_loading_finds_the_stub(self):
+    def test_nvml_shows_the_devices_that_the_annotations_ask_for(self):
         self.host()
         job = self.job(annotations={"vgpu/gpus": "2", "vgpu/memory": "1Mi", "vgpu/model": "device"})
-        own = {"LD_LIBRARY_PATH": "/usr/local/compat"}
-        names = "libcuda.so", "libcuda.so.1", "/run/vgpu/lib/libcuda.so"
-        job.start("application", ["loader", *names], own).passes()
         self.assertIn("with 2", job.start("application", ["python3", "-c", NVML]).passes().log())
 
     def test_a_program_gets_what_frameworks_need_and_keeps_its_own(self):
@@ -84,28 +70,6 @@ print("PASSED with", os.environ["PYTHONPATH"], os.environ["TRITON_LIBCUDA_PATH"]
         ):
             program = job.start("application", ["python3", "-c", show], own)
             self.assertIn(f"with {expected}\n", program.passes().log())
-
-    def test_the_example_job_shows_its_gpu(self):
-        self.host()
-        template = yaml.safe_load((SOURCE / "deploy/examples/job.yaml").read_text())["spec"]
-        template["template"]["metadata"]["name"] = "example"
-        info = self.schedule("research", template["template"]).initialize().start("info")
-        self.assertEqual(info.wait(), 0, info.log())
-        self.assertRegex(info.log(), r"Tenant +research\n(.*\n)*Device 0 .*1\.0 GiB.*\n$")
-
-    def test_the_application_cannot_read_the_tenants_key(self):
-        self.host()
-        job = self.job()
-        program, sidecar = hold(job), job.containers["vgpu"]
-        key = (job.volumes["vgpu-credentials"] / "tls.key").read_text().splitlines()[1]
-        search = "grep", "-rlsF", key, "/etc", "/run", "/var", "/tmp", "/dev/shm", "/proc/1/environ"
-        self.assertIn("tls.key", sidecar.execute(*search, check=False).stdout)
-        self.assertEqual(program.execute(*search, check=False).stdout, "")
-        self.assertNotIn("credentials", program.execute("cat", "/proc/1/mountinfo").stdout)
-        # As in a pod that shares its processes: not even the sidecar's own user gets at its files.
-        borrowed = "cat", "/proc/1/root/etc/vgpu/credentials/tls.key"
-        self.assertIn("Permission denied", sidecar.execute(*borrowed, check=False).stderr)
-        program.passes()
 
     def test_all_six_start_orders_work_over_stale_sockets_with_tmp_read_only(self):
         for namespace in "research", "near":
