@@ -60,6 +60,6 @@ test_vm() {
     mkdir -p "$folder"
     printf 'exec python3 -B -P -m deployment vm %s\n' "${*@Q}" >"$folder/run"
     say "Booting; the console is in build/vm-console.log"
-    boot_vm "$folder" | tr -d '\r' | tee "$folder/output"
+    boot_vm "$folder" | stdbuf -o0 tr -d '\r' | tee "$folder/output"
     [[ $(tail -1 "$folder/output") == 'The tests ended with success.' ]] || die "the machine's tests failed"
 }

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "codec/base/cgroup.h"
-#include "tests/e2e/harness/host.h"
+#include "tests/e2e/harness/notebook.h"
 
 SANDBOXED_SUITE(memory_limit);
 
@@ -119,7 +119,7 @@ Test(memory_limit, a_cgroup_that_is_not_the_hosts_own_refuses_and_kills_nothing,
         text("%s && { \"$@\" & trap \"kill $!\" TERM; wait; wait; exit; }", filling(680)));
     struct process *other = client_ready(host, "hold", NULL);
     await_measurement(0);
-    assert_passes(start_hoarding("pinned_memory", "tls"));
+    assert_passes(notebook_open(host, 1, WORDS("VGPU_TRANSPORT=tls"))); /* which pins memory */
     assert_passes(other);
     stop_unharmed();
 }

@@ -59,7 +59,7 @@ class SoftRoce(UnitCase):
     def test_an_address_that_leads_nowhere_fails_the_call_and_not_the_program(self):
         program = over_verbs("vector_add_driver", UCX_IB_GID_INDEX="0")
         self.assertEqual(program.wait(), 1, program.log())
-        self.assertIn("ucx", program.log())
+        self.assertIn("UCX did not connect", program.log())
 
     def test_too_little_locked_memory_is_named(self):
         limited = "prlimit", "--memlock=8388608", "setpriv", "--bounding-set=-ipc_lock"
