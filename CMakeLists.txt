@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
 # The one version number. `./dev version` keeps its copies in step.
-project(vgpu VERSION 0.1.0 LANGUAGES C)
+project(vgpu VERSION 0.2.0 LANGUAGES C)
 
 set(VGPU_CUDA_ROOT /usr/local/cuda CACHE PATH "Any CUDA 13 toolkit, for the tests' programs")
 set(VGPU_CUDA_HEADERS ${CMAKE_SOURCE_DIR}/.deps/headers/driver CACHE PATH

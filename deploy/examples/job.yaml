@@ -13,7 +13,7 @@ spec:
       restartPolicy: Never
       containers:
         - name: info
-          image: vgpu-sidecar:0.1.0
+          image: vgpu-sidecar:0.2.0
           command: [vgpu, info]
           securityContext:
             runAsNonRoot: true

@@ -7,7 +7,7 @@ spec:
   restartPolicy: Never
   initContainers:
     - name: vgpu
-      image: vgpu-sidecar:0.1.0
+      image: vgpu-sidecar:0.2.0
       imagePullPolicy: IfNotPresent
       restartPolicy: Always
       command:

@@ -24,7 +24,7 @@ _numbers = itertools.count(2)
 def image(name):
     """The application's has CUDA programs and nothing of vgpu's."""
     folder = scratch("image")
-    part = {"vgpu-host:0.1.0": "host", "vgpu-sidecar:0.1.0": "client", "application": None}[name]
+    part = {"vgpu-host:0.2.0": "host", "vgpu-sidecar:0.2.0": "client", "application": None}[name]
     if part:
         run("cmake", "--install", BUILD, "--component", part, "--prefix", folder / "usr")
         return folder

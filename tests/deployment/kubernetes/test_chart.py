@@ -26,7 +26,7 @@ class Chart(ClusterCase):
 
     def test_its_version_is_the_programs(self):
         chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
-        version = run(image("vgpu-sidecar:0.1.0") / "usr/bin/vgpu", "--version").stdout
+        version = run(image("vgpu-sidecar:0.2.0") / "usr/bin/vgpu", "--version").stdout
         self.assertEqual(version, f"vgpu {chart['appVersion']}\n")
 
     def test_bad_values_are_named(self):
@@ -41,7 +41,7 @@ class Chart(ClusterCase):
             self.assertIn(part, done.stderr)
 
     def test_the_schema_knows_every_setting_of_a_tenant(self):
-        manual = run(image("vgpu-host:0.1.0") / "usr/bin/vgpu-host", "tenant", "set", "--help")
+        manual = run(image("vgpu-host:0.2.0") / "usr/bin/vgpu-host", "tenant", "set", "--help")
         flags = set(re.findall(r"^ +--([a-z-]+) ", manual.stdout, re.MULTILINE)) - {"dir", "help"}
         schema = json.loads((CHART / "values.schema.json").read_text())
         known = set(schema["properties"]["tenants"]["additionalProperties"]["properties"])
@@ -60,7 +60,7 @@ class Chart(ClusterCase):
         self.assertEqual(daemons["updateStrategy"], {"type": "OnDelete"})
         self.assertEqual(spec["nodeSelector"], {"vgpu/host": "true"})
         self.assertEqual(spec["runtimeClassName"], "nvidia")
-        self.assertEqual(spec["containers"][0]["image"], "registry.example/gpu/vgpu-host:0.1.0")
+        self.assertEqual(spec["containers"][0]["image"], "registry.example/gpu/vgpu-host:0.2.0")
         self.assertIn("--driver=nvidia", spec["containers"][0]["command"])
         self.assertEqual(
             made["ConfigMap", "vgpu", "vgpu-host-tenants"]["data"],
@@ -135,7 +135,7 @@ class Chart(ClusterCase):
         program.passes()
 
     def test_systemd_accepts_the_unit(self):
-        root, mounts = borrowed_root(image("vgpu-host:0.1.0"))
+        root, mounts = borrowed_root(image("vgpu-host:0.2.0"))
         # Beside the unit's own programs, it looks for the two that come with NVIDIA's driver.
         mounts += [bind("/usr/bin/true", f"/usr/bin/nvidia-{name}") for name in ("modprobe", "smi")]
         unit = "/usr/lib/systemd/system/vgpu-host.service"
@@ -143,6 +143,6 @@ class Chart(ClusterCase):
         verify = Container(root, words, mounts=mounts, read_only=False)
         self.assertEqual((verify.wait(), verify.log()), (0, ""))
         self.assertEqual(
-            (image("vgpu-host:0.1.0") / unit[1:]).read_text(),
+            (image("vgpu-host:0.2.0") / unit[1:]).read_text(),
             (SOURCE / "deploy/vgpu-host.service").read_text(),
         )
