@@ -132,7 +132,7 @@ static enum vgpu_poll_result poll_by_script(struct vgpu_job *job)
 static struct scripted *add_script(struct vgpu_job *job, enum vgpu_poll_thread thread,
                                    int64_t pause)
 {
-    static const char *const NAMES[] = {"0", "1", "2"};
+    static const char *const NAMES[VGPU_POLL_THREAD_COUNT] = {"0", "1", "2", "3"};
     struct scripted *script = &scripts[thread];
     script->policy =
         (struct vgpu_poll_policy){NAMES[thread], thread, poll_by_script, pause, pause, 1};
@@ -216,6 +216,7 @@ Test(polling, that_lets_streams_go_on_waits_for_neither_the_lock_nor_another_pol
         vgpu_poll_wake(&add_script(job, thread, NEVER_OVER)->client);
     sem_wait(&scripts[VGPU_POLL_WRITE_BACKS].began);
     sem_wait(&scripts[VGPU_POLL_TRANSFERS].began);
+    sem_wait(&scripts[VGPU_POLL_SAMPLER].began);
     assert_no_poll(&scripts[VGPU_POLL_DRIVER]);
     pthread_mutex_unlock(&job->session->lock);
     sem_wait(&scripts[VGPU_POLL_DRIVER].began);
