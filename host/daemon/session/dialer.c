@@ -146,6 +146,10 @@ void vgpu_link_dialers_cancel(struct vgpu_host_session *session)
 
 void vgpu_link_dialers_give_up(struct vgpu_host_session *session)
 {
-    while (!LIST_EMPTY(&session->dialers))
-        finish(LIST_FIRST(&session->dialers), false);
+    /* An answer that fails ends the session, which cancels the rest. */
+    for (struct vgpu_link_dialer *dialer = LIST_FIRST(&session->dialers), *next;
+         dialer && session->state < VGPU_SESSION_ENDING; dialer = next) {
+        next = LIST_NEXT(dialer, place);
+        finish(dialer, false);
+    }
 }
