@@ -41,7 +41,9 @@ need_debian() {
     need_packages debian-archive-keyring mmdebstrap
     say "Unpacking from Debian into ${folder#"$PWD"/}: $*"
     rm -rf "$folder"
-    quietly mmdebstrap --mode=chrootless --variant=extract --architectures="$2" --include="${*:3}" \
+    # That check refuses root because of packages' scripts, and this variant runs none.
+    quietly mmdebstrap --mode=chrootless --variant=extract --skip=check/chrootless \
+        --architectures="$2" --include="${*:3}" \
         "$1" "$folder"
     echo "$*" >"$folder/stamp"
 }

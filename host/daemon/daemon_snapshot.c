@@ -53,6 +53,7 @@ static const struct vgpu_field DAEMON[] = {
     FIELD(BYTES, subsystems.started),
     FIELD(BYTES, ram_guard.charged_at_kill),
     FIELD(BYTES, ram_guard.overhead),
+    FIELD(BYTES, ram_guard.owns_group),
     FIELD(BYTES, ram_guard.last_overhead),
     FIELD(TEXT, upgrade.installed),
     FIELD(TEXT, upgrade.path),

@@ -81,15 +81,15 @@ static void make_room(struct vgpu_ram_guard *guard)
 {
     struct suspects found = measure_workers(guard->sessions);
     guard->charged_at_kill = guard->charged;
-    if (*guard->expendable) {
+    uint64_t margin = margin_of(guard);
+    bool has_grown = found.grown.rank >= margin / 4;
+    if (*guard->expendable)
         kill(*guard->expendable, SIGKILL);
+    if (*guard->expendable && !has_grown)
         return;
-    }
     /* Some other program is the cause, and Linux will kill that alone. */
     if (found.held < guard->charged / 2 && !vgpu_cgroup_dies_whole(&guard->group))
         return;
-    uint64_t margin = margin_of(guard);
-    bool has_grown = found.grown.rank >= margin / 4;
     if (found.largest.session && found.held_by_ending < margin && (has_grown || !found.has_dying))
         evict(guard, has_grown ? found.grown : found.largest);
     struct vgpu_host_session *session;
@@ -124,9 +124,8 @@ void vgpu_ram_guard_check(struct vgpu_ram_guard *guard)
 {
     uint64_t size = guard->sessions->tenants->machine->ram_size;
     guard->limit =
-        size < vgpu_ram_of_machine() && vgpu_cgroup_is_own() && vgpu_cgroup_find(&guard->group)
-            ? size
-            : 0;
+        size < vgpu_ram_of_machine() && guard->owns_group && vgpu_cgroup_find(&guard->group) ? size
+                                                                                             : 0;
     evtimer_del(guard->timer);
     if (guard->limit)
         look(guard);
@@ -161,8 +160,10 @@ uint64_t vgpu_ram_guard_allowance(struct vgpu_ram_guard *guard, uint64_t held)
 bool vgpu_ram_guard_init(struct vgpu_ram_guard *guard, struct vgpu_sessions *sessions,
                          const pid_t *expendable)
 {
-    *guard = (struct vgpu_ram_guard){
-        .sessions = sessions, .expendable = expendable, .last_overhead = UINT64_MAX};
+    *guard = (struct vgpu_ram_guard){.sessions = sessions,
+                                     .owns_group = vgpu_cgroup_is_own(),
+                                     .expendable = expendable,
+                                     .last_overhead = UINT64_MAX};
     guard->timer = evtimer_new(sessions->tenants->machine->events, on_timer, guard);
     return guard->timer;
 }

@@ -17,6 +17,7 @@ struct vgpu_ram_guard {
     uint64_t charged_at_kill;         /* zero once the charge has fallen again */
     uint64_t overhead, last_overhead; /* what is charged and is no session's */
     struct vgpu_cgroup group;
+    bool owns_group; /* as at the start, since the parent may exit */
 };
 
 /* False for want of memory. `fini` may be given zeros. */

@@ -19,7 +19,7 @@ class Service(UnitCase):
         self.assertNotEqual(self.start_unit(""), 0)
         self.assertIn("cannot use the driver nvidia", journal())
 
-    def test_programs_run_through_a_new_package_and_a_failed_reload(self):
+    def test_programs_run_through_a_reinstall_and_a_failed_reload(self):
         self.assertEqual(self.start_unit(), 0, journal())
         before = status()
         self.assertEqual(before["warnings"], [])
@@ -38,6 +38,12 @@ class Service(UnitCase):
         self.assertEqual(Program("vector_add_static").passes(), "shm")
         for transport, program in programs.items():
             self.assertEqual(program.passes(), transport)
+
+    def test_the_package_restarts_a_release_that_has_no_upgrade(self):
+        self.assertEqual(self.start_unit(), 0, journal())
+        before = status()["pid"]
+        run("/var/lib/dpkg/info/vgpu-host.postinst", "configure", "0.1.0")
+        self.assertNotEqual(status()["pid"], before)
 
     def test_needrestart_ends_no_job_and_gives_the_host_the_new_library(self):
         self.assertEqual(self.start_unit(), 0, journal())

@@ -55,6 +55,9 @@ class SoftRoce(UnitCase):
     def test_an_upload_may_come_from_read_only_pages(self):
         program = over_verbs("host_memory", "an_upload_may_come_from_read_only_pages")
         self.assertEqual(program.passes(), "ucx")
+        self.assertNotIn(
+            "vgpu:", program.log()
+        )  # UCX 1.13 only logs that it could not register them
 
     def test_an_address_that_leads_nowhere_fails_the_call_and_not_the_program(self):
         program = over_verbs("vector_add_driver", UCX_IB_GID_INDEX="0")
