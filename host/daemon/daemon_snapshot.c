@@ -1,6 +1,5 @@
 #include "host/daemon/daemon_snapshot.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "codec/base/log.h"
@@ -67,15 +66,6 @@ static const struct vgpu_field DAEMON[] = {
 static const struct vgpu_field ALL_SETTINGS[] = {VGPU_FIELD(BYTES, struct vgpu_daemon, config),
                                                  {0}};
 
-static json_t *save_findings(const Vgpu__WorkerReady *found)
-{
-    uint8_t *bytes = malloc(vgpu__worker_ready__get_packed_size(found) + 1);
-    json_t *saved =
-        bytes ? vgpu_snapshot_bytes(bytes, vgpu__worker_ready__pack(found, bytes)) : NULL;
-    free(bytes);
-    return saved;
-}
-
 json_t *vgpu_daemon_save(struct vgpu_daemon *daemon)
 {
     json_t *listeners = json_array(), *saved = vgpu_fields_save(daemon, DAEMON);
@@ -87,7 +77,8 @@ json_t *vgpu_daemon_save(struct vgpu_daemon *daemon)
     saved = vgpu_snapshot_set(saved, "all_settings", vgpu_fields_save(daemon, ALL_SETTINGS));
     saved = vgpu_snapshot_set(saved, "log_level", json_string(vgpu_log_level_name()));
     saved = vgpu_snapshot_set(saved, "recipe", vgpu_fields_save(&daemon->machine.recipe, RECIPE));
-    saved = vgpu_snapshot_set(saved, "findings", save_findings(daemon->machine.driver));
+    saved =
+        vgpu_snapshot_set(saved, "findings", vgpu_snapshot_message(&daemon->machine.driver->base));
     saved = vgpu_snapshot_set(saved, "usage", vgpu_recorder_save(daemon->recorder));
     saved = vgpu_snapshot_set(saved, "tenants", vgpu_tenants_save(&daemon->tenants));
     saved = vgpu_snapshot_set(saved, "sessions", vgpu_sessions_save(&daemon->sessions));
@@ -160,10 +151,8 @@ vgpu_status vgpu_daemon_load_machine(struct vgpu_daemon *daemon, const json_t *s
         return unreadable(error);
     VGPU_TRY(vgpu_handover_role() == VGPU_HANDOVER_RESUME ? resume_recipe(daemon, snapshot, error)
                                                           : renew_recipe(daemon, snapshot, error));
-    size_t size = 0;
-    uint8_t *bytes = vgpu_snapshot_read_bytes(json_object_get(snapshot, "findings"), &size);
-    daemon->machine.driver = bytes ? vgpu__worker_ready__unpack(NULL, size, bytes) : NULL;
-    free(bytes);
+    daemon->machine.driver = vgpu_snapshot_read_message(json_object_get(snapshot, "findings"),
+                                                        &vgpu__worker_ready__descriptor);
     return daemon->machine.driver ? VGPU_OK : unreadable(error);
 }
 

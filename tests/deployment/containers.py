@@ -16,6 +16,10 @@ BUILD = Path(os.environ["VGPU_BUILD_DIR"])
 # The seconds that anything may take before it counts as a hang.
 PATIENCE = int(os.environ.get("TEST_PATIENCE", 60))
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+CONFORMANCE = (
+    *("vector_add", "reduction", "matrix_product", "histogram", "struct_arguments", "variables"),
+    *("streams_events", "threads"),
+)
 
 _work = None
 _numbers = itertools.count()

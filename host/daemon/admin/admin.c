@@ -176,9 +176,7 @@ static json_t *begin_upgrade(const struct vgpu_admin_call *call, const json_t *r
                                   &error) == VGPU_OK)
         return before;
     json_decref(before);
-    char text[sizeof error.text];
-    vgpu_text_clean(text, sizeof text, error.text);
-    return json_string(text);
+    return vgpu_report_text(error.text);
 }
 
 /* A command that gives a string has failed, and that says why. */

@@ -8,7 +8,7 @@
 #include "host/daemon/session/parking.h"
 #include "host/daemon/tenant/cache_folder.h"
 
-static json_t *clean_string(const char *text)
+json_t *vgpu_report_text(const char *text)
 {
     char clean[PATH_MAX];
     vgpu_text_clean(clean, sizeof clean, text);
@@ -43,7 +43,7 @@ static json_t *seconds_unless_zero(int64_t nanoseconds)
 
 static json_t *unless_empty(const char *text)
 {
-    return *text ? clean_string(text) : json_null();
+    return *text ? vgpu_report_text(text) : json_null();
 }
 
 static json_t *report_device(const struct vgpu_subsystems *host,
@@ -57,11 +57,11 @@ static json_t *report_device(const struct vgpu_subsystems *host,
         parked += tenant->account ? vgpu_account_parked(tenant->account, number) : 0;
         reserved += vgpu_tenant_reserved(tenant, number);
     }
-    return json_pack("{si so so so so so so si}", "device", number, "name",
-                     clean_string(device->name), "uuid", clean_string(device->uuid), "memory_bytes",
-                     amount(device->memory), "used_bytes", amount(held - VGPU_MIN(held, parked)),
-                     "parked_bytes", amount(parked), "reserved_bytes", amount(reserved), "waiting",
-                     (int)census->waiting_for[number]);
+    return json_pack(
+        "{si so so so so so so si}", "device", number, "name", vgpu_report_text(device->name),
+        "uuid", vgpu_report_text(device->uuid), "memory_bytes", amount(device->memory),
+        "used_bytes", amount(held - VGPU_MIN(held, parked)), "parked_bytes", amount(parked),
+        "reserved_bytes", amount(reserved), "waiting", (int)census->waiting_for[number]);
 }
 
 json_t *vgpu_report_status(const struct vgpu_subsystems *host)
@@ -69,14 +69,14 @@ json_t *vgpu_report_status(const struct vgpu_subsystems *host)
     json_t *devices = json_array(), *details = json_array(), *warnings = json_array();
     struct vgpu_parking_census census = vgpu_parking_census(host->sessions, NULL);
     for (unsigned i = 0; i < host->machine->driver->n_devices; i++) {
-        json_array_append_new(devices, clean_string(host->machine->driver->devices[i]->name));
+        json_array_append_new(devices, vgpu_report_text(host->machine->driver->devices[i]->name));
         json_array_append_new(details, report_device(host, &census, i));
     }
     for (size_t i = 0; i < host->machine->driver->n_warnings; i++)
-        json_array_append_new(warnings, clean_string(host->machine->driver->warnings[i]));
+        json_array_append_new(warnings, vgpu_report_text(host->machine->driver->warnings[i]));
     struct vgpu_recorder_state recorder = vgpu_recorder_state(host->sessions->recorder);
     if (*recorder.fault.text)
-        json_array_append_new(warnings, clean_string(recorder.fault.text));
+        json_array_append_new(warnings, vgpu_report_text(recorder.fault.text));
     json_t *status = json_object();
     json_object_set_new(status, "serving", json_true());
     json_object_set_new(status, "draining", json_boolean(host->sessions->is_draining));
@@ -91,9 +91,9 @@ json_t *vgpu_report_status(const struct vgpu_subsystems *host)
     json_object_set_new(status, "pid", json_integer(getpid()));
     json_object_set_new(status, "uptime_seconds", json_integer(seconds_since(host->started)));
     json_object_set_new(status, "listen", json_string(host->address));
-    json_object_set_new(status, "socket", clean_string(host->machine->config->socket));
+    json_object_set_new(status, "socket", vgpu_report_text(host->machine->config->socket));
     json_object_set_new(status, "metrics", unless_empty(host->metrics_address));
-    json_object_set_new(status, "driver", clean_string(host->machine->config->driver));
+    json_object_set_new(status, "driver", vgpu_report_text(host->machine->config->driver));
     json_object_set_new(status, "driver_version",
                         json_integer(host->machine->driver->driver_version));
     json_object_set_new(status, "devices", devices);
@@ -261,7 +261,7 @@ static void add_lists(json_t *row, const struct vgpu_tenant_config *settings)
     for (size_t i = 0; i < settings->revoked.serial_count; i++)
         json_array_append_new(serials, json_string(settings->revoked.serials[i]));
     for (size_t i = 0; i < settings->revoked.user_count; i++)
-        json_array_append_new(users, clean_string(settings->revoked.users[i].name));
+        json_array_append_new(users, vgpu_report_text(settings->revoked.users[i].name));
     json_object_set_new(row, "allowed_devices", devices);
     json_object_set_new(row, "transports", transports);
     json_object_set_new(row, "revoked_serials", serials);

@@ -15,4 +15,7 @@ json_t *vgpu_report_tenants(const struct vgpu_subsystems *host);
 json_t *vgpu_report_tenant_config(const char *name, const struct vgpu_tenant_config *settings,
                                   const char *fault);
 
+/* A JSON string of any bytes, made safe to print. */
+json_t *vgpu_report_text(const char *text);
+
 #endif

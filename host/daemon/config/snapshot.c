@@ -50,6 +50,24 @@ void *vgpu_snapshot_read_bytes(const json_t *saved, size_t *size)
     return NULL;
 }
 
+json_t *vgpu_snapshot_message(const ProtobufCMessage *message)
+{
+    uint8_t *bytes = malloc(protobuf_c_message_get_packed_size(message) + 1);
+    json_t *saved =
+        bytes ? vgpu_snapshot_bytes(bytes, protobuf_c_message_pack(message, bytes)) : NULL;
+    free(bytes);
+    return saved;
+}
+
+void *vgpu_snapshot_read_message(const json_t *saved, const ProtobufCMessageDescriptor *type)
+{
+    size_t size = 0;
+    uint8_t *bytes = vgpu_snapshot_read_bytes(saved, &size);
+    ProtobufCMessage *message = bytes ? protobuf_c_message_unpack(type, NULL, size, bytes) : NULL;
+    free(bytes);
+    return message;
+}
+
 static json_t *save_field(const void *member, const struct vgpu_field *field)
 {
     if (field->kind == VGPU_FIELD_DESCRIPTOR)

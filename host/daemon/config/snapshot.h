@@ -11,6 +11,7 @@
 #define VGPU_DAEMON_CONFIG_SNAPSHOT_H
 
 #include <jansson.h>
+#include <protobuf-c/protobuf-c.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -42,6 +43,10 @@ bool vgpu_fields_load(void *object, const struct vgpu_field *fields, const json_
 json_t *vgpu_snapshot_bytes(const void *bytes, size_t size);
 /* The caller frees them. A zero follows them. Null if there are none. */
 void *vgpu_snapshot_read_bytes(const json_t *saved, size_t *size);
+
+json_t *vgpu_snapshot_message(const ProtobufCMessage *message);
+/* Null unless it is one of that type. */
+void *vgpu_snapshot_read_message(const json_t *saved, const ProtobufCMessageDescriptor *type);
 
 /* Each takes over `value`, and returns its first argument; or frees both and returns null, if
  * either is null or there is no memory. So a failure anywhere fails the whole. */

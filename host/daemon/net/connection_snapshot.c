@@ -141,11 +141,8 @@ static json_t *save_certificates(const STACK_OF(X509) * certificates)
 
 static json_t *save_waiter(const struct vgpu_waiter *waiter)
 {
-    uint8_t *hello = malloc(vgpu__hello__get_packed_size(waiter->hello) + 1);
-    json_t *saved = vgpu_snapshot_set(
-        vgpu_fields_save(waiter, WAITER), "hello",
-        hello ? vgpu_snapshot_bytes(hello, vgpu__hello__pack(waiter->hello, hello)) : NULL);
-    free(hello);
+    json_t *saved = vgpu_snapshot_set(vgpu_fields_save(waiter, WAITER), "hello",
+                                      vgpu_snapshot_message(&waiter->hello->base));
     return vgpu_snapshot_set(saved, "client",
                              vgpu_fields_save(&waiter->client, vgpu_client_fields));
 }
@@ -196,10 +193,8 @@ static bool load_waiter(struct vgpu_client_connection *connection, const json_t 
     waiter->connection = connection;
     TAILQ_INSERT_TAIL(&connection->all->queue.waiters, waiter, place);
     connection->all->queue.count++;
-    size_t size = 0;
-    uint8_t *hello = vgpu_snapshot_read_bytes(json_object_get(saved, "hello"), &size);
-    waiter->hello = hello ? vgpu__hello__unpack(NULL, size, hello) : NULL;
-    free(hello);
+    waiter->hello =
+        vgpu_snapshot_read_message(json_object_get(saved, "hello"), &vgpu__hello__descriptor);
     return waiter->hello && vgpu_fields_load(waiter, WAITER, saved) &&
            vgpu_fields_load(&waiter->client, vgpu_client_fields, json_object_get(saved, "client"));
 }

@@ -10,17 +10,13 @@ import re
 import subprocess
 import unittest
 
-from ..containers import BUILD, SOURCE, eventually, run, scratch, toolkit
+from ..containers import BUILD, CONFORMANCE, SOURCE, eventually, run, scratch, toolkit
 
 DEPS = SOURCE / ".deps"
 QEMU = DEPS / "qemu/usr/bin/qemu-aarch64"
 NEW_GLIBC = "/usr/aarch64-linux-gnu"
 OLD_GLIBC = DEPS / "glibc-aarch64/aarch64-conda-linux-gnu/sysroot"
 RUNTIME = DEPS / "runtime-arm64/lib"
-CONFORMANCE = (
-    *("vector_add", "reduction", "matrix_product", "histogram", "struct_arguments", "variables"),
-    *("streams_events", "threads"),
-)
 HOST_MEMORY = (
     *("cuda/host_memory.cu", "cuda/host_flags.cu", "e2e/programs/managed.cu"),
     *("e2e/programs/twins.cu", "e2e/programs/neighbouring_pages.c"),

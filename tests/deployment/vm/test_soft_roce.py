@@ -3,13 +3,9 @@
 import json
 from pathlib import Path
 
-from ..containers import run
+from ..containers import CONFORMANCE, run
 from .machine import Program, UnitCase, journal
 
-CONFORMANCE = (
-    *("vector_add", "reduction", "matrix_product", "histogram", "struct_arguments", "variables"),
-    *("streams_events", "threads"),
-)
 VERBS = {"UCX_TLS": "ib", "UCX_IB_GID_INDEX": "2"}
 UNLIMITED = "prlimit", "--memlock=unlimited"
 DROP_IN = Path("/run/systemd/system/vgpu-host.service.d/verbs.conf")
