@@ -61,7 +61,7 @@ VGPU_MUST_CHECK vgpu_status vgpu_tcp_claim(const struct vgpu_endpoint *wanted, c
 void vgpu_tcp_tune(int fd, unsigned silence);
 
 /* Sets the same limit while sent data is unacknowledged, when keepalive does not apply. It also
- * disconnects a peer that is alive but reads nothing. */
+ * disconnects a peer that is alive but reads nothing. 0 lifts it. */
 void vgpu_tcp_limit(int fd, unsigned silence);
 
 #endif

@@ -10,6 +10,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "codec/base/address.h"
 #include "codec/base/clock.h"
 #include "codec/base/socket.h"
 #include "codec/transport/flow.h"
@@ -321,6 +322,12 @@ bool vgpu_resumable_is_up(const struct vgpu_resumable *stream)
 bool vgpu_resumable_is_shut(const struct vgpu_resumable *stream)
 {
     return stream->is_shut;
+}
+
+void vgpu_resumable_lift_limit(const struct vgpu_resumable *stream)
+{
+    if (stream->socket >= 0)
+        vgpu_tcp_limit(stream->socket, 0);
 }
 
 void vgpu_resumable_poll(const struct vgpu_resumable *stream,

@@ -61,6 +61,9 @@ void vgpu_resumable_never_poll(struct vgpu_resumable *stream);
 bool vgpu_resumable_is_up(const struct vgpu_resumable *stream);
 bool vgpu_resumable_is_shut(const struct vgpu_resumable *stream);
 
+/* Lets the peer leave its present socket unread for any time: see vgpu_tcp_limit. */
+void vgpu_resumable_lift_limit(const struct vgpu_resumable *stream);
+
 /* `poll` fills in what to poll for, and `handle` takes the result. True if a heartbeat is due. */
 void vgpu_resumable_poll(const struct vgpu_resumable *stream,
                          struct pollfd fds[VGPU_RESUMABLE_POLL_COUNT]);

@@ -1,5 +1,6 @@
 /* One step past each limit of docs/security.md that no other suite passes, and slow readers. */
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include "codec/base/arena.h"
 #include "codec/base/http.h"
@@ -126,12 +127,15 @@ static long long calls_begun(const struct host *host)
 }
 
 /* Asks for each download before it reads any. */
-static void check_slow_reader(struct host *host, Vgpu__Transport transport)
+static void check_slow_reader(struct host *host, Vgpu__Transport transport, unsigned seconds)
 {
     const Vgpu__Welcome *welcome =
         wire_open_session(wire_log_in(host, wire_connect(host->address)), "test");
     struct vgpu_channel *channel = channel_open(host, welcome, transport);
     channel_enter_context(channel, 0);
+    SSL *heartbeats = channel->transport->stream ? channel_open_heartbeats(host, welcome) : NULL;
+    if (heartbeats)
+        channel_acknowledge(channel, heartbeats);
     Vgpu__Cuda__CuMemAllocRequest allocate = VGPU__CUDA__CU_MEM_ALLOC_REQUEST__INIT;
     allocate.bytesize = BUFFER_BYTES;
     struct vgpu_outgoing call = channel_call(METHOD(cuMemAlloc), &allocate.base);
@@ -154,8 +158,8 @@ static void check_slow_reader(struct host *host, Vgpu__Transport transport)
     /* The rest of what the worker got done lies in the ring, or in the kernel's socket buffers. */
     cr_assert_lt(stalled - before, transport == VGPU__TRANSPORT__TRANSPORT_SHM ? 4 : DOWNLOADS / 2);
 
+    sleep(seconds);
     uint64_t received = channel->bytes_received;
-    SSL *heartbeats = channel->transport->stream ? channel_open_heartbeats(host, welcome) : NULL;
     for (int i = 0; i < DOWNLOADS; i++) {
         if (heartbeats)
             channel_acknowledge(channel, heartbeats);
@@ -167,12 +171,15 @@ static void check_slow_reader(struct host *host, Vgpu__Transport transport)
 
 Test(limits, a_slow_reader_stalls_only_its_own_worker_over_shm, .timeout = 300)
 {
-    check_slow_reader(host_start(NULL), VGPU__TRANSPORT__TRANSPORT_SHM);
+    check_slow_reader(host_start(NULL), VGPU__TRANSPORT__TRANSPORT_SHM, 0);
 }
 
+/* It stays stalled for longer than a silent peer may. */
 Test(limits, a_slow_reader_stalls_only_its_own_worker_over_tls, .timeout = 300)
 {
-    check_slow_reader(host_start(NULL), VGPU__TRANSPORT__TRANSPORT_TLS);
+    struct host *host = host_create("host");
+    host_serve(host, WORDS("--peer-timeout", "1"), NULL);
+    check_slow_reader(host, VGPU__TRANSPORT__TRANSPORT_TLS, 3);
 }
 
 static struct host *start_with_metrics(const char *timeout, const char **address)

@@ -6,6 +6,8 @@
 #include <unistd.h>
 
 #include "codec/base/socket.h"
+#include "proto/cuda.pb-c.h"
+#include "tests/e2e/harness/channel.h"
 #include "tests/e2e/harness/host.h"
 
 SANDBOXED_SUITE(sessions);
@@ -170,7 +172,7 @@ static void set_loopback(short flags)
     vgpu_close(&fd);
 }
 
-Test(sessions, a_client_that_the_network_loses_is_reaped)
+static struct host *start_impatient_in_own_network(void)
 {
     if (unshare(CLONE_NEWNET) != 0)
         SKIP("this user may not make a network namespace");
@@ -179,11 +181,37 @@ Test(sessions, a_client_that_the_network_loses_is_reaped)
     host_set(host, TENANT, WORDS("--grace", "1s"));
     host_serve(host, WORDS("--peer-timeout", "2"), NULL);
     cr_assert_eq(unlink(host->socket), 0);
+    return host;
+}
+
+Test(sessions, a_client_that_the_network_loses_is_reaped)
+{
+    struct host *host = start_impatient_in_own_network();
     struct process *client = client_ready(host, "hold", WORDS("VGPU_TRANSPORT=tls"));
     kill(client->pid, SIGSTOP); /* or it would give up by itself */
     set_loopback(0);
     host_await_idle(host);
     cr_assert(is_running(client->pid));
+    host_stop(host);
+}
+
+/* A reply that is not acknowledged keeps Linux from sending keepalives. */
+Test(sessions, one_that_is_lost_before_its_first_heartbeat_is_reaped_too)
+{
+    struct host *host = start_impatient_in_own_network();
+    struct vgpu_channel *channel = channel_start(host, VGPU__TRANSPORT__TRANSPORT_TLS);
+    channel_enter_context(channel, 0);
+    pid_t worker = (pid_t)json_number(json_array_get(host_ask(host, "sessions"), 0), "worker_pid");
+    kill(worker, SIGSTOP);
+    ASSERT_EVENTUALLY(strstr(read_text(text("/proc/%d/status", worker)), "(stopped)"));
+    Vgpu__Cuda__CuMemAllocRequest allocate = VGPU__CUDA__CU_MEM_ALLOC_REQUEST__INIT;
+    allocate.bytesize = 1;
+    struct vgpu_outgoing call = channel_call(VGPU__CUDA__METHOD__METHOD_cuMemAlloc, &allocate.base);
+    call.flags = VGPU_FRAME_WAITED;
+    cr_assert_eq(vgpu_channel_send(channel, &call), VGPU_OK);
+    set_loopback(0);
+    kill(worker, SIGCONT);
+    host_await_idle(host);
     host_stop(host);
 }
 

@@ -129,7 +129,6 @@ static void step_new(struct vgpu_client_connection *connection)
         connection->phase = PHASE_GREETING;
     } else if (connection->input.bytes[0] == SSL3_RT_HANDSHAKE) {
         connection->phase = PHASE_HANDSHAKE;
-        vgpu_tcp_limit(connection->fd, connection->all->machine->config->peer_timeout);
         connection->tls = vgpu_tls_create(connection->all->trust->tls, connection->fd);
         if (!connection->tls)
             drop(connection, VGPU_LOG_ERROR, "out of memory");
@@ -142,9 +141,6 @@ static void follow_greeting(struct vgpu_client_connection *connection,
                             const struct vgpu_greeting *greeting)
 {
     struct vgpu_error error;
-    /* Not a channel's own connection, whose client may be slow to read, as in a debugger. */
-    if (greeting->purpose == VGPU__PURPOSE__PURPOSE_HEARTBEAT)
-        vgpu_tcp_limit(connection->fd, connection->all->machine->config->peer_timeout);
     if (greeting->purpose == VGPU__PURPOSE__PURPOSE_HOST_LINK)
         vgpu_link_dialer_tune(connection->all->machine->config, connection->fd);
     if (vgpu_hand_off_pass(connection->all->sessions, greeting, connection->fd, connection->local,
@@ -314,6 +310,7 @@ void vgpu_client_connection_accept(struct vgpu_client_connections *connections, 
     connection->local = address->sa_family == AF_UNIX;
     vgpu_address_format(address, size, connection->address);
     vgpu_tcp_tune(fd, connections->machine->config->peer_timeout);
+    vgpu_tcp_limit(fd, connections->machine->config->peer_timeout); /* a worker may lift it */
     join_pending(connection);
     if (!vgpu_client_connection_watch(connection))
         drop(connection, VGPU_LOG_ERROR, "out of memory");

@@ -178,6 +178,17 @@ static void open_stripe(struct vgpu_heartbeats *heartbeats, struct vgpu_incoming
         vgpu_resumable_suspend(vgpu_streams_find(heartbeats->transport, number));
 }
 
+/* A client may be slow to read, as in a debugger. But until the heartbeat connection is there, only
+ * the streams' limits can show that the client is lost. */
+static void lift_limits(const struct vgpu_heartbeats *heartbeats)
+{
+    for (unsigned number = 0; heartbeats->connection.tls && number < VGPU_STREAM_MAX; number++) {
+        const struct vgpu_resumable *stream = vgpu_streams_find(heartbeats->transport, number);
+        if (stream)
+            vgpu_resumable_lift_limit(stream);
+    }
+}
+
 vgpu_status vgpu_heartbeats_take(struct vgpu_heartbeats *heartbeats,
                                  struct vgpu_incoming *connection)
 {
@@ -199,5 +210,6 @@ vgpu_status vgpu_heartbeats_take(struct vgpu_heartbeats *heartbeats,
         VGPU_TRY(take_heartbeat(heartbeats));
         send_notice(heartbeats);
     }
+    lift_limits(heartbeats);
     return report(heartbeats);
 }
