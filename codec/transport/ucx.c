@@ -113,7 +113,7 @@ static vgpu_status meet(struct meeting *meeting, struct vgpu_ucx_opening *openin
         return broke_off(status, error);
     const struct vgpu_ucx_plugin *plugin;
     struct card *ours = &meeting->ours;
-    vgpu_status opened = vgpu_ucx_enter(opening, &plugin, error);
+    vgpu_status opened = vgpu_ucx_enter(NULL, opening, &plugin, error);
     ours->has_failed = opened != VGPU_OK;
     ours->size = (uint32_t)(ours->has_failed ? strlen(error->text) : opening->address_size);
     if (ours->has_failed)
@@ -129,10 +129,10 @@ static vgpu_status meet(struct meeting *meeting, struct vgpu_ucx_opening *openin
     return plugin->connect(opening->transport, meeting->theirs.bytes, meeting->deadline, error);
 }
 
-vgpu_status vgpu_ucx_load(struct vgpu_error *error)
+vgpu_status vgpu_ucx_load(const char *path, struct vgpu_error *error)
 {
     const struct vgpu_ucx_plugin *plugin;
-    return vgpu_ucx_enter(NULL, &plugin, error);
+    return vgpu_ucx_enter(path, NULL, &plugin, error);
 }
 
 vgpu_status vgpu_ucx_create(enum vgpu_side side, int fd, SSL *proof, int64_t deadline,

@@ -5,8 +5,11 @@
 
 #include "codec/transport/transport.h"
 
-/* For a caller that wants to know early, or that is about to lose its right to open the file. */
-VGPU_MUST_CHECK vgpu_status vgpu_ucx_load(struct vgpu_error *error);
+#define VGPU_UCX_PLUGIN "libvgpu-ucx.so"
+
+/* For a caller that wants to know early, or that is about to lose its right to open the file. With
+ * a null `path`, it looks where vgpu is installed. */
+VGPU_MUST_CHECK vgpu_status vgpu_ucx_load(const char *path, struct vgpu_error *error);
 
 /* Like the transport's `create`, but it returns the cause of a failure instead of logging it. */
 VGPU_MUST_CHECK vgpu_status vgpu_ucx_create(enum vgpu_side side, int fd, SSL *proof,

@@ -10,8 +10,7 @@
 #include <unistd.h>
 
 #include "codec/base/file.h"
-
-#define PLUGIN "libvgpu-ucx.so"
+#include "codec/transport/ucx.h"
 
 /* UCX reads some of these in its constructors, and from nowhere but the environment and its own
  * files. A variable that the user has set wins. docs/transports.md has the same list. */
@@ -93,19 +92,23 @@ static void take_back_defaults(void)
     environ = to;
 }
 
-/* The folder of a library, or else of the program. */
+/* The folder of a library, or else of the program, which may have been replaced since it began. */
 static bool find_folder(struct link_map *self, char folder[PATH_MAX])
 {
-    char path[PATH_MAX] = "/proc/self/exe";
+    char path[PATH_MAX];
     if (self && *self->l_name) {
         /* The name may be relative to a folder that the program has since left. */
         const char *slash = strrchr(self->l_name, '/');
         if (dlinfo(self, RTLD_DI_ORIGIN, path) != 0 ||
-            vgpu_path_join(path, path, slash ? slash + 1 : self->l_name, NULL) != VGPU_OK)
+            vgpu_path_join(path, path, slash ? slash + 1 : self->l_name, NULL) != VGPU_OK ||
+            !realpath(path, folder))
             return false;
+    } else {
+        ssize_t size = readlink("/proc/self/exe", folder, PATH_MAX - 1);
+        if (size < 0)
+            return false;
+        folder[size] = '\0';
     }
-    if (!realpath(path, folder))
-        return false;
     vgpu_path_parent(folder, folder);
     return true;
 }
@@ -123,29 +126,40 @@ static bool is_beside_trampoline(char path[PATH_MAX])
         return false;
     struct link_map *found;
     bool is_there = dlinfo(preloaded, RTLD_DI_LINKMAP, &found) == 0 && find_folder(found, path) &&
-                    is_in(path, PLUGIN, path);
+                    is_in(path, VGPU_UCX_PLUGIN, path);
     dlclose(preloaded);
     return is_there;
 }
 
-static vgpu_status load(struct vgpu_error *error)
+static vgpu_status find_plugin(char path[PATH_MAX], struct vgpu_error *error)
 {
-    char folder[PATH_MAX], path[PATH_MAX];
+    char folder[PATH_MAX];
     struct link_map *self = NULL;
     dladdr1(DEFAULTS, &(Dl_info){0}, (void **)&self, RTLD_DL_LINKMAP);
     if (!find_folder(self, folder))
         return vgpu_fail(error, VGPU_SYSTEM, "cannot find where vgpu is installed; mount /proc");
-    if (!is_in(folder, PLUGIN, path) && !is_in(folder, "../lib/vgpu/" PLUGIN, path) &&
-        !is_beside_trampoline(path))
+    if (!is_in(folder, VGPU_UCX_PLUGIN, path) &&
+        !is_in(folder, "../lib/vgpu/" VGPU_UCX_PLUGIN, path) && !is_beside_trampoline(path))
         return vgpu_fail(error, VGPU_NOT_FOUND,
-                         "there is no " PLUGIN " for %.300s; install vgpu-ucx, or build vgpu with "
+                         "there is no " VGPU_UCX_PLUGIN
+                         " for %.300s; install vgpu-ucx, or build vgpu with "
                          "UCX's headers (libucx-dev)",
                          folder);
+    return VGPU_OK;
+}
+
+static vgpu_status load(const char *path, struct vgpu_error *error)
+{
+    char installed[PATH_MAX];
+    if (!path) {
+        VGPU_TRY(find_plugin(installed, error));
+        path = installed;
+    }
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     const struct vgpu_ucx_plugin *found = library ? dlsym(library, "vgpu_ucx_plugin") : NULL;
     if (!found)
         return vgpu_fail(error, VGPU_NOT_FOUND,
-                         "cannot load " PLUGIN ": %s; install UCX 1.13 or later (libucx0)",
+                         "cannot load " VGPU_UCX_PLUGIN ": %s; install UCX 1.13 or later (libucx0)",
                          dlerror());
     if (strcmp(found->release, VGPU_VERSION) != 0)
         return vgpu_fail(error, VGPU_INVALID,
@@ -155,8 +169,8 @@ static vgpu_status load(struct vgpu_error *error)
     return VGPU_OK;
 }
 
-vgpu_status vgpu_ucx_enter(struct vgpu_ucx_opening *opening, const struct vgpu_ucx_plugin **out,
-                           struct vgpu_error *error)
+vgpu_status vgpu_ucx_enter(const char *path, struct vgpu_ucx_opening *opening,
+                           const struct vgpu_ucx_plugin **out, struct vgpu_error *error)
 {
     /* UCX starts a thread, which inherits this mask, and so takes none of the program's signals. */
     sigset_t all, before;
@@ -165,7 +179,7 @@ vgpu_status vgpu_ucx_enter(struct vgpu_ucx_opening *opening, const struct vgpu_u
     pthread_mutex_lock(&lock);
     vgpu_status status;
     if (lend_defaults()) {
-        status = plugin ? VGPU_OK : load(error);
+        status = plugin ? VGPU_OK : load(path, error);
         if (status == VGPU_OK && opening)
             status = plugin->open(opening, error);
         take_back_defaults();

@@ -5,8 +5,9 @@
 
 #include "codec/transport/ucx/plugin.h"
 
-/* Loads the plug-in once, and never unloads it. With an `opening`, it also calls its `open`. */
-VGPU_MUST_CHECK vgpu_status vgpu_ucx_enter(struct vgpu_ucx_opening *opening,
+/* Loads the plug-in once, as vgpu_ucx_load does, and never unloads it. With an `opening`, it also
+ * calls its `open`. */
+VGPU_MUST_CHECK vgpu_status vgpu_ucx_enter(const char *path, struct vgpu_ucx_opening *opening,
                                            const struct vgpu_ucx_plugin **out,
                                            struct vgpu_error *error);
 

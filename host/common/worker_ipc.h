@@ -16,9 +16,10 @@ enum {
 /* The descriptors that a worker starts with. One that it is not given is /dev/null. */
 enum {
     VGPU_WORKER_IPC_FD = 3,
-    VGPU_ACCOUNT_FD, /* host/common/account.h */
-    VGPU_CACHE_FD,   /* the tenant's own folder */
-    VGPU_BOARD_FD,   /* an empty file, the same for all workers, that software devices lock */
+    VGPU_ACCOUNT_FD,    /* host/common/account.h */
+    VGPU_CACHE_FD,      /* the tenant's own folder */
+    VGPU_BOARD_FD,      /* an empty file, the same for all workers, that software devices lock */
+    VGPU_UCX_PLUGIN_FD, /* that of the worker's own release, whatever is installed by now */
     VGPU_FIRST_FREE_FD,
 };
 

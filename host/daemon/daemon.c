@@ -372,6 +372,7 @@ static vgpu_status take_over(struct vgpu_daemon *daemon, struct vgpu_error *erro
     vgpu_handover_succeed(snapshot);
     json_decref(snapshot);
     vgpu_close(&daemon->unused_worker);
+    vgpu_close(&daemon->unused_ucx_plugin);
     vgpu_upgrade_conclude(daemon, role == VGPU_HANDOVER_RESUME ? vgpu_handover_reason() : NULL);
     daemon->machine.ram_size = vgpu_ram_size();
     vgpu_tenants_refresh(&daemon->tenants, true);

@@ -41,8 +41,13 @@ static const struct vgpu_field FIXED_SETTINGS[] = {
 
 #define FIELD(kind, member) VGPU_FIELD(kind, struct vgpu_worker_recipe, member)
 static const struct vgpu_field RECIPE[] = {
-    FIELD(TEXT, program),          FIELD(TEXT, driver),      FIELD(TEXT, nvml),
-    FIELD(DESCRIPTOR, program_fd), FIELD(DESCRIPTOR, board), {0},
+    FIELD(TEXT, program),
+    FIELD(TEXT, driver),
+    FIELD(TEXT, nvml),
+    FIELD(DESCRIPTOR, program_fd),
+    FIELD(DESCRIPTOR, ucx_plugin_fd),
+    FIELD(DESCRIPTOR, board),
+    {0},
 };
 #undef FIELD
 
@@ -123,6 +128,7 @@ static vgpu_status renew_recipe(struct vgpu_daemon *daemon, const json_t *snapsh
     vgpu_close(&recipe->board);
     recipe->board = old.board;
     daemon->unused_worker = old.program_fd;
+    daemon->unused_ucx_plugin = old.ucx_plugin_fd;
     return VGPU_OK;
 }
 
@@ -131,7 +137,7 @@ static vgpu_status resume_recipe(struct vgpu_daemon *daemon, const json_t *snaps
                                  struct vgpu_error *error)
 {
     struct vgpu_worker_recipe *recipe = &daemon->machine.recipe;
-    daemon->unused_worker = -1;
+    daemon->unused_worker = daemon->unused_ucx_plugin = -1;
     if (!vgpu_fields_load(daemon, ALL_SETTINGS, json_object_get(snapshot, "all_settings")))
         return unreadable(error);
     vgpu_log_set_json(daemon->config.logs_json);

@@ -37,7 +37,7 @@ struct vgpu_daemon {
     struct vgpu_upgrade upgrade;
 
     int folder_lock;
-    int unused_worker; /* the other release's program, until a hand-over has ended */
+    int unused_worker, unused_ucx_plugin; /* the other release's, until a hand-over has ended */
     struct event *signals[VGPU_COUNT(((int[]){VGPU_DAEMON_SIGNALS}))];
     struct event *tick;
     int64_t next_refresh;

@@ -167,6 +167,15 @@ static void die_before_daemon(void)
     vgpu_close(&fd);
 }
 
+/* The daemon has no good plug-in to give if that was installed after it began. The descriptor stays
+ * open, since the loader would take a later library at its path for this one. */
+static vgpu_status load_ucx(struct vgpu_error *error)
+{
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", VGPU_UCX_PLUGIN_FD);
+    return vgpu_ucx_load(path, error) == VGPU_OK ? VGPU_OK : vgpu_ucx_load(NULL, error);
+}
+
 /* It is never unloaded. The sandbox comes after it, since only the loader knows where it is. */
 static vgpu_status open_library(struct worker *worker, const Vgpu__WorkerStart *start,
                                 const char *path, void **library, struct vgpu_error *error)
@@ -178,7 +187,7 @@ static vgpu_status open_library(struct worker *worker, const Vgpu__WorkerStart *
     if (!*library || dlinfo(*library, RTLD_DI_LINKMAP, &found) != 0)
         return vgpu_fail(error, VGPU_NOT_FOUND, "cannot load the driver: %s", dlerror());
     /* If this fails, the channel's opening tries again and tells the client why. */
-    if (start->sandbox && start->sandbox->ucx && vgpu_ucx_load(error) != VGPU_OK)
+    if (start->sandbox && start->sandbox->ucx && load_ucx(error) != VGPU_OK)
         vgpu_log(VGPU_LOG_WARN, "%s", error->text);
     VGPU_TRY(vgpu_sandbox_enter(start->sandbox, found->l_name, &worker->gaps, error));
     if (start->n_devices && start->sandbox && *start->sandbox->shm && !worker->gaps.has_own_shm)

@@ -99,7 +99,7 @@ static vgpu_status open_ucx(struct vgpu_connection *connection, struct vgpu_dial
 {
     int fd;
     SSL *proof;
-    VGPU_TRY(vgpu_ucx_load(error));
+    VGPU_TRY(vgpu_ucx_load(NULL, error));
     VGPU_TRY(vgpu_dial(dialer, deadline, &fd, error));
     /* Only its keepalives can detect a silent host. */
     vgpu_tcp_tune(fd, connection->control->silence);

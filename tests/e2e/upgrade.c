@@ -236,6 +236,30 @@ Test(upgrade, workers_are_of_the_running_release_until_it_follows_its_link)
     host_stop(host);
 }
 
+Test(upgrade, workers_get_the_ucx_plug_in_of_the_running_release)
+{
+    use_ucx("tcp");
+    struct host *host = host_create("host");
+    const char *program = install("1", true), *folder = scratch("1/lib/vgpu");
+    host_serve(host, WORDS("--spare-worker", "no"), NULL);
+    assert_succeeds(host_command(host, WORDS("upgrade", "--program", program)));
+    assert_succeeds(run(WORDS("cp", built("lib/vgpu/libvgpu-ucx.so"), folder), NULL));
+    assert_serves(host, WORDS("VGPU_TRANSPORT=ucx")); /* installed later, and found all the same */
+    host_await_idle(host);
+    upgrade(host);
+    size_t descriptors = host_descriptors(host);
+    upgrade(host);
+    assert_nothing_left(host, descriptors);
+
+    static const char *const REPLACED[] = {"vgpu-worker", "libvgpu-ucx.so"};
+    for (size_t i = 0; i < VGPU_COUNT(REPLACED); i++) {
+        cr_assert_eq(unlink(text("%s/%s", folder, REPLACED[i])), 0);
+        write_text(text("%s/%s", folder, REPLACED[i]), "half installed");
+    }
+    assert_serves(host, WORDS("VGPU_TRANSPORT=ucx"));
+    host_stop(host);
+}
+
 Test(upgrade, keeps_a_drain_last_good_settings_and_sockets_and_takes_other_settings)
 {
     struct host *host = host_create("host");

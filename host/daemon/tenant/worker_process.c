@@ -17,6 +17,7 @@
 #include "codec/base/rlimit.h"
 #include "codec/base/socket.h"
 #include "codec/base/text.h"
+#include "codec/transport/ucx.h"
 #include "host/common/worker_ipc.h"
 
 #define NVML "libnvidia-ml.so.1"
@@ -84,8 +85,11 @@ vgpu_status vgpu_worker_recipe_init_sandbox(struct vgpu_worker_recipe *recipe,
                                             const struct vgpu_host_config *config,
                                             struct vgpu_error *error)
 {
-    *recipe = (struct vgpu_worker_recipe){
-        .config = config, .sandbox = VGPU__SANDBOX__INIT, .board = -1, .program_fd = -1};
+    *recipe = (struct vgpu_worker_recipe){.config = config,
+                                          .sandbox = VGPU__SANDBOX__INIT,
+                                          .board = -1,
+                                          .program_fd = -1,
+                                          .ucx_plugin_fd = -1};
     Vgpu__Sandbox *sandbox = &recipe->sandbox;
     sandbox->confine = config->sandbox;
     sandbox->readable = recipe->readable.each;
@@ -104,6 +108,9 @@ vgpu_status vgpu_worker_recipe_init(struct vgpu_worker_recipe *recipe,
     if (recipe->program_fd < 0)
         return vgpu_fail(error, VGPU_SYSTEM, "cannot open %s: %s", recipe->program,
                          vgpu_cause_of(errno, NULL).text);
+    char plugin[PATH_MAX];
+    if (vgpu_path_installed(plugin, "lib/vgpu/" VGPU_UCX_PLUGIN, NULL) == VGPU_OK)
+        recipe->ucx_plugin_fd = open(plugin, O_PATH | O_CLOEXEC);
     VGPU_TRY(find_libraries(recipe, error));
     if (strcmp(config->driver, "soft") != 0)
         return VGPU_OK;
@@ -123,6 +130,7 @@ void vgpu_worker_recipe_fini(struct vgpu_worker_recipe *recipe)
         return;
     vgpu_close(&recipe->board);
     vgpu_close(&recipe->program_fd);
+    vgpu_close(&recipe->ucx_plugin_fd);
 }
 
 void vgpu_spawn_arguments_init(struct vgpu_spawn_arguments *arguments,
@@ -198,7 +206,9 @@ vgpu_status vgpu_worker_spawn(const struct vgpu_worker_recipe *recipe,
     /* The message waits in the socket, so nothing can fail once there is a process to reap. */
     int cause = ENOBUFS;
     if (vgpu_worker_ipc_send(ends[0], arguments->method, &arguments->start.base, -1, 0) == VGPU_OK)
-        cause = spawn(recipe, (int[]){ends[1], arguments->account, arguments->cache, recipe->board},
+        cause = spawn(recipe,
+                      (int[]){ends[1], arguments->account, arguments->cache, recipe->board,
+                              recipe->ucx_plugin_fd},
                       pid);
     close(ends[1]);
     if (cause) {

@@ -16,8 +16,8 @@ enum {
 struct vgpu_worker_recipe {
     const struct vgpu_host_config *config;
     char program[PATH_MAX];
-    int program_fd; /* so that a release that is installed over it changes nothing until an upgrade
-                     */
+    /* Kept open, so that a release that is installed over them changes nothing until an upgrade. */
+    int program_fd, ucx_plugin_fd;
     char driver[PATH_MAX], nvml[PATH_MAX]; /* what the worker gives to dlopen */
     Vgpu__Sandbox sandbox;
     uint32_t groups[VGPU_WORKER_GROUP_MAX];

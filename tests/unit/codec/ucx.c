@@ -131,7 +131,7 @@ static void open_side(struct side *side, const struct side *other, struct vgpu_u
                                       .address = side->address,
                                       .address_size = sizeof side->address},
                           .other = other};
-    cr_assert_eq(vgpu_ucx_enter(&side->opening, &side->plugin, NULL), VGPU_OK);
+    cr_assert_eq(vgpu_ucx_enter(NULL, &side->opening, &side->plugin, NULL), VGPU_OK);
     side->opening.transport->liveness_socket = liveness_socket;
 }
 
