@@ -142,12 +142,12 @@ static bool find_busy_devices(struct vgpu_job *job, struct vgpu_sampler *sampler
     return true;
 }
 
-/* Work that waits for a slice is timed instead. */
+/* While the device has timed work, the timer counts all of its time. */
 static void add_time(const struct vgpu_tenancy *tenancy, uint64_t devices, int64_t time)
 {
     for (size_t i = 0; i < tenancy->device_count; i++) {
         unsigned ordinal = tenancy->devices[i].ordinal;
-        if (devices >> i & 1 && !tenancy->seat->demand[ordinal])
+        if (devices >> i & 1 && !(tenancy->seat->demand[ordinal] & VGPU_DEMAND_BUSY))
             tenancy->seat->sampled_nanoseconds[ordinal] += (uint64_t)time;
     }
 }
@@ -171,7 +171,9 @@ static void add_interval(const struct vgpu_session *session, uint64_t may_have_b
 static bool may_be_launching(const struct vgpu_session *session)
 {
     const struct vgpu_seat *seat = session->tenancy.seat;
-    return seat->launches != session->sampler->launches || seat->calls_begun != seat->calls_ended;
+    const struct vgpu_sampler *sampler = session->sampler;
+    return sampler->latest.context &&
+           (seat->launches != sampler->launches || seat->calls_begun != seat->calls_ended);
 }
 
 static enum vgpu_poll_result take_sample(struct vgpu_job *job, int64_t began)
@@ -225,6 +227,13 @@ static const struct vgpu_poll_policy SAMPLER_POLICY = {
     .divisor = 1024,
 };
 
+static void demote_latest(struct vgpu_sampler *sampler)
+{
+    if (sampler->latest.context)
+        remember(sampler, sampler->latest);
+    sampler->latest = (struct vgpu_sampled_stream){0};
+}
+
 void vgpu_sampler_follow(struct vgpu_session *session, uint64_t context, CUstream real)
 {
     struct vgpu_sampler *sampler = session->sampler;
@@ -235,8 +244,7 @@ void vgpu_sampler_follow(struct vgpu_session *session, uint64_t context, CUstrea
         sampler->sampled_at = sampler->active_at = vgpu_now();
         vgpu_poll_schedule(&sampler->client);
     }
-    if (sampler->latest.context)
-        remember(sampler, sampler->latest);
+    demote_latest(sampler);
     sampler->latest = (struct vgpu_sampled_stream){context, real, NULL};
 }
 
@@ -281,6 +289,15 @@ static bool stop_following(struct vgpu_sampler *sampler, uint64_t context, CUstr
     if (is_latest)
         sampler->latest = (struct vgpu_sampled_stream){0};
     return is_earlier || is_latest;
+}
+
+void vgpu_sampler_note_timed(struct vgpu_session *session, uint64_t context, CUstream real)
+{
+    struct vgpu_sampler *sampler = session->sampler;
+    if (!sampler || !sampler->is_running)
+        return;
+    stop_following(sampler, context, real);
+    demote_latest(sampler);
 }
 
 /* Null if the stream is idle. Releases the lock. */

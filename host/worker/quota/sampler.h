@@ -40,13 +40,17 @@ struct vgpu_sampler {
 
 void vgpu_sampler_follow(struct vgpu_session *session, uint64_t context, CUstream real);
 
-/* After a launch. */
+/* After a launch that is not timed. */
 static inline void vgpu_sampler_note(struct vgpu_session *session, uint64_t context, CUstream real)
 {
     const struct vgpu_sampler *sampler = session->sampler;
     if (sampler && (sampler->latest.real != real || sampler->latest.context != context))
         vgpu_sampler_follow(session, context, real);
 }
+
+/* After a launch that is timed. The timer then covers all that its stream has, and the sampler must
+ * not count that again. */
+void vgpu_sampler_note_timed(struct vgpu_session *session, uint64_t context, CUstream real);
 
 /* Around a call after which a stream of the context may be capturing. `hold` may release the lock,
  * and unless it `keeps_queue`, the queue. `release` returns `result`. */

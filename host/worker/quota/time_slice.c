@@ -326,10 +326,12 @@ CUresult vgpu_time_slice_note(struct vgpu_job *job, struct vgpu_time_slice slice
         return result;
     }
     struct timed_launch launch = {slice.start, result ? NULL : record(job, slice)};
-    if (launch.end)
+    if (launch.end) {
         add_launch(slice.timed, launch);
-    else
+        vgpu_sampler_note_timed(job->session, slice.context, slice.stream);
+    } else {
         forget(launch);
+    }
     slice.timed->launching--;
     return result;
 }
