@@ -27,8 +27,16 @@ vgpu_status hosts_check(const char *list, struct vgpu_error *error)
 
 static void add(struct hosts *hosts, const char *name, const char *address)
 {
-    if (hosts->count == HOST_MAX)
-        return;
+    if (hosts->count == hosts->capacity) {
+        size_t capacity = 2 * hosts->capacity + 16;
+        struct host *larger = reallocarray(hosts->each, capacity, sizeof *larger);
+        if (!larger) {
+            vgpu_explain(&hosts->fault, "out of memory");
+            return;
+        }
+        hosts->each = larger;
+        hosts->capacity = capacity;
+    }
     size_t place = hosts->count++;
     snprintf(hosts->each[place].name, HOST_TEXT_BYTES, "%.*s", HOST_TEXT_BYTES - 1, name);
     snprintf(hosts->each[place].address, HOST_TEXT_BYTES, "%.*s", HOST_TEXT_BYTES - 1, address);
@@ -55,11 +63,7 @@ static void add_addresses(struct hosts *hosts, const struct vgpu_dialer *dialer,
 
 void hosts_init(struct hosts *hosts, const char *list, int64_t deadline)
 {
-    *hosts = (struct hosts){.each = malloc(HOST_MAX * sizeof *hosts->each)};
-    if (!hosts->each) {
-        vgpu_explain(&hosts->fault, "out of memory");
-        return;
-    }
+    *hosts = (struct hosts){0};
     char name[PATH_MAX];
     struct vgpu_dialer dialer;
     for (const char *rest = list; vgpu_settings_take_host(&rest, name);) {

@@ -5,13 +5,9 @@
 
 #include "stub/placement/host_connection.h"
 
-enum {
-    HOST_MAX = 1024 /* further addresses are left out */
-};
-
 struct hosts {
     struct host *each; /* first those that are reached by a Unix socket, and so are local */
-    size_t count, local_count;
+    size_t count, local_count, capacity;
     struct vgpu_error fault; /* of a name that could not be looked up, or empty */
 };
 

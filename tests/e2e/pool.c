@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "tests/e2e/harness/network.h"
 #include "tests/e2e/harness/pair.h"
 #include "tests/e2e/harness/wire.h"
 
@@ -364,6 +365,28 @@ Test(pool, login_saves_a_pool_that_hosts_info_and_smi_show)
     assert_refused(hosts[0], saved, WORDS("no host is listening"));
     assert_passes(holder);
     stop(hosts, 2);
+}
+
+Test(pool, a_long_list_loses_no_host)
+{
+    enum {
+        ABSENT = 1100
+    };
+    if (!network_leave())
+        SKIP("this user may not make a network namespace");
+    network_configure(NULL, WORDS("link", "set", "lo", "up"));
+    struct host *host = host_start(NULL);
+    const char *list = "";
+    for (int i = 0; i < ABSENT; i++)
+        list = text("%s0,", list); /* the shortest way to write an address */
+    const char *const *pool = WORDS("VGPU_HOST", text("VGPU_POOL=%s%s", list, host->address));
+    const json_t *rows =
+        parse_json(assert_succeeds(vgpu(host, WORDS("hosts", "--json"), pool))->out);
+    cr_assert_eq(json_array_size(rows), ABSENT + 1);
+    const json_t *last = json_array_get(rows, ABSENT);
+    cr_assert_str_eq(json_text(last, "state"), "ready", "%s",
+                     json_string_value(json_object_get(last, "error")));
+    host_stop(host);
 }
 
 Test(pool, a_machines_own_gpus_come_before_remote_ones)
