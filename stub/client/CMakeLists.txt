@@ -1,4 +1,11 @@
-find_library(INIH_ARCHIVE libinih.a REQUIRED)
+find_library(INIH_ARCHIVE libinih.a)
+if(INIH_ARCHIVE)
+  file(STRINGS ${INIH_ARCHIVE} inih_has_options REGEX "ini_max_line")
+endif()
+if(NOT inih_has_options)
+  message(FATAL_ERROR "Building vgpu needs libinih-dev from Debian 12 or Ubuntu 24.04, which is static "
+                      "and takes long lines. On other systems, install vgpu's wheel, .rpm or tarball.")
+endif()
 
 vgpu_sources(sources .)
 add_library(vgpu_client STATIC ${sources})
