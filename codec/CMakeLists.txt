@@ -14,13 +14,13 @@ add_library(vgpu_http STATIC base/http.c)
 
 # The ucx transport's plug-in. Without UCX the target is still there, and makes nothing.
 if(VGPU_UCX)
-  pkg_check_modules(UCX IMPORTED_TARGET ucx>=1.13)
+  pkg_check_modules(UCX IMPORTED_TARGET ucx>=1.13 ucx-ucs)
 endif()
 if(VGPU_UCX AND UCX_FOUND)
   vgpu_sources(sources transport/ucx)
   add_library(vgpu_ucx MODULE ${sources} transport/spin.c)
   add_dependencies(vgpu_ucx vgpu_control_proto)
-  target_link_libraries(vgpu_ucx PRIVATE vgpu_base PkgConfig::UCX ucs)
+  target_link_libraries(vgpu_ucx PRIVATE vgpu_base PkgConfig::UCX)
   target_link_options(vgpu_ucx PRIVATE LINKER:-z,nodelete LINKER:-z,defs)
   set_target_properties(vgpu_ucx PROPERTIES OUTPUT_NAME vgpu-ucx
                                             LIBRARY_OUTPUT_DIRECTORY ${VGPU_LIB_DIR})
