@@ -1,5 +1,8 @@
 /* Sessions that outlive their connections, and how each side tells that the other is gone. */
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <signal.h>
+#include <sys/pidfd.h>
 #include <unistd.h>
 
 #include "codec/wire/greeting.h"
@@ -342,5 +345,37 @@ Test(resume, a_long_kernel_an_idle_program_and_a_stopped_one_are_not_dead)
     assert_passes(stopped);
     assert_passes(idle);
     cr_assert(is_running(waiting->pid), "%s", read_text(waiting->err_path));
+    host_stop(host);
+}
+
+static size_t count_sockets_without_limit(int process)
+{
+    size_t count = 0;
+    for (int number = 0; number < 256; number++) {
+        int fd = pidfd_getfd(process, number, 0), limit = -1;
+        if (fd < 0)
+            continue;
+        getsockopt(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, &limit, &(socklen_t){sizeof limit});
+        count += limit == 0;
+        close(fd);
+    }
+    return count;
+}
+
+/* With a limit, Linux would cut a program that is stopped in a download. */
+Test(resume, every_stream_may_stay_unread_whenever_its_socket_came)
+{
+    struct host *host = remote_host(NULL, NULL);
+    struct relay relay = relay_start(host, 0);
+    struct process *client =
+        client_ready(host, "hold", WORDS(relay.variable, "VGPU_STRIPES=2", "VGPU_LOG=info"));
+    int worker = pidfd_open(host_worker_of(host, client), 0);
+    if (pidfd_getfd(worker, STDIN_FILENO, 0) < 0)
+        SKIP("this user may not look at a worker's descriptors");
+    ASSERT_EVENTUALLY(count_sockets_without_limit(worker) == 3);
+    relay_order(relay, 'c');
+    ASSERT_EVENTUALLY(log_count(client, "resumed the session"));
+    ASSERT_EVENTUALLY(count_sockets_without_limit(worker) == 3);
+    assert_passes(client);
     host_stop(host);
 }

@@ -186,8 +186,9 @@ static enum vgpu_poll_result take_sample(struct vgpu_job *job, int64_t began)
         sampler->tried_at = began;
     sampler->met_free |= session->freeing_calls != 0;
     uint64_t launches = session->tenancy.seat->launches, busy = 0;
-    uint64_t launched_on =
-        launches != sampler->launches ? device_bit(job, sampler->latest.context) : 0;
+    uint64_t launched_on = sampler->launched_on;
+    if (launches != sampler->launches)
+        launched_on |= device_bit(job, sampler->latest.context);
     if (!find_busy_devices(job, sampler, &busy))
         return VGPU_POLL_WAITING;
     int64_t now = vgpu_now();
@@ -195,6 +196,7 @@ static enum vgpu_poll_result take_sample(struct vgpu_job *job, int64_t began)
     if (busy || sampler->earlier_count || may_be_launching(session))
         sampler->active_at = now;
     sampler->launches = launches;
+    sampler->launched_on &= ~launched_on;
     sampler->was_busy = busy;
     sampler->sampled_at = now;
     sampler->tried_at = 0;
@@ -227,24 +229,29 @@ static const struct vgpu_poll_policy SAMPLER_POLICY = {
     .divisor = 1024,
 };
 
-static void demote_latest(struct vgpu_sampler *sampler)
+/* For a launch in another stream, which is in the seat's count already. */
+static void demote_latest(const struct vgpu_job *job, struct vgpu_sampler *sampler)
 {
+    if (job->session->tenancy.seat->launches - sampler->launches > 1)
+        sampler->launched_on |= device_bit(job, sampler->latest.context);
     if (sampler->latest.context)
         remember(sampler, sampler->latest);
     sampler->latest = (struct vgpu_sampled_stream){0};
 }
 
-void vgpu_sampler_follow(struct vgpu_session *session, uint64_t context, CUstream real)
+void vgpu_sampler_follow(struct vgpu_job *job, uint64_t context, CUstream real)
 {
+    struct vgpu_session *session = job->session;
     struct vgpu_sampler *sampler = session->sampler;
     if (!sampler->is_running) {
         if (vgpu_poll_add(session->completion, &sampler->client, &SAMPLER_POLICY) != VGPU_OK)
             return;
         sampler->is_running = true;
+        sampler->launches = session->tenancy.seat->launches - 1;
         sampler->sampled_at = sampler->active_at = vgpu_now();
         vgpu_poll_schedule(&sampler->client);
     }
-    demote_latest(sampler);
+    demote_latest(job, sampler);
     sampler->latest = (struct vgpu_sampled_stream){context, real, NULL};
 }
 
@@ -291,13 +298,14 @@ static bool stop_following(struct vgpu_sampler *sampler, uint64_t context, CUstr
     return is_earlier || is_latest;
 }
 
-void vgpu_sampler_note_timed(struct vgpu_session *session, uint64_t context, CUstream real)
+bool vgpu_sampler_note_timed(struct vgpu_job *job, uint64_t context, CUstream real)
 {
-    struct vgpu_sampler *sampler = session->sampler;
+    struct vgpu_sampler *sampler = job->session->sampler;
     if (!sampler || !sampler->is_running)
-        return;
-    stop_following(sampler, context, real);
-    demote_latest(sampler);
+        return false;
+    bool was_followed = stop_following(sampler, context, real);
+    demote_latest(job, sampler);
+    return was_followed;
 }
 
 /* Null if the stream is idle. Releases the lock. */

@@ -29,6 +29,7 @@ struct vgpu_sampler {
     size_t earlier_count;
     uint64_t asked_in;           /* the home of the context that the driver is being asked about */
     uint64_t launches, was_busy; /* at the last sample; the latter has a bit for each device */
+    uint64_t launched_on;        /* likewise, of streams that left `latest` since that sample */
     uint64_t samples;
     int64_t sampled_at, active_at;
     int64_t tried_at; /* when the sample that is due was first tried, or zero */
@@ -38,19 +39,19 @@ struct vgpu_sampler {
     struct vgpu_poll_client client;
 };
 
-void vgpu_sampler_follow(struct vgpu_session *session, uint64_t context, CUstream real);
+void vgpu_sampler_follow(struct vgpu_job *job, uint64_t context, CUstream real);
 
 /* After a launch that is not timed. */
-static inline void vgpu_sampler_note(struct vgpu_session *session, uint64_t context, CUstream real)
+static inline void vgpu_sampler_note(struct vgpu_job *job, uint64_t context, CUstream real)
 {
-    const struct vgpu_sampler *sampler = session->sampler;
+    const struct vgpu_sampler *sampler = job->session->sampler;
     if (sampler && (sampler->latest.real != real || sampler->latest.context != context))
-        vgpu_sampler_follow(session, context, real);
+        vgpu_sampler_follow(job, context, real);
 }
 
-/* After a launch that is timed. The timer then covers all that its stream has, and the sampler must
- * not count that again. */
-void vgpu_sampler_note_timed(struct vgpu_session *session, uint64_t context, CUstream real);
+/* After a launch that is timed. The sampler gives up its stream, so as not to count that work
+ * again. True if it followed the stream, whose earlier work the timer must then count. */
+bool vgpu_sampler_note_timed(struct vgpu_job *job, uint64_t context, CUstream real);
 
 /* Around a call after which a stream of the context may be capturing. `hold` may release the lock,
  * and unless it `keeps_queue`, the queue. `release` returns `result`. */

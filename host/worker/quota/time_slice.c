@@ -37,6 +37,7 @@ struct vgpu_time_slice_state {
     unsigned waiting, launching; /* threads before the gate, and past it */
     unsigned launched, batch;    /* since the batch began, and at most */
     bool is_busy, lets_one_pass;
+    bool follows_sampled_work; /* which is usage, though no timed launch may have started */
     int64_t began, charged_until, progressed, stall_deadline, patience;
     size_t running_count;
     size_t stalled; /* the first so many of `running` hold up no batch */
@@ -138,9 +139,12 @@ static bool account_time(struct vgpu_job *job, struct vgpu_time_slice_state *sta
     bool has_progressed = sweep(job, state);
     int64_t now = vgpu_now();
     bool has_started = has_progressed || !has_none_started(job, state);
-    uint64_t used = has_started ? (uint64_t)(now - state->charged_until) : 0;
-    session->tenancy.account->busy_nanoseconds[state->ordinal] += used;
-    session->tenancy.seat->timed_nanoseconds[state->ordinal] += used;
+    uint64_t passed = (uint64_t)(now - state->charged_until);
+    if (has_started)
+        session->tenancy.account->busy_nanoseconds[state->ordinal] += passed;
+    if (has_started || state->follows_sampled_work)
+        session->tenancy.seat->timed_nanoseconds[state->ordinal] += passed;
+    state->follows_sampled_work &= !has_progressed;
     state->charged_until = now;
     if (has_progressed)
         note_progress(state, now);
@@ -322,13 +326,14 @@ CUresult vgpu_time_slice_note(struct vgpu_job *job, struct vgpu_time_slice slice
 {
     if (!slice.timed) {
         if (result == CUDA_SUCCESS)
-            vgpu_sampler_note(job->session, slice.context, slice.stream);
+            vgpu_sampler_note(job, slice.context, slice.stream);
         return result;
     }
     struct timed_launch launch = {slice.start, result ? NULL : record(job, slice)};
     if (launch.end) {
         add_launch(slice.timed, launch);
-        vgpu_sampler_note_timed(job->session, slice.context, slice.stream);
+        slice.timed->follows_sampled_work |=
+            vgpu_sampler_note_timed(job, slice.context, slice.stream);
     } else {
         forget(launch);
     }

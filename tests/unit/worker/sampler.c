@@ -3,12 +3,16 @@
 
 #include <unistd.h>
 
+#include "codec/base/clock.h"
 #include "host/worker/quota/time_slice.h"
 #include "tests/unit/worker/fixture.h"
 
 TestSuite(sampler, .timeout = TIMEOUT);
 
+#define HELD_UP (20 * VGPU_MILLISECOND)
+
 static struct vgpu_sampler sampler;
+static struct vgpu_lane lane;
 
 static CUresult never_capture(CUstream stream, CUstreamCaptureStatus *status)
 {
@@ -27,7 +31,8 @@ static CUresult stay_busy(CUstream stream)
 static void launch(struct vgpu_job *job, uint64_t context, enum vgpu_gate gate)
 {
     struct vgpu_tenancy *tenancy = &job->session->tenancy;
-    tenancy->account->gates[tenancy->devices[0].ordinal] = (uint8_t)gate;
+    for (size_t i = 0; i < tenancy->device_count; i++)
+        tenancy->account->gates[tenancy->devices[i].ordinal] = (uint8_t)gate;
     struct vgpu_time_slice slice = vgpu_time_slice_take(job, context, NULL);
     cr_assert_eq(vgpu_time_slice_note(job, slice, CUDA_SUCCESS), CUDA_SUCCESS);
 }
@@ -38,6 +43,7 @@ static struct vgpu_job *open_sampled_session(void)
     vgpu_driver.cuStreamIsCapturing = never_capture;
     vgpu_driver.cuStreamQuery = stay_busy;
     job->session->sampler = &sampler;
+    job->lane = &lane;
     return job;
 }
 
@@ -69,5 +75,44 @@ Test(sampler, counts_earlier_work_while_a_launch_waits_for_its_slice)
     launch(job, open_context(job, 1), VGPU_GATE_FREE);
     tenancy->seat->demand[ordinal] = VGPU_DEMAND_WANTS;
     await_samples_or_rest(job, 2);
-    cr_assert_gt(tenancy->seat->sampled_nanoseconds[ordinal], 0);
+    uint64_t sampled = tenancy->seat->sampled_nanoseconds[ordinal];
+    cr_assert_gt(sampled, 0);
+    tenancy->seat->demand[ordinal] = VGPU_DEMAND_BUSY;
+    await_samples_or_rest(job, 2);
+    cr_assert_eq(tenancy->seat->sampled_nanoseconds[ordinal], sampled, "the timer counts this");
+}
+
+Test(sampler, leaves_no_work_uncounted_ahead_of_a_capped_launch)
+{
+    struct vgpu_job *job = open_sampled_session();
+    struct vgpu_tenancy *tenancy = &job->session->tenancy;
+    unsigned ordinal = tenancy->devices[0].ordinal;
+    uint64_t context = open_context(job, 1);
+    launch(job, context, VGPU_GATE_FREE);
+    tenancy->account->is_capped = true;
+    launch(job, context, VGPU_GATE_OPEN);
+    uint64_t timed = tenancy->seat->timed_nanoseconds[ordinal];
+    while (tenancy->seat->timed_nanoseconds[ordinal] == timed)
+        VGPU_UNLOCKED(job, (usleep(1000), CUDA_SUCCESS));
+}
+
+static CUresult end_in_a_long_free(CUstream stream)
+{
+    (void)stream;
+    usleep(HELD_UP / VGPU_MICROSECOND);
+    return CUDA_SUCCESS;
+}
+
+Test(sampler, counts_a_launch_that_a_free_waits_for_after_one_on_another_device)
+{
+    struct vgpu_job *job = open_sampled_session();
+    struct vgpu_tenancy *tenancy = &job->session->tenancy;
+    uint64_t first = open_context(job, 1), second = open_context(job, 2);
+    vgpu_context_find(job, second)->device = 1;
+    vgpu_driver.cuStreamQuery = end_in_a_long_free;
+    job->session->freeing_calls++;
+    launch(job, second, VGPU_GATE_FREE);
+    launch(job, first, VGPU_GATE_FREE);
+    await_samples_or_rest(job, 1);
+    cr_assert_geq(tenancy->seat->sampled_nanoseconds[tenancy->devices[1].ordinal], HELD_UP);
 }
