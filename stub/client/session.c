@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
+#include <sys/resource.h>
 
 #include "codec/base/log.h"
 #include "codec/base/thread.h"
@@ -12,6 +13,9 @@
 
 /* Memcheck takes about 10 s to map each TiB, and stops every thread meanwhile. */
 #define VALGRIND_WINDOW_BYTES (UINT64_C(16) << 30)
+
+/* For a limit on address space. The worker goes on below it, far from the program's mappings. */
+#define LEAST_WINDOW_BYTES (UINT64_C(16) << 20)
 
 #define GIBIBYTES(count) ((uint64_t)(count) << 30)
 
@@ -26,12 +30,12 @@ static const struct vgpu_window_area NARROW_AREAS[] = {
 _Static_assert(VGPU_COUNT(NARROW_AREAS) <= VGPU_WINDOW_AREA_COUNT, "as many windows");
 
 static size_t reserve_in(const struct vgpu_window_area *areas, size_t area_count,
-                         struct vgpu_window *windows)
+                         uint64_t most_bytes, struct vgpu_window *windows)
 {
     size_t count = 0;
     for (size_t area = 0; area < area_count; area++) {
         struct vgpu_window first = areas[area].first;
-        uint64_t size = vgpu_is_under_valgrind() ? VALGRIND_WINDOW_BYTES : first.size;
+        uint64_t size = VGPU_MIN(first.size, most_bytes);
         for (unsigned i = 1; i <= areas[area].count; i++) {
             struct vgpu_window window = {first.base + i * first.size - size, size};
             if (vgpu_window_reserve(window)) {
@@ -45,11 +49,16 @@ static size_t reserve_in(const struct vgpu_window_area *areas, size_t area_count
 
 static size_t reserve_windows(struct vgpu_window windows[VGPU_WINDOW_AREA_COUNT])
 {
-    size_t count = reserve_in(vgpu_window_areas, VGPU_WINDOW_AREA_COUNT, windows);
+    uint64_t most_bytes = vgpu_is_under_valgrind() ? VALGRIND_WINDOW_BYTES : UINT64_MAX;
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur < GIBIBYTES(16 << 10))
+        most_bytes = LEAST_WINDOW_BYTES;
+    size_t count = reserve_in(vgpu_window_areas, VGPU_WINDOW_AREA_COUNT, most_bytes, windows);
     /* These bytes are on the first stack, at the top of the address space. */
     bool is_narrow = getauxval(AT_RANDOM) < UINT64_C(1) << 42;
-    return count || !is_narrow ? count
-                               : reserve_in(NARROW_AREAS, VGPU_COUNT(NARROW_AREAS), windows);
+    return count || !is_narrow
+               ? count
+               : reserve_in(NARROW_AREAS, VGPU_COUNT(NARROW_AREAS), most_bytes, windows);
 }
 
 vgpu_status vgpu_session_init(struct vgpu_session *session, const struct vgpu_settings *settings,

@@ -171,11 +171,13 @@ Test(remoting, device_addresses_are_kept_from_the_program)
     struct host *host = host_start(NULL);
     run_case(host, "device_addresses_are_not_the_programs", NULL);
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
-    /* With 16 GiB of address space no window fits, and each range is reserved as it comes. */
-    assert_passes(client_start(host,
-                               WORDS("prlimit", "--as=17179869184", cuda_program("remoting"),
-                                     "device_addresses_are_not_the_programs", "many_small_calls"),
-                               NULL));
+    /* With 16 GiB of address space no whole window fits, and each range is reserved as it comes. */
+    assert_passes(
+        client_start(host,
+                     WORDS("prlimit", "--as=17179869184", cuda_program("remoting"),
+                           "device_addresses_are_not_the_programs",
+                           "device_addresses_are_far_from_the_programs", "many_small_calls"),
+                     NULL));
 #endif
     host_stop(host);
 }

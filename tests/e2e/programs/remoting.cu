@@ -174,6 +174,14 @@ static void device_addresses_are_not_the_programs(void)
     }
 }
 
+/* Where Linux puts the program's mappings, a host's allocation would now and then meet one. */
+static void device_addresses_are_far_from_the_programs(void)
+{
+    uintptr_t own = (uintptr_t)mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    uintptr_t device = (uintptr_t)gpu_allocate(1 << 28);
+    EXPECT(device < own / 2, "%#zx is near %#zx", (size_t)device, (size_t)own);
+}
+
 static void an_unserved_call(void)
 {
     for (int i = 0; i < 2; i++)
@@ -295,6 +303,7 @@ int main(int argc, char **argv)
         CASE(an_error_comes_at_once),
         CASE(the_workers_own_memory),
         CASE(device_addresses_are_not_the_programs),
+        CASE(device_addresses_are_far_from_the_programs),
         CASE(an_unserved_call),
         CASE(a_forked_child),
         CASE(each_toolkits_signatures),
