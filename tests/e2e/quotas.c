@@ -56,6 +56,8 @@ Test(quotas, usage_follows_a_model_and_returns_to_zero)
     struct host *host = start_limited(NULL, WORDS("VGPU_SOFT_MODE=inline"));
     struct process *client =
         client_start(host, WORDS(cuda_program("quota_model")), WORDS("VGPU_LOG=error"));
+    for (int i = 0; i < 10; i++) /* on a busy machine, the whole outlasts the patience */
+        process_await_output(client, text("%d tenths", i));
     process_await_output(client, "all is freed");
     assert_holds_nothing(host);
     assert_passes(client);

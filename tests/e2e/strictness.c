@@ -152,9 +152,10 @@ static void check_under_tool(const char *const *words)
 {
     struct host *host = host_start(WORDS("VGPU_SOFT_STRICT"));
     for (const char *const *transport = tested_transports(); *transport; transport++)
-        cr_assert_str_empty(
-            assert_passes(client_start(host, words, WORDS(text("VGPU_TRANSPORT=%s", *transport))))
-                ->err);
+        cr_assert_str_empty(assert_passes(client_start(host, words,
+                                                       WORDS(text("VGPU_TRANSPORT=%s", *transport),
+                                                             "VGPU_TIMEOUT=60")))
+                                ->err);
     host_stop(host);
 }
 

@@ -148,6 +148,10 @@ int main(void)
         size_t left = room();
         EXPECT(left == ROOM - on_the_device(), "after step %d there is room for %zu, not %zu", step,
                left, ROOM - on_the_device());
+        if (step % (STEPS / 10) == 0) {
+            printf("%d tenths\n", step / (STEPS / 10));
+            CHECK(fflush(stdout));
+        }
     }
     for (enum route route = PLAIN; route < ROUTES; route++)
         EXPECT(granted[route] && refused[route], "route %d had %zu grants and %zu refusals", route,
