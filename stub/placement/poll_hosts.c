@@ -24,7 +24,7 @@ struct round {
     struct queries queries;
     size_t asked;
     int64_t started, last_asked;
-    int64_t first_answer; /* how long the first that would do took, or zero */
+    int64_t first_answer; /* how long after the start the first that would do came, or zero */
     /* Those with room, best first; and the best of the rest. */
     struct report *candidates[SAMPLE + 1], storage[SAMPLE + 1], other;
     size_t candidate_count;
@@ -130,9 +130,10 @@ static vgpu_status gather(struct round *round)
         bool would_do = report_would_do(best_of(round));
         /* Its own delay tells how slow the network or this machine is, unless it came late. */
         int64_t patience = GRACE + VGPU_MIN(2 * round->first_answer, 2 * GRACE);
+        int64_t since = VGPU_MAX(round->last_asked, round->started + round->first_answer);
         struct answer answer;
         vgpu_status status = queries_take(
-            &round->queries, would_do ? round->last_asked + patience : vgpu_now() + GRACE, &answer);
+            &round->queries, would_do ? since + patience : vgpu_now() + GRACE, &answer);
         if (status == VGPU_OK)
             consider(round, &answer);
         else if (status != VGPU_TIMEOUT)

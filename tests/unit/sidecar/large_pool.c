@@ -42,6 +42,7 @@ static struct {
         int64_t due;
     } pending[QUERY_MAX];
     uint64_t seed;
+    int64_t lag; /* added to each answer */
     int64_t now; /* zero in the other suites */
 } world;
 
@@ -84,7 +85,8 @@ vgpu_status queries_add(struct queries *queries, const struct host *host, Vgpu__
 {
     if (queries->count == QUERY_MAX)
         abort();
-    int64_t delay = (3000 + (int64_t)random_below(&world.seed, 3000)) * VGPU_MICROSECOND;
+    int64_t delay =
+        world.lag + (3000 + (int64_t)random_below(&world.seed, 3000)) * VGPU_MICROSECOND;
     bool is_silent = world.hosts[number_of(host)].state == SILENT;
     world.pending[queries->count].host = host;
     world.pending[queries->count].hold = hold;
@@ -242,5 +244,17 @@ Test(large_pool, silent_hosts_do_not_hide_the_one_that_answers)
     for (int i = 0; i < 20; i++) {
         struct cost cost = start(false);
         cr_assert(cost.status == VGPU_OK && cost.host == 0 && cost.time < HOST_TIMEOUT / 2);
+    }
+}
+
+/* As when many programs start at once on a few cores. */
+Test(large_pool, answers_that_are_all_late_are_all_heard)
+{
+    build(2);
+    world.lag = VGPU_SECOND;
+    for (uint32_t each = 1; each <= 4; each++) {
+        for (int i = 0; i < 2 * DEVICES; i++)
+            cr_assert_eq(start(false).status, VGPU_OK);
+        cr_assert(world.hosts[0].total == each * DEVICES && world.hosts[1].total == each * DEVICES);
     }
 }
