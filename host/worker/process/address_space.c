@@ -57,13 +57,24 @@ static bool is_within_reach(struct vgpu_window window)
     return window.base + window.size <= (uintptr_t)probe;
 }
 
+/* Or those that do fit would use up the limit, and steer nothing. */
+static bool fit_in_limit(const struct vgpu_address_space *gaps)
+{
+    uint64_t total = 0;
+    for (size_t i = 0; i < gaps->count; i++)
+        total += gaps->at[i].size;
+    struct rlimit limit;
+    return getrlimit(RLIMIT_AS, &limit) != 0 || total < limit.rlim_cur;
+}
+
 bool vgpu_address_space_confine(struct vgpu_address_space *address_space, struct vgpu_window window)
 {
     if (!vgpu_window_reserve(window))
         return false;
     vgpu_window_release(window);
     struct vgpu_address_space gaps = {0};
-    if (!is_within_reach(window) || !find_gaps_above(window.base + window.size, &gaps))
+    if (!is_within_reach(window) || !find_gaps_above(window.base + window.size, &gaps) ||
+        !fit_in_limit(&gaps))
         return false;
     /* A gap that stays open only means that the client has to reserve what lands there singly. */
     for (size_t i = 0; i < gaps.count; i++) {

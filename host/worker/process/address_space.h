@@ -17,7 +17,8 @@ struct vgpu_address_space {
     struct vgpu_window at[VGPU_GAP_MAX + 1]; /* the gaps, and the low addresses */
 };
 
-/* False, with nothing changed, if the window is in use here or Linux would not map there. */
+/* False, with nothing changed, if the window is in use here, Linux would not map there, or this
+ * process has a limit on address space. */
 bool vgpu_address_space_confine(struct vgpu_address_space *address_space,
                                 struct vgpu_window window);
 

@@ -2,7 +2,7 @@
 set(worker core/backlog.c core/completion.c core/context.c core/failure.c core/host_pages.c
            core/handles.c core/job.c core/lane_stream.c core/own_stream.c core/queue.c
            core/session.c core/driver_log.c quota/gang.c quota/ledger.c quota/ptx_variables.c
-           quota/sampler.c quota/time_slice.c)
+           quota/sampler.c quota/time_slice.c process/address_space.c)
 list(TRANSFORM worker PREPEND ${CMAKE_SOURCE_DIR}/host/worker/)
 
 find_package(OpenSSL 3 REQUIRED)
