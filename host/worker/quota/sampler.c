@@ -189,14 +189,16 @@ static enum vgpu_poll_result take_sample(struct vgpu_job *job, int64_t began)
     uint64_t launched_on = sampler->launched_on;
     if (launches != sampler->launches)
         launched_on |= device_bit(job, sampler->latest.context);
-    if (!find_busy_devices(job, sampler, &busy))
+    sampler->launched_on = 0;
+    if (!find_busy_devices(job, sampler, &busy)) {
+        sampler->launched_on |= launched_on;
         return VGPU_POLL_WAITING;
+    }
     int64_t now = vgpu_now();
     add_interval(session, sampler->was_busy | launched_on, busy, now);
     if (busy || sampler->earlier_count || may_be_launching(session))
         sampler->active_at = now;
     sampler->launches = launches;
-    sampler->launched_on &= ~launched_on;
     sampler->was_busy = busy;
     sampler->sampled_at = now;
     sampler->tried_at = 0;
@@ -305,7 +307,7 @@ bool vgpu_sampler_note_timed(struct vgpu_job *job, uint64_t context, CUstream re
         return false;
     bool was_followed = stop_following(sampler, context, real);
     demote_latest(job, sampler);
-    return was_followed;
+    return was_followed || (sampler->was_busy | sampler->launched_on) & device_bit(job, context);
 }
 
 /* Null if the stream is idle. Releases the lock. */

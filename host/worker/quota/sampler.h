@@ -50,7 +50,7 @@ static inline void vgpu_sampler_note(struct vgpu_job *job, uint64_t context, CUs
 }
 
 /* After a launch that is timed. The sampler gives up its stream, so as not to count that work
- * again. True if it followed the stream, whose earlier work the timer must then count. */
+ * again. True if the device may still have sampled work, which the timer must then count. */
 bool vgpu_sampler_note_timed(struct vgpu_job *job, uint64_t context, CUstream real);
 
 /* Around a call after which a stream of the context may be capturing. `hold` may release the lock,

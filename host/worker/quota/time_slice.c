@@ -144,7 +144,7 @@ static bool account_time(struct vgpu_job *job, struct vgpu_time_slice_state *sta
         session->tenancy.account->busy_nanoseconds[state->ordinal] += passed;
     if (has_started || state->follows_sampled_work)
         session->tenancy.seat->timed_nanoseconds[state->ordinal] += passed;
-    state->follows_sampled_work &= !has_progressed;
+    state->follows_sampled_work &= state->running_count != 0;
     state->charged_until = now;
     if (has_progressed)
         note_progress(state, now);

@@ -82,18 +82,34 @@ Test(sampler, counts_earlier_work_while_a_launch_waits_for_its_slice)
     cr_assert_eq(tenancy->seat->sampled_nanoseconds[ordinal], sampled, "the timer counts this");
 }
 
+static void await_timed_work(struct vgpu_job *job)
+{
+    const struct vgpu_tenancy *tenancy = &job->session->tenancy;
+    unsigned ordinal = tenancy->devices[0].ordinal;
+    uint64_t before = tenancy->seat->timed_nanoseconds[ordinal];
+    while (tenancy->seat->timed_nanoseconds[ordinal] == before)
+        VGPU_UNLOCKED(job, (usleep(1000), CUDA_SUCCESS));
+}
+
 Test(sampler, leaves_no_work_uncounted_ahead_of_a_capped_launch)
 {
     struct vgpu_job *job = open_sampled_session();
     struct vgpu_tenancy *tenancy = &job->session->tenancy;
-    unsigned ordinal = tenancy->devices[0].ordinal;
     uint64_t context = open_context(job, 1);
     launch(job, context, VGPU_GATE_FREE);
     tenancy->account->is_capped = true;
     launch(job, context, VGPU_GATE_OPEN);
-    uint64_t timed = tenancy->seat->timed_nanoseconds[ordinal];
-    while (tenancy->seat->timed_nanoseconds[ordinal] == timed)
-        VGPU_UNLOCKED(job, (usleep(1000), CUDA_SUCCESS));
+    await_timed_work(job);
+}
+
+Test(sampler, nor_ahead_of_one_in_another_stream)
+{
+    struct vgpu_job *job = open_sampled_session();
+    launch(job, open_context(job, 1), VGPU_GATE_FREE);
+    await_samples_or_rest(job, 2);
+    job->session->tenancy.account->is_capped = true;
+    launch(job, open_context(job, 2), VGPU_GATE_OPEN);
+    await_timed_work(job);
 }
 
 static CUresult end_in_a_long_free(CUstream stream)
