@@ -164,14 +164,21 @@ void vgpu_path_parent(char out[PATH_MAX], const char *path)
     snprintf(out, PATH_MAX, "%s", dirname(copy));
 }
 
-vgpu_status vgpu_path_installed(char out[PATH_MAX], const char *part, struct vgpu_error *error)
+bool vgpu_path_program_folder(char out[PATH_MAX])
 {
     ssize_t size = readlink("/proc/self/exe", out, PATH_MAX - 1);
     if (size < 0)
-        return vgpu_fail(error, VGPU_SYSTEM, "cannot find where vgpu is installed: %s; mount /proc",
-                         strerror(errno));
+        return false;
     out[size] = '\0';
     vgpu_path_parent(out, out);
+    return true;
+}
+
+vgpu_status vgpu_path_installed(char out[PATH_MAX], const char *part, struct vgpu_error *error)
+{
+    if (!vgpu_path_program_folder(out))
+        return vgpu_fail(error, VGPU_SYSTEM, "cannot find where vgpu is installed: %s; mount /proc",
+                         strerror(errno));
     vgpu_path_parent(out, out);
     VGPU_TRY(vgpu_path_join(out, out, part, error));
     if (access(out, F_OK) != 0)

@@ -3,6 +3,7 @@
 #define VGPU_BASE_FILE_H
 
 #include <limits.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <sys/types.h>
 
@@ -49,6 +50,9 @@ VGPU_MUST_CHECK vgpu_status vgpu_path_join(char out[PATH_MAX], const char *folde
 
 /* The folder that holds `path`. `out` may be `path`. */
 void vgpu_path_parent(char out[PATH_MAX], const char *path);
+
+/* The running program's, even if its file has been replaced since. False sets errno. */
+bool vgpu_path_program_folder(char out[PATH_MAX]);
 
 /* Finds `part` (such as "bin/vgpu-host") in the tree whose bin folder holds this program. */
 VGPU_MUST_CHECK vgpu_status vgpu_path_installed(char out[PATH_MAX], const char *part,

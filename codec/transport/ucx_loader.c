@@ -92,23 +92,18 @@ static void take_back_defaults(void)
     environ = to;
 }
 
-/* The folder of a library, or else of the program, which may have been replaced since it began. */
+/* The folder of a library, or else of the program. */
 static bool find_folder(struct link_map *self, char folder[PATH_MAX])
 {
+    if (!self || !*self->l_name)
+        return vgpu_path_program_folder(folder);
+    /* The name may be relative to a folder that the program has since left. */
     char path[PATH_MAX];
-    if (self && *self->l_name) {
-        /* The name may be relative to a folder that the program has since left. */
-        const char *slash = strrchr(self->l_name, '/');
-        if (dlinfo(self, RTLD_DI_ORIGIN, path) != 0 ||
-            vgpu_path_join(path, path, slash ? slash + 1 : self->l_name, NULL) != VGPU_OK ||
-            !realpath(path, folder))
-            return false;
-    } else {
-        ssize_t size = readlink("/proc/self/exe", folder, PATH_MAX - 1);
-        if (size < 0)
-            return false;
-        folder[size] = '\0';
-    }
+    const char *slash = strrchr(self->l_name, '/');
+    if (dlinfo(self, RTLD_DI_ORIGIN, path) != 0 ||
+        vgpu_path_join(path, path, slash ? slash + 1 : self->l_name, NULL) != VGPU_OK ||
+        !realpath(path, folder))
+        return false;
     vgpu_path_parent(folder, folder);
     return true;
 }
